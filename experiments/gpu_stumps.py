@@ -14,7 +14,7 @@ import torch_boost as tb
 from experiments.gpu_setting import Setting, step_ms
 from experiments.measuring import seconds, table
 from torch_boost.data import synthetic
-from torch_boost.data.table import make_table
+from torch_boost.data.table import encode_table
 from torch_boost.ensembles.rules import Discrete, Terms
 from torch_boost.kernels.backends import make_backend
 from torch_boost.kernels.interface import Backend, Criterion, Problem, tolerance
@@ -68,7 +68,7 @@ def _discrete_round(backend: Backend, log_weights: Tensor, labels: np.ndarray) -
 
 def batch(setting: Setting) -> Iterator[str]:
     X, y = setting.data[:2]
-    backend = make_backend(setting.backend, make_table(X), setting.device, 2)
+    backend = make_backend(setting.backend, encode_table(X), setting.device, 2)
     generator = torch.Generator(setting.device).manual_seed(0)
     log_counts = torch.zeros((MEMBERS, len(y)), dtype=torch.float64, device=setting.device)
     for counts in log_counts:
@@ -93,7 +93,7 @@ def tuning(setting: Setting) -> Iterator[str]:
     from torch_boost.kernels.cuda.backend import TritonBackend
 
     X, y = setting.data[:2]
-    backend = TritonBackend(make_table(X), setting.device, 2)
+    backend = TritonBackend(encode_table(X), setting.device, 2)
     default, equal = backend.tiling, torch.zeros((1, len(y)), dtype=torch.float64, device=setting.device)
     changes: list[dict[str, Any]] = [{}, *({"bands": n} for n in (1, 2, 3, 6)), {"cells": 256}, {"summed_runs": 2}]
     rows = []

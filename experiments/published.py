@@ -9,7 +9,7 @@ import pandas as pd
 
 from experiments.published_runs import FILES, PARTS, Result, Setting
 from torch_boost.cli.flags import positive_integer
-from torch_boost.data.atomic import replacing
+from torch_boost.io.atomic import replacing
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

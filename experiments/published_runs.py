@@ -11,7 +11,7 @@ from sklearn.datasets import make_hastie_10_2
 
 import torch_boost as tb
 from torch_boost import analysis, plot
-from torch_boost.data.atomic import replacing
+from torch_boost.io.atomic import replacing
 from torch_boost.plot.curves import draw_errors
 
 COURSE, BOOK, RERUN = "Lin's course", "Hastie et al.", "rerun"

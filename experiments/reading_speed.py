@@ -8,8 +8,8 @@ import pandas as pd
 
 from experiments.measuring import race, table
 from experiments.stumps import Size
-from torch_boost.data.files import read_training_table
 from torch_boost.data.synthetic import make_table
+from torch_boost.io import read_training_table
 
 TARGET = 1.5  # times pandas
 

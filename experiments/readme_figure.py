@@ -8,7 +8,7 @@ from sklearn.datasets import make_moons
 
 import torch_boost as tb
 from torch_boost import plot
-from torch_boost.data.atomic import replacing
+from torch_boost.io.atomic import replacing
 
 N_ROUNDS = 300
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import torch_boost as tb
-from torch_boost.data.files import delimited
+from torch_boost.io import delimited
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from torch_boost.data.files import Kind, ReadOptions, TableFile, delimited
+from torch_boost.io import Kind, ReadOptions, TableFile, delimited
 
 CLEAN = "age,pay,city,label\n31,1200.5,New York,yes\n45,-0.25,Paris,no\n27,,São Paulo,yes\n"
 EXPECTED = {

@@ -11,7 +11,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import torch_boost as tb
 from torch_boost.data import limits
-from torch_boost.data.files import ModelColumns, ReadOptions, libsvm, npy, read_training_table
+from torch_boost.io import ModelColumns, ReadOptions, libsvm, npy, read_training_table
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@
 import pytest
 
 from torch_boost.data import limits
-from torch_boost.data.files import ReadOptions, read_training_table
+from torch_boost.io import ReadOptions, read_training_table
 
 WORDS = "city,y\n" + "Oslo,yes\nRome,no\n" * 10
 

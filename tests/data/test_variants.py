@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torch_boost.data.files import ReadOptions, delimited, read_training_table
+from torch_boost.io import ReadOptions, delimited, read_training_table
 
 NAMES = ["age", "net pay", "city", "label"]
 ROWS = st.lists(

@@ -11,12 +11,12 @@ import torch_boost as tb
 from tests.distributed.ranks import Ranks, assert_same_fits, fit, shared
 from tests.tables import noisy
 from torch_boost.data import group
-from torch_boost.data.table import make_table
+from torch_boost.data.table import encode_table
 from torch_boost.data.targets import make_labels
-from torch_boost.ensembles.boosting import ClassRecipe
+from torch_boost.distributed.data import DistributedData
+from torch_boost.ensembles.adaboost import AdaBoostParams
 from torch_boost.kernels import backends
 from torch_boost.learners.batch import Batch
-from torch_boost.learners.shared import SharedData
 from torch_boost.learners.stump import StumpLearner
 
 META = torch.device("meta")
@@ -61,9 +61,11 @@ def test_a_round_sends_two_messages_from_the_device_and_reads_nothing_back(backe
         pytest.importorskip("triton")
         monkeypatch.setattr(backends, "fault", lambda *_: None)
     X, y = mixed_table(8000)
-    table = make_table(np.hstack([X, X]), [5])
-    data = SharedData(group.Group(META), table.values[:4000].to(META), [4000, 4000], table.schema, META, backend)
-    boosting = ClassRecipe(StumpLearner(), 2, 1.0, "discrete").start(data, Batch.whole(data, make_labels(y, 8000), 0))
+    table = encode_table(np.hstack([X, X]), [5])
+    data = DistributedData(group.Group(META), table.values[:4000].to(META), [4000, 4000], table.schema, META, backend)
+    boosting = AdaBoostParams(StumpLearner(), 2, 1.0, "discrete").start(
+        data, Batch.whole(data, make_labels(y, 8000), 0)
+    )
     dist.reset_mock()
     boosting.step()
     (_, (scores, _), _), (_, (split,), _) = dist.method_calls
@@ -88,7 +90,7 @@ def test_the_triton_search_on_two_ranks(two):
     model = tb.AdaBoostClassifier(n_estimators=3, backend="triton", categorical_features=[2], random_state=0)
     found = two.run(fit_interpreted, [(shared(model), *own) for own in two.shares(X, y)])
     assert_same_fits(found, fit_interpreted(model, X, y))
-    assert {0, 2} <= set(model.module_.questions.feature.tolist())
+    assert {0, 2} <= set(model.module_.splits.feature.tolist())
 
 
 @pytest.fixture(scope="module")

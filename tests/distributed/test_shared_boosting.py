@@ -34,7 +34,7 @@ def any_edges(data, ranks, n_rows):
 @pytest.mark.parametrize("algorithm", ["discrete", "real", "gentle"])
 def test_stumps_in_every_variant(ranks, algorithm, n_classes):
     model = tb.AdaBoostClassifier(n_estimators=25, algorithm=algorithm, random_state=0)
-    features = ranks.check(model, *noisy(500, 7, n_classes)).module_.questions.feature
+    features = ranks.check(model, *noisy(500, 7, n_classes)).module_.splits.feature
     assert {0, 6} <= set(features.tolist())  # the first rank and the last both win rounds
 
 
@@ -92,9 +92,7 @@ def test_what_counts_as_a_tie_is_set_by_the_best_split_of_all_ranks(two, backend
     X = np.stack([y * (np.arange(5) != row) for row in range(3)], 1).astype(float)
     step = 0.7 * tolerance(5) * 23
     model = tb.AdaBoostClassifier(learner, n_estimators=1, backend=backend, random_state=0)
-    assert two.check(model, X, y, np.array([1 + 2 * step, 1 + step, 1, 10, 10])).module_.questions.feature.tolist() == [
-        1
-    ]
+    assert two.check(model, X, y, np.array([1 + 2 * step, 1 + step, 1, 10, 10])).module_.splits.feature.tolist() == [1]
 
 
 @pytest.mark.parametrize(("algorithm", "rate"), [("discrete", 2.5), ("real", 30.0)])

@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader, TensorDataset
 import torch_boost as tb
 from tests.distributed.ranks import assert_same_fits
 from tests.tables import noisy
-from torch_boost.data.group import Group
-from torch_boost.data.table import make_table
+from torch_boost.data.table import encode_table
+from torch_boost.distributed.group import Group
 from torch_boost.kernels.shared import columns
 
 
@@ -88,7 +88,7 @@ def test_validation_rows_with_text_and_an_empty_frame(three):
 def trade(rows, sizes, cells):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(columns, "EXCHANGED_CELLS", cells)
-        return columns.exchange(Group(rows.device), rows, sizes, make_table(rows).schema).table.values
+        return columns.exchange(Group(rows.device), rows, sizes, encode_table(rows).schema).table.values
 
 
 @pytest.mark.parametrize("cells", [5, 40, 10**6])

@@ -62,7 +62,7 @@ def test_the_back_ends_agree_round_after_round(algorithm, n_classes):
         stepped(tb.Booster(X, y, algorithm=algorithm, categorical_features=[1], backend=backend), 60).model()
         for backend in ("numba", "torch")
     )
-    torch.testing.assert_close(fast.questions.state_dict(), plain.questions.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(fast.splits.state_dict(), plain.splits.state_dict(), atol=0, rtol=0)
     torch.testing.assert_close(fast.votes, plain.votes, atol=1e-10, rtol=0)
 
 

@@ -96,7 +96,7 @@ def test_threads_reruns_and_duplicated_columns_give_the_same_model(algorithm, n_
         for n_jobs, given in ((1, X), (2, X), (2, X), (5, X), (3, np.hstack([X, X[:, :6]])))
     ]
     for model in models[1:]:
-        for name in ("votes", "questions.feature", "questions.threshold", "questions.missing_left", "questions.sets"):
+        for name in ("votes", "splits.feature", "splits.threshold", "splits.missing_left", "splits.sets"):
             assert torch.equal(model.module_.get_buffer(name), models[0].module_.get_buffer(name))
 
 

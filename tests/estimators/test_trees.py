@@ -42,7 +42,7 @@ def test_the_kernel_and_plain_torch_send_rows_to_the_same_leaves(sample):
     trees = forest.module_.members
     start = (torch.arange(3), trees._roots())
     assert torch.equal(
-        trees.leaves(X), descend(trees.questions, trees.is_split, start, trees.depth, trees.questions.coded(X))
+        trees.leaves(X), descend(trees.splits, trees.is_split, start, trees.depth, trees.splits.coded(X))
     )
     assert torch.equal(forest.apply(X), torch.stack([member.apply(X) for member in forest.estimators_], 1))
 
@@ -65,7 +65,7 @@ def test_a_tree_whose_sets_outgrow_their_room_is_grown_again(monkeypatch):
 def test_a_node_draws_features_evenly_and_again_if_they_cannot_split_it(on):
     X, y = noisy(60)
     forest = tb.RandomForestClassifier(400, max_depth=1, max_features=1, random_state=0, **on)
-    roots = forest.fit(np.hstack([X, np.ones((60, 3))]), y).module_.members.questions.feature
+    roots = forest.fit(np.hstack([X, np.ones((60, 3))]), y).module_.members.splits.feature
     assert len(roots) == 400
     assert roots.bincount().tolist() == pytest.approx([100] * 4, abs=30)
 

@@ -16,7 +16,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from torch_boost.data.table import make_table
+from torch_boost.data.table import encode_table
 from torch_boost.kernels.cuda import bounds, choice, lookup, scan, sums, weights, words
 from torch_boost.kernels.cuda.backend import TritonBackend
 from torch_boost.kernels.cuda.launch import OPTIONS
@@ -31,7 +31,7 @@ def launch_everything():
         ([1], Criterion.GINI, 1),
         *itertools.product([None], Criterion, (1, 3, 32)),
     ]:
-        backend = TritonBackend(make_table(np.arange(40.0).reshape(20, 2) % 3, categorical), meta, 2)
+        backend = TritonBackend(encode_table(np.arange(40.0).reshape(20, 2) % 3, categorical), meta, 2)
         units, problem = torch.empty((n_members, 20), dtype=torch.int64, device=meta), Problem(criterion, 2)
         backend.search(problem, units, units, 2)
         boosted = backend.boost(problem, units.double(), units)

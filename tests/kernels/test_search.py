@@ -6,16 +6,16 @@ from hypothesis import given, settings
 from tests import oracle
 from tests.tables import noisy, random_weights, samples
 from torch_boost.data.synthetic import make_table as workload
-from torch_boost.data.table import make_table
+from torch_boost.data.table import encode_table
 from torch_boost.kernels.backends import make_backend
 from torch_boost.kernels.interface import FEATURE, Criterion, Problem, quantise
-from torch_boost.models.questions import Questions
+from torch_boost.models.splits import Splits
 
 CRITERIA = ["error", "gini", "entropy", "exponential"]
 
 
 def search(on, X, problem, weights, slots, n_nodes=1, categorical=None):
-    device, table = torch.device(on["device"]), make_table(X, categorical)
+    device, table = torch.device(on["device"]), encode_table(X, categorical)
     backend = make_backend(on["backend"], table, device, problem.n_classes)
     units, slots = quantise(torch.tensor(weights, device=device)), torch.tensor(slots, device=device)
     return table, backend.search(problem, units, slots, n_nodes)
@@ -27,15 +27,15 @@ def check_split(table, splits, member, node, sample, weights, criterion, allow_c
     where, sets, shares = (part[member, node].cpu() for part in splits)
     assert where[FEATURE] == expected.feature
 
-    questions = Questions.from_splits(table, where[None], sets[None])
-    left = questions.goes_left(questions.coded(table.values)[:, questions.feature], torch.tensor([0]))[:, 0].numpy()
+    splits = Splits.from_splits(table, where[None], sets[None])
+    left = splits.goes_left(splits.coded(table.values)[:, splits.feature], torch.tensor([0]))[:, 0].numpy()
     left &= expected.feature >= 0
     weights = weights / (weights.sum() or 1)
     assert oracle.score(criterion, y, weights, left, n_classes) == pytest.approx(expected.score, abs=2e-12)
     sides = [oracle.class_weights(y, weights, rows, n_classes) for rows in (left, ~left)]
     np.testing.assert_allclose(shares, sides, atol=1e-14, rtol=0)
     if expected.feature not in categorical:
-        assert (questions.threshold.item(), questions.missing_left.item()) == expected[2:4]
+        assert (splits.threshold.item(), splits.missing_left.item()) == expected[2:4]
     elif expected.feature >= 0 and n_classes > 2:
         np.testing.assert_array_equal(left[weights > 0], expected.left[weights > 0])
 
@@ -97,7 +97,7 @@ def test_pruning_keeps_the_best_split_of_long_runs_of_noise(criterion, n_classes
 
 def test_the_references_budget_does_not_change_the_result():
     X, y = noisy(200, 6, 3)
-    backend = make_backend("torch", make_table(np.round(X, 1), [2]), torch.device("cpu"), 3)
+    backend = make_backend("torch", encode_table(np.round(X, 1), [2]), torch.device("cpu"), 3)
     units, slots = quantise(torch.rand(4, 200, dtype=torch.float64)), torch.tensor(y).expand(4, -1)
     whole = backend.search(Problem(Criterion.GINI, 3), units, slots)
     backend.budget = 1

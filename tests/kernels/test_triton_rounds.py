@@ -11,7 +11,7 @@ from tests import oracle
 from tests.conftest import needs_cuda
 from tests.tables import noisy
 from torch_boost.data.synthetic import make_table as workload
-from torch_boost.data.table import make_table
+from torch_boost.data.table import encode_table
 from torch_boost.kernels.cuda import search
 from torch_boost.kernels.cuda.backend import TritonBackend
 from torch_boost.kernels.cuda.launch import Tiling
@@ -31,7 +31,7 @@ def fitted(X, y, n_rounds, **arguments):
 
 
 def assert_same_stumps(found, expected):
-    lists = (model.questions.state_dict() for model in (found, expected))
+    lists = (model.splits.state_dict() for model in (found, expected))
     torch.testing.assert_close(*lists, atol=0, rtol=0, check_device=False)
     torch.testing.assert_close(found.votes, expected.votes, atol=1e-10, rtol=0, check_device=False)
 
@@ -44,7 +44,7 @@ def test_rounds_are_the_brute_forces(triton_device, algorithm):
     model = tb.AdaBoostClassifier(n_estimators=3, algorithm=algorithm, backend="triton", device=triton_device)
     assert model.fit(X, y, w).backend_ == "triton"
     np.testing.assert_allclose(model.estimator_errors_, errors, atol=1e-12)
-    table = StepTable(tabulate(model.module_.questions, model.module_.votes))
+    table = StepTable(tabulate(model.module_.splits, model.module_.votes))
     for found in (model.decision_function(X), table.by_triton(torch.tensor(X, device=triton_device)).cpu()[:, 0]):
         np.testing.assert_allclose(np.asarray(found)[w > 0], (scores[:, 1] - scores[:, 0])[w > 0], atol=1e-10)
 
@@ -55,7 +55,7 @@ def test_rounds_with_categories_and_three_classes_are_the_references(triton_devi
     shared = {"n_rounds": 3, "algorithm": algorithm, "categorical_features": [1]}
     found = fitted(X, y, backend="triton", device=triton_device, **shared)
     assert_same_stumps(found, fitted(X, y, backend="torch", **shared))
-    assert {0, 1} <= set(found.questions.feature.tolist())
+    assert {0, 1} <= set(found.splits.feature.tolist())
 
 
 def test_members_keep_their_own_features_and_weights_however_small_and_after_a_stop(triton_device):
@@ -63,7 +63,7 @@ def test_members_keep_their_own_features_and_weights_however_small_and_after_a_s
     log_weights = torch.tensor(rng.poisson(1.0, (4, 150))).double().log()
     log_weights[1] += torch.linspace(-900, 100, 150)
     log_weights[2, y == 1] = -torch.inf  # one class, so no split
-    table, problem, slots = make_table(X, [1]), Problem(Criterion.GINI, 2), torch.tensor(y).expand(4, -1)
+    table, problem, slots = encode_table(X, [1]), Problem(Criterion.GINI, 2), torch.tensor(y).expand(4, -1)
     given = log_weights.to(triton_device, copy=True)
     allowed = torch.tensor([[0, 1, 1], [1, 1, 1], [1, 1, 1], [1, 0, 0]]).bool()
     backend = TritonBackend(table, triton_device, 2, Tiling(block=64))
@@ -85,7 +85,7 @@ def test_fused_units_are_those_of_the_quantiser(triton_device, monkeypatch):
     log_weights[:, ::5] = -torch.inf
     packed, pack = [], search.pack
     monkeypatch.setattr(search, "pack", lambda *arguments: packed.append(pack(*arguments)) or packed[0])
-    backend, given = TritonBackend(make_table(np.zeros((1500, 1))), triton_device, 2), log_weights.to(triton_device)
+    backend, given = TritonBackend(encode_table(np.zeros((1500, 1))), triton_device, 2), log_weights.to(triton_device)
     backend.boost(Problem(Criterion.ERROR, 2), given, torch.zeros_like(given).long()).best_splits()
     short, full = packed[0].cpu()[..., 0].unbind(1)
     units, expected = full.where(short == 2**44 - 1, short), quantise_logs(log_weights)
@@ -99,14 +99,14 @@ def test_the_prediction_kernel_gives_the_cpus_bits(triton_device, n_classes, dty
     X, y = awkward(150, n_classes)
     model = fitted(X, y, 30, algorithm="real", categorical_features=[1], backend="torch")
     X[:3], X[3:9, 1] = [[np.inf], [-np.inf], [np.nan]], 0.5
-    X[9:39, 0] = model.questions.threshold[:30]
-    X, table = torch.tensor(X, dtype=dtype), StepTable(tabulate(model.questions, model.votes))
+    X[9:39, 0] = model.splits.threshold[:30]
+    X, table = torch.tensor(X, dtype=dtype), StepTable(tabulate(model.splits, model.votes))
     size = len(pickle.dumps(table))
     for rows in (X, X.T.contiguous().T, X[1::2], X[:0]):
         assert torch.equal(table.by_triton(rows.to(triton_device)).cpu(), model.scores(rows))
     assert len(pickle.dumps(table)) == size
     empty = model.part(0, 0)
-    assert not StepTable(tabulate(empty.questions, empty.votes)).by_triton(X.to(triton_device)).any()
+    assert not StepTable(tabulate(empty.splits, empty.votes)).by_triton(X.to(triton_device)).any()
 
 
 @needs_cuda
@@ -152,6 +152,6 @@ def test_a_split_beyond_two_billion_cells():
         pytest.skip("needs 24 GB on the device")
     X = torch.rand((n_rows, n_features), device="cuda", generator=torch.Generator("cuda").manual_seed(0))
     y = (X[:, -1] > 0.25).long()[None]
-    backend = TritonBackend(make_table(X), X.device, 2)
+    backend = TritonBackend(encode_table(X), X.device, 2)
     where = backend.search(Problem(Criterion.ERROR, 2), quantise(torch.ones_like(y).double()), y).where
     assert where[0, 0, :2].tolist() == [n_features - 1, int((y == 0).sum())]

@@ -11,7 +11,7 @@ from tests import tables
 from tests.kernels.test_search import CRITERIA, check_split
 from tests.tables import Sample, noisy, random_weights
 from torch_boost.data.synthetic import make_table as workload
-from torch_boost.data.table import make_table
+from torch_boost.data.table import encode_table
 from torch_boost.kernels.cuda.backend import TritonBackend
 from torch_boost.kernels.cuda.bounds import bound_runs
 from torch_boost.kernels.cuda.launch import Tiling
@@ -37,7 +37,7 @@ def narrowed(sample, columns):
 
 
 def search(device, sample, problem, weights, slots, n_nodes=1):
-    table = make_table(sample.X, sample.categorical)
+    table = encode_table(sample.X, sample.categorical)
     units, slots = quantise(torch.tensor(weights, device=device)), torch.tensor(slots, device=device)
     return table, TritonBackend(table, device, problem.n_classes, SMALL).search(problem, units, slots, n_nodes)
 
@@ -96,7 +96,7 @@ def test_a_member_splits_only_on_the_features_it_is_allowed(triton_device, categ
     y, nodes = rng.integers(0, 2, 60), np.arange(60) % 2
     X = (y[:, None] * [9, 2, 1] + rng.standard_normal((60, 3))).round()  # the first would prune all of the others
     allowed = np.array([[0, 1, 1], [1, 0, 1], [0, 0, 1], [0, 0, 0]], bool)
-    table, problem = make_table(X, categorical), Problem(Criterion.GINI, 2, False)
+    table, problem = encode_table(X, categorical), Problem(Criterion.GINI, 2, False)
     backend = TritonBackend(table, triton_device, 2, Tiling(run=64))
     backend.budget = budget
     units, slots = quantise(torch.ones(4, 60, device=triton_device).double()), torch.tensor(2 * nodes + y)
@@ -114,7 +114,7 @@ def test_nodes_whose_units_together_overflow_in_a_back_end_made_for_more_classes
     counts = np.random.default_rng(0).integers(1, 4, 120)
     units = counts * (2**60 // np.bincount(nodes, counts).astype(np.int64))[nodes]
     assert sum(units.tolist()) > 2**63
-    table, given = make_table(X, [1]), (torch.tensor(part[None]).to(triton_device) for part in (units, 2 * nodes + y))
+    table, given = encode_table(X, [1]), (torch.tensor(part[None]).to(triton_device) for part in (units, 2 * nodes + y))
     splits = TritonBackend(table, triton_device, 5).search(Problem(Criterion.GINI, 2, False), *given, 10)
     for node in range(10):
         own = 1.0 * counts * (nodes == node)
@@ -133,7 +133,7 @@ def test_run_sums_are_exactly_those_of_the_sorted_units(triton_device, width, n_
     slots = torch.tensor(rng.integers(-1, n_slots + 1, units.shape), dtype=torch.int32)
     slots[:, :4] = n_slots - 1
     tiling = Tiling(bands=bands)
-    columns, numeric, _ = TritonBackend(make_table(X), triton_device, 2, tiling).index
+    columns, numeric, _ = TritonBackend(encode_table(X), triton_device, 2, tiling).index
     words = pack(units.to(triton_device), slots.to(triton_device), n_slots, width, tiling)
     found = left_units(words, columns.order, numeric.runs, n_members, n_slots, tiling)
 
@@ -149,7 +149,7 @@ def test_pruning_keeps_the_best_split_of_long_runs_of_noise(triton_device, crite
     rng, n_rows = np.random.default_rng(n_classes), 200_000 if triton_device.type == "cuda" else 2000
     X = workload(n_rows, 7)[0][:, 4:]
     X[rng.random(X.shape) < [0, 0.3, 0.1]] = np.nan
-    table, problem = make_table(X), Problem(Criterion[criterion.upper()], n_classes)
+    table, problem = encode_table(X), Problem(Criterion[criterion.upper()], n_classes)
     units, slots = (
         quantise(torch.tensor(rng.random((1, n_rows)))),
         torch.tensor(rng.integers(0, n_classes, (1, n_rows))),
@@ -162,7 +162,7 @@ def test_most_runs_are_never_scanned_where_a_feature_tells(triton_device, n_clas
     X = torch.randn(2000, 2, generator=torch.Generator().manual_seed(0))
     slots = torch.bucketize(X[:, 0].contiguous(), torch.tensor([0.3, 1.0][: n_classes - 1]))[None].to(triton_device)
     tiling = Tiling(run=64, cells=64)
-    columns, numeric, _ = TritonBackend(make_table(X), triton_device, n_classes, tiling).index
+    columns, numeric, _ = TritonBackend(encode_table(X), triton_device, n_classes, tiling).index
     words = pack(quantise(torch.ones_like(slots).double()), slots.int(), n_classes, 1, tiling)
     left = left_units(words, columns.order, numeric.runs, 1, n_classes, tiling)
     shares = torch.tensor([tolerance(len(X)), 0], dtype=torch.float64, device=triton_device)
@@ -172,7 +172,7 @@ def test_most_runs_are_never_scanned_where_a_feature_tells(triton_device, n_clas
 
 def test_more_classes_than_fit_in_a_block(triton_device):
     rng = np.random.default_rng(0)
-    table, slots = make_table(rng.standard_normal((400, 1))), torch.tensor(rng.integers(0, 131, (1, 400)))
+    table, slots = encode_table(rng.standard_normal((400, 1))), torch.tensor(rng.integers(0, 131, (1, 400)))
     units = quantise(torch.tensor(rng.random((1, 400))))
     check_against_reference(TritonBackend(table, triton_device, 131), table, Problem(Criterion.GINI, 131), units, slots)
 
@@ -180,7 +180,7 @@ def test_more_classes_than_fit_in_a_block(triton_device):
 @pytest.mark.parametrize(("budget", "dtype"), [(1, torch.uint8), (2**32, torch.int16)])
 def test_a_batch_gives_the_same_in_one_piece_or_many(triton_device, budget, dtype):
     rng = np.random.default_rng(0)
-    table = make_table(rng.integers(0, 9, (60, 2)), [0])
+    table = encode_table(rng.integers(0, 9, (60, 2)), [0])
     units, slots = quantise(torch.tensor(rng.poisson(1.0, (5, 60))).double()), torch.tensor(rng.integers(0, 2, (5, 60)))
     units[3] = 0
     backend = TritonBackend(table, triton_device, 2)
@@ -192,7 +192,7 @@ def test_the_rows_beside_a_threshold_are_found_beyond_runs_without_weight(triton
     X = np.concatenate([np.zeros(70), np.arange(1, 81)])[:, None]
     units, slots = torch.zeros((1, 150), dtype=torch.int64), (torch.arange(150) > 100)[None].long()
     units[0, [3, 140]] = 2**59
-    table = make_table(X)
+    table = encode_table(X)
     backend = TritonBackend(table, triton_device, 2, SMALL)
     splits = check_against_reference(backend, table, Problem(Criterion.ERROR, 2), units, slots)
     assert splits.where.tolist() == [[[0, 70, 3, 140, 1]]]
@@ -201,6 +201,6 @@ def test_the_rows_beside_a_threshold_are_found_beyond_runs_without_weight(triton
 @pytest.mark.parametrize("categorical", [[0], [1], [0, 1]])
 def test_the_lowest_feature_wins_a_tie_between_a_set_and_a_threshold(triton_device, categorical):
     y = torch.arange(20) % 2
-    table = make_table(y[:, None].repeat(1, 2), categorical)
+    table = encode_table(y[:, None].repeat(1, 2), categorical)
     backend, units = TritonBackend(table, triton_device, 2), quantise(torch.ones(1, 20).double())
     assert check_against_reference(backend, table, Problem(Criterion.GINI, 2), units, y[None]).where[0, 0, 0] == 0

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 from torch.utils.data import DataLoader, TensorDataset
 
-from torch_boost.data.files import ReadOptions
 from torch_boost.data.synthetic import make_table
+from torch_boost.io import ReadOptions
 from torch_boost.lightning import TableData, sources
-from torch_boost.lightning.parts import Part, Share, divided
+from torch_boost.lightning.parts import Part, Shard, divided
 
 
 def parts(*given, **settings):
@@ -22,7 +22,7 @@ def shares(data, n_ranks):
     """Return the parts that each rank would load."""
     found = []
     for rank in range(n_ranks):
-        data._load_training(Share(rank, n_ranks), None)
+        data._load_training(Shard(rank, n_ranks), None)
         found.append(data.parts)
     return found
 
@@ -33,12 +33,12 @@ def test_every_row_goes_to_one_part_and_rank_with_its_group(n_groups, size, shar
     numbers = np.arange(n_groups * size)
     whole = Part(numbers[:, None], numbers, numbers, numbers % n_groups if size > 1 else None)
     held_out = {"validation": share, "test": 0.2}
-    alone = divided(whole, held_out, seed, Share())
+    alone = divided(whole, held_out, seed, Shard())
     assert sorted(np.concatenate([part.y for part in alone.values()])) == numbers.tolist()
     assert sum(len(set(part.y % n_groups)) for part in alone.values()) == n_groups
     assert len(alone["validation"].y) == size * max(1, round(share * n_groups))
     for name, part in alone.items():
-        own = [divided(whole, held_out, seed, Share(rank, n_ranks))[name] for rank in range(n_ranks)]
+        own = [divided(whole, held_out, seed, Shard(rank, n_ranks))[name] for rank in range(n_ranks)]
         assert np.concatenate([each.X[:, 0] for each in own]).tolist() == part.weights.tolist() == sorted(part.y)
 
 

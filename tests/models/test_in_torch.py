@@ -71,9 +71,9 @@ def test_a_state_dict_loads_into_a_module_fitted_on_other_data(tmp_path, device,
 @pytest.mark.parametrize(
     ("key", "change"),
     [
-        ("questions.feature", lambda old: old + 10**6),
-        ("questions.threshold", torch.Tensor.half),
-        ("questions.sets", lambda old: old[1:]),
+        ("splits.feature", lambda old: old + 10**6),
+        ("splits.threshold", torch.Tensor.half),
+        ("splits.sets", lambda old: old[1:]),
         ("votes", lambda old: old[1:]),
     ],
 )

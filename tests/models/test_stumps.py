@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import torch_boost as tb
 from tests.tables import noisy
-from torch_boost.models.questions import Questions
+from torch_boost.models.splits import Splits
 from torch_boost.models.steps import look_up, tabulate
 from torch_boost.models.stumps import Stumps
 
@@ -32,9 +32,9 @@ def test_every_way_to_predict_adds_up_the_stumps_one_by_one(seed, n_rounds, n_me
         expected[:, number % n_members] += votes[number // n_members, number % n_members, side]
 
     parts = (feature, threshold, missing_left, sets[feature == 1].ravel(), [0, len(KNOWN), 0], np.array(KNOWN))
-    model, X = Stumps(Questions(*map(torch.tensor, parts)), torch.tensor(votes)), torch.tensor(X)
-    by_rounds = sum(model.round_votes(X), torch.zeros(len(X), model.n_outputs).double())
-    for found in (model.scores(X), look_up(tabulate(model.questions, model.votes), X), by_rounds):
+    model, X = Stumps(Splits(*map(torch.tensor, parts)), torch.tensor(votes)), torch.tensor(X)
+    by_rounds = sum(model.round_outputs(X), torch.zeros(len(X), model.n_outputs).double())
+    for found in (model.scores(X), look_up(tabulate(model.splits, model.votes), X), by_rounds):
         np.testing.assert_allclose(found, expected.reshape(len(X), -1), atol=1e-11)
 
 
@@ -44,7 +44,7 @@ def test_the_module_ends_a_network_and_keeps_its_precision(device):
     model = tb.AdaBoostClassifier().fit(X, y)
     expected = model.decision_function(X)
     network = torch.nn.Sequential(torch.nn.Identity(), model.module_).half()
-    assert model.module_.questions.threshold.dtype == torch.float64
+    assert model.module_.splits.threshold.dtype == torch.float64
     assert torch.equal(network(X), expected)
     assert not network(X).requires_grad
 

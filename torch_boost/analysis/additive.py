@@ -10,8 +10,8 @@ from torch_boost.analysis.fitted import NotApplicableError, feature_keys, module
 from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
 from torch_boost.estimators.base import numbers_like
+from torch_boost.models.bagged import BaggedModel
 from torch_boost.models.boosted import BoostedClasses, BoostedValues
-from torch_boost.models.committee import Committee
 from torch_boost.models.steps import tabulate
 from torch_boost.models.stumps import Stumps
 from torch_boost.models.trees import Trees
@@ -110,7 +110,7 @@ def _decomposed(what: str, model: Any) -> tuple[list[ShapeFunction], Tensor]:
     # A stump whose sides vote alike names a feature, but belongs to the constant.
     alike = (stumps.votes[:, :, 0] == stumps.votes[:, :, 1]).all(-1)
     constant = constant + (stumps.votes[:, :, 0] * alike[..., None]).sum(0).flatten()
-    steps = tabulate(stumps.questions, stumps.votes * ~alike[..., None, None])
+    steps = tabulate(stumps.splits, stumps.votes * ~alike[..., None, None])
     spans = {feature: slice(*steps.first[place : place + 2]) for place, feature in enumerate(steps.features.tolist())}
     shapes = []
     for feature, known in enumerate(model._schema.categories):
@@ -122,7 +122,7 @@ def _decomposed(what: str, model: Any) -> tuple[list[ShapeFunction], Tensor]:
         if known is not None:
             shapes.append(ShapeFunction(None, known, levels[1:-1:2], levels[-1]))
             continue
-        asked = stumps.questions.threshold[(stumps.questions.feature == feature) & ~alike.flatten()].cpu().numpy()
+        asked = stumps.splits.threshold[(stumps.splits.feature == feature) & ~alike.flatten()].cpu().numpy()
         is_step = np.isin(cuts, asked) & (cuts < np.inf)  # infinity only sets missing values apart
         shapes.append(ShapeFunction(cuts[is_step], None, levels[:-1][np.append(True, is_step)], levels[-1]))
     return shapes, constant
@@ -136,17 +136,17 @@ def _as_stumps(what: str, model: Any) -> tuple[Stumps, Tensor | float]:
             f"{what} needs a sum of stumps, but an AdaBoostRegressor takes a median, which no feature has a share of. "
             "BaggingRegressor(DecisionTreeRegressor(max_depth=1)) is such a sum."
         )
-    voters = module.voters if isinstance(module, BoostedClasses | Committee) else module
-    share = 1 / module.voters.shape[0] if isinstance(module, Committee) else 1.0
-    if isinstance(voters, Stumps):
-        return Stumps(voters.questions, share * voters.votes), 0.0
-    if not isinstance(voters, Trees) or voters.depth > 1:
+    ensemble = module.ensemble if isinstance(module, BoostedClasses | BaggedModel) else module
+    share = 1 / module.ensemble.shape[0] if isinstance(module, BaggedModel) else 1.0
+    if isinstance(ensemble, Stumps):
+        return Stumps(ensemble.splits, share * ensemble.votes), 0.0
+    if not isinstance(ensemble, Trees) or ensemble.depth > 1:
         raise refusal(what, "a sum of stumps, or of trees of depth 1", model)
     # Each split becomes a round, which votes only in the columns of its own member.
-    n_members, votes, sizes = voters.shape[1], share * voters.votes, voters.sizes.flatten()
+    n_members, votes, sizes = ensemble.shape[1], share * ensemble.votes, ensemble.sizes.flatten()
     tree = torch.repeat_interleave(sizes + 1)
     wide = votes.new_zeros((len(votes), n_members, votes.shape[1]))
     wide[torch.arange(len(votes), device=votes.device), tree % n_members] = votes
     wide, left = wide.flatten(1), ragged.starts(sizes + 1)[sizes > 0]
     sides = torch.stack([wide[left], wide[left + 1]], 1)
-    return Stumps(voters.questions, sides[:, None]), wide[sizes[tree] == 0].sum(0)
+    return Stumps(ensemble.splits, sides[:, None]), wide[sizes[tree] == 0].sum(0)

@@ -12,8 +12,8 @@ from torch_boost.analysis.fitted import Labelled, NotApplicableError, held_out, 
 from torch_boost.analysis.hardness import exponents
 from torch_boost.analysis.members import equal_members
 from torch_boost.ensembles.bagging import out_of_bag
+from torch_boost.models.bagged import BaggedModel
 from torch_boost.models.boosted import Boosted, BoostedClasses
-from torch_boost.models.committee import Committee
 
 
 @torch.no_grad()
@@ -82,7 +82,7 @@ def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -
     True
     """
     module, data = module_of(model), labelled(model, X, y, sample_weight)
-    if not isinstance(module, Committee):
+    if not isinstance(module, BaggedModel):
         raise refusal("out_of_bag_curve", "bagging or a forest", model)
     if sizes := {draws.n_rows for draws in module.draws} - {len(data.rows)}:
         raise NotApplicableError(
@@ -120,5 +120,5 @@ def _stages(module: Any, data: Labelled) -> Iterator[tuple[Tensor, Tensor | floa
     elif isinstance(module, Boosted):
         yield from ((data.mean(data.losses(scores)), torch.nan) for scores in module.stages(data.rows))
     elif (members := equal_members(module)) is not None:
-        for count, total in enumerate(accumulate(members.round_votes(data.rows)), 1):
+        for count, total in enumerate(accumulate(members.round_outputs(data.rows)), 1):
             yield data.mean(data.losses(total / count)), torch.nan

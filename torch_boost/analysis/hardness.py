@@ -8,12 +8,12 @@ from torch import Tensor
 
 from torch_boost.analysis.fitted import Labelled, labelled, module_of, refusal
 from torch_boost.data.targets import target_vector, with_class_weights
-from torch_boost.ensembles.regression import LOSSES
+from torch_boost.ensembles.adaboost_r2 import LOSSES
 from torch_boost.estimators.base import numbers_like
 from torch_boost.learners.checks import whole_number
+from torch_boost.models.bagged import BaggedModel
 from torch_boost.models.base import Model
 from torch_boost.models.boosted import Boosted, BoostedClasses, BoostedValues
-from torch_boost.models.committee import Committee
 
 
 @torch.no_grad()
@@ -91,7 +91,7 @@ def exponents(module: BoostedClasses, votes: Tensor, y: Tensor) -> Tensor:
     if module.n_outputs == 1:  # its votes are negative, as for the first of two classes
         classes = classes + 1
     against = torch.where(y[:, None] == classes, -votes, votes)
-    against = against if module.voters.shape[1] > 1 else against.sum(1, keepdim=True)
+    against = against if module.ensemble.shape[1] > 1 else against.sum(1, keepdim=True)
     return against.where(y[:, None] >= 0, against.abs())  # an unknown label is wrong whichever way the vote goes
 
 
@@ -102,8 +102,8 @@ def _first(model: Any, n_estimators: int | None) -> Model:
     whole_number("n_estimators", n_estimators)
     if isinstance(module, BoostedClasses):
         return BoostedClasses(module.rounds.part(n_estimators), module.variant, module.stop_reason, module.live)
-    if isinstance(module, Committee):
-        return Committee(module.voters.part(0, n_estimators), False, ())
+    if isinstance(module, BaggedModel):
+        return BaggedModel(module.ensemble.part(0, n_estimators), False, ())
     raise refusal("n_estimators", "a boosted or bagged model", model)
 
 
@@ -120,7 +120,7 @@ def _margins(module: Model, data: Labelled) -> Tensor:
 
 def _vote_shares(module: BoostedClasses, data: Labelled) -> Tensor:
     """Return the classes' votes, in units of the largest lead that one could have over another."""
-    votes, reaches = module.voters.on(data.rows), module.rounds.alphas.abs().sum(0)
+    votes, reaches = module.ensemble.on(data.rows), module.rounds.alphas.abs().sum(0)
     if votes.shape[1] == 1:
         votes, reaches = torch.cat([-votes, votes], 1), reaches.repeat(2)
     return votes / (float(reaches.sort().values[-2:].sum()) or 1.0)
@@ -137,9 +137,9 @@ def _log_shares(module: Boosted, data: Labelled, start: Tensor) -> Tensor:
     """Replay the rounds, and return the logarithms of the rows' shares of all the members' weight."""
     logs = start.log()[:, None]
     if isinstance(module, BoostedClasses):
-        logs = logs + exponents(module, module.voters.on(data.rows), data.y)
+        logs = logs + exponents(module, module.ensemble.on(data.rows), data.y)
     elif isinstance(module, BoostedValues):
-        for values, alpha in zip(module.voters.round_votes(data.rows), module.alphas, strict=True):
+        for values, alpha in zip(module.ensemble.round_outputs(data.rows), module.alphas, strict=True):
             misses = (values / 2 - data.y[:, None] / 2).abs() * (start > 0)[:, None]
             logs = logs + 2 * alpha * LOSSES[module.variant]((misses / misses.max()).nan_to_num())
     return logs.logsumexp(1).log_softmax(0)

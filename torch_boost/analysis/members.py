@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from torch_boost.analysis.fitted import labelled, module_of, refusal, row_slices
+from torch_boost.models.bagged import BaggedModel
 from torch_boost.models.base import Model, likeliest
 from torch_boost.models.blend import Blend
-from torch_boost.models.combiners import Weights
-from torch_boost.models.committee import Committee
-from torch_boost.models.panel import Panel
-from torch_boost.models.voters import Voters, one_hot
+from torch_boost.models.combiners import WeightedSum
+from torch_boost.models.ensemble import Ensemble, one_hot
+from torch_boost.models.model_list import ModelList
 
 
 class Ambiguity(NamedTuple):
@@ -46,7 +46,7 @@ def ambiguity(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> Ambig
         truth = part.y[:, None] if model._regression else one_hot(part.y, module.n_outputs)
         unknown = 0.0 if model._regression else (part.y < 0).double()  # the miss in a class that the model lacks
         totals[-1, 0] += part.mean((blend - truth).square().sum(1) + unknown)
-        for member, outputs in enumerate(members.round_votes(part.rows)):
+        for member, outputs in enumerate(members.round_outputs(part.rows)):
             totals[member, 0] += part.mean((outputs - truth).square().sum(1) + unknown)
             totals[member, 1] += part.mean((outputs - blend).square().sum(1))
     errors, spreads = totals[:-1].T.cpu().numpy()
@@ -71,7 +71,7 @@ def disagreement(model: Any, X: Any) -> np.ndarray:
     n_members = members.shape[0]
     total = torch.zeros((n_members, n_members), dtype=torch.float64, device=members.device)
     for own in row_slices(rows, 2 * n_members):
-        outputs = members.round_votes(rows[own])
+        outputs = members.round_outputs(rows[own])
         if model._regression:
             values = torch.stack([each[:, 0] for each in outputs])
             total += torch.cdist(values, values, compute_mode="donot_use_mm_for_euclid_dist").square()
@@ -81,18 +81,18 @@ def disagreement(model: Any, X: Any) -> np.ndarray:
     return (total / len(rows)).cpu().numpy()
 
 
-def equal_members(module: Model) -> Voters | None:
+def equal_members(module: Model) -> Ensemble | None:
     """Return the members, as they vote, if `module` is their plain mean."""
-    if isinstance(module, Committee):
-        return module.voters
-    if isinstance(module, Blend) and isinstance(module.combiner, Weights):
+    if isinstance(module, BaggedModel):
+        return module.ensemble
+    if isinstance(module, Blend) and isinstance(module.combiner, WeightedSum):
         weights = module.combiner.weights
         if (weights == weights[0]).all() and (module.combiner.mean or abs(weights.sum() - 1) < 1e-12):
-            return Panel.of(module.readers()).hardened() if module.hard else Panel.of(module.readers())
+            return ModelList.of(module.readers()).hardened() if module.hard else ModelList.of(module.readers())
     return None
 
 
-def _members(what: str, model: Any) -> Voters:
+def _members(what: str, model: Any) -> Ensemble:
     if (members := equal_members(module_of(model))) is None:
         raise refusal(
             what, "a uniform ensemble", model, "Bagging, forests, and votes or blends with equal weights are."

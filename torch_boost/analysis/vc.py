@@ -70,21 +70,21 @@ def bounds(model: Any, X: Any, y: Any, *, delta: float = 0.05, vc_dimension: int
 
 def _splits(module: BoostedClasses, n_points: int, vc_dimension: int | None) -> tuple[np.ndarray, float]:
     """Return the splits up to each round, and the logarithm of the ways in which one can divide `n_points` rows."""
-    voters = module.voters
-    if not isinstance(voters, Stumps | Trees):
+    ensemble = module.ensemble
+    if not isinstance(ensemble, Stumps | Trees):
         if vc_dimension is None:
             raise NotApplicableError("bounds cannot tell how flexible this model's learner is. Pass its vc_dimension.")
         whole_number("vc_dimension", vc_dimension)
-        return np.arange(1, voters.shape[0] + 1), float(_log_sauer(n_points, vc_dimension))
+        return np.arange(1, ensemble.shape[0] + 1), float(_log_sauer(n_points, vc_dimension))
     if vc_dimension is not None:
         raise ValueError(
             "vc_dimension is for other learners: the splits of stumps and trees are counted. Leave it out."
         )
-    n_categories = voters.questions.n_categories.cpu().numpy()
+    n_categories = ensemble.splits.n_categories.cpu().numpy()
     # A threshold has a place among the rows and a set has its categories. Either sends missing values to one side.
     log_questions = logsumexp(np.where(n_categories > 0, (n_categories + 1) * np.log(2), np.log(2 * n_points)))
-    log_shapes = np.log(4) if isinstance(voters, Trees) else 0.0
-    return (voters.leaf_counts() - 1).cumsum(0).numpy(), log_questions + log_shapes
+    log_shapes = np.log(4) if isinstance(ensemble, Trees) else 0.0
+    return (ensemble.leaf_counts() - 1).cumsum(0).numpy(), log_questions + log_shapes
 
 
 def _log_sauer(n_points: int, dimension: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ import pandas as pd
 import torch_boost as tb
 from torch_boost.cli.flags import DATA_HELP, add_file_flags, add_hardware_flags, read_options, use_threads
 from torch_boost.cli.scores import describe_error
-from torch_boost.data.files import ModelColumns
+from torch_boost.io import ModelColumns
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

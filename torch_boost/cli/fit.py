@@ -10,7 +10,7 @@ from torch_boost.cli.destination import check_destination
 from torch_boost.cli.flags import DATA_HELP, add_file_flags, add_hardware_flags, read_options, use_threads
 from torch_boost.cli.model_choices import add_model_flags, build_model, check_model_flags
 from torch_boost.cli.scores import describe_error
-from torch_boost.data.files import read_training_table
+from torch_boost.io import read_training_table
 
 TASKS = {"auto": None, "classification": False, "regression": True}
 

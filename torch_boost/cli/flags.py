@@ -5,7 +5,7 @@ import io
 
 import torch
 
-from torch_boost.data.files import ReadOptions
+from torch_boost.io import ReadOptions
 
 DATA_HELP = "a table: delimited text such as CSV, Parquet, .npy or LIBSVM"
 SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "whitespace": " "}

@@ -15,8 +15,8 @@ from sklearn.base import is_classifier
 import torch_boost as tb
 from torch_boost.cli.destination import check_destination
 from torch_boost.cli.flags import DATA_HELP, add_file_flags, add_hardware_flags, read_options, use_threads
-from torch_boost.data.atomic import replacing
-from torch_boost.data.files import ModelColumns
+from torch_boost.io import ModelColumns
+from torch_boost.io.atomic import replacing
 
 WRITTEN_CELLS = 1 << 20  # at a time, since a block of short rows may have thousands of classes
 

@@ -8,7 +8,7 @@ import torch_boost as tb
 from torch_boost.cli import evaluate
 from torch_boost.cli.destination import check_destination
 from torch_boost.cli.flags import read_options
-from torch_boost.data.files import ModelColumns
+from torch_boost.io import ModelColumns
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from torch_boost.cli import run_model
-from torch_boost.data.atomic import replacing
+from torch_boost.io.atomic import replacing
 from torch_boost.lightning import EnsembleModule
 from torch_boost.lightning.checkpoint import FREE_TO_CHANGE, is_storable
 

@@ -11,7 +11,7 @@ from inspect import Parameter, signature
 from typing import Any
 
 import torch_boost as tb
-from torch_boost.data.files.names import listing
+from torch_boost.io.names import listing
 
 NAMED_LISTS = ("estimators", "steps")  # of (name, estimator), which YAML says best as a mapping
 SPEC_KEYS = ("class_path", "init_args")

@@ -109,7 +109,7 @@ class Table:
     schema: Schema
 
 
-def make_table(X: Any, categorical_features: Any = None) -> Table:
+def encode_table(X: Any, categorical_features: Any = None) -> Table:
     """Find the schema of `X`, and encode it."""
     X = as_matrix(X)
     names = _column_names(X)

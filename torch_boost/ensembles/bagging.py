@@ -16,9 +16,9 @@ from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_amount, check_choice, check_flag, count_features, whole_number
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
-from torch_boost.models.committee import Committee, Draws
-from torch_boost.models.panel import Panel
-from torch_boost.models.voters import Voters
+from torch_boost.models.bagged import BaggedModel, Draws
+from torch_boost.models.ensemble import Ensemble
+from torch_boost.models.model_list import ModelList
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,12 @@ class Bagging(Learner):
     def reads_numbers(self) -> bool:  # type: ignore[override]
         return self.learner.reads_numbers
 
-    def fit(self, data: Data, batch: Batch) -> Panel:
+    def fit(self, data: Data, batch: Batch) -> ModelList:
         draws = [self.plan(batch, owner) for owner in range(len(batch))]
         parts = [self.fit_members(data, batch, draws, chunk) for chunk in self.member_chunks(data, batch, draws)]
         members = parts[0].joined(parts)
         numbers = members.numbers().split(self.n_members)
-        return Panel.of([self.model([members.take(own)], [plan]) for own, plan in zip(numbers, draws, strict=True)])
+        return ModelList.of([self.model([members.take(own)], [plan]) for own, plan in zip(numbers, draws, strict=True)])
 
     def plan(self, batch: Batch, owner: int, first: int = 0) -> Draws:
         """Return the draws of one ensemble of `batch`, from its member number `first` on."""
@@ -82,7 +82,7 @@ class Bagging(Learner):
         members = range(len(draws) * len(draws[0].seeds))
         return self.learner.chunks(data, batch.n_classes, members, self.memory_budget, self.most_at_once)
 
-    def fit_members(self, data: Data, batch: Batch, draws: Sequence[Draws], chunk: range) -> Voters:
+    def fit_members(self, data: Data, batch: Batch, draws: Sequence[Draws], chunk: range) -> Ensemble:
         """Fit one chunk of members as one batch."""
         each, drawn = len(draws[0].seeds), []
         for owner in range(chunk[0] // each, chunk[-1] // each + 1):
@@ -96,9 +96,9 @@ class Bagging(Learner):
         members = batch.take(torch.tensor(chunk, device="cpu") // each)
         return self.learner.fit(data, replace(members, counts=counts, features=features, seeds=seeds))
 
-    def model(self, parts: Sequence[Voters], draws: Sequence[Draws]) -> Committee:
+    def model(self, parts: Sequence[Ensemble], draws: Sequence[Draws]) -> BaggedModel:
         """Return the fitted chunks as one model."""
-        return Committee(parts[0] if len(parts) == 1 else parts[0].joined(parts), self.voting == "hard", draws)
+        return BaggedModel(parts[0] if len(parts) == 1 else parts[0].joined(parts), self.voting == "hard", draws)
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         return 16 * data.n_rows  # its own members are chunked by themselves
@@ -108,7 +108,7 @@ def _cat(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts))
 
 
-def out_of_bag(model: Committee, X: Input) -> Iterator[tuple[Tensor, Tensor]]:
+def out_of_bag(model: BaggedModel, X: Input) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield, after each member, the summed votes [rows, outputs] of those that did not draw a row, and their number.
 
     `X` is the training table. The two tensors are updated in place.
@@ -116,7 +116,7 @@ def out_of_bag(model: Committee, X: Input) -> Iterator[tuple[Tensor, Tensor]]:
     if any(draws.n_rows != len(X) for draws in model.draws):
         raise ValueError("Out-of-bag results need the very rows that all the members were trained on.")
     total = torch.zeros((len(X), model.n_outputs), dtype=torch.float64, device=model.device)
-    n_voters, votes = total.new_zeros(len(X), dtype=torch.int64), model.voters.round_votes(X)
+    n_voters, votes = total.new_zeros(len(X), dtype=torch.int64), model.ensemble.round_outputs(X)
     for draws in model.draws:
         for member in range(len(draws.seeds)):
             left_out = draws.counts(slice(member, member + 1), model.device)[0] == 0

@@ -13,22 +13,22 @@ from torch_boost.data.table import Schema, Table
 from torch_boost.ensembles.folds import Folds, Splitting
 from torch_boost.ensembles.gating import fit_gate
 from torch_boost.ensembles.held_out import held_out, on_rows
-from torch_boost.ensembles.scoring import Judge, check_scorer
+from torch_boost.ensembles.scoring import Scorer, check_scorer
 from torch_boost.ensembles.weights import METHODS, fixed_weights
 from torch_boost.kernels.hashing import Stream, child_seeds
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_choice, check_flag
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
-from torch_boost.learners.ready import Ready
+from torch_boost.learners.ready import Prefit
 from torch_boost.models.base import in_chunks
-from torch_boost.models.blend import Blend, Verdict
-from torch_boost.models.combiners import Combiner, Stacker, Weights, stacked, stacked_width
-from torch_boost.models.panel import Panel
+from torch_boost.models.blend import Blend, OutOfFold
+from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, stacked, stacked_width
+from torch_boost.models.model_list import ModelList
 
 
 @dataclass(frozen=True)
-class Team(Learner):
+class HeterogeneousEnsemble(Learner):
     """Named learners over one table."""
 
     members: dict[str, Learner]
@@ -58,24 +58,24 @@ def _blaming(name: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Voting(Team):
+class Voting(HeterogeneousEnsemble):
     """The weights are given, so no row is held out."""
 
     weights: Tensor
     hard: bool
 
-    def steps(self, data: Data, batch: Batch) -> Generator[None, None, Panel]:
+    def steps(self, data: Data, batch: Batch) -> Generator[None, None, ModelList]:
         fitted = {}
         for name, learner, own in self.seeded(batch):
             with _blaming(name):
                 fitted[name] = learner.fit_in_chunks(data, own).singles()
             yield
         teams = ({name: models[place] for name, models in fitted.items()} for place in range(len(batch)))
-        return Panel.of([Blend(team, Weights(self.weights.to(data.device), True), self.hard) for team in teams])
+        return ModelList.of([Blend(team, WeightedSum(self.weights.to(data.device), True), self.hard) for team in teams])
 
 
 @dataclass(frozen=True)
-class Judged(Team):
+class CrossFitted(HeterogeneousEnsemble):
     """The way of combining is learned from predictions on rows that the members had not seen."""
 
     splitting: Splitting
@@ -85,16 +85,16 @@ class Judged(Team):
         """Learn how to combine `outputs` [rows, classes or 1], once for each member of `batch`."""
         raise NotImplementedError
 
-    def steps(self, data: Data, batch: Batch) -> Generator[None, None, Panel]:
+    def steps(self, data: Data, batch: Batch) -> Generator[None, None, ModelList]:
         n_cells = len(self.members) * data.n_rows * (batch.n_classes or 1)
         check_memory("Keeping the members' held-out predictions", 24 * n_cells, data.device)
         blends = []
         for member in batch.singles():
             blends.append((yield from self._blend(data, member)))
-        return Panel.of(blends)
+        return ModelList.of(blends)
 
     def _blend(self, data: Data, whole: Batch) -> Generator[None, None, Blend]:
-        if all(isinstance(learner, Ready) for learner in self.members.values()):
+        if all(isinstance(learner, Prefit) for learner in self.members.values()):
             folds = Folds(whole.counts < 0, whole.counts > 0)
         else:
             folds = self.splitting.folds(data, whole)
@@ -107,14 +107,14 @@ class Judged(Team):
 
         has_prediction = folds.test.any(0)
         judged = on_rows(whole, has_prediction[None])
-        judge = Judge(judged.y[0], judged.masses()[0], judged.classes, self.scoring)
-        scores = [*map(judge, outputs), self._own_score(data, judged, outputs, judge)]
+        scorer = Scorer(judged.y[0], judged.masses()[0], judged.classes, self.scoring)
+        scores = [*map(scorer, outputs), self._own_score(data, judged, outputs, scorer)]
         (combiner,) = self.combiners(data, judged, outputs)
         predictions = torch.stack(outputs).masked_fill_(~has_prediction[:, None], torch.nan).cpu()
         shares = combiner.shares(len(outputs), data.rows[has_prediction.nonzero()[:, 0]]).cpu()
-        return Blend(models, combiner, False, Verdict(predictions, shares.new_tensor(scores), shares, judge.metric))
+        return Blend(models, combiner, False, OutOfFold(predictions, shares.new_tensor(scores), shares, scorer.metric))
 
-    def _own_score(self, data: Data, judged: Batch, outputs: Sequence[Tensor], judge: Judge) -> float:
+    def _own_score(self, data: Data, judged: Batch, outputs: Sequence[Tensor], scorer: Scorer) -> float:
         """Score each row by a combiner that has not seen it either. One that memorises would otherwise look perfect."""
         folds, blended = self.splitting.scoring_folds(judged), torch.zeros_like(outputs[0])
         if len(folds.test) < 2:
@@ -126,7 +126,7 @@ class Judged(Team):
                 blended[test] = _combined(combiner, data, outputs, test.nonzero()[:, 0])
         except ValueError:  # part of the rows can be too few for a final estimator or a scorer that takes them all
             return torch.nan
-        return judge(blended)
+        return scorer(blended)
 
 
 def _combined(combiner: Combiner, data: Data, outputs: Sequence[Tensor], rows: Tensor) -> Tensor:
@@ -136,7 +136,7 @@ def _combined(combiner: Combiner, data: Data, outputs: Sequence[Tensor], rows: T
 
 
 @dataclass(frozen=True)
-class Blending(Judged):
+class Blending(CrossFitted):
     method: str
 
     def __post_init__(self) -> None:
@@ -153,13 +153,13 @@ class Blending(Judged):
     def _combiner(self, data: Data, member: Batch, outputs: Sequence[Tensor]) -> Combiner:
         if self.method == "conditional":
             return fit_gate(data, member, outputs)
-        judge = Judge(member.y[0], member.masses()[0], member.classes, self.scoring)
-        weights = torch.from_numpy(fixed_weights(outputs, judge, self.method)).to(data.device)
-        return Weights(weights, mean=member.n_classes > 0)
+        scorer = Scorer(member.y[0], member.masses()[0], member.classes, self.scoring)
+        weights = torch.from_numpy(fixed_weights(outputs, scorer, self.method)).to(data.device)
+        return WeightedSum(weights, mean=member.n_classes > 0)
 
 
 @dataclass(frozen=True)
-class Stacking(Judged):
+class Stacking(CrossFitted):
     final: Learner
     passthrough: bool
     backend: str

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost.data.loaders import unpack
-from torch_boost.data.table import make_table
+from torch_boost.data.table import encode_table
 from torch_boost.data.targets import make_labels
-from torch_boost.ensembles.boosting import ClassRecipe
+from torch_boost.ensembles.adaboost import AdaBoostParams
 from torch_boost.kernels.backends import Device, resolve_device
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.stump import StumpLearner
-from torch_boost.models.rounds import Rounds
-from torch_boost.models.voters import Voters
+from torch_boost.models.ensemble import Ensemble
+from torch_boost.models.history import History
 
 
 class Booster(nn.Module):
@@ -60,10 +60,10 @@ class Booster(nn.Module):
         backend: str = "auto",
     ) -> None:
         super().__init__()
-        self._recipe = ClassRecipe(StumpLearner(criterion, min_weight_fraction_leaf), 1, learning_rate, algorithm)
+        self._params = AdaBoostParams(StumpLearner(criterion, min_weight_fraction_leaf), 1, learning_rate, algorithm)
         self._backend_name = backend
         X, y, sample_weight = unpack(X, y, sample_weight)
-        self._table = make_table(X, categorical_features)
+        self._table = encode_table(X, categorical_features)
         self._labels = make_labels(y, len(self._table.values), sample_weight, class_weight)
         self.classes = self._labels.classes
         self._index(resolve_device(device, self._table.values.device))
@@ -88,7 +88,7 @@ class Booster(nn.Module):
         """None while boosting goes on; then "perfect" or "chance"."""
         return self._boosting.rounds().stop_reason() if self._boosting.stopped() else None
 
-    def model(self) -> Voters:
+    def model(self) -> Ensemble:
         """Return the module fitted so far. Later steps do not change it."""
         rounds = self._boosting.rounds()
         return rounds.model.part(0, len(rounds))
@@ -105,7 +105,7 @@ class Booster(nn.Module):
         return self._boosting.rounds().state()
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        rounds = Rounds.from_state(state)
+        rounds = History.from_state(state)
         mine, theirs = (each.model.state_dict() for each in (self._boosting.rounds(), rounds))
         same = all(torch.equal(mine[name].cpu(), theirs[name].cpu()) for name in mine if name.endswith("categories"))
         if not same or mine["votes"].shape[1:] != theirs["votes"].shape[1:]:
@@ -132,5 +132,5 @@ class Booster(nn.Module):
     def _index(self, device: torch.device) -> None:
         self._data = Data.of(self._table, device, self._backend_name)
 
-    def _start(self, earlier: Rounds | None) -> None:
-        self._boosting = self._recipe.start(self._data, Batch.whole(self._data, self._labels, seed=0), earlier)
+    def _start(self, earlier: History | None) -> None:
+        self._boosting = self._params.start(self._data, Batch.whole(self._data, self._labels, seed=0), earlier)

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from torch_boost.ensembles.scoring import Judge
+from torch_boost.ensembles.scoring import Scorer
 from torch_boost.ensembles.weights import fixed_weights
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.features import fit_features
 from torch_boost.models.combiners import Gate
+from torch_boost.models.ensemble import one_hot
 from torch_boost.models.linear import linear_layer
-from torch_boost.models.voters import one_hot
 
 HIDDEN_UNITS, BATCH_SIZE, LEARNING_RATE = 32, 256, 0.01
 STEPS_PER_CHECK, MOST_CHECKS, PATIENCE = 25, 120, 8
@@ -30,7 +30,7 @@ def fit_gate(data: Data, member: Batch, outputs: Sequence[Tensor]) -> Gate:
     masses, generator = member.masses()[0], torch.Generator().manual_seed(int(member.seeds))
     rows = masses.nonzero()[:, 0]
     rows = rows[torch.randperm(len(rows), generator=generator, device="cpu").to(data.device)]
-    start = torch.from_numpy(fixed_weights(outputs, Judge(member.y[0], masses, member.classes, None), "linear"))
+    start = torch.from_numpy(fixed_weights(outputs, Scorer(member.y[0], masses, member.classes, None), "linear"))
     gate = _fresh_gate(data, member, rows, (start / start.sum()).nan_to_num(), generator)
     n_checked = min(int(CHECKED_SHARE * len(rows)), MOST_CHECKED_CELLS // len(gate.features) + BATCH_SIZE)
     if not n_checked or len(outputs) == 1:

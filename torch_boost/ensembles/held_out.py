@@ -9,7 +9,7 @@ from torch_boost.ensembles.folds import Folds
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
-from torch_boost.learners.ready import Ready
+from torch_boost.learners.ready import Prefit
 from torch_boost.models.base import Model
 
 
@@ -24,7 +24,7 @@ def held_out(learner: Learner, data: Data, member: Batch, folds: Folds) -> tuple
     A row that several folds held out gets their mean, and a row that none did gets zeros.
     """
     total = torch.zeros((data.n_rows, member.n_classes or 1), dtype=torch.float64, device=data.device)
-    if isinstance(learner, Ready):
+    if isinstance(learner, Prefit):
         model, rows = learner.model_for(data, member.classes), folds.test.any(0).nonzero()[:, 0]
         return model, total.index_copy_(0, rows, model.on(data.rows[rows]))
 

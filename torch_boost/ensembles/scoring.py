@@ -21,7 +21,7 @@ def check_scorer(scoring: Any) -> None:
         )
 
 
-class Judge:
+class Scorer:
     """Higher is better. Accuracy and R², the defaults, are worked out on the device, and scorers on the host."""
 
     def __init__(self, y: Tensor, masses: Tensor, classes: np.ndarray, scoring: Any) -> None:

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from torch_boost.ensembles.boosting import ClassRecipe
-from torch_boost.ensembles.regression import ValueRecipe
+from torch_boost.ensembles.adaboost import AdaBoostParams
+from torch_boost.ensembles.adaboost_r2 import R2Params
 from torch_boost.ensembles.rules import RULES
 from torch_boost.estimators.arguments import threads
 from torch_boost.estimators.base import home_of, numbers_like
 from torch_boost.estimators.boosting import BoostedEstimator
 from torch_boost.estimators.members import as_learner, with_leaf_share
-from torch_boost.estimators.roles import Classifier, Regressor
+from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.stump import DecisionStumpClassifier
 from torch_boost.estimators.tree import DecisionTreeRegressor
 from torch_boost.kernels.backends import Device
@@ -112,7 +112,7 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
     def module_(self) -> Model:
         """The fitted `torch.nn.Module`, which gives `decision_function`."""
         check_is_fitted(self)
-        return self._model.voters
+        return self._model.ensemble
 
     def decision_function(self, X: Any) -> Any:
         """Return the summed votes: [rows] for two classes, positive for `classes_[1]`; else [rows, classes]."""
@@ -133,9 +133,9 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
     def _template(self) -> Any:
         return DecisionStumpClassifier() if self.estimator is None else self.estimator
 
-    def _learner(self) -> ClassRecipe:
+    def _learner(self) -> AdaBoostParams:
         template = with_leaf_share(self._template(), self.min_weight_fraction_leaf)
-        return ClassRecipe(as_learner(template, False), self.n_estimators, self.learning_rate, self.algorithm)
+        return AdaBoostParams(as_learner(template, False), self.n_estimators, self.learning_rate, self.algorithm)
 
     def _same_variant(self, variant: str) -> tuple[bool, str]:
         return RULES[self.algorithm] is RULES.get(variant), "algorithm"
@@ -193,8 +193,8 @@ class AdaBoostRegressor(Regressor, BoostedEstimator):
     def _template(self) -> Any:
         return DecisionTreeRegressor(max_depth=3) if self.estimator is None else self.estimator
 
-    def _learner(self) -> ValueRecipe:
-        return ValueRecipe(as_learner(self._template(), True), self.n_estimators, self.learning_rate, self.loss)
+    def _learner(self) -> R2Params:
+        return R2Params(as_learner(self._template(), True), self.n_estimators, self.learning_rate, self.loss)
 
     def _same_variant(self, variant: str) -> tuple[bool, str]:
         return self.loss == variant, "loss"

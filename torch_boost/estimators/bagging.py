@@ -9,21 +9,21 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from torch_boost.data.shares import Shares, whole_table
+from torch_boost.distributed.bagging import DistributedBagging
+from torch_boost.distributed.shards import Shards, whole_table
 from torch_boost.ensembles.bagging import Bagging, out_of_bag
-from torch_boost.ensembles.shared import SharedMembers
 from torch_boost.estimators.distributed import Distributable
 from torch_boost.estimators.members import as_estimator, as_learner, with_leaf_share
-from torch_boost.estimators.roles import Classifier, Regressor
+from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.training import Task, Training
 from torch_boost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag
 from torch_boost.learners.data import Data
+from torch_boost.models.bagged import BaggedModel, Draws
 from torch_boost.models.base import require
-from torch_boost.models.committee import Committee, Draws
-from torch_boost.models.voters import Voters
+from torch_boost.models.ensemble import Ensemble
 
 
 class Bagged(Distributable):
@@ -90,17 +90,15 @@ class Bagged(Distributable):
     def _seed(self) -> int:
         return self._last_seed if self._is_warm() and self._last_seed is not None else super()._seed()
 
-    def _shared_data(self, learner: Bagging, shares: Shares, device: torch.device) -> Data:
-        X = whole_table(shares, learner.reads_numbers)
-        data = shares.group.together(lambda: self._data(learner, X, device))
-        data.group = shares.group
-        return data
+    def _distributed_data(self, learner: Bagging, shards: Shards, device: torch.device) -> Data:
+        X = whole_table(shards, learner.reads_numbers)
+        return shards.group.together(lambda: self._data(learner, X, device))
 
     def _earlier_work(self) -> list[torch.Tensor]:
         return [self._model.members.votes, *(draws.seeds for draws in self._model.draws)]
 
     def _start(self, learner: Bagging, task: Task) -> Training:
-        (data, _, batch), parts, records = task, list[Voters](), []
+        (data, _, batch, group), parts, records = task, list[Ensemble](), []
         if self._is_warm():
             self._check_warm(task, (type(self._template()) is type(self._fitted_template), "kind of estimator"))
             parts, records = [self._model.members.to(data.device)], self._model.draws
@@ -115,7 +113,7 @@ class Bagged(Distributable):
         if self.oob_score and any(record.n_rows != data.n_rows for record in records):
             raise ValueError("oob_score with warm_start needs the same rows as the last fit.")
 
-        shared = None if data.group is None else SharedMembers(data.group)
+        shared = None if group is None else DistributedBagging(group)
 
         def steps() -> Iterator[int]:
             for fitted in (shared.fit if shared else _fit_chunks)(learner, data, batch, draws):
@@ -135,7 +133,7 @@ class Bagged(Distributable):
         finish = (lambda: self._score_out_of_bag(task)) if self.oob_score else lambda: None
         return Training(steps(), len(draws.seeds), "member", publish, resumable=True, finish=finish)
 
-    def _adopt(self, model: Committee) -> None:
+    def _adopt(self, model: BaggedModel) -> None:
         super()._adopt(model)
         self._last_seed, self._fitted_template = None, self._template()
 
@@ -170,13 +168,13 @@ class Bagged(Distributable):
 
     def _restore(self, state: dict[str, Any], device: torch.device) -> None:
         super()._restore(state, device)
-        require(isinstance(self._model, Committee), "it does not hold bagged members")
+        require(isinstance(self._model, BaggedModel), "it does not hold bagged members")
         self._last_seed = None if state["seed"] is None else int(state["seed"])
         if (found := state["out_of_bag"]) is not None:
             self._set_out_of_bag(float(found["score"]), found["scores"])
 
 
-def _fit_chunks(bagging: Bagging, data: Data, batch: Batch, draws: Draws) -> Iterator[Voters]:
+def _fit_chunks(bagging: Bagging, data: Data, batch: Batch, draws: Draws) -> Iterator[Ensemble]:
     return (bagging.fit_members(data, batch, [draws], chunk) for chunk in bagging.member_chunks(data, batch, [draws]))
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torch_boost.data.loaders import unpack
 from torch_boost.data.rows import Rows
-from torch_boost.data.table import Schema, as_matrix, make_table, outline
+from torch_boost.data.table import Schema, as_matrix, encode_table, outline
 from torch_boost.data.targets import Target
 from torch_boost.estimators.arguments import progress, seed_of, threads
 from torch_boost.estimators.storage import Storable, array_from_state, array_state, estimator_state
@@ -125,7 +125,7 @@ class Estimator(Storable, BaseEstimator):
 
     def _data(self, learner: Learner, X: Any, device: torch.device) -> Data:
         if learner.reads_numbers:
-            return Data.of(make_table(X, self._categorical_features()), device, self.backend, X)
+            return Data.of(encode_table(X, self._categorical_features()), device, self.backend, X)
         return Data(Rows(X, outline(X), device), None, self.backend)
 
     def _start(self, learner: Any, task: Task) -> Training:

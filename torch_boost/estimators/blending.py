@@ -8,14 +8,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.ensembles.blending import Blending
 from torch_boost.estimators.base import numbers_like
-from torch_boost.estimators.judged import JudgedEstimator
-from torch_boost.estimators.roles import Classifier, Regressor
+from torch_boost.estimators.judged import CrossFittedEstimator
+from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.kernels.backends import Device
 from torch_boost.models.base import require
-from torch_boost.models.combiners import Gate, Weights
+from torch_boost.models.combiners import Gate, WeightedSum
 
 
-class _Blending(JudgedEstimator):
+class _Blending(CrossFittedEstimator):
     method: str
     scoring: Any
 
@@ -23,7 +23,7 @@ class _Blending(JudgedEstimator):
     def weights_(self) -> np.ndarray:
         """The members' weights. For a conditional blend, the mean of `gate` over the held-out rows."""
         check_is_fitted(self)
-        return self._model.verdict.shares.numpy().copy()
+        return self._model.out_of_fold.shares.numpy().copy()
 
     def gate(self, X: Any) -> Any:
         """Return the weight that each member has in each row [rows, members]; fixed weights are the same in all."""
@@ -37,7 +37,7 @@ class _Blending(JudgedEstimator):
 
     def _restore(self, state: dict[str, Any], device: torch.device) -> None:
         super()._restore(state, device)
-        require(isinstance(self._model.combiner, Gate | Weights), "it holds neither weights nor a gate")
+        require(isinstance(self._model.combiner, Gate | WeightedSum), "it holds neither weights nor a gate")
 
 
 class BlendingClassifier(Classifier, _Blending):

@@ -10,18 +10,18 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
-from torch_boost.data.shared_schema import shared_schema
-from torch_boost.data.shares import Shares, encoded_share, join_shares, read_share, whole_table
-from torch_boost.ensembles.loop import Recipe, Validation, run
-from torch_boost.ensembles.shared import works_by_columns
+from torch_boost.distributed.bagging import works_by_columns
+from torch_boost.distributed.data import DistributedData
+from torch_boost.distributed.schema import find_schema
+from torch_boost.distributed.shards import Shards, encoded_shard, join_shards, read_shard, whole_table
+from torch_boost.ensembles.driver import BoostingParams, Validation, run
 from torch_boost.estimators.distributed import Distributable
 from torch_boost.estimators.members import as_estimator
 from torch_boost.estimators.training import Task, Training
 from torch_boost.learners.checks import check_flag, whole_number
-from torch_boost.learners.shared import SharedData
 from torch_boost.models.base import require
 from torch_boost.models.boosted import Boosted
-from torch_boost.models.rounds import Rounds
+from torch_boost.models.history import History
 
 
 class BoostedEstimator(Distributable):
@@ -45,7 +45,7 @@ class BoostedEstimator(Distributable):
         """Each round's fitted learner; a list per round, one for each class, under one class against the rest."""
         check_is_fitted(self)
         if not self._built:
-            template, width = self._fitted_template, self._model.voters.shape[1]
+            template, width = self._fitted_template, self._model.ensemble.shape[1]
             classes = self._classes if width == 1 else np.array([False, True])
             built = [as_estimator(template, model, self, classes) for model in self._model.learners()]
             self._built.extend(built if width == 1 else (built[at : at + width] for at in range(0, len(built), width)))
@@ -79,24 +79,24 @@ class BoostedEstimator(Distributable):
         kept = getattr(self, "_last_seed", None) if self.warm_start else None
         return super()._seed() if kept is None else kept
 
-    def _shared_learner(self) -> Recipe:
-        recipe: Any = self._learner()
-        if not works_by_columns(recipe.learner):
+    def _distributed_learner(self) -> BoostingParams:
+        params: Any = self._learner()
+        if not works_by_columns(params.learner):
             raise ValueError(
                 "With distributed=True no rank has the whole table, so only this package's stumps and trees, and bags "
                 f"of them, can be boosted, not this {type(self._template()).__name__}. Use one of those, or "
                 "distributed=False."
             )
-        return recipe
+        return params
 
-    def _shared_data(self, learner: Recipe, shares: Shares, device: torch.device) -> SharedData:
-        schema = shared_schema(shares, self._categorical_features())
-        return SharedData(shares.group, encoded_share(shares, schema), shares.sizes, schema, device, self.backend)
+    def _distributed_data(self, learner: BoostingParams, shards: Shards, device: torch.device) -> DistributedData:
+        schema = find_schema(shards, self._categorical_features())
+        return DistributedData(shards.group, encoded_shard(shards, schema), shards.sizes, schema, device, self.backend)
 
     def _earlier_work(self) -> list[Tensor]:
         return [self._model.rounds.errors, self._model.rounds.alphas]
 
-    def _start(self, learner: Recipe, task: Task, eval_set: Any = None) -> Training:
+    def _start(self, learner: BoostingParams, task: Task, eval_set: Any = None) -> Training:
         validation, earlier = self._validation(learner, task, eval_set), self._earlier_rounds(learner, task)
         loop, n_rounds = learner.start(task.data, task.batch, earlier), self.n_estimators - len(earlier or ())
 
@@ -118,36 +118,36 @@ class BoostedEstimator(Distributable):
         steps = (1 for _ in run(loop, n_rounds, validation))
         return Training(steps, n_rounds, "round", publish, resumable=True, finish=finish)
 
-    def _validation(self, recipe: Recipe, task: Task, eval_set: Any) -> Validation | None:
+    def _validation(self, params: BoostingParams, task: Task, eval_set: Any) -> Validation | None:
         patience, schema, device = self.early_stopping_rounds, task.data.schema, task.data.device
         if patience is not None and whole_number("early_stopping_rounds", patience) and eval_set is None:
             raise ValueError("early_stopping_rounds needs rows to judge by: pass eval_set=(X_val, y_val) to fit.")
         if eval_set is None:
             return None
-        group = task.data.group
+        group = task.group
         together = call if group is None else group.together
         X, y = together(lambda: _pair(eval_set))
 
         def read() -> Validation:
             rows = Rows(schema.checked(X, type(self).__name__), schema, device)
-            codes = self._coded(y, task.target.classes, len(rows.values if recipe.reads_numbers else rows))
-            return recipe.validation(rows, codes.to(device), patience)
+            codes = self._coded(y, task.target.classes, len(rows.values if params.reads_numbers else rows))
+            return params.validation(rows, codes.to(device), patience)
 
         try:
             if group is not None:
-                shares = join_shares(group, group.together(lambda: read_share(X, y, None)))
-                X, y = whole_table(shares, as_numbers=True), shares.y
+                shards = join_shards(group, group.together(lambda: read_shard(X, y, None)))
+                X, y = whole_table(shards, as_numbers=True), shards.y
             return together(read)
         except ValueError as error:
             raise ValueError(f"In eval_set: {error}") from error
 
-    def _earlier_rounds(self, recipe: Recipe, task: Task) -> Rounds | None:
+    def _earlier_rounds(self, params: BoostingParams, task: Task) -> History | None:
         check_flag("warm_start", self.warm_start)
         if not self.warm_start or not hasattr(self, "_model"):
             return None
         rounds = self._model.rounds
         same_kind = type(self._template()) is type(self._fitted_template)
-        same_kind &= type(rounds.model) is recipe.learner.model_type
+        same_kind &= type(rounds.model) is params.learner.model_type
         self._check_warm(task, self._same_variant(self._model.variant), (same_kind, "kind of estimator"))
         if self.n_estimators < len(rounds):
             raise ValueError(

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.data.group import Group
-from torch_boost.data.shares import Share, Shares, join_shares, read_share
+from torch_boost.distributed.group import Group
+from torch_boost.distributed.shards import Shard, Shards, join_shards, read_shard
 from torch_boost.estimators.arguments import progress, threads
 from torch_boost.estimators.base import Estimator, home_of
 from torch_boost.estimators.training import Task, Training
@@ -30,7 +30,7 @@ class Distributable(Estimator):
     distributed: bool
     warm_start: bool
 
-    def _shared_data(self, learner: Any, shares: Shares, device: torch.device) -> Data:
+    def _distributed_data(self, learner: Any, shards: Shards, device: torch.device) -> Data:
         """Return what this rank holds of the table."""
         raise NotImplementedError
 
@@ -38,7 +38,7 @@ class Distributable(Estimator):
         """Return tensors that tell the fitted model from another."""
         raise NotImplementedError
 
-    def _shared_learner(self) -> Learner:
+    def _distributed_learner(self) -> Learner:
         """Return `_learner()`, if it can be fitted on several ranks."""
         return self._learner()
 
@@ -52,24 +52,24 @@ class Distributable(Estimator):
             return super()._begin(X, y, sample_weight, **extra)
         group = self._group(X)
 
-        def check() -> tuple[Learner, Share, torch.device, int]:
+        def check() -> tuple[Learner, Shard, torch.device, int]:
             check_flag("distributed", self.distributed)
             check_flag("warm_start", self.warm_start)
-            learner, share = self._shared_learner(), read_share(X, y, sample_weight)
-            device = resolve_device(self.device, home_of(X if share.X is None else share.X))
+            learner, shard = self._distributed_learner(), read_shard(X, y, sample_weight)
+            device = resolve_device(self.device, home_of(X if shard.X is None else shard.X))
             check_backend(self.backend, device)
-            return learner, share, device, self._seed()
+            return learner, shard, device, self._seed()
 
-        learner, share, device, seed = group.together(check)
+        learner, shard, device, seed = group.together(check)
         _check_alike(group.each(lambda: self._settings(device, extra)))
-        shares = join_shares(group, share)
+        shards = join_shards(group, shard)
         try:
-            target = self._target(shares.y, sum(shares.sizes), shares.sample_weight)
+            target = self._target(shards.y, sum(shards.sizes), shards.sample_weight)
         except ValueError as error:
             raise ValueError(f"In the rows of all ranks, counted in rank order: {error}") from error
-        data, seed = self._shared_data(learner, shares, device), group.each(lambda: seed)[0]
+        data, seed = self._distributed_data(learner, shards, device), group.each(lambda: seed)[0]
         batch = group.together(lambda: Batch.whole(data, target, seed))
-        return self._start(learner, Task(data, target, batch), **extra)
+        return self._start(learner, Task(data, target, batch, group), **extra)
 
     def _verbosity(self) -> str | bool:
         # The ranks of a machine share a terminal.

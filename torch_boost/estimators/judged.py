@@ -8,14 +8,14 @@ import pandas as pd
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from torch_boost.ensembles.blending import Judged
+from torch_boost.ensembles.blending import CrossFitted
 from torch_boost.ensembles.folds import Splitting
-from torch_boost.estimators.team import TeamEstimator
+from torch_boost.estimators.heterogeneous import HeterogeneousEstimator
 from torch_boost.estimators.training import Task, Training
 from torch_boost.models.base import require
 
 
-class JudgedEstimator(TeamEstimator):
+class CrossFittedEstimator(HeterogeneousEstimator):
     cv: Any
     _training_only = ("cv", "scoring")
 
@@ -27,7 +27,7 @@ class JudgedEstimator(TeamEstimator):
     def oof_predictions_(self) -> np.ndarray:
         """The held-out predictions [members, rows], with classes as a third axis. NaN where a row has none."""
         check_is_fitted(self)
-        found = self._model.verdict.predictions.numpy()
+        found = self._model.out_of_fold.predictions.numpy()
         return found[..., 0] if self._regression else found
 
     def _is_prefit(self) -> bool:
@@ -36,14 +36,14 @@ class JudgedEstimator(TeamEstimator):
     def _splitting(self) -> Splitting:
         return Splitting([] if self._is_prefit() else self.cv)
 
-    def _start(self, learner: Judged, task: Task, groups: Any = None) -> Training:
+    def _start(self, learner: CrossFitted, task: Task, groups: Any = None) -> Training:
         if groups is not None:
             learner = replace(learner, splitting=replace(learner.splitting, groups=_group_codes(groups, task)))
         return super()._start(learner, task)
 
     def _restore(self, state: dict[str, Any], device: torch.device) -> None:
         super()._restore(state, device)
-        require(self._model.verdict is not None, "it has no held-out predictions")
+        require(self._model.out_of_fold is not None, "it has no held-out predictions")
 
 
 def _group_codes(groups: Any, task: Task) -> np.ndarray:

@@ -9,13 +9,13 @@ from torch import nn
 
 from torch_boost.estimators.arguments import seed_of
 from torch_boost.estimators.base import Estimator
-from torch_boost.estimators.roles import Classifier, Regressor
+from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.learners.adjusted import Adjusted
 from torch_boost.learners.interface import Learner
-from torch_boost.learners.outside import OutsideLearner
+from torch_boost.learners.sklearn_adapter import SklearnLearner
 from torch_boost.models.base import Model
-from torch_boost.models.outside import Outside
-from torch_boost.models.panel import Constant
+from torch_boost.models.model_list import Constant
+from torch_boost.models.sklearn_adapter import SklearnAdapter
 
 
 class Relabelled(ClassifierMixin, BaseEstimator):
@@ -69,7 +69,7 @@ def as_learner(estimator: Any, regression: bool, keeps_seeds: bool = False) -> L
     """Return a member as a learner. Unless it `keeps_seeds`, the ensemble gives each copy a seed of its own."""
     check_member(estimator, regression)
     if not is_ours(estimator):
-        return OutsideLearner(estimator, keeps_seeds)
+        return SklearnLearner(estimator, keeps_seeds)
     if getattr(estimator, "early_stopping_rounds", None) is not None:
         raise ValueError("A member gets no eval_set, so it cannot have early_stopping_rounds. Set its n_estimators.")
     learner, class_weight = estimator._learner(), estimator._class_weight()
@@ -79,7 +79,7 @@ def as_learner(estimator: Any, regression: bool, keeps_seeds: bool = False) -> L
 
 def as_estimator(template: Any, model: Model, owner: Estimator, classes: np.ndarray, seed: int | None = None) -> Any:
     """Return a member of `owner` that was fitted from `template`, as a fitted estimator."""
-    if isinstance(model, Outside):
+    if isinstance(model, SklearnAdapter):
         labels = model.stands_for(classes)
         return model.estimator if labels is None else Relabelled(model.estimator, labels)
     if isinstance(model, Constant):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torch_boost.data.numbers import shared_tensor
 from torch_boost.data.targets import class_codes, label_vector, make_values, row_weights
-from torch_boost.ensembles.scoring import Judge
+from torch_boost.ensembles.scoring import Scorer
 from torch_boost.ensembles.weights import METHODS, fixed_weights
 from torch_boost.estimators.base import numbers_like
 from torch_boost.learners.checks import check_choice
@@ -64,8 +64,8 @@ def blend_weights(
         classes, target = np.empty(0), make_values(y, len(first)).y
     else:
         classes, target = _labels(y, len(first), first.shape[1], classes)
-    judge = Judge(target.to(first.device), weights, classes, scoring)
-    found = fixed_weights([own.view(len(own), -1) if own.ndim == 1 else own for own in members], judge, method)
+    scorer = Scorer(target.to(first.device), weights, classes, scoring)
+    found = fixed_weights([own.view(len(own), -1) if own.ndim == 1 else own for own in members], scorer, method)
     like = predictions[0] if isinstance(predictions, list | tuple) else predictions
     return numbers_like(like, torch.from_numpy(found))
 

@@ -9,9 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.ensembles.blending import Stacking, stacked_schema
 from torch_boost.ensembles.folds import Splitting
-from torch_boost.estimators.judged import JudgedEstimator
+from torch_boost.estimators.judged import CrossFittedEstimator
 from torch_boost.estimators.members import as_estimator
-from torch_boost.estimators.roles import Classifier, Regressor
+from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.trained import already_fitted
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.interface import Learner
@@ -21,7 +21,7 @@ from torch_boost.models.combiners import Stacker
 from torch_boost.models.linear import Linear
 
 
-class _Stacking(JudgedEstimator):
+class _Stacking(CrossFittedEstimator):
     final_estimator: Any
     passthrough: bool
     _methods = ("predict_proba", "decision_function")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Tags
 
-from torch_boost.estimators.roles import Classifier
+from torch_boost.estimators.mixins import Classifier
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.stump import StumpLearner
 from torch_boost.models.base import require
@@ -72,11 +72,11 @@ class DecisionStumpClassifier(Classifier):
     def _adopt(self, model: Stumps) -> None:
         require(isinstance(model, Stumps) and model.shape == (1, 1), "it does not hold one stump")
         super()._adopt(model)
-        questions, (left, right) = model.questions, model.votes[0, 0]
-        self.feature_, self.missing_left_ = int(questions.feature), bool(questions.missing_left)
-        self.threshold_, self.left_categories_ = np.float64(questions.threshold.item()), None
+        splits, (left, right) = model.splits, model.votes[0, 0]
+        self.feature_, self.missing_left_ = int(splits.feature), bool(splits.missing_left)
+        self.threshold_, self.left_categories_ = np.float64(splits.threshold.item()), None
         categories = self.categories_[self.feature_]
-        if categories is not None and questions.sets.any():
-            self.threshold_, self.left_categories_ = np.float64(np.nan), categories[questions.sets.cpu().numpy()]
+        if categories is not None and splits.sets.any():
+            self.threshold_, self.left_categories_ = np.float64(np.nan), categories[splits.sets.cpu().numpy()]
         if len(self.classes_) <= 2:
             self.sign_ = int(right.argmax() - left.argmax())

@@ -19,10 +19,10 @@ from torch_boost.data.targets import Target
 from torch_boost.estimators.members import check_member, is_ours
 from torch_boost.learners.checks import check_choice
 from torch_boost.learners.data import Data
-from torch_boost.learners.outside import OutsideLearner
-from torch_boost.learners.ready import Ready
+from torch_boost.learners.ready import Prefit
+from torch_boost.learners.sklearn_adapter import SklearnLearner
 from torch_boost.models.base import Model
-from torch_boost.models.outside import Outside
+from torch_boost.models.sklearn_adapter import SklearnAdapter
 from torch_boost.models.trained import Aligned, TrainedNet
 
 TRIED_ROWS = 256  # that a trained member is checked on, before any other is fitted
@@ -77,24 +77,24 @@ def already_fitted(member: Any, prefit: bool = False) -> Any:
     return member if prefit or isinstance(member, Trained) else None
 
 
-def as_ready(fitted: Any, regression: bool, name: str, methods: tuple[str, ...]) -> Ready:
+def as_prefit(fitted: Any, regression: bool, name: str, methods: tuple[str, ...]) -> Prefit:
     """Return a `Trained` or a fitted estimator as a learner. An outside one is asked by the first of `methods`."""
     if isinstance(fitted, Trained):
         if (fitted.output == "values") != regression:
             wanted = "'values'" if regression else "'logits' or 'proba'"
             raise ValueError(f"{name} has output={fitted.output!r}, but this blend needs output={wanted}.")
-        return Ready(partial(_network, fitted))
+        return Prefit(partial(_network, fitted))
     check_member(fitted, regression, name)
     if isinstance(fitted, BaseEstimator):
         check_is_fitted(fitted, msg=f"{name} is to be used as it is, but this %(name)s is not fitted.")
     if is_ours(fitted) and outsider(fitted._model) is None:
-        return Ready(partial(_our_model, fitted))
-    return Ready(partial(_outside_model, fitted, methods), reads_numbers=False)
+        return Prefit(partial(_our_model, fitted))
+    return Prefit(partial(_outside_model, fitted, methods), reads_numbers=False)
 
 
-def outsider(model: nn.Module) -> Outside | None:
+def outsider(model: nn.Module) -> SklearnAdapter | None:
     """Return the first outside estimator within `model`."""
-    return next((part for part in model.modules() if isinstance(part, Outside)), None)
+    return next((part for part in model.modules() if isinstance(part, SklearnAdapter)), None)
 
 
 def with_their_classes(target: Target, fitted: Iterable[Any]) -> Target:
@@ -178,7 +178,7 @@ def _outside_model(fitted: Any, methods: tuple[str, ...], data: Data, classes: n
             check_names(theirs, ours)
     places = {label: place for place, label in enumerate(classes.tolist())}
     features = torch.arange(data.n_features, device=data.device)
-    return OutsideLearner(fitted, methods=methods).adopt(fitted, data, features, places)
+    return SklearnLearner(fitted, methods=methods).adopt(fitted, data, features, places)
 
 
 def _aligned(model: Model, labels: list[Any], own: Schema, classes: np.ndarray, schema: Schema) -> Model:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torch_boost.data.targets import Target
+from torch_boost.distributed.group import Group
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 
@@ -15,6 +16,7 @@ class Task(NamedTuple):
     data: Data
     target: Target
     batch: Batch
+    group: Group | None = None  # the ranks that are fitting together
 
 
 @dataclass(frozen=True)

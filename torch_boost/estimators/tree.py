@@ -7,11 +7,11 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torch_boost.estimators.base import Estimator
-from torch_boost.estimators.roles import Classifier, Regressor
+from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.base import in_chunks, require
-from torch_boost.models.reading import read_tree, tree_text
+from torch_boost.models.text import read_tree, tree_text
 from torch_boost.models.trees import Trees
 
 GROWTH = ("criterion", "max_depth", "min_samples_split", "min_samples_leaf", "min_weight_fraction_leaf", "max_features")

@@ -7,15 +7,15 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.ensembles.blending import Voting
-from torch_boost.estimators.roles import Classifier, Regressor
-from torch_boost.estimators.team import TeamEstimator
+from torch_boost.estimators.heterogeneous import HeterogeneousEstimator
+from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.checks import check_choice
 from torch_boost.models.base import require
-from torch_boost.models.combiners import Weights
+from torch_boost.models.combiners import WeightedSum
 
 
-class _Voting(TeamEstimator):
+class _Voting(HeterogeneousEstimator):
     weights: Any
 
     @property
@@ -44,7 +44,7 @@ class _Voting(TeamEstimator):
 
     def _restore(self, state: dict[str, Any], device: torch.device) -> None:
         super()._restore(state, device)
-        require(isinstance(self._model.combiner, Weights) and self._model.combiner.mean, "it does not hold a vote")
+        require(isinstance(self._model.combiner, WeightedSum) and self._model.combiner.mean, "it does not hold a vote")
 
 
 class VotingClassifier(Classifier, _Voting):

@@ -47,7 +47,7 @@ class Problem(NamedTuple):
     rivals: Rivals | None = None  # then a node whose split is another rank's gets none here
 
 
-class Splits(NamedTuple):
+class SplitInfo(NamedTuple):
     """The best split of each node of each member.
 
     Along the last axis of `where` are:
@@ -68,7 +68,7 @@ class BoostedWeights(Protocol):
 
     xp: ModuleType  # torch, or NumPy where a round is so short that torch's cost per call would show
 
-    def best_splits(self) -> Splits:
+    def best_splits(self) -> SplitInfo:
         """Search under the current weights."""
 
     def scale(self, log_factors: Array, running: Array) -> None:
@@ -87,7 +87,7 @@ class Backend(Protocol):
     name: str
     columns: SortedColumns
 
-    def search(self, problem: Problem, units: Tensor, slots: Tensor, n_nodes: int = 1) -> Splits:
+    def search(self, problem: Problem, units: Tensor, slots: Tensor, n_nodes: int = 1) -> SplitInfo:
         """Search once, under `units` [members, rows] from `quantise`. The result holds tensors."""
 
     def boost(self, problem: Problem, log_weights: Tensor, slots: Tensor) -> BoostedWeights:

@@ -11,7 +11,7 @@ from torch_boost.data.targets import with_class_weights
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
-from torch_boost.models.voters import Voters
+from torch_boost.models.ensemble import Ensemble
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Adjusted(Learner):
     def reads_numbers(self) -> bool:  # type: ignore[override]
         return self.learner.reads_numbers
 
-    def fit(self, data: Data, batch: Batch) -> Voters:
+    def fit(self, data: Data, batch: Batch) -> Ensemble:
         if self.seed is not None:
             batch = replace(batch, seeds=torch.full_like(batch.seeds, self.seed))
         if self.class_weight is not None:

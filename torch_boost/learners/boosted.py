@@ -17,7 +17,7 @@ from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.base import Model
-from torch_boost.models.panel import Constant, Panel
+from torch_boost.models.model_list import Constant, ModelList
 from torch_boost.models.trees import Trees
 
 
@@ -81,12 +81,12 @@ class BoostedTrees(RoundWeights):
     def leaf_counts(self, fits: Sequence[Trees]) -> Tensor:
         return torch.cat([torch.empty(0, dtype=torch.int64, device="cpu"), *(fit.leaf_counts() for fit in fits)])
 
-    def voters(self, fits: Sequence[Trees], votes: Tensor) -> Trees:
+    def ensemble(self, fits: Sequence[Trees], votes: Tensor) -> Trees:
         if fits:
-            return Trees.joined(fits).with_votes(votes)
+            return Trees.joined(fits).with_leaf_values(votes)
         none = torch.empty((0, 5), dtype=torch.int64, device=votes.device)
-        questions = self.data.questions(none, none.bool().flatten())
-        return Trees(questions, none.bool().flatten(), none.view(0, len(self.batch)), votes.flatten(), votes)
+        splits = self.data.splits(none, none.bool().flatten())
+        return Trees(splits, none.bool().flatten(), none.view(0, len(self.batch)), votes.flatten(), votes)
 
 
 class BoostedAny(RoundWeights):
@@ -120,6 +120,6 @@ class BoostedAny(RoundWeights):
     def leaf_counts(self, fits: Sequence[list[Model]]) -> Tensor:
         return torch.full((len(fits) * len(self.batch),), self._width, device="cpu")
 
-    def voters(self, fits: Sequence[list[Model]], votes: Tensor) -> Panel:
+    def ensemble(self, fits: Sequence[list[Model]], votes: Tensor) -> ModelList:
         shape = (len(fits), len(self.batch), self._width, votes.shape[-1])
-        return Panel([model for models in fits for model in models], votes.view(shape))
+        return ModelList([model for models in fits for model in models], votes.view(shape))

@@ -7,15 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_boost.data.group import Group
 from torch_boost.data.limits import check_memory
-from torch_boost.data.ranks import Ranks, rank_columns
+from torch_boost.data.ordinals import Ordinals, find_ordinals
 from torch_boost.data.rows import Rows
 from torch_boost.data.table import Table
 from torch_boost.kernels.backends import check_backend, make_backend
 from torch_boost.kernels.cpu.threads import serial_torch
 from torch_boost.kernels.interface import Backend
-from torch_boost.models.questions import Questions
+from torch_boost.models.splits import Splits
 
 SERIAL_ROWS = range(2**12, 2**19)  # torch takes one thread anyway for fewer, and gains from its own for more
 
@@ -23,7 +22,8 @@ SERIAL_ROWS = range(2**12, 2**19)  # torch takes one thread anyway for fewer, an
 class Data:
     """Each index is built when a learner first asks for it, so that nets and outside estimators cost no sort."""
 
-    group: Group | None = None  # the ranks that are fitting together
+    fits_singly = False  # whether the members of a batch must be fitted one by one
+    levels: Any = None  # what takes over the steps of the level-by-level builder that read features
 
     def __init__(self, rows: Rows, table: Table | None, backend: str) -> None:
         check_backend(backend, rows.device)
@@ -34,7 +34,7 @@ class Data:
 
     @classmethod
     def of(cls, table: Table, device: torch.device, backend: str, given: Any = None) -> "Data":
-        """Return `table` for training on `device`. Outside estimators read `given`, by default its numbers."""
+        """Return `table` for training on `device`. Other libraries' estimators read `given`, by default its numbers."""
         rows = Rows(table.values if given is None else given, table.schema, device, table.values)
         return cls(rows, table, backend)
 
@@ -58,17 +58,17 @@ class Data:
         """Return the context for work in which short torch operations alternate with the CPU kernels."""
         return serial_torch() if self.backend_name == "numba" and self.n_rows in SERIAL_ROWS else nullcontext()
 
-    def questions(self, where: Tensor, sets: Tensor) -> Questions:
+    def splits(self, where: Tensor, sets: Tensor) -> Splits:
         """Return the splits that a search or a builder has found, with their thresholds."""
-        return Questions.from_splits(self.table, where, sets)
+        return Splits.from_splits(self.table, where, sets)
 
     def of_all_rows(self, values: Tensor) -> Tensor:
         """Return what was worked out from `rows` for all `n_rows`, which on several ranks are more."""
         return values
 
     @cached_property
-    def ranks(self) -> Ranks:
-        return rank_columns(self.backend(2).columns)
+    def ordinals(self) -> Ordinals:
+        return find_ordinals(self.backend(2).columns)
 
     @cached_property
     def doubled(self) -> Backend:

@@ -12,8 +12,8 @@ from torch_boost.kernels.cpu.threads import thread_count
 from torch_boost.kernels.interface import Array, Criterion
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
-from torch_boost.models.panel import Panel
-from torch_boost.models.voters import Voters
+from torch_boost.models.ensemble import Ensemble
+from torch_boost.models.model_list import ModelList
 
 CRITERIA = {"error": Criterion.ERROR, "gini": Criterion.GINI, "entropy": Criterion.ENTROPY}
 CPU_BUDGET_BYTES = 2**25  # a larger batch only falls out of the cache
@@ -24,10 +24,10 @@ class Learner:
     """Subclasses give `fit`, or else `steps`."""
 
     reads_numbers = True  # whether the table must be encoded for it
-    model_type: type[Voters] = Panel
+    model_type: type[Ensemble] = ModelList
     n_steps, step_name = 1, "model"
 
-    def fit(self, data: Data, batch: Batch) -> Voters:
+    def fit(self, data: Data, batch: Batch) -> Ensemble:
         """Return the list of the members' models. Each gives class probabilities [rows, classes], or one value."""
         steps = self.steps(data, batch)
         while True:
@@ -36,7 +36,7 @@ class Learner:
             except StopIteration as end:
                 return end.value
 
-    def steps(self, data: Data, batch: Batch) -> Generator[None, None, Voters]:
+    def steps(self, data: Data, batch: Batch) -> Generator[None, None, Ensemble]:
         """Fit, and pause between the `n_steps` parts of the work."""
         yield from ()
         return self.fit(data, batch)
@@ -62,7 +62,7 @@ class Learner:
             size = -(-size // n_threads) * n_threads
         return (members[first : first + size] for first in range(0, len(members), size))
 
-    def fit_in_chunks(self, data: Data, batch: Batch) -> Voters:
+    def fit_in_chunks(self, data: Data, batch: Batch) -> Ensemble:
         """Return `fit`, within the memory budget."""
         chunks = self.chunks(data, batch.n_classes, range(len(batch)))
         parts = [self.fit(data, batch.take(torch.tensor(chunk, device="cpu"))) for chunk in chunks]
@@ -90,5 +90,5 @@ class BoostedLearner(Protocol):
     def leaf_counts(self, fits: Sequence[Any]) -> Tensor:
         """Return each learner's own number of leaves [rounds * members], on the CPU."""
 
-    def voters(self, fits: Sequence[Any], votes: Tensor) -> Voters:
+    def ensemble(self, fits: Sequence[Any], votes: Tensor) -> Ensemble:
         """Return the model in which the leaves of `fits` cast `votes` [leaves, outputs]."""

@@ -13,7 +13,7 @@ from torch_boost.learners.data import Data
 from torch_boost.learners.features import fit_features
 from torch_boost.learners.interface import Learner
 from torch_boost.models.linear import Linear, linear_layer
-from torch_boost.models.panel import Panel
+from torch_boost.models.model_list import ModelList
 
 WEIGHT_RANGE = (1e-3, 1e6)  # for the largest weight. The penalty is absolute, so any beyond would drown it or the data
 LOGISTIC_REACH, RIDGE_REACH = 100.0, 1e7  # beside larger values, such as dates, the solvers lose the other columns
@@ -22,8 +22,8 @@ LOGISTIC_REACH, RIDGE_REACH = 100.0, 1e7  # beside larger values, such as dates,
 class LinearLearner(Learner):
     """The penalties are scikit-learn's defaults, so that stacking agrees with its own."""
 
-    def fit(self, data: Data, batch: Batch) -> Panel:
-        return Panel.of([self._fit_one(data, member) for member in batch.singles()])
+    def fit(self, data: Data, batch: Batch) -> ModelList:
+        return ModelList.of([self._fit_one(data, member) for member in batch.singles()])
 
     def _fit_one(self, data: Data, member: Batch) -> Linear:
         masses, kept = member.masses()[0], member.counts[0] > 0

@@ -15,8 +15,8 @@ from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.networks import Alone, Stacked, can_be_stacked, fresh_network, in_training, seeded
 from torch_boost.models.features import Inputs
+from torch_boost.models.model_list import ModelList
 from torch_boost.models.net import Net, as_logits, network_dtype, refuse_infinity, run_network, scaled
-from torch_boost.models.panel import Panel
 
 CPU_BUDGET_BYTES = 2**30  # a step costs much the same for many members as for one, so the cache is no limit
 GATHERED_CELLS = 2**20  # of the coming steps' inputs, which are prepared at once
@@ -66,7 +66,7 @@ class NetLearner(Learner):
     def budget(self, data: Data) -> int:
         return CPU_BUDGET_BYTES if data.device.type == "cpu" else super().budget(data)
 
-    def steps(self, data: Data, batch: Batch) -> Generator[None, None, Panel]:
+    def steps(self, data: Data, batch: Batch) -> Generator[None, None, ModelList]:
         check_memory("Training a network on X", 8 * data.n_rows * data.n_features, data.device)
         X = data.rows.values
         members = [self._member(data, member) for member in batch.singles()]
@@ -77,7 +77,7 @@ class NetLearner(Learner):
             together = can_be_stacked(group[0].net.network, _inputs(X, group[:1], group[0].rows[None, [0, -1]])[0])
             for team in [group] if together else [[member] for member in group]:
                 yield from self._train(X, team, together)
-        return Panel.of([member.net for member in members])
+        return ModelList.of([member.net for member in members])
 
     def _member(self, data: Data, batch: Batch) -> _Member:
         X, seed, masses = data.rows.values, int(batch.seeds), batch.masses()[0]

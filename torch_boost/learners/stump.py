@@ -6,14 +6,22 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torch_boost.kernels.interface import FEATURE, Array, Criterion, Problem, Splits, feature_mask, quantise, tolerance
+from torch_boost.kernels.interface import (
+    FEATURE,
+    Array,
+    Criterion,
+    Problem,
+    SplitInfo,
+    feature_mask,
+    quantise,
+    tolerance,
+)
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_choice, check_leaf_share
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import CRITERIA, Learner
-from torch_boost.learners.shared import SharedData
+from torch_boost.models.ensemble import leaf_probabilities
 from torch_boost.models.stumps import Stumps
-from torch_boost.models.voters import leaf_probabilities
 
 
 @dataclass(frozen=True)
@@ -36,8 +44,7 @@ class StumpLearner(Learner):
         return Problem(criterion, max(batch.n_classes, 2), True, float(self.min_weight_fraction_leaf), allowed)
 
     def fit(self, data: Data, batch: Batch) -> Stumps:
-        if isinstance(data, SharedData) and len(batch) > 1:
-            # Ranks cut batches by their own threads and memory, yet must send the same messages.
+        if data.fits_singly and len(batch) > 1:
             return Stumps.joined([self.fit(data, member) for member in batch.singles()])
         problem = self.problem(data, batch)
         with data.between_kernels():
@@ -58,7 +65,7 @@ class BoostedStumps:
         self._weights = data.backend(problem.n_classes).boost(problem, log_weights, labels)
         self.xp = self._weights.xp
 
-    def fit(self) -> tuple[Splits, Array]:
+    def fit(self) -> tuple[SplitInfo, Array]:
         splits = self._weights.best_splits()
         return splits, splits.class_weights[:, 0]
 
@@ -68,10 +75,10 @@ class BoostedStumps:
     def log_weights(self) -> Tensor:
         return self._weights.log_weights()
 
-    def leaf_counts(self, fits: Sequence[Splits]) -> Tensor:
+    def leaf_counts(self, fits: Sequence[SplitInfo]) -> Tensor:
         return torch.full((len(fits) * self._n_members,), 2, device="cpu")
 
-    def voters(self, fits: Sequence[Splits], votes: Tensor) -> Stumps:
+    def ensemble(self, fits: Sequence[SplitInfo], votes: Tensor) -> Stumps:
         votes = votes.view(len(fits), self._n_members, 2, votes.shape[-1])
         if not fits:
             none = torch.empty((0, 1, 5), dtype=torch.int64, device=votes.device)
@@ -84,5 +91,5 @@ class BoostedStumps:
 def _module(data: Data, where: Tensor, left_categories: Tensor, votes: Tensor) -> Stumps:
     # The constant stump has no training row on its left, but must answer alike for any row that gets there.
     constant = (where[:, 0, FEATURE] < 0).view(*votes.shape[:2], 1, 1)
-    questions = data.questions(where[:, 0], left_categories[:, 0])
-    return Stumps(questions, torch.where(constant, votes[:, :, 1:], votes))
+    splits = data.splits(where[:, 0], left_categories[:, 0])
+    return Stumps(splits, torch.where(constant, votes[:, :, 1:], votes))

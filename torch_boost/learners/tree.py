@@ -21,9 +21,8 @@ from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_amount, check_choice, check_leaf_share, count_features, whole_number
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import CRITERIA, Learner
-from torch_boost.learners.shared import SharedData
+from torch_boost.models.ensemble import leaf_probabilities
 from torch_boost.models.trees import Trees
-from torch_boost.models.voters import leaf_probabilities
 
 CLASS_CRITERIA = {**CRITERIA, "log_loss": Criterion.ENTROPY}
 VALUE_CRITERIA = {"squared_error": Criterion.GINI}
@@ -55,14 +54,13 @@ class TreeLearner(Learner):
         count_features(self.max_features, None)
 
     def fit(self, data: Data, batch: Batch) -> Trees:
-        if isinstance(data, SharedData) and len(batch) > 1:
-            # Ranks cut batches by their own threads and memory, yet must send the same messages.
+        if data.fits_singly and len(batch) > 1:
             return Trees.joined([self.fit(data, member) for member in batch.singles()])
         with data.between_kernels():
             trees = self.model(data, self.grow(data, batch, batch.masses()))
         if self.regression:
             return trees
-        return trees.with_votes(leaf_probabilities(trees.votes, tolerance(data.n_rows))[:, : batch.n_classes])
+        return trees.with_leaf_values(leaf_probabilities(trees.votes, tolerance(data.n_rows))[:, : batch.n_classes])
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         by_sorting = data.backend(max(n_classes, 2)).name != "numba"
@@ -85,12 +83,12 @@ class TreeLearner(Learner):
         """Grow each member's tree with the fastest builder."""
         growth, sample = self.ask(data, batch, masses)
         width = growth.n_classes or 2
-        backend, ranks = data.backend(width), data.ranks
+        backend, ranks = data.backend(width), data.ordinals
         # The search counts no rows, and looks at the same features in every node.
         searchable = growth.n_drawn == batch.features.shape[1] and not growth.min_share
         most_nodes = SEARCH_SLOTS[backend.name] // width if searchable and (sample.min_leaf == 1).all() else 0
         numba = backend.name == "numba"
-        shared = data.levels if isinstance(data, SharedData) else None
+        shared = data.levels
         deep_or_small = growth.max_depth > most_nodes.bit_length() or ranks.of_row.numel() < FEWEST_SEARCHED_CELLS
         if numba and deep_or_small and not shared:
             return grow_depth_first(ranks, growth, sample)
@@ -107,8 +105,8 @@ class TreeLearner(Learner):
         where, sets, weight, value = (torch.cat(column) for column in zip(*(tree[:4] for tree in grown), strict=True))
         is_split, sizes = where[:, FEATURE] >= 0, where.new_tensor([len(tree.where) // 2 for tree in grown])
         gains = self._gains(*(part.cpu() for part in (is_split, sizes, weight, value))).to(data.device)
-        questions = data.questions(where[is_split], sets)
-        return Trees(questions, is_split, sizes.view(-1, n_members), gains, value[~is_split])
+        splits = data.splits(where[is_split], sets)
+        return Trees(splits, is_split, sizes.view(-1, n_members), gains, value[~is_split])
 
     def _gains(self, is_split: Tensor, sizes: Tensor, weight: Tensor, value: Tensor) -> Tensor:
         """Return each split's share of its tree's fall in impurity."""

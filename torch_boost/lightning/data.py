@@ -10,13 +10,13 @@ import numpy as np
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
-from torch_boost.data.files import Kind, ModelColumns, ReadOptions, read_training_table
-from torch_boost.data.files.names import listing
 from torch_boost.data.limits import MAX_ROWS
+from torch_boost.io import Kind, ModelColumns, ReadOptions, read_training_table
+from torch_boost.io.names import listing
 from torch_boost.learners.checks import whole_number
 from torch_boost.lightning import sources
 from torch_boost.lightning.files import Columns, advising_keys, check_alike, united
-from torch_boost.lightning.parts import Part, Share, cut, divided, joined
+from torch_boost.lightning.parts import Part, Shard, cut, divided, joined
 from torch_boost.lightning.ranks import from_every_rank
 
 GENERATED_ROWS = 10_000
@@ -85,11 +85,11 @@ class TableData(LightningDataModule):
     def setup(self, stage: str | None = None) -> None:
         """Load this rank's rows, unless they are loaded."""
         trainer = self.trainer
-        ranks = Share(trainer.global_rank, trainer.world_size) if trainer else Share()
+        ranks = Shard(trainer.global_rank, trainer.world_size) if trainer else Shard()
         regression = getattr(getattr(trainer and trainer.lightning_module, "estimator", None), "_regression", None)
         if self._loaded_for == (ranks, regression):
             return
-        share = Share() if self.sharded else ranks
+        share = Shard() if self.sharded else ranks
         found = from_every_rank(trainer, lambda: self._load_training(share, regression))
         from_every_rank(trainer, lambda: self._load_others(share, [each for own in found for each in own]))
         self._loaded_for = (ranks, regression)
@@ -145,7 +145,7 @@ class TableData(LightningDataModule):
         if self.n_features is not None:
             whole_number("n_features", self.n_features, sources.GENERATED[self.train][2])
 
-    def _load_training(self, share: Share, regression: bool | None) -> Columns:
+    def _load_training(self, share: Shard, regression: bool | None) -> Columns:
         """Load `train` and what is held out of it. Return the columns of the files that were read."""
         held_out = {name: given for name, given in self._others().items() if isinstance(given, float)}
         if files := self.files():
@@ -163,10 +163,10 @@ class TableData(LightningDataModule):
         return []
 
     def _load_files(
-        self, files: list[Any], held_out: dict[str, float], share: Share, regression: bool | None
+        self, files: list[Any], held_out: dict[str, float], share: Shard, regression: bool | None
     ) -> Columns:
         if len(files) >= share.n_ranks:  # whole files are dealt out
-            files, share = [files[place] for place in share.of(len(files))], Share()
+            files, share = [files[place] for place in share.of(len(files))], Shard()
         elif len(files) > 1:
             raise ValueError(f"{len(files)} files cannot be dealt to {share.n_ranks} ranks. Give one, or one for each.")
         pieces, columns = [], []
@@ -189,7 +189,7 @@ class TableData(LightningDataModule):
         grouping = table.file.read({groups[0]: Kind.TEXT}).iloc[:, 0] if groups else None
         return Part(table.X, table.y, table.weights, grouping), table.columns()
 
-    def _load_others(self, share: Share, columns: Columns) -> None:
+    def _load_others(self, share: Shard, columns: Columns) -> None:
         check_alike(columns)  # those of other ranks too
         for name, given in self._others().items():
             if _is_path(given):

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from torch_boost.data.files import Kind, ModelColumns, ReadOptions
-from torch_boost.data.files.names import listing
+from torch_boost.io import Kind, ModelColumns, ReadOptions
+from torch_boost.io.names import listing
 
 Columns = list[tuple[Any, ModelColumns]]  # each training file, and how it was read
 KEYS = {

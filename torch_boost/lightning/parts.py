@@ -27,7 +27,7 @@ class Part(NamedTuple):
         return self if len(rows) == self.n_rows else Part(*(_take(column, rows) for column in self))
 
 
-class Share(NamedTuple):
+class Shard(NamedTuple):
     """One rank's place among the ranks."""
 
     rank: int = 0
@@ -56,7 +56,7 @@ def cut(count: int, held_out: dict[str, float], unit: str = "rows") -> dict[str,
     return runs
 
 
-def divided(whole: Part, held_out: dict[str, float], seed: int, share: Share) -> dict[str, Part]:
+def divided(whole: Part, held_out: dict[str, float], seed: int, share: Shard) -> dict[str, Part]:
     """Return a rank's share of each part. Rows are held out at random, a group at a time, and keep their order."""
     if not held_out:
         return {"train": share.of_part(whole)}

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from lightning.pytorch import Trainer
 
-from torch_boost.data.group import Group, Result
+from torch_boost.distributed.group import Group, Result
 
 
 def from_every_rank(trainer: Trainer | None, work: Callable[[], Result]) -> list[Result]:

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from torch_boost.data.rows import Input
 from torch_boost.models.base import Model, normalised, require, require_tensor
-from torch_boost.models.combiners import Combiner, Weights, combiner_from_state
-from torch_boost.models.voters import one_hot
+from torch_boost.models.combiners import Combiner, WeightedSum, combiner_from_state
+from torch_boost.models.ensemble import one_hot
 
 
 @dataclass(frozen=True)
-class Verdict:
+class OutOfFold:
     """How the members did on rows that they had not seen. The tensors are float64, on the CPU."""
 
     predictions: Tensor  # [members, rows, outputs]; NaN in rows that no fold held out
@@ -27,11 +27,11 @@ class Blend(Model, kind="blend"):
     """All members share one class axis. Under a `hard` vote, each gives one whole vote to the class it predicts."""
 
     def __init__(
-        self, members: dict[str, Model], combiner: Combiner, hard: bool = False, verdict: Verdict | None = None
+        self, members: dict[str, Model], combiner: Combiner, hard: bool = False, out_of_fold: OutOfFold | None = None
     ) -> None:
         super().__init__()
         self.names, self.members = list(members), nn.ModuleList(members.values())
-        self.combiner, self.hard, self.verdict = combiner, hard, verdict
+        self.combiner, self.hard, self.out_of_fold = combiner, hard, out_of_fold
 
     @property
     def n_outputs(self) -> int:
@@ -50,7 +50,7 @@ class Blend(Model, kind="blend"):
         return self.combiner(self.outputs(X, self.combiner.uses(len(self.members))), X)
 
     def importances(self) -> Tensor | None:
-        if not isinstance(self.combiner, Weights):
+        if not isinstance(self.combiner, WeightedSum):
             return None
         pairs = zip(self.combiner.weights.tolist(), self.readers(), strict=True)
         found = [(weight, member.importances()) for weight, member in pairs if weight]
@@ -71,7 +71,7 @@ class Blend(Model, kind="blend"):
                 members.append(member.state())
             except TypeError as error:
                 raise TypeError(f"The member {name!r} prevents saving. {error}") from error
-        about = {"names": self.names, "hard": self.hard, "verdict": self.verdict and vars(self.verdict)}
+        about = {"names": self.names, "hard": self.hard, "out_of_fold": self.out_of_fold and vars(self.out_of_fold)}
         return {"kind": "blend", "members": members, "combiner": self.combiner.state(), **about}
 
     @classmethod
@@ -80,10 +80,12 @@ class Blend(Model, kind="blend"):
         require(all(isinstance(name, str) for name in names), "a member's name is not text")
         require(len(set(names)) == len(names) == len(models), "names and members differ in number")
         require(len({model.n_outputs for model in models}) == 1, "the members differ in their outputs")
-        verdict = None if state["verdict"] is None else Verdict(**state["verdict"])
-        if verdict is not None:
-            require_tensor(verdict.predictions, "predictions", torch.float64, len(models), None, models[0].n_outputs)
-            require_tensor(verdict.scores, "scores", torch.float64, len(models) + 1)
-            require_tensor(verdict.shares, "shares", torch.float64, len(models))
+        out_of_fold = None if state["out_of_fold"] is None else OutOfFold(**state["out_of_fold"])
+        if out_of_fold is not None:
+            require_tensor(
+                out_of_fold.predictions, "predictions", torch.float64, len(models), None, models[0].n_outputs
+            )
+            require_tensor(out_of_fold.scores, "scores", torch.float64, len(models) + 1)
+            require_tensor(out_of_fold.shares, "shares", torch.float64, len(models))
         members = dict(zip(names, models, strict=True))
-        return cls(members, combiner_from_state(state["combiner"]), bool(state["hard"]), verdict)
+        return cls(members, combiner_from_state(state["combiner"]), bool(state["hard"]), out_of_fold)

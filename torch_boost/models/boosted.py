@@ -8,8 +8,8 @@ from torch import Tensor
 
 from torch_boost.data.rows import Input
 from torch_boost.models.base import Model, require, require_tensor
-from torch_boost.models.panel import Constant, Panel
-from torch_boost.models.rounds import Rounds
+from torch_boost.models.history import History
+from torch_boost.models.model_list import Constant, ModelList
 
 STOP_REASONS = ("n_estimators", "early_stopping", "perfect", "chance")
 
@@ -17,10 +17,10 @@ STOP_REASONS = ("n_estimators", "early_stopping", "perfect", "chance")
 class Boosted(Model):
     """`variant` is the algorithm, or for regression the loss."""
 
-    def __init__(self, rounds: Rounds, variant: str, stop_reason: str) -> None:
+    def __init__(self, rounds: History, variant: str, stop_reason: str) -> None:
         super().__init__()
         require(isinstance(variant, str) and stop_reason in STOP_REASONS, "boosting's variant or stop is unknown")
-        self.rounds, self.voters, self.variant, self.stop_reason = rounds, rounds.model, variant, stop_reason
+        self.rounds, self.ensemble, self.variant, self.stop_reason = rounds, rounds.model, variant, stop_reason
 
     def stages(self, X: Input) -> Iterator[Tensor]:
         """Yield `scores(X)` after each round."""
@@ -28,13 +28,13 @@ class Boosted(Model):
 
     def learners(self) -> list[Model]:
         """Return each learner as it was fitted, round by round."""
-        return self.voters.singles()
+        return self.ensemble.singles()
 
     def importances(self) -> Tensor | None:
         return self.rounds.importances()
 
     def readers(self) -> list[Model]:
-        return [self.voters]
+        return [self.ensemble]
 
     def state(self) -> dict[str, Any]:
         return {"rounds": self.rounds.state(), "variant": self.variant, "stop_reason": self.stop_reason}
@@ -45,7 +45,7 @@ class BoostedClasses(Boosted, kind="boosted_classes"):
 
     live: Tensor  # [classes], bool
 
-    def __init__(self, rounds: Rounds, variant: str, stop_reason: str, live: Tensor) -> None:
+    def __init__(self, rounds: History, variant: str, stop_reason: str, live: Tensor) -> None:
         super().__init__(rounds, variant, stop_reason)
         self.register_buffer("live", live)
 
@@ -55,27 +55,27 @@ class BoostedClasses(Boosted, kind="boosted_classes"):
 
     @property
     def device(self) -> torch.device:
-        return self.voters.device  # which a user may move by itself
+        return self.ensemble.device  # which a user may move by itself
 
     def scores(self, X: Input) -> Tensor:
-        return self.probabilities(self.voters.scores(X))
+        return self.probabilities(self.ensemble.scores(X))
 
     def staged_votes(self, X: Input) -> Iterator[Tensor]:
         """Yield the summed votes after each round."""
         total = torch.zeros((), dtype=torch.float64, device=self.device)
-        for votes in self.voters.round_votes(X):
+        for votes in self.ensemble.round_outputs(X):
             yield (total := total + votes)
 
     def stages(self, X: Input) -> Iterator[Tensor]:
         return map(self.probabilities, self.staged_votes(X))
 
     def learners(self) -> list[Model]:
-        return self.voters.learners(self.rounds.leaf_weights[:, : self.n_outputs])
+        return self.ensemble.learners(self.rounds.leaf_weights[:, : self.n_outputs])
 
     def is_constant(self) -> bool:
         """Say whether no learner's vote depends on the row."""
-        if isinstance(self.voters, Panel):
-            return all(isinstance(model, Constant) for model in self.voters.singles())
+        if isinstance(self.ensemble, ModelList):
+            return all(isinstance(model, Constant) for model in self.ensemble.singles())
         return not self.rounds.importances().any()  # type: ignore[union-attr]
 
     def probabilities(self, votes: Tensor) -> Tensor:
@@ -85,7 +85,7 @@ class BoostedClasses(Boosted, kind="boosted_classes"):
         if votes.shape[1] == 1:
             return (2 * torch.cat([-votes, votes], 1)).sigmoid()
         logits = 2 * votes
-        if self.voters.shape[1] > 1:  # the logarithm of each class's logistic
+        if self.ensemble.shape[1] > 1:  # the logarithm of each class's logistic
             logits = logits.clamp(max=0) - (-logits.abs()).exp().log1p()
         return logits.where(self.live.to(votes.device), -torch.inf).softmax(1)
 
@@ -94,7 +94,7 @@ class BoostedClasses(Boosted, kind="boosted_classes"):
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "BoostedClasses":
-        rounds, live = Rounds.from_state(state["rounds"]), state["live"]
+        rounds, live = History.from_state(state["rounds"]), state["live"]
         require_tensor(live, "live", torch.bool, None)
         n_votes, n_members = len(live) if len(live) > 2 else 1, rounds.model.shape[1]
         fits = rounds.model.n_outputs == n_votes and n_members in (1, n_votes)
@@ -109,9 +109,9 @@ class BoostedValues(Boosted, kind="boosted_values"):
 
     alphas: Tensor  # [rounds]
 
-    def __init__(self, rounds: Rounds, variant: str, stop_reason: str) -> None:
+    def __init__(self, rounds: History, variant: str, stop_reason: str) -> None:
         super().__init__(rounds, variant, stop_reason)
-        self.register_buffer("alphas", rounds.alphas[:, 0].to(self.voters.device))
+        self.register_buffer("alphas", rounds.alphas[:, 0].to(self.ensemble.device))
 
     @property
     def n_outputs(self) -> int:
@@ -122,10 +122,10 @@ class BoostedValues(Boosted, kind="boosted_values"):
         return 4 * len(self.alphas)
 
     def scores(self, X: Input) -> Tensor:
-        return weighted_median(self.voters.each(X)[..., 0], self.alphas)
+        return weighted_median(self.ensemble.each(X)[..., 0], self.alphas)
 
     def stages(self, X: Input) -> Iterator[Tensor]:
-        values = self.voters.each(X)[..., 0]
+        values = self.ensemble.each(X)[..., 0]
         return (weighted_median(values[:, :end], self.alphas[:end]) for end in range(1, len(self.alphas) + 1))
 
     def state(self) -> dict[str, Any]:
@@ -133,7 +133,7 @@ class BoostedValues(Boosted, kind="boosted_values"):
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "BoostedValues":
-        rounds = Rounds.from_state(state["rounds"])
+        rounds = History.from_state(state["rounds"])
         require(len(rounds) and rounds.model.n_outputs == 1, "a regressor needs one value from each round")
         require((rounds.alphas > 0).all(), "a vote is not positive")
         return cls(rounds, state["variant"], state["stop_reason"])

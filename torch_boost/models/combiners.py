@@ -35,7 +35,7 @@ class Combiner(FittedModule):
         raise NotImplementedError
 
 
-class Weights(Combiner):
+class WeightedSum(Combiner):
     """A weighted sum or mean. A mean divides last, so that whole-number weights tie exactly."""
 
     weights: Tensor  # [members], float64
@@ -64,7 +64,7 @@ class Weights(Combiner):
         return {"kind": "weights", "weights": self.weights, "mean": self.mean}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Weights":
+    def from_state(cls, state: dict[str, Any]) -> "WeightedSum":
         weights = require_numbers(state["weights"], "weights", None)
         require((weights >= 0).all() and (weights.any() or not state["mean"]), "a weight is negative, or all are zero")
         require(weights.sum().isfinite(), "the weights' sum overflows")
@@ -172,6 +172,6 @@ def stacked(outputs: Sequence[Tensor], X: Input | None) -> Tensor:
 
 def combiner_from_state(state: dict[str, Any]) -> Combiner:
     """Check and rebuild what a combiner's `state` returned."""
-    kinds = {"weights": Weights.from_state, "gate": Gate.from_state, "stacker": Stacker.from_state}
+    kinds = {"weights": WeightedSum.from_state, "gate": Gate.from_state, "stacker": Stacker.from_state}
     require(state["kind"] in kinds, f"it combines its members by {state['kind']!r}, which is unknown")
     return kinds[state["kind"]](state)

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from torch_boost.data.atomic import replacing
+from torch_boost.io.atomic import replacing
 
 FORMAT, VERSION = "torch_boost", 1
 

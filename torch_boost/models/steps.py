@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_boost.kernels.cpu.lookup import Steps, sum_steps
 from torch_boost.kernels.cuda.check import check_lookup, trusted
-from torch_boost.models.questions import Questions
+from torch_boost.models.splits import Splits
 
 
 class StepTable:
@@ -39,11 +39,11 @@ class StepTable:
         return {**vars(self), "_on_device": []}  # so that a model moved to the CPU unpickles where there is no GPU
 
 
-def tabulate(questions: Questions, votes: Tensor) -> Steps:
+def tabulate(splits: Splits, votes: Tensor) -> Steps:
     """Return the step functions of stumps with `votes` [rounds, members, 2 sides, outputs]."""
     n_rounds, n_members, _, n_outputs = votes.shape
-    lists = {name: buffer.cpu().numpy() for name, buffer in questions.named_buffers()}
-    set_starts = questions.set_starts().cpu().numpy()
+    lists = {name: buffer.cpu().numpy() for name, buffer in splits.named_buffers()}
+    set_starts = splits.set_starts().cpu().numpy()
     categories = np.split(lists["categories"], np.cumsum(lists["n_categories"]))
     flat_votes = votes.cpu().numpy().reshape(n_rounds * n_members, 2, n_outputs)
 

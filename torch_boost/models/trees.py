@@ -9,16 +9,16 @@ from torch import Tensor
 
 from torch_boost.data import ragged
 from torch_boost.data.rows import Input
-from torch_boost.kernels.cpu.descent import Paths, find_leaves, sum_leaves
+from torch_boost.kernels.cpu.predictor import PackedTrees, find_leaves, sum_leaves
 from torch_boost.models.base import Model, in_chunks, require, require_numbers, require_tensor
-from torch_boost.models.descent import descend, lay_paths
-from torch_boost.models.questions import Questions
-from torch_boost.models.voters import Voters
+from torch_boost.models.descent import descend, pack_trees
+from torch_boost.models.ensemble import Ensemble
+from torch_boost.models.splits import Splits
 
 _LISTS = ("is_split", "sizes", "gains", "votes")
 
 
-class Trees(Voters, kind="trees"):
+class Trees(Ensemble, kind="trees"):
     """Nodes lie tree after tree, level by level and from left to right, and so do the splits and the leaves.
 
     That order is the whole structure: a tree's split number `j` has the children `2j + 1` and `2j + 2`.
@@ -29,15 +29,15 @@ class Trees(Voters, kind="trees"):
     gains: Tensor  # [splits], float64: each split's share of its tree's fall in impurity
     votes: Tensor  # [leaves, outputs]
 
-    def __init__(self, questions: Questions, is_split: Tensor, sizes: Tensor, gains: Tensor, votes: Tensor) -> None:
+    def __init__(self, splits: Splits, is_split: Tensor, sizes: Tensor, gains: Tensor, votes: Tensor) -> None:
         super().__init__()
-        self.questions = questions  # [splits]
+        self.splits = splits  # [splits]
         for name, tensor in zip(_LISTS, (is_split, sizes, gains, votes), strict=True):
             self.register_buffer(name, tensor)
         self._derive()
 
     def _derive(self) -> None:
-        self._paths: Paths | None = None
+        self._paths: PackedTrees | None = None
         sizes, before = self.sizes.cpu().numpy().ravel(), np.append(0, self.is_split.cpu().numpy().cumsum())
         roots, n_nodes, self.depth = (2 * sizes + 1).cumsum() - 2 * sizes - 1, np.ones_like(sizes), 0
         while (n_nodes <= 2 * sizes).any():  # the nodes down to the next level are the root and the splits' children
@@ -48,7 +48,7 @@ class Trees(Voters, kind="trees"):
         return self.sizes.shape[0], self.sizes.shape[1]
 
     def scores(self, X: Input) -> Tensor:
-        X = self.questions.checked(X)
+        X = self.splits.checked(X)
         if self._by_kernel(X):
             roots = self._roots().view(self.shape).numpy()
             return torch.from_numpy(sum_leaves(self._laid(), roots, self._coded(X), self.votes.numpy()))
@@ -56,17 +56,17 @@ class Trees(Voters, kind="trees"):
 
     def leaves(self, X: Input, trees: Tensor | None = None) -> Tensor:
         """Return the leaf that each row reaches in all or some `trees` [rows, trees], numbered through all trees."""
-        X = self.questions.checked(X)
+        X = self.splits.checked(X)
         trees = torch.arange(self.sizes.numel(), device=X.device) if trees is None else trees.to(X.device)
         roots = self._roots()[trees]
         if self._by_kernel(X):
             return torch.from_numpy(find_leaves(self._laid(), roots.numpy(), self._coded(X)))
-        return descend(self.questions, self.is_split, (trees, roots), self.depth, self.questions.coded(X))
+        return descend(self.splits, self.is_split, (trees, roots), self.depth, self.splits.coded(X))
 
     def each(self, X: Input) -> Tensor:
         return self.votes[self.leaves(X)].reshape(X.shape[0], self.shape[0], self.n_outputs)
 
-    def round_votes(self, X: Input) -> Iterator[Tensor]:
+    def round_outputs(self, X: Input) -> Iterator[Tensor]:
         for rounds in self.numbers().split(max(1, 2**22 // (len(X) * self.shape[1] or 1))) if self.shape[0] else ():
             for leaves in self.leaves(X, rounds.flatten()).split(self.shape[1], 1):
                 yield self.votes[leaves].flatten(1)
@@ -75,11 +75,11 @@ class Trees(Voters, kind="trees"):
         return X.device.type == "cpu" and not torch.compiler.is_compiling()
 
     def _coded(self, X: Tensor) -> np.ndarray:
-        return self.questions.coded(X).numpy()
+        return self.splits.coded(X).numpy()
 
-    def _laid(self) -> Paths:
+    def _laid(self) -> PackedTrees:
         if self._paths is None:
-            self._paths = lay_paths(self.questions, self.is_split, self.sizes.flatten())
+            self._paths = pack_trees(self.splits, self.is_split, self.sizes.flatten())
         return self._paths
 
     def _roots(self) -> Tensor:
@@ -88,45 +88,45 @@ class Trees(Voters, kind="trees"):
     @classmethod
     def joined(cls, parts: Sequence["Trees"]) -> "Trees":
         lists = (torch.cat([part.get_buffer(name) for part in parts]) for name in _LISTS)
-        return cls(Questions.joined([part.questions for part in parts]), *lists)
+        return cls(Splits.joined([part.splits for part in parts]), *lists)
 
     def take(self, numbers: Tensor) -> "Trees":
         sizes, numbers = self.sizes.flatten(), numbers.to(self.device)
         splits, nodes, leaves = (ragged.places(each, numbers.flatten()) for each in (sizes, 2 * sizes + 1, sizes + 1))
         lists = (self.is_split[nodes], sizes[numbers], self.gains[splits], self.votes[leaves])
-        return Trees(self.questions.take(splits), *lists)
+        return Trees(self.splits.take(splits), *lists)
 
     def singles(self) -> list[Model]:
         sizes = self.sizes.flatten()
         nodes, leaves = self.is_split.split((2 * sizes + 1).tolist()), self.votes.split((sizes + 1).tolist())
         gains = self.gains.split(sizes.tolist())
-        return list(map(Trees, self.questions.split(sizes), nodes, sizes[:, None, None], gains, leaves))
+        return list(map(Trees, self.splits.split(sizes), nodes, sizes[:, None, None], gains, leaves))
 
     def leaf_counts(self) -> Tensor:
         return self.sizes.flatten().cpu() + 1
 
-    def with_votes(self, votes: Tensor) -> "Trees":
-        return Trees(self.questions, self.is_split, self.sizes, self.gains, votes)
+    def with_leaf_values(self, votes: Tensor) -> "Trees":
+        return Trees(self.splits, self.is_split, self.sizes, self.gains, votes)
 
     def weighted_importances(self, weights: Tensor) -> Tensor:
-        return self.questions.by_feature(self.gains.cpu() * weights.repeat_interleave(self.sizes.flatten().cpu()))
+        return self.splits.by_feature(self.gains.cpu() * weights.repeat_interleave(self.sizes.flatten().cpu()))
 
     def check_columns(self, n_categories: list[int]) -> None:
-        self.questions.check_columns(n_categories)
+        self.splits.check_columns(n_categories)
 
     def state(self) -> dict[str, Any]:
-        return {"kind": "trees", **{name: self.get_buffer(name) for name in _LISTS}, **self.questions.state_dict()}
+        return {"kind": "trees", **{name: self.get_buffer(name) for name in _LISTS}, **self.splits.state_dict()}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "Trees":
-        questions, (is_split, sizes, gains, votes) = Questions.from_state(state), (state[name] for name in _LISTS)
-        n_splits = len(questions.feature)
+        splits, (is_split, sizes, gains, votes) = Splits.from_state(state), (state[name] for name in _LISTS)
+        n_splits = len(splits.feature)
         require_tensor(sizes, "sizes", torch.int64, None, None)
         require((sizes >= 0).all() and sum(sizes.flatten().tolist()) == n_splits, "trees and splits differ in number")
         require_numbers(gains, "gains", n_splits)
         require_numbers(votes, "votes", n_splits + sizes.numel(), None)
         _check_structure(is_split, sizes.flatten())
-        return cls(questions, is_split, sizes, gains, votes)
+        return cls(splits, is_split, sizes, gains, votes)
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         self._check_loadable(state_dict, prefix)

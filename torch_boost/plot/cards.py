@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 
 from torch_boost import analysis
 from torch_boost.analysis.fitted import labelled
+from torch_boost.models.bagged import BaggedModel
 from torch_boost.models.blend import Blend
 from torch_boost.models.boosted import Boosted, BoostedClasses
-from torch_boost.models.combiners import Gate, Weights
-from torch_boost.models.committee import Committee
+from torch_boost.models.combiners import Gate, WeightedSum
 from torch_boost.models.stumps import Stumps
 from torch_boost.models.trees import Trees
 from torch_boost.plot import curves, features, members, nodes, plane, rows
@@ -71,9 +71,9 @@ def _bounds(it: Subject) -> Iterator[Card]:
     if table.empty:
         return
     last = table.iloc[-1]
-    verdict = "That is vacuous: a coin does as well. " if last["vacuous"] else ""
+    out_of_fold = "That is vacuous: a coin does as well. " if last["vacuous"] else ""
     text = (
-        f"With 95% confidence, the error on new rows is at most {last['vc_bound']:.0%}. {verdict}The bound adds "
+        f"With 95% confidence, the error on new rows is at most {last['vc_bound']:.0%}. {out_of_fold}The bound adds "
         "√(8/N · ln(4 m(2N) (Q+1)(Q+2) / 0.05)) to the error on N rows, where Q counts the splits and m(2N) the ways "
         "to label 2N rows (Abu-Mostafa, Magdon-Ismail and Lin, Learning From Data, Theorem 2.5)."
     )
@@ -124,13 +124,13 @@ def _blended(it: Subject) -> Iterator[Card]:
     data = labelled(it.model, it.X, it.y)
     errors = [_error(it, float(data.mean(data.losses(member.on(data.rows))))) for member in blend.readers()]
     table = pd.DataFrame({"member": blend.names, "mean squared error" if it.model._regression else "error": errors})
-    if isinstance(blend.combiner, Weights | Gate):
-        name = "weight" if isinstance(blend.combiner, Weights) else "mean weight"
+    if isinstance(blend.combiner, WeightedSum | Gate):
+        name = "weight" if isinstance(blend.combiner, WeightedSum) else "mean weight"
         table[name] = blend.combiner.shares(len(errors), data.rows).cpu().numpy().round(4)
     text = f"The error is on {it.names[0]}."
-    if blend.verdict is not None:
-        table["held out"] = [f"{score:.4g}" for score in blend.verdict.scores[:-1].tolist()]
-        text += f" Held out is the {blend.verdict.metric} in training, on rows that the member had not seen."
+    if blend.out_of_fold is not None:
+        table["held out"] = [f"{score:.4g}" for score in blend.out_of_fold.scores[:-1].tolist()]
+        text += f" Held out is the {blend.out_of_fold.metric} in training, on rows that the member had not seen."
     yield Card("Each member alone", text, table)
 
 
@@ -184,8 +184,8 @@ def _shapes(it: Subject) -> Iterator[Card]:
 
 def _tree(it: Subject) -> Iterator[Card]:
     model, title = it.model, "The tree"
-    if isinstance(model._model, Boosted | Committee):
-        if not isinstance(model._model.voters, Trees) or not model._model.voters.shape[0]:
+    if isinstance(model._model, Boosted | BaggedModel):
+        if not isinstance(model._model.ensemble, Trees) or not model._model.ensemble.shape[0]:
             return
         model, title = model.estimators_[0], "The first tree"
         if isinstance(model, list):

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from torch_boost import analysis
 from torch_boost.analysis.fitted import feature_keys, feature_place, module_of
 from torch_boost.learners.checks import whole_number
-from torch_boost.models.reading import feature_labels
+from torch_boost.models.text import feature_labels
 from torch_boost.plot import canvas
 from torch_boost.plot.canvas import BLUE, GREY, LARGEST, LITERAL, ORANGE, SIZE, Where, axes, figure_of, short
 from torch_boost.plot.rows import spread_evenly, take_rows

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from torch_boost.analysis.fitted import module_of, refusal
 from torch_boost.learners.checks import whole_number
-from torch_boost.models.reading import Node, feature_labels, read_tree
 from torch_boost.models.stumps import Stumps
+from torch_boost.models.text import NodeText, feature_labels, read_tree
 from torch_boost.models.trees import Trees
 from torch_boost.plot.canvas import GREY, LITERAL, Where, axes, class_colours, figure_of, short
 
@@ -56,7 +56,7 @@ def tree(model: Any, *, max_depth: int | None = 3, feature_names: Any = None, ax
     return figure_of(ax)
 
 
-def _lay_out(nodes: list[Node], max_depth: int | None) -> tuple[dict[int, int], dict[int, float]]:
+def _lay_out(nodes: list[NodeText], max_depth: int | None) -> tuple[dict[int, int], dict[int, float]]:
     """Return each drawn node's depth and height. The ends get whole heights, and a split its children's mean."""
     depths, heights, waiting = {}, dict[int, float](), [(0, 0)]
     while waiting:
@@ -82,7 +82,7 @@ def _listed(categories: np.ndarray) -> str:
     )
 
 
-def _summary(nodes: list[Node], number: int, regression: bool) -> str:
+def _summary(nodes: list[NodeText], number: int, regression: bool) -> str:
     """Describe the leaves under a split that is not drawn."""
     values, waiting = [], [number]
     while waiting:
@@ -92,7 +92,7 @@ def _summary(nodes: list[Node], number: int, regression: bool) -> str:
     return f"{len(values):,} leaves" + (f", {min(values):.3g} to {max(values):.3g}" if regression else "")
 
 
-def _colours(nodes: list[Node], n_classes: int) -> np.ndarray:
+def _colours(nodes: list[NodeText], n_classes: int) -> np.ndarray:
     """Return pale colours [nodes, 4]: for a leaf that of its class, or darker for a larger value."""
     values, is_split = np.array([node.value for node in nodes]), np.array([bool(node.children) for node in nodes])
     if n_classes:

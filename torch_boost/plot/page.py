@@ -15,9 +15,9 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from torch_boost.analysis.fitted import NotApplicableError, held_out, labelled, module_of
-from torch_boost.data.atomic import replacing
+from torch_boost.io.atomic import replacing
+from torch_boost.models.bagged import BaggedModel
 from torch_boost.models.boosted import Boosted
-from torch_boost.models.committee import Committee
 from torch_boost.plot.canvas import short
 from torch_boost.plot.cards import TOPICS, Card, Subject
 
@@ -94,7 +94,7 @@ def _description(model: Any) -> str:
     if isinstance(module, Boosted):
         stop = f", {STOPS[module.stop_reason]}" if module.stop_reason in STOPS else ""
         facts.insert(0, f"rounds: {len(module.rounds):,}{stop}")
-    elif isinstance(module, Committee):
+    elif isinstance(module, BaggedModel):
         facts.insert(0, f"members: {module.members.shape[0]:,}")
     if not model._regression:
         facts.append(f"classes: {len(model.classes_):,}")

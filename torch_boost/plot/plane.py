@@ -17,7 +17,7 @@ from torch_boost.data import columns
 from torch_boost.data.numbers import exact_tensor
 from torch_boost.data.table import as_matrix
 from torch_boost.learners.checks import whole_number
-from torch_boost.models.reading import feature_labels
+from torch_boost.models.text import feature_labels
 from torch_boost.plot import canvas
 from torch_boost.plot.canvas import LARGEST, LITERAL, SIZE, Where, axes, figure_of, short
 from torch_boost.plot.rows import spread_evenly

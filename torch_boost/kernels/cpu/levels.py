@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data import ragged
-from torch_boost.data.ranks import Ranks
+from torch_boost.data.ordinals import Ordinals
 from torch_boost.kernels.cpu.jit import entry, inline
 from torch_boost.kernels.interface import FEATURE, LOW_ROW, MISSING_LEFT
 from torch_boost.kernels.trees.interface import NODE_POWER
@@ -79,7 +79,7 @@ def _weigh(
         write_value(total[number], ranges[number, 0], ranges[number, 1], value[number])
 
 
-def goes_right(ranks: Ranks, entries: Entries, where: Tensor, sets: Tensor) -> Tensor:
+def goes_right(ranks: Ordinals, entries: Entries, where: Tensor, sets: Tensor) -> Tensor:
     """Say which side each entry takes. Every node has a split."""
     feature = where[:, FEATURE]
     sizes, last_left = ranks.n_categories[feature], ranks.of_row[feature, where[:, LOW_ROW]]

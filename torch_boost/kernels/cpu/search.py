@@ -14,7 +14,7 @@ from torch_boost.kernels.cpu.runs import Runs, cut_runs
 from torch_boost.kernels.cpu.sorting import sort_columns
 from torch_boost.kernels.cpu.state import FROM_LOGS, FROM_UNITS, SCALE, SEARCHED, State, allocate
 from torch_boost.kernels.cpu.threads import thread_count
-from torch_boost.kernels.interface import Problem, Rivals, Splits
+from torch_boost.kernels.interface import Problem, Rivals, SplitInfo
 
 
 class NumbaBackend:
@@ -38,12 +38,12 @@ class NumbaBackend:
         crew.state.weights.task[:] = FROM_LOGS
         return RunningSums(crew, problem.rivals)
 
-    def search(self, problem: Problem, units: Tensor, slots: Tensor, n_nodes: int = 1) -> Splits:
+    def search(self, problem: Problem, units: Tensor, slots: Tensor, n_nodes: int = 1) -> SplitInfo:
         crew = self._crew(problem, slots, n_nodes)
         crew.state.weights.level[:] = units.numpy()
         crew.state.weights.task[:] = FROM_UNITS
         _search(crew, problem.rivals)
-        return Splits(*map(torch.from_numpy, _result(crew.state)))
+        return SplitInfo(*map(torch.from_numpy, _result(crew.state)))
 
     def _crew(self, problem: Problem, slots: Tensor, n_nodes: int) -> Crew:
         n_threads = thread_count(len(slots) * self._runs.order.size)
@@ -62,10 +62,10 @@ class RunningSums:
         self._crew, self._weights, self._views = crew, crew.state.weights, _result(crew.state)
         self._tasks = np.array([SEARCHED, SCALE])
 
-    def best_splits(self) -> Splits:
+    def best_splits(self) -> SplitInfo:
         _search(self._crew, self._rivals)
         where, left_categories, class_weights = self._views
-        return Splits(where.copy(), left_categories.copy(), class_weights.copy())
+        return SplitInfo(where.copy(), left_categories.copy(), class_weights.copy())
 
     def scale(self, log_factors: np.ndarray, running: np.ndarray) -> None:
         self._weights.log_factors[:] = log_factors
@@ -90,6 +90,6 @@ def _search(crew: Crew, rivals: Rivals | None) -> None:
         crew.pick()
 
 
-def _result(state: State) -> Splits:
+def _result(state: State) -> SplitInfo:
     nodes = (len(state.weights.task), state.sums.nodes_per_member)
-    return Splits(*(part.reshape(*nodes, *part.shape[1:]) for part in state.found[:3]))
+    return SplitInfo(*(part.reshape(*nodes, *part.shape[1:]) for part in state.found[:3]))

@@ -62,7 +62,7 @@ class Sums(NamedTuple):
 
 
 class Found(NamedTuple):
-    """The result, laid out as in `Splits`."""
+    """The result, laid out as in `SplitInfo`."""
 
     where: np.ndarray
     left_categories: np.ndarray

@@ -7,7 +7,7 @@ import torch
 
 from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
-from torch_boost.data.ranks import Ranks
+from torch_boost.data.ordinals import Ordinals
 from torch_boost.kernels.cpu.draws import hashed
 from torch_boost.kernels.cpu.jit import entry, splice
 from torch_boost.kernels.cpu.levels import NODE_UNITS, goes_left, two_parts, write_value
@@ -61,7 +61,7 @@ class _Nodes(NamedTuple):
     by_level: np.ndarray
 
 
-def grow_depth_first(ranks: Ranks, growth: Growth, sample: Sample) -> list[Grown]:
+def grow_depth_first(ranks: Ordinals, growth: Growth, sample: Sample) -> list[Grown]:
     """Grow one tree per member."""
     n_members, n_rows = sample.weights.shape
     n_threads = min(n_members, thread_count(10 * n_members * n_rows * growth.n_drawn))

@@ -11,7 +11,7 @@ from torch_boost.kernels.cuda.runs import category_runs, threshold_runs
 from torch_boost.kernels.cuda.search import WORD_BYTES, Index, Search, node_bytes
 from torch_boost.kernels.cuda.weights import HELD_BYTES, TritonWeights
 from torch_boost.kernels.cuda.words import plain_slots
-from torch_boost.kernels.interface import Problem, Splits
+from torch_boost.kernels.interface import Problem, SplitInfo
 from torch_boost.kernels.reference.search import DEVICE_BUDGET_BYTES
 
 CALLER_BYTES = 24  # per row: the labels and weights that a fit starts from
@@ -37,6 +37,6 @@ class TritonBackend:
         search = Search(self.index, problem, len(log_weights), 1, self.tiling, self.budget, HELD_BYTES)
         return TritonWeights(search, log_weights, plain_slots(slots.expand_as(log_weights)))
 
-    def search(self, problem: Problem, units: Tensor, slots: Tensor, n_nodes: int = 1) -> Splits:
+    def search(self, problem: Problem, units: Tensor, slots: Tensor, n_nodes: int = 1) -> SplitInfo:
         search = Search(self.index, problem, len(units), n_nodes, self.tiling, self.budget, held=4)
         return search(units.contiguous(), plain_slots(slots.expand_as(units)))

@@ -8,9 +8,9 @@ from importlib import import_module
 import numpy as np
 import torch
 
-from torch_boost.data.table import make_table
+from torch_boost.data.table import encode_table
 from torch_boost.kernels.cpu.lookup import Steps
-from torch_boost.kernels.interface import Criterion, Problem, Splits, quantise
+from torch_boost.kernels.interface import Criterion, Problem, SplitInfo, quantise
 from torch_boost.kernels.reference.search import TorchBackend
 
 Check = Callable[[torch.device], None]
@@ -51,7 +51,7 @@ def check_search(device: torch.device) -> None:
     X = np.stack([rng.standard_normal(n_rows).round(2), rng.integers(0, 4, n_rows)], 1)
     signal = X[:, 0] + X[:, 1] % 2 + rng.standard_normal(n_rows)
     X[rng.random(X.shape) < 0.1] = np.nan
-    table = make_table(X, [1])
+    table = encode_table(X, [1])
     ours, plain = TritonBackend(table, device, 3), TorchBackend(table, cpu, 3)
     weights = torch.tensor(rng.random((2, n_rows)) ** 40 * (rng.random((2, n_rows)) < 0.8))
     two, three = (torch.tensor(np.digitize(signal, bins)).expand(2, -1) for bins in ([0.5], [0.0, 1.0]))
@@ -74,7 +74,7 @@ def check_search(device: torch.device) -> None:
             raise ArithmeticError("their weights differ from the reference's")
 
 
-def _compare(found: Splits, expected: Splits) -> None:
+def _compare(found: SplitInfo, expected: SplitInfo) -> None:
     where, sets, shares = (part.cpu() for part in found)
     same = torch.equal(where, expected.where) and torch.equal(sets, expected.left_categories)
     if not same or not torch.allclose(shares, expected.class_weights, 0, 1e-14):

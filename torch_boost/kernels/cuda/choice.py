@@ -23,8 +23,8 @@ FEATURE, CUT, LOW_ROW, HIGH_ROW, MISSING_LEFT = map(
 class Choice(NamedTuple):
     """Each node's first threshold that ties with its best split; no split if there is none, or none worth making."""
 
-    where: Tensor  # [nodes, 5], as in Splits
-    class_weights: Tensor  # [nodes, 2 sides, classes], as in Splits
+    where: Tensor  # [nodes, 5], as in SplitInfo
+    class_weights: Tensor  # [nodes, 2 sides, classes], as in SplitInfo
     left: Tensor  # [nodes, classes], int64: the units on the left
 
 

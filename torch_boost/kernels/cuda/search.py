@@ -17,9 +17,9 @@ from torch_boost.kernels.cuda.runs import CategoryRuns, Runs, ThresholdRuns
 from torch_boost.kernels.cuda.scan import scan_runs
 from torch_boost.kernels.cuda.sums import left_units
 from torch_boost.kernels.cuda.words import MAX_SLOTS, pack
-from torch_boost.kernels.interface import FEATURE, Problem, Splits, least_share, tolerance
+from torch_boost.kernels.interface import FEATURE, Problem, SplitInfo, least_share, tolerance
 from torch_boost.kernels.reference.categories import best_set_score, first_set
-from torch_boost.kernels.reference.scores import Judge, first_true
+from torch_boost.kernels.reference.scores import SplitEvaluator, first_true
 from torch_boost.kernels.reference.search import BYTES_PER_SUM, set_split, settle
 
 WORD_BYTES = 16  # per row and member
@@ -78,12 +78,15 @@ class Search:
         needed = words + held * n_rows * n_members + scratch * min(n_members, self._step)
         check_memory(f"Searching {n_rows:,} rows for {n_members:,} members of {n_nodes:,} nodes", needed, device)
 
-        self._judge, self._tolerance = Judge(problem.criterion, least_share(problem, n_rows)), tolerance(n_rows)
+        self._evaluator, self._tolerance = (
+            SplitEvaluator(problem.criterion, least_share(problem, n_rows)),
+            tolerance(n_rows),
+        )
         self._shares = torch.full((2,), self._tolerance, dtype=torch.float64, device=device)
-        self._shares[1:].fill_(self._judge.least_share)  # a copy from the host would wait for the stream
+        self._shares[1:].fill_(self._evaluator.least_share)  # a copy from the host would wait for the stream
         self._barred = None if problem.allowed is None else ~problem.allowed
 
-    def __call__(self, weights: Tensor, slots: Tensor, scale: tuple[Tensor, Tensor] | None = None) -> Splits:
+    def __call__(self, weights: Tensor, slots: Tensor, scale: tuple[Tensor, Tensor] | None = None) -> SplitInfo:
         """Search under weights as `pack` takes them."""
         words = pack(weights, slots, self._n_slots, self._width, self.tiling, scale)
         members, blocks = range(len(weights)), words.split(self._step // self._width)
@@ -92,7 +95,7 @@ class Search:
             for first, own in zip(members[:: self._step], blocks, strict=True)
         ]
         whole = found[0] if len(found) == 1 else map(torch.cat, zip(*found, strict=True))
-        return Splits(*(part.unflatten(0, (len(weights), self._n_nodes)) for part in whole))
+        return SplitInfo(*(part.unflatten(0, (len(weights), self._n_nodes)) for part in whole))
 
     def _left_units(self, part: Part, runs: Runs) -> Tensor:
         left = left_units(part.words, self.index.columns.order, runs, len(part.members), self._n_slots, self.tiling)
@@ -105,13 +108,13 @@ class Search:
         barred = self._barred[part.members.start : part.members.stop].index_select(1, runs.features)
         return barred[:, None].expand(-1, self._n_nodes, -1).flatten(0, 1)
 
-    def _search(self, part: Part) -> Splits:
+    def _search(self, part: Part) -> SplitInfo:
         """Return the splits with members and nodes along one axis."""
         if (categorical := self.index.categorical) is not None:
             return self._search_with_categories(part, categorical)
         choice = self._thresholds(part, None)[0]
         no_sets = part.words.new_empty((len(choice.where), 0), dtype=torch.bool)
-        return Splits(choice.where, no_sets, choice.class_weights)
+        return SplitInfo(choice.where, no_sets, choice.class_weights)
 
     def _thresholds(self, part: Part, rival: Tensor | None) -> tuple[Choice, Tensor]:
         """Choose among thresholds that tie with or beat a `rival` score [nodes]. Return the lower score too."""
@@ -131,10 +134,10 @@ class Search:
             return lowest
         return self.problem.rivals(lowest, left[:, :, 0, -1].sum(-1).double() * self._tolerance)
 
-    def _search_with_categories(self, part: Part, categorical: CategoryRuns) -> Splits:
+    def _search_with_categories(self, part: Part, categorical: CategoryRuns) -> SplitInfo:
         left = self._left_units(part, categorical.runs)
         sums = left.gather(-1, categorical.end_edges.expand(*left.shape[:2], -1, -1)).diff().transpose(1, 2)
-        scores, total = best_set_score(self._judge, sums), left[:, :, 0, -1]
+        scores, total = best_set_score(self._evaluator, sums), left[:, :, 0, -1]
         if (barred := self._barred_features(part, categorical.runs)) is not None:
             scores = scores.masked_fill(barred, torch.inf)
         choice, lowest = None, scores.amin(1)
@@ -148,11 +151,11 @@ class Search:
         good = scores <= cutoff[:, None]
         first = first_true(good)
         own = sums.gather(1, first[:, None, None, None].expand(-1, 1, *sums.shape[2:]))[:, 0]
-        goes_left, units = first_set(self._judge, own, cutoff, slack)
+        goes_left, units = first_set(self._evaluator, own, cutoff, slack)
         where = set_split(categorical.runs.features[first], goes_left[:, -1])
         if choice is not None:
             other = choice.where[:, FEATURE]
             by_set = (good.any(1) & ((other < 0) | (where[:, FEATURE] < other)))[:, None]
             where, units = where.where(by_set, choice.where), units.where(by_set, choice.left)
             goes_left = goes_left & by_set
-        return settle(self.problem, Splits(where, goes_left[:, :-1], units), total, cutoff)
+        return settle(self.problem, SplitInfo(where, goes_left[:, :-1], units), total, cutoff)

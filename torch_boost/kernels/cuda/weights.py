@@ -12,7 +12,7 @@ from torch_boost.kernels.cuda.lookup import count_below
 from torch_boost.kernels.cuda.search import Search
 from torch_boost.kernels.cuda.sums import ROW_BITS
 from torch_boost.kernels.cuda.words import below_peak
-from torch_boost.kernels.interface import Splits
+from torch_boost.kernels.interface import SplitInfo
 
 HELD_BYTES = 13  # per row and member: a log weight, a class and a side
 
@@ -110,7 +110,7 @@ class TritonWeights:
         launch(_bound_total, bounds.numel(), bounds, self._log_weights, self._peaks, n_rows, ROWS=self._rows)
         return self._peaks, bounds.sum(1)
 
-    def best_splits(self) -> Splits:
+    def best_splits(self) -> SplitInfo:
         self._splits = self._search(self._log_weights, self._slots, self.peaks_and_bounds())
         return self._splits
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from torch_boost.kernels.interface import SHARE_STEPS
-from torch_boost.kernels.reference.scores import Judge, first_true, missing_goes_left
+from torch_boost.kernels.reference.scores import SplitEvaluator, first_true, missing_goes_left
 
 
-def _orders(judge: Judge, sums: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+def _orders(evaluator: SplitEvaluator, sums: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield each order of the categories [..., categories], and the scores of its prefixes."""
     n_classes = sums.shape[-2]
     weight, total = sums.sum(-2), sums.sum(-1, keepdim=True)
@@ -23,15 +23,15 @@ def _orders(judge: Judge, sums: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
             share = (share * SHARE_STEPS).round()
         order = share.masked_fill(weight == 0, torch.inf).argsort(dim=-1, stable=True)
         left = sums.gather(-1, order.unsqueeze(-2).expand_as(sums)).cumsum(-1)
-        yield order, judge.scores(left, total)
+        yield order, evaluator.scores(left, total)
 
 
-def best_set_score(judge: Judge, sums: Tensor) -> Tensor:
+def best_set_score(evaluator: SplitEvaluator, sums: Tensor) -> Tensor:
     """Return the lowest score [...], given `sums` [..., classes, categories and then missing]."""
-    return torch.stack([scores.amin(-1) for _, scores in _orders(judge, sums)]).amin(0)
+    return torch.stack([scores.amin(-1) for _, scores in _orders(evaluator, sums)]).amin(0)
 
 
-def first_set(judge: Judge, sums: Tensor, cutoff: Tensor, slack: Tensor) -> tuple[Tensor, Tensor]:
+def first_set(evaluator: SplitEvaluator, sums: Tensor, cutoff: Tensor, slack: Tensor) -> tuple[Tensor, Tensor]:
     """Return the first set [..., categories and then missing] that scores `cutoff` or less, and its units.
 
     Categories without weight go where missing values go.
@@ -39,7 +39,7 @@ def first_set(judge: Judge, sums: Tensor, cutoff: Tensor, slack: Tensor) -> tupl
     weightless = sums.sum(-2) == 0
     chosen = torch.zeros_like(weightless)
     places = torch.arange(sums.shape[-1], device=sums.device)
-    for order, scores in _orders(judge, sums):
+    for order, scores in _orders(evaluator, sums):
         good = scores <= cutoff.unsqueeze(-1)
         prefix = torch.zeros_like(chosen).scatter(-1, order, places <= first_true(good).unsqueeze(-1))
         chosen |= prefix & good.any(-1, keepdim=True) & ~chosen.any(-1, keepdim=True)

@@ -21,7 +21,7 @@ def impurity(criterion: Criterion, units: Tensor) -> Tensor:
     return -torch.xlogy(weights, weights / total.clamp(min=1).unsqueeze(-2)).sum(-2)
 
 
-class Judge(NamedTuple):
+class SplitEvaluator(NamedTuple):
     """How splits are scored."""
 
     criterion: Criterion

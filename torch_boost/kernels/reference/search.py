@@ -10,9 +10,9 @@ from torch.nn.functional import pad
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import ROW_BITS, SortedColumns, sort_columns
 from torch_boost.data.table import Table
-from torch_boost.kernels.interface import Problem, Splits, least_share, tolerance
+from torch_boost.kernels.interface import Problem, SplitInfo, least_share, tolerance
 from torch_boost.kernels.reference.categories import best_set_score, first_set
-from torch_boost.kernels.reference.scores import Judge, first_true, impurity, missing_goes_left
+from torch_boost.kernels.reference.scores import SplitEvaluator, first_true, impurity, missing_goes_left
 from torch_boost.kernels.reference.weights import LogWeights
 
 BYTES_PER_SUM = 80  # a cumulative sum, and the temporaries that score it
@@ -44,7 +44,7 @@ class TorchBackend:
     def boost(self, problem: Problem, log_weights: Tensor, slots: Tensor) -> LogWeights:
         return LogWeights(self, problem, log_weights, slots)
 
-    def search(self, problem: Problem, units: Tensor, slots: Tensor, n_nodes: int = 1) -> Splits:
+    def search(self, problem: Problem, units: Tensor, slots: Tensor, n_nodes: int = 1) -> SplitInfo:
         n_members, n_rows = units.shape
         classes = torch.arange(problem.n_classes, device=units.device)
         found = []
@@ -53,18 +53,18 @@ class TorchBackend:
             wanted = node[:, None] * problem.n_classes + classes
             own = problem if problem.allowed is None else problem._replace(allowed=problem.allowed[member])
             found.append(self._search_nodes(own, units[member, None] * (slots[member, None] == wanted[..., None])))
-        return Splits(*(torch.cat(parts).unflatten(0, (n_members, n_nodes)) for parts in zip(*found, strict=True)))
+        return SplitInfo(*(torch.cat(parts).unflatten(0, (n_members, n_nodes)) for parts in zip(*found, strict=True)))
 
     def _fitting(self, n_cells: int, problem: Problem) -> int:
         return max(1, self.budget // (BYTES_PER_SUM * n_cells * problem.n_classes))
 
-    def _search_nodes(self, problem: Problem, units: Tensor) -> Splits:
+    def _search_nodes(self, problem: Problem, units: Tensor) -> SplitInfo:
         """Search the nodes whose weights are `units` [nodes, classes, rows]."""
         n_nodes, _, n_rows = units.shape
-        judge = Judge(problem.criterion, least_share(problem, n_rows))
+        evaluator = SplitEvaluator(problem.criterion, least_share(problem, n_rows))
         features = torch.arange(len(self.columns.order), device=units.device)
         chunks = features.split(self._fitting(n_nodes * n_rows, problem))
-        lowest = torch.cat([self._lowest_scores(judge, units, chunk[None]) for chunk in chunks], 1)
+        lowest = torch.cat([self._lowest_scores(evaluator, units, chunk[None]) for chunk in chunks], 1)
         lowest = lowest if problem.allowed is None else lowest.where(problem.allowed, torch.inf)
 
         total = units.sum(-1)
@@ -72,15 +72,15 @@ class TorchBackend:
         cutoff = (lowest.amin(1) if problem.rivals is None else problem.rivals(lowest.amin(1), slack)) + slack
         feature = first_true(lowest <= cutoff[:, None])
         cumulative = self._cumulative(units, feature[:, None])
-        where, left = self._first_threshold(judge, cumulative, feature, cutoff, slack)
+        where, left = self._first_threshold(evaluator, cumulative, feature, cutoff, slack)
         goes_left = torch.zeros((n_nodes, 1), dtype=torch.bool, device=units.device)
         if self._category_ends is not None:
             sums = _at(cumulative, self._category_ends[feature[:, None]]).diff()[:, 0]
-            goes_left, set_left = first_set(judge, sums, cutoff, slack)
+            goes_left, set_left = first_set(evaluator, sums, cutoff, slack)
             by_set = self._is_categorical[feature, None]
             where = torch.where(by_set, set_split(feature, goes_left[:, -1]), where)
             left, goes_left = torch.where(by_set, set_left, left), goes_left & by_set
-        return settle(problem, Splits(where, goes_left[:, :-1], left), total, cutoff)
+        return settle(problem, SplitInfo(where, goes_left[:, :-1], left), total, cutoff)
 
     def _cumulative(self, units: Tensor, features: Tensor) -> Tensor:
         """Return the units left of every cut, from 0 on [nodes, features, classes, rows + 1]."""
@@ -90,30 +90,32 @@ class TorchBackend:
         in_order[..., 0] = 0
         return in_order.cumsum_(-1)
 
-    def _lowest_scores(self, judge: Judge, units: Tensor, features: Tensor) -> Tensor:
+    def _lowest_scores(self, evaluator: SplitEvaluator, units: Tensor, features: Tensor) -> Tensor:
         cumulative = self._cumulative(units, features)
         cuts = None if self._few_cuts is None else self._few_cuts[features]
-        lowest = self._threshold_scores(judge, cumulative, features, cuts).flatten(2).amin(-1)
+        lowest = self._threshold_scores(evaluator, cumulative, features, cuts).flatten(2).amin(-1)
         if self._category_ends is None:
             return lowest
-        by_set = best_set_score(judge, _at(cumulative, self._category_ends[features]).diff())
+        by_set = best_set_score(evaluator, _at(cumulative, self._category_ends[features]).diff())
         return torch.where(self._is_categorical[features], by_set, lowest)
 
-    def _threshold_scores(self, judge: Judge, cumulative: Tensor, features: Tensor, cuts: Tensor | None) -> Tensor:
+    def _threshold_scores(
+        self, evaluator: SplitEvaluator, cumulative: Tensor, features: Tensor, cuts: Tensor | None
+    ) -> Tensor:
         """Score `cuts`, or else the cut after each row [nodes, features, cuts, missing right and perhaps left]."""
         left, total = cumulative[..., 1:] if cuts is None else _at(cumulative, cuts), cumulative[..., -1:]
-        scores = judge.scores(left, total).unsqueeze(-1)
+        scores = evaluator.scores(left, total).unsqueeze(-1)
         if self._any_missing:
             missing = total - _at(cumulative, self.columns.n_present[features][..., None])
-            missing_left = judge.scores(left + missing, total).where(left.any(-2), torch.inf)
+            missing_left = evaluator.scores(left + missing, total).where(left.any(-2), torch.inf)
             scores = torch.cat([scores, missing_left.unsqueeze(-1)], -1)
         return scores.where(self.columns.order[features][..., None] >= 0, torch.inf) if cuts is None else scores
 
     def _first_threshold(
-        self, judge: Judge, cumulative: Tensor, feature: Tensor, cutoff: Tensor, slack: Tensor
+        self, evaluator: SplitEvaluator, cumulative: Tensor, feature: Tensor, cutoff: Tensor, slack: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return where each node's `feature` first scores `cutoff` or less, and the units on the left."""
-        scores = self._threshold_scores(judge, cumulative, feature[:, None], None)[:, 0]
+        scores = self._threshold_scores(evaluator, cumulative, feature[:, None], None)[:, 0]
         first = first_true(scores.flatten(1) <= cutoff[:, None])
         cut, missing_left = first // scores.shape[-1] + 1, first % scores.shape[-1] == 1
         left, present = _at(cumulative, torch.stack([cut, self.columns.n_present[feature]], 1)[:, None])[:, 0].unbind(
@@ -155,12 +157,12 @@ def _at(cumulative: Tensor, cuts: Tensor) -> Tensor:
 
 
 def set_split(feature: Tensor, missing_left: Tensor) -> Tensor:
-    """Return `Splits.where` for splits that have no threshold."""
+    """Return `SplitInfo.where` for splits that have no threshold."""
     zero = torch.zeros_like(feature)
     return torch.stack([feature, zero, zero - 1, zero - 1, missing_left.long()], -1)
 
 
-def settle(problem: Problem, found: Splits, total: Tensor, cutoff: Tensor) -> Splits:
+def settle(problem: Problem, found: SplitInfo, total: Tensor, cutoff: Tensor) -> SplitInfo:
     """Drop the splits that are not worth making, and turn the left units in `found` into both sides' shares."""
     constant = cutoff.isinf() | ((total > 0).sum(-1) < 2)
     if problem.allow_constant:
@@ -169,4 +171,4 @@ def settle(problem: Problem, found: Splits, total: Tensor, cutoff: Tensor) -> Sp
     constant = constant[..., None]
     left = found.class_weights * ~constant
     shares = torch.stack([left, total - left], -2).double() / total.sum(-1).clamp(min=1)[..., None, None]
-    return Splits(torch.where(constant, none, found.where), found.left_categories & ~constant, shares)
+    return SplitInfo(torch.where(constant, none, found.where), found.left_categories & ~constant, shares)

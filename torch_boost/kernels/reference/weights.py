@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.sorted import ROW_BITS, SortedColumns
-from torch_boost.kernels.interface import CUT, FEATURE, MISSING_LEFT, Backend, Problem, Splits, quantise_logs
+from torch_boost.kernels.interface import CUT, FEATURE, MISSING_LEFT, Backend, Problem, SplitInfo, quantise_logs
 
 
 class LogWeights:
@@ -17,7 +17,7 @@ class LogWeights:
     def __init__(self, backend: Backend, problem: Problem, log_weights: Tensor, slots: Tensor) -> None:
         self._backend, self._problem, self._log_weights, self._slots = backend, problem, log_weights, slots
 
-    def best_splits(self) -> Splits:
+    def best_splits(self) -> SplitInfo:
         self._splits = self._backend.search(self._problem, quantise_logs(self._log_weights), self._slots)
         return self._splits
 
@@ -43,7 +43,7 @@ def scaled(log_weights: Tensor, log_factors: Tensor, cells: Tensor) -> Tensor:
     return log_weights - log_weights.amax(1, keepdim=True)  # the rows that matter stay near 0, where floats are dense
 
 
-def rows_going_left(columns: SortedColumns, splits: Splits) -> Tensor:
+def rows_going_left(columns: SortedColumns, splits: SplitInfo) -> Tensor:
     """Return which rows each split sends left [members, nodes, rows]. Rows without weight may go either way."""
     feature = splits.where[..., FEATURE].clamp(min=0)
     order = columns.order[feature]

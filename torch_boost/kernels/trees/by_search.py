@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 
 from torch_boost.data import ragged
-from torch_boost.data.ranks import Ranks
+from torch_boost.data.ordinals import Ordinals
 from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW, Backend, Problem, feature_mask
 from torch_boost.kernels.trees.interface import Growth, Sample
 from torch_boost.kernels.trees.nodes import Level
 
 
 def split_by_search(
-    backend: Backend, ranks: Ranks, growth: Growth, sample: Sample, level: Level
+    backend: Backend, ranks: Ordinals, growth: Growth, sample: Sample, level: Level
 ) -> tuple[Tensor, Tensor]:
     """Split the nodes of `level`. For regression `backend` holds the table twice, once for each part of a row."""
     (n_features, n_rows), n_classes = ranks.of_row.shape, level.total.shape[1]

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_boost.data import ragged
-from torch_boost.data.ranks import Ranks
+from torch_boost.data.ordinals import Ordinals
 from torch_boost.kernels.hashing import hashed
 from torch_boost.kernels.interface import FEATURE, SHARE_STEPS, tolerance
-from torch_boost.kernels.reference.scores import Judge, first_true, missing_goes_left
+from torch_boost.kernels.reference.scores import SplitEvaluator, first_true, missing_goes_left
 from torch_boost.kernels.trees.interface import Growth, Sample
 from torch_boost.kernels.trees.nodes import Level, reduced
 
@@ -26,7 +26,7 @@ class _Cuts(NamedTuple):
 
 
 def best_by_sorting(
-    ranks: Ranks, growth: Growth, level: Level, min_leaf: Tensor, features: Tensor
+    ranks: Ordinals, growth: Growth, level: Level, min_leaf: Tensor, features: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Return each node's best split among its `features` [nodes, drawn], and the sets of those that have one."""
     scan = Scan(ranks, growth, level, min_leaf)
@@ -35,11 +35,11 @@ def best_by_sorting(
 
 
 def split_by_sorting(
-    ranks: Ranks,
+    ranks: Ordinals,
     growth: Growth,
     sample: Sample,
     level: Level,
-    find_best: Callable[[Ranks, Growth, Level, Tensor, Tensor], tuple[Tensor, Tensor]] = best_by_sorting,
+    find_best: Callable[[Ordinals, Growth, Level, Tensor, Tensor], tuple[Tensor, Tensor]] = best_by_sorting,
 ) -> tuple[Tensor, Tensor]:
     """Split the nodes of `level`, each by the features that it draws."""
     features, n_features = sample.features[level.member], sample.features.shape[1]
@@ -65,7 +65,7 @@ def split_by_sorting(
 class Scan:
     """Scores the cuts of one feature per node at a time."""
 
-    def __init__(self, ranks: Ranks, growth: Growth, level: Level, min_leaf: Tensor) -> None:
+    def __init__(self, ranks: Ordinals, growth: Growth, level: Level, min_leaf: Tensor) -> None:
         self._ranks, self._level, entries = ranks, level, level.entries
         self._n_nodes, self._n_classes = level.total.shape
         units = level.units.new_zeros((self._n_classes, len(entries.node))).scatter_add_(0, level.classes, level.units)
@@ -73,7 +73,7 @@ class Scan:
         self._sizes = entries.node.bincount(minlength=self._n_nodes)
         self._node = node = torch.repeat_interleave(self._sizes)  # of each entry, once sorted
         self._total, self._count, self._min_leaf = level.total.T[:, node], level.count[node], min_leaf[node]
-        self._judge = Judge(growth.criterion, level.least_share[node])
+        self._evaluator = SplitEvaluator(growth.criterion, level.least_share[node])
         self.slack = level.total.sum(1).double() * tolerance(ranks.of_row.shape[1])
 
     def scores(self, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -119,7 +119,7 @@ class Scan:
 
     def _scores(self, left: Tensor, is_cut: Tensor) -> Tensor:
         enough_rows = torch.minimum(left[-1], self._count - left[-1]) >= self._min_leaf
-        return self._judge.scores(left[:-1], self._total).where(is_cut & enough_rows, torch.inf)
+        return self._evaluator.scores(left[:-1], self._total).where(is_cut & enough_rows, torch.inf)
 
     def _place_by_share(self, keys: Tensor, by_class: Tensor) -> Tensor:
         """Order each node's categories as `reference.categories` does, so that sets are prefixes."""

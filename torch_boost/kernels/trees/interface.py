@@ -1,6 +1,6 @@
 """What the tree builders are asked, and the conventions that make them grow the same tree.
 
-Each node gets integer units of its own, so a light node is split as exactly as the root. Splits and their ties
+Each node gets integer units of its own, so a light node is split as exactly as the root. SplitInfo and their ties
 follow `kernels.interface`, without the constant stump.
 
 Regression is the Gini criterion on two classes. With `t` the row's target scaled to the node's range, a row gives
@@ -46,7 +46,7 @@ class Sample(NamedTuple):
 class Grown(NamedTuple):
     """One tree's nodes, level by level and from left to right. Split number `j` has the children `2j + 1, 2j + 2`."""
 
-    where: Tensor  # [nodes, 5] as in `Splits`, without the cut; a leaf's feature is -1
+    where: Tensor  # [nodes, 5] as in `SplitInfo`, without the cut; a leaf's feature is -1
     sets: Tensor  # bool: for each split on a categorical feature in turn, whether each category goes left
     weight: Tensor  # [nodes], float64
     value: Tensor  # [nodes, outputs], float64: the classes' shares, or the mean target

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data import ragged
-from torch_boost.data.ranks import Ranks
+from torch_boost.data.ordinals import Ordinals
 from torch_boost.kernels.cpu import levels as on_cpu
 from torch_boost.kernels.hashing import hashed
 from torch_boost.kernels.interface import FEATURE, tolerance
@@ -16,11 +16,11 @@ from torch_boost.kernels.trees.nodes import Entries, Level
 
 # Returns `where` [nodes, 5] and `sets`, as in `Grown`.
 Splitter = Callable[[Level], tuple[Tensor, Tensor]]
-Router = Callable[[Ranks, Entries, Tensor, Tensor], Tensor]  # as `nodes.goes_right`
+Router = Callable[[Ordinals, Entries, Tensor, Tensor], Tensor]  # as `nodes.goes_right`
 
 
 def grow_levels(
-    ranks: Ranks, growth: Growth, sample: Sample, split: Splitter, numba: bool = False, route: Router | None = None
+    ranks: Ordinals, growth: Growth, sample: Sample, split: Splitter, numba: bool = False, route: Router | None = None
 ) -> list[Grown]:
     """Grow one tree per member. With `numba`, the passes over the rows run as CPU kernels."""
     passes = on_cpu if numba else nodes
@@ -65,7 +65,7 @@ def grow_levels(
     return _by_tree(ranks, [torch.cat(column) for column in zip(*found, strict=True)], node_of_row, sample.weights)
 
 
-def _by_tree(ranks: Ranks, columns: list[Tensor], node_of_row: Tensor, weights: Tensor) -> list[Grown]:
+def _by_tree(ranks: Ordinals, columns: list[Tensor], node_of_row: Tensor, weights: Tensor) -> list[Grown]:
     member, where, sets, weight, value = columns
     if len(weights) == 1:
         return [Grown(where, sets, weight, value, node_of_row[0])]

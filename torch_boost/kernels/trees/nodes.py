@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data import ragged
-from torch_boost.data.ranks import Ranks
+from torch_boost.data.ordinals import Ordinals
 from torch_boost.kernels.interface import FEATURE, LOW_ROW, MISSING_LEFT
 from torch_boost.kernels.trees.interface import NODE_POWER
 
@@ -100,7 +100,7 @@ def weigh(entries: Entries, n_nodes: int, n_classes: int) -> Weighed:
     return Weighed(classes, units, total, count, whole / scale * largest, value)
 
 
-def goes_right(ranks: Ranks, entries: Entries, where: Tensor, sets: Tensor) -> Tensor:
+def goes_right(ranks: Ordinals, entries: Entries, where: Tensor, sets: Tensor) -> Tensor:
     """Say which side each entry takes. Every node has a split."""
     feature, node = where[:, FEATURE], entries.node
     rank = ranks.of_row.take((feature * ranks.of_row.shape[1])[node] + entries.row)

@@ -1,0 +1,66 @@
+"""Exchanging rows for columns, so that each rank has all the rows of a few features."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from torch_boost.data.limits import check_memory
+from torch_boost.data.table import Schema, Table
+from torch_boost.distributed.group import Group, only
+from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW
+
+EXCHANGED_CELLS = 2**22  # sent by a rank at once, which bounds the buffers on its device
+
+
+@dataclass(frozen=True)
+class OwnColumns:
+    """This rank's features. Lower ranks have lower features, so the first rank with a tie has the first feature.
+
+    A rank beyond the last feature has one constant column, which never splits.
+    """
+
+    group: Group
+    schema: Schema  # of all the features
+    features: range
+    table: Table  # all the rows of `features`
+
+    def owns(self, features: Tensor) -> Tensor:
+        """Say which of `features` are this rank's."""
+        return (features >= self.features.start) & (features < self.features.stop)
+
+    def places(self, features: Tensor) -> Tensor:
+        """Return where `features` are in `table`; for another rank's, any place."""
+        return (features - self.features.start).clamp(0, self.table.values.shape[1] - 1)
+
+    def beside_thresholds(self, where: Tensor) -> tuple[Table, Tensor]:
+        """Return a table of only the values beside the splits `where` [splits, 5], and those splits on it."""
+        values, feature, rows = self.table.values, where[:, FEATURE], where[:, LOW_ROW : HIGH_ROW + 1]
+        pairs = values[rows.clamp(min=0).to(values.device), self.places(feature).to(values.device)[:, None]]
+        (pairs,) = self.group.merged(only(self.owns(feature), pairs.to(where.device)))
+        where = where.clone()
+        where[:, LOW_ROW : HIGH_ROW + 1] = (
+            torch.arange(rows.numel(), device="cpu").to(rows).view_as(rows).where(rows >= 0, -1)
+        )
+        return Table(pairs.view(-1, 1).expand(-1, self.schema.n_features), self.schema), where
+
+
+def exchange(group: Group, rows: Tensor, sizes: list[int], schema: Schema) -> OwnColumns:
+    """Trade this rank's `rows` for its columns, which stay on the device that the rows were on."""
+    edges = [-(-rank * schema.n_features // group.size) for rank in range(group.size + 1)]
+    spans = [slice(*pair) for pair in pairwise(edges)]
+    features = range(schema.n_features)[spans[group.rank]]
+
+    def allocate() -> Tensor:
+        shape = (sum(sizes), max(1, len(features)))
+        check_memory("Holding this rank's columns", shape[0] * shape[1] * rows.element_size(), rows.device)
+        return rows.new_empty(shape) if features else rows.new_zeros(shape)
+
+    values, step = group.together(allocate), max(1, EXCHANGED_CELLS // schema.n_features)
+    for first in range(0, max(sizes), step):
+        places = [own[first : first + step] for own in values[:, : len(features)].split(sizes)]
+        parts = group.exchanged([rows[first : first + step, span] for span in spans], [own.numel() for own in places])
+        for place, part in zip(places, parts, strict=True):
+            place.copy_(part.view(place.shape))
+    return OwnColumns(group, schema, features, Table(values, Schema(schema.categories[spans[group.rank]] or [None])))

@@ -1,0 +1,62 @@
+"""The training table of one rank among several: its own rows to predict, and its own columns to search."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torch_boost.data.ordinals import Ordinals, find_ordinals
+from torch_boost.data.rows import Rows
+from torch_boost.data.table import Schema
+from torch_boost.distributed.columns import exchange
+from torch_boost.distributed.group import Group
+from torch_boost.distributed.search import DistributedBackend
+from torch_boost.distributed.trees import DistributedLevels
+from torch_boost.kernels.interface import Backend
+from torch_boost.learners.data import Data
+from torch_boost.models.splits import Splits
+
+
+class DistributedData(Data):
+    """`n_rows` and `n_features` are the whole table's. All ranks must use it in the same way, at the same time."""
+
+    fits_singly = True  # ranks cut batches by their own threads and memory, yet must send the same messages
+
+    def __init__(
+        self, group: Group, values: Tensor, sizes: list[int], schema: Schema, device: torch.device, backend: str
+    ) -> None:
+        """`values` are this rank's rows, and `sizes` every rank's number of them."""
+        self.group, self._sizes, self._own = group, sizes, exchange(group, values, sizes, schema)
+        predicted = values if len(values) else values.new_zeros((1, schema.n_features))  # `of_all_rows` drops it
+        super().__init__(Rows(predicted, schema, device, predicted), None, backend)
+        self.n_rows, self._local = sum(sizes), Data.of(self._own.table, device, backend)
+
+    def backend(self, n_classes: int) -> Backend:
+        if self._backend is None:
+            # Back ends round differently, and do not send the same messages.
+            names = self.group.each(lambda: self._local.backend(n_classes).name)
+            if len(set(names)) > 1:
+                raise ValueError(f"The ranks search with different back ends, {names}. Pass the same backend to all.")
+            self._backend = DistributedBackend(self._own, self._local.backend(n_classes))
+        return self._backend
+
+    @cached_property
+    def levels(self) -> DistributedLevels:
+        """What the tree builder asks of the features."""
+        backend = self.backend(2)
+        ordinals = self.group.together(lambda: find_ordinals(backend.columns))
+        return DistributedLevels(self._own, ordinals, backend.name == "numba")
+
+    @cached_property
+    def ordinals(self) -> Ordinals:
+        return self.levels.outline
+
+    @cached_property
+    def doubled(self) -> Backend:
+        return DistributedBackend(self._own, self.group.together(lambda: self._local.doubled))
+
+    def splits(self, where: Tensor, sets: Tensor) -> Splits:
+        return Splits.from_splits(*self._own.beside_thresholds(where), sets)
+
+    def of_all_rows(self, values: Tensor) -> Tensor:
+        return self.group.joined(values[: self._sizes[self.group.rank]], self._sizes)

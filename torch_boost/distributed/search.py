@@ -1,0 +1,149 @@
+"""Any back end's search, over the columns of all ranks.
+
+The ranks first tell each other their lowest scores. That fixes the score that counts as a tie, and the first rank
+that reaches it picks the split, as one process would. It then sends the split and, in boosting, one bit for each row.
+Every rank keeps the weights of all the rows, and changes them alike.
+"""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torch_boost.distributed.columns import OwnColumns
+from torch_boost.distributed.group import Group, only
+from torch_boost.kernels.cpu.search import RunningSums
+from torch_boost.kernels.interface import FEATURE, Backend, BoostedWeights, Problem, SplitInfo
+from torch_boost.kernels.reference.scores import first_true
+
+
+class Contest:
+    """`Rivals` that remember who won."""
+
+    winners: Tensor  # [nodes]: the rank that picks each split of the last search
+
+    def __init__(self, group: Group) -> None:
+        self._group = group
+
+    def __call__(self, lowest: Tensor, slack: Tensor) -> Tensor:
+        by_rank = self._group.stacked(lowest).T
+        lowest = by_rank.amin(1)
+        self.winners = first_true(by_rank <= (lowest + slack)[:, None])
+        return lowest.where(self.winners == self._group.rank, -torch.inf)
+
+
+class DistributedBackend:
+    """A `Backend` whose splits name features of the whole table. Its `columns` are only this rank's."""
+
+    def __init__(self, own: OwnColumns, backend: Backend) -> None:
+        self.own, self._backend, self.name, self.columns = own, backend, backend.name, backend.columns
+        self.most_categories = max(0 if found is None else len(found) for found in own.schema.categories)
+
+    def search(self, problem: Problem, units: Tensor, slots: Tensor, n_nodes: int = 1) -> SplitInfo:
+        problem = self._own_part(problem, Contest(self.own.group))
+        return self.merged(self._backend.search(problem, units, slots, n_nodes))[0]
+
+    def boost(self, problem: Problem, log_weights: Tensor, slots: Tensor) -> BoostedWeights:
+        contest = Contest(self.own.group)
+        problem = self._own_part(problem, contest)
+        weights = self.own.group.together(lambda: self._backend.boost(problem, log_weights, slots))
+        return _SharedSums(self, weights, contest) if isinstance(weights, RunningSums) else _SharedLogs(self, weights)
+
+    def _own_part(self, problem: Problem, contest: Contest) -> Problem:
+        if problem.allowed is None:
+            return problem._replace(rivals=contest)
+        features = self.own.features or range(1)
+        return problem._replace(rivals=contest, allowed=problem.allowed[:, features.start : features.stop].contiguous())
+
+    def _of_whole_table(self, found: SplitInfo) -> SplitInfo:
+        """Return this rank's splits with the whole table's feature numbers and width of sets."""
+        where, sets = found.where.clone(), found.left_categories
+        where[..., FEATURE] += self.own.features.start * (where[..., FEATURE] >= 0)
+        return SplitInfo(where, pad(sets, (0, self.most_categories - sets.shape[-1])), found.class_weights)
+
+    def merged(self, found: SplitInfo, *more: Tensor) -> tuple[SplitInfo, list[Tensor]]:
+        """Return each node's split, and `more` [members, nodes, ...], from the rank that has one. Nothing is read."""
+        mine, parts = found.where[..., FEATURE] >= 0, (*self._of_whole_table(found), *more)
+        taken, *theirs = self.own.group.merged(mine, *(only(mine, part) for part in parts))
+        # Where no rank has a split, all have found the same constant stump.
+        where, sets, shares, *rest = (
+            torch.where(taken.view(*taken.shape, *[1] * (own.ndim - 2)), other, own)
+            for other, own in zip(theirs, parts, strict=True)
+        )
+        return SplitInfo(where, sets, shares), rest
+
+
+class _SharedLogs:
+    """`BoostedWeights` over those of the torch and Triton back ends."""
+
+    xp: ModuleType = torch
+
+    def __init__(self, backend: DistributedBackend, weights: Any) -> None:
+        self._backend, self._weights = backend, weights
+
+    def best_splits(self) -> SplitInfo:
+        found, goes_right = self._weights.best_splits(), self._weights.goes_right()
+        splits, (bits,) = self._backend.merged(found, packed(goes_right)[:, None])
+        self._goes_right = unpacked(bits[:, 0], goes_right.shape[1])
+        return splits
+
+    def scale(self, log_factors: Tensor, running: Tensor) -> None:
+        self._weights.scale_sides(log_factors, self._goes_right)
+
+    def log_weights(self) -> Tensor:
+        return self._weights.log_weights()
+
+
+class _SharedSums:
+    """`BoostedWeights` over Numba's. The winner's marks take the place of this rank's in the usual update."""
+
+    xp: ModuleType = np
+
+    def __init__(self, backend: DistributedBackend, weights: RunningSums, contest: Contest) -> None:
+        self._own, self._weights, self._contest, state = backend.own, weights, contest, weights.state
+        self._for_update = {"units": state.found.units, "side": state.changes.marked_side, "marks": state.changes.marks}
+        layout = [
+            ("where", np.int64, (1, 5)),
+            ("left_categories", bool, (1, backend.most_categories)),
+            ("class_weights", np.float64, (1, *state.found.units.shape[1:])),
+            *((name, part.dtype, part.shape[1:]) for name, part in self._for_update.items()),
+        ]
+        self._message = np.zeros(len(state.found.units), np.dtype(layout, align=True))
+        self._words = self._message.view(np.int64).reshape(len(self._message), -1)
+
+    def best_splits(self) -> SplitInfo:
+        found, message, group = self._weights.best_splits(), self._message, self._own.group
+        winners = self._contest.winners.numpy()
+        if group.rank in winners:
+            found.where[..., FEATURE] += self._own.features.start * (found.where[..., FEATURE] >= 0)
+            message["where"], message["class_weights"], message["left_categories"] = found.where, found.class_weights, 0
+            message["left_categories"][..., : found.left_categories.shape[-1]] = found.left_categories
+            for name, part in self._for_update.items():
+                message[name] = part
+        if len(winners) > 1:
+            self._words[winners != group.rank] = 0
+        group.spread(torch.from_numpy(self._words), int(winners[0]) if len(winners) == 1 else None)
+        for name, part in self._for_update.items():
+            part[:] = message[name]
+        return SplitInfo(*(message[name].copy() for name in SplitInfo._fields))
+
+    def scale(self, log_factors: np.ndarray, running: np.ndarray) -> None:
+        self._weights.scale(log_factors, running)
+
+    def log_weights(self) -> Tensor:
+        return self._weights.log_weights()
+
+
+def packed(flags: Tensor) -> Tensor:
+    """Return the booleans along the last axis as bits of bytes."""
+    flags = pad(flags.to(torch.uint8), (0, -flags.shape[-1] % 8)).unflatten(-1, (-1, 8))
+    return (flags << torch.arange(8, dtype=torch.uint8, device=flags.device)).sum(-1, dtype=torch.uint8)
+
+
+def unpacked(bits: Tensor, size: int) -> Tensor:
+    """Return the first `size` booleans that were `packed`."""
+    flags = bits[..., None] >> torch.arange(8, dtype=torch.uint8, device=bits.device) & 1
+    return flags.flatten(-2)[..., :size].bool()

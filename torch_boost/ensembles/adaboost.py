@@ -1,0 +1,176 @@
+"""AdaBoost on classes, for a batch of members."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_boost.data import ragged
+from torch_boost.data.limits import check_memory
+from torch_boost.data.rows import Input
+from torch_boost.ensembles.driver import BoostingDriver, BoostingParams, Validation
+from torch_boost.ensembles.rules import RULES, Terms, as_array
+from torch_boost.kernels.cpu.threads import serial_torch
+from torch_boost.kernels.interface import Array, tolerance
+from torch_boost.learners.batch import Batch
+from torch_boost.learners.boosted import BoostedAny, BoostedTrees
+from torch_boost.learners.checks import check_choice
+from torch_boost.learners.data import Data
+from torch_boost.learners.interface import BoostedLearner
+from torch_boost.learners.stump import BoostedStumps, StumpLearner
+from torch_boost.learners.tree import TreeLearner
+from torch_boost.models.base import likeliest
+from torch_boost.models.boosted import BoostedClasses
+from torch_boost.models.history import PERFECT_VOTE, History
+
+
+@dataclass(frozen=True)
+class AdaBoostParams(BoostingParams):
+    def __post_init__(self) -> None:
+        check_choice("algorithm", self.variant, RULES)
+        super().__post_init__()
+
+    def one_against_rest(self, n_classes: int) -> bool:
+        """Say whether each class is a two-class member of its own."""
+        return n_classes > 2 and RULES[self.variant].two_classes_only
+
+    def start(self, data: Data, batch: Batch, earlier: History | None = None) -> "Boosting":
+        return Boosting(data, self, batch, earlier)
+
+    def validation(self, X: Input, y: Tensor, patience: int | None) -> Validation:
+        return _Mistakes(X, y, patience)
+
+    def member_bytes(self, data: Data, n_classes: int) -> int:
+        if self.one_against_rest(n_classes):
+            return n_classes * self.learner.member_bytes(data, 2)
+        return self.learner.member_bytes(data, n_classes)
+
+    def boosted(self, data: Data, batch: Batch, log_weights: Tensor, first_round: int) -> BoostedLearner:
+        """Return the learner, with the weights that it is boosted from."""
+        if isinstance(self.learner, StumpLearner):
+            problem = self.learner.problem(data, batch, RULES[self.variant].criterion)
+            return BoostedStumps(data, problem, log_weights, batch.y)
+        if isinstance(self.learner, TreeLearner):
+            return BoostedTrees(self.learner, data, batch, log_weights, first_round)
+        return BoostedAny(self.learner, data, batch, log_weights, first_round)
+
+
+class _Round(NamedTuple):
+    fit: Any
+    class_weights: Array
+    margins: Array
+    error: Array
+    mistakes: Array  # the error that is left once the learner is reversed, if it is
+
+
+class Boosting(BoostingDriver):
+    """Everything that a step touches stays on the data's device."""
+
+    def __init__(self, data: Data, params: AdaBoostParams, batch: Batch, earlier: History | None) -> None:
+        super().__init__(params, batch, earlier)
+        if params.one_against_rest(batch.n_classes):
+            needed = 36 * len(batch) * batch.n_classes * data.n_rows
+            check_memory(f"Boosting {batch.n_classes:,} classes against the rest", needed, data.device)
+            batch = batch.against_the_rest()
+        log_weights = batch.log_masses()
+        running = torch.ones(len(batch), dtype=torch.bool, device=data.device)
+        if earlier is not None:
+            margins = _margins(data, earlier, batch.y)
+            log_weights = log_weights - margins
+            still_right = ((margins > 0) | log_weights.isinf()).all(1)
+            running = ~(earlier.perfect().to(data.device) & still_right)
+
+        self.learner = params.boosted(data, batch, log_weights, len(earlier or ()))
+        self._n_classes, self._device, xp = max(batch.n_classes, 2), data.device, self.learner.xp
+        n_rows = batch.counts.sum(1).double()
+        n_live = batch.live_classes().sum(1).clamp(min=2) if batch.n_classes > 2 else torch.full_like(n_rows, 2)
+        slack, fixed = tolerance(data.n_rows), self.learner.leaves_are_classes
+        terms = Terms(float(params.learning_rate), self._n_classes, n_live.double(), n_rows, slack, fixed)
+        self.rule = RULES[params.variant](terms, xp)
+        self.running = as_array(running, xp)
+        self._chance = as_array(1 - 1 / terms.live_classes - slack, xp)
+        # Threads that share a large tree's sum over leaves round it differently, and later rounds magnify that.
+        self._in_one_order = serial_torch if xp is torch and data.device.type == "cpu" else nullcontext
+
+    def step(self) -> None:
+        fit, class_weights = self.learner.fit()
+        with self._in_one_order():
+            margins, error, mistakes = self.rule.vote(class_weights)  # [members, leaves, classes], then [members] twice
+        useful = self.running & (mistakes < self._chance)
+        margins = margins * useful[:, None, None]
+        self.running = useful & (mistakes > 0)
+        self.learner.scale(-margins, self.running)
+        self._recent.append(_Round(fit, class_weights, margins, error, mistakes))
+
+    def log_weights(self) -> Tensor:
+        return self.learner.log_weights()
+
+    @cached_property
+    def _live(self) -> Tensor:
+        if len(self.batch) == 1 and self.batch.counts.stride() == (0, 0):  # all rows, which have all the classes
+            return torch.ones((1, self.batch.n_classes), dtype=torch.bool, device=self._device)
+        return self.batch.live_classes()
+
+    def _model(self, rounds: History, member: int, stop_reason: str) -> BoostedClasses:
+        return BoostedClasses(rounds, self.params.variant, stop_reason, self._live[member])
+
+    def _summarise(self, earlier_reach: Tensor | float) -> History:
+        n_members, recent = len(self.running), self._recent
+        class_weights, margins = (self._joined([each[part] for each in recent], self._n_classes) for part in (1, 2))
+        errors, mistakes = (self._joined([each[part] for each in recent], n_members) for part in (3, 4))
+        widths = torch.tensor(
+            [each.margins.shape[1] for each in recent], dtype=torch.int64, device="cpu"
+        ).repeat_interleave(n_members)
+        owner = torch.repeat_interleave(widths)  # of each leaf: its learner's number
+
+        def by_learner(values: Tensor, how: str) -> Tensor:
+            found = values.new_zeros(len(errors) * n_members).scatter_reduce_(0, owner, values, how, include_self=False)
+            return found.view(-1, n_members)
+
+        alphas = by_learner(margins.abs().amax(1), "amax")
+        perfect = (mistakes == 0) & (alphas > 0)
+        reach = earlier_reach + (alphas * ~perfect).sum(0)
+        alphas = torch.where(perfect, reach + PERFECT_VOTE, alphas)
+        whole = perfect.flatten()[owner]
+        margins[whole] = margins[whole].sign() * alphas.flatten()[owner[whole], None]
+        shrinks = (class_weights.log() - margins).logsumexp(1)
+        largest = by_learner(shrinks, "amax")
+        log_shrinks = largest + by_learner((shrinks - largest.flatten()[owner]).exp(), "sum").log()
+        strengths = by_learner((class_weights * margins.abs()).sum(1), "sum")
+
+        voted, n_rounds = alphas > 0, int(alphas.any(1).sum())
+        record = (errors * voted, alphas.where(errors == mistakes, -alphas), log_shrinks * voted, strengths)
+        fits = [each.fit for each in recent[:n_rounds]]
+        counts = self.learner.leaf_counts(fits)
+        leaves = ragged.spans(ragged.starts(widths)[: len(counts)], counts)
+        votes = margins[leaves, 1:] if self._n_classes == 2 else margins[leaves].clamp_(min=0)
+        model = self.learner.ensemble(fits, votes.to(self._device))
+        return History(model, *(part[:n_rounds] for part in record), class_weights[leaves])  # type: ignore[call-arg]
+
+    def _joined(self, parts: list[Array], width: int) -> Tensor:
+        if not parts:
+            return torch.empty((0, width), dtype=torch.float64, device="cpu")
+        return torch.as_tensor(self.learner.xp.concatenate([part.reshape(-1, width) for part in parts]), device="cpu")
+
+
+class _Mistakes(Validation):
+    """The share of the rows that are predicted wrongly."""
+
+    _votes: Tensor | float = 0.0
+
+    def _later_errors(self, model: BoostedClasses) -> Iterator[Tensor]:
+        for votes in model.ensemble.part(len(self.errors), len(model.rounds)).round_outputs(self._X):
+            self._votes = total = self._votes + votes
+            yield (likeliest(model.probabilities(total)) != self._y).sum().double() / len(self._y)
+
+
+def _margins(data: Data, rounds: History, labels: Tensor) -> Tensor:
+    """Return the sum of each row's margins over all `rounds` [members, rows]."""
+    scores = data.of_all_rows(rounds.model.to(data.device).on(data.rows))
+    if rounds.model.votes.shape[-1] == 1:
+        return scores.T * (2 * labels - 1)
+    return 2 * scores.T.gather(0, labels.long()) - scores.sum(1)

@@ -1,0 +1,123 @@
+"""Deciding what a column holds, and converting it."""
+
+import shlex
+from dataclasses import replace
+from enum import Enum
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from torch_boost.io.categories import parse_categories
+from torch_boost.io.cells import Cells, count, matching
+from torch_boost.io.dates import in_utc, looks_like_dates, parse_dates
+from torch_boost.io.numbers import from_typed, looks_numeric, parse_clean, parse_numbers, warn_of_worded_numbers
+from torch_boost.io.options import ReadOptions
+
+INVISIBLE = "\0 \u200b\u200e\u200f\u202a\u202c\ufeff"  # what pasting from a web page leaves round a cell
+
+
+class Kind(Enum):
+    """What a column is to be read as."""
+
+    FEATURE = "whatever the cells show"
+    LABEL = "numbers or text, as the cells show"
+    TEXT = "text"
+    NUMBER = "numbers"
+    DATE = "dates"
+    VALUE = "numbers to be predicted"
+
+
+# An array stands for the categories or classes that a model knows, to be matched by value.
+Reading = Kind | np.ndarray
+
+
+def convert(cells: Cells, reading: Reading, options: ReadOptions) -> pd.Series:
+    stored = cells.values.type
+    if isinstance(reading, np.ndarray):
+        markers = options.missing_markers.difference(value for value in reading.tolist() if isinstance(value, str))
+        return parse_categories(_trimmed(cells, markers), reading)
+    if reading is Kind.TEXT or (pa.types.is_dictionary(stored) and reading is Kind.FEATURE):
+        return parse_categories(_trimmed(cells, options.missing_markers))
+    values = _from_typed(cells, reading, options)
+    if values is None:
+        values = _from_text(replace(cells, values=_as_text(cells)), reading, options)
+    is_dates = values.dtype.kind == "M"
+    if reading is Kind.VALUE and is_dates:
+        raise ValueError(f"Regression needs numbers, but column {cells.name!r} holds dates.")
+    if reading is (Kind.NUMBER if is_dates else Kind.DATE) and values.count():
+        found = Kind.DATE if is_dates else Kind.NUMBER
+        raise ValueError(f"Column {cells.name!r} holds {found.value}, but it held {reading.value} in training.")
+    return values
+
+
+def _from_typed(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series | None:
+    values, stored = cells.values, cells.values.type
+    if pa.types.is_boolean(stored):
+        return values.to_pandas() if reading is Kind.LABEL else from_typed(values.cast(pa.int64()), options)
+    if pa.types.is_integer(stored) or pa.types.is_floating(stored):
+        return from_typed(values, options)
+    if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
+        return in_utc(values.to_pandas())
+    if pa.types.is_duration(stored):
+        return values.to_pandas() / pd.Timedelta(1, "us")  # the unit that a model fitted on a DataFrame has
+    return None
+
+
+def _from_text(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series:
+    may_be_text, may_be_dates = reading in (Kind.FEATURE, Kind.LABEL), reading not in (Kind.NUMBER, Kind.VALUE)
+    if not (options.date_format and may_be_dates) and (clean := parse_clean(cells, options)) is not None:
+        return clean
+    cells = _trimmed(cells, options.missing_markers)
+    if may_be_text and cells.unit == "line":
+        _refuse_totals_row(cells)
+    text = cells.values
+    advice = f" If the column is made of categories, pass --categorical {shlex.quote(cells.name)}." * may_be_text
+    if may_be_dates and looks_like_dates(text, options.date_format):
+        return parse_categories(cells) if reading is Kind.LABEL else parse_dates(cells, options.date_format, advice)
+    if reading is not Kind.LABEL and _is_true_or_false(text):
+        return from_typed(pc.equal(pc.utf8_lower(text), "true").cast(pa.int64()), options)
+    if reading is Kind.VALUE and not looks_numeric(text):
+        place, cell = cells.first(pc.is_valid(text))
+        raise ValueError(
+            f"Regression needs numbers, but column {cells.name!r} holds text, such as {cell!r} on {place}."
+        )
+    if may_be_text and not looks_numeric(text):
+        warn_of_worded_numbers(cells)
+        return parse_categories(cells)
+    return parse_numbers(cells, options, advice)
+
+
+def _is_true_or_false(text: pa.ChunkedArray) -> bool:
+    return all(pc.all(matching(part, "true|false")).as_py() for part in (text.drop_null()[:10], text))
+
+
+def _as_text(cells: Cells) -> pa.ChunkedArray:
+    try:
+        return cells.values.cast(pa.string())
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        raise ValueError(
+            f"Column {cells.name!r} holds {cells.values.type}, which is not numbers, dates or text. "
+            f"Pass --ignore {shlex.quote(cells.name)}."
+        ) from None
+
+
+def _trimmed(cells: Cells, markers: frozenset[str]) -> Cells:
+    """Give the cells as text without the spaces round it, and null where they are missing."""
+    text = pc.utf8_trim(pc.utf8_trim_whitespace(_as_text(cells)), INVISIBLE)
+    is_missing = pc.is_in(text, pa.array(sorted(markers), pa.string()))
+    return replace(cells, values=pc.if_else(is_missing, None, text))
+
+
+def _refuse_totals_row(cells: Cells) -> None:
+    """Refuse a last row of totals, which a text column would take for one more category."""
+    if not count(matching(cells.values[-1:], r"\s*(grand )?(totals?|sum|mean|average):?\s*")):
+        return
+    same = pc.equal(cells.values, cells.values[-1])
+    if count(same) == 1:
+        place, cell = cells.first(same)
+        raise ValueError(
+            f"Column {cells.name!r} has {cell!r} on {place}, which looks like a row of totals. Delete the row; "
+            f"or, if it is data, pass --categorical {shlex.quote(cells.name)}."
+        )

@@ -1,0 +1,189 @@
+"""A table on disk, whatever its format."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from torch_boost.data.limits import check_memory, check_size
+from torch_boost.io.cells import Cells
+from torch_boost.io.columns import Kind, Reading, convert
+from torch_boost.io.delimited import DelimitedSource
+from torch_boost.io.formats import open_source
+from torch_boost.io.libsvm import LABEL, LibsvmSource
+from torch_boost.io.names import explain_absence, find_name, listing
+from torch_boost.io.npy import NpySource, as_arrow
+from torch_boost.io.options import ReadOptions
+from torch_boost.io.source import Block, Request
+
+MANY_COLUMNS = 100  # beyond these, pandas works faster on a copy that holds them in one piece
+CELL_BYTES = 16  # the least that a cell takes, as it was read and then as a number
+
+
+class TableFile:
+    """A file whose columns are known and whose rows are read on request.
+
+    `landmarks` are column names that the caller expects. They tell the header from a title above it.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], options: ReadOptions | None = None, landmarks: Sequence[str] = ()
+    ) -> None:
+        self.path = Path(path)
+        with self.naming_errors():
+            self._source = open_source(self.path, options or ReadOptions(), landmarks)
+        self.has_header = self._source.options.header
+        self.is_delimited = isinstance(self._source, DelimitedSource)
+        self.is_sparse = isinstance(self._source, LibsvmSource)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self._source.names if name]
+
+    def sparse_features(self, n_features: int, indices: Sequence[int] | None) -> list[str]:
+        """Name a model's features in a LIBSVM file: its `indices` if it has them, or else the first `n_features`."""
+        source = self._source
+        assert isinstance(source, LibsvmSource)
+        indices = indices or range(source.first_index, source.first_index + n_features)
+        with self.naming_errors():
+            if source.first_index < min(1, *indices) or (
+                source.first_index > min(indices) and source.last_index > max(indices)
+            ):
+                raise ValueError(
+                    f"Its indices run from {source.first_index} to {source.last_index}, but the model's from "
+                    f"{min(indices)} to {max(indices)}. Number them as in training."
+                )
+            source.cover(min(indices), max(indices))
+        return list(map(str, indices))
+
+    def describe(self) -> str:
+        n_unnamed = len(self._source.names) - len(self.names)
+        return self._source.describe() + (f", {n_unnamed} unnamed column(s) left out" if n_unnamed else "")
+
+    def find(self, wanted: Sequence[str]) -> list[str]:
+        """Give the file's own name for each wanted column, or raise an error that names those it lacks."""
+        exact = set(self.names)
+        spare = list(exact.difference(wanted))
+        found = [name if name in exact else find_name(name, spare) for name in wanted]
+        absent = [name for name, match in zip(wanted, found, strict=True) if match is None]
+        if absent:
+            raise ValueError(f"{self.path}: {explain_absence(absent, self.names, self.has_header)}")
+        return [name for name in found if name is not None]
+
+    def find_target(self, wanted: str | None) -> str:
+        """Give the target's name. In a LIBSVM file it is the label; without a header, -1 is the last column."""
+        if self.is_sparse:
+            return LABEL
+        if not self.has_header and wanted == "-1":
+            return self.names[-1]
+        if wanted is None:
+            raise ValueError(f"{self.path}: Name the column to predict with --target. There are {listing(self.names)}.")
+        return self.find([wanted])[0]
+
+    def read(self, readings: Mapping[str, Reading] | None = None) -> pd.DataFrame:
+        """Read the named columns, or all of them. The index holds each row's line or row number."""
+        readings = dict.fromkeys(self.names, Kind.FEATURE) if readings is None else readings
+        request = self._request(readings, whole=True)
+        with self.naming_errors():
+            if not isinstance(self._source, NpySource | LibsvmSource):
+                self._check_room(self._source.n_rows, len(readings))
+            blocks, n_rows = list[Block](), 0
+            for block in self._blocks(request):
+                if blocks:  # a compressed file's size says little about its rows
+                    self._check_room(n_rows, len(readings))
+                blocks.append(block)
+                n_rows += len(block.places)
+            return self._convert(_joined(blocks), request, readings)
+
+    def read_blocks(self, readings: Mapping[str, Reading]) -> Iterator[pd.DataFrame]:
+        """Read like `read`, a few megabytes at a time."""
+        request = self._request(readings, whole=False)
+        with self.naming_errors():
+            for block in self._blocks(request):
+                yield self._convert(block, request, readings)
+
+    def _check_room(self, n_rows: int, n_columns: int) -> None:
+        check_size("The table", n_rows, n_columns - 1)
+        check_memory(f"Reading {self.path}", CELL_BYTES * n_rows * n_columns)
+
+    def _request(self, readings: Mapping[str, Reading], *, whole: bool) -> Request:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self._source.names):
+            positions.setdefault(name, []).append(position)
+        found = self.find(list(readings))
+        for name in found:
+            if len(positions[name]) > 1:
+                raise ValueError(
+                    f"{self.path}: {len(positions[name])} columns are named {name!r}. Give each its own name or pass "
+                    f"--ignore {shlex.quote(name)}. If the file has no header, pass --no-header."
+                )
+        chosen = [positions[name][0] for name in found]
+        pairs = zip(chosen, readings.values(), strict=True)
+        return Request(chosen, {place for place, kind in pairs if kind is Kind.FEATURE or kind is Kind.NUMBER}, whole)
+
+    def _blocks(self, request: Request) -> Iterator[Block]:
+        blocks = self._source.blocks(request)
+        first = next(blocks, None)
+        if first is None:
+            raise ValueError("There are column names but no rows." if self.has_header else "There are no rows.")
+        yield first
+        yield from blocks
+
+    def _convert(self, block: Block, request: Request, readings: Mapping[str, Reading]) -> pd.DataFrame:
+        def column(name: str, values: pa.ChunkedArray) -> pd.Series:
+            return convert(Cells(name, values, block.places, self._source.unit), readings[name], self._source.options)
+
+        if isinstance(block.cells, np.ndarray):
+            places = dict(zip(readings, request.positions, strict=True))
+            numeric = [name for name, place in places.items() if place in request.numeric]
+            as_they_are = [] if self._source.options.missing else numeric
+            frame = _view(block.cells, {name: places.pop(name) for name in as_they_are})
+            others = {name: column(name, as_arrow(block.cells[:, place])) for name, place in places.items()}
+            frame = pd.concat([frame, pd.DataFrame(others, frame.index)], axis="columns")[list(readings)]
+        else:
+            pairs = zip(readings, block.cells.columns, strict=True)
+            columns = {name: column(name, values) for name, values in pairs}
+            # Aligning Series takes time that grows with the square of their number; text needs one to stay objects.
+            arrays = {name: values if values.dtype == object else values.array for name, values in columns.items()}
+            frame = pd.DataFrame(arrays, copy=len(arrays) > MANY_COLUMNS)
+        frame.index = pd.Index(block.places, name=self._source.unit)
+        return frame
+
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        """Put the file's name before the errors of a block."""
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(f"{self.path}: {error}") from None
+
+
+def _joined(blocks: list[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    tables, places = zip(*blocks, strict=True)
+    # A column that one block has left as text is judged as a whole. Floats print with every digit, so none is lost.
+    fields = zip(*(table.schema for table in tables), strict=True)
+    schema = pa.schema(
+        first if all(map(first.equals, rest)) else first.with_type(pa.string()) for first, *rest in fields
+    )
+    return Block(
+        pa.concat_tables(table if table.schema == schema else table.cast(schema) for table in tables),
+        np.concatenate(places),
+    )
+
+
+def _view(matrix: np.ndarray, positions: dict[str, int]) -> pd.DataFrame:
+    """Give columns of a matrix as a frame, over the same memory if they stand side by side."""
+    chosen = list(positions.values())
+    is_run = chosen and chosen == list(range(chosen[0], chosen[-1] + 1))
+    if not is_run:
+        check_memory("Copying the chosen columns", matrix.itemsize * len(matrix) * len(chosen))
+    return pd.DataFrame(
+        matrix[:, slice(chosen[0], chosen[-1] + 1) if is_run else chosen], columns=list(positions), copy=False
+    )

@@ -1,0 +1,95 @@
+"""Sending rows down trees. The rows of a group go down together, without branches, so that their loads overlap."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from torch_boost.kernels.cpu.jit import entry, reinterpret, splice
+from torch_boost.kernels.cpu.threads import for_each, thread_count
+
+MISSING_RIGHT, BY_SET, FLAG_BITS = 1, 2, 2
+_TILE_BYTES = 2**23  # many rows for each tree that is brought into the cache
+_GROUP_ROWS = 256  # few enough to stay in the first cache from root to leaf
+_STEPS_PER_DROP = 4
+
+
+class PackedTrees(NamedTuple):
+    """Nodes, numbered through all trees. A leaf sends every row left, to itself."""
+
+    # [nodes, 2], int64: `left child << 32 | feature << FLAG_BITS | flags`; the threshold's bits, or the set's start
+    table: np.ndarray
+    leaf: np.ndarray  # [nodes], int32: a leaf's number
+    sets: np.ndarray
+
+
+def find_leaves(paths: PackedTrees, roots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the leaf that each row of `values` reaches from each root [rows, trees]."""
+    out = np.empty((len(values), len(roots)), np.int64)
+    _run(paths, roots, values, np.empty((0, 0)), np.empty((len(values), 0)), out)
+    return out
+
+
+def sum_leaves(paths: PackedTrees, roots: np.ndarray, values: np.ndarray, votes: np.ndarray) -> np.ndarray:
+    """Return the `votes` [leaves, outputs] summed over `roots` [rounds, members], as [rows, members * outputs]."""
+    out = np.zeros((len(values), roots.shape[1] * votes.shape[1]))
+    _run(paths, roots.ravel(), values, votes, out, np.empty((len(values), 0), np.int64))
+    return out
+
+
+def _run(
+    paths: PackedTrees, roots: np.ndarray, values: np.ndarray, votes: np.ndarray, sums: np.ndarray, leaves: np.ndarray
+) -> None:
+    n_threads = thread_count(10 * len(values) * len(roots))
+    n_tiles = n_threads * (1 + values.nbytes // (n_threads * _TILE_BYTES))
+    tile = max(_GROUP_ROWS, -(-len(values) // n_tiles))
+
+    def work(rows: slice) -> None:
+        space = np.empty((4, _GROUP_ROWS), np.uint64)
+        _descend(paths, roots, values[rows], space, votes, (sums[rows], leaves[rows]))
+
+    for_each(work, (slice(first, first + tile) for first in range(0, len(values), tile)), n_threads)
+
+
+@entry
+def _descend(
+    paths: PackedTrees, roots: np.ndarray, values: np.ndarray, space: np.ndarray, votes: np.ndarray, out: tuple
+) -> None:
+    n_outputs, (sums, leaves), reached = votes.shape[1], out, space[0]
+    for tree in range(len(roots)):
+        column = tree * n_outputs % max(1, sums.shape[1])
+        for first in range(0, len(values), len(reached)):
+            group = values[first : first + len(reached)]
+            _reach_leaves(paths, roots[tree], group, space)
+            for place in range(len(group)):
+                leaf = np.uint64(paths.leaf[reached[place]])
+                if leaves.shape[1]:
+                    leaves[first + place, tree] = leaf
+                for output in range(n_outputs):
+                    sums[np.uint64(first + place), np.uint64(column + output)] += votes[leaf, output]
+
+
+@splice
+def _reach_leaves(paths: PackedTrees, root: int, group: np.ndarray, space: np.ndarray) -> None:
+    """Write the node at which each row of `group` ends to `space[0]`."""
+    table, n_moving = paths.table, len(group)
+    reached, moving, at, moved = space[0], space[1], space[2], space[3]
+    for place in range(n_moving):
+        moving[place], at[place] = place, root
+    while n_moving:
+        # Rows that have arrived are dropped in a pass of their own. A store whose address waits for a comparison
+        # would hold up the loads of the rows after it.
+        for _ in range(_STEPS_PER_DROP):
+            for place in range(n_moving):
+                node = at[place]
+                link, test = table[node, 0], table[node, 1]
+                value = group[moving[place], np.uint64((link & 0xFFFFFFFF) >> FLAG_BITS)]
+                right = np.int64(value > reinterpret(test))
+                if (link & BY_SET != 0) | (value != value):
+                    right = link & MISSING_RIGHT if value != value else 1 - paths.sets[test + int(value)]
+                child = np.uint64((link >> 32) + right)
+                at[place], moved[place] = child, child != node
+        n_stepped, n_moving = n_moving, 0
+        for place in range(n_stepped):
+            row, node = moving[place], at[place]
+            moving[np.uint64(n_moving)], at[np.uint64(n_moving)], reached[row] = row, node, node
+            n_moving += int(moved[place] != 0)

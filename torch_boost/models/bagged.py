@@ -1,0 +1,91 @@
+"""Members with equal votes, and the record of the rows that each one drew."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_boost.data.limits import MAX_ROWS
+from torch_boost.data.rows import Input
+from torch_boost.kernels.draws import draw_rows
+from torch_boost.models.base import Model, require, require_tensor
+from torch_boost.models.ensemble import Ensemble
+
+
+@dataclass(frozen=True)
+class Draws:
+    """All that is needed to make some members' draws again. The tensors are int64, on the CPU."""
+
+    seeds: Tensor  # [members]
+    features: Tensor  # [members, features that it may use]
+    size: int
+    with_replacement: bool
+    n_rows: int
+    odd_rows: Tensor  # [2, rows that the table did not hold exactly once]: the row, and its copies
+
+    def counts(self, members: slice, device: torch.device) -> Tensor:
+        """Return how often these members drew each row [members, rows]."""
+        rows, copies = self.odd_rows.to(device)
+        copies = copies.new_ones(self.n_rows).index_copy_(0, rows, copies)
+        return draw_rows(copies, self.size, self.seeds[members].to(device), self.with_replacement)
+
+    def first(self, n_members: int) -> "Draws":
+        """Return the draws of the earliest members."""
+        return replace(self, seeds=self.seeds[:n_members], features=self.features[:n_members])
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Draws":
+        """Check and rebuild a record from its fields."""
+        draws = cls(**state)
+        require_tensor(draws.seeds, "seeds", torch.int64, None)
+        require_tensor(draws.features, "features", torch.int64, len(draws.seeds), None)
+        require_tensor(draws.odd_rows, "odd_rows", torch.int64, 2, None)
+        rows, copies = draws.odd_rows
+        require(0 < draws.size <= MAX_ROWS and 0 < draws.n_rows <= MAX_ROWS, "a draw's size is out of range")
+        require((rows >= 0).all() and (rows < draws.n_rows).all(), "a drawn row is out of range")
+        require((copies >= 0).all() and (copies <= MAX_ROWS).all(), "a row's copies are out of range")
+        require(len(rows.unique()) == len(rows) and len(rows) - copies.sum() < draws.n_rows, "a draw has no rows")
+        return draws
+
+
+class BaggedModel(Model, kind="committee"):
+    """The mean of the members' outputs or, under a hard vote, the share of them that predicts each class."""
+
+    def __init__(self, members: Ensemble, hard: bool, draws: Sequence[Draws]) -> None:
+        super().__init__()
+        self.members, self.draws = members, list(draws)
+        self.whole_votes = members.hardened() if hard else None
+
+    @property
+    def ensemble(self) -> Ensemble:
+        """The members, as they vote."""
+        return self.members if self.whole_votes is None else self.whole_votes
+
+    @property
+    def n_outputs(self) -> int:
+        return self.members.n_outputs
+
+    def scores(self, X: Input) -> Tensor:
+        n_members, total = self.members.shape[0], self.ensemble.scores(X)
+        if self.n_outputs == 1 and not torch.compiler.is_compiling() and total.isinf().any():  # the mean may yet fit
+            return sum((votes / n_members for votes in self.ensemble.round_outputs(X)), torch.zeros_like(total))
+        return total / n_members
+
+    def importances(self) -> Tensor | None:
+        return self.members.importances()
+
+    def readers(self) -> list[Model]:
+        return [self.members]
+
+    def state(self) -> dict[str, Any]:
+        hard, draws = self.whole_votes is not None, [vars(draws) for draws in self.draws]
+        return {"kind": "committee", "members": self.members.state(), "hard": hard, "draws": draws}
+
+    @classmethod
+    def _rebuilt(cls, state: dict[str, Any]) -> "BaggedModel":
+        members, draws = Ensemble.from_state(state["members"]), [Draws.from_state(part) for part in state["draws"]]
+        n_members = sum(len(part.seeds) for part in draws)
+        require(n_members and members.shape == (n_members, 1), "members and draws differ in number")
+        return cls(members, bool(state["hard"]), draws)

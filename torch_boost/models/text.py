@@ -1,0 +1,94 @@
+"""One tree in words, for printing and for drawing."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torch_boost.data.table import Schema
+from torch_boost.models.stumps import Stumps
+from torch_boost.models.trees import Trees
+
+
+class NodeText(NamedTuple):
+    """A split has a condition for each side, and its children's numbers. A leaf has only a prediction."""
+
+    conditions: tuple[str, ...]
+    children: tuple[int, ...]
+    prediction: str
+    value: float = 0.0  # of a leaf: the place of its class, or its prediction
+
+
+def feature_labels(schema: Schema, feature_names: Sequence[Any] | None = None) -> list[str]:
+    """Return a name for each feature."""
+    names = schema.names if feature_names is None else list(feature_names)
+    if names is not None and len(names) != schema.n_features:
+        raise ValueError(f"feature_names has {len(names)} names, but the model has {schema.n_features} features.")
+    return [name if isinstance(name, str) else f"x[{name}]" for name in names or range(schema.n_features)]
+
+
+def read_tree(
+    tree: Trees | Stumps,
+    schema: Schema,
+    classes: np.ndarray,
+    feature_names: Any = None,
+    decimals: int | str | None = None,
+    listed: Callable[[np.ndarray], str] = lambda categories: ", ".join(map(str, categories)),
+) -> list[NodeText]:
+    """Return the nodes of a single tree or stump, in their order. `decimals` may also be a format, such as ".6g"."""
+    names, splits = feature_labels(schema, feature_names), tree.splits
+    lists = (splits.feature, splits.threshold, splits.missing_left, splits.set_starts())
+    splits = enumerate(zip(*(part.tolist() for part in lists), strict=True))
+    votes, sets, nodes = iter(tree.votes.flatten(0, -2).cpu().numpy()), splits.sets.cpu().numpy(), []
+    for is_split in _layout(tree):
+        if not is_split:
+            own = next(votes)
+            value = float(own.argmax() if len(classes) else own[0])
+            nodes.append(NodeText((), (), _prediction(own, classes, decimals), value))
+            continue
+        number, (feature, threshold, missing_left, start) = next(splits)
+        name, known = names[feature], schema.categories[feature]
+        if known is not None:
+            left = sets[start : start + len(known)]
+            sides = [f"{name} in {{{listed(known[side])}}}" if side.any() else "" for side in (left, ~left)]
+        elif threshold == np.inf:
+            sides = [f"{name} is present", ""]
+        else:
+            is_date = feature in schema.dates and abs(threshold) < 2**62
+            shown = np.datetime64(int(np.floor(threshold)), "us") if is_date else _number(threshold, decimals)
+            sides = [f"{name} <= {shown}", f"{name} > {shown}"]
+        sides[not missing_left] = f"{side} or missing" if (side := sides[not missing_left]) else f"{name} is missing"
+        nodes.append(NodeText(tuple(sides), (2 * number + 1, 2 * number + 2), ""))
+    return nodes
+
+
+def tree_text(nodes: list[NodeText], max_depth: int | None) -> str:
+    """Return `nodes` as indented rules, down to `max_depth` splits."""
+    lines, waiting = [], [(0, 0, "")]
+    while waiting:
+        number, depth, condition = waiting.pop()
+        node = nodes[number]
+        if depth:
+            lines.append("    " * (depth - 1) + condition)
+        if not node.children or depth == max_depth:
+            lines.append("    " * depth + (node.prediction or "..."))
+        else:
+            waiting += [(node.children[side], depth + 1, node.conditions[side]) for side in (1, 0)]
+    return "\n".join(lines)
+
+
+def _layout(tree: Trees | Stumps) -> list[bool]:
+    """Say which nodes are splits. A stump whose sides vote alike is one leaf."""
+    if isinstance(tree, Trees):
+        return tree.is_split.tolist()
+    return [False] if tree.votes[0, 0, 0].equal(tree.votes[0, 0, 1]) else [True, False, False]
+
+
+def _prediction(votes: np.ndarray, classes: np.ndarray, decimals: int | str | None) -> str:
+    return f"{classes[votes.argmax()]} ({votes.max():.0%})" if len(classes) else _number(float(votes[0]), decimals)
+
+
+def _number(value: float, decimals: int | str | None) -> str:
+    if isinstance(decimals, str):
+        return format(value, decimals)
+    return repr(value) if decimals is None else f"{value:.{decimals}f}"
