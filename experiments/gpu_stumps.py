@@ -59,8 +59,8 @@ def fit(setting: Setting) -> Iterator[str]:
 
 def _discrete_round(backend: Backend, log_weights: Tensor, labels: np.ndarray) -> Callable[[], None]:
     """Start boosting from `log_weights` [members, rows], and return the function that runs a round."""
-    slots = torch.from_numpy(labels).to(log_weights.device).expand_as(log_weights)
-    weights, each = backend.boost(Problem(Criterion.ERROR, 2), log_weights, slots), log_weights.new_ones(len(slots))
+    classes = torch.from_numpy(labels).to(log_weights.device).expand_as(log_weights)
+    weights, each = backend.boost(Problem(Criterion.ERROR, 2), log_weights, classes), log_weights.new_ones(len(classes))
     rule = Discrete(Terms(1.0, 2, 2 * each, len(labels) * each, tolerance(len(labels)), False), weights.xp)
     running = each.bool() if weights.xp is torch else each.bool().numpy()
     return lambda: weights.scale(-rule.vote(weights.best_splits().class_weights[:, 0])[0], running)
@@ -90,12 +90,12 @@ def _profile(step: Callable[[], object], n_rounds: int) -> str:
 
 
 def tuning(setting: Setting) -> Iterator[str]:
-    from torch_boost.kernels.cuda.backend import TritonBackend
+    from torch_boost.kernels.cuda.search import TritonBackend
 
     X, y = setting.data[:2]
     backend = TritonBackend(encode_table(X), setting.device, 2)
     default, equal = backend.tiling, torch.zeros((1, len(y)), dtype=torch.float64, device=setting.device)
-    changes: list[dict[str, Any]] = [{}, *({"bands": n} for n in (1, 2, 3, 6)), {"cells": 256}, {"summed_runs": 2}]
+    changes: list[dict[str, Any]] = [{}, *({"bands": n} for n in (1, 2, 3, 6)), {"cells": 256}, {"summed_bins": 2}]
     rows = []
     for change in changes:
         backend.tiling = default._replace(**change)

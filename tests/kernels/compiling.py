@@ -17,12 +17,12 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from torch_boost.data.table import encode_table
-from torch_boost.kernels.cuda import bounds, choice, lookup, scan, sums, weights, words
-from torch_boost.kernels.cuda.backend import TritonBackend
+from torch_boost.kernels.cuda import bins, lookup, packing, scan, scores, weights
 from torch_boost.kernels.cuda.launch import OPTIONS
+from torch_boost.kernels.cuda.search import TritonBackend
 from torch_boost.kernels.interface import Criterion, Problem
 
-MODULES = (bounds, choice, lookup, scan, sums, weights, words)
+MODULES = (bins, lookup, packing, scan, scores, weights)
 
 
 def launch_everything():
@@ -32,10 +32,10 @@ def launch_everything():
         *itertools.product([None], Criterion, (1, 3, 32)),
     ]:
         backend = TritonBackend(encode_table(np.arange(40.0).reshape(20, 2) % 3, categorical), meta, 2)
-        units, problem = torch.empty((n_members, 20), dtype=torch.int64, device=meta), Problem(criterion, 2)
-        backend.search(problem, units, units, 2)
-        boosted = backend.boost(problem, units.double(), units)
-        boosted.scale(boosted.best_splits().class_weights[:, 0], units[:, 0].bool())
+        fixed, problem = torch.empty((n_members, 20), dtype=torch.int64, device=meta), Problem(criterion, 2)
+        backend.search(problem, fixed, fixed, 2)
+        boosted = backend.boost(problem, fixed.double(), fixed)
+        boosted.scale(boosted.best_splits().class_weights[:, 0], fixed[:, 0].bool())
     for dtype, n_outputs in itertools.product((torch.float32, torch.float64), (1, 3)):
         numbers, heights = torch.empty(2, dtype=torch.int64, device=meta), torch.empty(4, n_outputs, device=meta)
         lookup.sum_steps((numbers, numbers, numbers.double(), heights.double()), heights.to(dtype))

@@ -113,8 +113,8 @@ def test_a_batch_that_is_too_large_is_refused(triton_device, monkeypatch):
 def test_kernels_that_disagree_are_refused(triton_device, unchecked, monkeypatch):
     from torch_boost.kernels.cuda import search
 
-    left_units = search.left_units
-    monkeypatch.setattr(search, "left_units", lambda *arguments: left_units(*arguments) // 3 * 2 + 2**50)
+    left_sums = search.left_sums
+    monkeypatch.setattr(search, "left_sums", lambda *arguments: left_sums(*arguments) // 3 * 2 + 2**50)
     with pytest.raises(RuntimeError, match=r"differ from the reference's.*Pass backend='auto' or 'torch'"):
         make_backend("triton", encode_table(np.eye(2)), triton_device, 2)
 

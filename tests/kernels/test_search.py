@@ -14,11 +14,11 @@ from torch_boost.models.splits import Splits
 CRITERIA = ["error", "gini", "entropy", "exponential"]
 
 
-def search(on, X, problem, weights, slots, n_nodes=1, categorical=None):
+def search(on, X, problem, weights, node_classes, n_nodes=1, categorical=None):
     device, table = torch.device(on["device"]), encode_table(X, categorical)
     backend = make_backend(on["backend"], table, device, problem.n_classes)
-    units, slots = quantise(torch.tensor(weights, device=device)), torch.tensor(slots, device=device)
-    return table, backend.search(problem, units, slots, n_nodes)
+    fixed, node_classes = quantise(torch.tensor(weights, device=device)), torch.tensor(node_classes, device=device)
+    return table, backend.search(problem, fixed, node_classes, n_nodes)
 
 
 def check_split(table, splits, member, node, sample, weights, criterion, allow_constant=True, min_share=0):
@@ -72,8 +72,8 @@ def test_every_node_of_every_member_gets_its_own_best_split(on, allow_constant):
         rng = np.random.default_rng(len(sample.y))
         weights, nodes = random_weights(rng, "counts", (2, len(sample.y))), rng.integers(0, 3, (2, len(sample.y)))
         problem = Problem(Criterion.GINI, sample.n_classes, allow_constant)
-        slots = nodes * sample.n_classes + sample.y
-        table, splits = search(on, sample.X, problem, weights, slots, 3, sample.categorical)
+        node_classes = nodes * sample.n_classes + sample.y
+        table, splits = search(on, sample.X, problem, weights, node_classes, 3, sample.categorical)
         for member, node in np.ndindex(2, 3):
             own = weights[member] * (nodes[member] == node)
             check_split(table, splits, member, node, sample, own, "gini", allow_constant)
@@ -84,13 +84,15 @@ def test_every_node_of_every_member_gets_its_own_best_split(on, allow_constant):
 @pytest.mark.parametrize(
     ("criterion", "n_classes"), [(name, n) for name in CRITERIA for n in (2, 4) if (name, n) != ("exponential", 4)]
 )
-def test_pruning_keeps_the_best_split_of_long_runs_of_noise(criterion, n_classes):
+def test_pruning_keeps_the_best_split_of_long_bins_of_noise(criterion, n_classes):
     rng = np.random.default_rng(n_classes)
     X = workload(20_000, 9)[0]
     X[rng.random(X.shape) < np.linspace(-0.2, 0.3, 9)] = np.nan
-    weights, slots = rng.random((6, len(X))), rng.integers(0, n_classes, (6, len(X)))
+    weights, node_classes = rng.random((6, len(X))), rng.integers(0, n_classes, (6, len(X)))
     problem = Problem(Criterion[criterion.upper()], n_classes)
-    fast, plain = (search({"backend": b, "device": "cpu"}, X, problem, weights, slots)[1] for b in ("numba", "torch"))
+    fast, plain = (
+        search({"backend": b, "device": "cpu"}, X, problem, weights, node_classes)[1] for b in ("numba", "torch")
+    )
     assert torch.equal(fast.where[..., :2], plain.where[..., :2])
     torch.testing.assert_close(fast.class_weights, plain.class_weights, atol=1e-15, rtol=0)
 
@@ -98,10 +100,10 @@ def test_pruning_keeps_the_best_split_of_long_runs_of_noise(criterion, n_classes
 def test_the_references_budget_does_not_change_the_result():
     X, y = noisy(200, 6, 3)
     backend = make_backend("torch", encode_table(np.round(X, 1), [2]), torch.device("cpu"), 3)
-    units, slots = quantise(torch.rand(4, 200, dtype=torch.float64)), torch.tensor(y).expand(4, -1)
-    whole = backend.search(Problem(Criterion.GINI, 3), units, slots)
+    fixed, node_classes = quantise(torch.rand(4, 200, dtype=torch.float64)), torch.tensor(y).expand(4, -1)
+    whole = backend.search(Problem(Criterion.GINI, 3), fixed, node_classes)
     backend.budget = 1
-    assert all(map(torch.equal, whole, backend.search(Problem(Criterion.GINI, 3), units, slots)))
+    assert all(map(torch.equal, whole, backend.search(Problem(Criterion.GINI, 3), fixed, node_classes)))
 
 
 def test_a_column_with_the_most_categories_shares_no_codes_with_its_neighbours():
@@ -115,12 +117,12 @@ def test_a_column_with_the_most_categories_shares_no_codes_with_its_neighbours()
 
 
 @pytest.mark.parametrize("size", [5e-324, 2.0**-1000, 1.0, 2.0**1000])
-def test_units_keep_whole_ratios_and_fill_their_range(size):
+def test_fixed_point_weights_keep_whole_ratios_and_fill_their_range(size):
     counts = torch.tensor([[0, 1, 2, 3, 7]])
-    units = quantise(counts.double() * size)
-    assert torch.equal(units, counts * units[0, 1])
-    assert 2**58 < units.sum() <= 2**61
+    fixed = quantise(counts.double() * size)
+    assert torch.equal(fixed, counts * fixed[0, 1])
+    assert 2**58 < fixed.sum() <= 2**61
 
 
-def test_a_positive_weight_is_at_least_one_unit():
+def test_a_positive_weight_is_at_least_one_in_fixed_point():
     assert quantise(torch.tensor([[1e300, 1e-300, 0]], dtype=torch.float64))[0, 1:].tolist() == [1, 0]

@@ -10,10 +10,10 @@ import pytest
 pytest.importorskip("triton")
 
 SPECIALISATIONS = {
-    "_pack": 6,  # from units or logarithms, in three widths
-    "_sum_runs": 3,
-    "_bound_runs": 4,  # one per criterion
-    "_scan_runs": 4,
+    "_pack": 6,  # from fixed point or logarithms, in three widths
+    "_sum_bins": 3,
+    "_bound_bins": 4,  # one per criterion
+    "_scan_bins": 4,
     "_choose": 4,
     "_mark_sides": 1,
     "_scale": 1,

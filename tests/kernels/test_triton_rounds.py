@@ -13,8 +13,8 @@ from tests.tables import noisy
 from torch_boost.data.synthetic import make_table as workload
 from torch_boost.data.table import encode_table
 from torch_boost.kernels.cuda import search
-from torch_boost.kernels.cuda.backend import TritonBackend
 from torch_boost.kernels.cuda.launch import Tiling
+from torch_boost.kernels.cuda.search import TritonBackend
 from torch_boost.kernels.interface import Criterion, Problem, quantise, quantise_logs
 from torch_boost.kernels.reference.search import TorchBackend
 from torch_boost.models.steps import StepTable, tabulate
@@ -63,12 +63,14 @@ def test_members_keep_their_own_features_and_weights_however_small_and_after_a_s
     log_weights = torch.tensor(rng.poisson(1.0, (4, 150))).double().log()
     log_weights[1] += torch.linspace(-900, 100, 150)
     log_weights[2, y == 1] = -torch.inf  # one class, so no split
-    table, problem, slots = encode_table(X, [1]), Problem(Criterion.GINI, 2), torch.tensor(y).expand(4, -1)
+    table, problem, node_classes = encode_table(X, [1]), Problem(Criterion.GINI, 2), torch.tensor(y).expand(4, -1)
     given = log_weights.to(triton_device, copy=True)
     allowed = torch.tensor([[0, 1, 1], [1, 1, 1], [1, 1, 1], [1, 0, 0]]).bool()
     backend = TritonBackend(table, triton_device, 2, Tiling(block=64))
-    found = backend.boost(problem._replace(allowed=allowed.to(triton_device)), given, slots.to(triton_device))
-    expected = TorchBackend(table, torch.device("cpu"), 2).boost(problem._replace(allowed=allowed), log_weights, slots)
+    found = backend.boost(problem._replace(allowed=allowed.to(triton_device)), given, node_classes.to(triton_device))
+    expected = TorchBackend(table, torch.device("cpu"), 2).boost(
+        problem._replace(allowed=allowed), log_weights, node_classes
+    )
     running = torch.tensor([True, True, False, True])
     for size in (1, 400, 1):
         torch.testing.assert_close(found.best_splits(), expected.best_splits(), atol=1e-12, rtol=0, check_device=False)
@@ -80,7 +82,7 @@ def test_members_keep_their_own_features_and_weights_however_small_and_after_a_s
     assert torch.equal(given.cpu(), log_weights)
 
 
-def test_fused_units_are_those_of_the_quantiser(triton_device, monkeypatch):
+def test_fused_fixed_point_weights_are_those_of_the_quantiser(triton_device, monkeypatch):
     log_weights = torch.tensor(np.random.default_rng(0).standard_normal((2, 1500)) * [[1], [30]])
     log_weights[:, ::5] = -torch.inf
     packed, pack = [], search.pack
@@ -88,10 +90,10 @@ def test_fused_units_are_those_of_the_quantiser(triton_device, monkeypatch):
     backend, given = TritonBackend(encode_table(np.zeros((1500, 1))), triton_device, 2), log_weights.to(triton_device)
     backend.boost(Problem(Criterion.ERROR, 2), given, torch.zeros_like(given).long()).best_splits()
     short, full = packed[0].cpu()[..., 0].unbind(1)
-    units, expected = full.where(short == 2**44 - 1, short), quantise_logs(log_weights)
-    assert (units == expected)[expected < 2**44].float().mean() > 0.99  # libraries differ in the last bit of exp
-    assert ((units - expected).abs() <= (expected >> 50) + 1).all()
-    assert torch.equal(units == 0, log_weights.isinf())
+    fixed, expected = full.where(short == 2**44 - 1, short), quantise_logs(log_weights)
+    assert (fixed == expected)[expected < 2**44].float().mean() > 0.99  # libraries differ in the last bit of exp
+    assert ((fixed - expected).abs() <= (expected >> 50) + 1).all()
+    assert torch.equal(fixed == 0, log_weights.isinf())
 
 
 @pytest.mark.parametrize(("n_classes", "dtype"), [(2, torch.float32), (11, torch.float64)])

@@ -12,17 +12,17 @@ from tests.kernels.test_search import CRITERIA, check_split
 from tests.tables import Sample, noisy, random_weights
 from torch_boost.data.synthetic import make_table as workload
 from torch_boost.data.table import encode_table
-from torch_boost.kernels.cuda.backend import TritonBackend
-from torch_boost.kernels.cuda.bounds import bound_runs
+from torch_boost.kernels.cuda.bins import left_sums
 from torch_boost.kernels.cuda.launch import Tiling
-from torch_boost.kernels.cuda.sums import left_units
-from torch_boost.kernels.cuda.words import pack
+from torch_boost.kernels.cuda.packing import pack
+from torch_boost.kernels.cuda.scores import bound_bins
+from torch_boost.kernels.cuda.search import TritonBackend
 from torch_boost.kernels.interface import Criterion, Problem, quantise, tolerance
 from torch_boost.kernels.reference.search import TorchBackend
 
 CPU = torch.device("cpu")
 # Blocks so small that 90 rows span several of every kind.
-SMALL = Tiling(run=16, cells=16, sums=4, summed_runs=4, bounded_runs=4, scanned_runs=4, scanners=1, block=32)
+SMALL = Tiling(bin=16, cells=16, sums=4, summed_bins=4, bounded_bins=4, scanned_bins=4, scanners=1, block=32)
 ROWS = (1, 2, 7, 30, 90, 90)
 EFFORT = int(os.getenv("TRITON_TEST_EFFORT", 10 if torch.cuda.is_available() else 1))  # multiplies the examples
 
@@ -36,16 +36,16 @@ def narrowed(sample, columns):
     return sample._replace(X=sample.X[:, :columns], categorical=[own for own in sample.categorical if own < columns])
 
 
-def search(device, sample, problem, weights, slots, n_nodes=1):
+def search(device, sample, problem, weights, node_classes, n_nodes=1):
     table = encode_table(sample.X, sample.categorical)
-    units, slots = quantise(torch.tensor(weights, device=device)), torch.tensor(slots, device=device)
-    return table, TritonBackend(table, device, problem.n_classes, SMALL).search(problem, units, slots, n_nodes)
+    fixed, node_classes = quantise(torch.tensor(weights, device=device)), torch.tensor(node_classes, device=device)
+    return table, TritonBackend(table, device, problem.n_classes, SMALL).search(problem, fixed, node_classes, n_nodes)
 
 
-def check_against_reference(backend, table, problem, units, slots, n_nodes=1):
+def check_against_reference(backend, table, problem, fixed, node_classes, n_nodes=1):
     device = backend.columns.order.device
-    found = backend.search(problem, units.to(device), slots.to(device), n_nodes)
-    expected = TorchBackend(table, CPU, problem.n_classes).search(problem, units, slots, n_nodes)
+    found = backend.search(problem, fixed.to(device), node_classes.to(device), n_nodes)
+    expected = TorchBackend(table, CPU, problem.n_classes).search(problem, fixed, node_classes, n_nodes)
     torch.testing.assert_close(found, expected, atol=0, rtol=0, check_device=False)
     return found
 
@@ -97,24 +97,24 @@ def test_a_member_splits_only_on_the_features_it_is_allowed(triton_device, categ
     X = (y[:, None] * [9, 2, 1] + rng.standard_normal((60, 3))).round()  # the first would prune all of the others
     allowed = np.array([[0, 1, 1], [1, 0, 1], [0, 0, 1], [0, 0, 0]], bool)
     table, problem = encode_table(X, categorical), Problem(Criterion.GINI, 2, False)
-    backend = TritonBackend(table, triton_device, 2, Tiling(run=64))
+    backend = TritonBackend(table, triton_device, 2, Tiling(bin=64))
     backend.budget = budget
-    units, slots = quantise(torch.ones(4, 60, device=triton_device).double()), torch.tensor(2 * nodes + y)
+    fixed, node_classes = quantise(torch.ones(4, 60, device=triton_device).double()), torch.tensor(2 * nodes + y)
     problem = problem._replace(allowed=torch.tensor(allowed, device=triton_device))
-    splits = backend.search(problem, units, slots.to(triton_device), 2)
+    splits = backend.search(problem, fixed, node_classes.to(triton_device), 2)
     assert splits.where[1:, :, 0].tolist() == [[0, 0], [2, 2], [-1, -1]]
     for member, node in np.ndindex(4, 2):
         sample = Sample(X * allowed[member], y, None, 2, categorical)  # a constant column has no split
         check_split(table, splits, member, node, sample, 1.0 * (nodes == node), "gini", allow_constant=False)
 
 
-def test_nodes_whose_units_together_overflow_in_a_back_end_made_for_more_classes(triton_device):
+def test_nodes_whose_fixed_point_weights_together_overflow_in_a_back_end_made_for_more_classes(triton_device):
     (X, y), nodes = noisy(120, 2), np.arange(120) % 10
     X[:, 1], X[::7, 0] = X[:, 1].round(), np.nan
     counts = np.random.default_rng(0).integers(1, 4, 120)
-    units = counts * (2**60 // np.bincount(nodes, counts).astype(np.int64))[nodes]
-    assert sum(units.tolist()) > 2**63
-    table, given = encode_table(X, [1]), (torch.tensor(part[None]).to(triton_device) for part in (units, 2 * nodes + y))
+    fixed = counts * (2**60 // np.bincount(nodes, counts).astype(np.int64))[nodes]
+    assert sum(fixed.tolist()) > 2**63
+    table, given = encode_table(X, [1]), (torch.tensor(part[None]).to(triton_device) for part in (fixed, 2 * nodes + y))
     splits = TritonBackend(table, triton_device, 5).search(Problem(Criterion.GINI, 2, False), *given, 10)
     for node in range(10):
         own = 1.0 * counts * (nodes == node)
@@ -122,79 +122,88 @@ def test_nodes_whose_units_together_overflow_in_a_back_end_made_for_more_classes
 
 
 @pytest.mark.parametrize(
-    ("width", "n_members", "n_slots", "bands"), [(1, 2, 2, 3), (1, 1, 130, 1), (4, 5, 3, 2), (16, 17, 9, 1)]
+    ("width", "n_members", "n_node_classes", "bands"), [(1, 2, 2, 3), (1, 1, 130, 1), (4, 5, 3, 2), (16, 17, 9, 1)]
 )
-def test_run_sums_are_exactly_those_of_the_sorted_units(triton_device, width, n_members, n_slots, bands):
+def test_bin_sums_are_exactly_those_of_the_sorted_fixed_point_weights(
+    triton_device, width, n_members, n_node_classes, bands
+):
     rng, n_rows = np.random.default_rng(width), 1100 if width == 1 else 300
     X = rng.standard_normal((n_rows, 1)).round(1)
     X[::9] = np.nan
-    units = torch.tensor(rng.integers(0, 2**52, (n_members, n_rows)) >> rng.integers(0, 53, n_rows))
-    units[:, :4] = torch.tensor([2**44 - 2, 2**44 - 1, 2**44, 2**60 + 1])  # around the most that a word holds
-    slots = torch.tensor(rng.integers(-1, n_slots + 1, units.shape), dtype=torch.int32)
-    slots[:, :4] = n_slots - 1
+    fixed = torch.tensor(rng.integers(0, 2**52, (n_members, n_rows)) >> rng.integers(0, 53, n_rows))
+    fixed[:, :4] = torch.tensor([2**44 - 2, 2**44 - 1, 2**44, 2**60 + 1])  # around the most that a word holds
+    node_classes = torch.tensor(rng.integers(-1, n_node_classes + 1, fixed.shape), dtype=torch.int32)
+    node_classes[:, :4] = n_node_classes - 1
     tiling = Tiling(bands=bands)
     columns, numeric, _ = TritonBackend(encode_table(X), triton_device, 2, tiling).index
-    words = pack(units.to(triton_device), slots.to(triton_device), n_slots, width, tiling)
-    found = left_units(words, columns.order, numeric.runs, n_members, n_slots, tiling)
+    words = pack(fixed.to(triton_device), node_classes.to(triton_device), n_node_classes, width, tiling)
+    found = left_sums(words, columns.order, numeric.bins, n_members, n_node_classes, tiling)
 
-    by_slot = units.numpy()[:, None] * (slots.numpy()[:, None] == np.arange(n_slots)[:, None])
-    running = np.pad(by_slot[..., X[:, 0].argsort(kind="stable")].cumsum(-1), ((0, 0), (0, 0), (1, 0)))
-    np.testing.assert_array_equal(found.cpu()[:, :, 0], running[..., numeric.runs.edges[0].cpu()])
+    by_node_class = fixed.numpy()[:, None] * (node_classes.numpy()[:, None] == np.arange(n_node_classes)[:, None])
+    running = np.pad(by_node_class[..., X[:, 0].argsort(kind="stable")].cumsum(-1), ((0, 0), (0, 0), (1, 0)))
+    np.testing.assert_array_equal(found.cpu()[:, :, 0], running[..., numeric.bins.edges[0].cpu()])
 
 
 @pytest.mark.parametrize(
     ("criterion", "n_classes"), [(name, n) for name in CRITERIA for n in (2, 4) if (name, n) != ("exponential", 4)]
 )
-def test_pruning_keeps_the_best_split_of_long_runs_of_noise(triton_device, criterion, n_classes):
+def test_pruning_keeps_the_best_split_of_long_bins_of_noise(triton_device, criterion, n_classes):
     rng, n_rows = np.random.default_rng(n_classes), 200_000 if triton_device.type == "cuda" else 2000
     X = workload(n_rows, 7)[0][:, 4:]
     X[rng.random(X.shape) < [0, 0.3, 0.1]] = np.nan
     table, problem = encode_table(X), Problem(Criterion[criterion.upper()], n_classes)
-    units, slots = (
+    fixed, node_classes = (
         quantise(torch.tensor(rng.random((1, n_rows)))),
         torch.tensor(rng.integers(0, n_classes, (1, n_rows))),
     )
-    check_against_reference(TritonBackend(table, triton_device, n_classes), table, problem, units, slots)
+    check_against_reference(TritonBackend(table, triton_device, n_classes), table, problem, fixed, node_classes)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_most_runs_are_never_scanned_where_a_feature_tells(triton_device, n_classes):
+def test_most_bins_are_never_scanned_where_a_feature_tells(triton_device, n_classes):
     X = torch.randn(2000, 2, generator=torch.Generator().manual_seed(0))
-    slots = torch.bucketize(X[:, 0].contiguous(), torch.tensor([0.3, 1.0][: n_classes - 1]))[None].to(triton_device)
-    tiling = Tiling(run=64, cells=64)
+    node_classes = torch.bucketize(X[:, 0].contiguous(), torch.tensor([0.3, 1.0][: n_classes - 1]))[None].to(
+        triton_device
+    )
+    tiling = Tiling(bin=64, cells=64)
     columns, numeric, _ = TritonBackend(encode_table(X), triton_device, n_classes, tiling).index
-    words = pack(quantise(torch.ones_like(slots).double()), slots.int(), n_classes, 1, tiling)
-    left = left_units(words, columns.order, numeric.runs, 1, n_classes, tiling)
+    words = pack(quantise(torch.ones_like(node_classes).double()), node_classes.int(), n_classes, 1, tiling)
+    left = left_sums(words, columns.order, numeric.bins, 1, n_classes, tiling)
     shares = torch.tensor([tolerance(len(X)), 0], dtype=torch.float64, device=triton_device)
-    floors, cutoff = bound_runs(left, numeric, Problem(Criterion.GINI, n_classes), shares, tiling)
+    floors, cutoff = bound_bins(left, numeric, Problem(Criterion.GINI, n_classes), shares, tiling)
     assert 1 <= (floors <= cutoff).sum() <= 4 < floors.numel() / 10
 
 
 def test_more_classes_than_fit_in_a_block(triton_device):
     rng = np.random.default_rng(0)
-    table, slots = encode_table(rng.standard_normal((400, 1))), torch.tensor(rng.integers(0, 131, (1, 400)))
-    units = quantise(torch.tensor(rng.random((1, 400))))
-    check_against_reference(TritonBackend(table, triton_device, 131), table, Problem(Criterion.GINI, 131), units, slots)
+    table, node_classes = encode_table(rng.standard_normal((400, 1))), torch.tensor(rng.integers(0, 131, (1, 400)))
+    fixed = quantise(torch.tensor(rng.random((1, 400))))
+    check_against_reference(
+        TritonBackend(table, triton_device, 131), table, Problem(Criterion.GINI, 131), fixed, node_classes
+    )
 
 
 @pytest.mark.parametrize(("budget", "dtype"), [(1, torch.uint8), (2**32, torch.int16)])
 def test_a_batch_gives_the_same_in_one_piece_or_many(triton_device, budget, dtype):
     rng = np.random.default_rng(0)
     table = encode_table(rng.integers(0, 9, (60, 2)), [0])
-    units, slots = quantise(torch.tensor(rng.poisson(1.0, (5, 60))).double()), torch.tensor(rng.integers(0, 2, (5, 60)))
-    units[3] = 0
+    fixed, node_classes = (
+        quantise(torch.tensor(rng.poisson(1.0, (5, 60))).double()),
+        torch.tensor(rng.integers(0, 2, (5, 60))),
+    )
+    fixed[3] = 0
     backend = TritonBackend(table, triton_device, 2)
     backend.budget = budget
-    check_against_reference(backend, table, Problem(Criterion.GINI, 2, False), units, slots.to(dtype))
+    check_against_reference(backend, table, Problem(Criterion.GINI, 2, False), fixed, node_classes.to(dtype))
 
 
-def test_the_rows_beside_a_threshold_are_found_beyond_runs_without_weight(triton_device):
+def test_the_rows_beside_a_threshold_are_found_beyond_bins_without_weight(triton_device):
     X = np.concatenate([np.zeros(70), np.arange(1, 81)])[:, None]
-    units, slots = torch.zeros((1, 150), dtype=torch.int64), (torch.arange(150) > 100)[None].long()
-    units[0, [3, 140]] = 2**59
+    fixed, node_classes = torch.zeros((1, 150), dtype=torch.int64), (torch.arange(150) > 100)[None].long()
+    fixed[0, [3, 140]] = 2**59
     table = encode_table(X)
     backend = TritonBackend(table, triton_device, 2, SMALL)
-    splits = check_against_reference(backend, table, Problem(Criterion.ERROR, 2), units, slots)
+    splits = check_against_reference(backend, table, Problem(Criterion.ERROR, 2), fixed, node_classes)
     assert splits.where.tolist() == [[[0, 70, 3, 140, 1]]]
 
 
@@ -202,5 +211,5 @@ def test_the_rows_beside_a_threshold_are_found_beyond_runs_without_weight(triton
 def test_the_lowest_feature_wins_a_tie_between_a_set_and_a_threshold(triton_device, categorical):
     y = torch.arange(20) % 2
     table = encode_table(y[:, None].repeat(1, 2), categorical)
-    backend, units = TritonBackend(table, triton_device, 2), quantise(torch.ones(1, 20).double())
-    assert check_against_reference(backend, table, Problem(Criterion.GINI, 2), units, y[None]).where[0, 0, 0] == 0
+    backend, fixed = TritonBackend(table, triton_device, 2), quantise(torch.ones(1, 20).double())
+    assert check_against_reference(backend, table, Problem(Criterion.GINI, 2), fixed, y[None]).where[0, 0, 0] == 0

@@ -20,8 +20,8 @@ from torch_boost.kernels.interface import FEATURE, Backend, BoostedWeights, Prob
 from torch_boost.kernels.reference.scores import first_true
 
 
-class Contest:
-    """`Rivals` that remember who won."""
+class BestRank:
+    """An `AllreduceBest` that remembers which rank won."""
 
     winners: Tensor  # [nodes]: the rank that picks each split of the last search
 
@@ -42,21 +42,27 @@ class DistributedBackend:
         self.own, self._backend, self.name, self.columns = own, backend, backend.name, backend.columns
         self.most_categories = max(0 if found is None else len(found) for found in own.schema.categories)
 
-    def search(self, problem: Problem, units: Tensor, slots: Tensor, n_nodes: int = 1) -> SplitInfo:
-        problem = self._own_part(problem, Contest(self.own.group))
-        return self.merged(self._backend.search(problem, units, slots, n_nodes))[0]
+    def search(self, problem: Problem, weights: Tensor, node_classes: Tensor, n_nodes: int = 1) -> SplitInfo:
+        problem = self._own_part(problem, BestRank(self.own.group))
+        return self.merged(self._backend.search(problem, weights, node_classes, n_nodes))[0]
 
-    def boost(self, problem: Problem, log_weights: Tensor, slots: Tensor) -> BoostedWeights:
-        contest = Contest(self.own.group)
-        problem = self._own_part(problem, contest)
-        weights = self.own.group.together(lambda: self._backend.boost(problem, log_weights, slots))
-        return _SharedSums(self, weights, contest) if isinstance(weights, RunningSums) else _SharedLogs(self, weights)
+    def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> BoostedWeights:
+        best_rank = BestRank(self.own.group)
+        problem = self._own_part(problem, best_rank)
+        weights = self.own.group.together(lambda: self._backend.boost(problem, log_weights, node_classes))
+        return (
+            _DistributedRunningSums(self, weights, best_rank)
+            if isinstance(weights, RunningSums)
+            else _DistributedLogWeights(self, weights)
+        )
 
-    def _own_part(self, problem: Problem, contest: Contest) -> Problem:
+    def _own_part(self, problem: Problem, best_rank: BestRank) -> Problem:
         if problem.allowed is None:
-            return problem._replace(rivals=contest)
+            return problem._replace(allreduce_best=best_rank)
         features = self.own.features or range(1)
-        return problem._replace(rivals=contest, allowed=problem.allowed[:, features.start : features.stop].contiguous())
+        return problem._replace(
+            allreduce_best=best_rank, allowed=problem.allowed[:, features.start : features.stop].contiguous()
+        )
 
     def _of_whole_table(self, found: SplitInfo) -> SplitInfo:
         """Return this rank's splits with the whole table's feature numbers and width of sets."""
@@ -76,7 +82,7 @@ class DistributedBackend:
         return SplitInfo(where, sets, shares), rest
 
 
-class _SharedLogs:
+class _DistributedLogWeights:
     """`BoostedWeights` over those of the torch and Triton back ends."""
 
     xp: ModuleType = torch
@@ -97,26 +103,30 @@ class _SharedLogs:
         return self._weights.log_weights()
 
 
-class _SharedSums:
+class _DistributedRunningSums:
     """`BoostedWeights` over Numba's. The winner's marks take the place of this rank's in the usual update."""
 
     xp: ModuleType = np
 
-    def __init__(self, backend: DistributedBackend, weights: RunningSums, contest: Contest) -> None:
-        self._own, self._weights, self._contest, state = backend.own, weights, contest, weights.state
-        self._for_update = {"units": state.found.units, "side": state.changes.marked_side, "marks": state.changes.marks}
+    def __init__(self, backend: DistributedBackend, weights: RunningSums, best_rank: BestRank) -> None:
+        self._own, self._weights, self._best_rank, state = backend.own, weights, best_rank, weights.state
+        self._for_update = {
+            "sums": state.found.side_sums,
+            "side": state.changes.marked_side,
+            "marks": state.changes.marks,
+        }
         layout = [
             ("where", np.int64, (1, 5)),
             ("left_categories", bool, (1, backend.most_categories)),
-            ("class_weights", np.float64, (1, *state.found.units.shape[1:])),
+            ("class_weights", np.float64, (1, *state.found.side_sums.shape[1:])),
             *((name, part.dtype, part.shape[1:]) for name, part in self._for_update.items()),
         ]
-        self._message = np.zeros(len(state.found.units), np.dtype(layout, align=True))
+        self._message = np.zeros(len(state.found.side_sums), np.dtype(layout, align=True))
         self._words = self._message.view(np.int64).reshape(len(self._message), -1)
 
     def best_splits(self) -> SplitInfo:
         found, message, group = self._weights.best_splits(), self._message, self._own.group
-        winners = self._contest.winners.numpy()
+        winners = self._best_rank.winners.numpy()
         if group.rank in winners:
             found.where[..., FEATURE] += self._own.features.start * (found.where[..., FEATURE] >= 0)
             message["where"], message["class_weights"], message["left_categories"] = found.where, found.class_weights, 0

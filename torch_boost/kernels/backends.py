@@ -31,7 +31,7 @@ def check_backend(name: str, device: torch.device) -> None:
     if name not in BACKENDS:
         raise ValueError(f"backend must be one of {BACKENDS}, not {name!r}.")
     if name == "numba" and device.type != "cpu":
-        raise ValueError(f"backend='numba' runs on the CPU, not on {device}. Pass device='cpu' or backend='auto'.")
+        raise ValueError(f"backend='numba' bins on the CPU, not on {device}. Pass device='cpu' or backend='auto'.")
 
 
 def make_backend(name: str, table: Table, device: torch.device, n_classes: int) -> Backend:
@@ -40,7 +40,7 @@ def make_backend(name: str, table: Table, device: torch.device, n_classes: int) 
     if name == "triton" and (cause := fault(check_search, device)) is not None:
         raise RuntimeError(f"The Triton kernels cannot be used on {device} ({cause}). Pass backend='auto' or 'torch'.")
     if name == "triton" or (name == "auto" and device.type == "cuda" and trusted(check_search, device)):
-        from torch_boost.kernels.cuda.backend import TritonBackend
+        from torch_boost.kernels.cuda.search import TritonBackend
 
         return TritonBackend(table, device, n_classes)
     if name == "torch" or device.type != "cpu":

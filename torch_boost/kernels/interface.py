@@ -1,7 +1,7 @@
 """What every back end offers, and the conventions that make them agree.
 
-A search looks at a batch of *members* over the same rows. Each row has, per member, an integer weight in *units*
-and a *slot*, `node * n_classes + class`. The search finds the best split of every node of every member.
+A search looks at a batch of *members* over the same rows. Each row has, per member, a fixed-point weight and a
+*node-class index*, `node * n_classes + class`. The search finds the best split of every node of every member.
 
 Among the candidates within `tolerance` of the best score, the first wins: the constant stump, then the lowest
 feature, then the lowest threshold, then missing values on the right.
@@ -20,10 +20,10 @@ from torch_boost.data.sorted import SortedColumns
 Array = Any  # a tensor or, where the back end's `xp` is NumPy, an array
 # For a table whose columns lie on several ranks. Given each node's lowest score here, and the slack within which scores
 # tie, it returns the lowest of all ranks where the split is this rank's to pick, and minus infinity elsewhere.
-Rivals = Callable[[Tensor, Tensor], Tensor]
+AllreduceBest = Callable[[Tensor, Tensor], Tensor]
 
 FEATURE, CUT, LOW_ROW, HIGH_ROW, MISSING_LEFT = range(5)
-FEWEST_UNITS = 2.0**58  # in a member's total
+MIN_FIXED_SUM = 2.0**58  # in a member's total
 SHARE_STEPS = 2.0**40  # beyond two classes, categories are ordered by a share rounded to this many steps
 
 
@@ -44,7 +44,7 @@ class Problem(NamedTuple):
     allow_constant: bool = True  # else any split is taken over none, as a tree needs on XOR
     min_share: float = 0.0  # of the node's weight, that each side of a split must have
     allowed: Tensor | None = None  # [members, features], bool: those that a member may split on; by default all
-    rivals: Rivals | None = None  # then a node whose split is another rank's gets none here
+    allreduce_best: AllreduceBest | None = None  # then a node whose split is another rank's gets none here
 
 
 class SplitInfo(NamedTuple):
@@ -87,10 +87,10 @@ class Backend(Protocol):
     name: str
     columns: SortedColumns
 
-    def search(self, problem: Problem, units: Tensor, slots: Tensor, n_nodes: int = 1) -> SplitInfo:
-        """Search once, under `units` [members, rows] from `quantise`. The result holds tensors."""
+    def search(self, problem: Problem, weights: Tensor, node_classes: Tensor, n_nodes: int = 1) -> SplitInfo:
+        """Search once, under fixed-point `weights` [members, rows] from `quantise`. The result holds tensors."""
 
-    def boost(self, problem: Problem, log_weights: Tensor, slots: Tensor) -> BoostedWeights:
+    def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> BoostedWeights:
         """Start from `log_weights` [members, rows]."""
 
 
@@ -104,9 +104,9 @@ def feature_mask(features: Tensor, n_features: int) -> Tensor | None:
 def tolerance(n_rows: int) -> float:
     """Return the share of a node's weight below which a difference is rounding error.
 
-    Each row may be off by a unit; the first term covers the floating-point arithmetic of many rounds.
+    Each row may be off by one in fixed point; the first term covers the floating-point arithmetic of many rounds.
     """
-    return 2.0**-40 + n_rows / FEWEST_UNITS
+    return 2.0**-40 + n_rows / MIN_FIXED_SUM
 
 
 def least_share(problem: Problem, n_rows: int) -> float:
@@ -115,17 +115,17 @@ def least_share(problem: Problem, n_rows: int) -> float:
 
 
 def quantise(weights: Tensor, alive: Tensor | None = None) -> Tensor:
-    """Return `weights` [members, rows] as int64 units, whose sums are exact in any order.
+    """Return `weights` [members, rows] in int64 fixed point, whose sums are exact in any order.
 
     The scale is a power of two, so whole-number weights keep their ratios exactly. A row that is `alive`, by
-    default one of positive weight, gets at least one unit.
+    default one of positive weight, gets at least 1.
     """
     alive = weights > 0 if alive is None else alive
     power = torch.frexp(weights.amax(1, keepdim=True)).exponent.long()
     half = power // 2  # in two steps, since 2**-power itself may not be a float64
     weights = weights * _power_of_two(-half) * _power_of_two(half - power + 1)  # the largest is in [1, 2)
     # Fewer than 2**31 rows of at most 2**31 each cannot overflow. The bound exceeds the true total by less than
-    # rows / 2**30 <= 2, and that total is at least 1. So the units add up to more than 2**61 / 6 > FEWEST_UNITS,
+    # rows / 2**30 <= 2, and that total is at least 1. So the results add up to more than 2**61 / 6 > MIN_FIXED_SUM,
     # and to less than 2**61 + rows.
     bound = (weights * 2.0**30).ceil().long().sum(1, keepdim=True)
     scale = _power_of_two(61 + 30 - torch.frexp(bound.double()).exponent.long())

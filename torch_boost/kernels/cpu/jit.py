@@ -1,4 +1,7 @@
-"""How kernels are compiled, and the few machine instructions that Numba does not expose."""
+"""How kernels are compiled, and the few machine instructions that Numba does not expose.
+
+All use of Numba's private hooks is here, behind `HAS_HOOKS`. Without them, the same kernels compile and run slower.
+"""
 
 import platform
 import zlib
@@ -9,54 +12,103 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, compiler, cpu, dispatcher
 from numba.extending import intrinsic
-
-from torch_boost.kernels.cpu.linking import CALLEE, ENTRY
 
 Kernel = Callable[..., Any]
 
-# Kernels allocate nothing. Without reference counts, threads do not fight over the counters of shared arrays.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # Numba notices edits only to a cached kernel's own file, not to those that it calls or takes constants from.
-_FILES = sorted(
-    path
-    for name in ("cpu/*", "hashing", "interface", "trees/interface")
-    for path in Path(__file__).parents[1].glob(f"{name}.py")
-)
+_PATTERNS = ("kernels/cpu/**/*", "kernels/trees/*", "kernels/hashing", "kernels/interface", "data/sorted")
+_FILES = sorted(path for pattern in _PATTERNS for path in Path(__file__).parents[2].glob(f"{pattern}.py"))
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in _FILES))
+
+_JITCodeLibrary: Any = getattr(codegen, "JITCodeLibrary", object)
+HAS_HOOKS = (
+    {"_optimize_final_module", "_get_module_for_linking", "_ensure_finalized"} <= set(dir(_JITCodeLibrary))
+    and {"_nrt", "no_cfunc_wrapper", "no_cpython_wrapper"} <= set(dir(getattr(cpu, "CPUTargetOptions", None)))
+    and hasattr(dispatcher.Dispatcher, "get_call_template")
+)
 
 
 def entry(function: Kernel) -> Any:
     """Compile a kernel that Python calls, on first use, and keep the machine code on disk."""
     function.__qualname__ += f"_{_SOURCES:08x}"
     try:
-        return numba.njit(cache=True, pipeline_class=ENTRY, **_OPTIONS)(function)
+        return _njit(function, _EntryLibrary, cache=True)
     except RuntimeError:  # no folder is writable
-        return numba.njit(pipeline_class=ENTRY, **_OPTIONS)(function)
+        return _njit(function, _EntryLibrary)
+
+
+def specialise(function: Any, *arguments: Any) -> Kernel:
+    """Return an `entry` for the types of `arguments` only. Working them out in each call can cost a millisecond."""
+    return function.compile(tuple(map(numba.typeof, arguments))) if HAS_HOOKS else function
 
 
 def kernel(function: Kernel) -> Kernel:
     """Compile a function that only other kernels call."""
-    return _callee(function)
+    return _njit(function, _CalleeLibrary)
 
 
 def inline(function: Kernel) -> Kernel:
     """Compile a small function into its callers, where constant arguments specialise it."""
-    return _callee(function, forceinline=True)
-
-
-def _callee(function: Kernel, **options: bool) -> Kernel:
-    compiled = numba.njit(no_cpython_wrapper=True, pipeline_class=CALLEE, **options, **_OPTIONS)(function)
-    # Numba would compile a copy for each constant argument. LLVM folds those constants anyway.
-    for_types = compiled.get_call_template
-    compiled.get_call_template = lambda given, named: for_types(tuple(map(types.unliteral, given)), named)
-    return compiled
+    return _njit(function, _CalleeLibrary, forceinline=True)
 
 
 def splice(function: Kernel) -> Kernel:
     """Paste a function into its only caller. Each level of calls optimises all the code below it once more."""
-    return numba.njit(inline="always", **_OPTIONS)(function)
+    return _njit(function, _CalleeLibrary, inline="always")
+
+
+def _njit(function: Kernel, library: type, **options: Any) -> Any:
+    options.update(nogil=True, error_model="numpy")
+    if not HAS_HOOKS:
+        return numba.njit(**options)(function)
+
+    class LinkingCompiler(compiler.Compiler):
+        def compile_extra(self, function: Any) -> Any:
+            self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
+            self.state.library.enable_object_caching()
+            return super().compile_extra(function)
+
+    # Kernels allocate nothing. Without reference counts, threads do not fight over the counters of shared arrays.
+    options.update(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=library is _CalleeLibrary)
+    compiled = numba.njit(pipeline_class=LinkingCompiler, **options)(function)
+    if library is _CalleeLibrary:  # Numba would compile a copy for each constant argument, which LLVM folds anyway
+        for_types = compiled.get_call_template
+        compiled.get_call_template = lambda given, named: for_types(tuple(map(types.unliteral, given)), named)
+    return compiled
+
+
+class _Library(_JITCodeLibrary):
+    """Optimises a kernel once with its callees. Numba would optimise each, and do so again in every caller."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._final_module.data_layout  # the passes over the linked kernel do the rest
+
+
+class _CalleeLibrary(_Library):
+    """Holds a function only for its callers to link."""
+
+    def _optimize_final_module(self) -> None:
+        self._linkable = self._final_module.clone()
+        for module, linkage in ((self._linkable, "linkonce_odr"), (self._final_module, "available_externally")):
+            for function in module.functions:
+                if not function.is_declaration and function.linkage.name != "internal":
+                    function.linkage = linkage
+
+    def _get_module_for_linking(self) -> Any:
+        self._ensure_finalized()
+        return self._linkable
+
+
+class _EntryLibrary(_Library):
+    """Keeps callees private, which lets the optimiser drop the many arguments that they do not use."""
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.linkage.name == "linkonce_odr":
+                function.linkage = "internal"
+        super()._optimize_final_module()
 
 
 def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -149,6 +201,16 @@ def atomic_load(_: Any, array: Any, index: Any) -> Any:
     return types.int64(array, index), build
 
 
+@intrinsic
+def atomic_store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write an int64, after everything that this thread did before."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store_atomic(arguments[2], _element(context, builder, signature, arguments), "release", 8)
+
+    return types.void(array, index, types.int64), build
+
+
 def _atomic(operation: str) -> Any:
     @intrinsic
     def update(_: Any, array: Any, index: Any, value: Any) -> Any:
@@ -162,4 +224,4 @@ def _atomic(operation: str) -> Any:
 
 
 # Each takes (array, index, value), and returns the int64 that was there.
-atomic_add, atomic_max, atomic_swap = _atomic("add"), _atomic("max"), _atomic("xchg")
+atomic_add, atomic_max = _atomic("add"), _atomic("max")

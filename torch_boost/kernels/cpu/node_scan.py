@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu.bounds import least
-from torch_boost.kernels.cpu.categories import first_set
 from torch_boost.kernels.cpu.jit import inline, kernel
 from torch_boost.kernels.cpu.node_sort import PLACE_BITS
-from torch_boost.kernels.cpu.scores import Node, drop_light_sides, score_cuts
+from torch_boost.kernels.cpu.scores import NodeTotals, drop_light_sides, first_set, least, score_cuts
 
 TILE = 256  # cuts that are scored at a time
 
@@ -37,7 +35,7 @@ def _add(parts: np.ndarray, key: int, units: np.ndarray) -> None:
 
 @kernel
 def first_threshold(
-    node: Node, rows: Rows, keys: np.ndarray, missing_rank: int, limits: tuple[int, int], enough: float
+    node: NodeTotals, rows: Rows, keys: np.ndarray, missing_rank: int, limits: tuple[int, int], enough: float
 ) -> tuple[float, int, int]:
     """Try the cuts in order until one scores `enough` or less. `limits` are the node's count and a leaf's least.
 
@@ -105,7 +103,7 @@ def _fill(
 
 
 @kernel
-def first_group(node: Node, rows: Rows, keys: np.ndarray, min_leaf: int, enough: float) -> tuple[float, int, int]:
+def first_group(node: NodeTotals, rows: Rows, keys: np.ndarray, min_leaf: int, enough: float) -> tuple[float, int, int]:
     """Try sets of categories until one scores `enough` or less.
 
     Return the lowest score seen, the size of that first set or 0, and the number of categories in `groups`.

@@ -1,66 +1,77 @@
-"""Scoring every cut of the runs that could still win or tie."""
+"""Scoring every cut of the bins that could still win or tie, and picking each node's split among them."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from torch_boost.data.sorted import ROW_BITS
-from torch_boost.kernels.cpu.bounds import any_units, least
 from torch_boost.kernels.cpu.jit import inline, kernel, prefetch
-from torch_boost.kernels.cpu.scores import Node, drop_light_sides, score_cuts
-from torch_boost.kernels.cpu.update import units_of
+from torch_boost.kernels.cpu.scores import (
+    NodeTotals,
+    any_weight,
+    drop_light_sides,
+    first_set,
+    least,
+    score_cuts,
+    weigh,
+)
+from torch_boost.kernels.cpu.state import BEFORE, MISSING, SearchState, SplitArrays
+from torch_boost.kernels.cpu.weights import to_fixed
+from torch_boost.kernels.interface import CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
+
+ROUNDING = 2.0**-44  # of a node's weight: more than the error of a floor, far less than the tolerance
 
 
 class Column(NamedTuple):
     """One feature, as one node sees it."""
 
     order: np.ndarray  # [rows]
-    start: np.ndarray  # [runs + 1]
-    divisible: np.ndarray  # [runs]
-    floor: np.ndarray  # [runs]
-    sums: np.ndarray  # [classes, runs of all features]
-    first_run: int
+    start: np.ndarray  # [bins + 1]
+    divisible: np.ndarray  # [bins]
+    floor: np.ndarray  # [bins]
+    sums: np.ndarray  # [classes, bins of all features]
+    first_bin: int
     level: np.ndarray  # [rows]
-    slots: np.ndarray  # [rows]
-    first_slot: int
+    node_classes: np.ndarray  # [rows]
+    first_class: int
 
 
 @kernel
-def first_cut(node: Node, column: Column, space: tuple, cutoff: float, enough: float) -> tuple[float, int, int]:
+def first_cut(node: NodeTotals, column: Column, space: tuple, cutoff: float, enough: float) -> tuple[float, int, int]:
     """Try the cuts that score `cutoff` or less, in order, until one scores `enough` or less.
 
     Return the lowest score seen, that first cut or 0, and whether it sends missing values left. The present
-    units on its left are then in `before`.
+    sums on its left are then in `before`.
     """
     left, scores, before = space
     n_classes = len(before)
-    n_placements = 2 if any_units(node.missing) else 1
+    n_placements = 2 if any_weight(node.missing) else 1
     for k in range(n_classes):
         before[k] = 0
     lowest, summed = np.inf, 0
-    for run in range(len(column.floor)):
-        if column.floor[run] > cutoff:
+    for bin in range(len(column.floor)):
+        if column.floor[bin] > cutoff:
             continue
         for k in range(n_classes):
-            passed, units = column.sums[k, column.first_run + summed : column.first_run + run], before[k]
+            passed, fixed = column.sums[k, column.first_bin + summed : column.first_bin + bin], before[k]
             for place in range(len(passed)):
-                units += passed[place]
-            before[k] = units
-        summed = run + 1
-        end = column.start[run + 1]
-        n_cuts = end - column.start[run] if column.divisible[run] else 1
-        if column.divisible[run]:
+                fixed += passed[place]
+            before[k] = fixed
+        summed = bin + 1
+        end = column.start[bin + 1]
+        n_cuts = end - column.start[bin] if column.divisible[bin] else 1
+        if column.divisible[bin]:
             _gather(column, column.order[end - n_cuts : end], left, before)
         else:
             for k in range(n_classes):
-                before[k] += column.sums[k, column.first_run + run]
+                before[k] += column.sums[k, column.first_bin + bin]
                 left[k, 0] = before[k]
         floor = np.inf
         for missing_left in range(n_placements):
             score_cuts(node, left, missing_left, scores[missing_left, :n_cuts])
             drop_light_sides(node, left, missing_left, scores[missing_left, :n_cuts])
             floor = min(floor, least(scores[missing_left, :n_cuts]))
-        column.floor[run] = floor  # so that picking the split need not scan this run again
+        column.floor[bin] = floor  # so that picking the split need not scan this bin again
         for place in range(n_cuts if floor <= cutoff else 0):
             for missing_left in range(n_placements):
                 score, cut = scores[missing_left, place], end - n_cuts + place + 1
@@ -77,30 +88,30 @@ def first_cut(node: Node, column: Column, space: tuple, cutoff: float, enough: f
 
 @kernel
 def _gather(column: Column, order: np.ndarray, left: np.ndarray, before: np.ndarray) -> None:
-    """Write the units left of the cut after each row of `order`, and advance `before` past them."""
-    level, slots, first_slot = column.level, column.slots, column.first_slot
+    """Write the sums left of the cut after each row of `order`, and advance `before` past them."""
+    level, node_classes, first_class = column.level, column.node_classes, column.first_class
     for place in range(len(order)):
         prefetch(level, order[place] & ROW_BITS)
-        prefetch(slots, order[place] & ROW_BITS)
+        prefetch(node_classes, order[place] & ROW_BITS)
     if len(before) == 2:
-        left0, left1, units0, units1 = left[0], left[1], before[0], before[1]
+        left0, left1, sum0, sum1 = left[0], left[1], before[0], before[1]
         for place in range(len(order)):
             row = np.uint64(order[place] & ROW_BITS)
-            own, units = slots[row] - first_slot, units_of(level[row])
-            left0[place] = units0 = units0 + (units & -np.int64(own == 0))
-            left1[place] = units1 = units1 + (units & -np.int64(own == 1))
-        before[0], before[1] = units0, units1
+            own, fixed = node_classes[row] - first_class, to_fixed(level[row])
+            left0[place] = sum0 = sum0 + (fixed & -np.int64(own == 0))
+            left1[place] = sum1 = sum1 + (fixed & -np.int64(own == 1))
+        before[0], before[1] = sum0, sum1
         return
     for place in range(len(order)):
         row = np.uint64(order[place] & ROW_BITS)
-        if 0 <= slots[row] - first_slot < len(before):
-            before[slots[row] - first_slot] += units_of(level[row])
+        if 0 <= node_classes[row] - first_class < len(before):
+            before[node_classes[row] - first_class] += to_fixed(level[row])
         for k in range(len(before)):
             left[k, place] = before[k]
 
 
 @inline
-def _parts_rows(node: Node, left: np.ndarray, place: int, missing_left: int) -> bool:
+def _parts_rows(node: NodeTotals, left: np.ndarray, place: int, missing_left: int) -> bool:
     """Say whether a cut has present weight on its left, and any weight on its right."""
     on_left = on_right = False
     for k in range(len(node.total)):
@@ -114,7 +125,103 @@ def nearest_row(column: Column, n_classes: int, place: int, step: int) -> int:
     """Return the first row with weight in the node, walking through the present rows from `place`; or -1."""
     while 0 <= place < column.start[len(column.start) - 1]:
         row = column.order[place] & ROW_BITS
-        if column.level[row] > -np.inf and 0 <= column.slots[row] - column.first_slot < n_classes:
+        if column.level[row] > -np.inf and 0 <= column.node_classes[row] - column.first_class < n_classes:
             return row
         place += step
     return -1
+
+
+@kernel
+def scan_feature(state: SearchState, node: int, feature: int, thread: int, enough: float) -> float:
+    """Return a feature's best score within the cutoff. If a split scores `enough`, write the first such instead."""
+    bins, sums, found = state.bins, state.sums, state.found
+    left, scores, classes = state.scratch.left[thread], state.scratch.scores[thread], state.scratch.classes[thread]
+    member, n_classes = node // sums.nodes_per_member, len(left)
+    first, last = bins.first[feature], bins.first[feature + 1] - 1
+    missing, before, where = classes[MISSING], classes[BEFORE], found.where[node]
+    for k in range(n_classes):
+        missing[k] = sums.by_bin[node, k, last]
+    view = NodeTotals(sums.criterion, sums.least_share, sums.total[node], state.weights.scale[member], missing)
+    weight = weigh(view.total, view.scale)
+
+    if bins.categorical[feature]:
+        ranked, category_sums = state.scratch.ranked[thread], sums.by_bin[node, :, first : last + 1]
+        lowest, size = first_set(view, category_sums, (left, scores[0], ranked), enough, (ranked, 0))
+        if not size:
+            return lowest
+        missing_left = 0
+        for place in range(size):
+            missing_left |= ranked[place] == last - first
+        for k in range(n_classes):
+            before[k] = left[k, size - 1] - missing_left * missing[k]
+        _write_side(found, node, view, before, missing_left, sums.tolerance * weight)
+        for category in range(last - first):
+            found.left_categories[node, category] = where[MISSING_LEFT] and not any_weight(category_sums[:, category])
+        for place in range(size):
+            if ranked[place] < last - first:
+                found.left_categories[node, ranked[place]] = True
+    else:
+        column = Column(
+            bins.order[feature],
+            bins.start[first : last + 1],
+            bins.divisible[first:last],
+            sums.floor[node, first:last],
+            sums.by_bin[node],
+            first,
+            state.weights.level[member],
+            state.weights.node_classes[member],
+            node % sums.nodes_per_member * n_classes,
+        )
+        cutoff = sums.cutoff[node] if enough < 0.0 else min(sums.cutoff[node], enough + ROUNDING * weight)
+        lowest, cut, missing_left = first_cut(view, column, (left, scores, before), cutoff, enough)
+        if not cut:
+            return lowest
+        _write_side(found, node, view, before, missing_left, sums.tolerance * weight)
+        where[CUT] = cut
+        where[LOW_ROW] = nearest_row(column, n_classes, cut - 1, -1)
+        where[HIGH_ROW] = nearest_row(column, n_classes, cut, 1)
+    where[FEATURE] = feature
+    return lowest
+
+
+@inline
+def _write_side(
+    found: SplitArrays, node: int, view: NodeTotals, present: np.ndarray, missing_left: int, slack: float
+) -> None:
+    """Write the left side's sums. Missing values that the node has not seen go to its heavier side."""
+    if not any_weight(view.missing):
+        missing_left = int(2.0 * weigh(present, view.scale) - weigh(view.total, view.scale) >= -slack)
+    found.where[node, MISSING_LEFT] = missing_left
+    for k in range(len(present)):
+        found.side_sums[node, 0, k] = present[k] + missing_left * view.missing[k]
+
+
+@kernel
+def choose_feature(state: SearchState, node: int) -> tuple[int, float]:
+    """Write the constant stump. Return the first feature that beats it, or -1, and the score that counts as a tie."""
+    sums, found = state.sums, state.found
+    where = found.where[node]
+    where[FEATURE], where[CUT], where[LOW_ROW], where[HIGH_ROW], where[MISSING_LEFT] = -1, 0, -1, -1, 0
+    for category in range(found.left_categories.shape[1]):
+        found.left_categories[node, category] = False
+    for k in range(sums.total.shape[1]):
+        found.side_sums[node, 0, k] = 0
+    lowest = sums.best_of_ranks[node]
+    for feature in range(sums.lowest.shape[1]):
+        lowest = min(lowest, sums.lowest[node, feature])
+    enough = lowest + sums.tolerance * weigh(sums.total[node], state.weights.scale[node // sums.nodes_per_member])
+    if enough < sums.unsplit[node]:
+        for feature in range(sums.lowest.shape[1]):
+            if sums.lowest[node, feature] <= enough:
+                return feature, enough
+    return -1, enough
+
+
+@kernel
+def write_shares(found: SplitArrays, node: int, total: np.ndarray, scale: np.ndarray) -> None:
+    """Complete a node's result from the sums on its left."""
+    weight = weigh(total, scale)
+    for k in range(len(total)):
+        found.side_sums[node, 1, k] = total[k] - found.side_sums[node, 0, k]
+        for side in range(2):
+            found.class_weights[node, side, k] = found.side_sums[node, side, k] * scale[k] / weight if weight else 0.0

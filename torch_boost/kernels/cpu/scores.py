@@ -1,34 +1,34 @@
-"""The split criteria, scored for many cuts at a time, and their lower bounds inside a run."""
+"""The split criteria: the scores of many cuts at a time, their floors inside a bin, and the best set of categories."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu.jit import inline, kernel, smaller
-from torch_boost.kernels.interface import Criterion
+from torch_boost.kernels.cpu.jit import inline, kernel, reinterpret, smaller
+from torch_boost.kernels.interface import SHARE_STEPS, Criterion
 
 ERROR, GINI, ENTROPY = int(Criterion.ERROR), int(Criterion.GINI), int(Criterion.ENTROPY)
 EXPONENTIAL = int(Criterion.EXPONENTIAL)
 _TINY = 1e-100  # keeps an empty side from dividing by zero
 
 
-class Node(NamedTuple):
-    """What scoring a cut needs, beside the units on its left."""
+class NodeTotals(NamedTuple):
+    """What scoring a cut needs, beside the sums on its left."""
 
     criterion: int
     least_share: float
     total: np.ndarray  # [classes], int64
-    scale: np.ndarray  # [classes]: the weight of a unit
+    scale: np.ndarray  # [classes]: the weight of 1 in fixed point
     missing: np.ndarray  # [classes], int64
 
 
 @inline
-def weigh(units: np.ndarray, scale: np.ndarray) -> float:
-    """Return the weight of `units` [classes]."""
+def weigh(sums: np.ndarray, scale: np.ndarray) -> float:
+    """Return the weight of fixed-point `sums` [classes]."""
     weight = 0.0
-    for k in range(len(units)):
-        weight += units[k] * scale[k]
+    for k in range(len(sums)):
+        weight += sums[k] * scale[k]
     return weight
 
 
@@ -51,25 +51,27 @@ def _two_class_score(criterion: int, left0: float, left1: float, right0: float, 
 
 
 @inline
-def _two_class_loop(criterion: int, node: Node, left: tuple, shift: int, out: np.ndarray) -> None:
-    units0, units1 = left
+def _two_class_loop(criterion: int, node: NodeTotals, left: tuple, shift: int, out: np.ndarray) -> None:
+    sum0, sum1 = left
     shift0, shift1, total0, total1 = shift * node.missing[0], shift * node.missing[1], node.total[0], node.total[1]
     scale0, scale1 = node.scale[0], node.scale[1]
     for cut in range(len(out)):
-        left0, left1 = units0[cut] + shift0, units1[cut] + shift1
+        left0, left1 = sum0[cut] + shift0, sum1[cut] + shift1
         out[cut] = _two_class_score(
             criterion, left0 * scale0, left1 * scale1, (total0 - left0) * scale0, (total1 - left1) * scale1
         )
 
 
 @inline
-def has_vector_form(node: Node) -> bool:
+def has_vector_form(node: NodeTotals) -> bool:
     """Say whether `score_two_classes` applies."""
     return len(node.total) == 2 and node.criterion != ENTROPY
 
 
 @kernel
-def score_two_classes(node: Node, left0: np.ndarray, left1: np.ndarray, missing_left: int, out: np.ndarray) -> None:
+def score_two_classes(
+    node: NodeTotals, left0: np.ndarray, left1: np.ndarray, missing_left: int, out: np.ndarray
+) -> None:
     """Score `len(out)` cuts, in a loop that the compiler vectorizes for each criterion."""
     if node.criterion == ERROR:
         _two_class_loop(ERROR, node, (left0, left1), missing_left, out)
@@ -80,30 +82,30 @@ def score_two_classes(node: Node, left0: np.ndarray, left1: np.ndarray, missing_
 
 
 @kernel
-def score_cuts(node: Node, left: np.ndarray, missing_left: int, out: np.ndarray) -> None:
-    """Score the first `len(out)` cuts of `left` [classes, cuts], the present units left of each."""
+def score_cuts(node: NodeTotals, left: np.ndarray, missing_left: int, out: np.ndarray) -> None:
+    """Score the first `len(out)` cuts of `left` [classes, cuts], the present sums left of each."""
     if has_vector_form(node):
         score_two_classes(node, left[0], left[1], missing_left, out)
         return
     for cut in range(len(out)):
         left_side = right_side = left_most = right_most = score = 0.0
         for k in range(len(node.total)):
-            units = left[k, cut] + missing_left * node.missing[k]
-            on_left, on_right = units * node.scale[k], (node.total[k] - units) * node.scale[k]
+            left_sum = left[k, cut] + missing_left * node.missing[k]
+            on_left, on_right = left_sum * node.scale[k], (node.total[k] - left_sum) * node.scale[k]
             left_side, right_side = left_side + on_left, right_side + on_right
             left_most, right_most = max(left_most, on_left), max(right_most, on_right)
         if node.criterion == ERROR:
             score = (left_side - left_most) + (right_side - right_most)
         else:
             for k in range(len(node.total)):
-                units = left[k, cut] + missing_left * node.missing[k]
-                score += _term(node.criterion, units * node.scale[k], left_side)
-                score += _term(node.criterion, (node.total[k] - units) * node.scale[k], right_side)
+                left_sum = left[k, cut] + missing_left * node.missing[k]
+                score += _term(node.criterion, left_sum * node.scale[k], left_side)
+                score += _term(node.criterion, (node.total[k] - left_sum) * node.scale[k], right_side)
         out[cut] = score
 
 
 @kernel
-def drop_light_sides(node: Node, left: np.ndarray, missing_left: int, scores: np.ndarray) -> None:
+def drop_light_sides(node: NodeTotals, left: np.ndarray, missing_left: int, scores: np.ndarray) -> None:
     """Give infinity to the cuts that leave a side less than its least share."""
     if node.least_share == 0.0:
         return
@@ -117,16 +119,16 @@ def drop_light_sides(node: Node, left: np.ndarray, missing_left: int, scores: np
 
 
 @kernel
-def class_by_class_floor(node: Node, left: np.ndarray, run: int, missing_left: int) -> float:
-    """Return a lower bound on the scores between cuts `run` and `run + 1`, for any number of classes.
+def class_by_class_floor(node: NodeTotals, left: np.ndarray, bin: int, missing_left: int) -> float:
+    """Return a lower bound on the scores between cuts `bin` and `bin + 1`, for any number of classes.
 
     A class's term is concave in its own weight and that of the other classes, so it is least at a corner of
-    the box that the run spans in those two.
+    the box that the bin spans in those two.
     """
     whole = before = after = left_most = right_most = 0.0
     for k in range(len(node.total)):
         shift = missing_left * node.missing[k]
-        low, high = (left[k, run] + shift) * node.scale[k], (left[k, run + 1] + shift) * node.scale[k]
+        low, high = (left[k, bin] + shift) * node.scale[k], (left[k, bin + 1] + shift) * node.scale[k]
         total = node.total[k] * node.scale[k]
         whole, before, after = whole + total, before + low, after + high
         left_most, right_most = max(left_most, high), max(right_most, total - low)
@@ -135,7 +137,7 @@ def class_by_class_floor(node: Node, left: np.ndarray, run: int, missing_left: i
     floor = 0.0
     for k in range(len(node.total)):
         shift = missing_left * node.missing[k]
-        low, high = (left[k, run] + shift) * node.scale[k], (left[k, run + 1] + shift) * node.scale[k]
+        low, high = (left[k, bin] + shift) * node.scale[k], (left[k, bin + 1] + shift) * node.scale[k]
         total = node.total[k] * node.scale[k]
         least = np.inf
         for corner in range(4):
@@ -145,3 +147,116 @@ def class_by_class_floor(node: Node, left: np.ndarray, run: int, missing_left: i
             least = min(least, _term(node.criterion, own, max(side, own)) + on_right)
         floor += least
     return floor
+
+
+@inline
+def any_weight(sums: np.ndarray) -> bool:
+    """Say whether any class has weight."""
+    found = False
+    for k in range(len(sums)):
+        found |= sums[k] > 0
+    return found
+
+
+@kernel
+def least(scores: np.ndarray) -> float:
+    """Return the least of `scores`. Floats from 0 up order like their bits, and an integer minimum vectorizes."""
+    lowest = reinterpret(np.float64(np.inf))
+    for place in range(len(scores)):
+        lowest = min(lowest, reinterpret(scores[place]))
+    return reinterpret(lowest)
+
+
+@kernel
+def bound_bins(
+    node: NodeTotals, left: np.ndarray, divisible: np.ndarray, scores: np.ndarray, floor: np.ndarray
+) -> float:
+    """Write the `floor` of each bin, given their edges `left` [classes, bins + 1]. Return the best edge's score."""
+    n_bins = len(floor)
+    edges, first_corner, second_corner = scores[0, : n_bins + 1], scores[1, :n_bins], scores[2, :n_bins]
+    any_divisible = False
+    for bin in range(n_bins):
+        if divisible[bin]:
+            any_divisible = True
+            break
+    reached = np.inf
+    for missing_left in range(2 if any_weight(node.missing) else 1):
+        score_cuts(node, left, missing_left, edges)
+        if any_divisible and has_vector_form(node):
+            # A cut's class weights lie in the box between the bin's edges, and a concave score is least at a corner.
+            score_two_classes(node, left[0], left[1, 1:], missing_left, first_corner)
+            score_two_classes(node, left[0, 1:], left[1], missing_left, second_corner)
+        else:
+            for bin in range(n_bins):
+                inside = class_by_class_floor(node, left, bin, missing_left) if divisible[bin] else np.inf
+                first_corner[bin] = second_corner[bin] = max(inside, 0.0)
+        for bin in range(n_bins):
+            inside = smaller(smaller(first_corner[bin], second_corner[bin]), edges[bin])
+            earlier = floor[bin]
+            inside = smaller(edges[bin + 1], inside if divisible[bin] else np.inf)
+            floor[bin] = smaller(earlier, inside) if missing_left else inside
+        drop_light_sides(node, left, missing_left, edges)
+        reached = min(reached, least(edges))
+    return reached
+
+
+@inline
+def _after(keys: np.ndarray, first: int, second: int) -> bool:
+    return keys[first] > keys[second] or (keys[first] == keys[second] and first > second)
+
+
+@inline
+def _sort(ranked: np.ndarray, keys: np.ndarray) -> None:
+    """Shell sort, which needs no memory."""
+    gap = len(ranked)
+    while gap > 1:
+        gap = max(1, gap * 4 // 9)
+        for end in range(gap, len(ranked)):
+            item, place = ranked[end], end
+            while place >= gap and _after(keys, ranked[place - gap], item):
+                ranked[place] = ranked[place - gap]
+                place -= gap
+            ranked[place] = item
+
+
+@kernel
+def first_set(node: NodeTotals, sums: np.ndarray, space: tuple, enough: float, limit: tuple) -> tuple[float, int]:
+    """Try sets of the categories in `sums` [classes, categories] until one scores `enough` or less.
+
+    Return the lowest score seen, and the size of that first set, or 0. The set then leads `ranked`, and its
+    sums are column `size - 1` of `left`. `limit` is the categories' row counts, and the least for a side.
+    """
+    (left, scores, ranked), (row_counts, least) = space, limit
+    n_classes, n_categories = sums.shape
+    lowest = np.inf
+    for by_class in range(1 if n_classes == 2 else 0, n_classes):
+        count = 0
+        for category in range(n_categories):
+            weight = 0.0
+            for k in range(n_classes):
+                weight += sums[k, category] * node.scale[k]
+            if weight > 0.0:
+                share = sums[by_class, category] * node.scale[by_class] / weight
+                scores[category] = share if n_classes == 2 else np.rint(share * SHARE_STEPS)
+                ranked[count] = category
+                count += 1
+        _sort(ranked[:count], scores)
+        for k in range(n_classes):
+            left_sum = 0
+            for place in range(count):
+                left_sum += sums[k, ranked[place]]
+                left[k, place] = left_sum
+        score_cuts(node, left, 0, scores[: max(count - 1, 0)])
+        drop_light_sides(node, left, 0, scores[: max(count - 1, 0)])
+        on_left = on_right = 0
+        for place in range(count if least > 1 else 0):
+            on_right += row_counts[ranked[place]]
+        for place in range(count - 1):
+            if least > 1:
+                on_left, on_right = on_left + row_counts[ranked[place]], on_right - row_counts[ranked[place]]
+                if min(on_left, on_right) < least:
+                    continue
+            lowest = min(lowest, scores[place])
+            if lowest <= enough:
+                return lowest, place + 1
+    return lowest, 0

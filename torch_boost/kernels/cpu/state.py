@@ -5,22 +5,23 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_boost.data.limits import check_memory
-from torch_boost.kernels.cpu.runs import Runs
+from torch_boost.kernels.cpu.bins import BinnedColumns
 from torch_boost.kernels.interface import Problem, least_share, tolerance
 
 PREFETCH_ROWS = 32
-FROM_UNITS, FROM_LOGS, SCALE, SEARCHED = range(4)  # what a member's weights wait for
+FROM_FIXED, FROM_LOGS, SCALE, SEARCHED = range(4)  # what a member's weights wait for
+TOTAL, MISSING, BEFORE = range(3)  # rows of `Scratch.classes`
 
 
-class Weights(NamedTuple):
-    """A row's true weight is its level, in units, times `exp(log_scale)` of its class.
+class RowWeights(NamedTuple):
+    """A row's true weight is its level times `exp(log_scale)` of its class.
 
-    A level of 1 or more is a number of units. A negative level is the logarithm of less than one unit, so that a
+    A level of 1 or more is a fixed-point weight. A negative level is the logarithm of one below 1, so that a
     negligible row keeps its true weight, and can come back. Minus infinity is a row of weight zero.
     """
 
     level: np.ndarray  # [members, rows], float64
-    slots: np.ndarray  # [members, rows], uint16
+    node_classes: np.ndarray  # [members, rows], uint16
     log_scale: np.ndarray  # [members, classes]
     scale: np.ndarray  # [members, classes]: exp(log_scale), up to a factor that brings the total near 1
     task: np.ndarray  # [members]
@@ -28,7 +29,7 @@ class Weights(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """The rows whose units change in this round, listed chunk by chunk."""
+    """The rows whose fixed-point weights change in this round, listed chunk by chunk."""
 
     marks: np.ndarray  # [members, rows / 64], uint64: the smaller side
     marked_side: np.ndarray  # [members]
@@ -37,7 +38,7 @@ class Changes(NamedTuple):
     every_row: np.ndarray  # [members], bool: whether rows that are not marked change too
     chunk_rows: int  # a multiple of 64
     counts: np.ndarray  # [members, chunks]: the entries of each chunk, which begin where its rows do
-    entries: np.ndarray  # [members, 2 * rows], int64: `slot << 32 | row`, then the difference in units
+    entries: np.ndarray  # [members, 2 * rows], int64: `node_class << 32 | row`, then the difference in fixed point
 
 
 class Sums(NamedTuple):
@@ -49,59 +50,59 @@ class Sums(NamedTuple):
     least_share: float
     nodes_per_member: int
     allowed: np.ndarray  # [members, features], bool
-    units: np.ndarray  # [nodes, classes, runs], int64
-    member_units: np.ndarray  # the same memory, as [members, slots * runs]
+    by_bin: np.ndarray  # [nodes, classes, bins], int64
+    by_member: np.ndarray  # the same memory, as [members, node classes * bins]
     total: np.ndarray  # [nodes, classes], int64
-    floor: np.ndarray  # [nodes, runs]: no cut in the run, or at its end, scores less
+    floor: np.ndarray  # [nodes, bins]: no cut in the bin, or at its end, scores less
     lowest_floor: np.ndarray  # [nodes, features]
     reached: np.ndarray  # [nodes, features]: a score that some split is known to reach
     unsplit: np.ndarray  # [nodes]: the constant stump's score, or infinity where it is not allowed
     cutoff: np.ndarray  # [nodes]: only a score of at most this can win or tie
     lowest: np.ndarray  # [nodes, features]: the feature's best score, if that is within the cutoff
-    rival: np.ndarray  # [nodes]: what `Problem.rivals` returned, or infinity
+    best_of_ranks: np.ndarray  # [nodes]: what `Problem.allreduce_best` returned, or infinity
 
 
-class Found(NamedTuple):
+class SplitArrays(NamedTuple):
     """The result, laid out as in `SplitInfo`."""
 
     where: np.ndarray
     left_categories: np.ndarray
     class_weights: np.ndarray
-    units: np.ndarray  # [nodes, 2, classes], int64
+    side_sums: np.ndarray  # [nodes, 2, classes], int64
 
 
 class Scratch(NamedTuple):
     """Working space. Every array has the thread as its first axis."""
 
-    left: np.ndarray  # [classes, cuts], int64: the units left of each cut in hand
+    left: np.ndarray  # [classes, cuts], int64: the sums left of each cut in hand
     classes: np.ndarray  # [3, classes], int64
     scores: np.ndarray  # [3, cuts]
     ranked: np.ndarray  # [cuts], int64
 
 
-class State(NamedTuple):
-    runs: Runs
-    weights: Weights
+class SearchState(NamedTuple):
+    bins: BinnedColumns
+    weights: RowWeights
     changes: Changes
     sums: Sums
-    found: Found
+    found: SplitArrays
     scratch: Scratch
 
 
-def allocate(runs: Runs, problem: Problem, n_members: int, n_nodes: int, n_threads: int) -> State:
+def allocate(bins: BinnedColumns, problem: Problem, n_members: int, n_nodes: int, n_threads: int) -> SearchState:
     """Allocate for `n_nodes` nodes in each of `n_members` members."""
-    n_features, n_rows = runs.order.shape
-    n_classes, n_runs, all_nodes = problem.n_classes, len(runs.start), n_members * n_nodes
-    run_counts = np.diff(runs.first)
-    n_cuts = 1 + max(run_counts.max(), np.diff(runs.start)[runs.divisible[:-1]].max(initial=0))
-    needed = 27 * n_members * n_rows + 8 * (all_nodes * (n_classes + 1) * n_runs + n_threads * n_classes * n_cuts)
+    n_features, n_rows = bins.order.shape
+    n_classes, n_bins, all_nodes = problem.n_classes, len(bins.start), n_members * n_nodes
+    bin_counts = np.diff(bins.first)
+    n_cuts = 1 + max(bin_counts.max(), np.diff(bins.start)[bins.divisible[:-1]].max(initial=0))
+    needed = 27 * n_members * n_rows + 8 * (all_nodes * (n_classes + 1) * n_bins + n_threads * n_classes * n_cuts)
     check_memory(f"Searching {n_rows:,} x {n_features:,} values in {n_classes:,} classes", needed)
 
     chunk_rows = 64 * -(-n_rows // (64 * max(1, 2 * n_threads // n_members)))
     by_side = (n_members, 2, n_classes)
-    weights = Weights(
+    weights = RowWeights(
         level=np.empty((n_members, n_rows)),
-        slots=np.empty((n_members, n_rows), np.uint16),
+        node_classes=np.empty((n_members, n_rows), np.uint16),
         log_scale=np.zeros((n_members, n_classes)),
         scale=np.empty((n_members, n_classes)),
         task=np.empty(n_members, np.int64),
@@ -117,7 +118,7 @@ def allocate(runs: Runs, problem: Problem, n_members: int, n_nodes: int, n_threa
         counts=np.empty((n_members, -(-n_rows // chunk_rows)), np.int64),
         entries=np.empty((n_members, 2 * (n_rows + PREFETCH_ROWS)), np.int64),
     )
-    units = np.empty((all_nodes, n_classes, n_runs), np.int64)
+    by_bin = np.empty((all_nodes, n_classes, n_bins), np.int64)
     sums = Sums(
         criterion=int(problem.criterion),
         allow_constant=bool(problem.allow_constant),
@@ -125,22 +126,22 @@ def allocate(runs: Runs, problem: Problem, n_members: int, n_nodes: int, n_threa
         least_share=float(least_share(problem, n_rows)),
         nodes_per_member=int(n_nodes),
         allowed=np.ones((n_members, n_features), bool) if problem.allowed is None else problem.allowed.numpy().copy(),
-        units=units,
-        member_units=units.reshape(n_members, -1),
+        by_bin=by_bin,
+        by_member=by_bin.reshape(n_members, -1),
         total=np.empty((all_nodes, n_classes), np.int64),
-        floor=np.empty((all_nodes, n_runs)),
+        floor=np.empty((all_nodes, n_bins)),
         lowest_floor=np.empty((all_nodes, n_features)),
         reached=np.empty((all_nodes, n_features)),
         unsplit=np.empty(all_nodes),
         cutoff=np.empty(all_nodes),
         lowest=np.empty((all_nodes, n_features)),
-        rival=np.full(all_nodes, np.inf),
+        best_of_ranks=np.full(all_nodes, np.inf),
     )
-    found = Found(
+    found = SplitArrays(
         where=np.empty((all_nodes, 5), np.int64),
-        left_categories=np.empty((all_nodes, run_counts[runs.categorical].max(initial=1) - 1), bool),
+        left_categories=np.empty((all_nodes, bin_counts[bins.categorical].max(initial=1) - 1), bool),
         class_weights=np.empty((all_nodes, 2, n_classes)),
-        units=np.empty((all_nodes, 2, n_classes), np.int64),
+        side_sums=np.empty((all_nodes, 2, n_classes), np.int64),
     )
     scratch = Scratch(
         left=np.empty((n_threads, n_classes, n_cuts), np.int64),
@@ -148,4 +149,4 @@ def allocate(runs: Runs, problem: Problem, n_members: int, n_nodes: int, n_threa
         scores=np.empty((n_threads, 3, n_cuts)),
         ranked=np.empty((n_threads, n_cuts), np.int64),
     )
-    return State(runs, weights, changes, sums, found, scratch)
+    return SearchState(bins, weights, changes, sums, found, scratch)

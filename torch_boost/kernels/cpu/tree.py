@@ -13,7 +13,7 @@ from torch_boost.kernels.cpu.jit import entry, splice
 from torch_boost.kernels.cpu.levels import NODE_UNITS, goes_left, two_parts, write_value
 from torch_boost.kernels.cpu.node_scan import TILE, Rows, first_group, first_threshold
 from torch_boost.kernels.cpu.node_sort import DIGIT_BITS, PLACE_BITS, sort_rows
-from torch_boost.kernels.cpu.scores import Node, weigh
+from torch_boost.kernels.cpu.scores import NodeTotals, weigh
 from torch_boost.kernels.cpu.threads import for_each, thread_count
 from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT, tolerance
 from torch_boost.kernels.trees.interface import Grown, Growth, Sample
@@ -151,7 +151,7 @@ def _grow(task: _Task, space: _Space, rows: Rows, nodes: _Nodes, root_key: int) 
         own, where = space.rows[first:last], nodes.where[number]
         count, n_classes_present = _weigh_node(task, own, rows, space.classes[0], nodes, number)
         share = max(0.0, task.min_share * nodes.weight[0] / nodes.weight[number] - task.tolerance)
-        node = Node(task.criterion, share, space.classes[0], space.scale, space.classes[1])
+        node = NodeTotals(task.criterion, share, space.classes[0], space.scale, space.classes[1])
         for place in range(5):
             where[place] = -1
         nodes.links[number, 0], nodes.links[number, 1] = n_nodes, sets_used
@@ -216,7 +216,7 @@ def _split(
     task: _Task,
     space: _Space,
     rows: Rows,
-    node: Node,
+    node: NodeTotals,
     own: np.ndarray,
     about: tuple,
     where: np.ndarray,

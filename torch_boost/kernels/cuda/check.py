@@ -45,7 +45,7 @@ def trusted(check: Check, device: torch.device) -> bool:
 
 def check_search(device: torch.device) -> None:
     """Raise unless searches and rounds agree with the reference, for every criterion and width of a batch."""
-    from torch_boost.kernels.cuda.backend import TritonBackend
+    from torch_boost.kernels.cuda.search import TritonBackend
 
     rng, n_rows, cpu = np.random.default_rng(0), 1100, torch.device("cpu")
     X = np.stack([rng.standard_normal(n_rows).round(2), rng.integers(0, 4, n_rows)], 1)
@@ -58,9 +58,12 @@ def check_search(device: torch.device) -> None:
 
     for criterion, width in ((Criterion.GINI, 4), (Criterion.ENTROPY, 1)):
         ours.tiling = ours.tiling._replace(width=width)
-        problem, units = Problem(criterion, 3, allow_constant=False), quantise(weights[:1])
-        slots = three[:1] + 3 * (torch.arange(n_rows) % 2)
-        _compare(ours.search(problem, units.to(device), slots.to(device), 2), plain.search(problem, units, slots, 2))
+        problem, fixed = Problem(criterion, 3, allow_constant=False), quantise(weights[:1])
+        node_classes = three[:1] + 3 * (torch.arange(n_rows) % 2)
+        _compare(
+            ours.search(problem, fixed.to(device), node_classes.to(device), 2),
+            plain.search(problem, fixed, node_classes, 2),
+        )
     for criterion, width, bands in ((Criterion.ERROR, 1, 2), (Criterion.EXPONENTIAL, 16, 1)):
         ours.tiling = ours.tiling._replace(width=width, bands=bands)
         problem, factors = Problem(criterion, 2), torch.tensor(rng.standard_normal((2, 2, 2)))

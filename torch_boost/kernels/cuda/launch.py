@@ -18,13 +18,13 @@ INFINITY = tl.constexpr(float("inf"))
 class Tiling(NamedTuple):
     """How work is shared out. It changes no result. Sizes are powers of two, chosen by calculation and not timed."""
 
-    run: int = 512  # places of a sorted column per run; a run that ends a tie may have almost twice as many
-    cells: int = 512  # gathered at once by a warp that sums runs
-    sums: int = 128  # members times slots, kept in that warp's registers
-    summed_runs: int = 8  # per program
-    bounded_runs: int = 128  # per program
-    scanned_runs: int = 256  # per program, at most
-    scanners: int = 2048  # programs among which a small search shares its runs, so that it still fills the card
+    bin: int = 512  # places of a sorted column per bin; a bin that ends a tie may have almost twice as many
+    cells: int = 512  # gathered at once by a warp that sums bins
+    sums: int = 128  # members times node-class indices, kept in that warp's registers
+    summed_bins: int = 8  # per program
+    bounded_bins: int = 128  # per program
+    scanned_bins: int = 256  # per program, at most
+    scanners: int = 2048  # programs among which a small search shares its bins, so that it still fills the card
     block: int = 1024  # of a pass over rows or scores
     width: int | None = None  # members whose weights lie side by side; None chooses by their number
     bands: int | None = None  # passes over the index, each for a share of the rows; None chooses by the L2 cache

@@ -1,55 +1,71 @@
-"""Scoring every cut of the runs that could still win or tie."""
+"""Scoring every cut of the bins that could still win or tie, and picking each node's threshold by the tie rules."""
+
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from torch_boost.kernels import interface
+from torch_boost.kernels.cuda.bins import ROW_BITS, ThresholdBins
 from torch_boost.kernels.cuda.launch import INFINITY, NO_SPILLS, Tiling, ceil_div, kernel, launch, peel
-from torch_boost.kernels.cuda.runs import ThresholdRuns
-from torch_boost.kernels.cuda.scores import class_units, fold, impurity, is_allowed, no_terms, open_column, open_node
-from torch_boost.kernels.cuda.sums import ROW_BITS
-from torch_boost.kernels.cuda.words import gather
+from torch_boost.kernels.cuda.packing import gather
+from torch_boost.kernels.cuda.scores import (
+    TOLERANCE,
+    class_sums,
+    fold,
+    impurity,
+    is_allowed,
+    no_terms,
+    open_column,
+    open_node,
+    score_to_beat,
+    sum_at,
+)
 from torch_boost.kernels.interface import Problem
 
-RUN_LAUNCH = {"warps": 8, **NO_SPILLS}  # a run is then at most four places for each thread
+BIN_LAUNCH = {"warps": 8, **NO_SPILLS}  # a bin is then at most four places for each thread
+FEATURE, CUT, LOW_ROW, HIGH_ROW, MISSING_LEFT = map(
+    tl.constexpr, (interface.FEATURE, interface.CUT, interface.LOW_ROW, interface.HIGH_ROW, interface.MISSING_LEFT)
+)
 
 
 @triton.jit
 def open_rows(
     words: tl.tensor, number: tl.tensor, n_nodes: tl.tensor, n_classes: tl.tensor, n_rows: tl.tensor, width: tl.tensor
 ) -> tl.tuple:
-    """Return the `rows` of a node: its member's first word, the strides to a row and a half, and its slots."""
+    """Return the `rows` of a node: its member's first word, the strides to a row and a half, and its classes."""
     node, member = peel(number, n_nodes)
     lane, block = peel(member, width)
-    first_slot = (node * n_classes).to(tl.int32)
-    return words + block * 2 * n_rows * width + lane, width, n_rows * width, first_slot, n_classes.to(tl.int32)
+    first_class = (node * n_classes).to(tl.int32)
+    return words + block * 2 * n_rows * width + lane, width, n_rows * width, first_class, n_classes.to(tl.int32)
 
 
 @triton.jit
-def gather_run(rows: tl.tuple, order: tl.tensor, edges: tl.tensor, edge: tl.tensor, PLACES: tl.constexpr) -> tl.tuple:
-    """Return a run's entries of `order`, their units within the node, and their classes. Spare places are tied."""
-    words, width, half, first_slot, n_classes = rows
+def gather_bin(rows: tl.tuple, order: tl.tensor, edges: tl.tensor, edge: tl.tensor, PLACES: tl.constexpr) -> tl.tuple:
+    """Return a bin's entries of `order`, their weights within the node, and their classes. Spare places are tied."""
+    words, width, half, first_class, n_classes = rows
     place = tl.load(edges + edge - 1) + tl.arange(0, PLACES)
     inside = place < tl.load(edges + edge)
     entries = tl.load(order + place, mask=inside, other=-1)
-    units, slots = gather(words + (entries & ROW_BITS).to(tl.int64) * width, half, inside)
-    classes = slots - first_slot
-    return entries, tl.where((classes >= 0) & (classes < n_classes), units, 0), classes
+    fixed, node_classes = gather(words + (entries & ROW_BITS).to(tl.int64) * width, half, inside)
+    classes = node_classes - first_class
+    return entries, tl.where((classes >= 0) & (classes < n_classes), fixed, 0), classes
 
 
 @triton.jit
 def score_cuts(
-    column: tl.tuple, node: tl.tuple, run: tl.tuple, edge: tl.tensor, missing_left: tl.tensor, CRITERION: tl.constexpr
+    column: tl.tuple, node: tl.tuple, bin: tl.tuple, edge: tl.tensor, missing_left: tl.tensor, CRITERION: tl.constexpr
 ) -> tl.tensor:
-    """Score the cut after each place of a gathered `run`; infinity where there is none, or it is not allowed."""
-    entries, units, classes = run
+    """Score the cut after each place of a gathered `bin`; infinity where there is none, or it is not allowed."""
+    entries, fixed, classes = bin
     whole, inverse, _ = node
-    left, right = no_terms(units, CRITERION), no_terms(units, CRITERION)
-    side, missing, k = tl.full(units.shape, 0, tl.int64), tl.full((), 0, tl.int64), tl.full((), 0, tl.int64)
+    left, right = no_terms(fixed, CRITERION), no_terms(fixed, CRITERION)
+    side, missing, k = tl.full(fixed.shape, 0, tl.int64), tl.full((), 0, tl.int64), tl.full((), 0, tl.int64)
     while k < column[2]:
-        edges, shift, total = class_units(column, k, missing_left)
-        own = tl.cumsum(tl.where(classes == k.to(tl.int32), units, 0), 0) + (tl.load(edges + edge - 1) + shift)
+        edges, shift, total = class_sums(column, k, missing_left)
+        own = tl.cumsum(tl.where(classes == k.to(tl.int32), fixed, 0), 0) + (tl.load(edges + edge - 1) + shift)
         left, right = fold(left, own, inverse, CRITERION), fold(right, total - own, inverse, CRITERION)
         side += own
         missing += shift
@@ -59,7 +75,7 @@ def score_cuts(
 
 
 @kernel
-def _scan_runs(
+def _scan_bins(
     lowest: tl.tensor,
     floors: tl.tensor,
     cutoffs: tl.tensor,
@@ -78,16 +94,16 @@ def _scan_runs(
     n_nodes: tl.int64,
     n_groups: tl.int64,
     CRITERION: tl.constexpr,
-    RUNS: tl.constexpr,
+    BINS: tl.constexpr,
     PLACES: tl.constexpr,
 ) -> None:
     group, rest = peel(tl.program_id(0), n_groups)
     feature, number = peel(rest, n_features)
     # Survivors are mostly neighbours, so neighbours go to different programs.
-    own = group + tl.arange(0, RUNS) * n_groups
+    own = group + tl.arange(0, BINS) * n_groups
     floor = tl.load(floors + rest * n_edges + own, mask=own < n_edges, other=INFINITY)
     waiting = tl.where((floor <= tl.load(cutoffs + number)) & (floor < INFINITY), own, n_edges)
-    found = tl.full((RUNS,), INFINITY, tl.float64)
+    found = tl.full((BINS,), INFINITY, tl.float64)
     edge = tl.min(waiting, 0)
     if edge < n_edges:
         column = open_column(left, present, number, feature, n_classes, n_features, n_edges)
@@ -95,33 +111,164 @@ def _scan_runs(
         rows = open_rows(words, number, n_nodes, n_classes, n_rows, width)
         in_order = order + tl.load(features + feature) * n_rows
         while edge < n_edges:
-            run = gather_run(rows, in_order, edges + feature * n_edges, edge, PLACES)
+            bin = gather_bin(rows, in_order, edges + feature * n_edges, edge, PLACES)
             missing_left = tl.full((), 0, tl.int64)
             while missing_left <= tl.minimum(missing, 1):
-                score = tl.min(score_cuts(column, node, run, edge, missing_left, CRITERION), 0)
+                score = tl.min(score_cuts(column, node, bin, edge, missing_left, CRITERION), 0)
                 found = tl.where(own == edge, tl.minimum(found, score), found)
                 missing_left += 1
             edge = tl.min(tl.where(waiting > edge, waiting, n_edges), 0)
     tl.store(lowest + rest * n_edges + own, found, mask=own < n_edges)
 
 
-def scan_runs(
+def scan_bins(
     bounds: tuple[Tensor, Tensor],
     left: Tensor,
     words: Tensor,
     order: Tensor,
-    numeric: ThresholdRuns,
+    numeric: ThresholdBins,
     problem: Problem,
     shares: Tensor,
     n_nodes: int,
     tiling: Tiling,
 ) -> Tensor:
-    """Return the best score in each run that survives its `bounds`, or infinity [nodes, features, edges]."""
+    """Return the best score in each bin that survives its `bounds`, or infinity [nodes, features, edges]."""
     lowest = torch.empty_like(bounds[0])
     n_columns, n_edges = lowest.shape[:2].numel(), lowest.shape[2]
-    n_groups = max(ceil_div(n_edges, tiling.scanned_runs), min(n_edges // 2, tiling.scanners // n_columns))
-    tensors = (lowest, *bounds, left, words, order, *numeric.runs, numeric.present, shares)
-    sizes = {"CRITERION": int(problem.criterion), "RUNS": tiling.scanned_runs, "PLACES": 2 * tiling.run}
+    n_groups = max(ceil_div(n_edges, tiling.scanned_bins), min(n_edges // 2, tiling.scanners // n_columns))
+    tensors = (lowest, *bounds, left, words, order, *numeric.bins, numeric.present, shares)
+    sizes = {"CRITERION": int(problem.criterion), "BINS": tiling.scanned_bins, "PLACES": 2 * tiling.bin}
     counts = (*left.shape[1:], *words.shape[2:], n_nodes, n_groups)
-    launch(_scan_runs, n_columns * n_groups, *tensors, *counts, **RUN_LAUNCH, **sizes)
+    launch(_scan_bins, n_columns * n_groups, *tensors, *counts, **BIN_LAUNCH, **sizes)
     return lowest
+
+
+class ThresholdSplits(NamedTuple):
+    """Each node's first threshold that ties with its best split; no split if there is none, or none worth making."""
+
+    where: Tensor  # [nodes, 5], as in SplitInfo
+    class_weights: Tensor  # [nodes, 2 sides, classes], as in SplitInfo
+    left: Tensor  # [nodes, classes], int64: the sums on the left
+
+
+@triton.jit
+def _first_at_most(scores: tl.tensor, count: tl.tensor, enough: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
+    """Return the place of the first of `count` scores that is `enough` or less, or `count`."""
+    found, start = count.to(tl.int64), tl.full((), 0, tl.int64)
+    while start < found:
+        place = start + tl.arange(0, BLOCK)
+        score = tl.load(scores + place, mask=place < count, other=INFINITY)
+        found = tl.minimum(found, tl.min(tl.where(score <= enough, place, count), 0))
+        start += BLOCK
+    return found
+
+
+@triton.jit
+def _row_holding(
+    column: tl.tuple, rows: tl.tuple, order: tl.tensor, edges: tl.tensor, position: tl.tensor, PLACES: tl.constexpr
+) -> tl.tensor:
+    """Return the row that at which a node's running sum reaches `position`. No weightless row is walked over."""
+    low, high = tl.full((), 0, tl.int64), column[4].to(tl.int64)
+    while high - low > 1:
+        middle = (low + high) >> 1
+        passed = sum_at(column, middle) >= position
+        low, high = tl.where(passed, low, middle), tl.where(passed, middle, high)
+    entries, fixed, _ = gather_bin(rows, order, edges, high, PLACES)
+    through = tl.cumsum(fixed, 0) + sum_at(column, low)
+    return tl.max(tl.where((through >= position) & (through - fixed < position), entries & ROW_BITS, -1), 0)
+
+
+@kernel
+def _choose(
+    where: tl.tensor,
+    class_weights: tl.tensor,
+    left_sums: tl.tensor,
+    by_node: tl.tensor,
+    by_feature: tl.tensor,
+    by_bin: tl.tensor,
+    left: tl.tensor,
+    words: tl.tensor,
+    order: tl.tensor,
+    features: tl.tensor,
+    edges: tl.tensor,
+    present: tl.tensor,
+    shares: tl.tensor,
+    n_classes: tl.int64,
+    n_features: tl.int64,
+    n_edges: tl.int64,
+    n_rows: tl.int64,
+    width: tl.int64,
+    n_nodes: tl.int64,
+    allow_constant: tl.int64,
+    CRITERION: tl.constexpr,
+    BLOCK: tl.constexpr,
+    PLACES: tl.constexpr,
+) -> None:
+    number = tl.program_id(0).to(tl.int64)
+    weight = sum_at(open_column(left, present, number, 0, n_classes, n_features, n_edges), n_edges - 1).to(tl.float64)
+    slack = weight * tl.load(shares + TOLERANCE)
+    enough = tl.load(by_node + number) + slack
+
+    # A node without a split takes the same steps on some bin, and what they find is dropped.
+    first = _first_at_most(by_feature + number * n_features, n_features, enough, BLOCK)
+    feature = tl.minimum(first, n_features - 1)
+    edge = _first_at_most(by_bin + (number * n_features + feature) * n_edges, n_edges, enough, BLOCK)
+    edge = tl.maximum(tl.minimum(edge, n_edges - 1), 1)
+    column = open_column(left, present, number, feature, n_classes, n_features, n_edges)
+    node, missing = open_node(column, shares)
+    splits = (first < n_features) & (enough < score_to_beat(column, node, allow_constant, CRITERION))
+    rows = open_rows(words, number, n_nodes, n_classes, n_rows, width)
+    order += tl.load(features + feature) * n_rows
+    edges += feature * n_edges
+
+    bin, step = gather_bin(rows, order, edges, edge, PLACES), tl.arange(0, PLACES)
+    rank, placement = tl.full((), 2 * PLACES, tl.int64), tl.full((), 0, tl.int64)
+    while placement <= tl.minimum(missing, 1):
+        good = score_cuts(column, node, bin, edge, placement, CRITERION) <= enough
+        rank = tl.minimum(rank, tl.min(tl.where(good, step.to(tl.int64) * 2 + placement, 2 * PLACES), 0))
+        placement += 1
+    passed = tl.where(step <= (rank >> 1), bin[1], 0)
+    at_cut = sum_at(column, edge - 1) + tl.sum(passed, 0)
+    heavier = (at_cut * 2 - node[0]).to(tl.float64) >= -slack
+    missing_left = tl.where(missing > 0, rank & 1, heavier.to(tl.int64))
+
+    k = tl.full((), 0, tl.int64)
+    while k < n_classes:
+        own, shift, total = class_sums(column, k, missing_left)
+        fixed = tl.where(splits, tl.load(own + edge - 1) + shift + tl.sum(tl.where(bin[2] == k, passed, 0), 0), 0)
+        tl.store(left_sums + number * n_classes + k, fixed)
+        sides = class_weights + number * 2 * n_classes + k
+        tl.store(sides, fixed.to(tl.float64) / tl.maximum(weight, 1.0))
+        tl.store(sides + n_classes, (total - fixed).to(tl.float64) / tl.maximum(weight, 1.0))
+        k += 1
+
+    low_row = _row_holding(column, rows, order, edges, at_cut, PLACES)
+    high_row = _row_holding(column, rows, order, edges, at_cut + 1, PLACES)
+    where += number * 5
+    tl.store(where + FEATURE, tl.where(splits, tl.load(features + feature), -1))
+    tl.store(where + CUT, tl.where(splits, tl.load(edges + edge - 1) + (rank >> 1) + 1, 0))
+    tl.store(where + LOW_ROW, tl.where(splits, low_row, -1).to(tl.int64))
+    tl.store(where + HIGH_ROW, tl.where(splits & (at_cut + missing < node[0]), high_row, -1).to(tl.int64))
+    tl.store(where + MISSING_LEFT, tl.where(splits, missing_left, 0))
+
+
+def choose(
+    lowest: tuple[Tensor, Tensor, Tensor],
+    left: Tensor,
+    words: Tensor,
+    order: Tensor,
+    numeric: ThresholdBins,
+    problem: Problem,
+    shares: Tensor,
+    n_nodes: int,
+    tiling: Tiling,
+) -> ThresholdSplits:
+    """Choose, given the `lowest` scores by node (categories included), by feature and by bin."""
+    count, n_classes = left.shape[:2]
+    class_weights = left.new_empty((count, 2, n_classes), dtype=torch.float64)
+    choice = ThresholdSplits(left.new_empty((count, 5)), class_weights, left.new_empty((count, n_classes)))
+    tensors = (*choice, *lowest, left, words, order, *numeric.bins, numeric.present, shares)
+    counts = (*left.shape[1:], *words.shape[2:], n_nodes, int(problem.allow_constant))
+    sizes = {"CRITERION": int(problem.criterion), "BLOCK": tiling.block, "PLACES": 2 * tiling.bin}
+    launch(_choose, count, *tensors, *counts, **BIN_LAUNCH, **sizes)
+    return choice

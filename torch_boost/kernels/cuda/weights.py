@@ -1,18 +1,21 @@
 """Boosting weights kept as logarithms, and updated in place by three passes over the rows."""
 
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 import torch
 import triton.language as tl
 from torch import Tensor
 
-from torch_boost.kernels.cuda.choice import CUT, FEATURE, MISSING_LEFT
+from torch_boost.kernels.cuda.bins import ROW_BITS
 from torch_boost.kernels.cuda.launch import INFINITY, ceil_div, kernel, launch, peel
 from torch_boost.kernels.cuda.lookup import count_below
-from torch_boost.kernels.cuda.search import Search
-from torch_boost.kernels.cuda.sums import ROW_BITS
-from torch_boost.kernels.cuda.words import below_peak
+from torch_boost.kernels.cuda.packing import below_peak
+from torch_boost.kernels.cuda.scan import CUT, FEATURE, MISSING_LEFT
 from torch_boost.kernels.interface import SplitInfo
+
+if TYPE_CHECKING:
+    from torch_boost.kernels.cuda.search import Search
 
 HELD_BYTES = 13  # per row and member: a log weight, a class and a side
 
@@ -53,8 +56,8 @@ def _scale(
     peaks: tl.tensor,
     log_factors: tl.tensor,
     sides: tl.tensor,
-    slots: tl.tensor,
-    slots_stride: tl.int64,
+    node_classes: tl.tensor,
+    class_stride: tl.int64,
     n_classes: tl.int64,
     n_rows: tl.int64,
     ROWS: tl.constexpr,
@@ -63,9 +66,9 @@ def _scale(
     row = tile * ROWS + tl.arange(0, ROWS)
     inside = row < n_rows
     side = tl.load(sides + member * n_rows + row, mask=inside, other=0).to(tl.int64)
-    slot = tl.load(slots + member * slots_stride + row, mask=inside, other=-1)
-    cell = (member * 2 + side) * n_classes + slot
-    factor = tl.load(log_factors + cell, mask=(slot >= 0) & (slot < n_classes), other=0.0)
+    node_class = tl.load(node_classes + member * class_stride + row, mask=inside, other=-1)
+    cell = (member * 2 + side) * n_classes + node_class
+    factor = tl.load(log_factors + cell, mask=(node_class >= 0) & (node_class < n_classes), other=0.0)
     own = log_weights + member * n_rows + row
     # The rows that matter stay near 0, where floats are dense.
     scaled = below_peak(tl.load(own, mask=inside, other=-INFINITY), tl.load(peaks + member)) + factor
@@ -87,12 +90,12 @@ def _bound_total(
 
 
 class TritonWeights:
-    """`BoostedWeights` whose units are those of `quantise_logs`, derived afresh in every round."""
+    """`BoostedWeights` that are put in fixed point as by `quantise_logs`, afresh in every round."""
 
     xp: ModuleType = torch
 
-    def __init__(self, search: Search, log_weights: Tensor, slots: Tensor) -> None:
-        self._search, self._slots, self._rows = search, slots, search.tiling.block
+    def __init__(self, search: "Search", log_weights: Tensor, node_classes: Tensor) -> None:
+        self._search, self._node_classes, self._rows = search, node_classes, search.tiling.block
         self._log_weights = log_weights.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
         self._peaks = self._log_weights.amax(1)
         self._tiles = (len(log_weights), ceil_div(log_weights.shape[1], self._rows))
@@ -100,18 +103,18 @@ class TritonWeights:
         self._set_numbers = torch.full_like(columns.n_present, -1)
         self._ends = columns.n_present  # not read, if no feature has a set number
         if categorical is not None:
-            self._ends, features = categorical.ends, categorical.runs.features
+            self._ends, features = categorical.ends, categorical.bins.features
             self._set_numbers.scatter_(0, features, torch.arange(len(features), device=features.device))
 
     def peaks_and_bounds(self) -> tuple[Tensor, Tensor]:
-        """Return what `pack` needs to turn the log weights into units."""
+        """Return what `pack` needs to turn the log weights into fixed point."""
         bounds = self._peaks.new_empty(self._tiles, dtype=torch.int64)
         n_rows = self._log_weights.shape[1]
         launch(_bound_total, bounds.numel(), bounds, self._log_weights, self._peaks, n_rows, ROWS=self._rows)
         return self._peaks, bounds.sum(1)
 
     def best_splits(self) -> SplitInfo:
-        self._splits = self._search(self._log_weights, self._slots, self.peaks_and_bounds())
+        self._splits = self._search(self._log_weights, self._node_classes, self.peaks_and_bounds())
         return self._splits
 
     def goes_right(self) -> Tensor:
@@ -133,7 +136,7 @@ class TritonWeights:
         n_rows = self._log_weights.shape[1]
         n_classes = self._search.problem.n_classes
         factors = log_factors.double().expand(len(peaks), 2, n_classes).contiguous()
-        cells = (sides, self._slots, self._slots.stride(0), n_classes)
+        cells = (sides, self._node_classes, self._node_classes.stride(0), n_classes)
         launch(_scale, peaks.numel(), peaks, self._log_weights, self._peaks, factors, *cells, n_rows, ROWS=self._rows)
         self._peaks = peaks.amax(1)
 

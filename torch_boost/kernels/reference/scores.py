@@ -1,19 +1,24 @@
-"""The split criteria, on integer class weights."""
+"""The split criteria on fixed-point class sums, and the best set of categories under them.
 
+Categories are ordered by their share of one class, and every prefix is scored. For two classes the best of all
+sets is such a prefix. For more, each class gives one order, which is a heuristic. Missing is one more category.
+"""
+
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from torch_boost.kernels.interface import Criterion
+from torch_boost.kernels.interface import SHARE_STEPS, Criterion
 
 
-def impurity(criterion: Criterion, units: Tensor) -> Tensor:
+def impurity(criterion: Criterion, sums: Tensor) -> Tensor:
     """Return the weighted impurity of sides whose class weights lie along the second last axis."""
-    weights = units.double()
+    weights = sums.double()
     if criterion == Criterion.EXPONENTIAL:
         return 2 * weights.prod(-2).sqrt()
-    total = units.sum(-2).double()
+    total = sums.sum(-2).double()
     if criterion == Criterion.ERROR:
         return total - weights.amax(-2)
     if criterion == Criterion.GINI:
@@ -28,7 +33,7 @@ class SplitEvaluator(NamedTuple):
     least_share: float | Tensor  # of the node's weight, on each side
 
     def scores(self, left: Tensor, total: Tensor) -> Tensor:
-        """Score splits from their `left` units [..., classes, splits] and the node's `total` [..., classes, 1].
+        """Score splits from their `left` sums [..., classes, splits] and the node's `total` [..., classes, 1].
 
         A split with an empty or too light side scores infinity.
         """
@@ -45,3 +50,38 @@ def first_true(mask: Tensor) -> Tensor:
 def missing_goes_left(left: Tensor, total: Tensor, slack: Tensor) -> Tensor:
     """Say whether left is the heavier side, which takes missing values that training did not see."""
     return (2 * left.sum(-1) - total.sum(-1)).double() >= -slack
+
+
+def _orders(evaluator: SplitEvaluator, sums: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield each order of the categories [..., categories], and the scores of its prefixes."""
+    n_classes = sums.shape[-2]
+    weight, total = sums.sum(-2), sums.sum(-1, keepdim=True)
+    for by_class in [1] if n_classes == 2 else range(n_classes):
+        share = sums[..., by_class, :].double() / weight.double()
+        if n_classes > 2:  # equal shares must stay equal under rounding error, since their order matters here
+            share = (share * SHARE_STEPS).round()
+        order = share.masked_fill(weight == 0, torch.inf).argsort(dim=-1, stable=True)
+        left = sums.gather(-1, order.unsqueeze(-2).expand_as(sums)).cumsum(-1)
+        yield order, evaluator.scores(left, total)
+
+
+def best_set_score(evaluator: SplitEvaluator, sums: Tensor) -> Tensor:
+    """Return the lowest score [...], given `sums` [..., classes, categories and then missing]."""
+    return torch.stack([scores.amin(-1) for _, scores in _orders(evaluator, sums)]).amin(0)
+
+
+def first_set(evaluator: SplitEvaluator, sums: Tensor, cutoff: Tensor, slack: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the first set [..., categories and then missing] that scores `cutoff` or less, and its sums.
+
+    Categories without weight go where missing values go.
+    """
+    weightless = sums.sum(-2) == 0
+    chosen = torch.zeros_like(weightless)
+    places = torch.arange(sums.shape[-1], device=sums.device)
+    for order, scores in _orders(evaluator, sums):
+        good = scores <= cutoff.unsqueeze(-1)
+        prefix = torch.zeros_like(chosen).scatter(-1, order, places <= first_true(good).unsqueeze(-1))
+        chosen |= prefix & good.any(-1, keepdim=True) & ~chosen.any(-1, keepdim=True)
+    left = (sums * chosen.unsqueeze(-2)).sum(-1)
+    missing_left = torch.where(weightless[..., -1], missing_goes_left(left, sums.sum(-1), slack), chosen[..., -1])
+    return torch.where(weightless, missing_left.unsqueeze(-1), chosen), left

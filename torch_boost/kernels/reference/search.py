@@ -11,8 +11,14 @@ from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import ROW_BITS, SortedColumns, sort_columns
 from torch_boost.data.table import Table
 from torch_boost.kernels.interface import Problem, SplitInfo, least_share, tolerance
-from torch_boost.kernels.reference.categories import best_set_score, first_set
-from torch_boost.kernels.reference.scores import SplitEvaluator, first_true, impurity, missing_goes_left
+from torch_boost.kernels.reference.scores import (
+    SplitEvaluator,
+    best_set_score,
+    first_set,
+    first_true,
+    impurity,
+    missing_goes_left,
+)
 from torch_boost.kernels.reference.weights import LogWeights
 
 BYTES_PER_SUM = 80  # a cumulative sum, and the temporaries that score it
@@ -41,39 +47,43 @@ class TorchBackend:
             if 8 * max(n_values) <= n_rows:
                 self._few_cuts = value_ends(self.columns, n_values)[:, :-1]
 
-    def boost(self, problem: Problem, log_weights: Tensor, slots: Tensor) -> LogWeights:
-        return LogWeights(self, problem, log_weights, slots)
+    def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> LogWeights:
+        return LogWeights(self, problem, log_weights, node_classes)
 
-    def search(self, problem: Problem, units: Tensor, slots: Tensor, n_nodes: int = 1) -> SplitInfo:
-        n_members, n_rows = units.shape
-        classes = torch.arange(problem.n_classes, device=units.device)
+    def search(self, problem: Problem, weights: Tensor, node_classes: Tensor, n_nodes: int = 1) -> SplitInfo:
+        n_members, n_rows = weights.shape
+        classes = torch.arange(problem.n_classes, device=weights.device)
         found = []
-        for chunk in torch.arange(n_members * n_nodes, device=units.device).split(self._fitting(n_rows, problem)):
+        for chunk in torch.arange(n_members * n_nodes, device=weights.device).split(self._fitting(n_rows, problem)):
             member, node = chunk // n_nodes, chunk % n_nodes
             wanted = node[:, None] * problem.n_classes + classes
             own = problem if problem.allowed is None else problem._replace(allowed=problem.allowed[member])
-            found.append(self._search_nodes(own, units[member, None] * (slots[member, None] == wanted[..., None])))
+            found.append(
+                self._search_nodes(own, weights[member, None] * (node_classes[member, None] == wanted[..., None]))
+            )
         return SplitInfo(*(torch.cat(parts).unflatten(0, (n_members, n_nodes)) for parts in zip(*found, strict=True)))
 
     def _fitting(self, n_cells: int, problem: Problem) -> int:
         return max(1, self.budget // (BYTES_PER_SUM * n_cells * problem.n_classes))
 
-    def _search_nodes(self, problem: Problem, units: Tensor) -> SplitInfo:
-        """Search the nodes whose weights are `units` [nodes, classes, rows]."""
-        n_nodes, _, n_rows = units.shape
+    def _search_nodes(self, problem: Problem, weights: Tensor) -> SplitInfo:
+        """Search the nodes that have fixed-point `weights` [nodes, classes, rows]."""
+        n_nodes, _, n_rows = weights.shape
         evaluator = SplitEvaluator(problem.criterion, least_share(problem, n_rows))
-        features = torch.arange(len(self.columns.order), device=units.device)
+        features = torch.arange(len(self.columns.order), device=weights.device)
         chunks = features.split(self._fitting(n_nodes * n_rows, problem))
-        lowest = torch.cat([self._lowest_scores(evaluator, units, chunk[None]) for chunk in chunks], 1)
+        lowest = torch.cat([self._lowest_scores(evaluator, weights, chunk[None]) for chunk in chunks], 1)
         lowest = lowest if problem.allowed is None else lowest.where(problem.allowed, torch.inf)
 
-        total = units.sum(-1)
+        total = weights.sum(-1)
         slack = total.sum(-1).double() * tolerance(n_rows)
-        cutoff = (lowest.amin(1) if problem.rivals is None else problem.rivals(lowest.amin(1), slack)) + slack
+        cutoff = (
+            lowest.amin(1) if problem.allreduce_best is None else problem.allreduce_best(lowest.amin(1), slack)
+        ) + slack
         feature = first_true(lowest <= cutoff[:, None])
-        cumulative = self._cumulative(units, feature[:, None])
+        cumulative = self._cumulative(weights, feature[:, None])
         where, left = self._first_threshold(evaluator, cumulative, feature, cutoff, slack)
-        goes_left = torch.zeros((n_nodes, 1), dtype=torch.bool, device=units.device)
+        goes_left = torch.zeros((n_nodes, 1), dtype=torch.bool, device=weights.device)
         if self._category_ends is not None:
             sums = _at(cumulative, self._category_ends[feature[:, None]]).diff()[:, 0]
             goes_left, set_left = first_set(evaluator, sums, cutoff, slack)
@@ -82,16 +92,16 @@ class TorchBackend:
             left, goes_left = torch.where(by_set, set_left, left), goes_left & by_set
         return settle(problem, SplitInfo(where, goes_left[:, :-1], left), total, cutoff)
 
-    def _cumulative(self, units: Tensor, features: Tensor) -> Tensor:
-        """Return the units left of every cut, from 0 on [nodes, features, classes, rows + 1]."""
+    def _cumulative(self, weights: Tensor, features: Tensor) -> Tensor:
+        """Return the sums left of every cut, from 0 on [nodes, features, classes, rows + 1]."""
         rows = pad(self.columns.order[features] & ROW_BITS, (1, 0)).long()
-        shape = (len(units), features.shape[1], units.shape[1], -1)
-        in_order = units[:, None].expand(shape).gather(-1, rows[:, :, None].expand(shape))
+        shape = (len(weights), features.shape[1], weights.shape[1], -1)
+        in_order = weights[:, None].expand(shape).gather(-1, rows[:, :, None].expand(shape))
         in_order[..., 0] = 0
         return in_order.cumsum_(-1)
 
-    def _lowest_scores(self, evaluator: SplitEvaluator, units: Tensor, features: Tensor) -> Tensor:
-        cumulative = self._cumulative(units, features)
+    def _lowest_scores(self, evaluator: SplitEvaluator, weights: Tensor, features: Tensor) -> Tensor:
+        cumulative = self._cumulative(weights, features)
         cuts = None if self._few_cuts is None else self._few_cuts[features]
         lowest = self._threshold_scores(evaluator, cumulative, features, cuts).flatten(2).amin(-1)
         if self._category_ends is None:
@@ -114,7 +124,7 @@ class TorchBackend:
     def _first_threshold(
         self, evaluator: SplitEvaluator, cumulative: Tensor, feature: Tensor, cutoff: Tensor, slack: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return where each node's `feature` first scores `cutoff` or less, and the units on the left."""
+        """Return where each node's `feature` first scores `cutoff` or less, and the sums on the left."""
         scores = self._threshold_scores(evaluator, cumulative, feature[:, None], None)[:, 0]
         first = first_true(scores.flatten(1) <= cutoff[:, None])
         cut, missing_left = first // scores.shape[-1] + 1, first % scores.shape[-1] == 1
@@ -163,7 +173,7 @@ def set_split(feature: Tensor, missing_left: Tensor) -> Tensor:
 
 
 def settle(problem: Problem, found: SplitInfo, total: Tensor, cutoff: Tensor) -> SplitInfo:
-    """Drop the splits that are not worth making, and turn the left units in `found` into both sides' shares."""
+    """Drop the splits that are not worth making, and turn the left sums in `found` into both sides' shares."""
     constant = cutoff.isinf() | ((total > 0).sum(-1) < 2)
     if problem.allow_constant:
         constant |= impurity(problem.criterion, total[..., None])[..., 0] <= cutoff

@@ -14,11 +14,16 @@ class LogWeights:
 
     xp: ModuleType = torch
 
-    def __init__(self, backend: Backend, problem: Problem, log_weights: Tensor, slots: Tensor) -> None:
-        self._backend, self._problem, self._log_weights, self._slots = backend, problem, log_weights, slots
+    def __init__(self, backend: Backend, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> None:
+        self._backend, self._problem, self._log_weights, self._node_classes = (
+            backend,
+            problem,
+            log_weights,
+            node_classes,
+        )
 
     def best_splits(self) -> SplitInfo:
-        self._splits = self._backend.search(self._problem, quantise_logs(self._log_weights), self._slots)
+        self._splits = self._backend.search(self._problem, quantise_logs(self._log_weights), self._node_classes)
         return self._splits
 
     def goes_right(self) -> Tensor:
@@ -30,7 +35,7 @@ class LogWeights:
 
     def scale_sides(self, log_factors: Tensor, goes_right: Tensor) -> None:
         """As `scale`, for a split that is given by its rows."""
-        cells = goes_right * self._problem.n_classes + self._slots
+        cells = goes_right * self._problem.n_classes + self._node_classes
         self._log_weights = scaled(self._log_weights, log_factors, cells)
 
     def log_weights(self) -> Tensor:

@@ -1,10 +1,10 @@
-"""Changing the weights, and the run sums with them, by touching as few rows as possible.
+"""Changing the weights, and the bin sums with them, by touching as few rows as possible.
 
 The larger side's factors are folded into each class's scale, so that only the smaller side's rows change.
 
-Overflow: a class's units are brought back to `HOME_UNITS` whenever they are expected to leave `FEWEST_UNITS` to
-`MOST_UNITS`. Rounding a level to units loses at most a third of it, so a true total exceeds the expected one by
-at most half, plus a unit a row, and stays below 2**63. Sums over classes are only ever taken in floating point.
+Overflow: a class's fixed-point sum is brought back to `TARGET_SUM` whenever it is expected to leave `MIN_FIXED_SUM`
+to `MAX_FIXED_SUM`. Rounding a level loses at most a third of it, so a true total exceeds the expected one by
+at most half, plus 1 a row, and stays below 2**63. Sums over classes are only ever taken in floating point.
 """
 
 import math
@@ -12,26 +12,26 @@ import math
 import numpy as np
 
 from torch_boost.data.sorted import ROW_BITS
+from torch_boost.kernels.cpu.bins import BLOCK_WIDTH, BinnedColumns
 from torch_boost.kernels.cpu.jit import inline, kernel, lowest_bit, offset, prefetch, prefetch_to_write
-from torch_boost.kernels.cpu.runs import BLOCK_WIDTH, Runs
-from torch_boost.kernels.cpu.state import FROM_LOGS, FROM_UNITS, PREFETCH_ROWS, SCALE, Changes, Found, Weights
-from torch_boost.kernels.interface import CUT, FEATURE, FEWEST_UNITS, MISSING_LEFT
+from torch_boost.kernels.cpu.state import FROM_FIXED, FROM_LOGS, PREFETCH_ROWS, SCALE, Changes, RowWeights, SplitArrays
+from torch_boost.kernels.interface import CUT, FEATURE, MIN_FIXED_SUM, MISSING_LEFT
 
-HOME_UNITS, MOST_UNITS = 2.0**60, 2.0**62
+TARGET_SUM, MAX_FIXED_SUM = 2.0**60, 2.0**62
 _SMALLEST_SCALE = 1e-200  # a class that has rows never weighs 0
 _AHEAD = 128  # entries
 _ONE = np.uint64(1)
 
 
 @inline
-def units_of(level: float) -> int:
-    """Return a level as whole units: at least one, unless the weight is zero."""
+def to_fixed(level: float) -> int:
+    """Return a level in fixed point: at least 1, unless the weight is zero."""
     return np.int64(level + 0.5) if level >= 1.0 else np.int64(level > -np.inf)  # type: ignore[return-value]
 
 
 @inline
-def _level_of(log_units: float) -> float:
-    return math.exp(log_units) if log_units >= 0.0 else log_units
+def _level_of(log_fixed: float) -> float:
+    return math.exp(log_fixed) if log_fixed >= 0.0 else log_fixed
 
 
 @inline
@@ -40,91 +40,91 @@ def _log_of(level: float) -> float:
 
 
 @kernel
-def plan(weights: Weights, changes: Changes, found: Found, member: int) -> None:
+def plan(weights: RowWeights, changes: Changes, found: SplitArrays, member: int) -> None:
     """Decide what a member's marked rows, and its others, are multiplied by."""
     log_scale, scale = weights.log_scale[member], weights.scale[member]
     if weights.task[member] == SCALE:
         touched = changes.marked_side[member]
         changes.every_row[member] = False
         for k in range(len(log_scale)):
-            kept, marked = found.units[member, 1 - touched, k], found.units[member, touched, k]
+            kept, marked = found.side_sums[member, 1 - touched, k], found.side_sums[member, touched, k]
             base = weights.log_factors[member, 1 - touched if kept else touched, k]
             step = weights.log_factors[member, touched, k] - base if marked else 0.0
             rescale = 0.0
-            if kept and marked and not FEWEST_UNITS <= kept + marked * math.exp(step) <= MOST_UNITS:
+            if kept and marked and not MIN_FIXED_SUM <= kept + marked * math.exp(step) <= MAX_FIXED_SUM:
                 log_kept, log_marked = math.log(kept), math.log(marked) + step
                 log_total = max(log_kept, log_marked) + math.log1p(math.exp(-abs(log_kept - log_marked)))
-                rescale = math.log(HOME_UNITS) - log_total
+                rescale = math.log(TARGET_SUM) - log_total
                 changes.every_row[member] = True
             log_scale[k] += base - rescale
             for side in range(2):
                 changes.log_factors[member, side, k] = rescale + side * step
                 changes.factors[member, side, k] = math.exp(rescale + side * step)
     elif weights.task[member] == FROM_LOGS:
-        _levels_from_logs(weights.level[member], weights.slots[member], log_scale, scale)
+        _levels_from_logs(weights.level[member], weights.node_classes[member], log_scale, scale)
 
     heaviest = -np.inf
     for k in range(len(scale)):
         heaviest = max(heaviest, log_scale[k])
     for k in range(len(scale)):
         log_scale[k] -= heaviest
-        scale[k] = max(math.exp(log_scale[k]), _SMALLEST_SCALE) / HOME_UNITS
+        scale[k] = max(math.exp(log_scale[k]), _SMALLEST_SCALE) / TARGET_SUM
 
 
 @inline
-def _levels_from_logs(level: np.ndarray, slots: np.ndarray, log_scale: np.ndarray, total: np.ndarray) -> None:
+def _levels_from_logs(level: np.ndarray, node_classes: np.ndarray, log_scale: np.ndarray, total: np.ndarray) -> None:
     for k in range(len(total)):
         log_scale[k], total[k] = -np.inf, 0.0
     for row in range(len(level)):
-        log_scale[slots[row]] = max(log_scale[slots[row]], level[row])
+        log_scale[node_classes[row]] = max(log_scale[node_classes[row]], level[row])
     for row in range(len(level)):
         if level[row] > -np.inf:
-            level[row] -= log_scale[slots[row]]
-            total[slots[row]] += math.exp(level[row]) if level[row] else 1.0
+            level[row] -= log_scale[node_classes[row]]
+            total[node_classes[row]] += math.exp(level[row]) if level[row] else 1.0
     for k in range(len(total)):
         if total[k]:
-            total[k] = HOME_UNITS / total[k]
+            total[k] = TARGET_SUM / total[k]
             log_scale[k] -= math.log(total[k])
     for row in range(len(level)):
         if level[row] == 0.0:
-            level[row] = total[slots[row]]
+            level[row] = total[node_classes[row]]
         elif level[row] > -np.inf:
-            level[row] = _level_of(level[row] + math.log(total[slots[row]]))
+            level[row] = _level_of(level[row] + math.log(total[node_classes[row]]))
 
 
 @kernel
-def restart_if_coarse(weights: Weights, total: np.ndarray, member: int) -> bool:
-    """Turn the levels back into logarithms if a class has too few units left, and say whether that was so.
+def restart_if_coarse(weights: RowWeights, total: np.ndarray, member: int) -> bool:
+    """Turn the levels back into logarithms if a class's fixed-point sum is too small, and say whether that was so.
 
-    It happens when a huge factor meets rows of less than a unit, whose weight `plan` can only overestimate.
+    It happens when a huge factor meets levels below 1, whose weight `plan` can only overestimate.
     """
     coarse = False
     for k in range(len(total)):
-        coarse |= 0 < total[k] < FEWEST_UNITS / 1.01
+        coarse |= 0 < total[k] < MIN_FIXED_SUM / 1.01
     if coarse:
         level = weights.level[member]
         for row in range(len(level)):
-            level[row] = _log_of(level[row]) + weights.log_scale[member, weights.slots[member, row]]
+            level[row] = _log_of(level[row]) + weights.log_scale[member, weights.node_classes[member, row]]
     return coarse
 
 
 @kernel
-def mark_smaller_side(runs: Runs, where: np.ndarray, left_categories: np.ndarray, marks: np.ndarray) -> int:
+def mark_smaller_side(bins: BinnedColumns, where: np.ndarray, left_categories: np.ndarray, marks: np.ndarray) -> int:
     """Set the bits of the rows on the side with fewer rows, and return that side."""
     for word in range(len(marks)):
         marks[word] = 0
     feature = where[FEATURE]
     if feature < 0:
         return 0
-    order, starts = runs.order[feature], runs.start[runs.first[feature] : runs.first[feature + 1]]
+    order, starts = bins.order[feature], bins.start[bins.first[feature] : bins.first[feature + 1]]
     n_present = starts[len(starts) - 1]
     n_left = where[CUT] + where[MISSING_LEFT] * (len(order) - n_present)
-    if runs.categorical[feature]:
+    if bins.categorical[feature]:
         for category in range(len(starts) - 1):
             n_left += left_categories[category] * (starts[category + 1] - starts[category])
     left = 2 * n_left <= len(order)
 
-    if runs.categorical[feature]:
+    if bins.categorical[feature]:
         for category in range(len(starts) - 1):
             if left_categories[category] == left:
                 _mark(order, starts[category], starts[category + 1], marks)
@@ -143,20 +143,20 @@ def _mark(order: np.ndarray, first: int, last: int, marks: np.ndarray) -> None:
 
 
 @kernel
-def list_changes(weights: Weights, changes: Changes, member: int, chunk: int) -> None:
-    """Update the levels of one chunk of rows, and list the changes of their units in row order."""
-    level, slots, marks = weights.level[member], weights.slots[member], changes.marks[member]
+def list_changes(weights: RowWeights, changes: Changes, member: int, chunk: int) -> None:
+    """Update the levels of one chunk of rows, and list their changes in fixed point in row order."""
+    level, node_classes, marks = weights.level[member], weights.node_classes[member], changes.marks[member]
     first = chunk * changes.chunk_rows
     last = min(first + changes.chunk_rows, len(level))
     entries, count = changes.entries[member, 2 * first :], 0
 
-    if weights.task[member] == FROM_UNITS:
+    if weights.task[member] == FROM_FIXED:
         for row in range(np.uint64(first), np.uint64(last)):
             level[row] = level[row] if level[row] > 0.0 else -np.inf
-    if weights.task[member] == FROM_UNITS or weights.task[member] == FROM_LOGS:
+    if weights.task[member] == FROM_FIXED or weights.task[member] == FROM_LOGS:
         for row in range(np.uint64(first), np.uint64(last)):
             place = np.uint64(2 * count)
-            entries[place], entries[place + _ONE] = np.int64(row) | slots[row] << 32, units_of(level[row])
+            entries[place], entries[place + _ONE] = np.int64(row) | node_classes[row] << 32, to_fixed(level[row])
             count += level[row] > -np.inf
     else:
         factors, log_factors = changes.factors[member], changes.log_factors[member]
@@ -170,53 +170,53 @@ def list_changes(weights: Weights, changes: Changes, member: int, chunk: int) ->
                 at, side = np.uint64(64 * word) + bit, (marked >> bit) & _ONE
                 prefetch_to_write(level, 64 * word + 512 + lowest_bit(later))
                 later &= later - _ONE
-                slot, old = slots[at], level[at]
-                factor = factors[side, slot]
+                node_class, old = node_classes[at], level[at]
+                factor = factors[side, node_class]
                 new = old * factor
                 if factor == 1.0:
                     continue
                 if min(old, new) >= 1.0 and new < np.inf:
                     change = np.int64(new + 0.5) - np.int64(old + 0.5)
                 else:
-                    new = _level_of(_log_of(old) + log_factors[side, slot])
-                    change = np.int64(units_of(new) - units_of(old))
+                    new = _level_of(_log_of(old) + log_factors[side, node_class])
+                    change = np.int64(to_fixed(new) - to_fixed(old))
                     if change == 0:
                         level[at] = new
                         continue
                 # The other threads have read these lines, and taking them back is slow unless it is begun early.
                 prefetch_to_write(entries, 2 * (count + _AHEAD))
                 place = np.uint64(2 * count)
-                level[at], entries[place], entries[place + _ONE] = new, np.int64(at) | slot << 32, change
+                level[at], entries[place], entries[place + _ONE] = new, np.int64(at) | node_class << 32, change
                 count += 1
     changes.counts[member, chunk] = count
 
 
 @kernel
-def add_changes(runs: Runs, changes: Changes, sums: np.ndarray, member: int, block: int) -> None:
-    """Add a member's listed changes to its `sums` [slots * runs] of one block of features."""
-    n_rows, n_runs = runs.order.shape[1], len(runs.start)
-    first_feature = runs.blocks[block]
-    width = runs.blocks[block + 1] - first_feature
-    codes, sums = runs.codes[first_feature * n_rows :], sums[runs.first[first_feature] :]
+def add_changes(bins: BinnedColumns, changes: Changes, sums: np.ndarray, member: int, block: int) -> None:
+    """Add a member's listed changes to its `sums` [node classes * bins] of one block of features."""
+    n_rows, n_bins = bins.order.shape[1], len(bins.start)
+    first_feature = bins.blocks[block]
+    width = bins.blocks[block + 1] - first_feature
+    codes, sums = bins.codes[first_feature * n_rows :], sums[bins.first[first_feature] :]
     for chunk in range(changes.counts.shape[1]):
         listed, count = changes.entries[member, 2 * chunk * changes.chunk_rows :], changes.counts[member, chunk]
         # The usual widths are spelled out, so that the innermost loop is unrolled.
         if width == BLOCK_WIDTH:
-            _add(codes, BLOCK_WIDTH, listed, count, sums, n_runs)
+            _add(codes, BLOCK_WIDTH, listed, count, sums, n_bins)
         elif width == 7:
-            _add(codes, 7, listed, count, sums, n_runs)
+            _add(codes, 7, listed, count, sums, n_bins)
         elif width == 4:
-            _add(codes, 4, listed, count, sums, n_runs)
+            _add(codes, 4, listed, count, sums, n_bins)
         else:
-            _add(codes, width, listed, count, sums, n_runs)
+            _add(codes, width, listed, count, sums, n_bins)
 
 
 @inline
-def _add(codes: np.ndarray, width: int, listed: np.ndarray, count: int, sums: np.ndarray, n_runs: int) -> None:
+def _add(codes: np.ndarray, width: int, listed: np.ndarray, count: int, sums: np.ndarray, n_bins: int) -> None:
     for entry in range(count):
         prefetch(listed, 2 * (entry + 4 * PREFETCH_ROWS))
         prefetch(codes, (listed[np.uint64(2 * (entry + PREFETCH_ROWS))] & ROW_BITS) * width)
         key, change = listed[np.uint64(2 * entry)], listed[np.uint64(2 * entry + 1)]
-        row_codes, slot_sums = offset(codes, (key & ROW_BITS) * width), offset(sums, (key >> 32) * n_runs)
+        row_codes, class_sums = offset(codes, (key & ROW_BITS) * width), offset(sums, (key >> 32) * n_bins)
         for column in range(width):
-            slot_sums[row_codes[column]] += change
+            class_sums[row_codes[column]] += change

@@ -1,0 +1,125 @@
+"""Sharing short phases of work among threads that wait in machine code.
+
+Handing work to a Python thread takes 80 µs, and a phase may last 10. So the leader, thread 0, announces each phase on
+a board, and everyone claims pieces of it from there. A helper that is late or absent costs nothing, since the leader
+does whatever is unclaimed. Every thread takes its share of a phase in the same way:
+
+    for turn in range(count_pieces(board, phase)):
+        first, last = claim(board, phase, thread, turn)
+        ...  # the work of `phase.kind` on the items from `first` up to `last`
+        mark_done(board, last - first)
+
+The leader puts that between `announce` and `wait_until_done`, and calls `rest` before it returns to Python.
+A helper starts from `current_phase`, and goes on to `next_phase` until the kind is `LEAVE`.
+"""
+
+import weakref
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torch_boost.kernels.cpu import threads
+from torch_boost.kernels.cpu.jit import Kernel, atomic_add, atomic_load, atomic_max, atomic_store, inline, pause
+
+LEAVE = -1
+_LINE = 8  # int64s in a cache line
+_TICKET, _RESTING, _DISMISSED, _NOTICES, _DONE, _CLAIMS = 0, 1, 2, 3, _LINE, 2 * _LINE  # places on the board
+_KINDS = 256
+_PIECES_PER_THREAD = 8
+_IDLE_POLLS = 300_000  # a few milliseconds
+
+
+class Phase(NamedTuple):
+    """An announcement. A new board shows ticket 0, of kind 0 and with no items."""
+
+    ticket: int  # counts the announcements
+    kind: int  # the kernel's own number for the work, below 256
+    n_items: int
+
+
+class Scheduler:
+    """A board, and helpers that run `function(board, thread, *arguments)` until `dismiss` or its own deletion."""
+
+    def __init__(self, n_threads: int, function: Kernel, *arguments: Any) -> None:
+        self.board = np.zeros(_CLAIMS + _LINE * _PIECES_PER_THREAD * n_threads, np.int64)
+        self.dismiss = weakref.finalize(self, self.board.put, _DISMISSED, 1)
+        self._function, self._arguments = function, arguments
+        self._helpers: list[Future[None] | None] = [None] * (n_threads - 1)
+
+    def start(self) -> None:
+        """Start the helpers that are not running. They leave when the leader has rested for a while."""
+        for place, helper in enumerate(self._helpers):
+            if helper is None or helper.done():
+                self._helpers[place] = threads.start(self._function, self.board, place + 1, *self._arguments)
+
+
+@inline
+def announce(board: np.ndarray, kind: int, n_items: int) -> Phase:
+    """Open a phase. The last one must be done."""
+    ticket = board[_TICKET] + 1
+    atomic_store(board, _DONE, 0)
+    atomic_store(board, _NOTICES + ticket % 2, n_items * _KINDS + kind)
+    atomic_store(board, _TICKET, ticket)
+    return Phase(ticket, np.int64(kind), np.int64(n_items))  # type: ignore[arg-type]
+
+
+@inline
+def current_phase(board: np.ndarray) -> Phase:
+    """Return the last announcement. Two notices take turns, so one is intact while its ticket is still shown."""
+    while True:
+        ticket = atomic_load(board, _TICKET)
+        notice = atomic_load(board, _NOTICES + ticket % 2)
+        if atomic_load(board, _TICKET) == ticket:
+            return Phase(ticket, notice % _KINDS, notice // _KINDS)
+
+
+@inline
+def next_phase(board: np.ndarray, phase: Phase) -> Phase:
+    """Wait for a later phase, or return one of kind `LEAVE`."""
+    idle = 0
+    while atomic_load(board, _TICKET) == phase.ticket:
+        if idle >= _IDLE_POLLS or atomic_load(board, _DISMISSED):
+            return Phase(phase.ticket, np.int64(LEAVE), np.int64(0))  # type: ignore[arg-type]
+        idle += atomic_load(board, _RESTING) == phase.ticket
+        pause()
+    return current_phase(board)
+
+
+@inline
+def count_pieces(board: np.ndarray, phase: Phase) -> int:
+    """Return how many turns a thread takes at `claim`: a single one if it is alone."""
+    most = (len(board) - _CLAIMS) // _LINE
+    return min(phase.n_items, most if most > _PIECES_PER_THREAD else 1)
+
+
+@inline
+def claim(board: np.ndarray, phase: Phase, thread: int, turn: int) -> tuple[int, int]:
+    """Return the items of a piece, or none if it is taken, as is every piece of a phase that is over."""
+    n_pieces, n_threads = count_pieces(board, phase), (len(board) - _CLAIMS) // (_LINE * _PIECES_PER_THREAD)
+    # Starting at its own share, a thread finds the same data in its cache each time that a phase comes round.
+    piece = ((thread * n_pieces + n_threads - 1) // n_threads + turn) % n_pieces
+    place = _CLAIMS + _LINE * piece
+    if atomic_load(board, place) < phase.ticket and atomic_max(board, place, phase.ticket) < phase.ticket:
+        return piece * phase.n_items // n_pieces, (piece + 1) * phase.n_items // n_pieces
+    return 0, 0
+
+
+@inline
+def mark_done(board: np.ndarray, n_items: int) -> None:
+    """Report claimed items as done."""
+    if n_items:
+        atomic_add(board, _DONE, n_items)
+
+
+@inline
+def wait_until_done(board: np.ndarray, phase: Phase) -> None:
+    """Return when all items are done, and the leader sees all that was written for them."""
+    while atomic_load(board, _DONE) < phase.n_items:
+        pause()
+
+
+@inline
+def rest(board: np.ndarray) -> None:
+    """Let the helpers leave unless another phase comes soon. They still work on the one that is open."""
+    atomic_store(board, _RESTING, board[_TICKET])

@@ -1,0 +1,165 @@
+"""Sorted columns cut into bins of bounded length, and the sums left of every edge.
+
+The number of bins follows from the table's shape. Each sum has one owner, so there are no atomics.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton.language as tl
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torch_boost.data import sorted as sorted_columns
+from torch_boost.data.sorted import SORT_CELLS, SortedColumns
+from torch_boost.kernels.cuda.launch import Tiling, ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.packing import gather
+from torch_boost.kernels.reference.search import value_ends
+
+ROW_BITS = tl.constexpr(sorted_columns.ROW_BITS)
+MAX_BANDS = 8  # each reads the index again, 4 bytes a cell; a gather that misses the cache moves 32 or more
+
+
+class BinEdges(NamedTuple):
+    """The bins of some features. A bin has the number of the edge at which it ends, so bin 0 is empty."""
+
+    features: Tensor  # [features], int64, ascending
+    edges: Tensor  # [features, edges], int64: places in the sorted column, from 0 up to the number of rows
+
+
+class ThresholdBins(NamedTuple):
+    """The numeric features. A bin either ends at a threshold, or holds none."""
+
+    bins: BinEdges
+    has_cut: Tensor  # [features, edges], int8
+    present: Tensor  # [features], int64: the edge at which missing values begin
+
+
+class CategoryBins(NamedTuple):
+    """The categorical features. A category is a whole number of bins."""
+
+    bins: BinEdges
+    ends: Tensor  # [features, most categories + 2], int64: as `value_ends` gives them
+    end_edges: Tensor  # the same, as numbers of edges
+
+
+def threshold_bins(columns: SortedColumns, length: int) -> ThresholdBins | None:
+    """Put an edge at the last threshold of every `length` places, or at their end if they have none."""
+    numeric = [feature for feature, count in enumerate(columns.n_categories) if not count]
+    if not numeric:
+        return None
+    n_rows, device = columns.order.shape[1], columns.order.device
+    features = torch.tensor(numeric, device=device)
+    starts = torch.arange(0, n_rows, length, device=device)
+    steps = torch.arange(1, length + 1, dtype=torch.int16, device=device)
+    parts = []
+    for chunk in features.split(max(1, SORT_CELLS // n_rows)):
+        cuts = pad(columns.order[chunk] >= 0, (0, -n_rows % length)).view(len(chunk), ceil_div(n_rows, length), length)
+        parts.append((cuts * steps).amax(-1))
+    last_cut = torch.cat(parts)
+    edges = pad((starts + last_cut.where(last_cut > 0, length)).clamp(max=n_rows), (1, 1))
+    edges[:, -1] = n_rows
+    present = torch.searchsorted(edges, columns.n_present[features, None])[:, 0]  # a column's last cut is an edge
+    return ThresholdBins(BinEdges(features, edges), pad(last_cut > 0, (1, 1)).to(torch.int8), present)
+
+
+def category_bins(columns: SortedColumns, length: int) -> CategoryBins | None:
+    """Put an edge after each category, and after every `length` places."""
+    categorical = [feature for feature, count in enumerate(columns.n_categories) if count]
+    if not categorical:
+        return None
+    n_rows, device = columns.order.shape[1], columns.order.device
+    features = torch.tensor(categorical, device=device)
+    ends = value_ends(columns, columns.n_categories)[features]
+    regular = torch.arange(length, max(length, n_rows), length, device=device).expand(len(features), -1)
+    edges = torch.cat([ends, regular], 1).sort().values
+    return CategoryBins(BinEdges(features, edges), ends, torch.searchsorted(edges, ends))
+
+
+@kernel
+def _sum_bins(
+    sums: tl.tensor,
+    words: tl.tensor,
+    order: tl.tensor,
+    features: tl.tensor,
+    edges: tl.tensor,
+    n_members: tl.int64,
+    n_node_classes: tl.int64,
+    n_features: tl.int64,
+    n_edges: tl.int64,
+    n_rows: tl.int64,
+    first_row: tl.int64,
+    last_row: tl.int64,
+    BINS: tl.constexpr,
+    PLACES: tl.constexpr,
+    NODE_CLASSES: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
+    chunk, rest = peel(tl.program_id(0), (n_node_classes + NODE_CLASSES - 1) // NODE_CLASSES)
+    group, rest = peel(rest, (n_edges + BINS - 1) // BINS)
+    feature, block = peel(rest, n_features)
+    lane, step, own = tl.arange(0, WIDTH)[None, :], tl.arange(0, PLACES), tl.arange(0, NODE_CLASSES)[:, None]
+    member, node_class = block * WIDTH + lane, chunk * NODE_CLASSES + own
+    kept = (member < n_members) & (node_class < n_node_classes)
+    begun = kept & (tl.broadcast_to(first_row, kept.shape) > 0)  # by the bands of earlier rows
+    first_class, n_own = (
+        (chunk * NODE_CLASSES).to(tl.int32),
+        tl.minimum(n_node_classes - chunk * NODE_CLASSES, NODE_CLASSES).to(tl.int32),
+    )
+    sums += ((member * n_node_classes + node_class) * n_features + feature) * n_edges
+    words += block * 2 * n_rows * WIDTH
+    order += tl.load(features + feature) * n_rows
+    edges += feature * n_edges
+
+    edge = group * BINS
+    place = tl.load(edges + tl.maximum(edge - 1, 0))
+    while edge < tl.minimum(group * BINS + BINS, n_edges):
+        end = tl.load(edges + edge)
+        found = tl.load(sums + edge, mask=begun, other=0)
+        while place < end:
+            # The index is read once, and must not push the words out of the cache.
+            inside = step < (end - place).to(tl.int32)
+            row = tl.load(order + place + step, mask=inside, other=-1, eviction_policy="evict_first") & ROW_BITS
+            wanted = ((row >= first_row.to(tl.int32)) & (row < last_row.to(tl.int32)))[:, None]
+            fixed, node_classes = gather(words + row.to(tl.int64)[:, None] * WIDTH + lane, n_rows * WIDTH, wanted)
+            turn = 0
+            while turn < n_own:
+                part = tl.sum(tl.where(node_classes == first_class + turn, fixed, 0), 0)
+                found += tl.where(own == turn, part[None, :], 0)
+                turn += 1
+            place += PLACES
+        tl.debug_barrier()  # the compiler may have several threads load one sum
+        tl.store(sums + edge, found, mask=kept)
+        place = end
+        edge += 1
+
+
+def count_bands(n_bytes: int, device: torch.device) -> int:
+    """Return in how many passes to gather from `n_bytes` of words, so that each pass finds its share in the cache."""
+    if device.type != "cuda":
+        return 1
+    # Large cards have the cache in two halves, and each keeps its own copy of what all multiprocessors read.
+    n_bands = ceil_div(n_bytes, max(1, torch.cuda.get_device_properties(device).L2_cache_size // 2))
+    return n_bands if n_bands <= MAX_BANDS else 1
+
+
+def left_sums(
+    words: Tensor, order: Tensor, bins: BinEdges, n_members: int, n_node_classes: int, tiling: Tiling
+) -> Tensor:
+    """Return the sums left of each edge [members, node classes, features, edges]."""
+    n_blocks, _, n_rows, width = words.shape
+    n_features, n_edges = bins.edges.shape
+    sums = words.new_empty((n_members, n_node_classes, n_features, n_edges))
+    at_once = max(1, tiling.sums // width)
+    sizes = {
+        "BINS": tiling.summed_bins,
+        "PLACES": max(1, tiling.cells // width),
+        "NODE_CLASSES": at_once,
+        "WIDTH": width,
+    }
+    n_programs = n_blocks * n_features * ceil_div(n_edges, tiling.summed_bins) * ceil_div(n_node_classes, at_once)
+    band = ceil_div(n_rows, tiling.bands or count_bands(8 * n_rows * width, words.device))
+    for first in range(0, n_rows, band):
+        rows = (n_rows, first, min(first + band, n_rows))
+        launch(_sum_bins, n_programs, sums, words, order, *bins, *sums.shape, *rows, warps=1, **sizes)
+    return sums.cumsum_(-1)

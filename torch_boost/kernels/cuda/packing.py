@@ -1,0 +1,108 @@
+"""A row's fixed-point weight and node-class index in one 64-bit word, so that a cell costs one gather.
+
+Words are stored [blocks of members, 2, rows, width]: the members of a block share each gather. Weights too large for
+their bits are `LARGE` in the word, and stand in full in the block's second half. A node's sum is under 2**62, so
+at most 2**18 of its rows go there, and the second half is hardly touched where the table is large. Only a node's
+weights are ever added up: those of a member's nodes together may exceed 64 bits.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from torch_boost.kernels.cuda.launch import INFINITY, Tiling, ceil_div, kernel, launch, peel
+
+MAX_NODE_CLASSES = 2**19
+WEIGHT_BITS = tl.constexpr(44)
+LARGE = tl.constexpr(2**44 - 1)
+
+
+@triton.jit
+def gather(words: tl.tensor, half: tl.tensor, wanted: tl.tensor) -> tl.tuple:
+    """Return the weights and node-class indices that `words` point at; no weight where not `wanted`."""
+    word = tl.load(words, mask=wanted, other=0)
+    fixed = word & LARGE
+    return tl.load(words + half, mask=fixed == LARGE, other=fixed), (word >> WEIGHT_BITS).to(tl.int32)
+
+
+@triton.jit
+def below_peak(log_weights: tl.tensor, peak: tl.tensor) -> tl.tensor:
+    """Subtract a member's largest log weight, unless it has no weight at all."""
+    return log_weights - tl.where(peak > -INFINITY, peak, 0.0)
+
+
+@triton.jit
+def _quantise(log_weights: tl.tensor, peak: tl.tensor, bound: tl.tensor) -> tl.tensor:
+    """Do the last steps of `quantise_logs`, whose overflow argument holds here too."""
+    exponent = (tl.maximum(bound, 1).to(tl.float64).to(tl.int64, bitcast=True) >> 52) - 1022
+    scale = ((61 + 30 + 1023 - exponent) << 52).to(tl.float64, bitcast=True)
+    scaled = tl.exp(below_peak(log_weights, peak)) * scale
+    fixed = scaled.to(tl.int64)
+    rest = scaled - fixed.to(tl.float64)
+    fixed += ((rest > 0.5) | ((rest == 0.5) & ((fixed & 1) == 1))).to(tl.int64)
+    return tl.maximum(fixed, (log_weights > -INFINITY).to(tl.int64))
+
+
+@kernel
+def _pack(
+    words: tl.tensor,
+    weights: tl.tensor,
+    node_classes: tl.tensor,
+    peaks: tl.tensor,
+    bounds: tl.tensor,
+    class_stride: tl.int64,
+    n_members: tl.int64,
+    n_rows: tl.int64,
+    n_node_classes: tl.int64,
+    LOGS: tl.constexpr,
+    ROWS: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
+    tile, block = peel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
+    row, lane = tile * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, WIDTH)[None, :]
+    member = tl.minimum(block * WIDTH + lane, n_members - 1)  # spare lanes repeat the last member
+    inside = tl.broadcast_to(row < n_rows, (ROWS, WIDTH))
+    node_class = tl.load(node_classes + member * class_stride + row, mask=inside, other=0).to(tl.int64)
+    if LOGS:
+        log_weights = tl.load(weights + member * n_rows + row, mask=inside, other=-INFINITY)
+        fixed = _quantise(log_weights, tl.load(peaks + member), tl.load(bounds + member))
+    else:
+        fixed = tl.load(weights + member * n_rows + row, mask=inside, other=0)
+    fixed = tl.where((node_class >= 0) & (node_class < n_node_classes), fixed, 0)
+    target = words + (block * 2 * n_rows + row) * WIDTH + lane
+    tl.store(target, (node_class << WEIGHT_BITS) | tl.where(fixed < LARGE, fixed, LARGE), mask=inside)
+    tl.store(target + n_rows * WIDTH, fixed, mask=inside & (fixed >= LARGE))
+
+
+def as_int32_rows(node_classes: Tensor) -> Tensor:
+    """Return `node_classes` [members, rows] as int32 with adjacent rows. Members that share them still do."""
+    shared = node_classes[:1] if node_classes.stride(0) == 0 else node_classes
+    return shared.to(torch.int32).contiguous().expand_as(node_classes)
+
+
+def pack(
+    weights: Tensor,
+    node_classes: Tensor,
+    n_node_classes: int,
+    width: int,
+    tiling: Tiling,
+    scale: tuple[Tensor, Tensor] | None = None,
+) -> Tensor:
+    """Return the words of fixed-point weights [members, rows]; or of log weights, given their peaks and bounds."""
+    n_members, n_rows = weights.shape
+    words = torch.empty((ceil_div(n_members, width), 2, n_rows, width), dtype=torch.int64, device=weights.device)
+    rows = max(1, tiling.block // width)
+    arguments = (
+        words,
+        weights,
+        node_classes,
+        *(scale or (words, words)),
+        node_classes.stride(0),
+        n_members,
+        n_rows,
+        n_node_classes,
+    )
+    n_programs = len(words) * ceil_div(n_rows, rows)
+    launch(_pack, n_programs, *arguments, warps=8, LOGS=scale is not None, ROWS=rows, WIDTH=width)
+    return words
