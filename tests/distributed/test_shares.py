@@ -7,13 +7,13 @@ import torch
 from scipy import sparse
 from sklearn.base import clone
 from torch.utils.data import DataLoader, TensorDataset
+from torch_boost.kernels.shared import columns
 
 import torch_boost as tb
 from tests.distributed.ranks import assert_same_fits
 from tests.tables import noisy
 from torch_boost.data.table import encode_table
 from torch_boost.distributed.group import Group
-from torch_boost.kernels.shared import columns
 
 
 @pytest.fixture(params=["boosting", "bagging"])

@@ -63,7 +63,7 @@ def test_the_back_ends_agree_round_after_round(algorithm, n_classes):
         for backend in ("numba", "torch")
     )
     torch.testing.assert_close(fast.splits.state_dict(), plain.splits.state_dict(), atol=0, rtol=0)
-    torch.testing.assert_close(fast.votes, plain.votes, atol=1e-10, rtol=0)
+    torch.testing.assert_close(fast.leaf_values, plain.leaf_values, atol=1e-10, rtol=0)
 
 
 @pytest.mark.parametrize("rate", [1.0, 30.0, 1e6])
@@ -93,7 +93,7 @@ def test_looking_at_a_booster_does_not_change_its_course(on):
     for _ in range(9):
         models.append((watched.weights, watched.model()))
         watched.step()
-    assert [len(model.votes) for _, model in models] == list(range(9))
+    assert [model.shape[0] for _, model in models] == list(range(9))
     torch.testing.assert_close(watched.model().state_dict(), left_alone.model().state_dict(), atol=0, rtol=0)
 
 

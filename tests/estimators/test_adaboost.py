@@ -96,7 +96,7 @@ def test_threads_reruns_and_duplicated_columns_give_the_same_model(algorithm, n_
         for n_jobs, given in ((1, X), (2, X), (2, X), (5, X), (3, np.hstack([X, X[:, :6]])))
     ]
     for model in models[1:]:
-        for name in ("votes", "splits.feature", "splits.threshold", "splits.missing_left", "splits.sets"):
+        for name in ("leaf_values", "splits.feature", "splits.threshold", "splits.missing_left", "splits.sets"):
             assert torch.equal(model.module_.get_buffer(name), models[0].module_.get_buffer(name))
 
 
@@ -107,7 +107,7 @@ def test_the_reference_does_not_depend_on_torchs_threads():
         for n_threads in (1, 3):
             torch.set_num_threads(n_threads)
             votes.append(
-                tb.AdaBoostClassifier(n_estimators=8, algorithm="real", backend="torch").fit(X, y).module_.votes
+                tb.AdaBoostClassifier(n_estimators=8, algorithm="real", backend="torch").fit(X, y).module_.leaf_values
             )
     finally:
         torch.set_num_threads(before)

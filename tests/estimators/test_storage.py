@@ -119,13 +119,13 @@ def test_foreign_newer_and_absent_files_are_named(tmp_path, saved, monkeypatch):
         ("sets", lambda old: old[1:], "'sets' has the wrong type or shape"),
         ("threshold", lambda old: old * torch.nan, "threshold is NaN"),
         ("categories", lambda old: old.flip(0), "out of order"),
-        ("votes", lambda old: old[..., :2], "classes do not match"),
-        ("votes", lambda old: None, "damaged"),
+        ("leaf_values", lambda old: old[..., :2], "classes do not match"),
+        ("leaf_values", lambda old: None, "damaged"),
     ],
 )
 def test_a_well_formed_file_with_impossible_contents_is_refused(tmp_path, saved, name, change, named):
     state = file.read_state(saved)
-    model = state["fitted"]["model"]["rounds"]["model"]
+    model = state["fitted"]["model"]["history"]["ensemble"]
     model[name] = change(model[name])
     file.write_state(tmp_path / "model", state)
     with pytest.raises(ValueError, match=named):

@@ -11,7 +11,7 @@ from sklearn.base import clone
 import torch_boost as tb
 from tests.tables import noisy, samples
 from torch_boost.kernels.cpu import tree as depth_first
-from torch_boost.models.descent import descend
+from torch_boost.models.predictor import descend
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from torch_boost.kernels.cuda.launch import Tiling
 from torch_boost.kernels.cuda.search import TritonBackend
 from torch_boost.kernels.interface import Criterion, Problem, quantise, quantise_logs
 from torch_boost.kernels.reference.search import TorchBackend
-from torch_boost.models.steps import StepTable, tabulate
+from torch_boost.models.predictor import StepTable, tabulate
 
 
 def awkward(n_rows, n_classes=2):
@@ -33,7 +33,7 @@ def fitted(X, y, n_rounds, **arguments):
 def assert_same_stumps(found, expected):
     lists = (model.splits.state_dict() for model in (found, expected))
     torch.testing.assert_close(*lists, atol=0, rtol=0, check_device=False)
-    torch.testing.assert_close(found.votes, expected.votes, atol=1e-10, rtol=0, check_device=False)
+    torch.testing.assert_close(found.leaf_values, expected.leaf_values, atol=1e-10, rtol=0, check_device=False)
 
 
 @pytest.mark.parametrize("algorithm", ["discrete", "real", "gentle"])
@@ -44,7 +44,7 @@ def test_rounds_are_the_brute_forces(triton_device, algorithm):
     model = tb.AdaBoostClassifier(n_estimators=3, algorithm=algorithm, backend="triton", device=triton_device)
     assert model.fit(X, y, w).backend_ == "triton"
     np.testing.assert_allclose(model.estimator_errors_, errors, atol=1e-12)
-    table = StepTable(tabulate(model.module_.splits, model.module_.votes))
+    table = StepTable(tabulate(model.module_.splits, model.module_.sides))
     for found in (model.decision_function(X), table.by_triton(torch.tensor(X, device=triton_device)).cpu()[:, 0]):
         np.testing.assert_allclose(np.asarray(found)[w > 0], (scores[:, 1] - scores[:, 0])[w > 0], atol=1e-10)
 
@@ -102,13 +102,13 @@ def test_the_prediction_kernel_gives_the_cpus_bits(triton_device, n_classes, dty
     model = fitted(X, y, 30, algorithm="real", categorical_features=[1], backend="torch")
     X[:3], X[3:9, 1] = [[np.inf], [-np.inf], [np.nan]], 0.5
     X[9:39, 0] = model.splits.threshold[:30]
-    X, table = torch.tensor(X, dtype=dtype), StepTable(tabulate(model.splits, model.votes))
+    X, table = torch.tensor(X, dtype=dtype), StepTable(tabulate(model.splits, model.sides))
     size = len(pickle.dumps(table))
     for rows in (X, X.T.contiguous().T, X[1::2], X[:0]):
         assert torch.equal(table.by_triton(rows.to(triton_device)).cpu(), model.scores(rows))
     assert len(pickle.dumps(table)) == size
     empty = model.part(0, 0)
-    assert not StepTable(tabulate(empty.splits, empty.votes)).by_triton(X.to(triton_device)).any()
+    assert not StepTable(tabulate(empty.splits, empty.sides)).by_triton(X.to(triton_device)).any()
 
 
 @needs_cuda

@@ -51,7 +51,7 @@ def test_every_node_is_the_brute_forces(on):
         tree = tree_of(criterion, **limits._asdict(), categorical_features=sample.categorical, **on)
         tree.fit(sample.X, targets(sample, criterion), sample.w)
         X, y, w = (part[sample.w > 0] for part in (sample.X, targets(sample, criterion), sample.w))
-        regression, splits = criterion == "squared_error", tree.module_.splits
+        regression, stored = criterion == "squared_error", tree.module_.splits
         y, n_classes = (y, 0) if regression else (tree.classes_.searchsorted(y), tree.n_classes_)
         (through, splits), found = paths(tree, X), tree.predict(X) if regression else tree.predict_proba(X)
         depths = [0]
@@ -66,13 +66,13 @@ def test_every_node_is_the_brute_forces(on):
                 continue
             number, first = splits.index(node), best[0]
             left, depths = through[2 * number + 1][rows], depths + [depths[node] + 1] * 2
-            assert splits.feature[number] == first.feature
+            assert stored.feature[number] == first.feature
             if first.feature in sample.categorical:  # where equally good sets have no agreed order
                 assert any(np.array_equal(left, split.left ^ flip) for split in best for flip in (False, True))
             else:
                 np.testing.assert_array_equal(left, first.left)
-                assert splits.threshold[number].item() == pytest.approx(first.threshold, rel=1e-7, abs=0)
-                assert splits.missing_left[number] == first.missing_left
+                assert stored.threshold[number].item() == pytest.approx(first.threshold, rel=1e-7, abs=0)
+                assert stored.missing_left[number] == first.missing_left
         assert (tree.get_depth(), tree.get_n_leaves()) == (max(depths), len(splits) + 1)
 
     check()
@@ -90,7 +90,7 @@ def grown_by(builder, model, *data):
 
 def assert_same_trees(found, expected):
     for name in expected:
-        slack = 1e-9 if name.endswith(("votes", "gains", "alphas")) else 0
+        slack = 1e-9 if name.endswith(("leaf_values", "gains", "alphas")) else 0
         torch.testing.assert_close(found[name], expected[name], rtol=slack, atol=slack, msg=name)
 
 

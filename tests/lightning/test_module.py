@@ -63,7 +63,7 @@ def test_a_perfect_learner_ends_a_trainer_without_a_limit(limit, trainer):
 
 def test_the_model_is_put_together_only_when_something_reads_it(trainer, rows, monkeypatch):
     sizes, publish = [], tb.AdaBoostClassifier._publish
-    spy = lambda self, task, model: (sizes.append(len(model.rounds)), publish(self, task, model))  # noqa: E731
+    spy = lambda self, task, model: (sizes.append(len(model.history)), publish(self, task, model))  # noqa: E731
     monkeypatch.setattr(tb.AdaBoostClassifier, "_publish", spy)
     trainer().fit(EnsembleModule(tb.AdaBoostClassifier(n_estimators=120)), TableData(rows[0], validation=rows[1]))
     assert sizes == [50, 100, 120]

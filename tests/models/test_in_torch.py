@@ -74,7 +74,7 @@ def test_a_state_dict_loads_into_a_module_fitted_on_other_data(tmp_path, device,
         ("splits.feature", lambda old: old + 10**6),
         ("splits.threshold", torch.Tensor.half),
         ("splits.sets", lambda old: old[1:]),
-        ("votes", lambda old: old[1:]),
+        ("leaf_values", lambda old: old[1:]),
     ],
 )
 def test_an_impossible_state_dict_is_refused_and_changes_nothing(name, key, change):

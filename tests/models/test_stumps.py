@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 import torch_boost as tb
 from tests.tables import noisy
+from torch_boost.models.predictor import look_up, tabulate
 from torch_boost.models.splits import Splits
-from torch_boost.models.steps import look_up, tabulate
-from torch_boost.models.stumps import Stumps
+from torch_boost.models.trees import Stumps
 
 KNOWN = [-np.inf, 0.0, 2.0, np.nextafter(2.0, 3), np.inf]
 
@@ -31,10 +31,12 @@ def test_every_way_to_predict_adds_up_the_stumps_one_by_one(seed, n_rounds, n_me
         side = np.where(missing, ~missing_left[number], ~left).astype(int)
         expected[:, number % n_members] += votes[number // n_members, number % n_members, side]
 
-    parts = (feature, threshold, missing_left, sets[feature == 1].ravel(), [0, len(KNOWN), 0], np.array(KNOWN))
-    model, X = Stumps(Splits(*map(torch.tensor, parts)), torch.tensor(votes)), torch.tensor(X)
+    in_set = (sets != missing_left[:, None]) & (feature == 1)[:, None]
+    parts = (feature, np.where(feature == 1, -np.inf, threshold), missing_left, in_set.sum(1))
+    parts += (in_set.nonzero()[1].astype(np.int32), [0, len(KNOWN), 0], np.array(KNOWN))
+    model, X = Stumps.of(Splits(*map(torch.tensor, parts)), torch.tensor(votes)), torch.tensor(X)
     by_rounds = sum(model.round_outputs(X), torch.zeros(len(X), model.n_outputs).double())
-    for found in (model.scores(X), look_up(tabulate(model.splits, model.votes), X), by_rounds):
+    for found in (model.scores(X), look_up(tabulate(model.splits, model.sides), X), by_rounds):
         np.testing.assert_allclose(found, expected.reshape(len(X), -1), atol=1e-11)
 
 

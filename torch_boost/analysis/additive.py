@@ -6,15 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.analysis.fitted import NotApplicableError, feature_keys, module_of, refusal
+from torch_boost.analysis.fitted import NotApplicableError, feature_keys, refusal
 from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
-from torch_boost.estimators.base import numbers_like
-from torch_boost.models.bagged import BaggedModel
-from torch_boost.models.boosted import BoostedClasses, BoostedValues
-from torch_boost.models.steps import tabulate
-from torch_boost.models.stumps import Stumps
-from torch_boost.models.trees import Trees
+from torch_boost.estimators.base import fitted
+from torch_boost.estimators.fitted import numbers_like
+from torch_boost.models.boosted import BoostedValues
+from torch_boost.models.predictor import tabulate
+from torch_boost.models.trees import Stumps
 
 
 class ShapeFunction(NamedTuple):
@@ -78,7 +77,7 @@ def contributions(model: Any, X: Any, *, reference: Any = None) -> Any:
     parts = torch.zeros(size, dtype=torch.float64, device=values.device)
     parts[:, -1] = constant
     others = None if reference is None else model.encode(reference)
-    for feature, (shape, known) in enumerate(zip(shapes, model._schema.category_values(), strict=True)):
+    for feature, (shape, known) in enumerate(zip(shapes, fitted(model).schema.category_values(), strict=True)):
         parts[:, feature] = _heights(shape, known, values[:, feature])
         if others is not None:
             mean = _heights(shape, known, others[:, feature]).mean(0)
@@ -108,12 +107,12 @@ def _heights(shape: ShapeFunction, known: Tensor, column: Tensor) -> Tensor:
 def _decomposed(what: str, model: Any) -> tuple[list[ShapeFunction], Tensor]:
     stumps, constant = _as_stumps(what, model)
     # A stump whose sides vote alike names a feature, but belongs to the constant.
-    alike = (stumps.votes[:, :, 0] == stumps.votes[:, :, 1]).all(-1)
-    constant = constant + (stumps.votes[:, :, 0] * alike[..., None]).sum(0).flatten()
-    steps = tabulate(stumps.splits, stumps.votes * ~alike[..., None, None])
+    alike = ~stumps.depend_on_rows()
+    constant = constant + (stumps.sides[:, :, 0] * alike[..., None]).sum(0).flatten()
+    steps = tabulate(stumps.splits, stumps.sides * ~alike[..., None, None])
     spans = {feature: slice(*steps.first[place : place + 2]) for place, feature in enumerate(steps.features.tolist())}
     shapes = []
-    for feature, known in enumerate(model._schema.categories):
+    for feature, known in enumerate(fitted(model).schema.categories):
         if feature not in spans or (known is not None and not len(known)):
             levels = np.zeros((2 if known is None else len(known) + 1, len(constant)))
             shapes.append(ShapeFunction(np.empty(0) if known is None else None, known, levels[:-1], levels[-1]))
@@ -128,25 +127,21 @@ def _decomposed(what: str, model: Any) -> tuple[list[ShapeFunction], Tensor]:
     return shapes, constant
 
 
-def _as_stumps(what: str, model: Any) -> tuple[Stumps, Tensor | float]:
+def _as_stumps(what: str, model: Any) -> tuple[Stumps, Tensor]:
     """Return stumps and a constant that add up to the model's score."""
-    module = module_of(model)
+    module = fitted(model).module
     if isinstance(module, BoostedValues):
         raise NotApplicableError(
             f"{what} needs a sum of stumps, but an AdaBoostRegressor takes a median, which no feature has a share of. "
             "BaggingRegressor(DecisionTreeRegressor(max_depth=1)) is such a sum."
         )
-    ensemble = module.ensemble if isinstance(module, BoostedClasses | BaggedModel) else module
-    share = 1 / module.ensemble.shape[0] if isinstance(module, BaggedModel) else 1.0
-    if isinstance(ensemble, Stumps):
-        return Stumps(ensemble.splits, share * ensemble.votes), 0.0
-    if not isinstance(ensemble, Trees) or ensemble.depth > 1:
+    if (trees := module.additive_terms()) is None or trees.depth > 1:
         raise refusal(what, "a sum of stumps, or of trees of depth 1", model)
     # Each split becomes a round, which votes only in the columns of its own member.
-    n_members, votes, sizes = ensemble.shape[1], share * ensemble.votes, ensemble.sizes.flatten()
+    n_members, values, sizes = trees.shape[1], trees.leaf_values, trees.sizes.flatten()
     tree = torch.repeat_interleave(sizes + 1)
-    wide = votes.new_zeros((len(votes), n_members, votes.shape[1]))
-    wide[torch.arange(len(votes), device=votes.device), tree % n_members] = votes
+    wide = values.new_zeros((len(values), n_members, values.shape[1]))
+    wide[torch.arange(len(values), device=values.device), tree % n_members] = values
     wide, left = wide.flatten(1), ragged.starts(sizes + 1)[sizes > 0]
     sides = torch.stack([wide[left], wide[left + 1]], 1)
-    return Stumps(ensemble.splits, sides[:, None]), wide[sizes[tree] == 0].sum(0)
+    return Stumps.of(trees.splits, sides[:, None]), wide[sizes[tree] == 0].sum(0)

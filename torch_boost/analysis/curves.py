@@ -1,19 +1,18 @@
 """A model's error as its rounds or members are added."""
 
 from collections.abc import Iterator
-from itertools import accumulate
 from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from torch_boost.analysis.fitted import Labelled, NotApplicableError, held_out, labelled, module_of, refusal
+from torch_boost.analysis.fitted import Labelled, NotApplicableError, held_out, labelled, refusal
 from torch_boost.analysis.hardness import exponents
-from torch_boost.analysis.members import equal_members
 from torch_boost.ensembles.bagging import out_of_bag
+from torch_boost.estimators.base import fitted
 from torch_boost.models.bagged import BaggedModel
-from torch_boost.models.boosted import Boosted, BoostedClasses
+from torch_boost.models.boosted import BoostedClasses
 
 
 @torch.no_grad()
@@ -46,8 +45,8 @@ def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_wei
     2          0.25  0.65
     3          0.00  0.52
     """
-    module = module_of(model)
-    if not isinstance(module, Boosted) and equal_members(module) is None:
+    module = fitted(model).module
+    if module.n_stages is None and module.uniform_members() is None:
         raise refusal("error_curves", "boosting, bagging, a forest or an equal vote", model)
     found = _curves(module, labelled(model, X, y, sample_weight))
     columns = {"training": found[:, 0]}
@@ -57,8 +56,7 @@ def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_wei
         columns["validation"] = recorded[: len(found)]
     if isinstance(module, BoostedClasses):
         columns["U"] = found[:, 1]
-    unit = "round" if isinstance(module, Boosted) else "members"
-    return pd.DataFrame(columns, pd.RangeIndex(1, len(found) + 1, name=unit))
+    return pd.DataFrame(columns, pd.RangeIndex(1, len(found) + 1, name=module.stage_name))
 
 
 @torch.no_grad()
@@ -81,7 +79,7 @@ def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -
     >>> bool(curve["error"][40] < curve["error"][1])
     True
     """
-    module, data = module_of(model), labelled(model, X, y, sample_weight)
+    module, data = fitted(model).module, labelled(model, X, y, sample_weight)
     if not isinstance(module, BaggedModel):
         raise refusal("out_of_bag_curve", "bagging or a forest", model)
     if sizes := {draws.n_rows for draws in module.draws} - {len(data.rows)}:
@@ -112,13 +110,10 @@ def _curves(module: Any, data: Labelled) -> Any:
 
 def _stages(module: Any, data: Labelled) -> Iterator[tuple[Tensor, Tensor | float]]:
     if isinstance(module, BoostedClasses):
-        for votes in module.staged_votes(data.rows):
+        for votes in module.staged_raw(data.rows):
             weights = exponents(module, votes, data.y).exp()
             # Against the rest, a wrong row has a weight of at least 2 in its own class and the winner's together.
             total = weights.sum(1) / min(weights.shape[1], 2)
-            yield data.mean(data.losses(module.probabilities(votes))), data.mean(total)
-    elif isinstance(module, Boosted):
+            yield data.mean(data.losses(module.link(votes))), data.mean(total)
+    else:
         yield from ((data.mean(data.losses(scores)), torch.nan) for scores in module.stages(data.rows))
-    elif (members := equal_members(module)) is not None:
-        for count, total in enumerate(accumulate(members.round_outputs(data.rows)), 1):
-            yield data.mean(data.losses(total / count)), torch.nan

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
-from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
 from torch_boost.data.targets import row_weights, target_vector
-from torch_boost.estimators.base import Estimator
-from torch_boost.models.base import CHUNK_CELLS, Model, likeliest
+from torch_boost.estimators.base import fitted
+from torch_boost.models.base import CHUNK_CELLS, likeliest
 
 
 class NotApplicableError(ValueError):
@@ -47,20 +46,9 @@ def row_slices(rows: Rows, row_width: int) -> list[slice]:
     return [slice(first, first + step) for first in range(0, len(rows), step)]
 
 
-def module_of(model: Any) -> Model:
-    """Return the module behind one of our fitted estimators."""
-    if not isinstance(model, Estimator):
-        raise TypeError(
-            f"model must be a fitted torch_boost estimator, not a {type(model).__name__}. From a Pipeline or a "
-            "search, pass the estimator inside it, and X as that estimator sees it."
-        )
-    check_is_fitted(model)
-    return model._model
-
-
 def labelled(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Labelled:
     """Check rows and their labels against `model`."""
-    device, rows = module_of(model).device, model._rows(X)
+    device, rows = fitted(model).module.device, fitted(model).rows(X)
     weights = torch.from_numpy(row_weights(sample_weight, len(rows)))
     weights = weights / weights.max()
     return Labelled(rows, _truth(model, y, len(rows)).to(device), (weights / weights.sum()).to(device))
@@ -68,11 +56,14 @@ def labelled(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Labelled:
 
 def _truth(model: Any, y: Any, n_rows: int) -> Tensor:
     labels = target_vector(y, n_rows)
-    if model._regression or not (known := pd.Index(labels, dtype=object).isin(model._classes.tolist())).any():
-        return model._coded(labels, model._classes, n_rows)
+    if (
+        fitted(model).is_regression
+        or not (known := pd.Index(labels, dtype=object).isin(fitted(model).classes.tolist())).any()
+    ):
+        return fitted(model).truth(labels, n_rows)
     # -1 also stands for a label of another type, such as a stray word among numbers.
     codes = torch.full((n_rows,), -1, device="cpu")
-    codes[torch.from_numpy(known)] = model._coded(labels[known], model._classes, int(known.sum()))
+    codes[torch.from_numpy(known)] = fitted(model).truth(labels[known], int(known.sum()))
     return codes
 
 
@@ -90,7 +81,7 @@ def refusal(what: str, needs: str, model: Any, way_out: str = "") -> NotApplicab
 
 def feature_keys(model: Any) -> list[Any]:
     """Return the features' names or, if they had none in training, their numbers."""
-    return list(model._schema.names or range(model._schema.n_features))
+    return list(fitted(model).schema.names or range(fitted(model).schema.n_features))
 
 
 def feature_place(model: Any, feature: Any) -> int:
@@ -113,7 +104,7 @@ def importances(model: Any) -> pd.Series:
     >>> importances(tb.DecisionTreeClassifier().fit(X, [0, 0, 1, 1])).to_dict()
     {'size': 1.0, 'noise': 0.0}
     """
-    if (shares := module_of(model).importances()) is None:
+    if (shares := fitted(model).module.importances()) is None:
         way_out = "sklearn.inspection.permutation_importance works on any model."
         raise refusal("importances", "a model whose learners all rate their features", model, way_out)
     return pd.Series(shares.numpy(), feature_keys(model), name="importance").sort_values(ascending=False, kind="stable")

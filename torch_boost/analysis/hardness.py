@@ -6,14 +6,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torch_boost.analysis.fitted import Labelled, labelled, module_of, refusal
+from torch_boost.analysis.fitted import Labelled, labelled, refusal
 from torch_boost.data.targets import target_vector, with_class_weights
 from torch_boost.ensembles.adaboost_r2 import LOSSES
-from torch_boost.estimators.base import numbers_like
+from torch_boost.estimators.base import fitted
+from torch_boost.estimators.fitted import numbers_like
 from torch_boost.learners.checks import whole_number
-from torch_boost.models.bagged import BaggedModel
 from torch_boost.models.base import Model
-from torch_boost.models.boosted import Boosted, BoostedClasses, BoostedValues
+from torch_boost.models.boosted import BoostedClasses, BoostedValues
 
 
 @torch.no_grad()
@@ -36,7 +36,7 @@ def margins(model: Any, X: Any, y: Any, *, n_estimators: int | None = None) -> A
     array([0.21, 0.32, 0.32, 0.46])
     """
     data = labelled(model, X, y)
-    if model._regression:
+    if fitted(model).is_regression:
         raise refusal("margins", "a classifier", model, "hardest_rows lists a regressor's largest misses.")
     return numbers_like(X, _margins(_first(model, n_estimators), data))
 
@@ -66,21 +66,24 @@ def hardest_rows(model: Any, X: Any, y: Any, n: int = 10, *, sample_weight: Any 
     20   True       False    -1.0     0.5
     """
     whole_number("n", n)
-    module, data = module_of(model), labelled(model, X, y, sample_weight)
-    predicted = module.on(data.rows, model._decide)
-    if model._regression:
+    module, data = fitted(model).module, labelled(model, X, y, sample_weight)
+    predicted = module.on(data.rows, fitted(model).decide)
+    if fitted(model).is_regression:
         columns = {"residual": data.y - predicted}
         hardness = columns["residual"].abs()
     else:
         columns = {"margin": _margins(module, data)}
         hardness = -columns["margin"]
-    if isinstance(module, Boosted):
+    if isinstance(module, BoostedClasses | BoostedValues):
         hardness = _log_shares(module, data, _starting_weights(model, data))
         columns["weight"] = hardness.exp()
     order = hardness.argsort(descending=True, stable=True)
     order = order[data.weights[order] > 0][:n]
     chosen = order.cpu().numpy()
-    table = {"label": target_vector(y, len(data.rows))[chosen], "prediction": model._like(None, predicted[order])}
+    table = {
+        "label": target_vector(y, len(data.rows))[chosen],
+        "prediction": fitted(model).predictions(None, predicted[order]),
+    }
     table |= {name: values[order].cpu().numpy() for name, values in columns.items()}
     return pd.DataFrame(table, X.index[chosen] if isinstance(X, pd.DataFrame) else chosen)
 
@@ -96,15 +99,13 @@ def exponents(module: BoostedClasses, votes: Tensor, y: Tensor) -> Tensor:
 
 
 def _first(model: Any, n_estimators: int | None) -> Model:
-    module = module_of(model)
+    module = fitted(model).module
     if n_estimators is None:
         return module
     whole_number("n_estimators", n_estimators)
-    if isinstance(module, BoostedClasses):
-        return BoostedClasses(module.rounds.part(n_estimators), module.variant, module.stop_reason, module.live)
-    if isinstance(module, BaggedModel):
-        return BaggedModel(module.ensemble.part(0, n_estimators), False, ())
-    raise refusal("n_estimators", "a boosted or bagged model", model)
+    if (first := module.first(n_estimators)) is None:
+        raise refusal("n_estimators", "a boosted or bagged model", model)
+    return first
 
 
 def _margins(module: Model, data: Labelled) -> Tensor:
@@ -120,25 +121,25 @@ def _margins(module: Model, data: Labelled) -> Tensor:
 
 def _vote_shares(module: BoostedClasses, data: Labelled) -> Tensor:
     """Return the classes' votes, in units of the largest lead that one could have over another."""
-    votes, reaches = module.ensemble.on(data.rows), module.rounds.alphas.abs().sum(0)
+    votes, reaches = module.ensemble.on(data.rows), module.history.alphas.abs().sum(0)
     if votes.shape[1] == 1:
         votes, reaches = torch.cat([-votes, votes], 1), reaches.repeat(2)
     return votes / (float(reaches.sort().values[-2:].sum()) or 1.0)
 
 
 def _starting_weights(model: Any, data: Labelled) -> Tensor:
-    if (class_weight := model._class_weight()) is None:
+    if (class_weight := fitted(model).class_weight) is None:
         return data.weights
     weights, codes = data.weights.cpu().numpy(), data.y.clamp(min=0).cpu().numpy()
     return data.weights.new_tensor(with_class_weights(weights, class_weight, model.classes_, codes))
 
 
-def _log_shares(module: Boosted, data: Labelled, start: Tensor) -> Tensor:
+def _log_shares(module: BoostedClasses | BoostedValues, data: Labelled, start: Tensor) -> Tensor:
     """Replay the rounds, and return the logarithms of the rows' shares of all the members' weight."""
     logs = start.log()[:, None]
     if isinstance(module, BoostedClasses):
         logs = logs + exponents(module, module.ensemble.on(data.rows), data.y)
-    elif isinstance(module, BoostedValues):
+    else:
         for values, alpha in zip(module.ensemble.round_outputs(data.rows), module.alphas, strict=True):
             misses = (values / 2 - data.y[:, None] / 2).abs() * (start > 0)[:, None]
             logs = logs + 2 * alpha * LOSSES[module.variant]((misses / misses.max()).nan_to_num())

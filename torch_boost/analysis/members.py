@@ -5,13 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torch_boost.analysis.fitted import labelled, module_of, refusal, row_slices
-from torch_boost.models.bagged import BaggedModel
-from torch_boost.models.base import Model, likeliest
-from torch_boost.models.blend import Blend
-from torch_boost.models.combiners import WeightedSum
+from torch_boost.analysis.fitted import labelled, refusal, row_slices
+from torch_boost.estimators.base import fitted
+from torch_boost.models.base import likeliest
 from torch_boost.models.ensemble import Ensemble, one_hot
-from torch_boost.models.model_list import ModelList
 
 
 class Ambiguity(NamedTuple):
@@ -39,12 +36,14 @@ def ambiguity(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> Ambig
     >>> bool(np.isclose(split.member_error, split.blend_error + split.spread))
     True
     """
-    module, members = module_of(model), _members("ambiguity", model)
+    module, members = fitted(model).module, _members("ambiguity", model)
     totals = torch.zeros((members.shape[0] + 1, 2), dtype=torch.float64, device=module.device)
     for part in labelled(model, X, y, sample_weight).chunks(4 * module.n_outputs):
         blend = module.on(part.rows)
-        truth = part.y[:, None] if model._regression else one_hot(part.y, module.n_outputs)
-        unknown = 0.0 if model._regression else (part.y < 0).double()  # the miss in a class that the model lacks
+        truth = part.y[:, None] if fitted(model).is_regression else one_hot(part.y, module.n_outputs)
+        unknown = (
+            0.0 if fitted(model).is_regression else (part.y < 0).double()
+        )  # the miss in a class that the model lacks
         totals[-1, 0] += part.mean((blend - truth).square().sum(1) + unknown)
         for member, outputs in enumerate(members.round_outputs(part.rows)):
             totals[member, 0] += part.mean((outputs - truth).square().sum(1) + unknown)
@@ -67,12 +66,12 @@ def disagreement(model: Any, X: Any) -> np.ndarray:
     >>> disagreement(tb.RandomForestClassifier(5).fit(X, y), X).diagonal()
     array([0., 0., 0., 0., 0.])
     """
-    members, rows = _members("disagreement", model), model._rows(X)
+    members, rows = _members("disagreement", model), fitted(model).rows(X)
     n_members = members.shape[0]
     total = torch.zeros((n_members, n_members), dtype=torch.float64, device=members.device)
     for own in row_slices(rows, 2 * n_members):
         outputs = members.round_outputs(rows[own])
-        if model._regression:
+        if fitted(model).is_regression:
             values = torch.stack([each[:, 0] for each in outputs])
             total += torch.cdist(values, values, compute_mode="donot_use_mm_for_euclid_dist").square()
         else:
@@ -81,19 +80,8 @@ def disagreement(model: Any, X: Any) -> np.ndarray:
     return (total / len(rows)).cpu().numpy()
 
 
-def equal_members(module: Model) -> Ensemble | None:
-    """Return the members, as they vote, if `module` is their plain mean."""
-    if isinstance(module, BaggedModel):
-        return module.ensemble
-    if isinstance(module, Blend) and isinstance(module.combiner, WeightedSum):
-        weights = module.combiner.weights
-        if (weights == weights[0]).all() and (module.combiner.mean or abs(weights.sum() - 1) < 1e-12):
-            return ModelList.of(module.readers()).hardened() if module.hard else ModelList.of(module.readers())
-    return None
-
-
 def _members(what: str, model: Any) -> Ensemble:
-    if (members := equal_members(module_of(model))) is None:
+    if (members := fitted(model).module.uniform_members()) is None:
         raise refusal(
             what, "a uniform ensemble", model, "Bagging, forests, and votes or blends with equal weights are."
         )

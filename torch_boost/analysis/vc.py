@@ -12,11 +12,11 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from torch_boost.analysis.curves import error_curves
-from torch_boost.analysis.fitted import NotApplicableError, module_of, refusal
+from torch_boost.analysis.fitted import NotApplicableError, refusal
+from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
 from torch_boost.models.boosted import BoostedClasses
-from torch_boost.models.stumps import Stumps
-from torch_boost.models.trees import Trees
+from torch_boost.models.trees import Stumps, Trees
 
 CHANCE = 0.5  # a bound that reaches it promises no more than a coin does
 
@@ -52,12 +52,12 @@ def bounds(model: Any, X: Any, y: Any, *, delta: float = 0.05, vc_dimension: int
     >>> bounds(tb.AdaBoostClassifier().fit(X, y), X, y)["vacuous"].all().item()
     True
     """
-    module = module_of(model)
+    module = fitted(model).module
     if not isinstance(module, BoostedClasses) or module.n_outputs != 2:
         raise refusal("bounds", "an AdaBoost classifier of two classes", model)
     if not isinstance(delta, Real) or not 0 < float(delta) < 1:
         raise ValueError(f"delta is the chance that the bound fails, so it must lie between 0 and 1, not {delta!r}.")
-    n_rows = len(model._rows(X))
+    n_rows = len(fitted(model).rows(X))
     n_splits, log_choices = _splits(module, 2 * n_rows, vc_dimension)
     # Once the splits are chosen, the model is a half-space in their indicators and a constant.
     log_growth = np.minimum(n_splits * log_choices + _log_sauer(2 * n_rows, n_splits + 1), 2 * n_rows * np.log(2))
@@ -71,7 +71,7 @@ def bounds(model: Any, X: Any, y: Any, *, delta: float = 0.05, vc_dimension: int
 def _splits(module: BoostedClasses, n_points: int, vc_dimension: int | None) -> tuple[np.ndarray, float]:
     """Return the splits up to each round, and the logarithm of the ways in which one can divide `n_points` rows."""
     ensemble = module.ensemble
-    if not isinstance(ensemble, Stumps | Trees):
+    if not isinstance(ensemble, Trees):
         if vc_dimension is None:
             raise NotApplicableError("bounds cannot tell how flexible this model's learner is. Pass its vc_dimension.")
         whole_number("vc_dimension", vc_dimension)
@@ -82,9 +82,9 @@ def _splits(module: BoostedClasses, n_points: int, vc_dimension: int | None) -> 
         )
     n_categories = ensemble.splits.n_categories.cpu().numpy()
     # A threshold has a place among the rows and a set has its categories. Either sends missing values to one side.
-    log_questions = logsumexp(np.where(n_categories > 0, (n_categories + 1) * np.log(2), np.log(2 * n_points)))
-    log_shapes = np.log(4) if isinstance(ensemble, Trees) else 0.0
-    return (ensemble.leaf_counts() - 1).cumsum(0).numpy(), log_questions + log_shapes
+    log_choices = logsumexp(np.where(n_categories > 0, (n_categories + 1) * np.log(2), np.log(2 * n_points)))
+    log_shapes = 0.0 if isinstance(ensemble, Stumps) else np.log(4)
+    return (ensemble.leaf_counts() - 1).cumsum(0).numpy(), log_choices + log_shapes
 
 
 def _log_sauer(n_points: int, dimension: Any) -> np.ndarray:

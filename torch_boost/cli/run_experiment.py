@@ -19,10 +19,9 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from torch_boost.cli.run_config import Experiment
 from torch_boost.cli.run_folder import MODEL, PICKLED_MODEL, RunFolder
-from torch_boost.estimators.arguments import progress
+from torch_boost.estimators.training import progress
 from torch_boost.lightning.checkpoint import is_storable
-from torch_boost.lightning.fitting import check_ranks
-from torch_boost.lightning.metrics import model_size
+from torch_boost.lightning.fitting import check_ranks, model_size
 
 
 def run_experiment(args: argparse.Namespace) -> None:

@@ -14,8 +14,8 @@ from scipy import sparse
 from torch import Tensor
 
 from torch_boost.data import columns
+from torch_boost.data.columns import exact_floats, exact_tensor, shared_tensor
 from torch_boost.data.limits import check_memory, check_shape
-from torch_boost.data.numbers import exact_floats, exact_tensor, shared_tensor
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,11 @@ def class_codes(y: Any, classes: np.ndarray, n_rows: int) -> Tensor:
     return torch.from_numpy(places[codes])
 
 
+def encode_target(y: Any, classes: np.ndarray, n_rows: int) -> Tensor:
+    """Return held-out targets as `class_codes` or, without classes, as values."""
+    return class_codes(y, classes, n_rows) if len(classes) else make_values(y, n_rows).y
+
+
 def _host_array(values: Any) -> np.ndarray:
     if isinstance(values, Tensor):
         values = values.detach().cpu()

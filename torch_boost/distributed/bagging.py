@@ -8,12 +8,12 @@ from functools import partial
 
 from torch_boost.distributed.group import Group
 from torch_boost.ensembles.bagging import Bagging
-from torch_boost.learners.adjusted import Adjusted
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.stump import StumpLearner
 from torch_boost.learners.tree import TreeLearner
+from torch_boost.learners.wrappers import Adjusted
 from torch_boost.models.bagged import Draws
 from torch_boost.models.ensemble import Ensemble
 

@@ -5,8 +5,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torch_boost.data.ordinals import Ordinals, find_ordinals
 from torch_boost.data.rows import Rows
+from torch_boost.data.sorted import Ordinals, find_ordinals
 from torch_boost.data.table import Schema
 from torch_boost.distributed.columns import exchange
 from torch_boost.distributed.group import Group
@@ -55,8 +55,8 @@ class DistributedData(Data):
     def doubled(self) -> Backend:
         return DistributedBackend(self._own, self.group.together(lambda: self._local.doubled))
 
-    def splits(self, where: Tensor, sets: Tensor) -> Splits:
-        return Splits.from_splits(*self._own.beside_thresholds(where), sets)
+    def splits(self, where: Tensor, set_sizes: Tensor, sets: Tensor) -> Splits:
+        return Splits.on_table(*self._own.beside_thresholds(where), set_sizes, sets)
 
     def of_all_rows(self, values: Tensor) -> Tensor:
         return self.group.joined(values[: self._sizes[self.group.rank]], self._sizes)

@@ -1,20 +1,25 @@
-"""Each rank's own rows, read as parts of the one table that they make in rank order."""
+"""Each rank's own rows, its *shard*, read as part of the one table that the shards make in rank order."""
 
+from collections.abc import Mapping
 from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
+from pandas.api.types import infer_dtype
 from scipy import sparse
 from torch import Tensor
 
-from torch_boost.data.limits import check_memory, check_shape
+from torch_boost.data import columns
+from torch_boost.data.columns import exact_tensor
+from torch_boost.data.limits import MAX_CATEGORIES, check_distinct, check_memory, check_shape
 from torch_boost.data.loaders import unpack
-from torch_boost.data.numbers import exact_tensor
-from torch_boost.data.table import Schema, as_matrix, outline
+from torch_boost.data.table import Schema, as_matrix, named_columns, outline
 from torch_boost.data.targets import target_name, target_vector
 from torch_boost.distributed.group import Group
+
+OWN_TO_A_RANK = ("device", "n_jobs", "verbose", "memory_budget")  # no model depends on these
 
 
 class Shard(NamedTuple):
@@ -141,3 +146,92 @@ def _stacked_column(parts: list[pd.Series]) -> pd.Series:
     if not any(isinstance(part.dtype, pd.CategoricalDtype) for part in parts) or len({p.dtype for p in parts}) == 1:
         return pd.concat(parts, ignore_index=True)
     return pd.concat([part.astype(object) for part in parts], ignore_index=True).astype("category")
+
+
+def plain(value: Any) -> Any:
+    """Return what another process's equal argument is equal to. An object stands for its class."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, set):
+        return value
+    if hasattr(value, "tolist") and not isinstance(value, type):
+        return value.tolist()
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value]
+    return value if value is None or isinstance(value, str | int | float) else type(value).__name__
+
+
+def check_alike(settings: list[dict[str, Any]]) -> None:
+    """Raise unless all ranks have the same `settings`."""
+    for rank, own in enumerate(settings):
+        for name in settings[0] | own:
+            first, other = settings[0].get(name), own.get(name)
+            # 1 and 1.0 are a count and a share, and NaN is not equal to itself.
+            if repr(first) != repr(other) and (first != other or isinstance(first, int | float)):
+                raise ValueError(
+                    f"{name} is {first!r} on rank 0, but {other!r} on rank {rank}. With distributed=True the ranks "
+                    f"may differ only in their rows, and in {', '.join(OWN_TO_A_RANK)}."
+                )
+
+
+class _Seen(NamedTuple):
+    """One column, as one rank has it."""
+
+    holds: str | None  # None if all its cells are missing
+    is_categorical: bool
+    is_dates: bool
+
+
+def find_schema(shards: Shards, categorical_features: Any) -> Schema:
+    """Return what `encode_table` would find in all the rows. A column is categorical if it is so on any rank."""
+    group, X, names, n_features = shards.group, shards.X, shards.outline.names, shards.outline.n_features
+    named = group.together(lambda: named_columns(categorical_features, names, n_features))
+    categorical, dates = set(named), set()
+    typed = isinstance(X, pd.DataFrame) or (isinstance(X, np.ndarray) and X.dtype.kind not in "biufc")
+
+    def frame(places: Any) -> pd.DataFrame:
+        if typed:
+            return pd.DataFrame(X).iloc[:, places]
+        return pd.DataFrame(shards.outline.values(X)[:, places].cpu().numpy())
+
+    def survey() -> list[_Seen] | None:
+        return None if X is None else [_seen(column) for _, column in frame(slice(None)).items()]
+
+    surveyed = group.each(survey) if any(group.each(lambda: typed)) else []
+    surveys = {rank: found for rank, found in enumerate(surveyed) if found is not None}
+    for place, by_rank in enumerate(zip(*surveys.values(), strict=True)):
+        held = {seen.holds: rank for rank, seen in zip(surveys, by_rank, strict=True) if seen.holds}
+        if len(held) > 1 and place not in named:
+            where = " and ".join(f"{kind} on rank {rank}" for kind, rank in held.items())
+            raise ValueError(f"Column {names[place] if names else place!r} holds {where}. Give it one type on all.")
+        categorical |= {place for seen in by_rank if seen.is_categorical}
+        dates |= {place for seen in by_rank if seen.is_dates}
+
+    places, n_rows = sorted(categorical), sum(shards.sizes)
+    labels = [names[place] if names else place for place in places]
+
+    def distinct() -> list[np.ndarray] | None:
+        if X is None or not places:
+            return None
+        return [_distinct(own, label, n_rows) for (_, own), label in zip(frame(places).items(), labels, strict=True)]
+
+    categories: list[np.ndarray | None] = [None] * n_features
+    for place, label, *parts in zip(places, labels, *filter(None, group.each(distinct)), strict=True):
+        found = pd.Series(np.concatenate(parts), dtype=object)
+        # Missing cells stand for the other rows, since the test for an ID column counts those.
+        categories[place] = columns.find_categories(found.reindex(range(min(n_rows, 2 * len(found)))), label)
+    return Schema(categories, names, tuple(sorted(dates)))
+
+
+def _seen(column: pd.Series) -> _Seen:
+    is_dates = columns.is_dates(column)
+    values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
+    holds = "dates" if is_dates else "text" if infer_dtype(values) == "string" else "numbers"
+    return _Seen(holds if column.notna().any() else None, columns.is_categorical(column), is_dates)
+
+
+def _distinct(column: pd.Series, label: object, n_rows: int) -> np.ndarray:
+    found = column.dropna().drop_duplicates()
+    way_out = "Leave the column out, or group its rare values."
+    check_distinct(f"Categorical column {label!r}", len(found), n_rows, MAX_CATEGORIES, way_out)
+    return found.to_numpy(object)

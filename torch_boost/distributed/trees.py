@@ -7,7 +7,7 @@ others which way the rows of its own splits go.
 import torch
 from torch import Tensor
 
-from torch_boost.data.ordinals import Ordinals
+from torch_boost.data.sorted import Ordinals
 from torch_boost.distributed.columns import OwnColumns
 from torch_boost.distributed.group import only
 from torch_boost.distributed.search import packed, unpacked

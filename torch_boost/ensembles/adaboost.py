@@ -1,6 +1,5 @@
 """AdaBoost on classes, for a batch of members."""
 
-from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,8 +10,7 @@ from torch import Tensor
 
 from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
-from torch_boost.data.rows import Input
-from torch_boost.ensembles.driver import BoostingDriver, BoostingParams, Validation
+from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.rules import RULES, Terms, as_array
 from torch_boost.kernels.cpu.threads import serial_torch
 from torch_boost.kernels.interface import Array, tolerance
@@ -24,8 +22,8 @@ from torch_boost.learners.interface import BoostedLearner
 from torch_boost.learners.stump import BoostedStumps, StumpLearner
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.base import likeliest
-from torch_boost.models.boosted import BoostedClasses
-from torch_boost.models.history import PERFECT_VOTE, History
+from torch_boost.models.boosted import Boosted, BoostedClasses
+from torch_boost.models.history import History, outvoting
 
 
 @dataclass(frozen=True)
@@ -38,11 +36,11 @@ class AdaBoostParams(BoostingParams):
         """Say whether each class is a two-class member of its own."""
         return n_classes > 2 and RULES[self.variant].two_classes_only
 
-    def start(self, data: Data, batch: Batch, earlier: History | None = None) -> "Boosting":
-        return Boosting(data, self, batch, earlier)
+    def start(self, data: Data, batch: Batch, earlier: History | None) -> "AdaBoost":
+        return AdaBoost(self, data, batch, earlier)
 
-    def validation(self, X: Input, y: Tensor, patience: int | None) -> Validation:
-        return _Mistakes(X, y, patience)
+    def validation_error(self, model: Boosted, raw: Tensor, y: Tensor) -> Tensor:
+        return (likeliest(model.link(raw)) != y).sum().double() / len(y)
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         if self.one_against_rest(n_classes):
@@ -67,11 +65,11 @@ class _Round(NamedTuple):
     mistakes: Array  # the error that is left once the learner is reversed, if it is
 
 
-class Boosting(BoostingDriver):
-    """Everything that a step touches stays on the data's device."""
+class AdaBoost:
+    """A `Variant`. Everything that a round touches stays on the data's device."""
 
-    def __init__(self, data: Data, params: AdaBoostParams, batch: Batch, earlier: History | None) -> None:
-        super().__init__(params, batch, earlier)
+    def __init__(self, params: AdaBoostParams, data: Data, batch: Batch, earlier: History | None) -> None:
+        self._params, self._batch = params, batch
         if params.one_against_rest(batch.n_classes):
             needed = 36 * len(batch) * batch.n_classes * data.n_rows
             check_memory(f"Boosting {batch.n_classes:,} classes against the rest", needed, data.device)
@@ -96,7 +94,7 @@ class Boosting(BoostingDriver):
         # Threads that share a large tree's sum over leaves round it differently, and later rounds magnify that.
         self._in_one_order = serial_torch if xp is torch and data.device.type == "cpu" else nullcontext
 
-    def step(self) -> None:
+    def fit_round(self) -> _Round:
         fit, class_weights = self.learner.fit()
         with self._in_one_order():
             margins, error, mistakes = self.rule.vote(class_weights)  # [members, leaves, classes], then [members] twice
@@ -104,26 +102,23 @@ class Boosting(BoostingDriver):
         margins = margins * useful[:, None, None]
         self.running = useful & (mistakes > 0)
         self.learner.scale(-margins, self.running)
-        self._recent.append(_Round(fit, class_weights, margins, error, mistakes))
-
-    def log_weights(self) -> Tensor:
-        return self.learner.log_weights()
+        return _Round(fit, class_weights, margins, error, mistakes)
 
     @cached_property
     def _live(self) -> Tensor:
-        if len(self.batch) == 1 and self.batch.counts.stride() == (0, 0):  # all rows, which have all the classes
-            return torch.ones((1, self.batch.n_classes), dtype=torch.bool, device=self._device)
-        return self.batch.live_classes()
+        if len(self._batch) == 1 and self._batch.counts.stride() == (0, 0):  # all rows, which have all the classes
+            return torch.ones((1, self._batch.n_classes), dtype=torch.bool, device=self._device)
+        return self._batch.live_classes()
 
-    def _model(self, rounds: History, member: int, stop_reason: str) -> BoostedClasses:
-        return BoostedClasses(rounds, self.params.variant, stop_reason, self._live[member])
+    def model(self, history: History, member: int, stop_reason: str) -> BoostedClasses:
+        return BoostedClasses(history, self._params.variant, stop_reason, self._live[member])
 
-    def _summarise(self, earlier_reach: Tensor | float) -> History:
-        n_members, recent = len(self.running), self._recent
-        class_weights, margins = (self._joined([each[part] for each in recent], self._n_classes) for part in (1, 2))
-        errors, mistakes = (self._joined([each[part] for each in recent], n_members) for part in (3, 4))
+    def history(self, rounds: list[_Round], earlier: History | None) -> History:
+        n_members = len(self.running)
+        class_weights, margins = (self._joined([each[part] for each in rounds], self._n_classes) for part in (1, 2))
+        errors, mistakes = (self._joined([each[part] for each in rounds], n_members) for part in (3, 4))
         widths = torch.tensor(
-            [each.margins.shape[1] for each in recent], dtype=torch.int64, device="cpu"
+            [each.margins.shape[1] for each in rounds], dtype=torch.int64, device="cpu"
         ).repeat_interleave(n_members)
         owner = torch.repeat_interleave(widths)  # of each leaf: its learner's number
 
@@ -133,8 +128,7 @@ class Boosting(BoostingDriver):
 
         alphas = by_learner(margins.abs().amax(1), "amax")
         perfect = (mistakes == 0) & (alphas > 0)
-        reach = earlier_reach + (alphas * ~perfect).sum(0)
-        alphas = torch.where(perfect, reach + PERFECT_VOTE, alphas)
+        alphas = outvoting(alphas, perfect, earlier)
         whole = perfect.flatten()[owner]
         margins[whole] = margins[whole].sign() * alphas.flatten()[owner[whole], None]
         shrinks = (class_weights.log() - margins).logsumexp(1)
@@ -144,7 +138,7 @@ class Boosting(BoostingDriver):
 
         voted, n_rounds = alphas > 0, int(alphas.any(1).sum())
         record = (errors * voted, alphas.where(errors == mistakes, -alphas), log_shrinks * voted, strengths)
-        fits = [each.fit for each in recent[:n_rounds]]
+        fits = [each.fit for each in rounds[:n_rounds]]
         counts = self.learner.leaf_counts(fits)
         leaves = ragged.spans(ragged.starts(widths)[: len(counts)], counts)
         votes = margins[leaves, 1:] if self._n_classes == 2 else margins[leaves].clamp_(min=0)
@@ -157,20 +151,9 @@ class Boosting(BoostingDriver):
         return torch.as_tensor(self.learner.xp.concatenate([part.reshape(-1, width) for part in parts]), device="cpu")
 
 
-class _Mistakes(Validation):
-    """The share of the rows that are predicted wrongly."""
-
-    _votes: Tensor | float = 0.0
-
-    def _later_errors(self, model: BoostedClasses) -> Iterator[Tensor]:
-        for votes in model.ensemble.part(len(self.errors), len(model.rounds)).round_outputs(self._X):
-            self._votes = total = self._votes + votes
-            yield (likeliest(model.probabilities(total)) != self._y).sum().double() / len(self._y)
-
-
-def _margins(data: Data, rounds: History, labels: Tensor) -> Tensor:
-    """Return the sum of each row's margins over all `rounds` [members, rows]."""
-    scores = data.of_all_rows(rounds.model.to(data.device).on(data.rows))
-    if rounds.model.votes.shape[-1] == 1:
+def _margins(data: Data, earlier: History, labels: Tensor) -> Tensor:
+    """Return the sum of each row's margins over the `earlier` rounds [members, rows]."""
+    scores = data.of_all_rows(earlier.ensemble.to(data.device).on(data.rows))
+    if earlier.ensemble.leaf_values.shape[-1] == 1:
         return scores.T * (2 * labels - 1)
     return 2 * scores.T.gather(0, labels.long()) - scores.sum(1)

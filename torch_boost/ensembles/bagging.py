@@ -17,8 +17,7 @@ from torch_boost.learners.checks import check_amount, check_choice, check_flag, 
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.models.bagged import BaggedModel, Draws
-from torch_boost.models.ensemble import Ensemble
-from torch_boost.models.model_list import ModelList
+from torch_boost.models.ensemble import Ensemble, ModelList
 
 
 @dataclass(frozen=True)

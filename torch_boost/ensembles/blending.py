@@ -10,9 +10,8 @@ from torch import Tensor
 
 from torch_boost.data.limits import check_memory
 from torch_boost.data.table import Schema, Table
-from torch_boost.ensembles.folds import Folds, Splitting
+from torch_boost.ensembles.folds import Folds, Splitting, held_out, on_rows
 from torch_boost.ensembles.gating import fit_gate
-from torch_boost.ensembles.held_out import held_out, on_rows
 from torch_boost.ensembles.scoring import Scorer, check_scorer
 from torch_boost.ensembles.weights import METHODS, fixed_weights
 from torch_boost.kernels.hashing import Stream, child_seeds
@@ -20,11 +19,11 @@ from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_choice, check_flag
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
-from torch_boost.learners.ready import Prefit
+from torch_boost.learners.wrappers import Prefit
 from torch_boost.models.base import in_chunks
 from torch_boost.models.blend import Blend, OutOfFold
 from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, stacked, stacked_width
-from torch_boost.models.model_list import ModelList
+from torch_boost.models.ensemble import ModelList
 
 
 @dataclass(frozen=True)
@@ -70,8 +69,8 @@ class Voting(HeterogeneousEnsemble):
             with _blaming(name):
                 fitted[name] = learner.fit_in_chunks(data, own).singles()
             yield
-        teams = ({name: models[place] for name, models in fitted.items()} for place in range(len(batch)))
-        return ModelList.of([Blend(team, WeightedSum(self.weights.to(data.device), True), self.hard) for team in teams])
+        by_name = ({name: models[place] for name, models in fitted.items()} for place in range(len(batch)))
+        return ModelList.of([Blend(own, WeightedSum(self.weights.to(data.device), True), self.hard) for own in by_name])
 
 
 @dataclass(frozen=True)
@@ -106,22 +105,22 @@ class CrossFitted(HeterogeneousEnsemble):
             yield
 
         has_prediction = folds.test.any(0)
-        judged = on_rows(whole, has_prediction[None])
-        scorer = Scorer(judged.y[0], judged.masses()[0], judged.classes, self.scoring)
-        scores = [*map(scorer, outputs), self._own_score(data, judged, outputs, scorer)]
-        (combiner,) = self.combiners(data, judged, outputs)
+        scored = on_rows(whole, has_prediction[None])
+        scorer = Scorer(scored.y[0], scored.masses()[0], scored.classes, self.scoring)
+        scores = [*map(scorer, outputs), self._own_score(data, scored, outputs, scorer)]
+        (combiner,) = self.combiners(data, scored, outputs)
         predictions = torch.stack(outputs).masked_fill_(~has_prediction[:, None], torch.nan).cpu()
         shares = combiner.shares(len(outputs), data.rows[has_prediction.nonzero()[:, 0]]).cpu()
         return Blend(models, combiner, False, OutOfFold(predictions, shares.new_tensor(scores), shares, scorer.metric))
 
-    def _own_score(self, data: Data, judged: Batch, outputs: Sequence[Tensor], scorer: Scorer) -> float:
+    def _own_score(self, data: Data, scored: Batch, outputs: Sequence[Tensor], scorer: Scorer) -> float:
         """Score each row by a combiner that has not seen it either. One that memorises would otherwise look perfect."""
-        folds, blended = self.splitting.scoring_folds(judged), torch.zeros_like(outputs[0])
+        folds, blended = self.splitting.scoring_folds(scored), torch.zeros_like(outputs[0])
         if len(folds.test) < 2:
             return torch.nan
         try:
             for combiner, test in zip(
-                self.combiners(data, on_rows(judged, folds.train), outputs), folds.test, strict=True
+                self.combiners(data, on_rows(scored, folds.train), outputs), folds.test, strict=True
             ):
                 blended[test] = _combined(combiner, data, outputs, test.nonzero()[:, 0])
         except ValueError:  # part of the rows can be too few for a final estimator or a scorer that takes them all

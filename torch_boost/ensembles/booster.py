@@ -1,7 +1,7 @@
 """The boosting loop as a public module."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch_boost.data.loaders import unpack
 from torch_boost.data.table import encode_table
 from torch_boost.data.targets import make_labels
-from torch_boost.ensembles.adaboost import AdaBoostParams
+from torch_boost.ensembles.adaboost import AdaBoost, AdaBoostParams
+from torch_boost.ensembles.driver import BoostingDriver
 from torch_boost.kernels.backends import Device, resolve_device
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
@@ -71,66 +72,66 @@ class Booster(nn.Module):
 
     def step(self) -> None:
         """Run one round. Once boosting has stopped, a step changes nothing."""
-        self._boosting.step()
+        self._driver.step()
 
     @property
     def weights(self) -> Tensor:
         """The rows' weights [rows], which sum to 1; [classes, rows] where each class is set against the rest."""
-        return self._boosting.log_weights().softmax(1).squeeze(0)
+        return cast(AdaBoost, self._driver.variant).learner.log_weights().softmax(1).squeeze(0)
 
     @property
     def errors(self) -> Tensor:
         """The weighted error of each round's learner."""
-        return self._boosting.rounds().errors.squeeze(1)
+        return self._driver.history().errors.squeeze(1)
 
     @property
     def stop_reason(self) -> str | None:
         """None while boosting goes on; then "perfect" or "chance"."""
-        return self._boosting.rounds().stop_reason() if self._boosting.stopped() else None
+        return self._driver.history().stop_reason() if self._driver.stopped() else None
 
     def model(self) -> Ensemble:
         """Return the module fitted so far. Later steps do not change it."""
-        rounds = self._boosting.rounds()
-        return rounds.model.part(0, len(rounds))
+        history = self._driver.history()
+        return history.ensemble.part(0, len(history))
 
     def forward(self, X: Tensor) -> Tensor:
         """Return the scores of the model fitted so far."""
-        return self._boosting.rounds().model(X)
+        return self._driver.history().ensemble(X)
 
     def encode(self, X: Any) -> Tensor:
         """Return a table as the numeric tensor that the model takes."""
         return self._table.schema.encode(X).to(self._data.device)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return self._boosting.rounds().state()
+        return self._driver.history().state()
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        rounds = History.from_state(state)
-        mine, theirs = (each.model.state_dict() for each in (self._boosting.rounds(), rounds))
+        history = History.from_state(state)
+        mine, theirs = (each.ensemble.state_dict() for each in (self._driver.history(), history))
         same = all(torch.equal(mine[name].cpu(), theirs[name].cpu()) for name in mine if name.endswith("categories"))
-        if not same or mine["votes"].shape[1:] != theirs["votes"].shape[1:]:
+        if not same or any(mine[name].shape[1] != theirs[name].shape[1] for name in ("sizes", "leaf_values")):
             raise ValueError("This state is from a Booster with other columns, classes or another algorithm.")
-        self._start(rounds)
+        self._start(history)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the index and the weights, which follow from the table and the rounds."""
-        return {**super().__getstate__(), "_data": self._data.device, "_boosting": self._boosting.rounds()}
+        return {**super().__getstate__(), "_data": self._data.device, "_driver": self._driver.history()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._index(state["_data"])
-        self._start(state["_boosting"])
+        self._start(state["_driver"])
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         device = fn(torch.empty(0, device=self._data.device)).device
         if device != self._data.device:
-            rounds = self._boosting.rounds()
+            history = self._driver.history()
             self._index(device)
-            self._start(rounds)
+            self._start(history)
         return self
 
     def _index(self, device: torch.device) -> None:
         self._data = Data.of(self._table, device, self._backend_name)
 
     def _start(self, earlier: History | None) -> None:
-        self._boosting = self._params.start(self._data, Batch.whole(self._data, self._labels, seed=0), earlier)
+        self._driver = BoostingDriver(self._params, self._data, Batch.whole(self._data, self._labels, seed=0), earlier)

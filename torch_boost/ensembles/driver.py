@@ -1,8 +1,8 @@
-"""What boosting classes and boosting values share: the rounds so far, and running them to an end."""
+"""The one boosting loop. It owns the rounds, validation, stopping and warm start, and knows no variant."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -12,138 +12,145 @@ from torch_boost.kernels.interface import Array
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_positive, whole_number
 from torch_boost.learners.data import Data
-from torch_boost.learners.interface import Learner
+from torch_boost.learners.interface import Learner, MetaLearner
 from torch_boost.models.boosted import Boosted
+from torch_boost.models.ensemble import ModelList
 from torch_boost.models.history import History
-from torch_boost.models.model_list import ModelList
 
 MAX_LEARNING_RATE = 1e6
 ROUNDS_PER_READ = 32  # reading the device, or scoring validation rows, happens once in this many rounds
 
 
-class BoostingDriver:
-    """Boosting in progress, for a batch of members."""
+class Variant(Protocol):
+    """One way to boost, in progress on a batch: what the learner fits, and what a round adds."""
 
-    running: Array  # [members], bool
+    running: Array  # bool: for each of the history's members, whether another round can add anything
 
-    def __init__(self, params: "BoostingParams", batch: Batch, earlier: History | None) -> None:
-        self.params, self.batch, self._rounds = params, batch, earlier
-        self._recent: list[Any] = []
+    def fit_round(self) -> Any:
+        """Fit each member's learner, shift the attention onto what is still wrong, and return the round."""
 
-    def step(self) -> None:
-        """Fit one learner per member, and shift weight onto its mistakes."""
-        raise NotImplementedError
+    def history(self, rounds: list[Any], earlier: History | None) -> History:
+        """Return the record of `rounds`, which follow the `earlier` ones."""
 
-    def log_weights(self) -> Tensor:
-        """Return the logarithms of the rows' weights [members, rows], up to a constant per member."""
-        raise NotImplementedError
-
-    def model(self, member: int = 0, n_rounds: int | None = None, stop_reason: str | None = None) -> Boosted:
-        """Return the model of one member of `batch` so far, or after its first `n_rounds`."""
-        rounds, width = self.rounds(), len(self.running) // len(self.batch)
-        own = slice(member * width, (member + 1) * width)
-        if len(self.batch) > 1 or n_rounds is not None:
-            rounds = rounds.part(len(rounds) if n_rounds is None else n_rounds, own)
-        by_itself = "n_estimators" if self.running[own].any() else rounds.stop_reason()
-        return self._model(rounds, member, stop_reason or by_itself)
-
-    def stopped(self) -> bool:
-        """Say whether every member has met a perfect learner, or none that beats chance. This reads the device."""
-        return not self.running.any()
-
-    def rounds(self) -> History:
-        """Return all the rounds in which some member voted."""
-        if self._rounds is None:
-            self._rounds = self._summarise(0.0)
-        elif self._recent:
-            self._rounds = self._rounds.then(self._summarise(self._rounds.alphas.abs().sum(0)))
-        self._recent = []
-        return self._rounds
-
-    def _summarise(self, earlier_reach: Tensor | float) -> History:
-        """Return the recent rounds. A perfect learner outvotes them, and the `earlier_reach` [members] too."""
-        raise NotImplementedError
-
-    def _model(self, rounds: History, member: int, stop_reason: str) -> Boosted:
-        raise NotImplementedError
+    def model(self, history: History, member: int, stop_reason: str) -> Boosted:
+        """Return the model that one member of the batch has after `history`."""
 
 
 @dataclass(frozen=True)
-class BoostingParams(Learner):
+class BoostingParams(MetaLearner):
     """How to boost. It is itself a learner, so that bagged and stacked boosting run as one batch."""
 
     learner: Learner
     n_rounds: int
     learning_rate: float
-    variant: str  # the algorithm, or for regression the loss
+    variant: str  # the algorithm or the loss
 
     def __post_init__(self) -> None:
         whole_number("n_estimators", self.n_rounds)
         check_positive("learning_rate", self.learning_rate, MAX_LEARNING_RATE)
 
-    @property
-    def reads_numbers(self) -> bool:  # type: ignore[override]
-        return self.learner.reads_numbers
-
-    def start(self, data: Data, batch: Batch, earlier: History | None = None) -> BoostingDriver:
+    def start(self, data: Data, batch: Batch, earlier: History | None) -> Variant:
         """Start from the batch's weights, or from where `earlier` rounds leave them."""
         raise NotImplementedError
 
-    def validation(self, X: Input, y: Tensor, patience: int | None) -> "Validation":
-        """Return what follows this kind of model on held-out rows."""
+    def validation_error(self, model: Boosted, raw: Tensor, y: Tensor) -> Tensor:
+        """Return what validation watches, given the held-out rows' raw scores and their targets."""
         raise NotImplementedError
 
     def fit(self, data: Data, batch: Batch) -> ModelList:
-        loop = self.start(data, batch)
-        for _ in run(loop, self.n_rounds, None):
+        driver = BoostingDriver(self, data, batch)
+        for _ in driver.run():
             pass
-        return ModelList.of([loop.model(member) for member in range(len(batch))])
-
-    def member_bytes(self, data: Data, n_classes: int) -> int:
-        return self.learner.member_bytes(data, n_classes)
-
-    def budget(self, data: Data) -> int:
-        return self.learner.budget(data)
+        return ModelList.of([driver.model(member) for member in range(len(batch))])
 
 
 class Validation:
     """The error on held-out rows after each round."""
 
     def __init__(self, X: Input, y: Tensor, patience: int | None) -> None:
-        self._X, self._y, self._patience = X, y, patience
+        self._X, self._y, self.patience = X, y, patience
+        self._raw: Tensor | None = None
         self.errors: list[float] = []
         self.best_round = 0  # counted from 1; the earliest of equals
 
     @property
     def exhausted(self) -> bool:
         """Whether the best round lies `patience` rounds back."""
-        return self._patience is not None and len(self.errors) - self.best_round >= self._patience
+        return self.patience is not None and len(self.errors) - self.best_round >= self.patience
 
-    def follow(self, model: Boosted) -> None:
+    def follow(self, params: BoostingParams, model: Boosted) -> None:
         """Score the rounds of `model` that are new, as far as patience lasts."""
-        if self.exhausted or len(self.errors) == len(model.rounds):
+        if self.exhausted or len(self.errors) == model.n_stages:
             return
-        for error in torch.stack(list(self._later_errors(model))).tolist():
+        later = []
+        for self._raw in model.staged_raw(self._X, len(self.errors), self._raw):  # noqa: B020
+            later.append(params.validation_error(model, self._raw, self._y))
+        for error in torch.stack(later).tolist():
             if self.exhausted:
                 return
             self.errors.append(error)
             if not self.best_round or error < self.errors[self.best_round - 1]:
                 self.best_round = len(self.errors)
 
-    def _later_errors(self, model: Any) -> Iterator[Tensor]:
-        raise NotImplementedError
 
+class BoostingDriver:
+    """Boosting in progress, for a batch of members. A step reads nothing back from the device."""
 
-def run(loop: BoostingDriver, n_rounds: int, validation: Validation | None) -> Iterator[None]:
-    """Take up to `n_rounds` steps, pausing after each. Steps past a stop add nothing, so late reads only cost time."""
-    on_cpu = loop.batch.y.device.type == "cpu"
-    for done in range(n_rounds):
-        read = done % ROUNDS_PER_READ == 0
-        if (on_cpu or read) and loop.stopped():
-            break
-        if read and done and validation is not None:
-            validation.follow(loop.model())
-            if validation.exhausted:
+    def __init__(
+        self,
+        params: BoostingParams,
+        data: Data,
+        batch: Batch,
+        earlier: History | None = None,
+        validation: Validation | None = None,
+    ) -> None:
+        self.variant, self.validation = params.start(data, batch, earlier), validation
+        self.n_rounds = params.n_rounds - len(earlier or ())  # that `run` may add
+        self._params, self._n_members, self._on_cpu = params, len(batch), data.device.type == "cpu"
+        self._history, self._recent = earlier, list[Any]()
+
+    def step(self) -> None:
+        """Add one round. A step past a stop adds nothing, so that a late read only costs time."""
+        self._recent.append(self.variant.fit_round())
+
+    def run(self) -> Iterator[int]:
+        """Step until there is a reason to stop, and yield 1 after each round."""
+        for done in range(self.n_rounds):
+            read = done % ROUNDS_PER_READ == 0
+            if ((self._on_cpu or read) and self.stopped()) or (read and done and self.validate()):
                 break
-        loop.step()
-        yield
+            self.step()
+            yield 1
+
+    def stopped(self) -> bool:
+        """Say whether no member can add anything. This reads the device."""
+        return not self.variant.running.any()
+
+    def validate(self) -> bool:
+        """Bring any validation up to date, and say whether its patience is exhausted."""
+        if self.validation is None:
+            return False
+        self.validation.follow(self._params, self.model())
+        return self.validation.exhausted
+
+    def history(self) -> History:
+        """Return all the rounds to which some member added."""
+        if self._history is None or self._recent:
+            later = self.variant.history(self._recent, self._history)
+            self._history, self._recent = later if self._history is None else self._history.then(later), []
+        return self._history
+
+    def model(self, member: int = 0, n_rounds: int | None = None, stop_reason: str | None = None) -> Boosted:
+        """Return the model of one member of the batch so far, or after its first `n_rounds`."""
+        history, width = self.history(), len(self.variant.running) // self._n_members
+        own = slice(member * width, (member + 1) * width)
+        if self._n_members > 1 or n_rounds is not None:
+            history = history.part(len(history) if n_rounds is None else n_rounds, own)
+        by_itself = "n_estimators" if self.variant.running[own].any() else history.stop_reason()
+        return self.variant.model(history, member, stop_reason or by_itself)
+
+    def best_model(self) -> Boosted:
+        """Return the model at validation's best round."""
+        assert self.validation is not None
+        reason = "early_stopping" if self.validate() else None
+        return self.model(0, self.validation.best_round, reason)

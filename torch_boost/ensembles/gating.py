@@ -10,7 +10,7 @@ from torch_boost.ensembles.scoring import Scorer
 from torch_boost.ensembles.weights import fixed_weights
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
-from torch_boost.learners.features import fit_features
+from torch_boost.learners.linear import fit_features
 from torch_boost.models.combiners import Gate
 from torch_boost.models.ensemble import one_hot
 from torch_boost.models.linear import linear_layer

@@ -10,12 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 from torch_boost.ensembles.adaboost import AdaBoostParams
 from torch_boost.ensembles.adaboost_r2 import R2Params
 from torch_boost.ensembles.rules import RULES
-from torch_boost.estimators.arguments import threads
-from torch_boost.estimators.base import home_of, numbers_like
+from torch_boost.estimators.base import Classifier, Regressor, fitted
 from torch_boost.estimators.boosting import BoostedEstimator
+from torch_boost.estimators.fitted import home_of, numbers_like
 from torch_boost.estimators.members import as_learner, with_leaf_share
-from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.stump import DecisionStumpClassifier
+from torch_boost.estimators.training import threads
 from torch_boost.estimators.tree import DecisionTreeRegressor
 from torch_boost.kernels.backends import Device
 from torch_boost.models.base import Model
@@ -116,18 +116,18 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
 
     def decision_function(self, X: Any) -> Any:
         """Return the summed votes: [rows] for two classes, positive for `classes_[1]`; else [rows, classes]."""
-        rows = self._rows(X)
+        rows = fitted(self).rows(X)
         with threads(self.n_jobs), torch.no_grad():
             return numbers_like(X, self.module_.on(rows, lambda votes: votes.squeeze(1).to(home_of(X))))
 
     def staged_decision_function(self, X: Any) -> Iterator[Any]:
         """Yield `decision_function` after each round."""
-        rows = self._rows(X)
-        return (numbers_like(X, votes.squeeze(1).clone()) for votes in self._model.staged_votes(rows))
+        rows = fitted(self).rows(X)
+        return (numbers_like(X, votes.squeeze(1).clone()) for votes in self._model.staged_raw(rows))
 
     def staged_predict_proba(self, X: Any) -> Iterator[Any]:
         """Yield `predict_proba` after each round."""
-        rows = self._rows(X)
+        rows = fitted(self).rows(X)
         return (numbers_like(X, shares) for shares in self._model.stages(rows))
 
     def _template(self) -> Any:

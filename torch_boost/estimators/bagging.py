@@ -3,6 +3,7 @@
 import warnings
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from torch_boost.distributed.bagging import DistributedBagging
 from torch_boost.distributed.shards import Shards, whole_table
 from torch_boost.ensembles.bagging import Bagging, out_of_bag
-from torch_boost.estimators.distributed import Distributable
+from torch_boost.estimators.base import Classifier, Regressor, fitted
+from torch_boost.estimators.homogeneous import HomogeneousEstimator
 from torch_boost.estimators.members import as_estimator, as_learner, with_leaf_share
-from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.training import Task, Training
 from torch_boost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from torch_boost.kernels.backends import Device
@@ -26,20 +27,13 @@ from torch_boost.models.base import require
 from torch_boost.models.ensemble import Ensemble
 
 
-class Bagged(Distributable):
+class Bagged(HomogeneousEstimator):
     """What bagging and forests share."""
 
-    n_estimators: int
     max_samples: Any
     bootstrap: bool
     oob_score: bool
-    warm_start: bool
     memory_budget: int | None
-    _regression: bool
-    _last_seed: int | None
-    _decide: Any
-    _scorer: Any
-    _most_at_once: int | None = None  # set by a trainer that wants to watch the members arrive
 
     @property
     def estimators_(self) -> list[Any]:
@@ -67,13 +61,6 @@ class Bagged(Distributable):
         check_is_fitted(self)
         return [features.numpy().copy() for draws in self._model.draws for features in draws.features]
 
-    def _template(self) -> Any:
-        """Return the estimator that each member is a copy of."""
-        raise NotImplementedError
-
-    def _members(self) -> list[Any]:
-        return [self._template()]
-
     def _features_per_member(self) -> Any:
         return None
 
@@ -82,31 +69,22 @@ class Bagged(Distributable):
         check_flag("warm_start", self.warm_start)
         member, voting = as_learner(self._template(), self._regression), getattr(self, "voting", "soft")
         draws = (self.max_samples, self._features_per_member(), self.bootstrap)
-        return Bagging(member, self.n_estimators, *draws, voting, self.memory_budget, self._most_at_once)
-
-    def _is_warm(self) -> bool:
-        return self.warm_start and hasattr(self, "_model")
-
-    def _seed(self) -> int:
-        return self._last_seed if self._is_warm() and self._last_seed is not None else super()._seed()
+        return Bagging(member, self.n_estimators, *draws, voting, self.memory_budget)
 
     def _distributed_data(self, learner: Bagging, shards: Shards, device: torch.device) -> Data:
         X = whole_table(shards, learner.reads_numbers)
         return shards.group.together(lambda: self._data(learner, X, device))
 
     def _earlier_work(self) -> list[torch.Tensor]:
-        return [self._model.members.votes, *(draws.seeds for draws in self._model.draws)]
+        return [self._model.members.leaf_values, *(draws.seeds for draws in self._model.draws)]
 
-    def _start(self, learner: Bagging, task: Task) -> Training:
+    def _start(self, learner: Bagging, task: Task, most_at_once: int | None = None) -> Training:
+        learner = replace(learner, most_at_once=most_at_once)
         (data, _, batch, group), parts, records = task, list[Ensemble](), []
         if self._is_warm():
-            self._check_warm(task, (type(self._template()) is type(self._fitted_template), "kind of estimator"))
+            self._check_warm(task)
             parts, records = [self._model.members.to(data.device)], self._model.draws
         first = parts[0].shape[0] if parts else 0
-        if self.n_estimators < first:
-            raise ValueError(
-                f"n_estimators={self.n_estimators} is less than the {first} members that warm_start keeps."
-            )
         draws = learner.plan(batch, 0, first)
         if self.oob_score and not self.bootstrap and draws.size == batch.counts.sum():
             raise ValueError("oob_score needs rows that are left out: set bootstrap=True, or a smaller max_samples.")
@@ -116,40 +94,36 @@ class Bagged(Distributable):
         shared = None if group is None else DistributedBagging(group)
 
         def steps() -> Iterator[int]:
-            for fitted in (shared.fit if shared else _fit_chunks)(learner, data, batch, draws):
-                if parts and type(fitted) is not type(parts[0]):
+            for part in (shared.fit if shared else _fit_chunks)(learner, data, batch, draws):
+                if parts and type(part) is not type(parts[0]):
                     self._check_warm(task, (False, "kind of estimator"))
-                parts.append(fitted)
-                yield fitted.shape[0]
+                parts.append(part)
+                yield part.shape[0]
 
         def publish() -> None:
             n_new = sum(part.shape[0] for part in parts) - first
             model = learner.model(parts, [*records, draws.first(n_new)] if n_new else records)
             parts[:] = [model.members]
             self._publish(task, model)
-            self._last_seed = int(batch.seeds)
             self.backend_ = shared.backend_name if shared else data.backend_name
 
         finish = (lambda: self._score_out_of_bag(task)) if self.oob_score else lambda: None
         return Training(steps(), len(draws.seeds), "member", publish, resumable=True, finish=finish)
 
-    def _adopt(self, model: BaggedModel) -> None:
-        super()._adopt(model)
-        self._last_seed, self._fitted_template = None, self._template()
-
     def _score_out_of_bag(self, task: Task) -> None:
         ((total, n_voters),) = deque(out_of_bag(self._model, task.data.rows), maxlen=1)
         scores, has_weight = (total / n_voters[:, None]).cpu(), task.target.weights > 0
-        judged = (n_voters > 0).cpu() & has_weight
-        if n_never := int(has_weight.sum() - judged.sum()):
+        scored = (n_voters > 0).cpu() & has_weight
+        if n_never := int(has_weight.sum() - scored.sum()):
             warnings.warn(
                 f"{n_never:,} rows were drawn by every member, so oob_score_ leaves them out and their out-of-bag "
                 "predictions are NaN. Use more members.",
                 stacklevel=4,
             )
         score = np.nan
-        if judged.any():
-            score = self._scorer(task.target.y[judged], task.target.given_weights[judged])(self._decide(scores[judged]))
+        if scored.any():
+            model = fitted(self)
+            score = model.metric(task.target.y[scored], task.target.given_weights[scored])(model.decide(scores[scored]))
         self._set_out_of_bag(score, scores)
 
     def _set_out_of_bag(self, score: float, scores: torch.Tensor) -> None:
@@ -160,7 +134,7 @@ class Bagged(Distributable):
             self.oob_decision_function_ = scores.numpy()
 
     def _fitted_state(self) -> dict[str, Any]:
-        state = {**super()._fitted_state(), "seed": self._last_seed, "out_of_bag": None}
+        state = {**super()._fitted_state(), "out_of_bag": None}
         if hasattr(self, "oob_score_"):
             scores = self.oob_prediction_[:, None] if self._regression else self.oob_decision_function_
             state["out_of_bag"] = {"score": self.oob_score_, "scores": torch.tensor(scores, device="cpu")}
@@ -169,7 +143,6 @@ class Bagged(Distributable):
     def _restore(self, state: dict[str, Any], device: torch.device) -> None:
         super()._restore(state, device)
         require(isinstance(self._model, BaggedModel), "it does not hold bagged members")
-        self._last_seed = None if state["seed"] is None else int(state["seed"])
         if (found := state["out_of_bag"]) is not None:
             self._set_out_of_bag(float(found["score"]), found["scores"])
 

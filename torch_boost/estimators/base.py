@@ -1,11 +1,11 @@
 """What all estimators share: checking a fit's arguments, holding the fitted model, and saving it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
@@ -13,15 +13,15 @@ from torch import Tensor
 from torch_boost.data.loaders import unpack
 from torch_boost.data.rows import Rows
 from torch_boost.data.table import Schema, as_matrix, encode_table, outline
-from torch_boost.data.targets import Target
-from torch_boost.estimators.arguments import progress, seed_of, threads
+from torch_boost.data.targets import Target, make_labels, make_values
+from torch_boost.estimators.fitted import FittedModel, home_of, numbers_like
 from torch_boost.estimators.storage import Storable, array_from_state, array_state, estimator_state
-from torch_boost.estimators.training import Task, Training
+from torch_boost.estimators.training import Task, Training, progress, seed_of, threads
 from torch_boost.kernels.backends import Device, resolve_device
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
-from torch_boost.models.base import Model, output_dtype, require
+from torch_boost.models.base import Model, require
 from torch_boost.models.file import FilePath, write_state
 
 
@@ -34,10 +34,16 @@ class Estimator(Storable, BaseEstimator):
     n_jobs: int | None
     verbose: str | bool
     random_state: Any
+    _regression: bool
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on `X` [rows, features] and `y`, or on a Dataset or DataLoader of `(X, y)`."""
         return self._train(X, y, sample_weight)
+
+    def predict(self, X: Any) -> Any:
+        """Return each row's most probable class, as it was given in training, or its predicted value."""
+        model = fitted(self)
+        return model.predictions(X, model.decisions(X))
 
     @property
     def module_(self) -> Model:
@@ -55,7 +61,7 @@ class Estimator(Storable, BaseEstimator):
 
     def encode(self, X: Any) -> Tensor:
         """Return a table as the numeric tensor that `module_` takes, on the module's device."""
-        return self._rows(X).values
+        return fitted(self).rows(X).values
 
     def save(self, path: FilePath) -> None:
         """Write the fitted estimator to one safetensors file, which `torch_boost.load` reads."""
@@ -83,8 +89,13 @@ class Estimator(Storable, BaseEstimator):
         """Return the estimators among the arguments that read the same table."""
         return []
 
+    def _class_weight(self) -> Any:
+        return getattr(self, "class_weight", None)
+
     def _target(self, y: Any, n_rows: int, sample_weight: Any) -> Target:
-        raise NotImplementedError
+        if self._regression:
+            return make_values(y, n_rows, sample_weight)
+        return make_labels(y, n_rows, sample_weight, self._class_weight())
 
     def _seed(self) -> int:
         return seed_of(self.random_state)
@@ -104,7 +115,7 @@ class Estimator(Storable, BaseEstimator):
         self._check_members_are_local()
         X, y, sample_weight = unpack(X, y, sample_weight)
         X = as_matrix(X)
-        device = resolve_device(self.device, X.device if isinstance(X, Tensor) else torch.device("cpu"))
+        device = resolve_device(self.device, home_of(X))
         data = self._data(learner, X, device)
         target = self._target(y, data.n_rows, sample_weight)
         return self._start(learner, Task(data, target, Batch.whole(data, target, self._seed())), **extra)
@@ -129,7 +140,7 @@ class Estimator(Storable, BaseEstimator):
         return Data(Rows(X, outline(X), device), None, self.backend)
 
     def _start(self, learner: Any, task: Task) -> Training:
-        fitted = []
+        models = []
 
         def steps() -> Iterator[int]:
             work = learner.steps(task.data, task.batch)
@@ -138,10 +149,10 @@ class Estimator(Storable, BaseEstimator):
                     next(work)
                     yield 1
             except StopIteration as end:
-                fitted.extend(end.value.singles())
+                models.extend(end.value.singles())
             yield 1
 
-        return Training(steps(), learner.n_steps, learner.step_name, lambda: self._publish(task, fitted[0]))
+        return Training(steps(), learner.n_steps, learner.step_name, lambda: self._publish(task, models[0]))
 
     def _categorical_features(self) -> Any:
         """Return the columns that this estimator names as categorical or, if it names none, that its members do."""
@@ -162,6 +173,8 @@ class Estimator(Storable, BaseEstimator):
             delattr(self, name)
         self._schema, self._classes, self.target_name_, self.backend_ = schema, classes, target_name, backend
         self.n_features_in_, self.categories_, self.date_features_ = schema.n_features, schema.categories, schema.dates
+        if len(classes):
+            self.classes_, self.n_classes_ = classes, len(classes)
         if schema.names is not None and all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
 
@@ -177,26 +190,6 @@ class Estimator(Storable, BaseEstimator):
         copy._describe(owner._schema, classes, owner.target_name_, owner.backend_)
         copy._adopt(model)
         return copy
-
-    def _check_warm(self, task: Task, *others: tuple[bool, str]) -> None:
-        for same, what in (
-            *others,
-            (task.data.schema.matches(self._schema), "columns and categories"),
-            (task.target.classes.tolist() == self._classes.tolist(), "classes"),
-        ):
-            if not same:
-                raise ValueError(
-                    f"warm_start needs the same {what} as the last fit. Set warm_start=False to start anew."
-                )
-
-    def _rows(self, X: Any) -> Rows:
-        check_is_fitted(self)
-        return Rows(self._schema.checked(X, type(self).__name__), self._schema, self._model.device)
-
-    def _predicted(self, X: Any, finish: Callable[[Tensor], Tensor] = lambda scores: scores) -> Tensor:
-        rows = self._rows(X)
-        with threads(self.n_jobs), torch.no_grad():
-            return self._model.on(rows, lambda scores: finish(scores).to(home_of(X)))
 
     def _fitted_state(self) -> dict[str, Any]:
         return {
@@ -216,17 +209,65 @@ class Estimator(Storable, BaseEstimator):
         require(schema.names is None or len(schema.names) == schema.n_features, "names and columns differ in number")
         model = Model.from_state(state["model"])
         model.check_columns([len(values) for values in schema.category_values()])
-        is_classifier = self.__sklearn_tags__().estimator_type == "classifier"
-        require(model.n_outputs == (len(classes) if is_classifier else 1), "the classes do not match the model")
+        fits = model.n_outputs == (len(classes) or 1) and self._regression == (not len(classes))
+        require(fits, "the classes do not match the model")
         self._describe(schema, classes, state["target"], state["backend"])
         self._adopt(model.to(device))
 
 
-def home_of(X: Any) -> torch.device:
-    """Return where the results for `X` belong."""
-    return X.device if isinstance(X, Tensor) else torch.device("cpu")
+class Classifier(ClassifierMixin, Estimator, stored=False):
+    """An estimator whose model gives class probabilities."""
+
+    _regression = False
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return the probabilities [rows, classes], in the order of `classes_`."""
+        return numbers_like(X, fitted(self).scores(X))
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """Return the logarithm of `predict_proba`."""
+        return numbers_like(X, fitted(self).scores(X, torch.log))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the weighted share of rows that are predicted correctly."""
+        return fitted(self).score(X, y, sample_weight)
 
 
-def numbers_like(X: Any, values: Tensor) -> Any:
-    """Return `values` as a tensor like the module's output if `X` is a tensor, and otherwise as NumPy."""
-    return values.detach().to(X.device, output_dtype(X)) if isinstance(X, Tensor) else values.numpy(force=True)
+class Regressor(RegressorMixin, Estimator, stored=False):
+    """An estimator whose model gives one value."""
+
+    _regression = True
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², the share of the weighted variance of `y` that the predictions explain."""
+        return fitted(self).score(X, y, sample_weight)
+
+
+# The layers above reach an estimator through its public interface and the four functions below.
+
+
+def fitted(estimator: Any) -> FittedModel:
+    """Return the model of one of our estimators, which must be fitted."""
+    if not isinstance(estimator, Estimator):
+        raise TypeError(
+            f"model must be a fitted torch_boost estimator, not a {type(estimator).__name__}. From a Pipeline or a "
+            "search, pass the estimator inside it, and X as that estimator sees it."
+        )
+    check_is_fitted(estimator)
+    about = (estimator._class_weight(), type(estimator).__name__, estimator.n_jobs)
+    return FittedModel(estimator._model, estimator._schema, estimator._classes, *about)
+
+
+def is_fitted(estimator: Any) -> bool:
+    """Say whether `estimator` holds a model."""
+    return hasattr(estimator, "_model")
+
+
+def check_arguments(estimator: Estimator) -> None:
+    """Raise for a mistake in the arguments that needs no data to be seen."""
+    estimator._learner()
+
+
+def begin_training(estimator: Estimator, X: Any, y: Any, sample_weight: Any, **extra: Any) -> Training:
+    """Return `fit` as steps. `extra` has its keyword arguments and, for bagging, `most_at_once` members a step."""
+    return estimator._begin(X, y, sample_weight, **extra)

@@ -7,9 +7,9 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.ensembles.blending import Blending
-from torch_boost.estimators.base import numbers_like
-from torch_boost.estimators.judged import CrossFittedEstimator
-from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.base import Classifier, Regressor, fitted
+from torch_boost.estimators.fitted import numbers_like
+from torch_boost.estimators.heterogeneous import CrossFittedEstimator
 from torch_boost.kernels.backends import Device
 from torch_boost.models.base import require
 from torch_boost.models.combiners import Gate, WeightedSum
@@ -27,7 +27,7 @@ class _Blending(CrossFittedEstimator):
 
     def gate(self, X: Any) -> Any:
         """Return the weight that each member has in each row [rows, members]; fixed weights are the same in all."""
-        rows = self._rows(X)
+        rows = fitted(self).rows(X)
         if isinstance(combiner := self._model.combiner, Gate):
             return numbers_like(X, combiner.on(rows))
         return numbers_like(X, combiner.weights.repeat(len(rows), 1))

@@ -1,6 +1,6 @@
 """What the AdaBoost classifier and regressor share: validation, warm start, and the record of the rounds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import call
 from typing import Any, Self
 
@@ -10,12 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
+from torch_boost.data.targets import encode_target
 from torch_boost.distributed.bagging import works_by_columns
 from torch_boost.distributed.data import DistributedData
-from torch_boost.distributed.schema import find_schema
-from torch_boost.distributed.shards import Shards, encoded_shard, join_shards, read_shard, whole_table
-from torch_boost.ensembles.driver import BoostingParams, Validation, run
-from torch_boost.estimators.distributed import Distributable
+from torch_boost.distributed.shards import Shards, encoded_shard, find_schema, join_shards, read_shard, whole_table
+from torch_boost.ensembles.driver import BoostingDriver, BoostingParams, Validation
+from torch_boost.estimators.base import fitted
+from torch_boost.estimators.homogeneous import HomogeneousEstimator
 from torch_boost.estimators.members import as_estimator
 from torch_boost.estimators.training import Task, Training
 from torch_boost.learners.checks import check_flag, whole_number
@@ -24,17 +25,10 @@ from torch_boost.models.boosted import Boosted
 from torch_boost.models.history import History
 
 
-class BoostedEstimator(Distributable):
+class BoostedEstimator(HomogeneousEstimator):
     estimator: Any
-    n_estimators: int
     learning_rate: float
     early_stopping_rounds: int | None
-    warm_start: bool
-    _coded: Any
-    _last_seed: int | None
-    _decide: Any
-    _like: Any
-    _scorer: Any
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, eval_set: Any = None) -> Self:
         """Boost on `X` [rows, features] and `y`, or on a Dataset or DataLoader. `eval_set` is `(X_val, y_val)`."""
@@ -53,31 +47,22 @@ class BoostedEstimator(Distributable):
 
     def staged_predict(self, X: Any) -> Iterator[Any]:
         """Yield `predict` after each round."""
-        rows = self._rows(X)
-        return (self._like(X, self._decide(scores)) for scores in self._model.stages(rows))
+        model = fitted(self)
+        stages = self._model.stages(model.rows(X))
+        return (model.predictions(X, model.decide(scores)) for scores in stages)
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """Yield `score` after each round."""
-        rows = self._rows(X)
-        scorer = self._scorer(self._coded(y, self._classes, len(rows)), sample_weight)
-        return (scorer(self._decide(scores)) for scores in self._model.stages(rows))
-
-    def _template(self) -> Any:
-        """Return the estimator that each round's learner is a copy of."""
-        raise NotImplementedError
-
-    def _members(self) -> list[Any]:
-        return [self._template()]
+        model = fitted(self)
+        rows = model.rows(X)
+        metric = model.metric(model.truth(y, len(rows)), sample_weight)
+        return (metric(model.decide(scores)) for scores in self._model.stages(rows))
 
     def _same_variant(self, variant: str) -> tuple[bool, str]:
         raise NotImplementedError
 
     def _warn_if_useless(self) -> None:
         raise NotImplementedError
-
-    def _seed(self) -> int:
-        kept = getattr(self, "_last_seed", None) if self.warm_start else None
-        return super()._seed() if kept is None else kept
 
     def _distributed_learner(self) -> BoostingParams:
         params: Any = self._learner()
@@ -94,29 +79,23 @@ class BoostedEstimator(Distributable):
         return DistributedData(shards.group, encoded_shard(shards, schema), shards.sizes, schema, device, self.backend)
 
     def _earlier_work(self) -> list[Tensor]:
-        return [self._model.rounds.errors, self._model.rounds.alphas]
+        return [self._model.history.errors, self._model.history.alphas]
 
     def _start(self, learner: BoostingParams, task: Task, eval_set: Any = None) -> Training:
-        validation, earlier = self._validation(learner, task, eval_set), self._earlier_rounds(learner, task)
-        loop, n_rounds = learner.start(task.data, task.batch, earlier), self.n_estimators - len(earlier or ())
+        validation, earlier = self._validation(learner, task, eval_set), self._earlier_history(learner, task)
+        driver = BoostingDriver(learner, task.data, task.batch, earlier, validation)
 
-        def publish() -> None:
-            model = loop.model()
-            if validation is not None:
-                validation.follow(model)
-            self._publish(task, model)
-            self._last_seed = int(task.batch.seeds)
+        def publish(model: Callable[[], Boosted] = driver.model) -> None:
+            driver.validate()
+            self._publish(task, model())
             self._set_validation(None if validation is None else validation.errors)
 
         def finish() -> None:
-            if validation is not None and self.early_stopping_rounds is not None:
-                self._adopt(loop.model(0, validation.best_round, "early_stopping" if validation.exhausted else None))
-                self._last_seed = int(task.batch.seeds)
-                self._set_validation(validation.errors)
+            if self.early_stopping_rounds is not None:
+                publish(driver.best_model)
             self._warn_if_useless()
 
-        steps = (1 for _ in run(loop, n_rounds, validation))
-        return Training(steps, n_rounds, "round", publish, resumable=True, finish=finish)
+        return Training(driver.run(), driver.n_rounds, "round", publish, resumable=True, finish=finish)
 
     def _validation(self, params: BoostingParams, task: Task, eval_set: Any) -> Validation | None:
         patience, schema, device = self.early_stopping_rounds, task.data.schema, task.data.device
@@ -126,12 +105,12 @@ class BoostedEstimator(Distributable):
             return None
         group = task.group
         together = call if group is None else group.together
-        X, y = together(lambda: _pair(eval_set))
+        X, y = together(lambda: one_pair(eval_set))
 
         def read() -> Validation:
             rows = Rows(schema.checked(X, type(self).__name__), schema, device)
-            codes = self._coded(y, task.target.classes, len(rows.values if params.reads_numbers else rows))
-            return params.validation(rows, codes.to(device), patience)
+            codes = encode_target(y, task.target.classes, len(rows.values if params.reads_numbers else rows))
+            return Validation(rows, codes.to(device), patience)
 
         try:
             if group is not None:
@@ -141,27 +120,20 @@ class BoostedEstimator(Distributable):
         except ValueError as error:
             raise ValueError(f"In eval_set: {error}") from error
 
-    def _earlier_rounds(self, params: BoostingParams, task: Task) -> History | None:
+    def _earlier_history(self, params: BoostingParams, task: Task) -> History | None:
         check_flag("warm_start", self.warm_start)
-        if not self.warm_start or not hasattr(self, "_model"):
+        if not self._is_warm():
             return None
-        rounds = self._model.rounds
-        same_kind = type(self._template()) is type(self._fitted_template)
-        same_kind &= type(rounds.model) is params.learner.model_type
+        same_kind = type(self._model.ensemble) is params.learner.model_type
         self._check_warm(task, self._same_variant(self._model.variant), (same_kind, "kind of estimator"))
-        if self.n_estimators < len(rounds):
-            raise ValueError(
-                f"n_estimators={self.n_estimators} is less than the {len(rounds)} rounds that warm_start keeps."
-            )
-        return rounds
+        return self._model.history
 
     def _adopt(self, model: Boosted) -> None:
         super()._adopt(model)
-        self._last_seed, self._fitted_template = None, self._template()
         self.stop_reason_ = model.stop_reason
-        self.estimator_errors_ = model.rounds.errors.squeeze(1).numpy().copy()
-        self.estimator_weights_ = model.rounds.alphas.squeeze(1).numpy().copy()
-        self.loss_curve_ = model.rounds.loss_curve().numpy()
+        self.estimator_errors_ = model.history.errors.squeeze(1).numpy().copy()
+        self.estimator_weights_ = model.history.alphas.squeeze(1).numpy().copy()
+        self.loss_curve_ = model.history.loss_curve().numpy()
         self._set_validation(None)
 
     def _set_validation(self, errors: list[float] | None) -> None:
@@ -170,16 +142,16 @@ class BoostedEstimator(Distributable):
 
     def _fitted_state(self) -> dict[str, Any]:
         errors = None if self.validation_errors_ is None else self.validation_errors_.tolist()
-        return {**super()._fitted_state(), "seed": self._last_seed, "validation_errors": errors}
+        return {**super()._fitted_state(), "validation_errors": errors}
 
     def _restore(self, state: dict[str, Any], device: torch.device) -> None:
         require(state["model"]["kind"] in ("boosted_classes", "boosted_values"), "it does not hold boosted rounds")
         super()._restore(state, device)
-        self._last_seed = None if state["seed"] is None else int(state["seed"])
         self._set_validation(state["validation_errors"])
 
 
-def _pair(eval_set: Any) -> tuple[Any, Any]:
+def one_pair(eval_set: Any) -> tuple[Any, Any]:
+    """Return the rows and the targets of an `eval_set`."""
     pair = eval_set[0] if isinstance(eval_set, list) and len(eval_set) == 1 else eval_set
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise ValueError("eval_set must be one pair, (X_val, y_val).")

@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.estimators.bagging import Bagged
-from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.base import Classifier, Regressor
 from torch_boost.estimators.tree import GROWTH, DecisionTreeClassifier, DecisionTreeRegressor, leaf_nodes
 from torch_boost.kernels.backends import Device
 

@@ -1,4 +1,4 @@
-"""What voting, blending and stacking share: a list of named members."""
+"""What voting, blending and stacking share: named members and, for the last two, held-out predictions."""
 
 from dataclasses import replace
 from typing import Any, Self
@@ -11,19 +11,21 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.data.targets import Target, row_weights
+from torch_boost.ensembles.blending import CrossFitted
+from torch_boost.ensembles.folds import Splitting
 from torch_boost.ensembles.scoring import Scorer
-from torch_boost.estimators.arguments import threads
-from torch_boost.estimators.base import Estimator, home_of, numbers_like
+from torch_boost.estimators.base import Estimator, fitted
+from torch_boost.estimators.fitted import home_of, numbers_like
 from torch_boost.estimators.members import as_estimator, as_learner, check_member, is_ours
 from torch_boost.estimators.storage import NOT_STORED
 from torch_boost.estimators.trained import (
     already_fitted,
     as_prefit,
-    outsider,
+    first_adapter,
     with_their_categories,
     with_their_classes,
 )
-from torch_boost.estimators.training import Task, Training
+from torch_boost.estimators.training import Task, Training, threads
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.sklearn_adapter import SklearnLearner
@@ -37,8 +39,6 @@ class HeterogeneousEstimator(Estimator):
     """A member's arguments are reached as `name__argument`, and the member "drop" is left out."""
 
     estimators: Any
-    _regression: bool
-    _coded: Any
     _methods: tuple[str, ...] = ("predict_proba",)  # that an outside classifier is asked by
 
     @property
@@ -47,7 +47,7 @@ class HeterogeneousEstimator(Estimator):
         check_is_fitted(self)
         names = [*(f"member {name!r}" for name in self._model.names), "final_estimator"]
         for name, part in zip(names, [*self._model.readers(), self._model.combiner], strict=True):
-            if (found := outsider(part)) is not None:
+            if (found := first_adapter(part)) is not None:
                 raise AttributeError(
                     f"This blend has no module_, since its {name} runs {type(found.estimator).__name__}, "
                     "which is not a torch module. Use predict."
@@ -71,7 +71,7 @@ class HeterogeneousEstimator(Estimator):
 
     def member_predictions(self, X: Any) -> Any:
         """Return the members' outputs as `blend_weights` takes them: [members, rows], with classes as a third axis."""
-        rows = self._rows(X)
+        rows = fitted(self).rows(X)
         with threads(self.n_jobs), torch.no_grad():
             found = in_chunks(rows, 1, lambda some: torch.stack(self._model.outputs(some), 1).to(home_of(X)))
         return numbers_like(X, found[..., 0].T if self._regression else found.transpose(0, 1))
@@ -84,7 +84,7 @@ class HeterogeneousEstimator(Estimator):
         check_is_fitted(self)
         model = self._model
         if X is not None:
-            metric, scores, shares = self._judged(X, y, sample_weight)
+            metric, scores, shares = self._scores_on(X, y, sample_weight)
         elif model.out_of_fold is not None:
             metric, scores, shares = (
                 model.out_of_fold.metric,
@@ -96,9 +96,9 @@ class HeterogeneousEstimator(Estimator):
         columns = {metric: scores, "weight": [*shares.tolist(), np.nan]}
         return pd.DataFrame(columns, pd.Index([*model.names, OWN_ROW], name="member"))
 
-    def _judged(self, X: Any, y: Any, sample_weight: Any) -> tuple[str, list[float], torch.Tensor]:
-        rows, model = self._rows(X), self._model
-        y, weights = self._coded(y, self._classes, len(rows)), torch.from_numpy(row_weights(sample_weight, len(rows)))
+    def _scores_on(self, X: Any, y: Any, sample_weight: Any) -> tuple[str, list[float], torch.Tensor]:
+        rows, model = fitted(self).rows(X), self._model
+        y, weights = fitted(self).truth(y, len(rows)), torch.from_numpy(row_weights(sample_weight, len(rows)))
         scoring = None if str(scoring := getattr(self, "scoring", None)).startswith(NOT_STORED) else scoring
         scorer = Scorer(y.to(rows.device), weights.to(rows.device), self._classes, scoring)
         if scorer.scoring is not None and len(self._classes) and (y < 0).any():
@@ -145,8 +145,8 @@ class HeterogeneousEstimator(Estimator):
     def _trained_members(self) -> list[Any]:
         found = []
         for member in self._kept().values():
-            if (fitted := self._already_fitted(member)) is not None:
-                found.append(fitted)
+            if (trained := self._already_fitted(member)) is not None:
+                found.append(trained)
             elif isinstance(member, HeterogeneousEstimator):
                 found += member._trained_members()
         return found
@@ -173,9 +173,9 @@ class HeterogeneousEstimator(Estimator):
             for name, member in self._kept().items()
         }
 
-    def _as_learner(self, member: Any, fitted: Any, name: str, methods: tuple[str, ...]) -> Learner:
-        if fitted is not None:
-            return as_prefit(fitted, self._regression, name, methods)
+    def _as_learner(self, member: Any, trained: Any, name: str, methods: tuple[str, ...]) -> Learner:
+        if trained is not None:
+            return as_prefit(trained, self._regression, name, methods)
         check_member(member, self._regression, name)
         learner = as_learner(member, self._regression, keeps_seeds=True)
         return replace(learner, methods=methods) if isinstance(learner, SklearnLearner) else learner
@@ -184,10 +184,10 @@ class HeterogeneousEstimator(Estimator):
         return given if self._already_fitted(given) is not None else as_estimator(given, model, self, self._classes)
 
     def _start(self, learner: Any, task: Task) -> Training:
-        if not (fitted := self._trained_members()):
+        if not (trained := self._trained_members()):
             return super()._start(learner, task)
-        target: Target = task.target if self._regression else with_their_classes(task.target, fitted)
-        data = with_their_categories(task.data, fitted, self.backend) if learner.reads_numbers else task.data
+        target: Target = task.target if self._regression else with_their_classes(task.target, trained)
+        data = with_their_categories(task.data, trained, self.backend) if learner.reads_numbers else task.data
         batch = Batch.whole(data, target, int(task.batch.seeds))
         # Shared counts would promise that every class has rows.
         return super()._start(learner, Task(data, target, replace(batch, counts=batch.counts.contiguous())))
@@ -203,3 +203,44 @@ class HeterogeneousEstimator(Estimator):
         require(
             isinstance(self._model, Blend) and self._model.names == list(self._kept()), "its members are not listed"
         )
+
+
+class CrossFittedEstimator(HeterogeneousEstimator):
+    cv: Any
+    _training_only = ("cv", "scoring")
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Train on `X` [rows, features] and `y`. Rows with the same entry of `groups` are held out together."""
+        return self._train(X, y, sample_weight, groups=groups)
+
+    @property
+    def oof_predictions_(self) -> np.ndarray:
+        """The held-out predictions [members, rows], with classes as a third axis. NaN where a row has none."""
+        check_is_fitted(self)
+        found = self._model.out_of_fold.predictions.numpy()
+        return found[..., 0] if self._regression else found
+
+    def _is_prefit(self) -> bool:
+        return isinstance(self.cv, str) and self.cv == "prefit"
+
+    def _splitting(self) -> Splitting:
+        return Splitting([] if self._is_prefit() else self.cv)
+
+    def _start(self, learner: CrossFitted, task: Task, groups: Any = None) -> Training:
+        if groups is not None:
+            learner = replace(learner, splitting=replace(learner.splitting, groups=_group_codes(groups, task)))
+        return super()._start(learner, task)
+
+    def _restore(self, state: dict[str, Any], device: torch.device) -> None:
+        super()._restore(state, device)
+        require(self._model.out_of_fold is not None, "it has no held-out predictions")
+
+
+def _group_codes(groups: Any, task: Task) -> np.ndarray:
+    groups = groups.numpy(force=True) if isinstance(groups, torch.Tensor) else np.asarray(groups)
+    if groups.shape not in ((task.data.n_rows,), (task.data.n_rows, 1)):
+        raise ValueError(f"groups has the shape {groups.shape}, but X has {task.data.n_rows} rows.")
+    codes = pd.factorize(groups.ravel(), sort=True)[0]
+    if (codes < 0).any():
+        raise ValueError(f"groups is missing in row {codes.argmin()}. Give every row a group.")
+    return codes

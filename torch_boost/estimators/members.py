@@ -7,14 +7,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.dummy import DummyClassifier
 from torch import nn
 
-from torch_boost.estimators.arguments import seed_of
-from torch_boost.estimators.base import Estimator
-from torch_boost.estimators.mixins import Classifier, Regressor
-from torch_boost.learners.adjusted import Adjusted
+from torch_boost.estimators.base import Classifier, Estimator, Regressor
+from torch_boost.estimators.training import seed_of
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.sklearn_adapter import SklearnLearner
+from torch_boost.learners.wrappers import Adjusted
 from torch_boost.models.base import Model
-from torch_boost.models.model_list import Constant
+from torch_boost.models.ensemble import Constant
 from torch_boost.models.sklearn_adapter import SklearnAdapter
 
 

@@ -4,8 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from torch_boost.estimators.base import Estimator
-from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.base import Classifier, Estimator, Regressor
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.net import NetLearner
 

@@ -8,11 +8,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torch_boost.data.numbers import shared_tensor
+from torch_boost.data.columns import shared_tensor
 from torch_boost.data.targets import class_codes, label_vector, make_values, row_weights
 from torch_boost.ensembles.scoring import Scorer
 from torch_boost.ensembles.weights import METHODS, fixed_weights
-from torch_boost.estimators.base import numbers_like
+from torch_boost.estimators.fitted import numbers_like
 from torch_boost.learners.checks import check_choice
 
 

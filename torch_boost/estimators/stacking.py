@@ -9,9 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.ensembles.blending import Stacking, stacked_schema
 from torch_boost.ensembles.folds import Splitting
-from torch_boost.estimators.judged import CrossFittedEstimator
+from torch_boost.estimators.base import Classifier, Regressor
+from torch_boost.estimators.heterogeneous import CrossFittedEstimator
 from torch_boost.estimators.members import as_estimator
-from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.trained import already_fitted
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.interface import Learner

@@ -43,7 +43,7 @@ def load(path: FilePath, device: Device = "cpu") -> Any:
 def estimator_state(estimator: Any) -> dict[str, Any]:
     """Return a fitted estimator's class, arguments and results."""
     fitted = estimator._fitted_state()  # first, since it can name the member that is in the way
-    return {**_argument_state(estimator), "fitted": fitted}
+    return {**argument_state(estimator), "fitted": fitted}
 
 
 def estimator_from_state(state: dict[str, Any], device: torch.device) -> Any:
@@ -66,22 +66,22 @@ def array_from_state(state: dict[str, Any]) -> np.ndarray:
     return values
 
 
-def _argument_state(value: Any) -> Any:
+def argument_state(value: Any) -> Any:
     if isinstance(value, Storable):
         names = Storable.by_name[value.stored_as]._get_param_names()  # type: ignore[attr-defined]
         return {"class": value.stored_as, "arguments": {name: _own_argument(value, name) for name in names}}
     if isinstance(value, FrozenEstimator):
         return {"frozen": _fitted_member(value.estimator)}
     if isinstance(value, Mapping):  # JSON would turn the keys of class_weight into text
-        return {"pairs": [_argument_state(pair) for pair in value.items()]}
+        return {"pairs": [argument_state(pair) for pair in value.items()]}
     if isinstance(value, list | tuple | set | range):
-        return [_argument_state(item) for item in value]
+        return [argument_state(item) for item in value]
     if isinstance(value, torch.device):
         return str(value)
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None
     if hasattr(value, "tolist"):
-        return _argument_state(value.tolist())
+        return argument_state(value.tolist())
     if value is None or isinstance(value, str | int | float):
         return value
     raise TypeError(f"A {type(value).__name__} cannot be stored as tensors. Use pickle for this model.")
@@ -93,11 +93,11 @@ def _own_argument(owner: Any, name: str) -> Any:
         return f"{NOT_STORED} {type(value).__name__}>"
     if name == "estimators" and owner._is_prefit():
         return [[member, given if isinstance(given, str) else _fitted_member(given)] for member, given in value]
-    return _argument_state(value)
+    return argument_state(value)
 
 
 def _fitted_member(member: Any) -> Any:
-    return estimator_state(member) if isinstance(member, Storable) else _argument_state(member)
+    return estimator_state(member) if isinstance(member, Storable) else argument_state(member)
 
 
 def _argument_from_state(state: Any, device: torch.device) -> Any:

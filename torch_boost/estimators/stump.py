@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Tags
 
-from torch_boost.estimators.mixins import Classifier
+from torch_boost.estimators.base import Classifier
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.stump import StumpLearner
 from torch_boost.models.base import require
-from torch_boost.models.stumps import Stumps
+from torch_boost.models.trees import Stumps
 
 
 class DecisionStumpClassifier(Classifier):
@@ -72,11 +72,11 @@ class DecisionStumpClassifier(Classifier):
     def _adopt(self, model: Stumps) -> None:
         require(isinstance(model, Stumps) and model.shape == (1, 1), "it does not hold one stump")
         super()._adopt(model)
-        splits, (left, right) = model.splits, model.votes[0, 0]
+        splits, (left, right) = model.splits, model.leaf_values
         self.feature_, self.missing_left_ = int(splits.feature), bool(splits.missing_left)
         self.threshold_, self.left_categories_ = np.float64(splits.threshold.item()), None
         categories = self.categories_[self.feature_]
-        if categories is not None and splits.sets.any():
-            self.threshold_, self.left_categories_ = np.float64(np.nan), categories[splits.sets.cpu().numpy()]
+        if categories is not None and (left_categories := splits.left_categories(0)).any():
+            self.threshold_, self.left_categories_ = np.float64(np.nan), categories[left_categories.cpu().numpy()]
         if len(self.classes_) <= 2:
             self.sign_ = int(right.argmax() - left.argmax())

@@ -19,8 +19,8 @@ from torch_boost.data.targets import Target
 from torch_boost.estimators.members import check_member, is_ours
 from torch_boost.learners.checks import check_choice
 from torch_boost.learners.data import Data
-from torch_boost.learners.ready import Prefit
 from torch_boost.learners.sklearn_adapter import SklearnLearner
+from torch_boost.learners.wrappers import Prefit
 from torch_boost.models.base import Model
 from torch_boost.models.sklearn_adapter import SklearnAdapter
 from torch_boost.models.trained import Aligned, TrainedNet
@@ -87,12 +87,12 @@ def as_prefit(fitted: Any, regression: bool, name: str, methods: tuple[str, ...]
     check_member(fitted, regression, name)
     if isinstance(fitted, BaseEstimator):
         check_is_fitted(fitted, msg=f"{name} is to be used as it is, but this %(name)s is not fitted.")
-    if is_ours(fitted) and outsider(fitted._model) is None:
+    if is_ours(fitted) and first_adapter(fitted._model) is None:
         return Prefit(partial(_our_model, fitted))
     return Prefit(partial(_outside_model, fitted, methods), reads_numbers=False)
 
 
-def outsider(model: nn.Module) -> SklearnAdapter | None:
+def first_adapter(model: nn.Module) -> SklearnAdapter | None:
     """Return the first outside estimator within `model`."""
     return next((part for part in model.modules() if isinstance(part, SklearnAdapter)), None)
 

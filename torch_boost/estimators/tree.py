@@ -6,8 +6,7 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from torch_boost.estimators.base import Estimator
-from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.base import Classifier, Estimator, Regressor, fitted
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.base import in_chunks, require
@@ -22,13 +21,11 @@ def leaf_nodes(estimator: Estimator, trees: Trees, X: Any) -> Any:
     counts = trees.leaf_counts().to(trees.device)
     roots = (2 * counts - 1).cumsum(0) - (2 * counts - 1)
     node_of_leaf = (~trees.is_split).nonzero()[:, 0]
-    nodes = in_chunks(estimator._rows(X), len(counts), lambda rows: node_of_leaf[trees.leaves(rows)] - roots)
+    nodes = in_chunks(fitted(estimator).rows(X), len(counts), lambda rows: node_of_leaf[trees.leaves(rows)] - roots)
     return nodes.to(X.device) if isinstance(X, Tensor) else nodes.cpu().numpy()
 
 
 class _Tree(Estimator):
-    _regression: bool
-
     def get_depth(self) -> int:
         """Return the most splits between the root and a leaf."""
         check_is_fitted(self)
@@ -37,7 +34,7 @@ class _Tree(Estimator):
     def get_n_leaves(self) -> int:
         """Return the number of leaves."""
         check_is_fitted(self)
-        return len(self._model.votes)
+        return len(self._model.leaf_values)
 
     def apply(self, X: Any) -> Any:
         """Return the number of each row's leaf. Nodes are numbered level by level, from left to right."""

@@ -7,8 +7,8 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.ensembles.blending import Voting
+from torch_boost.estimators.base import Classifier, Regressor
 from torch_boost.estimators.heterogeneous import HeterogeneousEstimator
-from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.checks import check_choice
 from torch_boost.models.base import require

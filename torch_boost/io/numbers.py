@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torch_boost.data.numbers import FLOAT64_INTEGERS
+from torch_boost.data.columns import FLOAT64_INTEGERS
 from torch_boost.io.cells import Cells, count, matching
 from torch_boost.io.options import ReadOptions
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from torch_boost.data.columns import FLOAT64_INTEGERS
 from torch_boost.data.limits import MAX_CLASSES, check_distinct
-from torch_boost.data.numbers import FLOAT64_INTEGERS
 from torch_boost.io.reader import TableFile
 
 FEW_CLASSES = 20

@@ -17,7 +17,7 @@ from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.base import Model
-from torch_boost.models.model_list import Constant, ModelList
+from torch_boost.models.ensemble import Constant, ModelList
 from torch_boost.models.trees import Trees
 
 
@@ -75,7 +75,7 @@ class BoostedTrees(RoundWeights):
             self.batch.y
         )
         trees = self._learner.model(self.data, grown, len(grown))
-        trees.votes = trees.votes.new_empty((len(trees.votes), 0))
+        trees.leaf_values = trees.leaf_values.new_empty((len(trees.leaf_values), 0))
         return trees, pad_sequence(shares, batch_first=True)
 
     def leaf_counts(self, fits: Sequence[Trees]) -> Tensor:
@@ -85,7 +85,7 @@ class BoostedTrees(RoundWeights):
         if fits:
             return Trees.joined(fits).with_leaf_values(votes)
         none = torch.empty((0, 5), dtype=torch.int64, device=votes.device)
-        splits = self.data.splits(none, none.bool().flatten())
+        splits = self.data.splits(none, none.flatten(), none.flatten().int())
         return Trees(splits, none.bool().flatten(), none.view(0, len(self.batch)), votes.flatten(), votes)
 
 

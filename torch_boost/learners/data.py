@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.ordinals import Ordinals, find_ordinals
 from torch_boost.data.rows import Rows
+from torch_boost.data.sorted import Ordinals, find_ordinals
 from torch_boost.data.table import Table
 from torch_boost.kernels.backends import check_backend, make_backend
 from torch_boost.kernels.cpu.threads import serial_torch
@@ -58,9 +58,16 @@ class Data:
         """Return the context for work in which short torch operations alternate with the CPU kernels."""
         return serial_torch() if self.backend_name == "numba" and self.n_rows in SERIAL_ROWS else nullcontext()
 
-    def splits(self, where: Tensor, sets: Tensor) -> Splits:
+    def splits(self, where: Tensor, set_sizes: Tensor, sets: Tensor) -> Splits:
         """Return the splits that a search or a builder has found, with their thresholds."""
-        return Splits.from_splits(self.table, where, sets)
+        return Splits.on_table(self.table, where, set_sizes, sets)
+
+    @cached_property
+    def n_categories(self) -> Tensor:
+        """Each feature's number of categories; 0 for a numeric one."""
+        return torch.tensor(
+            [0 if found is None else len(found) for found in self.schema.categories], device=self.device
+        )
 
     def of_all_rows(self, values: Tensor) -> Tensor:
         """Return what was worked out from `rows` for all `n_rows`, which on several ranks are more."""

@@ -12,8 +12,7 @@ from torch_boost.kernels.cpu.threads import thread_count
 from torch_boost.kernels.interface import Array, Criterion
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
-from torch_boost.models.ensemble import Ensemble
-from torch_boost.models.model_list import ModelList
+from torch_boost.models.ensemble import Ensemble, ModelList
 
 CRITERIA = {"error": Criterion.ERROR, "gini": Criterion.GINI, "entropy": Criterion.ENTROPY}
 CPU_BUDGET_BYTES = 2**25  # a larger batch only falls out of the cache
@@ -67,6 +66,22 @@ class Learner:
         chunks = self.chunks(data, batch.n_classes, range(len(batch)))
         parts = [self.fit(data, batch.take(torch.tensor(chunk, device="cpu"))) for chunk in chunks]
         return parts[0] if len(parts) == 1 else parts[0].joined(parts)
+
+
+class MetaLearner(Learner):
+    """A learner that works through another, and has its needs."""
+
+    learner: Learner
+
+    @property
+    def reads_numbers(self) -> bool:  # type: ignore[override]
+        return self.learner.reads_numbers
+
+    def member_bytes(self, data: Data, n_classes: int) -> int:
+        return self.learner.member_bytes(data, n_classes)
+
+    def budget(self, data: Data) -> int:
+        return self.learner.budget(data)
 
 
 class BoostedLearner(Protocol):

@@ -1,4 +1,4 @@
-"""Regularised logistic or ridge regression, solved by scikit-learn on the host and kept as a torch layer."""
+"""How a gate or a linear layer reads a table, and logistic or ridge regression on that, kept as a torch layer."""
 
 from typing import Any
 
@@ -6,14 +6,39 @@ import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.preprocessing import StandardScaler
+from torch import Tensor
 
 from torch_boost.data.limits import check_memory
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
-from torch_boost.learners.features import fit_features
 from torch_boost.learners.interface import Learner
-from torch_boost.models.linear import Linear, linear_layer
-from torch_boost.models.model_list import ModelList
+from torch_boost.models.ensemble import ModelList
+from torch_boost.models.linear import Features, Linear, linear_layer
+
+MOST_CATEGORIES = 64  # of one column that get an input each; rarer ones share the input of all zeros
+
+
+def fit_features(data: Data, features: Tensor, masses: Tensor) -> Features:
+    """Return the inputs for these `features`, from the rows that have weight in `masses` [rows].
+
+    A missing value stands as its column's mean, and an infinity as the column's furthest finite value.
+    """
+    known, parts = data.schema.category_values(), []
+    for feature in features.tolist():
+        column, categories = data.rows.values[:, feature].double(), known[feature].to(data.device)
+        if len(categories):
+            seen, counts = column[(masses > 0) & torch.isin(column, categories)].unique(return_counts=True)
+            categories = seen[counts.argsort(descending=True, stable=True)[:MOST_CATEGORIES]].sort().values
+        fillers = column.new_zeros(3)
+        if not len(categories):
+            categories, finite = column.new_full((1,), torch.nan), column.isfinite() & (masses > 0)
+            if finite.any():
+                values, weights = column[finite], masses[finite]
+                fillers = torch.stack([(weights / weights.sum()) @ values, *values.aminmax()])
+        parts.append((features.new_full((len(categories),), feature), categories, fillers.expand(len(categories), 3)))
+    columns, category, fillers = (torch.cat(part) for part in zip(*parts, strict=True))
+    return Features(columns, category, fillers.T.contiguous())
+
 
 WEIGHT_RANGE = (1e-3, 1e6)  # for the largest weight. The penalty is absolute, so any beyond would drown it or the data
 LOGISTIC_REACH, RIDGE_REACH = 100.0, 1e7  # beside larger values, such as dates, the solvers lose the other columns

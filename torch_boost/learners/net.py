@@ -14,8 +14,8 @@ from torch_boost.learners.checks import check_flag, check_positive, whole_number
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.networks import Alone, Stacked, can_be_stacked, fresh_network, in_training, seeded
-from torch_boost.models.features import Inputs
-from torch_boost.models.model_list import ModelList
+from torch_boost.models.ensemble import ModelList
+from torch_boost.models.linear import Inputs
 from torch_boost.models.net import Net, as_logits, network_dtype, refuse_infinity, run_network, scaled
 
 CPU_BUDGET_BYTES = 2**30  # a step costs much the same for many members as for one, so the cache is no limit
@@ -75,8 +75,8 @@ class NetLearner(Learner):
             groups.setdefault((len(member.rows), len(member.net.inputs.columns)), []).append(member)
         for group in groups.values():
             together = can_be_stacked(group[0].net.network, _inputs(X, group[:1], group[0].rows[None, [0, -1]])[0])
-            for team in [group] if together else [[member] for member in group]:
-                yield from self._train(X, team, together)
+            for stack in [group] if together else [[member] for member in group]:
+                yield from self._train(X, stack, together)
         return ModelList.of([member.net for member in members])
 
     def _member(self, data: Data, batch: Batch) -> _Member:
@@ -118,24 +118,24 @@ class NetLearner(Learner):
                 scaling[1, places], scaling[2, places] = mean, _spread((X - mean).nan_to_num(), shares[rows], mean)
         return scaling
 
-    def _train(self, X: Tensor, team: list[_Member], together: bool) -> Iterator[None]:
-        networks = [in_training(member.net.network) for member in team]
+    def _train(self, X: Tensor, stack: list[_Member], together: bool) -> Iterator[None]:
+        networks = [in_training(member.net.network) for member in stack]
         runner = Stacked(networks) if together else Alone(networks[0])
         optimizer = torch.optim.AdamW(runner.parameters, float(self.lr), weight_decay=self.weight_decay, fused=True)
-        rows, y, weights = (torch.stack(column) for column in list(zip(*team, strict=True))[2:])
-        weights, is_class = weights.to(network_dtype(networks[0])), team[0].net.n_classes > 0
-        shufflers = [torch.Generator().manual_seed(member.seed) for member in team]
+        rows, y, weights = (torch.stack(column) for column in list(zip(*stack, strict=True))[2:])
+        weights, is_class = weights.to(network_dtype(networks[0])), stack[0].net.n_classes > 0
+        shufflers = [torch.Generator().manual_seed(member.seed) for member in stack]
         # Nearly equal batches: a last one of a single row would break batch normalisation.
         n_rows, n_steps = rows.shape[1], -(-rows.shape[1] // self.batch_size)
         ends = [n_rows * step // n_steps for step in range(n_steps + 1)]
-        ahead = max(1, GATHERED_CELLS // (len(team) * ends[1] * team[0].net.scaling.shape[1]))
+        ahead = max(1, GATHERED_CELLS // (len(stack) * ends[1] * stack[0].net.scaling.shape[1]))
         for epoch in range(self.epochs):
             order = torch.stack([torch.randperm(n_rows, generator=own, device="cpu") for own in shufflers]).to(X.device)
-            with seeded(epoch if together else team[0].seed + epoch, X.device), torch.enable_grad():
+            with seeded(epoch if together else stack[0].seed + epoch, X.device), torch.enable_grad():
                 for first in range(0, n_steps, ahead):
                     cuts = ends[first : first + ahead + 1]
                     chosen, sizes = order[:, cuts[0] : cuts[-1]], torch.tensor(cuts, device="cpu").diff().tolist()
-                    parts = (_inputs(X, team, rows.gather(1, chosen)), y.gather(1, chosen), weights.gather(1, chosen))
+                    parts = (_inputs(X, stack, rows.gather(1, chosen)), y.gather(1, chosen), weights.gather(1, chosen))
                     for inputs, wanted, weight in zip(*(part.split(sizes, 1) for part in parts), strict=True):
                         optimizer.zero_grad()
                         (_losses(runner(inputs), wanted, is_class) * weight).mean(1).sum().backward()
@@ -150,9 +150,9 @@ class NetLearner(Learner):
             network.eval()
 
 
-def _inputs(X: Tensor, team: list[_Member], rows: Tensor) -> Tensor:
+def _inputs(X: Tensor, stack: list[_Member], rows: Tensor) -> Tensor:
     """Return what the members' networks read [members, rows, inputs] for `rows` [members, rows]."""
-    nets, values = [member.net for member in team], X[rows].double()
+    nets, values = [member.net for member in stack], X[rows].double()
     columns, category = (torch.stack([net.inputs.get_buffer(name) for net in nets]) for name in ("columns", "category"))
     if columns.shape[1] != X.shape[1] or not category.isnan().all():
         values = torch.stack([net.inputs(own) for net, own in zip(nets, values, strict=True)])

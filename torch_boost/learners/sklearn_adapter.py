@@ -16,7 +16,7 @@ from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.models.base import Model
-from torch_boost.models.model_list import Constant, ModelList
+from torch_boost.models.ensemble import Constant, ModelList
 from torch_boost.models.sklearn_adapter import SklearnAdapter
 
 

@@ -21,12 +21,13 @@ from torch_boost.learners.checks import check_choice, check_leaf_share
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import CRITERIA, Learner
 from torch_boost.models.ensemble import leaf_probabilities
-from torch_boost.models.stumps import Stumps
+from torch_boost.models.splits import as_sets
+from torch_boost.models.trees import Stumps
 
 
 @dataclass(frozen=True)
 class StumpLearner(Learner):
-    """The best single split. Its votes are each side's class probabilities."""
+    """The best single split. Its leaves' values are each side's class probabilities."""
 
     criterion: str = "auto"
     min_weight_fraction_leaf: float = 0.0
@@ -88,8 +89,9 @@ class BoostedStumps:
         return _module(self._data, where, sets, votes)
 
 
-def _module(data: Data, where: Tensor, left_categories: Tensor, votes: Tensor) -> Stumps:
+def _module(data: Data, where: Tensor, left_categories: Tensor, sides: Tensor) -> Stumps:
     # The constant stump has no training row on its left, but must answer alike for any row that gets there.
-    constant = (where[:, 0, FEATURE] < 0).view(*votes.shape[:2], 1, 1)
-    splits = data.splits(where[:, 0], left_categories[:, 0])
-    return Stumps(splits, torch.where(constant, votes[:, :, 1:], votes))
+    where = where[:, 0]
+    constant = (where[:, FEATURE] < 0).view(*sides.shape[:2], 1, 1)
+    splits = data.splits(where, *as_sets(where, left_categories[:, 0], data.n_categories))
+    return Stumps.of(splits, torch.where(constant, sides[:, :, 1:], sides))

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_boost.data import ragged
 from torch_boost.data.limits import MAX_ROWS
 from torch_boost.kernels.cpu.tree import grow_depth_first
 from torch_boost.kernels.hashing import Stream, hashed
-from torch_boost.kernels.interface import FEATURE, Criterion, tolerance
+from torch_boost.kernels.interface import FEATURE, MISSING_LEFT, Criterion, tolerance
 from torch_boost.kernels.trees.by_search import split_by_search
 from torch_boost.kernels.trees.by_sorting import best_by_sorting, split_by_sorting
 from torch_boost.kernels.trees.interface import Grown, Growth, Sample
@@ -60,7 +61,9 @@ class TreeLearner(Learner):
             trees = self.model(data, self.grow(data, batch, batch.masses()))
         if self.regression:
             return trees
-        return trees.with_leaf_values(leaf_probabilities(trees.votes, tolerance(data.n_rows))[:, : batch.n_classes])
+        return trees.with_leaf_values(
+            leaf_probabilities(trees.leaf_values, tolerance(data.n_rows))[:, : batch.n_classes]
+        )
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         by_sorting = data.backend(max(n_classes, 2)).name != "numba"
@@ -105,7 +108,12 @@ class TreeLearner(Learner):
         where, sets, weight, value = (torch.cat(column) for column in zip(*(tree[:4] for tree in grown), strict=True))
         is_split, sizes = where[:, FEATURE] >= 0, where.new_tensor([len(tree.where) // 2 for tree in grown])
         gains = self._gains(*(part.cpu() for part in (is_split, sizes, weight, value))).to(data.device)
-        splits = data.splits(where[is_split], sets)
+        where = where[is_split]
+        n_categories = data.n_categories[where[:, FEATURE]]
+        owner = torch.repeat_interleave(n_categories)
+        places = (sets != (where[owner, MISSING_LEFT] == 1)).nonzero()[:, 0]
+        in_sets = (places - ragged.starts(n_categories)[owner[places]]).int()
+        splits = data.splits(where, owner[places].bincount(minlength=len(where)), in_sets)
         return Trees(splits, is_split, sizes.view(-1, n_members), gains, value[~is_split])
 
     def _gains(self, is_split: Tensor, sizes: Tensor, weight: Tensor, value: Tensor) -> Tensor:

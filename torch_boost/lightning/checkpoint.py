@@ -8,9 +8,9 @@ import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
-from torch_boost.estimators.base import Estimator
+from torch_boost.estimators.base import Estimator, is_fitted
 from torch_boost.estimators.net import NetClassifier, NetRegressor
-from torch_boost.estimators.storage import _argument_state, estimator_from_state, estimator_state
+from torch_boost.estimators.storage import argument_state, estimator_from_state, estimator_state
 from torch_boost.models import file
 
 FORMAT, VERSION = "torch_boost.lightning", 1
@@ -21,7 +21,7 @@ FREE_TO_CHANGE = ("backend", "device", "distributed", "memory_budget", "n_jobs",
 def is_storable(estimator: Estimator) -> bool:
     """Say, before training, whether the model will be tensors and plain values. Nets and outside members are code."""
     try:
-        _argument_state(estimator)
+        argument_state(estimator)
     except TypeError:
         return False
     parts = (estimator, *estimator.get_params().values())
@@ -46,7 +46,7 @@ def packed(estimator: Estimator, progress: dict[str, Any]) -> dict[str, Any]:
     state["settings"] = settings(estimator)
     if not is_storable(estimator):
         return {**state, "object": copy(estimator)}  # so that torch.load asks for weights_only=False
-    stored = estimator_state(estimator) if hasattr(estimator, "_model") else _argument_state(estimator)
+    stored = estimator_state(estimator) if is_fitted(estimator) else argument_state(estimator)
     stored = apply_to_collection(stored, np.generic, lambda number: number.item())
     return {**state, "estimator": apply_to_collection(stored, Tensor, lambda tensor: tensor.detach().cpu().clone())}
 
@@ -62,7 +62,7 @@ def unpacked(state: Any, device: torch.device) -> Any:
                 "Upgrade torch_boost."
             )
     if "object" in state:
-        return state["object"] if hasattr(state["object"], "_model") else None
+        return state["object"] if is_fitted(state["object"]) else None
     try:
         return estimator_from_state(state["estimator"], device) if "fitted" in state["estimator"] else None
     except (AttributeError, IndexError, KeyError, OverflowError, RuntimeError, TypeError, ValueError) as error:

@@ -8,14 +8,11 @@ import torch
 from lightning.pytorch import Callback, LightningModule
 from torch import Tensor, nn
 
-from torch_boost.estimators.base import Estimator
+from torch_boost.estimators.base import Estimator, is_fitted
 from torch_boost.lightning import checkpoint
 from torch_boost.lightning.data import TableData
-from torch_boost.lightning.fitting import Fitting, check_ranks
-from torch_boost.lightning.metrics import loss_sums, mean_losses, model_size, round_records
+from torch_boost.lightning.fitting import Fitting, check_ranks, loss_sums, mean_losses, model_size, round_records
 from torch_boost.lightning.ranks import from_every_rank
-
-LEAST_STEPS, LEAST_BATCH = 10, 8  # bagging that is validated takes enough steps for a curve, but still in batches
 
 
 class EnsembleModule(LightningModule):
@@ -105,7 +102,7 @@ class EnsembleModule(LightningModule):
             raise ValueError("There is nothing to fit. Pass an estimator to EnsembleModule.")
         check_ranks(estimator, trainer.world_size)
         n_rows = sum(from_every_rank(trainer, lambda: parts["train"].n_rows))
-        goes_on = bool(trainer.ckpt_path or trainer.global_step) and hasattr(estimator, "_model")
+        goes_on = bool(trainer.ckpt_path or trainer.global_step) and is_fitted(estimator)
         if not goes_on:
             self._progress = {"finished_at": None, "n_rows": n_rows, "scores": {}}
         elif self._progress["n_rows"] not in (None, n_rows):
@@ -120,8 +117,6 @@ class EnsembleModule(LightningModule):
             arguments: dict[str, Any] = {"device": self._device_for_work()}
             arguments |= {"warm_start": True} if goes_on and hasattr(estimator, "warm_start") else {}
             arguments |= {"distributed": trainer.world_size > 1} if hasattr(estimator, "distributed") else {}
-            if hasattr(estimator, "_most_at_once") and "validation" in parts and estimator.memory_budget is None:
-                arguments["_most_at_once"] = max(LEAST_BATCH, -(-self.most_steps // LEAST_STEPS))
             self._fitting, self._progress["finished_at"] = Fitting(estimator, parts, arguments), None
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
@@ -220,7 +215,7 @@ class EnsembleModule(LightningModule):
     def _fitted(self) -> Any:
         if self._fitting is not None:
             self._fitting.publish()
-        if not hasattr(self.estimator, "_model"):
+        if not is_fitted(self.estimator):
             raise ValueError("There is no model yet. Fit the module, or load a checkpoint.")
         return self.estimator
 

@@ -12,6 +12,7 @@ from torch_boost.data.rows import Input
 from torch_boost.kernels.draws import draw_rows
 from torch_boost.models.base import Model, require, require_tensor
 from torch_boost.models.ensemble import Ensemble
+from torch_boost.models.trees import Trees
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Draws:
         return draws
 
 
-class BaggedModel(Model, kind="committee"):
+class BaggedModel(Model, kind="bagged"):
     """The mean of the members' outputs or, under a hard vote, the share of them that predicts each class."""
 
     def __init__(self, members: Ensemble, hard: bool, draws: Sequence[Draws]) -> None:
@@ -73,6 +74,20 @@ class BaggedModel(Model, kind="committee"):
             return sum((votes / n_members for votes in self.ensemble.round_outputs(X)), torch.zeros_like(total))
         return total / n_members
 
+    @property
+    def n_stages(self) -> int:
+        return self.members.shape[0]
+
+    def first(self, n_stages: int) -> "BaggedModel":
+        return BaggedModel(self.ensemble.part(0, n_stages), False, ())
+
+    def uniform_members(self) -> Ensemble:
+        return self.ensemble
+
+    def additive_terms(self) -> Trees | None:
+        trees = self.ensemble.additive_terms()
+        return None if trees is None else trees.with_leaf_values(trees.leaf_values * (1 / self.n_stages))
+
     def importances(self) -> Tensor | None:
         return self.members.importances()
 
@@ -81,7 +96,7 @@ class BaggedModel(Model, kind="committee"):
 
     def state(self) -> dict[str, Any]:
         hard, draws = self.whole_votes is not None, [vars(draws) for draws in self.draws]
-        return {"kind": "committee", "members": self.members.state(), "hard": hard, "draws": draws}
+        return {"kind": self.kind, "members": self.members.state(), "hard": hard, "draws": draws}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "BaggedModel":

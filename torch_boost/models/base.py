@@ -1,12 +1,17 @@
 """What every fitted module shares."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input, Rows
+
+if TYPE_CHECKING:
+    from torch_boost.models.ensemble import Ensemble
+    from torch_boost.models.trees import Trees
 
 CHUNK_CELLS = 2**24  # of working memory, in the rows that are predicted at once
 
@@ -33,12 +38,14 @@ class Model(FittedModule):
     """A module that scores rows. A learner's model gives class probabilities, or one predicted value."""
 
     kinds: ClassVar[dict[str, type["Model"]]] = {}  # what a model file may name
+    kind: ClassVar[str]
+    stage_name: ClassVar[str] = "members"  # what `stages` counts
     flat = True  # whether `forward` drops the last axis of a single score
 
     def __init_subclass__(cls, kind: str = "") -> None:
         super().__init_subclass__()
         if kind:
-            Model.kinds[kind] = cls
+            cls.kind, Model.kinds[kind] = kind, cls
 
     @property
     def n_outputs(self) -> int:
@@ -73,6 +80,33 @@ class Model(FittedModule):
 
     def importances(self) -> Tensor | None:
         """Return each feature's share of the model [features] on the CPU, or None if it cannot tell."""
+        return None
+
+    @property
+    def n_stages(self) -> int | None:
+        """The number of rounds or members that were added one by one; None if the model is not built so."""
+        return None
+
+    def stages(self, X: Input) -> Iterator[Tensor]:
+        """Yield the scores of the first round or member, of the first two, and so on."""
+        members = self.uniform_members()
+        assert members is not None
+        return (total / count for count, total in enumerate(accumulate(members.round_outputs(X)), 1))
+
+    def first(self, n_stages: int) -> "Model | None":
+        """Return the model of the earliest stages, or None if it is not built so."""
+        return None
+
+    def records(self) -> dict[str, Tensor]:
+        """Return, by name, what training recorded of each stage [stages]."""
+        return {}
+
+    def uniform_members(self) -> "Ensemble | None":
+        """Return the members, as they vote, if the model is their plain mean."""
+        return None
+
+    def additive_terms(self) -> "Trees | None":
+        """Return trees whose sum is what the estimator's `module_` gives, if there are such."""
         return None
 
     def readers(self) -> Iterable["Model"]:

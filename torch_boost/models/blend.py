@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch_boost.data.rows import Input
 from torch_boost.models.base import Model, normalised, require, require_tensor
 from torch_boost.models.combiners import Combiner, WeightedSum, combiner_from_state
-from torch_boost.models.ensemble import one_hot
+from torch_boost.models.ensemble import ModelList, one_hot
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,14 @@ class Blend(Model, kind="blend"):
         found = [(weight, member.importances()) for weight, member in pairs if weight]
         parts = [weight * own for weight, own in found if own is not None]
         return normalised(torch.stack(parts).sum(0)) if parts and len(parts) == len(found) else None
+
+    def uniform_members(self) -> ModelList | None:
+        if not isinstance(self.combiner, WeightedSum):
+            return None
+        weights, members = self.combiner.weights, ModelList.of(self.readers())
+        if not (weights == weights[0]).all() or not (self.combiner.mean or abs(weights.sum() - 1) < 1e-12):
+            return None
+        return members.hardened() if self.hard else members
 
     def readers(self) -> list[Model]:
         return list(self.members)  # type: ignore[arg-type]

@@ -8,36 +8,64 @@ from torch import Tensor
 
 from torch_boost.data.rows import Input
 from torch_boost.models.base import Model, require, require_tensor
+from torch_boost.models.ensemble import Constant, ModelList
 from torch_boost.models.history import History
-from torch_boost.models.model_list import Constant, ModelList
+from torch_boost.models.trees import Trees
 
 STOP_REASONS = ("n_estimators", "early_stopping", "perfect", "chance")
 
 
 class Boosted(Model):
-    """`variant` is the algorithm, or for regression the loss."""
+    """Each round's outputs are added to a *raw* score, and `link` turns that into the model's scores."""
 
-    def __init__(self, rounds: History, variant: str, stop_reason: str) -> None:
+    stage_name = "round"
+
+    def __init__(self, history: History, variant: str, stop_reason: str) -> None:
+        """`variant` is the algorithm or the loss."""
         super().__init__()
         require(isinstance(variant, str) and stop_reason in STOP_REASONS, "boosting's variant or stop is unknown")
-        self.rounds, self.ensemble, self.variant, self.stop_reason = rounds, rounds.model, variant, stop_reason
+        self.history, self.ensemble, self.variant, self.stop_reason = history, history.ensemble, variant, stop_reason
+
+    def link(self, raw: Tensor) -> Tensor:
+        """Return the scores [rows, outputs] that a raw score stands for."""
+        raise NotImplementedError
+
+    def staged_raw(self, X: Input, first: int = 0, raw: Tensor | None = None) -> Iterator[Tensor]:
+        """Yield the raw score after each round from number `first` on, given `raw`, the one before that."""
+        later = self.ensemble.part(first, self.n_stages) if first else self.ensemble
+        for outputs in later.round_outputs(X):
+            yield (raw := outputs if raw is None else self._added(raw, outputs))
+
+    def _added(self, raw: Tensor, outputs: Tensor) -> Tensor:
+        return raw + outputs
+
+    @property
+    def n_stages(self) -> int:
+        return len(self.history)
 
     def stages(self, X: Input) -> Iterator[Tensor]:
-        """Yield `scores(X)` after each round."""
-        raise NotImplementedError
+        return map(self.link, self.staged_raw(X))
+
+    def records(self) -> dict[str, Tensor]:
+        return self.history.records()
 
     def learners(self) -> list[Model]:
         """Return each learner as it was fitted, round by round."""
         return self.ensemble.singles()
 
     def importances(self) -> Tensor | None:
-        return self.rounds.importances()
+        return self.history.importances()
 
     def readers(self) -> list[Model]:
         return [self.ensemble]
 
     def state(self) -> dict[str, Any]:
-        return {"rounds": self.rounds.state(), "variant": self.variant, "stop_reason": self.stop_reason}
+        return {
+            "kind": self.kind,
+            "history": self.history.state(),
+            "variant": self.variant,
+            "stop_reason": self.stop_reason,
+        }
 
 
 class BoostedClasses(Boosted, kind="boosted_classes"):
@@ -45,8 +73,8 @@ class BoostedClasses(Boosted, kind="boosted_classes"):
 
     live: Tensor  # [classes], bool
 
-    def __init__(self, rounds: History, variant: str, stop_reason: str, live: Tensor) -> None:
-        super().__init__(rounds, variant, stop_reason)
+    def __init__(self, history: History, variant: str, stop_reason: str, live: Tensor) -> None:
+        super().__init__(history, variant, stop_reason)
         self.register_buffer("live", live)
 
     @property
@@ -58,27 +86,24 @@ class BoostedClasses(Boosted, kind="boosted_classes"):
         return self.ensemble.device  # which a user may move by itself
 
     def scores(self, X: Input) -> Tensor:
-        return self.probabilities(self.ensemble.scores(X))
+        return self.link(self.ensemble.scores(X))
 
-    def staged_votes(self, X: Input) -> Iterator[Tensor]:
-        """Yield the summed votes after each round."""
-        total = torch.zeros((), dtype=torch.float64, device=self.device)
-        for votes in self.ensemble.round_outputs(X):
-            yield (total := total + votes)
+    def first(self, n_stages: int) -> "BoostedClasses":
+        return BoostedClasses(self.history.part(n_stages), self.variant, self.stop_reason, self.live)
 
-    def stages(self, X: Input) -> Iterator[Tensor]:
-        return map(self.probabilities, self.staged_votes(X))
+    def additive_terms(self) -> Trees | None:
+        return self.ensemble.additive_terms()
 
     def learners(self) -> list[Model]:
-        return self.ensemble.learners(self.rounds.leaf_weights[:, : self.n_outputs])
+        return self.ensemble.learners(self.history.leaf_weights[:, : self.n_outputs])
 
     def is_constant(self) -> bool:
         """Say whether no learner's vote depends on the row."""
         if isinstance(self.ensemble, ModelList):
             return all(isinstance(model, Constant) for model in self.ensemble.singles())
-        return not self.rounds.importances().any()  # type: ignore[union-attr]
+        return not self.history.importances().any()  # type: ignore[union-attr]
 
-    def probabilities(self, votes: Tensor) -> Tensor:
+    def link(self, votes: Tensor) -> Tensor:
         """Return the class probabilities [rows, classes] of the summed `votes` [rows, 1 or classes]."""
         if len(self.live) == 1:
             return torch.ones_like(votes)
@@ -90,18 +115,20 @@ class BoostedClasses(Boosted, kind="boosted_classes"):
         return logits.where(self.live.to(votes.device), -torch.inf).softmax(1)
 
     def state(self) -> dict[str, Any]:
-        return {"kind": "boosted_classes", **super().state(), "live": self.live}
+        return {**super().state(), "live": self.live}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "BoostedClasses":
-        rounds, live = History.from_state(state["rounds"]), state["live"]
+        history, live = History.from_state(state["history"]), state["live"]
         require_tensor(live, "live", torch.bool, None)
-        n_votes, n_members = len(live) if len(live) > 2 else 1, rounds.model.shape[1]
-        fits = rounds.model.n_outputs == n_votes and n_members in (1, n_votes)
+        n_votes, n_members = len(live) if len(live) > 2 else 1, history.ensemble.shape[1]
+        fits = history.ensemble.n_outputs == n_votes and n_members in (1, n_votes)
         n_classes = 2 if n_members > 1 else max(2, len(live))
-        require(fits and live.any() and rounds.leaf_weights.shape[1] == n_classes, "the classes do not match the votes")
-        require((4 * rounds.model.votes.abs().sum()).isfinite(), "the votes are too large to add up")
-        return cls(rounds, state["variant"], state["stop_reason"], live)
+        require(
+            fits and live.any() and history.leaf_weights.shape[1] == n_classes, "the classes do not match the votes"
+        )
+        require((4 * history.ensemble.leaf_values.abs().sum()).isfinite(), "the votes are too large to add up")
+        return cls(history, state["variant"], state["stop_reason"], live)
 
 
 class BoostedValues(Boosted, kind="boosted_values"):
@@ -109,9 +136,9 @@ class BoostedValues(Boosted, kind="boosted_values"):
 
     alphas: Tensor  # [rounds]
 
-    def __init__(self, rounds: History, variant: str, stop_reason: str) -> None:
-        super().__init__(rounds, variant, stop_reason)
-        self.register_buffer("alphas", rounds.alphas[:, 0].to(self.ensemble.device))
+    def __init__(self, history: History, variant: str, stop_reason: str) -> None:
+        super().__init__(history, variant, stop_reason)
+        self.register_buffer("alphas", history.alphas[:, 0].to(self.ensemble.device))
 
     @property
     def n_outputs(self) -> int:
@@ -122,25 +149,20 @@ class BoostedValues(Boosted, kind="boosted_values"):
         return 4 * len(self.alphas)
 
     def scores(self, X: Input) -> Tensor:
-        return weighted_median(self.ensemble.each(X)[..., 0], self.alphas)
+        return self.link(self.ensemble.each(X)[..., 0])
 
-    def stages(self, X: Input) -> Iterator[Tensor]:
-        values = self.ensemble.each(X)[..., 0]
-        return (weighted_median(values[:, :end], self.alphas[:end]) for end in range(1, len(self.alphas) + 1))
+    def link(self, raw: Tensor) -> Tensor:
+        """The raw score is every round's value so far [rows, rounds]."""
+        values, order = raw.sort(1)
+        below = self.alphas[order].cumsum(1)
+        return values.gather(1, (2 * below < below[:, -1:]).long().sum(1, keepdim=True))
 
-    def state(self) -> dict[str, Any]:
-        return {"kind": "boosted_values", **super().state()}
+    def _added(self, raw: Tensor, outputs: Tensor) -> Tensor:
+        return torch.cat([raw, outputs], 1)
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "BoostedValues":
-        rounds = History.from_state(state["rounds"])
-        require(len(rounds) and rounds.model.n_outputs == 1, "a regressor needs one value from each round")
-        require((rounds.alphas > 0).all(), "a vote is not positive")
-        return cls(rounds, state["variant"], state["stop_reason"])
-
-
-def weighted_median(values: Tensor, weights: Tensor) -> Tensor:
-    """Return the median [rows, 1] of `values` [rows, rounds] under `weights` [rounds]."""
-    values, order = values.sort(1)
-    below = weights[order].cumsum(1)
-    return values.gather(1, (2 * below < below[:, -1:]).long().sum(1, keepdim=True))
+        history = History.from_state(state["history"])
+        require(len(history) and history.ensemble.n_outputs == 1, "a regressor needs one value from each round")
+        require((history.alphas > 0).all(), "a vote is not positive")
+        return cls(history, state["variant"], state["stop_reason"])

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from torch_boost.data.rows import Input, numeric
 from torch_boost.models.base import FittedModule, Model, in_chunks, require, require_numbers
-from torch_boost.models.features import Features
-from torch_boost.models.linear import Linear, layer_from_state
+from torch_boost.models.linear import Features, Linear, layer_from_state
 
 GATE_REACH = 6.0  # standard deviations, beyond which a gate tells no values apart
 

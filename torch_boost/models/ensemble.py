@@ -1,23 +1,24 @@
 """Many fitted learners as one module."""
 
-from collections.abc import Iterator, Sequence
-from typing import Self
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torch_boost.data.rows import Input
-from torch_boost.models.base import Model, likeliest
+from torch_boost.models.base import Model, likeliest, normalised, require, require_numbers
 
 
 class Ensemble(Model):
-    """A grid of learners, [rounds, members], numbered round by round. Each sends a row to a leaf, which votes.
+    """A grid of learners, [rounds, members], numbered round by round. Each sends a row to a leaf.
 
-    A member's output is the sum of its votes over the rounds. A plain list of learners, as bagging makes it, is a
-    grid with one member.
+    A member's output is the sum of its leaves' values over the rounds. A plain list of learners, as bagging makes it,
+    is a grid with one member.
     """
 
-    votes: Tensor  # float64, with the outputs last and the leaves in the learners' order
+    leaf_values: Tensor  # float64, with the outputs last and the leaves in the learners' order
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -26,7 +27,7 @@ class Ensemble(Model):
 
     @property
     def n_outputs(self) -> int:
-        return self.shape[1] * self.votes.shape[-1]
+        return self.shape[1] * self.leaf_values.shape[-1]
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -45,8 +46,8 @@ class Ensemble(Model):
         """Return each learner's number of leaves [learners], on the CPU."""
         raise NotImplementedError
 
-    def with_leaf_values(self, votes: Tensor) -> Self:
-        """Return the same learners, whose leaves cast `votes` [leaves, outputs]."""
+    def with_leaf_values(self, leaf_values: Tensor) -> Self:
+        """Return the same learners, with other `leaf_values` [leaves, outputs]."""
         raise NotImplementedError
 
     def learners(self, leaf_weights: Tensor) -> list[Model]:
@@ -68,7 +69,7 @@ class Ensemble(Model):
     def importances(self) -> Tensor | None:
         n_learners = self.shape[0] * self.shape[1]
         totals = self.weighted_importances(torch.ones(n_learners, dtype=torch.float64, device="cpu"))
-        return totals if totals is None or not totals.any() else totals / totals.sum()
+        return None if totals is None else normalised(totals)
 
     def numbers(self) -> Tensor:
         """Return the learners' numbers [rounds, members], on the CPU."""
@@ -80,7 +81,7 @@ class Ensemble(Model):
 
     def hardened(self) -> Self:
         """Return the same classifiers, each casting one whole vote for its likeliest class."""
-        return self.with_leaf_values(one_hot(likeliest(self.votes.flatten(0, -2)), self.votes.shape[-1]))
+        return self.with_leaf_values(one_hot(likeliest(self.leaf_values.flatten(0, -2)), self.leaf_values.shape[-1]))
 
 
 def one_hot(choices: Tensor, n_classes: int) -> Tensor:
@@ -93,3 +94,130 @@ def leaf_probabilities(class_weights: Tensor, tolerance: float) -> Tensor:
     heaviest = class_weights.amax(-1, keepdim=True)
     class_weights = torch.where(class_weights >= heaviest * (1 - tolerance), heaviest, class_weights)
     return class_weights / class_weights.sum(-1, keepdim=True).clamp(min=torch.finfo(torch.float64).tiny)
+
+
+class ModelList(Ensemble, kind="model_list"):
+    """A classifier's leaves are the classes that it predicts. With no leaves, a model gives its own scores."""
+
+    leaf_values: Tensor  # [rounds, members, leaves, outputs]
+
+    def __init__(self, models: Iterable[Model], leaf_values: Tensor) -> None:
+        super().__init__()
+        self.models = nn.ModuleList(models)
+        self.register_buffer("leaf_values", leaf_values)
+
+    @classmethod
+    def of(cls, models: Sequence[Model]) -> "ModelList":
+        """Return the plain list of `models`."""
+        shape = (len(models), 1, 0, models[0].n_outputs)
+        return cls(models, torch.empty(shape, dtype=torch.float64, device=models[0].device))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.leaf_values.shape[0], self.leaf_values.shape[1]
+
+    def scores(self, X: Input) -> Tensor:
+        return sum(self.round_outputs(X), self.leaf_values.new_zeros((X.shape[0], self.n_outputs)))
+
+    def each(self, X: Input) -> Tensor:
+        return torch.stack(list(self.round_outputs(X)), 1)
+
+    def round_outputs(self, X: Input) -> Iterator[Tensor]:
+        (n_rounds, n_members), models = self.shape, self.singles()
+        for round_ in range(n_rounds):
+            own = models[round_ * n_members : (round_ + 1) * n_members]
+            if self.leaf_values.shape[2]:
+                yield torch.cat(
+                    [self.leaf_values[round_, place][model.choices(X)] for place, model in enumerate(own)], 1
+                )
+            else:
+                yield torch.cat([model.on(X) for model in own], 1)
+
+    @classmethod
+    def joined(cls, parts: Sequence["ModelList"]) -> "ModelList":
+        return cls(
+            [model for part in parts for model in part.singles()], torch.cat([part.leaf_values for part in parts])
+        )
+
+    def take(self, numbers: Tensor) -> "ModelList":
+        models = self.singles()
+        chosen = [models[number] for number in numbers.flatten().tolist()]
+        return ModelList(chosen, self.leaf_values.flatten(0, 1)[numbers.to(self.device)])
+
+    def singles(self) -> list[Model]:
+        return list(self.models)  # type: ignore[arg-type]
+
+    def leaf_counts(self) -> Tensor:
+        return torch.full((len(self.models),), self.leaf_values.shape[2], device="cpu")
+
+    def with_leaf_values(self, leaf_values: Tensor) -> "ModelList":
+        return ModelList(self.singles(), leaf_values.view(*self.shape, -1, leaf_values.shape[-1]))
+
+    def learners(self, leaf_weights: Tensor) -> list[Model]:
+        return self.singles()
+
+    def hardened(self) -> "ModelList":
+        one_hots = torch.eye(self.leaf_values.shape[-1], dtype=torch.float64, device=self.device)
+        return ModelList(self.singles(), one_hots.expand(*self.shape, -1, -1))
+
+    def weighted_importances(self, weights: Tensor) -> Tensor | None:
+        found = [own for model in self.singles() if (own := model.importances()) is not None]
+        return weights @ torch.stack(found) if found and len(found) == len(weights) else None
+
+    def readers(self) -> list[Model]:
+        return self.singles()
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "models": [model.state() for model in self.singles()],
+            "leaf_values": self.leaf_values,
+        }
+
+    @classmethod
+    def _rebuilt(cls, state: dict[str, Any]) -> "ModelList":
+        models = [Model.from_state(model) for model in state["models"]]
+        leaf_values = require_numbers(state["leaf_values"], "leaf_values", None, None, None, None)
+        require(leaf_values.shape[:2].numel() == len(models), "leaf values and models differ in number")
+        if leaf_values.shape[2]:
+            require(all(model.n_outputs <= leaf_values.shape[2] for model in models), "a model has too many classes")
+        else:
+            require(all(model.n_outputs == leaf_values.shape[3] for model in models), "models differ in their outputs")
+        return cls(models, leaf_values)
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)
+        models, count = self.singles(), self.leaf_values.shape[:2].numel()
+        if models and len(models) != count:  # boosting decides its own length, so two fits need not agree
+            self.models = nn.ModuleList(models[:count] + [copy.deepcopy(models[-1]) for _ in range(len(models), count)])
+
+
+class Constant(Model, kind="constant"):
+    """The same class shares for every row."""
+
+    shares: Tensor
+
+    def __init__(self, shares: Tensor, n_features: int) -> None:
+        super().__init__()
+        self.register_buffer("shares", shares)
+        self.n_features = n_features
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.shares)
+
+    def scores(self, X: Input) -> Tensor:
+        return self.shares.expand(X.shape[0], -1).clone()
+
+    def importances(self) -> Tensor:
+        return torch.zeros(self.n_features, dtype=torch.float64, device="cpu")
+
+    def check_columns(self, n_categories: list[int]) -> None:
+        require(self.n_features == len(n_categories), "the columns do not match the model")
+
+    def state(self) -> dict[str, Any]:
+        return {"kind": "constant", "shares": self.shares, "n_features": self.n_features}
+
+    @classmethod
+    def _rebuilt(cls, state: dict[str, Any]) -> "Constant":
+        return cls(require_numbers(state["shares"], "shares", None), int(state["n_features"]))

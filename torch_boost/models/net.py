@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from torch_boost.data.rows import Input, numeric
 from torch_boost.models.base import Model
-from torch_boost.models.features import Inputs
+from torch_boost.models.linear import Inputs
 
 ACTIVATIONS = 2048  # a guess at the numbers that a network holds for each row, which sets the rows in a chunk
 

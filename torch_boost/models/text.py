@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torch_boost.data.table import Schema
-from torch_boost.models.stumps import Stumps
-from torch_boost.models.trees import Trees
+from torch_boost.models.trees import Stumps, Trees
 
 
 class NodeText(NamedTuple):
@@ -28,7 +27,7 @@ def feature_labels(schema: Schema, feature_names: Sequence[Any] | None = None) -
 
 
 def read_tree(
-    tree: Trees | Stumps,
+    tree: Trees,
     schema: Schema,
     classes: np.ndarray,
     feature_names: Any = None,
@@ -37,19 +36,19 @@ def read_tree(
 ) -> list[NodeText]:
     """Return the nodes of a single tree or stump, in their order. `decimals` may also be a format, such as ".6g"."""
     names, splits = feature_labels(schema, feature_names), tree.splits
-    lists = (splits.feature, splits.threshold, splits.missing_left, splits.set_starts())
-    splits = enumerate(zip(*(part.tolist() for part in lists), strict=True))
-    votes, sets, nodes = iter(tree.votes.flatten(0, -2).cpu().numpy()), splits.sets.cpu().numpy(), []
+    lists = (splits.feature, splits.threshold, splits.missing_left)
+    coming = enumerate(zip(*(part.tolist() for part in lists), strict=True))
+    leaves, nodes = iter(tree.leaf_values.cpu().numpy()), []
     for is_split in _layout(tree):
         if not is_split:
-            own = next(votes)
+            own = next(leaves)
             value = float(own.argmax() if len(classes) else own[0])
             nodes.append(NodeText((), (), _prediction(own, classes, decimals), value))
             continue
-        number, (feature, threshold, missing_left, start) = next(splits)
+        number, (feature, threshold, missing_left) = next(coming)
         name, known = names[feature], schema.categories[feature]
         if known is not None:
-            left = sets[start : start + len(known)]
+            left = splits.left_categories(number).cpu().numpy()
             sides = [f"{name} in {{{listed(known[side])}}}" if side.any() else "" for side in (left, ~left)]
         elif threshold == np.inf:
             sides = [f"{name} is present", ""]
@@ -77,15 +76,13 @@ def tree_text(nodes: list[NodeText], max_depth: int | None) -> str:
     return "\n".join(lines)
 
 
-def _layout(tree: Trees | Stumps) -> list[bool]:
+def _layout(tree: Trees) -> list[bool]:
     """Say which nodes are splits. A stump whose sides vote alike is one leaf."""
-    if isinstance(tree, Trees):
-        return tree.is_split.tolist()
-    return [False] if tree.votes[0, 0, 0].equal(tree.votes[0, 0, 1]) else [True, False, False]
+    return [False] if isinstance(tree, Stumps) and not tree.depend_on_rows() else tree.is_split.tolist()
 
 
-def _prediction(votes: np.ndarray, classes: np.ndarray, decimals: int | str | None) -> str:
-    return f"{classes[votes.argmax()]} ({votes.max():.0%})" if len(classes) else _number(float(votes[0]), decimals)
+def _prediction(values: np.ndarray, classes: np.ndarray, decimals: int | str | None) -> str:
+    return f"{classes[values.argmax()]} ({values.max():.0%})" if len(classes) else _number(float(values[0]), decimals)
 
 
 def _number(value: float, decimals: int | str | None) -> str:

@@ -1,7 +1,7 @@
-"""A fitted sum of trees."""
+"""A fitted sum of trees, or of stumps."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,11 +11,11 @@ from torch_boost.data import ragged
 from torch_boost.data.rows import Input
 from torch_boost.kernels.cpu.predictor import PackedTrees, find_leaves, sum_leaves
 from torch_boost.models.base import Model, in_chunks, require, require_numbers, require_tensor
-from torch_boost.models.descent import descend, pack_trees
 from torch_boost.models.ensemble import Ensemble
+from torch_boost.models.predictor import StepTable, descend, pack_trees, tabulate
 from torch_boost.models.splits import Splits
 
-_LISTS = ("is_split", "sizes", "gains", "votes")
+_LISTS = ("is_split", "sizes", "gains", "leaf_values")
 
 
 class Trees(Ensemble, kind="trees"):
@@ -27,17 +27,17 @@ class Trees(Ensemble, kind="trees"):
     is_split: Tensor  # [nodes], bool
     sizes: Tensor  # [rounds, members], int64: each tree's splits
     gains: Tensor  # [splits], float64: each split's share of its tree's fall in impurity
-    votes: Tensor  # [leaves, outputs]
+    leaf_values: Tensor  # [leaves, outputs]
 
-    def __init__(self, splits: Splits, is_split: Tensor, sizes: Tensor, gains: Tensor, votes: Tensor) -> None:
+    def __init__(self, splits: Splits, is_split: Tensor, sizes: Tensor, gains: Tensor, leaf_values: Tensor) -> None:
         super().__init__()
         self.splits = splits  # [splits]
-        for name, tensor in zip(_LISTS, (is_split, sizes, gains, votes), strict=True):
+        for name, tensor in zip(_LISTS, (is_split, sizes, gains, leaf_values), strict=True):
             self.register_buffer(name, tensor)
         self._derive()
 
     def _derive(self) -> None:
-        self._paths: PackedTrees | None = None
+        self._predictor: Any = None  # derived when first needed
         sizes, before = self.sizes.cpu().numpy().ravel(), np.append(0, self.is_split.cpu().numpy().cumsum())
         roots, n_nodes, self.depth = (2 * sizes + 1).cumsum() - 2 * sizes - 1, np.ones_like(sizes), 0
         while (n_nodes <= 2 * sizes).any():  # the nodes down to the next level are the root and the splits' children
@@ -49,10 +49,12 @@ class Trees(Ensemble, kind="trees"):
 
     def scores(self, X: Input) -> Tensor:
         X = self.splits.checked(X)
+        if not self.shape[0]:  # onnxruntime cannot reshape the values of no rounds
+            return X.new_zeros((X.shape[0], self.n_outputs), dtype=torch.float64)
         if self._by_kernel(X):
             roots = self._roots().view(self.shape).numpy()
-            return torch.from_numpy(sum_leaves(self._laid(), roots, self._coded(X), self.votes.numpy()))
-        return in_chunks(X, self.sizes.numel() * (1 + self.votes.shape[1]), lambda rows: self.each(rows).sum(1))
+            return torch.from_numpy(sum_leaves(self._packed(), roots, self._coded(X), self.leaf_values.numpy()))
+        return in_chunks(X, self.sizes.numel() * (1 + self.leaf_values.shape[1]), lambda rows: self.each(rows).sum(1))
 
     def leaves(self, X: Input, trees: Tensor | None = None) -> Tensor:
         """Return the leaf that each row reaches in all or some `trees` [rows, trees], numbered through all trees."""
@@ -60,16 +62,16 @@ class Trees(Ensemble, kind="trees"):
         trees = torch.arange(self.sizes.numel(), device=X.device) if trees is None else trees.to(X.device)
         roots = self._roots()[trees]
         if self._by_kernel(X):
-            return torch.from_numpy(find_leaves(self._laid(), roots.numpy(), self._coded(X)))
+            return torch.from_numpy(find_leaves(self._packed(), roots.numpy(), self._coded(X)))
         return descend(self.splits, self.is_split, (trees, roots), self.depth, self.splits.coded(X))
 
     def each(self, X: Input) -> Tensor:
-        return self.votes[self.leaves(X)].reshape(X.shape[0], self.shape[0], self.n_outputs)
+        return self.leaf_values[self.leaves(X)].reshape(X.shape[0], self.shape[0], self.n_outputs)
 
     def round_outputs(self, X: Input) -> Iterator[Tensor]:
         for rounds in self.numbers().split(max(1, 2**22 // (len(X) * self.shape[1] or 1))) if self.shape[0] else ():
             for leaves in self.leaves(X, rounds.flatten()).split(self.shape[1], 1):
-                yield self.votes[leaves].flatten(1)
+                yield self.leaf_values[leaves].flatten(1)
 
     def _by_kernel(self, X: Tensor) -> bool:
         return X.device.type == "cpu" and not torch.compiler.is_compiling()
@@ -77,56 +79,59 @@ class Trees(Ensemble, kind="trees"):
     def _coded(self, X: Tensor) -> np.ndarray:
         return self.splits.coded(X).numpy()
 
-    def _laid(self) -> PackedTrees:
-        if self._paths is None:
-            self._paths = pack_trees(self.splits, self.is_split, self.sizes.flatten())
-        return self._paths
+    def _packed(self) -> PackedTrees:
+        if self._predictor is None:
+            self._predictor = pack_trees(self.splits, self.is_split, self.sizes.flatten())
+        return self._predictor
 
     def _roots(self) -> Tensor:
         return ragged.starts(2 * self.sizes.flatten() + 1)
 
     @classmethod
-    def joined(cls, parts: Sequence["Trees"]) -> "Trees":
+    def joined(cls, parts: Sequence[Self]) -> Self:
         lists = (torch.cat([part.get_buffer(name) for part in parts]) for name in _LISTS)
         return cls(Splits.joined([part.splits for part in parts]), *lists)
 
-    def take(self, numbers: Tensor) -> "Trees":
+    def take(self, numbers: Tensor) -> Self:
         sizes, numbers = self.sizes.flatten(), numbers.to(self.device)
         splits, nodes, leaves = (ragged.places(each, numbers.flatten()) for each in (sizes, 2 * sizes + 1, sizes + 1))
-        lists = (self.is_split[nodes], sizes[numbers], self.gains[splits], self.votes[leaves])
-        return Trees(self.splits.take(splits), *lists)
+        lists = (self.is_split[nodes], sizes[numbers], self.gains[splits], self.leaf_values[leaves])
+        return type(self)(self.splits.take(splits), *lists)
 
     def singles(self) -> list[Model]:
         sizes = self.sizes.flatten()
-        nodes, leaves = self.is_split.split((2 * sizes + 1).tolist()), self.votes.split((sizes + 1).tolist())
+        nodes, leaves = self.is_split.split((2 * sizes + 1).tolist()), self.leaf_values.split((sizes + 1).tolist())
         gains = self.gains.split(sizes.tolist())
-        return list(map(Trees, self.splits.split(sizes), nodes, sizes[:, None, None], gains, leaves))
+        return list(map(type(self), self.splits.chunks(sizes), nodes, sizes[:, None, None], gains, leaves))
 
     def leaf_counts(self) -> Tensor:
         return self.sizes.flatten().cpu() + 1
 
-    def with_leaf_values(self, votes: Tensor) -> "Trees":
-        return Trees(self.splits, self.is_split, self.sizes, self.gains, votes)
+    def with_leaf_values(self, leaf_values: Tensor) -> Self:
+        return type(self)(self.splits, self.is_split, self.sizes, self.gains, leaf_values)
 
     def weighted_importances(self, weights: Tensor) -> Tensor:
         return self.splits.by_feature(self.gains.cpu() * weights.repeat_interleave(self.sizes.flatten().cpu()))
 
+    def additive_terms(self) -> Self:
+        return self
+
     def check_columns(self, n_categories: list[int]) -> None:
-        self.splits.check_columns(n_categories)
+        require(n_categories == self.splits.n_categories.tolist(), "the columns do not match the model")
 
     def state(self) -> dict[str, Any]:
-        return {"kind": "trees", **{name: self.get_buffer(name) for name in _LISTS}, **self.splits.state_dict()}
+        return {"kind": self.kind, **{name: self.get_buffer(name) for name in _LISTS}, **self.splits.state_dict()}
 
     @classmethod
-    def _rebuilt(cls, state: dict[str, Any]) -> "Trees":
-        splits, (is_split, sizes, gains, votes) = Splits.from_state(state), (state[name] for name in _LISTS)
+    def _rebuilt(cls, state: dict[str, Any]) -> Self:
+        splits, (is_split, sizes, gains, leaf_values) = Splits.from_state(state), (state[name] for name in _LISTS)
         n_splits = len(splits.feature)
         require_tensor(sizes, "sizes", torch.int64, None, None)
         require((sizes >= 0).all() and sum(sizes.flatten().tolist()) == n_splits, "trees and splits differ in number")
         require_numbers(gains, "gains", n_splits)
-        require_numbers(votes, "votes", n_splits + sizes.numel(), None)
+        require_numbers(leaf_values, "leaf_values", n_splits + sizes.numel(), None)
         _check_structure(is_split, sizes.flatten())
-        return cls(splits, is_split, sizes, gains, votes)
+        return cls(splits, is_split, sizes, gains, leaf_values)
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         self._check_loadable(state_dict, prefix)
@@ -134,7 +139,57 @@ class Trees(Ensemble, kind="trees"):
         self._derive()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_paths": None}
+        return {**super().__getstate__(), "_predictor": None}
+
+
+class Stumps(Trees, kind="stumps"):
+    """Trees of exactly one split. Their sum is a step function of each feature, which predicts faster.
+
+    A constant stump has a split too, whose sides are alike.
+    """
+
+    @classmethod
+    def of(cls, splits: Splits, sides: Tensor) -> Self:
+        """Return the stumps whose leaves have the values `sides` [rounds, members, 2, outputs]."""
+        sizes = torch.ones(sides.shape[:2], dtype=torch.int64, device=sides.device)
+        is_split = torch.arange(3 * sizes.numel(), device=sides.device) % 3 == 0
+        return cls(splits, is_split, sizes, sizes.flatten().double(), sides.flatten(0, 2))
+
+    @property
+    def sides(self) -> Tensor:
+        """The leaves' values [rounds, members, 2, outputs]."""
+        return self.leaf_values.view(*self.shape, 2, self.leaf_values.shape[1])
+
+    def _derive(self) -> None:
+        self._predictor, self.depth = None, int(self.sizes.numel() > 0)
+
+    def scores(self, X: Input) -> Tensor:
+        if torch.compiler.is_compiling():
+            return super().scores(X)
+        if self._predictor is None:
+            self._predictor = StepTable(tabulate(self.splits, self.sides))
+        return self._predictor(self.splits.checked(X))
+
+    def _by_kernel(self, X: Tensor) -> bool:
+        return False  # one level of plain torch is fast enough, and needs no compiling
+
+    def learners(self, leaf_weights: Tensor) -> list[Model]:
+        sides = leaf_weights.unflatten(0, (len(leaf_weights) // 2, 2))
+        sides = torch.where(sides.any(2, keepdim=True), sides, sides.sum(1, keepdim=True))  # the constant's empty side
+        return super().learners(sides.flatten(0, 1))
+
+    def weighted_importances(self, weights: Tensor) -> Tensor:
+        return super().weighted_importances(weights * self.depend_on_rows().flatten().cpu())
+
+    def depend_on_rows(self) -> Tensor:
+        """Say which stumps' sides differ [rounds, members]."""
+        return (self.sides[:, :, 0] != self.sides[:, :, 1]).any(-1)
+
+    @classmethod
+    def _rebuilt(cls, state: dict[str, Any]) -> Self:
+        stumps = super()._rebuilt(state)
+        require((stumps.sizes == 1).all(), "a stump has more or less than one split")
+        return stumps
 
 
 def _check_structure(is_split: Tensor, sizes: Tensor) -> None:

@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 
+from torch_boost.estimators.base import fitted
+
 Where = Axes | Figure | None
 
 SIZE = (4.4, 3.0)  # inches; text stays readable when a phone shows the whole width
@@ -86,10 +88,10 @@ def percent(share: float, _place: float | None = None) -> str:
 
 def error_axis(ax: Axes, model: Any) -> None:
     """Label the vertical axis with what `model`'s errors are measured in."""
-    ax.set_ylabel("mean squared error" if model._regression else "error")
+    ax.set_ylabel("mean squared error" if fitted(model).is_regression else "error")
     ax.set_ylim(bottom=0)
     ax.grid(axis="y", alpha=0.25)
-    if not model._regression:
+    if not fitted(model).is_regression:
         ax.yaxis.set_major_formatter(percent)
 
 

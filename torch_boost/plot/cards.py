@@ -9,11 +9,10 @@ from matplotlib.figure import Figure
 
 from torch_boost import analysis
 from torch_boost.analysis.fitted import labelled
-from torch_boost.models.bagged import BaggedModel
+from torch_boost.estimators.base import fitted
 from torch_boost.models.blend import Blend
-from torch_boost.models.boosted import Boosted, BoostedClasses
+from torch_boost.models.boosted import BoostedClasses
 from torch_boost.models.combiners import Gate, WeightedSum
-from torch_boost.models.stumps import Stumps
 from torch_boost.models.trees import Trees
 from torch_boost.plot import curves, features, members, nodes, plane, rows
 from torch_boost.plot.canvas import short
@@ -81,12 +80,12 @@ def _bounds(it: Subject) -> Iterator[Card]:
 
 
 def _mistakes(it: Subject) -> Iterator[Card]:
-    if it.model._regression:
+    if fitted(it.model).is_regression:
         text = f"Up to {rows.MOST_POINTS:,} rows. On the line, the prediction is exact."
         yield Card("Predictions", text, rows.predictions(it.model, it.X, it.y, Figure()))
         return
     data, classes, table = labelled(it.model, it.X, it.y), it.model.classes_, []
-    truth, predicted = data.y.cpu().numpy(), it.model._predicted(it.X, it.model._decide).cpu().numpy()
+    truth, predicted = data.y.cpu().numpy(), fitted(it.model).decisions(it.X).cpu().numpy()
     for place in np.unique(truth[truth >= 0]):
         own = predicted[truth == place]
         wrong = own[own != place]
@@ -98,8 +97,8 @@ def _mistakes(it: Subject) -> Iterator[Card]:
 
 
 def _margins(it: Subject) -> Iterator[Card]:
-    found, module, stages = analysis.margins(it.model, it.X, it.y), it.model._model, None
-    if isinstance(module, BoostedClasses) and (n_rounds := len(module.rounds)):
+    found, module, stages = analysis.margins(it.model, it.X, it.y), fitted(it.model).module, None
+    if isinstance(module, BoostedClasses) and (n_rounds := len(module.history)):
         stages = sorted({max(1, n_rounds // 20), max(1, n_rounds // 4), n_rounds})
     unit = "the rounds' votes" if isinstance(module, BoostedClasses) else "probability"
     text = f"The true class's lead in {unit}: below 0, the model is wrong. The smallest is {found.min():.4g}."
@@ -111,19 +110,21 @@ def _hardest(it: Subject) -> Iterator[Card]:
     if "weight" in table:
         text, table["weight"] = "Boosting weighs these most.", table["weight"].map(lambda share: f"{100 * share:.3g}%")
     else:
-        text = "These have the largest misses." if it.model._regression else "These have the lowest margins."
-    if not it.model._regression:
+        text = "These have the largest misses." if fitted(it.model).is_regression else "These have the lowest margins."
+    if not fitted(it.model).is_regression:
         table = table.astype({"label": str, "prediction": str}).assign(margin=table["margin"].map("{:.3f}".format))
     table.insert(0, table.index.name or "row", table.index.map(str), allow_duplicates=True)
     yield Card("Hardest rows", f"{text} Such rows are often mislabelled, so check them in {it.names[0]}.", table)
 
 
 def _blended(it: Subject) -> Iterator[Card]:
-    if not isinstance(blend := it.model._model, Blend):
+    if not isinstance(blend := fitted(it.model).module, Blend):
         return
     data = labelled(it.model, it.X, it.y)
     errors = [_error(it, float(data.mean(data.losses(member.on(data.rows))))) for member in blend.readers()]
-    table = pd.DataFrame({"member": blend.names, "mean squared error" if it.model._regression else "error": errors})
+    table = pd.DataFrame(
+        {"member": blend.names, "mean squared error" if fitted(it.model).is_regression else "error": errors}
+    )
     if isinstance(blend.combiner, WeightedSum | Gate):
         name = "weight" if isinstance(blend.combiner, WeightedSum) else "mean weight"
         table[name] = blend.combiner.shares(len(errors), data.rows).cpu().numpy().round(4)
@@ -144,12 +145,14 @@ def _ambiguity(it: Subject) -> Iterator[Card]:
 
 
 def _disagreement(it: Subject) -> Iterator[Card]:
-    kept = rows.spread_evenly(len(it.model._rows(it.X)))
+    kept = rows.spread_evenly(len(fitted(it.model).rows(it.X)))
     matrix = analysis.disagreement(it.model, rows.take_rows(it.model, it.X, kept))
     if len(matrix) > 1:
         mean = _error(it, matrix.sum() / (matrix.size - len(matrix)))
         differ = (
-            f"have a mean squared difference of {mean}" if it.model._regression else f"differ on {mean} of the rows"
+            f"have a mean squared difference of {mean}"
+            if fitted(it.model).is_regression
+            else f"differ on {mean} of the rows"
         )
         text = f"Two members {differ} on average, judged on up to {rows.MOST_POINTS:,} rows."
         yield Card("Disagreement", text, members.draw_disagreement(it.model, matrix, Figure()))
@@ -164,7 +167,7 @@ def _importances(it: Subject) -> Iterator[Card]:
 
 def _boundary(it: Subject) -> Iterator[Card]:
     text = "The prediction over two features, with any others held at typical values. Dots are rows, coloured by truth."
-    title = "Prediction surface" if it.model._regression else "Decision boundary"
+    title = "Prediction surface" if fitted(it.model).is_regression else "Decision boundary"
     yield Card(title, text, plane.decision_boundary(it.model, it.X, it.y, resolution=150, ax=Figure()))
 
 
@@ -184,20 +187,20 @@ def _shapes(it: Subject) -> Iterator[Card]:
 
 def _tree(it: Subject) -> Iterator[Card]:
     model, title = it.model, "The tree"
-    if isinstance(model._model, Boosted | BaggedModel):
-        if not isinstance(model._model.ensemble, Trees) or not model._model.ensemble.shape[0]:
+    if (module := fitted(model).module).n_stages is not None:
+        if not module.n_stages or not all(type(reader) is Trees for reader in module.readers()):
             return
         model, title = model.estimators_[0], "The first tree"
         if isinstance(model, list):
             model, title = model[0], f"The first tree for {it.model.classes_[0]} against the rest"
-    if isinstance(model._model, Trees | Stumps):
+    if isinstance(fitted(model).module, Trees):
         yield Card(
             title, "Read it from left to right, down to three splits.", nodes.tree(model, ax=Figure()), wide=True
         )
 
 
 def _error(it: Subject, value: float) -> str:
-    return f"{value:.4g}" if it.model._regression else f"{value:.2%}"
+    return f"{value:.4g}" if fitted(it.model).is_regression else f"{value:.2%}"
 
 
 TOPICS: dict[str, list[Callable[[Subject], Iterator[Card]]]] = {

@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from torch_boost import analysis
 from torch_boost.analysis.vc import CHANCE
+from torch_boost.estimators.base import fitted
 from torch_boost.plot.canvas import BLUE, GREY, ORANGE, RED, Where, axes, error_axis, figure_of, legend, percent
 
 STYLES = {"training": (BLUE, "-"), "validation": (ORANGE, "-"), "U": (GREY, "--"), "vc_bound": (RED, "-")}
@@ -48,7 +49,7 @@ def draw_errors(model: Any, table: pd.DataFrame, labels: dict[str, str], where: 
     """Draw the columns of `table` that have `labels`, and `U`."""
     ax = axes(where)
     _lines(ax, table, {**labels, "U": "bound U"})
-    if not model._regression:
+    if not fitted(model).is_regression:
         ax.set_ylim(top=min(ax.get_ylim()[1], 1.03))  # with many classes, U may grow without end
     error_axis(ax, model)
     return figure_of(ax)

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from torch_boost import analysis
-from torch_boost.analysis.fitted import feature_keys, feature_place, module_of
+from torch_boost.analysis.fitted import feature_keys, feature_place
+from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
 from torch_boost.models.text import feature_labels
 from torch_boost.plot import canvas
@@ -22,7 +23,7 @@ MOST_CATEGORIES, MOST_CLASSES, N_SHAPES = 16, 6, 6
 def importances(model: Any, n: int = 15, *, ax: Where = None) -> Figure:
     """Draw the `n` largest of `analysis.importances`."""
     shares = analysis.importances(model).iloc[: whole_number("n", n)]
-    names = dict(zip(feature_keys(model), feature_labels(model._schema), strict=True))
+    names = dict(zip(feature_keys(model), feature_labels(fitted(model).schema), strict=True))
     ax = axes(ax, canvas.bars_size(len(shares)))
     canvas.bars(ax, canvas.told_apart(names[key] for key in shares.index), shares, BLUE, ".1%")
     ax.set_xlabel("share of the model")
@@ -75,13 +76,13 @@ def contributions(model: Any, X: Any, row: int = 0, *, n: int = 10, reference: A
 
     The `n` largest get a bar each. With one for all the others and one for the constant, the bars add up to the score.
     """
-    module_of(model)
-    if row not in range(-(n_rows := len(model._rows(X))), n_rows):
+    fitted(model)
+    if row not in range(-(n_rows := len(fitted(model).rows(X))), n_rows):
         raise ValueError(f"row must be the number of one of the {n_rows:,} rows of X, from 0, not {row!r}.")
     found = analysis.contributions(model, take_rows(model, X, np.array([int(row)])), reference=reference)[0]
     found = torch.as_tensor(found, device="cpu").numpy()
     score = found.sum(0).argmax() if found.ndim == 2 else 0
-    parts, names = found.reshape(len(found), -1)[:, score], feature_labels(model._schema)
+    parts, names = found.reshape(len(found), -1)[:, score], feature_labels(fitted(model).schema)
     order = np.argsort(-np.abs(parts[:-1]), kind="stable")
     shown, others = np.split(order, [whole_number("n", n)])
     labels, lengths = canvas.told_apart(names[place] for place in shown), list(parts[shown])
@@ -102,7 +103,7 @@ def leading_features(model: Any) -> list[Any]:
 
 
 def _score_name(model: Any, score: int, is_only: bool) -> str:
-    if model._regression:
+    if fitted(model).is_regression:
         return "prediction"
     kind = "votes for" if hasattr(model, "staged_decision_function") else "probability of"
     return f"{kind} {short(model.classes_[-1 if is_only else score], 18)}"
@@ -120,12 +121,12 @@ def _draw_shape(ax: Axes, model: Any, place: int, shape: analysis.ShapeFunction,
         ax.set_xlabel(label, **LITERAL)
     else:
         assert shape.thresholds is not None
-        cuts, is_date = shape.thresholds.clip(-LARGEST, LARGEST), place in model._schema.dates
+        cuts, is_date = shape.thresholds.clip(-LARGEST, LARGEST), place in fitted(model).schema.dates
         cuts, column = (canvas.days(cuts), canvas.days(column)) if is_date else (cuts, column)
         handles = _draw_steps(ax, cuts, levels[:, scores], colours, column)
         ax.set_ylabel(label, **LITERAL)
         canvas.date_axis(ax.xaxis) if is_date else ax.locator_params("x", nbins=5)
-    ax.set_title(short(feature_labels(model._schema)[place], 36), fontsize="medium", **LITERAL)
+    ax.set_title(short(feature_labels(fitted(model).schema)[place], 36), fontsize="medium", **LITERAL)
     if n_scores > 2:
         canvas.class_legend(ax, handles, model.classes_[scores])
 

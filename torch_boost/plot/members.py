@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from torch_boost import analysis
+from torch_boost.estimators.base import fitted
 from torch_boost.plot.canvas import BLUE, GREY, ORANGE, SIZE, Where, axes, figure_of, legend, percent
 
 
@@ -26,7 +27,7 @@ def draw_ambiguity(model: Any, split: analysis.Ambiguity, where: Where) -> Figur
     parts = ax.barh([1, 1], [split.blend_error, split.spread], 0.6, [0, split.blend_error], color=[BLUE, ORANGE])
     ax.plot(split.member_errors, np.zeros(len(split.member_errors)), "|", color=GREY, markersize=14, alpha=0.6)
     ax.set_yticks([0, 1], ["each\nmember", "average\nmember"])
-    ax.set(xlabel="mean squared error" if model._regression else "Brier score", ylim=(-0.5, 1.5))
+    ax.set(xlabel="mean squared error" if fitted(model).is_regression else "Brier score", ylim=(-0.5, 1.5))
     labels = [f"ensemble's error {split.blend_error:.3g}", f"spread {split.spread:.3g}"]
     legend(ax, list(parts), labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0, handlelength=1)
     return figure_of(ax)
@@ -36,7 +37,7 @@ def draw_disagreement(model: Any, matrix: np.ndarray, where: Where) -> Figure:
     """Draw what `analysis.disagreement` returned."""
     ax = axes(where)
     image = ax.imshow(matrix, cmap="Blues", vmin=0, vmax=matrix.max() or 1)
-    if model._regression:
+    if fitted(model).is_regression:
         ax.figure.colorbar(image, ax=ax, label="mean squared difference")
     else:
         ax.figure.colorbar(image, ax=ax, label="rows predicted differently", format=FuncFormatter(percent))

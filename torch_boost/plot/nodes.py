@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from torch_boost.analysis.fitted import module_of, refusal
+from torch_boost.analysis.fitted import refusal
+from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
-from torch_boost.models.stumps import Stumps
 from torch_boost.models.text import NodeText, feature_labels, read_tree
 from torch_boost.models.trees import Trees
 from torch_boost.plot.canvas import GREY, LITERAL, Where, axes, class_colours, figure_of, short
@@ -30,16 +30,16 @@ def tree(model: Any, *, max_depth: int | None = 3, feature_names: Any = None, ax
     >>> sorted(text.get_text() for text in tree(model, feature_names=["size"], ax=Figure()).axes[0].texts)
     ['no (100%)', 'size <= 5 or missing', 'size > 5', 'yes (100%)']
     """
-    module = module_of(model)
-    if not isinstance(module, Trees | Stumps):
+    module = fitted(model).module
+    if not isinstance(module, Trees):
         raise refusal("tree", "a decision tree or stump", model, "Of an ensemble, pass one of its estimators_.")
     if max_depth is not None:
         whole_number("max_depth", max_depth)
-    names = [short(name, LINE - 8) for name in feature_labels(model._schema, feature_names)]
-    nodes = read_tree(module, model._schema, model._classes, names, ".6g", _listed)
+    names = [short(name, LINE - 8) for name in feature_labels(fitted(model).schema, feature_names)]
+    nodes = read_tree(module, fitted(model).schema, fitted(model).classes, names, ".6g", _listed)
     depths, heights = _lay_out(nodes, max_depth)
     n_levels, n_ends = max(depths.values()), int(max(heights.values())) + 1
-    ax, colours = axes(ax, (COLUMN * (n_levels + 0.9), ROW * n_ends + 0.5)), _colours(nodes, len(model._classes))
+    ax, colours = axes(ax, (COLUMN * (n_levels + 0.9), ROW * n_ends + 0.5)), _colours(nodes, len(fitted(model).classes))
     for number, depth in depths.items():
         node, height = nodes[number], heights[number]
         if node.children and depth != max_depth:
@@ -49,7 +49,9 @@ def tree(model: Any, *, max_depth: int | None = 3, feature_names: Any = None, ax
                 ax.text(depth + 0.04, heights[child] - 0.06, words, va="bottom", fontsize=8, **LITERAL)
         else:
             box = {"boxstyle": "round", "facecolor": colours[number], "linewidth": 0}
-            words = _summary(nodes, number, model._regression) if node.children else short(node.prediction, 22)
+            words = (
+                _summary(nodes, number, fitted(model).is_regression) if node.children else short(node.prediction, 22)
+            )
             ax.text(depth + 0.03, height, words, va="center", fontsize=8, bbox=box, **LITERAL)
     ax.set(xlim=(-0.02, n_levels + 0.88), ylim=(n_ends - 0.5, -0.9))
     ax.set_axis_off()

@@ -14,10 +14,9 @@ import torch
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from torch_boost.analysis.fitted import NotApplicableError, held_out, labelled, module_of
+from torch_boost.analysis.fitted import NotApplicableError, held_out, labelled
+from torch_boost.estimators.base import fitted
 from torch_boost.io.atomic import replacing
-from torch_boost.models.bagged import BaggedModel
-from torch_boost.models.boosted import Boosted
 from torch_boost.plot.canvas import short
 from torch_boost.plot.cards import TOPICS, Card, Subject
 
@@ -73,7 +72,7 @@ def report(
     names : (str, str)
         What the page calls the two sets of rows.
     """
-    module_of(model)
+    fitted(model)
     subject, title = Subject(model, X, y, eval_set, names), escape(title)
     with replacing(path) as scratch, style.context(["default", DRAWING]), warnings.catch_warnings(), torch.no_grad():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -90,13 +89,12 @@ def report(
 
 
 def _description(model: Any) -> str:
-    module, facts = model._model, [f"features: {model.n_features_in_:,}"]
-    if isinstance(module, Boosted):
-        stop = f", {STOPS[module.stop_reason]}" if module.stop_reason in STOPS else ""
-        facts.insert(0, f"rounds: {len(module.rounds):,}{stop}")
-    elif isinstance(module, BaggedModel):
-        facts.insert(0, f"members: {module.members.shape[0]:,}")
-    if not model._regression:
+    module, facts = fitted(model).module, [f"features: {model.n_features_in_:,}"]
+    if module.n_stages is not None:
+        stop = STOPS.get(getattr(model, "stop_reason_", ""))
+        size = f"{module.stage_name.removesuffix('s')}s: {module.n_stages:,}"
+        facts.insert(0, f"{size}, {stop}" if stop else size)
+    if not fitted(model).is_regression:
         facts.append(f"classes: {len(model.classes_):,}")
     if model.target_name_ is not None:
         facts.append(f"target: {short(model.target_name_, 60)}")
@@ -104,11 +102,15 @@ def _description(model: Any) -> str:
 
 
 def _errors(it: Subject) -> Iterator[tuple[str, str]]:
-    model, module = it.model, it.model._model
+    model, module = it.model, fitted(it.model).module
     tables = [labelled(model, it.X, it.y), *([] if it.eval_set is None else [held_out(model, it.eval_set)])]
     for name, data in zip(it.names, tables, strict=False):
         error, where = float(data.mean(data.losses(module.on(data.rows)))), f"{name} ({len(data.rows):,} rows)"
-        yield (f"RMSE on {where}", f"{error**0.5:.6g}") if model._regression else (f"Error on {where}", f"{error:.2%}")
+        yield (
+            (f"RMSE on {where}", f"{error**0.5:.6g}")
+            if fitted(model).is_regression
+            else (f"Error on {where}", f"{error:.2%}")
+        )
 
 
 def _sections(subject: Subject) -> Iterator[str]:

@@ -12,10 +12,11 @@ from scipy import sparse
 from torch import Tensor
 
 from torch_boost import analysis
-from torch_boost.analysis.fitted import feature_place, labelled, module_of, refusal
+from torch_boost.analysis.fitted import feature_place, labelled, refusal
 from torch_boost.data import columns
-from torch_boost.data.numbers import exact_tensor
+from torch_boost.data.columns import exact_tensor
 from torch_boost.data.table import as_matrix
+from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
 from torch_boost.models.text import feature_labels
 from torch_boost.plot import canvas
@@ -59,13 +60,13 @@ def decision_boundary(
     'x[0]'
     """
     places, X = _two_features(model, features), as_matrix(X)
-    kept = spread_evenly(len(model._rows(X)))
+    kept = spread_evenly(len(fitted(model).rows(X)))
     truth = None if y is None else labelled(model, X, y).y.cpu().numpy()[kept]
     sample, n_points = _sample(X, kept), whole_number("resolution", resolution)
     across, up = (_side(model, sample, place, n_points, X) for place in places)
     predicted = _predict(model, X, sample, places, across.values, up.values)
 
-    ax, n_classes = axes(ax, (SIZE[0], 3.6)), len(model._classes)
+    ax, n_classes = axes(ax, (SIZE[0], 3.6)), len(fitted(model).classes)
     if n_classes:
         palette = canvas.class_colours(n_classes)
         colouring: dict[str, Any] = {"cmap": ListedColormap(palette), "norm": Normalize(-0.5, n_classes - 0.5)}
@@ -83,13 +84,13 @@ def decision_boundary(
         dots: dict[str, Any] = {"s": 18 if len(kept) < 500 else 7, "edgecolors": "white", "linewidths": 0.3}
         ax.scatter(across.points[known], up.points[known], c=truth[known], rasterized=True, **dots, **colouring)
     for axis, side, place in zip((ax.xaxis, ax.yaxis), (across, up), places, strict=True):
-        axis.set_label_text(short(feature_labels(model._schema)[place], 36), **LITERAL)
+        axis.set_label_text(short(feature_labels(fitted(model).schema)[place], 36), **LITERAL)
         if side.labels is not None:
             slant: dict[str, Any] = (
                 {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if axis is ax.xaxis else {}
             )
             axis.set_ticks(range(len(side.labels)), side.labels, fontsize="small", **slant, **LITERAL)
-        elif place in model._schema.dates or columns.is_dates(sample.iloc[:, place]):
+        elif place in fitted(model).schema.dates or columns.is_dates(sample.iloc[:, place]):
             canvas.date_axis(axis)
         else:
             ax.locator_params("x" if axis is ax.xaxis else "y", nbins=5)
@@ -97,7 +98,7 @@ def decision_boundary(
 
 
 def _two_features(model: Any, features: Any) -> list[int]:
-    module = module_of(model)
+    module = fitted(model).module
     if model.n_features_in_ < 2:
         raise refusal("decision_boundary", "a model of two or more features", model)
     if features is None:
@@ -120,7 +121,9 @@ def _sample(X: Any, kept: np.ndarray) -> pd.DataFrame:
 
 
 def _is_categorical(model: Any, column: pd.Series, place: int) -> bool:
-    return model._schema.categories[place] is not None or columns.is_categorical(column) or column.dtype.kind == "b"
+    return (
+        fitted(model).schema.categories[place] is not None or columns.is_categorical(column) or column.dtype.kind == "b"
+    )
 
 
 def _side(model: Any, sample: pd.DataFrame, place: int, n_points: int, X: Any) -> _Side:
@@ -131,7 +134,11 @@ def _side(model: Any, sample: pd.DataFrame, place: int, n_points: int, X: Any) -
         points = pd.Index(commonest).get_indexer(codes).astype(float)
         points = np.where(points < 0, np.nan, points + np.random.default_rng(place).uniform(-0.35, 0.35, len(points)))
         names = list(distinct[commonest])
-        if isinstance(X, Tensor) and (known := model._schema.categories[place]) is not None and known.dtype == object:
+        if (
+            isinstance(X, Tensor)
+            and (known := fitted(model).schema.categories[place]) is not None
+            and known.dtype == object
+        ):
             names = [known[int(code)] if code in range(len(known)) else None for code in names]
         labels = canvas.told_apart(["missing" if pd.isna(name) else name for name in names], 16)
         return _Side(pd.Series(distinct[commonest]), (-0.5, len(labels) - 0.5), points, labels)
@@ -143,7 +150,7 @@ def _side(model: Any, sample: pd.DataFrame, place: int, n_points: int, X: Any) -
     values = pd.Series(edges[:-1] / 2 + edges[1:] / 2)
     if columns.is_dates(column):
         values = pd.to_datetime(values.round().astype(np.int64), unit="us")
-    if columns.is_dates(column) or place in model._schema.dates:
+    if columns.is_dates(column) or place in fitted(model).schema.dates:
         edges, points = canvas.days(edges), canvas.days(points)
     return _Side(values, (edges[0], edges[-1]), points)
 
@@ -172,5 +179,5 @@ def _predict(
         grid = pd.DataFrame(filled).set_axis(sample.columns, axis="columns")
         if not isinstance(X, pd.DataFrame):
             grid = torch.tensor(grid.to_numpy(np.float64), device="cpu") if isinstance(X, Tensor) else grid.to_numpy()
-        parts.append(model._predicted(grid, model._decide))
+        parts.append(fitted(model).decisions(grid))
     return torch.cat(parts).view(len(up), len(across)).numpy()

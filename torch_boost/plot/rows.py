@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from torch_boost import analysis
 from torch_boost.analysis.fitted import labelled
+from torch_boost.estimators.base import fitted
 from torch_boost.plot.canvas import BLUE, GREY, Where, axes, bars, bars_size, figure_of, legend, percent, short
 
 MOST_POINTS = 2000  # of a curve or a cloud; more would look the same
@@ -45,7 +46,7 @@ def hardest_rows(model: Any, X: Any, y: Any, n: int = 10, *, sample_weight: Any 
     """Draw `analysis.hardest_rows` as bars of their weight or, without boosting, their margin or residual."""
     table = analysis.hardest_rows(model, X, y, n, sample_weight=sample_weight)
     ax, measure = axes(ax, bars_size(len(table))), table.columns[-1]
-    labels = [f"{label:.4g}" if model._regression else short(label, 14) for label in table["label"]]
+    labels = [f"{label:.4g}" if fitted(model).is_regression else short(label, 14) for label in table["label"]]
     names = [f"row {short(row, 14)} ({label})" for row, label in zip(table.index, labels, strict=True)]
     bars(ax, names, table[measure], BLUE, ".3g")
     ax.set_xlabel(measure)
@@ -56,7 +57,7 @@ def predictions(model: Any, X: Any, y: Any, ax: Where = None) -> Figure:
     """Draw a regressor's predictions against the truth."""
     data = labelled(model, X, y)
     kept = torch.from_numpy(spread_evenly(len(data.rows)))
-    truth, predicted = data.y.cpu()[kept].numpy(), model._model.on(data.rows[kept])[:, 0].numpy(force=True)
+    truth, predicted = data.y.cpu()[kept].numpy(), fitted(model).module.on(data.rows[kept])[:, 0].numpy(force=True)
     ax = axes(ax)
     ax.scatter(truth, predicted, s=8, alpha=0.4, color=BLUE, linewidths=0, rasterized=True)
     ax.plot(*[[truth.min(), truth.max()]] * 2, color=GREY, linewidth=0.8)
@@ -66,7 +67,7 @@ def predictions(model: Any, X: Any, y: Any, ax: Where = None) -> Figure:
 
 def take_rows(model: Any, X: Any, numbers: np.ndarray) -> Any:
     """Return some rows of `X`, not encoded, since a table that only outside estimators read cannot be."""
-    return model._rows(X)[torch.from_numpy(numbers)]._given
+    return fitted(model).rows(X)[torch.from_numpy(numbers)].given
 
 
 def spread_evenly(n_rows: int) -> np.ndarray:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data import ragged
-from torch_boost.data.ordinals import Ordinals
+from torch_boost.data.sorted import Ordinals
 from torch_boost.kernels.cpu.jit import entry, inline
 from torch_boost.kernels.interface import FEATURE, LOW_ROW, MISSING_LEFT
 from torch_boost.kernels.trees.interface import NODE_POWER

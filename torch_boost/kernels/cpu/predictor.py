@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu.jit import entry, reinterpret, splice
+from torch_boost.kernels.cpu.jit import entry, inline, reinterpret, splice
 from torch_boost.kernels.cpu.threads import for_each, thread_count
 
-MISSING_RIGHT, BY_SET, FLAG_BITS = 1, 2, 2
+MISSING_RIGHT, BY_SET, FLAG_BITS, SIZE_BITS = 1, 2, 2, 16
 _TILE_BYTES = 2**23  # many rows for each tree that is brought into the cache
 _GROUP_ROWS = 256  # few enough to stay in the first cache from root to leaf
 _STEPS_PER_DROP = 4
@@ -16,28 +16,34 @@ _STEPS_PER_DROP = 4
 class PackedTrees(NamedTuple):
     """Nodes, numbered through all trees. A leaf sends every row left, to itself."""
 
-    # [nodes, 2], int64: `left child << 32 | feature << FLAG_BITS | flags`; the threshold's bits, or the set's start
+    # [nodes, 2], int64: `left child << 32 | feature << FLAG_BITS | flags`; the threshold's bits, or the set's
+    # `start << SIZE_BITS | size`
     table: np.ndarray
     leaf: np.ndarray  # [nodes], int32: a leaf's number
     sets: np.ndarray
 
 
-def find_leaves(paths: PackedTrees, roots: np.ndarray, values: np.ndarray) -> np.ndarray:
+def find_leaves(trees: PackedTrees, roots: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Return the leaf that each row of `values` reaches from each root [rows, trees]."""
     out = np.empty((len(values), len(roots)), np.int64)
-    _run(paths, roots, values, np.empty((0, 0)), np.empty((len(values), 0)), out)
+    _run(trees, roots, values, np.empty((0, 0)), np.empty((len(values), 0)), out)
     return out
 
 
-def sum_leaves(paths: PackedTrees, roots: np.ndarray, values: np.ndarray, votes: np.ndarray) -> np.ndarray:
-    """Return the `votes` [leaves, outputs] summed over `roots` [rounds, members], as [rows, members * outputs]."""
-    out = np.zeros((len(values), roots.shape[1] * votes.shape[1]))
-    _run(paths, roots.ravel(), values, votes, out, np.empty((len(values), 0), np.int64))
+def sum_leaves(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_values: np.ndarray) -> np.ndarray:
+    """Return the `leaf_values` [leaves, outputs] summed over `roots` [rounds, members], as [rows, members * outputs]."""
+    out = np.zeros((len(values), roots.shape[1] * leaf_values.shape[1]))
+    _run(trees, roots.ravel(), values, leaf_values, out, np.empty((len(values), 0), np.int64))
     return out
 
 
 def _run(
-    paths: PackedTrees, roots: np.ndarray, values: np.ndarray, votes: np.ndarray, sums: np.ndarray, leaves: np.ndarray
+    trees: PackedTrees,
+    roots: np.ndarray,
+    values: np.ndarray,
+    leaf_values: np.ndarray,
+    sums: np.ndarray,
+    leaves: np.ndarray,
 ) -> None:
     n_threads = thread_count(10 * len(values) * len(roots))
     n_tiles = n_threads * (1 + values.nbytes // (n_threads * _TILE_BYTES))
@@ -45,33 +51,42 @@ def _run(
 
     def work(rows: slice) -> None:
         space = np.empty((4, _GROUP_ROWS), np.uint64)
-        _descend(paths, roots, values[rows], space, votes, (sums[rows], leaves[rows]))
+        _descend(trees, roots, values[rows], space, leaf_values, (sums[rows], leaves[rows]))
 
     for_each(work, (slice(first, first + tile) for first in range(0, len(values), tile)), n_threads)
 
 
 @entry
 def _descend(
-    paths: PackedTrees, roots: np.ndarray, values: np.ndarray, space: np.ndarray, votes: np.ndarray, out: tuple
+    trees: PackedTrees, roots: np.ndarray, values: np.ndarray, space: np.ndarray, leaf_values: np.ndarray, out: tuple
 ) -> None:
-    n_outputs, (sums, leaves), reached = votes.shape[1], out, space[0]
+    n_outputs, (sums, leaves), reached = leaf_values.shape[1], out, space[0]
     for tree in range(len(roots)):
         column = tree * n_outputs % max(1, sums.shape[1])
         for first in range(0, len(values), len(reached)):
             group = values[first : first + len(reached)]
-            _reach_leaves(paths, roots[tree], group, space)
+            _reach_leaves(trees, roots[tree], group, space)
             for place in range(len(group)):
-                leaf = np.uint64(paths.leaf[reached[place]])
+                leaf = np.uint64(trees.leaf[reached[place]])
                 if leaves.shape[1]:
                     leaves[first + place, tree] = leaf
                 for output in range(n_outputs):
-                    sums[np.uint64(first + place), np.uint64(column + output)] += votes[leaf, output]
+                    sums[np.uint64(first + place), np.uint64(column + output)] += leaf_values[leaf, output]
+
+
+@inline
+def _in_set(sets: np.ndarray, span: int, category: int) -> bool:
+    place, size = span >> SIZE_BITS, span & (2**SIZE_BITS - 1)
+    while size > 1:
+        place += size // 2 * (sets[place + size // 2] <= category)
+        size -= size // 2
+    return size > 0 and sets[place] == category
 
 
 @splice
-def _reach_leaves(paths: PackedTrees, root: int, group: np.ndarray, space: np.ndarray) -> None:
+def _reach_leaves(trees: PackedTrees, root: int, group: np.ndarray, space: np.ndarray) -> None:
     """Write the node at which each row of `group` ends to `space[0]`."""
-    table, n_moving = paths.table, len(group)
+    table, n_moving = trees.table, len(group)
     reached, moving, at, moved = space[0], space[1], space[2], space[3]
     for place in range(n_moving):
         moving[place], at[place] = place, root
@@ -85,7 +100,7 @@ def _reach_leaves(paths: PackedTrees, root: int, group: np.ndarray, space: np.nd
                 value = group[moving[place], np.uint64((link & 0xFFFFFFFF) >> FLAG_BITS)]
                 right = np.int64(value > reinterpret(test))
                 if (link & BY_SET != 0) | (value != value):
-                    right = link & MISSING_RIGHT if value != value else 1 - paths.sets[test + int(value)]
+                    right = (link & MISSING_RIGHT) ^ (value == value and _in_set(trees.sets, test, int(value)))
                 child = np.uint64((link >> 32) + right)
                 at[place], moved[place] = child, child != node
         n_stepped, n_moving = n_moving, 0

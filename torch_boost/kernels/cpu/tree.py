@@ -7,7 +7,7 @@ import torch
 
 from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
-from torch_boost.data.ordinals import Ordinals
+from torch_boost.data.sorted import Ordinals
 from torch_boost.kernels.cpu.draws import hashed
 from torch_boost.kernels.cpu.jit import entry, splice
 from torch_boost.kernels.cpu.levels import NODE_UNITS, goes_left, two_parts, write_value

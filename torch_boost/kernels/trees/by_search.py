@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data import ragged
-from torch_boost.data.ordinals import Ordinals
+from torch_boost.data.sorted import Ordinals
 from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW, Backend, Problem, feature_mask
 from torch_boost.kernels.trees.interface import Growth, Sample
 from torch_boost.kernels.trees.nodes import Level

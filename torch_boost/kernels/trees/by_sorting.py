@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_boost.data import ragged
-from torch_boost.data.ordinals import Ordinals
+from torch_boost.data.sorted import Ordinals
 from torch_boost.kernels.hashing import hashed
 from torch_boost.kernels.interface import FEATURE, SHARE_STEPS, tolerance
 from torch_boost.kernels.reference.scores import SplitEvaluator, first_true, missing_goes_left

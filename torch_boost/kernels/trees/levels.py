@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data import ragged
-from torch_boost.data.ordinals import Ordinals
+from torch_boost.data.sorted import Ordinals
 from torch_boost.kernels.cpu import levels as on_cpu
 from torch_boost.kernels.hashing import hashed
 from torch_boost.kernels.interface import FEATURE, tolerance

@@ -1,7 +1,6 @@
-"""`distributed=True`: turning each rank's arguments of `fit` into one task, or into the same error on all of them."""
+"""What boosting and bagging share: members that are copies of one estimator, warm start, and `distributed=True`."""
 
 import zlib
-from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Integral
 from typing import Any, Self
@@ -11,24 +10,68 @@ import torch
 from torch import Tensor
 
 from torch_boost.distributed.group import Group
-from torch_boost.distributed.shards import Shard, Shards, join_shards, read_shard
-from torch_boost.estimators.arguments import progress, threads
-from torch_boost.estimators.base import Estimator, home_of
-from torch_boost.estimators.training import Task, Training
+from torch_boost.distributed.shards import OWN_TO_A_RANK, Shard, Shards, check_alike, join_shards, plain, read_shard
+from torch_boost.estimators.base import Estimator, is_fitted
+from torch_boost.estimators.fitted import home_of
+from torch_boost.estimators.training import Task, Training, progress, threads
 from torch_boost.kernels.backends import check_backend, resolve_device
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
+from torch_boost.models.base import Model
 
-OWN_TO_A_RANK = ("device", "n_jobs", "verbose", "memory_budget")  # no model depends on these
 
-
-class Distributable(Estimator):
-    """An estimator that can be fitted on the rows of several ranks. It keeps nothing of their group."""
+class HomogeneousEstimator(Estimator):
+    """On several ranks, their arguments of `fit` become one task, or the same error on all. No group is kept."""
 
     distributed: bool
     warm_start: bool
+    n_estimators: int
+    _last_seed: int | None
+
+    def _template(self) -> Any:
+        """Return the estimator that each member is a copy of."""
+        raise NotImplementedError
+
+    def _members(self) -> list[Any]:
+        return [self._template()]
+
+    def _is_warm(self) -> bool:
+        return bool(self.warm_start) and is_fitted(self)
+
+    def _seed(self) -> int:
+        return self._last_seed if self._is_warm() and self._last_seed is not None else super()._seed()
+
+    def _check_warm(self, task: Task, *others: tuple[bool, str]) -> None:
+        for same, what in (
+            *others,
+            (type(self._template()) is type(self._fitted_template), "kind of estimator"),
+            (task.data.schema.matches(self._schema), "columns and categories"),
+            (task.target.classes.tolist() == self._classes.tolist(), "classes"),
+        ):
+            if not same:
+                raise ValueError(
+                    f"warm_start needs the same {what} as the last fit. Set warm_start=False to start anew."
+                )
+        if self.n_estimators < (kept := self._model.n_stages):
+            unit = self._model.stage_name.removesuffix("s")
+            raise ValueError(f"n_estimators={self.n_estimators} is less than the {kept} {unit}s that warm_start keeps.")
+
+    def _publish(self, task: Task, model: Model) -> None:
+        super()._publish(task, model)
+        self._last_seed = int(task.batch.seeds)
+
+    def _adopt(self, model: Any) -> None:
+        super()._adopt(model)
+        self._last_seed, self._fitted_template = None, self._template()
+
+    def _fitted_state(self) -> dict[str, Any]:
+        return {**super()._fitted_state(), "seed": self._last_seed}
+
+    def _restore(self, state: dict[str, Any], device: torch.device) -> None:
+        super()._restore(state, device)
+        self._last_seed = None if state["seed"] is None else int(state["seed"])
 
     def _distributed_data(self, learner: Any, shards: Shards, device: torch.device) -> Data:
         """Return what this rank holds of the table."""
@@ -61,7 +104,7 @@ class Distributable(Estimator):
             return learner, shard, device, self._seed()
 
         learner, shard, device, seed = group.together(check)
-        _check_alike(group.each(lambda: self._settings(device, extra)))
+        check_alike(group.each(lambda: self._settings(device, extra)))
         shards = join_shards(group, shard)
         try:
             target = self._target(shards.y, sum(shards.sizes), shards.sample_weight)
@@ -94,36 +137,11 @@ class Distributable(Estimator):
     def _settings(self, device: torch.device, extra: dict[str, Any]) -> dict[str, Any]:
         """Return all that the ranks must have in common."""
         arguments = self.get_params().items()
-        found = {name: _plain(value) for name, value in arguments if name.split("__")[-1] not in OWN_TO_A_RANK}
+        found = {name: plain(value) for name, value in arguments if name.split("__")[-1] not in OWN_TO_A_RANK}
         found |= {name: "given" for name, value in extra.items() if value is not None}
         kept = None
-        if self.warm_start and hasattr(self, "_model"):
-            described = repr([self._classes.tolist(), _plain(vars(self._schema))]).encode()
+        if self._is_warm():
+            described = repr([self._classes.tolist(), plain(vars(self._schema))]).encode()
             parts = [described, *(part.cpu().numpy().tobytes() for part in self._earlier_work())]
             kept = f"checksum {zlib.crc32(b''.join(parts)):08x}"
         return {"The estimator": self.stored_as, **found, "The kind of device": device.type, "The earlier fit": kept}
-
-
-def _plain(value: Any) -> Any:
-    """Return what another process's equal argument is equal to. An object stands for its class."""
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, set):
-        return value
-    if hasattr(value, "tolist") and not isinstance(value, type):
-        return value.tolist()
-    if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
-    return value if value is None or isinstance(value, str | int | float) else type(value).__name__
-
-
-def _check_alike(settings: list[dict[str, Any]]) -> None:
-    for rank, own in enumerate(settings):
-        for name in settings[0] | own:
-            first, other = settings[0].get(name), own.get(name)
-            # 1 and 1.0 are a count and a share, and NaN is not equal to itself.
-            if repr(first) != repr(other) and (first != other or isinstance(first, int | float)):
-                raise ValueError(
-                    f"{name} is {first!r} on rank 0, but {other!r} on rank {rank}. With distributed=True the ranks "
-                    f"may differ only in their rows, and in {', '.join(OWN_TO_A_RANK)}."
-                )

@@ -1,6 +1,6 @@
-"""A learner with class weights, or a seed, of its own."""
+"""Learners that stand for something else: another learner with settings of its own, or a trained model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,21 +10,18 @@ import torch
 from torch_boost.data.targets import with_class_weights
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
-from torch_boost.learners.interface import Learner
-from torch_boost.models.ensemble import Ensemble
+from torch_boost.learners.interface import Learner, MetaLearner
+from torch_boost.models.base import Model
+from torch_boost.models.ensemble import Ensemble, ModelList
 
 
 @dataclass(frozen=True)
-class Adjusted(Learner):
+class Adjusted(MetaLearner):
     """Balanced class weights are worked out on each member's own rows."""
 
     learner: Learner
     class_weight: Any = None
     seed: int | None = None
-
-    @property
-    def reads_numbers(self) -> bool:  # type: ignore[override]
-        return self.learner.reads_numbers
 
     def fit(self, data: Data, batch: Batch) -> Ensemble:
         if self.seed is not None:
@@ -38,8 +35,13 @@ class Adjusted(Learner):
             batch = replace(batch, counts=batch.counts * (weights > 0), weights=weights)
         return self.learner.fit(data, batch)
 
-    def member_bytes(self, data: Data, n_classes: int) -> int:
-        return self.learner.member_bytes(data, n_classes)
 
-    def budget(self, data: Data) -> int:
-        return self.learner.budget(data)
+@dataclass(frozen=True)
+class Prefit(Learner):
+    """Every member of a batch is the same trained model."""
+
+    model_for: Callable[[Data, np.ndarray], Model]  # given the table and the classes
+    reads_numbers: bool = True
+
+    def fit(self, data: Data, batch: Batch) -> ModelList:
+        return ModelList.of([self.model_for(data, batch.classes)] * len(batch))

@@ -1,14 +1,44 @@
-"""A sum of stumps is one step function per feature, whose cost to evaluate hardly grows with the stumps."""
+"""Faster forms of a sum of trees, derived from it to predict.
 
-from typing import Any
+Numbered through all trees, split `j` of tree `t` has the left child `2j + t + 1`. A sum of stumps is one step
+function per feature, whose cost to evaluate hardly grows with the stumps.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torch_boost.data import ragged
 from torch_boost.kernels.cpu.lookup import Steps, sum_steps
+from torch_boost.kernels.cpu.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT, SIZE_BITS, PackedTrees
 from torch_boost.kernels.cuda.check import check_lookup, trusted
 from torch_boost.models.splits import Splits
+
+
+def pack_trees(splits: Splits, is_split: Tensor, sizes: Tensor) -> PackedTrees:
+    """Return the CPU kernel's table for trees with `sizes` [trees] splits."""
+    inner, feature = is_split.numpy(), splits.feature.numpy()
+    table = np.empty((len(inner), 2), np.int64)
+    table[:, 0], table[:, 1] = np.arange(len(inner)) << 32, np.array(np.inf).view(np.int64)
+    by_set = splits.n_categories.numpy()[feature] > 0
+    child = 2 * np.arange(len(feature)) + np.arange(1, len(sizes) + 1).repeat(sizes.numpy())
+    flags = BY_SET * by_set | MISSING_RIGHT * ~splits.missing_left.numpy()
+    spans = (ragged.starts(splits.set_sizes) << SIZE_BITS | splits.set_sizes).numpy()
+    table[inner, 0] = child << 32 | feature << FLAG_BITS | flags
+    table[inner, 1] = np.where(by_set, spans, splits.threshold.numpy().view(np.int64))
+    return PackedTrees(table, (~inner).cumsum(dtype=np.int32) - 1, splits.sets.numpy())
+
+
+def descend(splits: Splits, is_split: Tensor, start: tuple[Tensor, Tensor], depth: int, X: Tensor) -> Tensor:
+    """Return the leaves [rows, trees] that the `coded` rows reach. `start` has the trees' numbers and their roots."""
+    trees, roots = start
+    splits_before = is_split.long().cumsum(0) - is_split.long()
+    node = roots.expand(X.shape[0], -1)
+    for _ in range(depth):
+        numbers = splits_before[node].clamp(max=len(splits.feature) - 1)
+        left = splits.goes_left(X.gather(1, splits.feature[numbers]), numbers)
+        node = torch.where(is_split[node], 2 * numbers + trees + 2 - left.long(), node)
+    return node - splits_before[node]
 
 
 class StepTable:
@@ -35,31 +65,29 @@ class StepTable:
             self._on_device = [torch.from_numpy(part).contiguous().to(X.device) for part in self._steps]
         return lookup.sum_steps(self._on_device, X)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_on_device": []}  # so that a model moved to the CPU unpickles where there is no GPU
 
-
-def tabulate(splits: Splits, votes: Tensor) -> Steps:
-    """Return the step functions of stumps with `votes` [rounds, members, 2 sides, outputs]."""
-    n_rounds, n_members, _, n_outputs = votes.shape
+def tabulate(splits: Splits, sides: Tensor) -> Steps:
+    """Return the step functions of stumps with `sides` [rounds, members, 2 sides, outputs]."""
+    n_rounds, n_members, _, n_outputs = sides.shape
     lists = {name: buffer.cpu().numpy() for name, buffer in splits.named_buffers()}
-    set_starts = splits.set_starts().cpu().numpy()
     categories = np.split(lists["categories"], np.cumsum(lists["n_categories"]))
-    flat_votes = votes.cpu().numpy().reshape(n_rounds * n_members, 2, n_outputs)
+    flat_sides = sides.cpu().numpy().reshape(n_rounds * n_members, 2, n_outputs)
 
     features = np.unique(lists["feature"])
     edges, heights = [np.empty(0)], [np.empty((0, n_members * n_outputs))]
     for feature in features:
-        asked = np.flatnonzero(lists["feature"] == feature)
-        sides = np.zeros((2, len(asked), n_members, n_outputs))
-        sides[:, np.arange(len(asked)), asked % n_members] = flat_votes[asked].swapaxes(0, 1)
-        left, right = sides.reshape(2, len(asked), -1)
-        missing = np.where(lists["missing_left"][asked, None], left, right).sum(0, keepdims=True)
+        own = np.flatnonzero(lists["feature"] == feature)
+        wide = np.zeros((2, len(own), n_members, n_outputs))
+        wide[:, np.arange(len(own)), own % n_members] = flat_sides[own].swapaxes(0, 1)
+        left, right = wide.reshape(2, len(own), -1)
+        missing = np.where(lists["missing_left"][own, None], left, right).sum(0, keepdims=True)
         if len(known := categories[feature]):
-            in_set = lists["sets"][set_starts[asked, None] + np.arange(len(known))]
-            cuts, levels = _category_steps(known, in_set, left, right, missing)
+            chosen = splits.take(torch.from_numpy(own).to(sides.device)).cpu()
+            goes_left = chosen.missing_left.numpy()[:, None].repeat(len(known), 1)
+            goes_left[np.arange(len(own)).repeat(chosen.set_sizes.numpy()), chosen.sets.numpy()] ^= True
+            cuts, levels = _category_steps(known, goes_left, left, right, missing)
         else:
-            cuts, levels = _threshold_steps(lists["threshold"][asked], left, right)
+            cuts, levels = _threshold_steps(lists["threshold"][own], left, right)
         edges.append(np.append(cuts, [np.inf, np.inf]))
         heights.append(np.concatenate([levels, missing]))
     return Steps(features, np.cumsum([len(part) for part in edges]), np.concatenate(edges), np.concatenate(heights))
@@ -74,12 +102,12 @@ def _threshold_steps(thresholds: np.ndarray, left: np.ndarray, right: np.ndarray
 
 
 def _category_steps(
-    known: np.ndarray, in_set: np.ndarray, left: np.ndarray, right: np.ndarray, missing: np.ndarray
+    known: np.ndarray, goes_left: np.ndarray, left: np.ndarray, right: np.ndarray, missing: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give each category a step as narrow as a float64, and the values between them the height of missing."""
     cuts = np.stack([np.nextafter(known, -np.inf), known], 1).ravel()
     levels = missing.repeat(len(cuts) + 1, 0)
-    levels[1::2] = np.einsum("qc,qo->co", in_set, left) + np.einsum("qc,qo->co", ~in_set, right)
+    levels[1::2] = np.einsum("qc,qo->co", goes_left, left) + np.einsum("qc,qo->co", ~goes_left, right)
     if known[0] == -np.inf:  # no edge can lie below it
         levels[0] = levels[1]
     return cuts, levels

@@ -1,0 +1,85 @@
+"""A fitted model together with its columns and classes: all that the layers above see of an estimator."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.metrics import r2_score
+from torch import Tensor
+
+from torch_boost.data.rows import Rows
+from torch_boost.data.table import Schema
+from torch_boost.data.targets import encode_target, row_weights
+from torch_boost.estimators.training import threads
+from torch_boost.models.base import Model, likeliest, output_dtype
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """A *decision* is a class's place among `classes` or, for regression, a value."""
+
+    module: Model
+    schema: Schema
+    classes: np.ndarray  # none for regression
+    class_weight: Any
+    name: str  # of the estimator's class, for messages
+    n_jobs: int | None
+
+    @property
+    def is_regression(self) -> bool:
+        return not len(self.classes)
+
+    def rows(self, X: Any) -> Rows:
+        """Check a table against the model's columns."""
+        return Rows(self.schema.checked(X, self.name), self.schema, self.module.device)
+
+    def truth(self, y: Any, n_rows: int) -> Tensor:
+        """Return the right decisions; -1 for a label that training did not see."""
+        return encode_target(y, self.classes, n_rows)
+
+    def scores(self, X: Any, finish: Callable[[Tensor], Tensor] = lambda scores: scores) -> Tensor:
+        """Return `finish` of the probabilities [rows, classes] or values [rows, 1], on the device of `X`."""
+        rows = self.rows(X)
+        with threads(self.n_jobs), torch.no_grad():
+            return self.module.on(rows, lambda scores: finish(scores).to(home_of(X)))
+
+    def decide(self, scores: Tensor) -> Tensor:
+        """Return the decisions [rows] that follow from `scores`."""
+        return scores[:, 0] if self.is_regression else likeliest(scores)
+
+    def decisions(self, X: Any) -> Tensor:
+        """Return the decisions [rows] for a table."""
+        return self.scores(X, self.decide)
+
+    def predictions(self, X: Any, decisions: Tensor) -> Any:
+        """Return `decisions` as the user's labels or as values, in the kind of container that `X` is."""
+        if self.is_regression:
+            return numbers_like(X, decisions)
+        if isinstance(X, Tensor) and self.classes.dtype.kind in "biuf":
+            return torch.tensor(self.classes, device=X.device)[decisions.to(X.device)]
+        return self.classes[decisions.cpu().numpy()]
+
+    def metric(self, truth: Tensor, sample_weight: Any) -> Callable[[Tensor], float]:
+        """Return the function that gives the accuracy, or R², of decisions."""
+        weights = row_weights(sample_weight, len(truth))
+        weights = weights / weights.max()
+        if self.is_regression:
+            return lambda values: float(r2_score(truth.numpy(), values.numpy(force=True), sample_weight=weights))
+        return lambda choices: float(np.average((choices.cpu() == truth).numpy(), weights=weights))
+
+    def score(self, X: Any, y: Any, sample_weight: Any) -> float:
+        """Return that metric on a table."""
+        decisions = self.decisions(X)
+        return self.metric(self.truth(y, len(decisions)), sample_weight)(decisions)
+
+
+def home_of(X: Any) -> torch.device:
+    """Return where the results for `X` belong."""
+    return X.device if isinstance(X, Tensor) else torch.device("cpu")
+
+
+def numbers_like(X: Any, values: Tensor) -> Any:
+    """Return `values` as a tensor like the module's output if `X` is a tensor, and otherwise as NumPy."""
+    return values.detach().to(X.device, output_dtype(X)) if isinstance(X, Tensor) else values.numpy(force=True)
