@@ -31,7 +31,7 @@ def find_leaves(trees: PackedTrees, roots: np.ndarray, values: np.ndarray) -> np
 
 
 def sum_leaves(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_values: np.ndarray) -> np.ndarray:
-    """Return the `leaf_values` [leaves, outputs] summed over `roots` [rounds, members], as [rows, members * outputs]."""
+    """Return `leaf_values` [leaves, outputs] summed over `roots` [rounds, members], as [rows, members * outputs]."""
     out = np.zeros((len(values), roots.shape[1] * leaf_values.shape[1]))
     _run(trees, roots.ravel(), values, leaf_values, out, np.empty((len(values), 0), np.int64))
     return out
