@@ -300,8 +300,12 @@ def test_a_validated_forest_has_a_curve_and_prints_its_out_of_bag_score(run):
 
 
 def test_advice_on_a_file_names_the_configs_keys(run, cli, table):
-    assert "--target is data.target" in run(BOOST, "--data.train train.csv").err
+    assert "predict with data.target. There are" in run(BOOST, "--data.train train.csv").err
     given = "--data.train train.csv --data.target label"
+    assert (
+        "leave out data.read_options.header: false;"
+        in run(BOOST, f"{given} --data.read_options.header false --data.target 3").err
+    )
     assert "In YAML, quote" in run(BOOST, f"{given} --model.class_weight '{{yes: 2}}'").err
     assert run(BOOST.replace("wine", "wine, ignore: zone"), given).status == 0
     assert tb.load("out/model.safetensors").feature_names_in_.tolist() == ["age", "pay"]

@@ -8,9 +8,9 @@ from scipy import sparse
 from torch.utils.data import DataLoader, TensorDataset
 
 from torch_boost.data.synthetic import make_table
-from torch_boost.io import ReadOptions
-from torch_boost.lightning import TableData, sources
-from torch_boost.lightning.parts import Part, Shard, divided
+from torch_boost.io import ReadOptions, read_training_table
+from torch_boost.lightning import TableData
+from torch_boost.lightning.parts import GENERATED, Part, Rank, split
 
 
 def parts(*given, **settings):
@@ -18,11 +18,11 @@ def parts(*given, **settings):
     return data.parts
 
 
-def shares(data, n_ranks):
+def shards(data, n_ranks):
     """Return the parts that each rank would load."""
     found = []
     for rank in range(n_ranks):
-        data._load_training(Shard(rank, n_ranks), None)
+        data._load_training(Rank(rank, n_ranks), None)
         found.append(data.parts)
     return found
 
@@ -33,12 +33,12 @@ def test_every_row_goes_to_one_part_and_rank_with_its_group(n_groups, size, shar
     numbers = np.arange(n_groups * size)
     whole = Part(numbers[:, None], numbers, numbers, numbers % n_groups if size > 1 else None)
     held_out = {"validation": share, "test": 0.2}
-    alone = divided(whole, held_out, seed, Shard())
+    alone = split(whole, held_out, seed, Rank())
     assert sorted(np.concatenate([part.y for part in alone.values()])) == numbers.tolist()
     assert sum(len(set(part.y % n_groups)) for part in alone.values()) == n_groups
     assert len(alone["validation"].y) == size * max(1, round(share * n_groups))
     for name, part in alone.items():
-        own = [divided(whole, held_out, seed, Shard(rank, n_ranks))[name] for rank in range(n_ranks)]
+        own = [split(whole, held_out, seed, Rank(rank, n_ranks))[name] for rank in range(n_ranks)]
         assert np.concatenate([each.X[:, 0] for each in own]).tolist() == part.weights.tolist() == sorted(part.y)
 
 
@@ -67,12 +67,12 @@ def test_a_small_synthetic_table_is_the_benchmarks():
     np.testing.assert_array_equal(parts("synthetic", n_rows=90, seed=4)["train"].X, make_table(90, seed=4)[0])
 
 
-@pytest.mark.parametrize("name", sources.GENERATED)
+@pytest.mark.parametrize("name", GENERATED)
 def test_a_rank_generates_only_the_blocks_that_it_keeps(name, monkeypatch):
-    made, (make, *widths) = [], sources.GENERATED[name]
-    monkeypatch.setattr(sources, "BLOCK_ROWS", 16)
-    monkeypatch.setitem(sources.GENERATED, name, (lambda *given: made.append(given[2]) or make(*given), *widths))
-    ranks = shares(TableData(name, n_rows=100, validation=0.1), 3)
+    made, (make, *widths) = [], GENERATED[name]
+    monkeypatch.setattr("torch_boost.lightning.parts.BLOCK_ROWS", 16)
+    monkeypatch.setitem(GENERATED, name, (lambda *given: made.append(given[2]) or make(*given), *widths))
+    ranks = shards(TableData(name, n_rows=100, validation=0.1), 3)
     assert [seed >> 32 for seed in made] == [0, 1, 5, 1, 2, 3, 5, 3, 4, 5, 6]
     for part, whole in parts(name, n_rows=100, validation=0.1).items():
         np.testing.assert_array_equal(np.concatenate([own[part].X for own in ranks]), whole.X)
@@ -99,16 +99,16 @@ def test_files_are_dealt_to_the_ranks_whole(tmp_path):
     for n, path in enumerate(paths):
         pd.DataFrame({"x": range(8 * n, 8 * n + 8), "zone": f"z{n}", "label": f"c{n}"}).to_csv(path, index=False)
     data = TableData(paths, target="label", validation=0.25, test=paths[2])
-    assert [sorted(set(own["train"].y)) for own in shares(data, 2)] == [["c0"], ["c1", "c2"]]
-    together = pd.concat([own["train"].X for own in shares(data, 3)])
+    assert [sorted(set(own["train"].y)) for own in shards(data, 2)] == [["c0"], ["c1", "c2"]]
+    together = pd.concat([own["train"].X for own in shards(data, 3)])
     data.setup()
     pd.testing.assert_frame_equal(together, data.parts["train"].X)
     assert data.parts["test"].X["zone"].eq("z2").all()  # a category that only a later file has is known
     with pytest.raises(ValueError, match="3 files cannot be dealt to 4 ranks"):
-        shares(data, 4)
+        shards(data, 4)
     paths[1].write_text("x,label\n1,a\n2,b\n")
     with pytest.raises(ValueError, match="only one has values in 'zone'"):
-        shares(data, 1)
+        parts(paths, target="label")
 
 
 @pytest.mark.parametrize(
@@ -142,3 +142,16 @@ def test_files_must_agree_on_each_columns_kind(odd, name, tmp_path):
         parts(paths, target="label")
     train = parts(paths, target="label", categorical=name)["train"]
     assert {type(cell) for cell in train.X.assign(label=train.y)[name]} == {str}
+
+
+def test_advice_on_a_file_names_the_callers_own_arguments(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("x,label\n1,a\n2,b\nunknwn,a\n")
+    with pytest.raises(ValueError, match=r"pass read_options.missing=\['unknwn'\]\..* pass categorical=\['x'\]\.$"):
+        parts(path, target="label")
+    with pytest.raises(ValueError, match=r"pass missing=\['unknwn'\]\."):
+        read_training_table(path, "label")
+    assert parts(path, target="label", read_options=ReadOptions(missing=["unknwn"]))["train"].X["x"].count() == 2
+    path.write_text("x,label\n" + "".join(f"{n}kg,{n % 2}\n" for n in range(20)))
+    with pytest.warns(UserWarning, match=r"pass categorical=\['x'\]\.$"):
+        parts(path, target="label")

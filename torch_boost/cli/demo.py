@@ -9,8 +9,8 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
 import torch_boost as tb
-from torch_boost.cli.flags import add_hardware_flags, positive_integer, use_threads
-from torch_boost.cli.scores import describe_error
+from torch_boost.cli.evaluate import describe_error
+from torch_boost.cli.flags import add_hardware_flags, positive_integer
 from torch_boost.data.synthetic import make_table
 
 N_ROUNDS = 200
@@ -18,14 +18,12 @@ N_TEST_ROWS = 100_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--rows", type=positive_integer, default=1_000_000, metavar="N", help="generated rows (default: a million)"
-    )
+    add = parser.add_argument
+    add("--rows", type=positive_integer, default=1_000_000, metavar="N", help="generated rows (default: a million)")
     add_hardware_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    use_threads(args)
     X, y = load_breast_cancer(return_X_y=True)
     X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
 

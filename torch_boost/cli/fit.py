@@ -3,25 +3,36 @@
 import argparse
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch_boost.cli.destination import check_destination
-from torch_boost.cli.flags import DATA_HELP, add_file_flags, add_hardware_flags, read_options, use_threads
-from torch_boost.cli.model_choices import add_model_flags, build_model, check_model_flags
-from torch_boost.cli.scores import describe_error
+import torch_boost as tb
+from torch_boost.cli.evaluate import describe_error
+from torch_boost.cli.flags import (
+    DATA_HELP,
+    add_file_flags,
+    add_hardware_flags,
+    as_flag,
+    check_destination,
+    natural_number,
+    positive_integer,
+    read_options,
+)
 from torch_boost.io import read_training_table
 
 TASKS = {"auto": None, "classification": False, "regression": True}
+TREE = ("criterion", "max_depth", "min_samples_leaf")
+BOOSTING = ("n_estimators", "learning_rate", "algorithm", "loss", "early_stopping_rounds")
+BAGGING = ("n_estimators", "max_samples", "oob_score", "voting")
+FOR_CLASSES, FOR_VALUES = ("algorithm", "class_weight", "criterion", "voting"), ("loss",)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help=DATA_HELP)
     add("--target", metavar="COLUMN", help="the column to predict; only a LIBSVM file needs none")
-    add(
-        "--task", choices=list(TASKS), default="auto", help="whether the target holds classes or values (default: auto)"
-    )
+    add("--task", choices=TASKS, default="auto", help="whether the target holds classes or values (default: auto)")
     add("--test", type=Path, metavar="FILE", help="labelled rows to report the error on")
     add("--validation", type=Path, metavar="FILE", help="labelled rows to watch while training")
     add("--out", type=Path, metavar="MODEL", help="where to save the model, such as model.safetensors")
@@ -34,25 +45,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    use_threads(args)
     check_model_flags(args)
     if args.out:
         check_destination(args.out, [args.data, args.test, args.validation])
-    table = read_training_table(
-        args.data,
-        args.target,
-        read_options(args),
-        ignore=args.ignore,
-        categorical=args.categorical,
-        weight=args.weight,
-        regression=TASKS[args.task],
-    )
+    options, roles = read_options(args), {"ignore": args.ignore, "categorical": args.categorical, "weight": args.weight}
+    table = read_training_table(args.data, args.target, options, regression=TASKS[args.task], **roles)
     print(table.describe(), file=sys.stderr)
     model = build_model(args, table.regression)
     # Every file is read before training, so that a mistake in one costs no work.
     columns = table.columns()
     others = {"validation": args.validation, "test": args.test}
-    held_out = {name: columns.read_labelled(path, read_options(args)) for name, path in others.items() if path}
+    held_out = {name: columns.read_labelled(path, options) for name, path in others.items() if path}
 
     watched = {"eval_set": held_out["validation"]} if args.validation else {}
     start = time.perf_counter()
@@ -68,20 +71,130 @@ def run(args: argparse.Namespace) -> None:
     for name, (X, y) in {"training": (table.X, table.y), **held_out}.items():
         print(f"{name} error: {describe_error(model, X, y)}")
     if hasattr(model, "oob_score_"):
-        print(
-            f"out-of-bag R2: {model.oob_score_:.4f}"
-            if table.regression
-            else f"out-of-bag error: {1 - model.oob_score_:.2%}"
-        )
+        score = model.oob_score_
+        print(f"out-of-bag R2: {score:.4f}" if table.regression else f"out-of-bag error: {1 - score:.2%}")
     print(f"fit time: {seconds:.2f} s")
 
 
 def _describe_training(model: Any, args: argparse.Namespace) -> str:
-    account = f"Trained {args.model} with the {model.backend_} back end on {args.device}"
+    summary = f"Trained {args.model} with the {model.backend_} back end on {args.device}"
     if hasattr(model, "stop_reason_"):
-        account += f": {len(model.estimator_errors_):,} rounds, stop reason: {model.stop_reason_}"
+        summary += f": {len(model.estimator_errors_):,} rounds, stop reason: {model.stop_reason_}"
     elif hasattr(model, "n_estimators"):
-        account += f": {model.n_estimators:,} trees"
+        summary += f": {model.n_estimators:,} trees"
     elif hasattr(model, "get_depth"):
-        account += f": depth {model.get_depth()}, {model.get_n_leaves():,} leaves"
-    return account
+        summary += f": depth {model.get_depth()}, {model.get_n_leaves():,} leaves"
+    return summary
+
+
+class ModelChoice(NamedTuple):
+    build: Callable[..., Any]  # of whether the task is regression, and the settings
+    settings: tuple[str, ...]  # the flags that `build` takes, under their argument names
+
+
+def _take(settings: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: settings.pop(name) for name in names if name in settings}
+
+
+def _tree(regression: bool, **settings: Any) -> Any:
+    return (tb.DecisionTreeRegressor if regression else tb.DecisionTreeClassifier)(**settings)
+
+
+def _stump(regression: bool, **settings: Any) -> Any:
+    return _tree(True, max_depth=1, **settings) if regression else tb.DecisionStumpClassifier(**settings)
+
+
+def _adaboost(regression: bool, **settings: Any) -> Any:
+    tree_params = {"max_depth": 3 if regression else 1} | _take(settings, (*TREE, "max_features"))
+    is_stump = tree_params["max_depth"] == 1 and tree_params.keys() <= {"max_depth", "criterion"}
+    learner = _stump(regression, **_take(tree_params, ("criterion",))) if is_stump else _tree(regression, **tree_params)
+    return (tb.AdaBoostRegressor if regression else tb.AdaBoostClassifier)(learner, **settings)
+
+
+def _bagging(regression: bool, **settings: Any) -> Any:
+    member = _tree(regression, **_take(settings, TREE))
+    return (tb.BaggingRegressor if regression else tb.BaggingClassifier)(member, **settings)
+
+
+def _forest(regression: bool, **settings: Any) -> Any:
+    return (tb.RandomForestRegressor if regression else tb.RandomForestClassifier)(**settings)
+
+
+MODELS = {
+    "adaboost": ModelChoice(_adaboost, (*BOOSTING, *TREE, "max_features", "class_weight")),
+    "stump": ModelChoice(_stump, ("criterion", "class_weight")),
+    "tree": ModelChoice(_tree, (*TREE, "max_features", "class_weight")),
+    "bagging": ModelChoice(_bagging, (*BAGGING, *TREE, "max_features", "class_weight")),
+    "forest": ModelChoice(_forest, (*BAGGING, *TREE, "max_features", "class_weight")),
+}
+
+
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("model").add_argument
+    add("--model", choices=list(MODELS), default="adaboost", help="default: adaboost")
+    add("--n-estimators", type=positive_integer, metavar="N", help="default: adaboost 50, bagging 10, forest 100")
+    add("--class-weight", choices=["balanced"], help="give every class the same total weight")
+    add("--seed", type=natural_number, default=0, metavar="N", help="seeds the draws of rows and features (default: 0)")
+    add("--backend", choices=["auto", "numba", "torch", "triton"], default="auto", help="default: the device's fastest")
+
+    add = parser.add_argument_group("trees").add_argument
+    add("--max-depth", type=positive_integer, metavar="N", help="default: no limit; adaboost 1, or 3 for regression")
+    add("--min-samples-leaf", type=positive_integer, metavar="N", help="the fewest rows in a leaf (default: 1)")
+    add(
+        "--max-features",
+        type=lambda text: text if text in ("sqrt", "log2") else _count_or_share(text),
+        metavar="N",
+        help="features drawn for each split, or under bagging each tree: a count, a share such as 0.5, sqrt or log2",
+    )
+    add("--criterion", choices=["auto", "error", "gini", "entropy"], help="how splits of classes are scored")
+
+    add = parser.add_argument_group("adaboost").add_argument
+    add("--learning-rate", type=float, metavar="RATE", help="scales each round's vote (default: 1)")
+    add("--algorithm", choices=["discrete", "real", "gentle"], help="for classes (default: discrete)")
+    add("--loss", choices=["linear", "square", "exponential"], help="for regression (default: linear)")
+    add(
+        "--early-stopping-rounds",
+        type=positive_integer,
+        metavar="N",
+        help="stop after N rounds without a gain on --validation, and keep the best round",
+    )
+
+    add = parser.add_argument_group("bagging and forest").add_argument
+    add("--max-samples", type=_count_or_share, metavar="N", help="rows in a draw: a count, or a multiple such as 0.5")
+    add("--voting", choices=["soft", "hard"], help="average probabilities, or count votes (default: soft)")
+    add("--oob-score", action="store_true", default=None, help="judge each row by the trees that did not draw it")
+
+
+def check_model_flags(args: argparse.Namespace) -> None:
+    """Refuse the flags that the chosen model has no use for, which is known before any file is read."""
+    choice = MODELS[args.model]
+    for name in _given(args):
+        if name not in choice.settings:
+            raise ValueError(f"{as_flag(name)} does not apply to --model {args.model}.")
+    if args.validation and "early_stopping_rounds" not in choice.settings:
+        raise ValueError(f"--validation does not apply to --model {args.model}. Use --test.")
+    if args.early_stopping_rounds and not args.validation:
+        raise ValueError("--early-stopping-rounds needs rows to judge by. Pass --validation FILE.")
+
+
+def build_model(args: argparse.Namespace, regression: bool) -> Any:
+    """Make the chosen estimator. A flag that is left out keeps the estimator's own default."""
+    given = _given(args)
+    task, other = "regression" if regression else "classification", as_flag("regression", not regression)
+    for name in FOR_CLASSES if regression else FOR_VALUES:
+        if name in given:
+            raise ValueError(f"{as_flag(name)} does not apply to {task}. Leave it out, or pass {other}.")
+    build = MODELS[args.model].build
+    return build(regression, **given, random_state=args.seed, device=args.device, backend=args.backend)
+
+
+def _given(args: argparse.Namespace) -> dict[str, Any]:
+    every_setting = sorted({name for model in MODELS.values() for name in model.settings})
+    return {name: getattr(args, name) for name in every_setting if getattr(args, name) not in (None, "auto")}
+
+
+def _count_or_share(text: str) -> int | float:
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a count such as 10 or a share such as 0.5, not {text!r}") from None

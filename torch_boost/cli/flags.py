@@ -1,20 +1,30 @@
-"""Flags that several subcommands share."""
+"""Flags that several subcommands share, and their checks."""
 
 import argparse
 import io
+import os
+import shlex
+from collections.abc import Iterable
+from dataclasses import fields
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import torch
 
-from torch_boost.io import ReadOptions
+from torch_boost.io.options import WHITESPACE, ReadOptions
 
 DATA_HELP = "a table: delimited text such as CSV, Parquet, .npy or LIBSVM"
-SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "whitespace": " "}
+SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "whitespace": WHITESPACE}
 
 
-def positive_integer(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1, not {text!r}")
+def natural_number(text: str, least: int = 0) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"expected a whole number from {least}, not {text!r}")
     return int(text)
+
+
+positive_integer = partial(natural_number, least=1)
 
 
 def add_file_flags(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +34,7 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',' (default: detected)")
     add("--thousands", choices=[",", ".", " ", "'"], metavar="MARK", help="the mark that groups digits")
     add("--encoding", type=_encoding, default="utf-8", metavar="NAME", help="such as cp1252 (default: utf-8)")
-    add("--skip-rows", type=count_from_zero, metavar="N", help="lines above the table (default: detected)")
+    add("--skip-rows", type=natural_number, metavar="N", help="lines above the table (default: detected)")
     add("--units-row", action="store_true", help="pass over the row under the header")
     add("--missing", action="append", default=[], metavar="TEXT", help="also means missing; may be repeated")
     add("--not-missing", action="append", default=[], metavar="TEXT", help="a marker such as NA that is a real value")
@@ -34,29 +44,28 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
 def read_options(args: argparse.Namespace) -> ReadOptions:
     if args.decimal and args.decimal == args.thousands:
         raise ValueError("--decimal and --thousands must be different marks.")
-    return ReadOptions(
-        separator=args.separator,
-        decimal=args.decimal,
-        thousands=args.thousands,
-        encoding=args.encoding,
-        header=not args.no_header,
-        skip_rows=args.skip_rows,
-        units_row=args.units_row,
-        missing=tuple(marker.strip() for marker in args.missing),
-        not_missing=tuple(args.not_missing),
-        date_format=args.date_format,
-    )
+    given = {field.name: getattr(args, field.name) for field in fields(ReadOptions) if field.name != "header"}
+    given |= {"missing": tuple(map(str.strip, args.missing)), "not_missing": tuple(args.not_missing)}
+    return ReadOptions(header=not args.no_header, **given)
+
+
+def as_flag(name: str, value: Any = None) -> str:
+    """Write an option of the reader or of an estimator as it is typed."""
+    if name == "regression":
+        return f"--task {'regression' if value else 'classification'}"
+    flag = ("--no-" if value is False else "--") + name.replace("_", "-")
+    if value is None or isinstance(value, bool):
+        return flag
+    if name in ("decimal", "thousands", "date_format"):  # marks, which would be lost in a sentence without quotes
+        return f"{flag} {value!r}"
+    text = value[0] if isinstance(value, list) else "whitespace" if value == WHITESPACE else str(value)
+    return f"{flag}{'=' if name == 'missing' and text.startswith('-') else ' '}{shlex.quote(text)}"
 
 
 def add_hardware_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("hardware").add_argument
     add("--device", type=_device, default="cpu", help="cpu, cuda, auto or any torch device (default: cpu)")
     add("--threads", type=positive_integer, metavar="N", help="CPU threads (default: as many as torch uses)")
-
-
-def use_threads(args: argparse.Namespace) -> None:
-    if args.threads:
-        torch.set_num_threads(args.threads)
 
 
 def _device(text: str) -> str:
@@ -67,12 +76,6 @@ def _device(text: str) -> str:
     except (RuntimeError, AssertionError, ImportError):
         raise argparse.ArgumentTypeError(f"torch cannot use the device {text!r} on this machine") from None
     return text
-
-
-def count_from_zero(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a whole number from 0, not {text!r}")
-    return int(text)
 
 
 def _separator(text: str) -> str:
@@ -88,3 +91,17 @@ def _encoding(text: str) -> str:
     except LookupError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a text encoding") from None
     return text
+
+
+def check_destination(out: Path, inputs: Iterable[Path | None]) -> None:
+    if out.exists():
+        if not out.is_file():
+            raise ValueError(f"--out {out} is a folder or a device. Name a file.")
+        for source in inputs:
+            if source is not None and source.exists() and out.samefile(source):
+                raise ValueError(f"--out {out} would overwrite the input {source}. Name another file.")
+    folder = out.resolve().parent
+    if not folder.is_dir():
+        raise ValueError(f"--out {out}: the folder {folder} does not exist.")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise ValueError(f"--out {out}: the folder {folder} is not writable.")

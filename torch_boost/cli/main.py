@@ -8,10 +8,15 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import version
 from typing import NoReturn
 
+import torch
+
 from torch_boost.cli import demo, evaluate, fit, predict, report, run
+from torch_boost.cli.flags import as_flag
+from torch_boost.io.options import worded_by
 
 COMMANDS = {"demo": demo, "fit": fit, "predict": predict, "evaluate": evaluate, "report": report, "run": run}
 # What a shell reports for a program ended by SIGINT and by SIGPIPE.
@@ -55,11 +60,14 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand, and give its exit status."""
     args = parse_arguments(argv)
+    if getattr(args, "threads", None):
+        torch.set_num_threads(args.threads)
+    warn_once = cache(lambda text: print(f"warning: {text}", file=sys.stderr))  # each block of a file may repeat one
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _WarningPrinter()
+        with worded_by(as_flag), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn_once(" ".join(str(message).split()))
             args.subcommand.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -73,19 +81,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {_explain(error)}", file=sys.stderr)
         return 1
     return 0
-
-
-class _WarningPrinter:
-    """Print each warning once, on one line, however many blocks of a file raise it."""
-
-    def __init__(self) -> None:
-        self.printed: set[str] = set()
-
-    def __call__(self, message: Warning | str, *origin: object, **destination: object) -> None:
-        text = " ".join(str(message).split())
-        if text not in self.printed:
-            self.printed.add(text)
-            print(f"warning: {text}", file=sys.stderr)
 
 
 def _explain(error: Exception) -> str:

@@ -13,8 +13,8 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 import torch_boost as tb
-from torch_boost.cli.destination import check_destination
-from torch_boost.cli.flags import DATA_HELP, add_file_flags, add_hardware_flags, read_options, use_threads
+from torch_boost.cli import evaluate
+from torch_boost.cli.flags import check_destination, read_options
 from torch_boost.io import ModelColumns
 from torch_boost.io.atomic import replacing
 
@@ -23,17 +23,12 @@ WRITTEN_CELLS = 1 << 20  # at a time, since a block of short rows may have thous
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a file that fit --out or save() wrote")
-    add("data", type=Path, metavar="DATA", help=DATA_HELP)
     add("--proba", action="store_true", help="add a column with each class's probability")
     add("--out", type=Path, metavar="FILE", help="write here, not to stdout; gzipped if the name ends in .gz")
-    add("--target", metavar="COLUMN", help="a column of labels to pass over, where columns are taken in order")
-    add_file_flags(parser)
-    add_hardware_flags(parser)
+    evaluate.add_arguments(parser, target_help="a column of labels to pass over, where columns are taken in order")
 
 
 def run(args: argparse.Namespace) -> None:
-    use_threads(args)
     if args.out:
         check_destination(args.out, [args.model, args.data])
     model = tb.load(args.model, device=args.device)
@@ -48,27 +43,26 @@ def run(args: argparse.Namespace) -> None:
         _write(model, blocks, file, proba=args.proba)
 
 
-def inert(label: object) -> str:
+def escape_formula(label: object) -> str:
     """Write a label so that a spreadsheet shows it and does not run it.
 
-    >>> inert("=SUM(A:A)"), inert("-1"), inert("<=50K")
+    >>> escape_formula("=SUM(A:A)"), escape_formula("-1"), escape_formula("<=50K")
     ("'=SUM(A:A)", '-1', '<=50K')
     """
     text = str(label)
     is_number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text)
-    is_formula = unicodedata.normalize("NFKC", text).lstrip().startswith(("=", "+", "-", "@")) or text.startswith(
-        ("\t", "\r")
-    )
+    visible = unicodedata.normalize("NFKC", text).lstrip()
+    is_formula = visible.startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return f"'{text}" if is_formula and not is_number else text
 
 
 def _write(model: Any, blocks: Iterable[pd.DataFrame], file: TextIO, *, proba: bool) -> None:
-    written = {label: inert(label) for label in model.classes_.tolist()} if is_classifier(model) else None
+    written = {label: escape_formula(label) for label in model.classes_.tolist()} if is_classifier(model) else None
     # The prefix also keeps a class's name from starting a formula.
-    shares = [f"proba_{label}" for label in model.classes_.tolist()] if proba else []
-    step = WRITTEN_CELLS // (1 + len(shares))
-    parts = (X.iloc[start : start + step] for X in blocks for start in range(0, len(X), step))
-    for position, X in enumerate(parts):
-        rows, predicted = pd.DataFrame(model.predict_proba(X) if proba else None, columns=shares), model.predict(X)
+    headers = [f"proba_{label}" for label in model.classes_.tolist()] if proba else []
+    step = WRITTEN_CELLS // (1 + len(headers))
+    chunks = (X.iloc[start : start + step] for X in blocks for start in range(0, len(X), step))
+    for position, X in enumerate(chunks):
+        rows, predicted = pd.DataFrame(model.predict_proba(X) if proba else None, columns=headers), model.predict(X)
         rows.insert(0, "prediction", predicted if written is None else [written[label] for label in predicted.tolist()])
         rows.to_csv(file, index=False, header=position == 0, lineterminator="\n")

@@ -6,17 +6,15 @@ from pathlib import Path
 
 import torch_boost as tb
 from torch_boost.cli import evaluate
-from torch_boost.cli.destination import check_destination
-from torch_boost.cli.flags import read_options
+from torch_boost.cli.flags import check_destination, read_options
 from torch_boost.io import ModelColumns
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     evaluate.add_arguments(parser)
-    parser.add_argument("--test", type=Path, metavar="DATA", help="held-out rows, whose error is shown beside DATA's")
-    parser.add_argument(
-        "--out", type=Path, default=Path("report.html"), metavar="FILE", help="the page (default: report.html)"
-    )
+    add = parser.add_argument
+    add("--test", type=Path, metavar="DATA", help="held-out rows, whose error is shown beside DATA's")
+    add("--out", type=Path, default=Path("report.html"), metavar="FILE", help="the page (default: report.html)")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -122,17 +122,13 @@ def _check_readable(checkpoint: Any, only_tensors: bool) -> None:
 @contextmanager
 def _quiet_lightning() -> Iterator[None]:
     """Keep back Lightning's tips, which are about gradient descent, and report its refusals as ours."""
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
-    levels = [logger.level for logger in loggers]
-    try:
-        with warnings.catch_warnings():
-            for category in (PossibleUserWarning, DeprecationWarning, FutureWarning):
-                warnings.simplefilter("ignore", category)
-            for logger in loggers:
-                logger.setLevel(logging.WARNING)
+    with warnings.catch_warnings(), ExitStack() as undo:
+        for category in (PossibleUserWarning, DeprecationWarning, FutureWarning):
+            warnings.simplefilter("ignore", category)
+        for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.WARNING)
+        try:
             yield
-    except MisconfigurationException as error:
-        raise ValueError(f"trainer: {error}") from error
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+        except MisconfigurationException as error:
+            raise ValueError(f"trainer: {error}") from error

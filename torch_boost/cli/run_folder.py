@@ -10,7 +10,7 @@ import yaml
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from torch_boost.cli import run_model
+from torch_boost.cli.run_config import flatten, resolve
 from torch_boost.io.atomic import replacing
 from torch_boost.lightning import EnsembleModule
 from torch_boost.lightning.checkpoint import FREE_TO_CHANGE, is_storable
@@ -51,14 +51,11 @@ class RunFolder(Checkpoint):
                     f"The run in {path} has {name}: {was!r}, not {value!r}. Resume it with {path / CONFIG} as the "
                     "config, or name another folder."
                 )
-        if not self.checkpoint() and self.has_model():
+        if not self.checkpoint() and any((path / name).exists() for name in (MODEL, PICKLED_MODEL)):
             raise ValueError(f"The run in {path} has a model, but no {CHECKPOINT} to resume. Name another folder.")
 
     def checkpoint(self) -> Path | None:
         return self.path / CHECKPOINT if (self.path / CHECKPOINT).is_file() else None
-
-    def has_model(self) -> bool:
-        return any((self.path / name).exists() for name in (MODEL, PICKLED_MODEL))
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         if trainer.is_global_zero:
@@ -115,7 +112,7 @@ class RunFolder(Checkpoint):
 
 def _fixed_keys(config: dict[str, Any]) -> dict[str, Any]:
     """Return the values that a resumed run must keep. Those that a later release adds get their defaults."""
-    model = run_model.arguments(run_model.resolved(config["model"]))
+    model = flatten(resolve(config["model"]))
     fixed = {
         key: model[key] for key in model if key != "model.n_estimators" and key.split(".")[-1] not in FREE_TO_CHANGE
     }

@@ -1,7 +1,11 @@
 """Deciding what a column holds, and converting it."""
 
-import shlex
+import string
+import unicodedata
+import warnings
+from collections.abc import Iterable
 from dataclasses import replace
+from decimal import Decimal
 from enum import Enum
 
 import numpy as np
@@ -9,11 +13,22 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torch_boost.io.categories import parse_categories
-from torch_boost.io.cells import Cells, count, matching
-from torch_boost.io.dates import in_utc, looks_like_dates, parse_dates
-from torch_boost.io.numbers import from_typed, looks_numeric, parse_clean, parse_numbers, warn_of_worded_numbers
-from torch_boost.io.options import ReadOptions
+from torch_boost.io.cells import (
+    Cells,
+    count,
+    from_typed,
+    in_utc,
+    is_number,
+    looks_like_dates,
+    looks_numeric,
+    matching,
+    parse_clean,
+    parse_dates,
+    parse_numbers,
+    warn_of_worded_numbers,
+)
+from torch_boost.io.names import normalize_name
+from torch_boost.io.options import ReadOptions, option
 
 INVISIBLE = "\0 \u200b\u200e\u200f\u202a\u202c\ufeff"  # what pasting from a web page leaves round a cell
 
@@ -73,7 +88,7 @@ def _from_text(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series:
     if may_be_text and cells.unit == "line":
         _refuse_totals_row(cells)
     text = cells.values
-    advice = f" If the column is made of categories, pass --categorical {shlex.quote(cells.name)}." * may_be_text
+    advice = f" If the column is made of categories, pass {option('categorical', [cells.name])}." * may_be_text
     if may_be_dates and looks_like_dates(text, options.date_format):
         return parse_categories(cells) if reading is Kind.LABEL else parse_dates(cells, options.date_format, advice)
     if reading is not Kind.LABEL and _is_true_or_false(text):
@@ -99,7 +114,7 @@ def _as_text(cells: Cells) -> pa.ChunkedArray:
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise ValueError(
             f"Column {cells.name!r} holds {cells.values.type}, which is not numbers, dates or text. "
-            f"Pass --ignore {shlex.quote(cells.name)}."
+            f"Pass {option('ignore', [cells.name])}."
         ) from None
 
 
@@ -119,5 +134,51 @@ def _refuse_totals_row(cells: Cells) -> None:
         place, cell = cells.first(same)
         raise ValueError(
             f"Column {cells.name!r} has {cell!r} on {place}, which looks like a row of totals. Delete the row; "
-            f"or, if it is data, pass --categorical {shlex.quote(cells.name)}."
+            f"or, if it is data, pass {option('categorical', [cells.name])}."
         )
+
+
+def parse_categories(cells: Cells, known: np.ndarray | None = None) -> pd.Series:
+    """Give trimmed cells as text; a cell that stands for one of the `known` values becomes that value."""
+    spellings = pc.unique(cells.values).drop_null()
+    codes = pc.index_in(cells.values, spellings).fill_null(-1).to_numpy()
+    values: list[object] = [unicodedata.normalize("NFC", spelling) for spelling in spellings.to_pylist()]
+    if known is None:
+        _warn_of_near_duplicates(cells.name, values)
+    else:
+        values = _match(values, known.tolist())
+        _warn_of_near_duplicates(cells.name, [*known.tolist(), *values], settled=set(known.tolist()))
+    return pd.Series(np.array([*values, None], dtype=object)[codes], dtype=object)
+
+
+def _match(spellings: list[object], known: list[object]) -> list[object]:
+    by_text = {unicodedata.normalize("NFC", str(value)).strip(): value for value in known}
+    # Known text is compared as text, so that the codes "01" and "1" stay apart.
+    by_value = {_value_of(str(value)): value for value in known if not isinstance(value, str)}
+
+    def match(text: str) -> object:
+        unseen = float(text.replace(",", ".")) if by_value and is_number(text) else text
+        return by_text.get(text, by_value.get(_value_of(text), unseen))
+
+    return [match(str(text)) for text in spellings]
+
+
+def _value_of(text: str) -> object:
+    if is_number(text):
+        return Decimal(text.replace(",", "."))
+    return {"true": 1, "false": 0}.get(text.lower(), text)
+
+
+def _warn_of_near_duplicates(name: str, values: Iterable[object], settled: set[object] | None = None) -> None:
+    seen: dict[str, object] = {}
+    for value in values:
+        if not isinstance(value, str):
+            continue
+        earlier = seen.setdefault(normalize_name(value).strip(string.whitespace + ".\0") or value, value)
+        if earlier != value and value not in (settled or ()):
+            warnings.warn(
+                f"Column {name!r}: {value!r} and {earlier!r} count as different values. "
+                "If they mean the same, spell them the same.",
+                stacklevel=2,
+            )
+            return

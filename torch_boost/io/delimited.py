@@ -1,41 +1,41 @@
-"""Delimited text, read in blocks of text cells."""
+"""Delimited text, read in blocks: by Arrow on all cores where every line is one full row, else line by line."""
 
 import io
 import itertools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from torch_boost.io.cells import shorten
-from torch_boost.io.layout import Record, find_layout, split_records
-from torch_boost.io.options import WHITESPACE, ReadOptions
-from torch_boost.io.regular import parse_regular
-from torch_boost.io.source import Block, Request
-from torch_boost.io.text import TextFile
+from torch_boost.io.layout import Layout, Record, find_layout, split_records
+from torch_boost.io.options import WHITESPACE, ReadOptions, option
+from torch_boost.io.source import Block, Request, TextFile
 
 BLOCK_CHARACTERS = 1 << 23
 SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", WHITESPACE: "whitespace"}
+PARSER_BYTES = 1 << 20  # what one parser thread takes at a time
 
 
 class DelimitedSource:
     unit = "line"
 
-    def __init__(self, text: TextFile, head: list[str], options: ReadOptions, landmarks: Sequence[str]) -> None:
+    def __init__(self, text: TextFile, head: list[str], options: ReadOptions, expected_names: Sequence[str]) -> None:
         self._text = text
-        self._layout = find_layout(head, options, landmarks)
+        self._layout = find_layout(head, options, expected_names)
         self._schema = pa.schema([(str(position), pa.string()) for position in range(len(self._layout.names))])
         self.names = self._layout.names
         self.options = replace(options, decimal=self._layout.decimal)
         self.n_rows = text.path.stat().st_size // max(map(len, head))
+        self.description = self._describe(self._layout)
 
-    def describe(self) -> str:
-        layout = self._layout
+    def _describe(self, layout: Layout) -> str:
         parts = [f"separated by {SEPARATOR_NAMES.get(layout.separator, repr(layout.separator))}"]
         if layout.decimal == ",":
             parts.append("decimal commas")
@@ -53,9 +53,9 @@ class DelimitedSource:
                 text.readline()
             while block := text.read(BLOCK_CHARACTERS) + text.readline():
                 n_lines = block.count("\n") + (not block.endswith("\n"))
-                table = parse_regular(block, n_lines, self._layout, floats, markers)
+                table = _parse_regular(block, n_lines, self._layout, floats, markers)
                 if table is None and floats:
-                    table = parse_regular(block, n_lines, self._layout, (), markers)
+                    table = _parse_regular(block, n_lines, self._layout, (), markers)
                 if table is not None:
                     lines = n_lines_read + 1 + np.arange(n_lines)
                     n_lines_read += n_lines
@@ -111,8 +111,60 @@ class DelimitedSource:
         if len(record.cells) < width or any(record.cells[width:]):
             raise ValueError(
                 f"Line {record.first_line} has {len(record.cells)} cell(s) where the table has {width} columns "
-                f"({self.describe()}): {shorten(self._layout.separator.join(record.cells))!r}. Fix or delete the "
-                "line, and quote any cell that holds the separator. If the layout was misjudged, pass --separator "
-                "or --skip-rows."
+                f"({self.description}): {shorten(self._layout.separator.join(record.cells))!r}. Fix or delete the "
+                "line, and quote any cell that holds the separator. If the layout was misjudged, "
+                f"pass {option('separator')} or {option('skip_rows')}."
             )
         return record.cells[:width]
+
+
+def _parse_regular(
+    block: str, n_lines: int, layout: Layout, floats: Collection[int], markers: frozenset[str]
+) -> pa.Table | None:
+    """Give the columns as text, or as float64 for those among `floats`. Give None for any block that is in doubt."""
+    separator, width, has_quotes = layout.separator, len(layout.names), '"' in block
+    if separator == WHITESPACE:
+        if has_quotes:
+            return None
+        block = "\n".join(map(_single_spaced, block.replace("\t", " ").split("\n")))
+    if has_quotes and (f'{separator} "' in block or '  "' in block or _ends_in_quotes(block)):
+        return None
+    # Some programs end every row with a separator.
+    has_spare = not has_quotes and block.count(separator, 0, block.find("\n")) == width
+    types = {
+        str(position): pa.float64() if position in floats else pa.string() for position in range(width + has_spare)
+    }
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block.encode()),
+            pyarrow.csv.ReadOptions(column_names=list(types), block_size=max(PARSER_BYTES, 2 * len(block) // n_lines)),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
+            pyarrow.csv.ConvertOptions(column_types=types, null_values=sorted(markers), check_utf8=False),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if table.num_rows != n_lines or _may_have_empty_row(table):
+        return None
+    if has_spare and pc.max(pc.binary_length(table.column(width))).as_py():
+        return None
+    return table.select(range(width))
+
+
+def _ends_in_quotes(block: str) -> bool:
+    return block.count('"', block.rfind("\n", 0, -1) + 1) % 2 == 1
+
+
+def _single_spaced(line: str) -> str:
+    line = line.strip()
+    return " ".join(filter(None, line.split(" "))) if "  " in line else line
+
+
+def _may_have_empty_row(table: pa.Table) -> bool:
+    for position in range(table.num_columns):
+        cells = table.column(position)
+        table = table.filter(
+            pc.equal(pc.utf8_trim_whitespace(cells), "") if cells.type == pa.string() else cells.is_null()
+        )
+        if not table.num_rows:
+            return False
+    return True

@@ -4,13 +4,13 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import NamedTuple
 
 from torch_boost.data.limits import check_size
-from torch_boost.io.names import fold
-from torch_boost.io.numbers import find_decimal_mark, is_number
-from torch_boost.io.options import WHITESPACE, ReadOptions
+from torch_boost.io.cells import find_decimal_mark, is_number
+from torch_boost.io.names import normalize_name
+from torch_boost.io.options import WHITESPACE, ReadOptions, option
 
 # The earlier wins a tie, because commas and spaces also turn up inside cells.
 SEPARATORS = ("\t", ";", "|", ",")
@@ -26,8 +26,7 @@ class Record(NamedTuple):
         return sum(map(bool, self.cells))
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     separator: str
     decimal: str
     names: list[str]  # empty for a column that the header does not name
@@ -61,8 +60,8 @@ def split_records(lines: Iterable[str], separator: str, n_lines_before: int = 0)
         ) from None
 
 
-def find_layout(lines: list[str], options: ReadOptions, landmarks: Sequence[str]) -> Layout:
-    """Find the separator, the header and the decimal mark. The header is the row that holds a landmark name."""
+def find_layout(lines: list[str], options: ReadOptions, expected_names: Sequence[str]) -> Layout:
+    """Find the separator, the header and the decimal mark. The header is the row that holds an expected name."""
     n_skipped = options.skip_rows or 0
     separator = options.separator
     check_size("The first line", 1, max(map("".join(lines[:1]).count, SEPARATORS)))
@@ -81,10 +80,10 @@ def find_layout(lines: list[str], options: ReadOptions, landmarks: Sequence[str]
             width -= 1
         names = [str(number) for number in range(width)]
     else:
-        position = 0 if options.skip_rows is not None else _find_header(records, landmarks)
+        position = 0 if options.skip_rows is not None else _find_header(records, expected_names)
         header = records[position]
         if options.skip_rows is None:
-            _refuse_data_as_header(header, landmarks)
+            _refuse_data_as_header(header, expected_names)
         start, n_title_lines, n_before = position + 1, header.first_line - 1, header.last_line
         if options.units_row and start < len(records):
             start, n_before = start + 1, records[start].last_line
@@ -116,12 +115,10 @@ def _are_counting(cells: list[str]) -> bool:
 
 def _sample(lines: list[str], separator: str, n_lines_before: int = 0) -> list[Record]:
     records = []
-    try:
+    with suppress(ValueError):  # The sample may end inside a quoted cell. A real fault shows when the rows are read.
         for record in split_records(lines, separator, n_lines_before):
             if record.n_filled:
                 records.append(record)
-    except ValueError:
-        pass  # The sample may end inside a quoted cell. A real fault is reported when the rows are read.
     return records
 
 
@@ -154,32 +151,33 @@ def _find_separator(lines: list[str]) -> str:
     is_tie = best == "," and 0 < scores.get(",", 0) <= scores.get(WHITESPACE, 0)
     if is_tie and all(is_number(word) for word in text.split() if "," in word):
         raise ValueError(
-            "The commas could separate the columns, or be decimal commas between spaces. Pass --separator , or "
-            "--separator whitespace."
+            "The commas could separate the columns, or be decimal commas between spaces. "
+            f"Pass {option('separator', ',')} or {option('separator', WHITESPACE)}."
         )
     return best
 
 
-def _find_header(records: list[Record], landmarks: Sequence[str]) -> int:
+def _find_header(records: list[Record], expected_names: Sequence[str]) -> int:
     width = _usual_width(records)
-    wanted = set(map(fold, landmarks))
+    wanted = set(map(normalize_name, expected_names))
     full = [position for position, record in enumerate(records) if 2 * record.n_filled > width]
     for position in full:
         cells = records[position].cells
-        if wanted.intersection(map(fold, cells)):
+        if wanted.intersection(map(normalize_name, cells)):
             return position
         if len(cells) == width == records[position].n_filled and width > 2 and any(map(is_number, cells)):
             break  # The data has begun, and a later match would be a value that is spelled like a name.
     return full[0] if full else 0
 
 
-def _refuse_data_as_header(header: Record, landmarks: Sequence[str]) -> None:
+def _refuse_data_as_header(header: Record, expected_names: Sequence[str]) -> None:
     numbers = [cell for cell in header.cells if is_number(cell)]
     if len(numbers) > 2 and _are_counting(numbers):
         return
-    found = set(map(fold, landmarks)).intersection(map(fold, header.cells))
+    found = set(map(normalize_name, expected_names)).intersection(map(normalize_name, header.cells))
     if numbers and all(map(is_number, found)) and (found or 2 * len(numbers) > header.n_filled):
         raise ValueError(
-            f"Line {header.first_line} looks like data, not column names. Pass --no-header and name columns by "
-            f"number, from 0; or, if that line is the header, pass --skip-rows {header.first_line - 1}."
+            f"Line {header.first_line} looks like data, not column names. Pass {option('header', False)} and name "
+            "columns by number, from 0; or, if that line is the header, "
+            f"pass {option('skip_rows', header.first_line - 1)}."
         )

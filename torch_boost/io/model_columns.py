@@ -1,6 +1,5 @@
 """Reading further files by the columns, kinds and classes that a model learned."""
 
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,9 +10,9 @@ import pandas as pd
 
 from torch_boost.io.columns import Kind, Reading
 from torch_boost.io.names import listing
-from torch_boost.io.options import ReadOptions
-from torch_boost.io.reader import TableFile
-from torch_boost.io.targets import checked_target
+from torch_boost.io.options import ReadOptions, option
+from torch_boost.io.reader import TableFile, checked_target
+from torch_boost.io.source import FilePath
 
 
 @dataclass(frozen=True)
@@ -31,31 +30,26 @@ class ModelColumns:
         names = model._schema.names or range(model.n_features_in_)
         labels = None if hasattr(model, "feature_names_in_") else names
         features: dict[str, Reading] = {
-            str(name): (Kind.DATE if place in model.date_features_ else Kind.NUMBER) if known is None else known
-            for place, (name, known) in enumerate(zip(names, model.categories_, strict=True))
+            str(name): (Kind.DATE if position in model.date_features_ else Kind.NUMBER) if known is None else known
+            for position, (name, known) in enumerate(zip(names, model.categories_, strict=True))
         }
         if target is None and model.target_name_ is not None:
             target = str(model.target_name_)
         return cls(features, target, getattr(model, "classes_", None), labels)
 
-    def feature_blocks(
-        self, path: str | os.PathLike[str], options: ReadOptions | None = None
-    ) -> Iterator[pd.DataFrame]:
+    def feature_blocks(self, path: FilePath, options: ReadOptions | None = None) -> Iterator[pd.DataFrame]:
         """Yield the features, a few megabytes at a time."""
         file, readings = self._open(path, options, with_target=False)
         return map(self._for_model, file.read_blocks(readings))
 
-    def read_labelled(
-        self, path: str | os.PathLike[str], options: ReadOptions | None = None
-    ) -> tuple[pd.DataFrame, pd.Series]:
+    def read_labelled(self, path: FilePath, options: ReadOptions | None = None) -> tuple[pd.DataFrame, pd.Series]:
         """Give the features and the labels. A label that is none of the classes is kept, with a warning."""
         file, readings = self._open(path, options, with_target=True)
         frame = file.read(readings)
         y = checked_target(frame.pop(frame.columns[-1]), file)
         if self.classes is None:
             return self._for_model(frame), y
-        unknown = y[~y.isin(self.classes.tolist())]
-        if len(unknown):
+        if len(unknown := y[~y.isin(self.classes.tolist())]):
             problem = (
                 f"{file.path}: {len(unknown):,} of {len(y):,} rows have a label that training did not, such as "
                 f"{unknown.iloc[0]!r} on {y.index.name} {unknown.index[0]}. The classes are {listing([*self.classes])}."
@@ -66,16 +60,18 @@ class ModelColumns:
         return self._for_model(frame), y.infer_objects()
 
     def _open(
-        self, path: str | os.PathLike[str], options: ReadOptions | None, *, with_target: bool
+        self, path: FilePath, options: ReadOptions | None, *, with_target: bool
     ) -> tuple[TableFile, dict[str, Reading]]:
         """Open a file, and give the reading for each feature in the model's order, then for the target."""
-        landmarks = [*self.features] if self.labels is None else []
-        file = TableFile(path, options, [*landmarks, self.target] if self.target else landmarks)
+        expected_names = [*self.features] if self.labels is None else []
+        file = TableFile(path, options, [*expected_names, self.target] if self.target else expected_names)
         readings = dict(zip(self._feature_columns(file), self.features.values(), strict=True))
         if with_target:
             target = file.find_target(self.target)
             if target in readings:
-                raise ValueError(f"{file.path}: Column {target!r} is a feature, so it cannot be the --target.")
+                raise ValueError(
+                    f"{file.path}: Column {target!r} is a feature, so it cannot be the {option('target')}."
+                )
             readings[target] = Kind.VALUE if self.classes is None else self.classes
         return file, readings
 
@@ -92,7 +88,8 @@ class ModelColumns:
         if len(names) != len(self.features):
             raise ValueError(
                 f"{file.path}: Without names, columns are taken in order, but the file has {len(file.names)} and the "
-                f"model has {len(self.features)} features. Leave only the features, or name the labels with --target."
+                f"model has {len(self.features)} features. Leave only the features, or name the labels with "
+                f"{option('target')}."
             )
         return names
 

@@ -4,8 +4,10 @@ import difflib
 import unicodedata
 from collections.abc import Sequence
 
+from torch_boost.io.options import option
 
-def fold(name: str) -> str:
+
+def normalize_name(name: str) -> str:
     """Reduce a name to what a reader would see as the same name."""
     # numpy.savetxt writes the header as a comment.
     return unicodedata.normalize("NFKC", name).strip().removeprefix("# ").casefold()
@@ -15,7 +17,7 @@ def find_name(wanted: str, names: Sequence[str]) -> str | None:
     """Give the exact match, else the only one that differs just in letter case or Unicode form."""
     if wanted in names:
         return wanted
-    alike = [name for name in names if fold(name) == fold(wanted)]
+    alike = [name for name in names if normalize_name(name) == normalize_name(wanted)]
     return alike[0] if len(alike) == 1 else None
 
 
@@ -28,10 +30,9 @@ def explain_absence(absent: Sequence[str], names: Sequence[str], has_header: boo
     problem = f"There is no column {listing(absent)}."
     if not has_header:
         return f"{problem} Without a header, the columns are {names[0]} to {names[-1]}."
+    problem, no_header = f"{problem} The columns are {listing(names)}.", option("header", False)
     if all(name.isdigit() for name in absent):
-        return f"{problem} The columns are {listing(names)}. If the file has no header, pass --no-header."
-    close = difflib.get_close_matches(absent[0], names, n=1)
-    problem += f" The columns are {listing(names)}."
-    if close:
+        return f"{problem} If the file has no header, pass {no_header}."
+    if close := difflib.get_close_matches(absent[0], names, n=1):
         return f"{problem} Did you mean {close[0]!r}?"
-    return f"{problem} If those are not the names, pass --skip-rows, --separator or --no-header."
+    return f"{problem} If those are not the names, pass {option('skip_rows')}, {option('separator')} or {no_header}."

@@ -1,6 +1,10 @@
-"""What the user may say about how a file is written."""
+"""What the user may say about a file, and how a message names such an option."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 WHITESPACE = " "
 MISSING_MARKERS = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "<NA>", "NULL", "null"})
@@ -24,3 +28,25 @@ class ReadOptions:
     @property
     def missing_markers(self) -> frozenset[str]:
         return MISSING_MARKERS.union(self.missing).difference(self.not_missing)
+
+
+def as_argument(name: str, value: Any = None) -> str:
+    return name if value is None else f"{name}={value!r}"
+
+
+_wording: ContextVar[Callable[[str, Any], str]] = ContextVar("wording", default=as_argument)
+
+
+def option(name: str, value: Any = None) -> str:
+    """Name a field of `ReadOptions` or an argument of `read_training_table`, and a value, as the user writes them."""
+    return _wording.get()(name, value)
+
+
+@contextmanager
+def worded_by(wording: Callable[[str, Any], str]) -> Iterator[None]:
+    """Let `wording(name, value)` write the options in this block's errors and warnings."""
+    token = _wording.set(wording)
+    try:
+        yield
+    finally:
+        _wording.reset(token)

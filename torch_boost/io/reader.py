@@ -1,7 +1,8 @@
-"""A table on disk, whatever its format."""
+"""A table on disk, whose content tells which format it has."""
 
-import os
-import shlex
+import itertools
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,29 +15,33 @@ from torch_boost.data.limits import check_memory, check_size
 from torch_boost.io.cells import Cells
 from torch_boost.io.columns import Kind, Reading, convert
 from torch_boost.io.delimited import DelimitedSource
-from torch_boost.io.formats import open_source
-from torch_boost.io.libsvm import LABEL, LibsvmSource
+from torch_boost.io.formats import LABEL, LibsvmSource, NpySource, ParquetSource, as_arrow, is_libsvm
 from torch_boost.io.names import explain_absence, find_name, listing
-from torch_boost.io.npy import NpySource, as_arrow
-from torch_boost.io.options import ReadOptions
-from torch_boost.io.source import Block, Request
+from torch_boost.io.options import ReadOptions, option
+from torch_boost.io.source import FORMATS_READ, Block, FilePath, Request, Source, TextFile
 
 MANY_COLUMNS = 100  # beyond these, pandas works faster on a copy that holds them in one piece
 CELL_BYTES = 16  # the least that a cell takes, as it was read and then as a number
+SAMPLE_LINES = 200
+SAMPLE_CHARACTERS = 1 << 20  # of a very wide file, a few lines show the layout
+OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive, an .npz file or a spreadsheet workbook",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet workbook",
+    b"BZh9": "compressed with bzip2",
+    b"\xfd7zX": "compressed with xz",
+}
 
 
 class TableFile:
     """A file whose columns are known and whose rows are read on request.
 
-    `landmarks` are column names that the caller expects. They tell the header from a title above it.
+    `expected_names` are column names that tell the header from a title above it.
     """
 
-    def __init__(
-        self, path: str | os.PathLike[str], options: ReadOptions | None = None, landmarks: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, path: FilePath, options: ReadOptions | None = None, expected_names: Sequence[str] = ()) -> None:
         self.path = Path(path)
         with self.naming_errors():
-            self._source = open_source(self.path, options or ReadOptions(), landmarks)
+            self._source = _open_source(self.path, options or ReadOptions(), expected_names)
         self.has_header = self._source.options.header
         self.is_delimited = isinstance(self._source, DelimitedSource)
         self.is_sparse = isinstance(self._source, LibsvmSource)
@@ -63,7 +68,7 @@ class TableFile:
 
     def describe(self) -> str:
         n_unnamed = len(self._source.names) - len(self.names)
-        return self._source.describe() + (f", {n_unnamed} unnamed column(s) left out" if n_unnamed else "")
+        return self._source.description + (f", {n_unnamed} unnamed column(s) left out" if n_unnamed else "")
 
     def find(self, wanted: Sequence[str]) -> list[str]:
         """Give the file's own name for each wanted column, or raise an error that names those it lacks."""
@@ -82,7 +87,9 @@ class TableFile:
         if not self.has_header and wanted == "-1":
             return self.names[-1]
         if wanted is None:
-            raise ValueError(f"{self.path}: Name the column to predict with --target. There are {listing(self.names)}.")
+            raise ValueError(
+                f"{self.path}: Name the column to predict with {option('target')}. There are {listing(self.names)}."
+            )
         return self.find([wanted])[0]
 
     def read(self, readings: Mapping[str, Reading] | None = None) -> pd.DataFrame:
@@ -97,8 +104,8 @@ class TableFile:
                 if blocks:  # a compressed file's size says little about its rows
                     self._check_room(n_rows, len(readings))
                 blocks.append(block)
-                n_rows += len(block.places)
-            return self._convert(_joined(blocks), request, readings)
+                n_rows += len(block.row_numbers)
+            return self._convert(_concatenate(blocks), request, readings)
 
     def read_blocks(self, readings: Mapping[str, Reading]) -> Iterator[pd.DataFrame]:
         """Read like `read`, a few megabytes at a time."""
@@ -112,38 +119,37 @@ class TableFile:
         check_memory(f"Reading {self.path}", CELL_BYTES * n_rows * n_columns)
 
     def _request(self, readings: Mapping[str, Reading], *, whole: bool) -> Request:
-        positions: dict[str, list[int]] = {}
-        for position, name in enumerate(self._source.names):
-            positions.setdefault(name, []).append(position)
-        found = self.find(list(readings))
+        positions = {name: position for position, name in enumerate(self._source.names)}
+        found, counts = self.find(list(readings)), Counter(self._source.names)
         for name in found:
-            if len(positions[name]) > 1:
+            if counts[name] > 1:
                 raise ValueError(
-                    f"{self.path}: {len(positions[name])} columns are named {name!r}. Give each its own name or pass "
-                    f"--ignore {shlex.quote(name)}. If the file has no header, pass --no-header."
+                    f"{self.path}: {counts[name]} columns are named {name!r}. Give each its own name or pass "
+                    f"{option('ignore', [name])}. If the file has no header, pass {option('header', False)}."
                 )
-        chosen = [positions[name][0] for name in found]
+        chosen = [positions[name] for name in found]
         pairs = zip(chosen, readings.values(), strict=True)
-        return Request(chosen, {place for place, kind in pairs if kind is Kind.FEATURE or kind is Kind.NUMBER}, whole)
+        return Request(
+            chosen, {position for position, kind in pairs if kind is Kind.FEATURE or kind is Kind.NUMBER}, whole
+        )
 
     def _blocks(self, request: Request) -> Iterator[Block]:
         blocks = self._source.blocks(request)
-        first = next(blocks, None)
-        if first is None:
+        if (first := next(blocks, None)) is None:
             raise ValueError("There are column names but no rows." if self.has_header else "There are no rows.")
-        yield first
-        yield from blocks
+        return itertools.chain([first], blocks)
 
     def _convert(self, block: Block, request: Request, readings: Mapping[str, Reading]) -> pd.DataFrame:
         def column(name: str, values: pa.ChunkedArray) -> pd.Series:
-            return convert(Cells(name, values, block.places, self._source.unit), readings[name], self._source.options)
+            cells = Cells(name, values, block.row_numbers, self._source.unit)
+            return convert(cells, readings[name], self._source.options)
 
         if isinstance(block.cells, np.ndarray):
-            places = dict(zip(readings, request.positions, strict=True))
-            numeric = [name for name, place in places.items() if place in request.numeric]
+            positions = dict(zip(readings, request.positions, strict=True))
+            numeric = [name for name, position in positions.items() if position in request.numeric]
             as_they_are = [] if self._source.options.missing else numeric
-            frame = _view(block.cells, {name: places.pop(name) for name in as_they_are})
-            others = {name: column(name, as_arrow(block.cells[:, place])) for name, place in places.items()}
+            frame = _view(block.cells, {name: positions.pop(name) for name in as_they_are})
+            others = {name: column(name, as_arrow(block.cells[:, position])) for name, position in positions.items()}
             frame = pd.concat([frame, pd.DataFrame(others, frame.index)], axis="columns")[list(readings)]
         else:
             pairs = zip(readings, block.cells.columns, strict=True)
@@ -151,39 +157,93 @@ class TableFile:
             # Aligning Series takes time that grows with the square of their number; text needs one to stay objects.
             arrays = {name: values if values.dtype == object else values.array for name, values in columns.items()}
             frame = pd.DataFrame(arrays, copy=len(arrays) > MANY_COLUMNS)
-        frame.index = pd.Index(block.places, name=self._source.unit)
+        frame.index = pd.Index(block.row_numbers, name=self._source.unit)
         return frame
 
     @contextmanager
     def naming_errors(self) -> Iterator[None]:
-        """Put the file's name before the errors of a block."""
+        """Put the file's name before the errors that are raised within."""
         try:
             yield
         except ValueError as error:
             raise ValueError(f"{self.path}: {error}") from None
 
 
-def _joined(blocks: list[Block]) -> Block:
+def checked_target(y: pd.Series, file: TableFile) -> pd.Series:
+    """Refuse a target with a missing or infinite cell."""
+    if len(missing := y.index[y.isna()]):
+        raise ValueError(
+            f"{file.path}: The target {y.name!r} is missing in {len(missing):,} row(s), first on {missing.name} "
+            f"{missing[0]}. Fill in or delete them; if a label such as NA is real, "
+            f"pass {option('not_missing', ['NA'])}."
+        )
+    if y.dtype.kind == "f" and len(infinite := y.index[np.isinf(y)]):
+        raise ValueError(f"{file.path}: The target {y.name!r} is infinite on {infinite.name} {infinite[0]}.")
+    return y
+
+
+def _concatenate(blocks: list[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
-    tables, places = zip(*blocks, strict=True)
+    tables, row_numbers = zip(*blocks, strict=True)
     # A column that one block has left as text is judged as a whole. Floats print with every digit, so none is lost.
     fields = zip(*(table.schema for table in tables), strict=True)
     schema = pa.schema(
         first if all(map(first.equals, rest)) else first.with_type(pa.string()) for first, *rest in fields
     )
-    return Block(
-        pa.concat_tables(table if table.schema == schema else table.cast(schema) for table in tables),
-        np.concatenate(places),
-    )
+    cells = pa.concat_tables(table if table.schema == schema else table.cast(schema) for table in tables)
+    return Block(cells, np.concatenate(row_numbers))
 
 
 def _view(matrix: np.ndarray, positions: dict[str, int]) -> pd.DataFrame:
     """Give columns of a matrix as a frame, over the same memory if they stand side by side."""
     chosen = list(positions.values())
-    is_run = chosen and chosen == list(range(chosen[0], chosen[-1] + 1))
-    if not is_run:
+    is_contiguous = chosen and chosen == list(range(chosen[0], chosen[-1] + 1))
+    if not is_contiguous:
         check_memory("Copying the chosen columns", matrix.itemsize * len(matrix) * len(chosen))
-    return pd.DataFrame(
-        matrix[:, slice(chosen[0], chosen[-1] + 1) if is_run else chosen], columns=list(positions), copy=False
-    )
+    columns = slice(chosen[0], chosen[-1] + 1) if is_contiguous else chosen
+    return pd.DataFrame(matrix[:, columns], columns=list(positions), copy=False)
+
+
+def _open_source(path: Path, options: ReadOptions, expected_names: Sequence[str]) -> Source:
+    if path.exists() and not path.is_file():
+        raise ValueError("This is a folder or a pipe. Name a file.")
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if magic in OTHER_FORMATS:
+        raise ValueError(f"This is {OTHER_FORMATS[magic]}. {FORMATS_READ}")
+    if magic == b"\x93NUM":
+        return NpySource(path, options)
+    if magic == b"PAR1" and path.suffix.lower() != ".csv":
+        return ParquetSource(path, options)
+    text = TextFile(path, options.encoding, gzipped=magic.startswith(b"\x1f\x8b"))
+    head = _first_lines(text, options.skip_rows or 0)
+    _refuse_other_text(head)
+    if options.separator is None and is_libsvm(head):
+        return LibsvmSource(text, options)
+    return DelimitedSource(text, head, options, expected_names)
+
+
+def _first_lines(text: TextFile, n_skipped: int) -> list[str]:
+    head, size = [], 0
+    with text.open() as lines:
+        for line in itertools.islice(lines, n_skipped, n_skipped + SAMPLE_LINES):
+            head.append(line)
+            size += len(line)
+            if size > SAMPLE_CHARACTERS and len(head) >= 5:
+                break
+    return head
+
+
+def _refuse_other_text(head: list[str]) -> None:
+    filled = [line.strip() for line in head if line.strip()]
+    if not filled:
+        return
+    if "\0" in filled[0]:
+        raise ValueError(f"This is not plain text. For UTF-16, pass {option('encoding', 'utf-16-le')}. {FORMATS_READ}")
+    if any(re.match(r"(?i)@(relation|attribute)\s", line) for line in filled):
+        raise ValueError(f"This is an ARFF file. {FORMATS_READ}")
+    if re.match(r'\[?\s*\{\s*"|[\[{]$', filled[0]):
+        raise ValueError(f"This is a JSON file. {FORMATS_READ}")
+    if re.match(r"(?i)<(\?xml|!doctype|html)", filled[0]):
+        raise ValueError(f"This is an HTML or XML file. {FORMATS_READ}")

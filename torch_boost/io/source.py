@@ -1,14 +1,21 @@
-"""What a reader of one format provides."""
+"""What a reader of one format is given, and what it provides."""
 
+import gzip
+import os
+import zlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, Protocol, TextIO
 
 import numpy as np
 import pyarrow as pa
 
-from torch_boost.io.options import ReadOptions
+from torch_boost.io.options import ReadOptions, option
 
+FilePath = str | os.PathLike[str]
 BLOCK_CELLS = 1 << 21
+FORMATS_READ = "torch-boost reads delimited text such as CSV, LIBSVM (both also gzipped), Parquet and .npy."
 
 
 class Request(NamedTuple):
@@ -19,15 +26,35 @@ class Request(NamedTuple):
 
 class Block(NamedTuple):
     cells: pa.Table | np.ndarray  # the chosen columns; an array [rows, columns] holds only numbers, and every column
-    places: np.ndarray  # [rows], the line or row numbers, from 1
+    row_numbers: np.ndarray  # [rows], the line or row numbers, from 1
 
 
 class Source(Protocol):
-    unit: str  # what a block's places count: "line" or "row"
+    description: str
+    unit: str  # what a block's `row_numbers` count: "line" or "row"
     names: list[str]  # empty for a column without a name
     options: ReadOptions  # with what the file itself has settled
     n_rows: int  # for delimited text, an estimate
 
-    def describe(self) -> str: ...
-
     def blocks(self, request: Request) -> Iterator[Block]: ...
+
+
+class TextFile(NamedTuple):
+    path: Path
+    encoding: str
+    gzipped: bool
+
+    @contextmanager
+    def open(self) -> Iterator[TextIO]:
+        try:
+            with (gzip.open if self.gzipped else open)(self.path, "rt", encoding=self.encoding) as text:
+                if text.read(1) != "\ufeff":  # the byte-order mark
+                    text.seek(0)
+                yield text
+        except UnicodeError:
+            raise ValueError(
+                f"This is not {self.encoding} text. Name its encoding, such as {option('encoding', 'cp1252')} or "
+                f"{option('encoding', 'utf-16')}. {FORMATS_READ}"
+            ) from None
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise ValueError(f"The gzip file is damaged or cut short ({error}).") from None

@@ -1,28 +1,23 @@
-"""A file as a table to learn from: which column plays which part, and an account of what was read."""
+"""A file as a table to learn from: its features, target and weights, and an account of what was read."""
 
-import os
-import shlex
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
-from torch_boost.data.limits import MAX_CATEGORIES, check_distinct
+from torch_boost.data.columns import FLOAT64_INTEGERS
+from torch_boost.data.limits import MAX_CATEGORIES, MAX_CLASSES, check_distinct
 from torch_boost.io.columns import Kind, Reading
 from torch_boost.io.model_columns import ModelColumns
 from torch_boost.io.names import listing
-from torch_boost.io.odd_rows import check_rows
-from torch_boost.io.options import ReadOptions
-from torch_boost.io.reader import TableFile
-from torch_boost.io.targets import (
-    FEW_CLASSES,
-    as_classes,
-    checked_target,
-    checked_weights,
-    holds_values,
-    is_whole,
-)
+from torch_boost.io.options import ReadOptions, option
+from torch_boost.io.reader import TableFile, checked_target
+from torch_boost.io.source import FilePath
+
+FEW_CLASSES = 20
+FEWEST_ROWS = 10  # among fewer, such a row may well be chance
 
 
 @dataclass(frozen=True)
@@ -38,9 +33,8 @@ class TrainingTable:
         features: dict[str, Reading] = {
             name: self.X[name].dropna().unique() if kind is Kind.TEXT else kind for name, kind in _kinds(self.X).items()
         }
-        return ModelColumns(
-            features, str(self.y.name), None if self.regression else self.y.drop_duplicates().to_numpy()
-        )
+        classes = None if self.regression else self.y.drop_duplicates().to_numpy()
+        return ModelColumns(features, str(self.y.name), classes)
 
     def describe(self) -> str:
         """Say how the table was understood: rows, kinds of column, missing cells, and the target."""
@@ -56,16 +50,16 @@ class TrainingTable:
     def _describe_target(self) -> str:
         y = self.y
         if self.regression:
-            doubt = " (for classes, pass --task classification)" * (is_whole(y) or y.nunique() <= FEW_CLASSES)
+            doubt = f" (for classes, pass {option('regression', False)})" * (_is_whole(y) or y.nunique() <= FEW_CLASSES)
             return f"values for regression: from {y.min():.6g} to {y.max():.6g}, mean {y.mean():.6g}{doubt}"
         sizes = y.value_counts()
         shown = ", ".join(f"{label} ({size:,})" for label, size in sizes.head(8).items())
-        doubt = " (for values, pass --task regression)" * (len(sizes) > 2 and is_whole(y))
+        doubt = f" (for values, pass {option('regression', True)})" * (len(sizes) > 2 and _is_whole(y))
         return f"{len(sizes):,} classes: {shown}{', ...' * (len(sizes) > 8)}{doubt}"
 
 
 def read_training_table(
-    path: str | os.PathLike[str],
+    path: FilePath,
     target: str | int | None = None,
     options: ReadOptions | None = None,
     *,
@@ -75,16 +69,22 @@ def read_training_table(
     regression: bool | None = None,
 ) -> TrainingTable:
     """Read features, target and weights. With `regression=None`, the target's cells say whether it holds classes."""
-    file = TableFile(path, options, landmarks=[] if target is None else [str(target)])
+    file = TableFile(path, options, expected_names=[] if target is None else [str(target)])
     if file.is_sparse and target not in (None, "label", "0", 0):
-        raise ValueError(f"{file.path}: In a LIBSVM file the target is each line's label. Leave out --target.")
+        raise ValueError(
+            f"{file.path}: In a LIBSVM file the target is each line's label. Leave out {option('target')}."
+        )
     target = file.find_target(None if target is None else str(target))
     weight = file.find([weight])[0] if weight else None
     ignored, as_text = _named_columns(file, ignore), _named_columns(file, categorical)
     if target in ignored or target == weight:
-        raise ValueError(f"Column {target!r} is the --target, so it cannot also be ignored or be the --weight.")
+        raise ValueError(
+            f"Column {target!r} is the {option('target')}, so it cannot also be ignored or be the {option('weight')}."
+        )
     if regression and target in as_text:
-        raise ValueError(f"The target {target!r} cannot be both --categorical and values for --task regression.")
+        raise ValueError(
+            f"The target {target!r} cannot be both {option('categorical')} and values for {option('regression', True)}."
+        )
 
     left_out = {*ignored, target, weight}
     readings = {name: Kind.TEXT if name in as_text else Kind.FEATURE for name in file.names if name not in left_out}
@@ -94,27 +94,31 @@ def read_training_table(
     X = file.read(readings)
     if file.is_delimited and target not in as_text:
         with file.naming_errors():
-            check_rows(X, target, file.has_header)
+            _check_rows(X, target, file.has_header)
     y = checked_target(X.pop(target), file)
-    weights = checked_weights(X.pop(weight), file) if weight else None
-    regression = holds_values(y) if regression is None else regression
-    if not regression:
-        # A classifier takes no fractions, so they are labels as they are written.
-        is_fractional = y.dtype.kind == "f" and not is_whole(y)
-        y = as_classes(file.read({target: Kind.TEXT})[target] if is_fractional else y, file)
-    return TrainingTable(file, _checked_features(X, target, file), y, weights, regression)
+    weights = X.pop(weight) if weight else None
+    regression = _holds_values(y) if regression is None else regression
+    if not regression and y.dtype.kind == "f":  # a classifier takes no fractions, so they are labels as written
+        y = y.astype("int64") if _is_whole(y) else file.read({target: Kind.TEXT})[target]
+    with file.naming_errors():
+        if weights is not None:
+            _check_weights(weights)
+        if not regression:
+            way_out = f"Is it the right column? If it holds values to predict, pass {option('regression', True)}."
+            check_distinct(f"The target {target!r}", y.nunique(), len(y), MAX_CLASSES, way_out)
+        return TrainingTable(file, _checked_features(X, target), y, weights, regression)
 
 
-def _checked_features(X: pd.DataFrame, target: str, file: TableFile) -> pd.DataFrame:
+def _checked_features(X: pd.DataFrame, target: str) -> pd.DataFrame:
     if empty := [name for name in X.columns[X.iloc[0].isna().to_numpy()] if not X[name].count()]:
         warnings.warn(f"Left out, because every cell is missing: {listing(empty)}.", stacklevel=3)
         X = X.drop(columns=empty)
     if not len(X.columns):
-        raise ValueError(f"{file.path}: There is no column to learn from besides {target!r}.")
+        raise ValueError(f"There is no column to learn from besides {target!r}.")
     for name, kind in _kinds(X).items():
         if kind is Kind.TEXT:
-            way_out = f"Pass --ignore {shlex.quote(name)}, or group its rare values."
-            check_distinct(f"{file.path}: Column {name!r}", X[name].nunique(), len(X), MAX_CATEGORIES, way_out)
+            way_out = f"Pass {option('ignore', [name])}, or group its rare values."
+            check_distinct(f"Column {name!r}", X[name].nunique(), len(X), MAX_CATEGORIES, way_out)
     return X
 
 
@@ -126,3 +130,68 @@ def _named_columns(file: TableFile, values: Sequence[str]) -> set[str]:
 
 def _kinds(X: pd.DataFrame) -> dict[str, Kind]:
     return {name: {"O": Kind.TEXT, "M": Kind.DATE}.get(dtype.kind, Kind.NUMBER) for name, dtype in X.dtypes.items()}
+
+
+def _is_whole(y: pd.Series) -> bool:
+    return y.dtype.kind in "iu" or (y.dtype.kind == "f" and bool(((y % 1 == 0) & (y.abs() < FLOAT64_INTEGERS)).all()))
+
+
+def _holds_values(y: pd.Series) -> bool:
+    """Tell a target for regression from classes. Whole numbers are classes if they are few and repeat, or are codes.
+
+    >>> [_holds_values(pd.Series(y)) for y in (["a", "b"], [0.5, 2], [3, 7, 3, 7], range(100), [120, 95, 310])]
+    [False, True, False, False, True]
+    """
+    if not _is_whole(y):
+        return y.dtype.kind == "f"
+    n_distinct = y.nunique()
+    are_few = n_distinct <= max(2, min(FEW_CLASSES, len(y) // 2))
+    are_codes = y.min() in (0, 1) and y.max() - y.min() + 1 == n_distinct
+    return not (are_few or are_codes)
+
+
+def _check_weights(weights: pd.Series) -> None:
+    if len(bad := weights.index[~weights.astype(float).between(0, float("inf"), inclusive="left")]):
+        raise ValueError(f"The weight {weights.name!r} is missing, negative or infinite on {bad.name} {bad[0]}.")
+
+
+def _check_rows(table: pd.DataFrame, target: str, has_header: bool) -> None:
+    """Refuse a row of names or units, and point out a row of totals."""
+    is_text = np.array([dtype.kind == "O" for dtype in table.dtypes])
+    if is_text.all() and has_header:
+        _refuse_repeated_header(table)
+    if len(table) < FEWEST_ROWS:
+        return
+    if table[target].dtype.kind == "O" and not table.iloc[0, ~is_text].count():
+        _refuse_words_on_top(table.loc[:, is_text].dropna(axis="columns", subset=table.index[:1]), target, has_header)
+    numeric = [name for name, dtype in table.dtypes.items() if dtype.kind in "if"]
+    if len(numeric) > 1 and all(_ends_in_its_sum(table[name]) for name in numeric):
+        warnings.warn(
+            f"Line {table.index[-1]} holds the sums of the rows above it. If it is a row of totals, delete it.",
+            stacklevel=3,
+        )
+
+
+def _refuse_repeated_header(table: pd.DataFrame) -> None:
+    for name in table.columns:
+        table = table[table[name] == name]
+    if len(table):
+        raise ValueError(f"Line {table.index[0]} repeats the header. Delete it.")
+
+
+def _refuse_words_on_top(text: pd.DataFrame, target: str, has_header: bool) -> None:
+    if target not in text or 4 * text[target].nunique() > len(text):
+        return
+    if all((column == column.iloc[0]).sum() == 1 for _, column in text.items()):
+        units = f"units, pass {option('units_row', True)}"
+        cause = units if has_header else f"the columns' names, leave out {option('header', False)}"
+        raise ValueError(
+            f"Line {text.index[0]} has no number, and only words that no other row has, such as "
+            f"{text[target].iloc[0]!r}. If it holds {cause}. "
+            f"If it is data, pass {option('categorical', [target])}."
+        )
+
+
+def _ends_in_its_sum(column: pd.Series) -> bool:
+    last, above = column.iloc[-1], column.iloc[:-1].astype(float)
+    return bool(pd.notna(last) and last != 0 and np.isfinite(above.max()) and np.isclose(above.sum(), last, 1e-4, 0))

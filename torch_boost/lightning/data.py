@@ -1,8 +1,8 @@
 """The DataModule: one table for training, and optionally others to validate and test on."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any
 
@@ -13,17 +13,16 @@ from torch.utils.data import DataLoader, Dataset
 from torch_boost.data.limits import MAX_ROWS
 from torch_boost.io import Kind, ModelColumns, ReadOptions, read_training_table
 from torch_boost.io.names import listing
+from torch_boost.io.options import as_argument, option, worded_by
 from torch_boost.learners.checks import whole_number
-from torch_boost.lightning import sources
-from torch_boost.lightning.files import Columns, advising_keys, check_alike, united
-from torch_boost.lightning.parts import Part, Shard, cut, divided, joined
+from torch_boost.lightning.parts import BUNDLED, GENERATED, Part, Rank, bundled, concat, generated, in_memory, split
 from torch_boost.lightning.ranks import from_every_rank
 
-GENERATED_ROWS = 10_000
+ColumnsByFile = list[tuple[Any, ModelColumns]]  # each training file, and how it was read
 
 
 class TableData(LightningDataModule):
-    """Rows from files, from memory, or generated. With several devices, each rank keeps only its share.
+    """Rows from files, from memory, or generated. With several devices, each rank keeps only its shard.
 
     Parameters
     ----------
@@ -56,6 +55,8 @@ class TableData(LightningDataModule):
     ((134, 13), (44, 13))
     """
 
+    wording: Callable[[str, Any], str] | None = None  # how advice names an option, if not as an argument
+
     def __init__(
         self,
         train: Any,
@@ -85,28 +86,30 @@ class TableData(LightningDataModule):
     def setup(self, stage: str | None = None) -> None:
         """Load this rank's rows, unless they are loaded."""
         trainer = self.trainer
-        ranks = Shard(trainer.global_rank, trainer.world_size) if trainer else Shard()
+        own_rank = Rank(trainer.global_rank, trainer.world_size) if trainer else Rank()
         regression = getattr(getattr(trainer and trainer.lightning_module, "estimator", None), "_regression", None)
-        if self._loaded_for == (ranks, regression):
+        if self._loaded_for == (own_rank, regression):
             return
-        share = Shard() if self.sharded else ranks
-        found = from_every_rank(trainer, lambda: self._load_training(share, regression))
-        from_every_rank(trainer, lambda: self._load_others(share, [each for own in found for each in own]))
-        self._loaded_for = (ranks, regression)
+        rank = Rank() if self.sharded else own_rank
+        with worded_by(self.wording or as_data_argument):
+            found = from_every_rank(trainer, lambda: self._load_training(rank, regression))
+            from_every_rank(trainer, lambda: self._load_others(rank, [each for own in found for each in own]))
+        self._loaded_for = (own_rank, regression)
 
-    def train_dataloader(self) -> "Steps":
-        return Steps(self.parts["train"], getattr(self.trainer and self.trainer.lightning_module, "most_steps", 1))
+    def train_dataloader(self) -> "RepeatLoader":
+        n_steps = getattr(self.trainer and self.trainer.lightning_module, "most_steps", 1)
+        return RepeatLoader(self.parts["train"], n_steps)
 
-    def val_dataloader(self) -> "Steps":
+    def val_dataloader(self) -> "RepeatLoader":
         # Callbacks act when validation ends, so it runs even if there are no rows to score.
-        return Steps(self.parts.get("validation", Part(np.empty((0, 0)), None)), 1)
+        return RepeatLoader(self.parts.get("validation", Part(np.empty((0, 0)), None)), 1)
 
-    def test_dataloader(self) -> "Steps":
+    def test_dataloader(self) -> "RepeatLoader":
         if "test" not in self.parts:
             raise ValueError("There are no test rows. Give TableData a share, a file or (X, y) as test.")
-        return Steps(self.parts["test"], 1)
+        return RepeatLoader(self.parts["test"], 1)
 
-    def predict_dataloader(self) -> "Steps":
+    def predict_dataloader(self) -> "RepeatLoader":
         return self.test_dataloader()
 
     def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
@@ -115,7 +118,7 @@ class TableData(LightningDataModule):
     def files(self) -> list[Any]:
         """Return the training files, if the rows are in any."""
         if _is_path(self.train):
-            return [] if self.train in (*sources.BUNDLED, *sources.GENERATED) else [self.train]
+            return [] if self.train in (*BUNDLED, *GENERATED) else [self.train]
         return list(self.train) if isinstance(self.train, list | tuple) and all(map(_is_path, self.train)) else []
 
     def _others(self) -> dict[str, Any]:
@@ -129,7 +132,7 @@ class TableData(LightningDataModule):
                 raise ValueError(f"{name} is the file '{given}', which needs train to be a file too.")
             if not (_is_path(given) or _is_in_memory(given) or (isinstance(given, float) and 0 < given < 1)):
                 raise ValueError(f"{name} must be a share between 0 and 1, a file or (X, y), not {given!r:.60}.")
-        is_generated = isinstance(self.train, str) and self.train in sources.GENERATED
+        is_generated = isinstance(self.train, str) and self.train in GENERATED
         for names, apply, kind in (
             (("target", "weight", "ignore", "categorical", "read_options"), self.files(), "a file"),
             (("n_rows", "n_features"), is_generated, "a generated table"),
@@ -143,64 +146,58 @@ class TableData(LightningDataModule):
         if self.n_rows is not None and whole_number("n_rows", self.n_rows) and self.n_rows > MAX_ROWS:
             raise ValueError(f"n_rows is {self.n_rows:,}; the limit is {MAX_ROWS:,}.")
         if self.n_features is not None:
-            whole_number("n_features", self.n_features, sources.GENERATED[self.train][2])
+            whole_number("n_features", self.n_features, GENERATED[self.train][2])
 
-    def _load_training(self, share: Shard, regression: bool | None) -> Columns:
+    def _load_training(self, rank: Rank, regression: bool | None) -> ColumnsByFile:
         """Load `train` and what is held out of it. Return the columns of the files that were read."""
         held_out = {name: given for name, given in self._others().items() if isinstance(given, float)}
         if files := self.files():
-            return self._load_files(files, held_out, share, regression)
+            return self._load_files(files, held_out, rank, regression)
         if not isinstance(self.train, str):
-            self.parts = divided(sources.in_memory("train", self.train, self.groups), held_out, self.seed, share)
-        elif self.train in sources.BUNDLED:
-            self.parts = divided(sources.bundled(self.train), held_out, self.seed, share)
+            self.parts = split(in_memory("train", self.train, self.groups), held_out, self.seed, rank)
+        elif self.train in BUNDLED:
+            self.parts = split(bundled(self.train), held_out, self.seed, rank)
         else:
-            n_rows = self.n_rows or GENERATED_ROWS
-            runs = {
-                name: run[(own := share.of(len(run))).start : own.stop] for name, run in cut(n_rows, held_out).items()
-            }
-            self.parts = sources.generated(self.train, n_rows, self.n_features, self.seed, runs)
+            self.parts = generated(self.train, self.n_rows, self.n_features, held_out, self.seed, rank)
         return []
 
     def _load_files(
-        self, files: list[Any], held_out: dict[str, float], share: Shard, regression: bool | None
-    ) -> Columns:
-        if len(files) >= share.n_ranks:  # whole files are dealt out
-            files, share = [files[place] for place in share.of(len(files))], Shard()
+        self, files: list[Any], held_out: dict[str, float], rank: Rank, regression: bool | None
+    ) -> ColumnsByFile:
+        if len(files) >= rank.n_ranks:  # whole files are dealt out
+            files, rank = rank.shard(files), Rank()
         elif len(files) > 1:
-            raise ValueError(f"{len(files)} files cannot be dealt to {share.n_ranks} ranks. Give one, or one for each.")
+            raise ValueError(f"{len(files)} files cannot be dealt to {rank.n_ranks} ranks. Give one, or one for each.")
         pieces, columns = [], []
         for path in files:
             whole, found = self._read(path, regression)
-            pieces.append(divided(whole, held_out, self.seed, share))
+            pieces.append(split(whole, held_out, self.seed, rank))
             columns.append((path, found))
-        check_alike(columns)
-        self.parts = {name: joined([piece[name] for piece in pieces]) for name in pieces[0]}
+        self.parts = {name: concat([piece[name] for piece in pieces]) for name in pieces[0]}
         return columns
 
     def _read(self, path: Any, regression: bool | None) -> tuple[Part, ModelColumns]:
         if not os.path.exists(path):
-            known = listing([*sources.BUNDLED, *sources.GENERATED])
+            known = listing([*BUNDLED, *GENERATED])
             raise FileNotFoundError(f"There is no file '{path}'. The tables that need no file are {known}.")
         groups, weight = _names(self.groups), None if self.weight is None else str(self.weight)
         roles: dict[str, Any] = {"ignore": self.ignore + groups, "categorical": self.categorical, "weight": weight}
-        with advising_keys():
-            table = read_training_table(path, self.target, self.read_options, regression=regression, **roles)
+        table = read_training_table(path, self.target, self.read_options, regression=regression, **roles)
         grouping = table.file.read({groups[0]: Kind.TEXT}).iloc[:, 0] if groups else None
         return Part(table.X, table.y, table.weights, grouping), table.columns()
 
-    def _load_others(self, share: Shard, columns: Columns) -> None:
-        check_alike(columns)  # those of other ranks too
+    def _load_others(self, rank: Rank, columns: ColumnsByFile) -> None:
+        _check_same_columns(columns)
         for name, given in self._others().items():
             if _is_path(given):
-                with advising_keys():
-                    self.parts[name] = share.of_part(Part(*united(columns).read_labelled(given, self.read_options)))
+                X, y = _merge_columns(columns).read_labelled(given, self.read_options)
+                self.parts[name] = rank.shard_part(Part(X, y))
             elif not isinstance(given, float):
-                self.parts[name] = share.of_part(sources.in_memory(name, given))
+                self.parts[name] = rank.shard_part(in_memory(name, given))
 
 
 @dataclass(frozen=True)
-class Steps:
+class RepeatLoader:
     """A loader whose every batch is the whole of `part`."""
 
     part: Part
@@ -220,6 +217,13 @@ class Steps:
         pass
 
 
+def as_data_argument(name: str, value: Any = None) -> str:
+    """Write one of the reader's options as TableData takes it."""
+    if name == "regression":  # which the estimator decides
+        return "a regressor" if value else "a classifier"
+    return as_argument(f"read_options.{name}" if hasattr(ReadOptions, name) else name, value)
+
+
 def _names(given: Any) -> tuple[str, ...]:
     return () if given is None else (str(given),) if isinstance(given, str | int) else tuple(map(str, given))
 
@@ -231,3 +235,38 @@ def _is_path(given: Any) -> bool:
 def _is_in_memory(given: Any) -> bool:
     is_pair = isinstance(given, tuple | list) and len(given) in (2, 3) and not any(map(_is_path, given))
     return is_pair or isinstance(given, Dataset | DataLoader)
+
+
+def _check_same_columns(columns: ColumnsByFile) -> None:
+    """Refuse training files whose columns differ. Each file was read by itself, so their kinds may."""
+    for path, found in columns[1:]:
+        first_path, first = columns[0]
+        if [*found.features] != [*first.features]:
+            odd = sorted(set(found.features) ^ set(first.features))
+            fault = f"only one has values in {listing(odd)}" if odd else "their order differs"
+            raise ValueError(f"'{first_path}' and '{path}' must have the same columns, but {fault}.")
+        for (name, kind), other in zip(_kinds(first).items(), _kinds(found).values(), strict=True):
+            if kind != other:
+                raise ValueError(
+                    f"Column {name!r} holds {kind.value} in '{first_path}', but {other.value} in '{path}'. Mend the "
+                    f"file, or name the column in {option('categorical')}."
+                )
+
+
+def _merge_columns(columns: ColumnsByFile) -> ModelColumns:
+    """Return the first file's columns, with the categories and classes of all."""
+
+    def union(found: list[Any]) -> Any:
+        return np.concatenate(found) if isinstance(found[0], np.ndarray) else found[0]
+
+    every = [each for _, each in columns]
+    features = {name: union([each.features[name] for each in every]) for name in every[0].features}
+    return replace(every[0], features=features, classes=union([each.classes for each in every]))
+
+
+def _kinds(columns: ModelColumns) -> dict[Any, Kind]:
+    kinds: dict[Any, Kind] = {
+        name: Kind.TEXT if isinstance(reading, np.ndarray) else reading for name, reading in columns.features.items()
+    }
+    is_text = columns.classes is not None and isinstance(columns.classes[0], str)
+    return {**kinds, columns.target: Kind.TEXT if is_text else Kind.NUMBER}

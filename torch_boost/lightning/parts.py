@@ -1,13 +1,23 @@
-"""Labelled rows, and how they are divided: into training and held-out parts, and among the ranks."""
+"""Labelled rows that are bundled, generated or in memory, and how rows are split into parts and shards."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy import sparse
+from scipy import sparse, stats
+from sklearn import datasets
 from torch import Tensor
+
+from torch_boost.data.limits import check_memory
+from torch_boost.data.loaders import unpack
+from torch_boost.data.synthetic import make_table
+from torch_boost.data.table import as_matrix
+
+BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
+GENERATED_ROWS = 10_000
+BLOCK_ROWS = 2**20  # a generated table is made of blocks with seeds of their own, so that a rank can make just its own
 
 
 class Part(NamedTuple):
@@ -27,52 +37,49 @@ class Part(NamedTuple):
         return self if len(rows) == self.n_rows else Part(*(_take(column, rows) for column in self))
 
 
-class Shard(NamedTuple):
-    """One rank's place among the ranks."""
+class Rank(NamedTuple):
+    """One process among those that train together."""
 
-    rank: int = 0
+    number: int = 0
     n_ranks: int = 1
 
-    def of(self, count: int) -> range:
-        """Return this rank's run of `count` things."""
-        return range(count * self.rank // self.n_ranks, count * (self.rank + 1) // self.n_ranks)
+    def shard(self, items: Any) -> Any:
+        """Return this rank's slice of a sequence."""
+        return items[len(items) * self.number // self.n_ranks : len(items) * (self.number + 1) // self.n_ranks]
 
-    def of_part(self, part: Part, rows: np.ndarray | None = None) -> Part:
-        """Return this rank's run of the rows of `part`, or of those among them that are named."""
-        rows = np.arange(part.n_rows) if rows is None else rows
-        own = self.of(len(rows))
-        return part.take(rows[own.start : own.stop])
+    def shard_part(self, part: Part) -> Part:
+        return part.take(self.shard(np.arange(part.n_rows)))
 
 
-def cut(count: int, held_out: dict[str, float], unit: str = "rows") -> dict[str, range]:
-    """Return the runs of `count` things that go to "train", and to each part in `held_out` by its share."""
+def _split_ranges(count: int, held_out: dict[str, float], unit: str = "rows") -> dict[str, range]:
+    """Return the ranges of `count` things that go to "train", and to each part in `held_out` by its share."""
     sizes = {name: max(1, round(share * count)) for name, share in held_out.items()}
     start = count - sum(sizes.values())
     if start < 1:
         raise ValueError(f"Holding out {' and '.join(held_out)} leaves none of the {count:,} {unit} to train on.")
-    runs = {"train": range(start)}
+    ranges = {"train": range(start)}
     for name, size in sizes.items():
-        runs[name], start = range(start, start + size), start + size
-    return runs
+        ranges[name], start = range(start, start + size), start + size
+    return ranges
 
 
-def divided(whole: Part, held_out: dict[str, float], seed: int, share: Shard) -> dict[str, Part]:
-    """Return a rank's share of each part. Rows are held out at random, a group at a time, and keep their order."""
+def split(whole: Part, held_out: dict[str, float], seed: int, rank: Rank) -> dict[str, Part]:
+    """Return a rank's shard of each part. Rows are held out at random, a group at a time, and keep their order."""
     if not held_out:
-        return {"train": share.of_part(whole)}
+        return {"train": rank.shard_part(whole)}
     if whole.groups is None:
         unit, groups = "rows", np.arange(whole.n_rows)
     else:
         unit, (groups, _) = "groups", pd.factorize(pd.Series(whole.groups.tolist()), use_na_sentinel=False)
     n_groups = int(groups.max()) + 1
-    places = np.random.RandomState(seed).permutation(n_groups)[groups]  # a stream that NumPy promises to keep
+    shuffled = np.random.RandomState(seed).permutation(n_groups)[groups]  # a stream that NumPy promises to keep
     return {
-        name: share.of_part(whole, np.flatnonzero((places >= run.start) & (places < run.stop)))
-        for name, run in cut(n_groups, held_out, unit).items()
+        name: whole.take(rank.shard(np.flatnonzero((shuffled >= span.start) & (shuffled < span.stop))))
+        for name, span in _split_ranges(n_groups, held_out, unit).items()
     }
 
 
-def joined(parts: Sequence[Part]) -> Part:
+def concat(parts: Sequence[Part]) -> Part:
     """Return the rows of all `parts`, which hold arrays or else pandas objects."""
     if len(parts) == 1:
         return parts[0]
@@ -86,3 +93,60 @@ def _take(column: Any, rows: np.ndarray) -> Any:
     if isinstance(column, Tensor):
         return column.index_select(0, torch.from_numpy(rows).to(column.device))
     return None if column is None else (column.tocsr() if sparse.issparse(column) else column)[rows]
+
+
+def _spheres(n_rows: int, n_features: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    X = np.random.default_rng(seed).standard_normal((n_rows, n_features), dtype=np.float32)
+    return X, (np.square(X).sum(1) > stats.chi2.median(n_features)).astype(np.int64)
+
+
+def _friedman(n_rows: int, n_features: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    random_state = np.random.RandomState(divmod(seed, 2**32))
+    return datasets.make_friedman1(n_rows, n_features, noise=1.0, random_state=random_state)
+
+
+# Each with its usual number of features, and its least.
+GENERATED: dict[str, tuple[Callable[[int, int, int], tuple[np.ndarray, np.ndarray]], int, int]] = {
+    "friedman": (_friedman, 10, 5),
+    "spheres": (_spheres, 10, 1),
+    "synthetic": (make_table, 28, 2),
+}
+
+
+def bundled(name: str) -> Part:
+    """Return one of `BUNDLED`, with its column names."""
+    return Part(*getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True))
+
+
+def generated(
+    name: str, n_rows: int | None, n_features: int | None, held_out: dict[str, float], seed: int, rank: Rank
+) -> dict[str, Part]:
+    """Return a rank's shard of each part of one of `GENERATED`. Only the blocks that it touches are made."""
+    make, usual, _ = GENERATED[name]
+    n_rows, n_features = n_rows or GENERATED_ROWS, n_features or usual
+    shards = {part: rank.shard(rows) for part, rows in _split_ranges(n_rows, held_out).items()}
+    check_memory("Generating the table", 8 * n_features * sum(map(len, shards.values())))
+    pieces: dict[str, list[Part]] = {part: [] for part in shards}
+    for block, first in enumerate(range(0, n_rows, BLOCK_ROWS)):
+        size = min(BLOCK_ROWS, n_rows - first)
+        wanted = {key: np.arange(max(own.start - first, 0), min(own.stop - first, size)) for key, own in shards.items()}
+        if any(map(len, wanted.values())):
+            whole = Part(*make(size, n_features, seed + (block << 32)))
+            for part, rows in wanted.items():
+                pieces[part] += [whole.take(rows)] if len(rows) else []
+    nothing = Part(np.empty((0, n_features), np.float32), np.empty(0, np.int64))
+    return {part: concat(found) if found else nothing for part, found in pieces.items()}
+
+
+def in_memory(name: str, source: Any, groups: Any = None) -> Part:
+    """Return `(X, y)`, `(X, y, weights)`, a Dataset or a DataLoader as one part."""
+    X, *others = (*source, None)[:3] if isinstance(source, tuple | list) else unpack(source, None, None)
+    X = as_matrix(X)
+    columns = []
+    for title, column in zip(("labels", "weights", "groups"), (*others, groups), strict=True):
+        if column is not None and not isinstance(column, Tensor | pd.Series | pd.DataFrame | np.ndarray):
+            column = pd.Series(column)  # NumPy would turn a NaN beside text into text
+        if column is not None and column.shape[:1] != X.shape[:1]:
+            raise ValueError(f"{name} has {X.shape[0]:,} rows, but its {title} have the shape {tuple(column.shape)}.")
+        columns.append(column)
+    return Part(X, *columns)

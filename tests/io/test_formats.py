@@ -11,14 +11,13 @@ from sklearn.datasets import dump_svmlight_file
 
 import torch_boost as tb
 from torch_boost.data import limits
-from torch_boost.io import ModelColumns, ReadOptions, libsvm, npy, read_training_table
+from torch_boost.io import ModelColumns, ReadOptions, formats, read_training_table
 
 
 @pytest.fixture(autouse=True)
 def small_blocks_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for module in (libsvm, npy):
-        monkeypatch.setattr(module, "BLOCK_CELLS", 30)
+    monkeypatch.setattr(formats, "BLOCK_CELLS", 30)
 
 
 @pytest.fixture
