@@ -61,13 +61,13 @@ class _Progress(Callback):
         self._open, self._n_shown = ExitStack(), 0
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        if module._fitting is not None:
-            training, verbose = module._fitting.training, trainer.is_global_zero and module.estimator.verbose
+        if module.fitting is not None:
+            training, verbose = module.fitting.training, trainer.is_global_zero and module.estimator.verbose
             self._tick = self._open.enter_context(progress(verbose, training.total, training.unit))
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *batch: Any) -> None:
-        self._tick(module._fitting.n_done - self._n_shown)
-        self._n_shown = module._fitting.n_done
+        self._tick(module.fitting.n_done - self._n_shown)
+        self._n_shown = module.fitting.n_done
 
     def on_train_end(self, *context: Any) -> None:
         self._open.close()

@@ -39,6 +39,8 @@ class EnsembleModule(LightningModule):
     (30, ['n_estimators', 'learner_error', 'alpha'])
     """
 
+    fitting: Fitting | None = None
+
     def __init__(self, estimator: Any = None, *, log_train_error: bool = False) -> None:
         super().__init__()
         if estimator is not None and not isinstance(estimator, Estimator):
@@ -50,7 +52,6 @@ class EnsembleModule(LightningModule):
         self.log_train_error = log_train_error
         # Lightning counts steps through an optimizer, and DDP refuses a module without a parameter. This one is idle.
         self.idle = nn.Parameter(torch.zeros((), device="cpu"))
-        self._fitting: Fitting | None = None
         self._progress: dict[str, Any] = {"finished_at": None, "n_rows": None, "scores": {}}
         self._sums = torch.zeros(3, dtype=torch.float64, device="cpu")
         self._note_settings()
@@ -112,40 +113,40 @@ class EnsembleModule(LightningModule):
             )
         if goes_on and isinstance(trainer.limit_train_batches, float) and trainer.limit_train_batches == 1:
             trainer.fit_loop.max_epochs = -1  # the run is one epoch, but Lightning has counted the earlier part as one
-        self._fitting = None
+        self.fitting = None
         if self._progress["finished_at"] != self.most_steps:
             arguments: dict[str, Any] = {"device": self._device_for_work()}
             arguments |= {"warm_start": True} if goes_on and hasattr(estimator, "warm_start") else {}
             arguments |= {"distributed": trainer.world_size > 1} if hasattr(estimator, "distributed") else {}
-            self._fitting, self._progress["finished_at"] = Fitting(estimator, parts, arguments), None
+            self.fitting, self._progress["finished_at"] = Fitting(estimator, parts, arguments), None
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
-        if self._fitting is not None and not self._fitting.is_finished:
+        if self.fitting is not None and not self.fitting.is_finished:
             return None
         self.trainer.should_stop = True
         return -1  # ends the epoch, even short of min_steps
 
     def training_step(self, batch: Any) -> Tensor:
-        assert self._fitting is not None
-        self._fitting.step()
+        assert self.fitting is not None
+        self.fitting.step()
         trainer, every = self.trainer, self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-        if self._fitting.is_finished:
+        if self.fitting.is_finished:
             trainer.should_stop, self._progress["finished_at"] = True, self.most_steps
         if trainer.should_stop or (every and (trainer.global_step + 1) % every == 0):
             self._log(self._training_metrics())
         return self.idle
 
     def on_fit_end(self) -> None:
-        if self._fitting is not None:
-            if not self._fitting.has_stepped:
+        if self.fitting is not None:
+            if not self.fitting.has_stepped:
                 warnings.warn(
                     "The trainer's limits left no step to take. Raise max_steps, max_time or max_epochs, which count "
                     "the work before a resume too.",
                     stacklevel=1,
                 )
-            self._heed_early_stopping(self._fitting)
-            self._fitting.finish()
-        self._fitting = None  # which holds the sorted table
+            self._heed_early_stopping(self.fitting)
+            self.fitting.finish()
+        self.fitting = None  # which holds the sorted table
 
     def validation_step(self, batch: Any) -> None:
         if not self.trainer.sanity_checking:
@@ -169,9 +170,9 @@ class EnsembleModule(LightningModule):
         return self._fitted().predict(batch[0] if isinstance(batch, tuple | list) else batch)
 
     def get_extra_state(self) -> dict[str, Any]:
-        if self._fitting is not None:
-            self._heed_early_stopping(self._fitting)
-            self._fitting.publish()
+        if self.fitting is not None:
+            self._heed_early_stopping(self.fitting)
+            self.fitting.publish()
         return checkpoint.packed(self.estimator, {**self._progress, "scores": dict(self._progress["scores"])})
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
@@ -186,7 +187,7 @@ class EnsembleModule(LightningModule):
             arguments = self.estimator.get_params(deep=False)
             vars(self.estimator).clear()
             vars(self.estimator).update({**(vars(saved) if saved else {}), **arguments})
-        self._fitting, self._progress = None, {name: state[name] for name in self._progress}
+        self.fitting, self._progress = None, {name: state[name] for name in self._progress}
 
     def _heed_early_stopping(self, fitting: Fitting) -> None:
         """A run that `EarlyStopping` has ended is complete, unlike one that is out of time: resuming adds nothing."""
@@ -213,8 +214,8 @@ class EnsembleModule(LightningModule):
         return self.device if self.device.type == "cuda" else torch.device("cpu")
 
     def _fitted(self) -> Any:
-        if self._fitting is not None:
-            self._fitting.publish()
+        if self.fitting is not None:
+            self.fitting.publish()
         if not is_fitted(self.estimator):
             raise ValueError("There is no model yet. Fit the module, or load a checkpoint.")
         return self.estimator
