@@ -43,11 +43,24 @@ class CategoryBins(NamedTuple):
     end_edges: Tensor  # the same, as numbers of edges
 
 
-def threshold_bins(columns: SortedColumns, length: int) -> ThresholdBins | None:
-    """Put an edge at the last threshold of every `length` places, or at their end if they have none."""
+class Index(NamedTuple):
+    """What all searches of a table share."""
+
+    columns: SortedColumns
+    numeric: ThresholdBins | None
+    categorical: CategoryBins | None
+
+
+def cut_bins(columns: SortedColumns, length: int) -> Index:
+    """Cut every column into bins of about `length` places."""
     numeric = [feature for feature, count in enumerate(columns.n_categories) if not count]
-    if not numeric:
-        return None
+    categorical = [feature for feature, count in enumerate(columns.n_categories) if count]
+    by_threshold = _threshold_bins(columns, numeric, length) if numeric else None
+    return Index(columns, by_threshold, _category_bins(columns, categorical, length) if categorical else None)
+
+
+def _threshold_bins(columns: SortedColumns, numeric: list[int], length: int) -> ThresholdBins:
+    """Put an edge at the last threshold of every `length` places, or at their end if they have none."""
     n_rows, device = columns.order.shape[1], columns.order.device
     features = torch.tensor(numeric, device=device)
     starts = torch.arange(0, n_rows, length, device=device)
@@ -63,11 +76,8 @@ def threshold_bins(columns: SortedColumns, length: int) -> ThresholdBins | None:
     return ThresholdBins(BinEdges(features, edges), pad(last_cut > 0, (1, 1)).to(torch.int8), present)
 
 
-def category_bins(columns: SortedColumns, length: int) -> CategoryBins | None:
+def _category_bins(columns: SortedColumns, categorical: list[int], length: int) -> CategoryBins:
     """Put an edge after each category, and after every `length` places."""
-    categorical = [feature for feature, count in enumerate(columns.n_categories) if count]
-    if not categorical:
-        return None
     n_rows, device = columns.order.shape[1], columns.order.device
     features = torch.tensor(categorical, device=device)
     ends = value_ends(columns, columns.n_categories)[features]
@@ -102,10 +112,8 @@ def _sum_bins(
     member, node_class = block * WIDTH + lane, chunk * NODE_CLASSES + own
     kept = (member < n_members) & (node_class < n_node_classes)
     begun = kept & (tl.broadcast_to(first_row, kept.shape) > 0)  # by the bands of earlier rows
-    first_class, n_own = (
-        (chunk * NODE_CLASSES).to(tl.int32),
-        tl.minimum(n_node_classes - chunk * NODE_CLASSES, NODE_CLASSES).to(tl.int32),
-    )
+    first_class = (chunk * NODE_CLASSES).to(tl.int32)
+    n_own = tl.minimum(n_node_classes - chunk * NODE_CLASSES, NODE_CLASSES).to(tl.int32)
     sums += ((member * n_node_classes + node_class) * n_features + feature) * n_edges
     words += block * 2 * n_rows * WIDTH
     order += tl.load(features + feature) * n_rows

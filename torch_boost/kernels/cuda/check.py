@@ -60,10 +60,8 @@ def check_search(device: torch.device) -> None:
         ours.tiling = ours.tiling._replace(width=width)
         problem, fixed = Problem(criterion, 3, allow_constant=False), quantise(weights[:1])
         node_classes = three[:1] + 3 * (torch.arange(n_rows) % 2)
-        _compare(
-            ours.search(problem, fixed.to(device), node_classes.to(device), 2),
-            plain.search(problem, fixed, node_classes, 2),
-        )
+        reference = plain.search(problem, fixed, node_classes, 2)
+        _compare(ours.search(problem, fixed.to(device), node_classes.to(device), 2), reference)
     for criterion, width, bands in ((Criterion.ERROR, 1, 2), (Criterion.EXPONENTIAL, 16, 1)):
         ours.tiling = ours.tiling._replace(width=width, bands=bands)
         problem, factors = Problem(criterion, 2), torch.tensor(rng.standard_normal((2, 2, 2)))

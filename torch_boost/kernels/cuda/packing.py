@@ -93,16 +93,8 @@ def pack(
     n_members, n_rows = weights.shape
     words = torch.empty((ceil_div(n_members, width), 2, n_rows, width), dtype=torch.int64, device=weights.device)
     rows = max(1, tiling.block // width)
-    arguments = (
-        words,
-        weights,
-        node_classes,
-        *(scale or (words, words)),
-        node_classes.stride(0),
-        n_members,
-        n_rows,
-        n_node_classes,
-    )
+    tensors = (words, weights, node_classes, *(scale or (words, words)))
+    counts = (node_classes.stride(0), n_members, n_rows, n_node_classes)
     n_programs = len(words) * ceil_div(n_rows, rows)
-    launch(_pack, n_programs, *arguments, warps=8, LOGS=scale is not None, ROWS=rows, WIDTH=width)
+    launch(_pack, n_programs, *tensors, *counts, warps=8, LOGS=scale is not None, ROWS=rows, WIDTH=width)
     return words

@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_boost.kernels import interface
-from torch_boost.kernels.cuda.bins import ROW_BITS, ThresholdBins
+from torch_boost.kernels.cuda.bins import ROW_BITS, Index
 from torch_boost.kernels.cuda.launch import INFINITY, NO_SPILLS, Tiling, ceil_div, kernel, launch, peel
 from torch_boost.kernels.cuda.packing import gather
 from torch_boost.kernels.cuda.scores import (
@@ -121,28 +121,6 @@ def _scan_bins(
     tl.store(lowest + rest * n_edges + own, found, mask=own < n_edges)
 
 
-def scan_bins(
-    bounds: tuple[Tensor, Tensor],
-    left: Tensor,
-    words: Tensor,
-    order: Tensor,
-    numeric: ThresholdBins,
-    problem: Problem,
-    shares: Tensor,
-    n_nodes: int,
-    tiling: Tiling,
-) -> Tensor:
-    """Return the best score in each bin that survives its `bounds`, or infinity [nodes, features, edges]."""
-    lowest = torch.empty_like(bounds[0])
-    n_columns, n_edges = lowest.shape[:2].numel(), lowest.shape[2]
-    n_groups = max(ceil_div(n_edges, tiling.scanned_bins), min(n_edges // 2, tiling.scanners // n_columns))
-    tensors = (lowest, *bounds, left, words, order, *numeric.bins, numeric.present, shares)
-    sizes = {"CRITERION": int(problem.criterion), "BINS": tiling.scanned_bins, "PLACES": 2 * tiling.bin}
-    counts = (*left.shape[1:], *words.shape[2:], n_nodes, n_groups)
-    launch(_scan_bins, n_columns * n_groups, *tensors, *counts, **BIN_LAUNCH, **sizes)
-    return lowest
-
-
 class ThresholdSplits(NamedTuple):
     """Each node's first threshold that ties with its best split; no split if there is none, or none worth making."""
 
@@ -167,7 +145,7 @@ def _first_at_most(scores: tl.tensor, count: tl.tensor, enough: tl.tensor, BLOCK
 def _row_holding(
     column: tl.tuple, rows: tl.tuple, order: tl.tensor, edges: tl.tensor, position: tl.tensor, PLACES: tl.constexpr
 ) -> tl.tensor:
-    """Return the row that at which a node's running sum reaches `position`. No weightless row is walked over."""
+    """Return the row at which a node's running sum reaches `position`. No weightless row is walked over."""
     low, high = tl.full((), 0, tl.int64), column[4].to(tl.int64)
     while high - low > 1:
         middle = (low + high) >> 1
@@ -252,23 +230,32 @@ def _choose(
     tl.store(where + MISSING_LEFT, tl.where(splits, missing_left, 0))
 
 
-def choose(
-    lowest: tuple[Tensor, Tensor, Tensor],
-    left: Tensor,
-    words: Tensor,
-    order: Tensor,
-    numeric: ThresholdBins,
-    problem: Problem,
-    shares: Tensor,
-    n_nodes: int,
-    tiling: Tiling,
-) -> ThresholdSplits:
-    """Choose, given the `lowest` scores by node (categories included), by feature and by bin."""
-    count, n_classes = left.shape[:2]
-    class_weights = left.new_empty((count, 2, n_classes), dtype=torch.float64)
-    choice = ThresholdSplits(left.new_empty((count, 5)), class_weights, left.new_empty((count, n_classes)))
-    tensors = (*choice, *lowest, left, words, order, *numeric.bins, numeric.present, shares)
-    counts = (*left.shape[1:], *words.shape[2:], n_nodes, int(problem.allow_constant))
-    sizes = {"CRITERION": int(problem.criterion), "BLOCK": tiling.block, "PLACES": 2 * tiling.bin}
-    launch(_choose, count, *tensors, *counts, **BIN_LAUNCH, **sizes)
-    return choice
+class BinScan:
+    """The scan and the choice, given the sums `left` of each edge [nodes, classes, features, edges]."""
+
+    def __init__(
+        self, index: Index, left: Tensor, words: Tensor, problem: Problem, shares: Tensor, n_nodes: int, tiling: Tiling
+    ) -> None:
+        assert index.numeric is not None
+        self._left, self._allow_constant, self._tiling = left, int(problem.allow_constant), tiling
+        tensors = (left, words, index.columns.order, *index.numeric.bins, index.numeric.present, shares)
+        self._arguments = (*tensors, *left.shape[1:], *words.shape[2:], n_nodes)
+        self._sizes = {"CRITERION": int(problem.criterion), "PLACES": 2 * tiling.bin, **BIN_LAUNCH}
+
+    def lowest(self, floors: Tensor, cutoffs: Tensor) -> Tensor:
+        """Return the best score in each bin whose floor is within its cutoff, or infinity [nodes, features, edges]."""
+        lowest, most = torch.empty_like(floors), self._tiling.scanned_bins
+        n_columns, n_edges = lowest.shape[:2].numel(), lowest.shape[2]
+        groups = max(ceil_div(n_edges, most), min(n_edges // 2, self._tiling.scanners // n_columns))
+        arguments = (floors, cutoffs, *self._arguments, groups)
+        launch(_scan_bins, n_columns * groups, lowest, *arguments, BINS=most, **self._sizes)
+        return lowest
+
+    def choose(self, by_node: Tensor, by_feature: Tensor, by_bin: Tensor) -> ThresholdSplits:
+        """Choose, given the lowest scores. Those `by_node` include the categories'."""
+        left, (count, n_classes) = self._left, self._left.shape[:2]
+        class_weights = left.new_empty((count, 2, n_classes), dtype=torch.float64)
+        splits = ThresholdSplits(left.new_empty((count, 5)), class_weights, left.new_empty((count, n_classes)))
+        arguments = (by_node, by_feature, by_bin, *self._arguments, self._allow_constant)
+        launch(_choose, count, *splits, *arguments, BLOCK=self._tiling.block, **self._sizes)
+        return splits

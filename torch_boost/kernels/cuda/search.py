@@ -9,19 +9,12 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.sorted import SortedColumns, count_categories, sort_columns, sorting_bytes
+from torch_boost.data.sorted import count_categories, sort_columns, sorting_bytes
 from torch_boost.data.table import Table
-from torch_boost.kernels.cuda.bins import (
-    BinEdges,
-    CategoryBins,
-    ThresholdBins,
-    category_bins,
-    left_sums,
-    threshold_bins,
-)
+from torch_boost.kernels.cuda.bins import BinEdges, CategoryBins, Index, cut_bins, left_sums
 from torch_boost.kernels.cuda.launch import Tiling, ceil_div
 from torch_boost.kernels.cuda.packing import MAX_NODE_CLASSES, as_int32_rows, pack
-from torch_boost.kernels.cuda.scan import ThresholdSplits, choose, scan_bins
+from torch_boost.kernels.cuda.scan import BinScan, ThresholdSplits
 from torch_boost.kernels.cuda.scores import bound_bins
 from torch_boost.kernels.cuda.weights import HELD_BYTES, TritonWeights
 from torch_boost.kernels.interface import FEATURE, Problem, SplitInfo, least_share, tolerance
@@ -30,14 +23,6 @@ from torch_boost.kernels.reference.search import BYTES_PER_SUM, DEVICE_BUDGET_BY
 
 WORD_BYTES = 16  # per row and member
 CALLER_BYTES = 24  # per row: the labels and weights that a fit starts from
-
-
-class Index(NamedTuple):
-    """What all searches of a table share."""
-
-    columns: SortedColumns
-    numeric: ThresholdBins | None
-    categorical: CategoryBins | None
 
 
 class MemberBlock(NamedTuple):
@@ -85,10 +70,8 @@ class Search:
         needed = words + held * n_rows * n_members + scratch * min(n_members, self._step)
         check_memory(f"Searching {n_rows:,} rows for {n_members:,} members of {n_nodes:,} nodes", needed, device)
 
-        self._evaluator, self._tolerance = (
-            SplitEvaluator(problem.criterion, least_share(problem, n_rows)),
-            tolerance(n_rows),
-        )
+        self._evaluator = SplitEvaluator(problem.criterion, least_share(problem, n_rows))
+        self._tolerance = tolerance(n_rows)
         self._shares = torch.full((2,), self._tolerance, dtype=torch.float64, device=device)
         self._shares[1:].fill_(self._evaluator.least_share)  # a copy from the host would wait for the stream
         self._barred = None if problem.allowed is None else ~problem.allowed
@@ -105,9 +88,8 @@ class Search:
         return SplitInfo(*(part.unflatten(0, (len(weights), self._n_nodes)) for part in whole))
 
     def _left_sums(self, part: MemberBlock, bins: BinEdges) -> Tensor:
-        left = left_sums(
-            part.words, self.index.columns.order, bins, len(part.members), self._n_node_classes, self.tiling
-        )
+        order = self.index.columns.order
+        left = left_sums(part.words, order, bins, len(part.members), self._n_node_classes, self.tiling)
         return left.view(-1, self.problem.n_classes, *bins.edges.shape)
 
     def _barred_features(self, part: MemberBlock, bins: BinEdges) -> Tensor | None:
@@ -127,16 +109,15 @@ class Search:
 
     def _thresholds(self, part: MemberBlock, set_score: Tensor | None) -> tuple[ThresholdSplits, Tensor]:
         """Choose among thresholds that tie with or beat the best `set_score` [nodes]. Return the lower score too."""
-        numeric, order = self.index.numeric, self.index.columns.order
+        numeric = self.index.numeric
         assert numeric is not None
         left, barred = self._left_sums(part, numeric.bins), self._barred_features(part, numeric.bins)
-        bounds = bound_bins(left, numeric, self.problem, self._shares, self.tiling, barred)
-        task = (left, part.words, order, numeric, self.problem, self._shares, self._n_nodes, self.tiling)
-        by_bin = scan_bins(bounds, *task)
+        scan = BinScan(self.index, left, part.words, self.problem, self._shares, self._n_nodes, self.tiling)
+        by_bin = scan.lowest(*bound_bins(left, numeric, self.problem, self._shares, self.tiling, barred))
         by_feature = by_bin.amin(2)
         by_node = by_feature.amin(1) if set_score is None else by_feature.amin(1).minimum(set_score)
         by_node = self._of_all_ranks(by_node, left)
-        return choose((by_node, by_feature, by_bin), *task), by_node
+        return scan.choose(by_node, by_feature, by_bin), by_node
 
     def _of_all_ranks(self, lowest: Tensor, left: Tensor) -> Tensor:
         if self.problem.allreduce_best is None:
@@ -183,8 +164,8 @@ class TritonBackend:
         index = n_rows * n_features * (4 + 9 / self.tiling.bin)
         needed = index + max(sorting_bytes(table), searching)
         check_memory(f"Searching {n_rows:,} x {n_features:,} values in {n_classes:,} classes", needed, device)
-        self.columns = columns = sort_columns(table, device)
-        self.index = Index(columns, threshold_bins(columns, self.tiling.bin), category_bins(columns, self.tiling.bin))
+        self.columns = sort_columns(table, device)
+        self.index = cut_bins(self.columns, self.tiling.bin)
 
     def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> TritonWeights:
         search = Search(self.index, problem, len(log_weights), 1, self.tiling, self.budget, HELD_BYTES)

@@ -58,9 +58,8 @@ class TorchBackend:
             member, node = chunk // n_nodes, chunk % n_nodes
             wanted = node[:, None] * problem.n_classes + classes
             own = problem if problem.allowed is None else problem._replace(allowed=problem.allowed[member])
-            found.append(
-                self._search_nodes(own, weights[member, None] * (node_classes[member, None] == wanted[..., None]))
-            )
+            by_class = weights[member, None] * (node_classes[member, None] == wanted[..., None])
+            found.append(self._search_nodes(own, by_class))
         return SplitInfo(*(torch.cat(parts).unflatten(0, (n_members, n_nodes)) for parts in zip(*found, strict=True)))
 
     def _fitting(self, n_cells: int, problem: Problem) -> int:
@@ -76,10 +75,8 @@ class TorchBackend:
         lowest = lowest if problem.allowed is None else lowest.where(problem.allowed, torch.inf)
 
         total = weights.sum(-1)
-        slack = total.sum(-1).double() * tolerance(n_rows)
-        cutoff = (
-            lowest.amin(1) if problem.allreduce_best is None else problem.allreduce_best(lowest.amin(1), slack)
-        ) + slack
+        best, slack = lowest.amin(1), total.sum(-1).double() * tolerance(n_rows)
+        cutoff = (best if problem.allreduce_best is None else problem.allreduce_best(best, slack)) + slack
         feature = first_true(lowest <= cutoff[:, None])
         cumulative = self._cumulative(weights, feature[:, None])
         where, left = self._first_threshold(evaluator, cumulative, feature, cutoff, slack)
@@ -128,9 +125,8 @@ class TorchBackend:
         scores = self._threshold_scores(evaluator, cumulative, feature[:, None], None)[:, 0]
         first = first_true(scores.flatten(1) <= cutoff[:, None])
         cut, missing_left = first // scores.shape[-1] + 1, first % scores.shape[-1] == 1
-        left, present = _at(cumulative, torch.stack([cut, self.columns.n_present[feature]], 1)[:, None])[:, 0].unbind(
-            -1
-        )
+        cuts = torch.stack([cut, self.columns.n_present[feature]], 1)
+        left, present = _at(cumulative, cuts[:, None])[:, 0].unbind(-1)
         cumulative = cumulative[:, 0]
         total = cumulative[..., -1]
 
@@ -156,9 +152,8 @@ def value_ends(columns: SortedColumns, counts: list[int]) -> Tensor:
     for feature, count in enumerate(counts):
         if count:
             finished = (columns.order[feature] >= 0).cumsum(0)
-            ends[feature, 1 : count + 1] = (
-                torch.searchsorted(finished, torch.arange(1, count + 1, device="cpu").to(finished)) + 1
-            )
+            wanted = torch.arange(1, count + 1, device="cpu").to(finished)
+            ends[feature, 1 : count + 1] = torch.searchsorted(finished, wanted) + 1
     return ends
 
 

@@ -15,12 +15,8 @@ class LogWeights:
     xp: ModuleType = torch
 
     def __init__(self, backend: Backend, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> None:
-        self._backend, self._problem, self._log_weights, self._node_classes = (
-            backend,
-            problem,
-            log_weights,
-            node_classes,
-        )
+        self._backend, self._problem = backend, problem
+        self._log_weights, self._node_classes = log_weights, node_classes
 
     def best_splits(self) -> SplitInfo:
         self._splits = self._backend.search(self._problem, quantise_logs(self._log_weights), self._node_classes)
