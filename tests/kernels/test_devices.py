@@ -12,6 +12,7 @@ from torch_boost.data import sorted as sorted_columns
 from torch_boost.data.table import encode_table
 from torch_boost.data.targets import make_labels
 from torch_boost.ensembles.adaboost import AdaBoostParams
+from torch_boost.ensembles.driver import BoostingDriver
 from torch_boost.kernels import backends
 from torch_boost.kernels.backends import make_backend
 from torch_boost.kernels.cuda import check
@@ -58,12 +59,13 @@ def unchecked(monkeypatch):
 def test_whole_rounds_run_without_any_data(name, algorithm, n_classes, categorical):
     X, y = noisy(100, 2, n_classes)
     data = Data.of(encode_table(X.round(), categorical), META, name)
-    boosting = AdaBoostParams(StumpLearner(), 2, 1.0, algorithm).start(data, Batch.whole(data, make_labels(y, 100), 0))
+    params = AdaBoostParams(StumpLearner(), 2, 1.0, algorithm)
+    boosting = BoostingDriver(params, data, Batch.whole(data, make_labels(y, 100), 0))
     with Watch() as watch:
         boosting.step()
         boosting.step()
     assert all(made.is_meta or made.ndim == 0 for made in watch.made)
-    assert boosting.log_weights().shape == (3 if algorithm == "real" else 1, 100)
+    assert boosting.variant.learner.log_weights().shape == (3 if algorithm == "real" else 1, 100)
 
 
 def test_the_torch_operations_of_a_round_do_not_grow_with_the_table_or_the_batch():
