@@ -3,6 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
+from torch_boost.compat import install_import_hook
 from torch_boost.ensembles.booster import Booster
 from torch_boost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from torch_boost.estimators.bagging import BaggingClassifier, BaggingRegressor
@@ -11,11 +12,16 @@ from torch_boost.estimators.forest import RandomForestClassifier, RandomForestRe
 from torch_boost.estimators.net import NetClassifier, NetRegressor
 from torch_boost.estimators.raw_weights import blend_weights
 from torch_boost.estimators.stacking import StackingClassifier, StackingRegressor
-from torch_boost.estimators.storage import load
+from torch_boost.estimators.storage import load, unpickle_estimator
 from torch_boost.estimators.stump import DecisionStumpClassifier
 from torch_boost.estimators.trained import Trained
 from torch_boost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from torch_boost.estimators.voting import VotingClassifier, VotingRegressor
+from torch_boost.models.base import unpickle_model
+
+# Pickles name these two, so they go by this path wherever they are defined.
+unpickle_estimator.__module__ = unpickle_model.__module__ = __name__
+install_import_hook()
 
 __version__ = "0.1.0"
 __all__ = [

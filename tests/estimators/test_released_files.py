@@ -15,7 +15,9 @@ from torch_boost.models.file import VERSION, read_state
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("format-*/*.safetensors")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("format-*/*.safetensors")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
 def test_a_released_file_opens_whole(path):
     record, model = json.loads((path.parent / "expected.json").read_text()), tb.load(path)
     X, expected = pd.DataFrame(record["rows"]), record["models"][path.stem]
@@ -27,4 +29,5 @@ def test_a_released_file_opens_whole(path):
 
 def test_the_current_format_has_a_file_of_every_kind_of_model():
     states = " ".join(str(read_state(path)) for path in FIXTURES.glob(f"format-{VERSION}/*.safetensors"))
-    assert [kind for kind in Model.kinds if f"'kind': '{kind}'" not in states] == []
+    savable = [kind for kind, cls in Model.kinds.items() if not cls.foreign]
+    assert [kind for kind in savable if f"'kind': '{kind}'" not in states] == []

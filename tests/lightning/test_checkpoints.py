@@ -13,7 +13,7 @@ import torch_boost as tb
 from torch_boost.lightning import EnsembleModule, TableData
 
 # Written by the first release: 4 of 10 rounds of AdaBoostClassifier on TableData("wine"). Never write it again.
-VERSION_1 = Path(__file__).with_name("version_1.ckpt")
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "format-1" / "wine.ckpt"
 TREE = tb.DecisionTreeClassifier(max_depth=3, max_features=2)
 RESUMABLE = {
     "stumps": tb.AdaBoostClassifier(n_estimators=12, class_weight={0: 2, 1: 1}),

@@ -6,17 +6,22 @@ from typing import Any, Self, cast
 import torch
 from torch import Tensor, nn
 
+from torch_boost import compat
 from torch_boost.data.loaders import unpack
-from torch_boost.data.table import encode_table
-from torch_boost.data.targets import make_labels
+from torch_boost.data.table import Table, encode_table
+from torch_boost.data.targets import Target, make_labels
 from torch_boost.ensembles.adaboost import AdaBoost, AdaBoostParams
 from torch_boost.ensembles.driver import BoostingDriver
 from torch_boost.kernels.backends import Device, resolve_device
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.stump import StumpLearner
+from torch_boost.models.base import trusted
 from torch_boost.models.ensemble import Ensemble
+from torch_boost.models.file import VERSION, current, schema_from_state, schema_state
 from torch_boost.models.history import History
+
+_DERIVED = ("_arguments", "_table", "_labels", "_data", "_driver")  # from what a pickle has under "_stored"
 
 
 class Booster(nn.Module):
@@ -61,8 +66,9 @@ class Booster(nn.Module):
         backend: str = "auto",
     ) -> None:
         super().__init__()
-        self._params = AdaBoostParams(StumpLearner(criterion, min_weight_fraction_leaf), 1, learning_rate, algorithm)
-        self._backend_name = backend
+        self._arguments: dict[str, Any] = {"algorithm": algorithm, "learning_rate": learning_rate, "backend": backend}
+        self._arguments |= {"criterion": criterion, "min_weight_fraction_leaf": min_weight_fraction_leaf}
+        self._params()  # which checks them before the table is read
         X, y, sample_weight = unpack(X, y, sample_weight)
         self._table = encode_table(X, categorical_features)
         self._labels = make_labels(y, len(self._table.values), sample_weight, class_weight)
@@ -103,10 +109,10 @@ class Booster(nn.Module):
         return self._table.schema.encode(X).to(self._data.device)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return self._driver.history().state()
+        return {"version": VERSION, **self._driver.history().state()}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        history = History.from_state(state)
+        history = History.from_state(current(state, state.get("version"), "The state has format version"))
         mine, theirs = (each.ensemble.state_dict() for each in (self._driver.history(), history))
         same = all(torch.equal(mine[name].cpu(), theirs[name].cpu()) for name in mine if name.endswith("categories"))
         if not same or any(mine[name].shape[1] != theirs[name].shape[1] for name in ("sizes", "leaf_values")):
@@ -115,12 +121,21 @@ class Booster(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the index and the weights, which follow from the table and the rounds."""
-        return {**super().__getstate__(), "_data": self._data.device, "_driver": self._driver.history()}
+        labels, others = self._labels, {k: v for k, v in super().__getstate__().items() if k not in _DERIVED}
+        stored = {"version": VERSION, "arguments": self._arguments, "history": self._driver.history().state()}
+        stored |= {"values": self._table.values, **schema_state(self._table.schema), "device": self._data.device}
+        stored |= {"classes": labels.classes, "y": labels.y, "weights": labels.weights, "target": labels.name}
+        return {**others, "_stored": {**stored, "given_weights": labels.given_weights}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._index(state["_data"])
-        self._start(state["_driver"])
+        super().__setstate__(compat.booster_attributes(state))
+        stored = vars(self).pop("_stored")
+        stored = current(stored, stored["version"])
+        self._arguments, self._table = stored["arguments"], Table(stored["values"], schema_from_state(stored))
+        self._labels = Target(*(stored[name] for name in ("classes", "y", "weights", "given_weights", "target")))
+        self._index(stored["device"])
+        with trusted():
+            self._start(History.from_state(stored["history"]))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         device = fn(torch.empty(0, device=self._data.device)).device
@@ -130,8 +145,14 @@ class Booster(nn.Module):
             self._start(history)
         return self
 
+    def _params(self) -> AdaBoostParams:
+        given = self._arguments
+        stump = StumpLearner(given["criterion"], given["min_weight_fraction_leaf"])
+        return AdaBoostParams(stump, 1, given["learning_rate"], given["algorithm"])
+
     def _index(self, device: torch.device) -> None:
-        self._data = Data.of(self._table, device, self._backend_name)
+        self._data = Data.of(self._table, device, self._arguments["backend"])
 
     def _start(self, earlier: History | None) -> None:
-        self._driver = BoostingDriver(self._params, self._data, Batch.whole(self._data, self._labels, seed=0), earlier)
+        batch = Batch.whole(self._data, self._labels, seed=0)
+        self._driver = BoostingDriver(self._params(), self._data, batch, earlier)

@@ -34,6 +34,7 @@ class Bagged(HomogeneousEstimator):
     bootstrap: bool
     oob_score: bool
     memory_budget: int | None
+    _derived = (*HomogeneousEstimator._derived, "oob_decision_function_", "oob_prediction_")
 
     @property
     def estimators_(self) -> list[Any]:
@@ -140,8 +141,8 @@ class Bagged(HomogeneousEstimator):
             state["out_of_bag"] = {"score": self.oob_score_, "scores": torch.tensor(scores, device="cpu")}
         return state
 
-    def _restore(self, state: dict[str, Any], device: torch.device) -> None:
-        super()._restore(state, device)
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
         require(isinstance(self._model, BaggedModel), "it does not hold bagged members")
         if (found := state["out_of_bag"]) is not None:
             self._set_out_of_bag(float(found["score"]), found["scores"])

@@ -10,19 +10,28 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from torch_boost import compat
 from torch_boost.data.loaders import unpack
 from torch_boost.data.rows import Rows
 from torch_boost.data.table import Schema, as_matrix, encode_table, outline
 from torch_boost.data.targets import Target, make_labels, make_values
 from torch_boost.estimators.fitted import FittedModel, home_of, numbers_like
-from torch_boost.estimators.storage import Storable, array_from_state, array_state, estimator_state
+from torch_boost.estimators.storage import Storable, estimator_state, unpickle_estimator
 from torch_boost.estimators.training import Task, Training, progress, seed_of, threads
 from torch_boost.kernels.backends import Device, resolve_device
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.models.base import Model, require
-from torch_boost.models.file import FilePath, write_state
+from torch_boost.models.file import (
+    VERSION,
+    FilePath,
+    array_from_state,
+    array_state,
+    schema_from_state,
+    schema_state,
+    write_state,
+)
 
 
 class Estimator(Storable, BaseEstimator):
@@ -35,6 +44,7 @@ class Estimator(Storable, BaseEstimator):
     verbose: str | bool
     random_state: Any
     _regression: bool
+    _derived: tuple[str, ...] = ("_schema", "_classes", "_model", "_built", "categories_")  # from `_fitted_state`
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on `X` [rows, features] and `y`, or on a Dataset or DataLoader of `(X, y)`."""
@@ -67,6 +77,16 @@ class Estimator(Storable, BaseEstimator):
         """Write the fitted estimator to one safetensors file, which `torch_boost.load` reads."""
         check_is_fitted(self)
         write_state(path, estimator_state(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the state that `save` writes, and beside it the arguments and all other attributes as they are."""
+        others, fitted = self.__getstate__(), None
+        if isinstance(vars(self).get("_model"), Model) and isinstance(others, dict):  # a subclass may differ in both
+            others, fitted = {k: v for k, v in others.items() if k not in self._derived}, self._pickled_state()
+        return unpickle_estimator, (type(self), VERSION, fitted), others
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(compat.estimator_attributes(self, state))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -191,28 +211,27 @@ class Estimator(Storable, BaseEstimator):
         copy._adopt(model)
         return copy
 
-    def _fitted_state(self) -> dict[str, Any]:
-        return {
-            "names": self._schema.names,
-            "categories": [None if found is None else array_state(found) for found in self._schema.categories],
-            "dates": list(self._schema.dates),
-            "classes": array_state(self._classes),
-            "target": self.target_name_,
-            "backend": self.backend_,
-            "model": self._model.state(),
-        }
+    def _check_members_match(self) -> None:
+        """Raise if the arguments no longer name the fitted members, which a model file relies on."""
 
-    def _restore(self, state: dict[str, Any], device: torch.device) -> None:
+    def _fitted_state(self) -> dict[str, Any]:
+        about = {"classes": array_state(self._classes), "target": self.target_name_, "backend": self.backend_}
+        return {**schema_state(self._schema), **about, "model": self._model.state()}
+
+    def _pickled_state(self) -> dict[str, Any]:
+        # Labels may be of any type. The model pickles its own state, so it stays one object wherever it is held.
+        return {**self._fitted_state(), "classes": self._classes, "model": self._model}
+
+    def _restore(self, state: dict[str, Any]) -> None:
         """Check and take over `_fitted_state()`."""
-        categories = [found and array_from_state(found) for found in state["categories"]]
-        schema, classes = Schema(categories, state["names"], tuple(state["dates"])), array_from_state(state["classes"])
+        schema, classes = schema_from_state(state), array_from_state(state["classes"])
         require(schema.names is None or len(schema.names) == schema.n_features, "names and columns differ in number")
         model = Model.from_state(state["model"])
         model.check_columns([len(values) for values in schema.category_values()])
         fits = model.n_outputs == (len(classes) or 1) and self._regression == (not len(classes))
         require(fits, "the classes do not match the model")
         self._describe(schema, classes, state["target"], state["backend"])
-        self._adopt(model.to(device))
+        self._adopt(model)
 
 
 class Classifier(ClassifierMixin, Estimator, stored=False):

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.ensembles.blending import Blending
@@ -35,8 +34,8 @@ class _Blending(CrossFittedEstimator):
     def _learner(self) -> Blending:
         return Blending(self._member_learners(), self._splitting(), self.scoring, self.method)
 
-    def _restore(self, state: dict[str, Any], device: torch.device) -> None:
-        super()._restore(state, device)
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
         require(isinstance(self._model.combiner, Gate | WeightedSum), "it holds neither weights nor a gate")
 
 

@@ -129,6 +129,7 @@ class BoostedEstimator(HomogeneousEstimator):
         return self._model.history
 
     def _adopt(self, model: Boosted) -> None:
+        require(isinstance(model, Boosted), "it does not hold boosted rounds")
         super()._adopt(model)
         self.stop_reason_ = model.stop_reason
         self.estimator_errors_ = model.history.errors.squeeze(1).numpy().copy()
@@ -144,9 +145,8 @@ class BoostedEstimator(HomogeneousEstimator):
         errors = None if self.validation_errors_ is None else self.validation_errors_.tolist()
         return {**super()._fitted_state(), "validation_errors": errors}
 
-    def _restore(self, state: dict[str, Any], device: torch.device) -> None:
-        require(state["model"]["kind"] in ("boosted_classes", "boosted_values"), "it does not hold boosted rounds")
-        super()._restore(state, device)
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
         self._set_validation(state["validation_errors"])
 
 

@@ -86,11 +86,8 @@ class HeterogeneousEstimator(Estimator):
         if X is not None:
             metric, scores, shares = self._scores_on(X, y, sample_weight)
         elif model.out_of_fold is not None:
-            metric, scores, shares = (
-                model.out_of_fold.metric,
-                model.out_of_fold.scores.tolist(),
-                model.out_of_fold.shares,
-            )
+            found = model.out_of_fold
+            metric, scores, shares = found.metric, found.scores.tolist(), found.shares
         else:
             metric, scores, shares = "score", [np.nan] * (len(model.names) + 1), model.combiner.weights
         columns = {metric: scores, "weight": [*shares.tolist(), np.nan]}
@@ -192,17 +189,12 @@ class HeterogeneousEstimator(Estimator):
         # Shared counts would promise that every class has rows.
         return super()._start(learner, Task(data, target, replace(batch, counts=batch.counts.contiguous())))
 
-    def _fitted_state(self) -> dict[str, Any]:
+    def _check_members_match(self) -> None:
         self._as_fitted()
-        return super()._fitted_state()
 
-    def _restore(self, state: dict[str, Any], device: torch.device) -> None:
-        self.estimators = self._pairs()
-        require(state["model"]["kind"] == "blend", "it does not hold a blend")
-        super()._restore(state, device)
-        require(
-            isinstance(self._model, Blend) and self._model.names == list(self._kept()), "its members are not listed"
-        )
+    def _adopt(self, model: Any) -> None:
+        require(isinstance(model, Blend), "it does not hold a blend")
+        super()._adopt(model)
 
 
 class CrossFittedEstimator(HeterogeneousEstimator):
@@ -231,8 +223,8 @@ class CrossFittedEstimator(HeterogeneousEstimator):
             learner = replace(learner, splitting=replace(learner.splitting, groups=_group_codes(groups, task)))
         return super()._start(learner, task)
 
-    def _restore(self, state: dict[str, Any], device: torch.device) -> None:
-        super()._restore(state, device)
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
         require(self._model.out_of_fold is not None, "it has no held-out predictions")
 
 

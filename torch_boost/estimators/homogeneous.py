@@ -29,6 +29,7 @@ class HomogeneousEstimator(Estimator):
     warm_start: bool
     n_estimators: int
     _last_seed: int | None
+    _derived = (*Estimator._derived, "_last_seed", "_fitted_template")
 
     def _template(self) -> Any:
         """Return the estimator that each member is a copy of."""
@@ -60,18 +61,23 @@ class HomogeneousEstimator(Estimator):
 
     def _publish(self, task: Task, model: Model) -> None:
         super()._publish(task, model)
-        self._last_seed = int(task.batch.seeds)
+        self._last_seed, self._fitted_template = int(task.batch.seeds), self._template()
 
-    def _adopt(self, model: Any) -> None:
-        super()._adopt(model)
-        self._last_seed, self._fitted_template = None, self._template()
+    def _fitted_as(self, model: Model, owner: Estimator, classes: np.ndarray) -> Self:
+        copy = super()._fitted_as(model, owner, classes)
+        copy._last_seed, copy._fitted_template = None, copy._template()
+        return copy
 
     def _fitted_state(self) -> dict[str, Any]:
         return {**super()._fitted_state(), "seed": self._last_seed}
 
-    def _restore(self, state: dict[str, Any], device: torch.device) -> None:
-        super()._restore(state, device)
+    def _pickled_state(self) -> dict[str, Any]:
+        return {**super()._pickled_state(), "template": self._fitted_template}  # which outlasts `set_params`
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
         self._last_seed = None if state["seed"] is None else int(state["seed"])
+        self._fitted_template = state["template"] if "template" in state else self._template()
 
     def _distributed_data(self, learner: Any, shards: Shards, device: torch.device) -> Data:
         """Return what this rank holds of the table."""

@@ -3,7 +3,6 @@
 import copy
 from typing import Any
 
-import torch
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -55,8 +54,8 @@ class _Stacking(CrossFittedEstimator):
             final = self._as_learner(self.final_estimator, fitted, "final_estimator", ("predict_proba",))
         return Stacking(self._member_learners(), self._splitting(), None, final, self.passthrough, self.backend)
 
-    def _restore(self, state: dict[str, Any], device: torch.device) -> None:
-        super()._restore(state, device)
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
         require(isinstance(self._model.combiner, Stacker), "it does not hold a final model")
 
 

@@ -9,8 +9,8 @@ import torch
 from sklearn.frozen import FrozenEstimator
 
 from torch_boost.kernels.backends import Device, resolve_device
-from torch_boost.models.base import require
-from torch_boost.models.file import FilePath, read_state
+from torch_boost.models.base import require, trusted
+from torch_boost.models.file import DAMAGE, FilePath, current, read_state
 
 NOT_STORED = "<not stored:"
 
@@ -35,35 +35,33 @@ def load(path: FilePath, device: Device = "cpu") -> Any:
     state = read_state(path)
     try:
         return estimator_from_state(state, target)
-    except (AttributeError, IndexError, KeyError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+    except DAMAGE as error:
         fault = f"it has no {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"'{path}' is damaged: {fault}.") from error
 
 
+def unpickle_estimator(cls: Any, version: int, fitted: dict[str, Any] | None) -> Any:
+    """Rebuild a pickled estimator, but for its arguments. Pickles name this function, so its signature is fixed."""
+    estimator, fitted = cls.__new__(cls), current(fitted, version)
+    if fitted is not None:
+        flat = fitted["model"].flat
+        with trusted():
+            estimator._restore(fitted)
+        fitted["model"].flat = flat
+    return estimator
+
+
 def estimator_state(estimator: Any) -> dict[str, Any]:
     """Return a fitted estimator's class, arguments and results."""
-    fitted = estimator._fitted_state()  # first, since it can name the member that is in the way
-    return {**argument_state(estimator), "fitted": fitted}
+    estimator._check_members_match()
+    estimator._model.check_savable()  # before the arguments, since it can name the member that is in the way
+    return {**argument_state(estimator), "fitted": estimator._fitted_state()}
 
 
 def estimator_from_state(state: dict[str, Any], device: torch.device) -> Any:
     """Check and rebuild what `estimator_state` returned."""
     require("fitted" in state, "it holds no fitted model")
     return _argument_from_state(state, device)
-
-
-def array_state(values: np.ndarray) -> dict[str, Any]:
-    """Return a vector of labels or categories as plain values."""
-    return {"dtype": "U" if values.dtype.kind == "U" else values.dtype.name, "values": values.tolist()}
-
-
-def array_from_state(state: dict[str, Any]) -> np.ndarray:
-    """Rebuild what `array_state` returned."""
-    dtype = np.dtype(state["dtype"])
-    require(dtype.kind in "biufUO" and dtype.itemsize <= 16, f"labels have the type {dtype}")
-    values = np.array(state["values"], dtype)
-    require(values.ndim == 1, "labels are not a list")
-    return values
 
 
 def argument_state(value: Any) -> Any:
@@ -113,5 +111,9 @@ def _argument_from_state(state: Any, device: torch.device) -> Any:
     arguments = {name: _argument_from_state(value, device) for name, value in state["arguments"].items()}
     estimator = Storable.by_name[state["class"]](**arguments)
     if "fitted" in state:
-        estimator._restore(state["fitted"], device)
+        if "estimators" in arguments:
+            estimator.estimators = estimator._pairs()  # JSON has no tuples
+        estimator._restore(state["fitted"])
+        estimator._check_members_match()
+        estimator._model.to(device)
     return estimator

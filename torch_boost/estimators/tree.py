@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -51,8 +50,8 @@ class _Tree(Estimator):
     def _learner(self) -> TreeLearner:
         return TreeLearner(self._regression, *(getattr(self, name) for name in GROWTH))
 
-    def _restore(self, state: dict[str, Any], device: torch.device) -> None:
-        super()._restore(state, device)
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
         require(isinstance(self._model, Trees) and self._model.shape == (1, 1), "it does not hold one tree")
 
 

@@ -42,8 +42,8 @@ class _Voting(HeterogeneousEstimator):
         scaled = np.ldexp(weights, -np.frexp(weights.max())[1] * (not 1e-100 < weights.max() < 1e100))
         return Voting(members, torch.from_numpy(scaled), voting == "hard")
 
-    def _restore(self, state: dict[str, Any], device: torch.device) -> None:
-        super()._restore(state, device)
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
         require(isinstance(self._model.combiner, WeightedSum) and self._model.combiner.mean, "it does not hold a vote")
 
 

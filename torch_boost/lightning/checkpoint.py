@@ -56,16 +56,13 @@ def unpacked(state: Any, device: torch.device) -> Any:
     if not isinstance(state, dict) or state.get("format") != FORMAT:
         raise ValueError("This is not a checkpoint of an EnsembleModule.")
     for name, known in (("format_version", VERSION), ("model_version", file.VERSION)):
-        if state[name] > known:
-            raise ValueError(
-                f"The checkpoint has the {name} {state[name]}, which is newer than this release reads ({known}). "
-                "Upgrade torch_boost."
-            )
+        file.check_version(state[name], f"The checkpoint has the {name}", known)
     if "object" in state:
         return state["object"] if is_fitted(state["object"]) else None
     try:
-        return estimator_from_state(state["estimator"], device) if "fitted" in state["estimator"] else None
-    except (AttributeError, IndexError, KeyError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        stored = file.current(state["estimator"], state["model_version"])
+        return estimator_from_state(stored, device) if "fitted" in stored else None
+    except file.DAMAGE as error:
         raise ValueError(f"The checkpoint is damaged: {error!r}.") from error
 
 

@@ -1,19 +1,25 @@
 """What every fitted module shares."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
+from torch_boost import compat
 from torch_boost.data.rows import Input, Rows
+from torch_boost.models.file import VERSION, current
 
 if TYPE_CHECKING:
     from torch_boost.models.ensemble import Ensemble
     from torch_boost.models.trees import Trees
 
 CHUNK_CELLS = 2**24  # of working memory, in the rows that are predicted at once
+_TORCH_SETTINGS = vars(nn.Module()).keys() - {"_buffers", "_modules", "_parameters"}  # the mode, and hooks
+_trusted = ContextVar("trusted", default=False)
 
 
 class FittedModule(nn.Module):
@@ -28,17 +34,23 @@ class FittedModule(nn.Module):
         return super()._apply(move, recurse)
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        compat.upgrade_state_dict(state_dict, prefix)
+        self._check_loadable(state_dict, prefix)
         for name, buffer in self._buffers.items():
             if buffer is not None and prefix + name in state_dict:
                 self._buffers[name] = buffer.new_empty(state_dict[prefix + name].shape)
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
+    def _check_loadable(self, state_dict: dict[str, Tensor], prefix: str) -> None:
+        """Raise, before anything changes, if the module must not take `state_dict`."""
+
 
 class Model(FittedModule):
     """A module that scores rows. A learner's model gives class probabilities, or one predicted value."""
 
-    kinds: ClassVar[dict[str, type["Model"]]] = {}  # what a model file may name
+    kinds: ClassVar[dict[str, type["Model"]]] = {}
     kind: ClassVar[str]
+    foreign: ClassVar[bool] = False  # whether its state holds an object from outside, which only a pickle can store
     stage_name: ClassVar[str] = "members"  # what `stages` counts
     flat = True  # whether `forward` drops the last axis of a single score
 
@@ -118,15 +130,22 @@ class Model(FittedModule):
         for reader in self.readers():
             reader.check_columns(n_categories)
 
+    def check_savable(self) -> None:
+        """Raise a TypeError if the model, or one inside it, is `foreign`."""
+        for reader in self.readers():
+            reader.check_savable()
+
     def state(self) -> dict[str, Any]:
         """Return the module as nested dicts of tensors and plain values, with its "kind"."""
         raise NotImplementedError
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        """Check and rebuild what `state` returned."""
+    def from_state(cls, state: dict[str, Any] | Self) -> Self:
+        """Check and rebuild what `state` returned. A pickle may hold a model that it has rebuilt already."""
+        if isinstance(state, Model):
+            return state
         kind = Model.kinds.get(state["kind"])
-        if kind is None or not issubclass(kind, cls):
+        if kind is None or not issubclass(kind, cls) or (kind.foreign and not _trusted.get()):
             raise ValueError(f"it holds a model of the kind {state['kind']!r}, which cannot stand there")
         model = kind._rebuilt(state)
         require(model.n_outputs > 0, "a model has no outputs")
@@ -136,15 +155,30 @@ class Model(FittedModule):
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
         raise NotImplementedError
 
-    def _check_loadable(self, state_dict: dict[str, Tensor], prefix: str) -> None:
-        """Hold a `state_dict` to a model file's checks before anything changes, since kernels trust their indices."""
-        given = {name.rpartition(".")[2]: state_dict.get(prefix + name, own) for name, own in self.state_dict().items()}
-        try:
-            self._rebuilt(given)
-        except ValueError as error:
-            raise ValueError(
-                f"The state_dict does not fit {type(self).__name__}: {error}. Load all its tensors, and cast none."
-            ) from error
+    def __reduce__(self) -> tuple[Any, ...]:
+        settings = {name: value for name, value in vars(self).items() if name in _TORCH_SETTINGS and value}
+        return unpickle_model, (VERSION, self.state()), {**settings, "training": self.training, "flat": self.flat}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(compat.module_attributes(self, state))
+        if not self.training:
+            self.eval()
+
+
+def unpickle_model(version: int, state: dict[str, Any]) -> Model:
+    """Rebuild a pickled model. Pickles name this function, so its name and arguments never change."""
+    with trusted():
+        return Model.from_state(current(state, version))
+
+
+@contextmanager
+def trusted() -> Iterator[None]:
+    """Waive `require`. A pickle runs code anyway, and a copy must succeed even after `load_state_dict` has resized."""
+    token = _trusted.set(True)
+    try:
+        yield
+    finally:
+        _trusted.reset(token)
 
 
 def in_chunks(X: Input, row_width: int, work: Callable[[Input], Tensor]) -> Tensor:
@@ -174,7 +208,7 @@ def output_dtype(X: Tensor) -> torch.dtype:
 
 def require(condition: Any, fault: str) -> None:
     """Raise unless `condition` holds for tensors that came from outside."""
-    if not condition:
+    if not _trusted.get() and not condition:
         raise ValueError(fault)
 
 

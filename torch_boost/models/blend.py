@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from torch_boost.data.rows import Input
 from torch_boost.models.base import Model, normalised, require, require_tensor
-from torch_boost.models.combiners import Combiner, WeightedSum, combiner_from_state
+from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, combiner_from_state
 from torch_boost.models.ensemble import ModelList, one_hot
 
 
@@ -72,15 +72,20 @@ class Blend(Model, kind="blend"):
         super().check_columns(n_categories)
         self.combiner.check(len(self.members), self.n_outputs, n_categories)
 
-    def state(self) -> dict[str, Any]:
-        members = []
-        for name, member in zip(self.names, self.readers(), strict=True):
+    def check_savable(self) -> None:
+        parts = {f"member {name!r}": member for name, member in zip(self.names, self.readers(), strict=True)}
+        if isinstance(self.combiner, Stacker):
+            parts["final_estimator"] = self.combiner.final
+        for name, part in parts.items():
             try:
-                members.append(member.state())
+                part.check_savable()
             except TypeError as error:
-                raise TypeError(f"The member {name!r} prevents saving. {error}") from error
+                raise TypeError(f"The {name} prevents saving. {error}") from error
+
+    def state(self) -> dict[str, Any]:
+        members = [member.state() for member in self.readers()]
         about = {"names": self.names, "hard": self.hard, "out_of_fold": self.out_of_fold and vars(self.out_of_fold)}
-        return {"kind": "blend", "members": members, "combiner": self.combiner.state(), **about}
+        return {"kind": self.kind, "members": members, "combiner": self.combiner.state(), **about}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "Blend":
@@ -90,9 +95,8 @@ class Blend(Model, kind="blend"):
         require(len({model.n_outputs for model in models}) == 1, "the members differ in their outputs")
         out_of_fold = None if state["out_of_fold"] is None else OutOfFold(**state["out_of_fold"])
         if out_of_fold is not None:
-            require_tensor(
-                out_of_fold.predictions, "predictions", torch.float64, len(models), None, models[0].n_outputs
-            )
+            shape = (len(models), None, models[0].n_outputs)
+            require_tensor(out_of_fold.predictions, "predictions", torch.float64, *shape)
             require_tensor(out_of_fold.scores, "scores", torch.float64, len(models) + 1)
             require_tensor(out_of_fold.shares, "shares", torch.float64, len(models))
         members = dict(zip(names, models, strict=True))

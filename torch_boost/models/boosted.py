@@ -60,12 +60,8 @@ class Boosted(Model):
         return [self.ensemble]
 
     def state(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "history": self.history.state(),
-            "variant": self.variant,
-            "stop_reason": self.stop_reason,
-        }
+        about = {"variant": self.variant, "stop_reason": self.stop_reason}
+        return {"kind": self.kind, "history": self.history.state(), **about}
 
 
 class BoostedClasses(Boosted, kind="boosted_classes"):
@@ -159,6 +155,11 @@ class BoostedValues(Boosted, kind="boosted_values"):
 
     def _added(self, raw: Tensor, outputs: Tensor) -> Tensor:
         return torch.cat([raw, outputs], 1)
+
+    def state(self) -> dict[str, Any]:
+        state = super().state()
+        state["history"]["alphas"] = self.alphas[:, None]  # which `load_state_dict` may have replaced
+        return state
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "BoostedValues":

@@ -112,8 +112,8 @@ class Gate(Combiner):
         self.features.check_columns(len(n_categories))
 
     def state(self) -> dict[str, Any]:
-        layers = {"hidden": dict(self.hidden.state_dict()), "last": dict(self.last.state_dict())}
-        return {"kind": "gate", "scaling": self.scaling, **self.features.state_dict(), **layers}
+        layers = {"hidden": dict(self.hidden._parameters), "last": dict(self.last._parameters)}
+        return {"kind": "gate", "scaling": self.scaling, **self.features._buffers, **layers}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Gate":
@@ -148,10 +148,7 @@ class Stacker(Combiner):
         self.final.check_columns([0] * n_members * stacked_width(n_outputs) + n_categories * self.passthrough)
 
     def state(self) -> dict[str, Any]:
-        try:
-            return {"kind": "stacker", "final": self.final.state(), "passthrough": self.passthrough}
-        except TypeError as error:
-            raise TypeError(f"The final_estimator prevents saving. {error}") from error
+        return {"kind": "stacker", "final": self.final.state(), "passthrough": self.passthrough}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Stacker":

@@ -168,11 +168,7 @@ class ModelList(Ensemble, kind="model_list"):
         return self.singles()
 
     def state(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "models": [model.state() for model in self.singles()],
-            "leaf_values": self.leaf_values,
-        }
+        return {"kind": self.kind, "models": [model.state() for model in self.singles()], **self._buffers}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "ModelList":
@@ -216,7 +212,7 @@ class Constant(Model, kind="constant"):
         require(self.n_features == len(n_categories), "the columns do not match the model")
 
     def state(self) -> dict[str, Any]:
-        return {"kind": "constant", "shares": self.shares, "n_features": self.n_features}
+        return {"kind": self.kind, "shares": self.shares, "n_features": self.n_features}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "Constant":

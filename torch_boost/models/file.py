@@ -6,13 +6,18 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from torch_boost import compat
+from torch_boost.data.table import Schema
 from torch_boost.io.atomic import replacing
 
-FORMAT, VERSION = "torch_boost", 1
+FORMAT, VERSION = "torch_boost", 2
+# What reading a damaged state can raise.
+DAMAGE = (AttributeError, IndexError, KeyError, OverflowError, RuntimeError, TypeError, ValueError)
 
 FilePath = str | os.PathLike[str]
 
@@ -27,7 +32,7 @@ def write_state(path: FilePath, state: dict[str, Any]) -> None:
 
 
 def read_state(path: FilePath) -> dict[str, Any]:
-    """Return what `write_state` wrote, with its tensors on the CPU."""
+    """Return what `write_state` wrote, in the current format, with its tensors on the CPU."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no model file at '{path}'.")
     try:
@@ -44,9 +49,51 @@ def read_state(path: FilePath) -> dict[str, Any]:
     if metadata.get("checksum") != _checksum(text, tensors):
         raise ValueError(f"'{path}' is damaged: its contents do not match its checksum.")
     try:
-        return json.loads(text, object_hook=lambda item: tensors[item["tensor"]] if set(item) == {"tensor"} else item)
-    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        state = json.loads(text, object_hook=lambda item: tensors[item["tensor"]] if set(item) == {"tensor"} else item)
+        return compat.upgraded(state, int(metadata["format_version"]))
+    except DAMAGE as error:
         raise ValueError(f"'{path}' is damaged: {error!r}.") from error
+
+
+def check_version(version: int, holder: str, known: int = VERSION) -> None:
+    """Raise if `holder`, which begins a sentence, has a version that only a later release can read."""
+    if version > known:
+        raise ValueError(f"{holder} {version}, which is newer than this release reads ({known}). Upgrade torch_boost.")
+
+
+def current(state: Any, version: int | None, holder: str = "The pickle has format version") -> Any:
+    """Return `state`, which has this format version, in the current format."""
+    check_version(version or 0, holder)
+    return compat.upgraded(state, version)
+
+
+def array_state(values: np.ndarray) -> dict[str, Any]:
+    """Return a vector of labels or categories as plain values."""
+    return {"dtype": "U" if values.dtype.kind == "U" else values.dtype.name, "values": values.tolist()}
+
+
+def array_from_state(state: dict[str, Any] | np.ndarray) -> np.ndarray:
+    """Rebuild what `array_state` returned. A pickle may hold the array itself."""
+    if isinstance(state, np.ndarray):
+        return state
+    dtype = np.dtype(state["dtype"])
+    if dtype.kind not in "biufUO" or dtype.itemsize > 16:
+        raise ValueError(f"labels have the type {dtype}")
+    if (values := np.array(state["values"], dtype)).ndim != 1:
+        raise ValueError("labels are not a list")
+    return values
+
+
+def schema_state(schema: Schema) -> dict[str, Any]:
+    """Return a table's columns as plain values."""
+    categories = [None if found is None else array_state(found) for found in schema.categories]
+    return {"names": schema.names, "categories": categories, "dates": list(schema.dates)}
+
+
+def schema_from_state(state: dict[str, Any]) -> Schema:
+    """Rebuild what `schema_state` returned."""
+    categories = [None if found is None else array_from_state(found) for found in state["categories"]]
+    return Schema(categories, state["names"], tuple(state["dates"]))
 
 
 def _check_format(path: FilePath, metadata: dict[str, str]) -> None:
@@ -55,11 +102,7 @@ def _check_format(path: FilePath, metadata: dict[str, str]) -> None:
     version = metadata.get("format_version", "")
     if not version.isdecimal() or int(version) < 1:
         raise ValueError(f"'{path}' is damaged: its format version is {version!r}.")
-    if int(version) > VERSION:
-        raise ValueError(
-            f"'{path}' has format version {version}, which is newer than this release reads ({VERSION}). "
-            "Upgrade torch_boost."
-        )
+    check_version(int(version), f"'{path}' has format version")
 
 
 def _without_tensors(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:

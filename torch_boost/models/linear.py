@@ -67,7 +67,10 @@ def layer_from_state(state: dict[str, Any], n_inputs: int) -> nn.Linear:
     """Check and rebuild a float64 layer from the entries of its `state_dict`."""
     weight = require_numbers(state["weight"], "weight", None, n_inputs)
     require(weight.numel() and weight.abs().max() < 1e150, "a layer is empty, or its weights would overflow")
-    return linear_layer(weight, require_numbers(state["bias"], "bias", len(weight)))
+    layer = linear_layer(weight, require_numbers(state["bias"], "bias", len(weight)))
+    if isinstance(weight, nn.Parameter):  # from a pickle, where it may be trainable, and known to an optimizer
+        layer.weight, layer.bias = weight, state["bias"]
+    return layer
 
 
 class Linear(Model, kind="linear"):
@@ -110,7 +113,7 @@ class Linear(Model, kind="linear"):
         self.features.check_columns(len(n_categories))
 
     def state(self) -> dict[str, Any]:
-        return {"kind": "linear", "live": self.live, **self.features.state_dict(), **self.layer.state_dict()}
+        return {"kind": self.kind, "live": self.live, **self.features._buffers, **self.layer._parameters}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "Linear":

@@ -1,6 +1,6 @@
 """A torch network as a model."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,20 @@ from torch_boost.models.linear import Inputs
 ACTIVATIONS = 2048  # a guess at the numbers that a network holds for each row, which sets the rows in a chunk
 
 
-class Net(Model):
-    """The network is always in evaluation mode, and runs in its own precision. Gradients pass through it."""
+class NetworkModel(Model):
+    """It holds a user's network, which is always in evaluation mode."""
+
+    foreign = True
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def check_savable(self) -> None:
+        raise TypeError("A network's code cannot be stored as tensors. Use pickle, or save module_.state_dict().")
+
+
+class Net(NetworkModel, kind="net"):
+    """The network runs in its own precision. Gradients pass through it."""
 
     scaling: Tensor  # [3, inputs]: what stands for a missing value, what is subtracted, and what is divided by
     target: Tensor  # [2]: what a regressor's output is multiplied by, and what is then added
@@ -35,9 +47,6 @@ class Net(Model):
     def row_width(self) -> int:
         return ACTIVATIONS + self.scaling.shape[1]
 
-    def train(self, mode: bool = True) -> "Net":
-        return super().train(False)
-
     def scores(self, X: Input) -> Tensor:
         names, X = None if isinstance(X, Tensor) else X.schema.names, numeric(X)
         if X.ndim != 2 or X.shape[1] != self.n_features:
@@ -51,7 +60,13 @@ class Net(Model):
         return found * self.target[0] + self.target[1]
 
     def state(self) -> dict[str, Any]:
-        raise TypeError("A network's code cannot be stored as tensors. Use pickle, or save module_.state_dict().")
+        about = {"network": self.network, "n_features": self.n_features, "n_classes": self.n_classes}
+        return {"kind": self.kind, **about, **self.inputs._buffers, **self._buffers}
+
+    @classmethod
+    def _rebuilt(cls, state: dict[str, Any]) -> Self:
+        inputs, about = Inputs(state["columns"], state["category"]), (state["n_features"], state["n_classes"])
+        return cls(state["network"], inputs, state["scaling"], state["target"], about)
 
 
 def refuse_infinity(inputs: Tensor, columns: Tensor, names: list[Any] | None = None) -> None:

@@ -10,11 +10,13 @@ from torch_boost.data.rows import Input, Rows
 from torch_boost.data.table import Schema
 from torch_boost.models.base import Model, in_chunks
 from torch_boost.models.ensemble import one_hot
+from torch_boost.models.file import schema_from_state, schema_state
 
 
-class SklearnAdapter(Model):
+class SklearnAdapter(Model, kind="sklearn_adapter"):
     """It runs on the host, on the table as the user gave it. Its outputs are aligned to ours by label."""
 
+    foreign = True
     features: Tensor  # the columns that it was fitted on
 
     def __init__(self, estimator: Any, schema: Schema, features: Tensor, places: dict[Any, int], method: str) -> None:
@@ -73,8 +75,17 @@ class SklearnAdapter(Model):
         totals = own.new_zeros(self._schema.n_features).index_copy(0, self.features.cpu(), own)
         return totals / totals.sum() if totals.any() else totals
 
-    def state(self) -> dict[str, Any]:
+    def check_savable(self) -> None:
         raise TypeError(f"A {type(self.estimator).__name__} cannot be stored as tensors. Use pickle for this model.")
+
+    def state(self) -> dict[str, Any]:
+        about = {"estimator": self.estimator, "places": list(self._places.items()), "method": self._method}
+        return {"kind": self.kind, "features": self.features, **about, **schema_state(self._schema)}
+
+    @classmethod
+    def _rebuilt(cls, state: dict[str, Any]) -> "SklearnAdapter":
+        places = dict(state["places"])
+        return cls(state["estimator"], schema_from_state(state), state["features"], places, state["method"])
 
     def _call(self, method: str, X: Input) -> np.ndarray:
         rows = X if isinstance(X, Rows) else Rows(X, self._schema, X.device)

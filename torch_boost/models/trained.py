@@ -7,13 +7,13 @@ from torch import Tensor, nn
 
 from torch_boost.data.rows import Input, numeric
 from torch_boost.models.base import Model, require, require_tensor
-from torch_boost.models.net import ACTIVATIONS, as_logits, run_network
+from torch_boost.models.net import ACTIVATIONS, NetworkModel, as_logits, run_network
 
 _LISTS = ("sources", "n_codes", "codes", "n_categories")
 
 
-class TrainedNet(Model):
-    """A user's network, always in evaluation mode, whose `output` is "logits", "proba" or "values"."""
+class TrainedNet(NetworkModel, kind="trained_net"):
+    """A user's network whose `output` is "logits", "proba" or "values"."""
 
     columns: Tensor  # [features], all of them
 
@@ -30,9 +30,6 @@ class TrainedNet(Model):
     def row_width(self) -> int:
         return ACTIVATIONS + len(self.columns)
 
-    def train(self, mode: bool = True) -> "TrainedNet":
-        return super().train(False)
-
     def scores(self, X: Input) -> Tensor:
         found = run_network(self.network, numeric(X).clone())  # a network may work in place
         if self.output == "logits":
@@ -44,7 +41,14 @@ class TrainedNet(Model):
         return found
 
     def state(self) -> dict[str, Any]:
-        raise TypeError("A network's code cannot be stored as tensors. Use pickle, or save module_.state_dict().")
+        about = {"network": self.network, "output": self.output, "n_outputs": self.n_outputs}
+        return {"kind": self.kind, **about, "columns": self.columns}
+
+    @classmethod
+    def _rebuilt(cls, state: dict[str, Any]) -> "TrainedNet":
+        model = cls(state["network"], state["output"], state["n_outputs"], len(state["columns"]))
+        model.columns = state["columns"]  # on their device
+        return model
 
 
 class Aligned(Model, kind="aligned"):
@@ -84,8 +88,11 @@ class Aligned(Model, kind="aligned"):
         require(len(n_categories) == len(self.n_codes), "the columns do not match the model")
         self.model.check_columns(self.n_categories.tolist())
 
+    def check_savable(self) -> None:
+        self.model.check_savable()
+
     def state(self) -> dict[str, Any]:
-        return {"kind": "aligned", "model": self.model.state(), **{name: self.get_buffer(name) for name in _LISTS}}
+        return {"kind": self.kind, "model": self.model.state(), **self._buffers}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "Aligned":

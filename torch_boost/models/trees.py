@@ -120,7 +120,7 @@ class Trees(Ensemble, kind="trees"):
         require(n_categories == self.splits.n_categories.tolist(), "the columns do not match the model")
 
     def state(self) -> dict[str, Any]:
-        return {"kind": self.kind, **{name: self.get_buffer(name) for name in _LISTS}, **self.splits.state_dict()}
+        return {"kind": self.kind, **self._buffers, **self.splits._buffers}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
@@ -133,13 +133,19 @@ class Trees(Ensemble, kind="trees"):
         _check_structure(is_split, sizes.flatten())
         return cls(splits, is_split, sizes, gains, leaf_values)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        self._check_loadable(state_dict, prefix)
-        super()._load_from_state_dict(state_dict, prefix, *rest)
-        self._derive()
+    def _check_loadable(self, state_dict: dict[str, Tensor], prefix: str) -> None:
+        """Hold a `state_dict` to a model file's checks, since kernels trust their indices."""
+        given = {name.rpartition(".")[2]: state_dict.get(prefix + name, own) for name, own in self.state_dict().items()}
+        try:
+            self._rebuilt(given)
+        except ValueError as error:
+            raise ValueError(
+                f"The state_dict does not fit {type(self).__name__}: {error}. Load all its tensors, and cast none."
+            ) from error
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_predictor": None}
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)
+        self._derive()
 
 
 class Stumps(Trees, kind="stumps"):

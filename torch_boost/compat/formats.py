@@ -1,0 +1,91 @@
+"""The migrations from one model format to the next. Files, checkpoints, pickles and `state_dict`s all pass here."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+State = dict[str, Any]
+
+_QUESTIONS = ("feature", "threshold", "missing_left", "sets", "n_categories", "categories")
+
+
+def upgraded(state: Any, version: int | None) -> Any:
+    """Return `state`, which has this format version, in the current one. Format 1 did not always say its version."""
+    for migration in _MIGRATIONS[max(version or 1, 1) - 1 :]:
+        state = _everywhere(migration, state)
+    return state
+
+
+def upgrade_state_dict(state_dict: dict[str, Tensor], prefix: str) -> None:
+    """Bring one module's own keys up to date, in place. Its children do the same, and a user's network is left be."""
+    if f"{prefix}voters.votes" in state_dict:
+        for key in [key for key in state_dict if key.startswith(f"{prefix}voters.")]:
+            state_dict[f"{prefix}ensemble.{key.removeprefix(f'{prefix}voters.')}"] = state_dict.pop(key)
+    elif f"{prefix}votes" in state_dict:
+        old: State = {"kind": "panel", "votes": state_dict.pop(f"{prefix}votes")}
+        if all(f"{prefix}questions.{name}" in state_dict for name in _QUESTIONS):
+            old |= {name: state_dict.pop(f"{prefix}questions.{name}") for name in _QUESTIONS}
+            old["kind"] = "trees" if f"{prefix}is_split" in state_dict else "stumps"
+        for name, tensor in _to_format_2(old).items():
+            if name != "kind":
+                state_dict[prefix + "splits." * (name in (*_QUESTIONS, "set_sizes")) + name] = tensor
+
+
+def _everywhere(migration: Callable[[State], State], value: Any) -> Any:
+    """Migrate every dict within `value`. Objects, such as a network or a model that is already built, stay."""
+    if type(value) is dict:
+        return migration({key: _everywhere(migration, item) for key, item in value.items()})
+    return [_everywhere(migration, item) for item in value] if type(value) is list else value
+
+
+def _to_format_2(state: State) -> State:
+    match state.get("kind"):
+        case "stumps":
+            return _with_listed_sets(_as_trees(state))
+        case "trees":
+            return _with_listed_sets(_renamed(state, votes="leaf_values"))
+        case "panel":
+            return _renamed(state, votes="leaf_values") | {"kind": "model_list"}
+        case "committee":
+            return state | {"kind": "bagged"}
+        case "boosted_classes" | "boosted_values":
+            return _renamed(state, rounds="history")
+        case "blend":
+            return _renamed(state, verdict="out_of_fold")
+        case None if "log_shrinks" in state:  # boosting's history
+            return _renamed(state, model="ensemble")
+    return state
+
+
+_MIGRATIONS = (_to_format_2,)  # from format 1 on
+
+
+def _renamed(state: State, **names: str) -> State:
+    return {names.get(key, key): value for key, value in state.items()}
+
+
+def _as_trees(stumps: State) -> State:
+    """Format 1 held only the stumps' `votes` [rounds, members, 2 sides, outputs]."""
+    votes, n_stumps = stumps["votes"], len(stumps["feature"])
+    if votes.ndim != 4 or votes.shape[2] != 2 or votes.shape[:2].numel() != n_stumps:
+        raise ValueError("'votes' has the wrong type or shape")
+    sizes = torch.ones(votes.shape[:2], dtype=torch.int64, device=votes.device)
+    is_split = torch.arange(3 * n_stumps, device=votes.device) % 3 == 0
+    trees = {"is_split": is_split, "sizes": sizes, "gains": sizes.flatten().double()}
+    return _renamed(stumps, votes="leaf_values") | trees | {"leaf_values": votes.flatten(0, 2)}
+
+
+def _with_listed_sets(splits: State) -> State:
+    """Format 1 had a flag for each category of a split's feature, which said whether it goes left."""
+    flags, feature, n_categories = splits["sets"], splits["feature"], splits["n_categories"]
+    if feature.dtype != torch.int64 or ((feature < 0) | (feature >= len(n_categories))).any():
+        raise ValueError("a feature is out of range")
+    n_flags = n_categories[feature]
+    if flags.dtype != torch.bool or (n_flags < 0).any() or flags.shape != (sum(n_flags.tolist()),):
+        raise ValueError("'sets' has the wrong type or shape")
+    owner = torch.repeat_interleave(n_flags)
+    place = torch.arange(len(flags), device=flags.device) - (n_flags.cumsum(0) - n_flags)[owner]
+    listed = flags != splits["missing_left"][owner]
+    return splits | {"set_sizes": torch.bincount(owner[listed], minlength=len(feature)), "sets": place[listed].int()}
