@@ -56,7 +56,7 @@ def test_a_pickled_booster_names_only_itself():
 
 @pytest.mark.parametrize("copied", [copy.deepcopy, repickled])
 def test_a_copy_keeps_arguments_own_attributes_and_the_fitted_template(copied):
-    model = CASES["boosted-stumps"].fitted().set_params(estimator=GaussianNB(), random_state=np.random.RandomState(1))
+    model = CASES["bagged-stumps"].fitted().set_params(estimator=GaussianNB(), random_state=np.random.RandomState(1))
     model.note_, model._mine, model.itself = "kept", [1], model
     twin, module = copied((model, model.module_))
     assert (twin.note_, twin._mine, twin.itself is twin, twin.module_ is module) == ("kept", [1], True, True)

@@ -1,6 +1,6 @@
 """All that is known of earlier releases: their stored state, their pickles, and the paths that those name.
 
-It works on plain dicts and tensors, and imports nothing from the rest of the package, so every layer may call it.
+It works on plain dicts and tensors, and reaches the rest of the package only as a pickle does, so it lies lowest.
 """
 
 from torch_boost.compat.formats import upgrade_state_dict, upgraded

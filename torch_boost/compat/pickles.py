@@ -35,7 +35,7 @@ class StandIn:
     """Takes the place of a class that is gone, and holds what a pickle gives it."""
 
     def __new__(cls, *fields: Any) -> Any:
-        return fields or super().__new__(cls)  # a named tuple becomes a plain one
+        return fields if fields else object.__new__(cls)  # a named tuple becomes a plain one
 
     def __setstate__(self, attributes: State) -> None:
         if type(self).__name__ in _KINDS:
@@ -124,7 +124,7 @@ def _model_state(kind: str, old: State) -> State:
             draws = [vars(draws) for draws in old["draws"]]
             state |= {"members": old["members"], "hard": old["whole_votes"] is not None, "draws": draws}
         case "blend":
-            state |= {"members": list(old["members"]), "combiner": _combiner_state(_contents(vars(old["combiner"])))}
+            state |= {"members": list(old["members"]), "combiner": _combiner_state(_contents(old["combiner"].__dict__))}
             state |= {"verdict": old["verdict"] and vars(old["verdict"]), **_picked(old, "names", "hard")}
         case "linear":
             state |= _tensors(old["features"]) | _tensors(old["layer"])

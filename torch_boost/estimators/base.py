@@ -219,7 +219,7 @@ class Estimator(Storable, BaseEstimator):
         return {**schema_state(self._schema), **about, "model": self._model.state()}
 
     def _pickled_state(self) -> dict[str, Any]:
-        # Labels may be of any type. The model pickles its own state, so it stays one object wherever it is held.
+        # Labels may be of any type. The model pickles its own state, with its device and its mode.
         return {**self._fitted_state(), "classes": self._classes, "model": self._model}
 
     def _restore(self, state: dict[str, Any]) -> None:
