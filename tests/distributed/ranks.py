@@ -71,7 +71,7 @@ class Ranks:
         """Return where uneven shares begin and end."""
         return [round(n_rows * share) for share in ([0, 0.3, 1] if self.size == 2 else [0, 0.15, 0.7, 1])]
 
-    def shares(self, *whole, edges=None):
+    def shards(self, *whole, edges=None):
         """Return each rank's part of every one of `whole`."""
         edges = edges or self.edges(whole[0].shape[0])
         return [tuple(rows_of(part, slice(*edges[rank : rank + 2])) for part in whole) for rank in range(self.size)]
@@ -84,7 +84,7 @@ class Ranks:
     def check(self, model, X, y, sample_weight=None, edges=None):
         """Check that every rank gets the model of one process, and return that."""
         expected = clone(model).fit(X, y, sample_weight)
-        assert_same_fits(self.fit(model, self.shares(X, y, sample_weight, edges=edges)), expected)
+        assert_same_fits(self.fit(model, self.shards(X, y, sample_weight, edges=edges)), expected)
         return expected
 
     def stop(self, at_once=False):

@@ -10,11 +10,12 @@ from sklearn.base import clone
 import torch_boost as tb
 from tests.distributed.ranks import Ranks, assert_same_fits, fit, shared
 from tests.tables import noisy
-from torch_boost.data import group
 from torch_boost.data.table import encode_table
 from torch_boost.data.targets import make_labels
+from torch_boost.distributed import group
 from torch_boost.distributed.data import DistributedData
 from torch_boost.ensembles.adaboost import AdaBoostParams
+from torch_boost.ensembles.driver import BoostingDriver
 from torch_boost.kernels import backends
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.stump import StumpLearner
@@ -63,11 +64,10 @@ def test_a_round_sends_two_messages_from_the_device_and_reads_nothing_back(backe
     X, y = mixed_table(8000)
     table = encode_table(np.hstack([X, X]), [5])
     data = DistributedData(group.Group(META), table.values[:4000].to(META), [4000, 4000], table.schema, META, backend)
-    boosting = AdaBoostParams(StumpLearner(), 2, 1.0, "discrete").start(
-        data, Batch.whole(data, make_labels(y, 8000), 0)
-    )
+    params = AdaBoostParams(StumpLearner(), 2, 1.0, "discrete")
+    driver = BoostingDriver(params, data, Batch.whole(data, make_labels(y, 8000), 0))
     dist.reset_mock()
-    boosting.step()
+    driver.step()
     (_, (scores, _), _), (_, (split,), _) = dist.method_calls
     assert (scores.device, scores.nbytes) == (META, 16)
     assert split.device == META
@@ -88,7 +88,7 @@ def test_the_triton_search_on_two_ranks(two):
     pytest.importorskip("triton")
     X, y = mixed_table(60)
     model = tb.AdaBoostClassifier(n_estimators=3, backend="triton", categorical_features=[2], random_state=0)
-    found = two.run(fit_interpreted, [(shared(model), *own) for own in two.shares(X, y)])
+    found = two.run(fit_interpreted, [(shared(model), *own) for own in two.shards(X, y)])
     assert_same_fits(found, fit_interpreted(model, X, y))
     assert {0, 2} <= set(model.module_.splits.feature.tolist())
 
@@ -111,7 +111,7 @@ def fit_on_own_gpu(model, X, y, from_host):
 def check_on_gpus(ranks, name, backend, from_host):
     X, y = mixed_table(5000)
     model = clone(MODELS[name]).set_params(backend=backend, categorical_features=[2], random_state=0)
-    found = ranks.run(fit_on_own_gpu, [(shared(model), *own, from_host) for own in ranks.shares(X, y)])
+    found = ranks.run(fit_on_own_gpu, [(shared(model), *own, from_host) for own in ranks.shards(X, y)])
     assert_same_fits(found, fit_on_own_gpu(model, X, y, from_host))
     return [own.module_.device for own in found]
 

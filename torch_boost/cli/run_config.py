@@ -20,6 +20,7 @@ from lightning.pytorch.accelerators import AcceleratorRegistry
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 import torch_boost as tb
+from torch_boost.estimators.base import check_arguments
 from torch_boost.io.names import listing
 from torch_boost.kernels.backends import BACKENDS
 from torch_boost.learners.checks import check_choice, whole_number
@@ -92,7 +93,7 @@ class Experiment(LightningCLI):
             arguments["random_state"] = seed
         estimator = instantiate(self.model_section)
         self.model = EnsembleModule(estimator, log_train_error=self.config.log_train_error)
-        estimator._learner()  # checks the arguments' values
+        check_arguments(estimator)
         self._check_trainer()
         self.config_init = self.parser.instantiate_classes(copy.deepcopy(self.config))
         self.datamodule = self.config_init.data

@@ -9,6 +9,7 @@ import pandas as pd
 import yaml
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from sklearn.base import is_regressor
 
 from torch_boost.cli.run_config import flatten, resolve
 from torch_boost.io.atomic import replacing
@@ -122,7 +123,7 @@ def _fixed_keys(config: dict[str, Any]) -> dict[str, Any]:
 def _curves(history: pd.DataFrame, estimator: Any) -> Any:
     from matplotlib.figure import Figure
 
-    errors = "mean squared error" if estimator._regression else "share of rows predicted wrongly"
+    errors = "mean squared error" if is_regressor(estimator) else "share of rows predicted wrongly"
     panels: dict[str, tuple[str, ...]] = {errors: ("train_error", "val_error", "test_error")}
     if "train_loss" in history:
         panels["boosting's record"] = ("learner_error", "train_loss")

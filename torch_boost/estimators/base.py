@@ -62,6 +62,12 @@ class Estimator(Storable, BaseEstimator):
         return self._model
 
     @property
+    def feature_labels_(self) -> list[Any]:
+        """The columns' labels, which unlike `feature_names_in_` need not be text; their positions if they had none."""
+        check_is_fitted(self)
+        return list(self._schema.names or range(self._schema.n_features))
+
+    @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the model: of the fall in impurity for trees, of the votes for boosted stumps."""
         check_is_fitted(self)

@@ -27,7 +27,7 @@ class ModelColumns:
 
     @classmethod
     def of_model(cls, model: Any, target: str | None = None) -> "ModelColumns":
-        names = model._schema.names or range(model.n_features_in_)
+        names = model.feature_labels_
         labels = None if hasattr(model, "feature_names_in_") else names
         features: dict[str, Reading] = {
             str(name): (Kind.DATE if position in model.date_features_ else Kind.NUMBER) if known is None else known

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
+from sklearn.base import is_regressor
 from torch.utils.data import DataLoader, Dataset
 
 from torch_boost.data.limits import MAX_ROWS
@@ -87,7 +88,8 @@ class TableData(LightningDataModule):
         """Load this rank's rows, unless they are loaded."""
         trainer = self.trainer
         own_rank = Rank(trainer.global_rank, trainer.world_size) if trainer else Rank()
-        regression = getattr(getattr(trainer and trainer.lightning_module, "estimator", None), "_regression", None)
+        estimator = getattr(trainer and trainer.lightning_module, "estimator", None)
+        regression = None if estimator is None else is_regressor(estimator)
         if self._loaded_for == (own_rank, regression):
             return
         rank = Rank() if self.sharded else own_rank

@@ -107,7 +107,7 @@ def test_negligible_rows_come_back_alike(two, algorithm, rate):
 def test_ranks_may_differ_in_their_threads(two):
     X, y = make_table(20_000, 12)  # large enough for a second thread on each rank
     model = tb.AdaBoostClassifier(n_estimators=10, random_state=0)
-    found = two.fit([shared(model, n_jobs=2), shared(model, n_jobs=1)], two.shares(X, y))
+    found = two.fit([shared(model, n_jobs=2), shared(model, n_jobs=1)], two.shards(X, y))
     assert_same_fits(found, model.fit(X, y))
 
 
@@ -116,7 +116,7 @@ def test_early_stopping_judges_by_the_validation_rows_of_all_ranks(three, kind):
     X, y = noisy(300, 4, 3)
     learner = tb.DecisionTreeRegressor(max_depth=1) if kind is tb.AdaBoostRegressor else None
     model = kind(learner, n_estimators=40, learning_rate=0.3, early_stopping_rounds=4, random_state=0)
-    pairs = zip(three.shares(X[:200], y[:200]), three.shares(X[200:], y[200:], edges=[0, 70, 70, 100]), strict=True)
+    pairs = zip(three.shards(X[:200], y[:200]), three.shards(X[200:], y[200:], edges=[0, 70, 70, 100]), strict=True)
     found = three.fit(model, [(*own, None, held_out) for own, held_out in pairs])
     assert_same_fits(found, model.fit(X[:200], y[:200], eval_set=(X[200:], y[200:])))
     assert model.stop_reason_ == "early_stopping"
@@ -131,7 +131,7 @@ def test_a_warm_start_carries_on_from_a_fit_by_one_process(three, model):
     X, y = noisy(120, 4, 3)
     model = clone(model).set_params(n_estimators=2, warm_start=True, random_state=0).fit(X, y)
     model.set_params(n_estimators=5, distributed=True)
-    found = three.fit([model] * 3, three.shares(X, y, edges=[0, 0, 50, 120]))
+    found = three.fit([model] * 3, three.shards(X, y, edges=[0, 0, 50, 120]))
     assert_same_fits(found, model.set_params(distributed=False).fit(X, y))
     assert len(model.estimator_errors_) == 5
 
@@ -149,14 +149,14 @@ def publish_each_round(model, X, y):
 def test_a_fit_can_be_published_between_rounds(two):
     X, y = noisy()
     model = tb.AdaBoostClassifier(n_estimators=4, random_state=0)
-    found, lengths = zip(*two.run(publish_each_round, [(shared(model), *own) for own in two.shares(X, y)]), strict=True)
+    found, lengths = zip(*two.run(publish_each_round, [(shared(model), *own) for own in two.shards(X, y)]), strict=True)
     assert lengths == ([1, 2, 3, 4],) * 2
     assert_same_fits(found, model.fit(X, y))
 
 
 def test_a_saved_model_predicts_without_a_process_group(two, tmp_path):
     X, y = noisy()
-    two.fit(tb.AdaBoostClassifier(n_estimators=5), two.shares(X, y))[1].save(tmp_path / "model.safetensors")
+    two.fit(tb.AdaBoostClassifier(n_estimators=5), two.shards(X, y))[1].save(tmp_path / "model.safetensors")
     assert not torch.distributed.is_initialized()
     expected = tb.AdaBoostClassifier(n_estimators=5).fit(X, y).predict_proba(X)
     np.testing.assert_array_equal(tb.load(tmp_path / "model.safetensors").predict_proba(X), expected)

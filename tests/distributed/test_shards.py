@@ -1,4 +1,4 @@
-"""The ranks' rows are read as the one table that they make, whatever each share lacks."""
+"""The ranks' rows are read as the one table that they make, whatever each shard lacks."""
 
 import numpy as np
 import pandas as pd
@@ -7,12 +7,12 @@ import torch
 from scipy import sparse
 from sklearn.base import clone
 from torch.utils.data import DataLoader, TensorDataset
-from torch_boost.kernels.shared import columns
 
 import torch_boost as tb
 from tests.distributed.ranks import assert_same_fits
 from tests.tables import noisy
 from torch_boost.data.table import encode_table
+from torch_boost.distributed import columns
 from torch_boost.distributed.group import Group
 
 
@@ -35,7 +35,7 @@ def test_a_rank_may_lack_a_class_a_category_or_a_whole_column(ranks, model):
             "day": pd.to_datetime(np.where(np.arange(200) < 60, np.nan, np.round(X[:, 0] * 100)), unit="D"),
         }
     )
-    (first, labels), *others = ranks.shares(frame, pd.Series(y, name="level"))
+    (first, labels), *others = ranks.shards(frame, pd.Series(y, name="level"))
     assert set(labels) == {"low"}
     # As a reader of this rank's file alone would type it.
     first = first.assign(code=first["code"].cat.remove_unused_categories(), note=np.nan, day=np.nan)
@@ -80,7 +80,7 @@ def test_validation_rows_with_text_and_an_empty_frame(three):
     X, y = noisy(150, 2)
     frame = pd.DataFrame({"number": X[:, 1], "grade": np.array(list("abcd"))[np.digitize(X[:, 0], [-1, 0, 1])]})
     held_out, model = (frame[100:], y[100:]), tb.AdaBoostClassifier(n_estimators=6, random_state=0)
-    parts = three.shares(frame[:100], y[:100], edges=[0, 0, 40, 100]), three.shares(*held_out, edges=[0, 2, 50, 50])
+    parts = three.shards(frame[:100], y[:100], edges=[0, 0, 40, 100]), three.shards(*held_out, edges=[0, 2, 50, 50])
     found = three.fit(model, [(*own, None, pair) for own, pair in zip(*parts, strict=True)])
     assert_same_fits(found, model.fit(frame[:100], y[:100], eval_set=held_out))
 

@@ -38,7 +38,7 @@ class Witness(DummyClassifier):
 
 
 def test_each_member_is_fitted_by_one_rank(three):
-    for model in three.fit(tb.BaggingClassifier(Witness(), 7), three.shares(*noisy())):
+    for model in three.fit(tb.BaggingClassifier(Witness(), 7), three.shards(*noisy())):
         assert [member.rank_ for member in model.estimators_] == [0, 0, 0, 1, 1, 2, 2]
 
 
@@ -46,7 +46,7 @@ def test_each_member_is_fitted_by_one_rank(three):
 def test_members_that_read_whole_rows(two, member):
     X, y = noisy(100)
     model = tb.BaggingClassifier(member, 3, random_state=0)
-    found, expected = two.fit(model, two.shares(X, y)), model.fit(X, y).predict_proba(X)
+    found, expected = two.fit(model, two.shards(X, y)), model.fit(X, y).predict_proba(X)
     for own in found:
         np.testing.assert_allclose(own.predict_proba(X), expected, atol=1e-6)  # BLAS rounds by its number of threads
 
@@ -54,9 +54,9 @@ def test_members_that_read_whole_rows(two, member):
 def test_a_warm_start_adds_members_and_ranks_may_differ_in_their_budgets(two):
     X, y = noisy()
     model = tb.RandomForestClassifier(3, warm_start=True, random_state=0)
-    first = two.fit(model, two.shares(X, y))
+    first = two.fit(model, two.shards(X, y))
     again = [own.set_params(n_estimators=8, memory_budget=size) for own, size in zip(first, [1, 2**30], strict=True)]
-    assert_same_fits(two.fit(again, two.shares(X, y)), model.fit(X, y).set_params(n_estimators=8).fit(X, y))
+    assert_same_fits(two.fit(again, two.shards(X, y)), model.fit(X, y).set_params(n_estimators=8).fit(X, y))
 
 
 @pytest.mark.parametrize(
@@ -70,5 +70,5 @@ def test_a_warm_start_adds_members_and_ranks_may_differ_in_their_budgets(two):
 def test_without_a_seed_all_ranks_take_the_draw_of_rank_0(two, model):
     X, y = noisy(100)
     two.run(np.random.seed, [(5,), (6,)])
-    found = two.fit(model, two.shares(X, y))
+    found = two.fit(model, two.shards(X, y))
     assert_same_fits(found, clone(model).set_params(random_state=np.random.RandomState(5)).fit(X, y))
