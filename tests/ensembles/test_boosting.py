@@ -70,12 +70,17 @@ def test_the_back_ends_agree_round_after_round(algorithm, n_classes):
 def test_a_negligible_row_keeps_its_true_weight_and_can_come_back(on, rate):
     X, y = noisy(120)
     w = 10.0 ** np.linspace(-300, 100, 120)
-    booster = stepped(tb.Booster(X, y, w, learning_rate=rate, **on), 150)
+    booster = tb.Booster(X, y, w, learning_rate=rate, **on)
+    light = [float(stepped(booster, 1).weights[:110].sum()) for _ in range(150)]  # they begin below 1e-30 of the total
     scores = booster.model().scores(booster.encode(X))[:, 0].cpu()
     expected = (torch.tensor(w).log() - scores * torch.tensor(2 * y - 1)).softmax(0)
     torch.testing.assert_close(booster.weights.cpu(), expected, rtol=1e-8 * rate, atol=1e-300)
     assert booster.stop_reason is None
-    assert booster.weights[:110].sum() > 1e-3 or rate > 1  # they began below 1e-30 of the total
+    assert light[-1] > 1e-3 if rate == 1 else max(light) > 0.5  # a high rate throws all the weight back and forth
+    # The search must see them too: whatever rows hold the weight, the best stump is wrong on less than half of it.
+    before = booster.weights.cpu()
+    added = stepped(booster, 1).model().scores(booster.encode(X))[:, 0].cpu() - scores
+    assert before[added * torch.tensor(2 * y - 1) <= 0].sum() < 0.5
 
 
 def test_weights_sum_to_one_on_the_device_of_the_table(device):

@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 import torch_boost as tb
 from tests.tables import noisy
 from torch_boost.data.synthetic import make_table
-from torch_boost.estimators import arguments
+from torch_boost.estimators import training
 
 ALGORITHMS = ["discrete", "real", "gentle"]
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -69,7 +69,12 @@ def test_extreme_runs_stay_finite(on, algorithm, rate, n_rounds):
     for values in (model.estimator_weights_, model.loss_curve_, model.feature_importances_, model.predict_proba(X)):
         assert np.isfinite(values).all()
     assert len(model.estimator_weights_) == n_rounds
-    assert rate > 1 or model.score(X, y) == 1
+    # At any rate, each round reports its true error under the weights that the earlier rounds leave.
+    margins = np.array([np.zeros(len(y)), *model.staged_decision_function(X)]) * (2 * y - 1)
+    wrong = (1 - np.sign(np.diff(margins, axis=0))) / 2
+    np.testing.assert_allclose(model.estimator_errors_, (softmax(-margins[:-1], 1) * wrong).sum(1), atol=1e-7)
+    if rate == 1:  # a higher one overshoots for ever
+        assert model.score(X, y) == 1
 
 
 @every_algorithm
@@ -248,6 +253,6 @@ def test_the_progress_bar_shows_on_a_terminal_or_when_asked(monkeypatch, verbose
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(arguments, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(training, "QUIET_SECONDS", 0)
     tb.AdaBoostClassifier(verbose=verbose).fit(*noisy())
     assert ("50/50" in stream.getvalue()) == shown

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import traceback
 import warnings
 from unittest import mock
 
@@ -67,6 +68,16 @@ def test_however_a_table_is_saved_it_reads_the_same(path, case, block_size):
 SCRAPS = st.sampled_from(["", *'",;\t \n#:-.e\0', "\ufeff", "1:1", "NA", "inf", "2024-01-05", "9" * 30, "label"])
 
 
+def assert_is_a_refusal(error, path):
+    """The reader puts the file's name on every ValueError, a crash too. Only one that we raised is a refusal."""
+    assert str(error).startswith(str(path))
+    while str(error).startswith(str(path)) and error.__context__:
+        error = error.__context__
+    origin = traceback.extract_tb(error.__traceback__)[-1]
+    assert (type(error), origin.line.split()[0]) == (ValueError, "raise")
+    assert "/torch_boost/" in origin.filename
+
+
 @settings(max_examples=150)
 @given(saved(), st.lists(st.tuples(st.integers(0, 120), st.integers(0, 60), SCRAPS), min_size=1, max_size=3))
 def test_a_damaged_file_is_read_or_refused_by_name(path, case, edits):
@@ -76,9 +87,11 @@ def test_a_damaged_file_is_read_or_refused_by_name(path, case, edits):
     path.write_bytes(content.encode())
     try:
         with warnings.catch_warnings(action="ignore"):
-            account = read_training_table(
-                path, "label" if has_header else target, ReadOptions(header=has_header)
-            ).describe()
+            table = read_training_table(path, "label" if has_header else target, ReadOptions(header=has_header))
     except ValueError as error:
-        account = str(error)
-    assert "table.csv" in account
+        assert_is_a_refusal(error, path)
+    else:
+        assert 0 < len(table.X) == len(table.y) <= len(content.splitlines()) - has_header
+        assert table.y.notna().all()
+        assert table.y.name not in table.X
+        assert "table.csv" in table.describe()
