@@ -1,6 +1,6 @@
 """Ensembles on several ranks.
 
-Boosting runs its usual loops on every rank, but a rank predicts only its own rows. Bagging shares out the members.
+Boosting runs its usual driver on every rank, but a rank predicts only its own rows. Bagging shares out the members.
 """
 
 from collections.abc import Iterator

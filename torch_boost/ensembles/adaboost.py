@@ -141,8 +141,8 @@ class AdaBoost:
         fits = [each.fit for each in rounds[:n_rounds]]
         counts = self.learner.leaf_counts(fits)
         leaves = ragged.spans(ragged.starts(widths)[: len(counts)], counts)
-        votes = margins[leaves, 1:] if self._n_classes == 2 else margins[leaves].clamp_(min=0)
-        model = self.learner.ensemble(fits, votes.to(self._device))
+        leaf_values = margins[leaves, 1:] if self._n_classes == 2 else margins[leaves].clamp_(min=0)
+        model = self.learner.ensemble(fits, leaf_values.to(self._device))
         return History(model, *(part[:n_rounds] for part in record), class_weights[leaves])  # type: ignore[call-arg]
 
     def _joined(self, parts: list[Array], width: int) -> Tensor:

@@ -168,17 +168,13 @@ class Estimator(Storable, BaseEstimator):
     def _start(self, learner: Any, task: Task) -> Training:
         models = []
 
-        def steps() -> Iterator[int]:
-            work = learner.steps(task.data, task.batch)
-            try:
-                while True:
-                    next(work)
-                    yield 1
-            except StopIteration as end:
-                models.extend(end.value.singles())
-            yield 1
+        def work() -> Iterator[None]:
+            ensemble = yield from learner.steps(task.data, task.batch)
+            models.extend(ensemble.singles())
+            yield
 
-        return Training(steps(), learner.n_steps, learner.step_name, lambda: self._publish(task, models[0]))
+        steps = (1 for _ in work())
+        return Training(steps, learner.n_steps, learner.step_name, lambda: self._publish(task, models[0]))
 
     def _categorical_features(self) -> Any:
         """Return the columns that this estimator names as categorical or, if it names none, that its members do."""

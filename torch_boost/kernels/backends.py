@@ -31,7 +31,7 @@ def check_backend(name: str, device: torch.device) -> None:
     if name not in BACKENDS:
         raise ValueError(f"backend must be one of {BACKENDS}, not {name!r}.")
     if name == "numba" and device.type != "cpu":
-        raise ValueError(f"backend='numba' bins on the CPU, not on {device}. Pass device='cpu' or backend='auto'.")
+        raise ValueError(f"backend='numba' runs on the CPU, not on {device}. Pass device='cpu' or backend='auto'.")
 
 
 def make_backend(name: str, table: Table, device: torch.device, n_classes: int) -> Backend:

@@ -105,5 +105,5 @@ class BoostedLearner(Protocol):
     def leaf_counts(self, fits: Sequence[Any]) -> Tensor:
         """Return each learner's own number of leaves [rounds * members], on the CPU."""
 
-    def ensemble(self, fits: Sequence[Any], votes: Tensor) -> Ensemble:
-        """Return the model in which the leaves of `fits` cast `votes` [leaves, outputs]."""
+    def ensemble(self, fits: Sequence[Any], leaf_values: Tensor) -> Ensemble:
+        """Return the model in which the leaves of `fits` have `leaf_values` [leaves, outputs]."""

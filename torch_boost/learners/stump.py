@@ -49,9 +49,9 @@ class StumpLearner(Learner):
             return Stumps.joined([self.fit(data, member) for member in batch.singles()])
         problem = self.problem(data, batch)
         with data.between_kernels():
-            # Counts are whole already. With fewer than 2**31 of them in all, 2**30 units each cannot overflow.
-            units = batch.counts.long().mul_(2**30) if batch.weights is None else quantise(batch.masses())
-        splits = data.backend(problem.n_classes).search(problem, units, batch.y)
+            # Counts are whole already. With fewer than 2**31 of them in all, 2**30 for each cannot overflow.
+            fixed = batch.counts.long().mul_(2**30) if batch.weights is None else quantise(batch.masses())
+        splits = data.backend(problem.n_classes).search(problem, fixed, batch.y)
         shares = leaf_probabilities(splits.class_weights, tolerance(data.n_rows))[..., : batch.n_classes]
         return _module(data, splits.where, splits.left_categories, shares)
 
@@ -79,14 +79,14 @@ class BoostedStumps:
     def leaf_counts(self, fits: Sequence[SplitInfo]) -> Tensor:
         return torch.full((len(fits) * self._n_members,), 2, device="cpu")
 
-    def ensemble(self, fits: Sequence[SplitInfo], votes: Tensor) -> Stumps:
-        votes = votes.view(len(fits), self._n_members, 2, votes.shape[-1])
+    def ensemble(self, fits: Sequence[SplitInfo], leaf_values: Tensor) -> Stumps:
+        leaf_values = leaf_values.view(len(fits), self._n_members, 2, leaf_values.shape[-1])
         if not fits:
-            none = torch.empty((0, 1, 5), dtype=torch.int64, device=votes.device)
-            return _module(self._data, none, none[..., :0].bool(), votes)
-        where = torch.as_tensor(self.xp.concatenate([fit.where for fit in fits]), device=votes.device)
-        sets = torch.as_tensor(self.xp.concatenate([fit.left_categories for fit in fits]), device=votes.device)
-        return _module(self._data, where, sets, votes)
+            none = torch.empty((0, 1, 5), dtype=torch.int64, device=leaf_values.device)
+            return _module(self._data, none, none[..., :0].bool(), leaf_values)
+        where = torch.as_tensor(self.xp.concatenate([fit.where for fit in fits]), device=leaf_values.device)
+        sets = torch.as_tensor(self.xp.concatenate([fit.left_categories for fit in fits]), device=leaf_values.device)
+        return _module(self._data, where, sets, leaf_values)
 
 
 def _module(data: Data, where: Tensor, left_categories: Tensor, sides: Tensor) -> Stumps:

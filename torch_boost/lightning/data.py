@@ -16,8 +16,8 @@ from torch_boost.io import Kind, ModelColumns, ReadOptions, read_training_table
 from torch_boost.io.names import listing
 from torch_boost.io.options import as_argument, option, worded_by
 from torch_boost.learners.checks import whole_number
+from torch_boost.lightning.fitting import from_every_rank
 from torch_boost.lightning.parts import BUNDLED, GENERATED, Part, Rank, bundled, concat, generated, in_memory, split
-from torch_boost.lightning.ranks import from_every_rank
 
 ColumnsByFile = list[tuple[Any, ModelColumns]]  # each training file, and how it was read
 

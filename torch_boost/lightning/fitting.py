@@ -1,14 +1,16 @@
-"""One `fit`, taken a step at a time, and the numbers that it logs."""
+"""One `fit`, taken a step at a time on every rank, and the numbers that it logs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from inspect import signature
 from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch import Trainer
 from torch import Tensor
 
+from torch_boost.distributed.group import Group, Result
 from torch_boost.estimators.base import Estimator, begin_training, fitted
 from torch_boost.estimators.training import threads
 from torch_boost.lightning.parts import Part
@@ -35,6 +37,20 @@ def check_ranks(estimator: Estimator, n_ranks: int) -> None:
             f"A {type(estimator).__name__} trains on one device, but the trainer has {n_ranks}. Only boosting, bagging "
             "and forests take several: set devices and num_nodes to 1."
         )
+
+
+def from_every_rank(trainer: Trainer | None, work: Callable[[], Result]) -> list[Result]:
+    """Return each rank's result of `work`. Bad input on one raises on all, so that none is left waiting."""
+    if trainer is None or trainer.world_size == 1:
+        return [work()]
+
+    def explained() -> Result:
+        try:
+            return work()
+        except OSError as error:  # a missing file is bad input, which is what the other ranks should hear
+            raise ValueError(str(error)) from error
+
+    return Group(trainer.strategy.root_device).each(explained)
 
 
 class Fitting:

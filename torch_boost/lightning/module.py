@@ -11,8 +11,15 @@ from torch import Tensor, nn
 from torch_boost.estimators.base import Estimator, is_fitted
 from torch_boost.lightning import checkpoint
 from torch_boost.lightning.data import TableData
-from torch_boost.lightning.fitting import Fitting, check_ranks, loss_sums, mean_losses, model_size, round_records
-from torch_boost.lightning.ranks import from_every_rank
+from torch_boost.lightning.fitting import (
+    Fitting,
+    check_ranks,
+    from_every_rank,
+    loss_sums,
+    mean_losses,
+    model_size,
+    round_records,
+)
 
 
 class EnsembleModule(LightningModule):

@@ -71,7 +71,7 @@ class BaggedModel(Model, kind="bagged"):
     def scores(self, X: Input) -> Tensor:
         n_members, total = self.members.shape[0], self.ensemble.scores(X)
         if self.n_outputs == 1 and not torch.compiler.is_compiling() and total.isinf().any():  # the mean may yet fit
-            return sum((votes / n_members for votes in self.ensemble.round_outputs(X)), torch.zeros_like(total))
+            return sum((outputs / n_members for outputs in self.ensemble.round_outputs(X)), torch.zeros_like(total))
         return total / n_members
 
     @property

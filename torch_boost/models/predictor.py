@@ -110,7 +110,7 @@ def _category_steps(
     """Give each category a step as narrow as a float64, and the values between them the height of missing."""
     cuts = np.stack([np.nextafter(known, -np.inf), known], 1).ravel()
     levels = missing.repeat(len(cuts) + 1, 0)
-    levels[1::2] = np.einsum("qc,qo->co", goes_left, left) + np.einsum("qc,qo->co", ~goes_left, right)
+    levels[1::2] = np.einsum("sc,so->co", goes_left, left) + np.einsum("sc,so->co", ~goes_left, right)
     if known[0] == -np.inf:  # no edge can lie below it
         levels[0] = levels[1]
     return cuts, levels

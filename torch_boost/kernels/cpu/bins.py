@@ -115,7 +115,7 @@ def _digit(key: np.uint64, digit: int) -> np.uint64:
 
 
 class BinnedColumns(NamedTuple):
-    """BinnedColumns are numbered through all features. A feature's last bin holds its missing rows, if any."""
+    """Bins are numbered through all features. A feature's last bin holds its missing rows, if any."""
 
     order: np.ndarray  # [features, rows], as in SortedColumns
     categorical: np.ndarray  # [features], bool: then each category is a bin
