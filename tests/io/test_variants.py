@@ -8,7 +8,7 @@ from unittest import mock
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from torch_boost.io import ReadOptions, delimited, read_training_table
@@ -80,6 +80,7 @@ def assert_is_a_refusal(error, path):
 
 @settings(max_examples=150)
 @given(saved(), st.lists(st.tuples(st.integers(0, 120), st.integers(0, 60), SCRAPS), min_size=1, max_size=3))
+@example((None, 1, "age,label\n30,yes\n40,no\n", True), [(20, 2, "")])  # a label is lost
 def test_a_damaged_file_is_read_or_refused_by_name(path, case, edits):
     _, target, content, has_header = case
     for start, length, scrap in edits:

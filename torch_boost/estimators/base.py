@@ -18,20 +18,13 @@ from torch_boost.data.targets import Target, make_labels, make_values
 from torch_boost.estimators.fitted import FittedModel, home_of, numbers_like
 from torch_boost.estimators.storage import Storable, estimator_state, unpickle_estimator
 from torch_boost.estimators.training import Task, Training, progress, seed_of, threads
+from torch_boost.io.atomic import FilePath
 from torch_boost.kernels.backends import Device, resolve_device
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.models.base import Model, require
-from torch_boost.models.file import (
-    VERSION,
-    FilePath,
-    array_from_state,
-    array_state,
-    schema_from_state,
-    schema_state,
-    write_state,
-)
+from torch_boost.models.file import VERSION, array_from_state, array_state, schema_from_state, schema_state, write_state
 
 
 class Estimator(Storable, BaseEstimator):

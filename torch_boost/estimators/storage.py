@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from sklearn.frozen import FrozenEstimator
 
+from torch_boost.io.atomic import FilePath
 from torch_boost.kernels.backends import Device, resolve_device
 from torch_boost.models.base import require, trusted
-from torch_boost.models.file import DAMAGE, FilePath, current, read_state
+from torch_boost.models.file import DAMAGE, current, read_state
 
 NOT_STORED = "<not stored:"
 

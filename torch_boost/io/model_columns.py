@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from torch_boost.io.atomic import FilePath
 from torch_boost.io.columns import Kind, Reading
 from torch_boost.io.names import listing
 from torch_boost.io.options import ReadOptions, option
 from torch_boost.io.reader import TableFile, checked_target
-from torch_boost.io.source import FilePath
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,14 @@ import pandas as pd
 import pyarrow as pa
 
 from torch_boost.data.limits import check_memory, check_size
+from torch_boost.io.atomic import FilePath
 from torch_boost.io.cells import Cells
 from torch_boost.io.columns import Kind, Reading, convert
 from torch_boost.io.delimited import DelimitedSource
 from torch_boost.io.formats import LABEL, LibsvmSource, NpySource, ParquetSource, as_arrow, is_libsvm
 from torch_boost.io.names import explain_absence, find_name, listing
 from torch_boost.io.options import ReadOptions, option
-from torch_boost.io.source import FORMATS_READ, Block, FilePath, Request, Source, TextFile
+from torch_boost.io.source import FORMATS_READ, Block, Request, Source, TextFile
 
 MANY_COLUMNS = 100  # beyond these, pandas works faster on a copy that holds them in one piece
 CELL_BYTES = 16  # the least that a cell takes, as it was read and then as a number

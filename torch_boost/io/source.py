@@ -1,7 +1,6 @@
 """What a reader of one format is given, and what it provides."""
 
 import gzip
-import os
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,6 @@ import pyarrow as pa
 
 from torch_boost.io.options import ReadOptions, option
 
-FilePath = str | os.PathLike[str]
 BLOCK_CELLS = 1 << 21
 FORMATS_READ = "torch-boost reads delimited text such as CSV, LIBSVM (both also gzipped), Parquet and .npy."
 

@@ -9,12 +9,12 @@ import pandas as pd
 
 from torch_boost.data.columns import FLOAT64_INTEGERS
 from torch_boost.data.limits import MAX_CATEGORIES, MAX_CLASSES, check_distinct
+from torch_boost.io.atomic import FilePath
 from torch_boost.io.columns import Kind, Reading
 from torch_boost.io.model_columns import ModelColumns
 from torch_boost.io.names import listing
 from torch_boost.io.options import ReadOptions, option
 from torch_boost.io.reader import TableFile, checked_target
-from torch_boost.io.source import FilePath
 
 FEW_CLASSES = 20
 FEWEST_ROWS = 10  # among fewer, such a row may well be chance

@@ -13,13 +13,11 @@ from torch import Tensor
 
 from torch_boost import compat
 from torch_boost.data.table import Schema
-from torch_boost.io.atomic import replacing
+from torch_boost.io.atomic import FilePath, replacing
 
 FORMAT, VERSION = "torch_boost", 2
 # What reading a damaged state can raise.
 DAMAGE = (AttributeError, IndexError, KeyError, OverflowError, RuntimeError, TypeError, ValueError)
-
-FilePath = str | os.PathLike[str]
 
 
 def write_state(path: FilePath, state: dict[str, Any]) -> None:
