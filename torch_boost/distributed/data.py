@@ -1,17 +1,13 @@
 """The training table of one rank among several: its own rows to predict, and its own columns to search."""
 
-from functools import cached_property
-
 import torch
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
-from torch_boost.data.sorted import Ordinals, find_ordinals
 from torch_boost.data.table import Schema
 from torch_boost.distributed.columns import exchange
 from torch_boost.distributed.group import Group
 from torch_boost.distributed.search import DistributedBackend
-from torch_boost.distributed.trees import DistributedLevels
 from torch_boost.kernels.interface import Backend
 from torch_boost.learners.data import Data
 from torch_boost.models.splits import Splits
@@ -39,21 +35,6 @@ class DistributedData(Data):
                 raise ValueError(f"The ranks search with different back ends, {names}. Pass the same backend to all.")
             self._backend = DistributedBackend(self._own, self._local.backend(n_classes))
         return self._backend
-
-    @cached_property
-    def levels(self) -> DistributedLevels:
-        """What the tree builder asks of the features."""
-        backend = self.backend(2)
-        ordinals = self.group.together(lambda: find_ordinals(backend.columns))
-        return DistributedLevels(self._own, ordinals, backend.name == "numba")
-
-    @cached_property
-    def ordinals(self) -> Ordinals:
-        return self.levels.outline
-
-    @cached_property
-    def doubled(self) -> Backend:
-        return DistributedBackend(self._own, self.group.together(lambda: self._local.doubled))
 
     def splits(self, where: Tensor, set_sizes: Tensor, sets: Tensor) -> Splits:
         return Splits.on_table(*self._own.beside_thresholds(where), set_sizes, sets)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch import distributed as dist
+from torch.nn.functional import pad
 
 Result = TypeVar("Result")
 
@@ -115,3 +116,15 @@ def wire_device(backends: str, device: torch.device) -> torch.device:
 def only(mine: Tensor, values: Tensor) -> Tensor:
     """Return `values` with zeros outside what is `mine`, a mask of their first axes, as `Group.merged` takes them."""
     return values.masked_fill(~mine.view(*mine.shape, *[1] * (values.ndim - mine.ndim)), 0)
+
+
+def packed(flags: Tensor) -> Tensor:
+    """Return the booleans along the last axis as bits of bytes."""
+    flags = pad(flags.to(torch.uint8), (0, -flags.shape[-1] % 8)).unflatten(-1, (-1, 8))
+    return (flags << torch.arange(8, dtype=torch.uint8, device=flags.device)).sum(-1, dtype=torch.uint8)
+
+
+def unpacked(bits: Tensor, size: int) -> Tensor:
+    """Return the first `size` booleans that were `packed`."""
+    flags = bits[..., None] >> torch.arange(8, dtype=torch.uint8, device=bits.device) & 1
+    return flags.flatten(-2)[..., :size].bool()

@@ -5,6 +5,7 @@ that reaches it picks the split, as one process would. It then sends the split a
 Every rank keeps the weights of all the rows, and changes them alike.
 """
 
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
@@ -14,10 +15,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_boost.distributed.columns import OwnColumns
-from torch_boost.distributed.group import Group, only
+from torch_boost.distributed.group import Group, only, packed, unpacked
+from torch_boost.distributed.trees import DistributedTreeBuilder
 from torch_boost.kernels.cpu.search import RunningSums
 from torch_boost.kernels.interface import FEATURE, Backend, BoostedWeights, Problem, SplitInfo
 from torch_boost.kernels.reference.scores import first_true
+from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
 
 class BestRank:
@@ -55,6 +58,13 @@ class DistributedBackend:
             if isinstance(weights, RunningSums)
             else _DistributedLogWeights(self, weights)
         )
+
+    def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
+        return self._trees.grow(params, sample)
+
+    @cached_property
+    def _trees(self) -> DistributedTreeBuilder:
+        return self.own.group.together(lambda: DistributedTreeBuilder(self.own, self.columns))
 
     def _own_part(self, problem: Problem, best_rank: BestRank) -> Problem:
         if problem.allowed is None:
@@ -145,15 +155,3 @@ class _DistributedRunningSums:
 
     def log_weights(self) -> Tensor:
         return self._weights.log_weights()
-
-
-def packed(flags: Tensor) -> Tensor:
-    """Return the booleans along the last axis as bits of bytes."""
-    flags = pad(flags.to(torch.uint8), (0, -flags.shape[-1] % 8)).unflatten(-1, (-1, 8))
-    return (flags << torch.arange(8, dtype=torch.uint8, device=flags.device)).sum(-1, dtype=torch.uint8)
-
-
-def unpacked(bits: Tensor, size: int) -> Tensor:
-    """Return the first `size` booleans that were `packed`."""
-    flags = bits[..., None] >> torch.arange(8, dtype=torch.uint8, device=bits.device) & 1
-    return flags.flatten(-2)[..., :size].bool()

@@ -1,65 +1,51 @@
-"""The steps of the level-by-level builder that read features, over the columns of all ranks.
+"""The tree engines over the columns of all ranks.
 
-Every rank keeps all the nodes and their rows. For each level the ranks agree on the splits, and then each tells the
-others which way the rows of its own splits go.
+Every rank keeps all the nodes and their rows. The ranks agree on each split, and its owner tells the others which
+way the rows go.
 """
 
 import torch
 from torch import Tensor
 
-from torch_boost.data.sorted import Ordinals
+from torch_boost.data.sorted import SortedColumns
 from torch_boost.distributed.columns import OwnColumns
-from torch_boost.distributed.group import only
-from torch_boost.distributed.search import packed, unpacked
-from torch_boost.kernels.cpu import levels as on_cpu
+from torch_boost.distributed.group import only, packed, unpacked
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.reference.scores import first_true
-from torch_boost.kernels.trees import nodes
-from torch_boost.kernels.trees.by_sorting import Scan
-from torch_boost.kernels.trees.interface import Growth
-from torch_boost.kernels.trees.nodes import Entries, Level
+from torch_boost.kernels.reference.tree.grow import TreeBuilder
+from torch_boost.kernels.reference.tree.scan import NodeSplits, Scan
+from torch_boost.kernels.reference.tree.statistics import Entries, Evaluator
 
 
-class DistributedLevels:
-    """`outline` stands for the whole table's `Ordinals`: it has their shape and categories, and no values."""
+class DistributedTreeBuilder(TreeBuilder):
+    """The plain-torch engine. Its `ordinals` are this rank's, and its splits name features of the whole table."""
 
-    def __init__(self, own: OwnColumns, ranks: Ordinals, numba: bool) -> None:
-        self._own, self._ranks, self._passes = own, ranks, on_cpu if numba else nodes
-        counts = ranks.n_categories.new_tensor([len(values) for values in own.schema.category_values()])
-        shape = (len(counts), ranks.of_row.shape[1])
-        self.outline = Ordinals(torch.empty(shape, dtype=torch.int32, device="meta"), counts.to("meta"), counts)
+    def __init__(self, own: OwnColumns, columns: SortedColumns) -> None:
+        super().__init__(columns)
+        self._own = own
 
-    def best(
-        self, outline: Ordinals, growth: Growth, level: Level, min_leaf: Tensor, features: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """As `best_by_sorting`."""
-        own, owned = self._own, self._own.owns(features)
+    def best_splits(self, evaluator: Evaluator, features: Tensor) -> NodeSplits:
+        own, owned, group = self._own, self._own.owns(features), self._own.group
         # Each node's features of this rank, in the order of their draw; then others', to fill the longest list.
         drawn = (~owned).to(torch.uint8).argsort(dim=1, stable=True)[:, : max(1, int(owned.sum(1).max()))]
-        scan, places = Scan(self._ranks, growth, level, min_leaf), own.places(features.gather(1, drawn))
+        scan, places = Scan(self.ordinals, evaluator), own.places(features.gather(1, drawn))
         scores, tries = scan.scores(places)
         tried = drawn[:, tries[:, 0]]
         scores = scores.where(owned.gather(1, tried), torch.inf)
-
-        by_draw = scores.new_full(features.shape, torch.inf).scatter_reduce_(1, tried, scores, "amin")
-        by_draw = own.group.lowest(by_draw)
-        cutoff = by_draw.amin(1) + scan.slack
+        by_draw = group.lowest(scores.new_full(features.shape, torch.inf).scatter_reduce_(1, tried, scores, "amin"))
+        cutoff = evaluator.within(lowest := by_draw.amin(1))
         feature = features.gather(1, first_true(by_draw <= cutoff[:, None])[:, None])[:, 0]
-        possible = cutoff.isfinite()
-        mine = own.owns(feature) & possible
-        where, own_sets = scan.first(places, scores, tries, cutoff.where(mine, torch.inf))
 
-        in_mine = mine.repeat_interleave(outline.n_categories[feature] * possible)
-        where, sets = own.group.merged(only(mine, where), torch.zeros_like(in_mine).masked_scatter_(in_mine, own_sets))
+        mine = own.owns(feature) & lowest.isfinite()
+        where, sets = scan.first(places, scores, tries, cutoff.where(mine, torch.inf))
+        sizes = sets.new_zeros(group.size)
+        sizes[group.rank] = len(sets)
+        where, sizes = group.merged(only(mine, where), sizes)
         where[:, FEATURE] = feature
-        return where.where(possible[:, None], -1), sets
+        return NodeSplits(lowest, where.where(lowest.isfinite()[:, None], -1), group.joined(sets, sizes.tolist()))
 
-    def goes_right(self, outline: Ordinals, entries: Entries, where: Tensor, sets: Tensor) -> Tensor:
-        """As `nodes.goes_right`."""
-        mine = self._own.owns(where[:, FEATURE])
-        own_where, own_sets = where[mine], sets[mine.repeat_interleave(outline.n_categories[where[:, FEATURE]])]
-        own_where[:, FEATURE] -= self._own.features.start
-        chosen = mine[entries.node]
-        found = self._passes.goes_right(self._ranks, entries.subset(mine), own_where, own_sets)
-        (bits,) = self._own.group.merged(packed(torch.zeros_like(chosen).masked_scatter_(chosen, found.bool())))
-        return unpacked(bits, len(chosen))
+    def goes_right(self, entries: Entries, where: Tensor, sets: Tensor) -> Tensor:
+        mine, here = self._own.owns(where[:, FEATURE])[entries.node], where.clone()
+        here[:, FEATURE] = self._own.places(where[:, FEATURE])
+        (bits,) = self._own.group.merged(packed(super().goes_right(entries, here, sets) & mine))
+        return unpacked(bits, len(mine))

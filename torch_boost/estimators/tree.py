@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torch_boost.estimators.base import Classifier, Estimator, Regressor, fitted
 from torch_boost.kernels.backends import Device
-from torch_boost.learners.tree import TreeLearner
+from torch_boost.learners.tree import TreeLearner, named_criterion
 from torch_boost.models.base import in_chunks, require
 from torch_boost.models.text import read_tree, tree_text
 from torch_boost.models.trees import Trees
@@ -25,6 +25,8 @@ def leaf_nodes(estimator: Estimator, trees: Trees, X: Any) -> Any:
 
 
 class _Tree(Estimator):
+    criterion: str
+
     def get_depth(self) -> int:
         """Return the most splits between the root and a leaf."""
         check_is_fitted(self)
@@ -48,7 +50,9 @@ class _Tree(Estimator):
         return tree_text(read_tree(self._model, self._schema, self._classes, feature_names, decimals), max_depth)
 
     def _learner(self) -> TreeLearner:
-        return TreeLearner(self._regression, *(getattr(self, name) for name in GROWTH))
+        return TreeLearner(
+            named_criterion(self.criterion, self._regression), **{name: getattr(self, name) for name in GROWTH[1:]}
+        )
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)

@@ -10,12 +10,15 @@ feature, then the lowest threshold, then missing values on the right.
 from collections.abc import Callable
 from enum import IntEnum
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from torch_boost.data.sorted import SortedColumns
+
+if TYPE_CHECKING:
+    from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
 Array = Any  # a tensor or, where the back end's `xp` is NumPy, an array
 # For a table whose columns lie on several ranks. Given each node's lowest score here, and the slack within which scores
@@ -28,12 +31,14 @@ SHARE_STEPS = 2.0**40  # beyond two classes, categories are ordered by a share r
 
 
 class Criterion(IntEnum):
-    """What a split minimises, summed over its two sides. Each is concave in a side's class weights."""
+    """What a split minimises, summed over its two sides. Each is concave in a side's sums."""
 
     ERROR = 0  # the weight outside the heaviest class
     GINI = 1
     ENTROPY = 2
     EXPONENTIAL = 3  # 2 * sqrt(w0 * w1), the loss that confidence-rated votes leave; two classes only
+    SQUARED_ERROR = 4  # of a tree's targets around their side's mean
+    NEWTON = 5  # -G^2 / (H + l2), of a tree's gradients and second derivatives
 
 
 class Problem(NamedTuple):
@@ -92,6 +97,9 @@ class Backend(Protocol):
 
     def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> BoostedWeights:
         """Start from `log_weights` [members, rows]."""
+
+    def grow(self, params: "TreeParams", sample: "Sample") -> list["TreeArrays"]:
+        """Grow a tree for each member."""
 
 
 def feature_mask(features: Tensor, n_features: int) -> Tensor | None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.targets import Target
-from torch_boost.kernels.trees.interface import LEAST_WEIGHT
+from torch_boost.kernels.trees import LEAST_WEIGHT
 from torch_boost.learners.data import Data
 
 

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch_boost.kernels.hashing import Stream, child_seeds
 from torch_boost.kernels.interface import FEATURE, quantise_logs, tolerance
 from torch_boost.kernels.reference.weights import scaled
-from torch_boost.kernels.trees.interface import LEAST_WEIGHT
+from torch_boost.kernels.trees import LEAST_WEIGHT
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner

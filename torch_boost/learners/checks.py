@@ -32,6 +32,12 @@ def check_positive(name: str, value: Any, most: float) -> None:
         raise ValueError(f"{name} must be above 0 and at most {most:g}, not {value!r}.")
 
 
+def check_not_negative(name: str, value: Any) -> None:
+    """Raise unless `value` is a finite number of at least 0."""
+    if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
+        raise ValueError(f"{name} must be a number of at least 0, not {value!r}.")
+
+
 def check_leaf_share(value: Any) -> None:
     """Raise unless two leaves can each have this share of the weight."""
     if not isinstance(value, Real) or not 0 <= float(value) <= 0.5:

@@ -7,9 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_boost.data.limits import check_memory
 from torch_boost.data.rows import Rows
-from torch_boost.data.sorted import Ordinals, find_ordinals
 from torch_boost.data.table import Table
 from torch_boost.kernels.backends import check_backend, make_backend
 from torch_boost.kernels.cpu.threads import serial_torch
@@ -23,7 +21,6 @@ class Data:
     """Each index is built when a learner first asks for it, so that nets and outside estimators cost no sort."""
 
     fits_singly = False  # whether the members of a batch must be fitted one by one
-    levels: Any = None  # what takes over the steps of the level-by-level builder that read features
 
     def __init__(self, rows: Rows, table: Table | None, backend: str) -> None:
         check_backend(backend, rows.device)
@@ -72,14 +69,3 @@ class Data:
     def of_all_rows(self, values: Tensor) -> Tensor:
         """Return what was worked out from `rows` for all `n_rows`, which on several ranks are more."""
         return values
-
-    @cached_property
-    def ordinals(self) -> Ordinals:
-        return find_ordinals(self.backend(2).columns)
-
-    @cached_property
-    def doubled(self) -> Backend:
-        """The search over every row twice, as regression needs it."""
-        values = self.table.values
-        check_memory("Indexing X for regression", 2 * values.nbytes, values.device)
-        return make_backend(self._wanted, Table(values.repeat(2, 1), self.schema), self.device, 2)

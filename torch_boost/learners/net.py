@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from numbers import Real
 from typing import NamedTuple
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 
 from torch_boost.data.limits import check_memory
 from torch_boost.learners.batch import Batch
-from torch_boost.learners.checks import check_flag, check_positive, whole_number
+from torch_boost.learners.checks import check_flag, check_not_negative, check_positive, whole_number
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.networks import Alone, Stacked, can_be_stacked, fresh_network, in_training, seeded
@@ -50,8 +49,7 @@ class NetLearner(Learner):
         whole_number("epochs", self.epochs)
         whole_number("batch_size", self.batch_size)
         check_positive("lr", self.lr, 1e6)
-        if not isinstance(self.weight_decay, Real) or not 0 <= self.weight_decay < torch.inf:
-            raise ValueError(f"weight_decay must be a number of at least 0, not {self.weight_decay!r}.")
+        check_not_negative("weight_decay", self.weight_decay)
         check_flag("standardize", self.standardize)
 
     @property

@@ -17,8 +17,8 @@ _TILE_ROWS = 256
 _DIGITS, _DIGIT_BITS = 3, 11
 _RADIX = 2**_DIGIT_BITS
 BLOCK_WIDTH = 8  # features whose codes lie side by side, so that a row's update reads one cache line for them all
-BINS_PER_ROOT = 4.0  # times sqrt(rows): more bins cost more to bound, fewer leave more rows to scan
 MAX_BINS = 8000
+WHOLE_BINS = 256  # a feature with no more values than this has a bin for each, which are never joined
 
 
 def sort_columns(table: Table) -> SortedColumns:
@@ -126,12 +126,15 @@ class BinnedColumns(NamedTuple):
     codes: np.ndarray  # uint16, per block [rows, its features]: the row's bin, counted from the block's first
 
 
-def cut_bins(columns: SortedColumns, n_node_classes: int) -> BinnedColumns:
-    """Index `columns` for searches that keep `n_node_classes` sums per bin."""
+def cut_bins(columns: SortedColumns, wanted: float, isolate_ties: bool = False) -> BinnedColumns:
+    """Cut each column into about the `wanted` number of bins.
+
+    To `isolate_ties` is to put empty bins around a long tie, so that it stays apart when neighbouring bins are joined.
+    """
     order, n_present = columns.order.numpy(), columns.n_present.numpy()
     n_features, n_rows = order.shape
     n_threads = thread_count(order.size)
-    n_bins = int(max(2, min(BINS_PER_ROOT * math.sqrt(n_rows), 2 * n_rows / n_node_classes, MAX_BINS)))
+    n_bins = int(max(2, min(wanted, MAX_BINS)))
     starts: list[np.ndarray] = [np.empty(0)] * n_features
 
     def cut(features: slice) -> None:
@@ -139,6 +142,8 @@ def cut_bins(columns: SortedColumns, n_node_classes: int) -> BinnedColumns:
         for feature in range(n_features)[features]:
             most = columns.n_categories[feature] or n_bins
             starts[feature] = found[: _cut(order[feature, : n_present[feature]], most, found)].copy()
+            if isolate_ties and not columns.n_categories[feature]:
+                starts[feature] = _spaced(starts[feature])
 
     for_each(cut, spans(n_features, n_threads), n_threads)
     first = np.cumsum([0] + [len(found) for found in starts])
@@ -149,12 +154,23 @@ def cut_bins(columns: SortedColumns, n_node_classes: int) -> BinnedColumns:
         start=np.concatenate(starts) >> 1,
         divisible=np.concatenate(starts) % 2 == 1,
         blocks=_blocks(first, n_threads),
-        codes=np.empty(order.size, np.uint16),
+        codes=np.empty(order.size + BLOCK_WIDTH, np.uint16),
     )
     for_each(
         lambda block: _write_codes(bins, block, np.empty(n_rows, np.uint16)), range(len(bins.blocks) - 1), n_threads
     )
     return bins
+
+
+def _spaced(starts: np.ndarray) -> np.ndarray:
+    if len(starts) <= WHOLE_BINS + 1 and not (starts % 2).any():
+        return starts
+    sizes = np.diff(starts >> 1) * (starts[:-1] % 2 == 0)
+    empty = sizes * len(starts) // (starts[-1] + 1)  # on either side: half as many as the rows would usually fill
+    repeats = 1 + np.append(empty, 0) + np.append(0, empty)
+    spaced = (starts & -2).repeat(repeats)
+    spaced[repeats.cumsum() - 1] = starts
+    return spaced
 
 
 def _blocks(first: np.ndarray, n_threads: int) -> np.ndarray:

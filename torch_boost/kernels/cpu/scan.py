@@ -146,7 +146,7 @@ def scan_feature(state: SearchState, node: int, feature: int, thread: int, enoug
 
     if bins.categorical[feature]:
         ranked, category_sums = state.scratch.ranked[thread], sums.by_bin[node, :, first : last + 1]
-        lowest, size = first_set(view, category_sums, (left, scores[0], ranked), enough, (ranked, 0))
+        lowest, size = first_set(view, category_sums, (left, scores[0], ranked), enough)
         if not size:
             return lowest
         missing_left = 0

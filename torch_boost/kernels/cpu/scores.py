@@ -33,7 +33,7 @@ def weigh(sums: np.ndarray, scale: np.ndarray) -> float:
 
 
 @inline
-def _term(criterion: int, weight: float, side: float) -> float:
+def class_term(criterion: int, weight: float, side: float) -> float:
     """Return one class's part of a side's Gini impurity or entropy."""
     if criterion == GINI:
         return weight * (side - weight) / (side + _TINY)
@@ -41,7 +41,7 @@ def _term(criterion: int, weight: float, side: float) -> float:
 
 
 @inline
-def _two_class_score(criterion: int, left0: float, left1: float, right0: float, right1: float) -> float:
+def two_class_score(criterion: int, left0: float, left1: float, right0: float, right1: float) -> float:
     if criterion == ERROR:
         return smaller(left0, left1) + smaller(right0, right1)
     if criterion == GINI:
@@ -57,7 +57,7 @@ def _two_class_loop(criterion: int, node: NodeTotals, left: tuple, shift: int, o
     scale0, scale1 = node.scale[0], node.scale[1]
     for cut in range(len(out)):
         left0, left1 = sum0[cut] + shift0, sum1[cut] + shift1
-        out[cut] = _two_class_score(
+        out[cut] = two_class_score(
             criterion, left0 * scale0, left1 * scale1, (total0 - left0) * scale0, (total1 - left1) * scale1
         )
 
@@ -99,8 +99,8 @@ def score_cuts(node: NodeTotals, left: np.ndarray, missing_left: int, out: np.nd
         else:
             for k in range(len(node.total)):
                 left_sum = left[k, cut] + missing_left * node.missing[k]
-                score += _term(node.criterion, left_sum * node.scale[k], left_side)
-                score += _term(node.criterion, (node.total[k] - left_sum) * node.scale[k], right_side)
+                score += class_term(node.criterion, left_sum * node.scale[k], left_side)
+                score += class_term(node.criterion, (node.total[k] - left_sum) * node.scale[k], right_side)
         out[cut] = score
 
 
@@ -118,13 +118,25 @@ def drop_light_sides(node: NodeTotals, left: np.ndarray, missing_left: int, scor
             scores[cut] = np.inf
 
 
-@kernel
-def class_by_class_floor(node: NodeTotals, left: np.ndarray, bin: int, missing_left: int) -> float:
-    """Return a lower bound on the scores between cuts `bin` and `bin + 1`, for any number of classes.
+@inline
+def class_floor(criterion: int, own: tuple[float, float, float], every: tuple[float, float, float]) -> float:
+    """Return the least that one class adds to a score, given its weight and all classes': before, after and in all.
 
     A class's term is concave in its own weight and that of the other classes, so it is least at a corner of
     the box that the bin spans in those two.
     """
+    (low, high, total), (before, after, whole), lowest = own, every, np.inf
+    for corner in range(4):
+        left = high if corner & 1 else low
+        side = left + (after - high if corner & 2 else before - low)
+        on_right = class_term(criterion, total - left, max(whole - side, total - left))
+        lowest = min(lowest, class_term(criterion, left, max(side, left)) + on_right)
+    return lowest
+
+
+@kernel
+def class_by_class_floor(node: NodeTotals, left: np.ndarray, bin: int, missing_left: int) -> float:
+    """Return a lower bound on the scores between cuts `bin` and `bin + 1`, for any number of classes."""
     whole = before = after = left_most = right_most = 0.0
     for k in range(len(node.total)):
         shift = missing_left * node.missing[k]
@@ -138,14 +150,7 @@ def class_by_class_floor(node: NodeTotals, left: np.ndarray, bin: int, missing_l
     for k in range(len(node.total)):
         shift = missing_left * node.missing[k]
         low, high = (left[k, bin] + shift) * node.scale[k], (left[k, bin + 1] + shift) * node.scale[k]
-        total = node.total[k] * node.scale[k]
-        least = np.inf
-        for corner in range(4):
-            own = high if corner & 1 else low
-            side = own + (after - high if corner & 2 else before - low)
-            on_right = _term(node.criterion, total - own, max(whole - side, total - own))
-            least = min(least, _term(node.criterion, own, max(side, own)) + on_right)
-        floor += least
+        floor += class_floor(node.criterion, (low, high, node.total[k] * node.scale[k]), (before, after, whole))
     return floor
 
 
@@ -206,8 +211,8 @@ def _after(keys: np.ndarray, first: int, second: int) -> bool:
 
 
 @inline
-def _sort(ranked: np.ndarray, keys: np.ndarray) -> None:
-    """Shell sort, which needs no memory."""
+def sort_by(ranked: np.ndarray, keys: np.ndarray) -> None:
+    """Order `ranked` by their `keys`, and equals by their number. Shell sort needs no memory."""
     gap = len(ranked)
     while gap > 1:
         gap = max(1, gap * 4 // 9)
@@ -220,13 +225,13 @@ def _sort(ranked: np.ndarray, keys: np.ndarray) -> None:
 
 
 @kernel
-def first_set(node: NodeTotals, sums: np.ndarray, space: tuple, enough: float, limit: tuple) -> tuple[float, int]:
+def first_set(node: NodeTotals, sums: np.ndarray, space: tuple, enough: float) -> tuple[float, int]:
     """Try sets of the categories in `sums` [classes, categories] until one scores `enough` or less.
 
     Return the lowest score seen, and the size of that first set, or 0. The set then leads `ranked`, and its
-    sums are column `size - 1` of `left`. `limit` is the categories' row counts, and the least for a side.
+    sums are column `size - 1` of `left`.
     """
-    (left, scores, ranked), (row_counts, least) = space, limit
+    left, scores, ranked = space
     n_classes, n_categories = sums.shape
     lowest = np.inf
     for by_class in range(1 if n_classes == 2 else 0, n_classes):
@@ -240,7 +245,7 @@ def first_set(node: NodeTotals, sums: np.ndarray, space: tuple, enough: float, l
                 scores[category] = share if n_classes == 2 else np.rint(share * SHARE_STEPS)
                 ranked[count] = category
                 count += 1
-        _sort(ranked[:count], scores)
+        sort_by(ranked[:count], scores)
         for k in range(n_classes):
             left_sum = 0
             for place in range(count):
@@ -248,14 +253,7 @@ def first_set(node: NodeTotals, sums: np.ndarray, space: tuple, enough: float, l
                 left[k, place] = left_sum
         score_cuts(node, left, 0, scores[: max(count - 1, 0)])
         drop_light_sides(node, left, 0, scores[: max(count - 1, 0)])
-        on_left = on_right = 0
-        for place in range(count if least > 1 else 0):
-            on_right += row_counts[ranked[place]]
         for place in range(count - 1):
-            if least > 1:
-                on_left, on_right = on_left + row_counts[ranked[place]], on_right - row_counts[ranked[place]]
-                if min(on_left, on_right) < least:
-                    continue
             lowest = min(lowest, scores[place])
             if lowest <= enough:
                 return lowest, place + 1

@@ -20,9 +20,12 @@ from torch_boost.kernels.cpu.scan import ROUNDING, choose_feature, scan_feature,
 from torch_boost.kernels.cpu.scores import NodeTotals, bound_bins, first_set, least, score_cuts, weigh
 from torch_boost.kernels.cpu.state import FROM_FIXED, FROM_LOGS, MISSING, SCALE, SEARCHED, TOTAL, SearchState, allocate
 from torch_boost.kernels.cpu.threads import thread_count
+from torch_boost.kernels.cpu.tree.engine import TreeEngine
 from torch_boost.kernels.cpu.weights import add_changes, list_changes, mark_smaller_side, plan, restart_if_coarse
 from torch_boost.kernels.interface import Problem, SplitInfo
+from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
+BINS_PER_ROOT = 4.0  # times sqrt(rows): more bins cost more to bound, fewer leave more rows to scan
 _MARK, _PLAN, _LIST, _SUM, _SCAN, _PICK, _N_PHASES = range(7)
 
 
@@ -39,7 +42,15 @@ class NumbaBackend:
 
     @cached_property
     def _bins(self) -> BinnedColumns:
-        return cut_bins(self.columns, self._n_classes)  # deep trees never need them
+        n_rows = self.columns.order.shape[1]
+        return cut_bins(self.columns, min(BINS_PER_ROOT * n_rows**0.5, 2 * n_rows / self._n_classes))
+
+    def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
+        return self._trees.grow(params, sample)
+
+    @cached_property
+    def _trees(self) -> TreeEngine:
+        return TreeEngine(self.columns)
 
     def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> "RunningSums":
         return self._start(problem, FROM_LOGS, log_weights, node_classes, 1)
@@ -210,7 +221,7 @@ def _bound_feature(state: SearchState, node: int, feature: int, thread: int) -> 
         sums.lowest_floor[node, feature] = sums.reached[node, feature] = np.inf
     elif bins.categorical[feature]:
         space = (left, scores[0], state.scratch.ranked[thread])
-        lowest = first_set(view, sums.by_bin[node, :, first : last + 1], space, -np.inf, (space[2], 0))[0]
+        lowest = first_set(view, sums.by_bin[node, :, first : last + 1], space, -np.inf)[0]
         sums.lowest_floor[node, feature] = sums.reached[node, feature] = lowest
     else:
         floor = sums.floor[node, first:last]

@@ -3,6 +3,7 @@
 Nothing here reads a value back from the device, and no shape depends on the data.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -20,6 +21,8 @@ from torch_boost.kernels.cuda.weights import HELD_BYTES, TritonWeights
 from torch_boost.kernels.interface import FEATURE, Problem, SplitInfo, least_share, tolerance
 from torch_boost.kernels.reference.scores import SplitEvaluator, best_set_score, first_set, first_true
 from torch_boost.kernels.reference.search import BYTES_PER_SUM, DEVICE_BUDGET_BYTES, set_split, settle
+from torch_boost.kernels.reference.tree.grow import TreeBuilder
+from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
 WORD_BYTES = 16  # per row and member
 CALLER_BYTES = 24  # per row: the labels and weights that a fit starts from
@@ -166,6 +169,13 @@ class TritonBackend:
         check_memory(f"Searching {n_rows:,} x {n_features:,} values in {n_classes:,} classes", needed, device)
         self.columns = sort_columns(table, device)
         self.index = cut_bins(self.columns, self.tiling.bin)
+
+    def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
+        return self._trees.grow(params, sample)
+
+    @cached_property
+    def _trees(self) -> TreeBuilder:
+        return TreeBuilder(self.columns)
 
     def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> TritonWeights:
         search = Search(self.index, problem, len(log_weights), 1, self.tiling, self.budget, HELD_BYTES)

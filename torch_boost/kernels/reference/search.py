@@ -3,6 +3,8 @@
 Nothing here reads a value back from the device, and no shape depends on the data.
 """
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -19,7 +21,9 @@ from torch_boost.kernels.reference.scores import (
     impurity,
     missing_goes_left,
 )
+from torch_boost.kernels.reference.tree.grow import TreeBuilder
 from torch_boost.kernels.reference.weights import LogWeights
+from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
 BYTES_PER_SUM = 80  # a cumulative sum, and the temporaries that score it
 BUDGET_BYTES = {"cpu": 2**27}  # larger pieces only fall out of the cache
@@ -46,6 +50,13 @@ class TorchBackend:
             n_values = torch.stack([(order >= 0).sum() for order in self.columns.order]).tolist()
             if 8 * max(n_values) <= n_rows:
                 self._few_cuts = value_ends(self.columns, n_values)[:, :-1]
+
+    def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
+        return self._trees.grow(params, sample)
+
+    @cached_property
+    def _trees(self) -> TreeBuilder:
+        return TreeBuilder(self.columns)
 
     def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> LogWeights:
         return LogWeights(self, problem, log_weights, node_classes)

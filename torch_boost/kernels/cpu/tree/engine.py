@@ -1,0 +1,108 @@
+"""The engine as Python sees it: the table's index, threads, and a grown tree as `TreeArrays`."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from torch_boost.data.limits import check_memory
+from torch_boost.data.sorted import ROW_BITS, SortedColumns
+from torch_boost.kernels.cpu.bins import cut_bins
+from torch_boost.kernels.cpu.jit import entry, specialise
+from torch_boost.kernels.cpu.scheduler import Scheduler
+from torch_boost.kernels.cpu.threads import for_each, thread_count
+from torch_boost.kernels.cpu.tree import nodes
+from torch_boost.kernels.cpu.tree.grow import grow
+from torch_boost.kernels.cpu.tree.state import Index, Member, Tree, allocate, cell_width, count_nodes, lay_out
+from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
+
+BINS_PER_ROOT = 3.0  # times sqrt(rows): more bins cost more to bound, fewer leave more rows to scan
+FIRST_SETS = 2**22  # a tree whose sets of categories need more room is grown again with more
+_ROW_BYTES, _NODE_BYTES = 100, 100
+
+
+class TreeEngine:
+    """Grows trees on one table. The last call's working memory is kept, since boosting asks alike in every round."""
+
+    _compiled: Any = None  # `allocate` always gives the same types
+
+    def __init__(self, columns: SortedColumns) -> None:
+        order = columns.order.numpy()
+        n_features, self._n_rows = order.shape
+        check_memory(f"Indexing {self._n_rows:,} x {n_features:,} values for trees", 6 * order.size)
+        self._ordinals, missing = np.empty_like(order), np.empty(n_features, np.int64)
+
+        def number(feature: int) -> None:
+            missing[feature] = _write_ordinals(order[feature], self._ordinals[feature])
+
+        for_each(number, range(n_features), thread_count(order.size))
+        bins = cut_bins(columns, BINS_PER_ROOT * math.sqrt(self._n_rows), isolate_ties=True)
+        self._index = cache(
+            lambda width, ordinals=self._ordinals: Index(
+                ordinals, missing, bins, lay_out(bins, ordinals, missing, width, BINS_PER_ROOT)
+            )
+        )
+        self._params: TreeParams | None = None
+        self._idle: dict[int, list[Tree]] = {}  # by their number of threads
+
+    def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
+        """Grow one tree per thread while there are enough members, and the rest with all threads on each."""
+        n_members = len(sample.keys)
+        n_threads = thread_count(10 * n_members * self._n_rows * params.n_drawn)
+        n_alone = n_members - n_members % n_threads if params.max_depth <= 12 or n_members == 1 else n_members
+        if params != self._params:
+            size = _ROW_BYTES * self._n_rows + count_nodes(params, self._n_rows) * (_NODE_BYTES + 8 * params.n_classes)
+            work = f"Growing trees on {self._n_rows:,} rows in {params.n_classes or 1:,} classes"
+            check_memory(work, size * min(n_threads, n_members))
+            self._params, self._idle = params, {}
+        trees: dict[int, TreeArrays] = {}
+
+        def grow_member(member: int) -> None:
+            trees[member] = self._grow(params, _member(sample, member), 1 if member < n_alone else n_threads)
+
+        for_each(grow_member, range(n_alone), n_threads)
+        for_each(grow_member, range(n_alone, n_members), 1)
+        return [trees[member] for member in range(n_members)]
+
+    def _grow(self, params: TreeParams, member: Member, n_threads: int) -> TreeArrays:
+        idle = self._idle.setdefault(n_threads, [])
+        try:
+            tree = idle.pop()._replace(member=member)
+        except IndexError:
+            tree = allocate(self._index(cell_width(params.n_classes)), params, member, n_threads, FIRST_SETS)
+        if TreeEngine._compiled is None:
+            TreeEngine._compiled = specialise(grow, tree.free, 0, tree)
+        while (needed := self._run(tree, n_threads)) > len(tree.sets):
+            tree = tree._replace(sets=np.empty(4 * needed, np.int32))
+        arrays = TreeArrays(*map(torch.from_numpy, nodes.read_tree(tree, n_threads)))
+        idle.append(tree)
+        return arrays
+
+    @staticmethod
+    def _run(tree: Tree, n_threads: int) -> int:
+        helpers = Scheduler(n_threads, TreeEngine._compiled, tree)
+        helpers.start()
+        try:
+            return TreeEngine._compiled(helpers.board, 0, tree)
+        finally:
+            helpers.dismiss()
+
+
+def _member(sample: Sample, number: int) -> Member:
+    y, weights, counts = (part[number].numpy() for part in (sample.y, sample.weights, sample.counts))
+    labels, values = (y, np.empty(0)) if y.dtype == np.int16 else (np.empty(0, np.int16), y)
+    arrays = (labels, values, weights, counts[:1] if counts.strides == (0,) else counts)
+    limits = (int(part[number]) for part in (sample.keys, sample.min_split, sample.min_leaf))
+    return Member(*map(np.ascontiguousarray, arrays), sample.features[number].numpy().copy(), *limits)  # type: ignore[call-arg]
+
+
+@entry
+def _write_ordinals(order: np.ndarray, ordinals: np.ndarray) -> int:
+    """Give each row its value's place among the column's distinct ones, and return their number."""
+    ordinal = 0
+    for place in range(len(order)):
+        ordinals[np.uint64(order[place] & ROW_BITS)] = ordinal
+        ordinal += order[place] >= 0
+    return ordinal

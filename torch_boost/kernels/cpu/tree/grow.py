@@ -1,0 +1,314 @@
+"""Growing one tree. The leader takes node after node, and shares each long pass with the other threads."""
+
+from typing import Any
+
+import numpy as np
+
+from torch_boost.kernels.cpu import scheduler
+from torch_boost.kernels.cpu.draws import hashed
+from torch_boost.kernels.cpu.jit import entry, inline, kernel, splice
+from torch_boost.kernels.cpu.tree import categories, partition, statistics
+from torch_boost.kernels.cpu.tree.criteria import SQUARED_ERROR, score_unsplit, within
+from torch_boost.kernels.cpu.tree.histogram import bound_feature, cells_of, count_bins, level_for, sum_block
+from torch_boost.kernels.cpu.tree.intrinsics import by_reference, load, store
+from torch_boost.kernels.cpu.tree.scan import cutoff_for, scan_bins, scan_sorted
+from torch_boost.kernels.cpu.tree.sorting import sort_keys
+from torch_boost.kernels.cpu.tree.state import COUNT, LEFT, MINUS, PARENT, PLUS, RIGHT, WAITING, WEIGHT, Tree
+from torch_boost.kernels.cpu.tree.statistics import count_chunks
+from torch_boost.kernels.trees import GAIN_TIE, NODE_TOTAL
+
+_MEASURE, _QUANTISE, _PACK, _SUM, _BOUND, _SCAN, _DIVIDE, _MERGE = range(1, 9)
+_FEWEST_SHARED_CELLS = 2000  # a shorter phase is over before a helper has seen it
+_ADD_COST, _CELL_COST = 0.8, 6.0  # about nanoseconds: of adding a row to a feature's histogram, and of a cell
+_HEADROOM = 4.0  # a histogram's scale must serve lighter descendants too
+
+
+@entry
+def grow(board: np.ndarray, thread: int, state: Tree) -> int:
+    """As thread 0, grow the tree and return the room that its sets need. As another, help until dismissed."""
+    tree = by_reference(state)
+    if thread == 0:
+        _lead(tree, board)
+        return state.job[0].sets_used
+    phase = scheduler.current_phase(board)
+    while phase.kind != scheduler.LEAVE:
+        _take_part(tree, board, phase, thread)
+        phase = scheduler.next_phase(board, phase)
+    return 0
+
+
+@splice
+def _lead(tree: Tree, board: np.ndarray) -> None:
+    job, counts, rows, tags, n_present = tree.job[0], tree.member.counts, tree.rows, tree.tags, 0
+    if len(counts) == 1:
+        for row in range(len(tags)):
+            rows[row], tags[row] = row, 1
+    for row in range(len(tags) if len(counts) > 1 else 0):
+        rows[np.uint64(n_present)], tags[row] = row, counts[row] > 0
+        n_present += counts[row] > 0
+    for slot in range(len(tree.free)):
+        tree.free[slot] = slot
+    job.n_nodes, job.n_waiting, job.n_free, job.sets_used, job.n_present = 0, 0, len(tree.free), 0, 0
+    root = tree.open[LEFT]
+    root.first, root.last, root.depth, root.key = 0, n_present or len(tags), 0, tree.member.key
+    root.slot, root.tag = -1, 1
+    _add_node(tree, root)
+    _consider(tree, board, LEFT)
+
+    while job.n_waiting and job.n_nodes != 2 * tree.params.max_leaves - 1 and job.sets_used <= len(tree.sets):
+        job.n_waiting -= 1
+        chosen = WAITING + (_best_waiting(tree) if tree.params.max_leaves else job.n_waiting)
+        tree.open[PARENT] = tree.open[chosen]
+        tree.open[chosen] = tree.open[WAITING + job.n_waiting]
+        larger = _split(tree, board)
+        for child in (larger, LEFT + RIGHT - larger):  # the smaller is split first, so few nodes wait
+            _consider(tree, board, child)
+
+
+@inline
+def _best_waiting(tree: Tree) -> int:
+    waiting, most, chosen = tree.open[WAITING : WAITING + tree.job[0].n_waiting + 1], 0.0, -1
+    for place in range(len(waiting)):
+        most = max(most, waiting[place].gain)
+    for place in range(len(waiting)):
+        if waiting[place].gain >= most * (1 - GAIN_TIE) and (
+            chosen < 0 or waiting[place].number < waiting[chosen].number
+        ):
+            chosen = place
+    return chosen
+
+
+@kernel
+def _add_node(tree: Tree, node: Any) -> None:
+    node.number = tree.job[0].n_nodes
+    tree.job[0].n_nodes += 1
+    leaf = tree.nodes[node.number]
+    leaf.child, leaf.tag, leaf.set_start, leaf.set_size = 0, node.tag, 0, 0
+
+
+@splice
+def _split(tree: Tree, board: np.ndarray) -> int:
+    """Make the parent's children, with histograms if those pay. Return the larger child."""
+    job, parent, left, right = tree.job[0], tree.open[PARENT], tree.open[LEFT], tree.open[RIGHT]
+    split, n_rows = tree.nodes[parent.number], parent.last - parent.first
+    partition.mark_set(tree, split, 1)
+    _run(tree, board, _DIVIDE, PARENT, count_chunks(parent), n_rows)
+    partition.mark_set(tree, split, 0)
+
+    tree.open[LEFT] = tree.open[RIGHT] = parent
+    left.last = right.first = partition.place_chunks(tree, parent)
+    store(left.total, 0, load(parent.left, 0))
+    store(right.total, 0, load(parent.total, 0) - load(parent.left, 0))
+    larger = LEFT if 2 * (left.last - left.first) > n_rows else RIGHT
+    large, small = tree.open[larger], tree.open[LEFT + RIGHT - larger]
+    split.child, small.tag, small.slot = job.n_nodes, job.n_nodes // 2 + 2, -1
+    for side in range(2):
+        child = tree.open[LEFT + side]
+        child.depth, child.key, child.level = parent.depth + 1, hashed(parent.key, side), level_for(tree, child)
+        _add_node(tree, child)
+    job.sibling = LEFT + RIGHT - larger
+    _run(tree, board, _MERGE, PARENT, count_chunks(parent), n_rows)
+
+    if large.slot >= 0 and job.n_free and _may_split(tree, large) and _histogram_pays(tree, large):
+        _sum_histogram(tree, board, LEFT + RIGHT - larger, larger)
+    else:
+        _release(tree, large)
+    return larger
+
+
+@inline
+def _may_split(tree: Tree, node: Any) -> bool:
+    if node.depth >= tree.params.max_depth or tree.job[0].n_nodes == 2 * tree.params.max_leaves - 1:
+        return False
+    pure = tree.params.n_classes == 2 and min(node.total[PLUS], node.total[MINUS]) == 0
+    return node.total[COUNT] >= max(tree.member.min_split, 2 * tree.member.min_leaf) and not pure
+
+
+@kernel
+def _histogram_pays(tree: Tree, node: Any) -> bool:
+    n_rows, n_cells = node.last - node.first, tree.index.layout.n_cells[node.level]
+    cell_cost = _CELL_COST * (tree.params.n_classes if tree.params.n_classes > 2 else 1)
+    cost = _ADD_COST * n_rows * len(tree.index.missing) + cell_cost * n_cells
+    return cost < tree.params.sort_cost * n_rows * tree.params.n_drawn
+
+
+@kernel
+def _sum_histogram(tree: Tree, board: np.ndarray, place: int, sibling: int) -> None:
+    job, node = tree.job[0], tree.open[place]
+    job.n_free -= 1
+    node.slot, job.sibling, n_rows = tree.free[job.n_free], sibling, node.last - node.first
+    if n_rows < len(tree.tags):
+        _run(tree, board, _PACK, place, count_chunks(node), n_rows)
+    _run(tree, board, _SUM, place, len(tree.index.bins.blocks) - 1, _FEWEST_SHARED_CELLS)
+
+
+@inline
+def _release(tree: Tree, node: Any) -> None:
+    if node.slot >= 0:
+        tree.free[tree.job[0].n_free] = node.slot
+        tree.job[0].n_free += 1
+        node.slot = -1
+
+
+@kernel
+def _consider(tree: Tree, board: np.ndarray, place: int) -> None:
+    """Find a new node's best split, and let the node wait if it has one."""
+    job, node = tree.job[0], tree.open[place]
+    found = (node.depth == 0 or _may_split(tree, node)) and _prepare(tree, board, place) and _search(tree, board, place)
+    leaf = tree.nodes[node.number]
+    leaf.gradient, leaf.weight = (node.total[PLUS] - node.total[MINUS]) * node.gradient_unit, node.total[WEIGHT]
+    leaf.weight *= node.weight_unit
+    if found:
+        tree.open[WAITING + job.n_waiting] = node
+        job.n_waiting += 1
+    else:
+        _release(tree, node)
+
+
+@splice
+def _prepare(tree: Tree, board: np.ndarray, place: int) -> bool:
+    """Give a node a histogram, or its rows' lanes in `tree.packed`. Say whether it could be split."""
+    job, node, half_range = tree.job[0], tree.open[place], 0.0
+    n_rows, measured = node.last - node.first, tree.params.criterion == SQUARED_ERROR
+    if measured:
+        _run(tree, board, _MEASURE, place, count_chunks(node), n_rows)
+        half_range = statistics.sum_measures(tree, node)[3]
+        if not half_range > 0:
+            return False
+    node.level = level_for(tree, node)
+    pays = _histogram_pays(tree, node)
+    if node.slot >= 0 and pays and statistics.set_limits(tree, node, half_range):
+        last = cells_of(tree, node, 0)[tree.params.width * count_bins(tree, node.level, 0) :]
+        for lane in range(tree.params.width):
+            tree.total[lane] = last[lane]
+        return statistics.is_mixed(tree, node)
+
+    _release(tree, node)
+    if not measured:
+        _run(tree, board, _MEASURE, place, count_chunks(node), n_rows)
+    job.by_row = pays and job.n_free > 0
+    statistics.choose_scale(tree, node, NODE_TOTAL * (_HEADROOM if job.by_row else 1.0))
+    _run(tree, board, _QUANTISE, place, count_chunks(node), n_rows)
+    statistics.sum_totals(tree, node)
+    statistics.set_limits(tree, node, half_range)
+    if not (statistics.is_mixed(tree, node) and _may_split(tree, node)):
+        return False
+    if job.by_row:
+        _sum_histogram(tree, board, place, place)
+    return True
+
+
+@splice
+def _search(tree: Tree, board: np.ndarray, place: int) -> bool:
+    """Draw features until some can split the node, and write the best split. Say whether it is worth making."""
+    job, node, features, n_drawn = tree.job[0], tree.open[place], tree.member.features, tree.params.n_drawn
+    n_tried, best, n_cells = 0, np.inf, (node.last - node.first) * n_drawn
+    while best == np.inf and n_tried < len(features):
+        job.first_drawn, n_tried = n_tried, min(n_tried + n_drawn, len(features))
+        for step in range(job.first_drawn, n_tried if n_drawn < len(features) else 0):
+            other = tree.swaps[step] = step + hashed(node.key, 2 + step) % (len(features) - step)
+            features[step], features[other] = features[other], features[step]
+        for kind in range(_BOUND if node.slot >= 0 else _SCAN, _SCAN + 1):
+            for thread in range(len(tree.scratch.bar)):
+                tree.scratch.bar[thread, 0] = best
+            _run(tree, board, kind, place, n_tried - job.first_drawn, n_cells)
+            for step in range(job.first_drawn, n_tried):
+                best = min(best, tree.candidates[step].score)
+
+    chosen, enough = job.first_drawn, within(tree, node, best)
+    while tree.candidates[chosen].score > enough:
+        chosen += 1
+    feature = features[chosen]
+    for step in range(n_tried - 1 if n_drawn < len(features) else -1, -1, -1):
+        features[step], features[tree.swaps[step]] = features[tree.swaps[step]], features[step]
+    gain = score_unsplit(tree, node) - best
+    if best == np.inf or gain - (enough - best) <= node.min_gain:
+        return False
+    node.gain = gain * node.worth if gain > enough - best else 0.0
+    _write_split(tree, node, feature, tree.candidates[chosen], enough)
+    return True
+
+
+@splice
+def _write_split(tree: Tree, node: Any, feature: int, candidate: Any, enough: float) -> None:
+    split, by_set, n_groups, n_left = tree.nodes[node.number], tree.index.bins.categorical[feature], 0, 0
+    if by_set or candidate.earlier <= enough:  # an earlier cut ties with the feature's best, and so wins
+        tree.scratch.bar[0, 0] = enough
+        n_groups, n_left = _scan(tree, node, feature, candidate, (0, enough))
+    missing_left = categories.find_pool(tree, n_groups, n_left) if by_set else candidate.missing_left
+    if missing_left < 0:  # missing values that the node has not seen go to its heavier side
+        lead = candidate.left[WEIGHT] - (node.total[WEIGHT] - candidate.left[WEIGHT])
+        missing_left = int(lead >= -tree.params.tolerance * node.total[WEIGHT])
+    split.feature, split.missing_left, node.last_left = feature, missing_left, candidate.last_left
+    store(node.left, 0, load(candidate.left, 0))
+    if by_set:
+        categories.write_set(tree, split, n_groups, n_left)
+
+
+@kernel
+def _scan(tree: Tree, node: Any, feature: int, candidate: Any, task: tuple[int, float]) -> tuple[int, int]:
+    """Write a feature's best split. For categories, return the groups and how many of them the set has."""
+    keys, spare = tree.scratch.keys[task[0], 0][: node.last - node.first], tree.scratch.keys[task[0], 1]
+    candidate.score = np.inf
+    if node.slot < 0:
+        ordinals, rows, differ = tree.index.ordinals[feature], tree.rows[node.first : node.last], 0
+        for place in range(len(rows)):
+            spare[place] = key = np.int64(ordinals[np.uint64(rows[place])]) << 32 | place
+            differ |= key ^ spare[0]
+        if not differ >> 32:
+            return 0, 0
+        sort_keys(spare[: len(rows)], keys, tree.scratch.digits[task[0]])
+    if tree.index.bins.categorical[feature]:
+        n_groups = categories.sum_groups(tree, node, feature, keys, task[0])
+        return n_groups, categories.try_sets(tree, node, candidate, n_groups, task)
+    if node.slot < 0:
+        scan_sorted(tree, node, feature, candidate, keys, task)
+    else:
+        scan_bins(tree, node, feature, candidate, task)
+    return 0, 0
+
+
+@kernel
+def _run(tree: Tree, board: np.ndarray, kind: int, place: int, n_items: int, n_cells: int) -> None:
+    """Do a phase on the open node at `place`, together with the helpers if it is long enough."""
+    tree.job[0].node = place
+    if len(tree.scratch.bar) == 1 or n_items == 1 or n_cells < _FEWEST_SHARED_CELLS:
+        return _do(tree, kind, 0, n_items, 0)
+    phase = scheduler.announce(board, kind, n_items)
+    _take_part(tree, board, phase, 0)
+    scheduler.wait_until_done(board, phase)
+
+
+@inline
+def _take_part(tree: Tree, board: np.ndarray, phase: scheduler.Phase, thread: int) -> None:
+    for turn in range(scheduler.count_pieces(board, phase)):
+        first, last = scheduler.claim(board, phase, thread, turn)
+        if first < last:
+            _do(tree, phase.kind, first, last, thread)
+            scheduler.mark_done(board, last - first)
+
+
+@kernel
+def _do(tree: Tree, kind: int, first: int, last: int, thread: int) -> None:
+    job = tree.job[0]
+    node, sibling = tree.open[job.node], tree.open[job.sibling]
+    for item in range(first, last):
+        if kind == _MEASURE:
+            statistics.measure(tree, node, item)
+        elif kind == _QUANTISE:
+            statistics.quantise(tree, node, item, thread)
+        elif kind == _PACK:
+            statistics.pack(tree, node, item)
+        elif kind == _SUM:
+            sum_block(tree, node, sibling, item, thread)
+        elif kind == _DIVIDE:
+            partition.divide(tree, node, item)
+        elif kind == _MERGE:
+            partition.merge(tree, node, sibling, item)
+        else:
+            feature, candidate = tree.member.features[job.first_drawn + item], tree.candidates[job.first_drawn + item]
+            by_set = tree.index.bins.categorical[feature]
+            if kind == _BOUND and not by_set:
+                bound_feature(tree, node, feature, candidate, thread)
+            elif kind == _BOUND or node.slot < 0 or not (by_set or candidate.floor > cutoff_for(tree, node, thread)):
+                _scan(tree, node, feature, candidate, (thread, -np.inf))

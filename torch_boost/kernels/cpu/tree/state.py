@@ -1,0 +1,246 @@
+"""The arrays that the threads of one tree share. They are allocated once, and serve tree after tree."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from torch_boost.data.sorted import ROW_BITS
+from torch_boost.kernels.cpu.bins import WHOLE_BINS, BinnedColumns
+from torch_boost.kernels.cpu.tree.intrinsics import BLOCK_LANES
+from torch_boost.kernels.interface import tolerance
+from torch_boost.kernels.trees import TreeParams
+
+# A row's lanes. With two classes, PLUS and MINUS are their weights. With more, PLUS is the row's class, and a cell of
+# sums goes on from CLASSES with a lane for each.
+PLUS, MINUS, WEIGHT, COUNT, CLASSES = range(5)
+CHUNK_ROWS = 2**14  # floats are summed chunk by chunk, so that the threads do not change the result
+TILE = 256  # cuts that are scored at a time
+AHEAD = 32  # rows that are prefetched
+DIGIT_BITS = 11
+PARENT, LEFT, RIGHT, WAITING = range(4)  # places in `Tree.open`
+BEFORE, MISSING, PART, NOTHING = range(4)  # places in `Scratch.cells`
+FEWEST_BINS = 24
+SORT_COST = 10.0
+MOST_HISTOGRAM_CLASSES, MOST_SLOTS, HISTOGRAM_BYTES = 60, 64, 2**30
+
+
+def _record(floats: str, integers: str, lanes: str = "", integer: type = np.int64) -> np.dtype:
+    fields: list[tuple] = [(name, np.float64) for name in floats.split()]
+    fields += [(name, np.int64, (4,)) for name in lanes.split()] + [(name, integer) for name in integers.split()]
+    return np.dtype(fields, align=True)
+
+
+# A node of the tree. `child` is the left one, and `tag` what `Tree.tags` holds for a leaf's rows.
+NODE = _record("gradient weight", "feature low_row high_row missing_left child tag set_start set_size", "", np.int32)
+# A node that may yet be split. Its rows are `Tree.rows[first:last]`; `slot` holds its histogram, unless it is -1.
+# `gradient_unit` and `weight_unit` are what 1 stands for in its lanes, and `unit`, `h_unit` and `l2` are those and the
+# penalty on the scale of its scores. A score times `worth` compares among nodes. `lightest` is no row's weight lane.
+OPEN = _record(
+    "gradient_unit weight_unit unit h_unit l2 worth half_range slack min_gain gain",
+    "number first last depth key tag slot level lightest least_weight last_left",
+    "total left",
+)
+# The best split by one feature, and the lowest score of the cuts before it.
+CANDIDATE = _record("score earlier floor", "last_left missing_left", "left")
+# What the leader tells the threads beside a phase's kind.
+JOB = _record(
+    "root_weight root_size centre low scale gradient_scale bar",
+    "node sibling by_row first_drawn n_present n_left n_nodes n_waiting n_free sets_used",
+)
+
+
+class Layout(NamedTuple):
+    """Where bins lie in a histogram. Each *level* halves them, since a smaller node needs fewer.
+
+    A feature's cell 0 has the sums of its missing rows, and cell `i` those and all up to the end of bin `i - 1`.
+    """
+
+    base: np.ndarray  # [features + 1]: each feature's cell 0
+    shift: np.ndarray  # [levels, features]: how often its bins are halved
+    n_cells: np.ndarray  # [levels]
+    most_rows: np.ndarray  # [levels]: of a node that this level serves
+    blocks: np.ndarray  # [levels, blocks, 5 * BLOCK_LANES], int32: first code, missing code, shift, cell 0, lanes
+    block: np.ndarray  # [features]
+    first_ordinal: np.ndarray  # [bins]
+    divisible: np.ndarray  # [features], bool: whether any of its bins holds several values
+
+
+class Index(NamedTuple):
+    """The table, as the engine reads it."""
+
+    ordinals: np.ndarray  # [features, rows], int32
+    missing: np.ndarray  # [features]: the ordinal of a missing value
+    bins: BinnedColumns
+    layout: Layout
+
+
+class Params(NamedTuple):
+    """`TreeParams`, and what follows from them."""
+
+    criterion: int
+    n_classes: int
+    max_depth: int
+    max_leaves: int
+    n_drawn: int
+    min_share: float
+    min_weight: float
+    l2: float
+    min_gain: float
+    category_smoothing: float
+    min_category_count: int
+    tolerance: float
+    sort_cost: float  # of a row and feature, in about nanoseconds
+    width: int  # the lanes of a cell
+
+
+class Member(NamedTuple):
+    """One member's part of a `Sample`."""
+
+    labels: np.ndarray  # int16, if there are classes
+    y: np.ndarray  # float64, if there are none
+    weights: np.ndarray
+    counts: np.ndarray  # [rows] or, if all are alike, [1]
+    features: np.ndarray  # shuffled in place, and put back after each node
+    key: int
+    min_split: int
+    min_leaf: int
+
+
+class Scratch(NamedTuple):
+    """Every array has the thread as its first axis."""
+
+    keys: np.ndarray  # [2, rows + 1], int64
+    digits: np.ndarray  # int32: the counts of a radix sort, or where a few rows fall in a histogram
+    wanted: np.ndarray  # [bins + 1], bool: those whose rows are scanned
+    estimates: np.ndarray  # [TILE]
+    left: np.ndarray  # int64: the lanes left of each cut in hand
+    ends: np.ndarray  # int64: for each such cut, the place of the key before it
+    scores: np.ndarray  # [2, cuts]: with missing values on the right, and on the left
+    cells: np.ndarray  # [4, width], int64: the sums BEFORE a scan, the MISSING rows', its PART of a total, NOTHING
+    groups: np.ndarray  # int64: a cell for each group of categories
+    ranked: np.ndarray  # [2, groups], int64: the groups in order, and each one's category
+    bar: np.ndarray  # the lowest score that this thread has seen in the node, first in a cache line
+
+
+class Tree(NamedTuple):
+    """A tree that is being grown."""
+
+    index: Index
+    params: Params
+    member: Member
+    job: np.ndarray  # [1], JOB
+    nodes: np.ndarray  # NODE, in the order in which they were made
+    open: np.ndarray  # OPEN
+    sets: np.ndarray  # int32
+    rows: np.ndarray  # int32: each open node's rows lie together, ascending
+    sides: np.ndarray  # [2, rows], int32: each chunk's rows of the two sides, from where the chunk begins
+    tags: np.ndarray  # [rows], int32: a node's rows have its tag, which its larger child inherits; 0 if absent
+    stats: np.ndarray  # int64: each row's lanes, for nodes with a histogram
+    packed: np.ndarray  # int64: the lanes of one node's rows, in their order
+    histograms: np.ndarray  # [slots, cells * width], int64
+    free: np.ndarray  # [slots]: those not in use come first
+    floors: np.ndarray  # [cells]: no cut in a cell's bin, or at its end, scores less
+    candidates: np.ndarray  # [features], CANDIDATE, in the order of the draw
+    swaps: np.ndarray  # [features]
+    measures: np.ndarray  # [chunks, 4]: weight, size of the gradients, least and greatest target
+    counted: np.ndarray  # [chunks, 8], int64: what a pass found in each chunk
+    total: np.ndarray  # [width], int64: of the node in hand
+    present: np.ndarray  # [classes]: the lanes of the classes that it has, if there are more than two
+    in_set: np.ndarray  # [categories + 1], uint8
+    scratch: Scratch
+
+
+def cell_width(n_classes: int) -> int:
+    """Return the lanes of a cell: whole vectors of four."""
+    return CLASSES + (0 if n_classes <= 2 else -(-n_classes // 4) * 4)
+
+
+def lay_out(bins: BinnedColumns, ordinals: np.ndarray, missing: np.ndarray, width: int, per_root: float) -> Layout:
+    """Give a node of `n` rows at least `per_root * sqrt(n)` bins of each feature, as far as it has them."""
+    (n_features, n_rows), n_bins = ordinals.shape, np.diff(bins.first) - 1
+    feature = np.arange(n_features).repeat(n_bins + 1)
+    first_ordinal = ordinals[feature, bins.order[feature, bins.start.clip(max=n_rows - 1)] & ROW_BITS]
+    first_ordinal = np.where(bins.start == bins.start[bins.first[1:] - 1][feature], missing[feature], first_ordinal)
+    divisible = np.add.reduceat(bins.divisible, bins.first[:-1]) > 0
+    whole = bins.categorical | (~divisible & (n_bins <= WHOLE_BINS))
+
+    most = max(FEWEST_BINS, per_root * math.sqrt(n_rows))
+    wanted = most / 2 ** np.arange(int(math.log2(most / FEWEST_BINS)) + 1)
+    shift = np.log2(np.maximum(n_bins / wanted[:, None], 1) * 1.25).astype(np.int64) * ~whole
+    base, block = np.append(0, (n_bins + 1).cumsum()), np.arange(len(bins.blocks) - 1).repeat(np.diff(bins.blocks))
+    leader = bins.blocks[block]
+    codes = (bins.first[:-1] - bins.first[leader], bins.first[1:] - 1 - bins.first[leader])
+    blocks = np.zeros((len(wanted), len(bins.blocks) - 1, 5, BLOCK_LANES), np.int32)
+    for row, values in enumerate((*codes, shift, base[:-1] - base[leader], width)):
+        blocks[:, block, row, np.arange(n_features) - leader] = values
+    n_cells, most_rows = (-(-n_bins >> shift) + 1).sum(1), (2 * (wanted / per_root) ** 2).astype(np.int64)
+    return Layout(
+        base, shift, n_cells, most_rows, blocks.reshape(*blocks.shape[:2], -1), block, first_ordinal, divisible
+    )
+
+
+def count_nodes(params: TreeParams, n_rows: int) -> int:
+    """Return the most nodes that a tree can have."""
+    return 2 * min(n_rows, 2 ** min(params.max_depth, 31), params.max_leaves or n_rows)
+
+
+def count_slots(index: Index, params: TreeParams) -> int:
+    """Return how many histograms are kept. Depth first, with the smaller child first, few nodes wait for long."""
+    if params.n_classes > MOST_HISTOGRAM_CLASSES:
+        return 0
+    fitting = HISTOGRAM_BYTES // (8 * cell_width(params.n_classes) * int(index.layout.base[-1]))
+    return min(params.max_leaves or params.max_depth, MOST_SLOTS, fitting)
+
+
+def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n_sets: int) -> Tree:
+    """Allocate for the worst case. Pages that a tree never touches cost no memory."""
+    (n_features, n_rows), layout, width = index.ordinals.shape, index.layout, cell_width(params.n_classes)
+    n_groups = 1 + int((np.diff(index.bins.first) * index.bins.categorical).max())
+    n_cuts, n_chunks = max(TILE, n_groups, int(np.diff(layout.base).max())), -(-n_rows // CHUNK_ROWS)
+    n_slots = count_slots(index, params)
+    n_waiting = min(params.max_leaves, n_rows) or min(params.max_depth, 32)
+    scratch = Scratch(
+        keys=np.empty((n_threads, 2, n_rows + 1), np.int64),
+        digits=np.empty((n_threads, 2**DIGIT_BITS), np.int32),
+        wanted=np.empty((n_threads, n_cuts + 64), bool),
+        estimates=np.empty((n_threads, TILE)),
+        left=_aligned(n_threads, max(4 * TILE + 4, n_groups * width)),
+        ends=np.empty((n_threads, TILE + 8), np.int64),
+        scores=np.empty((n_threads, 2, n_cuts)),
+        cells=np.zeros((n_threads, 4, width + 8), np.int64),
+        groups=np.empty((n_threads, n_groups * width), np.int64),
+        ranked=np.empty((n_threads, 2, n_groups), np.int64),
+        bar=np.empty((n_threads, 8)),
+    )
+    return Tree(
+        index,
+        Params(*map(int, params[:5]), *map(float, params[5:10]), int(params[10]), tolerance(n_rows), SORT_COST, width),
+        member,
+        job=np.zeros(1, JOB),
+        nodes=np.empty(count_nodes(params, n_rows), NODE),
+        open=np.zeros(WAITING + n_waiting + 2, OPEN),
+        sets=np.empty(n_sets, np.int32),
+        rows=np.zeros(n_rows + 4 * AHEAD, np.int32),
+        sides=np.empty((2, n_rows), np.int32),
+        tags=np.empty(n_rows, np.int32),
+        stats=_aligned(1, 4 * n_rows)[0],
+        packed=_aligned(1, 4 * n_rows)[0],
+        histograms=_aligned(n_slots, int(layout.base[-1]) * width),
+        free=np.arange(n_slots),
+        floors=np.empty(layout.base[-1]),
+        candidates=np.empty(n_features, CANDIDATE),
+        swaps=np.empty(n_features, np.int64),
+        measures=np.empty((n_chunks, 4)),
+        counted=np.empty((n_chunks, 8), np.int64),
+        total=np.empty(width, np.int64),
+        present=np.empty(params.n_classes, np.int64),
+        in_set=np.zeros(n_groups, np.uint8),
+        scratch=scratch,
+    )
+
+
+def _aligned(n_rows: int, n_columns: int) -> np.ndarray:
+    """Return int64s that start on a cache line, so that no vector straddles two."""
+    spare = np.empty(n_rows * n_columns + 8, np.int64)
+    return spare[-spare.ctypes.data % 64 // 8 :][: n_rows * n_columns].reshape(n_rows, n_columns)

@@ -1,0 +1,142 @@
+"""The rows of some nodes as fixed-point lanes, each node on a scale of its own, and the criteria that read them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_boost.kernels.interface import SHARE_STEPS, Criterion
+from torch_boost.kernels.reference.scores import impurity
+from torch_boost.kernels.trees import MEAN_STEPS, NODE_TOTAL, TreeParams
+
+WEIGHT, COUNT = -2, -1  # the last two lanes. Those before them are the classes' weights, or else the gradient
+
+
+class Entries(NamedTuple):
+    """One entry for each present row of each tree."""
+
+    node: Tensor  # int64
+    row: Tensor  # int64
+    y: Tensor
+    weight: Tensor
+    count: Tensor  # type: ignore[assignment]  # int64
+
+
+class Nodes(NamedTuple):
+    """Nodes and their entries. Scores are in fixed point."""
+
+    node: Tensor  # [entries]
+    row: Tensor  # [entries]
+    lanes: Tensor  # [lanes, entries], int64
+    total: Tensor  # [lanes, nodes], int64
+    weight: Tensor  # [nodes], float64
+    value: Tensor  # [outputs, nodes]
+    size: Tensor  # [nodes]: of the gradients in all, or half the targets' range; for classes, 1 if there are several
+    spread: Tensor  # [nodes]: the sum of the gradient lane's sizes
+
+    def subset(self, kept: Tensor) -> "Nodes":
+        """Return the nodes that are `kept` [nodes], numbered anew."""
+        places = kept[self.node].nonzero()[:, 0]
+        by_entry = ((kept.cumsum(0) - 1)[self.node[places]], self.row[places], self.lanes[:, places])
+        return Nodes(*by_entry, *(part[..., kept] for part in self[3:]))
+
+
+def reduced(values: Tensor, node: Tensor, n_nodes: int, how: str) -> Tensor:
+    """Return the "sum", "amin" or "amax" of each node's `values` [..., entries]. Only integers are summed."""
+    found = values.new_zeros((*values.shape[:-1], n_nodes))
+    return found.scatter_reduce_(-1, node.expand_as(values), values, how, include_self=how == "sum")
+
+
+def _scaled(values: Tensor, node: Tensor, n_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Return `values` with sizes that sum to about `NODE_TOTAL` in each node, the scale, and what it is relative to."""
+    largest = reduced(values.abs(), node, n_nodes, "amax")
+    relative = values / largest.where(largest > 0, 1.0)[node]
+    scale = (
+        NODE_TOTAL
+        * 2.0**30
+        / reduced((relative.abs() * 2.0**30).ceil().long(), node, n_nodes, "sum").clamp(min=1).double()
+    )
+    return relative * scale[node], scale, largest
+
+
+def quantise(entries: Entries, n_nodes: int, params: TreeParams) -> Nodes:
+    """Return the nodes that `entries` make up."""
+    node = entries.node
+    exact, scale, largest = _scaled(entries.weight, node, n_nodes)
+    fixed = (exact + 0.5).long().clamp_(min=1)
+    if params.n_classes:
+        own = fixed.new_zeros((params.n_classes, len(node))).scatter_(0, entries.y.long()[None], fixed[None])
+    elif params.criterion == Criterion.NEWTON:
+        gradients, gradient_scale, steepest = _scaled(entries.y, node, n_nodes)
+        own = gradients.round().long()[None]
+    else:
+        low, high = (reduced(entries.y, node, n_nodes, how) for how in ("amin", "amax"))
+        size = high / 2 - low / 2
+        upper = (entries.y / 2 - low[node] / 2) / size.where(size > 0, 1.0)[node]
+        shares = torch.stack([1 - upper, upper])
+        parts = torch.maximum((exact * shares + 0.5).long(), shares > 0)
+        fixed, sums = parts.sum(0), reduced(parts, node, n_nodes, "sum")
+        centre = sums[1] / sums.sum(0).double()
+        own = (exact * (upper - centre[node])).round().long()[None]
+
+    lanes = torch.cat([own, fixed[None], entries.count[None]])
+    total, spread = reduced(lanes, node, n_nodes, "sum"), reduced(own[0].abs(), node, n_nodes, "sum").double()
+    weight = total[WEIGHT].double() / scale * largest
+    if params.n_classes:
+        value, size = total[:WEIGHT] / total[WEIGHT].double(), ((total[:WEIGHT] > 0).sum(0) > 1).double()
+    elif params.criterion == Criterion.NEWTON:
+        value = -total[:1].double() / gradient_scale * steepest / (weight + params.l2)
+        size = spread / gradient_scale * steepest
+    else:
+        value = (low + size * centre + size * centre)[None]
+    return Nodes(node, entries.row, lanes, total, weight, value, size, spread)
+
+
+class Evaluator:
+    """Scores splits of `nodes`; lower is better."""
+
+    def __init__(
+        self, params: TreeParams, nodes: Nodes, least_share: Tensor, min_leaf: Tensor, tolerance: float
+    ) -> None:
+        self.params, self.nodes, self.tolerance, self._min_leaf = params, nodes, tolerance, min_leaf
+        self._whole = whole = nodes.total[WEIGHT].double()
+        self._least = (least_share.clamp(max=1) * whole).ceil().long().clamp(min=1)
+        penalised = nodes.weight + params.l2
+        self._h_unit, self._l2 = nodes.weight / penalised, params.l2 / penalised * whole
+        self.unsplit = self._impurity(nodes.total, slice(None))
+
+    def _impurity(self, sums: Tensor, node: Tensor | slice) -> Tensor:
+        if self.params.n_classes:
+            return impurity(self.params.criterion, sums[:WEIGHT])
+        return -sums[0].double().square() / (sums[WEIGHT].double() * self._h_unit[node] + self._l2[node])
+
+    def scores(self, left: Tensor, node: Tensor) -> Tensor:
+        """Score cuts from their `left` sums [lanes, cuts] and their `node`; infinity where one is not allowed."""
+        right = self.nodes.total[:, node] - left
+        smaller = torch.minimum(left[WEIGHT:], right[WEIGHT:])
+        allowed = (smaller[WEIGHT] >= self._least[node]) & (smaller[COUNT] >= self._min_leaf[node])
+        return (self._impurity(left, node) + self._impurity(right, node)).where(allowed, torch.inf)
+
+    def within(self, score: Tensor) -> Tensor:
+        """Return the highest score [nodes] that ties with `score`."""
+        if self.params.criterion == Criterion.NEWTON:
+            return score + self.tolerance * (self.nodes.spread.square() / self._whole + score.abs())
+        return score + self.tolerance * self._whole / (1 if self.params.n_classes else 2)
+
+    def gains(self, score: Tensor, root_size: Tensor) -> Tensor:
+        """Return the gains of splits with this `score` [nodes], on a scale that a tree shares; -1 if too small."""
+        nodes, params, gain, slack = self.nodes, self.params, self.unsplit - score, self.within(score) - score
+        worth, least = (nodes.size / root_size).square() * nodes.weight / self._whole, torch.full_like(gain, -torch.inf)
+        if params.criterion == Criterion.NEWTON:
+            unit = self._whole / nodes.spread.square() / (nodes.weight + params.l2)
+            worth, least = (nodes.size / root_size).square() * unit, params.min_gain / nodes.size / unit / nodes.size
+        return (gain * worth * (gain > slack)).where(score.isfinite() & (gain - slack > least), -1.0)
+
+    def means(self, sums: Tensor, node: Tensor, by_class: Tensor) -> Tensor:
+        """Return what orders groups of categories with these `sums` [lanes, groups]."""
+        total = self.nodes.total[:, node].double()
+        sums = sums.double() + self.params.category_smoothing / total[COUNT] * total
+        mean = sums.gather(0, by_class[node][None])[0] / sums[WEIGHT]
+        if not self.params.n_classes:
+            return (mean * (total[WEIGHT] / (self.nodes.spread[node] + 1)) * MEAN_STEPS).round()
+        return mean if self.params.n_classes == 2 else (mean * SHARE_STEPS).round()

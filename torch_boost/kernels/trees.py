@@ -1,0 +1,65 @@
+"""What `Backend.grow` is asked, and the conventions that make every back end grow the same tree.
+
+Each row carries a few non-negative fixed-point *lanes*, and a criterion reads their sums: the class weights, or the
+positive and negative part of a gradient together with a weight. A node's scale is fine enough for its own rows, so a
+light node is split as exactly as the root. Splits and their ties follow `kernels.interface`, without the constant.
+
+A node draws its features by a Fisher-Yates shuffle, whose step `j` takes `hashed(key, 2 + j)`; its children's keys
+are `hashed(key, 0)` and `hashed(key, 1)`. If no drawn feature can split it, it draws as many again. Of features
+that tie, the one drawn first wins. A tree that uses all its features does not shuffle them.
+
+Categories with too few rows in a node are pooled with its missing values. The groups are ordered by their mean, and
+every prefix is a candidate. Beyond two classes, each class's share gives one order.
+
+With a limit on the leaves, the leaf whose split gains most is split next; of those that tie, the one made first.
+"""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from torch_boost.kernels.interface import Criterion
+
+NODE_TOTAL = 2.0**60  # what a node's weights add up to in fixed point
+LEAST_WEIGHT = 2.0**-900  # beside a largest of 1, so that a node's scale is still a float64
+MEAN_STEPS = 2.0**32  # categories' mean gradients are rounded to this many steps of the node's mean size, so ties tie
+GAIN_TIE = 1e-9  # the relative difference within which two leaves' gains tie
+
+
+class TreeParams(NamedTuple):
+    """What all the trees of a batch share."""
+
+    criterion: Criterion
+    n_classes: int  # 0 for SQUARED_ERROR and NEWTON
+    max_depth: int
+    max_leaves: int  # 0 for no limit
+    n_drawn: int  # features for each split
+    min_share: float = 0.0  # of the root's weight, in each leaf
+    min_weight: float = 0.0  # in each leaf
+    l2: float = 0.0  # NEWTON only, as is `min_gain`
+    min_gain: float = 0.0
+    category_smoothing: float = 0.0  # rows at the node's mean that are added to a category, to order it
+    min_category_count: int = 1
+
+
+class Sample(NamedTuple):
+    """What each tree is grown on. A row with the count 0 is absent, and any other has a positive weight."""
+
+    y: Tensor  # [members, rows]: int16 classes, float64 targets or, for NEWTON, float64 gradients times the weights
+    weights: Tensor  # [members, rows], float64; for NEWTON, times the second derivatives
+    counts: Tensor  # [members, rows], int32: how many rows this one stands for
+    features: Tensor  # [members, features that it may use], int64, ascending
+    keys: Tensor  # [members], int64: the roots' keys
+    min_split: Tensor  # [members], int64: the count that a node needs to be split
+    min_leaf: Tensor  # [members], int64
+
+
+class TreeArrays(NamedTuple):
+    """One tree's nodes, level by level and from left to right. Split number `j` has the children `2j + 1, 2j + 2`."""
+
+    where: Tensor  # [nodes, 5] as in `SplitInfo`, without the cut; a leaf's feature is -1
+    set_sizes: Tensor  # [nodes], int64
+    sets: Tensor  # int32: for each node in turn, the categories that go the other way than missing values, ascending
+    weight: Tensor  # [nodes], float64
+    value: Tensor  # [nodes, outputs], float64: the classes' shares, the mean target, or the Newton step
+    node_of_row: Tensor  # [rows], int32: the leaf of each row that is present, and 0 for the others

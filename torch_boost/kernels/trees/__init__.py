@@ -1,1 +1,0 @@
-"""Growing trees: what is asked, and the builder in plain torch."""
