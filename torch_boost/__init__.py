@@ -9,6 +9,7 @@ from torch_boost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegresso
 from torch_boost.estimators.bagging import BaggingClassifier, BaggingRegressor
 from torch_boost.estimators.blending import BlendingClassifier, BlendingRegressor
 from torch_boost.estimators.forest import RandomForestClassifier, RandomForestRegressor
+from torch_boost.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from torch_boost.estimators.net import NetClassifier, NetRegressor
 from torch_boost.estimators.raw_weights import blend_weights
 from torch_boost.estimators.stacking import StackingClassifier, StackingRegressor
@@ -35,6 +36,8 @@ __all__ = [
     "DecisionStumpClassifier",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
     "NetClassifier",
     "NetRegressor",
     "RandomForestClassifier",

@@ -23,7 +23,7 @@ from torch_boost.learners.stump import BoostedStumps, StumpLearner
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.base import likeliest
 from torch_boost.models.boosted import Boosted, BoostedClasses
-from torch_boost.models.history import History, outvoting
+from torch_boost.models.history import AdaBoostHistory, outvoting
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class AdaBoostParams(BoostingParams):
         """Say whether each class is a two-class member of its own."""
         return n_classes > 2 and RULES[self.variant].two_classes_only
 
-    def start(self, data: Data, batch: Batch, earlier: History | None) -> "AdaBoost":
+    def start(self, data: Data, batch: Batch, earlier: AdaBoostHistory | None) -> "AdaBoost":
         return AdaBoost(self, data, batch, earlier)
 
     def validation_error(self, model: Boosted, raw: Tensor, y: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ class _Round(NamedTuple):
 class AdaBoost:
     """A `Variant`. Everything that a round touches stays on the data's device."""
 
-    def __init__(self, params: AdaBoostParams, data: Data, batch: Batch, earlier: History | None) -> None:
+    def __init__(self, params: AdaBoostParams, data: Data, batch: Batch, earlier: AdaBoostHistory | None) -> None:
         self._params, self._batch = params, batch
         if params.one_against_rest(batch.n_classes):
             needed = 36 * len(batch) * batch.n_classes * data.n_rows
@@ -110,10 +110,10 @@ class AdaBoost:
             return torch.ones((1, self._batch.n_classes), dtype=torch.bool, device=self._device)
         return self._batch.live_classes()
 
-    def model(self, history: History, member: int, stop_reason: str) -> BoostedClasses:
+    def model(self, history: AdaBoostHistory, member: int, stop_reason: str) -> BoostedClasses:
         return BoostedClasses(history, self._params.variant, stop_reason, self._live[member])
 
-    def history(self, rounds: list[_Round], earlier: History | None) -> History:
+    def history(self, rounds: list[_Round], earlier: AdaBoostHistory | None) -> AdaBoostHistory:
         n_members = len(self.running)
         class_weights, margins = (self._joined([each[part] for each in rounds], self._n_classes) for part in (1, 2))
         errors, mistakes = (self._joined([each[part] for each in rounds], n_members) for part in (3, 4))
@@ -137,13 +137,13 @@ class AdaBoost:
         strengths = by_learner((class_weights * margins.abs()).sum(1), "sum")
 
         voted, n_rounds = alphas > 0, int(alphas.any(1).sum())
-        record = (errors * voted, alphas.where(errors == mistakes, -alphas), log_shrinks * voted, strengths)
+        record = (strengths, errors * voted, alphas.where(errors == mistakes, -alphas), log_shrinks * voted)
         fits = [each.fit for each in rounds[:n_rounds]]
         counts = self.learner.leaf_counts(fits)
         leaves = ragged.spans(ragged.starts(widths)[: len(counts)], counts)
         leaf_values = margins[leaves, 1:] if self._n_classes == 2 else margins[leaves].clamp_(min=0)
         model = self.learner.ensemble(fits, leaf_values.to(self._device))
-        return History(model, *(part[:n_rounds] for part in record), class_weights[leaves])  # type: ignore[call-arg]
+        return AdaBoostHistory(model, *(part[:n_rounds] for part in record), class_weights[leaves])  # type: ignore[call-arg]
 
     def _joined(self, parts: list[Array], width: int) -> Tensor:
         if not parts:
@@ -151,7 +151,7 @@ class AdaBoost:
         return torch.as_tensor(self.learner.xp.concatenate([part.reshape(-1, width) for part in parts]), device="cpu")
 
 
-def _margins(data: Data, earlier: History, labels: Tensor) -> Tensor:
+def _margins(data: Data, earlier: AdaBoostHistory, labels: Tensor) -> Tensor:
     """Return the sum of each row's margins over the `earlier` rounds [members, rows]."""
     scores = data.of_all_rows(earlier.ensemble.to(data.device).on(data.rows))
     if earlier.ensemble.leaf_values.shape[-1] == 1:

@@ -15,7 +15,7 @@ from torch_boost.learners.checks import check_choice
 from torch_boost.learners.data import Data
 from torch_boost.models.boosted import Boosted, BoostedValues
 from torch_boost.models.ensemble import Ensemble
-from torch_boost.models.history import History, outvoting
+from torch_boost.models.history import AdaBoostHistory, outvoting
 
 LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
     "linear": lambda miss: miss,
@@ -31,7 +31,7 @@ class R2Params(BoostingParams):
         check_choice("loss", self.variant, LOSSES)
         super().__post_init__()
 
-    def start(self, data: Data, batch: Batch, earlier: History | None) -> "AdaBoostR2":
+    def start(self, data: Data, batch: Batch, earlier: AdaBoostHistory | None) -> "AdaBoostR2":
         return AdaBoostR2(self, data, batch, earlier)
 
     def validation_error(self, model: Boosted, raw: Tensor, y: Tensor) -> Tensor:
@@ -48,7 +48,7 @@ class _Round(NamedTuple):
 class AdaBoostR2:
     """A `Variant`. A row's loss is its miss, relative to the round's largest. Learners get weights, not resamples."""
 
-    def __init__(self, params: R2Params, data: Data, batch: Batch, earlier: History | None) -> None:
+    def __init__(self, params: R2Params, data: Data, batch: Batch, earlier: AdaBoostHistory | None) -> None:
         self._params, self._batch = params, batch
         self._data, self._weights = data, RoundWeights(data, batch, batch.log_masses(), len(earlier or ()))
         self.running = torch.ones(len(batch), dtype=torch.bool, device=data.device)
@@ -83,13 +83,13 @@ class AdaBoostR2:
         weights.logs = logs - (largest := logs.amax(1, keepdim=True))
         return largest[:, 0] + (exact_sums(weights.masses()) / before).log()
 
-    def model(self, history: History, member: int, stop_reason: str) -> BoostedValues:
+    def model(self, history: AdaBoostHistory, member: int, stop_reason: str) -> BoostedValues:
         return BoostedValues(history, self._params.variant, stop_reason)
 
-    def history(self, rounds: list[_Round], earlier: History | None) -> History:
+    def history(self, rounds: list[_Round], earlier: AdaBoostHistory | None) -> AdaBoostHistory:
         grids, *record = zip(*rounds, strict=True)
         errors, alphas, log_shrinks = (torch.stack(column).cpu() for column in record)
         alphas = outvoting(alphas, (errors == 0) & (alphas > 0), earlier)
         model = grids[0].joined(grids)
         no_classes = errors.new_empty((int(model.leaf_counts().sum()), 0))
-        return History(model, errors * (alphas > 0), alphas, log_shrinks, alphas, no_classes).part(len(errors))
+        return AdaBoostHistory(model, alphas, errors * (alphas > 0), alphas, log_shrinks, no_classes).part(len(errors))

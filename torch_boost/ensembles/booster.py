@@ -19,7 +19,7 @@ from torch_boost.learners.stump import StumpLearner
 from torch_boost.models.base import trusted
 from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.file import VERSION, current, schema_from_state, schema_state
-from torch_boost.models.history import History
+from torch_boost.models.history import AdaBoostHistory
 
 _DERIVED = ("_arguments", "_table", "_labels", "_data", "_driver")  # from what a pickle has under "_stored"
 
@@ -88,32 +88,32 @@ class Booster(nn.Module):
     @property
     def errors(self) -> Tensor:
         """The weighted error of each round's learner."""
-        return self._driver.history().errors.squeeze(1)
+        return self._history().errors.squeeze(1)
 
     @property
     def stop_reason(self) -> str | None:
         """None while boosting goes on; then "perfect" or "chance"."""
-        return self._driver.history().stop_reason() if self._driver.stopped() else None
+        return self._history().stop_reason() if self._driver.stopped() else None
 
     def model(self) -> Ensemble:
         """Return the module fitted so far. Later steps do not change it."""
-        history = self._driver.history()
+        history = self._history()
         return history.ensemble.part(0, len(history))
 
     def forward(self, X: Tensor) -> Tensor:
         """Return the scores of the model fitted so far."""
-        return self._driver.history().ensemble(X)
+        return self._history().ensemble(X)
 
     def encode(self, X: Any) -> Tensor:
         """Return a table as the numeric tensor that the model takes."""
         return self._table.schema.encode(X).to(self._data.device)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"version": VERSION, **self._driver.history().state()}
+        return {"version": VERSION, **self._history().state()}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        history = History.from_state(current(state, state.get("version"), "The state has format version"))
-        mine, theirs = (each.ensemble.state_dict() for each in (self._driver.history(), history))
+        history = AdaBoostHistory.from_state(current(state, state.get("version"), "The state has format version"))
+        mine, theirs = (each.ensemble.state_dict() for each in (self._history(), history))
         same = all(torch.equal(mine[name].cpu(), theirs[name].cpu()) for name in mine if name.endswith("categories"))
         if not same or any(mine[name].shape[1] != theirs[name].shape[1] for name in ("sizes", "leaf_values")):
             raise ValueError("This state is from a Booster with other columns, classes or another algorithm.")
@@ -122,7 +122,7 @@ class Booster(nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the index and the weights, which follow from the table and the rounds."""
         labels, others = self._labels, {k: v for k, v in super().__getstate__().items() if k not in _DERIVED}
-        stored = {"version": VERSION, "arguments": self._arguments, "history": self._driver.history().state()}
+        stored = {"version": VERSION, "arguments": self._arguments, "history": self._history().state()}
         stored |= {"values": self._table.values, **schema_state(self._table.schema), "device": self._data.device}
         stored |= {"classes": labels.classes, "y": labels.y, "weights": labels.weights, "target": labels.name}
         return {**others, "_stored": {**stored, "given_weights": labels.given_weights}}
@@ -135,12 +135,12 @@ class Booster(nn.Module):
         self._labels = Target(*(stored[name] for name in ("classes", "y", "weights", "given_weights", "target")))
         self._index(stored["device"])
         with trusted():
-            self._start(History.from_state(stored["history"]))
+            self._start(AdaBoostHistory.from_state(stored["history"]))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         device = fn(torch.empty(0, device=self._data.device)).device
         if device != self._data.device:
-            history = self._driver.history()
+            history = self._history()
             self._index(device)
             self._start(history)
         return self
@@ -150,9 +150,12 @@ class Booster(nn.Module):
         stump = StumpLearner(given["criterion"], given["min_weight_fraction_leaf"])
         return AdaBoostParams(stump, 1, given["learning_rate"], given["algorithm"])
 
+    def _history(self) -> AdaBoostHistory:
+        return cast(AdaBoostHistory, self._driver.history())
+
     def _index(self, device: torch.device) -> None:
         self._data = Data.of(self._table, device, self._arguments["backend"])
 
-    def _start(self, earlier: History | None) -> None:
+    def _start(self, earlier: AdaBoostHistory | None) -> None:
         batch = Batch.whole(self._data, self._labels, seed=0)
         self._driver = BoostingDriver(self._params(), self._data, batch, earlier)

@@ -29,10 +29,10 @@ class Variant(Protocol):
     def fit_round(self) -> Any:
         """Fit each member's learner, shift the attention onto what is still wrong, and return the round."""
 
-    def history(self, rounds: list[Any], earlier: History | None) -> History:
+    def history(self, rounds: list[Any], earlier: Any) -> History:
         """Return the record of `rounds`, which follow the `earlier` ones."""
 
-    def model(self, history: History, member: int, stop_reason: str) -> Boosted:
+    def model(self, history: Any, member: int, stop_reason: str) -> Boosted:
         """Return the model that one member of the batch has after `history`."""
 
 
@@ -49,7 +49,7 @@ class BoostingParams(MetaLearner):
         whole_number("n_estimators", self.n_rounds)
         check_positive("learning_rate", self.learning_rate, MAX_LEARNING_RATE)
 
-    def start(self, data: Data, batch: Batch, earlier: History | None) -> Variant:
+    def start(self, data: Data, batch: Batch, earlier: Any) -> Variant:
         """Start from the batch's weights, or from where `earlier` rounds leave them."""
         raise NotImplementedError
 

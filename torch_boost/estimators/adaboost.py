@@ -1,27 +1,34 @@
 """The public AdaBoost classifier and regressor."""
 
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
-import torch
-from sklearn.utils.validation import check_is_fitted
+import numpy as np
 
 from torch_boost.ensembles.adaboost import AdaBoostParams
 from torch_boost.ensembles.adaboost_r2 import R2Params
 from torch_boost.ensembles.rules import RULES
-from torch_boost.estimators.base import Classifier, Regressor, fitted
-from torch_boost.estimators.boosting import BoostedEstimator
-from torch_boost.estimators.fitted import home_of, numbers_like
+from torch_boost.estimators.base import Regressor
+from torch_boost.estimators.boosting import BoostedClassifier, BoostedEstimator
 from torch_boost.estimators.members import as_learner, with_leaf_share
 from torch_boost.estimators.stump import DecisionStumpClassifier
-from torch_boost.estimators.training import threads
 from torch_boost.estimators.tree import DecisionTreeRegressor
 from torch_boost.kernels.backends import Device
-from torch_boost.models.base import Model
+from torch_boost.models.base import require
+from torch_boost.models.boosted import BoostedClasses, BoostedValues
 
 
-class AdaBoostClassifier(Classifier, BoostedEstimator):
+class _AdaBoost(BoostedEstimator):
+    estimator: Any
+
+    def _adopt(self, model: Any) -> None:
+        require(isinstance(model, BoostedClasses | BoostedValues), "it does not hold AdaBoost's rounds")
+        super()._adopt(model)
+        self.estimator_errors_ = model.history.errors.squeeze(1).numpy().copy()
+        self.estimator_weights_ = model.history.alphas.squeeze(1).numpy().copy()
+
+
+class AdaBoostClassifier(BoostedClassifier, _AdaBoost):
     """AdaBoost, with every threshold of every feature scored exactly in each round.
 
     Parameters
@@ -108,34 +115,15 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
     ) -> None:
         self._keep(locals())
 
-    @property
-    def module_(self) -> Model:
-        """The fitted `torch.nn.Module`, which gives `decision_function`."""
-        check_is_fitted(self)
-        return self._model.ensemble
-
-    def decision_function(self, X: Any) -> Any:
-        """Return the summed votes: [rows] for two classes, positive for `classes_[1]`; else [rows, classes]."""
-        rows = fitted(self).rows(X)
-        with threads(self.n_jobs), torch.no_grad():
-            return numbers_like(X, self.module_.on(rows, lambda votes: votes.squeeze(1).to(home_of(X))))
-
-    def staged_decision_function(self, X: Any) -> Iterator[Any]:
-        """Yield `decision_function` after each round."""
-        rows = fitted(self).rows(X)
-        return (numbers_like(X, votes.squeeze(1).clone()) for votes in self._model.staged_raw(rows))
-
-    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
-        """Yield `predict_proba` after each round."""
-        rows = fitted(self).rows(X)
-        return (numbers_like(X, shares) for shares in self._model.stages(rows))
-
     def _template(self) -> Any:
         return DecisionStumpClassifier() if self.estimator is None else self.estimator
 
     def _learner(self) -> AdaBoostParams:
         template = with_leaf_share(self._template(), self.min_weight_fraction_leaf)
         return AdaBoostParams(as_learner(template, False), self.n_estimators, self.learning_rate, self.algorithm)
+
+    def _learner_classes(self) -> np.ndarray:
+        return self._classes if self._model.ensemble.shape[1] == 1 else np.array([False, True])
 
     def _same_variant(self, variant: str) -> tuple[bool, str]:
         return RULES[self.algorithm] is RULES.get(variant), "algorithm"
@@ -145,7 +133,7 @@ class AdaBoostClassifier(Classifier, BoostedEstimator):
             warnings.warn("No split beats chance, so the model always predicts the heaviest class.", stacklevel=5)
 
 
-class AdaBoostRegressor(Regressor, BoostedEstimator):
+class AdaBoostRegressor(Regressor, _AdaBoost):
     """Drucker's AdaBoost.R2, which predicts the weighted median of its learners.
 
     Each learner is fitted on the rows' weights; only one that takes no weights gets a resample.
@@ -195,9 +183,6 @@ class AdaBoostRegressor(Regressor, BoostedEstimator):
 
     def _learner(self) -> R2Params:
         return R2Params(as_learner(self._template(), True), self.n_estimators, self.learning_rate, self.loss)
-
-    def _same_variant(self, variant: str) -> tuple[bool, str]:
-        return self.loss == variant, "loss"
 
     def _warn_if_useless(self) -> None:
         if self.stop_reason_ == "chance" and self.estimator_errors_[0] > 0.5 - 1e-9:

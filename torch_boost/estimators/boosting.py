@@ -1,4 +1,4 @@
-"""What the AdaBoost classifier and regressor share: validation, warm start, and the record of the rounds."""
+"""What all boosted estimators share: validation, warm start, and the record of the rounds."""
 
 from collections.abc import Callable, Iterator
 from operator import call
@@ -15,18 +15,18 @@ from torch_boost.distributed.bagging import works_by_columns
 from torch_boost.distributed.data import DistributedData
 from torch_boost.distributed.shards import Shards, encoded_shard, find_schema, join_shards, read_shard, whole_table
 from torch_boost.ensembles.driver import BoostingDriver, BoostingParams, Validation
-from torch_boost.estimators.base import fitted
+from torch_boost.estimators.base import Classifier, fitted
+from torch_boost.estimators.fitted import home_of, numbers_like
 from torch_boost.estimators.homogeneous import HomogeneousEstimator
 from torch_boost.estimators.members import as_estimator
-from torch_boost.estimators.training import Task, Training
+from torch_boost.estimators.training import Task, Training, threads
 from torch_boost.learners.checks import check_flag, whole_number
-from torch_boost.models.base import require
+from torch_boost.models.base import Model
 from torch_boost.models.boosted import Boosted
 from torch_boost.models.history import History
 
 
 class BoostedEstimator(HomogeneousEstimator):
-    estimator: Any
     learning_rate: float
     early_stopping_rounds: int | None
 
@@ -36,11 +36,11 @@ class BoostedEstimator(HomogeneousEstimator):
 
     @property
     def estimators_(self) -> list[Any]:
-        """Each round's fitted learner; a list per round, one for each class, under one class against the rest."""
+        """Each round's fitted learner; a list per round where each class has a learner of its own."""
         check_is_fitted(self)
         if not self._built:
             template, width = self._fitted_template, self._model.ensemble.shape[1]
-            classes = self._classes if width == 1 else np.array([False, True])
+            classes = self._learner_classes()
             built = [as_estimator(template, model, self, classes) for model in self._model.learners()]
             self._built.extend(built if width == 1 else (built[at : at + width] for at in range(0, len(built), width)))
         return self._built
@@ -58,8 +58,17 @@ class BoostedEstimator(HomogeneousEstimator):
         metric = model.metric(model.truth(y, len(rows)), sample_weight)
         return (metric(model.decide(scores)) for scores in self._model.stages(rows))
 
+    def _raw_scores(self, X: Any) -> Any:
+        rows = fitted(self).rows(X)
+        with threads(self.n_jobs), torch.no_grad():
+            return numbers_like(X, self._model.ensemble.on(rows, lambda raw: raw.squeeze(1).to(home_of(X))))
+
+    def _learner_classes(self) -> np.ndarray:
+        """Return the classes that each round's learner was fitted on; none for a regressor."""
+        return np.empty(0)
+
     def _same_variant(self, variant: str) -> tuple[bool, str]:
-        raise NotImplementedError
+        return self._learner().variant == variant, "loss"  # type: ignore[attr-defined]
 
     def _warn_if_useless(self) -> None:
         raise NotImplementedError
@@ -79,7 +88,7 @@ class BoostedEstimator(HomogeneousEstimator):
         return DistributedData(shards.group, encoded_shard(shards, schema), shards.sizes, schema, device, self.backend)
 
     def _earlier_work(self) -> list[Tensor]:
-        return [self._model.history.errors, self._model.history.alphas]
+        return [self._model.history.strengths, self._model.ensemble.leaf_values]
 
     def _start(self, learner: BoostingParams, task: Task, eval_set: Any = None) -> Training:
         validation, earlier = self._validation(learner, task, eval_set), self._earlier_history(learner, task)
@@ -129,11 +138,8 @@ class BoostedEstimator(HomogeneousEstimator):
         return self._model.history
 
     def _adopt(self, model: Boosted) -> None:
-        require(isinstance(model, Boosted), "it does not hold boosted rounds")
         super()._adopt(model)
         self.stop_reason_ = model.stop_reason
-        self.estimator_errors_ = model.history.errors.squeeze(1).numpy().copy()
-        self.estimator_weights_ = model.history.alphas.squeeze(1).numpy().copy()
         self.loss_curve_ = model.history.loss_curve().numpy()
         self._set_validation(None)
 
@@ -148,6 +154,30 @@ class BoostedEstimator(HomogeneousEstimator):
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         self._set_validation(state["validation_errors"])
+
+
+class BoostedClassifier(Classifier, BoostedEstimator, stored=False):
+    """A boosted classifier, whose module gives raw scores."""
+
+    @property
+    def module_(self) -> Model:
+        """The fitted `torch.nn.Module`, which gives `decision_function`."""
+        check_is_fitted(self)
+        return self._model.ensemble
+
+    def decision_function(self, X: Any) -> Any:
+        """Return the raw scores: [rows] for two classes, positive for `classes_[1]`; else [rows, classes]."""
+        return self._raw_scores(X)
+
+    def staged_decision_function(self, X: Any) -> Iterator[Any]:
+        """Yield `decision_function` after each round."""
+        rows = fitted(self).rows(X)
+        return (numbers_like(X, raw.squeeze(1).clone()) for raw in self._model.staged_raw(rows))
+
+    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
+        """Yield `predict_proba` after each round."""
+        rows = fitted(self).rows(X)
+        return (numbers_like(X, shares) for shares in self._model.stages(rows))
 
 
 def one_pair(eval_set: Any) -> tuple[Any, Any]:

@@ -27,6 +27,8 @@ class RandomForestClassifier(Classifier, _Forest):
     ----------
     criterion, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, max_features
         As in `DecisionTreeClassifier`. A row that is drawn twice counts as two.
+    max_leaf_nodes, category_smoothing, min_samples_category
+        The same.
     class_weight : dict, "balanced" or "balanced_subsample", optional
         The last balances the classes in each tree's own draw.
     n_estimators, max_samples, bootstrap, oob_score, voting, warm_start, memory_budget, distributed
@@ -54,6 +56,9 @@ class RandomForestClassifier(Classifier, _Forest):
         min_samples_leaf: int | float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = "sqrt",
+        max_leaf_nodes: int | None = None,
+        category_smoothing: float = 0.0,
+        min_samples_category: int = 1,
         max_samples: int | float | None = None,
         bootstrap: bool = True,
         oob_score: bool = False,
@@ -104,6 +109,9 @@ class RandomForestRegressor(Regressor, _Forest):
         min_samples_leaf: int | float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = 1.0,
+        max_leaf_nodes: int | None = None,
+        category_smoothing: float = 0.0,
+        min_samples_category: int = 1,
         max_samples: int | float | None = None,
         bootstrap: bool = True,
         oob_score: bool = False,

@@ -8,19 +8,26 @@ from torch import Tensor
 from torch_boost.estimators.base import Classifier, Estimator, Regressor, fitted
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.tree import TreeLearner, named_criterion
-from torch_boost.models.base import in_chunks, require
+from torch_boost.models.base import require
 from torch_boost.models.text import read_tree, tree_text
 from torch_boost.models.trees import Trees
 
-GROWTH = ("criterion", "max_depth", "min_samples_split", "min_samples_leaf", "min_weight_fraction_leaf", "max_features")
+GROWTH = (
+    "criterion",
+    "max_depth",
+    "min_samples_split",
+    "min_samples_leaf",
+    "min_weight_fraction_leaf",
+    "max_features",
+    "max_leaf_nodes",
+    "category_smoothing",
+    "min_samples_category",
+)
 
 
 def leaf_nodes(estimator: Estimator, trees: Trees, X: Any) -> Any:
     """Return the node that each row of `X` ends in [rows, trees], numbered from each tree's root."""
-    counts = trees.leaf_counts().to(trees.device)
-    roots = (2 * counts - 1).cumsum(0) - (2 * counts - 1)
-    node_of_leaf = (~trees.is_split).nonzero()[:, 0]
-    nodes = in_chunks(fitted(estimator).rows(X), len(counts), lambda rows: node_of_leaf[trees.leaves(rows)] - roots)
+    nodes = trees.nodes(fitted(estimator).rows(X))
     return nodes.to(X.device) if isinstance(X, Tensor) else nodes.cpu().numpy()
 
 
@@ -74,6 +81,12 @@ class DecisionTreeClassifier(Classifier, _Tree):
         The least share of all the weight that a leaf must have.
     max_features : int, float, "sqrt" or "log2", optional
         How many features each node draws. If none of them can split it, it draws as many again.
+    max_leaf_nodes : int, optional
+        Grow best first: split the leaf that gains most, until there are this many.
+    category_smoothing : float
+        When a node orders categories, it adds this many rows of its own mean to each, so that small ones count less.
+    min_samples_category : int
+        A category with fewer rows in a node goes with the node's missing values.
     class_weight, categorical_features, device, backend, n_jobs, verbose, random_state
         As in `AdaBoostClassifier`.
 
@@ -105,6 +118,9 @@ class DecisionTreeClassifier(Classifier, _Tree):
         min_samples_leaf: int | float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,
+        max_leaf_nodes: int | None = None,
+        category_smoothing: float = 0.0,
+        min_samples_category: int = 1,
         class_weight: Any = None,
         categorical_features: Any = None,
         device: Device = None,
@@ -136,6 +152,9 @@ class DecisionTreeRegressor(Regressor, _Tree):
         min_samples_leaf: int | float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,
+        max_leaf_nodes: int | None = None,
+        category_smoothing: float = 0.0,
+        min_samples_category: int = 1,
         categorical_features: Any = None,
         device: Device = None,
         backend: str = "auto",

@@ -1,8 +1,9 @@
 """The training table, with the indexes that all learners fitted on it share."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,10 +11,12 @@ from torch import Tensor
 from torch_boost.data.rows import Rows
 from torch_boost.data.table import Table
 from torch_boost.kernels.backends import check_backend, make_backend
-from torch_boost.kernels.cpu.threads import serial_torch
+from torch_boost.kernels.cpu.threads import for_each, serial_torch, thread_count
 from torch_boost.kernels.interface import Backend
 from torch_boost.models.splits import Splits
 
+Result = TypeVar("Result")
+CHUNK_CELLS = 2**16
 SERIAL_ROWS = range(2**12, 2**19)  # torch takes one thread anyway for fewer, and gains from its own for more
 
 
@@ -54,6 +57,23 @@ class Data:
     def between_kernels(self) -> AbstractContextManager[None]:
         """Return the context for work in which short torch operations alternate with the CPU kernels."""
         return serial_torch() if self.backend_name == "numba" and self.n_rows in SERIAL_ROWS else nullcontext()
+
+    def by_chunks(self, work: Callable[[slice], Result], width: int = 1) -> list[Result]:
+        """Return `work` of each chunk of the rows, which have `width` numbers each.
+
+        On the CPU a chunk stays in the cache through many torch operations, and the kernels' threads share the chunks.
+        """
+        if self.device.type != "cpu":
+            return [work(slice(None))]
+        step = 64 * max(16, CHUNK_CELLS // (64 * width))
+        found: dict[int, Result] = {}
+
+        def on_chunk(first: int) -> None:
+            with serial_torch(), torch.no_grad():
+                found[first] = work(slice(first, first + step))
+
+        for_each(on_chunk, range(0, self.n_rows, step), thread_count(self.n_rows * width))
+        return [found[first] for first in sorted(found)]
 
     def splits(self, where: Tensor, set_sizes: Tensor, sets: Tensor) -> Splits:
         """Return the splits that a search or a builder has found, with their thresholds."""

@@ -108,18 +108,21 @@ class TreeLearner(Learner):
         return Trees(splits, is_split, sizes.view(-1, n_members), gains, value[~is_split])
 
     def _gains(self, is_split: Tensor, sizes: Tensor, weight: Tensor, value: Tensor) -> Tensor:
-        """Return each split's share of its tree's fall in impurity or, for NEWTON, the root of its gain."""
+        """Return each split's share of its tree's gain."""
         tree = torch.repeat_interleave(sizes)
         left = 2 * torch.arange(len(tree), device="cpu") + tree + 1
+
+        def relative(amounts: Tensor) -> Tensor:  # to the largest in their tree, or their squares might overflow
+            largest = amounts.new_zeros(len(sizes)).scatter_reduce_(0, tree, amounts.abs().amax(0), "amax")
+            return (amounts / largest[tree]).nan_to_num()
+
         if self.criterion == Criterion.NEWTON:
-            # The root, since a gain of targets near the largest float would overflow.
-            scores = value[:, 0].abs() * (weight + self.l2_regularization).sqrt()
-            sides = scores[left].hypot(scores[left + 1])
-            return sides * (1 - (scores[is_split] / sides).square()).nan_to_num().clamp(min=0).sqrt()
-        if self.criterion == Criterion.SQUARED_ERROR:
-            gap = value[left, 0] / 2 - value[left + 1, 0] / 2
-            widest = gap.new_zeros(len(sizes)).scatter_reduce_(0, tree, gap.abs(), "amax")  # or its square may overflow
-            gains = weight[left] * (weight[left + 1] / weight[is_split]) * (gap / widest[tree]).nan_to_num().square()
+            roots = value[:, 0] * (weight + self.l2_regularization).sqrt()
+            scores = relative(torch.stack([roots[left], roots[left + 1], roots[is_split]])).square()
+            gains = (scores[0] + scores[1] - scores[2]).clamp(min=0)
+        elif self.criterion == Criterion.SQUARED_ERROR:
+            gap = relative((value[left] / 2 - value[left + 1] / 2).T)[0]
+            gains = weight[left] * (weight[left + 1] / weight[is_split]) * gap.square()
         else:
             mass = weight * _IMPURITIES[self.criterion](value)
             gains = mass[is_split] - mass[left] - mass[left + 1]

@@ -1,4 +1,4 @@
-"""Boosted rounds as a model: class probabilities from the summed votes, or the weighted median of the values."""
+"""Boosted rounds as a model: AdaBoost's vote or median, or gradient boosting's sum of trees."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_boost.data.rows import Input
 from torch_boost.models.base import Model, require, require_tensor
 from torch_boost.models.ensemble import Constant, ModelList
-from torch_boost.models.history import History
+from torch_boost.models.history import AdaBoostHistory, GradientHistory, History
 from torch_boost.models.trees import Trees
 
 STOP_REASONS = ("n_estimators", "early_stopping", "perfect", "chance")
@@ -29,6 +29,13 @@ class Boosted(Model):
     def link(self, raw: Tensor) -> Tensor:
         """Return the scores [rows, outputs] that a raw score stands for."""
         raise NotImplementedError
+
+    @property
+    def device(self) -> torch.device:
+        return self.ensemble.device  # which a user may move by itself
+
+    def scores(self, X: Input) -> Tensor:
+        return self.link(self.ensemble.scores(X))
 
     def staged_raw(self, X: Input, first: int = 0, raw: Tensor | None = None) -> Iterator[Tensor]:
         """Yield the raw score after each round from number `first` on, given `raw`, the one before that."""
@@ -67,22 +74,16 @@ class Boosted(Model):
 class BoostedClasses(Boosted, kind="boosted_classes"):
     """A class that had no weight in training has the probability zero."""
 
+    history: AdaBoostHistory
     live: Tensor  # [classes], bool
 
-    def __init__(self, history: History, variant: str, stop_reason: str, live: Tensor) -> None:
+    def __init__(self, history: AdaBoostHistory, variant: str, stop_reason: str, live: Tensor) -> None:
         super().__init__(history, variant, stop_reason)
         self.register_buffer("live", live)
 
     @property
     def n_outputs(self) -> int:
         return len(self.live)
-
-    @property
-    def device(self) -> torch.device:
-        return self.ensemble.device  # which a user may move by itself
-
-    def scores(self, X: Input) -> Tensor:
-        return self.link(self.ensemble.scores(X))
 
     def first(self, n_stages: int) -> "BoostedClasses":
         return BoostedClasses(self.history.part(n_stages), self.variant, self.stop_reason, self.live)
@@ -115,7 +116,7 @@ class BoostedClasses(Boosted, kind="boosted_classes"):
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "BoostedClasses":
-        history, live = History.from_state(state["history"]), state["live"]
+        history, live = AdaBoostHistory.from_state(state["history"]), state["live"]
         require_tensor(live, "live", torch.bool, None)
         n_votes, n_members = len(live) if len(live) > 2 else 1, history.ensemble.shape[1]
         fits = history.ensemble.n_outputs == n_votes and n_members in (1, n_votes)
@@ -130,9 +131,10 @@ class BoostedClasses(Boosted, kind="boosted_classes"):
 class BoostedValues(Boosted, kind="boosted_values"):
     """Drucker's weighted median: the lowest value at or below which half of the votes lie."""
 
+    history: AdaBoostHistory
     alphas: Tensor  # [rounds]
 
-    def __init__(self, history: History, variant: str, stop_reason: str) -> None:
+    def __init__(self, history: AdaBoostHistory, variant: str, stop_reason: str) -> None:
         super().__init__(history, variant, stop_reason)
         self.register_buffer("alphas", history.alphas[:, 0].to(self.ensemble.device))
 
@@ -163,7 +165,47 @@ class BoostedValues(Boosted, kind="boosted_values"):
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "BoostedValues":
-        history = History.from_state(state["history"])
+        history = AdaBoostHistory.from_state(state["history"])
         require(len(history) and history.ensemble.n_outputs == 1, "a regressor needs one value from each round")
         require((history.alphas > 0).all(), "a vote is not positive")
         return cls(history, state["variant"], state["stop_reason"])
+
+
+class GradientBoosted(Boosted, kind="gradient_boosted"):
+    """A tree per round and output, whose leaves add up to the raw score. The first round's hold the starting score."""
+
+    history: GradientHistory
+    ensemble: Trees
+
+    def __init__(self, history: GradientHistory, variant: str, stop_reason: str, n_classes: int) -> None:
+        """`n_classes` is 0 for regression."""
+        super().__init__(history, variant, stop_reason)
+        self.n_classes = n_classes
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_classes or self.ensemble.n_outputs
+
+    def link(self, raw: Tensor) -> Tensor:
+        if self.n_classes > 2:
+            return raw.softmax(1)
+        if self.n_classes == 2:
+            return torch.cat([-raw, raw], 1).sigmoid()
+        return torch.ones_like(raw) if self.n_classes else raw
+
+    def first(self, n_stages: int) -> "GradientBoosted":
+        return GradientBoosted(self.history.part(n_stages), self.variant, self.stop_reason, self.n_classes)
+
+    def additive_terms(self) -> Trees:
+        return self.ensemble
+
+    def state(self) -> dict[str, Any]:
+        return {**super().state(), "n_classes": self.n_classes}
+
+    @classmethod
+    def _rebuilt(cls, state: dict[str, Any]) -> "GradientBoosted":
+        history, n_classes = GradientHistory.from_state(state["history"]), int(state["n_classes"])
+        trees, n_outputs = history.ensemble, n_classes if n_classes > 2 else 1
+        require(isinstance(trees, Trees) and len(history), "gradient boosting needs a round of trees")
+        require(n_classes >= 0 and trees.shape[1] == trees.n_outputs == n_outputs, "the classes do not match the trees")
+        return cls(history, state["variant"], state["stop_reason"], n_classes)

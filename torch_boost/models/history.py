@@ -1,7 +1,7 @@
 """What boosting has produced so far: the ensemble, and the record of each round."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -11,7 +11,6 @@ from torch_boost.models.base import normalised, require, require_numbers
 from torch_boost.models.ensemble import Ensemble
 
 PERFECT_VOTE = 18.0  # on top of all earlier votes; twice this score is a probability within 3e-16 of 1
-_RECORD = ("errors", "alphas", "log_shrinks", "strengths")
 
 
 @dataclass(frozen=True)
@@ -19,34 +18,87 @@ class History:
     """The record's tensors are float64 [rounds, members], on the CPU. A member that has stopped has zeros."""
 
     ensemble: Ensemble
+    strengths: Tensor  # how much each learner counts in the importances
+
+    def __len__(self) -> int:
+        return len(self.strengths)
+
+    def _record(self) -> dict[str, Tensor]:
+        return {name: values for name, values in vars(self).items() if name != "ensemble"}
+
+    def part(self, n_rounds: int, members: slice = slice(None)) -> Self:
+        """Return the earliest rounds of some members."""
+        record = {name: values[:n_rounds, members] for name, values in self._record().items()}
+        return type(self)(self.ensemble.take(self.ensemble.numbers()[:n_rounds, members]), **record)
+
+    def then(self, later: Self) -> Self:
+        """Return these rounds followed by `later`."""
+        record = {name: torch.cat([values, getattr(later, name)]) for name, values in self._record().items()}
+        return type(self)(self.ensemble.joined([self.ensemble, later.ensemble]), **record)
+
+    def stop_reason(self) -> str:
+        """Say why boosting ended, given that it ended by itself."""
+        raise NotImplementedError
+
+    def loss_curve(self) -> Tensor:
+        """Return the training loss after each round."""
+        raise NotImplementedError
+
+    def records(self) -> dict[str, Tensor]:
+        """Return each round's figures by name, averaged over the members."""
+        return {"train_loss": self.loss_curve()}
+
+    def importances(self) -> Tensor | None:
+        """Return each feature's share of the strengths; zeros if no learner depends on a feature."""
+        totals = self.ensemble.weighted_importances(self.strengths.flatten())
+        return None if totals is None else normalised(totals)
+
+    def state(self) -> dict[str, Any]:
+        """Return everything as nested dicts of tensors."""
+        return {"ensemble": self.ensemble.state(), **self._record()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """Check and rebuild what `state` returned."""
+        ensemble = Ensemble.from_state(state["ensemble"])
+        shapes = {field.name: field.metadata.get("shape", ensemble.shape) for field in fields(cls)[1:]}
+        return cls(ensemble, **{name: require_numbers(state[name], name, *shapes[name]).cpu() for name in shapes})
+
+
+@dataclass(frozen=True)
+class GradientHistory(History):
+    """A member is an output, and a strength the root of a tree's gain, which itself could overflow."""
+
+    losses: Tensor  # the mean over the training rows, after the round
+
+    def loss_curve(self) -> Tensor:
+        return self.losses[:, 0].clone()
+
+    def importances(self) -> Tensor | None:
+        gains = (self.strengths / self.strengths.max()).nan_to_num().square()
+        return History(self.ensemble, gains).importances()
+
+
+@dataclass(frozen=True)
+class AdaBoostHistory(History):
+    """A strength is the size of a learner's vote, averaged over the weight."""
+
     errors: Tensor
     alphas: Tensor  # the largest vote of any leaf; negative for a reversed learner
     log_shrinks: Tensor  # the logarithm of the factor by which the round changed the total weight
-    strengths: Tensor  # the size of the vote, averaged over the weight
-    leaf_weights: Tensor  # [leaves, classes]; no classes for regression
+    leaf_weights: Tensor = field(metadata={"shape": (None, None)})  # [leaves, classes]; no classes for regression
 
-    def __len__(self) -> int:
-        return len(self.errors)
-
-    def part(self, n_rounds: int, members: slice = slice(None)) -> "History":
+    def part(self, n_rounds: int, members: slice = slice(None)) -> Self:
         """Return the earliest rounds of some members, without those at the end in which none of them voted."""
         n_rounds = min(n_rounds, int(self.alphas[:, members].any(1).sum()))
-        numbers = self.ensemble.numbers()[:n_rounds, members]
-        leaves = ragged.places(self.ensemble.leaf_counts(), numbers.flatten())
-        record = (getattr(self, name)[:n_rounds, members] for name in _RECORD)
-        return History(self.ensemble.take(numbers), *record, self.leaf_weights[leaves])  # type: ignore[call-arg]
-
-    def then(self, later: "History") -> "History":
-        """Return these rounds followed by `later`."""
-        record = (torch.cat([getattr(self, name), getattr(later, name)]) for name in (*_RECORD, "leaf_weights"))
-        return History(self.ensemble.joined([self.ensemble, later.ensemble]), *record)
+        leaves = ragged.places(self.ensemble.leaf_counts(), self.ensemble.numbers()[:n_rounds, members].flatten())
+        return replace(super().part(n_rounds, members), leaf_weights=self.leaf_weights[leaves])
 
     def perfect(self) -> Tensor:
         """Say which members [members] have had a learner without error, or a reversed one that was always wrong."""
         return torch.where(self.alphas < 0, self.errors == 1, (self.errors == 0) & (self.alphas > 0)).any(0)
 
     def stop_reason(self) -> str:
-        """Say why boosting ended, given that it ended by itself."""
         return "perfect" if self.perfect().all() else "chance"
 
     def loss_curve(self) -> Tensor:
@@ -54,29 +106,17 @@ class History:
         return self.log_shrinks.cumsum(0).clamp(max=690).exp().mean(1)
 
     def records(self) -> dict[str, Tensor]:
-        """Return each round's figures by name, averaged over the members."""
-        return {"learner_error": self.errors.mean(1), "alpha": self.alphas.mean(1), "train_loss": self.loss_curve()}
-
-    def importances(self) -> Tensor | None:
-        """Return each feature's share of the votes that depend on a feature; zeros if there are none."""
-        totals = self.ensemble.weighted_importances(self.strengths.flatten())
-        return None if totals is None else normalised(totals)
-
-    def state(self) -> dict[str, Any]:
-        """Return everything as nested dicts of tensors."""
-        return {"ensemble": self.ensemble.state(), **{name: getattr(self, name) for name in (*_RECORD, "leaf_weights")}}
+        return {"learner_error": self.errors.mean(1), "alpha": self.alphas.mean(1), **super().records()}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "History":
-        """Check and rebuild what `state` returned."""
-        ensemble = Ensemble.from_state(state["ensemble"])
-        record = [require_numbers(state[name], name, *ensemble.shape).cpu() for name in _RECORD]
-        record.append(require_numbers(state["leaf_weights"], "leaf_weights", None, None).cpu())
-        require(len(record[-1]) == ensemble.leaf_counts().sum(), "leaves and their weights differ in number")
-        return cls(ensemble, *record)
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        history = super().from_state(state)
+        fits = len(history.leaf_weights) == history.ensemble.leaf_counts().sum()
+        require(fits, "leaves and their weights differ in number")
+        return history
 
 
-def outvoting(alphas: Tensor, perfect: Tensor, earlier: History | None) -> Tensor:
+def outvoting(alphas: Tensor, perfect: Tensor, earlier: AdaBoostHistory | None) -> Tensor:
     """Return `alphas` [rounds, members], where each `perfect` learner outvotes all others, the `earlier` too."""
     reach = 0.0 if earlier is None else earlier.alphas.abs().sum(0)
     return torch.where(perfect, reach + (alphas * ~perfect).sum(0) + PERFECT_VOTE, alphas)

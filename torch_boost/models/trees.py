@@ -65,6 +65,11 @@ class Trees(Ensemble, kind="trees"):
             return torch.from_numpy(find_leaves(self._packed(), roots.numpy(), self._coded(X)))
         return descend(self.splits, self.is_split, (trees, roots), self.depth, self.splits.coded(X))
 
+    def nodes(self, X: Input) -> Tensor:
+        """Return the node that each row ends in [rows, trees], numbered from each tree's root."""
+        node_of_leaf, roots = (~self.is_split).nonzero()[:, 0], self._roots()
+        return in_chunks(X, len(roots), lambda rows: node_of_leaf[self.leaves(rows)] - roots)
+
     def each(self, X: Input) -> Tensor:
         return self.leaf_values[self.leaves(X)].reshape(X.shape[0], self.shape[0], self.n_outputs)
 
