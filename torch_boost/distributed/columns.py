@@ -30,6 +30,10 @@ class OwnColumns:
         """Say which of `features` are this rank's."""
         return (features >= self.features.start) & (features < self.features.stop)
 
+    def owner(self, feature: int) -> int:
+        """Return the rank that has a feature."""
+        return feature * self.group.size // self.schema.n_features
+
     def places(self, features: Tensor) -> Tensor:
         """Return where `features` are in `table`; for another rank's, any place."""
         return (features - self.features.start).clamp(0, self.table.values.shape[1] - 1)

@@ -16,7 +16,7 @@ from torch.nn.functional import pad
 
 from torch_boost.distributed.columns import OwnColumns
 from torch_boost.distributed.group import Group, only, packed, unpacked
-from torch_boost.distributed.trees import DistributedTreeBuilder
+from torch_boost.distributed.trees import DistributedTreeBuilder, DistributedTreeEngine
 from torch_boost.kernels.cpu.search import RunningSums
 from torch_boost.kernels.interface import FEATURE, Backend, BoostedWeights, Problem, SplitInfo
 from torch_boost.kernels.reference.scores import first_true
@@ -63,8 +63,9 @@ class DistributedBackend:
         return self._trees.grow(params, sample)
 
     @cached_property
-    def _trees(self) -> DistributedTreeBuilder:
-        return self.own.group.together(lambda: DistributedTreeBuilder(self.own, self.columns))
+    def _trees(self) -> DistributedTreeBuilder | DistributedTreeEngine:
+        engine = DistributedTreeEngine if self.name == "numba" else DistributedTreeBuilder
+        return self.own.group.together(lambda: engine(self.own, self.columns))
 
     def _own_part(self, problem: Problem, best_rank: BestRank) -> Problem:
         if problem.allowed is None:

@@ -4,17 +4,24 @@ Every rank keeps all the nodes and their rows. The ranks agree on each split, an
 way the rows go.
 """
 
+from ctypes import CFUNCTYPE, c_int64, c_void_p, cast
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from torch_boost.data.sorted import SortedColumns
 from torch_boost.distributed.columns import OwnColumns
 from torch_boost.distributed.group import only, packed, unpacked
+from torch_boost.kernels.cpu.tree.engine import TreeEngine
+from torch_boost.kernels.cpu.tree.ranks import LOWEST
+from torch_boost.kernels.cpu.tree.state import Layout, Ranks, Tree
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.reference.scores import first_true
 from torch_boost.kernels.reference.tree.grow import TreeBuilder
 from torch_boost.kernels.reference.tree.scan import NodeSplits, Scan
 from torch_boost.kernels.reference.tree.statistics import Entries, Evaluator
+from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
 
 class DistributedTreeBuilder(TreeBuilder):
@@ -49,3 +56,49 @@ class DistributedTreeBuilder(TreeBuilder):
         here[:, FEATURE] = self._own.places(where[:, FEATURE])
         (bits,) = self._own.group.merged(packed(super().goes_right(entries, here, sets) & mine))
         return unpacked(bits, len(mine))
+
+
+class DistributedTreeEngine(TreeEngine):
+    """The CPU engine, whose leader calls back for each message."""
+
+    def __init__(self, own: OwnColumns, columns: SortedColumns) -> None:
+        super().__init__(columns)
+        self._own, self._callback = own, CFUNCTYPE(None, *[c_int64] * 4)(self._send)
+
+    def ranks(self, layout: Layout) -> Ranks:
+        own, address = self._own, cast(self._callback, c_void_p).value
+        n_cells = own.group.stacked(torch.from_numpy(layout.n_cells * bool(own.features))).sum(0).numpy()
+        return Ranks(own.features.start, len(own.features), own.schema.n_features, n_cells, address or 0)
+
+    def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
+        members = (Sample(*parts) for parts in zip(*(part.split(1) for part in sample), strict=True))
+        return [self._completed(*TreeEngine.grow(self, params, member)) for member in members]
+
+    def run(self, tree: Tree, n_threads: int) -> int:
+        self._tree = tree
+        self._error: BaseException | None = None
+        needed = super().run(tree, n_threads)
+        if tree.job[0]["failed"]:
+            raise self._error or KeyboardInterrupt  # which ctypes swallows if it comes before the callback's first line
+        return needed
+
+    def _send(self, kind: int, first: int, last: int, feature: int) -> None:
+        tree, group = self._tree, self._own.group
+        try:
+            if kind == LOWEST:
+                tree.message[first:last] = group.stacked(torch.from_numpy(tree.message[first:last])).numpy().min(0)
+            else:
+                bits = np.packbits(tree.goes_left[first:last])
+                group.spread(torch.from_numpy(bits), self._own.owner(feature))
+                tree.goes_left[first:last] = np.unpackbits(bits, count=last - first)
+            tree.job[0]["failed"] = 0
+        except BaseException as error:  # it cannot pass through machine code
+            self._error = error
+
+    def _completed(self, tree: TreeArrays) -> TreeArrays:
+        """Return a tree with what only each split's owner has: the rows beside its threshold, and its set."""
+        mine = self._own.owns(tree.where[:, FEATURE])
+        where, sets = self._own.group.merged(
+            only(mine, tree.where), only(mine.repeat_interleave(tree.set_sizes), tree.sets)
+        )
+        return tree._replace(where=where.where(tree.where[:, FEATURE, None] >= 0, -1), sets=sets)

@@ -1,7 +1,6 @@
 """The engine as Python sees it: the table's index, threads, and a grown tree as `TreeArrays`."""
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,17 @@ from torch_boost.kernels.cpu.scheduler import Scheduler
 from torch_boost.kernels.cpu.threads import for_each, thread_count
 from torch_boost.kernels.cpu.tree import nodes
 from torch_boost.kernels.cpu.tree.grow import grow
-from torch_boost.kernels.cpu.tree.state import Index, Member, Tree, allocate, cell_width, count_nodes, lay_out
+from torch_boost.kernels.cpu.tree.state import (
+    Index,
+    Layout,
+    Member,
+    Ranks,
+    Tree,
+    allocate,
+    cell_width,
+    count_nodes,
+    lay_out,
+)
 from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
 BINS_PER_ROOT = 3.0  # times sqrt(rows): more bins cost more to bound, fewer leave more rows to scan
@@ -32,20 +41,25 @@ class TreeEngine:
         order = columns.order.numpy()
         n_features, self._n_rows = order.shape
         check_memory(f"Indexing {self._n_rows:,} x {n_features:,} values for trees", 6 * order.size)
-        self._ordinals, missing = np.empty_like(order), np.empty(n_features, np.int64)
+        self._ordinals, self._missing = np.empty_like(order), np.empty(n_features, np.int64)
 
         def number(feature: int) -> None:
-            missing[feature] = _write_ordinals(order[feature], self._ordinals[feature])
+            self._missing[feature] = _write_ordinals(order[feature], self._ordinals[feature])
 
         for_each(number, range(n_features), thread_count(order.size))
-        bins = cut_bins(columns, BINS_PER_ROOT * math.sqrt(self._n_rows), isolate_ties=True)
-        self._index = cache(
-            lambda width, ordinals=self._ordinals: Index(
-                ordinals, missing, bins, lay_out(bins, ordinals, missing, width, BINS_PER_ROOT)
-            )
-        )
+        self._bins = cut_bins(columns, BINS_PER_ROOT * math.sqrt(self._n_rows), isolate_ties=True)
         self._params: TreeParams | None = None
-        self._idle: dict[int, list[Tree]] = {}  # by their number of threads
+
+    def ranks(self, layout: Layout) -> Ranks:
+        """Return where this table lies among the columns of all ranks."""
+        return Ranks(0, len(self._missing), len(self._missing), layout.n_cells, 0)
+
+    def _prepare(self, params: TreeParams, n_at_once: int) -> None:
+        size = _ROW_BYTES * self._n_rows + count_nodes(params, self._n_rows) * (_NODE_BYTES + 8 * params.n_classes)
+        check_memory(f"Growing trees on {self._n_rows:,} rows in {params.n_classes or 1:,} classes", size * n_at_once)
+        layout = lay_out(self._bins, self._ordinals, self._missing, cell_width(params.n_classes), BINS_PER_ROOT)
+        self._index = Index(self._ordinals, self._missing, self._bins, layout, self.ranks(layout))
+        self._params, self._idle = params, dict[int, list[Tree]]()  # by their number of threads
 
     def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
         """Grow one tree per thread while there are enough members, and the rest with all threads on each."""
@@ -53,10 +67,7 @@ class TreeEngine:
         n_threads = thread_count(10 * n_members * self._n_rows * params.n_drawn)
         n_alone = n_members - n_members % n_threads if params.max_depth <= 12 or n_members == 1 else n_members
         if params != self._params:
-            size = _ROW_BYTES * self._n_rows + count_nodes(params, self._n_rows) * (_NODE_BYTES + 8 * params.n_classes)
-            work = f"Growing trees on {self._n_rows:,} rows in {params.n_classes or 1:,} classes"
-            check_memory(work, size * min(n_threads, n_members))
-            self._params, self._idle = params, {}
+            self._prepare(params, min(n_threads, n_members))
         trees: dict[int, TreeArrays] = {}
 
         def grow_member(member: int) -> None:
@@ -71,23 +82,26 @@ class TreeEngine:
         try:
             tree = idle.pop()._replace(member=member)
         except IndexError:
-            tree = allocate(self._index(cell_width(params.n_classes)), params, member, n_threads, FIRST_SETS)
+            tree = allocate(self._index, params, member, n_threads, FIRST_SETS)
         if TreeEngine._compiled is None:
             TreeEngine._compiled = specialise(grow, tree.free, 0, tree)
-        while (needed := self._run(tree, n_threads)) > len(tree.sets):
+        while (needed := self.run(tree, n_threads)) > len(tree.sets):
             tree = tree._replace(sets=np.empty(4 * needed, np.int32))
         arrays = TreeArrays(*map(torch.from_numpy, nodes.read_tree(tree, n_threads)))
         idle.append(tree)
         return arrays
 
-    @staticmethod
-    def _run(tree: Tree, n_threads: int) -> int:
-        helpers = Scheduler(n_threads, TreeEngine._compiled, tree)
+    def run(self, tree: Tree, n_threads: int) -> int:
+        """Grow `tree` afresh, and return the room that its sets need."""
+        helpers, job = Scheduler(n_threads, TreeEngine._compiled, tree), tree.job[0]
+        job["n_nodes"] = job["failed"] = 0
         helpers.start()
         try:
-            return TreeEngine._compiled(helpers.board, 0, tree)
+            while not TreeEngine._compiled(helpers.board, 0, tree):
+                pass
         finally:
             helpers.dismiss()
+        return int(job["sets_used"])
 
 
 def _member(sample: Sample, number: int) -> Member:

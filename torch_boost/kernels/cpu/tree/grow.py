@@ -6,8 +6,8 @@ import numpy as np
 
 from torch_boost.kernels.cpu import scheduler
 from torch_boost.kernels.cpu.draws import hashed
-from torch_boost.kernels.cpu.jit import entry, inline, kernel, splice
-from torch_boost.kernels.cpu.tree import categories, partition, statistics
+from torch_boost.kernels.cpu.jit import entry, inline, kernel
+from torch_boost.kernels.cpu.tree import categories, partition, ranks, statistics
 from torch_boost.kernels.cpu.tree.criteria import SQUARED_ERROR, score_unsplit, within
 from torch_boost.kernels.cpu.tree.histogram import bound_feature, cells_of, count_bins, level_for, sum_block
 from torch_boost.kernels.cpu.tree.intrinsics import by_reference, load, store
@@ -20,25 +20,46 @@ from torch_boost.kernels.trees import GAIN_TIE, NODE_TOTAL
 _MEASURE, _QUANTISE, _PACK, _SUM, _BOUND, _SCAN, _DIVIDE, _MERGE = range(1, 9)
 _FEWEST_SHARED_CELLS = 2000  # a shorter phase is over before a helper has seen it
 _ADD_COST, _CELL_COST = 0.8, 6.0  # about nanoseconds: of adding a row to a feature's histogram, and of a cell
+_SEARCHED_AT_ONCE = 2 * 10**7  # rows times features, after which Python gets the chance to see an interrupt
 _HEADROOM = 4.0  # a histogram's scale must serve lighter descendants too
 
 
 @entry
-def grow(board: np.ndarray, thread: int, state: Tree) -> int:
-    """As thread 0, grow the tree and return the room that its sets need. As another, help until dismissed."""
+def grow(board: np.ndarray, thread: int, state: Tree) -> bool:
+    """As thread 0, grow the tree for a while, and say whether that has ended. As another, help until dismissed."""
     tree = by_reference(state)
     if thread == 0:
-        _lead(tree, board)
-        return state.job[0].sets_used
+        return _lead(tree, board)
     phase = scheduler.current_phase(board)
     while phase.kind != scheduler.LEAVE:
         _take_part(tree, board, phase, thread)
         phase = scheduler.next_phase(board, phase)
-    return 0
+    return True
 
 
-@splice
-def _lead(tree: Tree, board: np.ndarray) -> None:
+@inline
+def _lead(tree: Tree, board: np.ndarray) -> bool:
+    job = tree.job[0]
+    job.n_searched = 0
+    if not job.n_nodes:
+        _plant(tree, board)
+    while job.n_waiting and job.n_nodes != 2 * tree.params.max_leaves - 1:
+        if job.failed or job.sets_used > len(tree.sets):
+            break
+        if job.n_searched > _SEARCHED_AT_ONCE:
+            return False
+        job.n_waiting -= 1
+        chosen = WAITING + (_best_waiting(tree) if tree.params.max_leaves else job.n_waiting)
+        tree.open[PARENT] = tree.open[chosen]
+        tree.open[chosen] = tree.open[WAITING + job.n_waiting]
+        larger = _split(tree, board)
+        for child in (larger, LEFT + RIGHT - larger):  # the smaller is split first, so few nodes wait
+            _consider(tree, board, child)
+    return True
+
+
+@inline
+def _plant(tree: Tree, board: np.ndarray) -> None:
     job, counts, rows, tags, n_present = tree.job[0], tree.member.counts, tree.rows, tree.tags, 0
     if len(counts) == 1:
         for row in range(len(tags)):
@@ -48,21 +69,12 @@ def _lead(tree: Tree, board: np.ndarray) -> None:
         n_present += counts[row] > 0
     for slot in range(len(tree.free)):
         tree.free[slot] = slot
-    job.n_nodes, job.n_waiting, job.n_free, job.sets_used, job.n_present = 0, 0, len(tree.free), 0, 0
+    job.n_waiting, job.n_free, job.sets_used, job.n_present = 0, len(tree.free), 0, 0
     root = tree.open[LEFT]
     root.first, root.last, root.depth, root.key = 0, n_present or len(tags), 0, tree.member.key
     root.slot, root.tag = -1, 1
     _add_node(tree, root)
     _consider(tree, board, LEFT)
-
-    while job.n_waiting and job.n_nodes != 2 * tree.params.max_leaves - 1 and job.sets_used <= len(tree.sets):
-        job.n_waiting -= 1
-        chosen = WAITING + (_best_waiting(tree) if tree.params.max_leaves else job.n_waiting)
-        tree.open[PARENT] = tree.open[chosen]
-        tree.open[chosen] = tree.open[WAITING + job.n_waiting]
-        larger = _split(tree, board)
-        for child in (larger, LEFT + RIGHT - larger):  # the smaller is split first, so few nodes wait
-            _consider(tree, board, child)
 
 
 @inline
@@ -86,14 +98,20 @@ def _add_node(tree: Tree, node: Any) -> None:
     leaf.child, leaf.tag, leaf.set_start, leaf.set_size = 0, node.tag, 0, 0
 
 
-@splice
+@inline
 def _split(tree: Tree, board: np.ndarray) -> int:
     """Make the parent's children, with histograms if those pay. Return the larger child."""
     job, parent, left, right = tree.job[0], tree.open[PARENT], tree.open[LEFT], tree.open[RIGHT]
     split, n_rows = tree.nodes[parent.number], parent.last - parent.first
-    partition.mark_set(tree, split, 1)
-    _run(tree, board, _DIVIDE, PARENT, count_chunks(parent), n_rows)
-    partition.mark_set(tree, split, 0)
+    owned = ranks.own_feature(tree, split.feature) >= 0
+    if owned:
+        partition.mark_set(tree, split, 1)
+        _run(tree, board, _DIVIDE, PARENT, count_chunks(parent), n_rows)
+        partition.mark_set(tree, split, 0)
+    if tree.index.ranks.callback:
+        ranks.share_sides(tree, parent)
+    if not owned:
+        _run(tree, board, _DIVIDE, PARENT, count_chunks(parent), n_rows)
 
     tree.open[LEFT] = tree.open[RIGHT] = parent
     left.last = right.first = partition.place_chunks(tree, parent)
@@ -109,7 +127,7 @@ def _split(tree: Tree, board: np.ndarray) -> int:
     job.sibling = LEFT + RIGHT - larger
     _run(tree, board, _MERGE, PARENT, count_chunks(parent), n_rows)
 
-    if large.slot >= 0 and job.n_free and _may_split(tree, large) and _histogram_pays(tree, large):
+    if large.slot >= 0 and job.n_free and not job.failed and _may_split(tree, large) and _histogram_pays(tree, large):
         _sum_histogram(tree, board, LEFT + RIGHT - larger, larger)
     else:
         _release(tree, large)
@@ -126,9 +144,9 @@ def _may_split(tree: Tree, node: Any) -> bool:
 
 @kernel
 def _histogram_pays(tree: Tree, node: Any) -> bool:
-    n_rows, n_cells = node.last - node.first, tree.index.layout.n_cells[node.level]
+    n_rows, n_cells = node.last - node.first, tree.index.ranks.n_cells[node.level]
     cell_cost = _CELL_COST * (tree.params.n_classes if tree.params.n_classes > 2 else 1)
-    cost = _ADD_COST * n_rows * len(tree.index.missing) + cell_cost * n_cells
+    cost = _ADD_COST * n_rows * tree.index.ranks.n_features + cell_cost * n_cells
     return cost < tree.params.sort_cost * n_rows * tree.params.n_drawn
 
 
@@ -154,7 +172,8 @@ def _release(tree: Tree, node: Any) -> None:
 def _consider(tree: Tree, board: np.ndarray, place: int) -> None:
     """Find a new node's best split, and let the node wait if it has one."""
     job, node = tree.job[0], tree.open[place]
-    found = (node.depth == 0 or _may_split(tree, node)) and _prepare(tree, board, place) and _search(tree, board, place)
+    found = (node.depth == 0 or _may_split(tree, node)) and not job.failed
+    found = found and _prepare(tree, board, place) and _search(tree, board, place)
     leaf = tree.nodes[node.number]
     leaf.gradient, leaf.weight = (node.total[PLUS] - node.total[MINUS]) * node.gradient_unit, node.total[WEIGHT]
     leaf.weight *= node.weight_unit
@@ -165,7 +184,7 @@ def _consider(tree: Tree, board: np.ndarray, place: int) -> None:
         _release(tree, node)
 
 
-@splice
+@inline
 def _prepare(tree: Tree, board: np.ndarray, place: int) -> bool:
     """Give a node a histogram, or its rows' lanes in `tree.packed`. Say whether it could be split."""
     job, node, half_range = tree.job[0], tree.open[place], 0.0
@@ -198,7 +217,7 @@ def _prepare(tree: Tree, board: np.ndarray, place: int) -> bool:
     return True
 
 
-@splice
+@inline
 def _search(tree: Tree, board: np.ndarray, place: int) -> bool:
     """Draw features until some can split the node, and write the best split. Say whether it is worth making."""
     job, node, features, n_drawn = tree.job[0], tree.open[place], tree.member.features, tree.params.n_drawn
@@ -212,24 +231,31 @@ def _search(tree: Tree, board: np.ndarray, place: int) -> bool:
             for thread in range(len(tree.scratch.bar)):
                 tree.scratch.bar[thread, 0] = best
             _run(tree, board, kind, place, n_tried - job.first_drawn, n_cells)
+            if kind == _SCAN and tree.index.ranks.callback:
+                ranks.share_scores(tree, job.first_drawn, n_tried)
             for step in range(job.first_drawn, n_tried):
                 best = min(best, tree.candidates[step].score)
 
+    job.n_searched += n_cells
     chosen, enough = job.first_drawn, within(tree, node, best)
-    while tree.candidates[chosen].score > enough:
+    while tree.candidates[chosen].score > enough and chosen + 1 < n_tried:
         chosen += 1
     feature = features[chosen]
     for step in range(n_tried - 1 if n_drawn < len(features) else -1, -1, -1):
         features[step], features[tree.swaps[step]] = features[tree.swaps[step]], features[step]
     gain = score_unsplit(tree, node) - best
-    if best == np.inf or gain - (enough - best) <= node.min_gain:
+    if best == np.inf or job.failed or gain - (enough - best) <= node.min_gain:
         return False
     node.gain = gain * node.worth if gain > enough - best else 0.0
-    _write_split(tree, node, feature, tree.candidates[chosen], enough)
+    tree.nodes[node.number].feature, own = feature, ranks.own_feature(tree, feature)
+    if own >= 0:
+        _write_split(tree, node, own, tree.candidates[chosen], enough)
+    if tree.index.ranks.callback:
+        ranks.share_split(tree, node)
     return True
 
 
-@splice
+@inline
 def _write_split(tree: Tree, node: Any, feature: int, candidate: Any, enough: float) -> None:
     split, by_set, n_groups, n_left = tree.nodes[node.number], tree.index.bins.categorical[feature], 0, 0
     if by_set or candidate.earlier <= enough:  # an earlier cut ties with the feature's best, and so wins
@@ -239,7 +265,7 @@ def _write_split(tree: Tree, node: Any, feature: int, candidate: Any, enough: fl
     if missing_left < 0:  # missing values that the node has not seen go to its heavier side
         lead = candidate.left[WEIGHT] - (node.total[WEIGHT] - candidate.left[WEIGHT])
         missing_left = int(lead >= -tree.params.tolerance * node.total[WEIGHT])
-    split.feature, split.missing_left, node.last_left = feature, missing_left, candidate.last_left
+    split.missing_left, node.last_left = missing_left, candidate.last_left
     store(node.left, 0, load(candidate.left, 0))
     if by_set:
         categories.write_set(tree, split, n_groups, n_left)
@@ -306,9 +332,18 @@ def _do(tree: Tree, kind: int, first: int, last: int, thread: int) -> None:
         elif kind == _MERGE:
             partition.merge(tree, node, sibling, item)
         else:
-            feature, candidate = tree.member.features[job.first_drawn + item], tree.candidates[job.first_drawn + item]
-            by_set = tree.index.bins.categorical[feature]
-            if kind == _BOUND and not by_set:
-                bound_feature(tree, node, feature, candidate, thread)
-            elif kind == _BOUND or node.slot < 0 or not (by_set or candidate.floor > cutoff_for(tree, node, thread)):
-                _scan(tree, node, feature, candidate, (thread, -np.inf))
+            _try_feature(tree, kind, node, job.first_drawn + item, thread)
+
+
+@inline
+def _try_feature(tree: Tree, kind: int, node: Any, step: int, thread: int) -> None:
+    """With a histogram, sets of categories are scored along with the bounds, which they may tighten."""
+    feature, candidate = ranks.own_feature(tree, tree.member.features[step]), tree.candidates[step]
+    if feature < 0:
+        candidate.score = np.inf
+        return
+    by_set = tree.index.bins.categorical[feature]
+    if kind == _BOUND and not by_set:
+        bound_feature(tree, node, feature, candidate, thread)
+    elif kind == _BOUND or node.slot < 0 or not (by_set or candidate.floor > cutoff_for(tree, node, thread)):
+        _scan(tree, node, feature, candidate, (thread, -np.inf))

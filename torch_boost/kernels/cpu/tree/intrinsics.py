@@ -1,4 +1,4 @@
-"""Two things that Numba lacks: four int64 lanes as one machine vector, and passing a large tuple by reference."""
+"""What Numba lacks: four int64 lanes as one machine vector, calling an address, and passing a tuple by reference."""
 
 import operator
 from typing import Any
@@ -96,6 +96,17 @@ def find_cells(_: Any, codes: Any, index: Any, layout: Any, out: Any, place: Any
         builder.store(builder.mul(cell, width), _vector_at(context, builder, kinds[3:], arguments[3:], wide), align=4)
 
     return types.void(codes, index, layout, out, place), build
+
+
+@intrinsic
+def call(_: Any, address: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """Call the C function at `address`, which takes four int64s and returns nothing."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 4)
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
+
+    return types.void(*[types.int64] * 5), build
 
 
 class _Reference(types.Type):

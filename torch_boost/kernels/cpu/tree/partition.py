@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from torch_boost.kernels.cpu.jit import kernel, prefetch
+from torch_boost.kernels.cpu.tree.ranks import own_feature
 from torch_boost.kernels.cpu.tree.state import AHEAD, Tree
 from torch_boost.kernels.cpu.tree.statistics import chunk_places, count_chunks
 
@@ -22,26 +23,37 @@ def mark_set(tree: Tree, split: Any, mark: int) -> None:
 def divide(tree: Tree, node: Any, chunk: int) -> None:
     """List a chunk's rows of each side."""
     split, rows, lefts, rights, in_set = tree.nodes[node.number], tree.rows, tree.sides[0], tree.sides[1], tree.in_set
-    ordinals, missing = tree.index.ordinals[split.feature], tree.index.missing[split.feature]
-    by_set, missing_left, last_left = tree.index.bins.categorical[split.feature], split.missing_left, node.last_left
-    low, high, low_row, high_row, also_left = -1, missing, -1, -1, missing if missing_left else -1
+    feature, goes_left, found = own_feature(tree, split.feature), tree.goes_left, tree.counted[chunk]
     first, last = chunk_places(node, chunk)
     to_left = first
+    if feature < 0:
+        for place in range(first, last):
+            lefts[to_left] = rights[first + place - to_left] = rows[place]
+            to_left += np.uint64(goes_left[place])
+        found[_N_LEFT], found[_LOW], found[_HIGH] = to_left - first, 0, 0
+        return
+
+    ordinals, missing, by_set = (
+        tree.index.ordinals[feature],
+        tree.index.missing[feature],
+        tree.index.bins.categorical[feature],
+    )
+    missing_left, last_left, shared = split.missing_left, node.last_left, tree.index.ranks.callback != 0
+    low, high, low_row, high_row, also_left = -1, missing, -1, -1, missing if missing_left else -1
     for place in range(first, last):
         prefetch(ordinals, rows[place + np.uint64(2 * AHEAD)])
         row = rows[place]
         ordinal = np.int64(ordinals[np.uint64(row)])
         lefts[to_left] = rights[first + place - to_left] = row
-        if by_set:
-            to_left += np.uint64(in_set[np.uint64(ordinal)] != missing_left)
-            continue
-        to_left += np.uint64((ordinal <= last_left) | (ordinal == also_left))
-        if np.uint64(ordinal - low - 1) < np.uint64(high - low - 1):  # seldom: nearer the threshold than any before
+        left = in_set[np.uint64(ordinal)] != missing_left if by_set else (ordinal <= last_left) | (ordinal == also_left)
+        to_left += np.uint64(left)
+        if shared:
+            goes_left[place] = left
+        if not by_set and np.uint64(ordinal - low - 1) < np.uint64(high - low - 1):  # seldom: nearer than any before
             if ordinal <= last_left:
                 low, low_row = ordinal, row
             else:
                 high, high_row = ordinal, row
-    found = tree.counted[chunk]
     found[_N_LEFT], found[_LOW], found[_HIGH] = to_left - first, low << 32 | low_row + 1, high << 32 | high_row + 1
 
 

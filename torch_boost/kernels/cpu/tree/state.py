@@ -45,8 +45,8 @@ OPEN = _record(
 CANDIDATE = _record("score earlier floor", "last_left missing_left", "left")
 # What the leader tells the threads beside a phase's kind.
 JOB = _record(
-    "root_weight root_size centre low scale gradient_scale bar",
-    "node sibling by_row first_drawn n_present n_left n_nodes n_waiting n_free sets_used",
+    "root_weight root_size centre low scale gradient_scale",
+    "node sibling by_row first_drawn n_present n_nodes n_waiting n_free sets_used n_searched failed",
 )
 
 
@@ -66,6 +66,16 @@ class Layout(NamedTuple):
     divisible: np.ndarray  # [features], bool: whether any of its bins holds several values
 
 
+class Ranks(NamedTuple):
+    """Where this index lies in a table whose columns may be on several ranks."""
+
+    first_feature: int
+    n_own: int
+    n_features: int  # of all ranks, as are the next
+    n_cells: np.ndarray  # [levels]
+    callback: int  # the address of the function that sends a message; 0 on one rank
+
+
 class Index(NamedTuple):
     """The table, as the engine reads it."""
 
@@ -73,6 +83,7 @@ class Index(NamedTuple):
     missing: np.ndarray  # [features]: the ordinal of a missing value
     bins: BinnedColumns
     layout: Layout
+    ranks: Ranks
 
 
 class Params(NamedTuple):
@@ -148,6 +159,8 @@ class Tree(NamedTuple):
     total: np.ndarray  # [width], int64: of the node in hand
     present: np.ndarray  # [classes]: the lanes of the classes that it has, if there are more than two
     in_set: np.ndarray  # [categories + 1], uint8
+    goes_left: np.ndarray  # [rows], bool: for each place in `rows`, on several ranks
+    message: np.ndarray  # int64
     scratch: Scratch
 
 
@@ -189,13 +202,14 @@ def count_slots(index: Index, params: TreeParams) -> int:
     """Return how many histograms are kept. Depth first, with the smaller child first, few nodes wait for long."""
     if params.n_classes > MOST_HISTOGRAM_CLASSES:
         return 0
-    fitting = HISTOGRAM_BYTES // (8 * cell_width(params.n_classes) * int(index.layout.base[-1]))
+    fitting = HISTOGRAM_BYTES // (8 * cell_width(params.n_classes) * int(index.ranks.n_cells[0]))
     return min(params.max_leaves or params.max_depth, MOST_SLOTS, fitting)
 
 
 def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n_sets: int) -> Tree:
     """Allocate for the worst case. Pages that a tree never touches cost no memory."""
-    (n_features, n_rows), layout, width = index.ordinals.shape, index.layout, cell_width(params.n_classes)
+    n_features, n_rows = index.ranks.n_features, index.ordinals.shape[1]
+    layout, width = index.layout, cell_width(params.n_classes)
     n_groups = 1 + int((np.diff(index.bins.first) * index.bins.categorical).max())
     n_cuts, n_chunks = max(TILE, n_groups, int(np.diff(layout.base).max())), -(-n_rows // CHUNK_ROWS)
     n_slots = count_slots(index, params)
@@ -236,6 +250,8 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
         total=np.empty(width, np.int64),
         present=np.empty(params.n_classes, np.int64),
         in_set=np.zeros(n_groups, np.uint8),
+        goes_left=np.empty(n_rows, bool),
+        message=np.empty(8 + n_features, np.int64),
         scratch=scratch,
     )
 

@@ -1,0 +1,60 @@
+"""What the leader tells other ranks, when each has some of the table's columns. All make the same nodes.
+
+A message is a call back into Python. If one fails, the tree is given up.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from torch_boost.kernels.cpu.jit import inline, kernel, reinterpret
+from torch_boost.kernels.cpu.tree.criteria import ordered
+from torch_boost.kernels.cpu.tree.intrinsics import call, load, store
+from torch_boost.kernels.cpu.tree.state import Tree
+
+LOWEST, SIDES = range(2)  # the least of all ranks' `message[first:last]`; the owner's `goes_left[first:last]`
+_NOT_MINE = 2**63 - 1
+
+
+@inline
+def own_feature(tree: Tree, feature: int) -> int:
+    """Return a feature's number in this rank's index, or -1 if it is another rank's."""
+    own = feature - tree.index.ranks.first_feature
+    return own if 0 <= own < tree.index.ranks.n_own else -1
+
+
+@inline
+def _send(tree: Tree, kind: int, first: int, last: int, feature: int) -> None:
+    job = tree.job[0]
+    if not job.failed:
+        job.failed = 1  # which the callback clears
+        call(tree.index.ranks.callback, kind, first, last, feature)
+
+
+@kernel
+def share_scores(tree: Tree, first: int, last: int) -> None:
+    """Give every rank the scores of these candidates."""
+    for step in range(first, last):
+        tree.message[step] = ordered(reinterpret(tree.candidates[step].score))
+    _send(tree, LOWEST, first, last, 0)
+    for step in range(first, last):
+        tree.candidates[step].score = np.inf if tree.job[0].failed else reinterpret(ordered(tree.message[step]))
+
+
+@kernel
+def share_split(tree: Tree, node: Any) -> None:
+    """Give every rank what it needs of a split that its owner has written."""
+    job, split, message = tree.job[0], tree.nodes[node.number], tree.message
+    store(message, 0, load(node.left, 0))
+    message[4], message[5], message[6], message[7] = split.missing_left, split.set_start, split.set_size, job.sets_used
+    for place in range(8 if own_feature(tree, split.feature) < 0 else 0):
+        message[place] = _NOT_MINE
+    _send(tree, LOWEST, 0, 8, 0)
+    store(node.left, 0, load(message, 0))
+    split.missing_left, split.set_start, split.set_size, job.sets_used = message[4], message[5], message[6], message[7]
+
+
+@kernel
+def share_sides(tree: Tree, node: Any) -> None:
+    """Give every rank the sides of a node's rows."""
+    _send(tree, SIDES, node.first, node.last, tree.nodes[node.number].feature)
