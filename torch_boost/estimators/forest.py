@@ -6,11 +6,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.estimators.bagging import Bagged
 from torch_boost.estimators.base import Classifier, Regressor
-from torch_boost.estimators.tree import GROWTH, DecisionTreeClassifier, DecisionTreeRegressor, leaf_nodes
+from torch_boost.estimators.tree import GROWTH, DecisionTreeClassifier, DecisionTreeRegressor, TreeDefaults, leaf_nodes
 from torch_boost.kernels.backends import Device
 
 
-class _Forest(Bagged):
+class _Forest(TreeDefaults, Bagged):
     def apply(self, X: Any) -> Any:
         """Return the number of each row's leaf in each tree [rows, trees]."""
         check_is_fitted(self)

@@ -31,7 +31,15 @@ def leaf_nodes(estimator: Estimator, trees: Trees, X: Any) -> Any:
     return nodes.to(X.device) if isinstance(X, Tensor) else nodes.cpu().numpy()
 
 
-class _Tree(Estimator):
+class TreeDefaults:
+    """Arguments that a pickle from before them, or a subclass's own constructor, does not set."""
+
+    max_leaf_nodes: int | None = None
+    category_smoothing = 0.0
+    min_samples_category = 1
+
+
+class _Tree(TreeDefaults, Estimator):
     criterion: str
 
     def get_depth(self) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from torch_boost.kernels.cpu import scheduler
 from torch_boost.kernels.cpu.draws import hashed
-from torch_boost.kernels.cpu.jit import entry, inline, kernel
+from torch_boost.kernels.cpu.jit import entry, inline, kernel, splice
 from torch_boost.kernels.cpu.tree import categories, partition, ranks, statistics
 from torch_boost.kernels.cpu.tree.criteria import SQUARED_ERROR, score_unsplit, within
 from torch_boost.kernels.cpu.tree.histogram import bound_feature, cells_of, count_bins, level_for, sum_block
@@ -37,7 +37,7 @@ def grow(board: np.ndarray, thread: int, state: Tree) -> bool:
     return True
 
 
-@inline
+@splice
 def _lead(tree: Tree, board: np.ndarray) -> bool:
     job = tree.job[0]
     job.n_searched = 0
@@ -58,7 +58,7 @@ def _lead(tree: Tree, board: np.ndarray) -> bool:
     return True
 
 
-@inline
+@splice
 def _plant(tree: Tree, board: np.ndarray) -> None:
     job, counts, rows, tags, n_present = tree.job[0], tree.member.counts, tree.rows, tree.tags, 0
     if len(counts) == 1:
@@ -98,7 +98,7 @@ def _add_node(tree: Tree, node: Any) -> None:
     leaf.child, leaf.tag, leaf.set_start, leaf.set_size = 0, node.tag, 0, 0
 
 
-@inline
+@splice
 def _split(tree: Tree, board: np.ndarray) -> int:
     """Make the parent's children, with histograms if those pay. Return the larger child."""
     job, parent, left, right = tree.job[0], tree.open[PARENT], tree.open[LEFT], tree.open[RIGHT]
@@ -184,7 +184,7 @@ def _consider(tree: Tree, board: np.ndarray, place: int) -> None:
         _release(tree, node)
 
 
-@inline
+@splice
 def _prepare(tree: Tree, board: np.ndarray, place: int) -> bool:
     """Give a node a histogram, or its rows' lanes in `tree.packed`. Say whether it could be split."""
     job, node, half_range = tree.job[0], tree.open[place], 0.0
@@ -217,7 +217,7 @@ def _prepare(tree: Tree, board: np.ndarray, place: int) -> bool:
     return True
 
 
-@inline
+@splice
 def _search(tree: Tree, board: np.ndarray, place: int) -> bool:
     """Draw features until some can split the node, and write the best split. Say whether it is worth making."""
     job, node, features, n_drawn = tree.job[0], tree.open[place], tree.member.features, tree.params.n_drawn
@@ -255,7 +255,7 @@ def _search(tree: Tree, board: np.ndarray, place: int) -> bool:
     return True
 
 
-@inline
+@splice
 def _write_split(tree: Tree, node: Any, feature: int, candidate: Any, enough: float) -> None:
     split, by_set, n_groups, n_left = tree.nodes[node.number], tree.index.bins.categorical[feature], 0, 0
     if by_set or candidate.earlier <= enough:  # an earlier cut ties with the feature's best, and so wins
@@ -335,7 +335,7 @@ def _do(tree: Tree, kind: int, first: int, last: int, thread: int) -> None:
             _try_feature(tree, kind, node, job.first_drawn + item, thread)
 
 
-@inline
+@splice
 def _try_feature(tree: Tree, kind: int, node: Any, step: int, thread: int) -> None:
     """With a histogram, sets of categories are scored along with the bounds, which they may tighten."""
     feature, candidate = ranks.own_feature(tree, tree.member.features[step]), tree.candidates[step]
