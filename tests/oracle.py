@@ -162,6 +162,32 @@ def best_node_splits(X, y, w, criterion, n_classes, categorical, limits, root_we
     return [split for split in splits if split.score <= lowest + TIE]
 
 
+class Penalties(NamedTuple):
+    min_samples_leaf: int
+    min_child_weight: float
+    l2_regularization: float
+    min_gain: float
+
+
+def best_newton_split(X, gradients, hessians, penalties):
+    """Return the first of the splits that gain most, or None if none gains enough."""
+
+    def worth(rows):
+        return math.fsum(gradients[rows]) ** 2 / (math.fsum(hessians[rows]) + penalties.l2_regularization)
+
+    def allowed(rows):
+        return rows.sum() >= penalties.min_samples_leaf and hessians[rows].sum() >= penalties.min_child_weight - TIE
+
+    splits = [
+        Split(worth(left | ~left) - worth(left) - worth(~left), feature, *how, left)
+        for feature, x in enumerate(np.asarray(X, np.float64).T)
+        for *how, left in threshold_candidates(x, hessians)
+        if allowed(left) and allowed(~left)
+    ]
+    lowest, tie = min((split.score for split in splits), default=0), TIE * np.abs(gradients).sum() ** 2 / hessians.sum()
+    return next(s for s in splits if s.score <= lowest + tie) if -lowest > penalties.min_gain + tie else None
+
+
 def adaboost_r2(fit, y, w, n_rounds, loss, rate):
     """Return Drucker's prediction for the training rows, given `fit(weights)`, which predicts them."""
     w, values, votes = w / w.sum(), [], []

@@ -1,18 +1,22 @@
-"""Trees against a brute force, and their three builders against each other."""
+"""Trees against a brute force, and the engine's paths against each other."""
 
+import warnings
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from scipy.special import expit
+from sklearn.tree import DecisionTreeRegressor
 
 import torch_boost as tb
 from tests import oracle
 from tests.tables import noisy, samples
-from torch_boost.learners import tree as learner
+from torch_boost.kernels.cpu.tree import state
 
+PATHS = {"sorting": 0.0, "histograms": 1e9, "both": state.SORT_COST}  # by what sorting a row is said to cost
 CRITERIA = st.sampled_from(["gini", "entropy", "error", "squared_error", "squared_error"])
 LIMITS = st.builds(
     oracle.Limits,
@@ -46,10 +50,10 @@ def paths(tree, X):
 
 def test_every_node_is_the_brute_forces(on):
     @settings(max_examples=120 if on["backend"] == "numba" else 25)
-    @given(samples(rows=(1, 2, 7, 20, 45)), CRITERIA, LIMITS)
-    def check(sample, criterion, limits):
+    @given(samples(rows=(1, 2, 7, 20, 45)), CRITERIA, LIMITS, st.sampled_from(list(PATHS)))
+    def check(sample, criterion, limits, path):
         tree = tree_of(criterion, **limits._asdict(), categorical_features=sample.categorical, **on)
-        tree.fit(sample.X, targets(sample, criterion), sample.w)
+        grown_by(path, tree, sample.X, targets(sample, criterion), sample.w)
         X, y, w = (part[sample.w > 0] for part in (sample.X, targets(sample, criterion), sample.w))
         regression, stored = criterion == "squared_error", tree.module_.splits
         y, n_classes = (y, 0) if regression else (tree.classes_.searchsorted(y), tree.n_classes_)
@@ -78,57 +82,130 @@ def test_every_node_is_the_brute_forces(on):
     check()
 
 
-def grown_by(builder, model, *data):
-    """Return the state of `model`, fitted by one of the builders alone."""
-    slots = {"depth first": 0, "sorting": 0, "search": 2**40}[builder]
-    choice = {"SEARCH_SLOTS": dict.fromkeys(learner.SEARCH_SLOTS, slots), "FEWEST_SEARCHED_CELLS": 0}
-    others = {"depth first": "grow_levels", "sorting": "split_by_search", "search": "split_by_sorting"}
-    unused = {others[builder], "grow_levels" if builder == "depth first" else "grow_depth_first"}
-    with mock.patch.multiple(learner, **choice, **dict.fromkeys(unused)):
+def grown_by(path, model, *data):
+    """Return the state of `model`, fitted by one of the CPU engine's paths."""
+    with mock.patch.object(state, "SORT_COST", PATHS[path]):
         return {name: part.cpu() for name, part in model.fit(*data).module_.state_dict().items()}
 
 
-def assert_same_trees(found, expected):
+def assert_same_trees(found, expected, slack=1e-9):
     for name in expected:
-        slack = 1e-9 if name.endswith(("leaf_values", "gains", "alphas")) else 0
-        torch.testing.assert_close(found[name], expected[name], rtol=slack, atol=slack, msg=name)
+        own = slack if name.endswith(("leaf_values", "gains", "alphas", "covers")) else 0
+        torch.testing.assert_close(found[name], expected[name], rtol=own, atol=own, msg=name)
 
 
-def test_the_search_grows_the_depth_first_trees(on):
-    @settings(max_examples=60 if on["backend"] == "numba" else 25)
-    @given(samples(), CRITERIA, st.integers(1, 5), st.sampled_from([2, 9]), st.sampled_from([0.6, 1.0]))
-    def check(sample, criterion, depth, min_split, features):
-        bagging = tb.BaggingRegressor if criterion == "squared_error" else tb.BaggingClassifier
-        tree = tree_of(criterion, max_depth=depth, min_samples_split=min_split)
-        model = bagging(tree, 3, max_features=features, categorical_features=sample.categorical, random_state=0)
-        data = (sample.X, targets(sample, criterion), sample.w)
-        expected = grown_by("depth first", model, *data)
-        assert_same_trees(grown_by("search", model.set_params(**on), *data), expected)
+def assert_all_paths_agree(model, data, device):
+    expected = grown_by("both", model.set_params(backend="torch", device=device), *data)
+    for path in PATHS:
+        assert_same_trees(grown_by(path, model.set_params(backend="numba", device="cpu"), *data), expected)
+
+
+def test_every_newton_split_is_the_brute_forces(on):
+    @settings(max_examples=120 if on["backend"] == "numba" else 25)
+    @given(
+        samples(rows=(2, 7, 20, 45, 120), categories=False),
+        st.builds(
+            oracle.Penalties,
+            *map(st.sampled_from, ([1, 1, 4], [0, 0.5], [0, 1.0], [0, 0.05])),
+        ),
+        st.sampled_from(list(PATHS)),
+    )
+    def check(sample, penalties, path):
+        X, y, w = (part[sample.w > 0] for part in (sample.X, sample.y % 2, sample.w))
+        assume(0 < y.sum() < len(y))
+        model = tb.GradientBoostingClassifier(n_estimators=3, max_depth=3, **penalties._asdict(), **on)
+        with warnings.catch_warnings(action="ignore"):  # that no tree has a split
+            grown_by(path, model, X, y, w)
+        w, (_, before, after) = w / w.mean(), model.staged_decision_function(X)
+        p, tree = expit(before), model.estimators_[2]
+        gradients, hessians, (through, splits), depths = w * (p - y), w * p * (1 - p), paths(tree, X), [0]
+        for node, rows in enumerate(through):
+            best = oracle.best_newton_split(X[rows], gradients[rows], hessians[rows], penalties)
+            assert (node in splits) == (best is not None and depths[node] < 3)
+            if node in splits:
+                number, depths = splits.index(node), depths + [depths[node] + 1] * 2
+                assert tree.module_.splits.feature[number] == best.feature
+                np.testing.assert_array_equal(through[2 * number + 1][rows], best.left)
+            else:
+                step = -0.1 * gradients[rows].sum() / (hessians[rows].sum() + penalties.l2_regularization)
+                assert abs(step) > 1 or (after - before)[rows] == pytest.approx(step, abs=1e-9)
 
     check()
 
 
-def test_sorting_grows_the_depth_first_forests(device):
+@pytest.mark.parametrize("path", PATHS)
+def test_best_first_splits_the_leaf_that_gains_most(path, on):
+    X, _ = noisy(400)
+    y = X[:, 0] + np.sin(3 * X[:, 1]) * X[:, 2]
+    for n_leaves in (2, 5, 23):
+        grown_by(path, ours := tb.DecisionTreeRegressor(max_leaf_nodes=n_leaves, **on), X, y)
+        theirs = DecisionTreeRegressor(max_leaf_nodes=n_leaves).fit(X, y)
+        np.testing.assert_allclose(ours.predict(X), theirs.predict(X))
+
+
+def test_all_paths_grow_the_same_forests(device):
+    growth = {
+        "max_features": st.sampled_from([1, 0.6, None]),
+        "bootstrap": st.booleans(),
+        "max_leaf_nodes": st.sampled_from([None, None, 2, 6]),
+        "category_smoothing": st.sampled_from([0, 0, 3.0]),
+        "min_samples_category": st.sampled_from([1, 1, 4]),
+    }
+
     @settings(max_examples=70)
-    @given(samples(), CRITERIA, LIMITS, st.sampled_from([1, 0.6, None]), st.booleans())
-    def check(sample, criterion, limits, features, bootstrap):
+    @given(samples(), CRITERIA, LIMITS, st.fixed_dictionaries(growth))
+    def check(sample, criterion, limits, options):
         forest = tb.RandomForestRegressor if criterion == "squared_error" else tb.RandomForestClassifier
-        model = forest(3, criterion=criterion, **limits._asdict(), max_features=features, bootstrap=bootstrap)
+        model = forest(3, criterion=criterion, **limits._asdict(), **options)
         model.set_params(categorical_features=sample.categorical, random_state=0)
-        data = (sample.X, targets(sample, criterion), sample.w)
-        expected = grown_by("depth first", model, *data)
-        assert_same_trees(grown_by("sorting", model.set_params(backend="torch", device=device), *data), expected)
+        assert_all_paths_agree(model, (sample.X, targets(sample, criterion), sample.w), device)
 
     check()
 
 
-@pytest.mark.parametrize("criterion", ["gini", "squared_error"])
+def large_table(n_rows, n_classes):
+    """Enough rows for groups of bins, and enough columns for both halves of a block."""
+    X, y = noisy(n_rows, 11, n_classes)
+    X[::9, 0], X[:, 1], X[:, 2], X[:, 4] = np.nan, (X[:, 1] + y).round(), X[:, 2].round(1), X[:, 0].clip(0, 1)
+    X[:, 5] = -X[:, 10]  # ties with it
+    return X, y, np.random.default_rng(0).exponential(size=n_rows)
+
+
+@pytest.mark.parametrize("criterion", ["gini", "entropy", "error", "squared_error", "newton"])
 @pytest.mark.parametrize("n_classes", [2, 4])
-def test_the_builders_agree_on_a_table_that_needs_radix_passes_and_runs(criterion, n_classes):
-    X, y = noisy(5000, 4, n_classes)
-    X[::9, 0], X[:, 1], X[:, 2] = np.nan, (X[:, 1] + y).round(), X[:, 2].round(1)
-    data = (X, y + X[:, 3] if criterion == "squared_error" else y, np.random.default_rng(0).exponential(size=len(y)))
-    tree = tree_of(criterion, max_depth=5, categorical_features=[1])
-    expected = grown_by("depth first", tree, *data)
-    assert_same_trees(grown_by("search", tree, *data), expected)
-    assert_same_trees(grown_by("sorting", tree.set_params(backend="torch"), *data), expected)
+def test_all_paths_agree_on_a_table_with_many_bins(criterion, n_classes, device):
+    X, y, w = large_table(6000, n_classes)
+    options = {"max_depth": 5, "categorical_features": [1]}
+    boosted = tb.GradientBoostingClassifier(n_estimators=3, learning_rate=1, subsample=0.8, random_state=0, **options)
+    model = boosted if criterion == "newton" else tree_of(criterion, **options)
+    assert_all_paths_agree(model, (X, y + X[:, 3] if criterion == "squared_error" else y, w), device)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        tb.DecisionTreeClassifier(min_samples_leaf=30),
+        tb.DecisionTreeRegressor(max_depth=10),  # with more nodes than tags
+        tb.GradientBoostingClassifier(n_estimators=8, learning_rate=1),
+        tb.AdaBoostClassifier(tb.DecisionTreeClassifier(max_depth=4), n_estimators=4),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_threads_do_not_change_a_bit(model):
+    X, y, _ = large_table(70_000, 2)
+    expected = grown_by("both", model.set_params(n_jobs=1), X, y)
+    assert_same_trees(grown_by("both", model.set_params(n_jobs=3), X, y), expected, slack=0)
+    assert_same_trees(grown_by("sorting", model, X, y), expected)
+
+
+def test_shallow_trees_predict_many_rows_as_they_do_a_few():
+    @settings(max_examples=40)
+    @given(samples(rows=(30, 200)), st.sampled_from([1, 3, 7]))
+    def check(sample, depth):
+        forest = tb.RandomForestClassifier(3, max_depth=depth, categorical_features=sample.categorical, random_state=0)
+        module, X = forest.fit(sample.X, sample.y).module_, torch.from_numpy(sample.X)
+        at_thresholds = module.members.splits.threshold.to(X.dtype)[:, None].expand(-1, X.shape[1])
+        rows = torch.cat([X, at_thresholds, X * 2, X.flip(1), X * torch.nan] * 4)
+        assert torch.equal(module(rows), torch.cat([module(part) for part in rows.split(100)]))
+
+    check()

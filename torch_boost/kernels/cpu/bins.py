@@ -126,8 +126,10 @@ class BinnedColumns(NamedTuple):
     codes: np.ndarray  # uint16, per block [rows, its features]: the row's bin, counted from the block's first
 
 
-def cut_bins(columns: SortedColumns, wanted: float, isolate_ties: bool = False) -> BinnedColumns:
-    """Cut each column into about the `wanted` number of bins.
+def cut_bins(
+    columns: SortedColumns, wanted: float, width: int = BLOCK_WIDTH, isolate_ties: bool = False
+) -> BinnedColumns:
+    """Cut each column into about the `wanted` number of bins, and lay their codes out in blocks of that `width`.
 
     To `isolate_ties` is to put empty bins around a long tie, so that it stays apart when neighbouring bins are joined.
     """
@@ -153,8 +155,8 @@ def cut_bins(columns: SortedColumns, wanted: float, isolate_ties: bool = False) 
         first=first,
         start=np.concatenate(starts) >> 1,
         divisible=np.concatenate(starts) % 2 == 1,
-        blocks=_blocks(first, n_threads),
-        codes=np.empty(order.size + BLOCK_WIDTH, np.uint16),
+        blocks=_blocks(first, width, n_threads),
+        codes=np.empty(order.size + width, np.uint16),
     )
     for_each(
         lambda block: _write_codes(bins, block, np.empty(n_rows, np.uint16)), range(len(bins.blocks) - 1), n_threads
@@ -173,10 +175,10 @@ def _spaced(starts: np.ndarray) -> np.ndarray:
     return spaced
 
 
-def _blocks(first: np.ndarray, n_threads: int) -> np.ndarray:
+def _blocks(first: np.ndarray, width: int, n_threads: int) -> np.ndarray:
     """Share the features evenly among a multiple of `n_threads` blocks, whose codes must fit in 16 bits."""
     n_features = len(first) - 1
-    n_blocks = min(n_features, n_threads * math.ceil(n_features / (BLOCK_WIDTH * n_threads)))
+    n_blocks = min(n_features, n_threads * math.ceil(n_features / (width * n_threads)))
     blocks = [0]
     for block in range(1, n_blocks + 1):
         end = block * n_features // n_blocks

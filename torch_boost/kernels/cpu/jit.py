@@ -4,15 +4,16 @@ All use of Numba's private hooks is here, behind `HAS_HOOKS`. Without them, the 
 """
 
 import platform
+import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils, codegen, compiler, cpu, dispatcher
+from numba.core import cgutils, codegen, compiler, cpu, dispatcher, event
 from numba.extending import intrinsic
 
 Kernel = Callable[..., Any]
@@ -24,10 +25,28 @@ _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in _FILES))
 
 _JITCodeLibrary: Any = getattr(codegen, "JITCodeLibrary", object)
 HAS_HOOKS = (
-    {"_optimize_final_module", "_get_module_for_linking", "_ensure_finalized"} <= set(dir(_JITCodeLibrary))
+    {"_optimize_final_module", "_get_module_for_linking", "add_linking_library"} <= set(dir(_JITCodeLibrary))
     and {"_nrt", "no_cfunc_wrapper", "no_cpython_wrapper"} <= set(dir(getattr(cpu, "CPUTargetOptions", None)))
     and hasattr(dispatcher.Dispatcher, "get_call_template")
 )
+
+
+class _Notice(event.Listener):
+    """Tells someone at a terminal, once, what they are waiting for."""
+
+    given = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.given and started.data["dispatcher"].__module__.startswith(__package__):
+            self.given = True
+            if sys.stderr and sys.stderr.isatty():
+                print("torch_boost is compiling its CPU kernels, which it keeps for later runs...", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 def entry(function: Kernel) -> Any:
@@ -46,7 +65,17 @@ def specialise(function: Any, *arguments: Any) -> Kernel:
 
 def kernel(function: Kernel) -> Kernel:
     """Compile a function that only other kernels call."""
-    return _njit(function, _CalleeLibrary)
+    return _njit(function, _CalleeLibrary, forceinline=False)  # or else it would inherit that from its first caller
+
+
+def reordered(function: Kernel) -> Kernel:
+    """Compile a sum or product of floats, which may then be taken in several vector lanes."""
+    return _njit(function, _CalleeLibrary, forceinline=False, fastmath={"reassoc"})
+
+
+def fused(function: Kernel) -> Kernel:
+    """Compile a function whose multiplications and additions may be joined, with one rounding."""
+    return _njit(function, _CalleeLibrary, forceinline=False, fastmath={"contract"})
 
 
 def inline(function: Kernel) -> Kernel:
@@ -55,7 +84,7 @@ def inline(function: Kernel) -> Kernel:
 
 
 def splice(function: Kernel) -> Kernel:
-    """Paste a function into its only caller. Each level of calls optimises all the code below it once more."""
+    """Paste a function into its callers, so that it can return a view without reference counts."""
     return _njit(function, _CalleeLibrary, inline="always")
 
 
@@ -87,22 +116,40 @@ class _Library(_JITCodeLibrary):
 
 
 class _CalleeLibrary(_Library):
-    """Holds a function only for its callers to link."""
+    """Holds a function only for an entry to link. Numba would link all that it calls, and make machine code."""
+
+    def finalize(self) -> None:
+        self.callees, self._linkable, self._linking_libraries = self._linking_libraries, self._final_module, []
+        for function in self._linkable.functions:
+            if not function.is_declaration and function.linkage.name != "internal":
+                function.linkage = "linkonce_odr"
+        # Numba still wants somewhere to note the function's environment.
+        names = [found.name for found in self._linkable.global_variables if "NumbaEnv" in found.name]
+        self._final_module = binding.parse_assembly("".join(f'@"{name}" = common global i64 0\n' for name in names))
+        super().finalize()
 
     def _optimize_final_module(self) -> None:
-        self._linkable = self._final_module.clone()
-        for module, linkage in ((self._linkable, "linkonce_odr"), (self._final_module, "available_externally")):
-            for function in module.functions:
-                if not function.is_declaration and function.linkage.name != "internal":
-                    function.linkage = linkage
+        pass
 
     def _get_module_for_linking(self) -> Any:
-        self._ensure_finalized()
         return self._linkable
 
 
 class _EntryLibrary(_Library):
     """Keeps callees private, which lets the optimiser drop the many arguments that they do not use."""
+
+    def finalize(self) -> None:
+        callees_first: dict[Any, None] = {}
+
+        def visit(libraries: list[Any]) -> None:
+            for library in libraries:
+                if library not in callees_first:
+                    visit(getattr(library, "callees", []))
+                    callees_first[library] = None
+
+        visit(self._linking_libraries)
+        self._linking_libraries = list(reversed(callees_first))  # the linker drops a function that nothing calls yet
+        super().finalize()
 
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
@@ -114,6 +161,11 @@ class _EntryLibrary(_Library):
 def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     return builder.gep(array.data, [context.cast(builder, arguments[1], signature.args[1], types.intp)])
+
+
+def vector_at(context: Any, builder: Any, kinds: Any, arguments: Any, vector: Any) -> Any:
+    """For an intrinsic: return a pointer to the `vector` that starts at `array[index]`, given those two."""
+    return builder.bitcast(_element(context, builder, types.void(*kinds), arguments), vector.as_pointer())
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:

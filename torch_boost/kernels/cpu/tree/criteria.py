@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu.jit import inline, kernel, reinterpret, smaller
+from torch_boost.kernels.cpu.jit import inline, kernel, offset, reinterpret, smaller
 from torch_boost.kernels.cpu.scores import ENTROPY, ERROR, GINI, class_floor, class_term, two_class_score
 from torch_boost.kernels.cpu.tree.state import COUNT, MINUS, PLUS, WEIGHT, Tree
 from torch_boost.kernels.interface import Criterion
@@ -121,8 +121,9 @@ def _score_loop(criterion: int, node: Scoring, cells: np.ndarray, less: Lanes, o
 @inline
 def _floor_loop(criterion: int, node: Scoring, cells: np.ndarray, less: Lanes, out: np.ndarray) -> float:
     lowest = reinterpret(np.float64(np.inf))
+    later = offset(cells, 4)  # or else each lane would be gathered
     for cut in range(len(out)):
-        low, high = _less(read(cells, 4 * cut), less), _less(read(cells, 4 * cut + 4), less)
+        low, high = _less(read(cells, 4 * cut), less), _less(read(later, 4 * cut), less)
         floor, earlier = _floor(criterion, node, low, high), out[cut]
         out[cut] = floor = smaller(floor if _may_hold_cut(node, low, high) else np.inf, earlier)
         lowest = min(lowest, ordered(reinterpret(floor)))

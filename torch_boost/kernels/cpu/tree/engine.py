@@ -1,6 +1,5 @@
 """The engine as Python sees it: the table's index, threads, and a grown tree as `TreeArrays`."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from torch_boost.kernels.cpu.scheduler import Scheduler
 from torch_boost.kernels.cpu.threads import for_each, thread_count
 from torch_boost.kernels.cpu.tree import nodes
 from torch_boost.kernels.cpu.tree.grow import grow
+from torch_boost.kernels.cpu.tree.intrinsics import BLOCK_LANES
 from torch_boost.kernels.cpu.tree.state import (
     Index,
     Layout,
@@ -23,11 +23,11 @@ from torch_boost.kernels.cpu.tree.state import (
     allocate,
     cell_width,
     count_nodes,
+    count_root_bins,
     lay_out,
 )
 from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
-BINS_PER_ROOT = 3.0  # times sqrt(rows): more bins cost more to bound, fewer leave more rows to scan
 FIRST_SETS = 2**22  # a tree whose sets of categories need more room is grown again with more
 _ROW_BYTES, _NODE_BYTES = 100, 100
 
@@ -47,7 +47,7 @@ class TreeEngine:
             self._missing[feature] = _write_ordinals(order[feature], self._ordinals[feature])
 
         for_each(number, range(n_features), thread_count(order.size))
-        self._bins = cut_bins(columns, BINS_PER_ROOT * math.sqrt(self._n_rows), isolate_ties=True)
+        self._bins = cut_bins(columns, count_root_bins(*order.shape), 2 * BLOCK_LANES, isolate_ties=True)
         self._params: TreeParams | None = None
 
     def ranks(self, layout: Layout) -> Ranks:
@@ -57,7 +57,7 @@ class TreeEngine:
     def _prepare(self, params: TreeParams, n_at_once: int) -> None:
         size = _ROW_BYTES * self._n_rows + count_nodes(params, self._n_rows) * (_NODE_BYTES + 8 * params.n_classes)
         check_memory(f"Growing trees on {self._n_rows:,} rows in {params.n_classes or 1:,} classes", size * n_at_once)
-        layout = lay_out(self._bins, self._ordinals, self._missing, cell_width(params.n_classes), BINS_PER_ROOT)
+        layout = lay_out(self._bins, self._ordinals, self._missing, cell_width(params.n_classes))
         self._index = Index(self._ordinals, self._missing, self._bins, layout, self.ranks(layout))
         self._params, self._idle = params, dict[int, list[Tree]]()  # by their number of threads
 

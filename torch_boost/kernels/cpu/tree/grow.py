@@ -6,21 +6,22 @@ import numpy as np
 
 from torch_boost.kernels.cpu import scheduler
 from torch_boost.kernels.cpu.draws import hashed
-from torch_boost.kernels.cpu.jit import entry, inline, kernel, splice
-from torch_boost.kernels.cpu.tree import categories, partition, ranks, statistics
+from torch_boost.kernels.cpu.jit import entry, inline, kernel
+from torch_boost.kernels.cpu.tree import categories, histogram, partition, ranks, statistics
 from torch_boost.kernels.cpu.tree.criteria import SQUARED_ERROR, score_unsplit, within
-from torch_boost.kernels.cpu.tree.histogram import bound_feature, cells_of, count_bins, level_for, sum_block
+from torch_boost.kernels.cpu.tree.histogram import cells_of, count_bins, cutoff_for, level_for
 from torch_boost.kernels.cpu.tree.intrinsics import by_reference, load, store
-from torch_boost.kernels.cpu.tree.scan import cutoff_for, scan_bins, scan_sorted
+from torch_boost.kernels.cpu.tree.scan import scan_bins, scan_sorted
 from torch_boost.kernels.cpu.tree.sorting import sort_keys
 from torch_boost.kernels.cpu.tree.state import COUNT, LEFT, MINUS, PARENT, PLUS, RIGHT, WAITING, WEIGHT, Tree
 from torch_boost.kernels.cpu.tree.statistics import count_chunks
 from torch_boost.kernels.trees import GAIN_TIE, NODE_TOTAL
 
-_MEASURE, _QUANTISE, _PACK, _SUM, _BOUND, _SCAN, _DIVIDE, _MERGE = range(1, 9)
+_MEASURE, _QUANTISE, _SUM, _BOUND, _REFINE, _SCAN, _DIVIDE, _MERGE = range(1, 9)
 _FEWEST_SHARED_CELLS = 2000  # a shorter phase is over before a helper has seen it
 _ADD_COST, _CELL_COST = 0.8, 6.0  # about nanoseconds: of adding a row to a feature's histogram, and of a cell
 _SEARCHED_AT_ONCE = 2 * 10**7  # rows times features, after which Python gets the chance to see an interrupt
+_MOST_TAGS = 255
 _HEADROOM = 4.0  # a histogram's scale must serve lighter descendants too
 
 
@@ -37,7 +38,7 @@ def grow(board: np.ndarray, thread: int, state: Tree) -> bool:
     return True
 
 
-@splice
+@kernel
 def _lead(tree: Tree, board: np.ndarray) -> bool:
     job = tree.job[0]
     job.n_searched = 0
@@ -58,7 +59,7 @@ def _lead(tree: Tree, board: np.ndarray) -> bool:
     return True
 
 
-@splice
+@kernel
 def _plant(tree: Tree, board: np.ndarray) -> None:
     job, counts, rows, tags, n_present = tree.job[0], tree.member.counts, tree.rows, tree.tags, 0
     if len(counts) == 1:
@@ -72,7 +73,7 @@ def _plant(tree: Tree, board: np.ndarray) -> None:
     job.n_waiting, job.n_free, job.sets_used, job.n_present = 0, len(tree.free), 0, 0
     root = tree.open[LEFT]
     root.first, root.last, root.depth, root.key = 0, n_present or len(tags), 0, tree.member.key
-    root.slot, root.tag = -1, 1
+    root.slot, root.tag, job.n_tags = -1, 1, 1
     _add_node(tree, root)
     _consider(tree, board, LEFT)
 
@@ -95,23 +96,21 @@ def _add_node(tree: Tree, node: Any) -> None:
     node.number = tree.job[0].n_nodes
     tree.job[0].n_nodes += 1
     leaf = tree.nodes[node.number]
-    leaf.child, leaf.tag, leaf.set_start, leaf.set_size = 0, node.tag, 0, 0
+    leaf.child, leaf.first, leaf.last, leaf.set_start, leaf.set_size = 0, node.first, node.last, 0, 0
 
 
-@splice
+@kernel
 def _split(tree: Tree, board: np.ndarray) -> int:
     """Make the parent's children, with histograms if those pay. Return the larger child."""
     job, parent, left, right = tree.job[0], tree.open[PARENT], tree.open[LEFT], tree.open[RIGHT]
     split, n_rows = tree.nodes[parent.number], parent.last - parent.first
-    owned = ranks.own_feature(tree, split.feature) >= 0
-    if owned:
-        partition.mark_set(tree, split, 1)
-        _run(tree, board, _DIVIDE, PARENT, count_chunks(parent), n_rows)
-        partition.mark_set(tree, split, 0)
+    partition.mark_set(tree, split, 1)
+    _run(tree, board, _DIVIDE, PARENT, count_chunks(parent), n_rows)
+    partition.mark_set(tree, split, 0)
     if tree.index.ranks.callback:
         ranks.share_sides(tree, parent)
-    if not owned:
-        _run(tree, board, _DIVIDE, PARENT, count_chunks(parent), n_rows)
+        for chunk in range(count_chunks(parent) if ranks.own_feature(tree, split.feature) < 0 else 0):
+            partition.divide(tree, parent, chunk)
 
     tree.open[LEFT] = tree.open[RIGHT] = parent
     left.last = right.first = partition.place_chunks(tree, parent)
@@ -119,15 +118,18 @@ def _split(tree: Tree, board: np.ndarray) -> int:
     store(right.total, 0, load(parent.total, 0) - load(parent.left, 0))
     larger = LEFT if 2 * (left.last - left.first) > n_rows else RIGHT
     large, small = tree.open[larger], tree.open[LEFT + RIGHT - larger]
-    split.child, small.tag, small.slot = job.n_nodes, job.n_nodes // 2 + 2, -1
+    split.child, small.tag, small.slot = job.n_nodes, 0, -1
     for side in range(2):
         child = tree.open[LEFT + side]
         child.depth, child.key, child.level = parent.depth + 1, hashed(parent.key, side), level_for(tree, child)
         _add_node(tree, child)
-    job.sibling = LEFT + RIGHT - larger
+    summed = not job.failed and _may_split(tree, large) and _histogram_pays(tree, large)
+    if summed and job.n_tags < _MOST_TAGS and _histogram_pays(tree, small):
+        small.tag = job.n_tags = job.n_tags + 1
+    large.tag, job.sibling = large.tag * summed, LEFT + RIGHT - larger
     _run(tree, board, _MERGE, PARENT, count_chunks(parent), n_rows)
 
-    if large.slot >= 0 and job.n_free and not job.failed and _may_split(tree, large) and _histogram_pays(tree, large):
+    if summed and large.slot >= 0 and job.n_free:
         _sum_histogram(tree, board, LEFT + RIGHT - larger, larger)
     else:
         _release(tree, large)
@@ -154,9 +156,7 @@ def _histogram_pays(tree: Tree, node: Any) -> bool:
 def _sum_histogram(tree: Tree, board: np.ndarray, place: int, sibling: int) -> None:
     job, node = tree.job[0], tree.open[place]
     job.n_free -= 1
-    node.slot, job.sibling, n_rows = tree.free[job.n_free], sibling, node.last - node.first
-    if n_rows < len(tree.tags):
-        _run(tree, board, _PACK, place, count_chunks(node), n_rows)
+    node.slot, job.sibling = tree.free[job.n_free], sibling
     _run(tree, board, _SUM, place, len(tree.index.bins.blocks) - 1, _FEWEST_SHARED_CELLS)
 
 
@@ -184,7 +184,7 @@ def _consider(tree: Tree, board: np.ndarray, place: int) -> None:
         _release(tree, node)
 
 
-@splice
+@kernel
 def _prepare(tree: Tree, board: np.ndarray, place: int) -> bool:
     """Give a node a histogram, or its rows' lanes in `tree.packed`. Say whether it could be split."""
     job, node, half_range = tree.job[0], tree.open[place], 0.0
@@ -217,28 +217,31 @@ def _prepare(tree: Tree, board: np.ndarray, place: int) -> bool:
     return True
 
 
-@splice
+@kernel
 def _search(tree: Tree, board: np.ndarray, place: int) -> bool:
     """Draw features until some can split the node, and write the best split. Say whether it is worth making."""
     job, node, features, n_drawn = tree.job[0], tree.open[place], tree.member.features, tree.params.n_drawn
-    n_tried, best, n_cells = 0, np.inf, (node.last - node.first) * n_drawn
+    candidates, n_tried, best, n_cells = tree.candidates[0], 0, np.inf, (node.last - node.first) * n_drawn
     while best == np.inf and n_tried < len(features):
         job.first_drawn, n_tried = n_tried, min(n_tried + n_drawn, len(features))
         for step in range(job.first_drawn, n_tried if n_drawn < len(features) else 0):
             other = tree.swaps[step] = step + hashed(node.key, 2 + step) % (len(features) - step)
             features[step], features[other] = features[other], features[step]
+        job.n_steps = n_tried - job.first_drawn
         for kind in range(_BOUND if node.slot >= 0 else _SCAN, _SCAN + 1):
-            for thread in range(len(tree.scratch.bar)):
-                tree.scratch.bar[thread, 0] = best
-            _run(tree, board, kind, place, n_tried - job.first_drawn, n_cells)
+            _set_bar(tree, node, best)
+            n_parts = len(tree.candidates) if kind == _SCAN and node.slot >= 0 else 1
+            _run(tree, board, kind, place, n_parts * job.n_steps, n_cells)
+            for step in range(job.first_drawn, n_tried):
+                _join_parts(tree, step, n_parts)
             if kind == _SCAN and tree.index.ranks.callback:
                 ranks.share_scores(tree, job.first_drawn, n_tried)
             for step in range(job.first_drawn, n_tried):
-                best = min(best, tree.candidates[step].score)
+                best = min(best, candidates[step].score)
 
     job.n_searched += n_cells
     chosen, enough = job.first_drawn, within(tree, node, best)
-    while tree.candidates[chosen].score > enough and chosen + 1 < n_tried:
+    while candidates[chosen].score > enough and chosen + 1 < n_tried:
         chosen += 1
     feature = features[chosen]
     for step in range(n_tried - 1 if n_drawn < len(features) else -1, -1, -1):
@@ -249,18 +252,35 @@ def _search(tree: Tree, board: np.ndarray, place: int) -> bool:
     node.gain = gain * node.worth if gain > enough - best else 0.0
     tree.nodes[node.number].feature, own = feature, ranks.own_feature(tree, feature)
     if own >= 0:
-        _write_split(tree, node, own, tree.candidates[chosen], enough)
+        _write_split(tree, node, own, candidates[chosen], enough)
     if tree.index.ranks.callback:
         ranks.share_split(tree, node)
     return True
 
 
-@splice
+@inline
+def _set_bar(tree: Tree, node: Any, score: float) -> None:
+    for thread in range(len(tree.scratch.bar)):
+        tree.scratch.bar[thread, 0] = score
+    tree.job[0].cutoff = cutoff_for(tree, node, 0)
+
+
+@inline
+def _join_parts(tree: Tree, step: int, n_parts: int) -> None:
+    """Make the first of a feature's candidates the best of all, which are in the order of their thresholds."""
+    for part in range(1, n_parts):
+        best, later = tree.candidates[0, step], tree.candidates[part, step]
+        if later.score < best.score:
+            later.earlier = min(later.earlier, best.score)
+            tree.candidates[0, step] = later
+
+
+@kernel
 def _write_split(tree: Tree, node: Any, feature: int, candidate: Any, enough: float) -> None:
     split, by_set, n_groups, n_left = tree.nodes[node.number], tree.index.bins.categorical[feature], 0, 0
     if by_set or candidate.earlier <= enough:  # an earlier cut ties with the feature's best, and so wins
-        tree.scratch.bar[0, 0] = enough
-        n_groups, n_left = _scan(tree, node, feature, candidate, (0, enough))
+        _set_bar(tree, node, enough)
+        n_groups, n_left = _scan(tree, node, feature, candidate, (0, enough), (0, 1))
     missing_left = categories.find_pool(tree, n_groups, n_left) if by_set else candidate.missing_left
     if missing_left < 0:  # missing values that the node has not seen go to its heavier side
         lead = candidate.left[WEIGHT] - (node.total[WEIGHT] - candidate.left[WEIGHT])
@@ -272,7 +292,7 @@ def _write_split(tree: Tree, node: Any, feature: int, candidate: Any, enough: fl
 
 
 @kernel
-def _scan(tree: Tree, node: Any, feature: int, candidate: Any, task: tuple[int, float]) -> tuple[int, int]:
+def _scan(tree: Tree, node: Any, feature: int, candidate: Any, task: tuple[int, float], part: tuple) -> tuple[int, int]:
     """Write a feature's best split. For categories, return the groups and how many of them the set has."""
     keys, spare = tree.scratch.keys[task[0], 0][: node.last - node.first], tree.scratch.keys[task[0], 1]
     candidate.score = np.inf
@@ -290,7 +310,7 @@ def _scan(tree: Tree, node: Any, feature: int, candidate: Any, task: tuple[int, 
     if node.slot < 0:
         scan_sorted(tree, node, feature, candidate, keys, task)
     else:
-        scan_bins(tree, node, feature, candidate, task)
+        scan_bins(tree, node, feature, candidate, task, part)
     return 0, 0
 
 
@@ -323,27 +343,33 @@ def _do(tree: Tree, kind: int, first: int, last: int, thread: int) -> None:
             statistics.measure(tree, node, item)
         elif kind == _QUANTISE:
             statistics.quantise(tree, node, item, thread)
-        elif kind == _PACK:
-            statistics.pack(tree, node, item)
         elif kind == _SUM:
-            sum_block(tree, node, sibling, item, thread)
+            histogram.sum_block(tree, node, sibling, item, thread)
         elif kind == _DIVIDE:
+            partition.decide(tree, node, item, thread)
             partition.divide(tree, node, item)
         elif kind == _MERGE:
             partition.merge(tree, node, sibling, item)
         else:
-            _try_feature(tree, kind, node, job.first_drawn + item, thread)
+            _try_feature(tree, kind, node, item, thread)
 
 
-@splice
-def _try_feature(tree: Tree, kind: int, node: Any, step: int, thread: int) -> None:
+@kernel
+def _try_feature(tree: Tree, kind: int, node: Any, item: int, thread: int) -> None:
     """With a histogram, sets of categories are scored along with the bounds, which they may tighten."""
-    feature, candidate = ranks.own_feature(tree, tree.member.features[step]), tree.candidates[step]
-    if feature < 0:
+    job = tree.job[0]
+    part, step = item // job.n_steps, job.first_drawn + item % job.n_steps
+    feature, candidate = ranks.own_feature(tree, tree.member.features[step]), tree.candidates[part, step]
+    if feature < 0 or part:
         candidate.score = np.inf
+    if feature < 0:
         return
     by_set = tree.index.bins.categorical[feature]
-    if kind == _BOUND and not by_set:
-        bound_feature(tree, node, feature, candidate, thread)
-    elif kind == _BOUND or node.slot < 0 or not (by_set or candidate.floor > cutoff_for(tree, node, thread)):
-        _scan(tree, node, feature, candidate, (thread, -np.inf))
+    if node.slot >= 0 and kind != _BOUND and (by_set or tree.candidates[0, step].floor > job.cutoff):
+        return
+    if by_set or kind == _SCAN:
+        _scan(tree, node, feature, candidate, (thread, -np.inf), (part, len(tree.candidates)))
+    elif kind == _BOUND:
+        histogram.bound_feature(tree, node, feature, candidate, thread)
+    elif histogram.is_grouped(tree, node, feature):
+        histogram.refine_feature(tree, node, feature, candidate, thread)

@@ -35,10 +35,10 @@ def _send(tree: Tree, kind: int, first: int, last: int, feature: int) -> None:
 def share_scores(tree: Tree, first: int, last: int) -> None:
     """Give every rank the scores of these candidates."""
     for step in range(first, last):
-        tree.message[step] = ordered(reinterpret(tree.candidates[step].score))
+        tree.message[step] = ordered(reinterpret(tree.candidates[0, step].score))
     _send(tree, LOWEST, first, last, 0)
     for step in range(first, last):
-        tree.candidates[step].score = np.inf if tree.job[0].failed else reinterpret(ordered(tree.message[step]))
+        tree.candidates[0, step].score = np.inf if tree.job[0].failed else reinterpret(ordered(tree.message[step]))
 
 
 @kernel

@@ -8,19 +8,13 @@ import numpy as np
 from torch_boost.data.sorted import ROW_BITS
 from torch_boost.kernels.cpu.jit import inline, kernel, prefetch
 from torch_boost.kernels.cpu.scores import ENTROPY, ERROR, GINI
-from torch_boost.kernels.cpu.tree.criteria import is_allowed, read, score_cells, score_classes, scoring, within
-from torch_boost.kernels.cpu.tree.histogram import cells_of, count_bins
-from torch_boost.kernels.cpu.tree.intrinsics import lanes, load, store
+from torch_boost.kernels.cpu.tree.criteria import is_allowed, read, score_cells, score_classes, scoring
+from torch_boost.kernels.cpu.tree.histogram import cells_of, count_bins, cutoff_for
+from torch_boost.kernels.cpu.tree.intrinsics import lanes, load, store, widen
 from torch_boost.kernels.cpu.tree.sorting import PLACE_BITS, sort_keys
 from torch_boost.kernels.cpu.tree.state import AHEAD, BEFORE, COUNT, MISSING, NOTHING, PLUS, TILE, WEIGHT, Tree
 
-_GATHER_COST = 1.5  # of looking at a row of the node, against one of the sorted column
-
-
-@inline
-def cutoff_for(tree: Tree, node: Any, thread: int) -> float:
-    """Return the score above which nothing can win or tie. One more slack covers the rounding of floors."""
-    return within(tree, node, within(tree, node, tree.scratch.bar[thread, 0]))
+_GATHER_COST = 2.0  # of looking at a row of the node, against one of the sorted column
 
 
 @inline
@@ -53,25 +47,42 @@ def scan_sorted(tree: Tree, node: Any, feature: int, candidate: Any, keys: np.nd
 
 
 @kernel
-def scan_bins(tree: Tree, node: Any, feature: int, candidate: Any, task: tuple[int, float]) -> None:
-    """Scan the bins whose floors could win or tie. `task` has the thread, and a score at which to stop."""
+def scan_bins(tree: Tree, node: Any, feature: int, candidate: Any, task: tuple[int, float], part: tuple) -> None:
+    """Scan the bins whose floors could win or tie. `task` has the thread, and a score at which to stop.
+
+    One feature often has most of the work, so `part` names one of some equal shares of those bins, and their number.
+    """
     (thread, enough), index, width = task, tree.index, tree.params.width
     cells, own, keys = cells_of(tree, node, feature), tree.scratch.cells[thread], tree.scratch.keys[thread, 0]
-    floors = tree.floors[index.layout.base[feature] :][: count_bins(tree, node.level, feature)]
-    cutoff, wanted, n_walked = cutoff_for(tree, node, thread), tree.scratch.wanted[thread], 0
+    floors = tree.floors[0][index.layout.base[feature] :][: count_bins(tree, node.level, feature)]
+    listed, wanted, cutoff, n_listed, n_walked = (
+        tree.scratch.listed[thread],
+        tree.scratch.wanted[thread],
+        tree.job[0].cutoff,
+        0,
+        0,
+    )
+    for bin in range(len(floors)):
+        listed[np.uint64(n_listed)] = bin
+        n_listed += floors[bin] <= cutoff
     for bin in range(len(floors) + 1):
         wanted[bin] = False
-    for bin in range(len(floors)):
-        if floors[bin] <= cutoff and cells[width * (bin + 1) + COUNT] - cells[width * bin + COUNT] > 1:
+    for bin in listed[:n_listed]:
+        if cells[width * (bin + 1) + COUNT] - cells[width * bin + COUNT] > 1:
             low, high = _span(tree, node, feature, bin)
             wanted[bin] = index.layout.first_ordinal[high] - index.layout.first_ordinal[low] > 1
             n_walked += wanted[bin] * (index.bins.start[high] - index.bins.start[low])
-    gathered = n_walked > _GATHER_COST * (node.last - node.first)
-    n_keys, first = _gather(tree, node, feature, thread) if gathered else 0, 0
+    gathered = n_walked > (_GATHER_COST * part[1] * (node.last - node.first) if node.tag else 0)
+    if gathered and part[0]:
+        return
+    n_keys, first, n_parts = _gather(tree, node, feature, thread) if gathered else 0, 0, 1 if gathered else part[1]
 
     copy_cell(tree, cells, own[MISSING])
-    for bin in range(len(floors)):
-        if floors[bin] > cutoff or cells[width * (bin + 1) + COUNT] == cells[width * bin + COUNT]:
+    for bin in listed[n_listed * part[0] // n_parts : n_listed * (part[0] + 1) // n_parts]:
+        if (
+            floors[bin] > cutoff_for(tree, node, thread)
+            or cells[width * (bin + 1) + COUNT] == cells[width * bin + COUNT]
+        ):
             continue
         low, high = _span(tree, node, feature, bin)
         end = index.layout.first_ordinal[high]
@@ -87,11 +98,11 @@ def scan_bins(tree: Tree, node: Any, feature: int, candidate: Any, task: tuple[i
                     last += 1
             else:
                 last = _walk(tree, node, feature, low, high, keys)
+            _pick_lanes(tree, keys[first:last], tree.scratch.lanes[thread])
             copy_cell(tree, cells[width * bin :], own[BEFORE])
-            _scan_keys(tree, node, candidate, keys[first:last], tree.stats, task)
+            _scan_keys(tree, node, candidate, keys[first:last], tree.scratch.lanes[thread], task)
         if candidate.score <= enough:
             return
-        cutoff = cutoff_for(tree, node, thread)
 
 
 @inline
@@ -104,7 +115,7 @@ def _span(tree: Tree, node: Any, feature: int, bin: int) -> tuple[int, int]:
 @kernel
 def _walk(tree: Tree, node: Any, feature: int, low: int, high: int, keys: np.ndarray) -> int:
     """Pick the node's rows out of some bins of the sorted column, and return their number."""
-    order, tags, tag, stats = tree.index.bins.order[feature], tree.tags, node.tag, tree.stats
+    order, tags, tag = tree.index.bins.order[feature], tree.tags, node.tag
     key, n_keys = tree.index.layout.first_ordinal[low] << 32, 0
     first, last = np.uint64(tree.index.bins.start[low]), np.uint64(tree.index.bins.start[high])
     for place in range(first, last):
@@ -114,9 +125,17 @@ def _walk(tree: Tree, node: Any, feature: int, low: int, high: int, keys: np.nda
         keys[np.uint64(n_keys)] = key | row
         n_keys += tags[np.uint64(row)] == tag
         key += np.int64(order[place] >= 0) << 32
-    for place in range(n_keys):
-        prefetch(stats, 4 * (keys[place] & PLACE_BITS))
     return n_keys
+
+
+@kernel
+def _pick_lanes(tree: Tree, keys: np.ndarray, out: np.ndarray) -> None:
+    """Copy the lanes of the rows that `keys` name to `out`, and let the keys name places in that."""
+    stats, counts = tree.stats, tree.member.counts
+    for place in range(len(keys)):
+        row = keys[place] & PLACE_BITS
+        store(out, 4 * place, widen(stats, 2 * row, counts[np.uint64(row * (len(counts) > 1))]))
+        keys[place] += place - row
 
 
 @kernel
@@ -133,7 +152,7 @@ def _gather(tree: Tree, node: Any, feature: int, thread: int) -> int:
         spare[np.uint64(n_keys)] = rows[place]
         n_keys += wanted[np.uint64(code - first >> shift)] & (code != missing)
     for place in range(n_keys):
-        prefetch(tree.stats, 4 * spare[place])
+        prefetch(tree.stats, 2 * spare[place])
         spare[place] |= np.int64(ordinals[np.uint64(spare[place])]) << 32
     sort_keys(spare[:n_keys], tree.scratch.keys[thread, 0], tree.scratch.digits[thread])
     return n_keys

@@ -14,13 +14,17 @@ from torch_boost.kernels.trees import TreeParams
 # A row's lanes. With two classes, PLUS and MINUS are their weights. With more, PLUS is the row's class, and a cell of
 # sums goes on from CLASSES with a lane for each.
 PLUS, MINUS, WEIGHT, COUNT, CLASSES = range(5)
-CHUNK_ROWS = 2**14  # floats are summed chunk by chunk, so that the threads do not change the result
+CHUNK_ROWS = 2**12  # floats are summed chunk by chunk, so that the threads do not change the result
 TILE = 256  # cuts that are scored at a time
 AHEAD = 32  # rows that are prefetched
 DIGIT_BITS = 11
 PARENT, LEFT, RIGHT, WAITING = range(4)  # places in `Tree.open`
 BEFORE, MISSING, PART, NOTHING = range(4)  # places in `Scratch.cells`
 FEWEST_BINS = 24
+CACHED_BINS = 1000  # of each feature; beyond about this many, adding a row misses the cache
+ROOT_BINS, NODE_BINS = 3.0, 6.0  # times sqrt(rows): more bins cost more to sum, fewer leave more rows to scan
+GROUP = 8  # bins that are bounded together first
+CACHED_BYTES = 480_000  # of histograms that are added to at once: with the rows passing by, they fit a 1 MB cache
 SORT_COST = 10.0
 MOST_HISTOGRAM_CLASSES, MOST_SLOTS, HISTOGRAM_BYTES = 60, 64, 2**30
 
@@ -31,8 +35,10 @@ def _record(floats: str, integers: str, lanes: str = "", integer: type = np.int6
     return np.dtype(fields, align=True)
 
 
-# A node of the tree. `child` is the left one, and `tag` what `Tree.tags` holds for a leaf's rows.
-NODE = _record("gradient weight", "feature low_row high_row missing_left child tag set_start set_size", "", np.int32)
+# A node of the tree. `child` is the left one, and its rows are `Tree.rows[first:last]`.
+NODE = _record(
+    "gradient weight", "feature low_row high_row missing_left child first last set_start set_size", "", np.int32
+)
 # A node that may yet be split. Its rows are `Tree.rows[first:last]`; `slot` holds its histogram, unless it is -1.
 # `gradient_unit` and `weight_unit` are what 1 stands for in its lanes, and `unit`, `h_unit` and `l2` are those and the
 # penalty on the scale of its scores. A score times `worth` compares among nodes. `lightest` is no row's weight lane.
@@ -45,8 +51,8 @@ OPEN = _record(
 CANDIDATE = _record("score earlier floor", "last_left missing_left", "left")
 # What the leader tells the threads beside a phase's kind.
 JOB = _record(
-    "root_weight root_size centre low scale gradient_scale",
-    "node sibling by_row first_drawn n_present n_nodes n_waiting n_free sets_used n_searched failed",
+    "root_weight root_size centre low scale gradient_scale cutoff",
+    "node sibling by_row first_drawn n_steps n_present n_nodes n_waiting n_free n_tags sets_used n_searched failed",
 )
 
 
@@ -60,7 +66,10 @@ class Layout(NamedTuple):
     shift: np.ndarray  # [levels, features]: how often its bins are halved
     n_cells: np.ndarray  # [levels]
     most_rows: np.ndarray  # [levels]: of a node that this level serves
-    blocks: np.ndarray  # [levels, blocks, 5 * BLOCK_LANES], int32: first code, missing code, shift, cell 0, lanes
+    # A block's features are added to in two halves. [levels, blocks, halves, 5 * BLOCK_LANES], int32: for each feature
+    # its first code, its missing code, its shift, its cell 0, and the lanes of a cell
+    lanes: np.ndarray
+    cached: np.ndarray  # [levels, blocks], bool: whether both halves fit the cache, and one pass over the rows does
     block: np.ndarray  # [features]
     first_ordinal: np.ndarray  # [bins]
     divisible: np.ndarray  # [features], bool: whether any of its bins holds several values
@@ -122,7 +131,10 @@ class Scratch(NamedTuple):
     """Every array has the thread as its first axis."""
 
     keys: np.ndarray  # [2, rows + 1], int64
+    lanes: np.ndarray  # int64: those of the rows that a scan has picked out of some bins
+    ordinals: np.ndarray  # [CHUNK_ROWS], int32
     digits: np.ndarray  # int32: the counts of a radix sort, or where a few rows fall in a histogram
+    listed: np.ndarray  # [bins], int32: those that could win or tie
     wanted: np.ndarray  # [bins + 1], bool: those whose rows are scanned
     estimates: np.ndarray  # [TILE]
     left: np.ndarray  # int64: the lanes left of each cut in hand
@@ -146,20 +158,20 @@ class Tree(NamedTuple):
     sets: np.ndarray  # int32
     rows: np.ndarray  # int32: each open node's rows lie together, ascending
     sides: np.ndarray  # [2, rows], int32: each chunk's rows of the two sides, from where the chunk begins
-    tags: np.ndarray  # [rows], int32: a node's rows have its tag, which its larger child inherits; 0 if absent
-    stats: np.ndarray  # int64: each row's lanes, for nodes with a histogram
-    packed: np.ndarray  # int64: the lanes of one node's rows, in their order
+    tags: np.ndarray  # [rows], uint8: a node's rows have its tag, unless that is 0. Its larger child inherits it
+    stats: np.ndarray  # int64, for nodes with a histogram: each row's PLUS less MINUS, and its WEIGHT
+    packed: np.ndarray  # int64: the lanes of the rows of a node without one, in their order
     histograms: np.ndarray  # [slots, cells * width], int64
     free: np.ndarray  # [slots]: those not in use come first
-    floors: np.ndarray  # [cells]: no cut in a cell's bin, or at its end, scores less
-    candidates: np.ndarray  # [features], CANDIDATE, in the order of the draw
+    floors: np.ndarray  # [2, cells]: no cut in a bin, or at its end, scores less; the same for each group of bins
+    candidates: np.ndarray  # [threads, features], CANDIDATE, in the order of the draw; the first ones gather all
     swaps: np.ndarray  # [features]
     measures: np.ndarray  # [chunks, 4]: weight, size of the gradients, least and greatest target
     counted: np.ndarray  # [chunks, 8], int64: what a pass found in each chunk
     total: np.ndarray  # [width], int64: of the node in hand
     present: np.ndarray  # [classes]: the lanes of the classes that it has, if there are more than two
     in_set: np.ndarray  # [categories + 1], uint8
-    goes_left: np.ndarray  # [rows], bool: for each place in `rows`, on several ranks
+    goes_left: np.ndarray  # [rows], bool: for each place in `rows`
     message: np.ndarray  # int64
     scratch: Scratch
 
@@ -169,8 +181,19 @@ def cell_width(n_classes: int) -> int:
     return CLASSES + (0 if n_classes <= 2 else -(-n_classes // 4) * 4)
 
 
-def lay_out(bins: BinnedColumns, ordinals: np.ndarray, missing: np.ndarray, width: int, per_root: float) -> Layout:
-    """Give a node of `n` rows at least `per_root * sqrt(n)` bins of each feature, as far as it has them."""
+def count_root_bins(n_features: int, n_rows: int) -> float:
+    """Return about how many bins each column is cut into."""
+    wanted = ROOT_BINS * _fineness(n_features) * math.sqrt(n_rows)
+    return min(wanted, math.sqrt(wanted * CACHED_BINS))
+
+
+def _fineness(n_features: int) -> float:
+    """Every feature is summed but only a few are scanned, so a wide table does better with fewer bins."""
+    return min(1.0, 28 / n_features) ** 0.4
+
+
+def lay_out(bins: BinnedColumns, ordinals: np.ndarray, missing: np.ndarray, width: int) -> Layout:
+    """Give a node of `n` rows about `NODE_BINS * sqrt(n)` bins of each feature, as far as it has them."""
     (n_features, n_rows), n_bins = ordinals.shape, np.diff(bins.first) - 1
     feature = np.arange(n_features).repeat(n_bins + 1)
     first_ordinal = ordinals[feature, bins.order[feature, bins.start.clip(max=n_rows - 1)] & ROW_BITS]
@@ -178,19 +201,26 @@ def lay_out(bins: BinnedColumns, ordinals: np.ndarray, missing: np.ndarray, widt
     divisible = np.add.reduceat(bins.divisible, bins.first[:-1]) > 0
     whole = bins.categorical | (~divisible & (n_bins <= WHOLE_BINS))
 
-    most = max(FEWEST_BINS, per_root * math.sqrt(n_rows))
+    most = max(FEWEST_BINS, count_root_bins(n_features, n_rows))
     wanted = most / 2 ** np.arange(int(math.log2(most / FEWEST_BINS)) + 1)
     shift = np.log2(np.maximum(n_bins / wanted[:, None], 1) * 1.25).astype(np.int64) * ~whole
     base, block = np.append(0, (n_bins + 1).cumsum()), np.arange(len(bins.blocks) - 1).repeat(np.diff(bins.blocks))
     leader = bins.blocks[block]
     codes = (bins.first[:-1] - bins.first[leader], bins.first[1:] - 1 - bins.first[leader])
-    blocks = np.zeros((len(wanted), len(bins.blocks) - 1, 5, BLOCK_LANES), np.int32)
-    for row, values in enumerate((*codes, shift, base[:-1] - base[leader], width)):
-        blocks[:, block, row, np.arange(n_features) - leader] = values
-    n_cells, most_rows = (-(-n_bins >> shift) + 1).sum(1), (2 * (wanted / per_root) ** 2).astype(np.int64)
-    return Layout(
-        base, shift, n_cells, most_rows, blocks.reshape(*blocks.shape[:2], -1), block, first_ordinal, divisible
+    lanes = np.zeros((len(wanted), len(bins.blocks) - 1, 2, 5, BLOCK_LANES), np.int32)
+    widths = np.diff(bins.blocks)
+    half, lane = np.divmod(
+        np.arange(n_features) - leader, np.where(widths > BLOCK_LANES, (widths + 1) // 2, widths)[block]
     )
+    for row, values in enumerate((*codes, shift, base[:-1] - base[leader], width)):
+        lanes[:, block, half, row, lane] = values
+    n_cells, most_rows = (
+        -(-n_bins >> shift) + 1,
+        (2 * (wanted / NODE_BINS / _fineness(n_features)) ** 2).astype(np.int64),
+    )
+    cached = np.add.reduceat(n_cells, bins.blocks[:-1], 1) * 8 * width <= CACHED_BYTES
+    lanes = lanes.reshape(*lanes.shape[:3], -1)
+    return Layout(base, shift, n_cells.sum(1), most_rows, lanes, cached, block, first_ordinal, divisible)
 
 
 def count_nodes(params: TreeParams, n_rows: int) -> int:
@@ -214,12 +244,16 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
     n_cuts, n_chunks = max(TILE, n_groups, int(np.diff(layout.base).max())), -(-n_rows // CHUNK_ROWS)
     n_slots = count_slots(index, params)
     n_waiting = min(params.max_leaves, n_rows) or min(params.max_depth, 32)
+    given = (*map(int, params[:5]), *map(float, params[5:10]), int(params[10]))
     scratch = Scratch(
         keys=np.empty((n_threads, 2, n_rows + 1), np.int64),
+        lanes=_aligned(n_threads, 4 * n_rows),
+        ordinals=np.empty((n_threads, CHUNK_ROWS), np.int32),
         digits=np.empty((n_threads, 2**DIGIT_BITS), np.int32),
+        listed=np.empty((n_threads, n_cuts + 64), np.int32),
         wanted=np.empty((n_threads, n_cuts + 64), bool),
         estimates=np.empty((n_threads, TILE)),
-        left=_aligned(n_threads, max(4 * TILE + 4, n_groups * width)),
+        left=_aligned(n_threads, max(4 * TILE + 4, max(n_groups, n_cuts // GROUP + 2) * width)),
         ends=np.empty((n_threads, TILE + 8), np.int64),
         scores=np.empty((n_threads, 2, n_cuts)),
         cells=np.zeros((n_threads, 4, width + 8), np.int64),
@@ -229,7 +263,7 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
     )
     return Tree(
         index,
-        Params(*map(int, params[:5]), *map(float, params[5:10]), int(params[10]), tolerance(n_rows), SORT_COST, width),
+        Params(*given, tolerance(n_rows), SORT_COST, width),
         member,
         job=np.zeros(1, JOB),
         nodes=np.empty(count_nodes(params, n_rows), NODE),
@@ -237,13 +271,13 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
         sets=np.empty(n_sets, np.int32),
         rows=np.zeros(n_rows + 4 * AHEAD, np.int32),
         sides=np.empty((2, n_rows), np.int32),
-        tags=np.empty(n_rows, np.int32),
-        stats=_aligned(1, 4 * n_rows)[0],
+        tags=np.empty(n_rows, np.uint8),
+        stats=_aligned(1, 2 * n_rows)[0],
         packed=_aligned(1, 4 * n_rows)[0],
         histograms=_aligned(n_slots, int(layout.base[-1]) * width),
         free=np.arange(n_slots),
-        floors=np.empty(layout.base[-1]),
-        candidates=np.empty(n_features, CANDIDATE),
+        floors=np.empty((2, layout.base[-1])),
+        candidates=np.empty((n_threads, n_features), CANDIDATE),
         swaps=np.empty(n_features, np.int64),
         measures=np.empty((n_chunks, 4)),
         counted=np.empty((n_chunks, 8), np.int64),

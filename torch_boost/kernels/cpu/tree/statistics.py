@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from torch_boost.kernels.cpu.jit import inline, kernel, prefetch, smaller
+from torch_boost.kernels.cpu.jit import inline, kernel, smaller
 from torch_boost.kernels.cpu.tree.criteria import NEWTON, SQUARED_ERROR
 from torch_boost.kernels.cpu.tree.intrinsics import lanes, load, store
-from torch_boost.kernels.cpu.tree.state import AHEAD, CHUNK_ROWS, CLASSES, MINUS, PART, PLUS, WEIGHT, Tree
+from torch_boost.kernels.cpu.tree.state import CHUNK_ROWS, CLASSES, MINUS, PART, PLUS, WEIGHT, Tree
 
 _TINY = 1e-100  # the floor under `H + l2`, where a node's is 1
 _SHRINK = 2.0**-33  # keeps a sum of targets finite
@@ -107,7 +107,10 @@ def quantise(tree: Tree, node: Any, chunk: int, thread: int) -> None:
             minus = weight * labels[np.uint64(row)]
             plus = weight - minus
         own = lanes(plus, minus, weight, counts[np.uint64(row * step)])
-        store(out, 4 * (row if by_row else np.int64(place) - start), own)
+        if by_row:
+            out[np.uint64(2 * row)], out[np.uint64(2 * row + 1)] = plus - minus, weight
+        else:
+            store(out, 4 * (np.int64(place) - start), own)
         sums, lightest = sums + own, min(lightest, weight)
     store(total, 0, sums)
     tree.counted[chunk, 0] = lightest
@@ -124,16 +127,6 @@ def sum_totals(tree: Tree, node: Any) -> None:
     node.lightest = 2**62
     for chunk in range(count_chunks(node)):
         node.lightest = min(node.lightest, tree.counted[chunk, 0])
-
-
-@kernel
-def pack(tree: Tree, node: Any, chunk: int) -> None:
-    """Copy a chunk's lanes side by side, since each block of features reads them again."""
-    rows, stats, packed, start = tree.rows, tree.stats, tree.packed, node.first
-    first, last = chunk_places(node, chunk)
-    for place in range(first, last):
-        prefetch(stats, 4 * np.int64(rows[place + np.uint64(AHEAD)]))
-        store(packed, 4 * (np.int64(place) - start), load(stats, 4 * np.int64(rows[place])))
 
 
 @kernel
