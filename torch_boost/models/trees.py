@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_boost.data import ragged
 from torch_boost.data.rows import Input
 from torch_boost.kernels.cpu.predictor import PackedTrees, find_leaves, sum_leaves
+from torch_boost.kernels.cpu.shallow import FEWEST_ROWS, MOST_SPLITS, sum_shallow
 from torch_boost.models.base import Model, in_chunks, require, require_numbers, require_tensor
 from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.predictor import StepTable, descend, pack_trees, tabulate
@@ -53,7 +54,8 @@ class Trees(Ensemble, kind="trees"):
             return X.new_zeros((X.shape[0], self.n_outputs), dtype=torch.float64)
         if self._by_kernel(X):
             roots = self._roots().view(self.shape).numpy()
-            return torch.from_numpy(sum_leaves(self._packed(), roots, self._coded(X), self.leaf_values.numpy()))
+            add = sum_shallow if len(X) >= FEWEST_ROWS and self.sizes.max() <= MOST_SPLITS else sum_leaves
+            return torch.from_numpy(add(self._packed(), roots, self._coded(X), self.leaf_values.numpy()))
         return in_chunks(X, self.sizes.numel() * (1 + self.leaf_values.shape[1]), lambda rows: self.each(rows).sum(1))
 
     def leaves(self, X: Input, trees: Tensor | None = None) -> Tensor:

@@ -75,7 +75,8 @@ def _descend(
 
 
 @inline
-def _in_set(sets: np.ndarray, span: int, category: int) -> bool:
+def in_set(sets: np.ndarray, span: int, category: int) -> bool:
+    """Say whether a category is in the set that `span` names."""
     place, size = span >> SIZE_BITS, span & (2**SIZE_BITS - 1)
     while size > 1:
         place += size // 2 * (sets[place + size // 2] <= category)
@@ -100,7 +101,7 @@ def _reach_leaves(trees: PackedTrees, root: int, group: np.ndarray, space: np.nd
                 value = group[moving[place], np.uint64((link & 0xFFFFFFFF) >> FLAG_BITS)]
                 right = np.int64(value > reinterpret(test))
                 if (link & BY_SET != 0) | (value != value):
-                    right = (link & MISSING_RIGHT) ^ (value == value and _in_set(trees.sets, test, int(value)))
+                    right = (link & MISSING_RIGHT) ^ (value == value and in_set(trees.sets, test, int(value)))
                 child = np.uint64((link >> 32) + right)
                 at[place], moved[place] = child, child != node
         n_stepped, n_moving = n_moving, 0
