@@ -63,7 +63,7 @@ class AdaBoostR2:
         is_first = self._weights.round == 0
         fitted = self._params.learner.fit_in_chunks(self._data, self._weights.next_batch())
         ensemble = fitted.take(fitted.numbers().T)
-        losses, masses = self._losses(ensemble.on(self._data.rows)), self._weights.masses()
+        losses, masses = self._losses(ensemble.on(self._data.rows)), self._weights.masses
         error = exact_sums(masses * losses) / exact_sums(masses)
         useful = self.running & (error < 0.5 - tolerance(self._data.n_rows))
         alpha = (self._params.learning_rate / 2 * ((1 - error) / (error + 1e-300)).log()).where(useful, 0.0)
@@ -78,10 +78,9 @@ class AdaBoostR2:
 
     def _reweight(self, losses: Tensor, alpha: Tensor) -> Tensor:
         """Multiply each weight by `beta ** (1 - loss)`, and return the logarithm of the total's change."""
-        weights = self._weights
-        before, logs = exact_sums(weights.masses()), weights.logs - 2 * alpha[:, None] * (1 - losses)
-        weights.logs = logs - (largest := logs.amax(1, keepdim=True))
-        return largest[:, 0] + (exact_sums(weights.masses()) / before).log()
+        before = exact_sums(self._weights.masses)
+        largest = self._weights.scale_rows(lambda member, rows: -2 * alpha[member] * (1 - losses[member, rows]))
+        return largest + (exact_sums(self._weights.masses) / before).log()
 
     def model(self, history: AdaBoostHistory, member: int, stop_reason: str) -> BoostedValues:
         return BoostedValues(history, self._params.variant, stop_reason)

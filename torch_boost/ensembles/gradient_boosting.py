@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -11,6 +12,7 @@ from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.losses import CLASS_LOSSES, VALUE_LOSSES, Loss
+from torch_boost.kernels.cpu.gradients import TILE, Chunk, add_steps
 from torch_boost.kernels.cpu.threads import serial_torch
 from torch_boost.kernels.hashing import Stream, child_seeds, hashed
 from torch_boost.kernels.interface import FEATURE
@@ -85,6 +87,7 @@ class GradientBoosting:
             self._raw[:] = data.of_all_rows(earlier.ensemble.to(data.device).on(data.rows)).T
         elif self._baseline is not None:
             self._raw[:] = self._baseline[..., None]
+        self._by_kernel = data.backend(2).name == "numba"
         data.by_chunks(self._differentiate, loss.n_outputs)
 
     def fit_round(self) -> _Round:
@@ -99,7 +102,10 @@ class GradientBoosting:
 
             def advance(rows: slice) -> Tensor:
                 for raw, own, leaf in zip(self._raw.flatten(0, 1), steps, leaves, strict=True):
-                    raw[rows].add_(own.index_select(0, leaf[rows]))
+                    if self._by_kernel:
+                        add_steps(raw.numpy()[rows], own.numpy(), leaf.numpy()[rows])
+                    else:
+                        raw[rows].add_(own.index_select(0, leaf[rows]))
                 return self._differentiate(rows)
 
             losses = torch.stack(self._data.by_chunks(advance, self._loss.n_outputs)).sum(0) / self._n_rows
@@ -108,6 +114,14 @@ class GradientBoosting:
 
     def _differentiate(self, rows: slice) -> Tensor:
         """Write some rows' weighted derivatives, and return their summed loss [members]."""
+        if self._by_kernel and self._loss.kernel:
+            raw, y, gradients, hessians = (
+                part.numpy() for part in (self._raw, self._y, self._gradients, self._hessians)
+            )
+            weights = np.empty((len(y), 0)) if self._weights is None else self._weights.numpy()
+            rest, space = (LEAST_HESSIAN, *rows.indices(y.shape[1])[:2]), np.empty((3, TILE))
+            chunks = (Chunk(*own, *rest) for own in zip(raw, y, weights, gradients, hessians, strict=True))
+            return torch.from_numpy(np.array([self._loss.kernel(chunk, space) for chunk in chunks]))
         losses, gradients, hessians = self._loss.derivatives(self._raw[..., rows], self._y[:, rows])
         if self._weights is not None:
             weights = self._weights[:, rows]

@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
+
+from torch_boost.kernels.cpu import gradients
+from torch_boost.kernels.cpu.jit import Kernel
 
 CERTAIN = 1000.0  # the raw score that sets a class without rows apart; its exponential underflows to exactly 0
-LEAST_PROBABILITY = 1e-300
 
 
 class Derivatives(NamedTuple):
@@ -22,6 +25,7 @@ class Loss:
 
     large_step = 1.0  # beyond this, a Newton step may raise the loss
     longest_step = 30.0
+    kernel: Kernel | None = None  # the CPU's own `derivatives`, from `kernels.cpu.gradients`
 
     def __init__(self, n_classes: int) -> None:
         self.n_classes, self.n_outputs = n_classes, n_classes if n_classes > 2 else 1
@@ -38,21 +42,26 @@ class Loss:
 class LogLoss(Loss):
     """The raw score is the log odds of the second of two classes; beyond two, each class's logit."""
 
+    def __init__(self, n_classes: int) -> None:
+        super().__init__(n_classes)
+        self.kernel = gradients.softmax if n_classes > 2 else gradients.logistic
+
     def baseline(self, y: Tensor, shares: Tensor) -> Tensor:
         logs = torch.stack([shares.where(y == k, 0.0).sum(1) for k in range(max(self.n_classes, 2))], 1).log()
         return (logs if self.n_classes > 2 else logs.diff()).clamp(-CERTAIN, CERTAIN)
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
         if self.n_classes > 2:
-            shares, own = raw.softmax(1), y.long()[:, None]
-            right = shares.gather(1, own)
+            logs, own = raw.log_softmax(1), y.long()[:, None]
+            shares = logs.exp()
             hessians = shares.addcmul(shares, shares, value=-1).mul_(2)  # twice the diagonal bounds the whole matrix
-            gradients = shares.scatter_(1, own, right - 1)
-        else:
-            signs = y.double().mul_(2).sub_(1)[:, None]
-            right = (raw * signs).sigmoid_()
-            hessians, gradients = right.addcmul(right, right, value=-1), signs.mul_(right - 1)
-        return Derivatives(right[:, 0].clamp_(min=LEAST_PROBABILITY).log_().neg_(), gradients, hessians)
+            return Derivatives(-logs.gather(1, own)[:, 0], shares.scatter_(1, own, shares.gather(1, own) - 1), hessians)
+        signs = y.double().mul_(-2).add_(1)[:, None]
+        against = raw * signs
+        wrong = against.sigmoid()
+        return Derivatives(
+            softplus(against[:, 0], threshold=40), signs.mul_(wrong), wrong.mul_(against.neg_().sigmoid_())
+        )
 
 
 class SquaredError(Loss):

@@ -1,6 +1,6 @@
 """Boosting a learner that takes its weights anew in every round."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import ModuleType
 
@@ -10,7 +10,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 from torch_boost.kernels.hashing import Stream, child_seeds
 from torch_boost.kernels.interface import FEATURE, quantise_logs, tolerance
-from torch_boost.kernels.reference.weights import scaled
 from torch_boost.kernels.trees import LEAST_WEIGHT
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
@@ -30,21 +29,28 @@ class RoundWeights:
         self.data, self.batch, self.round = data, batch, first_round
         self.logs = log_weights - log_weights.amax(1, keepdim=True)
         self._least = (batch.counts > 0).double() * LEAST_WEIGHT
-        self._cells = batch.y  # after a fit: for each row, `leaf * classes + class`
-
-    def masses(self) -> Tensor:
-        """Return the rows' whole weights, the largest of which is 1."""
-        return torch.maximum(self.logs.exp(), self._least)
+        self.masses = self.logs.exp().clamp_(min=self._least)  # the rows' whole weights, the largest of which is 1
 
     def next_batch(self, weighted: bool = True) -> Batch:
         """Return the next round's batch."""
         batch = replace(self.batch, seeds=child_seeds(self.batch.seeds, Stream.ROUNDS, self.round))
         self.round += 1
-        return batch.weighted(self.masses()) if weighted else batch
+        return batch.weighted(self.masses.clone()) if weighted else batch
 
-    def scale(self, log_factors: Tensor, running: Tensor) -> None:
-        with self.data.between_kernels():
-            self.logs = scaled(self.logs, log_factors, self._cells)
+    def scale_rows(self, log_factors: Callable[[int, slice], Tensor]) -> Tensor:
+        """Add `log_factors(member, rows)` to the logarithms, and return the largest [members], which is taken off."""
+
+        def add(rows: slice) -> Tensor:
+            for member, logs in enumerate(self.logs):
+                logs[rows].add_(log_factors(member, rows))
+            return self.logs[:, rows].amax(1, keepdim=True)
+
+        def settle(rows: slice) -> None:  # the rows that matter stay near 0, where floats are dense
+            torch.maximum(self.logs[:, rows].sub_(largest).exp(), self._least[:, rows], out=self.masses[:, rows])
+
+        largest = torch.stack(self.data.by_chunks(add)).amax(0)
+        self.data.by_chunks(settle)
+        return largest[:, 0]
 
     def log_weights(self) -> Tensor:
         return self.logs
@@ -63,17 +69,24 @@ class BoostedTrees(RoundWeights):
         with self.data.between_kernels():
             return self._grow()
 
+    def scale(self, log_factors: Tensor, running: Tensor) -> None:
+        y, width = self.batch.y, log_factors.shape[2]
+        by_node = [own[leaves].flatten() for own, leaves in zip(log_factors, self._leaves, strict=True)]
+
+        def of_rows(member: int, rows: slice) -> Tensor:
+            return by_node[member].index_select(0, y[member, rows].add(self._nodes[member][rows], alpha=width))
+
+        self.scale_rows(of_rows)
+
     def _grow(self) -> tuple[Trees, Tensor]:
-        grown = self._learner.grow(self.data, self.next_batch(weighted=False), self.masses())
+        grown = self._learner.grow(self.data, self.next_batch(weighted=False), self.masses)
         is_leaf = [tree.where[:, FEATURE] < 0 for tree in grown]
         shares = [
             (tree.value * (tree.weight / tree.weight[0])[:, None])[own]
             for tree, own in zip(grown, is_leaf, strict=True)
         ]
-        first_cells = [(own.cumsum(0) - 1).clamp_(min=0) * shares[0].shape[1] for own in is_leaf]
-        self._cells = torch.stack([own[tree.node_of_row] for tree, own in zip(grown, first_cells, strict=True)]).add_(
-            self.batch.y
-        )
+        self._leaves = [(own.cumsum(0) - 1).clamp_(min=0) for own in is_leaf]  # of each node
+        self._nodes = [tree.node_of_row for tree in grown]
         trees = self._learner.model(self.data, grown, len(grown))
         trees.leaf_values = trees.leaf_values.new_empty((len(trees.leaf_values), 0))
         return trees, pad_sequence(shares, batch_first=True)
@@ -109,6 +122,9 @@ class BoostedAny(RoundWeights):
                 models[member] = Constant(shares[member].sum(0)[: self.batch.n_classes], self.data.n_features)
             shares = self._confusion(models) if useless.any() else shares
         return models, shares
+
+    def scale(self, log_factors: Tensor, running: Tensor) -> None:
+        self.scale_rows(lambda member, rows: log_factors[member].take(self._cells[member, rows]))
 
     def _confusion(self, models: list[Model]) -> Tensor:
         choices = [self.data.of_all_rows(model.choices(self.data.rows)) for model in models]

@@ -17,7 +17,6 @@ from torch_boost.models.splits import Splits
 
 Result = TypeVar("Result")
 CHUNK_CELLS = 2**16
-SERIAL_ROWS = range(2**12, 2**19)  # torch takes one thread anyway for fewer, and gains from its own for more
 
 
 class Data:
@@ -56,7 +55,7 @@ class Data:
 
     def between_kernels(self) -> AbstractContextManager[None]:
         """Return the context for work in which short torch operations alternate with the CPU kernels."""
-        return serial_torch() if self.backend_name == "numba" and self.n_rows in SERIAL_ROWS else nullcontext()
+        return serial_torch() if self.backend_name == "numba" else nullcontext()
 
     def by_chunks(self, work: Callable[[slice], Result], width: int = 1) -> list[Result]:
         """Return `work` of each chunk of the rows, which have `width` numbers each.
