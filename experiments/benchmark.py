@@ -7,7 +7,16 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import torch_boost as tb
-from experiments import blends, distributed_speed, lightning_speed, nets, reading_speed, stumps, trees
+from experiments import (
+    blends,
+    distributed_speed,
+    gradient_boosting,
+    lightning_speed,
+    nets,
+    reading_speed,
+    stumps,
+    trees,
+)
 from experiments.measuring import describe_machine
 from torch_boost.data.synthetic import make_table
 
@@ -19,7 +28,11 @@ PARTS: dict[str, Callable[[stumps.Size], Iterable[str]]] = {
     "compiling": stumps.compiling,
     "bagged-stumps": trees.bagged_stumps,
     "forest": trees.forest,
-    "boosted-trees": trees.boosted_trees,
+    "many-classes": trees.many_classes,
+    "gradient": gradient_boosting.large,
+    "gradient-tables": gradient_boosting.others,
+    "gradient-scaling": gradient_boosting.scaling,
+    "boosted-trees": gradient_boosting.adaboost,
     "nets": nets.bagged_nets,
     "stacking": blends.stacking,
     "weights": blends.weights,
@@ -40,8 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     torch.set_num_threads(options.threads)
     X, y = make_table(1000)
-    for model in (stumps.ours(2), blends.our_stack(2), tb.RandomForestClassifier(2)):
+    for model in (stumps.ours(2), blends.our_stack(2), tb.RandomForestClassifier(2), gradient_boosting.ours(2)):
         model.fit(X, y).predict(X)  # compiling is measured by itself
+    gradient_boosting.ours(2).fit(X, y + (X[:, 0] > 1))
     print(describe_machine(), end="\n\n")
     with threadpool_limits(options.threads):
         for name in options.only:

@@ -21,6 +21,7 @@ from experiments.measuring import extra_peak_bytes, in_fresh_process, race, seco
 from torch_boost.data.synthetic import make_table
 
 ALGORITHMS = ("discrete", "real", "gentle")
+TIED_TABLES = {"Small integers": (50_000, 800, 3.0), "Few values": (300_000, 8, 1.0)}  # rows, features, steps per unit
 SLOW_ROUNDS = 3  # of scikit-learn's AdaBoost on a large table, whose rounds all cost the same
 
 
@@ -89,11 +90,16 @@ def fit(size: Size) -> Iterator[str]:
         yield from _against_peers("Generated table", data, size, adaboost=True)
 
 
+def tied_table(title: str, size: Size) -> tuple[np.ndarray, ...]:
+    """Return one of `TIED_TABLES`, split in halves."""
+    n_rows, n_features, steps = TIED_TABLES[title]
+    X, y = make_table(size.rows(2 * n_rows), n_features)
+    return split(np.round(X * steps).clip(-8, 7), y, len(y) // 2)
+
+
 def ties(size: Size) -> Iterator[str]:
-    for title, n_rows, n_features, steps in (("Small integers", 50_000, 800, 3.0), ("Few values", 300_000, 8, 1.0)):
-        X, y = make_table(size.rows(2 * n_rows), n_features)
-        data = split(np.round(X * steps).clip(-8, 7), y, len(y) // 2)
-        yield from _against_peers(title, data, size, adaboost=False)
+    for title in TIED_TABLES:
+        yield from _against_peers(title, tied_table(title, size), size, adaboost=False)
 
 
 def small(size: Size) -> Iterator[str]:
@@ -108,29 +114,36 @@ def small(size: Size) -> Iterator[str]:
     yield table(("Model", "Fit, s", "Times scikit-learn", "Accuracy on a held-out quarter, %"), rows)
 
 
-def _fit_alone(n_rows: int, n_rounds: int) -> tuple[float, float]:
-    ours(2).fit(*make_table(100))
+def _fit_alone(model: Any, n_rows: int) -> tuple[float, float]:
+    model.fit(*make_table(1000))
     X, y = make_table(n_rows)
-    work = partial(ours(n_rounds).fit, X, y)
-    extra = extra_peak_bytes(work)
-    return seconds(work), extra / X.nbytes
+    times: list[float] = []
+    extra = extra_peak_bytes(lambda: times.append(seconds(partial(model.fit, X, y))))
+    return times[0], extra / X.nbytes
 
 
-def scaling(size: Size) -> Iterator[str]:
-    results = {n: in_fresh_process(_fit_alone, n, size.rounds) for n in map(size.rows, (1_000_000, 10_000_000))}
+def growth(title: str, model: Any, size: Size) -> Iterator[str]:
+    """Compare the fits on one and ten million rows."""
+    results = {n: in_fresh_process(_fit_alone, model, n) for n in map(size.rows, (1_000_000, 10_000_000))}
     first = next(iter(results.values()))[0]
     rows = [(f"{n:,}", f"{time:.2f}", f"{time / first:.1f}", f"{extra:.2f}") for n, (time, extra) in results.items()]
-    yield f"### Growth: 28 features, {size.rounds} rounds of `discrete`"
+    yield f"### Growth: 28 features, {title}"
     yield table(("Rows", "Fit, s", "Times the first", "Extra peak memory, in sizes of X"), rows)
 
 
+def scaling(size: Size) -> Iterator[str]:
+    return growth(f"{size.rounds} rounds of `discrete`", ours(size.rounds), size)
+
+
 def compiling(size: Size) -> Iterator[str]:
-    script = (
-        "import time, torch_boost as tb; from torch_boost.data.synthetic import make_table; X, y = make_table(100); "
-        "start = time.perf_counter(); tb.AdaBoostClassifier().fit(X, y).predict(X); print(time.perf_counter() - start)"
-    )
-    with tempfile.TemporaryDirectory() as cache:
-        environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
-        cold, warm = (float(subprocess.check_output([sys.executable, "-c", script], env=environment)) for _ in range(2))
+    rows = []
+    for name in ("AdaBoostClassifier", "GradientBoostingClassifier"):
+        script = (
+            "import time, torch_boost as tb; from torch_boost.data.synthetic import make_table; X, y = make_table(100);"
+            f" start = time.perf_counter(); tb.{name}().fit(X, y); print(time.perf_counter() - start)"
+        )
+        with tempfile.TemporaryDirectory() as cache:
+            run = partial(subprocess.check_output, [sys.executable, "-c", script])
+            rows.append((name, *(f"{float(run(env={**os.environ, 'NUMBA_CACHE_DIR': cache})):.1f}" for _ in range(2))))
     yield "### Compiling"
-    yield f"The first fit and prediction after installing take {cold:.1f} s; in a later process, {warm:.1f} s."
+    yield table(("A small fit", "The first time, s", "In a later process, s"), rows)

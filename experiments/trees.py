@@ -1,4 +1,4 @@
-"""Bagging, forests and boosted trees against scikit-learn and XGBoost."""
+"""Bagging, forests and single trees against scikit-learn and XGBoost."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,8 +11,8 @@ import torch
 from sklearn import ensemble, tree
 
 import torch_boost as tb
-from experiments.measuring import extra_peak_bytes, in_fresh_process, race, seconds, table
-from experiments.stumps import SLOW_ROUNDS, Size, peers, split
+from experiments.measuring import extra_peak_bytes, in_fresh_process, race, table
+from experiments.stumps import Size, split
 from torch_boost.data.synthetic import make_table
 
 OURS, THEIRS = "torch_boost", "scikit-learn"
@@ -78,20 +78,11 @@ def forest(size: Size) -> Iterator[str]:
         yield table(header, rows)
 
 
-def boosted_trees(size: Size) -> Iterator[str]:
-    n_rounds = max(SLOW_ROUNDS, size.rounds // 5)
-    for data, own in _tables(size):
-        ours = partial(tb.AdaBoostClassifier, tb.DecisionTreeClassifier(max_depth=3), verbose=False)
-        models = {name: ours(n_estimators=n_rounds, algorithm=name) for name in ("discrete", "gentle")}
-        models |= peers(n_rounds, 3)
-        times = race({name: partial(model.fit, *data[:2]) for name, model in models.items()}, own.repeats)
-        theirs = ensemble.AdaBoostClassifier(tree.DecisionTreeClassifier(max_depth=3), n_estimators=SLOW_ROUNDS)
-        lap = seconds(partial(theirs.fit, *data[:2])) / SLOW_ROUNDS
-        rows = [(n, f"{times[n]:.2f}", f"{lap * n_rounds / times[n]:.0f}", _accuracy(models[n], data)) for n in models]
-        yield f"### {n_rounds} boosted trees of depth 3: {len(data[0]):,} x 28"
-        yield table(("Model", "Fit, s", "Times scikit-learn's AdaBoost, per round", "Test accuracy, %"), rows)
-        yield (
-            f"scikit-learn's AdaBoost takes {lap:.2f} s a round. After {SLOW_ROUNDS} rounds its accuracy is "
-            f"{_accuracy(theirs, data)}%, and that of `discrete` "
-            f"{_accuracy(ours(n_estimators=SLOW_ROUNDS).fit(*data[:2]), data)}%."
-        )
+def many_classes(size: Size) -> Iterator[str]:
+    X = np.random.default_rng(0).standard_normal((size.rows(20_000), 20), np.float32)
+    y = (X[:, 0] + X[:, 1] / 10).argsort().argsort() * 300 // len(X)
+    models = {OURS: tb.DecisionTreeClassifier(), THEIRS: tree.DecisionTreeClassifier()}
+    times = race({name: partial(model.fit, X, y) for name, model in models.items()}, size.repeats)
+    rows = [(name, f"{time:.2f}", f"{times[THEIRS] / time:.1f}") for name, time in times.items()]
+    yield f"### One full tree with 300 classes: {len(X):,} x 20"
+    yield table(("Model", "Fit, s", "Times scikit-learn"), rows)
