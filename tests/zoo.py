@@ -20,6 +20,8 @@ STORABLE = {
     "real stumps": tb.AdaBoostClassifier(n_estimators=4, algorithm="real"),
     "gentle trees": tb.AdaBoostClassifier(SHALLOW, n_estimators=3, algorithm="gentle"),
     "boosted values": tb.AdaBoostRegressor(SMALL, n_estimators=4),
+    "gradient boosting": tb.GradientBoostingClassifier(n_estimators=3, max_depth=2),
+    "gradient values": tb.GradientBoostingRegressor(n_estimators=3, max_depth=3, subsample=0.8, min_samples_category=5),
     "bagged stumps": tb.BaggingClassifier(tb.DecisionStumpClassifier(), 4, voting="hard", max_features=2),
     "forest": tb.RandomForestClassifier(3, max_depth=3, voting="hard", oob_score=True, max_samples=0.1),
     "regression forest": tb.RandomForestRegressor(3, max_depth=2),
@@ -61,6 +63,6 @@ def fitted(name, n_classes=3):
 
 def outputs(estimator, X):
     """Return what the estimator's module is documented to give."""
-    if isinstance(estimator, tb.AdaBoostClassifier):
+    if isinstance(estimator, tb.AdaBoostClassifier | tb.GradientBoostingClassifier):
         return estimator.decision_function(X)
     return estimator.predict(X) if is_regressor(estimator) else estimator.predict_proba(X)

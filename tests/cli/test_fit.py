@@ -37,6 +37,19 @@ def percent(name, out):
                 TREE(max_depth=2), max_samples=0.5, max_features=2, voting="hard", random_state=0
             ),
         ),
+        (
+            "--model gradient-boosting --loss log_loss --n-estimators 5 --learning-rate 0.3 --max-depth none "
+            "--max-leaf-nodes 5 --min-samples-leaf 4 --min-child-weight 2 --l2-regularization 3 --min-gain 0.5 "
+            "--category-smoothing 7 --min-samples-category 9 --subsample 0.7 --max-features 2 --class-weight balanced",
+            lambda: tb.GradientBoostingClassifier(
+                **{"n_estimators": 5, "learning_rate": 0.3, "max_depth": None, "max_leaf_nodes": 5},
+                **{"min_samples_leaf": 4, "min_child_weight": 2, "l2_regularization": 3, "min_gain": 0.5},
+                **{"category_smoothing": 7, "min_samples_category": 9, "subsample": 0.7, "max_features": 2},
+                **{"class_weight": "balanced", "random_state": 0},
+            ),
+        ),
+        ("--max-leaf-nodes 3 --n-estimators 4", lambda: tb.AdaBoostClassifier(TREE(max_leaf_nodes=3), n_estimators=4)),
+        ("--model tree --min-samples-category 70", lambda: TREE(min_samples_category=70)),
         ("--model forest --n-estimators 9 --seed 4", lambda: tb.RandomForestClassifier(9, random_state=4)),
     ],
 )
@@ -56,6 +69,7 @@ def test_fit_saves_the_model_that_python_fits(cli, table, flags, build):
             "--max-depth 1 --loss square",
             lambda: tb.AdaBoostRegressor(tb.DecisionTreeRegressor(max_depth=1), loss="square"),
         ),
+        ("--model gradient-boosting --n-estimators 5", lambda: tb.GradientBoostingRegressor(n_estimators=5)),
         ("--model stump", lambda: tb.DecisionTreeRegressor(max_depth=1)),
         ("--model tree --min-samples-leaf 5", lambda: tb.DecisionTreeRegressor(min_samples_leaf=5)),
         ("--model bagging --seed 3", lambda: tb.BaggingRegressor(random_state=3)),
@@ -100,10 +114,13 @@ def test_columns_take_the_parts_that_flags_give_them(cli, table):
     assert "warning: Left out, because every cell is missing: 'blank'.\n" in result.err
 
 
-def test_early_stopping_watches_the_validation_file(cli, table):
+@pytest.mark.parametrize("model", ["adaboost", "gradient-boosting"])
+def test_early_stopping_watches_the_validation_file(cli, table, model):
     table.assign(label=np.where(table["label"] == "yes", "no", "yes")).to_csv("flipped.csv", index=False)
-    result = cli(f"{FIT} --validation flipped.csv --early-stopping-rounds 2 --n-estimators 300 --out model")
-    assert len(tb.load("model").estimator_errors_) < 20
+    result = cli(
+        f"{FIT} --validation flipped.csv --early-stopping-rounds 2 --n-estimators 300 --out model", "--model", model
+    )
+    assert len(tb.load("model").loss_curve_) < 20
     assert percent("validation", result.out) == pytest.approx(100 - percent("training", result.out))
 
 
@@ -128,6 +145,11 @@ def test_early_stopping_watches_the_validation_file(cli, table):
         (f"{FIT} --early-stopping-rounds 5", "--validation"),
         (f"{FIT} --task regression", "Regression needs numbers"),
         (f"{FIT} --loss square", "--loss does not apply to classification"),
+        (f"{FIT} --loss log_loss", "--loss log_loss does not apply to --model adaboost"),
+        (f"{FIT} --model gradient-boosting --loss squared_error", "squared_error does not apply to classification"),
+        (f"{FIT} --model gradient-boosting --criterion gini", "--criterion does not apply"),
+        (f"{FIT} --model gradient-boosting --subsample 2", "subsample"),
+        (f"{FIT} --subsample 0.5", "--subsample does not apply"),
         ("fit train.csv --target age --algorithm real", "--task classification"),
         (f"{FIT} --model forest --learning-rate 2", "--learning-rate does not apply"),
         (f"{FIT} --model.depth 3", "unrecognized arguments"),

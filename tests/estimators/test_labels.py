@@ -16,6 +16,7 @@ MODELS = [
         pytest.param(tb.AdaBoostClassifier, {"algorithm": name, "n_estimators": 15}, id=name)
         for name in ("discrete", "gentle", "real")
     ),
+    pytest.param(tb.GradientBoostingClassifier, {"n_estimators": 5, "min_samples_category": 5}, id="gradient"),
 ]
 
 
@@ -93,6 +94,7 @@ def test_integer_weights_are_repeated_rows(on, kind, options):
     np.testing.assert_allclose(weighted.predict_proba(X), repeated.predict_proba(X), atol=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:No tree has a split")
 @pytest.mark.parametrize(("kind", "options"), MODELS)
 def test_weights_of_any_size_give_finite_results(on, kind, options):
     X, y = noisy()

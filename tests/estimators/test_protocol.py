@@ -19,7 +19,7 @@ def expected_failures(estimator):
     return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
 
 
-@pytest.mark.filterwarnings("ignore:No split beats chance", "ignore:The first learner's average")
+@pytest.mark.filterwarnings("ignore:No split beats chance", "ignore:The first learner's average", "ignore:No tree has")
 @parametrize_with_checks(
     [
         tb.DecisionStumpClassifier(),
@@ -27,6 +27,8 @@ def expected_failures(estimator):
         tb.AdaBoostClassifier(n_estimators=8, backend="torch"),
         tb.AdaBoostClassifier(algorithm="gentle"),
         tb.AdaBoostRegressor(n_estimators=5),
+        tb.GradientBoostingClassifier(n_estimators=10, learning_rate=0.3),
+        tb.GradientBoostingRegressor(n_estimators=10, learning_rate=0.3),
         tb.DecisionTreeClassifier(),
         tb.DecisionTreeRegressor(),
         tb.BaggingClassifier(n_estimators=3),

@@ -14,8 +14,8 @@ from tests import zoo
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
-# An export takes seconds. Between them, these hold stumps, trees, the weighted median, a gate and a linear layer.
-EACH_PART = ["forest", "boosted values", "gated blend", "stacking"]
+# An export takes seconds. Between them, these hold stumps, trees by class, a median, a gate and a linear layer.
+EACH_PART = ["forest", "boosted values", "gated blend", "stacking", "gradient boosting"]
 
 
 def hard_rows(model):
@@ -49,7 +49,9 @@ def assert_predicts(run, model):
         np.testing.assert_allclose(run(rows), zoo.outputs(model, rows), rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", [*EACH_PART, "real stumps", "bagged boosting", "voting", "bagged nets"])
+@pytest.mark.parametrize(
+    "name", [*EACH_PART, "real stumps", "bagged boosting", "voting", "bagged nets", "gradient values"]
+)
 def test_the_module_compiles_as_one_graph(name):
     model = zoo.fitted(name)
     torch.compiler.reset()

@@ -21,7 +21,14 @@ def case(name, device="cpu", n_classes=3):
 
 
 @pytest.mark.parametrize(
-    ("name", "n_classes"), [*((name, 3) for name in zoo.NATIVE), ("boosted stumps", 2), ("forest", 2), ("stacking", 2)]
+    ("name", "n_classes"),
+    [
+        *((name, 3) for name in zoo.NATIVE),
+        ("boosted stumps", 2),
+        ("forest", 2),
+        ("stacking", 2),
+        ("gradient boosting", 2),
+    ],
 )
 def test_the_module_gives_the_estimators_output_inside_a_sequential(device, name, n_classes):
     module, X, expected = case(name, n_classes=n_classes)

@@ -19,6 +19,8 @@ EXPECTED = {
     "boosted stumps": {"Error by round", "One row's score", "size"},
     "boosted values": {"Error by round", "Predictions", "The first tree"},
     "gentle trees": {"The first tree for x against the rest"},
+    "gradient boosting": {"Error by round", "Margins", "Importances", "The first tree for x against the rest"},
+    "gradient values": {"Error by round", "Predictions", "The first tree"},
     "forest": {"Error by member count", "Out-of-bag error", "What averaging gains", "Disagreement"},
     "stacking": {"Each member alone", "Decision boundary"},
 }

@@ -32,7 +32,7 @@ def shape_functions(model: Any) -> dict[Any, ShapeFunction]:
     """Return each feature's exact step function, by name or number, for boosted or bagged stumps.
 
     The functions and a constant add up to the model's score, which is what `module_` gives: `decision_function` for
-    AdaBoost, `predict_proba` for other classifiers, and `predict` for regressors. Trees of depth 1 count as stumps.
+    boosted classifiers, `predict_proba` for others, and `predict` for regressors. Trees of depth 1 count as stumps.
 
     Examples
     --------

@@ -12,7 +12,7 @@ from torch_boost.analysis.hardness import exponents
 from torch_boost.ensembles.bagging import out_of_bag
 from torch_boost.estimators.base import fitted
 from torch_boost.models.bagged import BaggedModel
-from torch_boost.models.boosted import BoostedClasses
+from torch_boost.models.boosted import BoostedClasses, GradientBoosted
 
 
 @torch.no_grad()
@@ -26,7 +26,8 @@ def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_wei
     X, y, sample_weight
         The training rows.
     eval_set : (X_val, y_val), optional
-        Held-out rows. By default, the errors that boosting recorded for the `eval_set` of its fit.
+        Held-out rows. By default, the errors that boosting recorded for the `eval_set` of its fit. A gradient
+        boosting classifier records log losses instead, so it has no default.
 
     Returns
     -------
@@ -50,9 +51,10 @@ def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_wei
         raise refusal("error_curves", "boosting, bagging, a forest or an equal vote", model)
     found = _curves(module, labelled(model, X, y, sample_weight))
     columns = {"training": found[:, 0]}
+    records_losses = isinstance(module, GradientBoosted) and module.n_classes > 0
     if eval_set is not None:
         columns["validation"] = _curves(module, held_out(model, eval_set))[:, 0]
-    elif (recorded := getattr(model, "validation_errors_", None)) is not None:
+    elif (recorded := getattr(model, "validation_errors_", None)) is not None and not records_losses:
         columns["validation"] = recorded[: len(found)]
     if isinstance(module, BoostedClasses):
         columns["U"] = found[:, 1]

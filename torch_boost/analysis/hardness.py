@@ -43,9 +43,9 @@ def margins(model: Any, X: Any, y: Any, *, n_estimators: int | None = None) -> A
 
 @torch.no_grad()
 def hardest_rows(model: Any, X: Any, y: Any, n: int = 10, *, sample_weight: Any = None) -> pd.DataFrame:
-    """Return the `n` rows that boosting weighs most, which are often mislabelled, the heaviest first.
+    """Return the `n` rows that AdaBoost weighs most, which are often mislabelled, the heaviest first.
 
-    For a model that is not boosted, they are those with the lowest margin or the largest miss.
+    For any other model, they are those with the lowest margin or the largest miss.
 
     Returns
     -------

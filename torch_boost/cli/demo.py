@@ -3,6 +3,7 @@
 import argparse
 import sys
 import time
+from functools import partial
 
 import numpy as np
 from sklearn.datasets import load_breast_cancer
@@ -13,7 +14,10 @@ from torch_boost.cli.evaluate import describe_error
 from torch_boost.cli.flags import add_hardware_flags, positive_integer
 from torch_boost.data.synthetic import make_table
 
-N_ROUNDS = 200
+MODELS = {
+    "AdaBoost on 200 exact stumps": partial(tb.AdaBoostClassifier, n_estimators=200),
+    "Gradient boosting on 100 exact trees of depth 6": partial(tb.GradientBoostingClassifier, n_estimators=100),
+}
 N_TEST_ROWS = 100_000
 
 
@@ -31,7 +35,8 @@ def run(args: argparse.Namespace) -> None:
     start = time.perf_counter()
     # Kernels are compiled for each dtype, so both tables lend a few rows.
     for X, y in ((X_train, y_train), make_table(500)):
-        tb.AdaBoostClassifier(n_estimators=3, device=args.device).fit(X, y).predict(X)
+        for build in MODELS.values():
+            build(n_estimators=3, device=args.device).fit(X, y).predict(X)
     print(f"One-off compile time: {time.perf_counter() - start:.2f} s", flush=True)
 
     _show("Breast cancer", (X_train, y_train), (X_test, y_test), args.device)
@@ -42,9 +47,11 @@ def run(args: argparse.Namespace) -> None:
 
 def _show(title: str, train: tuple[np.ndarray, np.ndarray], test: tuple[np.ndarray, np.ndarray], device: str) -> None:
     X, y = train
-    print(f"\n{title}: {X.shape[0]:,} rows x {X.shape[1]} features, AdaBoost on {N_ROUNDS} exact stumps", flush=True)
-    start = time.perf_counter()
-    model = tb.AdaBoostClassifier(n_estimators=N_ROUNDS, device=device).fit(X, y)
-    seconds = time.perf_counter() - start
-    print(f"  test error: {describe_error(model, *test)}")
-    print(f"  fit time: {seconds:.2f} s ({model.backend_} back end on {device})", flush=True)
+    print(f"\n{title}: {X.shape[0]:,} rows x {X.shape[1]} features")
+    for name, build in MODELS.items():
+        print(f"  {name}", flush=True)
+        start = time.perf_counter()
+        model = build(device=device).fit(X, y)
+        seconds = time.perf_counter() - start
+        print(f"    test error: {describe_error(model, *test)}")
+        print(f"    fit time: {seconds:.2f} s ({model.backend_} back end on {device})", flush=True)

@@ -12,12 +12,14 @@ from torch_boost import analysis
 from torch_boost.analysis.fitted import feature_keys, feature_place
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
+from torch_boost.models.boosted import BoostedClasses, GradientBoosted
 from torch_boost.models.text import feature_labels
 from torch_boost.plot import canvas
 from torch_boost.plot.canvas import BLUE, GREY, LARGEST, LITERAL, ORANGE, SIZE, Where, axes, figure_of, short
 from torch_boost.plot.rows import spread_evenly, take_rows
 
 MOST_CATEGORIES, MOST_CLASSES, N_SHAPES = 16, 6, 6
+SCORE_NAMES: dict[type, str] = {BoostedClasses: "votes for", GradientBoosted: "raw score of"}
 
 
 def importances(model: Any, n: int = 15, *, ax: Where = None) -> Figure:
@@ -105,7 +107,7 @@ def leading_features(model: Any) -> list[Any]:
 def _score_name(model: Any, score: int, is_only: bool) -> str:
     if fitted(model).is_regression:
         return "prediction"
-    kind = "votes for" if hasattr(model, "staged_decision_function") else "probability of"
+    kind = SCORE_NAMES.get(type(fitted(model).module), "probability of")
     return f"{kind} {short(model.classes_[-1 if is_only else score], 18)}"
 
 
