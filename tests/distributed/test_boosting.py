@@ -64,6 +64,8 @@ def test_trees_on_awkward_tables(two):
 
 OTHERS = {
     "values": tb.AdaBoostRegressor(n_estimators=5, loss="square"),
+    "gradient boosting": tb.GradientBoostingClassifier(n_estimators=3, max_depth=3, min_samples_leaf=5),
+    "gradient values": tb.GradientBoostingRegressor(n_estimators=3, max_leaf_nodes=5, subsample=0.7, max_features=2),
     "class weights": tb.AdaBoostClassifier(n_estimators=8, class_weight="balanced", learning_rate=0.5),
     "balanced trees": tb.AdaBoostClassifier(
         tb.DecisionTreeClassifier(max_depth=2, class_weight="balanced"), n_estimators=3
@@ -79,7 +81,7 @@ OTHERS = {
 def test_other_learners_and_weights(three, name):
     X, y = noisy(150, 5, 3)
     weights = np.random.default_rng(0).random(150) * (np.arange(150) > 30)  # rank 0 has no weight at all
-    assert len(three.check(clone(OTHERS[name]).set_params(random_state=2), X, y, weights).estimator_errors_) > 1
+    assert len(three.check(clone(OTHERS[name]).set_params(random_state=2), X, y, weights).loss_curve_) > 1
 
 
 @pytest.mark.parametrize("backend", ["numba", "torch"])

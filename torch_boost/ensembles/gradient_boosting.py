@@ -125,12 +125,10 @@ class GradientBoosting:
     def _differentiate(self, rows: slice) -> Tensor:
         """Write some rows' weighted derivatives, and return their summed loss [members]."""
         if self._by_kernel and self._loss.kernel:
-            raw, y, gradients, hessians = (
-                part.numpy() for part in (self._raw, self._y, self._gradients, self._hessians)
-            )
-            weights = np.empty((len(y), 0)) if self._weights is None else self._weights.numpy()
-            rest, space = (LEAST_HESSIAN, *rows.indices(y.shape[1])[:2]), np.empty((3, TILE))
-            chunks = (Chunk(*own, *rest) for own in zip(raw, y, weights, gradients, hessians, strict=True))
+            weights = self._raw[:, 0, :0] if self._weights is None else self._weights
+            parts = (part.numpy() for part in (self._raw, self._y, weights, self._gradients, self._hessians))
+            rest, space = (LEAST_HESSIAN, *rows.indices(self._data.n_rows)[:2]), np.empty((3, TILE))
+            chunks = (Chunk._make(own + rest) for own in zip(*parts, strict=True))
             return torch.from_numpy(np.array([self._loss.kernel(chunk, space) for chunk in chunks]))
         losses, gradients, hessians = self._loss.derivatives(self._raw[..., rows], self._y[:, rows])
         if self._weights is not None:
