@@ -3,7 +3,10 @@ import pytest
 from torch_boost.cli.main import parse_arguments
 
 
-@pytest.mark.parametrize("overrides", [["--a.b", "3"], ["--a.b=3"], ["--a.b", "-1", "--c.d.e", "[1, 2]"]])
+@pytest.mark.parametrize(
+    "overrides",
+    [["--a.b", "3"], ["--a.b=3"], ["--a.b", "-1", "--c.d.e", "[1, 2]"], ["--model", "M", "--seed_everything", "3"]],
+)
 @pytest.mark.parametrize("place", [1, 2, 4])
 def test_overrides_reach_run_wherever_they_stand(overrides, place):
     words = ["run", "config.yaml", "--out", "results"]

@@ -1,4 +1,6 @@
+import csv
 import io
+import signal
 import subprocess
 import sys
 import tracemalloc
@@ -173,3 +175,68 @@ def test_dates_and_numbers_are_not_taken_for_each_other(cli, trained, given):
     result = cli(f"predict model {given}.csv")
     assert (result.status, result.out) == (1, "")
     assert "Column 'day' holds" in result.err
+
+
+@pytest.mark.parametrize("label", ["a\r=1+1", "a\r\n=1+1", "a\n=1+1", 'a",=1+1'])
+def test_a_label_stays_one_cell_and_is_found_again(cli, label):
+    X = pd.DataFrame({"x": [0, 1]})
+    tb.DecisionTreeClassifier().fit(X, ["b", label]).save("model")
+    X.assign(y=["b", label]).to_csv("x.csv", index=False, quoting=csv.QUOTE_NONNUMERIC)
+    assert cli("predict model x.csv --proba --out out.csv").status == 0
+    with open("out.csv", newline="") as file:
+        rows = list(csv.reader(file))
+    assert rows == [["prediction", f"proba_{label}", "proba_b"], ["b", "0.0", "1.0"], [label, "1.0", "0.0"]]
+    assert "0.00%" in cli("evaluate model x.csv --target y").out
+
+
+def test_a_gzip_file_stores_its_own_name_and_a_stopped_command_leaves_nothing(cli, monkeypatch):
+    tb.DecisionTreeClassifier().fit(pd.DataFrame({"x": [0, 1]}), [0, 1]).save("model")
+    Path("x.csv").write_text("x\n0\n")
+    cli("predict model x.csv --out out.csv.gz")
+    assert Path("out.csv.gz").read_bytes()[10:].startswith(b"out.csv\0")
+    monkeypatch.setattr(tb.DecisionTreeClassifier, "predict", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert cli("predict model x.csv --out other.csv").status == 143
+    assert sorted(path.name for path in Path().iterdir()) == ["model", "out.csv.gz", "x.csv"]
+
+
+def test_libsvm_rows_without_labels_are_predicted_and_nothing_else(cli):
+    rows = ["1:1 3:2", "", "2:5", "qid:1 1:1 # note"]
+    Path("train.svm").write_text("".join(f"{label} {row}\n" for label, row in zip("1021", rows, strict=True)))
+    Path("new.svm").write_text("# heading\n" + "".join(f"{row}\n" for row in rows))
+    assert cli("fit train.svm --model tree --task classification --out model").status == 0
+    assert cli("predict model new.svm").out.split() == ["prediction", *"1021"]
+    for command in ("fit new.svm", "evaluate model new.svm"):
+        assert "This LIBSVM file has no labels" in cli(command).err
+    Path("mixed.svm").write_text("1:1\n2:1\n1 1:1\n")
+    assert "Line 1 is not a LIBSVM row" in cli("predict model mixed.svm").err
+
+
+@pytest.mark.parametrize(
+    ("header", "place", "name"), [("a,b,y", -1, "y"), ("a,b,y", -2, "b"), ("-1,b,y", -1, "-1")], ids=str
+)
+def test_a_negative_target_counts_from_the_end_under_a_header(cli, header, place, name):
+    Path("train.csv").write_text(f"{header}\n" + "-1,-1,-1\n1,1,1\n" * 3)
+    assert cli(f"fit train.csv --target {place} --model tree --out model").status == 0
+    assert tb.load("model").target_name_ == name
+    assert "0.00% (0 of 6 rows)" in cli(f"evaluate model train.csv --target {place}").out
+
+
+def test_files_match_the_types_that_a_model_learned_in_python(cli):
+    codes = np.arange(30) % 3
+    X = pd.DataFrame({"level": pd.Categorical(np.float32([0.1, 0.2, 0.3])[codes]), "note": np.nan})
+    X["wait"], X["day"] = pd.to_timedelta(codes, "s"), pd.Categorical(pd.to_datetime(codes, unit="D"))
+    tb.DecisionTreeClassifier().fit(X, codes).save("model")
+    X.assign(level=np.array([0.1, 0.2, 0.3])[codes], day=X["day"].astype("M8[ms]")).to_parquet("x.parquet")
+    assert cli("predict model x.parquet") == (0, "prediction\n" + "0\n1\n2\n" * 10, "")
+    X.assign(note="new").to_parquet("x.parquet")
+    assert cli("predict model x.parquet").out == "prediction\n" + "0\n1\n2\n" * 10
+    X.assign(wait=codes).to_parquet("x.parquet")
+    assert "Column 'wait' holds numbers, but it held durations" in cli("predict model x.parquet").err
+
+
+def test_records_of_a_binary_file_may_have_any_byte_order_and_unit(cli):
+    records = np.zeros(30, [("code", ">i2"), ("shop", "S4"), ("hour", ">M8[h]"), ("y", ">u8")])
+    records["code"], records["shop"], records["y"] = np.arange(30), [b"east", b"w"] * 15, [0, 1] * 15
+    np.save("rows.npy", records)
+    assert "0.00%" in cli("fit rows.npy --target y --model stump --out model").out
+    assert tb.load("model").categories_[1].tolist() == ["east", "w"]

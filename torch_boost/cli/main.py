@@ -41,14 +41,14 @@ def build_parser() -> Parser:
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
-    """Parse a command line. A command that `TAKES_OVERRIDES` gets its `--section.key VALUE` as `args.overrides`."""
+    """Parse a command line. A command that lists its `OWN_FLAGS` gets any other `--key VALUE` as `args.overrides`."""
     words = list(sys.argv[1:] if argv is None else argv)
-    if not words or not getattr(COMMANDS.get(words[0]), "TAKES_OVERRIDES", False):
+    if not words or not (own_flags := getattr(COMMANDS.get(words[0]), "OWN_FLAGS", ())):
         return build_parser().parse_args(words)
     # Taken out first, or argparse would mistake an override's value for a positional argument.
     own, overrides, remaining = [], [], iter(words)
     for word in remaining:
-        if not re.match(r"--[\w-]+\.", word):
+        if not re.match(r"--\w", word) or word.partition("=")[0] in own_flags:
             own.append(word)
         else:
             overrides += [word] if "=" in word else [word, *itertools.islice(remaining, 1)]

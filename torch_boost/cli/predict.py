@@ -1,11 +1,15 @@
 """Write a saved model's prediction for each row, as CSV."""
 
 import argparse
+import csv
 import gzip
 import re
+import signal
 import sys
+import threading
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -39,8 +43,22 @@ def run(args: argparse.Namespace) -> None:
         _write(model, blocks, sys.stdout, proba=args.proba)
         return
     opener = gzip.open if args.out.suffix.lower() == ".gz" else open
-    with replacing(args.out) as scratch, opener(scratch, "wt", encoding="utf-8", newline="") as file:
+    with (
+        _exit_on_sigterm(),
+        replacing(args.out) as scratch,
+        opener(scratch, "wt", encoding="utf-8", newline="") as file,
+    ):
         _write(model, blocks, file, proba=args.proba)
+
+
+@contextmanager
+def _exit_on_sigterm() -> Iterator[None]:
+    """Unwind when told to stop, so that no half-written file stays behind."""
+    with ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            undo.callback(signal.signal, signal.SIGTERM, earlier)
+        yield
 
 
 def escape_formula(label: object) -> str:
@@ -60,9 +78,11 @@ def _write(model: Any, blocks: Iterable[pd.DataFrame], file: TextIO, *, proba: b
     written = {label: escape_formula(label) for label in model.classes_.tolist()} if is_classifier(model) else None
     # The prefix also keeps a class's name from starting a formula.
     headers = [f"proba_{label}" for label in model.classes_.tolist()] if proba else []
+    # Minimal quoting knows only the characters of our own line end, while a reader also ends a row at a lone CR.
+    quoting = csv.QUOTE_NONNUMERIC if any("\r" in text for text in (written or {}).values()) else csv.QUOTE_MINIMAL
     step = WRITTEN_CELLS // (1 + len(headers))
     chunks = (X.iloc[start : start + step] for X in blocks for start in range(0, len(X), step))
     for position, X in enumerate(chunks):
         rows, predicted = pd.DataFrame(model.predict_proba(X) if proba else None, columns=headers), model.predict(X)
         rows.insert(0, "prediction", predicted if written is None else [written[label] for label in predicted.tolist()])
-        rows.to_csv(file, index=False, header=position == 0, lineterminator="\n")
+        rows.to_csv(file, index=False, header=position == 0, lineterminator="\n", quoting=quoting)

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-TAKES_OVERRIDES = True
+OWN_FLAGS = ("--out", "--resume", "--dry-run", "--help")  # any other overrides a key of the config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

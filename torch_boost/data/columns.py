@@ -11,6 +11,7 @@ import torch
 from pandas.api import types
 from torch import Tensor
 
+from torch_boost.data.containers import plain_column
 from torch_boost.data.limits import MAX_CATEGORIES, check_distinct, check_memory
 
 FLOAT32_INTEGERS = 2**24
@@ -84,6 +85,7 @@ def shared_tensor(values: np.ndarray) -> Tensor:
 _NUMBER = (Real, Decimal, np.bool_)
 _OBJECT_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 _OBJECT_TIMES = {"date", "datetime", "datetime64"}
+_OBJECT_DURATIONS = {"timedelta", "timedelta64"}
 
 
 def _plain(column: pd.Series) -> pd.Series:
@@ -107,9 +109,23 @@ def is_dates(column: pd.Series) -> bool:
     return column.dtype.kind == "M" or (column.dtype == object and types.infer_dtype(column) in _OBJECT_TIMES)
 
 
+def is_durations(column: pd.Series) -> bool:
+    """Say whether a column holds lengths of time."""
+    return column.dtype.kind == "m" or (column.dtype == object and types.infer_dtype(column) in _OBJECT_DURATIONS)
+
+
+def held_in(column: pd.Series) -> str:
+    """Return what a column's cells are: "dates", "durations", "numbers" or, for all else, "text"."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.cat.categories.to_series()
+    if is_dates(column):
+        return "dates"
+    return "durations" if is_durations(column) else "numbers" if _holds_numbers(column) else "text"
+
+
 def numbers(column: pd.Series, name: object) -> np.ndarray:
     """Return a column as exact floats, with NaN where it is missing. Times become microseconds."""
-    column = _plain(column)
+    column = _plain(plain_column(column))
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufc":
         return exact_floats(column.to_numpy()[:, None], [name])[:, 0]
     present = column.notna().to_numpy()
@@ -122,8 +138,8 @@ def numbers(column: pd.Series, name: object) -> np.ndarray:
 def _present_numbers(column: pd.Series, name: object) -> np.ndarray:
     if is_dates(column):
         column = pd.to_datetime(column, utc=True).dt.tz_localize(None) - pd.Timestamp(0).as_unit("s")
-    if column.dtype.kind == "m":
-        return (column / pd.Timedelta(1, "us").as_unit("us")).to_numpy(np.float64)
+    if is_durations(column):
+        return (pd.to_timedelta(column) / pd.Timedelta(1, "us").as_unit("us")).to_numpy(np.float64)
     if column.dtype.kind in "biuf":
         return exact_floats(np.asarray(column)[:, None], [name])[:, 0]
     cells = column.to_numpy(object)
@@ -138,7 +154,8 @@ def _present_numbers(column: pd.Series, name: object) -> np.ndarray:
                 f"Column {name!r} has a {type(cell).__name__} in row {row}: every cell of the argument must be "
                 "a string or a real number."
             )
-        if isinstance(cell, Integral) and (abs(int(cell)) >= 2**1023 or float(cell) != int(cell)):
+        is_whole = isinstance(cell, Integral) or (isinstance(cell, Decimal) and cell.is_finite() and cell == int(cell))
+        if is_whole and (abs(int(cell)) >= 2**1023 or float(cell) != int(cell)):
             raise inexact_integer(name, cell)
     return cells.astype(np.float64)
 
@@ -151,15 +168,3 @@ def find_categories(column: pd.Series, name: object) -> np.ndarray:
     if _holds_numbers(_plain(distinct)):
         return np.unique(numbers(distinct, name).astype(np.float64))
     return np.unique(np.array([str(value) for value in distinct], dtype=object))
-
-
-def text_codes(column: pd.Series, categories: np.ndarray, name: object) -> np.ndarray:
-    """Return each cell's place among the text `categories`, or NaN where it is missing or unseen."""
-    codes, distinct = pd.factorize(column)
-    places = pd.Index(categories).get_indexer([str(value) for value in distinct])
-    if len(distinct) and (places < 0).all() and _holds_numbers(column):
-        raise ValueError(
-            f"Column {name!r} held text in training, such as {categories[0]!r}, but now holds numbers, "
-            f"such as {distinct[0]}. Pass it as it was in training."
-        )
-    return np.append(np.where(places < 0, np.nan, places), np.nan).astype(np.float32)[codes]

@@ -10,6 +10,7 @@ from scipy import sparse
 from torch import Tensor
 
 from torch_boost.data.columns import exact_tensor
+from torch_boost.data.containers import is_foreign_frame, take_rows
 from torch_boost.data.table import Schema
 
 
@@ -20,25 +21,62 @@ class Rows:
         if isinstance(given, Tensor) and given.layout != torch.strided:
             given = exact_tensor(given)
         self.given, self._encoded = given.tocsr() if sparse.issparse(given) else given, encoded
-        self.schema, self.device, self.shape = schema, device, given.shape
+        self.schema, self.device = schema, device
+        self.shape = given.shape if schema.is_table else (len(given), 1)
+        self._original: tuple[Any, np.ndarray] | None = None  # a frame, and these rows' numbers in it
+
+    @classmethod
+    def checked(cls, X: Any, schema: Schema, device: torch.device, owner: str) -> "Rows":
+        """Return the rows of `X`, which must have the columns of `schema`."""
+        rows = cls(schema.checked(X, owner), schema, device)
+        return rows.standing_for(X) if is_foreign_frame(X) else rows
+
+    def standing_for(self, frame: Any) -> "Rows":
+        """Keep the frame that these rows were converted from, and return them."""
+        self._original = frame, np.arange(len(self))
+        return self
+
+    def standing_like(self, other: "Rows") -> "Rows":
+        """Stand for the same frame as `other`, if it has one."""
+        self._original = other._original
+        return self
+
+    @property
+    def has_original(self) -> bool:
+        return self._original is not None
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, chosen: slice | Tensor) -> "Rows":
         index = chosen.cpu().numpy() if isinstance(chosen, Tensor) else chosen
-        given = (self.given.iloc if isinstance(self.given, pd.DataFrame) else self.given)[index]
-        if self._encoded is None or self._encoded is self.given:
-            return Rows(given, self.schema, self.device, None if self._encoded is None else given)
-        return Rows(given, self.schema, self.device, self._encoded[index])
+        given, encoded = take_rows(self.given, index), self._encoded
+        if encoded is not None:
+            encoded = given if encoded is self.given else encoded[index]
+        rows = Rows(given, self.schema, self.device, encoded)
+        if self._original is not None:
+            rows._original = self._original[0], self._original[1][index]
+        return rows
 
     @cached_property
     def values(self) -> Tensor:
         """The numbers [rows, features], on the device."""
         return (self.schema.values(self.given) if self._encoded is None else self._encoded).to(self.device)
 
-    def as_given(self, features: Tensor) -> Any:
-        """Return the columns numbered `features`, as an array, a sparse matrix or a DataFrame."""
+    def as_given(self, features: Tensor, original: bool = False) -> Any:
+        """Return the columns numbered `features`, as an array, a sparse matrix or a DataFrame.
+
+        If `original`, they come from the frame that these rows stand for, where there is one.
+        """
+        if not self.schema.is_table:
+            return self.given
+        if original and self._original is not None:
+            X, places = take_rows(*self._original), features.tolist()
+            if len(places) == X.shape[1]:
+                return X
+            if isinstance(X, pd.DataFrame):
+                return X.iloc[:, places]
+            return X.select([str(self.given.columns[place]) for place in places])
         X = exact_tensor(self.given).cpu().numpy() if isinstance(self.given, Tensor) else self.given
         if isinstance(X, np.ndarray) and self.schema.names is not None:
             X = pd.DataFrame(X, columns=self.schema.names)

@@ -3,8 +3,9 @@
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,13 @@ from scipy import sparse
 from torch import Tensor
 
 from torch_boost.data import columns
+from torch_boost.data.categories import as_known_numbers, text_codes, warn_of_unseen
 from torch_boost.data.columns import exact_floats, exact_tensor, shared_tensor
+from torch_boost.data.containers import as_pandas, in_native_order, is_foreign_frame, plain_frame
 from torch_boost.data.limits import check_memory, check_shape
+
+# Microseconds of 3 to 300 years from 1970. No date of our time has this size in seconds, milliseconds or nanoseconds.
+DATES_AS_NUMBERS = (1e14, 1e16)
 
 
 @dataclass(frozen=True)
@@ -29,12 +35,16 @@ class Schema:
     categories: list[np.ndarray | None]  # per column: sorted float64 or text, or None for a numeric column
     names: list[str] | list[int] | None = None
     dates: tuple[int, ...] = ()  # the columns whose numbers are microseconds since 1970
+    durations: tuple[int, ...] | None = None  # those whose numbers are microseconds; None where that was not recorded
+    empty: tuple[int, ...] = ()  # those in which every cell was missing, so that their type says nothing
+    is_table: bool = True  # if not, each row is one thing that only outside estimators read, such as a document
 
     def __post_init__(self) -> None:  # these may come from a file
         if not all(isinstance(name, str | int) for name in self.names or ()):
             raise ValueError("a column's name is neither text nor a number")
-        if not all(isinstance(place, int) and 0 <= place < self.n_features for place in self.dates):
-            raise ValueError("a column of dates is out of range")
+        for kind, places in (("dates", self.dates), ("durations", self.durations), ("missing cells", self.empty)):
+            if not all(isinstance(place, int) and 0 <= place < self.n_features for place in places or ()):
+                raise ValueError(f"a column of {kind} is out of range")
         for found in filter(_is_text, self.categories):
             if found is not None and len({value for value in found if isinstance(value, str)}) < len(found):
                 raise ValueError("a column's categories are not distinct texts")
@@ -64,6 +74,8 @@ class Schema:
 
     def checked(self, X: Any, owner: str) -> Any:
         """Return `X` as a matrix, if it has these columns."""
+        if not self.is_table:
+            return as_samples(X)
         X = as_matrix(X)
         if self.names is not None and isinstance(X, pd.DataFrame):
             check_names(self.names, list(X.columns))
@@ -73,32 +85,70 @@ class Schema:
             )
         if self.names and isinstance(self.names[0], str) and isinstance(X, np.ndarray):
             warnings.warn(
-                f"X does not have valid feature names, but {owner} was fitted with feature names", stacklevel=4
+                f"X does not have valid feature names, but {owner} was fitted with feature names", stacklevel=5
             )
         return X
 
     def values(self, X: Any) -> Tensor:
         """Encode a table that has been `checked`."""
-        has_text = any(map(_is_text, self.categories))
-        if isinstance(X, Tensor):
-            return exact_tensor(X)
+        if not self.is_table:
+            raise ValueError("This model was not fitted on a table, so only its members can read X.")
+        return self._with_known_categories(exact_tensor(X) if isinstance(X, Tensor) else self._numbers(X))
+
+    def _numbers(self, X: Any) -> Tensor:
+        only_numbers = not (self.dates or self.durations or any(map(_is_text, self.categories)))
         if sparse.issparse(X):
             check_memory("A dense copy of the sparse X", X.dtype.itemsize * X.shape[0] * X.shape[1])
             X = X.toarray()
         if isinstance(X, np.ndarray):
-            if X.dtype.kind in "biufc" and not has_text:
+            if X.dtype.kind in "biufc" and only_numbers:
                 return shared_tensor(exact_floats(X, range(X.shape[1])))
-            X = pd.DataFrame(X)
-        if not has_text and set(X.dtypes) in ({np.dtype(np.float32)}, {np.dtype(np.float64)}):
+        elif only_numbers and set(X.dtypes) in ({np.dtype(np.float32)}, {np.dtype(np.float64)}):
             return shared_tensor(X.to_numpy())
         check_memory("Converting X to floating point", 16 * X.shape[0] * X.shape[1])
-        encoded = [
-            columns.text_codes(column, found, name)
-            if found is not None and _is_text(found)
-            else columns.numbers(column, name)
-            for (name, column), found in zip(X.items(), self.categories, strict=True)
-        ]
+        encoded = [self._column(place, column) for place, (_, column) in enumerate(plain_frame(X).items())]
         return torch.from_numpy(np.stack(encoded).T)
+
+    def _name(self, place: int) -> object:
+        return place if self.names is None else self.names[place]
+
+    def _column(self, place: int, column: pd.Series) -> np.ndarray:
+        name, found, held = self._name(place), self.categories[place], columns.held_in(column)
+        if found is not None and _is_text(found):
+            return text_codes(column, found, name)
+        if place in self.empty or (found is not None and not len(found)):
+            return text_codes(column, np.empty(0, object), name) if held == "text" else columns.numbers(column, name)
+        trained = "dates" if place in self.dates else "durations" if place in (self.durations or ()) else "numbers"
+        # `numbers` points at the very cell that is text, and earlier releases did not record durations.
+        unchecked = trained == "numbers" and (held == "text" or (held == "durations" and self.durations is None))
+        if held == trained or unchecked or not column.count():
+            return columns.numbers(column, name)
+        if (trained, held) == ("dates", "numbers"):
+            least, most = DATES_AS_NUMBERS
+            if least <= column.dropna().astype(float).abs().max() < most:  # as `encode` gives them
+                return columns.numbers(column, name)
+        way_out = {"dates": "pandas.to_datetime", "durations": "pandas.to_timedelta"}.get(trained)
+        raise ValueError(
+            f"Column {name!r} held {trained} in training, but now holds {held}, such as {column.dropna().iloc[0]}. "
+            + (f"Convert it with {way_out}." if way_out else "Pass it as it was in training, in the same unit.")
+        )
+
+    def _with_known_categories(self, values: Tensor) -> Tensor:
+        """Match the categories that are numbers in either precision, and point out those that are new."""
+        is_copy = False
+        for place, found in enumerate(self.categories):
+            if found is None or _is_text(found):
+                continue
+            given = values[:, place].cpu().numpy()
+            if not len(rows := np.flatnonzero(~(np.isin(given, found) | np.isnan(given)))):
+                continue
+            matched = as_known_numbers(given[rows], found)
+            if not (known := np.isin(matched, found)).all():
+                warn_of_unseen(self._name(place), given[rows[known.argmin()]])
+            if known.any():
+                values, is_copy = values.to(torch.float64, copy=not is_copy), True
+                values[rows, place] = torch.from_numpy(matched).to(values.device)
+        return values
 
 
 @dataclass(frozen=True)
@@ -114,44 +164,76 @@ def encode_table(X: Any, categorical_features: Any = None) -> Table:
     X = as_matrix(X)
     names = _column_names(X)
     categorical = named_columns(categorical_features, names, X.shape[1])
-    if isinstance(X, np.ndarray) and X.dtype.kind not in "biufc":
-        X = pd.DataFrame(X)
+    if isinstance(X, pd.DataFrame) or (isinstance(X, np.ndarray) and X.dtype.kind not in "biufc"):
+        X = plain_frame(X)
     categories: list[np.ndarray | None] = [None] * X.shape[1]
     if isinstance(X, pd.DataFrame):
         for place, (name, column) in enumerate(X.items()):
             if place in categorical or columns.is_categorical(column):
                 categories[place] = columns.find_categories(column, name)
-        dates = tuple(place for place, (_, column) in enumerate(X.items()) if columns.is_dates(column))
-        schema = Schema(categories, names, dates)
+        schema = _with_types(Schema(categories, names), X)
         return Table(schema.values(X), schema)
     values = Schema(categories).values(X)
     for place in categorical:
         categories[place] = columns.find_categories(pd.Series(values[:, place].cpu().numpy()), place)
-    return Table(values, Schema(categories))
+    return Table(values, Schema(categories, durations=()))
+
+
+def _with_types(schema: Schema, X: pd.DataFrame) -> Schema:
+    """Return `schema` with the columns of dates, of durations, and of nothing."""
+    others = {place: X.iloc[:, place] for place, dtype in enumerate(X.dtypes) if dtype.kind in "mMO"}
+    first_missing = np.flatnonzero(X.iloc[:1].isna().to_numpy()[0]).tolist()
+    return replace(
+        schema,
+        dates=tuple(place for place, column in others.items() if columns.is_dates(column)),
+        durations=tuple(place for place, column in others.items() if columns.is_durations(column)),
+        empty=tuple(place for place in first_missing if not X.iloc[:, place].count()),
+    )
 
 
 def outline(X: Any) -> Schema:
-    """Return the schema of a matrix that only outside estimators will read: its columns, whatever they hold."""
-    return Schema([None] * X.shape[1], _column_names(X))
+    """Return the schema of samples that only outside estimators will read: their columns, whatever they hold."""
+    if len(getattr(X, "shape", ())) != 2:
+        return Schema([None], is_table=False)
+    schema = Schema([None] * X.shape[1], _column_names(X))
+    return _with_types(schema, X) if isinstance(X, pd.DataFrame) else schema
 
 
 def as_matrix(X: Any) -> Any:
     """Return `X` as a two-dimensional tensor, array, sparse matrix or DataFrame of an accepted size."""
-    if isinstance(X, np.ma.MaskedArray):
-        X = np.where(np.ma.getmaskarray(X), np.nan, X.data.astype(object))
-    elif hasattr(X, "to_pandas"):  # Arrow and Polars tables, whose column names and types an array would lose
-        X = X.to_pandas()
-    elif isinstance(X, list | tuple):
-        X = _from_rows(X)
-    elif not isinstance(X, Tensor | pd.DataFrame) and not sparse.issparse(X):
-        X = np.asarray(X)
+    X = _as_array(X)
     if X.ndim != 2:
         raise ValueError(
             f"X must have two dimensions, rows and features, but its shape is {tuple(X.shape)}. Reshape your data "
             "with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
         )
     check_shape(*X.shape)
-    return X
+    return in_native_order(X)
+
+
+def as_samples(X: Any) -> Any:
+    """Return a table as a matrix. Documents, records, images and the like stay as they are, or become NumPy."""
+    is_list = isinstance(X, list | tuple) and len(X) > 0
+    if is_list and (isinstance(X[0], str | bytes) or len({length_hint(row) for row in X}) > 1):
+        return X
+    found = _as_array(X)
+    if found.ndim in (0, 2) or sparse.issparse(found) or not len(found):
+        return as_matrix(found)
+    if isinstance(X, Tensor):
+        return X.numpy(force=True)
+    return X if is_list or hasattr(X, "__getitem__") else found
+
+
+def _as_array(X: Any) -> Any:
+    if isinstance(X, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(X), np.nan, X.data.astype(object))
+    if is_foreign_frame(X):
+        return as_pandas(X)
+    if hasattr(X, "to_pandas"):  # since an array would lose the columns' names and types
+        return X.to_pandas()
+    if isinstance(X, list | tuple):
+        return _from_rows(X)
+    return X if isinstance(X, Tensor | pd.DataFrame) or sparse.issparse(X) else np.asarray(X)
 
 
 def _from_rows(rows: Sequence[Any]) -> np.ndarray:
@@ -160,7 +242,7 @@ def _from_rows(rows: Sequence[Any]) -> np.ndarray:
     except ValueError as error:
         raise ValueError("The rows of X differ in length.") from error
     # NumPy turns numbers into text beside text, and rounds large integers beside floats.
-    changed = X.dtype.kind == "U" or (X.dtype.kind == "f" and (np.abs(X) >= 2.0**53).any())
+    changed = X.dtype.kind in "SU" or (X.dtype.kind == "f" and (np.abs(X) >= 2.0**53).any())
     return np.asarray(rows, dtype=object) if changed else X
 
 

@@ -13,6 +13,7 @@ from scipy import sparse
 from sklearn.utils import column_or_1d
 from torch import Tensor
 
+from torch_boost.data.containers import BEYOND_ARROW, in_native_order, plain_column
 from torch_boost.data.limits import MAX_CLASSES, check_distinct
 
 
@@ -25,6 +26,7 @@ class Target:
     weights: Tensor  # [rows], float64, in no particular unit
     given_weights: Tensor  # the same before class weights
     name: str | None = None
+    given: Any = None  # y in the user's shape and type, for outside estimators
 
 
 def make_labels(y: Any, n_rows: int, sample_weight: Any = None, class_weight: Any = None) -> Target:
@@ -44,16 +46,23 @@ def make_labels(y: Any, n_rows: int, sample_weight: Any = None, class_weight: An
         torch.from_numpy(weights),
         torch.from_numpy(given),
         target_name(y),
+        _as_given(y),
     )
 
 
 def make_values(y: Any, n_rows: int, sample_weight: Any = None) -> Target:
     """Check a regressor's target and weights."""
     values = target_vector(y, n_rows)
-    if values.dtype.kind not in "biuf" and infer_dtype(values) != "decimal":
+    if values.dtype.kind not in "biuf" and infer_dtype(values) not in ("decimal", "integer", "mixed-integer-float"):
         raise ValueError(f"Unknown label type: a regressor needs numbers, but y holds {infer_dtype(values)} values.")
     weights = torch.from_numpy(row_weights(sample_weight, n_rows))
-    return Target(np.empty(0), torch.from_numpy(values.astype(np.float64)), weights, weights, target_name(y))
+    numbers = torch.from_numpy(values.astype(np.float64))
+    return Target(np.empty(0), numbers, weights, weights, target_name(y), _as_given(y))
+
+
+def _as_given(y: Any) -> Any:
+    """Return the columns and tables of pandas, Arrow and Polars as they are, and anything else as NumPy."""
+    return in_native_order(y) if isinstance(y, pd.Series | pd.DataFrame) or hasattr(y, "to_pandas") else host_array(y)
 
 
 def target_name(y: Any) -> str | None:
@@ -79,11 +88,16 @@ def encode_target(y: Any, classes: np.ndarray, n_rows: int) -> Tensor:
     return class_codes(y, classes, n_rows) if len(classes) else make_values(y, n_rows).y
 
 
-def _host_array(values: Any) -> np.ndarray:
+def host_array(values: Any) -> np.ndarray:
+    """Return a column of any library as NumPy."""
     if isinstance(values, Tensor):
         values = values.detach().cpu()
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
-    array = np.asarray(values)
+    if isinstance(values, pd.Series) and isinstance(values.dtype, pd.ArrowDtype):
+        values = plain_column(values)
+    elif hasattr(values, "to_arrow") and str(getattr(values, "dtype", None)) in BEYOND_ARROW:
+        values = np.array(values.to_list(), dtype=object)
+    array = in_native_order(np.asarray(values))
     if array.dtype.kind == "U" and isinstance(values, list | tuple):  # NumPy would spell NaN and numbers as text
         cells = np.asarray(values, dtype=object)
         return array if infer_dtype(cells.ravel(), skipna=False) == "string" else cells
@@ -96,7 +110,7 @@ def target_vector(y: Any, n_rows: int) -> np.ndarray:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
         raise ValueError("y is a sparse matrix; pass a dense vector with one value for each row.")
-    vector = column_or_1d(_host_array(y), warn=True)
+    vector = column_or_1d(host_array(y), warn=True)
     if len(vector) != n_rows:
         raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} rows and {len(vector)} labels.")
     if (missing := pd.isna(vector)).any():
@@ -104,7 +118,8 @@ def target_vector(y: Any, n_rows: int) -> np.ndarray:
             f"y is missing (NaN) in {missing.sum()} row(s), first in row {missing.argmax()}. Drop or fill those rows."
         )
     if vector.dtype == object and infer_dtype(vector) in ("integer", "floating", "mixed-integer-float", "boolean"):
-        vector = np.array(vector.tolist())
+        plain = np.array(cells := vector.tolist())
+        vector = plain if plain.tolist() == cells else vector  # NumPy rounds integers that no one type of its holds
     if vector.dtype.kind == "f" and np.isinf(vector).any():
         raise ValueError(f"y contains infinity, first in row {np.isinf(vector).argmax()}.")
     return vector
@@ -119,8 +134,10 @@ def label_vector(y: Any, n_rows: int) -> np.ndarray:
             "a classifier needs classes: integers, booleans or strings."
         )
     if labels.dtype.kind not in "biufU" and infer_dtype(labels) != "string":
+        kind = infer_dtype(labels)
+        advice = {"bytes": " Decode them.", "integer": " These do not fit in 64 bits."}.get(kind, "")
         raise ValueError(
-            f"Unknown label type: {infer_dtype(labels)}. Labels must be all integers, all booleans or all strings."
+            f"Unknown label type: {kind}. Labels must be all integers, all booleans or all strings.{advice}"
         )
     return labels
 
@@ -130,7 +147,7 @@ def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if sample_weight is None:
         return np.ones(n_rows)
     try:
-        weights = _host_array(sample_weight).astype(np.float64)
+        weights = host_array(sample_weight).astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"sample_weight must hold numbers: {error}") from error
     if weights.ndim == 0:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from torch_boost.data import columns
 from torch_boost.data.columns import exact_tensor
+from torch_boost.data.containers import plain_frame
 from torch_boost.data.limits import MAX_CATEGORIES, check_distinct, check_memory, check_shape
 from torch_boost.data.loaders import unpack
 from torch_boost.data.table import Schema, as_matrix, named_columns, outline
@@ -180,18 +181,19 @@ class _Seen(NamedTuple):
     holds: str | None  # None if all its cells are missing
     is_categorical: bool
     is_dates: bool
+    is_durations: bool
 
 
 def find_schema(shards: Shards, categorical_features: Any) -> Schema:
     """Return what `encode_table` would find in all the rows. A column is categorical if it is so on any rank."""
     group, X, names, n_features = shards.group, shards.X, shards.outline.names, shards.outline.n_features
     named = group.together(lambda: named_columns(categorical_features, names, n_features))
-    categorical, dates = set(named), set()
+    categorical, dates, durations, empty = set(named), set(), set(), []
     typed = isinstance(X, pd.DataFrame) or (isinstance(X, np.ndarray) and X.dtype.kind not in "biufc")
 
     def frame(places: Any) -> pd.DataFrame:
         if typed:
-            return pd.DataFrame(X).iloc[:, places]
+            return plain_frame(X).iloc[:, places]
         return pd.DataFrame(shards.outline.values(X)[:, places].cpu().numpy())
 
     def survey() -> list[_Seen] | None:
@@ -206,6 +208,8 @@ def find_schema(shards: Shards, categorical_features: Any) -> Schema:
             raise ValueError(f"Column {names[place] if names else place!r} holds {where}. Give it one type on all.")
         categorical |= {place for seen in by_rank if seen.is_categorical}
         dates |= {place for seen in by_rank if seen.is_dates}
+        durations |= {place for seen in by_rank if seen.is_durations}
+        empty += [] if held else [place]
 
     places, n_rows = sorted(categorical), sum(shards.sizes)
     labels = [names[place] if names else place for place in places]
@@ -220,14 +224,15 @@ def find_schema(shards: Shards, categorical_features: Any) -> Schema:
         found = pd.Series(np.concatenate(parts), dtype=object)
         # Missing cells stand for the other rows, since the test for an ID column counts those.
         categories[place] = columns.find_categories(found.reindex(range(min(n_rows, 2 * len(found)))), label)
-    return Schema(categories, names, tuple(sorted(dates)))
+    return Schema(categories, names, tuple(sorted(dates)), tuple(sorted(durations)), tuple(empty))
 
 
 def _seen(column: pd.Series) -> _Seen:
-    is_dates = columns.is_dates(column)
+    is_dates, is_durations = columns.is_dates(column), columns.is_durations(column)
     values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
     holds = "dates" if is_dates else "text" if infer_dtype(values) == "string" else "numbers"
-    return _Seen(holds if column.notna().any() else None, columns.is_categorical(column), is_dates)
+    holds = "durations" if is_durations else holds
+    return _Seen(holds if column.notna().any() else None, columns.is_categorical(column), is_dates, is_durations)
 
 
 def _distinct(column: pd.Series, label: object, n_rows: int) -> np.ndarray:

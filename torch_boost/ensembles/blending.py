@@ -22,7 +22,7 @@ from torch_boost.learners.interface import Learner
 from torch_boost.learners.wrappers import Prefit
 from torch_boost.models.base import in_chunks
 from torch_boost.models.blend import Blend, OutOfFold
-from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, stacked, stacked_width
+from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, passed_through, stacked, stacked_width
 from torch_boost.models.ensemble import ModelList
 
 
@@ -177,6 +177,8 @@ class Stacking(CrossFitted):
         features = torch.arange(n_own, device=data.device).expand(len(batch), -1)
         features = torch.cat([features, batch.features + n_own], 1) if self.passthrough else features
         above = Data.of(Table(values, schema), data.device, self.backend)
+        if self.passthrough and not self.final.reads_numbers:
+            above.rows.standing_like(passed_through(values, data.rows))
         finals = self.final.fit_in_chunks(above, replace(batch, features=features)).singles()
         return [Stacker(final, bool(self.passthrough)) for final in finals]
 

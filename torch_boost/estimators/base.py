@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torch_boost import compat
+from torch_boost.data.containers import is_foreign_frame
 from torch_boost.data.loaders import unpack
 from torch_boost.data.rows import Rows
-from torch_boost.data.table import Schema, as_matrix, encode_table, outline
+from torch_boost.data.table import Schema, as_matrix, as_samples, encode_table, outline
 from torch_boost.data.targets import Target, make_labels, make_values
 from torch_boost.estimators.fitted import FittedModel, home_of, numbers_like
 from torch_boost.estimators.storage import Storable, estimator_state, unpickle_estimator
@@ -133,9 +134,10 @@ class Estimator(Storable, BaseEstimator):
         learner = self._learner()
         self._check_members_are_local()
         X, y, sample_weight = unpack(X, y, sample_weight)
-        X = as_matrix(X)
         device = resolve_device(self.device, home_of(X))
-        data = self._data(learner, X, device)
+        data = self._data(learner, as_matrix(X) if learner.reads_numbers else as_samples(X), device)
+        if is_foreign_frame(X):
+            data.rows.standing_for(X)
         target = self._target(y, data.n_rows, sample_weight)
         return self._start(learner, Task(data, target, Batch.whole(data, target, self._seed())), **extra)
 
@@ -188,6 +190,7 @@ class Estimator(Storable, BaseEstimator):
             delattr(self, name)
         self._schema, self._classes, self.target_name_, self.backend_ = schema, classes, target_name, backend
         self.n_features_in_, self.categories_, self.date_features_ = schema.n_features, schema.categories, schema.dates
+        self.duration_features_, self.empty_features_ = schema.durations or (), schema.empty
         if len(classes):
             self.classes_, self.n_classes_ = classes, len(classes)
         if schema.names is not None and all(isinstance(name, str) for name in schema.names):

@@ -117,7 +117,7 @@ class BoostedEstimator(HomogeneousEstimator):
         X, y = together(lambda: one_pair(eval_set))
 
         def read() -> Validation:
-            rows = Rows(schema.checked(X, type(self).__name__), schema, device)
+            rows = Rows.checked(X, schema, device, type(self).__name__)
             codes = encode_target(y, task.target.classes, len(rows.values if params.reads_numbers else rows))
             return Validation(rows, codes.to(device), patience)
 

@@ -33,7 +33,7 @@ class FittedModel:
 
     def rows(self, X: Any) -> Rows:
         """Check a table against the model's columns."""
-        return Rows(self.schema.checked(X, self.name), self.schema, self.module.device)
+        return Rows.checked(X, self.schema, self.module.device, self.name)
 
     def truth(self, y: Any, n_rows: int) -> Tensor:
         """Return the right decisions; -1 for a label that training did not see."""

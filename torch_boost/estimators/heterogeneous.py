@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from torch_boost.data.targets import Target, row_weights
+from torch_boost.data.targets import Target, host_array, row_weights
 from torch_boost.ensembles.blending import CrossFitted
 from torch_boost.ensembles.folds import Splitting
 from torch_boost.ensembles.scoring import Scorer
@@ -229,7 +229,7 @@ class CrossFittedEstimator(HeterogeneousEstimator):
 
 
 def _group_codes(groups: Any, task: Task) -> np.ndarray:
-    groups = groups.numpy(force=True) if isinstance(groups, torch.Tensor) else np.asarray(groups)
+    groups = host_array(groups)
     if groups.shape not in ((task.data.n_rows,), (task.data.n_rows, 1)):
         raise ValueError(f"groups has the shape {groups.shape}, but X has {task.data.n_rows} rows.")
     codes = pd.factorize(groups.ravel(), sort=True)[0]

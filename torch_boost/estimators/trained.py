@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeGuard
@@ -19,7 +20,7 @@ from torch_boost.data.targets import Target
 from torch_boost.estimators.members import check_member, is_ours
 from torch_boost.learners.checks import check_choice
 from torch_boost.learners.data import Data
-from torch_boost.learners.sklearn_adapter import SklearnLearner
+from torch_boost.learners.sklearn_adapter import SklearnLearner, tried_on
 from torch_boost.learners.wrappers import Prefit
 from torch_boost.models.base import Model
 from torch_boost.models.sklearn_adapter import SklearnAdapter
@@ -127,11 +128,11 @@ def with_their_categories(data: Data, fitted: Iterable[Any], backend: str) -> Da
             elif _is_text(known) and pd.isna(np.asarray(given)[:, place]).all():
                 categories[place] = known
     schema = replace(data.schema, categories=categories)
-    return (
-        data
-        if schema.matches(data.schema)
-        else Data.of(Table(schema.values(given), schema), data.device, backend, given)
-    )
+    if schema.matches(data.schema):
+        return data
+    recoded = Data.of(Table(schema.values(given), schema), data.device, backend, given)
+    recoded.rows.standing_like(data.rows)
+    return recoded
 
 
 def _is_text(categories: np.ndarray | None) -> TypeGuard[np.ndarray]:
@@ -178,7 +179,11 @@ def _outside_model(fitted: Any, methods: tuple[str, ...], data: Data, classes: n
             check_names(theirs, ours)
     places = {label: place for place, label in enumerate(classes.tolist())}
     features = torch.arange(data.n_features, device=data.device)
-    return SklearnLearner(fitted, methods=methods).adopt(fitted, data, features, places)
+    adopt = partial(SklearnLearner(fitted, methods=methods).adopt, fitted, data, features, places)
+    if data.rows.has_original:
+        with suppress(Exception):  # it may have been trained on a converted table, and raise anything for another
+            return tried_on(adopt(original=True), data.rows)
+    return adopt(original=False)
 
 
 def _aligned(model: Model, labels: list[Any], own: Schema, classes: np.ndarray, schema: Schema) -> Model:

@@ -1,28 +1,48 @@
 """Writing a file so that an interrupt leaves the earlier one intact."""
 
+import errno
 import os
-import secrets
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 FilePath = str | os.PathLike[str]
+SCRATCH_PREFIX = ".torch-boost-"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
 def replacing(path: FilePath) -> Iterator[Path]:
-    """Yield a scratch path beside `path`, and move it onto `path` if the block succeeds."""
+    """Yield a scratch path, and move it onto `path` if the block succeeds. An earlier file's permissions stay."""
     target = Path(path).resolve()
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write '{path}': it is a folder. Name a file.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot write '{path}': it is a device or a pipe. Name a file.")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write '{path}': the folder '{target.parent}' does not exist.")
-    # The name ends like the target's, for writers that choose a format by the suffix.
-    scratch = target.with_name(f".{secrets.token_hex(4)}.{target.name}")
     try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)
+        # In a private folder the file can have its final name, which gzip stores and other writers choose a format by.
+        with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=target.parent) as folder:
+            scratch = Path(folder, Path(path).name)
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            if target.exists():
+                _copy_permissions(target, scratch)
+            scratch.replace(target)
+    except OSError as error:
+        if SCRATCH_PREFIX not in str(error.filename) and error.errno not in NO_ROOM:
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def _copy_permissions(earlier: Path, new: Path) -> None:
+    was = earlier.stat()
+    if hasattr(os, "chown"):
+        for owners in ((-1, was.st_gid), (was.st_uid, -1)):
+            with suppress(OSError):  # only root may give a file away, and only a group's members to that group
+                os.chown(new, *owners)
+    shutil.copymode(earlier, new)

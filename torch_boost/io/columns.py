@@ -1,5 +1,6 @@
 """Deciding what a column holds, and converting it."""
 
+import re
 import string
 import unicodedata
 import warnings
@@ -13,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from torch_boost.data.categories import as_known_numbers, text_places
 from torch_boost.io.cells import (
     Cells,
     count,
@@ -41,6 +43,7 @@ class Kind(Enum):
     TEXT = "text"
     NUMBER = "numbers"
     DATE = "dates"
+    DURATION = "durations"
     VALUE = "numbers to be predicted"
 
 
@@ -58,11 +61,10 @@ def convert(cells: Cells, reading: Reading, options: ReadOptions) -> pd.Series:
     values = _from_typed(cells, reading, options)
     if values is None:
         values = _from_text(replace(cells, values=_as_text(cells)), reading, options)
-    is_dates = values.dtype.kind == "M"
-    if reading is Kind.VALUE and is_dates:
+    found = {"M": Kind.DATE, "m": Kind.DURATION}.get(values.dtype.kind, Kind.NUMBER)
+    if reading is Kind.VALUE and found is Kind.DATE:
         raise ValueError(f"Regression needs numbers, but column {cells.name!r} holds dates.")
-    if reading is (Kind.NUMBER if is_dates else Kind.DATE) and values.count():
-        found = Kind.DATE if is_dates else Kind.NUMBER
+    if reading in (Kind.NUMBER, Kind.DATE, Kind.DURATION) and reading is not found and values.count():
         raise ValueError(f"Column {cells.name!r} holds {found.value}, but it held {reading.value} in training.")
     return values
 
@@ -76,7 +78,8 @@ def _from_typed(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series 
     if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
         return in_utc(values.to_pandas())
     if pa.types.is_duration(stored):
-        return values.to_pandas() / pd.Timedelta(1, "us")  # the unit that a model fitted on a DataFrame has
+        as_numbers = reading in (Kind.NUMBER, Kind.VALUE, Kind.LABEL)  # in the unit that a model gives durations
+        return values.to_pandas() / pd.Timedelta(1, "us") if as_numbers else values.to_pandas()
     return None
 
 
@@ -152,7 +155,9 @@ def parse_categories(cells: Cells, known: np.ndarray | None = None) -> pd.Series
 
 
 def _match(spellings: list[object], known: list[object]) -> list[object]:
-    by_text = {unicodedata.normalize("NFC", str(value)).strip(): value for value in known}
+    # Reading text turns every line end into "\n", also within quotes.
+    by_text = {re.sub("\r\n?", "\n", str(value)).strip(): value for value in known}
+    by_text |= {unicodedata.normalize("NFC", str(value)).strip(): value for value in known}
     # Known text is compared as text, so that the codes "01" and "1" stay apart.
     by_value = {_value_of(str(value)): value for value in known if not isinstance(value, str)}
 
@@ -160,7 +165,13 @@ def _match(spellings: list[object], known: list[object]) -> list[object]:
         unseen = float(text.replace(",", ".")) if by_value and is_number(text) else text
         return by_text.get(text, by_value.get(_value_of(text), unseen))
 
-    return [match(str(text)) for text in spellings]
+    values = [match(str(text)) for text in spellings]
+    if not by_value:
+        places = text_places(values, np.array(known, dtype=object))
+        return [value if place < 0 else known[place] for value, place in zip(values, places, strict=True)]
+    numbers = np.sort([value for value in known if isinstance(value, float)])
+    matched = as_known_numbers(np.array([value if isinstance(value, float) else np.nan for value in values]), numbers)
+    return [new if isinstance(value, float) else value for value, new in zip(values, matched.tolist(), strict=True)]
 
 
 def _value_of(text: str) -> object:

@@ -20,7 +20,8 @@ from torch_boost.io.options import ReadOptions, option
 from torch_boost.io.source import BLOCK_CELLS, Block, Request, TextFile
 
 LABEL = "label"
-ROW_START = r"[-+]?\d*\.?\d+([eE][-+]?\d+)?(,\d+)*(\s+qid:\d+)?\s+\d+:[^\s:,;]+(\s+\d+:|$)"
+FEATURES_START = r"(qid:\d+\s+)?\d+:[^\s:,;]+(\s+\d+:|$)"
+ROW_START = rf"[-+]?\d*\.?\d+([eE][-+]?\d+)?(,\d+)*\s+{FEATURES_START}"
 
 
 def is_libsvm(head: Sequence[str]) -> bool:
@@ -31,13 +32,21 @@ def is_libsvm(head: Sequence[str]) -> bool:
     return 2 * sum(re.match(ROW_START, row) is not None for row in rows) > len(rows)
 
 
+def is_libsvm_without_labels(head: Sequence[str], options: ReadOptions) -> bool:
+    """Tell whether most of the first lines start with `index:value`, and are not declared to be a table of times."""
+    rows = [row for row in map(_content, head) if row]
+    may_be_times = options.date_format or (not options.header and all(row.count(":") == 1 for row in rows))
+    n_matching = sum(re.match(FEATURES_START, row) is not None for row in rows)
+    return not may_be_times and 2 * n_matching > len(rows) and rows[0][0] in "0123456789q"
+
+
 class LibsvmSource:
     """Lines of a label, then `index:value` for each feature that is not zero. Indices start at 0 or 1."""
 
     description, unit = "LIBSVM", "line"
 
-    def __init__(self, text: TextFile, options: ReadOptions) -> None:
-        self._text, self.options = text, replace(options, header=False)
+    def __init__(self, text: TextFile, options: ReadOptions, has_labels: bool) -> None:
+        self._text, self.options, self.has_labels = text, replace(options, header=False), has_labels
         self.n_rows, self.first_index, self.last_index = 0, 1, 0
         for _, row in self._rows():
             self.n_rows += 1
@@ -73,7 +82,12 @@ class LibsvmSource:
     def _rows(self) -> Iterator[tuple[int, str]]:
         with self._text.open() as text:
             lines = itertools.islice(enumerate(text, 1), self.options.skip_rows, None)
-            yield from ((number, row) for number, line in lines if (row := _content(line)))
+            for number, line in lines:
+                if self.has_labels:
+                    if row := _content(line):
+                        yield number, row
+                elif not line.lstrip().startswith("#"):  # an empty line is a row of zeros
+                    yield number, f"0 {_content(line)}"
 
     def _parse(self, batch: list[tuple[int, str]], zeros: np.ndarray) -> Block:
         numbers, rows = zip(*batch, strict=True)
@@ -81,9 +95,11 @@ class LibsvmSource:
             X, y = load_svmlight_file(io.BytesIO("\n".join(rows).encode()), zero_based=self.first_index == 0)
         except (ValueError, OverflowError) as error:
             if len(batch) == 1:
+                row = rows[0] if self.has_labels else rows[0].removeprefix("0 ")
+                start = "one numeric label, then" if self.has_labels else "no label, like the others, but only"
                 raise ValueError(
-                    f"Line {numbers[0]} is not a LIBSVM row ({error}): {shorten(rows[0])!r}. A row is one numeric "
-                    "label, then index:value with ascending indices. "
+                    f"Line {numbers[0]} is not a LIBSVM row ({error}): {shorten(row)!r}. A row is {start} "
+                    "index:value with ascending indices. "
                     f"If the file is a plain table, pass {option('separator')}."
                 ) from None
             # The parser does not say where it failed, so halve the batch until one line is left.
@@ -141,6 +157,8 @@ class NpySource:
 def as_arrow(column: np.ndarray) -> pa.ChunkedArray:
     if column.dtype.kind == "f" and column.itemsize not in (4, 8):
         column = column.astype(np.float64)
+    if column.dtype.kind == "M" and np.datetime_data(column.dtype)[0] in ("Y", "M", "W", "h", "m"):  # not Arrow's units
+        column = column.astype("datetime64[s]")
     return pa.chunked_array([np.ascontiguousarray(column)])
 
 

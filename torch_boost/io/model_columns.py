@@ -29,8 +29,10 @@ class ModelColumns:
     def of_model(cls, model: Any, target: str | None = None) -> "ModelColumns":
         names = model.feature_labels_
         labels = None if hasattr(model, "feature_names_in_") else names
+        kinds = dict.fromkeys(model.date_features_, Kind.DATE) | dict.fromkeys(model.duration_features_, Kind.DURATION)
+        kinds |= dict.fromkeys(model.empty_features_, Kind.FEATURE)
         features: dict[str, Reading] = {
-            str(name): (Kind.DATE if position in model.date_features_ else Kind.NUMBER) if known is None else known
+            str(name): kinds.get(position, Kind.NUMBER) if known is None else known
             for position, (name, known) in enumerate(zip(names, model.categories_, strict=True))
         }
         if target is None and model.target_name_ is not None:
@@ -83,7 +85,7 @@ class ModelColumns:
             return file.find(list(self.features))
         if len(file.names) == len(self.features):
             return file.names
-        target = file.names[-1] if self.target == "-1" else self.target
+        target = file.counted_from_end(self.target) or self.target
         names = [name for name in file.names if name != target]
         if len(names) != len(self.features):
             raise ValueError(

@@ -16,7 +16,15 @@ from torch_boost.io.atomic import FilePath
 from torch_boost.io.cells import Cells
 from torch_boost.io.columns import Kind, Reading, convert
 from torch_boost.io.delimited import DelimitedSource
-from torch_boost.io.formats import LABEL, LibsvmSource, NpySource, ParquetSource, as_arrow, is_libsvm
+from torch_boost.io.formats import (
+    LABEL,
+    LibsvmSource,
+    NpySource,
+    ParquetSource,
+    as_arrow,
+    is_libsvm,
+    is_libsvm_without_labels,
+)
 from torch_boost.io.names import explain_absence, find_name, listing
 from torch_boost.io.options import ReadOptions, option
 from torch_boost.io.source import FORMATS_READ, Block, Request, Source, TextFile
@@ -25,6 +33,7 @@ MANY_COLUMNS = 100  # beyond these, pandas works faster on a copy that holds the
 CELL_BYTES = 16  # the least that a cell takes, as it was read and then as a number
 SAMPLE_LINES = 200
 SAMPLE_CHARACTERS = 1 << 20  # of a very wide file, a few lines show the layout
+FROM_END = re.compile(r"-[1-9][0-9]*")
 OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive, an .npz file or a spreadsheet workbook",
     b"\xd0\xcf\x11\xe0": "a spreadsheet workbook",
@@ -41,6 +50,7 @@ class TableFile:
 
     def __init__(self, path: FilePath, options: ReadOptions | None = None, expected_names: Sequence[str] = ()) -> None:
         self.path = Path(path)
+        expected_names = [name for name in expected_names if not FROM_END.fullmatch(name)]  # which data may hold too
         with self.naming_errors():
             self._source = _open_source(self.path, options or ReadOptions(), expected_names)
         self.has_header = self._source.options.header
@@ -82,16 +92,26 @@ class TableFile:
         return [name for name in found if name is not None]
 
     def find_target(self, wanted: str | None) -> str:
-        """Give the target's name. In a LIBSVM file it is the label; without a header, -1 is the last column."""
-        if self.is_sparse:
+        """Give the target's name. In a LIBSVM file it is the label."""
+        if isinstance(self._source, LibsvmSource):
+            if not self._source.has_labels:
+                raise ValueError(
+                    f"{self.path}: This LIBSVM file has no labels, so it can only be predicted. "
+                    "Start each line with its label."
+                )
             return LABEL
-        if not self.has_header and wanted == "-1":
-            return self.names[-1]
         if wanted is None:
             raise ValueError(
                 f"{self.path}: Name the column to predict with {option('target')}. There are {listing(self.names)}."
             )
-        return self.find([wanted])[0]
+        return self.counted_from_end(wanted) or self.find([wanted])[0]
+
+    def counted_from_end(self, wanted: str | None) -> str | None:
+        """Give the last column for "-1", the one before for "-2", and so on, unless a column has that name."""
+        names = self.names
+        if wanted is None or wanted in names or not FROM_END.fullmatch(wanted) or -int(wanted) > len(names):
+            return None
+        return names[int(wanted)]
 
     def read(self, readings: Mapping[str, Reading] | None = None) -> pd.DataFrame:
         """Read the named columns, or all of them. The index holds each row's line or row number."""
@@ -221,7 +241,9 @@ def _open_source(path: Path, options: ReadOptions, expected_names: Sequence[str]
     head = _first_lines(text, options.skip_rows or 0)
     _refuse_other_text(head)
     if options.separator is None and is_libsvm(head):
-        return LibsvmSource(text, options)
+        return LibsvmSource(text, options, has_labels=True)
+    if options.separator is None and is_libsvm_without_labels(head, options):
+        return LibsvmSource(text, options, has_labels=False)
     return DelimitedSource(text, head, options, expected_names)
 
 

@@ -39,7 +39,8 @@ class TrainingTable:
     def describe(self) -> str:
         """Say how the table was understood: rows, kinds of column, missing cells, and the target."""
         lines, kinds = [f"Read {self.file.path} ({self.file.describe()}): {len(self.X):,} rows"], _kinds(self.X)
-        for kind, title in ((Kind.NUMBER, "numeric"), (Kind.DATE, "date"), (Kind.TEXT, "categorical")):
+        titles = {Kind.NUMBER: "numeric", Kind.DATE: "date", Kind.DURATION: "duration", Kind.TEXT: "categorical"}
+        for kind, title in titles.items():
             if names := [name for name in kinds if kinds[name] is kind]:
                 lines.append(f"{len(names):,} {title}: {listing(names)}")
         lines.append(f"missing cells: {self.X.size - self.X.count().sum():,}")
@@ -129,7 +130,8 @@ def _named_columns(file: TableFile, values: Sequence[str]) -> set[str]:
 
 
 def _kinds(X: pd.DataFrame) -> dict[str, Kind]:
-    return {name: {"O": Kind.TEXT, "M": Kind.DATE}.get(dtype.kind, Kind.NUMBER) for name, dtype in X.dtypes.items()}
+    kinds = {"O": Kind.TEXT, "M": Kind.DATE, "m": Kind.DURATION}
+    return {name: kinds.get(dtype.kind, Kind.NUMBER) for name, dtype in X.dtypes.items()}
 
 
 def _is_whole(y: pd.Series) -> bool:

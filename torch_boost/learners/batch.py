@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ class Batch:
     features: Tensor  # [members, features that it may use], int64, ascending
     seeds: Tensor  # [members], int64
     labels: tuple[np.ndarray, Tensor] | None = None  # for a class against the rest: the user's classes, and y [rows]
+    given_y: Any = None  # the user's own object, while `y` stands for it
 
     @classmethod
     def whole(cls, data: Data, target: Target, seed: int) -> "Batch":
@@ -40,6 +42,7 @@ class Batch:
             None if equal else weights.to(device),
             torch.arange(data.n_features, device=device)[None],
             torch.tensor([seed], device=device),
+            given_y=target.given,
         )
 
     def __len__(self) -> int:
@@ -70,7 +73,7 @@ class Batch:
         classes = torch.arange(self.n_classes, device=self.y.device)
         y = (self.y[:, None] == classes[:, None]).to(torch.int16).flatten(0, 1)
         each = self.take(torch.arange(len(self), device="cpu").repeat_interleave(self.n_classes))
-        return replace(each, classes=np.array([False, True]), y=y, labels=(self.classes, self.y[0]))
+        return replace(each, classes=np.array([False, True]), y=y, labels=(self.classes, self.y[0]), given_y=None)
 
     def masses(self) -> Tensor:
         """Return each row's whole weight [members, rows], on a scale where the heaviest copy weighs 1."""

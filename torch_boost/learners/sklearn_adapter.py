@@ -1,8 +1,8 @@
 """Any scikit-learn-style estimator as a learner. These are the only members that are fitted in a Python loop."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
+from torch_boost.data.containers import take_rows
+from torch_boost.data.rows import Rows
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
@@ -19,10 +21,23 @@ from torch_boost.models.base import Model
 from torch_boost.models.ensemble import Constant, ModelList
 from torch_boost.models.sklearn_adapter import SklearnAdapter
 
+TRIED_ROWS = 32
+
+
+class _Labels(NamedTuple):
+    """One form of the target."""
+
+    form: str  # "given", "vector" or "codes"
+    y: Any
+    places: dict[Any, int]  # each label's class
+
 
 @dataclass(frozen=True)
 class SklearnLearner(Learner):
-    """Each member is a clone, fitted on its drawn rows as the user gave them, with the user's labels."""
+    """Each member is a clone, fitted on its drawn rows of `X` and `y` as the user gave them.
+
+    One that refuses those gets plainer forms in turn: pandas or NumPy for `X`, and a vector, then codes, for `y`.
+    """
 
     estimator: Any
     keeps_seeds: bool = False  # whether a `random_state` that the user has set stays
@@ -39,36 +54,40 @@ class SklearnLearner(Learner):
             )
         return ModelList.of([self._fit_one(data, member) for member in batch.singles()])
 
-    def adopt(self, fitted: Any, data: Data, features: Tensor, places: dict[Any, int]) -> SklearnAdapter:
+    def adopt(
+        self, fitted: Any, data: Data, features: Tensor, places: dict[Any, int], original: bool
+    ) -> SklearnAdapter:
         """Return a fitted estimator as a model. `places` gives each of its labels' class."""
         method = next((name for name in self.methods if places and hasattr(fitted, name)), "predict")
-        return SklearnAdapter(fitted, data.schema, features, places, method)
+        return SklearnAdapter(fitted, data.schema, features, places, method, original)
 
     def _fit_one(self, data: Data, member: Batch) -> Model:
         seed, features = int(member.seeds), member.features[0].clone()
-        rows, weights = self._sample(member, seed)
-        X, y = data.rows[rows].as_given(features), member.y[0].cpu()[rows].numpy()
-        if not member.n_classes:
-            return self.adopt(self._fitted(X, y, weights, seed), data, features, {})
-        present = np.unique(y)
-        if len(present) == 1:  # which many estimators refuse
-            shares = torch.arange(member.n_classes, device=data.device) == int(present[0])
+        drawn, weights = self._sample(member, seed)
+        rows, y = data.rows[drawn], member.y[0].cpu()[drawn].numpy()
+        if member.n_classes and (y == y[0]).all():  # which many estimators refuse
+            shares = torch.arange(member.n_classes, device=data.device) == int(y[0])
             return Constant(shares.double(), data.n_features)
-        try:
-            fitted, labels = self._fitted(X, member.classes[y], weights, seed), member.classes.tolist()
-        except ValueError as refusal:
-            # XGBoost takes no labels but 0, 1, 2 and so on, without a gap.
-            if member.classes[present].tolist() == list(range(len(present))):
-                raise
-            try:
-                fitted = self._fitted(X, present.searchsorted(y), weights, seed)
-            except ValueError as error:
-                if str(error) != str(refusal):
-                    refusal.add_note(f"It also refused the labels as 0, 1, 2 and so on: {error}")
-                raise refusal from None
-            absent = np.setdiff1d(np.arange(member.n_classes), present)
-            return self.adopt(fitted, data, features, dict(enumerate([*present.tolist(), *absent.tolist()])))
-        return self.adopt(fitted, data, features, {label: place for place, label in enumerate(labels)})
+        refusals: list[tuple[str, Exception]] = []
+        for original in (True, False)[not rows.has_original :]:
+            for labels in _forms_of_target(member, drawn.numpy(), y):
+                if labels.form == "codes" and not isinstance(refusals[-1][1], ValueError):
+                    continue
+                try:
+                    fitted = self._fitted(rows.as_given(features, original), labels.y, weights, seed)
+                    model = self.adopt(fitted, data, features, labels.places, original)
+                    return tried_on(model, rows) if original or labels.form == "given" else model
+                except MemoryError:
+                    raise
+                except Exception as error:  # code that expects another container can raise anything
+                    what = {"codes": "the labels as 0, 1, 2 and so on", "vector": "y as a NumPy vector"}
+                    refusals.append((what.get(labels.form, "X converted"), error))
+        refusal, told = refusals[0][1], {str(refusals[0][1])}
+        for form, other in refusals:
+            if str(other) not in told:
+                told.add(str(other))
+                refusal.add_note(f"It also refused {form}: {other}")
+        raise refusal
 
     def _sample(self, member: Batch, seed: int) -> tuple[Tensor, dict[str, np.ndarray]]:
         """Return the rows to fit on, and their weights. An estimator without weights gets a weighted resample."""
@@ -83,13 +102,32 @@ class SklearnLearner(Learner):
         weights = weights / weights.max()
         return rows[np.sort(np.random.default_rng(seed).choice(len(rows), len(rows), p=weights / weights.sum()))], {}
 
-    def _fitted(self, X: Any, y: np.ndarray, weights: dict[str, np.ndarray], seed: int) -> Any:
+    def _fitted(self, X: Any, y: Any, weights: dict[str, np.ndarray], seed: int) -> Any:
         estimator = clone(self.estimator, safe=False)
         given = _named(estimator, "random_state")
         if seeds := {name: seed for name in given if given[name] is None or not self.keeps_seeds}:
             estimator.set_params(**seeds)
         estimator.fit(X, y, **weights)
         return estimator
+
+
+def tried_on(model: SklearnAdapter, rows: Rows) -> SklearnAdapter:
+    """Return `model` once it has predicted a few rows. An estimator may keep in `fit` what it cannot use later."""
+    model.scores(rows[:TRIED_ROWS])
+    return model
+
+
+def _forms_of_target(member: Batch, rows: np.ndarray, y: np.ndarray) -> Iterator[_Labels]:
+    """Yield the distinct forms of the target of these `rows`, whose values or places among the classes are `y`."""
+    vector = member.classes[y] if member.n_classes else y
+    places, given = {label: place for place, label in enumerate(member.classes.tolist())}, member.given_y
+    if given is not None and not (isinstance(given, np.ndarray) and (given.ndim, given.dtype) == (1, vector.dtype)):
+        yield _Labels("given", take_rows(given, rows), places)
+    yield _Labels("vector", vector, places)
+    # XGBoost takes no labels but 0, 1, 2 and so on, without a gap.
+    if member.n_classes and member.classes[present := np.unique(y)].tolist() != list(range(len(present))):
+        absent = np.setdiff1d(np.arange(member.n_classes), present)
+        yield _Labels("codes", present.searchsorted(y), dict(enumerate([*present.tolist(), *absent.tolist()])))
 
 
 def _named(estimator: Any, argument: str) -> dict[str, Any]:
@@ -101,6 +139,8 @@ def _named(estimator: Any, argument: str) -> dict[str, Any]:
 def _weight_argument(estimator: Any) -> str | None:
     """Return the argument of `fit` that takes the rows' weights. A pipeline's go to its last step."""
     if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
+        if any(hasattr(sampler, "fit_resample") for _, sampler in estimator.steps[:-1]):
+            return None  # the last step gets other rows than those that the weights belong to
         step, last = estimator.steps[-1]
         return (name := _weight_argument(last)) and f"{step}__{name}"
     return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from torch_boost.data.rows import Input, numeric
+from torch_boost.data.rows import Input, Rows, numeric
+from torch_boost.data.table import Schema
 from torch_boost.models.base import FittedModule, Model, in_chunks, require, require_numbers
 from torch_boost.models.linear import Features, Linear, layer_from_state
 
@@ -132,7 +134,10 @@ class Stacker(Combiner):
         self.final, self.passthrough, self.row_width = final, passthrough, final.row_width
 
     def forward(self, outputs: Sequence[Tensor], X: Input) -> Tensor:
-        return self.final.scores(stacked(outputs, X if self.passthrough else None))
+        values = stacked(outputs, X if self.passthrough else None)
+        if self.passthrough and isinstance(X, Rows) and any(getattr(part, "foreign", False) for part in self.modules()):
+            return self.final.scores(passed_through(values, X))
+        return self.final.scores(values)
 
     def shares(self, n_members: int, X: Input) -> Tensor:
         width = stacked_width(self.final.n_outputs)
@@ -164,6 +169,21 @@ def stacked(outputs: Sequence[Tensor], X: Input | None) -> Tensor:
     """Return the members' outputs side by side, and then any features [rows, columns]."""
     columns = [output[:, -stacked_width(output.shape[1]) :] for output in outputs]
     return torch.cat(columns if X is None else [*columns, numeric(X).double()], 1)
+
+
+def passed_through(values: Tensor, X: Rows) -> Rows:
+    """Return the `stacked` values as rows. If `X` has names, an outside estimator can read its columns as given."""
+    n_own, names = values.shape[1] - X.shape[1], X.schema.names
+    rows = Rows(values, Schema([*[None] * n_own, *X.schema.categories]), values.device, values)
+    if not names or not all(isinstance(name, str) for name in names):
+        return rows
+    given, prefix = X.as_given(torch.arange(len(names), device="cpu")), "output_"
+    if not isinstance(given, pd.DataFrame):
+        given = pd.DataFrame(values[:, n_own:].numpy(force=True), columns=names)
+    while any(str(name).startswith(prefix) for name in names):
+        prefix = f"_{prefix}"
+    own = pd.DataFrame(values[:, :n_own].numpy(force=True)).add_prefix(prefix)
+    return rows.standing_for(pd.concat([own, given.reset_index(drop=True)], axis="columns").set_axis(given.index))
 
 
 def combiner_from_state(state: dict[str, Any]) -> Combiner:

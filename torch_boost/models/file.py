@@ -85,13 +85,17 @@ def array_from_state(state: dict[str, Any] | np.ndarray) -> np.ndarray:
 def schema_state(schema: Schema) -> dict[str, Any]:
     """Return a table's columns as plain values."""
     categories = [None if found is None else array_state(found) for found in schema.categories]
-    return {"names": schema.names, "categories": categories, "dates": list(schema.dates)}
+    durations = None if schema.durations is None else list(schema.durations)
+    types = {"dates": list(schema.dates), "durations": durations, "empty": list(schema.empty)}
+    return {"names": schema.names, "categories": categories, **types, "is_table": schema.is_table}
 
 
 def schema_from_state(state: dict[str, Any]) -> Schema:
     """Rebuild what `schema_state` returned."""
     categories = [None if found is None else array_from_state(found) for found in state["categories"]]
-    return Schema(categories, state["names"], tuple(state["dates"]))
+    durations = None if state.get("durations") is None else tuple(state["durations"])
+    types = tuple(state["dates"]), durations, tuple(state.get("empty", ()))
+    return Schema(categories, state["names"], *types, bool(state.get("is_table", True)))
 
 
 def _check_format(path: FilePath, metadata: dict[str, str]) -> None:

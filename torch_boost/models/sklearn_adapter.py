@@ -19,12 +19,17 @@ class SklearnAdapter(Model, kind="sklearn_adapter"):
     foreign = True
     features: Tensor  # the columns that it was fitted on
 
-    def __init__(self, estimator: Any, schema: Schema, features: Tensor, places: dict[Any, int], method: str) -> None:
-        """`places` gives each label's class, and is empty for regression. `method` names what gives the scores."""
+    def __init__(
+        self, estimator: Any, schema: Schema, features: Tensor, places: dict[Any, int], method: str, original: bool
+    ) -> None:
+        """`places` gives each label's class, and is empty for regression. `method` names what gives the scores.
+
+        `original` says whether it reads the frame that rows stand for, such as one of Polars, or their converted form.
+        """
         super().__init__()
         # In a tuple, since an estimator that is also a module must not be moved or cast with ours.
         self._held, self._schema, self._places, self._method = (estimator,), schema, places, method
-        self._n_outputs = max(places.values(), default=0) + 1
+        self._n_outputs, self._original = max(places.values(), default=0) + 1, original
         self.register_buffer("features", features)
 
     @property
@@ -80,16 +85,17 @@ class SklearnAdapter(Model, kind="sklearn_adapter"):
 
     def state(self) -> dict[str, Any]:
         about = {"estimator": self.estimator, "places": list(self._places.items()), "method": self._method}
+        about["original"] = self._original
         return {"kind": self.kind, "features": self.features, **about, **schema_state(self._schema)}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "SklearnAdapter":
-        places = dict(state["places"])
-        return cls(state["estimator"], schema_from_state(state), state["features"], places, state["method"])
+        places, original = dict(state["places"]), state.get("original", False)
+        return cls(state["estimator"], schema_from_state(state), state["features"], places, state["method"], original)
 
     def _call(self, method: str, X: Input) -> np.ndarray:
         rows = X if isinstance(X, Rows) else Rows(X, self._schema, X.device)
-        found = getattr(self.estimator, method)(rows.as_given(self.features))
+        found = getattr(self.estimator, method)(rows.as_given(self.features, self._original))
         return found.detach().cpu().numpy() if isinstance(found, Tensor) else np.asarray(found)
 
     def _classes(self, labels: Any) -> list[int]:

@@ -1,0 +1,91 @@
+"""Arrow's and Polars' tables, bytes and the other byte order, as the plain types of NumPy and pandas."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pandas.api.types import infer_dtype
+
+BEYOND_ARROW = ("Int128", "UInt128", "Object")  # Polars' types that Arrow has no equal of
+
+
+def is_foreign_frame(X: Any) -> bool:
+    """Say whether `X` is a table of Arrow or Polars."""
+    return isinstance(X, pa.Table | pa.RecordBatch) or hasattr(X, "get_columns")
+
+
+def as_pandas(X: Any) -> pd.DataFrame:
+    """Return a table of Arrow or Polars with every digit. Their own conversion rounds integers beside a null."""
+    if isinstance(X, pa.Table | pa.RecordBatch):
+        return plain_frame(X.to_pandas(types_mapper=pd.ArrowDtype))
+    return pd.DataFrame({column.name: _from_polars(column) for column in X.get_columns()})
+
+
+def _from_polars(column: Any) -> pd.Series:
+    if str(column.dtype) in BEYOND_ARROW:
+        return pd.Series(column.to_list(), dtype=object)
+    return _from_arrow(pa.chunked_array([column.to_arrow()])) if column.dtype.is_integer() else column.to_pandas()
+
+
+def _from_arrow(values: pa.ChunkedArray) -> pd.Series:
+    if pa.types.is_dictionary(values.type) and any(chunk.dictionary.null_count for chunk in values.chunks):
+        return _from_arrow(values.cast(values.type.value_type)).astype("category")  # no category may be null
+    if pa.types.is_integer(values.type) and values.null_count:
+        return pd.Series(pd.arrays.IntegerArray(values.fill_null(0).to_numpy(), values.is_null().to_numpy()))
+    return values.to_pandas()
+
+
+def plain_frame(X: Any) -> pd.DataFrame:
+    """Return a frame, or an array that is not numeric, as a frame of `plain_column`s."""
+    if isinstance(X, np.ndarray):
+        X = pd.DataFrame(X.astype(object) if X.dtype.kind in "ST" else X)
+    X = X.copy(deep=False)
+    for place, dtype in enumerate(X.dtypes):
+        if not (isinstance(dtype, np.dtype) and dtype.kind in "biufmM"):
+            column = X.iloc[:, place]
+            if (plain := plain_column(column)) is not column:
+                X.isetitem(place, plain.array)
+    return X
+
+
+def plain_column(column: pd.Series) -> pd.Series:
+    """Return a column without Arrow's types, and with bytes as text."""
+    if isinstance(column.dtype, pd.ArrowDtype):
+        values = pa.array(column)
+        values = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+        column = _from_arrow(values).set_axis(column.index)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        is_bytes = infer_dtype(column.cat.categories) == "bytes"
+        return column.cat.rename_categories(_decoded) if is_bytes else column
+    if column.dtype.kind == "S" or (column.dtype == object and infer_dtype(column) == "bytes"):
+        return column.astype(object).map(_decoded, na_action="ignore")
+    return column
+
+
+def _decoded(cell: bytes) -> str:
+    return cell.decode(errors="backslashreplace")  # which keeps bytes that are not UTF-8 apart
+
+
+def in_native_order(X: Any) -> Any:
+    """Return an array or a frame in this machine's byte order, which is the only one that pandas and torch take."""
+    if isinstance(X, pd.DataFrame):
+        dtypes = zip(X.columns, X.dtypes.tolist(), strict=True)
+        swapped = {name: dtype.newbyteorder("=") for name, dtype in dtypes if _is_swapped(dtype)}
+        return X.astype(swapped) if swapped else X
+    return X.astype(X.dtype.newbyteorder("=")) if _is_swapped(getattr(X, "dtype", None)) else X
+
+
+def _is_swapped(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and not dtype.isnative
+
+
+def take_rows(X: Any, index: slice | np.ndarray) -> Any:
+    """Return some rows of any table, vector or list, in the same kind of container."""
+    if isinstance(X, pd.DataFrame | pd.Series):
+        return X.iloc[index]
+    if isinstance(index, slice):
+        return X[index]
+    if isinstance(X, list | tuple):
+        return [X[row] for row in index.tolist()]
+    return X.take(index) if isinstance(X, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray) else X[index]
