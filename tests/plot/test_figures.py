@@ -190,3 +190,10 @@ def test_two_categorical_axes_keep_their_labels_and_dots_apart():
     assert len({label.get_text() for label in ax.get_xticklabels()}) == 3
     dots = np.asarray(ax.collections[0].get_offsets())
     assert abs(np.corrcoef((dots - dots.round()).T)[0, 1]) < 0.3
+
+
+def test_a_boundary_is_drawn_over_a_column_of_durations():
+    X = pd.DataFrame({"wait": pd.to_timedelta(np.arange(20), "s"), "size": np.arange(20) % 3})
+    model = tb.DecisionStumpClassifier().fit(X, np.arange(20) > 9)
+    drawn = tb.plot.decision_boundary(model, X, features=(0, 1), ax=Figure()).axes[0].images[0].get_array()
+    assert (drawn[:, 0].max(), drawn[:, -1].min()) == (0, 1)

@@ -224,6 +224,7 @@ class Estimator(Storable, BaseEstimator):
         """Check and take over `_fitted_state()`."""
         schema, classes = schema_from_state(state), array_from_state(state["classes"])
         require(schema.names is None or len(schema.names) == schema.n_features, "names and columns differ in number")
+        require(schema.is_table, "it was not fitted on a table")
         model = Model.from_state(state["model"])
         model.check_columns([len(values) for values in schema.category_values()])
         fits = model.n_outputs == (len(classes) or 1) and self._regression == (not len(classes))

@@ -150,6 +150,8 @@ def _side(model: Any, sample: pd.DataFrame, place: int, n_points: int, X: Any) -
     values = pd.Series(edges[:-1] / 2 + edges[1:] / 2)
     if columns.is_dates(column):
         values = pd.to_datetime(values.round().astype(np.int64), unit="us")
+    elif columns.is_durations(column):
+        values = pd.to_timedelta(values.round().astype(np.int64), unit="us")
     if columns.is_dates(column) or place in fitted(model).schema.dates:
         edges, points = canvas.days(edges), canvas.days(points)
     return _Side(values, (edges[0], edges[-1]), points)
