@@ -80,6 +80,7 @@ def test_the_same_values_in_another_type_predict_the_same(name):
         (DATES.dt.strftime("%d/%m/%Y"), DATES),
         (WORDS, CODES),
         (CODES, WORDS),
+        (pd.Categorical(CODES), CODES.astype(str)),
     ],
 )
 def test_a_column_of_another_kind_is_refused_by_name_also_after_saving(at_fit, later, tmp_path):

@@ -41,7 +41,7 @@ def text_places(values: Sequence[Any], categories: np.ndarray) -> np.ndarray:
     [1, -1, 0, 2]
     """
     places = pd.Index(categories, dtype=object).get_indexer(pd.Index([str(value) for value in values], dtype=object))
-    unmatched = {number: _value(str(values[number])) for number in np.flatnonzero(places < 0)}
+    unmatched = {number: _value(str(values[number])) for number in np.flatnonzero(places < 0).tolist()}
     # The codes "01" and "1" are not the same text.
     wanted = {n: value for n, value in unmatched.items() if not (isinstance(values[n], str) and type(value) is Decimal)}
     if wanted:

@@ -154,8 +154,9 @@ def _present_numbers(column: pd.Series, name: object) -> np.ndarray:
                 f"Column {name!r} has a {type(cell).__name__} in row {row}: every cell of the argument must be "
                 "a string or a real number."
             )
-        is_whole = isinstance(cell, Integral) or (isinstance(cell, Decimal) and cell.is_finite() and cell == int(cell))
-        if is_whole and (abs(int(cell)) >= 2**1023 or float(cell) != int(cell)):
+        if isinstance(cell, Decimal) and cell.is_finite() and cell == int(cell):
+            cell = int(cell)
+        if isinstance(cell, Integral) and (abs(int(cell)) >= 2**1023 or float(cell) != int(cell)):
             raise inexact_integer(name, cell)
     return cells.astype(np.float64)
 

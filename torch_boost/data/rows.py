@@ -22,7 +22,7 @@ class Rows:
             given = exact_tensor(given)
         self.given, self._encoded = given.tocsr() if sparse.issparse(given) else given, encoded
         self.schema, self.device = schema, device
-        self.shape = given.shape if schema.is_table else (len(given), 1)
+        self.shape: tuple[int, int] = given.shape if schema.is_table else (len(given), 1)
         self._original: tuple[Any, np.ndarray] | None = None  # a frame, and these rows' numbers in it
 
     @classmethod

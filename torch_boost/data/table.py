@@ -120,8 +120,8 @@ class Schema:
             return text_codes(column, np.empty(0, object), name) if held == "text" else columns.numbers(column, name)
         trained = "dates" if place in self.dates else "durations" if place in (self.durations or ()) else "numbers"
         # `numbers` points at the very cell that is text, and earlier releases did not record durations.
-        unchecked = trained == "numbers" and (held == "text" or (held == "durations" and self.durations is None))
-        if held == trained or unchecked or not column.count():
+        unchecked = (held == "text" and found is None) or (held == "durations" and self.durations is None)
+        if held == trained or (trained == "numbers" and unchecked) or not column.count():
             return columns.numbers(column, name)
         if (trained, held) == ("dates", "numbers"):
             least, most = DATES_AS_NUMBERS
