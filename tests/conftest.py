@@ -22,6 +22,16 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers fill the cores, and threa
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def many_cores():
+    """Let a test have the threads that it asks for, whatever the machine."""
+    from torch_boost.kernels.cpu import threads
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(threads, "_cores_at", lambda second: 8)
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"

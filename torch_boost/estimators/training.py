@@ -1,6 +1,5 @@
 """A fit in progress, which `fit` runs to its end and Lightning takes a step at a time; its seed, threads and bar."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from tqdm import tqdm
 
 from torch_boost.data.targets import Target
 from torch_boost.distributed.group import Group
-from torch_boost.kernels.cpu.threads import requested_threads
+from torch_boost.kernels.cpu.threads import requested_threads, torch_within_cores, usable_cores
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 
@@ -59,13 +58,14 @@ def seed_of(random_state: Any) -> int:
 
 @contextmanager
 def threads(n_jobs: Any) -> Iterator[None]:
-    """Run the CPU kernels on `n_jobs` threads: None follows torch, -1 is every core, -2 all but one."""
+    """Run the CPU kernels on `n_jobs` threads: None follows torch, -1 is every usable core, -2 all but one."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None, a number of threads, or -1 for all cores, not {n_jobs!r}.")
     count = requested_threads.get() if n_jobs is None else int(n_jobs)
-    token = requested_threads.set(count if count is None or count > 0 else max(1, (os.cpu_count() or 1) + 1 + count))
+    token = requested_threads.set(count if count is None or count > 0 else max(1, usable_cores() + 1 + count))
     try:
-        yield
+        with torch_within_cores():
+            yield
     finally:
         requested_threads.reset(token)
 

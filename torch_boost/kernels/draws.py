@@ -10,24 +10,30 @@ from torch_boost.kernels.hashing import Stream, hashed
 DRAWS_AT_ONCE = 2**24
 
 
-def draw_rows(copies: Tensor, size: int, seeds: Tensor, replace: bool) -> Tensor:
-    """Return how often each member draws each row [members, rows], from a table that has `copies` [rows] of it."""
+def draw_rows(copies: Tensor, size: int, seeds: Tensor, replace: bool, chances: Tensor | None = None) -> Tensor:
+    """Return how often each member draws each row [members, rows], from a table that has `copies` [rows] of it.
+
+    With replacement, each copy may be drawn in proportion to its row's whole number in `chances` [rows].
+    """
     keys = hashed(seeds, Stream.ROWS)
     if replace and copies.device.type == "cpu":
-        return torch.from_numpy(
-            count_draws(np.arange(len(copies)).repeat(copies.numpy()), len(copies), size, keys.numpy())
-        )
+        listed = np.arange(len(copies)).repeat(copies.numpy())
+        ends = None if chances is None else chances.numpy()[listed].cumsum(dtype=np.int64)
+        return torch.from_numpy(count_draws(listed, len(copies), size, keys.numpy(), ends))
     pool = torch.arange(len(copies), device=copies.device).repeat_interleave(copies)
-    return count_in_torch(pool, len(copies), size, keys, replace)
+    return count_in_torch(pool, len(copies), size, keys, replace, None if chances is None else chances[pool].cumsum(0))
 
 
-def count_in_torch(pool: Tensor, n_rows: int, size: int, keys: Tensor, replace: bool) -> Tensor:
-    """Count `size` draws per key from the rows listed in `pool`."""
+def count_in_torch(
+    pool: Tensor, n_rows: int, size: int, keys: Tensor, replace: bool, ends: Tensor | None = None
+) -> Tensor:
+    """Count `size` draws per key from the rows listed in `pool`, whose chances have the running sums `ends`."""
     counts = torch.zeros((len(keys), n_rows), dtype=torch.int32, device=pool.device)
     step = max(1, DRAWS_AT_ONCE // len(keys)) if replace else size
     for first in range(0, size, step):
         if replace:
-            drawn = hashed(keys[:, None], torch.arange(first, min(first + step, size), device=pool.device)) % len(pool)
+            luck = hashed(keys[:, None], torch.arange(first, min(first + step, size), device=pool.device))
+            drawn = luck % len(pool) if ends is None else torch.searchsorted(ends, luck % ends[-1], right=True)
         else:
             drawn = _distinct(keys, len(pool), size)
         counts.scatter_add_(1, pool[drawn], counts.new_ones(()).expand_as(drawn))

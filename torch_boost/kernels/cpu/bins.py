@@ -9,7 +9,7 @@ import torch
 from torch_boost.data.sorted import ROW_BITS, TIED, SortedColumns, count_categories
 from torch_boost.data.table import Table
 from torch_boost.kernels.cpu.jit import entry, inline, prefetch_to_write
-from torch_boost.kernels.cpu.threads import for_each, spans, thread_count
+from torch_boost.kernels.cpu.threads import for_each, spans, stop_if_cancelled, thread_count
 
 _INFINITY = 0x7F800000
 _MISSING = 2**31 - 1  # the key of any NaN, above that of infinity
@@ -30,11 +30,13 @@ def sort_columns(table: Table) -> SortedColumns:
     n_present = np.empty(n_features, np.int64)
     narrow = order.view(np.float32)  # each column waits to be sorted in the place of its result
     if values.dtype == np.float32:
-        for_each(lambda rows: _transpose(values, rows.start, rows.stop, narrow), spans(n_rows, n_threads), n_threads)
+        pieces = spans(n_rows, n_threads, n_features)
+        for_each(lambda rows: _transpose(values, rows.start, rows.stop, narrow), pieces, n_threads)
 
     def sort(features: slice) -> None:
         keys, counts = np.empty((2, n_rows), np.uint64), np.empty((_DIGITS, _RADIX), np.int32)
         for feature in range(n_features)[features]:
+            stop_if_cancelled()
             if values.dtype == np.float64:
                 column = values[:, feature].copy()
                 with np.errstate(over="ignore", under="ignore"):
@@ -147,7 +149,7 @@ def cut_bins(
             if isolate_ties and not columns.n_categories[feature]:
                 starts[feature] = _spaced(starts[feature])
 
-    for_each(cut, spans(n_features, n_threads), n_threads)
+    for_each(cut, spans(n_features, n_threads, n_rows), n_threads)
     first = np.cumsum([0] + [len(found) for found in starts])
     bins = BinnedColumns(
         order=order,

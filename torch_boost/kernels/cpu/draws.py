@@ -3,10 +3,11 @@
 import numpy as np
 
 from torch_boost.kernels.cpu.jit import entry, inline
-from torch_boost.kernels.cpu.threads import for_each, thread_count
+from torch_boost.kernels.cpu.threads import for_each, stop_if_cancelled, thread_count
 from torch_boost.kernels.hashing import FIRST_FACTOR, SECOND_FACTOR, STEP
 
 _STEP, _FIRST, _SECOND = np.uint64(STEP), np.uint64(FIRST_FACTOR), np.uint64(SECOND_FACTOR)
+_DRAWS_AT_ONCE = 2**21  # after which Python gets the chance to see an interrupt
 
 
 @inline
@@ -18,15 +19,33 @@ def hashed(seed: int, number: int) -> np.int64:
     return np.int64((bits ^ bits >> np.uint64(31)) >> np.uint64(1))
 
 
-def count_draws(pool: np.ndarray, n_rows: int, size: int, keys: np.ndarray) -> np.ndarray:
-    """Count `size` draws with replacement per key, from the rows listed in `pool`."""
-    counts = np.zeros((len(keys), n_rows), np.int32)
-    n_threads = thread_count(size * len(keys))
-    for_each(lambda member: _count(pool, size, keys[member], counts[member]), range(len(keys)), n_threads)
+def count_draws(
+    pool: np.ndarray, n_rows: int, size: int, keys: np.ndarray, ends: np.ndarray | None = None
+) -> np.ndarray:
+    """Count `size` draws with replacement per key, from the rows listed in `pool`.
+
+    They are drawn evenly, unless `ends` has the running sums of their whole-number chances.
+    """
+    counts, ends = np.zeros((len(keys), n_rows), np.int32), np.empty(0, np.int64) if ends is None else ends
+
+    def count(member: int) -> None:
+        for first in range(0, size, _DRAWS_AT_ONCE):
+            stop_if_cancelled()
+            _count(pool, ends, (first, min(first + _DRAWS_AT_ONCE, size)), keys[member], counts[member])
+
+    for_each(count, range(len(keys)), thread_count(size * len(keys)))
     return counts
 
 
 @entry
-def _count(pool: np.ndarray, size: int, key: int, counts: np.ndarray) -> None:
-    for number in range(size):
-        counts[np.uint64(pool[np.uint64(hashed(key, number)) % np.uint64(len(pool))])] += 1
+def _count(pool: np.ndarray, ends: np.ndarray, numbers: tuple[int, int], key: int, counts: np.ndarray) -> None:
+    if not len(ends):
+        for number in range(numbers[0], numbers[1]):
+            counts[np.uint64(pool[np.uint64(hashed(key, number)) % np.uint64(len(pool))])] += 1
+        return
+    for number in range(numbers[0], numbers[1]):
+        point, place, width = hashed(key, number) % ends[-1], 0, len(ends)
+        while width > 1:
+            place += width // 2 * (ends[place + width // 2 - 1] <= point)
+            width -= width // 2
+        counts[pool[place]] += 1

@@ -3,17 +3,20 @@
 All use of Numba's private hooks is here, behind `HAS_HOOKS`. Without them, the same kernels compile and run slower.
 """
 
+import os
+import pickle
 import platform
 import sys
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils, codegen, compiler, cpu, dispatcher, event
+from numba.core import caching, cgutils, codegen, compiler, compiler_lock, cpu, dispatcher, event, serialize
 from numba.extending import intrinsic
 
 Kernel = Callable[..., Any]
@@ -24,11 +27,18 @@ _FILES = sorted(path for pattern in _PATTERNS for path in Path(__file__).parents
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in _FILES))
 
 _JITCodeLibrary: Any = getattr(codegen, "JITCodeLibrary", object)
+_FunctionCache: Any = getattr(caching, "FunctionCache", object)
+_CacheFormat: Any = getattr(_FunctionCache, "_impl_class", object)
 HAS_HOOKS = (
     {"_optimize_final_module", "_get_module_for_linking", "add_linking_library"} <= set(dir(_JITCodeLibrary))
     and {"_nrt", "no_cfunc_wrapper", "no_cpython_wrapper"} <= set(dir(getattr(cpu, "CPUTargetOptions", None)))
     and hasattr(dispatcher.Dispatcher, "get_call_template")
+    and {"load_overload", "save_overload", "flush", "reduce", "rebuild"} <= {*dir(_FunctionCache), *dir(_CacheFormat)}
 )
+
+if HAS_HOOKS and hasattr(os, "register_at_fork"):  # a child would wait for ever for a lock that another thread held
+    _lock = compiler_lock.global_compiler_lock
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class _Notice(event.Listener):
@@ -52,10 +62,43 @@ event.register("numba:compile", _Notice())
 def entry(function: Kernel) -> Any:
     """Compile a kernel that Python calls, on first use, and keep the machine code on disk."""
     function.__qualname__ += f"_{_SOURCES:08x}"
-    try:
-        return _njit(function, _EntryLibrary, cache=True)
-    except RuntimeError:  # no folder is writable
-        return _njit(function, _EntryLibrary)
+    compiled = _njit(function, _EntryLibrary)
+    with suppress(RuntimeError):  # no folder is writable
+        if HAS_HOOKS:
+            compiled._cache = _Cache(function)
+        else:
+            compiled.enable_caching()
+    return compiled
+
+
+class _Compressed(_CacheFormat):
+    """Compresses for the checksum's sake, since damaged machine code would crash the process."""
+
+    def reduce(self, compiled: Any) -> bytes:
+        return zlib.compress(serialize.dumps(super().reduce(compiled)), 1)
+
+    def rebuild(self, context: Any, stored: bytes) -> Any:
+        return super().rebuild(context, pickle.loads(zlib.decompress(stored)))
+
+
+class _Cache(_FunctionCache):
+    """What cannot be read is compiled afresh, and what cannot be written serves this process only."""
+
+    _impl_class = _Compressed
+
+    def load_overload(self, argument_types: Any, context: Any) -> Any:
+        try:
+            found = super().load_overload(argument_types, context)
+        except Exception:  # unpickling damaged bytes can raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+        # After a write that failed halfway, the index may name an older file, compiled for other types.
+        return found if found is not None and found.signature.args == tuple(argument_types) else None
+
+    def save_overload(self, argument_types: Any, compiled: Any) -> None:
+        with suppress(Exception):  # it reads the index too
+            super().save_overload(argument_types, compiled)
 
 
 def specialise(function: Any, *arguments: Any) -> Kernel:
@@ -239,6 +282,16 @@ def pause(_: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         if platform.machine().lower() in ("x86_64", "amd64"):
             _call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+
+    return types.void(), build
+
+
+@intrinsic
+def yield_core(_: Any) -> Any:
+    """Let the operating system run another thread on this core, if one is ready."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        _call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", ir.IntType(32))
 
     return types.void(), build
 

@@ -30,7 +30,7 @@ def sum_steps(steps: Steps, values: np.ndarray) -> np.ndarray:
     def work(rows: slice) -> None:
         _sum_steps(steps, values[rows], np.empty(_TILE_ROWS), np.empty(_TILE_ROWS, np.uint64), out[rows])
 
-    for_each(work, spans(len(values), n_threads), n_threads)
+    for_each(work, spans(len(values), n_threads, len(steps.features) * out.shape[1]), n_threads)
     return out
 
 

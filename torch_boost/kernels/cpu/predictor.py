@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_boost.kernels.cpu.jit import entry, inline, reinterpret, splice
-from torch_boost.kernels.cpu.threads import for_each, thread_count
+from torch_boost.kernels.cpu.threads import for_each, stop_if_cancelled, thread_count
 
 MISSING_RIGHT, BY_SET, FLAG_BITS, SIZE_BITS = 1, 2, 2, 16
 _TILE_BYTES = 2**23  # many rows for each tree that is brought into the cache
 _GROUP_ROWS = 256  # few enough to stay in the first cache from root to leaf
 _STEPS_PER_DROP = 4
+_DESCENTS_AT_ONCE = 2**20  # rows times trees, after which Python gets the chance to see an interrupt
 
 
 class PackedTrees(NamedTuple):
@@ -48,20 +49,25 @@ def _run(
     n_threads = thread_count(10 * len(values) * len(roots))
     n_tiles = n_threads * (1 + values.nbytes // (n_threads * _TILE_BYTES))
     tile = max(_GROUP_ROWS, -(-len(values) // n_tiles))
+    step = max(1, _DESCENTS_AT_ONCE // (tile * (1 + leaf_values.shape[1] // 64)))
 
     def work(rows: slice) -> None:
         space = np.empty((4, _GROUP_ROWS), np.uint64)
-        _descend(trees, roots, values[rows], space, leaf_values, (sums[rows], leaves[rows]))
+        for first in range(0, len(roots), step):
+            stop_if_cancelled()
+            _descend(
+                trees, (roots[: first + step], first), values[rows], space, leaf_values, (sums[rows], leaves[rows])
+            )
 
     for_each(work, (slice(first, first + tile) for first in range(0, len(values), tile)), n_threads)
 
 
 @entry
 def _descend(
-    trees: PackedTrees, roots: np.ndarray, values: np.ndarray, space: np.ndarray, leaf_values: np.ndarray, out: tuple
+    trees: PackedTrees, chosen: tuple, values: np.ndarray, space: np.ndarray, leaf_values: np.ndarray, out: tuple
 ) -> None:
-    n_outputs, (sums, leaves), reached = leaf_values.shape[1], out, space[0]
-    for tree in range(len(roots)):
+    (roots, first_tree), (sums, leaves), n_outputs, reached = chosen, out, leaf_values.shape[1], space[0]
+    for tree in range(first_tree, len(roots)):
         column = tree * n_outputs % max(1, sums.shape[1])
         for first in range(0, len(values), len(reached)):
             group = values[first : first + len(reached)]

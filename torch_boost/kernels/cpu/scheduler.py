@@ -13,6 +13,8 @@ The leader puts that between `announce` and `wait_until_done`, and calls `rest` 
 A helper starts from `current_phase`, and goes on to `next_phase` until the kind is `LEAVE`.
 """
 
+import os
+import time
 import weakref
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -20,13 +22,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torch_boost.kernels.cpu import threads
-from torch_boost.kernels.cpu.jit import Kernel, atomic_add, atomic_load, atomic_max, atomic_store, inline, pause
+from torch_boost.kernels.cpu.jit import (
+    Kernel,
+    atomic_add,
+    atomic_load,
+    atomic_max,
+    atomic_store,
+    inline,
+    pause,
+    yield_core,
+)
 
 LEAVE = -1
 _LINE = 8  # int64s in a cache line
 _TICKET, _RESTING, _DISMISSED, _NOTICES, _DONE, _CLAIMS = 0, 1, 2, 3, _LINE, 2 * _LINE  # places on the board
 _KINDS = 256
 _PIECES_PER_THREAD = 8
+_SPINS = 1000  # some tens of microseconds, after which a waiting thread offers its core to others
+_POLLS_PER_YIELD = 50  # about as long
 _IDLE_POLLS = 300_000  # a few milliseconds
 
 
@@ -46,12 +59,49 @@ class Scheduler:
         self.dismiss = weakref.finalize(self, self.board.put, _DISMISSED, 1)
         self._function, self._arguments = function, arguments
         self._helpers: list[Future[None] | None] = [None] * (n_threads - 1)
+        if n_threads > 1:
+            _with_helpers[id(self)] = self
 
     def start(self) -> None:
         """Start the helpers that are not running. They leave when the leader has rested for a while."""
         for place, helper in enumerate(self._helpers):
             if helper is None or helper.done():
                 self._helpers[place] = threads.start(self._function, self.board, place + 1, *self._arguments)
+
+    def is_left_to_helpers(self) -> bool:
+        """Say whether the leader rests while helpers are still at work on the open phase."""
+        board, ticket = self.board, self.board[_TICKET]
+        is_open = board[_RESTING] == ticket and board[_DONE] < board[_NOTICES + ticket % 2] // _KINDS
+        return is_open and any(helper is not None and not helper.done() for helper in self._helpers)
+
+
+_with_helpers = weakref.WeakValueDictionary[int, Scheduler]()
+
+
+def _before_fork() -> None:
+    """Let helpers finish what they have claimed. A child has none, and its leader would wait for those pieces."""
+    for reference in _with_helpers.valuerefs():
+        while (scheduler := reference()) is not None and scheduler.is_left_to_helpers():
+            time.sleep(1e-4)
+
+
+def _after_fork() -> None:
+    for scheduler in _with_helpers.values():
+        scheduler._helpers = [None] * len(scheduler._helpers)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+
+
+@inline
+def _wait(n_polls: int) -> int:
+    """Wait a moment longer, after `n_polls` in vain, and return how many polls that was worth."""
+    if n_polls < _SPINS:
+        pause()
+        return 1
+    yield_core()  # the thread that is waited for may need this very core
+    return _POLLS_PER_YIELD
 
 
 @inline
@@ -77,12 +127,13 @@ def current_phase(board: np.ndarray) -> Phase:
 @inline
 def next_phase(board: np.ndarray, phase: Phase) -> Phase:
     """Wait for a later phase, or return one of kind `LEAVE`."""
-    idle = 0
+    idle = n_polls = 0
     while atomic_load(board, _TICKET) == phase.ticket:
         if idle >= _IDLE_POLLS or atomic_load(board, _DISMISSED):
             return Phase(phase.ticket, np.int64(LEAVE), np.int64(0))  # type: ignore[arg-type]
-        idle += atomic_load(board, _RESTING) == phase.ticket
-        pause()
+        waited = _wait(n_polls)
+        n_polls += waited
+        idle += waited * (atomic_load(board, _RESTING) == phase.ticket)
     return current_phase(board)
 
 
@@ -115,8 +166,9 @@ def mark_done(board: np.ndarray, n_items: int) -> None:
 @inline
 def wait_until_done(board: np.ndarray, phase: Phase) -> None:
     """Return when all items are done, and the leader sees all that was written for them."""
+    n_polls = 0
     while atomic_load(board, _DONE) < phase.n_items:
-        pause()
+        n_polls += _wait(n_polls)
 
 
 @inline

@@ -4,13 +4,16 @@ Numba's own `parallel=True` would change torch's thread count, and kill forked D
 """
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
+from threading import Event
 from typing import Any, TypeVar
 
+import joblib
 import torch
 from threadpoolctl import ThreadpoolController
 
@@ -18,8 +21,10 @@ Item = TypeVar("Item")
 
 MAX_THREADS = 256
 CELLS_PER_THREAD = 50_000  # on less work, waking a thread costs more than it saves
+CELLS_AT_ONCE = 2**25  # of simple work, after which Python gets the chance to see an interrupt
 
 requested_threads: ContextVar[int | None] = ContextVar("requested_threads", default=None)
+_cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
 
 
 @cache
@@ -27,18 +32,42 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="torch_boost")  # threads start on demand
 
 
+def _after_fork() -> None:
+    _pool.cache_clear()
+    torch.set_num_threads(1)  # OpenMP would wait for ever for the parent's workers, which a child does not have
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def usable_cores() -> int:
+    """Return how many cores this process may use, by its affinity and its container's limit."""
+    return _cores_at(int(time.monotonic()))
+
+
+@lru_cache(1)
+def _cores_at(second: int) -> int:
+    return joblib.cpu_count()  # which reads files, too slowly for every round
 
 
 def thread_count(n_cells: int) -> int:
     """Return how many threads to use on work of this size."""
-    return max(1, min(requested_threads.get() or torch.get_num_threads(), n_cells // CELLS_PER_THREAD, MAX_THREADS))
+    wanted = min(requested_threads.get() or torch.get_num_threads(), n_cells // CELLS_PER_THREAD, MAX_THREADS)
+    return min(wanted, usable_cores()) if wanted > 1 else 1
 
 
 @cache
 def _openmp() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="openmp")
+
+
+@contextmanager
+def torch_within_cores() -> Iterator[None]:
+    """Keep this thread's torch operations to the usable cores. Torch itself knows nothing of a container's limit."""
+    too_many = torch.get_num_threads() > usable_cores()
+    with _openmp().limit(limits=usable_cores()) if too_many else nullcontext():
+        yield
 
 
 @contextmanager
@@ -63,30 +92,55 @@ def start(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
 
 
 def for_each(function: Callable[[Item], Any], items: Iterable[Item], n_threads: int) -> None:
-    """Call `function` on every item, on this thread and up to `n_threads - 1` others."""
+    """Call `function` on every item, on this thread and up to `n_threads - 1` others.
+
+    After an error or an interrupt, the other threads stop at their next item, or their next `stop_if_cancelled`.
+    """
     waiting = list(items)[::-1]
+    if min(n_threads, len(waiting)) <= 1:
+        for item in reversed(waiting):
+            stop_if_cancelled()
+            function(item)
+        return
+    cancelled = Event()
 
     def work() -> None:
+        token = _cancelled.set(cancelled)
         try:
-            while True:
+            while not cancelled.is_set():
                 try:
                     item = waiting.pop()
                 except IndexError:
                     return
                 function(item)
+        except BaseException as error:
+            if not (cancelled.is_set() and isinstance(error, CancelledError)):  # the cause is raised instead
+                cancelled.set()
+                raise
         finally:
-            waiting.clear()  # after an error or an interrupt, the other threads stop too
+            _cancelled.reset(token)
 
-    others = [start(work) for _ in range(min(n_threads, len(waiting)) - 1)]
+    others = []
     try:
+        for _ in range(min(n_threads, len(waiting)) - 1):
+            others.append(start(work))
         work()
-    finally:
         wait(others)
+    except BaseException:
+        cancelled.set()
+        wait(others)
+        raise
     for other in others:
         other.result()
 
 
-def spans(n_items: int, n_threads: int) -> list[slice]:
-    """Cut a range into a few pieces per thread."""
-    step = -(-n_items // (4 * n_threads if n_threads > 1 else 1))
-    return [slice(first, first + step) for first in range(0, n_items, max(step, 1))]
+def stop_if_cancelled() -> None:
+    """Give up a long item of a `for_each` that has failed elsewhere. Only the main thread sees Ctrl-C itself."""
+    if (cancelled := _cancelled.get()) is not None and cancelled.is_set():
+        raise CancelledError
+
+
+def spans(n_items: int, n_threads: int, item_cells: int = 1) -> list[slice]:
+    """Cut a range into a few pieces per thread, and into more if those would be long."""
+    step = max(1, min(-(-n_items // (4 * n_threads if n_threads > 1 else 1)), CELLS_AT_ONCE // max(item_cells, 1)))
+    return [slice(first, first + step) for first in range(0, n_items, step)]

@@ -10,7 +10,7 @@ from torch_boost.data.sorted import ROW_BITS, SortedColumns
 from torch_boost.kernels.cpu.bins import cut_bins
 from torch_boost.kernels.cpu.jit import entry, specialise
 from torch_boost.kernels.cpu.scheduler import Scheduler
-from torch_boost.kernels.cpu.threads import for_each, thread_count
+from torch_boost.kernels.cpu.threads import for_each, stop_if_cancelled, thread_count
 from torch_boost.kernels.cpu.tree import nodes
 from torch_boost.kernels.cpu.tree.grow import grow
 from torch_boost.kernels.cpu.tree.intrinsics import BLOCK_LANES
@@ -98,7 +98,7 @@ class TreeEngine:
         helpers.start()
         try:
             while not TreeEngine._compiled(helpers.board, 0, tree):
-                pass
+                stop_if_cancelled()
         finally:
             helpers.dismiss()
         return int(job["sets_used"])
