@@ -1,13 +1,14 @@
 """Compiling with and without Numba's private hooks, and what makes cached machine code stale."""
 
 import ast
+import errno
 import runpy
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
-from numba.core import codegen, dispatcher
+from numba.core import caching, codegen, dispatcher
 
 from torch_boost.kernels.cpu import jit
 
@@ -51,6 +52,48 @@ def test_a_kernel_gives_the_same_with_and_without_the_hooks(hooks, monkeypatch, 
     assert tools["specialise"](work, values, calls)(values, calls) == work(values, calls) == 16.0
     assert calls[0] == 2
     assert ("_nrt" in work.targetoptions) == hooks
+
+
+def compiled_afresh(source):
+    """Run the small kernel as a new process would, and say whether it had to be compiled."""
+    work = runpy.run_path(str(source), vars(jit), run_name=__name__)["work"]
+    assert work(np.arange(5.0), np.zeros(1, np.int64)) == 16.0
+    return not work.stats.cache_hits
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", "")
+    (path := tmp_path / "small.py").write_text(SMALL_KERNEL)
+    return path
+
+
+def one_bit_flipped(stored):
+    middle = len(stored) // 2
+    return stored[:middle] + bytes([stored[middle] ^ 1]) + stored[middle + 1 :]
+
+
+def test_a_damaged_cache_is_compiled_afresh_and_mended(source):
+    assert compiled_afresh(source)
+    for ending, damage in [
+        ("nbi", lambda _: b""),
+        ("nbi", bytes.swapcase),
+        ("nbc", lambda stored: stored[:99]),
+        ("nbc", one_bit_flipped),
+    ]:
+        (path,) = source.parent.rglob(f"*.{ending}")
+        path.write_bytes(damage(path.read_bytes()))
+        assert compiled_afresh(source)
+        assert not compiled_afresh(source)
+
+
+def test_a_full_disk_only_costs_the_cache(source, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(caching.IndexDataCacheFile, "_save_data", full)
+    assert compiled_afresh(source)
+    assert compiled_afresh(source)
 
 
 def test_the_checksum_covers_every_file_that_kernels_take_code_or_constants_from():

@@ -65,7 +65,8 @@ def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_wei
 def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> pd.DataFrame:
     """Return the error by member count, with each row judged only by the members that did not draw it.
 
-    `X` and `y` must be the training rows, in their order. Only their number can be checked.
+    `X` and `y` must be the training rows, in their order. Only their number is checked. Members that a
+    warm start has kept from other rows judge none.
 
     Returns
     -------
@@ -90,7 +91,7 @@ def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -
             f"has {len(data.rows):,}. For other rows, use error_curves."
         )
     errors, counts = [], []
-    for total, n_voters in out_of_bag(module, data.rows):
+    for total, n_voters in out_of_bag(module, data.rows, module.draws[-1].checksum):
         judged = data._replace(weights=data.weights * (n_voters > 0))
         errors.append(float(judged.mean(data.losses(total / n_voters[:, None])) / judged.weights.sum()))
         counts.append(int(judged.weights.count_nonzero()))

@@ -49,7 +49,12 @@ def free_bytes(device: torch.device) -> float:
     return float("inf")
 
 
-def check_memory(work: str, n_bytes: float, device: torch.device | str = "cpu") -> None:
+def check_memory(
+    work: str,
+    n_bytes: float,
+    device: torch.device | str = "cpu",
+    way_out: str = "Use fewer rows or columns, or a device with more memory.",
+) -> None:
     """Refuse `work` if its estimate exceeds the free memory."""
     if n_bytes < 2**24:  # asking costs more than a small fit
         return
@@ -57,5 +62,16 @@ def check_memory(work: str, n_bytes: float, device: torch.device | str = "cpu") 
     if n_bytes > free:
         raise MemoryError(
             f"{work} needs about {n_bytes / 1e9:,.2f} GB of memory, but {device} has {free / 1e9:,.2f} GB free. "
-            "Use fewer rows or columns, or a device with more memory."
+            + way_out
         )
+
+
+def check_members(n_estimators: int, unit: str, least_bytes: int) -> None:
+    """Refuse more members or rounds than would fit even if each were as small as can be."""
+    n_bytes = min(int(n_estimators) * least_bytes, 1e300)
+    check_memory(f"Holding {n_estimators:,} {unit}, however small,", n_bytes, way_out="Lower n_estimators.")
+
+
+def check_draw(n_rows: int, device: torch.device | str = "cpu") -> None:
+    """Refuse a draw too large for a member that needs each of its rows as often as it was drawn."""
+    check_memory(f"A draw of {n_rows:,} rows", 32 * n_rows, device, "Lower max_samples.")

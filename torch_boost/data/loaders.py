@@ -22,7 +22,8 @@ def unpack(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     if type(X) is TensorDataset:
         batches = [X.tensors]
     else:
-        batches = list(X if isinstance(X, DataLoader) else DataLoader(X, BATCH_ROWS))
+        # A loader without a generator draws from the global one, which a net in another thread may be using.
+        batches = list(X if isinstance(X, DataLoader) else DataLoader(X, BATCH_ROWS, generator=torch.Generator()))
     if not batches:
         raise ValueError("X has no rows: the Dataset or DataLoader is empty.")
     if {len(batch) if isinstance(batch, tuple | list) else 0 for batch in batches} not in ({2}, {3}):

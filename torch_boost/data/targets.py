@@ -164,10 +164,11 @@ def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
 
 def with_class_weights(weights: np.ndarray, class_weight: Any, classes: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Return the rows' `weights` times those of their classes, up to a common factor."""
-    return _product(weights, _class_weights(class_weight, classes, codes, weights)[codes])
+    return _product(weights, class_factors(class_weight, classes, codes, weights)[codes])
 
 
-def _class_weights(class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def class_factors(class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the weight of each class."""
     if isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.bincount(codes, weights / weights.max(), len(classes))
         return np.where(totals > 0, 1 / np.maximum(totals, 1e-300), 0.0)

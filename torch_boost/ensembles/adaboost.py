@@ -23,11 +23,13 @@ from torch_boost.learners.stump import BoostedStumps, StumpLearner
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.base import likeliest
 from torch_boost.models.boosted import Boosted, BoostedClasses
-from torch_boost.models.history import AdaBoostHistory, outvoting
+from torch_boost.models.history import AdaBoostHistory, outvoting, starting_from
 
 
 @dataclass(frozen=True)
 class AdaBoostParams(BoostingParams):
+    stops_by_itself = True
+
     def __post_init__(self) -> None:
         check_choice("algorithm", self.variant, RULES)
         super().__post_init__()
@@ -69,7 +71,8 @@ class AdaBoost:
     """A `Variant`. Everything that a round touches stays on the data's device."""
 
     def __init__(self, params: AdaBoostParams, data: Data, batch: Batch, earlier: AdaBoostHistory | None) -> None:
-        self._params, self._batch = params, batch
+        self._params, self._batch, self._is_warm = params, batch, bool(earlier)
+        self._log_start: Tensor | None = None  # of the total weight that earlier rounds leave on these rows
         if params.one_against_rest(batch.n_classes):
             needed = 36 * len(batch) * batch.n_classes * data.n_rows
             check_memory(f"Boosting {batch.n_classes:,} classes against the rest", needed, data.device)
@@ -78,9 +81,12 @@ class AdaBoost:
         running = torch.ones(len(batch), dtype=torch.bool, device=data.device)
         if earlier is not None:
             margins = _margins(data, earlier, batch.y)
-            log_weights = log_weights - margins
+            log_total, log_weights = log_weights.logsumexp(1), log_weights - margins
+            self._log_start = (log_weights.logsumexp(1) - log_total).cpu()
             still_right = ((margins > 0) | log_weights.isinf()).all(1)
             running = ~(earlier.perfect().to(data.device) & still_right)
+            if earlier:  # on rows of one class a constant is perfect, and would outvote all that has been learned
+                running &= batch.live_classes().sum(1) > 1
 
         self.learner = params.boosted(data, batch, log_weights, len(earlier or ()))
         self._n_classes, self._device, xp = max(batch.n_classes, 2), data.device, self.learner.xp
@@ -106,7 +112,8 @@ class AdaBoost:
 
     @cached_property
     def _live(self) -> Tensor:
-        if len(self._batch) == 1 and self._batch.counts.stride() == (0, 0):  # all rows, which have all the classes
+        # All the rows have all the classes, and so had the rows of the first fit.
+        if len(self._batch) == 1 and (self._batch.counts.stride() == (0, 0) or self._is_warm):
             return torch.ones((1, self._batch.n_classes), dtype=torch.bool, device=self._device)
         return self._batch.live_classes()
 
@@ -137,7 +144,8 @@ class AdaBoost:
         strengths = by_learner((class_weights * margins.abs()).sum(1), "sum")
 
         voted, n_rounds = alphas > 0, int(alphas.any(1).sum())
-        record = (strengths, errors * voted, alphas.where(errors == mistakes, -alphas), log_shrinks * voted)
+        log_shrinks, self._log_start = starting_from(self._log_start, log_shrinks * voted, earlier), None
+        record = (strengths, errors * voted, alphas.where(errors == mistakes, -alphas), log_shrinks)
         fits = [each.fit for each in rounds[:n_rounds]]
         counts = self.learner.leaf_counts(fits)
         leaves = ragged.spans(ragged.starts(widths)[: len(counts)], counts)

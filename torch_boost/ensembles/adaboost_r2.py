@@ -15,7 +15,7 @@ from torch_boost.learners.checks import check_choice
 from torch_boost.learners.data import Data
 from torch_boost.models.boosted import Boosted, BoostedValues
 from torch_boost.models.ensemble import Ensemble
-from torch_boost.models.history import AdaBoostHistory, outvoting
+from torch_boost.models.history import AdaBoostHistory, outvoting, starting_from
 
 LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
     "linear": lambda miss: miss,
@@ -27,6 +27,8 @@ LONE_VOTE = 1e-300  # of a first learner that does not beat chance, which is kep
 
 @dataclass(frozen=True)
 class R2Params(BoostingParams):
+    stops_by_itself = True
+
     def __post_init__(self) -> None:
         check_choice("loss", self.variant, LOSSES)
         super().__post_init__()
@@ -52,11 +54,13 @@ class AdaBoostR2:
         self._params, self._batch = params, batch
         self._data, self._weights = data, RoundWeights(data, batch, batch.log_masses(), len(earlier or ()))
         self.running = torch.ones(len(batch), dtype=torch.bool, device=data.device)
+        self._log_start: Tensor | None = None  # of the total weight that earlier rounds leave on these rows
         if earlier is not None:
+            self._log_start = torch.zeros(len(batch), dtype=torch.float64, device="cpu")
             rounds = earlier.ensemble.to(data.device).round_outputs(data.rows)
             for values, alpha in zip(rounds, earlier.alphas.to(data.device), strict=True):
                 losses = self._losses(values)
-                self._reweight(losses, alpha)
+                self._log_start += self._reweight(losses, alpha).cpu()
                 self.running = losses.any(1)
 
     def fit_round(self) -> _Round:
@@ -89,6 +93,7 @@ class AdaBoostR2:
         grids, *record = zip(*rounds, strict=True)
         errors, alphas, log_shrinks = (torch.stack(column).cpu() for column in record)
         alphas = outvoting(alphas, (errors == 0) & (alphas > 0), earlier)
+        log_shrinks, self._log_start = starting_from(self._log_start, log_shrinks, earlier), None
         model = grids[0].joined(grids)
         no_classes = errors.new_empty((int(model.leaf_counts().sum()), 0))
         return AdaBoostHistory(model, alphas, errors * (alphas > 0), alphas, log_shrinks, no_classes).part(len(errors))

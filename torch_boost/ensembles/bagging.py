@@ -5,24 +5,28 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.data.limits import MAX_ROWS
+from torch_boost.data.limits import MAX_ROWS, check_members
 from torch_boost.data.rows import Input
+from torch_boost.data.targets import class_factors
 from torch_boost.kernels.draws import draw_features
 from torch_boost.kernels.hashing import Stream, child_seeds
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_amount, check_choice, check_flag, count_features, whole_number
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
-from torch_boost.models.bagged import BaggedModel, Draws
+from torch_boost.models.bagged import MOST_CHANCES, BaggedModel, Draws
 from torch_boost.models.ensemble import Ensemble, ModelList
+
+MEMBER_BYTES = 128  # at the least: a seed, a leaf, and their copies while the members are joined
 
 
 @dataclass(frozen=True)
 class Bagging(Learner):
-    """Rows are drawn evenly from those that have weight, and keep their weights, scaled to a mean of 1.
+    """Rows are drawn from those that have weight, evenly or by `class_weight`, and keep their own, with a mean of 1.
 
     A member's draws depend only on the seed and its number, never on the chunk that it is fitted in.
     """
@@ -34,6 +38,7 @@ class Bagging(Learner):
     bootstrap: bool = True
     voting: str = "soft"
     memory_budget: int | None = None
+    class_weight: Any = None  # only with `bootstrap`
     most_at_once: int | None = None
 
     def __post_init__(self) -> None:
@@ -51,6 +56,7 @@ class Bagging(Learner):
         return self.learner.reads_numbers
 
     def fit(self, data: Data, batch: Batch) -> ModelList:
+        check_members(self.n_members, "members", len(batch) * MEMBER_BYTES)
         draws = [self.plan(batch, owner) for owner in range(len(batch))]
         parts = [self.fit_members(data, batch, draws, chunk) for chunk in self.member_chunks(data, batch, draws)]
         members = parts[0].joined(parts)
@@ -70,11 +76,29 @@ class Bagging(Learner):
                 f"max_samples asks for {size:,} different rows, but only {n_rows:,} have weight. Draw fewer, or set "
                 "bootstrap=True."
             )
-        seeds = child_seeds(batch.seeds[owner].cpu(), Stream.MEMBERS, torch.arange(first, self.n_members, device="cpu"))
         n_features, odd = count_features(self.max_features, len(features)), (copies != 1).nonzero()[:, 0]
+        check_members(self.n_members, "members", MEMBER_BYTES + 24 * len(features) * (n_features < len(features)))
+        seeds = child_seeds(batch.seeds[owner].cpu(), Stream.MEMBERS, torch.arange(first, self.n_members, device="cpu"))
         features = draw_features(features, n_features, seeds) if n_features < len(features) else features[None]
         odd_rows = torch.stack([odd, copies[odd]]).cpu()
-        return Draws(seeds, features.expand(len(seeds), -1), size, bool(self.bootstrap), len(copies), odd_rows)
+        features, chances = features.expand(len(seeds), -1), self._chances(batch, owner)
+        return Draws(seeds, features, size, bool(self.bootstrap), len(copies), odd_rows, chances)
+
+    def _chances(self, batch: Batch, owner: int) -> Tensor | None:
+        """Return the rows' class weights as whole numbers; None where they are all alike.
+
+        As weights they would change nothing in a pure leaf, and a full tree has no others.
+        """
+        if self.class_weight is None:
+            return None
+        own = batch.take(torch.tensor([owner], device="cpu"))
+        classes, codes = own.named_by(self.class_weight)
+        y, masses = codes[0].cpu().numpy(), own.masses()[0].cpu().numpy()
+        factors = class_factors(self.class_weight, classes, y, masses)[y] * (masses > 0)
+        if not factors.any():
+            raise ValueError("class_weight leaves every row with zero weight.")
+        chances = np.maximum(np.rint(factors / factors.max() * MOST_CHANCES), factors > 0).astype(np.int32)
+        return None if (chances[masses > 0] == MOST_CHANCES).all() else torch.from_numpy(chances)
 
     def member_chunks(self, data: Data, batch: Batch, draws: Sequence[Draws]) -> Iterator[range]:
         """Cut the members of all `draws`, numbered through, to the memory budget."""
@@ -107,10 +131,11 @@ def _cat(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts))
 
 
-def out_of_bag(model: BaggedModel, X: Input) -> Iterator[tuple[Tensor, Tensor]]:
+def out_of_bag(model: BaggedModel, X: Input, checksum: int | None) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield, after each member, the summed votes [rows, outputs] of those that did not draw a row, and their number.
 
-    `X` is the training table. The two tensors are updated in place.
+    `X` is the training table, with this `checksum`. A member that was drawn from another has no vote, since it is
+    unknown which of these rows it saw. The two tensors are updated in place.
     """
     if any(draws.n_rows != len(X) for draws in model.draws):
         raise ValueError("Out-of-bag results need the very rows that all the members were trained on.")
@@ -119,4 +144,5 @@ def out_of_bag(model: BaggedModel, X: Input) -> Iterator[tuple[Tensor, Tensor]]:
     for draws in model.draws:
         for member in range(len(draws.seeds)):
             left_out = draws.counts(slice(member, member + 1), model.device)[0] == 0
+            left_out &= draws.checksum in (None, checksum)
             yield total.add_(next(votes) * left_out[:, None]), n_voters.add_(left_out)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from torch_boost.data.limits import check_members
 from torch_boost.data.rows import Input
 from torch_boost.kernels.interface import Array
 from torch_boost.learners.batch import Batch
@@ -18,6 +19,7 @@ from torch_boost.models.ensemble import ModelList
 from torch_boost.models.history import History
 
 MAX_LEARNING_RATE = 1e6
+ROUND_BYTES = 4000  # at the least, while a round is held as small tensors of its own
 ROUNDS_PER_READ = 32  # reading the device, or scoring validation rows, happens once in this many rounds
 
 
@@ -44,6 +46,7 @@ class BoostingParams(MetaLearner):
     n_rounds: int
     learning_rate: float
     variant: str  # the algorithm or the loss
+    stops_by_itself = False  # if so, a huge `n_rounds` may only mean "until then"
 
     def __post_init__(self) -> None:
         whole_number("n_estimators", self.n_rounds)
@@ -104,6 +107,8 @@ class BoostingDriver:
         earlier: History | None = None,
         validation: Validation | None = None,
     ) -> None:
+        if not params.stops_by_itself and (validation is None or validation.patience is None):
+            check_members(params.n_rounds, "rounds", len(batch) * ROUND_BYTES)
         self.variant, self.validation = params.start(data, batch, earlier), validation
         self.n_rounds = params.n_rounds - len(earlier or ())  # that `run` may add
         self._params, self._n_members, self._on_cpu = params, len(batch), data.device.type == "cpu"

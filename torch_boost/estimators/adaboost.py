@@ -60,7 +60,7 @@ class AdaBoostClassifier(BoostedClassifier, _AdaBoost):
     backend : {"auto", "numba", "torch", "triton"}
         The implementation of the search. "auto" takes the fastest for the device.
     n_jobs : int, optional
-        Threads of the CPU kernels; by default `torch.get_num_threads()`. The model does not depend on it.
+        Threads of the CPU kernels, up to the usable cores; by default torch's. The model does not depend on it.
     verbose : "auto" or bool
         "auto" shows a progress bar on a terminal when the work is long.
     random_state : int, optional

@@ -1,8 +1,9 @@
 """The public bagging estimators."""
 
 import warnings
+import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
+from torch_boost.data.checksum import hash_rows
+from torch_boost.data.targets import Target
 from torch_boost.distributed.bagging import DistributedBagging
 from torch_boost.distributed.shards import Shards, whole_table
 from torch_boost.ensembles.bagging import Bagging, out_of_bag
@@ -25,6 +28,8 @@ from torch_boost.learners.data import Data
 from torch_boost.models.bagged import BaggedModel, Draws
 from torch_boost.models.base import require
 from torch_boost.models.ensemble import Ensemble
+
+CHECKED_ROWS = 1024  # about so many, evenly spread, tell one table from another
 
 
 class Bagged(HomogeneousEstimator):
@@ -70,7 +75,17 @@ class Bagged(HomogeneousEstimator):
         check_flag("warm_start", self.warm_start)
         member, voting = as_learner(self._template(), self._regression), getattr(self, "voting", "soft")
         draws = (self.max_samples, self._features_per_member(), self.bootstrap)
-        return Bagging(member, self.n_estimators, *draws, voting, self.memory_budget)
+        return Bagging(member, self.n_estimators, *draws, voting, self.memory_budget, self._steering())
+
+    def _steering(self) -> Any:
+        """Return the class weights that steer the draws. Without `bootstrap`, they weigh the rows instead."""
+        return self._class_weight() if self.bootstrap else None
+
+    def _target(self, y: Any, n_rows: int, sample_weight: Any) -> Target:
+        target = super()._target(y, n_rows, sample_weight)
+        return (
+            target if self._steering() is None else replace(target, weights=target.given_weights * (target.weights > 0))
+        )
 
     def _distributed_data(self, learner: Bagging, shards: Shards, device: torch.device) -> Data:
         X = whole_table(shards, learner.reads_numbers)
@@ -80,13 +95,16 @@ class Bagged(HomogeneousEstimator):
         return [self._model.members.leaf_values, *(draws.seeds for draws in self._model.draws)]
 
     def _start(self, learner: Bagging, task: Task, most_at_once: int | None = None) -> Training:
-        learner = replace(learner, most_at_once=most_at_once)
+        class_weight = learner.class_weight
+        if isinstance(class_weight, Mapping):  # a class of weight zero is gone by now
+            class_weight = {label: class_weight.get(label, 1.0) for label in task.target.classes.tolist()}
+        learner = replace(learner, class_weight=class_weight, most_at_once=most_at_once)
         (data, _, batch, group), parts, records = task, list[Ensemble](), []
         if self._is_warm():
-            self._check_warm(task)
-            parts, records = [self._model.members.to(data.device)], self._model.draws
+            earlier = self._earlier_model(task)
+            parts, records = [earlier.members.to(data.device)], earlier.draws
         first = parts[0].shape[0] if parts else 0
-        draws = learner.plan(batch, 0, first)
+        draws = replace(learner.plan(batch, 0, first), checksum=_checksum(learner, task))
         if self.oob_score and not self.bootstrap and draws.size == batch.counts.sum():
             raise ValueError("oob_score needs rows that are left out: set bootstrap=True, or a smaller max_samples.")
         if self.oob_score and any(record.n_rows != data.n_rows for record in records):
@@ -96,8 +114,7 @@ class Bagged(HomogeneousEstimator):
 
         def steps() -> Iterator[int]:
             for part in (shared.fit if shared else _fit_chunks)(learner, data, batch, draws):
-                if parts and type(part) is not type(parts[0]):
-                    self._check_warm(task, (False, "kind of estimator"))
+                self._require_same((not parts or type(part) is type(parts[0]), "kind of estimator"))
                 parts.append(part)
                 yield part.shape[0]
 
@@ -108,11 +125,17 @@ class Bagged(HomogeneousEstimator):
             self._publish(task, model)
             self.backend_ = shared.backend_name if shared else data.backend_name
 
-        finish = (lambda: self._score_out_of_bag(task)) if self.oob_score else lambda: None
+        finish = (lambda: self._score_out_of_bag(task, draws.checksum)) if self.oob_score else lambda: None
         return Training(steps(), len(draws.seeds), "member", publish, resumable=True, finish=finish)
 
-    def _score_out_of_bag(self, task: Task) -> None:
-        ((total, n_voters),) = deque(out_of_bag(self._model, task.data.rows), maxlen=1)
+    def _score_out_of_bag(self, task: Task, checksum: int | None) -> None:
+        if n_others := sum(len(draws.seeds) for draws in self._model.draws if draws.checksum not in (None, checksum)):
+            warnings.warn(
+                f"warm_start has kept {n_others:,} members that were fitted on other rows, or on these in another "
+                "order. The out-of-bag predictions and oob_score_ leave those members out.",
+                stacklevel=4,
+            )
+        ((total, n_voters),) = deque(out_of_bag(self._model, task.data.rows, checksum), maxlen=1)
         scores, has_weight = (total / n_voters[:, None]).cpu(), task.target.weights > 0
         scored = (n_voters > 0).cpu() & has_weight
         if n_never := int(has_weight.sum() - scored.sum()):
@@ -146,6 +169,12 @@ class Bagged(HomogeneousEstimator):
         require(isinstance(self._model, BaggedModel), "it does not hold bagged members")
         if (found := state["out_of_bag"]) is not None:
             self._set_out_of_bag(float(found["score"]), found["scores"])
+
+
+def _checksum(bagging: Bagging, task: Task) -> int:
+    chosen = slice(None, None, -(-task.data.n_rows // CHECKED_ROWS))
+    X = task.data.table.values[chosen] if bagging.reads_numbers else task.data.rows[chosen].given
+    return zlib.crc32(hash_rows(X, task.target.y[chosen]).tobytes(), zlib.crc32(task.target.y.numpy().tobytes()))
 
 
 def _fit_chunks(bagging: Bagging, data: Data, batch: Batch, draws: Draws) -> Iterator[Ensemble]:
@@ -190,7 +219,9 @@ class BaggingClassifier(Classifier, _Bagging):
     distributed : bool
         Each rank of a `torch.distributed` group passes its own rows. All get the whole table, fit a share of the
         members, and end with the model that one process would fit on all the rows in rank order.
-    min_weight_fraction_leaf, class_weight, categorical_features, device, backend, n_jobs, verbose, random_state
+    class_weight : dict or "balanced", optional
+        A row is drawn in proportion to its class's weight. With `bootstrap=False`, that multiplies its own weight.
+    min_weight_fraction_leaf, categorical_features, device, backend, n_jobs, verbose, random_state
         As in `AdaBoostClassifier`.
 
     Attributes

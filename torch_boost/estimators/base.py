@@ -216,6 +216,9 @@ class Estimator(Storable, BaseEstimator):
         about = {"classes": array_state(self._classes), "target": self.target_name_, "backend": self.backend_}
         return {**schema_state(self._schema), **about, "model": self._model.state()}
 
+    def _saved_state(self) -> dict[str, Any]:
+        return self._fitted_state()
+
     def _pickled_state(self) -> dict[str, Any]:
         # Labels may be of any type. The model pickles its own state, with its device and its mode.
         return {**self._fitted_state(), "classes": self._classes, "model": self._model}

@@ -1,5 +1,6 @@
 """What all boosted estimators share: validation, warm start, and the record of the rounds."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from operator import call
 from typing import Any, Self
@@ -102,6 +103,12 @@ class BoostedEstimator(HomogeneousEstimator):
         def finish() -> None:
             if self.early_stopping_rounds is not None:
                 publish(driver.best_model)
+            if earlier and driver.n_rounds and self._model.n_stages <= len(earlier):
+                warnings.warn(
+                    f"warm_start added no round to the model, though n_estimators allows {driver.n_rounds:,} more: "
+                    f"stop_reason_ is {self.stop_reason_!r}.",
+                    stacklevel=5,
+                )
             self._warn_if_useless()
 
         return Training(driver.run(), driver.n_rounds, "round", publish, resumable=True, finish=finish)
@@ -134,8 +141,8 @@ class BoostedEstimator(HomogeneousEstimator):
         if not self._is_warm():
             return None
         same_kind = type(self._model.ensemble) is params.learner.model_type
-        self._check_warm(task, self._same_variant(self._model.variant), (same_kind, "kind of estimator"))
-        return self._model.history
+        conditions = self._same_variant(self._model.variant), (same_kind, "kind of estimator")
+        return self._earlier_model(task, *conditions).history
 
     def _adopt(self, model: Boosted) -> None:
         super()._adopt(model)

@@ -30,7 +30,7 @@ class RandomForestClassifier(Classifier, _Forest):
     max_leaf_nodes, category_smoothing, min_samples_category
         The same.
     class_weight : dict, "balanced" or "balanced_subsample", optional
-        The last balances the classes in each tree's own draw.
+        The first two steer the draws, as in `BaggingClassifier`. The last draws evenly, then weighs classes alike.
     n_estimators, max_samples, bootstrap, oob_score, voting, warm_start, memory_budget, distributed
         As in `BaggingClassifier`, whose attributes it also has.
     categorical_features, device, backend, n_jobs, verbose, random_state

@@ -128,8 +128,14 @@ class HeterogeneousEstimator(Estimator):
     def _kept(self) -> dict[str, Any]:
         return {name: member for name, member in self._pairs() if not (isinstance(member, str) and member == "drop")}
 
+    def _kinds(self) -> list[tuple[str, bool]]:
+        """Return each member's class, and whether it comes trained; then those of any final estimator."""
+        parts = [*self._kept().values(), getattr(self, "final_estimator", None)]
+        return [(type(part).__name__, self._already_fitted(part) is not None) for part in parts if part is not None]
+
     def _as_fitted(self) -> dict[str, Any]:
-        if list(given := self._kept()) != self._model.names:
+        kinds = self._kinds()
+        if list(given := self._kept()) != self._model.names or getattr(self, "_fitted_kinds", kinds) != kinds:
             raise ValueError(f"estimators has changed since the blend was fitted on {self._model.names}. Fit it again.")
         return given
 
@@ -184,13 +190,18 @@ class HeterogeneousEstimator(Estimator):
         if not (trained := self._trained_members()):
             return super()._start(learner, task)
         target: Target = task.target if self._regression else with_their_classes(task.target, trained)
-        data = with_their_categories(task.data, trained, self.backend) if learner.reads_numbers else task.data
+        data = with_their_categories(task.data, trained) if learner.reads_numbers else task.data
         batch = Batch.whole(data, target, int(task.batch.seeds))
         # Shared counts would promise that every class has rows.
         return super()._start(learner, Task(data, target, replace(batch, counts=batch.counts.contiguous())))
 
     def _check_members_match(self) -> None:
         self._as_fitted()
+        self._fitted_kinds = self._kinds()  # which a loaded blend learns here
+
+    def _publish(self, task: Task, model: Model) -> None:
+        super()._publish(task, model)
+        self._fitted_kinds = self._kinds()
 
     def _adopt(self, model: Any) -> None:
         require(isinstance(model, Blend), "it does not hold a blend")

@@ -1,19 +1,31 @@
 """What boosting and bagging share: members that are copies of one estimator, warm start, and `distributed=True`."""
 
+import warnings
 import zlib
+from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import torch
+from sklearn.base import clone
 from torch import Tensor
 
+from torch_boost.data.targets import Target, make_labels
 from torch_boost.distributed.group import Group
 from torch_boost.distributed.shards import OWN_TO_A_RANK, Shard, Shards, check_alike, join_shards, plain, read_shard
 from torch_boost.estimators.base import Estimator, is_fitted
 from torch_boost.estimators.fitted import home_of
+from torch_boost.estimators.storage import argument_state
 from torch_boost.estimators.training import Task, Training, progress, threads
+from torch_boost.estimators.warm_start import (
+    START_ANEW,
+    extends,
+    with_known_categories,
+    with_known_classes,
+    with_new_categories,
+)
 from torch_boost.kernels.backends import check_backend, resolve_device
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag
@@ -44,24 +56,46 @@ class HomogeneousEstimator(Estimator):
     def _seed(self) -> int:
         return self._last_seed if self._is_warm() and self._last_seed is not None else super()._seed()
 
-    def _check_warm(self, task: Task, *others: tuple[bool, str]) -> None:
-        for same, what in (
-            *others,
+    def _data(self, learner: Learner, X: Any, device: torch.device) -> Data:
+        data = super()._data(learner, X, device)
+        return with_known_categories(data, self._schema) if self._is_warm() and learner.reads_numbers else data
+
+    def _target(self, y: Any, n_rows: int, sample_weight: Any) -> Target:
+        if self._regression or not self._is_warm():
+            return super()._target(y, n_rows, sample_weight)
+        class_weight = self._class_weight()
+        if isinstance(class_weight, Mapping):  # it may name a class that these rows lack
+            class_weight = {**dict.fromkeys(make_labels(y, n_rows).classes.tolist(), 1.0), **class_weight}
+        return with_known_classes(make_labels(y, n_rows, sample_weight, class_weight), self._classes)
+
+    def _earlier_model(self, task: Task, *conditions: tuple[bool, str]) -> Any:
+        """Return the model that a warm start adds to, if it can be added to."""
+        self._require_same(
+            *conditions,
             (type(self._template()) is type(self._fitted_template), "kind of estimator"),
-            (task.data.schema.matches(self._schema), "columns and categories"),
-            (task.target.classes.tolist() == self._classes.tolist(), "classes"),
-        ):
-            if not same:
-                raise ValueError(
-                    f"warm_start needs the same {what} as the last fit. Set warm_start=False to start anew."
-                )
-        if self.n_estimators < (kept := self._model.n_stages):
-            unit = self._model.stage_name.removesuffix("s")
+            (extends(task.data.schema, self._schema), "columns and categories"),
+        )
+        kept, unit = self._model.n_stages, self._model.stage_name.removesuffix("s")
+        if self.n_estimators < kept:
             raise ValueError(f"n_estimators={self.n_estimators} is less than the {kept} {unit}s that warm_start keeps.")
+        if self.n_estimators == kept:
+            warnings.warn(
+                f"warm_start keeps the {kept} {unit}s of the last fit, so this fit learns nothing. Raise n_estimators, "
+                "or set warm_start=False to start anew.",
+                stacklevel=2,
+            )
+        return with_new_categories(self._model, self._schema, task.data.schema)
+
+    def _require_same(self, *conditions: tuple[bool, str]) -> None:
+        for same, what in conditions:
+            if not same:
+                raise ValueError(f"warm_start needs the same {what} as the last fit. {START_ANEW}")
 
     def _publish(self, task: Task, model: Model) -> None:
         super()._publish(task, model)
-        self._last_seed, self._fitted_template = int(task.batch.seeds), self._template()
+        template = self._template()  # which `set_params` would change in place
+        self._last_seed = int(task.batch.seeds)
+        self._fitted_template = clone(template) if isinstance(template, Estimator) else template
 
     def _fitted_as(self, model: Model, owner: Estimator, classes: np.ndarray) -> Self:
         copy = super()._fitted_as(model, owner, classes)
@@ -70,6 +104,10 @@ class HomogeneousEstimator(Estimator):
 
     def _fitted_state(self) -> dict[str, Any]:
         return {**super()._fitted_state(), "seed": self._last_seed}
+
+    def _saved_state(self) -> dict[str, Any]:
+        template = argument_state(self._fitted_template)
+        return self._fitted_state() | ({} if template == argument_state(self._template()) else {"template": template})
 
     def _pickled_state(self) -> dict[str, Any]:
         return {**super()._pickled_state(), "template": self._fitted_template}  # which outlasts `set_params`

@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.dummy import DummyClassifier
 from torch import nn
 
+from torch_boost.ensembles.bagging import Bagging
 from torch_boost.estimators.base import Classifier, Estimator, Regressor
 from torch_boost.estimators.training import seed_of
 from torch_boost.learners.interface import Learner
@@ -72,6 +73,8 @@ def as_learner(estimator: Any, regression: bool, keeps_seeds: bool = False) -> L
     if getattr(estimator, "early_stopping_rounds", None) is not None:
         raise ValueError("A member gets no eval_set, so it cannot have early_stopping_rounds. Set its n_estimators.")
     learner, class_weight = estimator._learner(), estimator._class_weight()
+    if isinstance(learner, Bagging) and learner.class_weight is not None:  # it steers the draws instead
+        class_weight = None
     seed = seed_of(estimator.random_state) if keeps_seeds and estimator.random_state is not None else None
     return learner if class_weight is None and seed is None else Adjusted(learner, class_weight, seed)
 

@@ -56,7 +56,7 @@ def estimator_state(estimator: Any) -> dict[str, Any]:
     """Return a fitted estimator's class, arguments and results."""
     estimator._check_members_match()
     estimator._model.check_savable()  # before the arguments, since it can name the member that is in the way
-    return {**argument_state(estimator), "fitted": estimator._fitted_state()}
+    return {**argument_state(estimator), "fitted": estimator._saved_state()}
 
 
 def estimator_from_state(state: dict[str, Any], device: torch.device) -> Any:
@@ -114,7 +114,11 @@ def _argument_from_state(state: Any, device: torch.device) -> Any:
     if "fitted" in state:
         if "estimators" in arguments:
             estimator.estimators = estimator._pairs()  # JSON has no tuples
-        estimator._restore(state["fitted"])
+        fitted = dict(state["fitted"])
+        if "template" in fitted:  # the member as it was before `set_params`
+            fitted["template"] = _argument_from_state(fitted["template"], device)
+            require(isinstance(fitted["template"], Storable), "its members' template is not an estimator")
+        estimator._restore(fitted)
         estimator._check_members_match()
         estimator._model.to(device)
     return estimator

@@ -15,7 +15,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from torch_boost.data.table import Schema, Table, check_names
+from torch_boost.data.table import Schema, check_names
 from torch_boost.data.targets import Target
 from torch_boost.estimators.members import check_member, is_ours
 from torch_boost.learners.checks import check_choice
@@ -118,7 +118,7 @@ def with_their_classes(target: Target, fitted: Iterable[Any]) -> Target:
     return replace(target, classes=classes, y=places[target.y.long()])
 
 
-def with_their_categories(data: Data, fitted: Iterable[Any], backend: str) -> Data:
+def with_their_categories(data: Data, fitted: Iterable[Any]) -> Data:
     """Add the text categories that frozen members of ours know, so that these predict as they do alone."""
     given, categories = data.rows.as_given(torch.arange(data.n_features, device="cpu")), list(data.schema.categories)
     for member in filter(is_ours, fitted):
@@ -128,11 +128,7 @@ def with_their_categories(data: Data, fitted: Iterable[Any], backend: str) -> Da
             elif _is_text(known) and pd.isna(np.asarray(given)[:, place]).all():
                 categories[place] = known
     schema = replace(data.schema, categories=categories)
-    if schema.matches(data.schema):
-        return data
-    recoded = Data.of(Table(schema.values(given), schema), data.device, backend, given)
-    recoded.rows.standing_like(data.rows)
-    return recoded
+    return data if schema.matches(data.schema) else data.recoded(schema)
 
 
 def _is_text(categories: np.ndarray | None) -> TypeGuard[np.ndarray]:

@@ -1,6 +1,6 @@
 """What a batch of members is fitted on. Draws, folds and classes against the rest are all this one dimension."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,6 +74,11 @@ class Batch:
         y = (self.y[:, None] == classes[:, None]).to(torch.int16).flatten(0, 1)
         each = self.take(torch.arange(len(self), device="cpu").repeat_interleave(self.n_classes))
         return replace(each, classes=np.array([False, True]), y=y, labels=(self.classes, self.y[0]), given_y=None)
+
+    def named_by(self, class_weight: object) -> tuple[np.ndarray, Tensor]:
+        """Return the classes that `class_weight` is about, and each row's [members, rows]. A dict names the user's."""
+        classes, codes = self.labels if self.labels and isinstance(class_weight, Mapping) else (self.classes, self.y)
+        return classes, codes.expand(len(self), -1)
 
     def masses(self) -> Tensor:
         """Return each row's whole weight [members, rows], on a scale where the heaviest copy weighs 1."""

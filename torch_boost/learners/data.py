@@ -5,11 +5,12 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
-from torch_boost.data.table import Table
+from torch_boost.data.table import Schema, Table
 from torch_boost.kernels.backends import check_backend, make_backend
 from torch_boost.kernels.cpu.threads import for_each, serial_torch, thread_count
 from torch_boost.kernels.interface import Backend
@@ -30,12 +31,25 @@ class Data:
         self.n_rows, self.n_features = rows.shape
         self._table, self._wanted = table, backend
         self._backend: Backend | None = None
+        self._indexed: Table | None = None  # where the schema has categories that no row has: the table without them
 
     @classmethod
     def of(cls, table: Table, device: torch.device, backend: str, given: Any = None) -> "Data":
         """Return `table` for training on `device`. Other libraries' estimators read `given`, by default its numbers."""
         rows = Rows(table.values if given is None else given, table.schema, device, table.values)
         return cls(rows, table, backend)
+
+    def recoded(self, schema: Schema) -> "Data":
+        """Return the same rows under a `schema` that has further categories."""
+        values = schema.values(self.rows.given)
+        data = Data.of(Table(values, schema), self.device, self._wanted, self.rows.given)
+        # The back ends number a column's categories by sorting it, so they are told only of those that occur.
+        occurring = [
+            np.intersect1d(known.numpy(), values[:, place].cpu().numpy()) if len(known) else None
+            for place, known in enumerate(schema.category_values())
+        ]
+        data._indexed = Table(values, Schema(occurring))
+        return data
 
     @property
     def table(self) -> Table:
@@ -50,7 +64,7 @@ class Data:
     def backend(self, n_classes: int) -> Backend:
         """Return the search. The first `n_classes` asked for sizes its index, which serves any number."""
         if self._backend is None:
-            self._backend = make_backend(self._wanted, self.table, self.device, n_classes)
+            self._backend = make_backend(self._wanted, self._indexed or self.table, self.device, n_classes)
         return self._backend
 
     def between_kernels(self) -> AbstractContextManager[None]:
@@ -76,14 +90,16 @@ class Data:
 
     def splits(self, where: Tensor, set_sizes: Tensor, sets: Tensor) -> Splits:
         """Return the splits that a search or a builder has found, with their thresholds."""
-        return Splits.on_table(self.table, where, set_sizes, sets)
+        splits = Splits.on_table(self._indexed or self.table, where, set_sizes, sets)
+        if self._indexed is not None:
+            splits.extend_categories(self.schema.category_values())
+        return splits
 
     @cached_property
     def n_categories(self) -> Tensor:
-        """Each feature's number of categories; 0 for a numeric one."""
-        return torch.tensor(
-            [0 if found is None else len(found) for found in self.schema.categories], device=self.device
-        )
+        """Each feature's number of categories, as the back end knows them; 0 for a numeric one."""
+        categories = (self._indexed or self).schema.categories
+        return torch.tensor([0 if found is None else len(found) for found in categories], device=self.device)
 
     def of_all_rows(self, values: Tensor) -> Tensor:
         """Return what was worked out from `rows` for all `n_rows`, which on several ranks are more."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from torch_boost.data.limits import check_memory
+from torch_boost.data.limits import check_draw, check_memory
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag, check_not_negative, check_positive, whole_number
 from torch_boost.learners.data import Data
@@ -87,6 +87,7 @@ class NetLearner(Learner):
             target[0] = _spread(y[:, None] - target[1], shares)[0]
         y = y.long() if batch.n_classes else (y - target[1]) / target[0]
 
+        check_draw(int(batch.counts.sum()), data.device)
         rows = torch.repeat_interleave(batch.counts[0].long())
         network = fresh_network(self.module, len(inputs.columns), max(batch.n_classes, 1), seed)
         network = network.to(data.device, X.dtype if self.module is None else None)

@@ -1,8 +1,10 @@
 """Fresh copies of a network, and running many of them as one."""
 
 import copy
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from threading import RLock
 
 import torch
 from torch import Tensor, nn
@@ -10,11 +12,26 @@ from torch.func import functional_call, stack_module_state, vmap
 
 HIDDEN_UNITS = 100  # of the default network
 
+_generators_lock = RLock()
+
+
+def _after_fork() -> None:
+    global _generators_lock
+    _generators_lock = RLock()  # the thread that held the parent's is gone
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch's generators and turn autocast off, so that the caller's state neither matters nor changes."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.autocast(device.type, enabled=False):
+    """Seed torch's generators and turn autocast off, so that the caller's state neither matters nor changes.
+
+    Layers such as dropout draw only from the process's own generators, so threads take turns.
+    """
+    devices = [device] if device.type == "cuda" else []
+    with _generators_lock, torch.random.fork_rng(devices), torch.autocast(device.type, enabled=False):
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             torch.cuda.default_generators[device.index].manual_seed(seed)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from torch_boost.data.containers import take_rows
 from torch_boost.data.rows import Rows
+from torch_boost.data.limits import check_draw
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
@@ -91,6 +92,7 @@ class SklearnLearner(Learner):
 
     def _sample(self, member: Batch, seed: int) -> tuple[Tensor, dict[str, np.ndarray]]:
         """Return the rows to fit on, and their weights. An estimator without weights gets a weighted resample."""
+        check_draw(int(member.counts.sum()))
         rows = torch.repeat_interleave(member.counts[0].cpu().long())
         if member.weights is None:
             return rows, {}

@@ -1,6 +1,6 @@
 """Learners that stand for something else: another learner with settings of its own, or a trained model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,9 +27,8 @@ class Adjusted(MetaLearner):
         if self.seed is not None:
             batch = replace(batch, seeds=torch.full_like(batch.seeds, self.seed))
         if self.class_weight is not None:
-            by_label = isinstance(self.class_weight, Mapping)
-            classes, codes = batch.labels if batch.labels and by_label else (batch.classes, batch.y)
-            pairs = zip(batch.masses().cpu().numpy(), codes.cpu().expand(len(batch), -1).numpy(), strict=True)
+            classes, codes = batch.named_by(self.class_weight)
+            pairs = zip(batch.masses().cpu().numpy(), codes.cpu().numpy(), strict=True)
             masses = np.stack([with_class_weights(own, self.class_weight, classes, y) for own, y in pairs])
             weights = torch.from_numpy(masses).to(data.device) / batch.counts.clamp(min=1)
             batch = replace(batch, counts=batch.counts * (weights > 0), weights=weights)

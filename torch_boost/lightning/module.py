@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule
 from torch import Tensor, nn
 
+from torch_boost.data.checksum import hash_rows
 from torch_boost.estimators.base import Estimator, is_fitted
 from torch_boost.lightning import checkpoint
 from torch_boost.lightning.data import TableData
@@ -59,7 +60,7 @@ class EnsembleModule(LightningModule):
         self.log_train_error = log_train_error
         # Lightning counts steps through an optimizer, and DDP refuses a module without a parameter. This one is idle.
         self.idle = nn.Parameter(torch.zeros((), device="cpu"))
-        self._progress: dict[str, Any] = {"finished_at": None, "n_rows": None, "scores": {}}
+        self._progress: dict[str, Any] = {"finished_at": None, "n_rows": None, "checksum": None, "scores": {}}
         self._sums = torch.zeros(3, dtype=torch.float64, device="cpu")
         self._note_settings()
 
@@ -110,13 +111,21 @@ class EnsembleModule(LightningModule):
             raise ValueError("There is nothing to fit. Pass an estimator to EnsembleModule.")
         check_ranks(estimator, trainer.world_size)
         n_rows = sum(from_every_rank(trainer, lambda: parts["train"].n_rows))
+        # A sum over the rows, so that it does not depend on how the ranks share them.
+        checksum = sum(from_every_rank(trainer, lambda: int(hash_rows(*parts["train"][:2]).sum()))) % 2**63
         goes_on = bool(trainer.ckpt_path or trainer.global_step) and is_fitted(estimator)
         if not goes_on:
-            self._progress = {"finished_at": None, "n_rows": n_rows, "scores": {}}
+            self._progress = {"finished_at": None, "n_rows": n_rows, "checksum": checksum, "scores": {}}
         elif self._progress["n_rows"] not in (None, n_rows):
             raise ValueError(
                 f"The run so far had {self._progress['n_rows']:,} training rows, but the data has {n_rows:,}. "
                 "Resume on the same rows, or start a new run."
+            )
+        elif self._progress["checksum"] not in (None, checksum):
+            warnings.warn(
+                "The run so far was trained on other rows, and its recorded scores are theirs. If it saw rows that are "
+                "now held out, later scores are too good. Resume on the same rows, or start a new run.",
+                stacklevel=1,
             )
         if goes_on and isinstance(trainer.limit_train_batches, float) and trainer.limit_train_batches == 1:
             trainer.fit_loop.max_epochs = -1  # the run is one epoch, but Lightning has counted the earlier part as one
@@ -194,7 +203,7 @@ class EnsembleModule(LightningModule):
             arguments = self.estimator.get_params(deep=False)
             vars(self.estimator).clear()
             vars(self.estimator).update({**(vars(saved) if saved else {}), **arguments})
-        self.fitting, self._progress = None, {name: state[name] for name in self._progress}
+        self.fitting, self._progress = None, {name: state.get(name) for name in self._progress}
 
     def _heed_early_stopping(self, fitting: Fitting) -> None:
         """A run that `EarlyStopping` has ended is complete, unlike one that is out of time: resuming adds nothing."""

@@ -14,10 +14,12 @@ from torch_boost.models.base import Model, require, require_tensor
 from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.trees import Trees
 
+MOST_CHANCES = 2**24  # of one row; the sum over all rows leaves the 63 random bits a margin against bias
+
 
 @dataclass(frozen=True)
 class Draws:
-    """All that is needed to make some members' draws again. The tensors are int64, on the CPU."""
+    """All that is needed to make some members' draws again. The tensors are on the CPU, and int64 by default."""
 
     seeds: Tensor  # [members]
     features: Tensor  # [members, features that it may use]
@@ -25,12 +27,15 @@ class Draws:
     with_replacement: bool
     n_rows: int
     odd_rows: Tensor  # [2, rows that the table did not hold exactly once]: the row, and its copies
+    chances: Tensor | None = None  # [rows], int32: in proportion to which each copy is drawn, if not evenly
+    checksum: int | None = None  # of the rows, where it is known
 
     def counts(self, members: slice, device: torch.device) -> Tensor:
         """Return how often these members drew each row [members, rows]."""
         rows, copies = self.odd_rows.to(device)
         copies = copies.new_ones(self.n_rows).index_copy_(0, rows, copies)
-        return draw_rows(copies, self.size, self.seeds[members].to(device), self.with_replacement)
+        chances = None if self.chances is None else self.chances.to(device)
+        return draw_rows(copies, self.size, self.seeds[members].to(device), self.with_replacement, chances)
 
     def first(self, n_members: int) -> "Draws":
         """Return the draws of the earliest members."""
@@ -48,6 +53,13 @@ class Draws:
         require((rows >= 0).all() and (rows < draws.n_rows).all(), "a drawn row is out of range")
         require((copies >= 0).all() and (copies <= MAX_ROWS).all(), "a row's copies are out of range")
         require(len(rows.unique()) == len(rows) and len(rows) - copies.sum() < draws.n_rows, "a draw has no rows")
+        if draws.chances is not None:
+            require_tensor(draws.chances, "chances", torch.int32, draws.n_rows)
+            drawable = (draws.chances > 0).index_fill(0, rows[copies == 0], False)
+            require(
+                drawable.any() and 0 <= draws.chances.min() <= draws.chances.max() <= MOST_CHANCES,
+                "a chance is out of range",
+            )
         return draws
 
 

@@ -10,6 +10,7 @@ from torch_boost.data.rows import Input
 from torch_boost.models.base import Model, require, require_tensor
 from torch_boost.models.ensemble import Constant, ModelList
 from torch_boost.models.history import AdaBoostHistory, GradientHistory, History
+from torch_boost.models.median import running_medians, weighted_median
 from torch_boost.models.trees import Trees
 
 STOP_REASONS = ("n_estimators", "early_stopping", "perfect", "chance")
@@ -41,10 +42,7 @@ class Boosted(Model):
         """Yield the raw score after each round from number `first` on, given `raw`, the one before that."""
         later = self.ensemble.part(first, self.n_stages) if first else self.ensemble
         for outputs in later.round_outputs(X):
-            yield (raw := outputs if raw is None else self._added(raw, outputs))
-
-    def _added(self, raw: Tensor, outputs: Tensor) -> Tensor:
-        return raw + outputs
+            yield (raw := outputs if raw is None else raw + outputs)
 
     @property
     def n_stages(self) -> int:
@@ -129,7 +127,7 @@ class BoostedClasses(Boosted, kind="boosted_classes"):
 
 
 class BoostedValues(Boosted, kind="boosted_values"):
-    """Drucker's weighted median: the lowest value at or below which half of the votes lie."""
+    """The weighted median of the rounds' values, which is also the raw score."""
 
     history: AdaBoostHistory
     alphas: Tensor  # [rounds]
@@ -144,19 +142,16 @@ class BoostedValues(Boosted, kind="boosted_values"):
 
     @property
     def row_width(self) -> int:
-        return 4 * len(self.alphas)
+        return 5 * len(self.alphas)
 
     def scores(self, X: Input) -> Tensor:
-        return self.link(self.ensemble.each(X)[..., 0])
+        return weighted_median(self.ensemble.each(X)[..., 0], self.alphas)
 
     def link(self, raw: Tensor) -> Tensor:
-        """The raw score is every round's value so far [rows, rounds]."""
-        values, order = raw.sort(1)
-        below = self.alphas[order].cumsum(1)
-        return values.gather(1, (2 * below < below[:, -1:]).long().sum(1, keepdim=True))
+        return raw
 
-    def _added(self, raw: Tensor, outputs: Tensor) -> Tensor:
-        return torch.cat([raw, outputs], 1)
+    def staged_raw(self, X: Input, first: int = 0, raw: Tensor | None = None) -> Iterator[Tensor]:
+        yield from running_medians(torch.cat(list(self.ensemble.round_outputs(X)), 1), self.alphas, first)
 
     def state(self) -> dict[str, Any]:
         state = super().state()

@@ -120,3 +120,11 @@ def outvoting(alphas: Tensor, perfect: Tensor, earlier: AdaBoostHistory | None) 
     """Return `alphas` [rounds, members], where each `perfect` learner outvotes all others, the `earlier` too."""
     reach = 0.0 if earlier is None else earlier.alphas.abs().sum(0)
     return torch.where(perfect, reach + (alphas * ~perfect).sum(0) + PERFECT_VOTE, alphas)
+
+
+def starting_from(log_start: Tensor | None, log_shrinks: Tensor, earlier: AdaBoostHistory | None) -> Tensor:
+    """Return `log_shrinks` [rounds, members], whose first also takes the total weight over to a warm start's rows."""
+    if log_start is None or earlier is None:
+        return log_shrinks
+    jump = log_start - earlier.log_shrinks.sum(0)
+    return torch.cat([log_shrinks[:1] + jump * (jump.abs() > 1e-6), log_shrinks[1:]])  # less is the same rows' rounding

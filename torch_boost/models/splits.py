@@ -69,6 +69,17 @@ class Splits(FittedModule):
         lists.append(self.sets.split(set_ends.diff().tolist()))
         return [Splits(*own, self.n_categories, self.categories) for own in zip(*lists, strict=True)]
 
+    def extend_categories(self, values: Sequence[Tensor]) -> None:
+        """Take each feature's categories from `values`, which include the present ones. No row changes its side."""
+        n_categories = torch.tensor([len(own) for own in values], device=self.feature.device)
+        values, known = (
+            [own.to(self.feature.device) for own in values],
+            self.categories.split(self.n_categories.tolist()),
+        )
+        places = torch.cat([torch.searchsorted(own, old) for own, old in zip(values, known, strict=True)])
+        first = ragged.starts(self.n_categories)[self.feature].repeat_interleave(self.set_sizes)
+        self.sets, self.n_categories, self.categories = places[first + self.sets].int(), n_categories, torch.cat(values)
+
     def left_categories(self, number: int) -> Tensor:
         """Say which of its feature's categories one split sends left."""
         first, missing_left = int(self.set_sizes[:number].sum()), self.missing_left[number]

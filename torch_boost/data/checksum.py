@@ -1,0 +1,31 @@
+"""Telling whether a fit that carries on has the rows of the earlier one, at a fraction of the cost of reading them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from torch import Tensor
+
+MOST_COLUMNS = 8
+_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+
+
+def hash_rows(X: Any, y: Any) -> np.ndarray:
+    """Return a uint64 for each row, from its target and from some columns spread over the matrix `X`."""
+    X = X.tocsr() if sparse.issparse(X) else X
+    cells = X.iloc if isinstance(X, pd.DataFrame) else X
+    places = range(0, X.shape[1], -(-X.shape[1] // MOST_COLUMNS)) if X.ndim == 2 else None
+    hashes = _hash_cells(y)
+    for column in [X] if places is None else (cells[:, place : place + 1] for place in places):
+        hashes = hashes * _FACTOR + _hash_cells(column)
+    return hashes
+
+
+def _hash_cells(column: Any) -> np.ndarray:
+    if isinstance(column, Tensor):
+        column = column.detach().cpu().double()
+    cells = np.asarray(column.toarray() if sparse.issparse(column) else column).ravel()
+    if cells.dtype.kind not in "biuf":
+        return pd.util.hash_array(cells.astype(str).astype(object))
+    return pd.util.hash_array(np.where(cells == cells, cells.astype(np.float64) + 0.0, np.nan))
