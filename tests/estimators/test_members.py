@@ -45,7 +45,10 @@ def test_an_outside_members_class_weight_is_refused_against_the_rest():
     ("class_weight", "sample_weight"), [({"c": 4}, None), (None, np.where(CODES == 2, 4e-9, 1e-9)), ({"c": 4}, 1e200)]
 )
 def test_bagged_members_get_weights_of_mean_one(class_weight, sample_weight):
-    tb.BaggingClassifier(Recording(), 1, class_weight=class_weight, random_state=0).fit(X, LABELS, sample_weight)
+    bootstrap = class_weight is None  # or else class weights steer the draws
+    tb.BaggingClassifier(Recording(), 1, bootstrap=bootstrap, class_weight=class_weight, random_state=0).fit(
+        X, LABELS, sample_weight
+    )
     assert Recording.weights[-1] == pytest.approx({"a": 0.5, "b": 0.5, "c": 2.0})
 
 

@@ -40,6 +40,8 @@ class HeterogeneousEstimator(Estimator):
 
     estimators: Any
     _methods: tuple[str, ...] = ("predict_proba",)  # that an outside classifier is asked by
+    _fitted_kinds: list[tuple[str, bool]] | None
+    _derived = (*Estimator._derived, "_fitted_kinds")
 
     @property
     def module_(self) -> Model:
@@ -134,8 +136,7 @@ class HeterogeneousEstimator(Estimator):
         return [(type(part).__name__, self._already_fitted(part) is not None) for part in parts if part is not None]
 
     def _as_fitted(self) -> dict[str, Any]:
-        kinds = self._kinds()
-        if list(given := self._kept()) != self._model.names or getattr(self, "_fitted_kinds", kinds) != kinds:
+        if list(given := self._kept()) != self._model.names or self._fitted_kinds not in (None, self._kinds()):
             raise ValueError(f"estimators has changed since the blend was fitted on {self._model.names}. Fit it again.")
         return given
 
@@ -206,6 +207,14 @@ class HeterogeneousEstimator(Estimator):
     def _adopt(self, model: Any) -> None:
         require(isinstance(model, Blend), "it does not hold a blend")
         super()._adopt(model)
+        self._fitted_kinds = None
+
+    def _pickled_state(self) -> dict[str, Any]:
+        return {**super()._pickled_state(), "kinds": self._fitted_kinds}  # which outlast `set_params`
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._fitted_kinds = state.get("kinds")
 
 
 class CrossFittedEstimator(HeterogeneousEstimator):
