@@ -104,6 +104,17 @@ def test_rows_of_one_class_do_not_outvote_the_earlier_rounds():
     np.testing.assert_array_equal(model.decision_function(X), expected)
 
 
+@pytest.mark.parametrize("name", ["forest", "boosted stumps", "gradient"])
+@pytest.mark.parametrize("empty_first", [True, False])
+def test_a_column_may_be_empty_in_either_fit(name, empty_first):
+    X, y = shops(range(6), 0)
+    y = np.where(np.arange(300) % 5, X["shop"] > "c", y)
+    first, second = (X.assign(shop=np.nan), X)[:: 1 if empty_first else -1]
+    model = warm(GROWING[name]).fit(first, y).set_params(n_estimators=4).fit(second, y)
+    assert model.categories_[0].tolist() == [*"abcdef"]
+    assert (model.predict_proba(X) != model.predict_proba(X.assign(shop="a"))).any()
+
+
 def test_a_column_of_another_kind_is_refused_by_name():
     X, y = shops(range(6), 0)
     with pytest.raises(ValueError, match="'shop' held text and now holds numbers"):

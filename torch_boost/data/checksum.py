@@ -13,12 +13,12 @@ _FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 def hash_rows(X: Any, y: Any) -> np.ndarray:
     """Return a uint64 for each row, from its target and from some columns spread over the matrix `X`."""
+    if getattr(X, "ndim", None) != 2:  # documents, or the like
+        X = np.array([str(sample) for sample in X], object)[:, None]
     X = X.tocsr() if sparse.issparse(X) else X
-    cells = X.iloc if isinstance(X, pd.DataFrame) else X
-    places = range(0, X.shape[1], -(-X.shape[1] // MOST_COLUMNS)) if X.ndim == 2 else None
-    hashes = _hash_cells(y)
-    for column in [X] if places is None else (cells[:, place : place + 1] for place in places):
-        hashes = hashes * _FACTOR + _hash_cells(column)
+    cells, hashes = X.iloc if isinstance(X, pd.DataFrame) else X, _hash_cells(y)
+    for place in range(0, X.shape[1], -(-X.shape[1] // MOST_COLUMNS)):
+        hashes = hashes * _FACTOR + _hash_cells(cells[:, place : place + 1])
     return hashes
 
 
@@ -27,5 +27,5 @@ def _hash_cells(column: Any) -> np.ndarray:
         column = column.detach().cpu().double()
     cells = np.asarray(column.toarray() if sparse.issparse(column) else column).ravel()
     if cells.dtype.kind not in "biuf":
-        return pd.util.hash_array(cells.astype(str).astype(object))
+        return pd.util.hash_array(np.array(list(map(str, cells.tolist())), object))
     return pd.util.hash_array(np.where(cells == cells, cells.astype(np.float64) + 0.0, np.nan))

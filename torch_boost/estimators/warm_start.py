@@ -32,14 +32,15 @@ def with_known_classes(target: Target, known: np.ndarray) -> Target:
 def with_known_categories(data: Data, known: Schema) -> Data:
     """Return `data` with the `known` categories and its own. A table of other columns is returned as it is."""
     own = data.schema
-    if (own.matches(known) and own.dates == known.dates) or (own.names, own.n_features) != (
-        known.names,
-        known.n_features,
-    ):
+    if (own.names, own.n_features) != (known.names, known.n_features):
         return data
-    categories = list(known.categories)
+    if own.matches(known) and (own.dates, own.durations, own.empty) == (known.dates, known.durations, known.empty):
+        return data
+    categories, filled = list(known.categories), set(known.empty) - set(own.empty)
     for place, (old, new) in enumerate(zip(known.categories, own.categories, strict=True)):
-        if (old is None and new is None) or data.table.values[:, place].isnan().all():
+        if place in filled:  # these rows are the first to tell its kind
+            categories[place] = new
+        if place in filled or place in own.empty or (old is None and new is None):
             continue
         name = place if own.names is None else own.names[place]
         if old is None or new is None or (len(old) and (old.dtype == object) != (new.dtype == object)):
@@ -52,7 +53,13 @@ def with_known_categories(data: Data, known: Schema) -> Data:
         if len(joined) > MAX_CATEGORIES:
             raise ValueError(f"With the last fit's, column {name!r} has over {MAX_CATEGORIES:,} values. {START_ANEW}")
         categories[place] = joined
-    return data.recoded(replace(known, categories=categories))
+
+    def of_kind(earlier: tuple[int, ...], now: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted((set(earlier) - filled) | (set(now) & filled)))
+
+    durations = own.durations if known.durations is None else of_kind(known.durations, own.durations or ())
+    kinds = {"dates": of_kind(known.dates, own.dates), "durations": durations, "empty": of_kind(known.empty, ())}
+    return data.recoded(replace(known, categories=categories, **kinds))  # type: ignore[arg-type]
 
 
 def extends(schema: Schema, known: Schema) -> bool:
@@ -63,7 +70,8 @@ def extends(schema: Schema, known: Schema) -> bool:
         new is old
         if new is None or old is None
         else (new[: len(old)].tolist() == old.tolist() if new.dtype == object else set(old) <= set(new))
-        for old, new in zip(known.categories, schema.categories, strict=True)
+        for place, (old, new) in enumerate(zip(known.categories, schema.categories, strict=True))
+        if place not in known.empty
     )
 
 

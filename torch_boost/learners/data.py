@@ -43,6 +43,7 @@ class Data:
         """Return the same rows under a `schema` that has further categories."""
         values = schema.values(self.rows.given)
         data = Data.of(Table(values, schema), self.device, self._wanted, self.rows.given)
+        data.rows.standing_like(self.rows)
         # The back ends number a column's categories by sorting it, so they are told only of those that occur.
         occurring = [
             np.intersect1d(known.numpy(), values[:, place].cpu().numpy()) if len(known) else None

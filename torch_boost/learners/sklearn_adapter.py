@@ -13,8 +13,8 @@ from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
 from torch_boost.data.containers import take_rows
-from torch_boost.data.rows import Rows
 from torch_boost.data.limits import check_draw
+from torch_boost.data.rows import Rows
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
