@@ -79,7 +79,8 @@ class Data:
         """
         if self.device.type != "cpu":
             return [work(slice(None))]
-        step = 64 * max(16, CHUNK_CELLS // (64 * width))
+        n_chunks = 2 * -(-self.n_rows * width // (2 * CHUNK_CELLS))  # even, so that two threads end together
+        step = 64 * max(16, -(-self.n_rows // (64 * n_chunks)), CHUNK_CELLS // (256 * width))
         found: dict[int, Result] = {}
 
         def on_chunk(first: int) -> None:

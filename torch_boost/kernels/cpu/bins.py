@@ -129,11 +129,12 @@ class BinnedColumns(NamedTuple):
 
 
 def cut_bins(
-    columns: SortedColumns, wanted: float, width: int = BLOCK_WIDTH, isolate_ties: bool = False
+    columns: SortedColumns, wanted: float, width: int = BLOCK_WIDTH, isolate_ties: bool = False, shared: bool = True
 ) -> BinnedColumns:
     """Cut each column into about the `wanted` number of bins, and lay their codes out in blocks of that `width`.
 
     To `isolate_ties` is to put empty bins around a long tie, so that it stays apart when neighbouring bins are joined.
+    Blocks that are `shared` are made narrow enough for each thread to get as many.
     """
     order, n_present = columns.order.numpy(), columns.n_present.numpy()
     n_features, n_rows = order.shape
@@ -157,7 +158,7 @@ def cut_bins(
         first=first,
         start=np.concatenate(starts) >> 1,
         divisible=np.concatenate(starts) % 2 == 1,
-        blocks=_blocks(first, width, n_threads),
+        blocks=_blocks(first, width, n_threads if shared else 1),
         codes=np.empty(order.size + width, np.uint16),
     )
     for_each(

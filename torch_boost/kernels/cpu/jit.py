@@ -3,6 +3,7 @@
 All use of Numba's private hooks is here, behind `HAS_HOOKS`. Without them, the same kernels compile and run slower.
 """
 
+import gc
 import os
 import pickle
 import platform
@@ -41,22 +42,27 @@ if HAS_HOOKS and hasattr(os, "register_at_fork"):  # a child would wait for ever
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-class _Notice(event.Listener):
-    """Tells someone at a terminal, once, what they are waiting for."""
+class _Compiling(event.Listener):
+    """Tells someone at a terminal, once, what they are waiting for, and keeps the garbage collector out of the way."""
 
-    given = False
+    told, depth, collecting = False, 0, False
 
     def on_start(self, started: Any) -> None:
-        if not self.given and started.data["dispatcher"].__module__.startswith(__package__):
-            self.given = True
-            if sys.stderr and sys.stderr.isatty():
+        if self.depth or started.data["dispatcher"].__module__.startswith(__package__):
+            self.depth += 1
+        if self.depth == 1:
+            if not self.told and sys.stderr and sys.stderr.isatty():
                 print("torch_boost is compiling its CPU kernels, which it keeps for later runs...", file=sys.stderr)
+            self.told, self.collecting = True, gc.isenabled()
+            gc.disable()  # it would walk all of torch's objects again and again
 
     def on_end(self, ended: Any) -> None:
-        pass
+        if self.depth == 1 and self.collecting:
+            gc.enable()
+        self.depth = max(self.depth - 1, 0)
 
 
-event.register("numba:compile", _Notice())
+event.register("numba:compile", _Compiling())
 
 
 def entry(function: Kernel) -> Any:

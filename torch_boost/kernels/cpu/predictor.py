@@ -67,11 +67,15 @@ def _descend(
     trees: PackedTrees, chosen: tuple, values: np.ndarray, space: np.ndarray, leaf_values: np.ndarray, out: tuple
 ) -> None:
     (roots, first_tree), (sums, leaves), n_outputs, reached = chosen, out, leaf_values.shape[1], space[0]
+    plain = not len(trees.sets) and values.shape[1] <= 8 * (len(roots) - first_tree)  # or looking costs too much
+    for row in range(len(values) if plain else 0):
+        for feature in range(values.shape[1]):
+            plain &= values[row, feature] == values[row, feature]
     for tree in range(first_tree, len(roots)):
         column = tree * n_outputs % max(1, sums.shape[1])
         for first in range(0, len(values), len(reached)):
             group = values[first : first + len(reached)]
-            _reach_leaves(trees, roots[tree], group, space)
+            _reach_leaves(trees, roots[tree], group, space, plain)
             for place in range(len(group)):
                 leaf = np.uint64(trees.leaf[reached[place]])
                 if leaves.shape[1]:
@@ -91,8 +95,8 @@ def in_set(sets: np.ndarray, span: int, category: int) -> bool:
 
 
 @splice
-def _reach_leaves(trees: PackedTrees, root: int, group: np.ndarray, space: np.ndarray) -> None:
-    """Write the node at which each row of `group` ends to `space[0]`."""
+def _reach_leaves(trees: PackedTrees, root: int, group: np.ndarray, space: np.ndarray, plain: bool) -> None:
+    """Write the node at which each row of `group` ends to `space[0]`. It is `plain` without sets or missing values."""
     table, n_moving = trees.table, len(group)
     reached, moving, at, moved = space[0], space[1], space[2], space[3]
     for place in range(n_moving):
@@ -100,7 +104,12 @@ def _reach_leaves(trees: PackedTrees, root: int, group: np.ndarray, space: np.nd
     while n_moving:
         # Rows that have arrived are dropped in a pass of their own. A store whose address waits for a comparison
         # would hold up the loads of the rows after it.
-        for _ in range(_STEPS_PER_DROP):
+        for _ in range(_STEPS_PER_DROP - 1 if plain else 0):
+            for place in range(n_moving):
+                link, test = table[at[place], 0], table[at[place], 1]
+                value = group[moving[place], np.uint64((link & 0xFFFFFFFF) >> FLAG_BITS)]
+                at[place] = (link >> 32) + (value > reinterpret(test))
+        for _ in range(1 if plain else _STEPS_PER_DROP):
             for place in range(n_moving):
                 node = at[place]
                 link, test = table[node, 0], table[node, 1]

@@ -24,6 +24,7 @@ from torch_boost.kernels.cpu.tree.state import (
     cell_width,
     count_nodes,
     count_root_bins,
+    has_few_values,
     lay_out,
 )
 from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
@@ -47,7 +48,8 @@ class TreeEngine:
             self._missing[feature] = _write_ordinals(order[feature], self._ordinals[feature])
 
         for_each(number, range(n_features), thread_count(order.size))
-        self._bins = cut_bins(columns, count_root_bins(*order.shape), 2 * BLOCK_LANES, isolate_ties=True)
+        n_bins, shared = count_root_bins(*order.shape), not has_few_values(self._missing)
+        self._bins = cut_bins(columns, n_bins, 2 * BLOCK_LANES, isolate_ties=True, shared=shared)
         self._params: TreeParams | None = None
 
     def ranks(self, layout: Layout) -> Ranks:

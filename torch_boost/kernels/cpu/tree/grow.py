@@ -7,9 +7,9 @@ import numpy as np
 from torch_boost.kernels.cpu import scheduler
 from torch_boost.kernels.cpu.draws import hashed
 from torch_boost.kernels.cpu.jit import entry, inline, kernel
-from torch_boost.kernels.cpu.tree import categories, histogram, partition, ranks, statistics
+from torch_boost.kernels.cpu.tree import bounds, categories, histogram, partition, ranks, statistics
 from torch_boost.kernels.cpu.tree.criteria import SQUARED_ERROR, score_unsplit, within
-from torch_boost.kernels.cpu.tree.histogram import cells_of, count_bins, cutoff_for, level_for
+from torch_boost.kernels.cpu.tree.histogram import cells_of, count_bins, level_for
 from torch_boost.kernels.cpu.tree.intrinsics import by_reference, load, store
 from torch_boost.kernels.cpu.tree.scan import scan_bins, scan_sorted
 from torch_boost.kernels.cpu.tree.sorting import sort_keys
@@ -17,7 +17,7 @@ from torch_boost.kernels.cpu.tree.state import COUNT, LEFT, MINUS, PARENT, PLUS,
 from torch_boost.kernels.cpu.tree.statistics import count_chunks
 from torch_boost.kernels.trees import GAIN_TIE, NODE_TOTAL
 
-_MEASURE, _QUANTISE, _SUM, _BOUND, _REFINE, _SCAN, _DIVIDE, _MERGE = range(1, 9)
+_MEASURE, _QUANTISE, _ADD, _SUM, _BOUND, _REFINE, _SCAN, _DIVIDE, _MERGE = range(1, 10)
 _FEWEST_SHARED_CELLS = 2000  # a shorter phase is over before a helper has seen it
 _ADD_COST, _CELL_COST = 0.8, 6.0  # about nanoseconds: of adding a row to a feature's histogram, and of a cell
 _SEARCHED_AT_ONCE = 2 * 10**7  # rows times features, after which Python gets the chance to see an interrupt
@@ -157,7 +157,9 @@ def _sum_histogram(tree: Tree, board: np.ndarray, place: int, sibling: int) -> N
     job, node = tree.job[0], tree.open[place]
     job.n_free -= 1
     node.slot, job.sibling = tree.free[job.n_free], sibling
-    _run(tree, board, _SUM, place, len(tree.index.bins.blocks) - 1, _FEWEST_SHARED_CELLS)
+    if tree.params.by_chunks:
+        _run(tree, board, _ADD, place, count_chunks(node), _FEWEST_SHARED_CELLS)
+    _run(tree, board, _SUM, place, len(tree.index.bins.blocks) - 1, _FEWEST_SHARED_CELLS * (not tree.params.by_chunks))
 
 
 @inline
@@ -262,7 +264,7 @@ def _search(tree: Tree, board: np.ndarray, place: int) -> bool:
 def _set_bar(tree: Tree, node: Any, score: float) -> None:
     for thread in range(len(tree.scratch.bar)):
         tree.scratch.bar[thread, 0] = score
-    tree.job[0].cutoff = cutoff_for(tree, node, 0)
+    tree.job[0].cutoff = bounds.cutoff_for(tree, node, 0)
 
 
 @inline
@@ -343,6 +345,8 @@ def _do(tree: Tree, kind: int, first: int, last: int, thread: int) -> None:
             statistics.measure(tree, node, item)
         elif kind == _QUANTISE:
             statistics.quantise(tree, node, item, thread)
+        elif kind == _ADD:
+            histogram.add_chunk(tree, node, sibling.level, item, thread)
         elif kind == _SUM:
             histogram.sum_block(tree, node, sibling, item, thread)
         elif kind == _DIVIDE:
@@ -370,6 +374,6 @@ def _try_feature(tree: Tree, kind: int, node: Any, item: int, thread: int) -> No
     if by_set or kind == _SCAN:
         _scan(tree, node, feature, candidate, (thread, -np.inf), (part, len(tree.candidates)))
     elif kind == _BOUND:
-        histogram.bound_feature(tree, node, feature, candidate, thread)
-    elif histogram.is_grouped(tree, node, feature):
-        histogram.refine_feature(tree, node, feature, candidate, thread)
+        bounds.bound_feature(tree, node, feature, candidate, thread)
+    elif bounds.is_grouped(tree, node, feature):
+        bounds.refine_feature(tree, node, feature, candidate, thread)

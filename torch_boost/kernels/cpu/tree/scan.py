@@ -8,8 +8,9 @@ import numpy as np
 from torch_boost.data.sorted import ROW_BITS
 from torch_boost.kernels.cpu.jit import inline, kernel, prefetch
 from torch_boost.kernels.cpu.scores import ENTROPY, ERROR, GINI
+from torch_boost.kernels.cpu.tree.bounds import cutoff_for
 from torch_boost.kernels.cpu.tree.criteria import is_allowed, read, score_cells, score_classes, scoring
-from torch_boost.kernels.cpu.tree.histogram import cells_of, count_bins, cutoff_for
+from torch_boost.kernels.cpu.tree.histogram import cells_of, count_bins
 from torch_boost.kernels.cpu.tree.intrinsics import lanes, load, store, widen
 from torch_boost.kernels.cpu.tree.sorting import PLACE_BITS, sort_keys
 from torch_boost.kernels.cpu.tree.state import AHEAD, BEFORE, COUNT, MISSING, NOTHING, PLUS, TILE, WEIGHT, Tree

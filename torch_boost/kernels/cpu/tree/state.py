@@ -20,7 +20,7 @@ AHEAD = 32  # rows that are prefetched
 DIGIT_BITS = 11
 PARENT, LEFT, RIGHT, WAITING = range(4)  # places in `Tree.open`
 BEFORE, MISSING, PART, NOTHING = range(4)  # places in `Scratch.cells`
-FEWEST_BINS = 24
+FEWEST_BINS, FEW_CELLS = 24, 1000
 CACHED_BINS = 1000  # of each feature; beyond about this many, adding a row misses the cache
 ROOT_BINS, NODE_BINS = 3.0, 6.0  # times sqrt(rows): more bins cost more to sum, fewer leave more rows to scan
 GROUP = 8  # bins that are bounded together first
@@ -112,6 +112,7 @@ class Params(NamedTuple):
     tolerance: float
     sort_cost: float  # of a row and feature, in about nanoseconds
     width: int  # the lanes of a cell
+    by_chunks: bool  # whether threads share a histogram's rows, and not its features
 
 
 class Member(NamedTuple):
@@ -131,6 +132,7 @@ class Scratch(NamedTuple):
     """Every array has the thread as its first axis."""
 
     keys: np.ndarray  # [2, rows + 1], int64
+    histogram: np.ndarray  # int64, for `by_chunks`; all zeros between nodes
     lanes: np.ndarray  # int64: those of the rows that a scan has picked out of some bins
     ordinals: np.ndarray  # [CHUNK_ROWS], int32
     digits: np.ndarray  # int32: the counts of a radix sort, or where a few rows fall in a histogram
@@ -179,6 +181,11 @@ class Tree(NamedTuple):
 def cell_width(n_classes: int) -> int:
     """Return the lanes of a cell: whole vectors of four."""
     return CLASSES + (0 if n_classes <= 2 else -(-n_classes // 4) * 4)
+
+
+def has_few_values(n_values: np.ndarray) -> bool:
+    """Say whether a histogram of features with so many values is small enough for each thread to have its own."""
+    return int(n_values.sum()) + len(n_values) <= FEW_CELLS
 
 
 def count_root_bins(n_features: int, n_rows: int) -> float:
@@ -244,9 +251,13 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
     n_cuts, n_chunks = max(TILE, n_groups, int(np.diff(layout.base).max())), -(-n_rows // CHUNK_ROWS)
     n_slots = count_slots(index, params)
     n_waiting = min(params.max_leaves, n_rows) or min(params.max_depth, 32)
+    by_chunks = n_threads > 1 and has_few_values(index.missing)
+    histogram = _aligned(n_threads, by_chunks * int(layout.base[-1] + 2) * width)
+    histogram[:] = 0
     given = (*map(int, params[:5]), *map(float, params[5:10]), int(params[10]))
     scratch = Scratch(
         keys=np.empty((n_threads, 2, n_rows + 1), np.int64),
+        histogram=histogram,
         lanes=_aligned(n_threads, 4 * n_rows),
         ordinals=np.empty((n_threads, CHUNK_ROWS), np.int32),
         digits=np.empty((n_threads, 2**DIGIT_BITS), np.int32),
@@ -263,7 +274,7 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
     )
     return Tree(
         index,
-        Params(*given, tolerance(n_rows), SORT_COST, width),
+        Params(*given, tolerance(n_rows), SORT_COST, width, by_chunks),
         member,
         job=np.zeros(1, JOB),
         nodes=np.empty(count_nodes(params, n_rows), NODE),

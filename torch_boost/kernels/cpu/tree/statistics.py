@@ -84,6 +84,8 @@ def choose_scale(tree: Tree, node: Any, fixed_total: float) -> None:
 @kernel
 def quantise(tree: Tree, node: Any, chunk: int, thread: int) -> None:
     """Write a chunk's lanes, by row or else packed, and add them to this thread's part of the total."""
+    if tree.job[0].by_row and _is_plain_root(tree, node):
+        return _quantise_root(tree, node, chunk, thread)
     job, member, rows, total = tree.job[0], tree.member, tree.rows, tree.scratch.cells[thread, PART]
     y, labels, weights, counts, step = member.y, member.labels, member.weights, member.counts, len(member.counts) > 1
     criterion, many, by_row, start = tree.params.criterion, tree.params.n_classes > 2, job.by_row, node.first
@@ -113,6 +115,28 @@ def quantise(tree: Tree, node: Any, chunk: int, thread: int) -> None:
             store(out, 4 * (np.int64(place) - start), own)
         sums, lightest = sums + own, min(lightest, weight)
     store(total, 0, sums)
+    tree.counted[chunk, 0] = lightest
+
+
+@inline
+def _is_plain_root(tree: Tree, node: Any) -> bool:
+    whole = node.last - node.first == len(tree.tags) and len(tree.member.counts) == 1
+    return whole and (tree.params.criterion == NEWTON or tree.params.n_classes == 2)
+
+
+@kernel
+def _quantise_root(tree: Tree, node: Any, chunk: int, thread: int) -> None:
+    """Do what `quantise` does, in a loop that vectorizes. Boosting spends a good part of each round here."""
+    (first, last), member, total = chunk_places(node, chunk), tree.member, tree.scratch.cells[thread, PART]
+    weights, y, labels = member.weights[first:last], member.y[first:], member.labels[first:]
+    scale, gradient_scale, newton = tree.job[0].scale, tree.job[0].gradient_scale, tree.params.criterion == NEWTON
+    out, plus, signed, whole, lightest = tree.stats[first + first :], 0, 0, 0, 2**62
+    for row in range(len(weights)):
+        weight = max(int(weights[row] * scale + 0.5), 1)
+        own = int(np.rint(y[row] * gradient_scale)) if newton else weight * (1 - 2 * labels[row])
+        out[np.uint64(2 * row)], out[np.uint64(2 * row + 1)] = own, weight
+        plus, signed, whole, lightest = plus + max(own, 0), signed + own, whole + weight, min(lightest, weight)
+    store(total, 0, load(total, 0) + lanes(plus, plus - signed, whole, member.counts[0] * len(weights)))
     tree.counted[chunk, 0] = lightest
 
 
