@@ -2,10 +2,12 @@
 
 import ast
 import errno
+import gc
 import runpy
 from importlib import import_module
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from numba.core import caching, codegen, dispatcher
@@ -105,3 +107,10 @@ def test_the_checksum_covers_every_file_that_kernels_take_code_or_constants_from
             if any(isinstance(value, int | float | dispatcher.Dispatcher) for value in taken):
                 needed.add(Path(module.__file__))
     assert needed <= set(jit._FILES)
+
+
+def test_other_peoples_kernels_compile_as_before(capsys):
+    exec("def one_more(number): return number + 1", space := {})  # which has no module
+    assert numba.njit(space["one_more"])(1) == 2
+    assert gc.isenabled()
+    assert capsys.readouterr().err == ""

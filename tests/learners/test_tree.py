@@ -134,6 +134,14 @@ def test_every_newton_split_is_the_brute_forces(on):
 
 
 @pytest.mark.parametrize("path", PATHS)
+def test_a_light_leaf_takes_its_own_newton_step(path, on):
+    X, y, w = np.arange(6.0)[:, None], np.array([0, 0, 0, 1e9, 2e9, 4e9]), np.array([1, 1, 1, 1e-18, 2e-18, 3e-18])
+    options = {"min_samples_leaf": 3, "min_child_weight": 0, "l2_regularization": 0, "max_depth": 1, **on}
+    grown_by(path, model := tb.GradientBoostingRegressor(n_estimators=1, learning_rate=1, **options), X, y, w)
+    assert model.predict(X)[3] == pytest.approx(np.average(y[3:], weights=w[3:]), rel=1e-9)
+
+
+@pytest.mark.parametrize("path", PATHS)
 def test_best_first_splits_the_leaf_that_gains_most(path, on):
     X, _ = noisy(400)
     y = X[:, 0] + np.sin(3 * X[:, 1]) * X[:, 2]

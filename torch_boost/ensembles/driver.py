@@ -97,7 +97,7 @@ class Validation:
 
 
 class BoostingDriver:
-    """Boosting in progress, for a batch of members. A step reads nothing back from the device."""
+    """Boosting in progress, for a batch of members. With stumps, a step reads nothing back from the device."""
 
     def __init__(
         self,

@@ -120,7 +120,7 @@ class GradientBoosting:
 
             losses = torch.stack(self._data.by_chunks(advance, self._loss.n_outputs)).sum(0) / self._n_rows
         self._round += 1
-        return _Round([tree._replace(node_of_row=tree.sets) for tree in trees], steps, losses)
+        return _Round([tree._replace(node_of_row=tree.node_of_row.new_empty(0)) for tree in trees], steps, losses)
 
     def _differentiate(self, rows: slice) -> Tensor:
         """Write some rows' weighted derivatives, and return their summed loss [members]."""

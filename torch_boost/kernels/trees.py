@@ -9,7 +9,8 @@ are `hashed(key, 0)` and `hashed(key, 1)`. If no drawn feature can split it, it 
 that tie, the one drawn first wins. A tree that uses all its features does not shuffle them.
 
 Categories with too few rows in a node are pooled with its missing values. The groups are ordered by their mean, and
-every prefix is a candidate. Beyond two classes, each class's share gives one order.
+every prefix is a candidate. Beyond two classes, each class's share gives one order. Back ends may order a category
+differently if it weighs less than its node's rounding error.
 
 With a limit on the leaves, the leaf whose split gains most is split next; of those that tie, the one made first.
 """

@@ -91,7 +91,7 @@ class Data:
         return [found[first] for first in sorted(found)]
 
     def splits(self, where: Tensor, set_sizes: Tensor, sets: Tensor) -> Splits:
-        """Return the splits that a search or a builder has found, with their thresholds."""
+        """Return the splits that a search or a tree engine has found, with their thresholds."""
         splits = Splits.on_table(self._indexed or self.table, where, set_sizes, sets)
         if self._indexed is not None:
             splits.extend_categories(self.schema.category_values())

@@ -1,6 +1,6 @@
 """How kernels are compiled, and the few machine instructions that Numba does not expose.
 
-All use of Numba's private hooks is here, behind `HAS_HOOKS`. Without them, the same kernels compile and run slower.
+The private hooks into Numba's compiler are all here, behind `HAS_HOOKS`. Without them, the same kernels compile and run slower.
 """
 
 import gc
@@ -48,7 +48,7 @@ class _Compiling(event.Listener):
     told, depth, collecting = False, 0, False
 
     def on_start(self, started: Any) -> None:
-        if self.depth or started.data["dispatcher"].__module__.startswith(__package__):
+        if self.depth or str(started.data["dispatcher"].__module__).startswith("torch_boost."):
             self.depth += 1
         if self.depth == 1:
             if not self.told and sys.stderr and sys.stderr.isatty():

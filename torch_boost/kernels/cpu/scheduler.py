@@ -9,7 +9,7 @@ does whatever is unclaimed. Every thread takes its share of a phase in the same 
         ...  # the work of `phase.kind` on the items from `first` up to `last`
         mark_done(board, last - first)
 
-The leader puts that between `announce` and `wait_until_done`, and calls `rest` before it returns to Python.
+The leader puts that between `announce` and `wait_until_done`, and in the end calls `rest` or dismisses the helpers.
 A helper starts from `current_phase`, and goes on to `next_phase` until the kind is `LEAVE`.
 """
 

@@ -174,8 +174,9 @@ def _release(tree: Tree, node: Any) -> None:
 def _consider(tree: Tree, board: np.ndarray, place: int) -> None:
     """Find a new node's best split, and let the node wait if it has one."""
     job, node = tree.job[0], tree.open[place]
-    found = (node.depth == 0 or _may_split(tree, node)) and not job.failed
-    found = found and _prepare(tree, board, place) and _search(tree, board, place)
+    splittable = node.depth == 0 or _may_split(tree, node)
+    found = (splittable or statistics.is_too_light(tree, node)) and not job.failed and _prepare(tree, board, place)
+    found = found and splittable and _search(tree, board, place)
     leaf = tree.nodes[node.number]
     leaf.gradient, leaf.weight = (node.total[PLUS] - node.total[MINUS]) * node.gradient_unit, node.total[WEIGHT]
     leaf.weight *= node.weight_unit

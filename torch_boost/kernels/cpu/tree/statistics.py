@@ -12,6 +12,7 @@ from torch_boost.kernels.cpu.tree.state import CHUNK_ROWS, CLASSES, MINUS, PART,
 
 _TINY = 1e-100  # the floor under `H + l2`, where a node's is 1
 _SHRINK = 2.0**-33  # keeps a sum of targets finite
+_LEAST_ROW = 2.0**26  # the mean weight, in fixed point, of a leaf's rows
 _LEAST_SLACK = 2.0**17  # in fixed point: rounding then all but never moves a score across the edge of a tie
 
 
@@ -168,6 +169,12 @@ def set_limits(tree: Tree, node: Any, half_range: float) -> bool:
     node.slack = params.tolerance * weight * node.unit * narrowed
     needed = 2 * math.sqrt(n_rows) if params.criterion == SQUARED_ERROR else max(2 * n_rows, _LEAST_SLACK)
     return node.slack / node.unit >= needed
+
+
+@inline
+def is_too_light(tree: Tree, node: Any) -> bool:
+    """Say whether a leaf's Newton step needs a finer scale than it has inherited."""
+    return tree.params.criterion == NEWTON and node.total[WEIGHT] < _LEAST_ROW * (node.last - node.first)
 
 
 @kernel
