@@ -46,7 +46,7 @@ class Problem(NamedTuple):
 
     criterion: Criterion
     n_classes: int
-    allow_constant: bool = True  # else any split is taken over none, as a tree needs on XOR
+    allow_constant: bool = True  # else any split is taken over none
     min_share: float = 0.0  # of the node's weight, that each side of a split must have
     allowed: Tensor | None = None  # [members, features], bool: those that a member may split on; by default all
     allreduce_best: AllreduceBest | None = None  # then a node whose split is another rank's gets none here

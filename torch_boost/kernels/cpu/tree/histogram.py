@@ -107,25 +107,40 @@ def _add_rows(tree: Tree, places: tuple[int, int], cells: np.ndarray, part: tupl
     step, found = bins.blocks[block + 1] - bins.blocks[block], tree.scratch.digits[thread]
     codes, in_first = bins.codes[bins.blocks[block] * len(tree.tags) :], _count_first_half(step)
     scattered = tree.rows[places[1] - 1] - tree.rows[places[0]] > 2 * (places[1] - places[0])
-    counts, any_row = tree.member.counts, -np.int64(len(tree.member.counts) > 1)
+    alike = len(tree.member.counts) == 1
     for first in range(places[0], places[1], AHEAD):
         rows, later = tree.rows[first : min(first + AHEAD, places[1])], tree.rows[first + AHEAD :]
         for half in range(first_half, last_half):
             find_cells(codes[half * in_first :], step, rows, tree.index.layout.lanes[level, block, half], found)
-            n_features, ahead = step - in_first if half else in_first, scattered and half == first_half
-            for place in range(len(rows)):
-                if ahead:
-                    prefetch(stats, 2 * np.int64(later[place]))
-                    prefetch(codes, later[place] * step)
-                    prefetch(codes, later[place] * step + step - 1)
-                row = np.int64(rows[place])
-                own = widen(stats, 2 * row, counts[np.uint64(row & any_row)])
-                for feature in range(BLOCK_LANES):
-                    if feature < n_features:
-                        at = np.uint32(found[np.uint64(BLOCK_LANES * place + feature)])
-                        store(cells, at, load(cells, at) + own)
+            n_features = step - in_first if half else in_first
+            tile, ahead = (rows, found, cells), (later, codes, step, scattered and half == first_half)
+            if alike and n_features == BLOCK_LANES:  # with constants, the commonest loops have no branches
+                _add_tile(tree, tile, ahead, BLOCK_LANES, True)
+            elif alike and n_features == BLOCK_LANES - 1:
+                _add_tile(tree, tile, ahead, BLOCK_LANES - 1, True)
+            else:
+                _add_tile(tree, tile, ahead, n_features, alike)
             for place in range(len(rows) if tree.params.n_classes > 2 else 0):
                 source = 2 * np.int64(rows[place])
                 lane, weight = stats[np.uint64(source)], stats[np.uint64(source + 1)]
                 for feature in range(n_features):
                     cells[np.uint64(found[np.uint64(BLOCK_LANES * place + feature)] + lane)] += weight
+
+
+@inline
+def _add_tile(tree: Tree, tile: tuple, ahead: tuple, n_features: int, alike: bool) -> None:
+    """Add some rows to the cells found for them, and perhaps fetch later ones. `alike` is about their counts."""
+    (rows, found, cells), (later, codes, step, fetch), stats, counts = tile, ahead, tree.stats, tree.member.counts
+    first_count = np.int64(counts[0])
+    for place in range(len(rows)):
+        if fetch:
+            row = np.int64(later[place])
+            prefetch(stats, 2 * row)
+            prefetch(codes, row * step)
+            prefetch(codes, row * step + step - 1)
+        row = np.int64(rows[place])
+        own = widen(stats, 2 * row, first_count if alike else counts[np.uint64(row)])
+        for feature in range(BLOCK_LANES):
+            if feature < n_features:
+                at = np.uint32(found[np.uint64(BLOCK_LANES * place + feature)])
+                store(cells, at, load(cells, at) + own)
