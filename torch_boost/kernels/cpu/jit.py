@@ -1,6 +1,6 @@
 """How kernels are compiled, and the few machine instructions that Numba does not expose.
 
-The private hooks into Numba's compiler are all here, behind `HAS_HOOKS`. Without them, the same kernels compile and run slower.
+All private hooks into Numba's compiler are here, behind `HAS_HOOKS`. Without them, kernels compile and run slower.
 """
 
 import gc
