@@ -11,7 +11,6 @@ import torch_boost as tb
 from experiments import held_out_loss
 from tests import zoo
 from tests.tables import noisy
-from torch_boost.ensembles import gradient_boosting
 from torch_boost.ensembles.losses import LogLoss
 from torch_boost.kernels.cpu import gradients
 
@@ -215,7 +214,6 @@ def test_a_bagged_member_is_the_model_of_its_drawn_rows(n_classes):
 
 @pytest.mark.parametrize("kind", [tb.BlendingRegressor, tb.StackingRegressor])
 def test_blends_and_stacks_judge_it_on_rows_that_it_has_not_seen(kind, monkeypatch):
-    monkeypatch.setattr(gradient_boosting, "AUTO_CATEGORY_ROWS", {0: 5, 201: 60})  # the folds lie on either side
     data, folds, member = held_out_loss.generated(301, 6), KFold(3), make(0)
     X, y = data.X[:301], data.y[:301] + data.X["x0"][:301]
     model = kind([("boosted", member), ("tree", zoo.SMALL)], cv=folds).fit(X, y)
@@ -230,7 +228,7 @@ def test_thousands_of_rare_levels_without_signal_cost_next_to_nothing():
     assert data.loss(model) < 1.002 * data._replace(X=data.X.drop(columns="level")).loss(model)
 
 
-@pytest.mark.parametrize(("n_rows", "n_levels"), [(300, 4), (8000, 100)])
+@pytest.mark.parametrize(("n_rows", "n_levels"), [(300, 4), (8000, 100), (20_000, 400)])
 def test_categories_with_signal_beat_arbitrary_codes_in_small_tables_too(n_rows, n_levels):
     data, model = held_out_loss.generated(n_rows, n_levels), tb.GradientBoostingClassifier(n_estimators=40)
     assert data.loss(model) < held_out_loss.as_codes(data, ["level"]).loss(model)

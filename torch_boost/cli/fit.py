@@ -175,9 +175,9 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--min-samples-category",
-        type=lambda text: text if text == "auto" else positive_integer(text),
+        type=positive_integer,
         metavar="N",
-        help="rarer categories in a node go with its missing values (default: 1; gradient-boosting 20 to 150)",
+        help="rarer categories in a node go with its missing values (default: 1; gradient-boosting 20)",
     )
     add(
         "--max-features",

@@ -27,9 +27,8 @@ from torch_boost.models.history import GradientHistory
 LEAST_HESSIAN = 1e-16  # of a row of weight 1
 MOST_HALVINGS = 60
 LARGEST_TARGET = 1e150  # whose square is still a float
-# min_samples_category="auto", from so many rows on. 20 overfits 100 levels in 50,000 rows, and 100 hides 20 levels in
-# 1,000 rows; `experiments/held_out_loss.py` measures it.
-AUTO_CATEGORY_ROWS = {0: 20, 4_000: 50, 20_000: 150}
+NOISE_GAIN = 0.64  # 2 / pi: what the best set gains by chance for each category, in variances of a gradient
+FULL_SMOOTHING = 10.0
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,6 @@ class GradientParams(BoostingParams):
     learner: TreeLearner
     regression: bool
     subsample: float
-    auto_category_rows: bool  # whether each member's size overrules the learner's `min_samples_category`
 
     def __post_init__(self) -> None:
         check_choice("loss", self.variant, VALUE_LOSSES if self.regression else CLASS_LOSSES)
@@ -46,11 +44,6 @@ class GradientParams(BoostingParams):
 
     def loss(self, n_classes: int) -> Loss:
         return (VALUE_LOSSES | CLASS_LOSSES)[self.variant](n_classes)
-
-    def learner_for(self, n_rows: int) -> TreeLearner:
-        """Return what grows the trees of a member with so many rows."""
-        least = max(least for start, least in AUTO_CATEGORY_ROWS.items() if n_rows >= start)
-        return replace(self.learner, min_samples_category=least) if self.auto_category_rows else self.learner
 
     def start(self, data: Data, batch: Batch, earlier: GradientHistory | None) -> "GradientBoosting":
         return GradientBoosting(self, data, batch, earlier)
@@ -89,7 +82,6 @@ class GradientBoosting:
             masses, self._n_rows = batch.masses(), batch.counts.sum(1)
             shares = masses.div_(masses.sum(1, keepdim=True))
             self._baseline = None if earlier else loss.baseline(self._y, shares)
-        self._learners = [params.learner_for(n_rows) for n_rows in self._n_rows.tolist() for _ in range(loss.n_outputs)]
         alike = batch.weights is None and bool((batch.counts == 1).all())
         self._weights = None if alike else shares.mul_(self._n_rows[:, None])  # with a mean of 1
         self._raw, self._gradients, self._hessians = (shares.new_empty(shape) for _ in range(3))
@@ -103,7 +95,7 @@ class GradientBoosting:
     def fit_round(self) -> _Round:
         with serial_torch():
             sample = self._draw()
-            trees = self._grow(sample)
+            trees = self._params.learner.grow(self._data, sample, self._hessians.flatten(0, 1), self._group_cost())
             leaves = self._leaves(trees)
             steps = self._steps(trees, leaves, sample.counts)
             if self._baseline is not None:  # it joins the first leaves, so that the model is a plain sum of trees
@@ -157,12 +149,13 @@ class GradientBoosting:
         counts = counts.where(counts.any(1, keepdim=True), batch.counts)  # a tree needs a row
         return replace(trees, counts=counts[:, None].expand(-1, n_outputs, -1).flatten(0, 1))
 
-    def _grow(self, sample: Batch) -> list[TreeArrays]:
-        learners, hessians = self._learners, self._hessians.flatten(0, 1)
-        if learners.count(learners[0]) == len(learners):
-            return learners[0].grow(self._data, sample, hessians)
-        singles = zip(learners, sample.singles(), hessians[:, None], strict=True)
-        return [learner.grow(self._data, single, own)[0] for learner, single, own in singles]
+    def _group_cost(self) -> Tensor | None:
+        """Return what each tree takes off the gain of a set, for each category: what noise alone would gain."""
+        smoothing, gradients = self._params.learner.category_smoothing, self._gradients.flatten(0, 1)
+        if not smoothing or all(found is None for found in self._data.schema.categories):
+            return None
+        variance = torch.linalg.vector_norm(gradients, dim=1).square() / self._hessians.flatten(0, 1).sum(1)
+        return NOISE_GAIN * min(1.0, smoothing / FULL_SMOOTHING) * variance
 
     def _leaves(self, trees: list[TreeArrays]) -> list[Tensor]:
         """Return the node that each row ends in, for each tree."""

@@ -5,25 +5,30 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from torch_boost.ensembles.gradient_boosting import AUTO_CATEGORY_ROWS, GradientParams
+from torch_boost.ensembles.gradient_boosting import GradientParams
 from torch_boost.estimators.base import Regressor
 from torch_boost.estimators.boosting import BoostedClassifier, BoostedEstimator
 from torch_boost.estimators.tree import DecisionTreeRegressor, leaf_nodes
 from torch_boost.kernels.backends import Device
 from torch_boost.kernels.interface import Criterion
-from torch_boost.learners.checks import check_choice
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.base import require
 from torch_boost.models.boosted import GradientBoosted
 
-_AS_ANY_TREE = ("max_depth", "max_leaf_nodes", "min_samples_leaf", "max_features", "category_smoothing")
+_AS_ANY_TREE = (
+    "max_depth",
+    "max_leaf_nodes",
+    "min_samples_leaf",
+    "max_features",
+    "category_smoothing",
+    "min_samples_category",
+)
 _NEWTON = ("min_child_weight", "l2_regularization", "min_gain")
 
 
 class _GradientBoosting(BoostedEstimator):
     loss: str
     subsample: float
-    min_samples_category: int | str
 
     def raw_predict(self, X: Any) -> Any:
         """Return the sum of the trees, before the loss's link: [rows], or [rows, classes] beyond two classes."""
@@ -35,19 +40,12 @@ class _GradientBoosting(BoostedEstimator):
         nodes, (n_rounds, n_outputs) = leaf_nodes(self, self._model.ensemble, X), self._model.ensemble.shape
         return nodes if n_outputs == 1 else nodes.reshape(len(nodes), n_rounds, n_outputs)
 
-    def _tree_arguments(self, names: tuple[str, ...]) -> dict[str, Any]:
-        if isinstance(least := self.min_samples_category, str):
-            check_choice("min_samples_category, if it is text,", least, ["auto"])
-            least = AUTO_CATEGORY_ROWS[0]
-        return {name: getattr(self, name) for name in names} | {"min_samples_category": least}
-
     def _template(self) -> DecisionTreeRegressor:
-        return DecisionTreeRegressor(**self._tree_arguments(_AS_ANY_TREE))
+        return DecisionTreeRegressor(**{name: getattr(self, name) for name in _AS_ANY_TREE})
 
     def _learner(self) -> GradientParams:
-        tree = TreeLearner(Criterion.NEWTON, **self._tree_arguments(_AS_ANY_TREE + _NEWTON))
-        own = (self._regression, self.subsample, self.min_samples_category == "auto")
-        return GradientParams(tree, self.n_estimators, self.learning_rate, self.loss, *own)
+        tree = TreeLearner(Criterion.NEWTON, **{name: getattr(self, name) for name in _AS_ANY_TREE + _NEWTON})
+        return GradientParams(tree, self.n_estimators, self.learning_rate, self.loss, self._regression, self.subsample)
 
     def _adopt(self, model: Any) -> None:
         require(isinstance(model, GradientBoosted), "it does not hold gradient-boosted trees")
@@ -85,10 +83,10 @@ class GradientBoostingClassifier(BoostedClassifier, _GradientBoosting):
     min_gain : float
         What a split must gain, as XGBoost's `gamma`.
     category_smoothing : float
-        When a node orders categories, it adds this many rows of its own mean to each.
-    min_samples_category : int or "auto"
-        A category with fewer rows in a node goes with the node's missing values, so that it cannot fit noise.
-        "auto" is 20, or 50 from 4,000 training rows on, or 150 from 20,000. Lower it if rare categories matter.
+        When a node orders categories, it adds this many rows of its own mean to each. A set of categories must also
+        gain more than noise would: in full from 10 on, and not at all at 0.
+    min_samples_category : int
+        A category with fewer rows in a node goes with the node's missing values.
     subsample : float
         Each row's chance of taking part in a round.
     max_features : int, float, "sqrt" or "log2", optional
@@ -135,7 +133,7 @@ class GradientBoostingClassifier(BoostedClassifier, _GradientBoosting):
         l2_regularization: float = 1.0,
         min_gain: float = 0.0,
         category_smoothing: float = 10.0,
-        min_samples_category: int | str = "auto",
+        min_samples_category: int = 20,
         subsample: float = 1.0,
         max_features: int | float | str | None = None,
         class_weight: Any = None,
@@ -182,7 +180,7 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
         l2_regularization: float = 1.0,
         min_gain: float = 0.0,
         category_smoothing: float = 10.0,
-        min_samples_category: int | str = "auto",
+        min_samples_category: int = 20,
         subsample: float = 1.0,
         max_features: int | float | str | None = None,
         early_stopping_rounds: int | None = None,

@@ -9,7 +9,8 @@ are `hashed(key, 0)` and `hashed(key, 1)`. If no drawn feature can split it, it 
 that tie, the one drawn first wins. A tree that uses all its features does not shuffle them.
 
 Categories with too few rows in a node are pooled with its missing values. The groups are ordered by their mean, and
-every prefix is a candidate. Beyond two classes, each class's share gives one order. Back ends may order a category
+every prefix is a candidate, whose gain pays `Sample.group_cost`.
+Beyond two classes, each class's share gives one order. Back ends may order a category
 differently if it weighs less than its node's rounding error.
 
 With a limit on the leaves, the leaf whose split gains most is split next; of those that tie, the one made first.
@@ -53,6 +54,7 @@ class Sample(NamedTuple):
     keys: Tensor  # [members], int64: the roots' keys
     min_split: Tensor  # [members], int64: the count that a node needs to be split
     min_leaf: Tensor  # [members], int64
+    group_cost: Tensor  # [members], float64, for NEWTON: taken off a set's gain for each group of categories but one
 
 
 class TreeArrays(NamedTuple):

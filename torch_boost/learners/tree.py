@@ -79,7 +79,7 @@ class TreeLearner(Learner):
     def member_bytes(self, data: Data, n_classes: int) -> int:
         return data.n_rows * (64 if data.backend(max(n_classes, 2)).name == "numba" else row_bytes(n_classes))
 
-    def grow(self, data: Data, batch: Batch, weights: Tensor) -> list[TreeArrays]:
+    def grow(self, data: Data, batch: Batch, weights: Tensor, group_cost: Tensor | None = None) -> list[TreeArrays]:
         """Grow each member's tree on its `y` and counts, and on the rows' whole `weights`."""
         params = TreeParams(
             criterion=self.criterion,
@@ -96,7 +96,8 @@ class TreeLearner(Learner):
         )
         min_split, min_leaf = (_rows(amount, batch) for amount in (self.min_samples_split, self.min_samples_leaf))
         keys = hashed(batch.seeds, Stream.NODES)
-        sample = Sample(batch.y, weights, batch.counts, batch.features, keys, min_split, min_leaf)
+        group_cost = weights.new_zeros(len(batch)) if group_cost is None else group_cost
+        sample = Sample(batch.y, weights, batch.counts, batch.features, keys, min_split, min_leaf, group_cost)
         return data.backend(params.n_classes or 2).grow(params, sample)
 
     def model(self, data: Data, grown: Sequence[TreeArrays], n_members: int = 1) -> Trees:

@@ -160,6 +160,9 @@ def _njit(function: Kernel, library: type, **options: Any) -> Any:
 class _Library(_JITCodeLibrary):
     """Optimises a kernel once with its callees. Numba would optimise each, and do so again in every caller."""
 
+    _final_module: Any
+    _linking_libraries: list[Any]
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._final_module.data_layout  # the passes over the linked kernel do the rest
 

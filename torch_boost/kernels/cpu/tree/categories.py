@@ -71,6 +71,7 @@ def try_sets(tree: Tree, node: Any, candidate: Any, n_groups: int, task: tuple[i
     (thread, enough), width, many = task, tree.params.width, tree.params.n_classes > 2
     groups, left, ranked = tree.scratch.groups[thread], tree.scratch.left[thread], tree.scratch.ranked[thread, 0]
     scores, nothing = tree.scratch.scores[thread, 0], tree.scratch.cells[thread, NOTHING]
+    cost = node.group_cost * max(n_groups - 1, 1)
     for lane in range(4, 4 + tree.params.n_classes if many else 5):
         for group in range(n_groups):
             ranked[group], scores[group] = group, _mean(tree, node, groups[width * group :], lane)
@@ -78,10 +79,10 @@ def try_sets(tree: Tree, node: Any, candidate: Any, n_groups: int, task: tuple[i
         for place in range(n_groups):
             earlier = left[width * (place - 1) :] if place else nothing
             _combine(width, left[width * place :], earlier, groups[width * ranked[place] :])
-        candidate.score = min(candidate.score, score_cells(tree, node, left, nothing, scores[: n_groups - 1]))
+        candidate.score = min(candidate.score, score_cells(tree, node, left, nothing, scores[: n_groups - 1]) + cost)
         for place in range(n_groups - 1 if candidate.score <= enough else 0):
-            if scores[place] <= enough:
-                candidate.score = scores[place]
+            if scores[place] + cost <= enough:
+                candidate.score = scores[place] + cost
                 store(candidate.left, 0, load(left, width * place))
                 return place + 1
     return 0

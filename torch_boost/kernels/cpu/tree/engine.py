@@ -110,8 +110,8 @@ def _member(sample: Sample, number: int) -> Member:
     y, weights, counts = (part[number].numpy() for part in (sample.y, sample.weights, sample.counts))
     labels, values = (y, np.empty(0)) if y.dtype == np.int16 else (np.empty(0, np.int16), y)
     arrays = (labels, values, weights, counts[:1] if counts.strides == (0,) else counts)
-    limits = (int(part[number]) for part in (sample.keys, sample.min_split, sample.min_leaf))
-    return Member(*map(np.ascontiguousarray, arrays), sample.features[number].numpy().copy(), *limits)  # type: ignore[call-arg]
+    numbers = (part[number].item() for part in (sample.keys, sample.min_split, sample.min_leaf, sample.group_cost))
+    return Member._make([*map(np.ascontiguousarray, arrays), sample.features[number].numpy().copy(), *numbers])
 
 
 @entry

@@ -271,14 +271,14 @@ def _estimate_side(tree: Tree, node: Any, keys: np.ndarray, stats: np.ndarray, a
         weight = sign * total[lane] + step * (cell[lane] - less[lane])
         term, side = _grown(criterion, term, 0.0, weight * unit), side + weight
     for turn in range(len(keys)):
-        place = np.uint64(turn if step > 0 else len(keys) - 1 - turn)
-        at = np.uint64(4 * (keys[place] & PLACE_BITS))
+        own = np.uint64(turn if step > 0 else len(keys) - 1 - turn)
+        at = np.uint64(4 * (keys[own] & PLACE_BITS))
         lane, weight = np.uint64(stats[at]), stats[at + np.uint64(WEIGHT)]
         old = sign * total[lane] + step * (cell[lane] - less[lane])
         grown = _grown(criterion, term, old * unit, (old + weight) * unit)
         now, whole = (grown, (side + weight) * unit) if step > 0 else (term, side * unit + 1e-100)
         impurity = whole - now if criterion == ERROR else whole - now / whole
         impurity = whole * math.log(whole) - now if criterion == ENTROPY else impurity
-        out[place] = impurity if step > 0 else out[place] + impurity
+        out[own] = impurity if step > 0 else out[own] + impurity
         cell[lane] += step * weight
         term, side = grown, side + weight

@@ -43,7 +43,7 @@ NODE = _record(
 # `gradient_unit` and `weight_unit` are what 1 stands for in its lanes, and `unit`, `h_unit` and `l2` are those and the
 # penalty on the scale of its scores. A score times `worth` compares among nodes. `lightest` is no row's weight lane.
 OPEN = _record(
-    "gradient_unit weight_unit unit h_unit l2 worth half_range slack min_gain gain",
+    "gradient_unit weight_unit unit h_unit l2 worth half_range slack min_gain group_cost gain",
     "number first last depth key tag slot level lightest least_weight last_left",
     "total left",
 )
@@ -126,6 +126,7 @@ class Member(NamedTuple):
     key: int
     min_split: int
     min_leaf: int
+    group_cost: float
 
 
 class Scratch(NamedTuple):
@@ -151,7 +152,7 @@ class Scratch(NamedTuple):
 class Tree(NamedTuple):
     """A tree that is being grown."""
 
-    index: Index
+    index: Index  # type: ignore[assignment]
     params: Params
     member: Member
     job: np.ndarray  # [1], JOB
@@ -226,8 +227,8 @@ def lay_out(bins: BinnedColumns, ordinals: np.ndarray, missing: np.ndarray, widt
         (2 * (wanted / NODE_BINS / _fineness(n_features)) ** 2).astype(np.int64),
     )
     cached = np.add.reduceat(n_cells, bins.blocks[:-1], 1) * 8 * width <= CACHED_BYTES
-    lanes = lanes.reshape(*lanes.shape[:3], -1)
-    return Layout(base, shift, n_cells.sum(1), most_rows, lanes, cached, block, first_ordinal, divisible)
+    flat = lanes.reshape(*lanes.shape[:3], -1)
+    return Layout(base, shift, n_cells.sum(1), most_rows, flat, cached, block, first_ordinal, divisible)
 
 
 def count_nodes(params: TreeParams, n_rows: int) -> int:
@@ -254,7 +255,7 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
     by_chunks = n_threads > 1 and has_few_values(index.missing)
     histogram = _aligned(n_threads, by_chunks * int(layout.base[-1] + 2) * width)
     histogram[:] = 0
-    given = (*map(int, params[:5]), *map(float, params[5:10]), int(params[10]))
+    own = {"tolerance": tolerance(n_rows), "sort_cost": SORT_COST, "width": width, "by_chunks": by_chunks}
     scratch = Scratch(
         keys=np.empty((n_threads, 2, n_rows + 1), np.int64),
         histogram=histogram,
@@ -274,7 +275,7 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
     )
     return Tree(
         index,
-        Params(*given, tolerance(n_rows), SORT_COST, width, by_chunks),
+        Params(**params._asdict() | own | {"criterion": int(params.criterion)}),
         member,
         job=np.zeros(1, JOB),
         nodes=np.empty(count_nodes(params, n_rows), NODE),

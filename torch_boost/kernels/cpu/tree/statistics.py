@@ -11,6 +11,7 @@ from torch_boost.kernels.cpu.tree.intrinsics import lanes, load, store
 from torch_boost.kernels.cpu.tree.state import CHUNK_ROWS, CLASSES, MINUS, PART, PLUS, WEIGHT, Tree
 
 _TINY = 1e-100  # the floor under `H + l2`, where a node's is 1
+_LEAST_SIZE = 1e-289  # of a node's gradients, whose scale would overflow below it
 _SHRINK = 2.0**-33  # keeps a sum of targets finite
 _LEAST_ROW = 2.0**26  # the mean weight, in fixed point, of a leaf's rows
 _LEAST_SLACK = 2.0**17  # in fixed point: rounding then all but never moves a score across the edge of a tie
@@ -69,13 +70,14 @@ def choose_scale(tree: Tree, node: Any, fixed_total: float) -> None:
         size = 1.0
     if node.depth == 0:
         job.root_weight, job.root_size = weight, size
-    job.scale, job.gradient_scale = fixed_total / weight, fixed_total / size if size > 1e-280 else 0.0
+    job.scale, job.gradient_scale = fixed_total / weight, fixed_total / size if size > _LEAST_SIZE else 0.0
     node.unit, node.weight_unit, node.gradient_unit = 1 / fixed_total, weight / fixed_total, size / fixed_total
 
     penalised, relative = weight + params.l2, size / job.root_size
     node.h_unit, node.l2 = node.unit * (weight / penalised), params.l2 / penalised + _TINY
     node.worth = relative * relative * (1 / penalised if params.criterion == NEWTON else weight)
     node.min_gain = params.min_gain / size * penalised / size if params.criterion == NEWTON else -np.inf
+    node.group_cost = tree.member.group_cost / size * penalised / size if tree.member.group_cost else 0.0
     for thread in range(len(tree.scratch.cells)):
         own = tree.scratch.cells[thread, PART]
         for lane in range(params.width):

@@ -88,7 +88,7 @@ class TreeBuilder:
                 features.scatter_(1, other, features[:, step, None].clone())
                 features[:, step] = taken[:, 0]
             own = wanted.nonzero()[:, 0]
-            evaluator = Evaluator(params, _subset(nodes, wanted), least[own], sample.min_leaf[member[own]], slack)
+            evaluator = Evaluator(params, _subset(nodes, wanted), least[own], sample, member[own])
             found = self.best_splits(evaluator, features[own, first : drawn.stop])
             where[own], gain[own] = found.where, evaluator.gains(found.score, root_size[member[own]])
             sets.append(own[found.sets >> CATEGORY_BITS] << CATEGORY_BITS | found.sets % 2**CATEGORY_BITS)
@@ -102,7 +102,8 @@ class TreeBuilder:
         """Return each node's best split among its `features` [nodes, drawn]."""
         scan = Scan(self.ordinals, evaluator)
         scores, tries = scan.scores(features)
-        return NodeSplits(lowest := scores.amin(1), *scan.first(features, scores, tries, evaluator.within(lowest)))
+        lowest = scores.amin(1)
+        return NodeSplits(lowest, *scan.first(features, scores, tries, evaluator.within(lowest)))
 
     def goes_right(self, entries: Entries, where: Tensor, sets: Tensor) -> Tensor:
         """Say which side each entry takes, given the splits of all nodes."""

@@ -90,7 +90,7 @@ class Scan:
             self._ordinals.of_row[feature[nodes.node], nodes.row].long(),
             self._ordinals.categorical[feature],
         )
-        keys = nodes.node << 32 | ordinal
+        keys, cost = nodes.node << 32 | ordinal, torch.zeros_like(nodes.weight)
         if by_lane is not None:
             groups, group = keys.unique(return_inverse=True)
             counts = reduced(nodes.lanes[COUNT], group, len(groups), "sum")[group]
@@ -99,6 +99,7 @@ class Scan:
             groups, group = (nodes.node << 32 | ordinal).unique(return_inverse=True)
             means = self._evaluator.means(reduced(nodes.lanes, group, len(groups), "sum"), groups >> 32, by_lane)
             keys = torch.where(by_set[nodes.node], nodes.node << 32 | means.argsort(stable=True).argsort()[group], keys)
+            cost = (self._evaluator.group_cost * ((groups >> 32).bincount() - 1).clamp(min=1)).where(by_set, 0.0)
         keys, order = keys.sort()
         ordinal, first = ordinal[order], ragged.starts(self._sizes)
 
@@ -108,11 +109,14 @@ class Scan:
         left = running[:, 1:] - running[:, first][:, node]
         present = (ordinal != missing[node]) | by_set[node]
         is_cut = pad(keys[1:] != keys[:-1], (0, 1)) & present
-        scores = [self._evaluator.scores(left, node), torch.full_like(is_cut, torch.inf, dtype=torch.float64)]
+        scores = [
+            self._evaluator.scores(left, node) + cost[node],
+            torch.full_like(is_cut, torch.inf, dtype=torch.float64),
+        ]
         if not present.all():
             n_present = reduced(present.long(), node, self._n_nodes, "sum")
             of_missing = running[:, first + self._sizes] - running[:, first + n_present]
-            scores[1] = self._evaluator.scores(left + of_missing[:, node] * present, node)
+            scores[1] = self._evaluator.scores(left + of_missing[:, node] * present, node) + cost[node]
         return _Cuts(order, ordinal, torch.stack(scores, 1).where(is_cut[:, None], torch.inf), left[WEIGHT])
 
     def _first(self, feature: Tensor, cuts: _Cuts, cutoff: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_boost.kernels.interface import SHARE_STEPS, Criterion
+from torch_boost.kernels.interface import SHARE_STEPS, Criterion, tolerance
 from torch_boost.kernels.reference.scores import impurity
-from torch_boost.kernels.trees import MEAN_STEPS, NODE_TOTAL, TreeParams
+from torch_boost.kernels.trees import MEAN_STEPS, NODE_TOTAL, Sample, TreeParams
 
 WEIGHT, COUNT = -2, -1  # the last two lanes. Those before them are the classes' weights, or else the gradient
 
@@ -95,14 +95,17 @@ def quantise(entries: Entries, n_nodes: int, params: TreeParams) -> Nodes:
 class Evaluator:
     """Scores splits of `nodes`; lower is better."""
 
-    def __init__(
-        self, params: TreeParams, nodes: Nodes, least_share: Tensor, min_leaf: Tensor, tolerance: float
-    ) -> None:
-        self.params, self.nodes, self.tolerance, self._min_leaf = params, nodes, tolerance, min_leaf
+    def __init__(self, params: TreeParams, nodes: Nodes, least_share: Tensor, sample: Sample, member: Tensor) -> None:
+        self.params, self.nodes, self.tolerance = params, nodes, tolerance(sample.weights.shape[1])
+        self._min_leaf = sample.min_leaf[member]
         self._whole = whole = nodes.total[WEIGHT].double()
         self._least = (least_share.clamp(max=1) * whole).ceil().long().clamp(min=1)
         penalised = nodes.weight + params.l2
         self._h_unit, self._l2 = nodes.weight / penalised, params.l2 / penalised * whole
+        cost = sample.group_cost[member]
+        self.group_cost = (cost / nodes.size * penalised / nodes.size * nodes.spread.square() / whole).where(
+            cost > 0, 0.0
+        )
         self.unsplit = self._impurity(nodes.total, slice(None))
 
     def _impurity(self, sums: Tensor, node: Tensor | slice) -> Tensor:
