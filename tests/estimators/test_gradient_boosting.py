@@ -213,7 +213,7 @@ def test_a_bagged_member_is_the_model_of_its_drawn_rows(n_classes):
 
 
 @pytest.mark.parametrize("kind", [tb.BlendingRegressor, tb.StackingRegressor])
-def test_blends_and_stacks_judge_it_on_rows_that_it_has_not_seen(kind, monkeypatch):
+def test_blends_and_stacks_judge_it_on_rows_that_it_has_not_seen(kind):
     data, folds, member = held_out_loss.generated(301, 6), KFold(3), make(0)
     X, y = data.X[:301], data.y[:301] + data.X["x0"][:301]
     model = kind([("boosted", member), ("tree", zoo.SMALL)], cv=folds).fit(X, y)

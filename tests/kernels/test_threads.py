@@ -18,6 +18,7 @@ from tests.tables import noisy
 from torch_boost.estimators.training import threads as limited
 from torch_boost.kernels.cpu import predictor, threads
 from torch_boost.kernels.cpu.threads import _cores_at, for_each, stop_if_cancelled, thread_count
+from torch_boost.kernels.cpu.tree import engine
 from torch_boost.kernels.cpu.tree.engine import TreeEngine
 from torch_boost.learners.networks import seeded
 
@@ -130,31 +131,33 @@ def test_the_cause_is_raised_when_a_worker_stops_the_others():
 
 
 @on_linux
-@pytest.mark.parametrize("main_is_waiting", [False, True])
-def test_ctrl_c_stops_trees_on_other_threads_and_keeps_the_last_model(main_is_waiting, monkeypatch):
+@pytest.mark.parametrize(
+    "model", [tb.RandomForestClassifier(2, n_jobs=2), tb.DecisionTreeClassifier(n_jobs=1)], ids=str
+)
+def test_ctrl_c_stops_long_trees_and_keeps_the_last_model(model, monkeypatch):
     X, y = noisy(20_000)
-    forest = tb.RandomForestClassifier(2, n_jobs=2, random_state=0).fit(X[:200], y[:200])
-    expected, grow, deadline = forest.predict_proba(X[:50]), TreeEngine._compiled, time.monotonic() + HANG_SECONDS
-    started = threading.Event()
+    expected = model.fit(X[:200], y[:200]).predict_proba(X[:50])
+    grow, deadline, first = TreeEngine._compiled, time.monotonic() + HANG_SECONDS, threading.Lock()
 
-    def endless(*arguments):
-        if threading.current_thread() is threading.main_thread():
-            return started.wait(HANG_SECONDS) and main_is_waiting and grow(*arguments)
-        if not started.is_set():
-            started.set()
+    def endless(board, thread, tree):
+        if first.acquire(blocking=False):
             threading.Timer(0.2, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
-        time.sleep(0.01)
-        return time.monotonic() > deadline and grow(*arguments)
+        while not tree.job[0]["failed"] and time.monotonic() < deadline:
+            time.sleep(0.01)
+        grow(board, thread, tree)
+        n_nodes.append(tree.job[0]["n_nodes"])
 
+    n_nodes = []
     monkeypatch.setattr(TreeEngine, "_compiled", endless)
+    monkeypatch.setattr(engine, "_STEPS_IN_A_SECOND", 0)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            forest.fit(X, y)
+            model.fit(X, y)
     finally:
         signal.signal(signal.SIGINT, handler)
-    assert time.monotonic() < deadline
-    np.testing.assert_array_equal(forest.predict_proba(X[:50]), expected)
+    assert set(n_nodes) == {1}
+    np.testing.assert_array_equal(model.predict_proba(X[:50]), expected)
 
 
 def test_short_pieces_predict_the_same(monkeypatch):

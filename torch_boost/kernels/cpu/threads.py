@@ -29,7 +29,7 @@ _cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="torch_boost")  # threads start on demand
+    return ThreadPoolExecutor(2 * MAX_THREADS, thread_name_prefix="torch_boost")  # threads start on demand
 
 
 def _after_fork() -> None:
@@ -138,6 +138,19 @@ def stop_if_cancelled() -> None:
     """Give up a long item of a `for_each` that has failed elsewhere. Only the main thread sees Ctrl-C itself."""
     if (cancelled := _cancelled.get()) is not None and cancelled.is_set():
         raise CancelledError
+
+
+def run_interruptibly(kernel: Callable[[], Any], give_up: Callable[[], Any]) -> None:
+    """Run a long kernel on another thread, so that this one sees an interrupt. `give_up` makes the kernel return."""
+    running = start(kernel)
+    try:
+        while wait([running], 0.05).not_done:
+            stop_if_cancelled()
+    except BaseException:
+        give_up()
+        wait([running])
+        raise
+    running.result()
 
 
 def spans(n_items: int, n_threads: int, item_cells: int = 1) -> list[slice]:

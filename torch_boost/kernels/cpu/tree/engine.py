@@ -1,5 +1,6 @@
 """The engine as Python sees it: the table's index, threads, and a grown tree as `TreeArrays`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch_boost.data.sorted import ROW_BITS, SortedColumns
 from torch_boost.kernels.cpu.bins import cut_bins
 from torch_boost.kernels.cpu.jit import entry, specialise
 from torch_boost.kernels.cpu.scheduler import Scheduler
-from torch_boost.kernels.cpu.threads import for_each, stop_if_cancelled, thread_count
+from torch_boost.kernels.cpu.threads import for_each, run_interruptibly, thread_count
 from torch_boost.kernels.cpu.tree import nodes
 from torch_boost.kernels.cpu.tree.grow import grow
 from torch_boost.kernels.cpu.tree.intrinsics import BLOCK_LANES
@@ -30,6 +31,7 @@ from torch_boost.kernels.cpu.tree.state import (
 from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
 FIRST_SETS = 2**22  # a tree whose sets of categories need more room is grown again with more
+_STEPS_IN_A_SECOND = 2 * 10**8  # rows times features times levels
 _ROW_BYTES, _NODE_BYTES = 100, 100
 
 
@@ -93,14 +95,23 @@ class TreeEngine:
         idle.append(tree)
         return arrays
 
+    def _may_take_long(self, tree: Tree) -> bool:
+        """On several ranks, each node's messages let Python see an interrupt anyway."""
+        params = tree.params
+        steps = self._n_rows * params.n_drawn * min(params.max_depth, 200) * (25 if params.n_classes > 2 else 1)
+        return steps > _STEPS_IN_A_SECOND and not tree.index.ranks.callback
+
     def run(self, tree: Tree, n_threads: int) -> int:
         """Grow `tree` afresh, and return the room that its sets need."""
         helpers, job = Scheduler(n_threads, TreeEngine._compiled, tree), tree.job[0]
-        job["n_nodes"] = job["failed"] = 0
+        job["failed"] = 0
+        lead = partial(TreeEngine._compiled, helpers.board, 0, tree)
         helpers.start()
         try:
-            while not TreeEngine._compiled(helpers.board, 0, tree):
-                stop_if_cancelled()
+            if self._may_take_long(tree):
+                run_interruptibly(lead, partial(job.__setitem__, "failed", 1))
+            else:
+                lead()
         finally:
             helpers.dismiss()
         return int(job["sets_used"])

@@ -20,14 +20,13 @@ from torch_boost.kernels.trees import GAIN_TIE, NODE_TOTAL
 _MEASURE, _QUANTISE, _ADD, _SUM, _BOUND, _REFINE, _SCAN, _DIVIDE, _MERGE = range(1, 10)
 _FEWEST_SHARED_CELLS = 2000  # a shorter phase is over before a helper has seen it
 _ADD_COST, _CELL_COST = 0.8, 6.0  # about nanoseconds: of adding a row to a feature's histogram, and of a cell
-_SEARCHED_AT_ONCE = 2 * 10**7  # rows times features, after which Python gets the chance to see an interrupt
 _MOST_TAGS = 255
 _HEADROOM = 4.0  # a histogram's scale must serve lighter descendants too
 
 
 @entry
-def grow(board: np.ndarray, thread: int, state: Tree) -> bool:
-    """As thread 0, grow the tree for a while, and say whether that has ended. As another, help until dismissed."""
+def grow(board: np.ndarray, thread: int, state: Tree) -> None:
+    """As thread 0, grow the tree. As another, help until dismissed."""
     tree = by_reference(state)
     if thread == 0:
         return _lead(tree, board)
@@ -35,20 +34,15 @@ def grow(board: np.ndarray, thread: int, state: Tree) -> bool:
     while phase.kind != scheduler.LEAVE:
         _take_part(tree, board, phase, thread)
         phase = scheduler.next_phase(board, phase)
-    return True
 
 
 @kernel
-def _lead(tree: Tree, board: np.ndarray) -> bool:
+def _lead(tree: Tree, board: np.ndarray) -> None:
     job = tree.job[0]
-    job.n_searched = 0
-    if not job.n_nodes:
-        _plant(tree, board)
+    _plant(tree, board)
     while job.n_waiting and job.n_nodes != 2 * tree.params.max_leaves - 1:
         if job.failed or job.sets_used > len(tree.sets):
             break
-        if job.n_searched > _SEARCHED_AT_ONCE:
-            return False
         job.n_waiting -= 1
         chosen = WAITING + (_best_waiting(tree) if tree.params.max_leaves else job.n_waiting)
         tree.open[PARENT] = tree.open[chosen]
@@ -56,7 +50,6 @@ def _lead(tree: Tree, board: np.ndarray) -> bool:
         larger = _split(tree, board)
         for child in (larger, LEFT + RIGHT - larger):  # the smaller is split first, so few nodes wait
             _consider(tree, board, child)
-    return True
 
 
 @kernel
@@ -70,7 +63,7 @@ def _plant(tree: Tree, board: np.ndarray) -> None:
         n_present += counts[row] > 0
     for slot in range(len(tree.free)):
         tree.free[slot] = slot
-    job.n_waiting, job.n_free, job.sets_used, job.n_present = 0, len(tree.free), 0, 0
+    job.n_nodes, job.n_waiting, job.n_free, job.sets_used, job.n_present = 0, 0, len(tree.free), 0, 0
     root = tree.open[LEFT]
     root.first, root.last, root.depth, root.key = 0, n_present or len(tags), 0, tree.member.key
     root.slot, root.tag, job.n_tags = -1, 1, 1
@@ -242,7 +235,6 @@ def _search(tree: Tree, board: np.ndarray, place: int) -> bool:
             for step in range(job.first_drawn, n_tried):
                 best = min(best, candidates[step].score)
 
-    job.n_searched += n_cells
     chosen, enough = job.first_drawn, within(tree, node, best)
     while candidates[chosen].score > enough and chosen + 1 < n_tried:
         chosen += 1
@@ -365,9 +357,10 @@ def _try_feature(tree: Tree, kind: int, node: Any, item: int, thread: int) -> No
     job = tree.job[0]
     part, step = item // job.n_steps, job.first_drawn + item % job.n_steps
     feature, candidate = ranks.own_feature(tree, tree.member.features[step]), tree.candidates[part, step]
-    if feature < 0 or part:
+    skipped = feature < 0 or job.failed != 0
+    if skipped or part:
         candidate.score = np.inf
-    if feature < 0:
+    if skipped:
         return
     by_set = tree.index.bins.categorical[feature]
     if node.slot >= 0 and kind != _BOUND and (by_set or tree.candidates[0, step].floor > job.cutoff):

@@ -49,10 +49,10 @@ OPEN = _record(
 )
 # The best split by one feature, and the lowest score of the cuts before it.
 CANDIDATE = _record("score earlier floor", "last_left missing_left", "left")
-# What the leader tells the threads beside a phase's kind.
+# What the leader tells the threads beside a phase's kind. Anyone may set `failed`, to give the tree up.
 JOB = _record(
     "root_weight root_size centre low scale gradient_scale cutoff",
-    "node sibling by_row first_drawn n_steps n_present n_nodes n_waiting n_free n_tags sets_used n_searched failed",
+    "node sibling by_row first_drawn n_steps n_present n_nodes n_waiting n_free n_tags sets_used failed",
 )
 
 
