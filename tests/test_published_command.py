@@ -30,9 +30,9 @@ def test_ours_are_measured_and_written_beside_theirs(folder, capsys, monkeypatch
     assert capsys.readouterr().out == (out / "results.md").read_text()
     table = pd.read_csv(out / "results.csv", dtype=str, index_col=["Data", "Quantity"]).sort_index()
     tree = tb.DecisionTreeClassifier().fit(*noisy(60, 2))
-    found = table.loc[[("course", "full Gini tree: test error")], ["Theirs", "Ours", "OutOfFold"]]
+    found = table.loc[[("course", "full Gini tree: test error")], ["Theirs", "Ours", "Verdict"]]
     assert found.to_numpy().tolist() == [["0.126", f"{1 - tree.score(*noisy(60, 2, seed=1)):.3f}", "**miss**"]]
-    assert table.loc[[("letter", "1,000 boosted trees")], "OutOfFold"].tolist() == ["cut to 5"]
+    assert table.loc[[("letter", "1,000 boosted trees")], "Verdict"].tolist() == ["cut to 5"]
 
 
 @pytest.mark.parametrize(

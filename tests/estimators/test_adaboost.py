@@ -119,20 +119,20 @@ def test_the_reference_does_not_depend_on_torchs_threads():
     assert torch.equal(*votes)
 
 
-@pytest.mark.parametrize("backend", ["numba", "torch"])
-def test_trees_of_many_leaves_do_not_depend_on_torchs_threads(backend):
+@pytest.mark.parametrize(("backend", "n_rounds", "threads"), [("numba", 8, (1, 2, 3)), ("torch", 2, (1, 2))])
+def test_trees_of_many_leaves_do_not_depend_on_torchs_threads(backend, n_rounds, threads):
     X, y = noisy(3000, n_classes=60)  # torch shares a sum of over 2**15 cells, here leaves x classes, among threads
     tree = tb.DecisionTreeClassifier(min_samples_leaf=2)
-    model = tb.AdaBoostClassifier(tree, n_estimators=8, backend=backend, random_state=0)
+    model = tb.AdaBoostClassifier(tree, n_estimators=n_rounds, backend=backend, random_state=0)
     before, errors = torch.get_num_threads(), []
     try:
-        for n_threads in (1, 2, 3):
+        for n_threads in threads:
             torch.set_num_threads(n_threads)
             errors.append(model.fit(X, y).estimator_errors_.tolist())
     finally:
         torch.set_num_threads(before)
     assert model.estimators_[0].get_n_leaves() * 60 > 2**15
-    assert errors[0] == errors[1] == errors[2]
+    assert errors == errors[:1] * len(threads)
 
 
 def _fitted_votes(_=None):

@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 import torch_boost as tb
 from tests.tables import noisy, samples
-from torch_boost.kernels.cpu import tree as depth_first
+from torch_boost.kernels.cpu.tree import engine
 from torch_boost.models.predictor import descend
 
 
@@ -58,7 +58,7 @@ def test_a_tree_whose_sets_outgrow_their_room_is_grown_again(monkeypatch):
     X, y = noisy()
     model = tb.DecisionTreeClassifier(categorical_features=[0, 1, 2, 3])
     expected = model.fit(X.round(1), y).export_text()
-    monkeypatch.setattr(depth_first, "FIRST_SET_BYTES", 1)
+    monkeypatch.setattr(engine, "FIRST_SETS", 1)
     assert model.fit(X.round(1), y).export_text() == expected
 
 

@@ -149,7 +149,7 @@ def parse_categories(cells: Cells, known: np.ndarray | None = None) -> pd.Series
     if known is None:
         _warn_of_near_duplicates(cells.name, values)
     else:
-        values = _match(values, known.tolist())
+        values = _match(values, list(dict.fromkeys(known.tolist())))
         _warn_of_near_duplicates(cells.name, [*known.tolist(), *values], settled=set(known.tolist()))
     return pd.Series(np.array([*values, None], dtype=object)[codes], dtype=object)
 

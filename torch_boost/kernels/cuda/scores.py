@@ -16,7 +16,7 @@ from torch_boost.kernels.cuda.bins import ThresholdBins
 from torch_boost.kernels.cuda.launch import INFINITY, NO_SPILLS, Tiling, ceil_div, kernel, launch, peel
 from torch_boost.kernels.interface import Criterion, Problem
 
-ERROR, GINI, ENTROPY, EXPONENTIAL = (tl.constexpr(int(criterion)) for criterion in Criterion)
+ERROR, GINI, ENTROPY, EXPONENTIAL = (tl.constexpr(int(criterion)) for criterion in list(Criterion)[:4])
 TOLERANCE, LEAST_SHARE = tl.constexpr(0), tl.constexpr(1)  # places in a search's `shares`
 CLASSES = tl.constexpr(128)  # summed at once
 ROUNDING = tl.constexpr(2.0**-44)  # of a node's weight: more than the error of a floor, far less than the tolerance
