@@ -26,19 +26,22 @@ gpu-check:
 
 # Checks the last commit. Each copy goes into a venv of its own, which borrows only the dependencies from $(VENV):
 # a folder named in a .pth file does not have its own .pth files run, so the editable install stays out.
+# The two run side by side, since each compiles the kernels.
 install-check: $(VENV)/.installed-dev
 	set -eu; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; cd "$$work"; \
 	site='import sysconfig; print(sysconfig.get_path("purelib"))'; \
 	git clone --quiet "$(CURDIR)" source; \
 	"$(BIN)/python" -m build --outdir dist source > build.log 2>&1 || { cat build.log; exit 1; }; \
-	for origin in dist/*.whl "git+file://$$work/source"; do \
-		echo "== $$origin"; \
-		"$(BIN)/python" -m venv --clear --without-pip env; \
-		"$(BIN)/python" -m pip --python env/bin/python install --quiet --no-deps "$$origin"; \
-		"$(BIN)/python" -c "$$site" > "$$(env/bin/python -c "$$site")/dependencies.pth"; \
-		env/bin/python -c 'import sys, torch_boost as tb; assert tb.__file__.startswith(sys.prefix), tb.__file__'; \
-		env/bin/torch-boost demo --rows 20000; \
-	done
+	check() { \
+		"$(BIN)/python" -m venv --without-pip "$$1" && \
+		"$(BIN)/python" -m pip --python "$$1/bin/python" install --quiet --no-deps "$$2" && \
+		"$(BIN)/python" -c "$$site" > "$$("$$1/bin/python" -c "$$site")/dependencies.pth" && \
+		"$$1/bin/python" -c 'import sys, torch_boost as tb; assert tb.__file__.startswith(sys.prefix), tb.__file__' && \
+		OMP_NUM_THREADS=1 "$$1/bin/torch-boost" demo --rows 20000; \
+	}; \
+	check from-wheel dist/*.whl & wheel=$$!; \
+	check from-git "git+file://$$work/source"; \
+	wait $$wheel
 
 # torch goes in first, so that the package's own wider range does not pick another release.
 $(VENV)/.installed: pyproject.toml
