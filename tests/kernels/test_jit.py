@@ -15,6 +15,8 @@ from numba.core import caching, codegen, dispatcher
 from torch_boost.kernels.cpu import jit
 
 SMALL_KERNEL = """
+from torch_boost.kernels.cpu.instructions import atomic_add, smaller
+
 @inline
 def clipped(value, most):
     return smaller(value, most)

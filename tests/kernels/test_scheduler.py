@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from torch_boost.kernels.cpu import scheduler
-from torch_boost.kernels.cpu.jit import atomic_add, entry, kernel
+from torch_boost.kernels.cpu.instructions import atomic_add
+from torch_boost.kernels.cpu.jit import entry, kernel
 
 
 @kernel

@@ -8,7 +8,8 @@ import torch
 
 from torch_boost.data.sorted import ROW_BITS, TIED, SortedColumns, count_categories
 from torch_boost.data.table import Table
-from torch_boost.kernels.cpu.jit import entry, inline, prefetch_to_write
+from torch_boost.kernels.cpu.instructions import prefetch_to_write
+from torch_boost.kernels.cpu.jit import entry, inline
 from torch_boost.kernels.cpu.threads import for_each, spans, stop_if_cancelled, thread_count
 
 _INFINITY = 0x7F800000

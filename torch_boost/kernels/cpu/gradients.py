@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu.jit import entry, fused, inline, reinterpret, reordered, smaller
+from torch_boost.kernels.cpu.instructions import reinterpret, smaller
+from torch_boost.kernels.cpu.jit import entry, fused, inline, reordered
 
 TILE = 256
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds a float to a whole number, which its low bits then hold

@@ -1,4 +1,4 @@
-"""How kernels are compiled, and the few machine instructions that Numba does not expose.
+"""How kernels are compiled and cached.
 
 All private hooks into Numba's compiler are here, behind `HAS_HOOKS`. Without them, kernels compile and run slower.
 """
@@ -6,7 +6,6 @@ All private hooks into Numba's compiler are here, behind `HAS_HOOKS`. Without th
 import gc
 import os
 import pickle
-import platform
 import sys
 import zlib
 from collections.abc import Callable
@@ -15,10 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from llvmlite import binding, ir
+from llvmlite import binding
 from numba import types
-from numba.core import caching, cgutils, codegen, compiler, compiler_lock, cpu, dispatcher, event, serialize
-from numba.extending import intrinsic
+from numba.core import caching, codegen, compiler, compiler_lock, cpu, dispatcher, event, serialize
 
 Kernel = Callable[..., Any]
 
@@ -208,134 +206,3 @@ class _EntryLibrary(_Library):
             if not function.is_declaration and function.linkage.name == "linkonce_odr":
                 function.linkage = "internal"
         super()._optimize_final_module()
-
-
-def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(array.data, [context.cast(builder, arguments[1], signature.args[1], types.intp)])
-
-
-def vector_at(context: Any, builder: Any, kinds: Any, arguments: Any, vector: Any) -> Any:
-    """For an intrinsic: return a pointer to the `vector` that starts at `array[index]`, given those two."""
-    return builder.bitcast(_element(context, builder, types.void(*kinds), arguments), vector.as_pointer())
-
-
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
-def _prefetch(to_write: bool) -> Any:
-    @intrinsic
-    def fetch(_: Any, array: Any, index: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            address = builder.bitcast(_element(context, builder, signature, arguments), cgutils.voidptr_t)
-            write, keep, data = (ir.IntType(32)(flag) for flag in (int(to_write), 3, 1))
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, write, keep, data)
-
-        return types.void(array, index), build
-
-    return fetch
-
-
-# Each starts loading `array[index]` into the cache. An index out of range is harmless.
-prefetch, prefetch_to_write = _prefetch(False), _prefetch(True)
-
-
-@intrinsic
-def offset(_: Any, array: Any, index: Any) -> Any:
-    """Return a pointer to `array[index]`, which the optimiser cannot fold back into each later index."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _element(context, builder, signature, arguments)
-        return builder.asm(ir.FunctionType(address.type, [address.type]), "", "=r,0", [address], False)
-
-    return types.CPointer(array.dtype)(array, index), build
-
-
-@intrinsic
-def lowest_bit(_: Any, word: Any) -> Any:
-    """Return the place of the lowest set bit of a uint64, or 64."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], cgutils.false_bit)
-
-    return types.int64(types.uint64), build
-
-
-@intrinsic
-def reinterpret(_: Any, value: Any) -> Any:
-    """Return the bits of a float64 as an int64, or the other way round."""
-    result = types.int64 if value == types.float64 else types.float64
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(result))
-
-    return result(value), build
-
-
-@intrinsic
-def smaller(_: Any, first: Any, second: Any) -> Any:
-    """Return the smaller of two float64s that are not NaN. Unlike `min`, it is a single instruction."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", *arguments), *arguments)
-
-    return types.float64(types.float64, types.float64), build
-
-
-@intrinsic
-def pause(_: Any) -> Any:
-    """Let the core's other hardware thread run while this one waits."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        if platform.machine().lower() in ("x86_64", "amd64"):
-            _call(builder, "llvm.x86.sse2.pause", ir.VoidType())
-
-    return types.void(), build
-
-
-@intrinsic
-def yield_core(_: Any) -> Any:
-    """Let the operating system run another thread on this core, if one is ready."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", ir.IntType(32))
-
-    return types.void(), build
-
-
-@intrinsic
-def atomic_load(_: Any, array: Any, index: Any) -> Any:
-    """Read an int64, and see everything that its writer did before."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(_element(context, builder, signature, arguments), "acquire", 8, typ=ir.IntType(64))
-
-    return types.int64(array, index), build
-
-
-@intrinsic
-def atomic_store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """Write an int64, after everything that this thread did before."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store_atomic(arguments[2], _element(context, builder, signature, arguments), "release", 8)
-
-    return types.void(array, index, types.int64), build
-
-
-def _atomic(operation: str) -> Any:
-    @intrinsic
-    def update(_: Any, array: Any, index: Any, value: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            address = _element(context, builder, signature, arguments)
-            return builder.atomic_rmw(operation, address, arguments[2], "acq_rel")
-
-        return types.int64(array, index, types.int64), build
-
-    return update
-
-
-# Each takes (array, index, value), and returns the int64 that was there.
-atomic_add, atomic_max = _atomic("add"), _atomic("max")

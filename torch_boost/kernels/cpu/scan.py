@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_boost.data.sorted import ROW_BITS
-from torch_boost.kernels.cpu.jit import inline, kernel, prefetch
+from torch_boost.kernels.cpu.instructions import prefetch
+from torch_boost.kernels.cpu.jit import inline, kernel
 from torch_boost.kernels.cpu.scores import (
     NodeTotals,
     any_weight,

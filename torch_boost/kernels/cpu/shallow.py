@@ -7,7 +7,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from torch_boost.kernels.cpu.jit import entry, inline, lowest_bit, vector_at
+from torch_boost.kernels.cpu.instructions import lowest_bit, vector_at
+from torch_boost.kernels.cpu.jit import entry, inline
 from torch_boost.kernels.cpu.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT, PackedTrees, in_set
 from torch_boost.kernels.cpu.threads import for_each, thread_count
 

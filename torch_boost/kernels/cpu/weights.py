@@ -13,7 +13,8 @@ import numpy as np
 
 from torch_boost.data.sorted import ROW_BITS
 from torch_boost.kernels.cpu.bins import BLOCK_WIDTH, BinnedColumns
-from torch_boost.kernels.cpu.jit import inline, kernel, lowest_bit, offset, prefetch, prefetch_to_write
+from torch_boost.kernels.cpu.instructions import lowest_bit, offset, prefetch, prefetch_to_write
+from torch_boost.kernels.cpu.jit import inline, kernel
 from torch_boost.kernels.cpu.state import FROM_FIXED, FROM_LOGS, PREFETCH_ROWS, SCALE, Changes, RowWeights, SplitArrays
 from torch_boost.kernels.interface import CUT, FEATURE, MIN_FIXED_SUM, MISSING_LEFT
 

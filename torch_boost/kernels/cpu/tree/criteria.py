@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu.jit import inline, kernel, offset, reinterpret, smaller
+from torch_boost.kernels.cpu.instructions import offset, reinterpret, smaller
+from torch_boost.kernels.cpu.jit import inline, kernel
 from torch_boost.kernels.cpu.scores import ENTROPY, ERROR, GINI, class_floor, class_term, two_class_score
 from torch_boost.kernels.cpu.tree.state import COUNT, MINUS, PLUS, WEIGHT, Tree
 from torch_boost.kernels.interface import Criterion

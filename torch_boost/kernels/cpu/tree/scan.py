@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from torch_boost.data.sorted import ROW_BITS
-from torch_boost.kernels.cpu.jit import inline, kernel, prefetch
+from torch_boost.kernels.cpu.instructions import prefetch
+from torch_boost.kernels.cpu.jit import inline, kernel
 from torch_boost.kernels.cpu.scores import ENTROPY, ERROR, GINI
 from torch_boost.kernels.cpu.tree.bounds import cutoff_for
 from torch_boost.kernels.cpu.tree.criteria import is_allowed, read, score_cells, score_classes, scoring

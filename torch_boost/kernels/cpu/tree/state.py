@@ -1,7 +1,7 @@
 """The arrays that the threads of one tree share. They are allocated once, and serve tree after tree."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -255,7 +255,12 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
     by_chunks = n_threads > 1 and has_few_values(index.missing)
     histogram = _aligned(n_threads, by_chunks * int(layout.base[-1] + 2) * width)
     histogram[:] = 0
-    own = {"tolerance": tolerance(n_rows), "sort_cost": SORT_COST, "width": width, "by_chunks": by_chunks}
+    own: dict[str, Any] = {
+        "tolerance": tolerance(n_rows),
+        "sort_cost": SORT_COST,
+        "width": width,
+        "by_chunks": by_chunks,
+    }
     scratch = Scratch(
         keys=np.empty((n_threads, 2, n_rows + 1), np.int64),
         histogram=histogram,
