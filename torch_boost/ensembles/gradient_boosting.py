@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -12,7 +11,7 @@ from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.losses import CLASS_LOSSES, VALUE_LOSSES, Loss
-from torch_boost.kernels.cpu.gradients import TILE, Chunk, add_steps
+from torch_boost.kernels.cpu.gradients import Chunk, differentiate
 from torch_boost.kernels.cpu.threads import serial_torch
 from torch_boost.kernels.hashing import Stream, child_seeds, hashed
 from torch_boost.kernels.interface import FEATURE
@@ -89,8 +88,8 @@ class GradientBoosting:
             self._raw[:] = data.of_all_rows(earlier.ensemble.to(data.device).on(data.rows)).T
         elif self._baseline is not None:
             self._raw[:] = self._baseline[..., None]
-        self._by_kernel = data.backend(2).name == "numba"
-        data.by_chunks(self._differentiate, loss.n_outputs)
+        self._kernel = loss.kernel if data.backend(2).name == "numba" else None
+        self._advance([])
 
     def fit_round(self) -> _Round:
         with serial_torch():
@@ -101,27 +100,27 @@ class GradientBoosting:
             if self._baseline is not None:  # it joins the first leaves, so that the model is a plain sum of trees
                 steps, self._baseline = steps + self._baseline.view(-1, 1), None
                 self._raw.zero_()
-
-            def advance(rows: slice) -> Tensor:
-                for raw, own, leaf in zip(self._raw.flatten(0, 1), steps, leaves, strict=True):
-                    if self._by_kernel:
-                        add_steps(raw.numpy()[rows], own.numpy(), leaf.numpy()[rows])
-                    else:
-                        raw[rows].add_(own.index_select(0, leaf[rows]))
-                return self._differentiate(rows)
-
-            losses = torch.stack(self._data.by_chunks(advance, self._loss.n_outputs)).sum(0) / self._n_rows
+            losses = self._advance(list(zip(steps, leaves, strict=True))) / self._n_rows
         self._round += 1
         return _Round([tree._replace(node_of_row=tree.node_of_row.new_empty(0)) for tree in trees], steps, losses)
 
-    def _differentiate(self, rows: slice) -> Tensor:
-        """Write some rows' weighted derivatives, and return their summed loss [members]."""
-        if self._by_kernel and self._loss.kernel:
+    def _advance(self, steps: list[tuple[Tensor, Tensor]]) -> Tensor:
+        """Take any `steps`, a tree's values and rows' leaves. Write the derivatives; return the loss [members]."""
+        if self._kernel:
             weights = self._raw[:, 0, :0] if self._weights is None else self._weights
             parts = (part.numpy() for part in (self._raw, self._y, weights, self._gradients, self._hessians))
-            rest, space = (LEAST_HESSIAN, *rows.indices(self._data.n_rows)[:2]), np.empty((3, TILE))
-            chunks = (Chunk._make(own + rest) for own in zip(*parts, strict=True))
-            return torch.from_numpy(np.array([self._loss.kernel(chunk, space) for chunk in chunks]))
+            members = [Chunk._make((*own, LEAST_HESSIAN, 0, 0)) for own in zip(*parts, strict=True)]
+            chunks, arrays = self._data.chunks(self._loss.n_outputs), [(a.numpy(), b.numpy()) for a, b in steps]
+            return torch.from_numpy(differentiate(self._kernel, members, chunks, arrays))
+
+        def on_chunk(rows: slice) -> Tensor:
+            for raw, (values, leaves) in zip(self._raw.flatten(0, 1), steps, strict=False):
+                raw[rows].add_(values.index_select(0, leaves[rows]))
+            return self._differentiate(rows)
+
+        return torch.stack(self._data.by_chunks(on_chunk, self._loss.n_outputs)).sum(0)
+
+    def _differentiate(self, rows: slice) -> Tensor:
         losses, gradients, hessians = self._loss.derivatives(self._raw[..., rows], self._y[:, rows])
         if self._weights is not None:
             weights = self._weights[:, rows]

@@ -79,16 +79,20 @@ class Data:
         """
         if self.device.type != "cpu":
             return [work(slice(None))]
+        chunks, found = self.chunks(width), dict[int, Result]()
+
+        def on_chunk(number: int) -> None:
+            with serial_torch(), torch.no_grad():
+                found[number] = work(chunks[number])
+
+        for_each(on_chunk, range(len(chunks)), thread_count(self.n_rows * width))
+        return [found[number] for number in range(len(chunks))]
+
+    def chunks(self, width: int = 1) -> list[slice]:
+        """Cut the rows in a way that the threads do not change."""
         n_chunks = 2 * -(-self.n_rows * width // (2 * CHUNK_CELLS))  # even, so that two threads end together
         step = 64 * max(16, -(-self.n_rows // (64 * n_chunks)), CHUNK_CELLS // (256 * width))
-        found: dict[int, Result] = {}
-
-        def on_chunk(first: int) -> None:
-            with serial_torch(), torch.no_grad():
-                found[first] = work(slice(first, first + step))
-
-        for_each(on_chunk, range(0, self.n_rows, step), thread_count(self.n_rows * width))
-        return [found[first] for first in sorted(found)]
+        return [slice(first, min(first + step, self.n_rows)) for first in range(0, self.n_rows, step)]
 
     def splits(self, where: Tensor, set_sizes: Tensor, sets: Tensor) -> Splits:
         """Return the splits that a search or a tree engine has found, with their thresholds."""

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_boost.kernels.cpu.instructions import reinterpret, smaller
-from torch_boost.kernels.cpu.jit import entry, fused, inline, reordered
+from torch_boost.kernels.cpu.jit import Kernel, entry, fused, inline, reordered
+from torch_boost.kernels.cpu.threads import for_each, thread_count
 
 TILE = 256
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds a float to a whole number, which its low bits then hold
@@ -27,9 +28,24 @@ class Chunk(NamedTuple):
     last: int
 
 
+def differentiate(
+    kernel: Kernel, members: list[Chunk], chunks: list[slice], steps: list[tuple[np.ndarray, np.ndarray]]
+) -> np.ndarray:
+    """Take any `steps`, each output's leaf values and rows' leaves, then run `kernel`. Return each member's loss."""
+    losses, outputs = np.empty((len(chunks), len(members))), [raw for member in members for raw in member.raw]
+
+    def work(number: int) -> None:
+        rows, space = chunks[number], np.empty((3, TILE))
+        for raw, (values, leaves) in zip(outputs, steps, strict=False):
+            _add_steps(raw[rows], values, leaves[rows])
+        losses[number] = [kernel(member._replace(first=rows.start, last=rows.stop), space) for member in members]
+
+    for_each(work, range(len(chunks)), thread_count(len(outputs) * len(outputs[0])))
+    return losses.sum(0)
+
+
 @entry
-def add_steps(raw: np.ndarray, steps: np.ndarray, leaves: np.ndarray) -> None:
-    """Add to each row's raw score the step of its leaf."""
+def _add_steps(raw: np.ndarray, steps: np.ndarray, leaves: np.ndarray) -> None:
     for row in range(len(raw)):
         raw[row] += steps[np.uint32(leaves[row])]
 

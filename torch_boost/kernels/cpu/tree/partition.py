@@ -56,10 +56,11 @@ def decide(tree: Tree, node: Any, chunk: int, thread: int) -> None:
 def divide(tree: Tree, node: Any, chunk: int) -> None:
     """List a chunk's rows of each side."""
     (first, last), rows, goes_left = chunk_places(node, chunk), tree.rows, tree.goes_left
-    lefts, rights, to_left = tree.sides[0], tree.sides[1], first
+    lefts, rights, to_left, to_right = tree.sides[0], tree.sides[1], first, first
     for place in range(first, last):
-        lefts[to_left] = rights[first + place - to_left] = rows[place]
-        to_left += np.uint64(goes_left[place])
+        left = np.uint64(goes_left[place])
+        lefts[to_left] = rights[to_right] = rows[place]
+        to_left, to_right = to_left + left, to_right + np.uint64(1) - left
     tree.counted[chunk, _N_LEFT] = to_left - first
 
 

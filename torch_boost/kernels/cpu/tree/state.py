@@ -26,6 +26,7 @@ ROOT_BINS, NODE_BINS = 3.0, 6.0  # times sqrt(rows): more bins cost more to sum,
 GROUP = 8  # bins that are bounded together first
 CACHED_BYTES = 480_000  # of histograms that are added to at once: with the rows passing by, they fit a 1 MB cache
 SORT_COST = 10.0
+SCAN_CELLS = 800  # that cost as much as refining and scanning a feature, which in a small node most features need
 MOST_HISTOGRAM_CLASSES, MOST_SLOTS, HISTOGRAM_BYTES = 60, 64, 2**30
 
 
@@ -64,7 +65,7 @@ class Layout(NamedTuple):
 
     base: np.ndarray  # [features + 1]: each feature's cell 0
     shift: np.ndarray  # [levels, features]: how often its bins are halved
-    n_cells: np.ndarray  # [levels]
+    n_cells: np.ndarray  # [levels]: with `SCAN_CELLS` more for each feature that may need a scan
     most_rows: np.ndarray  # [levels]: of a node that this level serves
     # A block's features are added to in two halves. [levels, blocks, halves, 5 * BLOCK_LANES], int32: for each feature
     # its first code, its missing code, its shift, its cell 0, and the lanes of a cell
@@ -228,7 +229,17 @@ def lay_out(bins: BinnedColumns, ordinals: np.ndarray, missing: np.ndarray, widt
     )
     cached = np.add.reduceat(n_cells, bins.blocks[:-1], 1) * 8 * width <= CACHED_BYTES
     flat = lanes.reshape(*lanes.shape[:3], -1)
-    return Layout(base, shift, n_cells.sum(1), most_rows, flat, cached, block, first_ordinal, divisible)
+    return Layout(
+        base,
+        shift,
+        n_cells.sum(1) + SCAN_CELLS * (~whole).sum(),
+        most_rows,
+        flat,
+        cached,
+        block,
+        first_ordinal,
+        divisible,
+    )
 
 
 def count_nodes(params: TreeParams, n_rows: int) -> int:
@@ -261,6 +272,7 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
         "width": width,
         "by_chunks": by_chunks,
     }
+    own["criterion"] = int(params.criterion)
     scratch = Scratch(
         keys=np.empty((n_threads, 2, n_rows + 1), np.int64),
         histogram=histogram,
@@ -280,7 +292,7 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
     )
     return Tree(
         index,
-        Params(**params._asdict() | own | {"criterion": int(params.criterion)}),
+        Params(**params._asdict() | own),
         member,
         job=np.zeros(1, JOB),
         nodes=np.empty(count_nodes(params, n_rows), NODE),
