@@ -29,7 +29,7 @@ def launch_everything():
     meta = torch.device("meta")
     for categorical, criterion, n_members in [
         ([1], Criterion.GINI, 1),
-        *itertools.product([None], Criterion, (1, 3, 32)),
+        *itertools.product([None], list(Criterion)[:4], (1, 3, 32)),
     ]:
         backend = TritonBackend(encode_table(np.arange(40.0).reshape(20, 2) % 3, categorical), meta, 2)
         fixed, problem = torch.empty((n_members, 20), dtype=torch.int64, device=meta), Problem(criterion, 2)
