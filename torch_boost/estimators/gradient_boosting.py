@@ -1,9 +1,11 @@
 """The public gradient-boosted trees."""
 
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from torch_boost.ensembles.gradient_boosting import GradientParams
 from torch_boost.estimators.base import Regressor
@@ -80,6 +82,8 @@ class GradientBoostingClassifier(BoostedClassifier, _GradientBoosting):
         The least sum of second derivatives that a leaf must have. Weights are first scaled to a mean of 1.
     l2_regularization : float
         Added to that sum, which shrinks the steps of light leaves.
+    l1_regularization : float
+        Taken off the size of a leaf's sum of first derivatives, so that a leaf with little to say adds nothing.
     min_gain : float
         What a split must gain, as XGBoost's `gamma`.
     category_smoothing : float
@@ -91,8 +95,17 @@ class GradientBoostingClassifier(BoostedClassifier, _GradientBoosting):
         Each row's chance of taking part in a round.
     max_features : int, float, "sqrt" or "log2", optional
         How many features each node draws.
+    monotonic_cst : sequence or dict, optional
+        For each feature, 1 if the raw score may only rise with it, -1 if it may only fall, and 0 if it is free. A dict
+        gives some of them, by name or position. Not for categories, nor for more than two classes.
+    interaction_cst : "pairwise", "no_interactions" or sequence of groups, optional
+        The features on one path of a tree must all be in one group. Those that no group names form one more group.
     early_stopping_rounds : int, optional
-        Stop when the loss on `eval_set` has not fallen for this many rounds, and keep the best round.
+        Stop when the validation rows have not improved for this many rounds, and keep the best round.
+    validation_fraction : float, optional
+        Without `eval_set`, hold this share of the rows out for validation, in proportion to the classes.
+    scoring : str or callable, optional
+        What validation watches: a scikit-learn scorer, or its name. By default, the loss.
     class_weight, warm_start, distributed, categorical_features, device, backend, n_jobs, verbose, random_state
         As in `AdaBoostClassifier`.
 
@@ -123,7 +136,7 @@ class GradientBoostingClassifier(BoostedClassifier, _GradientBoosting):
     def __init__(
         self,
         *,
-        loss: str = "log_loss",
+        loss: str | Callable[..., Tensor] = "log_loss",
         n_estimators: int = 100,
         learning_rate: float = 0.1,
         max_depth: int | None = 6,
@@ -131,13 +144,18 @@ class GradientBoostingClassifier(BoostedClassifier, _GradientBoosting):
         min_samples_leaf: int | float = 20,
         min_child_weight: float = 1e-3,
         l2_regularization: float = 1.0,
+        l1_regularization: float = 0.0,
         min_gain: float = 0.0,
         category_smoothing: float = 10.0,
         min_samples_category: int = 20,
         subsample: float = 1.0,
         max_features: int | float | str | None = None,
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
         class_weight: Any = None,
         early_stopping_rounds: int | None = None,
+        validation_fraction: float | None = None,
+        scoring: str | Callable[..., float] | None = None,
         warm_start: bool = False,
         distributed: bool = False,
         categorical_features: Any = None,
@@ -170,7 +188,10 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
     def __init__(
         self,
         *,
-        loss: str = "squared_error",
+        loss: str | Callable[..., Tensor] = "squared_error",
+        quantile: float | Sequence[float] = 0.5,
+        huber_delta: float | None = None,
+        tweedie_power: float = 1.5,
         n_estimators: int = 100,
         learning_rate: float = 0.1,
         max_depth: int | None = 6,
@@ -178,12 +199,17 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
         min_samples_leaf: int | float = 20,
         min_child_weight: float = 1e-3,
         l2_regularization: float = 1.0,
+        l1_regularization: float = 0.0,
         min_gain: float = 0.0,
         category_smoothing: float = 10.0,
         min_samples_category: int = 20,
         subsample: float = 1.0,
         max_features: int | float | str | None = None,
+        monotonic_cst: Any = None,
+        interaction_cst: Any = None,
         early_stopping_rounds: int | None = None,
+        validation_fraction: float | None = None,
+        scoring: str | Callable[..., float] | None = None,
         warm_start: bool = False,
         distributed: bool = False,
         categorical_features: Any = None,
