@@ -89,6 +89,14 @@ def test_a_target_of_values_gets_the_regressor_that_python_fits(cli, table, flag
         assert list(map(float, printed)) == pytest.approx(scores, abs=1e-4)
 
 
+def test_log_loss_and_auc_are_printed_beside_the_error(cli, table):
+    out = cli(f"{FIT} --test train.csv --n-estimators 3 --out model").out
+    shares = tb.load("model").predict_proba(table.drop(columns="label"))[:, 1]
+    log_loss, auc = metrics.log_loss(table["label"], shares), metrics.roc_auc_score(table["label"], shares)
+    for name, text in (("training", out), ("test", out), ("test", cli("evaluate model train.csv").out)):
+        assert f" rows)\n{name} log loss: {log_loss:.4f}\n{name} AUC: {auc:.4f}\n" in text
+
+
 def test_the_out_of_bag_error_is_printed(cli, table):
     result = cli(f"{FIT} --model forest --oob-score")
     expected = tb.RandomForestClassifier(oob_score=True, random_state=0).fit(

@@ -4,6 +4,7 @@ from torch_boost.analysis.additive import ShapeFunction, contributions, shape_fu
 from torch_boost.analysis.curves import error_curves, out_of_bag_curve
 from torch_boost.analysis.fitted import NotApplicableError, importances
 from torch_boost.analysis.hardness import hardest_rows, margins
+from torch_boost.analysis.measures import measure
 from torch_boost.analysis.members import Ambiguity, ambiguity, disagreement
 from torch_boost.analysis.vc import bounds
 
@@ -19,6 +20,7 @@ __all__ = [
     "hardest_rows",
     "importances",
     "margins",
+    "measure",
     "out_of_bag_curve",
     "shape_functions",
 ]

@@ -10,7 +10,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
 import torch_boost as tb
-from torch_boost.cli.evaluate import describe_error
+from torch_boost.cli.evaluate import describe_measures
 from torch_boost.cli.flags import add_hardware_flags, positive_integer
 from torch_boost.data.synthetic import make_table
 
@@ -53,5 +53,6 @@ def _show(title: str, train: tuple[np.ndarray, np.ndarray], test: tuple[np.ndarr
         start = time.perf_counter()
         model = build(device=device).fit(X, y)
         seconds = time.perf_counter() - start
-        print(f"    test error: {describe_error(model, *test)}")
+        for line in describe_measures("test", model, *test):
+            print(f"    {line}")
         print(f"    fit time: {seconds:.2f} s ({model.backend_} back end on {device})", flush=True)

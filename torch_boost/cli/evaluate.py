@@ -1,18 +1,19 @@
-"""Measure a saved model's error on labelled rows."""
+"""Measure how well a saved model predicts labelled rows."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
 import torch_boost as tb
+from torch_boost.analysis import measure
 from torch_boost.cli.flags import DATA_HELP, add_file_flags, add_hardware_flags, read_options
 from torch_boost.io import ModelColumns
 
 TARGET_HELP = "the column to compare with (default: as in training)"
+FURTHER_LINES = {"log_loss": "log loss: {:.4f}", "auc": "AUC: {:.4f}", "pinball_loss": "pinball loss: {:.6g}"}
 
 
 def add_arguments(parser: argparse.ArgumentParser, target_help: str = TARGET_HELP) -> None:
@@ -30,20 +31,16 @@ def load_labelled(args: argparse.Namespace) -> tuple[Any, pd.DataFrame, pd.Serie
 
 
 def run(args: argparse.Namespace) -> None:
-    print(f"test error: {describe_error(*load_labelled(args))}")
+    print(*describe_measures("test", *load_labelled(args)), sep="\n")
 
 
-def describe_error(model: Any, X: Any, y: Any) -> str:
-    """Say how well a model does on labelled rows."""
-    if not is_classifier(model):
-        return _describe_residuals(model.predict(X), np.asarray(y, dtype=np.float64))
-    # As objects, a text label among numeric classes is simply unequal.
-    wrong = np.asarray(model.predict(X), dtype=object) != np.asarray(y, dtype=object)
-    return f"{wrong.mean():.2%} ({wrong.sum():,} of {len(wrong):,} rows)"
-
-
-def _describe_residuals(predicted: np.ndarray, y: np.ndarray) -> str:
-    residuals = predicted - y
-    squared = np.mean(residuals**2)
-    explained = f", R2 {1 - squared / y.var():.4f}" if np.ptp(y) else ""
-    return f"RMSE {np.sqrt(squared):.6g}, MAE {np.abs(residuals).mean():.6g}{explained} ({len(y):,} rows)"
+def describe_measures(rows_name: str, model: Any, X: Any, y: Any) -> list[str]:
+    """Say how well a model does on labelled rows: a line for the error, and one for each further measure."""
+    found, n_rows = measure(model, X, y), X.shape[0]
+    if is_classifier(model):
+        error = f"{found['error']:.2%} ({round(found['error'] * n_rows):,} of {n_rows:,} rows)"
+    else:
+        explained = f", R2 {found['r2']:.4f}" if "r2" in found else ""
+        error = f"RMSE {found['rmse']:.6g}, MAE {found['mae']:.6g}{explained} ({n_rows:,} rows)"
+    further = [f"{rows_name} {line.format(found[name])}" for name, line in FURTHER_LINES.items() if name in found]
+    return [f"{rows_name} error: {error}", *further]

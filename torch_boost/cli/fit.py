@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch_boost as tb
-from torch_boost.cli.evaluate import describe_error
+from torch_boost.cli.evaluate import describe_measures
 from torch_boost.cli.flags import (
     DATA_HELP,
     add_file_flags,
@@ -77,7 +77,7 @@ def run(args: argparse.Namespace) -> None:
             print("The model does not store how the file was read, so give predict the same flags.", file=sys.stderr)
 
     for name, (X, y) in {"training": (table.X, table.y), **held_out}.items():
-        print(f"{name} error: {describe_error(model, X, y)}")
+        print(*describe_measures(name, model, X, y), sep="\n")
     if hasattr(model, "oob_score_"):
         score = model.oob_score_
         print(f"out-of-bag R2: {score:.4f}" if table.regression else f"out-of-bag error: {1 - score:.2%}")
