@@ -43,9 +43,9 @@ def _everywhere(migration: Callable[[State], State], value: Any) -> Any:
 def _to_format_2(state: State) -> State:
     match state.get("kind"):
         case "stumps":
-            return _with_listed_sets(_as_trees(state))
+            return _without_covers(_with_listed_sets(_as_trees(state)))
         case "trees":
-            return _with_listed_sets(_renamed(state, votes="leaf_values"))
+            return _without_covers(_with_listed_sets(_renamed(state, votes="leaf_values")))
         case "panel":
             return _renamed(state, votes="leaf_values") | {"kind": "model_list"}
         case "committee":
@@ -75,6 +75,11 @@ def _as_trees(stumps: State) -> State:
     is_split = torch.arange(3 * n_stumps, device=votes.device) % 3 == 0
     trees = {"is_split": is_split, "sizes": sizes, "gains": sizes.flatten().double()}
     return _renamed(stumps, votes="leaf_values") | trees | {"leaf_values": votes.flatten(0, 2)}
+
+
+def _without_covers(trees: State) -> State:
+    """Format 1 did not record the leaves' weights, which zeros now say."""
+    return trees | {"covers": trees["leaf_values"].new_zeros(trees["leaf_values"].shape[:1])}
 
 
 def _with_listed_sets(splits: State) -> State:

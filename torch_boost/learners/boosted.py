@@ -99,7 +99,9 @@ class BoostedTrees(RoundWeights):
             return Trees.joined(fits).with_leaf_values(votes)
         none = torch.empty((0, 5), dtype=torch.int64, device=votes.device)
         splits = self.data.splits(none, none.flatten(), none.flatten().int())
-        return Trees(splits, none.bool().flatten(), none.view(0, len(self.batch)), votes.flatten(), votes)
+        return Trees(
+            splits, none.bool().flatten(), none.view(0, len(self.batch)), votes.flatten(), votes.flatten(), votes
+        )
 
 
 class BoostedAny(RoundWeights):

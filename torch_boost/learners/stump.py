@@ -53,7 +53,7 @@ class StumpLearner(Learner):
             fixed = batch.counts.long().mul_(2**30) if batch.weights is None else quantise(batch.masses())
         splits = data.backend(problem.n_classes).search(problem, fixed, batch.y)
         shares = leaf_probabilities(splits.class_weights, tolerance(data.n_rows))[..., : batch.n_classes]
-        return _module(data, splits.where, splits.left_categories, shares)
+        return _module(data, splits.where, splits.left_categories, shares, splits.class_weights.sum(-1))
 
 
 class BoostedStumps:
@@ -83,15 +83,16 @@ class BoostedStumps:
         leaf_values = leaf_values.view(len(fits), self._n_members, 2, leaf_values.shape[-1])
         if not fits:
             none = torch.empty((0, 1, 5), dtype=torch.int64, device=leaf_values.device)
-            return _module(self._data, none, none[..., :0].bool(), leaf_values)
+            return _module(self._data, none, none[..., :0].bool(), leaf_values, leaf_values.sum(-1))
         where = torch.as_tensor(self.xp.concatenate([fit.where for fit in fits]), device=leaf_values.device)
         sets = torch.as_tensor(self.xp.concatenate([fit.left_categories for fit in fits]), device=leaf_values.device)
-        return _module(self._data, where, sets, leaf_values)
+        covers = self.xp.concatenate([fit.class_weights for fit in fits]).sum(-1)
+        return _module(self._data, where, sets, leaf_values, torch.as_tensor(covers, device=leaf_values.device))
 
 
-def _module(data: Data, where: Tensor, left_categories: Tensor, sides: Tensor) -> Stumps:
+def _module(data: Data, where: Tensor, left_categories: Tensor, sides: Tensor, covers: Tensor) -> Stumps:
     # The constant stump has no training row on its left, but must answer alike for any row that gets there.
     where = where[:, 0]
     constant = (where[:, FEATURE] < 0).view(*sides.shape[:2], 1, 1)
     splits = data.splits(where, *as_sets(where, left_categories[:, 0], data.n_categories))
-    return Stumps.of(splits, torch.where(constant, sides[:, :, 1:], sides))
+    return Stumps.of(splits, torch.where(constant, sides[:, :, 1:], sides), covers)

@@ -106,7 +106,7 @@ class TreeLearner(Learner):
         is_split, sizes = where[:, FEATURE] >= 0, where.new_tensor([len(tree.where) // 2 for tree in grown])
         gains = self._gains(*(part.cpu() for part in (is_split, sizes, weight, value))).to(data.device)
         splits = data.splits(where[is_split], set_sizes[is_split], sets)
-        return Trees(splits, is_split, sizes.view(-1, n_members), gains, value[~is_split])
+        return Trees(splits, is_split, sizes.view(-1, n_members), gains, weight[~is_split], value[~is_split])
 
     def _gains(self, is_split: Tensor, sizes: Tensor, weight: Tensor, value: Tensor) -> Tensor:
         """Return each split's share of its tree's gain."""

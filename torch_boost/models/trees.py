@@ -16,7 +16,7 @@ from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.predictor import StepTable, descend, pack_trees, tabulate
 from torch_boost.models.splits import Splits
 
-_LISTS = ("is_split", "sizes", "gains", "leaf_values")
+_LISTS = ("is_split", "sizes", "gains", "covers", "leaf_values")
 
 
 class Trees(Ensemble, kind="trees"):
@@ -28,12 +28,14 @@ class Trees(Ensemble, kind="trees"):
     is_split: Tensor  # [nodes], bool
     sizes: Tensor  # [rounds, members], int64: each tree's splits
     gains: Tensor  # [splits], float64: each split's share of its tree's fall in impurity
+    covers: Tensor  # [leaves], float64: the weight, or H, of each leaf's rows; zeros in a tree from release 1
     leaf_values: Tensor  # [leaves, outputs]
 
-    def __init__(self, splits: Splits, is_split: Tensor, sizes: Tensor, gains: Tensor, leaf_values: Tensor) -> None:
+    def __init__(self, splits: Splits, *lists: Tensor) -> None:
+        """Take the buffers in the order in which they are declared."""
         super().__init__()
         self.splits = splits  # [splits]
-        for name, tensor in zip(_LISTS, (is_split, sizes, gains, leaf_values), strict=True):
+        for name, tensor in zip(_LISTS, lists, strict=True):
             self.register_buffer(name, tensor)
         self._derive()
 
@@ -102,20 +104,26 @@ class Trees(Ensemble, kind="trees"):
     def take(self, numbers: Tensor) -> Self:
         sizes, numbers = self.sizes.flatten(), numbers.to(self.device)
         splits, nodes, leaves = (ragged.places(each, numbers.flatten()) for each in (sizes, 2 * sizes + 1, sizes + 1))
-        lists = (self.is_split[nodes], sizes[numbers], self.gains[splits], self.leaf_values[leaves])
+        lists = (
+            self.is_split[nodes],
+            sizes[numbers],
+            self.gains[splits],
+            self.covers[leaves],
+            self.leaf_values[leaves],
+        )
         return type(self)(self.splits.take(splits), *lists)
 
     def singles(self) -> list[Model]:
         sizes = self.sizes.flatten()
-        nodes, leaves = self.is_split.split((2 * sizes + 1).tolist()), self.leaf_values.split((sizes + 1).tolist())
-        gains = self.gains.split(sizes.tolist())
-        return list(map(type(self), self.splits.chunks(sizes), nodes, sizes[:, None, None], gains, leaves))
+        nodes, gains = self.is_split.split((2 * sizes + 1).tolist()), self.gains.split(sizes.tolist())
+        leaves = (each.split((sizes + 1).tolist()) for each in (self.covers, self.leaf_values))
+        return list(map(type(self), self.splits.chunks(sizes), nodes, sizes[:, None, None], gains, *leaves))
 
     def leaf_counts(self) -> Tensor:
         return self.sizes.flatten().cpu() + 1
 
     def with_leaf_values(self, leaf_values: Tensor) -> Self:
-        return type(self)(self.splits, self.is_split, self.sizes, self.gains, leaf_values)
+        return type(self)(self.splits, self.is_split, self.sizes, self.gains, self.covers, leaf_values)
 
     def weighted_importances(self, weights: Tensor) -> Tensor:
         return self.splits.by_feature(self.gains.cpu() * weights.repeat_interleave(self.sizes.flatten().cpu()))
@@ -131,14 +139,16 @@ class Trees(Ensemble, kind="trees"):
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
-        splits, (is_split, sizes, gains, leaf_values) = Splits.from_state(state), (state[name] for name in _LISTS)
+        is_split, sizes, gains, covers, leaf_values = (state[name] for name in _LISTS)
+        splits = Splits.from_state(state)
         n_splits = len(splits.feature)
         require_tensor(sizes, "sizes", torch.int64, None, None)
         require((sizes >= 0).all() and sum(sizes.flatten().tolist()) == n_splits, "trees and splits differ in number")
         require_numbers(gains, "gains", n_splits)
         require_numbers(leaf_values, "leaf_values", n_splits + sizes.numel(), None)
+        require((require_numbers(covers, "covers", len(leaf_values)) >= 0).all(), "a cover is negative")
         _check_structure(is_split, sizes.flatten())
-        return cls(splits, is_split, sizes, gains, leaf_values)
+        return cls(splits, is_split, sizes, gains, covers, leaf_values)
 
     def _check_loadable(self, state_dict: dict[str, Tensor], prefix: str) -> None:
         """Hold a `state_dict` to a model file's checks, since kernels trust their indices."""
@@ -162,11 +172,12 @@ class Stumps(Trees, kind="stumps"):
     """
 
     @classmethod
-    def of(cls, splits: Splits, sides: Tensor) -> Self:
-        """Return the stumps whose leaves have the values `sides` [rounds, members, 2, outputs]."""
+    def of(cls, splits: Splits, sides: Tensor, covers: Tensor | None = None) -> Self:
+        """Return the stumps whose leaves have the values `sides` [rounds, members, 2, outputs], and these `covers`."""
+        covers = sides.new_zeros(sides.shape[:3]) if covers is None else covers
         sizes = torch.ones(sides.shape[:2], dtype=torch.int64, device=sides.device)
         is_split = torch.arange(3 * sizes.numel(), device=sides.device) % 3 == 0
-        return cls(splits, is_split, sizes, sizes.flatten().double(), sides.flatten(0, 2))
+        return cls(splits, is_split, sizes, sizes.flatten().double(), covers.flatten(), sides.flatten(0, 2))
 
     @property
     def sides(self) -> Tensor:
