@@ -14,6 +14,7 @@ from torch_boost.models.median import running_medians, weighted_median
 from torch_boost.models.trees import Trees
 
 STOP_REASONS = ("n_estimators", "early_stopping", "perfect", "chance")
+LOG_LINK_LOSSES = ("poisson", "gamma", "tweedie")
 
 
 class Boosted(Model):
@@ -167,40 +168,73 @@ class BoostedValues(Boosted, kind="boosted_values"):
 
 
 class GradientBoosted(Boosted, kind="gradient_boosted"):
-    """A tree per round and output, whose leaves add up to the raw score. The first round's hold the starting score."""
+    """A tree per round and output, whose leaves add up to the raw score. The first round's hold the starting score.
+
+    An output is a class, a target or a quantile. `variant` is the name of the loss, or "torch" for a user's own.
+    """
 
     history: GradientHistory
     ensemble: Trees
 
-    def __init__(self, history: GradientHistory, variant: str, stop_reason: str, n_classes: int) -> None:
-        """`n_classes` is 0 for regression."""
+    def __init__(
+        self,
+        history: GradientHistory,
+        variant: str,
+        stop_reason: str,
+        n_classes: int,
+        quantile: float | list[float] | None = None,
+        tweedie_power: float | None = None,
+    ) -> None:
+        """`n_classes` is 0 for regression. The last two are None under any loss but their own."""
         super().__init__(history, variant, stop_reason)
-        self.n_classes = n_classes
+        self.n_classes, self.quantile, self.tweedie_power = n_classes, quantile, tweedie_power
 
     @property
     def n_outputs(self) -> int:
         return self.n_classes or self.ensemble.n_outputs
 
+    @property
+    def link_name(self) -> str:
+        """What the raw score is of the prediction: its "identity", "log" or "logit", or the logits of a "softmax"."""
+        if self.n_classes:
+            return "softmax" if self.n_classes > 2 else "logit"
+        return "log" if self.variant in LOG_LINK_LOSSES else "identity"
+
+    @property
+    def has_several_quantiles(self) -> bool:
+        """Whether the outputs are sorted, so that they are no sum of trees."""
+        return isinstance(self.quantile, list) and len(self.quantile) > 1
+
     def link(self, raw: Tensor) -> Tensor:
         if self.n_classes > 2:
             return raw.softmax(1)
-        if self.n_classes == 2:
-            return torch.cat([-raw, raw], 1).sigmoid()
-        return torch.ones_like(raw) if self.n_classes else raw
+        if self.n_classes:
+            return torch.cat([-raw, raw], 1).sigmoid() if self.n_classes == 2 else torch.ones_like(raw)
+        if isinstance(self.quantile, list):
+            return raw.sort(1).values[:, [sorted(self.quantile).index(level) for level in self.quantile]]
+        return raw.exp() if self.link_name == "log" else raw
 
     def first(self, n_stages: int) -> "GradientBoosted":
-        return GradientBoosted(self.history.part(n_stages), self.variant, self.stop_reason, self.n_classes)
+        return GradientBoosted(self.history.part(n_stages), self.variant, self.stop_reason, **self._about())
 
-    def additive_terms(self) -> Trees:
-        return self.ensemble
+    def additive_terms(self) -> Trees | None:
+        return None if self.has_several_quantiles else self.ensemble
+
+    def _about(self) -> dict[str, Any]:
+        about = {"n_classes": self.n_classes, "quantile": self.quantile, "tweedie_power": self.tweedie_power}
+        return {name: value for name, value in about.items() if value is not None}
 
     def state(self) -> dict[str, Any]:
-        return {**super().state(), "n_classes": self.n_classes}
+        return {**super().state(), **self._about()}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "GradientBoosted":
         history, n_classes = GradientHistory.from_state(state["history"]), int(state["n_classes"])
-        trees, n_outputs = history.ensemble, n_classes if n_classes > 2 else 1
+        trees, quantile, power = history.ensemble, state.get("quantile"), state.get("tweedie_power")
         require(isinstance(trees, Trees) and len(history), "gradient boosting needs a round of trees")
+        n_outputs = trees.shape[1] if not n_classes else n_classes if n_classes > 2 else 1
         require(n_classes >= 0 and trees.shape[1] == trees.n_outputs == n_outputs, "the classes do not match the trees")
-        return cls(history, state["variant"], state["stop_reason"], n_classes)
+        if isinstance(quantile, list):
+            require(len({float(level) for level in quantile}) == n_outputs, "the quantiles do not match the trees")
+        require(isinstance(power, float) == (state["variant"] == "tweedie"), "the Tweedie power is missing or spare")
+        return cls(history, state["variant"], state["stop_reason"], n_classes, quantile, power)
