@@ -104,8 +104,9 @@ def shared(model, **changes):
     return clone(model).set_params(distributed=True, **changes)
 
 
-def fit(model, X, y=None, sample_weight=None, eval_set=None):
-    return model.fit(X, y, sample_weight, **({} if eval_set is None else {"eval_set": eval_set}))
+def fit(model, X, y=None, sample_weight=None, eval_set=None, callbacks=None):
+    extra = {"eval_set": eval_set, "callbacks": callbacks}
+    return model.fit(X, y, sample_weight, **{name: value for name, value in extra.items() if value is not None})
 
 
 def assert_same_fits(models, expected):

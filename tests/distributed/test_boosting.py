@@ -124,6 +124,26 @@ def test_early_stopping_judges_by_the_validation_rows_of_all_ranks(three, kind):
     assert model.stop_reason_ == "early_stopping"
 
 
+def test_the_ranks_hold_out_the_rows_that_one_process_does(three):
+    X, y = noisy(200, 4, 3)
+    model = tb.AdaBoostClassifier(n_estimators=8, validation_fraction=0.2, scoring="neg_log_loss", random_state=0)
+    assert len(three.check(model, X, y, np.arange(200) % 4, edges=[0, 0, 70, 200]).validation_scores_) == 8
+
+
+def stop_on_one_rank(estimator, number, scores):
+    return number == 3 and torch.distributed.get_rank() == 1
+
+
+def test_a_callback_on_one_rank_stops_them_all(two):
+    X, y = noisy()
+    pairs = zip(two.shards(X, y), two.shards(X, y, 1 + y), strict=True)
+    found = two.fit(
+        tb.AdaBoostClassifier(), [(*own, None, [own, weighted], [stop_on_one_rank]) for own, weighted in pairs]
+    )
+    expected = tb.AdaBoostClassifier(n_estimators=3).fit(X, y, eval_set=[(X, y), (X, y, 1 + y)]).evals_result_
+    assert [(model.stop_reason_, model.evals_result_) for model in found] == [("callback", expected)] * 2
+
+
 @pytest.mark.parametrize(
     "model",
     [tb.AdaBoostClassifier(), tb.AdaBoostClassifier(algorithm="real"), tb.AdaBoostRegressor()],

@@ -41,3 +41,9 @@ class DistributedData(Data):
 
     def of_all_rows(self, values: Tensor) -> Tensor:
         return self.group.joined(values[: self._sizes[self.group.rank]], self._sizes)
+
+    def gathered(self, chosen: Tensor) -> Rows:
+        edges = torch.tensor([0, *self._sizes], device="cpu").cumsum(0)
+        sizes, rank = torch.searchsorted(chosen, edges).diff().tolist(), self.group.rank
+        values = self.group.joined(self.rows[chosen.split(sizes)[rank] - edges[rank]].values, sizes)
+        return Rows(values, self.schema, self.device, values)

@@ -41,8 +41,8 @@ class AdaBoostParams(BoostingParams):
     def start(self, data: Data, batch: Batch, earlier: AdaBoostHistory | None) -> "AdaBoost":
         return AdaBoost(self, data, batch, earlier)
 
-    def validation_error(self, model: Boosted, raw: Tensor, y: Tensor) -> Tensor:
-        return (likeliest(model.link(raw)) != y).sum().double() / len(y)
+    def validation_error(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        return (weights * (likeliest(model.link(raw)) != y)).sum() / weights.sum()
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         if self.one_against_rest(n_classes):

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_members
-from torch_boost.data.rows import Input
+from torch_boost.ensembles.validation import Validation, ValidationParams, hold_out
 from torch_boost.kernels.interface import Array
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_positive, whole_number
@@ -20,7 +19,7 @@ from torch_boost.models.history import History
 
 MAX_LEARNING_RATE = 1e6
 ROUND_BYTES = 4000  # at the least, while a round is held as small tensors of its own
-ROUNDS_PER_READ = 32  # reading the device, or scoring validation rows, happens once in this many rounds
+ROUNDS_PER_READ = 32  # how often the device is read and validation rows are scored, unless patience may end sooner
 
 
 class Variant(Protocol):
@@ -56,8 +55,8 @@ class BoostingParams(MetaLearner):
         """Start from the batch's weights, or from where `earlier` rounds leave them."""
         raise NotImplementedError
 
-    def validation_error(self, model: Boosted, raw: Tensor, y: Tensor) -> Tensor:
-        """Return what validation watches, given the held-out rows' raw scores and their targets."""
+    def validation_error(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        """Return the held-out rows' mean error, given their raw scores, their targets and their weights."""
         raise NotImplementedError
 
     def fit(self, data: Data, batch: Batch) -> ModelList:
@@ -67,33 +66,25 @@ class BoostingParams(MetaLearner):
         return ModelList.of([driver.model(member) for member in range(len(batch))])
 
 
-class Validation:
-    """The error on held-out rows after each round."""
+@dataclass(frozen=True)
+class Validated(MetaLearner):
+    """Boosting as a member of another ensemble, where each copy holds out a share of its own rows."""
 
-    def __init__(self, X: Input, y: Tensor, patience: int | None) -> None:
-        self._X, self._y, self.patience = X, y, patience
-        self._raw: Tensor | None = None
-        self.errors: list[float] = []
-        self.best_round = 0  # counted from 1; the earliest of equals
+    learner: BoostingParams
+    validation: ValidationParams
 
-    @property
-    def exhausted(self) -> bool:
-        """Whether the best round lies `patience` rounds back."""
-        return self.patience is not None and len(self.errors) - self.best_round >= self.patience
+    def fit(self, data: Data, batch: Batch) -> ModelList:
+        return ModelList.of([self._fit_one(data, member) for member in batch.singles()])
 
-    def follow(self, params: BoostingParams, model: Boosted) -> None:
-        """Score the rounds of `model` that are new, as far as patience lasts."""
-        if self.exhausted or len(self.errors) == model.n_stages:
-            return
-        later = []
-        for self._raw in model.staged_raw(self._X, len(self.errors), self._raw):  # noqa: B020
-            later.append(params.validation_error(model, self._raw, self._y))
-        for error in torch.stack(later).tolist():
-            if self.exhausted:
-                return
-            self.errors.append(error)
-            if not self.best_round or error < self.errors[self.best_round - 1]:
-                self.best_round = len(self.errors)
+    def _fit_one(self, data: Data, member: Batch) -> Boosted:
+        params, settings = self.learner, self.validation
+        assert settings.share is not None
+        rest, held_out = hold_out(data, member, settings.share, member.masses()[0])
+        validation = Validation(settings, [held_out], params.validation_error, member.classes)
+        driver = BoostingDriver(params, data, rest, validation=validation)
+        for _ in driver.run():
+            pass
+        return driver.model() if settings.patience is None else driver.best_model()
 
 
 class BoostingDriver:
@@ -112,7 +103,7 @@ class BoostingDriver:
         self.variant, self.validation = params.start(data, batch, earlier), validation
         self.n_rounds = params.n_rounds - len(earlier or ())  # that `run` may add
         self._params, self._n_members, self._on_cpu = params, len(batch), data.device.type == "cpu"
-        self._history, self._recent = earlier, list[Any]()
+        self._history, self._recent, self._n_earlier = earlier, list[Any](), len(earlier or ())
 
     def step(self) -> None:
         """Add one round. A step past a stop adds nothing, so that a late read only costs time."""
@@ -122,7 +113,8 @@ class BoostingDriver:
         """Step until there is a reason to stop, and yield 1 after each round."""
         for done in range(self.n_rounds):
             read = done % ROUNDS_PER_READ == 0
-            if ((self._on_cpu or read) and self.stopped()) or (read and done and self.validate()):
+            due = read or (self.validation is not None and self.validation.is_due(self._n_earlier + done))
+            if ((self._on_cpu or read) and self.stopped()) or (due and done and self.validate()):
                 break
             self.step()
             yield 1
@@ -135,7 +127,7 @@ class BoostingDriver:
         """Bring any validation up to date, and say whether its patience is exhausted."""
         if self.validation is None:
             return False
-        self.validation.follow(self._params, self.model())
+        self.validation.follow(self.model())
         return self.validation.exhausted
 
     def history(self) -> History:
@@ -154,8 +146,8 @@ class BoostingDriver:
         by_itself = "n_estimators" if self.variant.running[own].any() else history.stop_reason()
         return self.variant.model(history, member, stop_reason or by_itself)
 
-    def best_model(self) -> Boosted:
+    def best_model(self, stop_reason: str | None = None) -> Boosted:
         """Return the model at validation's best round."""
         assert self.validation is not None
-        reason = "early_stopping" if self.validate() else None
+        reason = "early_stopping" if self.validate() else stop_reason
         return self.model(0, self.validation.best_round, reason)

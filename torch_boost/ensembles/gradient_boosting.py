@@ -47,11 +47,11 @@ class GradientParams(BoostingParams):
     def start(self, data: Data, batch: Batch, earlier: GradientHistory | None) -> "GradientBoosting":
         return GradientBoosting(self, data, batch, earlier)
 
-    def validation_error(self, model: Boosted, raw: Tensor, y: Tensor) -> Tensor:
+    def validation_error(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         """A label that training did not see has no loss that a round could change, and is left out."""
         known = y.isfinite() if self.regression else y >= 0
         losses = self.loss(0 if self.regression else model.n_outputs).derivatives(raw.T[None], (y * known)[None]).losses
-        return (losses[0] * known).sum() / known.sum().clamp(min=1)
+        return (losses[0] * weights * known).sum() / (weights * known).sum().clamp(min=1e-300)
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         return self.loss(n_classes).n_outputs * (32 * data.n_rows + self.learner.member_bytes(data, 0))

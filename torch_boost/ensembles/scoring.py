@@ -90,4 +90,4 @@ class _Probabilities(ClassifierMixin, BaseEstimator):
 
 class _Values(RegressorMixin, BaseEstimator):
     def predict(self, X: np.ndarray) -> np.ndarray:
-        return X[:, 0]
+        return X[:, 0] if X.shape[1] == 1 else X

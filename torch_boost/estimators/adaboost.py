@@ -47,7 +47,11 @@ class AdaBoostClassifier(BoostedClassifier, _AdaBoost):
     class_weight : dict or "balanced", optional
         Multiplies the starting weights, by label.
     early_stopping_rounds : int, optional
-        Stop when the error on `eval_set` has not fallen for this many rounds, and keep the best round.
+        Stop when the validation rows have not been predicted better for this many rounds, and keep the best round.
+    validation_fraction : float, optional
+        Without an `eval_set`, hold this share of each class out of training, to validate on.
+    scoring : str or callable, optional
+        A scikit-learn scorer, such as "roc_auc", that picks the best round in place of the error.
     warm_start : bool
         Keep the rounds of the last `fit`, and add to them up to `n_estimators`.
     distributed : bool
@@ -64,7 +68,7 @@ class AdaBoostClassifier(BoostedClassifier, _AdaBoost):
     verbose : "auto" or bool
         "auto" shows a progress bar on a terminal when the work is long.
     random_state : int, optional
-        Seeds a learner that draws random numbers. A stump draws none.
+        Seeds `validation_fraction`, and a learner that draws random numbers. A stump draws none.
 
     Attributes
     ----------
@@ -73,11 +77,13 @@ class AdaBoostClassifier(BoostedClassifier, _AdaBoost):
         Under "real" and "gentle", `alpha` is the size of the round's largest vote.
     loss_curve_ : ndarray
         The total weight `U` after each round, starting from 1.
-    stop_reason_ : {"n_estimators", "early_stopping", "perfect", "chance"}
-    validation_errors_ : ndarray or None
-        The error on `eval_set` after each round that ran.
+    stop_reason_ : {"n_estimators", "early_stopping", "callback", "perfect", "chance"}
+    validation_errors_, validation_scores_ : ndarray or None
+        The validation rows' error, and their score by `scoring`, after each round that ran.
+    evals_result_ : dict
+        The same for each pair of `eval_set`, as `{"validation_0": {"error": [...], "score": [...]}, ...}`.
     best_iteration_ : int or None
-        The number of rounds that gave the lowest error on `eval_set`.
+        The number of rounds that gave the highest score or, without `scoring`, the lowest error.
     feature_importances_ : ndarray
     module_ : torch.nn.Module
         Gives `decision_function`.
@@ -104,6 +110,8 @@ class AdaBoostClassifier(BoostedClassifier, _AdaBoost):
         min_weight_fraction_leaf: float = 0.0,
         class_weight: Any = None,
         early_stopping_rounds: int | None = None,
+        validation_fraction: float | None = None,
+        scoring: Any = None,
         warm_start: bool = False,
         distributed: bool = False,
         categorical_features: Any = None,
@@ -144,7 +152,7 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
         One of ours, or any scikit-learn-style one. By default a `DecisionTreeRegressor` of depth 3.
     loss : {"linear", "square", "exponential"}
         A row's loss, as a function of its miss relative to the round's largest.
-    n_estimators, learning_rate, early_stopping_rounds, warm_start, distributed
+    n_estimators, learning_rate, early_stopping_rounds, validation_fraction, scoring, warm_start, distributed
         As in `AdaBoostClassifier`, whose attributes it also has. `validation_errors_` are mean squared errors.
     categorical_features, device, backend, n_jobs, verbose, random_state
         The same.
@@ -167,6 +175,8 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
         learning_rate: float = 1.0,
         loss: str = "linear",
         early_stopping_rounds: int | None = None,
+        validation_fraction: float | None = None,
+        scoring: Any = None,
         warm_start: bool = False,
         distributed: bool = False,
         categorical_features: Any = None,

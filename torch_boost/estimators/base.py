@@ -105,6 +105,10 @@ class Estimator(Storable, BaseEstimator):
         """Check the arguments, and return them as a learner. Class weights and the seed are not part of it."""
         raise NotImplementedError
 
+    def _as_member(self) -> Learner:
+        """Return the learner that fits this estimator inside another."""
+        return self._learner()
+
     def _members(self) -> list[Any]:
         """Return the estimators among the arguments that read the same table."""
         return []

@@ -2,26 +2,26 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from operator import call
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from torch_boost.data.rows import Rows
-from torch_boost.data.targets import encode_target
 from torch_boost.distributed.bagging import works_by_columns
 from torch_boost.distributed.data import DistributedData
-from torch_boost.distributed.shards import Shards, encoded_shard, find_schema, join_shards, read_shard, whole_table
-from torch_boost.ensembles.driver import BoostingDriver, BoostingParams, Validation
+from torch_boost.distributed.shards import Shards, encoded_shard, find_schema
+from torch_boost.ensembles.driver import BoostingDriver, BoostingParams, Validated
+from torch_boost.ensembles.validation import Curves, Validation, ValidationParams, hold_out, merits
 from torch_boost.estimators.base import Classifier, fitted
 from torch_boost.estimators.fitted import home_of, numbers_like
 from torch_boost.estimators.homogeneous import HomogeneousEstimator
 from torch_boost.estimators.members import as_estimator
 from torch_boost.estimators.training import Task, Training, threads
-from torch_boost.learners.checks import check_flag, whole_number
+from torch_boost.estimators.validation import checked_callbacks, read_sets
+from torch_boost.learners.checks import check_flag
+from torch_boost.learners.interface import Learner
 from torch_boost.models.base import Model
 from torch_boost.models.boosted import Boosted
 from torch_boost.models.history import History
@@ -30,10 +30,36 @@ from torch_boost.models.history import History
 class BoostedEstimator(HomogeneousEstimator):
     learning_rate: float
     early_stopping_rounds: int | None
+    validation_fraction: float | None = None  # these two have defaults for the pickles from before them
+    scoring: Any = None
+    _training_only = ("scoring",)
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, eval_set: Any = None) -> Self:
-        """Boost on `X` [rows, features] and `y`, or on a Dataset or DataLoader. `eval_set` is `(X_val, y_val)`."""
-        return self._train(X, y, sample_weight, eval_set=eval_set)
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        eval_set: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        callbacks: Any = None,
+    ) -> Self:
+        """Boost on `X` [rows, features] and `y`, or on a Dataset or DataLoader.
+
+        Parameters
+        ----------
+        eval_set : (X, y), (X, y, sample_weight), or a list of them
+            Rows that are scored after each round. The last of a list picks the best round.
+        X_val, y_val, sample_weight_val
+            The same, in the form that `Pipeline(transform_input=["X_val"])` can transform.
+        callbacks : list of functions
+            Each is called as `f(estimator, round, scores)` after each round, and a true result ends the fit. `scores`
+            has "train_loss", and "validation_error" and "validation_score" where there are such.
+        """
+        validation = {"eval_set": eval_set, "X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val}
+        return self._train(X, y, sample_weight, callbacks=callbacks, **validation)
 
     @property
     def estimators_(self) -> list[Any]:
@@ -91,18 +117,29 @@ class BoostedEstimator(HomogeneousEstimator):
     def _earlier_work(self) -> list[Tensor]:
         return [self._model.history.strengths, self._model.ensemble.leaf_values]
 
-    def _start(self, learner: BoostingParams, task: Task, eval_set: Any = None) -> Training:
-        validation, earlier = self._validation(learner, task, eval_set), self._earlier_history(learner, task)
-        driver = BoostingDriver(learner, task.data, task.batch, earlier, validation)
+    def _start(self, learner: BoostingParams, task: Task, callbacks: Any = None, **given: Any) -> Training:
+        callbacks = task.together(lambda: checked_callbacks(callbacks))
+        task, validation = self._validation(learner, task, given)
+        earlier = self._earlier_history(learner, task)
+        driver, stop_reason = BoostingDriver(learner, task.data, task.batch, earlier, validation), None
 
-        def publish(model: Callable[[], Boosted] = driver.model) -> None:
+        def publish(model: Boosted | None = None) -> None:
             driver.validate()
-            self._publish(task, model())
-            self._set_validation(None if validation is None else validation.errors)
+            self._publish(task, driver.model(stop_reason=stop_reason) if model is None else model)
+            self._set_validation([] if validation is None else validation.curves)
+
+        def steps_with_callbacks() -> Iterator[int]:
+            nonlocal stop_reason
+            for number, step in enumerate(driver.run(), len(earlier or ()) + 1):
+                yield step
+                publish()
+                if self._model.n_stages == number and self._call_back(callbacks, task):  # a last step may add nothing
+                    stop_reason = "callback"
+                    return
 
         def finish() -> None:
             if self.early_stopping_rounds is not None:
-                publish(driver.best_model)
+                publish(driver.best_model(stop_reason))
             if earlier and driver.n_rounds and self._model.n_stages <= len(earlier):
                 warnings.warn(
                     f"warm_start added no round to the model, though n_estimators allows {driver.n_rounds:,} more: "
@@ -111,30 +148,46 @@ class BoostedEstimator(HomogeneousEstimator):
                 )
             self._warn_if_useless()
 
-        return Training(driver.run(), driver.n_rounds, "round", publish, resumable=True, finish=finish)
+        steps = steps_with_callbacks() if callbacks else driver.run()
+        return Training(steps, driver.n_rounds, "round", publish, resumable=True, finish=finish)
 
-    def _validation(self, params: BoostingParams, task: Task, eval_set: Any) -> Validation | None:
-        patience, schema, device = self.early_stopping_rounds, task.data.schema, task.data.device
-        if patience is not None and whole_number("early_stopping_rounds", patience) and eval_set is None:
-            raise ValueError("early_stopping_rounds needs rows to judge by: pass eval_set=(X_val, y_val) to fit.")
-        if eval_set is None:
-            return None
-        group = task.group
-        together = call if group is None else group.together
-        X, y = together(lambda: one_pair(eval_set))
+    def _call_back(self, callbacks: list[Callable[..., Any]], task: Task) -> bool:
+        """Tell every callback of the latest round, and say whether one of them, on any rank, ends the fit."""
+        curves = {"validation_error": self.validation_errors_, "validation_score": self.validation_scores_}
+        curves = {"train_loss": self.loss_curve_, **curves}
+        scores = {name: float(values[-1]) for name, values in curves.items() if values is not None}
 
-        def read() -> Validation:
-            rows = Rows.checked(X, schema, device, type(self).__name__)
-            codes = encode_target(y, task.target.classes, len(rows.values if params.reads_numbers else rows))
-            return Validation(rows, codes.to(device), patience)
+        def ask() -> bool:
+            answers = [callback(self, self._model.n_stages, dict(scores)) for callback in callbacks]
+            return any(answers)
 
-        try:
-            if group is not None:
-                shards = join_shards(group, group.together(lambda: read_shard(X, y, None)))
-                X, y = whole_table(shards, as_numbers=True), shards.y
-            return together(read)
-        except ValueError as error:
-            raise ValueError(f"In eval_set: {error}") from error
+        return ask() if task.group is None else any(task.group.each(ask))
+
+    def _validation(self, params: BoostingParams, task: Task, given: dict[str, Any]) -> tuple[Task, Validation | None]:
+        """Return the task without any rows that are held out of it, and what judges its rounds."""
+        settings, target = self._validation_params(), task.target
+        sets = read_sets(task, given, type(self).__name__, params.reads_numbers)
+        if not sets and settings.share is not None:
+            rest, *sets = hold_out(task.data, task.batch, settings.share, target.given_weights)
+            task = task._replace(batch=rest)
+        if not sets and settings.patience is not None:
+            raise ValueError(
+                "early_stopping_rounds needs rows to judge by: pass eval_set=(X_val, y_val) to fit, or set "
+                "validation_fraction."
+            )
+        return task, Validation(settings, sets, params.validation_error, target.classes) if sets else None
+
+    def _validation_params(self) -> ValidationParams:
+        return ValidationParams(self.early_stopping_rounds, self.validation_fraction, self.scoring)
+
+    def _as_member(self) -> Learner:
+        settings, params = self._validation_params(), cast(BoostingParams, self._learner())
+        if settings.share is None and settings.patience is not None:
+            raise ValueError(
+                "A member gets no eval_set, so its early_stopping_rounds needs a validation_fraction. Set that, or "
+                "set only its n_estimators."
+            )
+        return params if settings.share is None else Validated(params, settings)
 
     def _earlier_history(self, params: BoostingParams, task: Task) -> History | None:
         check_flag("warm_start", self.warm_start)
@@ -148,19 +201,24 @@ class BoostedEstimator(HomogeneousEstimator):
         super()._adopt(model)
         self.stop_reason_ = model.stop_reason
         self.loss_curve_ = model.history.loss_curve().numpy()
-        self._set_validation(None)
+        self._set_validation([])
 
-    def _set_validation(self, errors: list[float] | None) -> None:
-        self.validation_errors_ = None if errors is None else np.array(errors, np.float64)
-        self.best_iteration_ = int(np.argmin(errors)) + 1 if errors else None
+    def _set_validation(self, curves: list[Curves]) -> None:
+        self.evals_result_ = {
+            f"validation_{place}": {name: [float(value) for value in values] for name, values in own.items()}
+            for place, own in enumerate(curves)
+        }
+        last = {name: np.array(values, np.float64) for name, values in curves[-1].items()} if curves else {}
+        self.validation_errors_, self.validation_scores_ = last.get("error"), last.get("score")
+        self.best_iteration_ = int(merits(curves[-1]).argmax()) + 1 if curves and curves[-1]["error"] else None
 
     def _fitted_state(self) -> dict[str, Any]:
-        errors = None if self.validation_errors_ is None else self.validation_errors_.tolist()
-        return {**super()._fitted_state(), "validation_errors": errors}
+        return {**super()._fitted_state(), "validation": list(self.evals_result_.values())}
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        self._set_validation(state["validation_errors"])
+        errors = state.get("validation_errors")  # all that release 1 kept
+        self._set_validation(state.get("validation", []) if errors is None else [{"error": errors}])
 
 
 class BoostedClassifier(Classifier, BoostedEstimator, stored=False):
@@ -185,11 +243,3 @@ class BoostedClassifier(Classifier, BoostedEstimator, stored=False):
         """Yield `predict_proba` after each round."""
         rows = fitted(self).rows(X)
         return (numbers_like(X, shares) for shares in self._model.stages(rows))
-
-
-def one_pair(eval_set: Any) -> tuple[Any, Any]:
-    """Return the rows and the targets of an `eval_set`."""
-    pair = eval_set[0] if isinstance(eval_set, list) and len(eval_set) == 1 else eval_set
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise ValueError("eval_set must be one pair, (X_val, y_val).")
-    return pair[0], pair[1]

@@ -70,9 +70,7 @@ def as_learner(estimator: Any, regression: bool, keeps_seeds: bool = False) -> L
     check_member(estimator, regression)
     if not is_ours(estimator):
         return SklearnLearner(estimator, keeps_seeds)
-    if getattr(estimator, "early_stopping_rounds", None) is not None:
-        raise ValueError("A member gets no eval_set, so it cannot have early_stopping_rounds. Set its n_estimators.")
-    learner, class_weight = estimator._learner(), estimator._class_weight()
+    learner, class_weight = estimator._as_member(), estimator._class_weight()
     if isinstance(learner, Bagging) and learner.class_weight is not None:  # it steers the draws instead
         class_weight = None
     seed = seed_of(estimator.random_state) if keeps_seeds and estimator.random_state is not None else None

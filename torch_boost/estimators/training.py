@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from tqdm import tqdm
 
 from torch_boost.data.targets import Target
-from torch_boost.distributed.group import Group
+from torch_boost.distributed.group import Group, Result
 from torch_boost.kernels.cpu.threads import requested_threads, torch_within_cores, usable_cores
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
@@ -25,6 +25,10 @@ class Task(NamedTuple):
     target: Target
     batch: Batch
     group: Group | None = None  # the ranks that are fitting together
+
+    def together(self, work: Callable[[], Result]) -> Result:
+        """Return the result of `work`. If it fails on one rank, all raise."""
+        return work() if self.group is None else self.group.together(work)
 
 
 @dataclass(frozen=True)

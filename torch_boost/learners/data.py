@@ -107,6 +107,10 @@ class Data:
         categories = (self._indexed or self).schema.categories
         return torch.tensor([0 if found is None else len(found) for found in categories], device=self.device)
 
+    def gathered(self, chosen: Tensor) -> Rows:
+        """Return the rows with these ascending numbers, whichever ranks have them."""
+        return self.rows[chosen]
+
     def of_all_rows(self, values: Tensor) -> Tensor:
         """Return what was worked out from `rows` for all `n_rows`, which on several ranks are more."""
         return values

@@ -13,7 +13,7 @@ from torch_boost.models.history import AdaBoostHistory, GradientHistory, History
 from torch_boost.models.median import running_medians, weighted_median
 from torch_boost.models.trees import Trees
 
-STOP_REASONS = ("n_estimators", "early_stopping", "perfect", "chance")
+STOP_REASONS = ("n_estimators", "early_stopping", "callback", "perfect", "chance")
 LOG_LINK_LOSSES = ("poisson", "gamma", "tweedie")
 
 

@@ -1,0 +1,202 @@
+"""Validation rows, scorers and callbacks, for every boosted estimator."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn import metrics
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+from torch.utils.data import TensorDataset
+
+import torch_boost as tb
+from tests.tables import noisy
+from torch_boost.ensembles.validation import held_out_rows
+from torch_boost.learners.batch import Batch
+
+ERRORS = {
+    tb.AdaBoostClassifier: lambda y, model, X, w: metrics.zero_one_loss(y, model.predict(X), sample_weight=w),
+    tb.GradientBoostingClassifier: lambda y, model, X, w: metrics.log_loss(y, model.predict_proba(X), sample_weight=w),
+    tb.AdaBoostRegressor: lambda y, model, X, w: metrics.mean_squared_error(y, model.predict(X), sample_weight=w),
+}
+ERRORS[tb.GradientBoostingRegressor] = ERRORS[tb.AdaBoostRegressor]
+every_kind = pytest.mark.parametrize("kind", ERRORS)
+X, y = noisy(300)
+TRAIN, VALID, WEIGHTS = (X[:200], y[:200]), (X[200:], y[200:]), np.arange(100) % 4
+
+
+def make(kind, **options):
+    weak = {"estimator": tb.DecisionTreeRegressor(max_depth=1)} if kind is tb.AdaBoostRegressor else {}
+    return kind(**{"n_estimators": 6, "learning_rate": 0.3, "random_state": 0, **weak, **options})
+
+
+def drawn(y, share, n_classes, counts=None, seed=0):
+    counts = torch.ones(len(y), dtype=torch.int32) if counts is None else torch.tensor(counts)
+    batch = Batch(np.arange(n_classes), torch.tensor(y)[None], counts[None], None, None, torch.tensor([seed]))
+    return held_out_rows(batch, share).numpy()
+
+
+@every_kind
+def test_validation_rows_are_weighted(kind):
+    scoring = "roc_auc" if sklearn.base.is_classifier(kind()) else "neg_mean_absolute_error"
+    model = make(kind, scoring=scoring).fit(*TRAIN, X_val=VALID[0], y_val=VALID[1], sample_weight_val=WEIGHTS)
+    assert model.validation_errors_[-1] == pytest.approx(ERRORS[kind](VALID[1], model, VALID[0], WEIGHTS))
+    score = metrics.get_scorer(scoring)(model, *VALID, sample_weight=WEIGHTS)
+    assert model.validation_scores_[-1] == pytest.approx(score)
+
+
+def test_a_scorer_finds_a_best_round_where_the_error_is_flat(tmp_path):
+    rng = np.random.default_rng(0)
+    rare = rng.random(3000) < 0.03
+    table = rng.normal(size=(3000, 5)) + 0.5 * rare[:, None]
+    train, valid = (table[:1500], rare[:1500]), (table[1500:], rare[1500:])
+    model = tb.AdaBoostClassifier(n_estimators=300, early_stopping_rounds=8, learning_rate=0.5)
+    assert np.ptp(model.fit(*train, eval_set=valid).validation_errors_) < 0.002
+    model.set_params(scoring="roc_auc").fit(*train, eval_set=valid).save(tmp_path / "model")
+    longer = tb.AdaBoostClassifier(n_estimators=model.best_iteration_ + 8, learning_rate=0.5).fit(*train)
+    areas = [metrics.roc_auc_score(valid[1], shares[:, 1]) for shares in longer.staged_predict_proba(valid[0])]
+    for each in (model, tb.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert each.validation_scores_ == pytest.approx(areas, abs=1e-4)  # rounding may make or break a tie
+        assert len(each.estimators_) == each.best_iteration_ == np.argmax(areas) + 1 > 5
+
+
+def test_a_model_with_a_function_for_scoring_can_be_saved(tmp_path):
+    def mean_share(model, X, y):
+        return model.predict_proba(X)[np.arange(len(y)), y].mean()
+
+    model = make(tb.AdaBoostClassifier, scoring=mean_share).fit(*TRAIN, eval_set=VALID)
+    model.save(tmp_path / "model")
+    assert tb.load(tmp_path / "model").validation_scores_[-1] == pytest.approx(mean_share(model, *VALID))
+
+
+def test_a_scorer_leaves_out_labels_that_training_did_not_see():
+    labels = np.where(np.arange(100) < 10, 7, VALID[1])
+    model = make(tb.AdaBoostClassifier, scoring="roc_auc").fit(*TRAIN, eval_set=(VALID[0], labels))
+    assert model.validation_scores_[-1] == pytest.approx(metrics.get_scorer("roc_auc")(model, X[210:], y[210:]))
+
+
+@every_kind
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame, sparse.csr_array])
+def test_validation_fraction_gives_the_model_of_the_other_rows(kind, container):
+    weights = 1.0 + np.arange(300) % 3
+    model = make(kind, validation_fraction=0.25).fit(container(X), y, weights)
+    held = drawn(y, 0.25, len(getattr(model, "classes_", ())))
+    by_hand = make(kind).fit(X[~held], y[~held], weights[~held], eval_set=(X[held], y[held], weights[held]))
+    np.testing.assert_allclose(model.validation_errors_, by_hand.validation_errors_, rtol=1e-9)
+    np.testing.assert_allclose(model.module_(torch.tensor(X)), by_hand.module_(torch.tensor(X)), atol=1e-9)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=5), st.floats(0.01, 0.99), st.integers(0, 99))
+def test_each_class_gives_its_share_and_keeps_a_row(sizes, share, seed):
+    sizes = np.array([*sizes, 2])
+    labels = np.random.default_rng(seed).permutation(np.repeat(np.arange(len(sizes)), sizes))
+    held = drawn(labels, share, len(sizes), seed=seed)
+    counts = np.bincount(labels[held], minlength=len(sizes))
+    assert (abs(counts - share * sizes) < 1).all()
+    assert ((counts < sizes) & ((counts > 0) | (sizes == 1))).all()
+    among_absent_rows = drawn(labels.repeat(2), share, len(sizes), [0, 1] * len(labels), seed)
+    assert among_absent_rows.tolist() == [flag for row in held for flag in (False, row)]
+
+
+@every_kind
+def test_a_member_stops_on_a_share_of_its_own_rows(kind):
+    member = make(kind, n_estimators=60, early_stopping_rounds=2, validation_fraction=0.3)
+    vote = (tb.VotingClassifier if sklearn.base.is_classifier(member) else tb.VotingRegressor)([("only", member)])
+    (found,) = vote.fit(X, y).estimators_
+    assert len(found.estimators_) == member.fit(X, y).best_iteration_ < 58
+    np.testing.assert_allclose(found.predict(X), member.predict(X))
+
+
+def test_a_warm_start_holds_out_the_same_rows():
+    model = make(tb.AdaBoostClassifier, validation_fraction=0.3, warm_start=True, random_state=None)
+    errors = model.fit(X, y).validation_errors_
+    assert model.set_params(n_estimators=9).fit(X, y).validation_errors_[:6].tolist() == errors.tolist()
+
+
+def test_an_eval_set_takes_the_place_of_validation_fraction():
+    models = [make(tb.AdaBoostClassifier, validation_fraction=share) for share in (None, 0.5)]
+    assert models[0].fit(*TRAIN, eval_set=VALID).evals_result_ == models[1].fit(*TRAIN, eval_set=VALID).evals_result_
+
+
+def test_the_last_pair_of_a_list_picks_the_best_round(tmp_path):
+    model = make(tb.GradientBoostingClassifier, n_estimators=100, early_stopping_rounds=3)
+    alone = model.fit(*TRAIN, eval_set=VALID).validation_errors_.tolist()
+    model.fit(*TRAIN, eval_set=[TRAIN, VALID]).save(tmp_path / "model")
+    found = tb.load(tmp_path / "model").evals_result_
+    assert found["validation_1"] == {"error": alone}
+    assert found["validation_0"]["error"][:-3] == pytest.approx(model.loss_curve_)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"eval_set": list(VALID)},
+        {"eval_set": [list(VALID)]},
+        {"eval_set": [VALID[0].tolist(), VALID[1].tolist()]},
+        {"eval_set": [TRAIN, (VALID[0].tolist(), VALID[1].tolist())]},
+        {"X_val": TensorDataset(*map(torch.tensor, VALID))},
+    ],
+)
+def test_other_forms_of_validation_rows(extra):
+    model = make(tb.AdaBoostClassifier).fit(*TRAIN, **extra)
+    assert model.validation_errors_ == pytest.approx(1 - np.array(list(model.staged_score(*VALID))))
+
+
+@every_kind
+def test_a_pipeline_transforms_the_validation_rows(kind):
+    with sklearn.config_context(enable_metadata_routing=True):
+        booster = make(kind).set_fit_request(X_val=True, y_val=True)
+        model = Pipeline([("scale", StandardScaler()), ("boost", booster)], transform_input=["X_val"])
+        model.fit(1000 + TRAIN[0], TRAIN[1], X_val=1000 + VALID[0], y_val=VALID[1])
+    assert booster.validation_errors_[-1] == pytest.approx(ERRORS[kind](VALID[1], model, 1000 + VALID[0], None))
+
+
+@every_kind
+def test_a_callback_sees_each_round_and_ends_the_fit(kind):
+    seen = []
+
+    def note(model, number, scores):
+        seen.append(
+            (number, scores["train_loss"], scores["validation_error"], ERRORS[kind](VALID[1], model, VALID[0], None))
+        )
+
+    model = make(kind).fit(*TRAIN, eval_set=VALID, callbacks=[lambda model, number, scores: number == 3, note])
+    assert (model.stop_reason_, len(model.estimators_)) == ("callback", 3)
+    errors = model.validation_errors_
+    np.testing.assert_allclose(seen, np.c_[1:4, model.loss_curve_, errors, errors])
+
+
+def test_no_round_is_fitted_once_patience_has_ended():
+    rounds, model = [], make(tb.GradientBoostingClassifier, n_estimators=100, early_stopping_rounds=2)
+    model.fit(*TRAIN, eval_set=VALID, callbacks=[lambda model, number, scores: rounds.append(number)])
+    assert (model.stop_reason_, rounds[-1]) == ("early_stopping", model.best_iteration_ + 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "extra", "named"),
+    [
+        ({"validation_fraction": 1}, {}, "validation_fraction must be None or a share"),
+        ({"validation_fraction": "0.1"}, {}, "validation_fraction must be None or a share"),
+        ({"validation_fraction": 0.5}, {"sample_weight": np.arange(200) == 0}, "cannot hold out any of 1 sample"),
+        ({"scoring": "auc"}, {}, "scoring must be None, a scorer"),
+        ({"scoring": "roc_auc"}, {"eval_set": (X[:3], [1, 1, 1])}, "none of them has the class 0"),
+        ({}, {"eval_set": VALID, "X_val": X}, "eval_set and X_val"),
+        ({}, {"eval_set": VALID, "sample_weight_val": WEIGHTS}, "sample_weight_val belongs to X_val"),
+        ({}, {"eval_set": []}, "eval_set must be one pair"),
+        ({}, {"eval_set": [VALID, (X, y[:5])]}, r"In eval_set\[1\]: .*5 labels"),
+        ({}, {"X_val": X}, "In X_val: .*y is None"),
+        ({}, {"X_val": X, "y_val": y, "sample_weight_val": -y}, "In X_val: sample_weight is negative"),
+        ({}, {"callbacks": ["early"]}, "callbacks must be a list of functions"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Only one class")
+def test_a_mistake_is_named(options, extra, named):
+    with pytest.raises((ValueError, TypeError), match=named):
+        make(tb.AdaBoostClassifier, **options).fit(*TRAIN, **extra)
