@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from hypothesis import strategies as st
+from scipy import sparse
 
 
 class Sample(NamedTuple):
@@ -63,3 +64,24 @@ def noisy(n_rows=300, n_features=4, n_classes=2, seed=0):
     X = rng.standard_normal((n_rows, n_features))
     signal = X[:, 0] + np.sin(2 * X[:, -1]) + 0.7 * rng.standard_normal(n_rows)
     return X, signal.argsort().argsort() * n_classes // n_rows
+
+
+def with_zeros(n_rows=90, n_features=8, n_classes=3, seed=0):
+    """Return a table of mostly zeros, with negatives, ties, NaN, an empty row and column, and categories in column 2."""
+    rng = np.random.default_rng(seed)
+    X, y = noisy(n_rows, n_features, n_classes, seed)
+    X[:, 1], X[:, 2] = np.round(2 * X[:, 1]), (y + rng.integers(0, 2, n_rows)) % 3 - 1
+    X[rng.random(X.shape) < rng.choice([0.2, 0.6, 0.9], n_features)] = 0
+    X[rng.random(X.shape) < 0.03] = np.nan
+    X[3], X[:, 3] = 0, 0
+    return X, y
+
+
+def untidy(X, seed=0):
+    """Return `X` as CSR with stored zeros, duplicates and unsorted indices."""
+    rng = np.random.default_rng(seed)
+    stored, twice = np.nonzero((X != 0) | (rng.random(X.shape) < 0.2)), np.nonzero(rng.random(X.shape) < 0.2)
+    rows, columns = np.concatenate([stored, twice], 1)
+    cells = np.concatenate([X[stored], np.zeros(len(twice[0]), X.dtype)])
+    order = np.lexsort((rng.random(len(rows)), rows))
+    return sparse.csr_array((cells[order], columns[order], rows[order].searchsorted(np.arange(len(X) + 1))), X.shape)

@@ -213,7 +213,7 @@ def test_a_large_table_is_predicted_in_chunks(monkeypatch):
     expected, sizes, scores = model.predict_proba(X), [], model.module_.scores
     monkeypatch.setattr(base, "CHUNK_CELLS", 100 * (4 + 3))  # features and classes
     monkeypatch.setattr(model.module_, "scores", lambda rows: sizes.append(len(rows)) or scores(rows))
-    np.testing.assert_array_equal(model.predict_proba(sparse.coo_array(X)), expected)
+    np.testing.assert_array_equal(model.predict_proba(X), expected)
     assert sizes == [100, 100, 100]
 
 

@@ -7,6 +7,8 @@ import pandas as pd
 from scipy import sparse
 from torch import Tensor
 
+from torch_boost.data.sparse import as_csr, is_sparse
+
 MOST_COLUMNS = 8
 _FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
@@ -15,7 +17,7 @@ def hash_rows(X: Any, y: Any) -> np.ndarray:
     """Return a uint64 for each row, from its target and from some columns spread over the matrix `X`."""
     if getattr(X, "ndim", None) != 2:  # documents, or the like
         X = np.array([str(sample) for sample in X], object)[:, None]
-    X = X.tocsr() if sparse.issparse(X) else X
+    X = as_csr(X) if is_sparse(X) else X
     cells, hashes = X.iloc if isinstance(X, pd.DataFrame) else X, _hash_cells(y)
     for place in range(0, X.shape[1], -(-X.shape[1] // MOST_COLUMNS)):
         hashes = hashes * _FACTOR + _hash_cells(cells[:, place : place + 1])

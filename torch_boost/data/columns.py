@@ -54,13 +54,11 @@ def inexact_integer(name: object, value: object) -> ValueError:
 
 
 def exact_tensor(values: Tensor) -> Tensor:
-    """Return `values` [rows, columns] as a dense float32 or float64 tensor on its own device."""
+    """Return the dense `values` [rows, columns] as a float32 or float64 tensor on its own device."""
     values = values.detach()
     if values.is_complex():
         raise ValueError("Complex data not supported: X must hold real numbers.")
-    if values.layout != torch.strided:
-        check_memory("A dense copy of the sparse X", values.element_size() * values.numel(), values.device)
-        values = values.to_dense()
+    values = values.to_dense()  # from the layout of oneDNN
     if values.dtype in (torch.float32, torch.float64):
         return values
     if values.element_size() <= 2:

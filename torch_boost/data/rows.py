@@ -6,21 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from torch_boost.data.columns import exact_tensor
 from torch_boost.data.containers import is_foreign_frame, take_rows
+from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, is_sparse
 from torch_boost.data.table import Schema
 
 
 class Rows:
     """A checked table, which is encoded and sent to the device only when, and as far as, a model asks."""
 
-    def __init__(self, given: Any, schema: Schema, device: torch.device, encoded: Tensor | None = None) -> None:
-        if isinstance(given, Tensor) and given.layout != torch.strided:
-            given = exact_tensor(given)
-        self.given, self._encoded = given.tocsr() if sparse.issparse(given) else given, encoded
+    def __init__(self, given: Any, schema: Schema, device: torch.device, encoded: Matrix | None = None) -> None:
+        self.is_sparse, self._encoded = is_sparse(given), encoded
+        self.given = as_csr(given) if self.is_sparse and not isinstance(given, pd.DataFrame) else given
         self.schema, self.device = schema, device
         self.shape: tuple[int, int] = given.shape if schema.is_table else (len(given), 1)
         self._original: tuple[Any, np.ndarray] | None = None  # a frame, and these rows' numbers in it
@@ -59,7 +58,7 @@ class Rows:
         return rows
 
     @cached_property
-    def values(self) -> Tensor:
+    def values(self) -> Matrix:
         """The numbers [rows, features], on the device."""
         return (self.schema.values(self.given) if self._encoded is None else self._encoded).to(self.device)
 
@@ -87,9 +86,11 @@ class Rows:
         return (X.iloc if isinstance(X, pd.DataFrame) else X)[:, features.cpu().numpy()]
 
 
-Input = Tensor | Rows
+Input = Matrix | Rows
 
 
-def numeric(X: Input) -> Tensor:
-    """Return `X` as a tensor."""
-    return X if isinstance(X, Tensor) else X.values
+def numeric(X: Input) -> Matrix:
+    """Return `X` as a dense tensor, or as a sparse matrix."""
+    if isinstance(X, Rows):
+        return X.values
+    return SparseMatrix.of(X) if isinstance(X, Tensor) and X.layout != torch.strided else X

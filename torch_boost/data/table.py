@@ -1,9 +1,10 @@
-"""Any supported `X` as one float tensor, and the schema that reads later tables the same way."""
+"""Any supported `X` as one matrix of floats, and the schema that reads later tables the same way."""
 
 import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from operator import length_hint
 from typing import Any
@@ -19,6 +20,7 @@ from torch_boost.data.categories import as_known_numbers, text_codes, warn_of_un
 from torch_boost.data.columns import exact_floats, exact_tensor, shared_tensor
 from torch_boost.data.containers import as_pandas, in_native_order, is_foreign_frame, plain_frame
 from torch_boost.data.limits import check_memory, check_shape
+from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, dense, each_column, is_sparse, with_cells
 
 # Microseconds of 3 to 300 years from 1970. No date of our time has this size in seconds, milliseconds or nanoseconds.
 DATES_AS_NUMBERS = (1e14, 1e16)
@@ -45,32 +47,46 @@ class Schema:
         for kind, places in (("dates", self.dates), ("durations", self.durations), ("missing cells", self.empty)):
             if not all(isinstance(place, int) and 0 <= place < self.n_features for place in places or ()):
                 raise ValueError(f"a column of {kind} is out of range")
-        for found in filter(_is_text, self.categories):
-            if found is not None and len({value for value in found if isinstance(value, str)}) < len(found):
+        for found in filter(_is_text, self.categorical.values()):
+            if len({value for value in found if isinstance(value, str)}) < len(found):
                 raise ValueError("a column's categories are not distinct texts")
 
     @property
     def n_features(self) -> int:
         return len(self.categories)
 
+    @cached_property
+    def categorical(self) -> dict[int, np.ndarray]:
+        """The categories of only those columns that have any, which in a wide table are few."""
+        return {place: found for place, found in enumerate(self.categories) if found is not None}
+
+    @cached_property
+    def n_categories(self) -> np.ndarray:
+        """Each column's number of categories, int64; 0 for a numeric one."""
+        counts = np.zeros(self.n_features, np.int64)
+        counts[list(self.categorical)] = [len(found) for found in self.categorical.values()]
+        return counts
+
     def matches(self, other: "Schema") -> bool:
         """Say whether `other` has the same columns, with the same categories."""
-        mine, theirs = ([None if found is None else found.tolist() for found in s.categories] for s in (self, other))
-        return self.names == other.names and mine == theirs
+        mine, theirs = ({place: found.tolist() for place, found in s.categorical.items()} for s in (self, other))
+        return (self.n_features, self.names, mine) == (other.n_features, other.names, theirs)
 
     def category_values(self) -> list[Tensor]:
         """Return, per column, the sorted numbers that stand for its categories; none for a numeric column."""
-        none = torch.empty(0, dtype=torch.float64, device="cpu")
-        return [
-            none
-            if found is None
-            else torch.tensor(np.arange(len(found)) if _is_text(found) else found, device="cpu").double()
-            for found in self.categories
-        ]
+        values = [torch.empty(0, dtype=torch.float64, device="cpu")] * self.n_features
+        for place, found in self.categorical.items():
+            values[place] = torch.from_numpy(_standing_for(found))
+        return values
+
+    def joined_categories(self) -> tuple[Tensor, Tensor]:
+        """Return `n_categories`, and all `category_values` end to end."""
+        values = np.concatenate([np.empty(0), *map(_standing_for, self.categorical.values())])
+        return torch.from_numpy(self.n_categories), torch.from_numpy(values)
 
     def encode(self, X: Any, owner: str = "the model") -> Tensor:
-        """Return `X` as a float32 or float64 tensor [rows, features]."""
-        return self.values(self.checked(X, owner))
+        """Return `X` as a dense float32 or float64 tensor [rows, features]."""
+        return dense(self.values(self.checked(X, owner)))
 
     def checked(self, X: Any, owner: str) -> Any:
         """Return `X` as a matrix, if it has these columns."""
@@ -89,14 +105,16 @@ class Schema:
             )
         return X
 
-    def values(self, X: Any) -> Tensor:
+    def values(self, X: Any) -> Matrix:
         """Encode a table that has been `checked`."""
         if not self.is_table:
             raise ValueError("This model was not fitted on a table, so only its members can read X.")
         return self._with_known_categories(exact_tensor(X) if isinstance(X, Tensor) else self._numbers(X))
 
-    def _numbers(self, X: Any) -> Tensor:
-        only_numbers = not (self.dates or self.durations or any(map(_is_text, self.categories)))
+    def _numbers(self, X: Any) -> Matrix:
+        only_numbers = not (self.dates or self.durations or any(map(_is_text, self.categorical.values())))
+        if only_numbers and is_sparse(X):
+            return SparseMatrix.of(X)
         if sparse.issparse(X):
             check_memory("A dense copy of the sparse X", X.dtype.itemsize * X.shape[0] * X.shape[1])
             X = X.toarray()
@@ -133,29 +151,26 @@ class Schema:
             + (f"Convert it with {way_out}." if way_out else "Pass it as it was in training, in the same unit.")
         )
 
-    def _with_known_categories(self, values: Tensor) -> Tensor:
+    def _with_known_categories(self, values: Matrix) -> Matrix:
         """Match the categories that are numbers in either precision, and point out those that are new."""
-        is_copy = False
-        for place, found in enumerate(self.categories):
-            if found is None or _is_text(found):
-                continue
-            given = values[:, place].cpu().numpy()
+        numbers = {place: found for place, found in self.categorical.items() if not _is_text(found)}
+        changes = []
+        for (place, found), given in zip(numbers.items(), each_column(values, list(numbers)), strict=True):
             if not len(rows := np.flatnonzero(~(np.isin(given, found) | np.isnan(given)))):
                 continue
             matched = as_known_numbers(given[rows], found)
             if not (known := np.isin(matched, found)).all():
                 warn_of_unseen(self._name(place), given[rows[known.argmin()]])
             if known.any():
-                values, is_copy = values.to(torch.float64, copy=not is_copy), True
-                values[rows, place] = torch.from_numpy(matched).to(values.device)
-        return values
+                changes.append((rows, np.full_like(rows, place), matched))
+        return with_cells(values, *map(np.concatenate, zip(*changes, strict=True))) if changes else values
 
 
 @dataclass(frozen=True)
 class Table:
     """Training features."""
 
-    values: Tensor  # [rows, features], float32 or float64; may be the caller's memory, so it is never written
+    values: Matrix  # [rows, features], float32 or float64; may be the caller's memory, so it is never written
     schema: Schema
 
 
@@ -164,19 +179,25 @@ def encode_table(X: Any, categorical_features: Any = None) -> Table:
     X = as_matrix(X)
     names = _column_names(X)
     categorical = named_columns(categorical_features, names, X.shape[1])
-    if isinstance(X, pd.DataFrame) or (isinstance(X, np.ndarray) and X.dtype.kind not in "biufc"):
-        X = plain_frame(X)
     categories: list[np.ndarray | None] = [None] * X.shape[1]
-    if isinstance(X, pd.DataFrame):
+    if has_column_types(X):
+        X = plain_frame(X)
         for place, (name, column) in enumerate(X.items()):
             if place in categorical or columns.is_categorical(column):
                 categories[place] = columns.find_categories(column, name)
         schema = _with_types(Schema(categories, names), X)
         return Table(schema.values(X), schema)
     values = Schema(categories).values(X)
-    for place in categorical:
-        categories[place] = columns.find_categories(pd.Series(values[:, place].cpu().numpy()), place)
-    return Table(values, Schema(categories, durations=()))
+    for place, column in zip(categorical, each_column(values, list(categorical)), strict=True):
+        categories[place] = columns.find_categories(pd.Series(column), names[place] if names else place)
+    return Table(values, Schema(categories, names, durations=()))
+
+
+def has_column_types(X: Any) -> bool:
+    """Say whether the columns of a matrix may hold other things than plain numbers."""
+    if isinstance(X, pd.DataFrame):
+        return not is_sparse(X)
+    return isinstance(X, np.ndarray) and X.dtype.kind not in "biufc"
 
 
 def _with_types(schema: Schema, X: pd.DataFrame) -> Schema:
@@ -200,7 +221,7 @@ def outline(X: Any) -> Schema:
 
 
 def as_matrix(X: Any) -> Any:
-    """Return `X` as a two-dimensional tensor, array, sparse matrix or DataFrame of an accepted size."""
+    """Return `X` as a two-dimensional dense tensor, array, CSR matrix or DataFrame of an accepted size."""
     X = _as_array(X)
     if X.ndim != 2:
         raise ValueError(
@@ -208,7 +229,7 @@ def as_matrix(X: Any) -> Any:
             "with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
         )
     check_shape(*X.shape)
-    return in_native_order(X)
+    return in_native_order(as_csr(X) if is_sparse(X) and not isinstance(X, pd.DataFrame) else X)
 
 
 def as_samples(X: Any) -> Any:
@@ -217,7 +238,7 @@ def as_samples(X: Any) -> Any:
     if is_list and (isinstance(X[0], str | bytes) or len({length_hint(row) for row in X}) > 1):
         return X
     found = _as_array(X)
-    if found.ndim in (0, 2) or sparse.issparse(found) or not len(found):
+    if found.ndim in (0, 2) or is_sparse(found) or not len(found):
         return as_matrix(found)
     if isinstance(X, Tensor):
         return X.numpy(force=True)
@@ -248,6 +269,10 @@ def _from_rows(rows: Sequence[Any]) -> np.ndarray:
 
 def _is_text(categories: np.ndarray | None) -> bool:
     return categories is not None and categories.dtype == object
+
+
+def _standing_for(categories: np.ndarray) -> np.ndarray:
+    return (np.arange(len(categories)) if _is_text(categories) else categories).astype(np.float64)
 
 
 def _label(name: object) -> Any:

@@ -16,6 +16,7 @@ from torch_boost.data.columns import exact_tensor
 from torch_boost.data.containers import plain_frame
 from torch_boost.data.limits import MAX_CATEGORIES, check_distinct, check_memory, check_shape
 from torch_boost.data.loaders import unpack
+from torch_boost.data.sparse import dense
 from torch_boost.data.table import Schema, as_matrix, named_columns, outline
 from torch_boost.data.targets import target_name, target_vector
 from torch_boost.distributed.group import Group
@@ -112,7 +113,9 @@ def encoded_shard(shards: Shards, schema: Schema) -> Tensor:
     group, X = shards.group, shards.X
     own = group.together(
         lambda: (
-            torch.empty((0, schema.n_features), dtype=torch.float32, device="cpu") if X is None else schema.values(X)
+            torch.empty((0, schema.n_features), dtype=torch.float32, device="cpu")
+            if X is None
+            else dense(schema.values(X))
         )
     )
     wide = any(group.each(lambda: own.dtype == torch.float64))
@@ -194,7 +197,7 @@ def find_schema(shards: Shards, categorical_features: Any) -> Schema:
     def frame(places: Any) -> pd.DataFrame:
         if typed:
             return plain_frame(X).iloc[:, places]
-        return pd.DataFrame(shards.outline.values(X)[:, places].cpu().numpy())
+        return pd.DataFrame(dense(shards.outline.values(X))[:, places].cpu().numpy())
 
     def survey() -> list[_Seen] | None:
         return None if X is None else [_seen(column) for _, column in frame(slice(None)).items()]

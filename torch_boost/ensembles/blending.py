@@ -130,7 +130,7 @@ class CrossFitted(HeterogeneousEnsemble):
 
 def _combined(combiner: Combiner, data: Data, outputs: Sequence[Tensor], rows: Tensor) -> Tensor:
     used = [outputs[member] for member in combiner.uses(len(outputs))]
-    width = combiner.row_width + data.n_features + 3 * len(outputs) * outputs[0].shape[1]
+    width = combiner.row_width + data.n_features * (not data.rows.is_sparse) + 3 * len(outputs) * outputs[0].shape[1]
     return in_chunks(rows, width, lambda some: combiner([own[some] for own in used], data.rows[some]))  # type: ignore[index]
 
 

@@ -14,6 +14,7 @@ from torch_boost import compat
 from torch_boost.data.containers import is_foreign_frame
 from torch_boost.data.loaders import unpack
 from torch_boost.data.rows import Rows
+from torch_boost.data.sparse import dense
 from torch_boost.data.table import Schema, as_matrix, as_samples, encode_table, outline
 from torch_boost.data.targets import Target, make_labels, make_values
 from torch_boost.estimators.fitted import FittedModel, home_of, numbers_like
@@ -70,8 +71,8 @@ class Estimator(Storable, BaseEstimator):
         return shares.numpy()
 
     def encode(self, X: Any) -> Tensor:
-        """Return a table as the numeric tensor that `module_` takes, on the module's device."""
-        return fitted(self).rows(X).values
+        """Return a table as the dense tensor that `module_` takes, on the module's device."""
+        return dense(fitted(self).rows(X).values)
 
     def save(self, path: FilePath) -> None:
         """Write the fitted estimator to one safetensors file, which `torch_boost.load` reads."""
@@ -233,7 +234,7 @@ class Estimator(Storable, BaseEstimator):
         require(schema.names is None or len(schema.names) == schema.n_features, "names and columns differ in number")
         require(schema.is_table, "it was not fitted on a table")
         model = Model.from_state(state["model"])
-        model.check_columns([len(values) for values in schema.category_values()])
+        model.check_columns(schema.n_categories.tolist())
         fits = model.n_outputs == (len(classes) or 1) and self._regression == (not len(classes))
         require(fits, "the classes do not match the model")
         self._describe(schema, classes, state["target"], state["backend"])

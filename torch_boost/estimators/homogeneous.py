@@ -32,6 +32,7 @@ from torch_boost.learners.checks import check_flag
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.models.base import Model
+from torch_boost.models.file import schema_state
 
 
 class HomogeneousEstimator(Estimator):
@@ -185,7 +186,7 @@ class HomogeneousEstimator(Estimator):
         found |= {name: "given" for name, value in extra.items() if value is not None}
         kept = None
         if self._is_warm():
-            described = repr([self._classes.tolist(), plain(vars(self._schema))]).encode()
+            described = repr([self._classes.tolist(), schema_state(self._schema)]).encode()
             parts = [described, *(part.cpu().numpy().tobytes() for part in self._earlier_work())]
             kept = f"checksum {zlib.crc32(b''.join(parts)):08x}"
         return {"The estimator": self.stored_as, **found, "The kind of device": device.type, "The earlier fit": kept}

@@ -190,11 +190,11 @@ def _aligned(model: Model, labels: list[Any], own: Schema, classes: np.ndarray, 
         return model
     place_of = {label: place for place, label in enumerate(labels)}
     sources = torch.tensor([place_of.get(label, -1) for label in classes.tolist()] or [0], device="cpu")
-    codes = [_codes(theirs, ours) for theirs, ours in zip(own.categories, schema.categories, strict=True)]
-    n_codes, n_categories = (
-        torch.tensor(list(map(len, each)), device="cpu") for each in (codes, own.category_values())
-    )
-    return Aligned(model, sources, n_codes, torch.cat(codes), n_categories)
+    codes = {place: _codes(own.categories[place], ours) for place, ours in schema.categorical.items()}
+    n_codes = np.zeros(schema.n_features, np.int64)
+    n_codes[list(codes)] = [len(found) for found in codes.values()]
+    joined = torch.cat([_codes(None, None), *codes.values()])
+    return Aligned(model, sources, torch.from_numpy(n_codes), joined, torch.from_numpy(own.n_categories))
 
 
 def _codes(theirs: np.ndarray | None, ours: np.ndarray | None) -> Tensor:

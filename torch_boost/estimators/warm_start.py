@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from torch_boost.data.limits import MAX_CATEGORIES
 from torch_boost.data.table import Schema
@@ -84,13 +84,13 @@ def with_new_categories(model: Any, known: Schema, schema: Schema) -> Any:
     if schema.matches(known):
         return model
     model = copy.deepcopy(model)
-    _extend(model, schema.category_values())
+    _extend(model, schema)
     return model
 
 
-def _extend(module: nn.Module, categories: list[Tensor]) -> None:
+def _extend(module: nn.Module, schema: Schema) -> None:
     if isinstance(module, Splits):
-        module.extend_categories(categories)
+        module.extend_categories(schema)
     elif not isinstance(module, Aligned):  # whose model has categories of its own
         for child in module.children():
-            _extend(child, categories)
+            _extend(child, schema)

@@ -2,6 +2,7 @@
 
 import torch
 
+from torch_boost.data.sparse import dense
 from torch_boost.data.table import Table
 from torch_boost.kernels.cpu.search import NumbaBackend
 from torch_boost.kernels.cuda.check import check_search, fault, trusted
@@ -37,6 +38,7 @@ def check_backend(name: str, device: torch.device) -> None:
 def make_backend(name: str, table: Table, device: torch.device, n_classes: int) -> Backend:
     """Index `table` on `device`, for searches among `n_classes` classes."""
     check_backend(name, device)
+    table = Table(dense(table.values), table.schema)
     if name == "triton" and (cause := fault(check_search, device)) is not None:
         raise RuntimeError(f"The Triton kernels cannot be used on {device} ({cause}). Pass backend='auto' or 'torch'.")
     if name == "triton" or (name == "auto" and device.type == "cuda" and trusted(check_search, device)):

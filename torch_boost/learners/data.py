@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
+from torch_boost.data.sparse import each_column
 from torch_boost.data.table import Schema, Table
 from torch_boost.kernels.backends import check_backend, make_backend
 from torch_boost.kernels.cpu.threads import for_each, serial_torch, thread_count
@@ -45,10 +46,10 @@ class Data:
         data = Data.of(Table(values, schema), self.device, self._wanted, self.rows.given)
         data.rows.standing_like(self.rows)
         # The back ends number a column's categories by sorting it, so they are told only of those that occur.
-        occurring = [
-            np.intersect1d(known.numpy(), values[:, place].cpu().numpy()) if len(known) else None
-            for place, known in enumerate(schema.category_values())
-        ]
+        known, places = schema.category_values(), np.flatnonzero(schema.n_categories).tolist()
+        occurring: list[np.ndarray | None] = [None] * schema.n_features
+        for place, column in zip(places, each_column(values, places), strict=True):
+            occurring[place] = np.intersect1d(known[place].numpy(), column)
         data._indexed = Table(values, Schema(occurring))
         return data
 
@@ -98,14 +99,13 @@ class Data:
         """Return the splits that a search or a tree engine has found, with their thresholds."""
         splits = Splits.on_table(self._indexed or self.table, where, set_sizes, sets)
         if self._indexed is not None:
-            splits.extend_categories(self.schema.category_values())
+            splits.extend_categories(self.schema)
         return splits
 
     @cached_property
     def n_categories(self) -> Tensor:
         """Each feature's number of categories, as the back end knows them; 0 for a numeric one."""
-        categories = (self._indexed or self).schema.categories
-        return torch.tensor([0 if found is None else len(found) for found in categories], device=self.device)
+        return torch.from_numpy((self._indexed or self).schema.n_categories).to(self.device)
 
     def gathered(self, chosen: Tensor) -> Rows:
         """Return the rows with these ascending numbers, whichever ranks have them."""

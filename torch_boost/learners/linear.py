@@ -9,6 +9,7 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
+from torch_boost.data.sparse import dense
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
@@ -25,7 +26,10 @@ def fit_features(data: Data, features: Tensor, masses: Tensor) -> Features:
     """
     known, parts = data.schema.category_values(), []
     for feature in features.tolist():
-        column, categories = data.rows.values[:, feature].double(), known[feature].to(data.device)
+        column, categories = (
+            dense(data.rows.values, columns=features.new_tensor([feature]))[:, 0].double(),
+            known[feature].to(data.device),
+        )
         if len(categories):
             seen, counts = column[(masses > 0) & torch.isin(column, categories)].unique(return_counts=True)
             categories = seen[counts.argsort(descending=True, stable=True)[:MOST_CATEGORIES]].sort().values

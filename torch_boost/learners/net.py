@@ -7,7 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from torch_boost.data import ragged
 from torch_boost.data.limits import check_draw, check_memory
+from torch_boost.data.sparse import Matrix, column_blocks, dense
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag, check_not_negative, check_positive, whole_number
 from torch_boost.learners.data import Data
@@ -65,7 +67,8 @@ class NetLearner(Learner):
         return CPU_BUDGET_BYTES if data.device.type == "cpu" else super().budget(data)
 
     def steps(self, data: Data, batch: Batch) -> Generator[None, None, ModelList]:
-        check_memory("Training a network on X", 8 * data.n_rows * data.n_features, data.device)
+        n_dense = min(data.n_rows, 4 * self.batch_size * len(batch)) if data.rows.is_sparse else data.n_rows
+        check_memory("Training a network on X", 8 * n_dense * data.n_features, data.device)
         X = data.rows.values
         members = [self._member(data, member) for member in batch.singles()]
         groups: dict[tuple[int, int], list[_Member]] = {}
@@ -99,17 +102,16 @@ class NetLearner(Learner):
 
     def _inputs(self, data: Data, features: Tensor) -> Inputs:
         """The default network reads categories one-hot. A user's module has fixed inputs, and gets their codes."""
-        known, plain = data.schema.category_values(), torch.tensor([torch.nan], dtype=torch.float64, device="cpu")
-        values = [known[place] if self.module is None and len(known[place]) else plain for place in features.tolist()]
-        columns = features.repeat_interleave(features.new_tensor([len(own) for own in values]))
-        return Inputs(columns, torch.cat(values).to(data.device))
+        n_categories, categories = (part.to(data.device) for part in data.schema.joined_categories())
+        n_categories = n_categories * (self.module is None)
+        return Inputs.of(features, n_categories[features], categories[ragged.places(n_categories, features)])
 
     def _scaling(self, data: Data, inputs: Inputs, shares: Tensor) -> Tensor:
         """Return `Net.scaling`, from the member's own rows."""
         scaling = shares.new_tensor([[0.0], [0.0], [1.0]]).repeat(1, len(inputs.columns))
-        rows = shares.nonzero()[:, 0]
-        for places in inputs.category.isnan().nonzero()[:, 0].split(max(1, 2**22 // len(rows))):
-            X = data.rows.values[:, inputs.columns[places]][rows].double()
+        rows, plain = shares.nonzero()[:, 0], inputs.category.isnan().nonzero()[:, 0]
+        for part, block in column_blocks(data.rows.values, rows, inputs.columns[plain]):
+            places, X = plain[part], block.double()
             refuse_infinity(X, inputs.columns[places], data.schema.names)
             mean = (shares[rows] @ X.nan_to_num() / (shares[rows] @ (X == X).double())).nan_to_num()
             scaling[0, places] = mean
@@ -117,7 +119,7 @@ class NetLearner(Learner):
                 scaling[1, places], scaling[2, places] = mean, _spread((X - mean).nan_to_num(), shares[rows], mean)
         return scaling
 
-    def _train(self, X: Tensor, stack: list[_Member], together: bool) -> Iterator[None]:
+    def _train(self, X: Matrix, stack: list[_Member], together: bool) -> Iterator[None]:
         networks = [in_training(member.net.network) for member in stack]
         runner = Stacked(networks) if together else Alone(networks[0])
         optimizer = torch.optim.AdamW(runner.parameters, float(self.lr), weight_decay=self.weight_decay, fused=True)
@@ -127,7 +129,7 @@ class NetLearner(Learner):
         # Nearly equal batches: a last one of a single row would break batch normalisation.
         n_rows, n_steps = rows.shape[1], -(-rows.shape[1] // self.batch_size)
         ends = [n_rows * step // n_steps for step in range(n_steps + 1)]
-        ahead = max(1, GATHERED_CELLS // (len(stack) * ends[1] * stack[0].net.scaling.shape[1]))
+        ahead = max(1, GATHERED_CELLS // (len(stack) * ends[1] * max(X.shape[1], stack[0].net.scaling.shape[1])))
         for epoch in range(self.epochs):
             order = torch.stack([torch.randperm(n_rows, generator=own, device="cpu") for own in shufflers]).to(X.device)
             with seeded(epoch if together else stack[0].seed + epoch, X.device), torch.enable_grad():
@@ -149,9 +151,9 @@ class NetLearner(Learner):
             network.eval()
 
 
-def _inputs(X: Tensor, stack: list[_Member], rows: Tensor) -> Tensor:
+def _inputs(X: Matrix, stack: list[_Member], rows: Tensor) -> Tensor:
     """Return what the members' networks read [members, rows, inputs] for `rows` [members, rows]."""
-    nets, values = [member.net for member in stack], X[rows].double()
+    nets, values = [member.net for member in stack], dense(X, rows.flatten()).unflatten(0, rows.shape).double()
     columns, category = (torch.stack([net.inputs.get_buffer(name) for net in nets]) for name in ("columns", "category"))
     if columns.shape[1] != X.shape[1] or not category.isnan().all():
         values = torch.stack([net.inputs(own) for net, own in zip(nets, values, strict=True)])

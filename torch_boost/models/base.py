@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost import compat
-from torch_boost.data.rows import Input, Rows
+from torch_boost.data.rows import Input, Rows, numeric
 from torch_boost.models.file import VERSION, current
 
 if TYPE_CHECKING:
@@ -185,7 +185,9 @@ def in_chunks(X: Input, row_width: int, work: Callable[[Input], Tensor]) -> Tens
     """Return `work(X)`, a few rows at a time."""
     if torch.compiler.is_compiling():  # a loop over the rows would fix their number in the graph
         return work(X)
-    step = max(1, CHUNK_CELLS // max(1, row_width + (X.shape[1] if isinstance(X, Rows) else 0)))
+    X = X if isinstance(X, Rows) else numeric(X)  # since torch cannot slice a sparse tensor
+    n_encoded = X.shape[1] if isinstance(X, Rows) and not X.is_sparse else 0
+    step = max(1, CHUNK_CELLS // max(1, row_width + n_encoded))
     if len(X) <= step:
         return work(X)
     return torch.cat([work(X[first : first + step]) for first in range(0, len(X), step)])

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input, Rows, numeric
+from torch_boost.data.sparse import Matrix, dense, side_by_side
 from torch_boost.data.table import Schema
 from torch_boost.models.base import FittedModule, Model, in_chunks, require, require_numbers
 from torch_boost.models.linear import Features, Linear, layer_from_state
@@ -91,7 +92,7 @@ class Gate(Combiner):
         self.register_buffer("scaling", scaling)
         self.row_width = 4 * len(features) + 2 * len(hidden.bias)
 
-    def inputs(self, X: Tensor) -> Tensor:
+    def inputs(self, X: Matrix) -> Tensor:
         """Return what the hidden layer reads [rows, inputs]."""
         return ((self.features(X) - self.scaling[0]) / self.scaling[1]).clamp(-GATE_REACH, GATE_REACH)
 
@@ -165,13 +166,13 @@ def stacked_width(n_outputs: int) -> int:
     return 1 if n_outputs == 2 else n_outputs
 
 
-def stacked(outputs: Sequence[Tensor], X: Input | None) -> Tensor:
+def stacked(outputs: Sequence[Tensor], X: Input | None) -> Matrix:
     """Return the members' outputs side by side, and then any features [rows, columns]."""
-    columns = [output[:, -stacked_width(output.shape[1]) :] for output in outputs]
-    return torch.cat(columns if X is None else [*columns, numeric(X).double()], 1)
+    columns = torch.cat([output[:, -stacked_width(output.shape[1]) :] for output in outputs], 1)
+    return columns if X is None else side_by_side(columns, numeric(X))
 
 
-def passed_through(values: Tensor, X: Rows) -> Rows:
+def passed_through(values: Matrix, X: Rows) -> Rows:
     """Return the `stacked` values as rows. If `X` has names, an outside estimator can read its columns as given."""
     n_own, names = values.shape[1] - X.shape[1], X.schema.names
     rows = Rows(values, Schema([*[None] * n_own, *X.schema.categories]), values.device, values)
@@ -179,10 +180,12 @@ def passed_through(values: Tensor, X: Rows) -> Rows:
         return rows
     given, prefix = X.as_given(torch.arange(len(names), device="cpu")), "output_"
     if not isinstance(given, pd.DataFrame):
-        given = pd.DataFrame(values[:, n_own:].numpy(force=True), columns=names)
+        given = pd.DataFrame(dense(values)[:, n_own:].numpy(force=True), columns=names)
     while any(str(name).startswith(prefix) for name in names):
         prefix = f"_{prefix}"
-    own = pd.DataFrame(values[:, :n_own].numpy(force=True)).add_prefix(prefix)
+    own = pd.DataFrame(dense(values, columns=torch.arange(n_own, device=values.device)).numpy(force=True)).add_prefix(
+        prefix
+    )
     return rows.standing_for(pd.concat([own, given.reset_index(drop=True)], axis="columns").set_axis(given.index))
 
 

@@ -114,7 +114,10 @@ def _without_tensors(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
     if isinstance(value, dict):
         return {key: _without_tensors(item, f"{name}.{key}".lstrip("."), tensors) for key, item in value.items()}
     if isinstance(value, list):
-        return [_without_tensors(item, f"{name}.{place}", tensors) for place, item in enumerate(value)]
+        return [
+            None if item is None else _without_tensors(item, f"{name}.{place}", tensors)  # a wide table has many
+            for place, item in enumerate(value)
+        ]
     return value
 
 

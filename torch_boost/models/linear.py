@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input, numeric
+from torch_boost.data.sparse import Matrix, dense
 from torch_boost.models.base import FittedModule, Model, require, require_numbers, require_tensor
 
 
@@ -21,8 +22,16 @@ class Inputs(FittedModule):
         self.register_buffer("columns", columns)
         self.register_buffer("category", category)
 
-    def forward(self, X: Tensor) -> Tensor:
-        X = X.double()[:, self.columns]
+    @staticmethod
+    def of(features: Tensor, n_categories: Tensor, categories: Tensor) -> "Inputs":
+        """Return an input for each of the `features`' `categories`, which lie end to end, or one for its number."""
+        widths = n_categories.clamp(min=1)
+        category = categories.new_full((int(widths.sum()),), torch.nan)
+        category[(n_categories > 0).repeat_interleave(widths)] = categories
+        return Inputs(features.repeat_interleave(widths), category)
+
+    def forward(self, X: Matrix) -> Tensor:
+        X = dense(X, columns=self.columns).double()
         return torch.where(self.category == self.category, (self.category == X).double(), X)
 
 
@@ -38,7 +47,7 @@ class Features(Inputs):
     def __len__(self) -> int:
         return len(self.columns)
 
-    def forward(self, X: Tensor) -> Tensor:
+    def forward(self, X: Matrix) -> Tensor:
         X = super().forward(X)
         finite = torch.where(X.isinf(), torch.where(X < 0, self.fillers[1], self.fillers[2]), X)
         return torch.where(X == X, finite, self.fillers[0])

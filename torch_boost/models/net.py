@@ -5,7 +5,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from torch_boost.data.rows import Input, numeric
+from torch_boost.data.rows import Input, Rows, numeric
 from torch_boost.models.base import Model
 from torch_boost.models.linear import Inputs
 
@@ -48,7 +48,7 @@ class Net(NetworkModel, kind="net"):
         return ACTIVATIONS + self.scaling.shape[1]
 
     def scores(self, X: Input) -> Tensor:
-        names, X = None if isinstance(X, Tensor) else X.schema.names, numeric(X)
+        names, X = X.schema.names if isinstance(X, Rows) else None, numeric(X)
         if X.ndim != 2 or X.shape[1] != self.n_features:
             raise ValueError(f"X must have the shape [rows, {self.n_features}], not {list(X.shape)}.")
         inputs = self.inputs(X)

@@ -73,7 +73,7 @@ def tabulate(splits: Splits, sides: Tensor) -> Steps:
     """Return the step functions of stumps with `sides` [rounds, members, 2 sides, outputs]."""
     n_rounds, n_members, _, n_outputs = sides.shape
     lists = {name: buffer.cpu().numpy() for name, buffer in splits.named_buffers()}
-    categories = np.split(lists["categories"], np.cumsum(lists["n_categories"]))
+    ends = np.cumsum(lists["n_categories"])
     flat_sides = sides.cpu().numpy().reshape(n_rounds * n_members, 2, n_outputs)
 
     features = np.unique(lists["feature"])
@@ -84,7 +84,7 @@ def tabulate(splits: Splits, sides: Tensor) -> Steps:
         wide[:, np.arange(len(own)), own % n_members] = flat_sides[own].swapaxes(0, 1)
         left, right = wide.reshape(2, len(own), -1)
         missing = np.where(lists["missing_left"][own, None], left, right).sum(0, keepdims=True)
-        if len(known := categories[feature]):
+        if len(known := lists["categories"][ends[feature] - lists["n_categories"][feature] : ends[feature]]):
             chosen = splits.take(torch.from_numpy(own).to(sides.device)).cpu()
             goes_left = chosen.missing_left.numpy()[:, None].repeat(len(known), 1)
             goes_left[np.arange(len(own)).repeat(chosen.set_sizes.numpy()), chosen.sets.numpy()] ^= True

@@ -12,7 +12,8 @@ from torch_boost.data.columns import exact_tensor
 from torch_boost.data.limits import MAX_CATEGORIES
 from torch_boost.data.rows import Input, numeric
 from torch_boost.data.sorted import thresholds
-from torch_boost.data.table import Table
+from torch_boost.data.sparse import Matrix, SparseMatrix
+from torch_boost.data.table import Schema, Table
 from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
 from torch_boost.models.base import FittedModule, require, require_tensor
 
@@ -44,11 +45,9 @@ class Splits(FittedModule):
     @classmethod
     def on_table(cls, table: Table, where: Tensor, set_sizes: Tensor, sets: Tensor) -> "Splits":
         """Turn the rows in `where` [splits, 5], as a search or the tree engine gives them, into thresholds."""
-        values = table.schema.category_values()
-        n_categories = torch.tensor([len(found) for found in values], device=where.device)
+        n_categories, categories = (part.to(where.device) for part in table.schema.joined_categories())
         feature = where[:, FEATURE].clamp(min=0)
         threshold = thresholds(table.values, feature, where[:, LOW_ROW], where[:, HIGH_ROW])
-        categories = torch.cat(values).to(where.device)
         return cls(feature, threshold, where[:, MISSING_LEFT] == 1, set_sizes, sets, n_categories, categories)
 
     @classmethod
@@ -69,16 +68,25 @@ class Splits(FittedModule):
         lists.append(self.sets.split(set_ends.diff().tolist()))
         return [Splits(*own, self.n_categories, self.categories) for own in zip(*lists, strict=True)]
 
-    def extend_categories(self, values: Sequence[Tensor]) -> None:
-        """Take each feature's categories from `values`, which include the present ones. No row changes its side."""
-        n_categories = torch.tensor([len(own) for own in values], device=self.feature.device)
-        values, known = (
-            [own.to(self.feature.device) for own in values],
-            self.categories.split(self.n_categories.tolist()),
-        )
-        places = torch.cat([torch.searchsorted(own, old) for own, old in zip(values, known, strict=True)])
+    def extend_categories(self, schema: Schema) -> None:
+        """Take each feature's categories from `schema`, which has the present ones. No row changes its side."""
+        n_categories, categories = (part.to(self.feature.device) for part in schema.joined_categories())
+        values = schema.category_values()
+        places = [torch.searchsorted(values[feature].to(old), old) for feature, old in self._known().items()]
         first = ragged.starts(self.n_categories)[self.feature].repeat_interleave(self.set_sizes)
-        self.sets, self.n_categories, self.categories = places[first + self.sets].int(), n_categories, torch.cat(values)
+        self.sets = torch.cat([first[:0], *places])[first + self.sets].int()
+        self.n_categories, self.categories = n_categories, categories
+
+    def narrowed(self) -> tuple[Tensor, "Splits"]:
+        """Return the features that are read, and the same splits for a table of only those."""
+        features, places = pad(self.feature, (1, 0)).unique(return_inverse=True)  # a leaf reads the first feature
+        lists = (self.threshold, self.missing_left, self.set_sizes, self.sets, self.n_categories[features])
+        return features, Splits(places[1:], *lists, self.categories[ragged.places(self.n_categories, features)])
+
+    def _known(self) -> dict[int, Tensor]:
+        """Return the categories of each feature that has any."""
+        features = self.n_categories.nonzero()[:, 0]
+        return dict(zip(features.tolist(), self.categories.split(self.n_categories[features].tolist()), strict=True))
 
     def left_categories(self, number: int) -> Tensor:
         """Say which of its feature's categories one split sends left."""
@@ -91,13 +99,15 @@ class Splits(FittedModule):
         """Add up `amounts` [splits] for each feature, on the CPU."""
         return torch.bincount(self.feature.cpu(), amounts, len(self.n_categories)).double()
 
-    def checked(self, X: Input) -> Tensor:
+    def checked(self, X: Input) -> Matrix:
         """Return `X` as floats, if it has the model's columns and is on its device."""
         X = numeric(X)
         if X.ndim != 2 or X.shape[1] != len(self.n_categories):
             raise ValueError(f"X must have the shape [rows, {len(self.n_categories)}], not {list(X.shape)}.")
         if X.device != self.feature.device:
             raise ValueError(f"X is on {X.device}, but the model is on {self.feature.device}. Move one with .to().")
+        if isinstance(X, SparseMatrix):
+            return X
         return X.detach().double() if torch.compiler.is_compiling() else exact_tensor(X)
 
     def coded(self, X: Tensor) -> Tensor:
@@ -108,11 +118,10 @@ class Splits(FittedModule):
             place, known = _find(self.categories, ragged.starts(self.n_categories), self.n_categories, X)
             return torch.where(self.n_categories > 0, torch.where(known, place.double(), torch.nan), X)
         X = X.to(torch.float64, copy=True)
-        for feature, known in enumerate(self.categories.split(self.n_categories.tolist())):
-            if len(known):
-                column = X[:, feature].contiguous()
-                place = torch.searchsorted(known, column).clamp(max=len(known) - 1)
-                X[:, feature] = torch.where(known[place] == column, place, torch.nan)
+        for feature, known in self._known().items():
+            column = X[:, feature].contiguous()
+            place = torch.searchsorted(known, column).clamp(max=len(known) - 1)
+            X[:, feature] = torch.where(known[place] == column, place, torch.nan)
         return X
 
     def goes_left(self, values: Tensor, numbers: Tensor) -> Tensor:
@@ -144,7 +153,7 @@ class Splits(FittedModule):
         require((self.n_categories >= 0).all(), "a feature has a negative number of categories")
         require(((self.feature >= 0) & (self.feature < len(self.n_categories))).all(), "a feature is out of range")
         require(not self.threshold.isnan().any(), "a threshold is NaN")
-        for known in self.categories.split(self.n_categories.tolist()):
+        for known in self._known().values():
             require((known[1:] > known[:-1]).all() and not known.isnan().any(), "categories are out of order")
 
         most = self.n_categories[self.feature]

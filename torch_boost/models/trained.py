@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input, numeric
+from torch_boost.data.sparse import dense
 from torch_boost.models.base import Model, require, require_tensor
 from torch_boost.models.net import ACTIVATIONS, NetworkModel, as_logits, run_network
 
@@ -31,7 +32,7 @@ class TrainedNet(NetworkModel, kind="trained_net"):
         return ACTIVATIONS + len(self.columns)
 
     def scores(self, X: Input) -> Tensor:
-        found = run_network(self.network, numeric(X).clone())  # a network may work in place
+        found = run_network(self.network, dense(numeric(X)).clone())  # a network may work in place
         if self.output == "logits":
             found = as_logits(found).softmax(1)
         elif self.output == "proba" and found.shape[1] == 1:
@@ -75,7 +76,7 @@ class Aligned(Model, kind="aligned"):
 
     def scores(self, X: Input) -> Tensor:
         if len(self.codes):
-            X = numeric(X).double()
+            X = dense(numeric(X)).double()
             known = (X >= 0) & (self.n_codes > X)
             places = torch.where(known, self.n_codes.cumsum(0) - self.n_codes + X, 0.0).long()
             X = torch.where(known, self.codes[places], torch.where(self.n_codes > 0, torch.nan, X))

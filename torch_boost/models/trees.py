@@ -1,6 +1,6 @@
 """A fitted sum of trees, or of stumps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torch_boost.data import ragged
 from torch_boost.data.rows import Input
+from torch_boost.data.sparse import SparseMatrix
 from torch_boost.kernels.cpu.predictor import PackedTrees, find_leaves, sum_leaves
 from torch_boost.kernels.cpu.shallow import FEWEST_ROWS, MOST_SPLITS, sum_shallow
 from torch_boost.models.base import Model, in_chunks, require, require_numbers, require_tensor
@@ -41,6 +42,7 @@ class Trees(Ensemble, kind="trees"):
 
     def _derive(self) -> None:
         self._predictor: Any = None  # derived when first needed
+        self._narrowed: tuple[Tensor, Trees] | None = None  # likewise
         sizes, before = self.sizes.cpu().numpy().ravel(), np.append(0, self.is_split.cpu().numpy().cumsum())
         roots, n_nodes, self.depth = (2 * sizes + 1).cumsum() - 2 * sizes - 1, np.ones_like(sizes), 0
         while (n_nodes <= 2 * sizes).any():  # the nodes down to the next level are the root and the splits' children
@@ -52,6 +54,8 @@ class Trees(Ensemble, kind="trees"):
 
     def scores(self, X: Input) -> Tensor:
         X = self.splits.checked(X)
+        if isinstance(X, SparseMatrix):
+            return self._by_blocks(X, Trees.scores)
         if not self.shape[0]:  # onnxruntime cannot reshape the values of no rounds
             return X.new_zeros((X.shape[0], self.n_outputs), dtype=torch.float64)
         if self._by_kernel(X):
@@ -63,6 +67,8 @@ class Trees(Ensemble, kind="trees"):
     def leaves(self, X: Input, trees: Tensor | None = None) -> Tensor:
         """Return the leaf that each row reaches in all or some `trees` [rows, trees], numbered through all trees."""
         X = self.splits.checked(X)
+        if isinstance(X, SparseMatrix):
+            return self._by_blocks(X, lambda narrow, block: narrow.leaves(block, trees))
         trees = torch.arange(self.sizes.numel(), device=X.device) if trees is None else trees.to(X.device)
         roots = self._roots()[trees]
         if self._by_kernel(X):
@@ -81,6 +87,14 @@ class Trees(Ensemble, kind="trees"):
         for rounds in self.numbers().split(max(1, 2**22 // (len(X) * self.shape[1] or 1))) if self.shape[0] else ():
             for leaves in self.leaves(X, rounds.flatten()).split(self.shape[1], 1):
                 yield self.leaf_values[leaves].flatten(1)
+
+    def _by_blocks(self, X: SparseMatrix, work: Callable[[Any, Tensor], Tensor]) -> Tensor:
+        """Return `work` of these trees on only the features that they read, of which a few rows at a time are dense."""
+        if self._narrowed is None or self._narrowed[0].device != X.device:
+            features, splits = self.splits.narrowed()
+            self._narrowed = features, type(self)(splits, *map(self.get_buffer, _LISTS))
+        features, narrow = self._narrowed
+        return torch.cat([work(narrow, block) for block in X.blocks(features)])
 
     def _by_kernel(self, X: Tensor) -> bool:
         return X.device.type == "cpu" and not torch.compiler.is_compiling()
@@ -185,14 +199,17 @@ class Stumps(Trees, kind="stumps"):
         return self.leaf_values.view(*self.shape, 2, self.leaf_values.shape[1])
 
     def _derive(self) -> None:
-        self._predictor, self.depth = None, int(self.sizes.numel() > 0)
+        self._predictor, self._narrowed, self.depth = None, None, int(self.sizes.numel() > 0)
 
     def scores(self, X: Input) -> Tensor:
         if torch.compiler.is_compiling():
             return super().scores(X)
+        X = self.splits.checked(X)
+        if isinstance(X, SparseMatrix):
+            return self._by_blocks(X, Stumps.scores)
         if self._predictor is None:
             self._predictor = StepTable(tabulate(self.splits, self.sides))
-        return self._predictor(self.splits.checked(X))
+        return self._predictor(X)
 
     def _by_kernel(self, X: Tensor) -> bool:
         return False  # one level of plain torch is fast enough, and needs no compiling

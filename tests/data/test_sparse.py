@@ -1,0 +1,97 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+from tests.tables import untidy, with_zeros
+from torch_boost.data import sparse as module
+from torch_boost.data.checksum import hash_rows
+from torch_boost.data.sparse import SparseMatrix
+from torch_boost.data.table import encode_table
+
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* tensor support is in beta", "ignore:Sparse invariant")
+
+FORMS = {
+    **{
+        f"{name}_{kind}": getattr(sparse, f"{name}_{kind}")
+        for name in ("csr", "csc", "coo", "bsr", "dia", "dok", "lil")
+        for kind in ("array", "matrix")
+    },
+    "untidy": untidy,
+    "torch_coo": lambda X: torch.tensor(X).to_sparse(),
+    "torch_hybrid": lambda X: torch.tensor(X).to_sparse(1),
+    "torch_csr": lambda X: torch.tensor(X).to_sparse_csr(),
+    "torch_csc": lambda X: torch.tensor(X).to_sparse_csc(),
+    "torch_bsr": lambda X: torch.tensor(X).to_sparse_bsr((2, 3)),
+    "torch_bsc": lambda X: torch.tensor(X).to_sparse_bsc((2, 3)),
+    "pandas": lambda X: pd.DataFrame(X).astype(pd.SparseDtype(X.dtype, X.dtype.type(0).item())),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_is_encoded_as_its_dense_form_is(form):
+    X = with_zeros(20, 6)[0]
+    whole = np.nan_to_num(3 * X)
+    for table in (X, X.astype(np.float32), whole.astype(np.int8), whole.astype(np.int64) * (2**30 + 1), X > 0):
+        found, expected = encode_table(FORMS[form](table), [2]), encode_table(table, [2])
+        values = found.values
+        torch.testing.assert_close(values.dense(), expected.values, rtol=0, atol=0, equal_nan=True)
+        np.testing.assert_array_equal(found.schema.categories[2], expected.schema.categories[2])
+        assert (values.indptr.dtype, values.indices.dtype) == (torch.int64, torch.int32)
+        assert all((row.diff() > 0).all() for row in values.indices.split(values.indptr.diff().tolist()))
+        np.testing.assert_array_equal(hash_rows(FORMS[form](table), X[:, 0]), hash_rows(table, X[:, 0]))
+
+
+def test_half_precision_and_uncoalesced_tensors():
+    X = torch.sparse_coo_tensor([[1, 0, 1], [2, 0, 2]], torch.tensor([1.5, -1, 2], dtype=torch.bfloat16), (2, 3))
+    assert encode_table(X).values.dense().tolist() == [[-1, 0, 0], [0, 0, 3.5]]
+
+
+def test_canonical_rows_are_shared_and_others_are_left_as_they_were():
+    X = with_zeros()[0]
+    tidy, other = sparse.csr_array(X), untidy(X)
+    for part in (tidy.data, tidy.indices, tidy.indptr, other.data, other.indices, other.indptr):
+        part.flags.writeable = False
+    values, n_stored = encode_table(tidy).values, other.nnz
+    assert np.shares_memory(values.data.numpy(), tidy.data)
+    assert np.shares_memory(values.indices.numpy(), tidy.indices)
+    assert len(encode_table(other).values.data) < n_stored == other.nnz
+
+
+def test_what_a_float_cannot_hold_and_damaged_indices_are_refused():
+    with pytest.raises(ValueError, match="Column 2 holds the integer 9007199254740993"):
+        encode_table(sparse.csr_array(np.array([[0, 2**60, 2**53 + 1]])))
+    with pytest.raises(ValueError, match="Complex data"):
+        encode_table(sparse.csr_array(np.array([[1j]])))
+    with pytest.raises(ValueError, match="The sparse X is damaged"):
+        encode_table(sparse.csr_array(([1.0], [7], [0, 1]), (1, 3)))
+
+
+def test_categories_are_matched_in_either_precision():
+    X = np.array([[0.1, 1], [0, 2], [0.2, 0]])
+    later = sparse.csr_array(X.astype(np.float32))
+    assert encode_table(sparse.csr_array(X), [0]).schema.encode(later).tolist() == X.tolist()
+    assert later.dtype == np.float32
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**32), st.integers(1, 50))
+def test_parts_are_those_of_the_dense_form(seed, block_cells):
+    rng, X = np.random.default_rng(seed), torch.tensor(with_zeros(12, 7, seed=seed)[0])
+    values = SparseMatrix.of(untidy(X.numpy(), seed))
+    rows, columns = torch.tensor(rng.integers(0, 12, 4)), torch.tensor(rng.permutation(7)[:4])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(module, "BLOCK_CELLS", block_cells)
+        pairs = [
+            (values.at(rows, columns), X[rows, columns]),
+            (values.at(rows[:0], columns[:0]), X[0, :0]),
+            (values.dense(rows, columns), X[rows][:, columns]),
+            (torch.cat([block.clone() for block in values.blocks(columns)]), X[:, columns]),
+            (torch.cat([block for _, block in module.column_blocks(values, rows, columns)], 1), X[rows][:, columns]),
+            (module.side_by_side(X[:, :2], values).dense(), torch.cat([X[:, :2], X], 1)),
+        ]
+    for found, expected in pairs:
+        torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
