@@ -167,22 +167,35 @@ class Penalties(NamedTuple):
     min_child_weight: float
     l2_regularization: float
     min_gain: float
+    l1_regularization: float = 0.0
 
 
-def best_newton_split(X, gradients, hessians, penalties):
-    """Return the first of the splits that gain most, or None if none gains enough."""
+def newton_leaf(gradients, hessians, penalties, limits=(-math.inf, math.inf)):
+    """Return a leaf's score and its value, which is the best of all that could be the least of the pieces."""
+    total, l1 = math.fsum(gradients), penalties.l1_regularization
+    curvature = math.fsum(hessians) + penalties.l2_regularization
+    values = np.clip([0, (l1 - total) / curvature, (-l1 - total) / curvature], *limits)
+    return min((2 * total * value + curvature * value**2 + 2 * l1 * abs(value), value) for value in values)
 
-    def worth(rows):
-        return math.fsum(gradients[rows]) ** 2 / (math.fsum(hessians[rows]) + penalties.l2_regularization)
+
+def best_newton_split(X, gradients, hessians, penalties, limits=(-math.inf, math.inf), directions=None):
+    """Return the first of the splits that gain most, or None if none gains enough.
+
+    `directions` has -1, 0 or 1 for each feature that may be used.
+    """
+
+    def leaf(rows):
+        return newton_leaf(gradients[rows], hessians[rows], penalties, limits)
 
     def allowed(rows):
         return rows.sum() >= penalties.min_samples_leaf and hessians[rows].sum() >= penalties.min_child_weight - TIE
 
+    X, (unsplit, _) = np.asarray(X, np.float64), leaf(slice(None))
     splits = [
-        Split(worth(left | ~left) - worth(left) - worth(~left), feature, *how, left)
-        for feature, x in enumerate(np.asarray(X, np.float64).T)
-        for *how, left in threshold_candidates(x, hessians)
-        if allowed(left) and allowed(~left)
+        Split(leaf(left)[0] + leaf(~left)[0] - unsplit, feature, *how, left)
+        for feature, direction in sorted((directions or dict.fromkeys(range(X.shape[1]), 0)).items())
+        for *how, left in threshold_candidates(X[:, feature], hessians)
+        if allowed(left) and allowed(~left) and (not direction or direction * (leaf(~left)[1] - leaf(left)[1]) >= 0)
     ]
     lowest, tie = min((split.score for split in splits), default=0), TIE * np.abs(gradients).sum() ** 2 / hessians.sum()
     return next(s for s in splits if s.score <= lowest + tie) if -lowest > penalties.min_gain + tie else None

@@ -106,7 +106,7 @@ def test_every_newton_split_is_the_brute_forces(on):
         samples(rows=(2, 7, 20, 45, 120), categories=False),
         st.builds(
             oracle.Penalties,
-            *map(st.sampled_from, ([1, 1, 4], [0, 0.5], [0, 1.0], [0, 0.05])),
+            *map(st.sampled_from, ([1, 1, 4], [0, 0.5], [0, 1.0], [0, 0.05], [0])),
         ),
         st.sampled_from(list(PATHS)),
     )

@@ -35,7 +35,7 @@ class DistributedTreeBuilder(TreeBuilder):
         own, owned, group = self._own, self._own.owns(features), self._own.group
         # Each node's features of this rank, in the order of their draw; then others', to fill the longest list.
         drawn = (~owned).to(torch.uint8).argsort(dim=1, stable=True)[:, : max(1, int(owned.sum(1).max()))]
-        scan, places = Scan(self.ordinals, evaluator), own.places(features.gather(1, drawn))
+        scan, places = Scan(self.ordinals, evaluator, own.features.start), own.places(features.gather(1, drawn))
         scores, tries = scan.scores(places)
         tried = drawn[:, tries[:, 0]]
         scores = scores.where(owned.gather(1, tried), torch.inf)

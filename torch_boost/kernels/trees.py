@@ -13,6 +13,11 @@ every prefix is a candidate, whose gain pays `Sample.group_cost`.
 Beyond two classes, each class's share gives one order. Back ends may order a category
 differently if it weighs less than its node's rounding error.
 
+A Newton node's value `w` minimises its score, `2 G w + (H + l2) w^2 + 2 l1 |w|`, within the range that its ancestors
+allow. That least score is concave in `G` and `H`, so the bounds hold under every constraint. A split on a monotone
+feature must put its sides' values in order, and their ranges then meet halfway between the two. All the splits on the
+way to a leaf use features of one group of `interactions`; a feature that is drawn but may not be used cannot split.
+
 With a limit on the leaves, the leaf whose split gains most is split next; of those that tie, the one made first.
 """
 
@@ -42,6 +47,14 @@ class TreeParams(NamedTuple):
     min_gain: float = 0.0
     category_smoothing: float = 0.0  # rows at the node's mean that are added to a category, to order it
     min_category_count: int = 1
+    l1: float = 0.0  # NEWTON only, as are the next two
+    monotone: tuple[int, ...] = ()  # for each feature -1, 0 or 1; or nothing
+    interactions: tuple[tuple[int, ...], ...] = ()  # groups of distinct features, which together have all; or none
+
+    @property
+    def clips_steps(self) -> bool:
+        """Whether a node's value may be another than `-G / (H + l2)`."""
+        return self.l1 > 0 or any(self.monotone)
 
 
 class Sample(NamedTuple):

@@ -33,7 +33,7 @@ VALUE_CRITERIA = {"squared_error": Criterion.SQUARED_ERROR}
 
 @dataclass(frozen=True)
 class TreeLearner(Learner):
-    """The fields are the estimators' arguments of the same names. Only NEWTON reads the last three."""
+    """The fields are the estimators' arguments of the same names. Those from `min_child_weight` on serve NEWTON."""
 
     criterion: Criterion
     max_depth: int | None = None
@@ -47,6 +47,9 @@ class TreeLearner(Learner):
     min_child_weight: float = 0.0
     l2_regularization: float = 0.0
     min_gain: float = 0.0
+    l1_regularization: float = 0.0
+    monotone: tuple[int, ...] = ()  # as in `TreeParams`, and so is the next
+    interactions: tuple[tuple[int, ...], ...] = ()
     model_type = Trees
 
     def __post_init__(self) -> None:
@@ -59,7 +62,7 @@ class TreeLearner(Learner):
         check_leaf_share(self.min_weight_fraction_leaf)
         count_features(self.max_features, None)
         whole_number("min_samples_category", self.min_samples_category)
-        for name in ("category_smoothing", "min_child_weight", "l2_regularization", "min_gain"):
+        for name in ("category_smoothing", "min_child_weight", "l1_regularization", "l2_regularization", "min_gain"):
             check_not_negative(name, getattr(self, name))
 
     @property
@@ -93,6 +96,9 @@ class TreeLearner(Learner):
             min_gain=float(self.min_gain),
             category_smoothing=float(self.category_smoothing),
             min_category_count=min(int(self.min_samples_category), 2**61),
+            l1=float(self.l1_regularization),
+            monotone=self.monotone,
+            interactions=self.interactions,
         )
         min_split, min_leaf = (_rows(amount, batch) for amount in (self.min_samples_split, self.min_samples_leaf))
         keys = hashed(batch.seeds, Stream.NODES)

@@ -29,7 +29,7 @@ def bound_feature(tree: Tree, node: Any, feature: int, candidate: Any, thread: i
     floors = tree.floors[int(grouped)][tree.index.layout.base[feature] :][: n_groups if grouped else n_bins]
     divisible = grouped or _is_divisible(tree, node, feature)
     candidate.score, candidate.floor = _bound(
-        tree, node, (edges if grouped else cells, cells, floors), divisible, thread
+        tree, node, (edges if grouped else cells, cells, floors), divisible, candidate.direction, thread
     )
 
 
@@ -46,7 +46,7 @@ def refine_feature(tree: Tree, node: Any, feature: int, candidate: Any, thread: 
         own = floors[first:last]
         if wanted:
             arrays = (cells[tree.params.width * first :], cells, own)
-            score, floor = _bound(tree, node, arrays, _is_divisible(tree, node, feature), thread)
+            score, floor = _bound(tree, node, arrays, _is_divisible(tree, node, feature), candidate.direction, thread)
             candidate.score, candidate.floor = min(candidate.score, score), min(candidate.floor, floor)
         for bin in range(0 if wanted else len(own)):
             own[bin] = np.inf
@@ -65,13 +65,13 @@ def _is_divisible(tree: Tree, node: Any, feature: int) -> bool:
 
 
 @kernel
-def _bound(tree: Tree, node: Any, arrays: tuple, divisible: bool, thread: int) -> tuple[float, float]:
+def _bound(tree: Tree, node: Any, arrays: tuple, divisible: bool, direction: int, thread: int) -> tuple[float, float]:
     """Write the floor between each two `edges`, and return the best edge's score and the lowest floor."""
     (edges, missing, floors), width = arrays, tree.params.width
     nothing, other = tree.scratch.cells[thread, NOTHING], tree.scratch.scores[thread, 0][: len(floors)]
-    floor = score = score_cells(tree, node, edges[width:], missing, floors)
+    floor = score = score_cells(tree, node, edges[width:], missing, floors, direction)
     if missing[COUNT]:
-        floor = min(floor, score_cells(tree, node, edges[width:], nothing, other))
+        floor = min(floor, score_cells(tree, node, edges[width:], nothing, other, direction))
         for bin in range(len(floors)):
             floors[bin] = smaller(floors[bin], other[bin])
             if edges[width * (bin + 1) + COUNT] > missing[COUNT]:  # some present row is on its left

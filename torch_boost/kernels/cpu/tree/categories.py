@@ -79,7 +79,7 @@ def try_sets(tree: Tree, node: Any, candidate: Any, n_groups: int, task: tuple[i
         for place in range(n_groups):
             earlier = left[width * (place - 1) :] if place else nothing
             _combine(width, left[width * place :], earlier, groups[width * ranked[place] :])
-        candidate.score = min(candidate.score, score_cells(tree, node, left, nothing, scores[: n_groups - 1]) + cost)
+        candidate.score = min(candidate.score, score_cells(tree, node, left, nothing, scores[: n_groups - 1], 0) + cost)
         for place in range(n_groups - 1 if candidate.score <= enough else 0):
             if scores[place] + cost <= enough:
                 candidate.score = scores[place] + cost

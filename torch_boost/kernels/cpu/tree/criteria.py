@@ -7,10 +7,12 @@ import numpy as np
 from torch_boost.kernels.cpu.instructions import offset, reinterpret, smaller
 from torch_boost.kernels.cpu.jit import inline, kernel
 from torch_boost.kernels.cpu.scores import ENTROPY, ERROR, GINI, class_floor, class_term, two_class_score
+from torch_boost.kernels.cpu.tree.constraints import newton_score, newton_step
 from torch_boost.kernels.cpu.tree.state import COUNT, MINUS, PLUS, WEIGHT, Tree
 from torch_boost.kernels.interface import Criterion
 
 SQUARED_ERROR, NEWTON = int(Criterion.SQUARED_ERROR), int(Criterion.NEWTON)
+_CLIPPED = NEWTON + 1  # NEWTON, where `TreeParams.clips_steps`
 Lanes = tuple[int, int, int, int]
 
 
@@ -23,6 +25,9 @@ class Scoring(NamedTuple):
     l2: float
     least_weight: int
     min_leaf: int
+    l1: float
+    low: float
+    high: float
 
 
 @inline
@@ -39,7 +44,10 @@ def _less(cell: Lanes, part: Lanes) -> Lanes:
 @inline
 def scoring(tree: Tree, node: Any) -> Scoring:
     """Return the constants of an open node."""
-    return Scoring(read(node.total, 0), node.unit, node.h_unit, node.l2, node.least_weight, tree.member.min_leaf)
+    clipping = (node.l1, node.low / node.step_unit, node.high / node.step_unit)
+    return Scoring(
+        read(node.total, 0), node.unit, node.h_unit, node.l2, node.least_weight, tree.member.min_leaf, *clipping
+    )
 
 
 @inline
@@ -62,8 +70,28 @@ def is_allowed(node: Scoring, left: Lanes) -> bool:
 
 
 @inline
-def _gradient_score(node: Scoring, first: int, second: int, weight: int) -> float:
+def _clipped_side(node: Scoring, gradient: int, weight: int) -> tuple[float, float]:
+    """Return a side's score and its step."""
+    own, curvature = gradient * node.unit, weight * node.h_unit + node.l2
+    step = newton_step(own, curvature, node.l1, node.low, node.high)
+    return newton_score(own, curvature, node.l1, step), step
+
+
+@inline
+def _clipped_score(node: Scoring, gradient: int, weight: int, direction: int) -> float:
+    """Return the score of a cut with these sums on its left, or infinity if its steps go against the `direction`."""
+    left, left_step = _clipped_side(node, gradient, weight)
+    right, right_step = _clipped_side(
+        node, node.total[PLUS] - node.total[MINUS] - gradient, node.total[WEIGHT] - weight
+    )
+    return np.inf if direction * (right_step - left_step) < 0 else left + right
+
+
+@inline
+def _gradient_score(criterion: int, node: Scoring, first: int, second: int, weight: int) -> float:
     """Return `-G^2 / (H + l2)`, summed over the sides, for the better of two left gradients."""
+    if criterion == _CLIPPED:
+        return smaller(_clipped_score(node, first, weight, 0), _clipped_score(node, second, weight, 0))
     left, right = weight * node.h_unit + node.l2, (node.total[WEIGHT] - weight) * node.h_unit + node.l2
     whole = node.total[PLUS] - node.total[MINUS]
     a, b, c, d = first * node.unit, (whole - first) * node.unit, second * node.unit, (whole - second) * node.unit
@@ -84,18 +112,21 @@ def _class_score(criterion: int, node: Scoring, first: int, second: int) -> floa
 @inline
 def _score(criterion: int, node: Scoring, left: Lanes) -> float:
     if criterion == NEWTON:
-        return _gradient_score(node, left[PLUS] - left[MINUS], left[PLUS] - left[MINUS], left[WEIGHT])
+        return _gradient_score(NEWTON, node, left[PLUS] - left[MINUS], left[PLUS] - left[MINUS], left[WEIGHT])
     return _class_score(criterion, node, left[PLUS], left[MINUS])
 
 
 @inline
 def _floor(criterion: int, node: Scoring, low: Lanes, high: Lanes) -> float:
     """Every lane of a cut in a bin lies between the bin's edges, and a concave score is least at a corner."""
-    if criterion == NEWTON:
+    if criterion >= NEWTON:
         least, most = low[PLUS] - high[MINUS], high[PLUS] - low[MINUS]
         lightest = max(low[WEIGHT], node.least_weight)
         heaviest = min(high[WEIGHT], node.total[WEIGHT] - node.least_weight)
-        return smaller(_gradient_score(node, least, most, lightest), _gradient_score(node, least, most, heaviest))
+        return smaller(
+            _gradient_score(criterion, node, least, most, lightest),
+            _gradient_score(criterion, node, least, most, heaviest),
+        )
     first = smaller(_class_score(criterion, node, low[PLUS], high[MINUS]), _score(criterion, node, low))
     return smaller(first, smaller(_class_score(criterion, node, high[PLUS], low[MINUS]), _score(criterion, node, high)))
 
@@ -109,11 +140,16 @@ def _may_hold_cut(node: Scoring, low: Lanes, high: Lanes) -> bool:
 
 
 @inline
-def _score_loop(criterion: int, node: Scoring, cells: np.ndarray, less: Lanes, out: np.ndarray) -> float:
+def _score_loop(
+    criterion: int, node: Scoring, cells: np.ndarray, less: Lanes, out: np.ndarray, direction: int
+) -> float:
     lowest = reinterpret(np.float64(np.inf))
     for cut in range(len(out)):
         left = _less(read(cells, 4 * cut), less)
-        score = _score(criterion, node, left)
+        if criterion == _CLIPPED:
+            score = _clipped_score(node, left[PLUS] - left[MINUS], left[WEIGHT], direction)
+        else:
+            score = _score(criterion, node, left)
         out[cut] = score = score if is_allowed(node, left) else np.inf
         lowest = min(lowest, ordered(reinterpret(score)))
     return reinterpret(ordered(lowest))
@@ -132,7 +168,7 @@ def _floor_loop(criterion: int, node: Scoring, cells: np.ndarray, less: Lanes, o
 
 
 @kernel
-def score_cells(tree: Tree, node: Any, cells: np.ndarray, less: np.ndarray, out: np.ndarray) -> float:
+def score_cells(tree: Tree, node: Any, cells: np.ndarray, less: np.ndarray, out: np.ndarray, direction: int) -> float:
     """Score the cuts that have `cells[i] - less` on their left, and return the least. One not allowed gets infinity."""
     criterion, own, part, width = tree.params.criterion, scoring(tree, node), read(less, 0), tree.params.width
     if tree.params.n_classes > 2:
@@ -142,11 +178,13 @@ def score_cells(tree: Tree, node: Any, cells: np.ndarray, less: np.ndarray, out:
             out[cut] = score_classes(tree, node, cells[width * cut :], less) if allowed else np.inf
             lowest = min(lowest, out[cut])
         return lowest
+    if tree.params.clips_steps:
+        return _score_loop(_CLIPPED, own, cells, part, out, direction)
     if criterion >= SQUARED_ERROR:
-        return _score_loop(NEWTON, own, cells, part, out)
+        return _score_loop(NEWTON, own, cells, part, out, 0)
     if criterion == GINI:
-        return _score_loop(GINI, own, cells, part, out)
-    return _score_loop(ERROR if criterion == ERROR else ENTROPY, own, cells, part, out)
+        return _score_loop(GINI, own, cells, part, out, 0)
+    return _score_loop(ERROR if criterion == ERROR else ENTROPY, own, cells, part, out, 0)
 
 
 @kernel
@@ -160,6 +198,8 @@ def lower_to_floors(tree: Tree, node: Any, cells: np.ndarray, less: np.ndarray, 
                 out[cut] = min(out[cut], _floor_classes(tree, node, cells[width * cut :], less))
             lowest = min(lowest, out[cut])
         return lowest
+    if tree.params.clips_steps:
+        return _floor_loop(_CLIPPED, own, cells, part, out)
     if criterion >= SQUARED_ERROR:
         return _floor_loop(NEWTON, own, cells, part, out)
     if criterion == GINI:
@@ -207,5 +247,7 @@ def score_unsplit(tree: Tree, node: Any) -> float:
         return score_classes(tree, node, tree.total, tree.total)
     if tree.params.criterion < SQUARED_ERROR:
         return _class_score(tree.params.criterion, scoring(tree, node), 0, 0)
+    if tree.params.clips_steps:
+        return _clipped_side(scoring(tree, node), node.total[PLUS] - node.total[MINUS], node.total[WEIGHT])[0]
     gradient = (node.total[PLUS] - node.total[MINUS]) * node.unit
     return -gradient * gradient / (node.total[WEIGHT] * node.h_unit + node.l2)

@@ -7,7 +7,7 @@ import numpy as np
 from torch_boost.kernels.cpu import scheduler
 from torch_boost.kernels.cpu.draws import hashed
 from torch_boost.kernels.cpu.jit import entry, inline, kernel
-from torch_boost.kernels.cpu.tree import bounds, categories, histogram, partition, ranks, statistics
+from torch_boost.kernels.cpu.tree import bounds, categories, constraints, histogram, partition, ranks, statistics
 from torch_boost.kernels.cpu.tree.criteria import SQUARED_ERROR, score_unsplit, within
 from torch_boost.kernels.cpu.tree.histogram import cells_of, count_bins, level_for
 from torch_boost.kernels.cpu.tree.intrinsics import by_reference, load, store
@@ -67,6 +67,7 @@ def _plant(tree: Tree, board: np.ndarray) -> None:
     root = tree.open[LEFT]
     root.first, root.last, root.depth, root.key = 0, n_present or len(tags), 0, tree.member.key
     root.slot, root.tag, job.n_tags = -1, 1, 1
+    root.low, root.high = -np.inf, np.inf
     _add_node(tree, root)
     _consider(tree, board, LEFT)
 
@@ -86,9 +87,9 @@ def _best_waiting(tree: Tree) -> int:
 
 @kernel
 def _add_node(tree: Tree, node: Any) -> None:
-    node.number = tree.job[0].n_nodes
+    leaf = tree.nodes[tree.job[0].n_nodes]
+    leaf.parent, node.number = node.number, tree.job[0].n_nodes  # it began as a copy of its parent
     tree.job[0].n_nodes += 1
-    leaf = tree.nodes[node.number]
     leaf.child, leaf.first, leaf.last, leaf.set_start, leaf.set_size = 0, node.first, node.last, 0, 0
 
 
@@ -109,6 +110,7 @@ def _split(tree: Tree, board: np.ndarray) -> int:
     left.last = right.first = partition.place_chunks(tree, parent)
     store(left.total, 0, load(parent.left, 0))
     store(right.total, 0, load(parent.total, 0) - load(parent.left, 0))
+    constraints.narrow_children(tree, split.feature)
     larger = LEFT if 2 * (left.last - left.first) > n_rows else RIGHT
     large, small = tree.open[larger], tree.open[LEFT + RIGHT - larger]
     split.child, small.tag, small.slot = job.n_nodes, 0, -1
@@ -171,8 +173,7 @@ def _consider(tree: Tree, board: np.ndarray, place: int) -> None:
     found = (splittable or statistics.is_too_light(tree, node)) and not job.failed and _prepare(tree, board, place)
     found = found and splittable and _search(tree, board, place)
     leaf = tree.nodes[node.number]
-    leaf.gradient, leaf.weight = (node.total[PLUS] - node.total[MINUS]) * node.gradient_unit, node.total[WEIGHT]
-    leaf.weight *= node.weight_unit
+    leaf.value, leaf.weight = constraints.node_value(tree, node), node.total[WEIGHT] * node.weight_unit
     if found:
         tree.open[WAITING + job.n_waiting] = node
         job.n_waiting += 1
@@ -218,6 +219,7 @@ def _search(tree: Tree, board: np.ndarray, place: int) -> bool:
     """Draw features until some can split the node, and write the best split. Say whether it is worth making."""
     job, node, features, n_drawn = tree.job[0], tree.open[place], tree.member.features, tree.params.n_drawn
     candidates, n_tried, best, n_cells = tree.candidates[0], 0, np.inf, (node.last - node.first) * n_drawn
+    constraints.mark_usable(tree, node)
     while best == np.inf and n_tried < len(features):
         job.first_drawn, n_tried = n_tried, min(n_tried + n_drawn, len(features))
         for step in range(job.first_drawn, n_tried if n_drawn < len(features) else 0):
@@ -357,12 +359,15 @@ def _try_feature(tree: Tree, kind: int, node: Any, item: int, thread: int) -> No
     job = tree.job[0]
     part, step = item // job.n_steps, job.first_drawn + item % job.n_steps
     feature, candidate = ranks.own_feature(tree, tree.member.features[step]), tree.candidates[part, step]
-    skipped = feature < 0 or job.failed != 0
+    skipped = feature < 0 or job.failed != 0 or not constraints.is_usable(tree, tree.member.features[step])
     if skipped or part:
         candidate.score = np.inf
     if skipped:
         return
-    by_set = tree.index.bins.categorical[feature]
+    by_set, candidate.direction = (
+        tree.index.bins.categorical[feature],
+        constraints.direction(tree, tree.member.features[step]),
+    )
     if node.slot >= 0 and kind != _BOUND and (by_set or tree.candidates[0, step].floor > job.cutoff):
         return
     if by_set or kind == _SCAN:

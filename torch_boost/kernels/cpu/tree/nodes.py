@@ -26,8 +26,7 @@ def read_tree(tree: Tree, n_threads: int) -> tuple[np.ndarray, ...]:
     n_threads = min(n_threads, 1 + len(spans) // 4)
     for_each(lambda span: _number_rows(nodes, tree.rows, span, node_of_row), spans, n_threads)
     if params.criterion == Criterion.NEWTON:
-        weight = nodes["weight"].copy()
-        return where, set_sizes, sets, weight, (-nodes["gradient"] / (weight + params.l2))[:, None], node_of_row
+        return where, set_sizes, sets, nodes["weight"].copy(), nodes["value"][:, None].copy(), node_of_row
 
     # Each leaf is summed on a scale of its own, so that its value does not depend on how it was found.
     member = tree.member

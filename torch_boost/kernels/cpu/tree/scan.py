@@ -187,9 +187,9 @@ def _scan_keys(tree: Tree, node: Any, candidate: Any, keys: np.ndarray, stats: n
 def _offer(tree: Tree, node: Any, candidate: Any, keys: np.ndarray, cells: np.ndarray, n: int, task: tuple) -> None:
     """Score `n` cuts from their `cells`, which count missing rows to the left."""
     own, scores = tree.scratch.cells[task[0]], tree.scratch.scores[task[0]]
-    lowest = score_cells(tree, node, cells, own[MISSING], scores[0][:n])
+    lowest = score_cells(tree, node, cells, own[MISSING], scores[0][:n], candidate.direction)
     if own[MISSING, COUNT]:
-        lowest = min(lowest, score_cells(tree, node, cells, own[NOTHING], scores[1][:n]))
+        lowest = min(lowest, score_cells(tree, node, cells, own[NOTHING], scores[1][:n], candidate.direction))
     if lowest < candidate.score:
         _keep(tree, candidate, keys, cells, (n, lowest), task)
 

@@ -1,6 +1,7 @@
 """The arrays that the threads of one tree share. They are allocated once, and serve tree after tree."""
 
 import math
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,18 +39,19 @@ def _record(floats: str, integers: str, lanes: str = "", integer: type = np.int6
 
 # A node of the tree. `child` is the left one, and its rows are `Tree.rows[first:last]`.
 NODE = _record(
-    "gradient weight", "feature low_row high_row missing_left child first last set_start set_size", "", np.int32
+    "value weight", "feature low_row high_row missing_left parent child first last set_start set_size", "", np.int32
 )
 # A node that may yet be split. Its rows are `Tree.rows[first:last]`; `slot` holds its histogram, unless it is -1.
 # `gradient_unit` and `weight_unit` are what 1 stands for in its lanes, and `unit`, `h_unit` and `l2` are those and the
 # penalty on the scale of its scores. A score times `worth` compares among nodes. `lightest` is no row's weight lane.
+# Its value lies from `low` to `high`, and `step_unit` is what a step of 1 on the scale of its scores stands for.
 OPEN = _record(
-    "gradient_unit weight_unit unit h_unit l2 worth half_range slack min_gain group_cost gain",
+    "gradient_unit weight_unit step_unit unit h_unit l1 l2 low high worth half_range slack min_gain group_cost gain",
     "number first last depth key tag slot level lightest least_weight last_left",
     "total left",
 )
 # The best split by one feature, and the lowest score of the cuts before it.
-CANDIDATE = _record("score earlier floor", "last_left missing_left", "left")
+CANDIDATE = _record("score earlier floor", "last_left missing_left direction", "left")
 # What the leader tells the threads beside a phase's kind. Anyone may set `failed`, to give the tree up.
 JOB = _record(
     "root_weight root_size centre low scale gradient_scale cutoff",
@@ -110,10 +112,22 @@ class Params(NamedTuple):
     min_gain: float
     category_smoothing: float
     min_category_count: int
+    l1: float
+    clips_steps: bool
     tolerance: float
     sort_cost: float  # of a row and feature, in about nanoseconds
     width: int  # the lanes of a cell
     by_chunks: bool  # whether threads share a histogram's rows, and not its features
+
+
+class Constraints(NamedTuple):
+    """`TreeParams.monotone` and `interactions`, over the features of all ranks. What is not used is empty."""
+
+    directions: np.ndarray  # [features]
+    starts: np.ndarray  # [groups + 1]: each group's first place in `grouped`
+    grouped: np.ndarray
+    usable: np.ndarray  # [features], bool: for the node in hand, as is the next
+    on_path: np.ndarray
 
 
 class Member(NamedTuple):
@@ -155,6 +169,7 @@ class Tree(NamedTuple):
 
     index: Index  # type: ignore[assignment]
     params: Params
+    constraints: Constraints
     member: Member
     job: np.ndarray  # [1], JOB
     nodes: np.ndarray  # NODE, in the order in which they were made
@@ -271,8 +286,15 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
         "sort_cost": SORT_COST,
         "width": width,
         "by_chunks": by_chunks,
+        "criterion": int(params.criterion),
+        "clips_steps": params.clips_steps,
     }
-    own["criterion"] = int(params.criterion)
+    constraints = Constraints(
+        np.array(params.monotone, np.int64),
+        np.cumsum([0, *map(len, params.interactions)]),
+        np.fromiter(chain(*params.interactions), np.int64),
+        *np.empty((2, n_features if params.interactions else 0), bool),
+    )
     scratch = Scratch(
         keys=np.empty((n_threads, 2, n_rows + 1), np.int64),
         histogram=histogram,
@@ -292,7 +314,8 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
     )
     return Tree(
         index,
-        Params(**params._asdict() | own),
+        Params._make(map((params._asdict() | own).get, Params._fields)),
+        constraints,
         member,
         job=np.zeros(1, JOB),
         nodes=np.empty(count_nodes(params, n_rows), NODE),

@@ -76,6 +76,7 @@ def choose_scale(tree: Tree, node: Any, fixed_total: float) -> None:
 
     penalised, relative = weight + params.l2, size / job.root_size
     node.h_unit, node.l2 = node.unit * (weight / penalised), params.l2 / penalised + _TINY
+    node.l1, node.step_unit = params.l1 / size, size / penalised
     node.worth = relative * relative * (1 / penalised if params.criterion == NEWTON else weight)
     node.min_gain = params.min_gain / size * penalised / size if params.criterion == NEWTON else -np.inf
     node.group_cost = tree.member.group_cost / size * penalised / size if tree.member.group_cost else 0.0

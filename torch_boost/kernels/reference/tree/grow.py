@@ -10,6 +10,7 @@ from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import SortedColumns
 from torch_boost.kernels.hashing import hashed
 from torch_boost.kernels.interface import FEATURE, LOW_ROW, MISSING_LEFT, tolerance
+from torch_boost.kernels.reference.tree.constraints import Constraints
 from torch_boost.kernels.reference.tree.scan import CATEGORY_BITS, NodeSplits, Scan, find_ordinals
 from torch_boost.kernels.reference.tree.statistics import COUNT, Entries, Evaluator, Nodes, quantise, reduced
 from torch_boost.kernels.trees import GAIN_TIE, Sample, TreeArrays, TreeParams
@@ -20,12 +21,24 @@ def row_bytes(n_classes: int) -> int:
     return 300 + 80 * max(n_classes, 2)
 
 
+class _New(NamedTuple):
+    """What nodes inherit."""
+
+    member: Tensor
+    key: Tensor
+    depth: Tensor
+    limits: Tensor  # [nodes, 2]
+    path: Tensor  # as in `Constraints`
+
+
 class _Made(NamedTuple):
     """The nodes of all members, in the order in which they were made."""
 
     member: Tensor
     key: Tensor
     depth: Tensor
+    limits: Tensor
+    path: Tensor
     weight: Tensor
     size: Tensor
     value: Tensor
@@ -49,7 +62,12 @@ class TreeBuilder:
             owner.clone(), row, sample.y[owner, row], sample.weights[owner, row], sample.counts[owner, row].long()
         )
         members, sides = torch.arange(n_members, device=device), torch.arange(2, device=device)
-        made, sets = self._search(params, sample, entries, (members, sample.keys, torch.zeros_like(members)), None)
+        constraints, unlimited = (
+            Constraints(params, device),
+            (2.0 * sides - 1).double().expand(n_members, 2) * torch.inf,
+        )
+        roots = _New(members, sample.keys, torch.zeros_like(members), unlimited, constraints.root_paths(n_members))
+        made, sets = self._search(params, sample, constraints, entries, roots, None)
         while len(chosen := _next_to_split(made, params.max_leaves, n_members)):
             n_made = len(made.member)
             made.child[chosen], made.gain[chosen] = 2 * torch.arange(len(chosen), device=device), -1.0
@@ -59,19 +77,32 @@ class TreeBuilder:
             made.child[chosen] += n_made
             entries.node[places] = moving.node + n_made
 
-            member, depth = (part[chosen].repeat_interleave(2) for part in (made.member, made.depth + 1))
-            children = (member, hashed(made.key[chosen, None], sides).flatten(), depth)
-            later, later_sets = self._search(params, sample, moving, children, made)
+            member, depth, limits = (
+                part[chosen].repeat_interleave(2, 0) for part in (made.member, made.depth + 1, made.limits)
+            )
+            feature, keys = made.where[chosen, FEATURE], hashed(made.key[chosen, None], sides).flatten()
+            if params.monotone:
+                limits = constraints.child_limits(
+                    made.limits[chosen].T, feature, quantise(moving, limits.T, params).value
+                ).T
+            children = _New(member, keys, depth, limits, constraints.child_paths(made.path[chosen], feature))
+            later, later_sets = self._search(params, sample, constraints, moving, children, made)
             made = _Made(*map(torch.cat, zip(made, later, strict=True)))
             sets = torch.cat([sets, later_sets + (n_made << CATEGORY_BITS)])
         return _by_tree(made, sets, entries, sample)
 
     def _search(
-        self, params: TreeParams, sample: Sample, entries: Entries, new: tuple[Tensor, ...], made: _Made | None
+        self,
+        params: TreeParams,
+        sample: Sample,
+        constraints: Constraints,
+        entries: Entries,
+        new: _New,
+        made: _Made | None,
     ) -> tuple[_Made, Tensor]:
-        """Weigh the `new` nodes, given by member, key and depth, and find their splits."""
-        (member, key, depth), slack = new, tolerance(sample.weights.shape[1])
-        nodes = quantise(entries, len(member), params)
+        """Weigh the `new` nodes, and find their splits."""
+        (member, key, depth, limits, path), slack = new, tolerance(sample.weights.shape[1])
+        nodes = quantise(entries, limits.T, params)
         root_weight, root_size = (nodes.weight, nodes.size) if made is None else (made.weight, made.size)
         least = (params.min_share * root_weight[member]).clamp(min=params.min_weight) / nodes.weight - slack
         where, gain = member.new_full((len(member), 5), -1), torch.full_like(nodes.weight, -1.0)
@@ -88,14 +119,14 @@ class TreeBuilder:
                 features.scatter_(1, other, features[:, step, None].clone())
                 features[:, step] = taken[:, 0]
             own = wanted.nonzero()[:, 0]
-            evaluator = Evaluator(params, _subset(nodes, wanted), least[own], sample, member[own])
+            evaluator = Evaluator(
+                params, _subset(nodes, wanted), least[own], sample, member[own], constraints, path[own]
+            )
             found = self.best_splits(evaluator, features[own, first : drawn.stop])
             where[own], gain[own] = found.where, evaluator.gains(found.score, root_size[member[own]])
             sets.append(own[found.sets >> CATEGORY_BITS] << CATEGORY_BITS | found.sets % 2**CATEGORY_BITS)
             wanted[own] = found.score.isinf()
-        later = _Made(
-            member, key, depth, nodes.weight, nodes.size, nodes.value.T, where, gain, torch.zeros_like(member)
-        )
+        later = _Made(*new, nodes.weight, nodes.size, nodes.value.T, where, gain, torch.zeros_like(member))
         return later, torch.cat(sets).sort().values
 
     def best_splits(self, evaluator: Evaluator, features: Tensor) -> NodeSplits:

@@ -58,7 +58,8 @@ class _Cuts(NamedTuple):
 class Scan:
     """Scores the cuts of one feature per node at a time."""
 
-    def __init__(self, ordinals: Ordinals, evaluator: Evaluator) -> None:
+    def __init__(self, ordinals: Ordinals, evaluator: Evaluator, first_feature: int = 0) -> None:
+        self._first_feature = first_feature  # of `ordinals`, among those of all ranks
         self._ordinals, self._evaluator, self._nodes = ordinals, evaluator, evaluator.nodes
         self._n_nodes = len(self._nodes.weight)
         self._sizes = self._nodes.node.bincount(minlength=self._n_nodes)
@@ -110,13 +111,16 @@ class Scan:
         present = (ordinal != missing[node]) | by_set[node]
         is_cut = pad(keys[1:] != keys[:-1], (0, 1)) & present
         scores = [
-            self._evaluator.scores(left, node) + cost[node],
+            self._evaluator.scores(left, node, feature + self._first_feature) + cost[node],
             torch.full_like(is_cut, torch.inf, dtype=torch.float64),
         ]
         if not present.all():
             n_present = reduced(present.long(), node, self._n_nodes, "sum")
             of_missing = running[:, first + self._sizes] - running[:, first + n_present]
-            scores[1] = self._evaluator.scores(left + of_missing[:, node] * present, node) + cost[node]
+            scores[1] = (
+                self._evaluator.scores(left + of_missing[:, node] * present, node, feature + self._first_feature)
+                + cost[node]
+            )
         return _Cuts(order, ordinal, torch.stack(scores, 1).where(is_cut[:, None], torch.inf), left[WEIGHT])
 
     def _first(self, feature: Tensor, cuts: _Cuts, cutoff: Tensor) -> tuple[Tensor, Tensor]:

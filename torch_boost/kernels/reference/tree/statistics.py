@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torch_boost.kernels.interface import SHARE_STEPS, Criterion, tolerance
 from torch_boost.kernels.reference.scores import impurity
+from torch_boost.kernels.reference.tree.constraints import Constraints, newton_score, newton_step
 from torch_boost.kernels.trees import MEAN_STEPS, NODE_TOTAL, Sample, TreeParams
 
 WEIGHT, COUNT = -2, -1  # the last two lanes. Those before them are the classes' weights, or else the gradient
@@ -33,6 +34,7 @@ class Nodes(NamedTuple):
     value: Tensor  # [outputs, nodes]
     size: Tensor  # [nodes]: of the gradients in all, or half the targets' range; for classes, 1 if there are several
     spread: Tensor  # [nodes]: the sum of the gradient lane's sizes
+    limits: Tensor  # [2, nodes]: the least and the greatest value that a Newton node may have
 
     def subset(self, kept: Tensor) -> "Nodes":
         """Return the nodes that are `kept` [nodes], numbered anew."""
@@ -59,9 +61,9 @@ def _scaled(values: Tensor, node: Tensor, n_nodes: int) -> tuple[Tensor, Tensor,
     return relative * scale[node], scale, largest
 
 
-def quantise(entries: Entries, n_nodes: int, params: TreeParams) -> Nodes:
-    """Return the nodes that `entries` make up."""
-    node = entries.node
+def quantise(entries: Entries, limits: Tensor, params: TreeParams) -> Nodes:
+    """Return the nodes that `entries` make up, whose values lie within `limits` [2, nodes]."""
+    node, n_nodes = entries.node, limits.shape[1]
     exact, scale, largest = _scaled(entries.weight, node, n_nodes)
     fixed = (exact + 0.5).long().clamp_(min=1)
     if params.n_classes:
@@ -85,17 +87,27 @@ def quantise(entries: Entries, n_nodes: int, params: TreeParams) -> Nodes:
     if params.n_classes:
         value, size = total[:WEIGHT] / total[WEIGHT].double(), ((total[:WEIGHT] > 0).sum(0) > 1).double()
     elif params.criterion == Criterion.NEWTON:
-        value = -total[:1].double() / gradient_scale * steepest / (weight + params.l2)
+        value = newton_step(total[:1].double() / gradient_scale * steepest, weight + params.l2, params.l1, limits)
         size = spread / gradient_scale * steepest
     else:
         value = (low + size * centre + size * centre)[None]
-    return Nodes(node, entries.row, lanes, total, weight, value, size, spread)
+    return Nodes(node, entries.row, lanes, total, weight, value, size, spread, limits)
 
 
 class Evaluator:
     """Scores splits of `nodes`; lower is better."""
 
-    def __init__(self, params: TreeParams, nodes: Nodes, least_share: Tensor, sample: Sample, member: Tensor) -> None:
+    def __init__(
+        self,
+        params: TreeParams,
+        nodes: Nodes,
+        least_share: Tensor,
+        sample: Sample,
+        member: Tensor,
+        constraints: Constraints,
+        paths: Tensor,
+    ) -> None:
+        self._constraints, self._usable = constraints, constraints.usable(paths)
         self.params, self.nodes, self.tolerance = params, nodes, tolerance(sample.weights.shape[1])
         self._min_leaf = sample.min_leaf[member]
         self._whole = whole = nodes.total[WEIGHT].double()
@@ -106,18 +118,37 @@ class Evaluator:
         self.group_cost = (cost / nodes.size * penalised / nodes.size * nodes.spread.square() / whole).where(
             cost > 0, 0.0
         )
+        self._l1 = params.l1 / nodes.size * nodes.spread
+        self._limits = nodes.limits / nodes.size * penalised * (nodes.spread / whole)
         self.unsplit = self._impurity(nodes.total, slice(None))
 
     def _impurity(self, sums: Tensor, node: Tensor | slice) -> Tensor:
         if self.params.n_classes:
             return impurity(self.params.criterion, sums[:WEIGHT])
-        return -sums[0].double().square() / (sums[WEIGHT].double() * self._h_unit[node] + self._l2[node])
+        gradient, curvature = self._newton(sums, node)
+        if self.params.clips_steps:
+            return newton_score(gradient, curvature, self._l1[node], self._step(sums, node))
+        return -gradient.square() / curvature
 
-    def scores(self, left: Tensor, node: Tensor) -> Tensor:
-        """Score cuts from their `left` sums [lanes, cuts] and their `node`; infinity where one is not allowed."""
+    def _newton(self, sums: Tensor, node: Tensor | slice) -> tuple[Tensor, Tensor]:
+        return sums[0].double(), sums[WEIGHT].double() * self._h_unit[node] + self._l2[node]
+
+    def _step(self, sums: Tensor, node: Tensor | slice) -> Tensor:
+        return newton_step(*self._newton(sums, node), self._l1[node], self._limits[:, node])
+
+    def scores(self, left: Tensor, node: Tensor, feature: Tensor) -> Tensor:
+        """Score cuts from their `left` sums [lanes, cuts], their `node` and each node's `feature`.
+
+        One that is not allowed gets infinity.
+        """
         right = self.nodes.total[:, node] - left
         smaller = torch.minimum(left[WEIGHT:], right[WEIGHT:])
         allowed = (smaller[WEIGHT] >= self._least[node]) & (smaller[COUNT] >= self._min_leaf[node])
+        if self.params.interactions:
+            allowed &= self._usable.gather(1, feature[:, None].clamp(max=self._usable.shape[1] - 1))[node, 0]
+        if self.params.monotone:
+            rise = self._step(right, node) - self._step(left, node)
+            allowed &= self._constraints.direction(feature)[node] * rise >= 0
         return (self._impurity(left, node) + self._impurity(right, node)).where(allowed, torch.inf)
 
     def within(self, score: Tensor) -> Tensor:
