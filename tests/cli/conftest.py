@@ -1,3 +1,4 @@
+import os
 import shlex
 from typing import NamedTuple
 
@@ -5,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 from torch_boost.cli.main import main
 
@@ -44,3 +46,19 @@ def table(tmp_path):
     frame.loc[::17, "pay"] = np.nan
     frame.to_csv(tmp_path / "train.csv", index=False)
     return frame
+
+
+@pytest.fixture
+def own_seeds():
+    """Lightning's seeding writes to the environment and to the global generators."""
+    environment = dict(os.environ)
+    with torch.random.fork_rng([]):
+        yield
+    os.environ.clear()
+    os.environ.update(environment)
+
+
+@pytest.fixture
+def blank_curves(monkeypatch):
+    """Drawing its curves is most of a small run's time. The bundled configs' tests draw them."""
+    monkeypatch.setattr("torch_boost.cli.run_folder._curves", lambda *_: Figure((0.1, 0.1)))

@@ -14,7 +14,7 @@ def test_overrides_reach_run_wherever_they_stand(overrides, place):
     assert (str(args.config), str(args.out), args.overrides) == ("config.yaml", "results", overrides)
 
 
-@pytest.mark.parametrize("command", ["demo", "fit", "predict", "evaluate", "report", "run"])
+@pytest.mark.parametrize("command", ["demo", "fit", "predict", "evaluate", "report", "run", "sweep", "compare"])
 def test_every_command_has_help(cli, command):
     result = cli(f"{command} --help")
     assert result.status == 0

@@ -1,9 +1,7 @@
 import os
 import pickle
+import shutil
 import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -34,20 +32,11 @@ model:
         init_args: {n_estimators: 2, estimator: {class_path: DecisionTreeClassifier}}
       boost: {class_path: torch_boost.AdaBoostClassifier}
 """
-
-
-@pytest.fixture(autouse=True)
-def _own_seeds():
-    """Lightning's seeding writes to the environment and to the global generators."""
-    environment = dict(os.environ)
-    with torch.random.fork_rng([]):
-        yield
-    os.environ.clear()
-    os.environ.update(environment)
+pytestmark = pytest.mark.usefixtures("own_seeds")
 
 
 @pytest.fixture
-def run(cli):
+def run(cli, blank_curves):
     def run(config, more="", *words):
         Path("a.yaml").write_text(config)
         return cli(f"run a.yaml --out out {more}", *words)
@@ -63,7 +52,9 @@ def assert_same_model(path, expected, X=WINE[0]):
     np.testing.assert_allclose(tb.load(path).predict_proba(X), expected.predict_proba(X), atol=1e-9)
 
 
-@pytest.mark.parametrize("config", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "config", sorted(set(CONFIGS.glob("*.yaml")) - {CONFIGS / "sweep.yaml"}), ids=lambda path: path.stem
+)
 def test_every_config_runs_and_learns(config, cli):
     status, out, err = cli("run", config, "--out", "out")
     assert (status, err) == (0, f"Saved {Path('out/model.safetensors')}\n")
@@ -78,7 +69,7 @@ def test_every_config_runs_and_learns(config, cli):
     else:
         error, guessing = np.mean((model.predict(X) - y) ** 2), np.var(y)
     assert error < 0.85 * guessing
-    assert pd.read_csv("out/metrics.csv")["test_error"].iloc[-1] == pytest.approx(error, rel=1e-5)
+    assert pd.read_csv("out/metrics.csv")["test_error"].dropna().item() == pytest.approx(error, rel=1e-5)
     assert yaml.safe_load(out)["test_error"] == pytest.approx(error, rel=1e-5)
 
 
@@ -229,18 +220,30 @@ def test_an_interrupted_run_says_so_and_resumes(sent, status, run, monkeypatch):
     assert_same_model("out/model.safetensors", tb.AdaBoostClassifier(n_estimators=6).fit(*WINE))
 
 
-def test_a_killed_process_resumes_to_the_same_model_and_metrics(run, cli):
-    more = "--data.train synthetic --data.n_rows 900 --data.validation 0.3 --model.n_estimators 400"
-    assert run(BOOST, more).status == 0
-    command = [sys.executable, "-m", "torch_boost", "run", "out/config.yaml", "--out", "killed"]
-    with subprocess.Popen(command, env={**os.environ, "PYTHONPATH": str(CONFIGS.parent)}) as process:
-        while process.poll() is None and not Path("killed/last.ckpt").exists():
-            time.sleep(0.002)
-        process.kill()
-    assert 0 < torch.load("killed/last.ckpt", weights_only=True)["global_step"] < 400
+def test_a_killed_process_resumes_to_the_same_model_and_metrics(run, cli, monkeypatch):
+    def copy_folder(module, *_):  # a killed process leaves what is on the disk, and cleans nothing up
+        if module.global_step == 14:
+            shutil.copytree("out", "killed")
+
+    more = "--data.train synthetic --data.n_rows 900 --data.validation 0.3 --model.n_estimators 30"
+    with monkeypatch.context() as patch:
+        patch.setattr(tb.lightning.EnsembleModule, "on_train_batch_end", copy_folder)
+        assert run(BOOST, f"{more} --trainer.val_check_interval 6").status == 0
+    assert 0 < torch.load("killed/last.ckpt", weights_only=True)["global_step"] < 14
     assert cli("run killed/config.yaml --out killed --resume").status == 0
     assert_same_model("killed/model.safetensors", tb.load("out/model.safetensors"), make_table(500, seed=1)[0])
     pd.testing.assert_frame_equal(pd.read_csv("killed/metrics.csv"), pd.read_csv("out/metrics.csv"), atol=1e-9)
+
+
+def test_a_run_that_lightning_stops_saves_its_best_round(run):
+    stopping = "{class_path: EarlyStopping, init_args: {monitor: val_roc_auc, mode: max, patience: 2}}"
+    data = "{train: synthetic, n_rows: 600, validation: 0.5}"
+    model = "{class_path: GradientBoostingClassifier, init_args: {n_estimators: 40, learning_rate: 0.5}}"
+    for more in ("", "--resume"):
+        out = yaml.safe_load(run(f"{{data: {data}, model: {model}, trainer: {{callbacks: [{stopping}]}}}}", more).out)
+        curve = pd.read_csv("out/metrics.csv", index_col="n_estimators")["val_roc_auc"]
+        assert out["n_estimators"] == len(tb.load("out/model.safetensors").estimators_) == curve.idxmax()
+        assert (out["val_auc"], curve.index[-1]) == (pytest.approx(curve.max(), abs=1e-5), curve.idxmax() + 4)
 
 
 def test_the_bar_counts_members_on_stderr(run):

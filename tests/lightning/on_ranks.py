@@ -1,13 +1,16 @@
-"""What each rank runs under torchrun in test_ranks.py. It leaves its findings in the working folder."""
+"""What each rank runs in test_ranks.py."""
 
-import pickle
-import sys
-from pathlib import Path
+import os
+from contextlib import redirect_stdout
+from io import StringIO
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from sklearn.base import clone
+from torch.distributed import get_rank
 
 import torch_boost as tb
+from torch_boost.cli.main import main
 from torch_boost.lightning import EnsembleModule, TableData
 
 
@@ -27,17 +30,22 @@ def cases(**devices):
     data, stopping = TableData("synthetic", n_rows=401, validation=0.3), EarlyStopping("val_error", patience=4)
     yield "stopped", *fit(tb.AdaBoostClassifier(n_estimators=99), data, {**devices, "callbacks": [stopping]})
     saving = ModelCheckpoint(f"on{devices['devices']}", "a", every_n_train_steps=3)
-    fit(tb.AdaBoostClassifier(n_estimators=7), data, {**devices, "callbacks": [saving], "max_steps": 4})
-    yield "resumed", *fit(tb.AdaBoostClassifier(n_estimators=7), data, devices, "on2/a.ckpt")
+    drawing = tb.GradientBoostingClassifier(n_estimators=5, max_depth=2, subsample=0.7, max_features=9, random_state=0)
+    fit(clone(drawing), data, {**devices, "callbacks": [saving], "max_steps": 4})
+    yield "resumed", *fit(drawing, data, devices, "on2/a.ckpt")
 
 
-if __name__ == "__main__":
-    from torch.distributed import get_rank
-
-    devices = {"accelerator": sys.argv[1], "devices": 2}
+def on_a_rank(folder, accelerator, command):
+    """Return the cases by name, a refusal and what `command` prints, in the environment that torchrun would set."""
+    rank, devices = str(get_rank()), {"accelerator": accelerator, "devices": 2}
+    launch = {"TORCHELASTIC_RUN_ID": "test", "RANK": rank, "LOCAL_RANK": rank, "GROUP_RANK": "0", "WORLD_SIZE": "2"}
+    os.environ.update(launch, MASTER_ADDR="127.0.0.1", MASTER_PORT="0")  # unused, since the group is there
+    os.chdir(folder)
     found = {name: results for name, *results in cases(**devices)}
     try:
         fit(tb.AdaBoostClassifier(), TableData(["a.csv", "absent.csv"], target="label"), devices)
     except ValueError as error:
         found["refusal"] = str(error)
-    Path(f"rank{get_rank()}.pkl").write_bytes(pickle.dumps(found))
+    with redirect_stdout(StringIO()) as out:
+        status = main(command)
+    return found | {"command": (status, out.getvalue())}

@@ -19,6 +19,9 @@ RESUMABLE = {
     "stumps": tb.AdaBoostClassifier(n_estimators=12, class_weight={0: 2, 1: 1}),
     "trees": tb.AdaBoostClassifier(TREE, n_estimators=12, algorithm="gentle"),
     "values": tb.AdaBoostRegressor(n_estimators=12, loss="exponential"),
+    "subsampled": tb.GradientBoostingClassifier(
+        n_estimators=12, subsample=0.6, max_features=3, validation_fraction=0.2
+    ),
     "forest": tb.RandomForestClassifier(n_estimators=12, memory_budget=1),
 }
 

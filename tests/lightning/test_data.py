@@ -155,3 +155,10 @@ def test_advice_on_a_file_names_the_callers_own_arguments(tmp_path):
     path.write_text("x,label\n" + "".join(f"{n}kg,{n % 2}\n" for n in range(20)))
     with pytest.warns(UserWarning, match=r"pass categorical=\['x'\]\.$"):
         parts(path, target="label")
+
+
+def test_a_stratified_part_has_its_share_of_a_rare_class():
+    y = np.arange(500) % 50 == 0
+    for seed in range(5):
+        (data := TableData((np.zeros((500, 1)), y), validation=0.2, test=0.1, stratify=True, seed=seed)).setup()
+        assert [(part.n_rows, part.y.sum()) for part in data.parts.values()] == [(350, 7), (100, 2), (50, 1)]

@@ -5,7 +5,7 @@ import torch
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from sklearn.base import clone
-from sklearn.metrics import log_loss, mean_squared_error
+from sklearn.metrics import average_precision_score, log_loss, mean_squared_error, roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -19,6 +19,7 @@ ESTIMATORS = {
     "stumps": tb.AdaBoostClassifier(n_estimators=23),
     "boosted trees": tb.AdaBoostClassifier(TREE, n_estimators=7, algorithm="real"),
     "boosted values": tb.AdaBoostRegressor(n_estimators=5),
+    "gradient boosting": tb.GradientBoostingClassifier(n_estimators=5, subsample=0.6, max_features=3),
     "forest": tb.RandomForestClassifier(n_estimators=9, memory_budget=1),
     "bagged outsiders": tb.BaggingClassifier(GaussianNB(), 4),
     "tree": TREE,
@@ -93,6 +94,22 @@ def test_early_stopping_fires_when_its_patience_ends(interval, trainer, rows):
     assert len(estimator.estimators_) == n_checks * every
 
 
+def test_early_stopping_can_watch_any_scorer_and_keep_the_best_round(trainer, rows):
+    estimator, (X, y) = tb.GradientBoostingClassifier(n_estimators=20, learning_rate=0.5), rows[1]
+    stages = [*clone(estimator).fit(*rows[0]).staged_predict_proba(X)]
+    module = EnsembleModule(estimator, scorers="f1", keep_best_round=True)
+    data, metric = TableData(rows[0], validation=rows[1]), "val_average_precision"
+    trainer(callbacks=[EarlyStopping(metric, mode="max", patience=2)]).fit(module, data)
+    curve = module.history().dropna(subset="val_f1")[metric]
+    np.testing.assert_allclose(curve, [average_precision_score(y, shares[:, 1]) for shares in stages[: len(curve)]])
+    assert (len(estimator.estimators_), estimator.stop_reason_) == (len(curve) - 2, "early_stopping")
+    np.testing.assert_allclose(estimator.predict_proba(X), stages[curve.argmax()])
+    with pytest.raises(ValueError, match="lowest val_auc, but higher is better"):
+        trainer(callbacks=[EarlyStopping("val_auc")]).fit(module, data)
+    with pytest.raises(ValueError, match=r"get_scorer_names\(\), not 'auk'"):
+        EnsembleModule(estimator, scorers=["auk"])
+
+
 def test_early_stopping_can_watch_the_training_loss_without_validation_rows(trainer, rows):
     estimator = tb.AdaBoostClassifier(n_estimators=100)
     curve = clone(estimator).fit(*rows[0]).loss_curve_
@@ -143,6 +160,7 @@ def test_scores_and_predictions_agree_with_scikit_learn(trainer, rows):
     expected = {
         "test_error": np.mean(classifier.estimator.predict(X) != y),
         "test_log_loss": log_loss(y, classifier.estimator.predict_proba(X)),
+        "test_auc": roc_auc_score(y, classifier.estimator.predict_proba(X)[:, 1]),
     }
     batches = DataLoader(TensorDataset(torch.tensor(X), torch.tensor(y)), 128)
     for given in (data, batches):
@@ -151,7 +169,7 @@ def test_scores_and_predictions_agree_with_scikit_learn(trainer, rows):
             np.concatenate(trainer().predict(classifier, given)), classifier.estimator.predict(X)
         )
     squared = mean_squared_error(y, regressor.estimator.predict(X))
-    assert trainer().test(regressor, data, verbose=False) == [pytest.approx({"test_error": squared})]
+    assert trainer().test(regressor, data, verbose=False)[0]["test_error"] == pytest.approx(squared)
     np.testing.assert_allclose(classifier(torch.tensor(X)), classifier.estimator.decision_function(X), rtol=1e-6)
 
 

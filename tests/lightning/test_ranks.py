@@ -1,8 +1,6 @@
 """Two real processes on loopback: gloo on the CPU, and NCCL where there are two GPUs."""
 
 import os
-import pickle
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +13,8 @@ import torch
 from sklearn.datasets import load_wine
 
 import torch_boost as tb
-from tests.lightning.on_ranks import cases
+from tests.distributed.ranks import Ranks
+from tests.lightning.on_ranks import cases, on_a_rank
 from torch_boost.lightning import TableData
 
 ROOT = Path(__file__).parents[2]
@@ -40,18 +39,20 @@ def python(*words):
     return out
 
 
-def test_ranks_under_torchrun_give_the_single_process_model(accelerator, tmp_path, monkeypatch):
+def test_ranks_that_a_launcher_has_started_give_the_single_process_model(accelerator, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
     for name, n_rows, kinds in (("a", 30, "pq"), ("b", 50, "qr"), ("c", 41, "prs")):  # rank 0 lacks classes and zones
         columns = {"x": rng.normal(size=n_rows), **{each: rng.choice([*kinds], n_rows) for each in ("zone", "label")}}
         pd.DataFrame(columns).to_csv(f"{name}.csv", index=False)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    group = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
-    python("-m", "torch.distributed.run", *group, "-m", "tests.lightning.on_ranks", accelerator)
+    changes = f"--trainer.devices 2 --trainer.accelerator {accelerator} --data.n_rows 1001 --model.n_estimators 4"
+    command = ["run", str(ROOT / "configs" / "adaboost.yaml"), "--out", "out", *changes.split()]
+    group = Ranks(2, tmp_path, "nccl" if accelerator == "cuda" else "gloo")
+    try:
+        ranks = group.run(on_a_rank, [(tmp_path, accelerator, command)] * 2)
+    finally:
+        group.stop()
 
-    ranks = [pickle.loads(Path(f"rank{rank}.pkl").read_bytes()) for rank in range(2)]
     tables = {"files": pd.read_csv("c.csv")[["x", "zone"]], "forest": load_wine(as_frame=True).data}
     for name, alone, history, n_rows in cases(accelerator="cpu", devices=1):  # which resumes the two ranks' checkpoint
         X = tables.get(name, rng.normal(size=(50, 28)))
@@ -61,13 +62,24 @@ def test_ranks_under_torchrun_give_the_single_process_model(accelerator, tmp_pat
             pd.testing.assert_frame_equal(metrics, history, atol=1e-9)
     assert all("On rank 1: There is no file 'absent.csv'" in found["refusal"] for found in ranks)
 
-
-def test_a_config_on_two_devices_gives_the_single_process_model(accelerator, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    changes = f"--trainer.devices 2 --trainer.accelerator {accelerator} --data.n_rows 1001 --model.n_estimators 15"
-    out = python("-m", "torch_boost", "run", ROOT / "configs" / "adaboost.yaml", "--out", "out", *changes.split())
     (data := TableData("spheres", n_rows=1001, validation=0.3, test=0.5)).setup()
-    alone, (X, y, *_) = tb.AdaBoostClassifier(n_estimators=15, algorithm="real"), data.parts["test"]
+    alone, (X, y, *_) = tb.AdaBoostClassifier(n_estimators=4, algorithm="real"), data.parts["test"]
     alone.fit(*data.parts["train"][:2])
     np.testing.assert_allclose(tb.load("out/model.safetensors").predict_proba(X), alone.predict_proba(X), atol=1e-9)
-    assert out.count(f"test_error: {1 - alone.score(X, y):.6g}\n") == 1
+    assert f"test_error: {1 - alone.score(X, y):.6g}\n" in ranks[0]["command"][1]
+    assert (ranks[0]["command"][0], ranks[1]["command"]) == (0, (0, ""))
+
+
+def test_a_sweep_starts_its_own_ranks_and_gives_the_single_process_models(accelerator, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (data := TableData("breast_cancer", validation=0.3, stratify=True)).setup()
+    X, models = data.parts["validation"].X, {}
+    for name, depth in (("run-001", 2), ("run-002", 4)):  # first, so that the ranks find their kernels compiled
+        model = tb.GradientBoostingClassifier(n_estimators=3, max_depth=depth, backend="torch")
+        models[name] = model.fit(*data.parts["train"][:2]).predict_proba(X)
+    changes = f"--trainer.devices 2 --trainer.accelerator {accelerator} --model.backend torch --model.n_estimators 3"
+    changes += " --model.learning_rate 0.1 --trainer.val_check_interval 3"
+    out = python("-m", "torch_boost", "sweep", ROOT / "configs" / "sweep.yaml", "--out", "out", *changes.split())
+    for name, shares in models.items():
+        np.testing.assert_allclose(tb.load(f"out/{name}/model.safetensors").predict_proba(X), shares, atol=1e-9)
+        assert out.count(name) == 1

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import mean_pinball_loss, r2_score, roc_auc_score
+from sklearn.metrics import get_scorer_names, mean_pinball_loss, r2_score, roc_auc_score
 from torch import Tensor
 
 from torch_boost.analysis.fitted import labelled
@@ -48,6 +48,11 @@ def measure_scores(model: Any, scores: Tensor, y: Tensor, weights: Tensor | None
     else:
         found = _of_classes(given, likeliest(scores).numpy(force=True)[rows], truth, masses[rows])
     return {name: float(value) for name, value in found.items()}
+
+
+def higher_is_better(name: str) -> bool:
+    """Say whether a measure, or a scikit-learn scorer, of this name grows as a model improves."""
+    return name == "auc" or name in get_scorer_names()
 
 
 def quantile_levels(model: Any) -> list[float]:

@@ -14,11 +14,20 @@ from typing import NoReturn
 
 import torch
 
-from torch_boost.cli import demo, evaluate, fit, predict, report, run
+from torch_boost.cli import compare, demo, evaluate, fit, predict, report, run, sweep
 from torch_boost.cli.flags import as_flag
 from torch_boost.io.options import worded_by
 
-COMMANDS = {"demo": demo, "fit": fit, "predict": predict, "evaluate": evaluate, "report": report, "run": run}
+COMMANDS = {
+    "demo": demo,
+    "fit": fit,
+    "predict": predict,
+    "evaluate": evaluate,
+    "report": report,
+    "run": run,
+    "sweep": sweep,
+    "compare": compare,
+}
 # What a shell reports for a program ended by SIGINT and by SIGPIPE.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 

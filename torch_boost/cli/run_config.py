@@ -1,16 +1,8 @@
-"""Reading a config and its overrides.
-
-LightningCLI parses all but the `model` section, whose `class_path` and `init_args` nest members of any class.
-"""
+"""Reading a config and its overrides. LightningCLI parses all but the `model` section."""
 
 import copy
-import difflib
 import itertools
 import json
-import pkgutil
-import re
-from collections.abc import Iterable
-from inspect import Parameter, signature
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +11,8 @@ from jsonargparse import ArgumentError, get_loader
 from lightning.pytorch.accelerators import AcceleratorRegistry
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-import torch_boost as tb
+from torch_boost.cli.run_model import instantiate, override, resolve
 from torch_boost.estimators.base import check_arguments
-from torch_boost.io.names import listing
 from torch_boost.kernels.backends import BACKENDS
 from torch_boost.learners.checks import check_choice, whole_number
 from torch_boost.lightning import EnsembleModule, TableData
@@ -30,9 +21,6 @@ from torch_boost.lightning.fitting import check_ranks
 
 TRAINER_DEFAULTS = {"devices": 1, "max_epochs": -1, "logger": False, "enable_model_summary": False}
 N_CURVE_POINTS, MOST_ROUNDS_UNCHECKED = 20, 100
-NAMED_LISTS = ("estimators", "steps")  # of (name, estimator), which YAML says best as a mapping
-SPEC_KEYS = ("class_path", "init_args")
-ESTIMATOR_KEY = re.compile(rf"(^model|\.(final_)?estimator|\.({'|'.join(NAMED_LISTS)})\.([^.]+|\d+\.1))$")
 
 
 class Experiment(LightningCLI):
@@ -41,8 +29,9 @@ class Experiment(LightningCLI):
     model: EnsembleModule
     datamodule: TableData
 
-    def __init__(self, path: Path, overrides: list[str]) -> None:
-        self._path, self._overrides = path, overrides
+    def __init__(self, given: dict[str, Any], path: Path, overrides: list[str]) -> None:
+        """`given` is what the file at `path` holds."""
+        self._given, self._path, self._overrides = given, path, overrides
         try:
             super().__init__(
                 EnsembleModule,
@@ -55,31 +44,21 @@ class Experiment(LightningCLI):
                 load_from_checkpoint_support=False,
             )
         except (ArgumentError, yaml.YAMLError) as error:
-            raise ValueError(f"{path}: {' '.join(str(error).split())}") from error
+            raise ValueError(f"{path}: {_one_line(error)}") from error
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--log_train_error", type=bool, default=False)
+        parser.add_argument("--scorers", type=list[str] | str | None, default=None)
         parser.add_argument("--checkpoint_seconds", type=float, default=2.0)
         parser.add_lightning_class_args(TableData, "data")
         parser.add_lightning_class_args(self.trainer_class, "trainer")
         parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        load = get_loader("yaml")
-        given = load(self._path.read_text(encoding="utf-8"))
-        if not isinstance(given, dict):
-            raise ValueError(f"{self._path} must be a YAML mapping with the sections data and model.")
-        given = {name: section for name, section in given.items() if section is not None}  # a heading alone
-        model, changes, others, words = given.pop("model", None), [], [], iter(self._overrides)
-        for word in words:
-            name, has_value, text = word.partition("=")
-            if name.split(".")[0] != "--model":
-                others.append(word)
-                continue
-            values = [text] if has_value else [*itertools.islice(words, 1)]
-            if not values:
-                raise ValueError(f"{name} needs a value.")
-            changes.append((name.split(".")[1:], load(values[0])))
+        given, (changes, others) = copy.deepcopy(self._given), take_overrides(self._overrides, "model")
+        if "sweep" in given:
+            raise ValueError(f"{self._path} lists values to try. Run it with 'torch-boost sweep'.")
+        model = given.pop("model", None)
         for keys, value in sorted(changes, key=lambda change: bool(change[0])):  # a new model, then its arguments
             model = override(model, keys, value)
         if not isinstance(model, dict | str):
@@ -92,7 +71,9 @@ class Experiment(LightningCLI):
         if "random_state" in arguments and arguments["random_state"] is None and seed is not False:
             arguments["random_state"] = seed
         estimator = instantiate(self.model_section)
-        self.model = EnsembleModule(estimator, log_train_error=self.config.log_train_error)
+        self.model = EnsembleModule(
+            estimator, log_train_error=self.config.log_train_error, scorers=self.config.scorers, keep_best_round=True
+        )
         check_arguments(estimator)
         self._check_trainer()
         self.config_init = self.parser.instantiate_classes(copy.deepcopy(self.config))
@@ -136,128 +117,42 @@ class Experiment(LightningCLI):
         return min(MOST_ROUNDS_UNCHECKED, -(-self.model.most_steps // N_CURVE_POINTS))
 
 
+def read_config(path: Path) -> dict[str, Any]:
+    """Return a config's sections."""
+    given = _loaded(path.read_text(encoding="utf-8"), path)
+    if not isinstance(given, dict):
+        raise ValueError(f"{path} must be a YAML mapping with the sections data and model.")
+    return {name: section for name, section in given.items() if section is not None}  # a heading alone
+
+
+def take_overrides(overrides: list[str], section: str) -> tuple[list[tuple[list[str], Any]], list[str]]:
+    """Return the keys and the value of each override of one `section`, and the words that are left."""
+    changes, others, words = [], [], iter(overrides)
+    for word in words:
+        name, has_value, text = word.partition("=")
+        if name.split(".")[0] != f"--{section}":
+            others.append(word)
+            continue
+        values = [text] if has_value else [*itertools.islice(words, 1)]
+        if not values:
+            raise ValueError(f"{name} needs a value.")
+        changes.append((name.split(".")[1:], _loaded(values[0], name)))
+    return changes, others
+
+
+def _loaded(text: str, source: object) -> Any:
+    try:
+        return get_loader("yaml")(text)
+    except yaml.YAMLError as error:
+        raise ValueError(f"{source}: {_one_line(error)}") from error
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
 def _as_key(name: str, value: Any) -> str:
     if name == "regression":
         return as_data_argument(name, value)
     key = f"data.{as_data_argument(name)}"
     return key if value is None else f"{key}: {json.dumps(value, ensure_ascii=False)}"
-
-
-def is_spec(value: Any) -> bool:
-    return isinstance(value, dict) and any(key in value for key in SPEC_KEYS)
-
-
-def override(node: Any, keys: list[str], value: Any, where: str = "model") -> Any:
-    """Return `node` with `value` at `keys`. "init_args" may be left out, and a list's item has a name or a number."""
-    if not keys:
-        return _spelled_out(value, where, is_spec(node))
-    node, (key, *rest) = _spelled_out(node, where), keys
-    if isinstance(node, list):
-        names = [item[0] if isinstance(item, list) and len(item) == 2 else None for item in node]
-        if key in names:
-            key, rest = str(names.index(key)), ["1", *rest]
-        if not key.isdecimal() or int(key) >= len(node):
-            raise ValueError(f"{where} is a list of {len(node)}, and has no item {key!r}.")
-        at = int(key)
-        return [*node[:at], override(node[at], rest, value, f"{where}.{key}"), *node[at + 1 :]]
-    if node is not None and not isinstance(node, dict):
-        raise ValueError(f"{where} is {node!r}, which has no key {key!r}.")
-    node = node or {}
-    if is_spec(node) and key not in SPEC_KEYS:
-        key, rest = "init_args", keys
-    elif key not in node and key.lstrip("-").isdecimal():  # a label in class_weight
-        return {**node, int(key): value}
-    return {**node, key: override(node.get(key), rest, value, where if key == "init_args" else f"{where}.{key}")}
-
-
-def resolve(node: Any, where: str = "model") -> Any:
-    """Check the classes and their keys, and return `node` with our own estimators' defaults written out."""
-    node = _spelled_out(node, where)
-    if isinstance(node, list):
-        return [resolve(item, f"{where}.{position}") for position, item in enumerate(node)]
-    if not isinstance(node, dict):
-        return node
-    if not is_spec(node):
-        if ESTIMATOR_KEY.search(where):
-            raise ValueError(f"{where} has {listing([*node])}, but no class_path, such as DecisionTreeClassifier.")
-        return {key: resolve(item, f"{where}.{key}") for key, item in node.items()}
-    _check_keys(node, SPEC_KEYS, where, "It takes")
-    found, given = _class(node.get("class_path"), where), node.get("init_args") or {}
-    if isinstance(given, list):
-        return {**node, "init_args": resolve(given, where)}
-    if not isinstance(given, dict):
-        raise ValueError(f"{where}.init_args must map arguments to values, not be {given!r}.")
-    parameters = signature(found).parameters
-    if all(parameter.kind is not Parameter.VAR_KEYWORD for parameter in parameters.values()):
-        _check_keys(given, parameters, where, f"{found.__name__} takes")
-    if found.__module__.startswith("torch_boost."):
-        given = {name: each.default for name, each in parameters.items() if each.default is not each.empty} | given
-    return {**node, "init_args": {name: resolve(value, f"{where}.{name}") for name, value in given.items()}}
-
-
-def instantiate(node: Any, where: str = "model") -> Any:
-    """Return the objects that a resolved section describes."""
-    if isinstance(node, list):
-        items = [instantiate(item, f"{where}.{position}") for position, item in enumerate(node)]
-        return [tuple(item) if isinstance(item, list) else item for item in items] if _is_named(where) else items
-    if not isinstance(node, dict):
-        return node
-    if not is_spec(node):
-        entries = {key: instantiate(item, f"{where}.{key}") for key, item in node.items()}
-        return list(entries.items()) if _is_named(where) else entries
-    found, given = _class(node["class_path"], where), node["init_args"]
-    positional = instantiate(given, f"{where}.init_args") if isinstance(given, list) else []
-    named = (
-        {}
-        if isinstance(given, list)
-        else {name: instantiate(value, f"{where}.{name}") for name, value in given.items()}
-    )
-    try:
-        return found(*positional, **named)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{where}: {error}") from error
-
-
-def flatten(node: Any, where: str = "model") -> dict[str, Any]:
-    """Return every plain value of a resolved section, by the key that overrides it."""
-    if not isinstance(node, dict | list):
-        return {where: node.removeprefix("torch_boost.") if where.endswith(".class_path") else node}
-    found: dict[str, Any] = {}
-    for key, item in node.items() if isinstance(node, dict) else enumerate(node):
-        found |= flatten(item, where if key == "init_args" else f"{where}.{key}")
-    return found
-
-
-def _spelled_out(node: Any, where: str, is_object: bool = False) -> Any:
-    """A class's name alone stands for that class with its defaults."""
-    is_name = isinstance(node, str) and node not in ("drop", "passthrough")
-    return {"class_path": node} if is_name and (is_object or ESTIMATOR_KEY.search(where)) else node
-
-
-def _is_named(where: str) -> bool:
-    return where.rpartition(".")[2] in NAMED_LISTS
-
-
-def _class(path: Any, where: str) -> Any:
-    if not isinstance(path, str):
-        raise ValueError(f"{where} needs a class_path, such as AdaBoostClassifier or sklearn.svm.SVC.")
-    try:
-        found = pkgutil.resolve_name(path if "." in path else f"torch_boost.{path}")
-    except (AttributeError, ImportError, ValueError) as error:
-        hint = _suggestion(path.rpartition(".")[2], tb.__all__) or f" Another library's needs its full path: {error}."
-        raise ValueError(f"{where}.class_path: there is no class {path!r}.{hint}") from error
-    if not isinstance(found, type):
-        raise ValueError(f"{where}.class_path: {path!r} is not a class.")
-    return found
-
-
-def _check_keys(given: Iterable[Any], known: Iterable[str], where: str, takes: str) -> None:
-    known = list(known)
-    for key in given:
-        if key not in known:
-            hint = _suggestion(str(key), known) or f" {takes} {listing(known, 30)}."
-            raise ValueError(f"The key {where}.{key} is unknown.{hint}")
-
-
-def _suggestion(word: str, known: list[str]) -> str:
-    return "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(word, known, n=1, cutoff=0.7))

@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,41 +18,50 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Callback, ProgressBar
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from torch_boost.cli.run_config import Experiment
-from torch_boost.cli.run_folder import MODEL, PICKLED_MODEL, RunFolder
+from torch_boost.cli.run_config import Experiment, read_config
+from torch_boost.cli.run_files import MODEL, PICKLED_MODEL
+from torch_boost.cli.run_folder import RunFolder
 from torch_boost.estimators.training import progress
 from torch_boost.lightning.checkpoint import is_storable
-from torch_boost.lightning.fitting import check_ranks, model_size
+from torch_boost.lightning.fitting import check_ranks
+from torch_boost.lightning.metrics import model_size
 
 
 def run_experiment(args: argparse.Namespace) -> None:
-    with _quiet_lightning():
-        experiment = Experiment(args.config, args.overrides)
+    with quiet_lightning():
+        experiment = Experiment(read_config(args.config), args.config, args.overrides)
         if args.dry_run:
             print(experiment.dump(), end="")
             return
-        folder = RunFolder(args.out, experiment.dump(), experiment.config.checkpoint_seconds)
-        trainer, module = _trainer(experiment, folder), experiment.model
-        check_ranks(module.estimator, trainer.world_size)
-        if trainer.is_global_zero:
-            folder.check(args.resume)
-            if not is_storable(module.estimator):
-                warnings.warn(
-                    f"A network or another library's object cannot be stored as tensors, so this run writes "
-                    f"{PICKLED_MODEL}, not {MODEL}. Loading that, or the checkpoint, runs code.",
-                    stacklevel=1,
-                )
-        _fit(trainer, experiment, folder, args.resume)
-        parts = experiment.datamodule.parts
-        scores = {name: value for part in parts for name, value in module.evaluate(part).items()}
-        folder.save_progress(trainer, module)
+        scores = carry_out(experiment, args.out, args.resume)
+    if experiment.model.trainer.is_global_zero:
+        estimator = experiment.model.estimator
+        if hasattr(estimator, "n_estimators"):
+            print(f"n_estimators: {model_size(estimator)}")
+        if hasattr(estimator, "oob_score_"):
+            scores["oob_score"] = estimator.oob_score_
+        print(*(f"{name}: {value:.6g}" for name, value in scores.items()), sep="\n")
+
+
+def carry_out(experiment: Experiment, out: Path, resume: bool) -> dict[str, float]:
+    """Train, fill the folder `out`, and return the final scores."""
+    folder = RunFolder(out, experiment.dump(), experiment.config.checkpoint_seconds)
+    trainer, module = _trainer(experiment, folder), experiment.model
+    check_ranks(module.estimator, trainer.world_size)
+    if trainer.is_global_zero:
+        folder.check(resume)
+        if not is_storable(module.estimator):
+            warnings.warn(
+                f"A network or another library's object cannot be stored as tensors, so this run writes "
+                f"{PICKLED_MODEL}, not {MODEL}. Loading that, or the checkpoint, runs code.",
+                stacklevel=1,
+            )
+    _fit(trainer, experiment, folder, resume)
+    scores = {name: value for part in experiment.datamodule.parts for name, value in module.evaluate(part).items()}
+    folder.save_progress(trainer, module)
     if trainer.is_global_zero:
         print(f"Saved {folder.save_results(module)}", file=sys.stderr)
-        if hasattr(module.estimator, "n_estimators"):
-            print(f"n_estimators: {model_size(module.estimator)}")
-        if hasattr(module.estimator, "oob_score_"):
-            scores["oob_score"] = module.estimator.oob_score_
-        print(*(f"{name}: {value:.6g}" for name, value in scores.items()), sep="\n")
+    return scores
 
 
 class _Progress(Callback):
@@ -120,7 +130,7 @@ def _check_readable(checkpoint: Any, only_tensors: bool) -> None:
 
 
 @contextmanager
-def _quiet_lightning() -> Iterator[None]:
+def quiet_lightning() -> Iterator[None]:
     """Keep back Lightning's tips, which are about gradient descent, and report its refusals as ours."""
     with warnings.catch_warnings(), ExitStack() as undo:
         for category in (PossibleUserWarning, DeprecationWarning, FutureWarning):

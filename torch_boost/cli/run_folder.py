@@ -11,13 +11,12 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from sklearn.base import is_regressor
 
-from torch_boost.cli.run_config import flatten, resolve
+from torch_boost.cli.run_files import CHECKPOINT, CONFIG, CURVES, METRICS, MODEL, PICKLED_MODEL, has_model
+from torch_boost.cli.run_model import flatten, resolve
 from torch_boost.io.atomic import replacing
 from torch_boost.lightning import EnsembleModule
 from torch_boost.lightning.checkpoint import FREE_TO_CHANGE, is_storable
 
-CONFIG, CHECKPOINT, METRICS, CURVES = "config.yaml", "last.ckpt", "metrics.csv", "curves.png"
-MODEL, PICKLED_MODEL = "model.safetensors", "model.pkl"
 WORK_PER_SAVE = 10  # a large model is saved less often, so that saving takes at most about a tenth of the time
 
 
@@ -52,7 +51,7 @@ class RunFolder(Checkpoint):
                     f"The run in {path} has {name}: {was!r}, not {value!r}. Resume it with {path / CONFIG} as the "
                     "config, or name another folder."
                 )
-        if not self.checkpoint() and any((path / name).exists() for name in (MODEL, PICKLED_MODEL)):
+        if not self.checkpoint() and has_model(path):
             raise ValueError(f"The run in {path} has a model, but no {CHECKPOINT} to resume. Name another folder.")
 
     def checkpoint(self) -> Path | None:
@@ -125,13 +124,15 @@ def _curves(history: pd.DataFrame, estimator: Any) -> Any:
 
     errors = "mean squared error" if is_regressor(estimator) else "share of rows predicted wrongly"
     panels: dict[str, tuple[str, ...]] = {errors: ("train_error", "val_error", "test_error")}
+    if "val_auc" in history:
+        panels["AUC"] = ("train_auc", "val_auc", "test_auc")
     if "train_loss" in history:
         panels["boosting's record"] = ("learner_error", "train_loss")
     figure = Figure(figsize=(5.5 * len(panels), 4), layout="constrained")
     figure.suptitle(type(estimator).__name__)
     for axes, (title, names) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
         curves = {name: history.set_index("n_estimators")[name].dropna() for name in names if name in history}
-        if len(history) == 1 and title == errors:  # a model that is fitted in one step has no curve
+        if len(history) == 1 and "train_loss" not in names:  # a model that is fitted in one step has no curve
             axes.bar_label(axes.bar([*curves], [curve.iloc[0] for curve in curves.values()]), fmt="%.4g")
         else:
             for name, curve in curves.items():
@@ -139,5 +140,6 @@ def _curves(history: pd.DataFrame, estimator: Any) -> Any:
             axes.set_xlabel("rounds" if "train_loss" in history else "members")
             axes.legend()
         axes.set_ylabel(title)
-        axes.set_ylim(bottom=0)
+        if title != "AUC" and min(curve.min() for curve in curves.values()) >= 0:  # a loss may be negative
+            axes.set_ylim(bottom=0)
     return figure

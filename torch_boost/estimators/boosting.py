@@ -18,6 +18,7 @@ from torch_boost.estimators.base import Classifier, fitted
 from torch_boost.estimators.fitted import home_of, numbers_like
 from torch_boost.estimators.homogeneous import HomogeneousEstimator
 from torch_boost.estimators.members import as_estimator
+from torch_boost.estimators.peer_names import advice, refuse_peer_names
 from torch_boost.estimators.training import Task, Training, threads
 from torch_boost.estimators.validation import checked_callbacks, read_sets
 from torch_boost.learners.checks import check_flag
@@ -34,6 +35,15 @@ class BoostedEstimator(HomogeneousEstimator):
     scoring: Any = None
     _training_only = ("scoring",)
 
+    def __new__(cls, *positional: Any, **named: Any) -> Self:
+        refuse_peer_names(cls, named, TypeError)  # Python would refuse them before `__init__` could give advice
+        return super().__new__(cls)
+
+    def set_params(self, **params: Any) -> Self:
+        """Change some of the constructor's arguments."""
+        refuse_peer_names(type(self), params, ValueError)
+        return super().set_params(**params)
+
     def fit(
         self,
         X: Any,
@@ -45,6 +55,7 @@ class BoostedEstimator(HomogeneousEstimator):
         y_val: Any = None,
         sample_weight_val: Any = None,
         callbacks: Any = None,
+        **unknown: Any,
     ) -> Self:
         """Boost on `X` [rows, features] and `y`, or on a Dataset or DataLoader.
 
@@ -58,6 +69,8 @@ class BoostedEstimator(HomogeneousEstimator):
             Each is called as `f(estimator, round, scores)` after each round, and a true result ends the fit. `scores`
             has "train_loss", and "validation_error" and "validation_score" where there are such.
         """
+        for name in unknown:
+            raise TypeError(f"fit() got an unexpected keyword argument {name!r}.{advice(type(self), name)}")
         validation = {"eval_set": eval_set, "X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val}
         return self._train(X, y, sample_weight, callbacks=callbacks, **validation)
 
@@ -137,6 +150,9 @@ class BoostedEstimator(HomogeneousEstimator):
                     stop_reason = "callback"
                     return
 
+        def keep(n_rounds: int) -> None:
+            publish(driver.model(0, n_rounds, "early_stopping"))
+
         def finish() -> None:
             if self.early_stopping_rounds is not None:
                 publish(driver.best_model(stop_reason))
@@ -149,7 +165,7 @@ class BoostedEstimator(HomogeneousEstimator):
             self._warn_if_useless()
 
         steps = steps_with_callbacks() if callbacks else driver.run()
-        return Training(steps, driver.n_rounds, "round", publish, resumable=True, finish=finish)
+        return Training(steps, driver.n_rounds, "round", publish, resumable=True, finish=finish, keep=keep)
 
     def _call_back(self, callbacks: list[Callable[..., Any]], task: Task) -> bool:
         """Tell every callback of the latest round, and say whether one of them, on any rank, ends the fit."""

@@ -44,6 +44,7 @@ class Training:
     publish: Callable[[], None]  # gives the estimator its model; if `resumable`, also between steps
     resumable: bool = False  # whether `warm_start` carries on from what was published
     finish: Callable[[], None] = field(default=lambda: None)  # adds what only a complete model has
+    keep: Callable[[int], None] = field(default=lambda _: None)  # publishes only so many rounds; members all stay
 
 
 QUIET_SECONDS = 1.0  # with verbose="auto", work that ends sooner shows no bar

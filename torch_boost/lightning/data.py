@@ -20,6 +20,7 @@ from torch_boost.lightning.fitting import from_every_rank
 from torch_boost.lightning.parts import BUNDLED, GENERATED, Part, Rank, bundled, concat, generated, in_memory, split
 
 ColumnsByFile = list[tuple[Any, ModelColumns]]  # each training file, and how it was read
+NO_ROWS = Part(np.empty((0, 0)), None)
 
 
 class TableData(LightningDataModule):
@@ -37,6 +38,8 @@ class TableData(LightningDataModule):
         A file's column to predict, and its column of training weights.
     groups
         A file's column, or an array, whose equal values stay together in hold-outs and in a blend's folds.
+    stratify
+        Whether a share that is held out takes as much of each class.
     ignore, categorical
         A file's columns to leave out, and to read as categories.
     read_options
@@ -67,6 +70,7 @@ class TableData(LightningDataModule):
         target: str | int | None = None,
         weight: str | int | None = None,
         groups: Any = None,
+        stratify: bool = False,
         ignore: str | int | Sequence[str | int] = (),
         categorical: str | int | Sequence[str | int] = (),
         read_options: ReadOptions | None = None,
@@ -80,6 +84,7 @@ class TableData(LightningDataModule):
         self.target, self.weight, self.read_options = target, weight, read_options
         self.ignore, self.categorical = _names(ignore), _names(categorical)
         self.n_rows, self.n_features, self.sharded, self.seed = n_rows, n_features, sharded, seed
+        self.stratify = stratify
         self.parts: dict[str, Part] = {}  # after `setup`, this rank's rows of "train", "validation" and "test"
         self._loaded_for: object = None
         self._check()
@@ -100,11 +105,11 @@ class TableData(LightningDataModule):
 
     def train_dataloader(self) -> "RepeatLoader":
         n_steps = getattr(self.trainer and self.trainer.lightning_module, "most_steps", 1)
-        return RepeatLoader(self.parts["train"], n_steps)
+        return RepeatLoader(NO_ROWS, n_steps)  # the fit has its table, and DDP would copy a batch to the GPU each step
 
     def val_dataloader(self) -> "RepeatLoader":
         # Callbacks act when validation ends, so it runs even if there are no rows to score.
-        return RepeatLoader(self.parts.get("validation", Part(np.empty((0, 0)), None)), 1)
+        return RepeatLoader(self.parts.get("validation", NO_ROWS), 1)
 
     def test_dataloader(self) -> "RepeatLoader":
         if "test" not in self.parts:
@@ -138,6 +143,7 @@ class TableData(LightningDataModule):
         for names, apply, kind in (
             (("target", "weight", "ignore", "categorical", "read_options"), self.files(), "a file"),
             (("n_rows", "n_features"), is_generated, "a generated table"),
+            (("stratify",), not is_generated and self.groups is None, "not generated, and has no groups"),
             (("groups", "sharded"), self.files() or _is_in_memory(self.train), "a file or rows in memory"),
         ):
             for name, value in ((name, getattr(self, name)) for name in names):
@@ -156,9 +162,9 @@ class TableData(LightningDataModule):
         if files := self.files():
             return self._load_files(files, held_out, rank, regression)
         if not isinstance(self.train, str):
-            self.parts = split(in_memory("train", self.train, self.groups), held_out, self.seed, rank)
+            self.parts = split(in_memory("train", self.train, self.groups), held_out, self.seed, rank, self.stratify)
         elif self.train in BUNDLED:
-            self.parts = split(bundled(self.train), held_out, self.seed, rank)
+            self.parts = split(bundled(self.train), held_out, self.seed, rank, self.stratify)
         else:
             self.parts = generated(self.train, self.n_rows, self.n_features, held_out, self.seed, rank)
         return []
@@ -173,7 +179,7 @@ class TableData(LightningDataModule):
         pieces, columns = [], []
         for path in files:
             whole, found = self._read(path, regression)
-            pieces.append(split(whole, held_out, self.seed, rank))
+            pieces.append(split(whole, held_out, self.seed, rank, self.stratify))
             columns.append((path, found))
         self.parts = {name: concat([piece[name] for piece in pieces]) for name in pieces[0]}
         return columns

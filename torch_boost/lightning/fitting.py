@@ -1,17 +1,15 @@
-"""One `fit`, taken a step at a time on every rank, and the numbers that it logs."""
+"""One `fit`, taken a step at a time on every rank."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from inspect import signature
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import Trainer
-from torch import Tensor
 
 from torch_boost.distributed.group import Group, Result
-from torch_boost.estimators.base import Estimator, begin_training, fitted
+from torch_boost.estimators.base import Estimator, begin_training
 from torch_boost.estimators.training import threads
 from torch_boost.lightning.parts import Part
 
@@ -59,9 +57,10 @@ class Fitting:
     def __init__(self, estimator: Estimator, parts: dict[str, Part], arguments: dict[str, Any]) -> None:
         train, extra = parts["train"], dict[str, Any]()
         if getattr(estimator, "early_stopping_rounds", None) is not None:
-            if "validation" not in parts:
+            if "validation" in parts:
+                extra["eval_set"] = parts["validation"][:2]
+            elif getattr(estimator, "validation_fraction", None) is None:
                 raise ValueError("early_stopping_rounds needs rows to judge by. Give the data a validation part.")
-            extra["eval_set"] = parts["validation"][:2]
         if train.groups is not None and "groups" in signature(estimator.fit).parameters:
             extra["groups"] = train.groups
         if hasattr(estimator, "memory_budget") and estimator.memory_budget is None and "validation" in parts:
@@ -89,45 +88,12 @@ class Fitting:
                 self.training.publish()
             self._is_published = True
 
-    def finish(self) -> None:
+    def finish(self, best_size: int | None = None) -> None:
         """End here, with what only a complete model has: the best round, the out-of-bag score."""
         if self.has_stepped and not self.is_finished:
             self.publish()
             with working(self._estimator, self._arguments):
+                if best_size is not None:
+                    self.training.keep(best_size)
                 self.training.finish()
         self.is_finished = True
-
-
-LEAST_PROBABILITY = 1e-15  # keeps the log loss finite under a hard vote, and for a class that training did not see
-
-
-def loss_sums(estimator: Any, X: Any, y: Any) -> Tensor:
-    """Return the number of rows, their summed error and their summed log loss. Sums add up over batches and ranks."""
-    if not X.shape[0]:
-        return torch.zeros(3, dtype=torch.float64, device="cpu")
-    model = fitted(estimator)
-    scores = model.scores(X).cpu()
-    wanted, found = model.truth(y, len(scores)).cpu(), model.decide(scores)
-    if model.is_regression:
-        return torch.tensor([len(scores), (found - wanted).square().sum(), 0.0], dtype=torch.float64, device="cpu")
-    shares = scores.gather(1, wanted.clamp(min=0)[:, None])[:, 0] * (wanted >= 0)
-    log_loss = -shares.clamp(min=LEAST_PROBABILITY).log().sum()
-    return torch.tensor([len(scores), (found != wanted).sum(), log_loss], dtype=torch.float64, device="cpu")
-
-
-def mean_losses(estimator: Any, prefix: str, sums: Tensor) -> dict[str, float]:
-    """Return `loss_sums` as named means; nothing if there were no rows."""
-    n_rows, error, log_loss = sums.tolist()
-    found = {"error": error} if fitted(estimator).is_regression else {"error": error, "log_loss": log_loss}
-    return {f"{prefix}_{name}": total / n_rows for name, total in found.items() if n_rows}
-
-
-def model_size(estimator: Any) -> int:
-    """Return the number of rounds, or of bagged members, that the estimator holds; 1 for any other model."""
-    n_stages = fitted(estimator).module.n_stages
-    return 1 if n_stages is None else n_stages
-
-
-def round_records(estimator: Any) -> dict[str, np.ndarray]:
-    """Return what training recorded of each round."""
-    return {name: values.numpy() for name, values in fitted(estimator).module.records().items()}

@@ -1,25 +1,28 @@
 """The LightningModule, which runs an estimator's `fit` a step at a time."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 import torch
 from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor, nn
 
 from torch_boost.data.checksum import hash_rows
 from torch_boost.estimators.base import Estimator, is_fitted
 from torch_boost.lightning import checkpoint
 from torch_boost.lightning.data import TableData
-from torch_boost.lightning.fitting import (
-    Fitting,
-    check_ranks,
-    from_every_rank,
-    loss_sums,
-    mean_losses,
+from torch_boost.lightning.fitting import Fitting, check_ranks, from_every_rank
+from torch_boost.lightning.metrics import (
+    Predicted,
+    measured,
     model_size,
+    predicted,
     round_records,
+    scorer_names,
+    watched_scorers,
 )
 
 
@@ -34,6 +37,11 @@ class EnsembleModule(LightningModule):
         Any estimator of this package. `load_from_checkpoint` takes it from the checkpoint.
     log_train_error
         Whether to score the training rows, too, at each validation.
+    scorers
+        Names of scikit-learn's scorers to log as well, such as "average_precision" for `val_average_precision`. One
+        that a callback monitors, or that is a boosted estimator's `scoring`, need not be named.
+    keep_best_round
+        Whether boosting that `EarlyStopping` ends goes back to its best validation, or keeps all the rounds that ran.
 
     Examples
     --------
@@ -49,7 +57,14 @@ class EnsembleModule(LightningModule):
 
     fitting: Fitting | None = None
 
-    def __init__(self, estimator: Any = None, *, log_train_error: bool = False) -> None:
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        log_train_error: bool = False,
+        scorers: str | Sequence[str] | None = None,
+        keep_best_round: bool = False,
+    ) -> None:
         super().__init__()
         if estimator is not None and not isinstance(estimator, Estimator):
             raise TypeError(
@@ -57,11 +72,15 @@ class EnsembleModule(LightningModule):
                 "Those of other libraries can be its members."
             )
         self.estimator: Any = estimator
-        self.log_train_error = log_train_error
+        self.log_train_error, self.scorers, self.keep_best_round = (
+            log_train_error,
+            scorer_names(scorers),
+            keep_best_round,
+        )
         # Lightning counts steps through an optimizer, and DDP refuses a module without a parameter. This one is idle.
         self.idle = nn.Parameter(torch.zeros((), device="cpu"))
         self._progress: dict[str, Any] = {"finished_at": None, "n_rows": None, "checksum": None, "scores": {}}
-        self._sums = torch.zeros(3, dtype=torch.float64, device="cpu")
+        self._batches: list[Predicted] = []
         self._note_settings()
 
     @property
@@ -82,8 +101,8 @@ class EnsembleModule(LightningModule):
 
     def evaluate(self, part: str) -> dict[str, float]:
         """Score the model on the data's "train", "validation" or "test" rows. Every rank must call this."""
-        rows, estimator = self._data().parts[part], self._fitted()
-        return self._recorded("val" if part == "validation" else part, self._summed(estimator, rows))
+        rows = self._data().parts[part]
+        return self._recorded("val" if part == "validation" else part, self._predicted(rows))
 
     def configure_callbacks(self) -> list[Callback]:
         """Check the trainer, and turn its defaults, which count epochs, into steps. Callbacks read them next."""
@@ -92,6 +111,7 @@ class EnsembleModule(LightningModule):
             return []
         if trainer.precision != "32-true":
             raise ValueError(f"An exact ensemble chooses its own precision. Leave out precision={trainer.precision!r}.")
+        self._all_scorers()  # which checks what the callbacks monitor
         if trainer.check_val_every_n_epoch == 1 and trainer.limit_val_batches:
             trainer.check_val_every_n_epoch = None
             is_watched = any(getattr(callback, "monitor", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
@@ -166,7 +186,7 @@ class EnsembleModule(LightningModule):
 
     def validation_step(self, batch: Any) -> None:
         if not self.trainer.sanity_checking:
-            self._sums = self._sums + self._summed(self._fitted(), batch)
+            self._batches += self._predicted(batch)
 
     def on_validation_epoch_end(self) -> None:
         if self.trainer.sanity_checking:
@@ -174,13 +194,13 @@ class EnsembleModule(LightningModule):
         if self.trainer.state.fn == "fit":
             self._log(self._training_metrics(), logger=False)  # for callbacks, which would see older values
             self._log(self.evaluate("train") if self.log_train_error else {})
-        self._log_sums("val")
+        self._log_batches("val")
 
     def test_step(self, batch: Any) -> None:
-        self._sums = self._sums + self._summed(self._fitted(), batch)
+        self._batches += self._predicted(batch)
 
     def on_test_epoch_end(self) -> None:
-        self._log_sums("test")
+        self._log_batches("test")
 
     def predict_step(self, batch: Any) -> Any:
         return self._fitted().predict(batch[0] if isinstance(batch, tuple | list) else batch)
@@ -207,14 +227,25 @@ class EnsembleModule(LightningModule):
 
     def _heed_early_stopping(self, fitting: Fitting) -> None:
         """A run that `EarlyStopping` has ended is complete, unlike one that is out of time: resuming adds nothing."""
-        trainer = self.trainer
-        if trainer.should_stop and any(each.stopping_reason_message for each in trainer.early_stopping_callbacks):
-            fitting.finish()
+        fired = [each for each in self.trainer.early_stopping_callbacks if each.stopping_reason_message]
+        if self.trainer.should_stop and fired:
+            fitting.finish(self._best_size(fired[0]) if self.keep_best_round else None)
             self._progress["finished_at"] = self.most_steps
+
+    def _best_size(self, stopping: EarlyStopping) -> int | None:
+        """Return the size at which the monitored metric was best; the earliest of equals."""
+        curve = self.history().set_index("n_estimators").get(stopping.monitor)
+        if curve is None or curve.isna().all():
+            return None
+        return int(curve.idxmin() if stopping.mode == "min" else curve.idxmax())
+
+    def _all_scorers(self) -> list[str]:
+        return [*self.scorers, *watched_scorers(self.estimator, self.trainer.callbacks)]  # type: ignore[attr-defined]
 
     def _note_settings(self) -> None:
         if self.estimator is not None:
-            self.save_hyperparameters({**checkpoint.settings(self.estimator), "log_train_error": self.log_train_error})
+            own = {name: getattr(self, name) for name in ("log_train_error", "scorers", "keep_best_round")}
+            self.save_hyperparameters({**checkpoint.settings(self.estimator), **own})
 
     def _data(self) -> TableData:
         data = getattr(self.trainer, "datamodule", None)
@@ -241,23 +272,22 @@ class EnsembleModule(LightningModule):
         latest = {name: values[-1] for name, values in round_records(estimator).items() if len(values)}
         return {"n_estimators": model_size(estimator), **latest}
 
-    def _summed(self, estimator: Estimator, batch: Any) -> Tensor:
-        sums = from_every_rank(self.trainer, lambda: loss_sums(estimator, batch[0], batch[1]))
-        return torch.stack(sums).sum(0)
+    def _predicted(self, batch: Any) -> list[Predicted]:
+        estimator = self._fitted()
+        found = from_every_rank(self.trainer, lambda: predicted(estimator, batch[0], batch[1]))
+        return [each for each in found if each is not None]
 
-    def _recorded(self, prefix: str, sums: Tensor) -> dict[str, float]:
-        found, scores, size = (
-            mean_losses(self.estimator, prefix, sums),
-            self._progress["scores"],
-            model_size(self.estimator),
-        )
+    def _recorded(self, prefix: str, batches: list[Predicted]) -> dict[str, float]:
+        measures = measured(self.estimator, batches, self._all_scorers())
+        found, scores = {f"{prefix}_{name}": value for name, value in measures.items()}, self._progress["scores"]
         if found:
+            size = model_size(self.estimator)
             scores[size] = {**scores.get(size, {}), **found}
         return found
 
-    def _log_sums(self, prefix: str) -> None:
-        sums, self._sums = self._sums, torch.zeros(3, dtype=torch.float64, device="cpu")
-        self._log(self._recorded(prefix, sums))
+    def _log_batches(self, prefix: str) -> None:
+        batches, self._batches = self._batches, []
+        self._log(self._recorded(prefix, batches))
 
     def _log(self, metrics: dict[str, float], logger: bool | None = None) -> None:
         # The ranks agree already, so "max" changes nothing; without it Lightning warns that they might not.
@@ -265,5 +295,5 @@ class EnsembleModule(LightningModule):
         dtype = torch.float32 if self.device.type == "mps" else torch.float64
         for name, value in metrics.items():
             shown = name in ("train_loss", "val_error")
-            number = torch.tensor(value, dtype=dtype, device="cpu")
+            number = torch.tensor(value, dtype=dtype, device=self.device if sync else "cpu")  # NCCL sends from a GPU
             self.log(name, number, prog_bar=shown, logger=logger, reduce_fx="max", sync_dist=sync, batch_size=1)

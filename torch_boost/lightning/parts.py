@@ -14,6 +14,7 @@ from torch_boost.data.limits import check_memory
 from torch_boost.data.loaders import unpack
 from torch_boost.data.synthetic import make_table
 from torch_boost.data.table import as_matrix
+from torch_boost.data.targets import target_vector
 
 BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 GENERATED_ROWS = 10_000
@@ -63,7 +64,7 @@ def _split_ranges(count: int, held_out: dict[str, float], unit: str = "rows") ->
     return ranges
 
 
-def split(whole: Part, held_out: dict[str, float], seed: int, rank: Rank) -> dict[str, Part]:
+def split(whole: Part, held_out: dict[str, float], seed: int, rank: Rank, stratify: bool = False) -> dict[str, Part]:
     """Return a rank's shard of each part. Rows are held out at random, a group at a time, and keep their order."""
     if not held_out:
         return {"train": rank.shard_part(whole)}
@@ -73,6 +74,9 @@ def split(whole: Part, held_out: dict[str, float], seed: int, rank: Rank) -> dic
         unit, (groups, _) = "groups", pd.factorize(pd.Series(whole.groups.tolist()), use_na_sentinel=False)
     n_groups = int(groups.max()) + 1
     shuffled = np.random.RandomState(seed).permutation(n_groups)[groups]  # a stream that NumPy promises to keep
+    if stratify:  # each class is spread evenly over the order, so that any range of it has its share
+        by_class = pd.Series(shuffled).groupby(pd.factorize(target_vector(whole.y, whole.n_rows))[0])
+        shuffled = np.lexsort((shuffled, (by_class.rank() - 0.5) / by_class.transform("size"))).argsort()
     return {
         name: whole.take(rank.shard(np.flatnonzero((shuffled >= span.start) & (shuffled < span.stop))))
         for name, span in _split_ranges(n_groups, held_out, unit).items()

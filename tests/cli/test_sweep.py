@@ -1,0 +1,130 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.metrics import log_loss
+
+import torch_boost as tb
+from torch_boost.cli.sweep_runs import combinations
+from torch_boost.lightning import data as table_data
+
+pytestmark = pytest.mark.usefixtures("own_seeds", "blank_curves")
+CONFIG = Path(__file__).parents[2] / "configs" / "sweep.yaml"
+SMALL = """
+data: {train: train.csv, target: label, validation: 0.3}
+model: {class_path: AdaBoostClassifier, init_args: {n_estimators: 2}}
+"""
+
+
+def test_the_bundled_sweep_ranks_the_models_that_fit_gives(cli):
+    status, out, _ = cli("sweep --out out --trainer.val_check_interval 20", CONFIG)
+    found = pd.read_csv("out/comparison.csv")
+    assert (status, len(found)) == (0, 4)
+    assert found.columns[:5].tolist() == [
+        "run",
+        "model.learning_rate",
+        "model.max_depth",
+        "n_estimators",
+        "val_log_loss",
+    ]
+    assert found["val_log_loss"].is_monotonic_increasing
+    assert [line.split()[0] for line in out.splitlines()[1:]] == found["run"].tolist()
+    assert Path("out/comparison.png").read_bytes().startswith(b"\x89PNG")
+
+    (data := tb.lightning.TableData("breast_cancer", validation=0.3, stratify=True)).setup()
+    train, (X, y) = data.parts["train"][:2], data.parts["validation"][:2]
+    for name, rate, depth, size, loss in found.iloc[:, :5].to_numpy():
+        model = tb.GradientBoostingClassifier(
+            n_estimators=60, learning_rate=rate, max_depth=depth, early_stopping_rounds=10
+        )
+        shares = model.fit(*train, eval_set=(X, y)).predict_proba(X)
+        np.testing.assert_array_equal(tb.load(f"out/{name}/model.safetensors").predict_proba(X), shares)
+        assert (size, loss) == (model.best_iteration_, pytest.approx(log_loss(y, shares)))
+
+    assert cli("compare out/run-001 out/run-002 --by val_auc --out two.csv").status == 0
+    two = pd.read_csv("two.csv")
+    assert two.columns[:4].tolist() == ["run", "model.max_depth", "n_estimators", "val_auc"]
+    assert two["val_auc"].is_monotonic_decreasing
+    assert "not among these runs' metrics" in cli("compare out --by auk").err
+    Path("out/run-001/metrics.csv").write_text("")
+    assert "run-001' is damaged" in cli("compare out").err
+
+
+def test_a_sweep_reads_the_table_once_and_goes_on_after_an_interrupt(cli, table, monkeypatch):
+    Path("a.yaml").write_text(SMALL + "sweep: {model.algorithm: [real, gentle, discrete]}")
+    reads, read = [], table_data.read_training_table
+    monkeypatch.setattr(
+        table_data, "read_training_table", lambda *given, **roles: reads.append(1) or read(*given, **roles)
+    )
+
+    def interrupt(module, *_):
+        if module.estimator.algorithm == "gentle":
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(tb.lightning.EnsembleModule, "on_train_batch_end", interrupt)
+        assert (cli("sweep a.yaml --out out").status, len(reads)) == (130, 1)
+    assert "run-002', which did not finish" in cli("compare out").err
+    assert "pass --resume" in cli("sweep a.yaml --out out").err
+    status, _, err = cli("sweep a.yaml --out out --resume")
+    assert (status, "Run 1 of 3" in err, "Run 2 of 3" in err, len(reads)) == (0, False, True, 2)
+    assert set(pd.read_csv("out/comparison.csv")["model.algorithm"]) == {"real", "gentle", "discrete"}
+    assert (
+        "has model.learning_rate: 1.0, not 0.5" in cli("sweep a.yaml --out out --resume --model.learning_rate 0.5").err
+    )
+
+    shutil.copytree("out/run-001", "=SUM(A1)")
+    assert cli("compare =SUM(A1) out/run-002").status == 0
+    assert "'=SUM(A1)" in pd.read_csv("comparison.csv")["run"].tolist()
+
+
+def test_models_of_different_classes_differ_by_their_class(cli, table):
+    Path("a.yaml").write_text(SMALL + "sweep: {model: [DecisionTreeClassifier, DecisionStumpClassifier]}")
+    assert cli("sweep a.yaml --out out").status == 0
+    found = pd.read_csv("out/comparison.csv")
+    assert found["model.class_path"].tolist() == ["DecisionTreeClassifier", "DecisionStumpClassifier"]
+    assert "model.max_depth" not in found
+
+
+def test_a_flag_fixes_a_listed_key_or_lists_another(cli):
+    out = cli(
+        "sweep --dry-run --model.max_depth 3 --sweep.model.learning_rate [1e-3] --sweep.data.seed [4,5]", CONFIG
+    ).out
+    assert out.splitlines() == [f"run-00{n} --model.learning_rate=0.001 --data.seed={n + 3}" for n in (1, 2)]
+
+
+@settings(max_examples=25)
+@given(st.lists(st.integers(1, 4), min_size=1, max_size=3), st.integers(1, 70), st.integers(0, 9))
+def test_draws_are_distinct_combinations_and_more_begin_with_the_same(sizes, draws, seed):
+    grid = {f"key{place}": list(range(size)) for place, size in enumerate(sizes)}
+    every, drawn = combinations(grid, None, seed), combinations(grid, draws, seed)
+    assert len(drawn) == min(draws, np.prod(sizes)) == sum(each in drawn for each in every)
+    assert combinations(grid, draws + 1, seed)[:draws] == drawn
+
+
+@pytest.mark.parametrize(
+    ("section", "command", "message"),
+    [
+        ("", "sweep a.yaml --out out", "lists no values to try"),
+        ("sweep: {model.algorithm: real}", "sweep a.yaml --out out", "sweep.model.algorithm must be a list"),
+        ("sweep: {model.algorithm: [real, gentl]}", "sweep a.yaml --out out", "algorithm must be one of"),
+        ("sweep: {model.eta: [1]}", "sweep a.yaml --out out", "model.eta is unknown. Set learning_rate."),
+        ("sweep: {data.seed: [1]}", "sweep a.yaml --out out --draws 0", "draws must be a whole number"),
+        ("sweep: {data.seed: [1]}", "sweep a.yaml --out .", "holds no sweep"),
+        ("sweep: {data.seed: [1]}", "run a.yaml --out out", "Run it with 'torch-boost sweep'"),
+        (f"sweep: {{data.seed: {[*range(1000)]}}}", "sweep a.yaml --out out", "Try some of them with --draws"),
+        ("", "compare .", "holds no run"),
+        ("", "compare absent", "no folder 'absent'"),
+        ("", "compare . --out a.png", "must name a new CSV file"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_a_mistake_is_named_before_any_run(section, command, message, cli):
+    Path("a.yaml").write_text(SMALL + section)
+    status, out, err = cli(command)
+    assert (status, out, err.count("\n"), Path("out").exists()) == (1, "", 1, False)
+    assert message in err
