@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -14,6 +15,7 @@ from experiments import (
     lightning_speed,
     nets,
     reading_speed,
+    sparse_words,
     stumps,
     trees,
 )
@@ -33,6 +35,11 @@ PARTS: dict[str, Callable[[stumps.Size], Iterable[str]]] = {
     "gradient-tables": gradient_boosting.others,
     "gradient-scaling": gradient_boosting.scaling,
     "boosted-trees": gradient_boosting.adaboost,
+    "sparse-stumps": partial(sparse_words.against_peers, "stumps"),
+    "sparse-gradient": partial(sparse_words.against_peers, "gradient"),
+    "sparse-forest": partial(sparse_words.against_peers, "forest"),
+    "sparse-memory": sparse_words.memory,
+    "sparse-scaling": sparse_words.scaling,
     "nets": nets.bagged_nets,
     "stacking": blends.stacking,
     "weights": blends.weights,

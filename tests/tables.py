@@ -67,7 +67,7 @@ def noisy(n_rows=300, n_features=4, n_classes=2, seed=0):
 
 
 def with_zeros(n_rows=90, n_features=8, n_classes=3, seed=0):
-    """Return a table of mostly zeros, with negatives, ties, NaN, an empty row and column, and categories in column 2."""
+    """Return many zeros, with negatives, ties, NaN, an empty row and column, and categories in column 2."""
     rng = np.random.default_rng(seed)
     X, y = noisy(n_rows, n_features, n_classes, seed)
     X[:, 1], X[:, 2] = np.round(2 * X[:, 1]), (y + rng.integers(0, 2, n_rows)) % 3 - 1

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from experiments import benchmark
+from experiments import benchmark, sparse_words
+from experiments.stumps import Size
 
 
 def test_the_benchmark_reports_accuracy_beside_time(capsys):
@@ -24,3 +25,12 @@ def test_the_parts_for_trees_and_blends_compare_models_of_like_accuracy(capsys):
     )
     assert len(ours) == 3
     assert ours == pytest.approx(theirs, abs=8)
+
+
+def test_word_counts_can_be_learned_as_well_as_by_the_peer():
+    X, y = sparse_words.word_counts(300, sparse_words.COLUMNS)
+    assert 95 < X.nnz / 300 < 105
+    assert 0.4 < y.mean() < 0.6
+    lines = list(sparse_words.against_peers("forest", Size(0.005, 100, 1)))[1].splitlines()
+    ours, theirs = (float(line.split("|")[-2]) for line in lines[2:])
+    assert ours == pytest.approx(theirs, abs=12)

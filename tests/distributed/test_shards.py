@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import torch_boost as tb
 from tests.distributed.ranks import assert_same_fits
-from tests.tables import noisy
+from tests.tables import noisy, untidy, with_zeros
 from torch_boost.data.table import encode_table
 from torch_boost.distributed import columns
 from torch_boost.distributed.group import Group
@@ -74,6 +74,13 @@ def test_sparse_matrices_loaders_and_empty_lists(three, model):
     loader = DataLoader(TensorDataset(torch.tensor(X[40:]), torch.tensor(y[40:])), 16)
     found = three.fit(model, [([], []), (sparse.csr_array(X[:40]), y[:40]), (loader,)])
     assert_same_fits(found, clone(model).fit(X, y))
+
+
+@pytest.mark.parametrize("n_features", [2, 8])
+def test_sparse_rows_are_exchanged_as_they_are(three, model, n_features):
+    X, y = with_zeros()
+    model = clone(model).set_params(categorical_features=[1])
+    three.check(model, untidy(X[:, 1 : 1 + n_features]), y)
 
 
 def test_validation_rows_with_text_and_an_empty_frame(three):

@@ -98,3 +98,35 @@ def test_outside_estimators_get_the_sparse_matrix(form):
         for kind, table in ((OnlySparse, form(X)), (MultinomialNB, X))
     )
     np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("kind", [tb.StackingClassifier, tb.StackingRegressor])
+def test_a_linear_final_learner_with_weights_infinities_and_large_numbers(kind):
+    X, y = with_zeros()
+    X[:, 4], X[:, 5], X[5, 0], X[6, 6], X[:, 7] = 1e9 + 1e3 * y + X[:, 4], X[:, 5] * 1e8, np.inf, -np.inf, np.nan
+    member = zoo.SMALL if kind is tb.StackingRegressor else zoo.SHALLOW
+    stack = kind([("tree", member)], cv=2, passthrough=True, categorical_features=[2], random_state=0)
+    found, expected = (clone(stack).fit(table, y, np.arange(90) % 4) for table in (untidy(X), X))
+    inputs = (model.module_.combiner.final.features.state_dict() for model in (found, expected))
+    torch.testing.assert_close(*inputs, equal_nan=True)
+    np.testing.assert_allclose(zoo.outputs(found, untidy(X)), zoo.outputs(expected, X), atol=5e-3)  # the solver's
+
+
+def test_analysis_and_plots():
+    figure = pytest.importorskip("matplotlib.figure").Figure
+    X, y = with_zeros()
+    X[:, 7] += 1  # whose median is not zero
+    model = tb.AdaBoostClassifier(n_estimators=20, categorical_features=[2]).fit(X, y)
+    found, expected = (
+        [
+            tb.analysis.contributions(model, table[:5], reference=table),
+            tb.plot.decision_boundary(model, table, features=(0, 1), resolution=9, ax=figure())
+            .axes[0]
+            .images[0]
+            .get_array()
+            .data,
+            tb.plot.shape_functions(model, table, features=0, ax=figure()).axes[0].get_xlim(),
+        ]
+        for table in (untidy(X), X)
+    )
+    np.testing.assert_equal(found, expected)

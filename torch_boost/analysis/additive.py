@@ -1,5 +1,6 @@
 """A sum of stumps, taken apart into one step function per feature and a constant."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,9 @@ from torch import Tensor
 
 from torch_boost.analysis.fitted import NotApplicableError, feature_keys, refusal
 from torch_boost.data import ragged
+from torch_boost.data.columns import shared_tensor
 from torch_boost.data.limits import check_memory
+from torch_boost.data.sparse import Matrix, each_column
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import numbers_like
 from torch_boost.models.boosted import BoostedValues
@@ -71,18 +74,23 @@ def contributions(model: Any, X: Any, *, reference: Any = None) -> Any:
     >>> np.allclose(contributions(model, X).sum(1), model.decision_function(X))
     True
     """
-    (shapes, constant), values = _decomposed("contributions", model), model.encode(X)
+    (shapes, constant), values = _decomposed("contributions", model), fitted(model).rows(X).values
     size = (len(values), len(shapes) + 1, len(constant))
     check_memory("The table of contributions", 8 * size[0] * size[1] * size[2], values.device)
     parts = torch.zeros(size, dtype=torch.float64, device=values.device)
     parts[:, -1] = constant
-    others = None if reference is None else model.encode(reference)
-    for feature, (shape, known) in enumerate(zip(shapes, fitted(model).schema.category_values(), strict=True)):
-        parts[:, feature] = _heights(shape, known, values[:, feature])
-        if others is not None:
-            mean = _heights(shape, known, others[:, feature]).mean(0)
-            parts[:, feature] -= mean
-            parts[:, -1] += mean
+    known = fitted(model).schema.category_values()
+    used = _as_stumps("contributions", model)[0].splits.feature.unique().tolist()
+
+    def heights(table: Matrix) -> Iterator[tuple[int, Tensor]]:
+        for feature, column in zip(used, each_column(table, used), strict=True):
+            yield feature, _heights(shapes[feature], known[feature], shared_tensor(column).to(values.device))
+
+    for feature, own in heights(values):
+        parts[:, feature] = own
+    for feature, others in heights(fitted(model).rows(reference).values) if reference is not None else ():
+        parts[:, feature] -= others.mean(0)
+        parts[:, -1] += others.mean(0)
     return numbers_like(X, parts[..., 0] if _has_one_score(model) else parts)
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from torch_boost.data.columns import FLOAT64_INTEGERS, exact_floats, shared_tensor
 from torch_boost.data.limits import check_memory
@@ -104,6 +105,11 @@ class SparseMatrix:
         check_memory("A dense copy of the sparse X", csr.dtype.itemsize * csr.shape[0] * csr.shape[1])
         return torch.from_numpy(csr.toarray()).to(self.device)
 
+    def times(self, right: Tensor) -> Tensor:
+        """Return the matrix product with `right` [columns, outputs], through which gradients pass."""
+        indices, starts, data = (part.to(right.device) for part in (self.indices.long(), self.indptr[:-1], self.data))
+        return embedding_bag(indices, right.contiguous(), starts, mode="sum", per_sample_weights=data)
+
     def blocks(self, columns: Tensor) -> Iterator[Tensor]:
         """Yield the distinct `columns` dense, a few rows at a time. Each block overwrites the last.
 
@@ -141,7 +147,7 @@ def as_csr(X: Any) -> Any:
     if isinstance(X, pd.DataFrame):
         return X.sparse.to_coo().tocsr()
     if not isinstance(X, Tensor):
-        return X.tocsr() if sparse.issparse(X) else sparse.csr_array(X)
+        return X.tocsr() if sparse.issparse(X) else sparse.csr_array(X.astype(np.float32) if X.dtype == "f2" else X)
     X = X.detach().cpu()
     if X.layout == torch.sparse_csr:
         return sparse.csr_array((_numpy(X.values()), X.col_indices().numpy(), X.crow_indices().numpy()), X.shape)
@@ -201,6 +207,11 @@ def with_cells(values: Matrix, rows: np.ndarray, columns: np.ndarray, cells: np.
     csr = values.csr.astype(np.float64)
     csr[rows, columns] = cells
     return replace(values, csr=csr)
+
+
+def in_every_row(row: np.ndarray, n_rows: int) -> sparse.csr_array:
+    """Return `n_rows` copies of the cells of `row` that are not zero."""
+    return sparse.csr_array(np.ones((n_rows, 1))) @ sparse.csr_array(row[None])
 
 
 def side_by_side(left: Tensor, right: Matrix) -> Matrix:

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
+from scipy import sparse
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torch_boost.data.limits import check_memory
+from torch_boost.data.sparse import Matrix, SparseMatrix
 from torch_boost.data.table import Schema, Table
 from torch_boost.distributed.group import Group, only
 from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW
@@ -50,21 +53,39 @@ class OwnColumns:
         return Table(pairs.view(-1, 1).expand(-1, self.schema.n_features), self.schema), where
 
 
-def exchange(group: Group, rows: Tensor, sizes: list[int], schema: Schema) -> OwnColumns:
+def exchange(group: Group, rows: Matrix, sizes: list[int], schema: Schema) -> OwnColumns:
     """Trade this rank's `rows` for its columns, which stay on the device that the rows were on."""
     edges = [-(-rank * schema.n_features // group.size) for rank in range(group.size + 1)]
     spans = [slice(*pair) for pair in pairwise(edges)]
-    features = range(schema.n_features)[spans[group.rank]]
+    features, own = range(schema.n_features)[spans[group.rank]], Schema(schema.categories[spans[group.rank]] or [None])
+    if isinstance(rows, SparseMatrix):
+        return OwnColumns(group, schema, features, Table(_stored_cells(group, rows, sizes, spans), own))
+    return OwnColumns(group, schema, features, Table(_all_cells(group, rows, sizes, spans), own))
+
+
+def _stored_cells(group: Group, rows: SparseMatrix, sizes: list[int], spans: list[slice]) -> SparseMatrix:
+    parts = group.together(lambda: [SparseMatrix(rows.csr[:, span]) for span in spans])
+    n_cells = group.stacked(torch.tensor([len(part.data) for part in parts], device="cpu"))[:, group.rank].tolist()
+    lengths = torch.cat(group.exchanged([part.indptr.diff() for part in parts], sizes)).cpu()
+    indices = torch.cat(group.exchanged([part.indices for part in parts], n_cells)).cpu()
+    data = torch.cat(group.exchanged([part.data for part in parts], n_cells)).cpu()
+    lists = data.numpy(), indices.numpy(), pad(lengths.cumsum(0), (1, 0)).numpy()
+    # Of SciPy's two classes, this is the one that keeps indices as narrow as they can be.
+    return SparseMatrix.of(sparse.csr_matrix(lists, (sum(sizes), max(1, parts[group.rank].shape[1]))))
+
+
+def _all_cells(group: Group, rows: Tensor, sizes: list[int], spans: list[slice]) -> Tensor:
+    features = range(rows.shape[1])[spans[group.rank]]
 
     def allocate() -> Tensor:
         shape = (sum(sizes), max(1, len(features)))
         check_memory("Holding this rank's columns", shape[0] * shape[1] * rows.element_size(), rows.device)
         return rows.new_empty(shape) if features else rows.new_zeros(shape)
 
-    values, step = group.together(allocate), max(1, EXCHANGED_CELLS // schema.n_features)
+    values, step = group.together(allocate), max(1, EXCHANGED_CELLS // rows.shape[1])
     for first in range(0, max(sizes), step):
         places = [own[first : first + step] for own in values[:, : len(features)].split(sizes)]
         parts = group.exchanged([rows[first : first + step, span] for span in spans], [own.numel() for own in places])
         for place, part in zip(places, parts, strict=True):
             place.copy_(part.view(place.shape))
-    return OwnColumns(group, schema, features, Table(values, Schema(schema.categories[spans[group.rank]] or [None])))
+    return values

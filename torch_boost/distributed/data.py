@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
+from torch_boost.data.sparse import Matrix, dense
 from torch_boost.data.table import Schema
 from torch_boost.distributed.columns import exchange
 from torch_boost.distributed.group import Group
@@ -19,11 +20,11 @@ class DistributedData(Data):
     fits_singly = True  # ranks cut batches by their own threads and memory, yet must send the same messages
 
     def __init__(
-        self, group: Group, values: Tensor, sizes: list[int], schema: Schema, device: torch.device, backend: str
+        self, group: Group, values: Matrix, sizes: list[int], schema: Schema, device: torch.device, backend: str
     ) -> None:
         """`values` are this rank's rows, and `sizes` every rank's number of them."""
         self.group, self._sizes, self._own = group, sizes, exchange(group, values, sizes, schema)
-        predicted = values if len(values) else values.new_zeros((1, schema.n_features))  # `of_all_rows` drops it
+        predicted = values if len(values) else dense(values).new_zeros((1, schema.n_features))  # `of_all_rows` drops it
         super().__init__(Rows(predicted, schema, device, predicted), None, backend)
         self.n_rows, self._local = sum(sizes), Data.of(self._own.table, device, backend)
 

@@ -16,8 +16,8 @@ from torch_boost.data.columns import exact_tensor
 from torch_boost.data.containers import plain_frame
 from torch_boost.data.limits import MAX_CATEGORIES, check_distinct, check_memory, check_shape
 from torch_boost.data.loaders import unpack
-from torch_boost.data.sparse import dense
-from torch_boost.data.table import Schema, as_matrix, named_columns, outline
+from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, dense
+from torch_boost.data.table import Schema, as_matrix, has_column_types, named_columns, outline
 from torch_boost.data.targets import target_name, target_vector
 from torch_boost.distributed.group import Group
 
@@ -108,18 +108,18 @@ def _described(schema: Schema, other: Schema) -> str:
     return next(f"the column {own!r}" for own, theirs in zip(schema.names, other.names, strict=True) if own != theirs)
 
 
-def encoded_shard(shards: Shards, schema: Schema) -> Tensor:
-    """Return this rank's rows as numbers, in the widest type that any rank needs."""
+def encoded_shard(shards: Shards, schema: Schema) -> Matrix:
+    """Return this rank's rows as numbers, in the widest type that any rank needs, and sparse if any rank's are."""
     group, X = shards.group, shards.X
-    own = group.together(
-        lambda: (
-            torch.empty((0, schema.n_features), dtype=torch.float32, device="cpu")
-            if X is None
-            else dense(schema.values(X))
-        )
-    )
-    wide = any(group.each(lambda: own.dtype == torch.float64))
-    return group.together(lambda: own.double() if wide else own)
+    none = torch.empty((0, schema.n_features), dtype=torch.float32, device="cpu")
+    own = group.together(lambda: none if X is None else schema.values(X))
+    wide, any_sparse = np.any(group.each(lambda: (own.dtype == torch.float64, isinstance(own, SparseMatrix))), 0)
+
+    def like_the_others() -> Matrix:
+        alike = SparseMatrix.of(own) if any_sparse and isinstance(own, Tensor) else own
+        return alike.double() if wide else alike
+
+    return group.together(like_the_others)
 
 
 def whole_table(shards: Shards, as_numbers: bool) -> Any:
@@ -127,7 +127,7 @@ def whole_table(shards: Shards, as_numbers: bool) -> Any:
     group, X = shards.group, shards.X
     plain = X is None or isinstance(X, Tensor) or (isinstance(X, np.ndarray) and X.dtype.kind in "biuf")
     if all(group.each(lambda: plain and as_numbers)):
-        own = encoded_shard(shards, shards.outline)
+        own = dense(encoded_shard(shards, shards.outline))
         cells = sum(shards.sizes) * own.shape[1]
         group.each(lambda: check_memory("Joining the ranks' rows", cells * own.element_size(), own.device))
         whole = group.joined(own, shards.sizes)
@@ -137,8 +137,8 @@ def whole_table(shards: Shards, as_numbers: bool) -> Any:
 
 
 def _stacked(parts: list[Any]) -> Any:
-    if all(map(sparse.issparse, parts)):
-        return sparse.vstack(parts, "csr")
+    if any(map(sparse.issparse, parts)) and not any(map(has_column_types, parts)):
+        return sparse.vstack([as_csr(part) for part in parts], "csr")
     if not isinstance(parts[0], pd.DataFrame):
         return _joined([part.toarray() if sparse.issparse(part) else part for part in parts])
     columns = [_stacked_column([part.iloc[:, place] for part in parts]) for place in range(parts[0].shape[1])]
@@ -192,12 +192,14 @@ def find_schema(shards: Shards, categorical_features: Any) -> Schema:
     group, X, names, n_features = shards.group, shards.X, shards.outline.names, shards.outline.n_features
     named = group.together(lambda: named_columns(categorical_features, names, n_features))
     categorical, dates, durations, empty = set(named), set(), set(), []
-    typed = isinstance(X, pd.DataFrame) or (isinstance(X, np.ndarray) and X.dtype.kind not in "biufc")
+    typed = has_column_types(X)
 
     def frame(places: Any) -> pd.DataFrame:
         if typed:
             return plain_frame(X).iloc[:, places]
-        return pd.DataFrame(dense(shards.outline.values(X))[:, places].cpu().numpy())
+        return pd.DataFrame(
+            dense(shards.outline.values(X), columns=torch.arange(n_features, device="cpu")[places]).cpu().numpy()
+        )
 
     def survey() -> list[_Seen] | None:
         return None if X is None else [_seen(column) for _, column in frame(slice(None)).items()]

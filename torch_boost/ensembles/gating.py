@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from torch_boost.data.limits import check_memory
 from torch_boost.ensembles.scoring import Scorer
 from torch_boost.ensembles.weights import fixed_weights
 from torch_boost.learners.batch import Batch
@@ -56,10 +57,11 @@ def fit_gate(data: Data, member: Batch, outputs: Sequence[Tensor]) -> Gate:
             torch.randint(len(trained), (STEPS_PER_CHECK * BATCH_SIZE,), generator=generator, device="cpu").to(rows)
         ]
         with torch.enable_grad():
-            for parts in zip(*(part.split(BATCH_SIZE) for part in prepared(drawn)), strict=True):
-                loss(*parts).backward()
-                optimizer.step()
-                optimizer.zero_grad()
+            for some in drawn.split(BATCH_SIZE * max(1, MOST_CHECKED_CELLS // (BATCH_SIZE * len(gate.features)))):
+                for parts in zip(*(part.split(BATCH_SIZE) for part in prepared(some)), strict=True):
+                    loss(*parts).backward()
+                    optimizer.step()
+                    optimizer.zero_grad()
         if (now := float(loss(*checked))) < least - least_gain:
             best, least, waited = copy.deepcopy(gate).requires_grad_(False), now, 0
         elif (waited := waited + 1) == PATIENCE:
@@ -69,6 +71,7 @@ def fit_gate(data: Data, member: Batch, outputs: Sequence[Tensor]) -> Gate:
 
 def _fresh_gate(data: Data, member: Batch, rows: Tensor, start: Tensor, generator: torch.Generator) -> Gate:
     features = fit_features(data, member.features[0], member.masses()[0])
+    check_memory("Training the gate", 64 * BATCH_SIZE * len(features), data.device)
     sample = features(data.rows.values[rows[: 4 * MOST_CHECKED_CELLS // len(features) + BATCH_SIZE]])
     # Quartiles, since one wild value would squeeze all others together. One-hot inputs stay as they are.
     low, middle, high = sample.sort(0).values[[len(sample) // 4, len(sample) // 2, 3 * len(sample) // 4]]

@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.sparse import dense
+from torch_boost.data.sparse import Matrix, SparseMatrix, column_blocks, each_column, in_every_row
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.models.ensemble import ModelList
-from torch_boost.models.linear import Features, Linear, linear_layer
+from torch_boost.models.linear import Features, Inputs, Linear, linear_layer
 
 MOST_CATEGORIES = 64  # of one column that get an input each; rarer ones share the input of all zeros
 
@@ -24,24 +25,51 @@ def fit_features(data: Data, features: Tensor, masses: Tensor) -> Features:
 
     A missing value stands as its column's mean, and an infinity as the column's furthest finite value.
     """
-    known, parts = data.schema.category_values(), []
-    for feature in features.tolist():
-        column, categories = (
-            dense(data.rows.values, columns=features.new_tensor([feature]))[:, 0].double(),
-            known[feature].to(data.device),
-        )
-        if len(categories):
-            seen, counts = column[(masses > 0) & torch.isin(column, categories)].unique(return_counts=True)
-            categories = seen[counts.argsort(descending=True, stable=True)[:MOST_CATEGORIES]].sort().values
-        fillers = column.new_zeros(3)
-        if not len(categories):
-            categories, finite = column.new_full((1,), torch.nan), column.isfinite() & (masses > 0)
-            if finite.any():
-                values, weights = column[finite], masses[finite]
-                fillers = torch.stack([(weights / weights.sum()) @ values, *values.aminmax()])
-        parts.append((features.new_full((len(categories),), feature), categories, fillers.expand(len(categories), 3)))
-    columns, category, fillers = (torch.cat(part) for part in zip(*parts, strict=True))
-    return Features(columns, category, fillers.T.contiguous())
+    values, known, rows = data.rows.values, data.schema.category_values(), masses.nonzero()[:, 0]
+    is_categorical = torch.from_numpy(data.schema.n_categories).to(features)[features] > 0
+    places, weighted = features[is_categorical].tolist(), rows.cpu().numpy()
+    kept = [
+        _commonest(column[weighted], known[place].numpy())
+        for place, column in zip(places, each_column(values, places), strict=True)
+    ]
+    sizes = torch.zeros_like(features).masked_scatter(is_categorical, features.new_tensor(list(map(len, kept))))
+    inputs = Inputs.of(features, sizes, torch.from_numpy(np.concatenate([np.empty(0), *kept])).to(data.device))
+    if isinstance(values, SparseMatrix):
+        fillers = _sparse_fillers(values[rows].csr[:, inputs.columns.cpu().numpy()], masses[rows].cpu().numpy())
+    else:
+        blocks = column_blocks(values, rows, inputs.columns)
+        fillers = torch.cat([_fillers(block.double(), masses[rows]) for _, block in blocks], 1)
+    fillers = fillers.to(data.device)
+    return Features(
+        inputs.columns, inputs.category, fillers.where(inputs.category.isnan() & fillers[1].isfinite(), 0.0)
+    )
+
+
+def _commonest(column: np.ndarray, categories: np.ndarray) -> np.ndarray:
+    seen, counts = np.unique(column[np.isin(column, categories)], return_counts=True)
+    return np.sort(seen[np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]])
+
+
+def _fillers(X: Tensor, masses: Tensor) -> Tensor:
+    """Return the mean, least and greatest of each column's finite values [3, columns]; with none, no finite least."""
+    finite = X.isfinite()
+    weights = masses[:, None] * finite
+    mean = (weights / weights.sum(0) * X.where(finite, 0.0)).sum(0)
+    return torch.stack([mean, X.where(finite, torch.inf).amin(0), X.where(finite, -torch.inf).amax(0)])
+
+
+def _sparse_fillers(X: sparse.csr_array, masses: np.ndarray) -> Tensor:
+    """Return the same from the stored cells."""
+    (n_rows, n_columns), finite, weights = X.shape, np.isfinite(X.data), masses.repeat(np.diff(X.indptr))
+    columns, cells = X.indices[finite], X.data[finite].astype(np.float64)
+    has_absent = np.bincount(X.indices, minlength=n_columns) < n_rows
+    least, greatest = np.where(has_absent, 0.0, [[np.inf], [-np.inf]])
+    np.minimum.at(least, columns, cells)
+    np.maximum.at(greatest, columns, cells)
+    absent = (masses.sum() - np.bincount(X.indices, weights, n_columns)).clip(0) * has_absent
+    totals = absent + np.bincount(columns, weights[finite], n_columns)
+    mean = np.bincount(columns, weights[finite] / totals[columns] * cells, n_columns)
+    return torch.from_numpy(np.stack([mean, least, greatest]))
 
 
 WEIGHT_RANGE = (1e-3, 1e6)  # for the largest weight. The penalty is absolute, so any beyond would drown it or the data
@@ -57,8 +85,7 @@ class LinearLearner(Learner):
     def _fit_one(self, data: Data, member: Batch) -> Linear:
         masses, kept = member.masses()[0], member.counts[0] > 0
         features = fit_features(data, member.features[0], masses)
-        check_memory("The final learner's inputs", 40 * int(kept.sum()) * len(features), data.device)
-        X, y = features(data.rows.values[kept]).numpy(force=True), member.y[0][kept].numpy(force=True)
+        X, y = _inputs(features, data.rows.values[kept], not member.n_classes), member.y[0][kept].numpy(force=True)
         largest = 1.0 if member.weights is None else float(member.weights[0][kept].max())
         weights = masses[kept].numpy(force=True) * np.clip(largest, *WEIGHT_RANGE)
 
@@ -72,7 +99,18 @@ class LinearLearner(Learner):
         return Linear(features, linear_layer(torch.from_numpy(weight), torch.from_numpy(bias)), live).to(data.device)
 
 
-def _ridge(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray | float, float]:
+def _inputs(features: Features, X: Matrix, for_ridge: bool) -> Any:
+    """Return the solver's table, as an array or as SciPy's sparse rows."""
+    if isinstance(X, Tensor):
+        check_memory("The final learner's inputs", 40 * len(X) * len(features), X.device)
+        return features(X).numpy(force=True)
+    if for_ridge:
+        way_out = "Pass a final_estimator such as sklearn.linear_model.Ridge(), or leave out passthrough."
+        check_memory("Choosing the final learner's penalty", 40 * min(len(X), len(features)) ** 2, way_out=way_out)
+    return features.kept_sparse(X).csr
+
+
+def _ridge(X: Any, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray | float, float]:
     if len(y) == 1:  # no row is left to choose the penalty by
         return 0.0, y[0]
     # As with weights: in units so small or large, the absolute penalty would flatten the model, or squares overflow.
@@ -82,11 +120,13 @@ def _ridge(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarra
     return weight, bias * unit
 
 
-def _solved(solver: Any, X: np.ndarray, y: np.ndarray, weights: np.ndarray, reach: float) -> tuple[np.ndarray, Any]:
+def _solved(solver: Any, X: Any, y: np.ndarray, weights: np.ndarray, reach: float) -> tuple[np.ndarray, Any]:
     """Return the coefficients and intercepts for `X`. Columns with a value beyond `reach` are solved standardised."""
-    largest = np.abs(X).max(0)
+    largest = abs(X).max(0).toarray().ravel() if sparse.issparse(X) else np.abs(X).max(0)
     wild, shift, spread = largest > reach, np.zeros_like(largest), np.ones_like(largest)
-    scaler = StandardScaler().fit(X / np.maximum(largest, 1.0), sample_weight=weights)
+    scaler = StandardScaler(with_mean=False).fit(X / np.maximum(largest, 1.0), sample_weight=weights)
     shift[wild], spread[wild] = (scaler.mean_ * largest)[wild], (scaler.scale_ * largest)[wild]
-    solver.fit((X - shift) / spread, y, weights)
+    if sparse.issparse(X):
+        shift *= np.abs(shift) > spread  # which leaves a column of mostly zeros as sparse as it is
+    solver.fit((X - (in_every_row(shift, len(y)) if sparse.issparse(X) else shift)) / spread, y, weights)
     return solver.coef_ / spread, solver.intercept_ - (solver.coef_ / spread) @ shift

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input, numeric
-from torch_boost.data.sparse import Matrix, dense
-from torch_boost.models.base import FittedModule, Model, require, require_numbers, require_tensor
+from torch_boost.data.sparse import Matrix, SparseMatrix, dense, in_every_row
+from torch_boost.models.base import FittedModule, Model, in_chunks, require, require_numbers, require_tensor
 
 
 class Inputs(FittedModule):
@@ -31,8 +31,20 @@ class Inputs(FittedModule):
         return Inputs(features.repeat_interleave(widths), category)
 
     def forward(self, X: Matrix) -> Tensor:
-        X = dense(X, columns=self.columns).double()
-        return torch.where(self.category == self.category, (self.category == X).double(), X)
+        return self._of_cells(dense(X, columns=self.columns).double(), slice(None))
+
+    def kept_sparse(self, X: SparseMatrix) -> SparseMatrix:
+        """Return what `forward` does, without the inputs that an absent cell leaves at zero."""
+        cells, device = X.double().csr[:, self.columns.cpu().numpy()], self.columns.device
+        absent = self._of_cells(torch.zeros_like(self.category), slice(None)).cpu().numpy()  # 1 for the category 0
+        stored = self._of_cells(torch.from_numpy(cells.data).to(device), torch.from_numpy(cells.indices).to(device))
+        cells.data = stored.cpu().numpy() - absent[cells.indices]
+        return SparseMatrix.of(cells + in_every_row(absent, len(X))).to(X.device)
+
+    def _of_cells(self, cells: Tensor, inputs: slice | Tensor) -> Tensor:
+        """Return the `inputs` that `cells` make, which match along the last axis."""
+        category = self.category[inputs]
+        return torch.where(category == category, (category == cells).double(), cells)
 
 
 class Features(Inputs):
@@ -47,10 +59,10 @@ class Features(Inputs):
     def __len__(self) -> int:
         return len(self.columns)
 
-    def forward(self, X: Matrix) -> Tensor:
-        X = super().forward(X)
-        finite = torch.where(X.isinf(), torch.where(X < 0, self.fillers[1], self.fillers[2]), X)
-        return torch.where(X == X, finite, self.fillers[0])
+    def _of_cells(self, cells: Tensor, inputs: slice | Tensor) -> Tensor:
+        X, fillers = super()._of_cells(cells, inputs), self.fillers[:, inputs]
+        finite = torch.where(X.isinf(), torch.where(X < 0, fillers[1], fillers[2]), X)
+        return torch.where(X == X, finite, fillers[0])
 
     def check_columns(self, n_features: int) -> None:
         """Raise unless a table with this many features has all the columns."""
@@ -110,12 +122,11 @@ class Linear(Model, kind="linear"):
     def n_outputs(self) -> int:
         return len(self.layer.bias)
 
-    @property
-    def row_width(self) -> int:
-        return 4 * len(self.features) + self.n_outputs
-
     def scores(self, X: Input) -> Tensor:
-        found = self.layer(self.features(numeric(X)))
+        if isinstance(X := numeric(X), SparseMatrix):
+            found = self.features.kept_sparse(X).times(self.layer.weight.T) + self.layer.bias
+        else:
+            found = in_chunks(X, 4 * len(self.features), lambda rows: self.layer(self.features(rows)))
         return found.where(self.live, -torch.inf).softmax(1) if len(self.live) else found
 
     def check_columns(self, n_categories: list[int]) -> None:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from torch_boost import analysis
 from torch_boost.analysis.fitted import feature_keys, feature_place
+from torch_boost.data.sparse import each_column
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
 from torch_boost.models.boosted import BoostedClasses, GradientBoosted
@@ -59,7 +60,7 @@ def shape_functions(model: Any, X: Any = None, *, features: Any = None, ax: Wher
     places = [feature_place(model, feature) for feature in (features if np.ndim(features) else [features])]
     if not places or (isinstance(ax, Axes) and len(places) > 1):
         raise ValueError(f"features names {len(places)} features. Name at least one, and on given axes exactly one.")
-    values = None if X is None else model.encode(X)
+    columns = [np.empty(0)] * len(places) if X is None else each_column(fitted(model).rows(X).values, places)
     if isinstance(ax, Axes):
         panels = [ax]
     else:
@@ -67,9 +68,8 @@ def shape_functions(model: Any, X: Any = None, *, features: Any = None, ax: Wher
         n_rows = -(-len(places) // n_columns)
         figure = canvas.new_figure(ax, (SIZE[0] * n_columns, SIZE[1] * n_rows))
         panels = [figure.add_subplot(n_rows, n_columns, number + 1) for number in range(len(places))]
-    for panel, place in zip(panels, places, strict=True):
-        column = np.empty(0) if values is None else values[spread_evenly(len(values)), place].double().cpu().numpy()
-        _draw_shape(axes(panel), model, place, shapes[place], column)
+    for panel, place, column in zip(panels, places, columns, strict=True):
+        _draw_shape(axes(panel), model, place, shapes[place], column[spread_evenly(len(column))].astype(np.float64))
     return figure_of(panels[0])
 
 

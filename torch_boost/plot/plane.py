@@ -15,6 +15,7 @@ from torch_boost import analysis
 from torch_boost.analysis.fitted import feature_place, labelled, refusal
 from torch_boost.data import columns
 from torch_boost.data.columns import exact_tensor
+from torch_boost.data.sparse import as_csr, is_sparse
 from torch_boost.data.table import as_matrix
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
@@ -60,9 +61,12 @@ def decision_boundary(
     'x[0]'
     """
     places, X = _two_features(model, features), as_matrix(X)
-    kept = spread_evenly(len(fitted(model).rows(X)))
+    kept, X = spread_evenly(len(fitted(model).rows(X))), as_csr(X) if is_sparse(X) else X
     truth = None if y is None else labelled(model, X, y).y.cpu().numpy()[kept]
-    sample, n_points = _sample(X, kept), whole_number("resolution", resolution)
+    sample, n_points = (
+        _sample(X, kept, [*places, *fitted(model).schema.categorical]),
+        whole_number("resolution", resolution),
+    )
     across, up = (_side(model, sample, place, n_points, X) for place in places)
     predicted = _predict(model, X, sample, places, across.values, up.values)
 
@@ -90,7 +94,7 @@ def decision_boundary(
                 {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if axis is ax.xaxis else {}
             )
             axis.set_ticks(range(len(side.labels)), side.labels, fontsize="small", **slant, **LITERAL)
-        elif place in fitted(model).schema.dates or columns.is_dates(sample.iloc[:, place]):
+        elif place in fitted(model).schema.dates or columns.is_dates(sample[place]):
             canvas.date_axis(axis)
         else:
             ax.locator_params("x" if axis is ax.xaxis else "y", nbins=5)
@@ -111,13 +115,20 @@ def _two_features(model: Any, features: Any) -> list[int]:
     return places
 
 
-def _sample(X: Any, kept: np.ndarray) -> pd.DataFrame:
-    """Return some rows as a DataFrame. They are not encoded, since outside estimators read a table as it is given."""
+def _sample(X: Any, kept: np.ndarray, needed: list[int]) -> dict[int, pd.Series]:
+    """Return some rows, by column. They are not encoded, since outside estimators read a table as it is given.
+
+    Of a sparse table, the columns that are mostly zero are left out, unless they are `needed`.
+    """
+    places = np.arange(X.shape[1])
     if isinstance(X, pd.DataFrame):
-        return X.iloc[kept].reset_index(drop=True)
-    if isinstance(X, Tensor):
-        return pd.DataFrame(exact_tensor(X)[kept].cpu().numpy())
-    return pd.DataFrame(X.tocsr()[kept].toarray() if sparse.issparse(X) else X[kept])
+        frame = X.iloc[kept].reset_index(drop=True)
+    elif sparse.issparse(X):
+        places = np.union1d(needed, np.flatnonzero(2 * np.bincount(X[kept].indices) >= len(kept)))
+        frame = pd.DataFrame(X[kept][:, places].toarray())
+    else:
+        frame = pd.DataFrame(exact_tensor(X)[kept].cpu().numpy() if isinstance(X, Tensor) else X[kept])
+    return {place: column for place, (_, column) in zip(places.tolist(), frame.items(), strict=True)}
 
 
 def _is_categorical(model: Any, column: pd.Series, place: int) -> bool:
@@ -126,8 +137,8 @@ def _is_categorical(model: Any, column: pd.Series, place: int) -> bool:
     )
 
 
-def _side(model: Any, sample: pd.DataFrame, place: int, n_points: int, X: Any) -> _Side:
-    column = sample.iloc[:, place]
+def _side(model: Any, sample: dict[int, pd.Series], place: int, n_points: int, X: Any) -> _Side:
+    column = sample[place]
     if _is_categorical(model, column, place):
         codes, distinct = pd.factorize(column, use_na_sentinel=False)
         commonest = np.argsort(-np.bincount(codes), kind="stable")[:MOST_CATEGORIES]
@@ -169,17 +180,22 @@ def _typical(model: Any, column: pd.Series, place: int) -> int:
 
 
 def _predict(
-    model: Any, X: Any, sample: pd.DataFrame, places: list[int], across: pd.Series, up: pd.Series
+    model: Any, X: Any, sample: dict[int, pd.Series], places: list[int], across: pd.Series, up: pd.Series
 ) -> np.ndarray:
     """Return the class numbers or values [up, across]."""
-    typical = [column.iloc[[_typical(model, column, place)]].array for place, (_, column) in enumerate(sample.items())]
+    typical = {place: column.iloc[[_typical(model, column, place)]].array for place, column in sample.items()}
     n_cells, step, parts = len(across) * len(up), max(1, GRID_CELLS // len(typical)), []
     for first in range(0, n_cells, step):
         cells = np.arange(first, min(first + step, n_cells))
-        filled = {place: value.repeat(len(cells)) for place, value in enumerate(typical)}
+        filled = {place: value.repeat(len(cells)) for place, value in typical.items()}
         filled |= {places[0]: across.array[cells % len(across)], places[1]: up.array[cells // len(across)]}
-        grid = pd.DataFrame(filled).set_axis(sample.columns, axis="columns")
-        if not isinstance(X, pd.DataFrame):
+        grid = pd.DataFrame(filled)
+        if isinstance(X, pd.DataFrame):
+            grid = grid.set_axis(X.columns, axis="columns")
+        elif sparse.issparse(X):
+            own = sparse.coo_array(grid.to_numpy(np.float64))
+            grid = sparse.csr_matrix((own.data, (own.row, grid.columns[own.col])), (len(cells), X.shape[1]))
+        else:
             grid = torch.tensor(grid.to_numpy(np.float64), device="cpu") if isinstance(X, Tensor) else grid.to_numpy()
         parts.append(fitted(model).decisions(grid))
     return torch.cat(parts).view(len(up), len(across)).numpy()
