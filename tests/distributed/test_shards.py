@@ -83,6 +83,12 @@ def test_sparse_rows_are_exchanged_as_they_are(three, model, n_features):
     three.check(model, untidy(X[:, 1 : 1 + n_features]), y)
 
 
+def test_sparse_rows_are_held_out_beside_a_rank_without_any(three):
+    X, y = with_zeros()
+    model = tb.AdaBoostClassifier(n_estimators=4, validation_fraction=0.3, early_stopping_rounds=9, random_state=0)
+    assert len(three.check(model, untidy(X), y, edges=[0, 0, 40, 90]).validation_errors_) == 4
+
+
 def test_validation_rows_with_text_and_an_empty_frame(three):
     X, y = noisy(150, 2)
     frame = pd.DataFrame({"number": X[:, 1], "grade": np.array(list("abcd"))[np.digitize(X[:, 0], [-1, 0, 1])]})

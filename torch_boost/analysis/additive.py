@@ -45,7 +45,11 @@ def shape_functions(model: Any) -> dict[Any, ShapeFunction]:
     >>> shape.thresholds, shape.values.round(2)
     (array([0.5, 2.5]), array([ 0.26,  1.35, -0.26]))
     """
-    shapes, _ = _decomposed("shape_functions", model)
+    used, constant = _decomposed("shape_functions", model)
+    shapes = [
+        used.get(feature) or _flat(known, len(constant))
+        for feature, known in enumerate(fitted(model).schema.categories)
+    ]
     if _has_one_score(model):
         shapes = [shape._replace(values=shape.values[:, 0], missing=shape.missing[0]) for shape in shapes]
     return dict(zip(feature_keys(model), shapes, strict=True))
@@ -75,15 +79,14 @@ def contributions(model: Any, X: Any, *, reference: Any = None) -> Any:
     True
     """
     (shapes, constant), values = _decomposed("contributions", model), fitted(model).rows(X).values
-    size = (len(values), len(shapes) + 1, len(constant))
+    size = (len(values), values.shape[1] + 1, len(constant))
     check_memory("The table of contributions", 8 * size[0] * size[1] * size[2], values.device)
     parts = torch.zeros(size, dtype=torch.float64, device=values.device)
     parts[:, -1] = constant
     known = fitted(model).schema.category_values()
-    used = _as_stumps("contributions", model)[0].splits.feature.unique().tolist()
 
     def heights(table: Matrix) -> Iterator[tuple[int, Tensor]]:
-        for feature, column in zip(used, each_column(table, used), strict=True):
+        for feature, column in zip(shapes, each_column(table, list(shapes)), strict=True):
             yield feature, _heights(shapes[feature], known[feature], shared_tensor(column).to(values.device))
 
     for feature, own in heights(values):
@@ -104,35 +107,37 @@ def _heights(shape: ShapeFunction, known: Tensor, column: Tensor) -> Tensor:
     levels = torch.from_numpy(np.vstack([shape.values, shape.missing])).to(column.device)
     if shape.categories is None:
         place, present = torch.searchsorted(column.new_tensor(shape.thresholds), column), ~column.isnan()
-    elif len(known := known.to(column.device)):
+    else:
+        known = known.to(column.device)
         place = torch.searchsorted(known, column).clamp(max=len(known) - 1)
         present = known[place] == column
-    else:
-        return levels[-1].expand(len(column), -1)
     return levels[place.where(present, -1)]
 
 
-def _decomposed(what: str, model: Any) -> tuple[list[ShapeFunction], Tensor]:
+def _decomposed(what: str, model: Any) -> tuple[dict[int, ShapeFunction], Tensor]:
+    """Return the functions of the features that some stump names, and the constant."""
     stumps, constant = _as_stumps(what, model)
     # A stump whose sides vote alike names a feature, but belongs to the constant.
     alike = ~stumps.depend_on_rows()
     constant = constant + (stumps.sides[:, :, 0] * alike[..., None]).sum(0).flatten()
     steps = tabulate(stumps.splits, stumps.sides * ~alike[..., None, None])
     spans = {feature: slice(*steps.first[place : place + 2]) for place, feature in enumerate(steps.features.tolist())}
-    shapes = []
-    for feature, known in enumerate(fitted(model).schema.categories):
-        if feature not in spans or (known is not None and not len(known)):
-            levels = np.zeros((2 if known is None else len(known) + 1, len(constant)))
-            shapes.append(ShapeFunction(np.empty(0) if known is None else None, known, levels[:-1], levels[-1]))
-            continue
-        cuts, levels = steps.edges[spans[feature]][:-2], steps.heights[spans[feature]]
-        if known is not None:
-            shapes.append(ShapeFunction(None, known, levels[1:-1:2], levels[-1]))
+    shapes, categories = {}, fitted(model).schema.categories
+    for feature, span in spans.items():
+        cuts, levels = steps.edges[span][:-2], steps.heights[span]
+        if (known := categories[feature]) is not None:
+            if len(known):
+                shapes[feature] = ShapeFunction(None, known, levels[1:-1:2], levels[-1])
             continue
         asked = stumps.splits.threshold[(stumps.splits.feature == feature) & ~alike.flatten()].cpu().numpy()
         is_step = np.isin(cuts, asked) & (cuts < np.inf)  # infinity only sets missing values apart
-        shapes.append(ShapeFunction(cuts[is_step], None, levels[:-1][np.append(True, is_step)], levels[-1]))
+        shapes[feature] = ShapeFunction(cuts[is_step], None, levels[:-1][np.append(True, is_step)], levels[-1])
     return shapes, constant
+
+
+def _flat(known: np.ndarray | None, n_scores: int) -> ShapeFunction:
+    levels = np.zeros((2 if known is None else len(known) + 1, n_scores))
+    return ShapeFunction(np.empty(0) if known is None else None, known, levels[:-1], levels[-1])
 
 
 def _as_stumps(what: str, model: Any) -> tuple[Stumps, Tensor]:

@@ -1,10 +1,11 @@
 """The training table of one rank among several: its own rows to predict, and its own columns to search."""
 
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
-from torch_boost.data.sparse import Matrix, dense
+from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, dense
 from torch_boost.data.table import Schema
 from torch_boost.distributed.columns import exchange
 from torch_boost.distributed.group import Group
@@ -46,5 +47,9 @@ class DistributedData(Data):
     def gathered(self, chosen: Tensor) -> Rows:
         edges = torch.tensor([0, *self._sizes], device="cpu").cumsum(0)
         sizes, rank = torch.searchsorted(chosen, edges).diff().tolist(), self.group.rank
-        values = self.group.joined(self.rows[chosen.split(sizes)[rank] - edges[rank]].values, sizes)
+        own = self.rows[chosen.split(sizes)[rank] - edges[rank]].values
+        if isinstance(self._own.table.values, SparseMatrix):
+            values: Matrix = SparseMatrix.of(sparse.vstack(self.group.each(lambda: as_csr(own)), "csr")).to(self.device)
+        else:
+            values = self.group.joined(dense(own), sizes)
         return Rows(values, self.schema, self.device, values)
