@@ -213,7 +213,7 @@ def test_rows_and_line_numbers_do_not_depend_on_where_blocks_end(opened, monkeyp
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block_size)
     file = opened('x,label\n1,a\n\n2,"b\nb\nb"\n3,"c,c"\n,\n4,d')
     with pytest.warns(UserWarning, match="passed over, first on line 8"):
-        frame = pd.concat(file.read_blocks({"x": Kind.NUMBER, "label": Kind.TEXT}))
+        frame = pd.concat(block.frame for block in file.read_blocks({"x": Kind.NUMBER, "label": Kind.TEXT}))
     assert values(frame) == {"x": [1, 2, 3, 4], "label": ["a", "b\nb\nb", "c,c", "d"]}
     assert frame.index.tolist() == [2, 4, 7, 9]
 

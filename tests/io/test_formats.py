@@ -1,17 +1,13 @@
-""".npy and LIBSVM files."""
+""".npy files."""
 
-import gzip
 import mmap
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import dump_svmlight_file
 
-import torch_boost as tb
-from torch_boost.data import limits
-from torch_boost.io import ModelColumns, ReadOptions, formats, read_training_table
+from torch_boost.io import ReadOptions, formats, read_training_table
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +24,7 @@ def rows():
 
 
 def later(columns, path):
-    return pd.concat(columns.feature_blocks(path)).to_numpy().tolist()
+    return pd.concat(X for X, _ in columns.feature_blocks(path)).to_numpy().tolist()
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", ">f8", "f2", "u1", "i8", "U3"])
@@ -87,49 +83,3 @@ def test_an_array_cut_anywhere_is_refused(rows):
         Path("rows.npy").write_bytes(whole[:length])
         with pytest.raises(ValueError, match="cut short"):
             read_training_table("rows.npy", -1)
-
-
-@pytest.mark.parametrize("zero_based", [False, True])
-@pytest.mark.parametrize("extras", [{}, {"comment": "made: today", "query_id": [1] * 40}])
-def test_libsvm_gives_the_dense_rows(rows, zero_based, extras):
-    with gzip.open("rows.gz", "wb") as file:
-        dump_svmlight_file(rows[:, :3], rows[:, 3], file, zero_based=zero_based, **extras)
-    table = read_training_table("rows.gz")
-    assert table.y.tolist() == rows[:, 3].tolist()
-    assert table.X.to_numpy().tolist() == later(table.columns(), "rows.gz") == rows[:, :3].tolist()
-
-
-@pytest.mark.parametrize("names", [None, ["1", "2", "3"], ["a", "b", "c"]])
-def test_a_later_libsvm_file_may_have_fewer_or_more_indices(rows, names):
-    model = tb.DecisionStumpClassifier().fit(pd.DataFrame(rows[:, :3], columns=names), rows[:, 3])
-    columns = ModelColumns.of_model(model)
-    Path("fewer").write_text("1 2:5 # a note: 9:1\r\n\r\n0\r\n")
-    Path("more").write_text("+1 1:4 7:1\n")
-    assert later(columns, "fewer") == [[0, 5, 0], [0, 0, 0]]
-    assert later(columns, "more") == [[4, 0, 0]]
-    assert columns.read_labelled("fewer")[1].tolist() == [1, 0]
-
-
-@pytest.mark.parametrize(("trained", "given"), [("0:1 1:1", "1:1 2:1"), ("1:1 2:1", "0:1 1:1")])
-def test_indices_that_start_elsewhere_than_in_training_are_refused(trained, given):
-    Path("train").write_text(f"1 {trained}\n")
-    Path("test").write_text(f"1 {given}\n")
-    with pytest.raises(ValueError, match="Number them as in training"):
-        read_training_table("train").columns().read_labelled("test")
-
-
-@pytest.mark.parametrize("bad", ["1 2:1 1:1", "1 1:x", "1,2 1:1", "1 1:1 2", "1 5:1 1:1", "1 -1:1", "yes 1:1"])
-def test_a_bad_libsvm_line_is_named(bad):
-    Path("rows").write_text("1 1:1 2:1\n" * 14 + f"{bad}\n0 1:2\n")
-    with pytest.raises(ValueError, match="Line 15 is not a LIBSVM row"):
-        read_training_table("rows")
-
-
-def test_libsvm_too_wide_or_too_large_is_refused_before_it_is_made_dense(monkeypatch):
-    monkeypatch.setattr(limits, "free_bytes", lambda device: 1e7)
-    Path("rows").write_text("1 99999999999:1\n")
-    with pytest.raises(ValueError, match="the limit is 1,000,000"):
-        read_training_table("rows")
-    Path("rows").write_text("1 9000:1\n" * 1000)
-    with pytest.raises(MemoryError, match=r"dense copy of its 1,000 rows and 9,000 features needs about 0\.07 GB"):
-        read_training_table("rows")

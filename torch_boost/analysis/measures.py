@@ -57,7 +57,7 @@ def higher_is_better(name: str) -> bool:
 
 def quantile_levels(model: Any) -> list[float]:
     """Return the level of each column that a model of quantiles predicts; none for any other model."""
-    return np.atleast_1d(model.quantile).tolist() if getattr(model, "loss", None) == "quantile" else []
+    return np.atleast_1d(getattr(fitted(model).module, "quantile", None) or []).tolist()
 
 
 def _of_classes(shares: np.ndarray, chosen: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from sklearn.base import is_classifier
 
 import torch_boost as tb
 from torch_boost.analysis import measure
-from torch_boost.cli.flags import DATA_HELP, add_file_flags, add_hardware_flags, read_options
-from torch_boost.io import ModelColumns
+from torch_boost.cli.flags import DATA_HELP, add_file_flags, add_hardware_flags
+from torch_boost.cli.saved_flags import options_for
+from torch_boost.io import Features, ModelColumns
 
 TARGET_HELP = "the column to compare with (default: as in training)"
 FURTHER_LINES = {"log_loss": "log loss: {:.4f}", "auc": "AUC: {:.4f}", "pinball_loss": "pinball loss: {:.6g}"}
@@ -20,14 +21,21 @@ def add_arguments(parser: argparse.ArgumentParser, target_help: str = TARGET_HEL
     parser.add_argument("model", type=Path, metavar="MODEL", help="a file that fit --out or save() wrote")
     parser.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
     parser.add_argument("--target", metavar="COLUMN", help=target_help)
+    parser.add_argument("--no-saved-flags", action="store_true", help="read DATA without the flags that fit was given")
     add_file_flags(parser)
     add_hardware_flags(parser)
 
 
-def load_labelled(args: argparse.Namespace) -> tuple[Any, pd.DataFrame, pd.Series]:
+def read_labelled(model: Any, path: Path, args: argparse.Namespace) -> tuple[Features, pd.Series]:
+    """Give the features and the target of a file, read as the arguments of `add_arguments` say."""
+    columns = ModelColumns.of_model(model, args.target)
+    return columns.read_labelled(path, options_for(path, args, model.read_options_, columns))
+
+
+def load_labelled(args: argparse.Namespace) -> tuple[Any, Features, pd.Series]:
     """Give the model, the features and the target that the arguments of `add_arguments` name."""
     model = tb.load(args.model, device=args.device)
-    return model, *ModelColumns.of_model(model, args.target).read_labelled(args.data, read_options(args))
+    return model, *read_labelled(model, args.data, args)
 
 
 def run(args: argparse.Namespace) -> None:

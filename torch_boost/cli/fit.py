@@ -21,6 +21,7 @@ from torch_boost.cli.flags import (
     read_options,
 )
 from torch_boost.ensembles.losses import CLASS_LOSSES, VALUE_LOSSES
+from torch_boost.estimators.base import record_file
 from torch_boost.io import read_training_table
 
 TASKS = {"auto": None, "classification": False, "regression": True}
@@ -71,10 +72,9 @@ def run(args: argparse.Namespace) -> None:
     seconds = time.perf_counter() - start
     print(_describe_training(model, args), file=sys.stderr)
     if args.out:
+        record_file(model, [*table.kinds], options)
         model.save(args.out)
         print(f"Saved {args.out}", file=sys.stderr)
-        if args.missing or args.not_missing or args.thousands or args.decimal or args.date_format:
-            print("The model does not store how the file was read, so give predict the same flags.", file=sys.stderr)
 
     for name, (X, y) in {"training": (table.X, table.y), **held_out}.items():
         print(*describe_measures(name, model, X, y), sep="\n")

@@ -18,6 +18,10 @@ DATA_HELP = "a table: delimited text such as CSV, Parquet, .npy or LIBSVM"
 SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "whitespace": WHITESPACE}
 
 
+class _LeftOut(str):
+    """A default that can be told from the same text typed as a flag's value."""
+
+
 def natural_number(text: str, least: int = 0) -> int:
     if not text.isdecimal() or int(text) < least:
         raise argparse.ArgumentTypeError(f"expected a whole number from {least}, not {text!r}")
@@ -33,7 +37,7 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
     add("--separator", type=_separator, metavar="CHAR", help="a character, 'tab' or 'whitespace' (default: detected)")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',' (default: detected)")
     add("--thousands", choices=[",", ".", " ", "'"], metavar="MARK", help="the mark that groups digits")
-    add("--encoding", type=_encoding, default="utf-8", metavar="NAME", help="such as cp1252 (default: utf-8)")
+    add("--encoding", type=_encoding, default=_LeftOut("utf-8"), metavar="NAME", help="such as cp1252 (default: utf-8)")
     add("--skip-rows", type=natural_number, metavar="N", help="lines above the table (default: detected)")
     add("--units-row", action="store_true", help="pass over the row under the header")
     add("--missing", action="append", default=[], metavar="TEXT", help="also means missing; may be repeated")
@@ -41,12 +45,22 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y (default: detected where unambiguous)")
 
 
+def given_file_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """Give the fields of `ReadOptions` that the command line sets."""
+    values = {field.name: getattr(args, field.name) for field in fields(ReadOptions) if field.name != "header"}
+    values |= {"missing": tuple(map(str.strip, args.missing)), "not_missing": tuple(args.not_missing)}
+    given = {
+        name: value
+        for name, value in values.items()
+        if (value or name == "skip_rows") and not isinstance(value, _LeftOut | None)
+    }
+    return given | ({"header": False} if args.no_header else {})
+
+
 def read_options(args: argparse.Namespace) -> ReadOptions:
     if args.decimal and args.decimal == args.thousands:
         raise ValueError("--decimal and --thousands must be different marks.")
-    given = {field.name: getattr(args, field.name) for field in fields(ReadOptions) if field.name != "header"}
-    given |= {"missing": tuple(map(str.strip, args.missing)), "not_missing": tuple(args.not_missing)}
-    return ReadOptions(header=not args.no_header, **given)
+    return ReadOptions(**given_file_flags(args))
 
 
 def as_flag(name: str, value: Any = None) -> str:
@@ -58,8 +72,8 @@ def as_flag(name: str, value: Any = None) -> str:
         return flag
     if name in ("decimal", "thousands", "date_format"):  # marks, which would be lost in a sentence without quotes
         return f"{flag} {value!r}"
-    text = value[0] if isinstance(value, list) else "whitespace" if value == WHITESPACE else str(value)
-    return f"{flag}{'=' if name == 'missing' and text.startswith('-') else ' '}{shlex.quote(text)}"
+    text = value[0] if isinstance(value, list) else {WHITESPACE: "whitespace", "\t": "tab"}.get(value, str(value))
+    return f"{flag}{'=' if name.endswith('missing') and text.startswith('-') else ' '}{shlex.quote(text)}"
 
 
 def add_hardware_flags(parser: argparse.ArgumentParser) -> None:

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import torch_boost as tb
 from torch_boost.cli import evaluate
-from torch_boost.cli.flags import check_destination, read_options
-from torch_boost.io import ModelColumns
+from torch_boost.cli.flags import check_destination
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     check_destination(args.out, [args.model, args.data, args.test])
     model, X, y = evaluate.load_labelled(args)
-    held_out = args.test and ModelColumns.of_model(model, args.target).read_labelled(args.test, read_options(args))
+    held_out = args.test and evaluate.read_labelled(model, args.test, args)
     names = (args.data.name, args.test.name if args.test else "")
     tb.plot.report(model, X, y, args.out, eval_set=held_out, title=args.model.name, names=names)
     print(f"Saved {args.out}", file=sys.stderr)

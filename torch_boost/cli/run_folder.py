@@ -13,6 +13,7 @@ from sklearn.base import is_regressor
 
 from torch_boost.cli.run_files import CHECKPOINT, CONFIG, CURVES, METRICS, MODEL, PICKLED_MODEL, has_model
 from torch_boost.cli.run_model import flatten, resolve
+from torch_boost.estimators.base import record_file
 from torch_boost.io.atomic import replacing
 from torch_boost.lightning import EnsembleModule
 from torch_boost.lightning.checkpoint import FREE_TO_CHANGE, is_storable
@@ -91,7 +92,9 @@ class RunFolder(Checkpoint):
 
     def save_results(self, module: EnsembleModule) -> Path:
         """Write the model and the curves, and return where the model is."""
-        estimator = module.estimator
+        estimator, data = module.estimator, module.trainer.datamodule  # type: ignore[attr-defined]
+        if data.file_features:
+            record_file(estimator, data.file_features, data.read_options)
         target = self.path / (MODEL if is_storable(estimator) else PICKLED_MODEL)
         if target.name == MODEL:
             estimator.save(target)

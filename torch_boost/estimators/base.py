@@ -1,6 +1,7 @@
 """What all estimators share: checking a fit's arguments, holding the fitted model, and saving it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from torch_boost.estimators.fitted import FittedModel, home_of, numbers_like
 from torch_boost.estimators.storage import Storable, estimator_state, unpickle_estimator
 from torch_boost.estimators.training import Task, Training, progress, seed_of, threads
 from torch_boost.io.atomic import FilePath
+from torch_boost.io.options import ReadOptions
 from torch_boost.kernels.backends import Device, resolve_device
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
@@ -196,6 +198,7 @@ class Estimator(Storable, BaseEstimator):
         self._schema, self._classes, self.target_name_, self.backend_ = schema, classes, target_name, backend
         self.n_features_in_, self.categories_, self.date_features_ = schema.n_features, schema.categories, schema.dates
         self.duration_features_, self.empty_features_ = schema.durations or (), schema.empty
+        self.read_options_: ReadOptions | None = None
         if len(classes):
             self.classes_, self.n_classes_ = classes, len(classes)
         if schema.names is not None and all(isinstance(name, str) for name in schema.names):
@@ -219,6 +222,7 @@ class Estimator(Storable, BaseEstimator):
 
     def _fitted_state(self) -> dict[str, Any]:
         about = {"classes": array_state(self._classes), "target": self.target_name_, "backend": self.backend_}
+        about |= {"read_options": asdict(self.read_options_)} if self.read_options_ else {}
         return {**schema_state(self._schema), **about, "model": self._model.state()}
 
     def _saved_state(self) -> dict[str, Any]:
@@ -238,6 +242,8 @@ class Estimator(Storable, BaseEstimator):
         fits = model.n_outputs == (len(classes) or 1) and self._regression == (not len(classes))
         require(fits, "the classes do not match the model")
         self._describe(schema, classes, state["target"], state["backend"])
+        if "read_options" in state:
+            self.read_options_ = ReadOptions.from_plain(state["read_options"])
         self._adopt(model)
 
 
@@ -269,7 +275,7 @@ class Regressor(RegressorMixin, Estimator, stored=False):
         return fitted(self).score(X, y, sample_weight)
 
 
-# The layers above reach an estimator through its public interface and the four functions below.
+# The layers above reach an estimator through its public interface and the functions below.
 
 
 def fitted(estimator: Any) -> FittedModel:
@@ -287,6 +293,12 @@ def fitted(estimator: Any) -> FittedModel:
 def is_fitted(estimator: Any) -> bool:
     """Say whether `estimator` holds a model."""
     return hasattr(estimator, "_model")
+
+
+def record_file(estimator: Estimator, names: Sequence[str], options: ReadOptions | None) -> None:
+    """Tell a fitted estimator how its file was read, and the features' `names`, which a sparse matrix cannot carry."""
+    estimator._schema, estimator._built = replace(estimator._schema, names=list(names)), []
+    estimator.feature_names_in_, estimator.read_options_ = np.array(names, dtype=object), options
 
 
 def check_arguments(estimator: Estimator) -> None:

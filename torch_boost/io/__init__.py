@@ -1,13 +1,22 @@
-"""Tables on disk, read as DataFrames: delimited text, LIBSVM, Parquet and .npy.
+"""Tables on disk, read as DataFrames (delimited text, Parquet and .npy) or as sparse matrices (LIBSVM).
 
 `read_training_table(path, target)` gives `X` and `y`. Its `columns()`, or `ModelColumns.of_model(model)`, reads a later
 file to agree with it.
 """
 
 from torch_boost.io.columns import Kind, Reading
-from torch_boost.io.model_columns import ModelColumns
+from torch_boost.io.model_columns import Features, ModelColumns
 from torch_boost.io.options import ReadOptions
 from torch_boost.io.reader import TableFile
 from torch_boost.io.training import TrainingTable, read_training_table
 
-__all__ = ["Kind", "ModelColumns", "ReadOptions", "Reading", "TableFile", "TrainingTable", "read_training_table"]
+__all__ = [
+    "Features",
+    "Kind",
+    "ModelColumns",
+    "ReadOptions",
+    "Reading",
+    "TableFile",
+    "TrainingTable",
+    "read_training_table",
+]

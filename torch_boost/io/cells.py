@@ -146,10 +146,13 @@ def parse_numbers(cells: Cells, options: ReadOptions, advice: str) -> pd.Series:
     return _to_numbers(cells, pc.replace_substring(text, decimal, "."), options)
 
 
+def missing_numbers(options: ReadOptions) -> list[float]:
+    return [float(marker.replace(",", ".")) for marker in options.missing if is_number(marker)]
+
+
 def from_typed(values: pa.ChunkedArray, options: ReadOptions) -> pd.Series:
     """Hand numbers to pandas, with those that `options.missing` names taken out."""
-    markers = [float(marker.replace(",", ".")) for marker in options.missing if is_number(marker)]
-    if markers:
+    if markers := missing_numbers(options):
         values = pc.if_else(pa.array(np.isin(values.to_numpy(), markers)), None, values)
     if pa.types.is_integer(values.type) and values.null_count and _is_huge(values.to_numpy()):
         # NaN would force these into float64, which rounds them.

@@ -121,6 +121,19 @@ def _as_text(cells: Cells) -> pa.ChunkedArray:
         ) from None
 
 
+def as_written(cells: Cells) -> pd.Series:
+    """Give the cells as the file spells them, missing markers too, or as text if it holds them typed."""
+    stored = cells.values.type
+    if pa.types.is_nested(stored):
+        raise ValueError(f"Column {cells.name!r} holds {stored}, which does not fit in a cell of text.")
+    text = _as_text(cells)
+    if pa.types.is_timestamp(stored):
+        text = pc.replace_substring_regex(text, r"\.0+(\D|$)", r"\1")
+    elif cells.unit == "line":  # of the two parsers, only one drops the spaces round a cell
+        text = pc.utf8_trim_whitespace(text)
+    return pd.Series(text.fill_null("").to_numpy(), cells.row_numbers, object, cells.name).rename_axis(cells.unit)
+
+
 def _trimmed(cells: Cells, markers: frozenset[str]) -> Cells:
     """Give the cells as text without the spaces round it, and null where they are missing."""
     text = pc.utf8_trim(pc.utf8_trim_whitespace(_as_text(cells)), INVISIBLE)

@@ -1,9 +1,6 @@
-"""The formats that leave no layout to guess: LIBSVM, NumPy's .npy and Parquet."""
+"""The formats that leave no layout to guess: NumPy's .npy and Parquet."""
 
-import io
-import itertools
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,107 +9,10 @@ from tokenize import TokenError
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-from sklearn.datasets import load_svmlight_file
 
-from torch_boost.data.limits import check_memory, check_size
-from torch_boost.io.cells import shorten
-from torch_boost.io.options import ReadOptions, option
-from torch_boost.io.source import BLOCK_CELLS, Block, Request, TextFile
-
-LABEL = "label"
-FEATURES_START = r"(qid:\d+\s+)?\d+:[^\s:,;]+(\s+\d+:|$)"
-ROW_START = rf"[-+]?\d*\.?\d+([eE][-+]?\d+)?(,\d+)*\s+{FEATURES_START}"
-
-
-def is_libsvm(head: Sequence[str]) -> bool:
-    """Tell whether most of the first lines that hold more than a label are LIBSVM rows."""
-    rows = [row for row in map(_content, head) if len(row.split(maxsplit=1)) > 1]
-    if rows and rows[0][0] not in "+-.0123456789":  # a header
-        return False
-    return 2 * sum(re.match(ROW_START, row) is not None for row in rows) > len(rows)
-
-
-def is_libsvm_without_labels(head: Sequence[str], options: ReadOptions) -> bool:
-    """Tell whether most of the first lines start with `index:value`, and are not declared to be a table of times."""
-    rows = [row for row in map(_content, head) if row]
-    may_be_times = options.date_format or (not options.header and all(row.count(":") == 1 for row in rows))
-    n_matching = sum(re.match(FEATURES_START, row) is not None for row in rows)
-    return not may_be_times and 2 * n_matching > len(rows) and rows[0][0] in "0123456789q"
-
-
-class LibsvmSource:
-    """Lines of a label, then `index:value` for each feature that is not zero. Indices start at 0 or 1."""
-
-    description, unit = "LIBSVM", "line"
-
-    def __init__(self, text: TextFile, options: ReadOptions, has_labels: bool) -> None:
-        self._text, self.options, self.has_labels = text, replace(options, header=False), has_labels
-        self.n_rows, self.first_index, self.last_index = 0, 1, 0
-        for _, row in self._rows():
-            self.n_rows += 1
-            if re.match(r"\S+(\s+qid:\d+)?\s+0+:", row):
-                self.first_index = 0
-            # Indices ascend, which the parser checks, so the last is the largest.
-            before = row.rpartition(":")[0].rsplit(maxsplit=1)
-            if before and before[-1].isdecimal():
-                self.last_index = max(self.last_index, int(before[-1]))
-        self.cover(self.first_index, self.last_index)
-
-    def cover(self, first: int, last: int) -> None:
-        """Have a column for each index from `first` to `last`, since a file leaves out those that are always zero."""
-        self.first_index, self.last_index = min(first, self.first_index), max(last, self.last_index)
-        check_size("The table", self.n_rows, self.last_index - self.first_index + 1)
-        self.names = [LABEL, *map(str, range(self.first_index, self.last_index + 1))]
-
-    def blocks(self, request: Request) -> Iterator[Block]:
-        width, rows = len(self.names), self._rows()
-        step = max(1, BLOCK_CELLS // width)
-        if not request.whole:
-            while batch := list(itertools.islice(rows, step)):
-                yield self._parse(batch, np.zeros((len(batch), width)))
-            return
-        check_memory(f"A dense copy of its {self.n_rows:,} rows and {width - 1:,} features", 8 * self.n_rows * width)
-        matrix = np.zeros((self.n_rows, width))
-        row_numbers = [
-            self._parse(list(itertools.islice(rows, step)), matrix[start : start + step]).row_numbers
-            for start in range(0, self.n_rows, step)
-        ]
-        yield Block(matrix, np.concatenate(row_numbers))
-
-    def _rows(self) -> Iterator[tuple[int, str]]:
-        with self._text.open() as text:
-            lines = itertools.islice(enumerate(text, 1), self.options.skip_rows, None)
-            for number, line in lines:
-                if self.has_labels:
-                    if row := _content(line):
-                        yield number, row
-                elif not line.lstrip().startswith("#"):  # an empty line is a row of zeros
-                    yield number, f"0 {_content(line)}"
-
-    def _parse(self, batch: list[tuple[int, str]], zeros: np.ndarray) -> Block:
-        numbers, rows = zip(*batch, strict=True)
-        try:
-            X, y = load_svmlight_file(io.BytesIO("\n".join(rows).encode()), zero_based=self.first_index == 0)
-        except (ValueError, OverflowError) as error:
-            if len(batch) == 1:
-                row = rows[0] if self.has_labels else rows[0].removeprefix("0 ")
-                start = "one numeric label, then" if self.has_labels else "no label, like the others, but only"
-                raise ValueError(
-                    f"Line {numbers[0]} is not a LIBSVM row ({error}): {shorten(row)!r}. A row is {start} "
-                    "index:value with ascending indices. "
-                    f"If the file is a plain table, pass {option('separator')}."
-                ) from None
-            # The parser does not say where it failed, so halve the batch until one line is left.
-            for half in (slice(len(batch) // 2), slice(len(batch) // 2, None)):
-                self._parse(batch[half], zeros[half])
-            raise
-        cells = X.tocoo()
-        zeros[:, 0], zeros[cells.row, 1 + cells.col] = y, cells.data
-        return Block(zeros, np.array(numbers))
-
-
-def _content(line: str) -> str:
-    return line.partition("#")[0].strip()
+from torch_boost.data.limits import check_size
+from torch_boost.io.options import ReadOptions
+from torch_boost.io.source import BLOCK_CELLS, Block, Request
 
 
 class NpySource:
@@ -177,7 +77,7 @@ class ParquetSource:
         names = [self.names[position] for position in request.positions]
         n_rows_read = 0
         with self._open() as file:
-            for batch in file.iter_batches(max(1, BLOCK_CELLS // len(names)), columns=names):
+            for batch in file.iter_batches(max(1, BLOCK_CELLS // len(names)), columns=[*dict.fromkeys(names)]):
                 yield Block(pa.table(batch).select(names), n_rows_read + 1 + np.arange(batch.num_rows))
                 n_rows_read += batch.num_rows
 

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.columns import Kind, Reading
 from torch_boost.io.names import listing
 from torch_boost.io.options import ReadOptions, option
-from torch_boost.io.reader import TableFile, checked_target
+from torch_boost.io.reader import Contents, TableFile, checked_target
+
+Features = pd.DataFrame | sparse.csr_matrix  # the second from a LIBSVM file
 
 
 @dataclass(frozen=True)
@@ -39,18 +42,26 @@ class ModelColumns:
             target = str(model.target_name_)
         return cls(features, target, getattr(model, "classes_", None), labels)
 
-    def feature_blocks(self, path: FilePath, options: ReadOptions | None = None) -> Iterator[pd.DataFrame]:
-        """Yield the features, a few megabytes at a time."""
-        file, readings = self._open(path, options, with_target=False)
-        return map(self._for_model, file.read_blocks(readings))
+    def feature_blocks(
+        self, path: FilePath, options: ReadOptions | None = None, keep: Sequence[str] = ()
+    ) -> Iterator[tuple[Features, list[pd.Series]]]:
+        """Yield the features, and the columns that `keep` lists as they are written, a few megabytes at a time."""
+        file = self._open(path, options)
+        kept = file.find_listed(keep)
+        blocks = file.read_blocks(*self._readings(file, kept), kept)
+        return ((self._for_model(block), block.written) for block in blocks)
 
-    def read_labelled(self, path: FilePath, options: ReadOptions | None = None) -> tuple[pd.DataFrame, pd.Series]:
+    def read_labelled(self, path: FilePath, options: ReadOptions | None = None) -> tuple[Features, pd.Series]:
         """Give the features and the labels. A label that is none of the classes is kept, with a warning."""
-        file, readings = self._open(path, options, with_target=True)
-        frame = file.read(readings)
-        y = checked_target(frame.pop(frame.columns[-1]), file)
+        file = self._open(path, options)
+        (readings, sparse_names), target = self._readings(file), file.find_target(self.target)
+        if target in readings:
+            raise ValueError(f"{file.path}: Column {target!r} is a feature, so it cannot be the {option('target')}.")
+        readings[target] = Kind.VALUE if self.classes is None else self.classes
+        contents = file.read_whole(readings, sparse_names)
+        y = checked_target(contents.frame.pop(target), file)
         if self.classes is None:
-            return self._for_model(frame), y
+            return self._for_model(contents), y
         if len(unknown := y[~y.isin(self.classes.tolist())]):
             problem = (
                 f"{file.path}: {len(unknown):,} of {len(y):,} rows have a label that training did not, such as "
@@ -59,25 +70,20 @@ class ModelColumns:
             if len(unknown) == len(y):
                 raise ValueError(problem)
             warnings.warn(f"{problem} Those rows count as mistakes.", stacklevel=2)
-        return self._for_model(frame), y.infer_objects()
+        return self._for_model(contents), y.infer_objects()
 
-    def _open(
-        self, path: FilePath, options: ReadOptions | None, *, with_target: bool
-    ) -> tuple[TableFile, dict[str, Reading]]:
-        """Open a file, and give the reading for each feature in the model's order, then for the target."""
+    def _open(self, path: FilePath, options: ReadOptions | None) -> TableFile:
         expected_names = [*self.features] if self.labels is None else []
-        file = TableFile(path, options, [*expected_names, self.target] if self.target else expected_names)
-        readings = dict(zip(self._feature_columns(file), self.features.values(), strict=True))
-        if with_target:
-            target = file.find_target(self.target)
-            if target in readings:
-                raise ValueError(
-                    f"{file.path}: Column {target!r} is a feature, so it cannot be the {option('target')}."
-                )
-            readings[target] = Kind.VALUE if self.classes is None else self.classes
-        return file, readings
+        return TableFile(path, options, [*expected_names, self.target] if self.target else expected_names)
 
-    def _feature_columns(self, file: TableFile) -> list[str]:
+    def _readings(self, file: TableFile, kept: Sequence[str] = ()) -> tuple[dict[str, Reading], list[str]]:
+        """Give the features in the model's order: either with a reading for each, or as those of a sparse matrix."""
+        names = self._feature_columns(file, kept)
+        if file.stays_sparse(self.features.values()):
+            return {}, names
+        return dict(zip(names, self.features.values(), strict=True)), []
+
+    def _feature_columns(self, file: TableFile, kept: Sequence[str]) -> list[str]:
         if file.is_sparse:
             is_indexed = self.labels is None and all(name.isdecimal() for name in self.features)
             return file.sparse_features(len(self.features), list(map(int, self.features)) if is_indexed else None)
@@ -87,6 +93,8 @@ class ModelColumns:
             return file.names
         target = file.counted_from_end(self.target) or self.target
         names = [name for name in file.names if name != target]
+        if len(names) > len(self.features):
+            names = [name for name in names if name not in kept]
         if len(names) != len(self.features):
             raise ValueError(
                 f"{file.path}: Without names, columns are taken in order, but the file has {len(file.names)} and the "
@@ -95,7 +103,10 @@ class ModelColumns:
             )
         return names
 
-    def _for_model(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def _for_model(self, contents: Contents) -> Features:
+        if contents.matrix is not None:
+            return contents.matrix
+        frame = contents.frame
         for name, reading in zip(frame.columns, self.features.values(), strict=True):
             if isinstance(reading, np.ndarray):
                 frame[name] = self._without_unseen(frame[name], reading)

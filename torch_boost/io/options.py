@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 WHITESPACE = " "
 MISSING_MARKERS = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "<NA>", "NULL", "null"})
@@ -24,6 +24,12 @@ class ReadOptions:
     missing: tuple[str, ...] = ()
     not_missing: tuple[str, ...] = ()
     date_format: str | None = None
+
+    @classmethod
+    def from_plain(cls, fields: dict[str, Any]) -> Self:
+        """Rebuild options from a format that has lists but no tuples."""
+        plain: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+        return cls(**plain)
 
     @property
     def missing_markers(self) -> frozenset[str]:

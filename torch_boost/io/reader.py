@@ -2,29 +2,25 @@
 
 import itertools
 import re
+import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 
 from torch_boost.data.limits import check_memory, check_size
 from torch_boost.io.atomic import FilePath
-from torch_boost.io.cells import Cells
-from torch_boost.io.columns import Kind, Reading, convert
+from torch_boost.io.cells import Cells, missing_numbers
+from torch_boost.io.columns import Kind, Reading, as_written, convert
 from torch_boost.io.delimited import DelimitedSource
-from torch_boost.io.formats import (
-    LABEL,
-    LibsvmSource,
-    NpySource,
-    ParquetSource,
-    as_arrow,
-    is_libsvm,
-    is_libsvm_without_labels,
-)
+from torch_boost.io.formats import NpySource, ParquetSource, as_arrow
+from torch_boost.io.libsvm import LABEL, LibsvmSource, is_libsvm, is_libsvm_without_labels
 from torch_boost.io.names import explain_absence, find_name, listing
 from torch_boost.io.options import ReadOptions, option
 from torch_boost.io.source import FORMATS_READ, Block, Request, Source, TextFile
@@ -40,6 +36,14 @@ OTHER_FORMATS = {
     b"BZh9": "compressed with bzip2",
     b"\xfd7zX": "compressed with xz",
 }
+
+
+class Contents(NamedTuple):
+    """What was read of some rows."""
+
+    frame: pd.DataFrame  # the index holds each row's line or row number
+    matrix: sparse.csr_matrix | None  # the features that stay sparse
+    written: list[pd.Series]  # columns as text
 
 
 class TableFile:
@@ -65,6 +69,12 @@ class TableFile:
         """Name a model's features in a LIBSVM file: its `indices` if it has them, or else the first `n_features`."""
         source = self._source
         assert isinstance(source, LibsvmSource)
+        if not indices and source.first_index and source.last_index < n_features:
+            warnings.warn(
+                f"{self.path} has neither the index 0 nor {n_features}, and the model does not know where they start. "
+                "Index 1 is taken as its first feature. If that is index 0, add 0:0 to a line.",
+                stacklevel=2,
+            )
         indices = indices or range(source.first_index, source.first_index + n_features)
         with self.naming_errors():
             if source.first_index < min(1, *indices) or (
@@ -76,6 +86,11 @@ class TableFile:
                 )
             source.cover(min(indices), max(indices))
         return list(map(str, indices))
+
+    def stays_sparse(self, features: Iterable[Reading]) -> bool:
+        """Tell whether features are to be read as a sparse matrix, in which an absent cell can only be the number 0."""
+        are_numbers = all(reading is Kind.FEATURE or reading is Kind.NUMBER for reading in features)
+        return self.is_sparse and are_numbers and 0 not in missing_numbers(self._source.options)
 
     def describe(self) -> str:
         n_unnamed = len(self._source.names) - len(self.names)
@@ -90,6 +105,11 @@ class TableFile:
         if absent:
             raise ValueError(f"{self.path}: {explain_absence(absent, self.names, self.has_header)}")
         return [name for name in found if name is not None]
+
+    def find_listed(self, lists: Sequence[str]) -> list[str]:
+        """Find each column once, in lists whose items may be comma-separated. A name may itself hold a comma."""
+        names = [name for text in map(str, lists) for name in ([text] if text in self.names else text.split(","))]
+        return list(dict.fromkeys(self.find([name.strip() for name in names]))) if names else []
 
     def find_target(self, wanted: str | None) -> str:
         """Give the target's name. In a LIBSVM file it is the label."""
@@ -115,10 +135,13 @@ class TableFile:
 
     def read(self, readings: Mapping[str, Reading] | None = None) -> pd.DataFrame:
         """Read the named columns, or all of them. The index holds each row's line or row number."""
-        readings = dict.fromkeys(self.names, Kind.FEATURE) if readings is None else readings
-        request = self._request(readings, whole=True)
+        return self.read_whole(dict.fromkeys(self.names, Kind.FEATURE) if readings is None else readings).frame
+
+    def read_whole(self, readings: Mapping[str, Reading], sparse_names: Iterable[str] = ()) -> Contents:
+        """Read the columns of `readings` as a frame, and a LIBSVM file's `sparse_names` as a matrix."""
+        request = self._request(readings, sparse_names, (), whole=True)
         with self.naming_errors():
-            if not isinstance(self._source, NpySource | LibsvmSource):
+            if not isinstance(self._source, NpySource):
                 self._check_room(self._source.n_rows, len(readings))
             blocks, n_rows = list[Block](), 0
             for block in self._blocks(request):
@@ -128,9 +151,11 @@ class TableFile:
                 n_rows += len(block.row_numbers)
             return self._convert(_concatenate(blocks), request, readings)
 
-    def read_blocks(self, readings: Mapping[str, Reading]) -> Iterator[pd.DataFrame]:
-        """Read like `read`, a few megabytes at a time."""
-        request = self._request(readings, whole=False)
+    def read_blocks(
+        self, readings: Mapping[str, Reading], sparse_names: Iterable[str] = (), written: Sequence[str] = ()
+    ) -> Iterator[Contents]:
+        """Read like `read_whole`, a few megabytes at a time, and the columns in `written` as text."""
+        request = self._request(readings, sparse_names, written, whole=False)
         with self.naming_errors():
             for block in self._blocks(request):
                 yield self._convert(block, request, readings)
@@ -139,9 +164,11 @@ class TableFile:
         check_size("The table", n_rows, n_columns - 1)
         check_memory(f"Reading {self.path}", CELL_BYTES * n_rows * n_columns)
 
-    def _request(self, readings: Mapping[str, Reading], *, whole: bool) -> Request:
+    def _request(
+        self, readings: Mapping[str, Reading], sparse_names: Iterable[str], written: Sequence[str], *, whole: bool
+    ) -> Request:
         positions = {name: position for position, name in enumerate(self._source.names)}
-        found, counts = self.find(list(readings)), Counter(self._source.names)
+        found, counts = [*self.find(list(readings)), *written], Counter(self._source.names)
         for name in found:
             if counts[name] > 1:
                 raise ValueError(
@@ -149,10 +176,9 @@ class TableFile:
                     f"{option('ignore', [name])}. If the file has no header, pass {option('header', False)}."
                 )
         chosen = [positions[name] for name in found]
-        pairs = zip(chosen, readings.values(), strict=True)
-        return Request(
-            chosen, {position for position, kind in pairs if kind is Kind.FEATURE or kind is Kind.NUMBER}, whole
-        )
+        pairs = zip(chosen, readings.values(), strict=False)
+        numeric = {position for position, kind in pairs if kind is Kind.FEATURE or kind is Kind.NUMBER}
+        return Request(chosen, numeric.difference(chosen[len(readings) :]), whole, list(map(int, sparse_names)))
 
     def _blocks(self, request: Request) -> Iterator[Block]:
         blocks = self._source.blocks(request)
@@ -160,26 +186,31 @@ class TableFile:
             raise ValueError("There are column names but no rows." if self.has_header else "There are no rows.")
         return itertools.chain([first], blocks)
 
-    def _convert(self, block: Block, request: Request, readings: Mapping[str, Reading]) -> pd.DataFrame:
-        def column(name: str, values: pa.ChunkedArray) -> pd.Series:
-            cells = Cells(name, values, block.row_numbers, self._source.unit)
-            return convert(cells, readings[name], self._source.options)
+    def _convert(self, block: Block, request: Request, readings: Mapping[str, Reading]) -> Contents:
+        def cells(name: str, place: int) -> Cells:
+            is_array = isinstance(block.cells, np.ndarray)
+            values = as_arrow(block.cells[:, request.positions[place]]) if is_array else block.cells.column(place)
+            return Cells(name, values, block.row_numbers, self._source.unit)
 
-        if isinstance(block.cells, np.ndarray):
-            positions = dict(zip(readings, request.positions, strict=True))
-            numeric = [name for name, position in positions.items() if position in request.numeric]
-            as_they_are = [] if self._source.options.missing else numeric
-            frame = _view(block.cells, {name: positions.pop(name) for name in as_they_are})
-            others = {name: column(name, as_arrow(block.cells[:, position])) for name, position in positions.items()}
-            frame = pd.concat([frame, pd.DataFrame(others, frame.index)], axis="columns")[list(readings)]
-        else:
-            pairs = zip(readings, block.cells.columns, strict=True)
-            columns = {name: column(name, values) for name, values in pairs}
-            # Aligning Series takes time that grows with the square of their number; text needs one to stay objects.
-            arrays = {name: values if values.dtype == object else values.array for name, values in columns.items()}
-            frame = pd.DataFrame(arrays, copy=len(arrays) > MANY_COLUMNS)
+        options, places = self._source.options, {name: place for place, name in enumerate(readings)}
+        as_they_are = {}
+        if isinstance(block.cells, np.ndarray) and not options.missing:
+            positions = zip(readings, request.positions, strict=False)
+            as_they_are = {name: position for name, position in positions if position in request.numeric}
+        columns = {
+            name: convert(cells(name, place), readings[name], options)
+            for name, place in places.items()
+            if name not in as_they_are
+        }
+        # Aligning Series takes time that grows with the square of their number; text needs one to stay objects.
+        arrays = {name: values if values.dtype == object else values.array for name, values in columns.items()}
+        frame = pd.DataFrame(arrays, copy=len(arrays) > MANY_COLUMNS)
+        if as_they_are:
+            frame = pd.concat([_view(block.cells, as_they_are), frame], axis="columns")[list(readings)]
         frame.index = pd.Index(block.row_numbers, name=self._source.unit)
-        return frame
+        others = list(enumerate(request.positions))[len(readings) :]
+        written = [as_written(cells(self._source.names[position], place)) for place, position in others]
+        return Contents(frame, block.matrix, written)
 
     @contextmanager
     def naming_errors(self) -> Iterator[None]:
@@ -206,14 +237,14 @@ def checked_target(y: pd.Series, file: TableFile) -> pd.Series:
 def _concatenate(blocks: list[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
-    tables, row_numbers = zip(*blocks, strict=True)
+    tables, row_numbers, matrices = zip(*blocks, strict=True)
     # A column that one block has left as text is judged as a whole. Floats print with every digit, so none is lost.
     fields = zip(*(table.schema for table in tables), strict=True)
     schema = pa.schema(
         first if all(map(first.equals, rest)) else first.with_type(pa.string()) for first, *rest in fields
     )
     cells = pa.concat_tables(table if table.schema == schema else table.cast(schema) for table in tables)
-    return Block(cells, np.concatenate(row_numbers))
+    return Block(cells, np.concatenate(row_numbers), None if matrices[0] is None else sparse.vstack(matrices, "csr"))
 
 
 def _view(matrix: np.ndarray, positions: dict[str, int]) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol, TextIO
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from torch_boost.io.options import ReadOptions, option
 
@@ -20,11 +21,13 @@ class Request(NamedTuple):
     positions: Sequence[int]  # of the columns to read
     numeric: set[int]  # those among them whose spelling does not matter if they are numbers
     whole: bool  # all rows will be kept, so one block may hold them
+    sparse: Sequence[int] = ()  # the indices of a LIBSVM file to read as one matrix
 
 
 class Block(NamedTuple):
     cells: pa.Table | np.ndarray  # the chosen columns; an array [rows, columns] holds only numbers, and every column
     row_numbers: np.ndarray  # [rows], the line or row numbers, from 1
+    matrix: sparse.csr_matrix | None = None  # [rows, the request's sparse indices]
 
 
 class Source(Protocol):

@@ -11,7 +11,7 @@ from torch_boost.data.columns import FLOAT64_INTEGERS
 from torch_boost.data.limits import MAX_CATEGORIES, MAX_CLASSES, check_distinct
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.columns import Kind, Reading
-from torch_boost.io.model_columns import ModelColumns
+from torch_boost.io.model_columns import Features, ModelColumns
 from torch_boost.io.names import listing
 from torch_boost.io.options import ReadOptions, option
 from torch_boost.io.reader import TableFile, checked_target
@@ -23,7 +23,8 @@ FEWEST_ROWS = 10  # among fewer, such a row may well be chance
 @dataclass(frozen=True)
 class TrainingTable:
     file: TableFile
-    X: pd.DataFrame
+    X: Features
+    kinds: dict[str, Kind]  # of the features, by name
     y: pd.Series
     weights: pd.Series | None
     regression: bool
@@ -31,19 +32,23 @@ class TrainingTable:
     def columns(self) -> ModelColumns:
         """Say how other files must be read to agree with this one, which is known before any training."""
         features: dict[str, Reading] = {
-            name: self.X[name].dropna().unique() if kind is Kind.TEXT else kind for name, kind in _kinds(self.X).items()
+            name: self.X[name].dropna().unique() if kind is Kind.TEXT else kind for name, kind in self.kinds.items()
         }
         classes = None if self.regression else self.y.drop_duplicates().to_numpy()
         return ModelColumns(features, str(self.y.name), classes)
 
     def describe(self) -> str:
         """Say how the table was understood: rows, kinds of column, missing cells, and the target."""
-        lines, kinds = [f"Read {self.file.path} ({self.file.describe()}): {len(self.X):,} rows"], _kinds(self.X)
+        X, kinds = self.X, self.kinds
+        lines = [f"Read {self.file.path} ({self.file.describe()}): {X.shape[0]:,} rows"]
         titles = {Kind.NUMBER: "numeric", Kind.DATE: "date", Kind.DURATION: "duration", Kind.TEXT: "categorical"}
         for kind, title in titles.items():
             if names := [name for name in kinds if kinds[name] is kind]:
                 lines.append(f"{len(names):,} {title}: {listing(names)}")
-        lines.append(f"missing cells: {self.X.size - self.X.count().sum():,}")
+        if isinstance(X, pd.DataFrame):
+            lines.append(f"missing cells: {X.size - X.count().sum():,}")
+        else:
+            lines += [f"stored cells: {X.nnz:,}", f"missing cells: {np.isnan(X.data).sum():,}"]
         if self.weights is not None:
             lines.append(f"row weights: {self.weights.name!r}")
         return "\n  ".join([*lines, f"target {self.y.name!r}, {self._describe_target()}"])
@@ -77,7 +82,7 @@ def read_training_table(
         )
     target = file.find_target(None if target is None else str(target))
     weight = file.find([weight])[0] if weight else None
-    ignored, as_text = _named_columns(file, ignore), _named_columns(file, categorical)
+    ignored, as_text = set(file.find_listed(ignore)), set(file.find_listed(categorical))
     if target in ignored or target == weight:
         raise ValueError(
             f"Column {target!r} is the {option('target')}, so it cannot also be ignored or be the {option('weight')}."
@@ -89,10 +94,13 @@ def read_training_table(
 
     left_out = {*ignored, target, weight}
     readings = {name: Kind.TEXT if name in as_text else Kind.FEATURE for name in file.names if name not in left_out}
+    sparse_kinds: dict[str, Kind] = {}
+    if file.stays_sparse(readings.values()):
+        sparse_kinds, readings = dict.fromkeys(readings, Kind.NUMBER), {}
     readings[target] = Kind.VALUE if regression else Kind.TEXT if target in as_text else Kind.LABEL
     if weight:
         readings[weight] = Kind.NUMBER
-    X = file.read(readings)
+    X, matrix, _ = file.read_whole(readings, sparse_kinds)
     if file.is_delimited and target not in as_text:
         with file.naming_errors():
             _check_rows(X, target, file.has_header)
@@ -107,7 +115,10 @@ def read_training_table(
         if not regression:
             way_out = f"Is it the right column? If it holds values to predict, pass {option('regression', True)}."
             check_distinct(f"The target {target!r}", y.nunique(), len(y), MAX_CLASSES, way_out)
-        return TrainingTable(file, _checked_features(X, target), y, weights, regression)
+        if matrix is not None:
+            return TrainingTable(file, matrix, sparse_kinds, y, weights, regression)
+        X = _checked_features(X, target)
+        return TrainingTable(file, X, _kinds(X), y, weights, regression)
 
 
 def _checked_features(X: pd.DataFrame, target: str) -> pd.DataFrame:
@@ -121,12 +132,6 @@ def _checked_features(X: pd.DataFrame, target: str) -> pd.DataFrame:
             way_out = f"Pass {option('ignore', [name])}, or group its rare values."
             check_distinct(f"Column {name!r}", X[name].nunique(), len(X), MAX_CATEGORIES, way_out)
     return X
-
-
-def _named_columns(file: TableFile, values: Sequence[str]) -> set[str]:
-    """Find the columns in a list whose items may be comma-separated. A name may itself hold a comma."""
-    names = [name for value in map(str, values) for name in ([value] if value in file.names else value.split(","))]
-    return set(file.find([name.strip() for name in names]))
 
 
 def _kinds(X: pd.DataFrame) -> dict[str, Kind]:

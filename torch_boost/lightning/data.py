@@ -87,6 +87,7 @@ class TableData(LightningDataModule):
         self.stratify = stratify
         self.parts: dict[str, Part] = {}  # after `setup`, this rank's rows of "train", "validation" and "test"
         self._loaded_for: object = None
+        self.file_features: list[str] = []  # after `setup`, the names of the features, if they come from a file
         self._check()
 
     def setup(self, stage: str | None = None) -> None:
@@ -196,6 +197,7 @@ class TableData(LightningDataModule):
 
     def _load_others(self, rank: Rank, columns: ColumnsByFile) -> None:
         _check_same_columns(columns)
+        self.file_features = [*columns[0][1].features] if columns else []
         for name, given in self._others().items():
             if _is_path(given):
                 X, y = _merge_columns(columns).read_labelled(given, self.read_options)

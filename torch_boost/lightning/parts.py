@@ -84,11 +84,16 @@ def split(whole: Part, held_out: dict[str, float], seed: int, rank: Rank, strati
 
 
 def concat(parts: Sequence[Part]) -> Part:
-    """Return the rows of all `parts`, which hold arrays or else pandas objects."""
+    """Return the rows of all `parts`."""
     if len(parts) == 1:
         return parts[0]
-    join = pd.concat if isinstance(parts[0].X, pd.DataFrame) else np.concatenate
-    return Part(*(None if columns[0] is None else join(columns) for columns in zip(*parts, strict=True)))
+    return Part(*(None if columns[0] is None else _join(columns) for columns in zip(*parts, strict=True)))
+
+
+def _join(pieces: Sequence[Any]) -> Any:
+    if sparse.issparse(pieces[0]):
+        return sparse.vstack(pieces, "csr")
+    return pd.concat(pieces) if isinstance(pieces[0], pd.DataFrame | pd.Series) else np.concatenate(pieces)
 
 
 def _take(column: Any, rows: np.ndarray) -> Any:
