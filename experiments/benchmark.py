@@ -44,7 +44,8 @@ PARTS: dict[str, Callable[[stumps.Size], Iterable[str]]] = {
     "stacking": blends.stacking,
     "weights": blends.weights,
     "lightning": lightning_speed.overhead,
-    "ranks": distributed_speed.two_ranks,
+    "ranks": distributed_speed.boosted_stumps,
+    "gradient-ranks": distributed_speed.boosted_trees,
     "reading": reading_speed.reading,
 }
 

@@ -1,6 +1,7 @@
 """Boosting on several ranks gives one process's model, bit for bit."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
@@ -156,6 +157,21 @@ def test_a_warm_start_carries_on_from_a_fit_by_one_process(three, model):
     found = three.fit([model] * 3, three.shards(X, y, edges=[0, 0, 50, 120]))
     assert_same_fits(found, model.set_params(distributed=False).fit(X, y))
     assert len(model.estimator_errors_) == 5
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+@pytest.mark.parametrize("kind", [tb.AdaBoostClassifier, tb.GradientBoostingClassifier])
+def test_a_warm_start_may_lack_categories_and_bring_new_ones(three, kind, backend):
+    rng = np.random.default_rng(0)
+
+    def rows(shops, sizes):
+        X = pd.DataFrame({"shop": rng.choice(shops, 300), "size": pd.Categorical(rng.choice(sizes, 300))})
+        return X, (X["shop"].isin(["a", "m"]) | (X["size"] == 5)).to_numpy() ^ (rng.random(300) < 0.1)
+
+    model = kind(n_estimators=2, warm_start=True, backend=backend, random_state=0).fit(*rows([*"bmz"], [1, 3, 7]))
+    later = rows([*"azq"], [3, 5, 7])
+    found = three.fit([model.set_params(n_estimators=4, distributed=True)] * 3, three.shards(*later))
+    assert_same_fits(found, model.set_params(distributed=False).fit(*later))
 
 
 def publish_each_round(model, X, y):

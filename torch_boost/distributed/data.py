@@ -1,12 +1,14 @@
 """The training table of one rank among several: its own rows to predict, and its own columns to search."""
 
+from dataclasses import replace
+
 import torch
 from scipy import sparse
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
 from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, dense
-from torch_boost.data.table import Schema
+from torch_boost.data.table import Schema, Table
 from torch_boost.distributed.columns import exchange
 from torch_boost.distributed.group import Group
 from torch_boost.distributed.search import DistributedBackend
@@ -29,6 +31,15 @@ class DistributedData(Data):
         super().__init__(Rows(predicted, schema, device, predicted), None, backend)
         self.n_rows, self._local = sum(sizes), Data.of(self._own.table, device, backend)
 
+    def index_occurring_categories(self) -> None:
+        """Do as `Data.recoded` does, for a schema with categories that no rank's rows have."""
+        own, self._local = self._own, self._local.recoded(self._own.table.schema)
+        table = self._local._indexed
+        assert table is not None
+        by_rank = self.group.each(lambda: table.schema.categories[: len(own.features)])
+        schema = Schema([found for part in by_rank for found in part])
+        self._own, self._indexed = replace(own, schema=schema, table=table), Table(self.rows.values, schema)
+
     def backend(self, n_classes: int) -> Backend:
         if self._backend is None:
             # Back ends round differently, and do not send the same messages.
@@ -39,7 +50,10 @@ class DistributedData(Data):
         return self._backend
 
     def splits(self, where: Tensor, set_sizes: Tensor, sets: Tensor) -> Splits:
-        return Splits.on_table(*self._own.beside_thresholds(where), set_sizes, sets)
+        splits = Splits.on_table(*self._own.beside_thresholds(where), set_sizes, sets)
+        if self._indexed is not None:
+            splits.extend_categories(self.schema)
+        return splits
 
     def of_all_rows(self, values: Tensor) -> Tensor:
         return self.group.joined(values[: self._sizes[self.group.rank]], self._sizes)

@@ -21,6 +21,7 @@ from torch_boost.estimators.members import as_estimator
 from torch_boost.estimators.peer_names import advice, refuse_peer_names
 from torch_boost.estimators.training import Task, Training, threads
 from torch_boost.estimators.validation import checked_callbacks, read_sets
+from torch_boost.estimators.warm_start import joined_schema
 from torch_boost.learners.checks import check_flag
 from torch_boost.learners.interface import Learner
 from torch_boost.models.base import Model
@@ -124,8 +125,12 @@ class BoostedEstimator(HomogeneousEstimator):
         return params
 
     def _distributed_data(self, learner: BoostingParams, shards: Shards, device: torch.device) -> DistributedData:
-        schema = find_schema(shards, self._categorical_features())
-        return DistributedData(shards.group, encoded_shard(shards, schema), shards.sizes, schema, device, self.backend)
+        own = find_schema(shards, self._categorical_features())
+        schema = joined_schema(own, self._schema) if self._is_warm() else own
+        data = DistributedData(shards.group, encoded_shard(shards, schema), shards.sizes, schema, device, self.backend)
+        if schema is not own:
+            data.index_occurring_categories()
+        return data
 
     def _earlier_work(self) -> list[Tensor]:
         return [self._model.history.strengths, self._model.ensemble.leaf_values]

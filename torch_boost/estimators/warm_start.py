@@ -31,11 +31,16 @@ def with_known_classes(target: Target, known: np.ndarray) -> Target:
 
 def with_known_categories(data: Data, known: Schema) -> Data:
     """Return `data` with the `known` categories and its own. A table of other columns is returned as it is."""
-    own = data.schema
+    schema = joined_schema(data.schema, known)
+    return data if schema is data.schema else data.recoded(schema)
+
+
+def joined_schema(own: Schema, known: Schema) -> Schema:
+    """Return the `known` schema with the further categories of `own`; `own` itself if they are alike or unrelated."""
     if (own.names, own.n_features) != (known.names, known.n_features):
-        return data
+        return own
     if own.matches(known) and (own.dates, own.durations, own.empty) == (known.dates, known.durations, known.empty):
-        return data
+        return own
     categories, filled = list(known.categories), set(known.empty) - set(own.empty)
     for place, (old, new) in enumerate(zip(known.categories, own.categories, strict=True)):
         if place in filled:  # these rows are the first to tell its kind
@@ -59,7 +64,7 @@ def with_known_categories(data: Data, known: Schema) -> Data:
 
     durations = own.durations if known.durations is None else of_kind(known.durations, own.durations or ())
     kinds = {"dates": of_kind(known.dates, own.dates), "durations": durations, "empty": of_kind(known.empty, ())}
-    return data.recoded(replace(known, categories=categories, **kinds))  # type: ignore[arg-type]
+    return replace(known, categories=categories, **kinds)  # type: ignore[arg-type]
 
 
 def extends(schema: Schema, known: Schema) -> bool:
