@@ -131,6 +131,31 @@ def test_the_ranks_hold_out_the_rows_that_one_process_does(three):
     assert len(three.check(model, X, y, np.arange(200) % 4, edges=[0, 0, 70, 200]).validation_scores_) == 8
 
 
+def smooth_miss(raw, y):
+    return (1 + (raw - y).square()).sqrt()
+
+
+def fit_with_offsets(model, X, y, weights, offset):
+    return model.fit(X, y, weights, offset=offset, eval_set=(X, y, None, offset))
+
+
+@pytest.mark.parametrize(
+    ("n_targets", "options"),
+    [
+        (2, {"loss": "poisson", "interaction_cst": "pairwise", "l1_regularization": 0.5}),
+        (1, {"loss": "quantile", "quantile": [0.2, 0.8], "monotonic_cst": {0: 1, 3: -1}}),
+        (1, {"loss": "huber"}),
+        (1, {"loss": smooth_miss}),
+    ],
+)
+def test_losses_offsets_constraints_and_targets(two, n_targets, options):
+    X, y = noisy(200, 4, 200)
+    whole = X, np.c_[y / 50, X[:, 1] ** 2][:, :n_targets].squeeze(), np.arange(200) % 4, X[:, 2] / 4
+    model = tb.GradientBoostingRegressor(n_estimators=3, max_depth=3, subsample=0.8, random_state=0, **options)
+    found = two.run(fit_with_offsets, [(shared(model), *own) for own in two.shards(*whole)])
+    assert_same_fits(found, fit_with_offsets(model, *whole))
+
+
 def stop_on_one_rank(estimator, number, scores):
     return number == 3 and torch.distributed.get_rank() == 1
 

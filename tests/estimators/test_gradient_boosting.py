@@ -63,8 +63,8 @@ def test_the_held_out_loss_is_at_most_3_percent_above_xgboosts(shared_data, name
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("n_classes", [2, 3, 11])
 def test_the_kernels_and_torch_give_the_derivatives_of_autograd(n_classes, weighted):
-    rng, own, n_rows = np.random.default_rng(0), LogLoss(n_classes), 2 * gradients.TILE + 77
-    raw = rng.normal(size=(own.n_outputs, n_rows)) * rng.choice([0, 1e-9, 1, 30, 800], n_rows)
+    rng, own, n_rows = np.random.default_rng(0), LogLoss(), 2 * gradients.TILE + 77
+    raw = rng.normal(size=(own.n_outputs(n_classes, 1), n_rows)) * rng.choice([0, 1e-9, 1, 30, 800], n_rows)
     y, weights = rng.integers(0, n_classes, n_rows).astype(np.int16), rng.random(n_rows) ** weighted
 
     scores, labels = torch.tensor(raw, requires_grad=True), torch.tensor(y).long()
@@ -74,13 +74,15 @@ def test_the_kernels_and_torch_give_the_derivatives_of_autograd(n_classes, weigh
     second = torch.stack(
         [torch.autograd.grad(row.sum(), scores, retain_graph=True)[0][k] for k, row in enumerate(first)]
     )
-    plain = [part[0].numpy() for part in own.derivatives(scores.detach()[None], labels[None])]
+    plain = [part[0].numpy() for part in own.derivatives(scores.detach()[None], labels[None, None])]
+    plain[0] = plain[0][0]
     for found, expected in zip(plain, (losses, first, second * (2 if n_classes > 2 else 1)), strict=True):
         np.testing.assert_allclose(found, expected.detach(), rtol=1e-12, atol=1e-14)
 
     written, rows = np.full((2, *raw.shape), 7.0), slice(5, n_rows - 3)
     chunk = gradients.Chunk(raw, y, weights[: n_rows * weighted], *written, 1e-16, rows.start, rows.stop)
-    assert own.kernel(chunk, np.empty((3, gradients.TILE))) == pytest.approx(plain[0][rows] @ weights[rows], rel=1e-12)
+    kernel = own.kernel(len(raw))
+    assert kernel(chunk, np.empty((3, gradients.TILE))) == pytest.approx(plain[0][rows] @ weights[rows], rel=1e-12)
     expected = np.full_like(written, 7.0)
     expected[..., rows] = (np.stack([plain[1], plain[2].clip(min=1e-16)]) * weights)[..., rows]
     np.testing.assert_allclose(written, expected, rtol=1e-12, atol=1e-15)

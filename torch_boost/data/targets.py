@@ -16,17 +16,23 @@ from torch import Tensor
 from torch_boost.data.containers import BEYOND_ARROW, in_native_order, plain_column
 from torch_boost.data.limits import MAX_CLASSES, check_distinct
 
+_NUMBERS = ("decimal", "integer", "mixed-integer-float")  # as pandas names Python objects
+
 
 @dataclass(frozen=True)
 class Target:
     """What the rows should be predicted as, and their weights, on the CPU."""
 
     classes: np.ndarray  # sorted, as the user gave them; only those that have weight; none for regression
-    y: Tensor  # [rows]: int16 places among the classes, or float64 values
+    y: Tensor  # [rows]: int16 places among the classes, or float64 values; [rows, targets] for several of those
     weights: Tensor  # [rows], float64, in no particular unit
     given_weights: Tensor  # the same before class weights
     name: str | None = None
     given: Any = None  # y in the user's shape and type, for outside estimators
+
+    @property
+    def n_targets(self) -> int:
+        return self.y[0].numel()
 
 
 def make_labels(y: Any, n_rows: int, sample_weight: Any = None, class_weight: Any = None) -> Target:
@@ -50,11 +56,11 @@ def make_labels(y: Any, n_rows: int, sample_weight: Any = None, class_weight: An
     )
 
 
-def make_values(y: Any, n_rows: int, sample_weight: Any = None) -> Target:
-    """Check a regressor's target and weights."""
-    values = target_vector(y, n_rows)
-    if values.dtype.kind not in "biuf" and infer_dtype(values) not in ("decimal", "integer", "mixed-integer-float"):
-        raise ValueError(f"Unknown label type: a regressor needs numbers, but y holds {infer_dtype(values)} values.")
+def make_values(y: Any, n_rows: int, sample_weight: Any = None, several: bool = False) -> Target:
+    """Check a regressor's target, or `several` of them, and its weights."""
+    values = target_columns(y, n_rows) if several else target_vector(y, n_rows)
+    if values.dtype.kind not in "biuf" and (kind := infer_dtype(values.ravel())) not in _NUMBERS:
+        raise ValueError(f"Unknown label type: a regressor needs numbers, but y holds {kind} values.")
     weights = torch.from_numpy(row_weights(sample_weight, n_rows))
     numbers = torch.from_numpy(values.astype(np.float64))
     return Target(np.empty(0), numbers, weights, weights, target_name(y), _as_given(y))
@@ -83,9 +89,14 @@ def class_codes(y: Any, classes: np.ndarray, n_rows: int) -> Tensor:
     return torch.from_numpy(places[codes])
 
 
-def encode_target(y: Any, classes: np.ndarray, n_rows: int) -> Tensor:
+def encode_target(y: Any, classes: np.ndarray, n_rows: int, n_targets: int = 1) -> Tensor:
     """Return held-out targets as `class_codes` or, without classes, as values."""
-    return class_codes(y, classes, n_rows) if len(classes) else make_values(y, n_rows).y
+    if len(classes):
+        return class_codes(y, classes, n_rows)
+    target = make_values(y, n_rows, several=True)
+    if target.n_targets != n_targets:
+        raise ValueError(f"y has {target.n_targets} column(s), but the model is fitted on {n_targets} target(s).")
+    return target.y
 
 
 def host_array(values: Any) -> np.ndarray:
@@ -125,6 +136,13 @@ def target_vector(y: Any, n_rows: int) -> np.ndarray:
     return vector
 
 
+def target_columns(y: Any, n_rows: int) -> np.ndarray:
+    """Return `target_vector`, or one for each of several columns [rows, targets]."""
+    if y is None or sparse.issparse(y) or (table := host_array(y)).ndim != 2 or table.shape[1] < 2:
+        return target_vector(y, n_rows)
+    return np.stack([target_vector(column, n_rows) for column in table.T], 1)
+
+
 def label_vector(y: Any, n_rows: int) -> np.ndarray:
     """Return `y` as a vector of integers, booleans or strings."""
     labels = target_vector(y, n_rows)
@@ -160,6 +178,24 @@ def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if not weights.any():
         raise ValueError("Every sample_weight is zero. At least one row needs a positive weight.")
     return weights
+
+
+def row_offsets(offset: Any, n_rows: int, n_outputs: int | None = None) -> np.ndarray:
+    """Return `offset` as a finite float64 copy [rows, 1 or outputs]."""
+    try:
+        offsets = host_array(offset).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"offset must hold numbers: {error}") from error
+    if offsets.ndim == 0:
+        offsets = np.full(n_rows, offsets)
+    if offsets.ndim > 2 or len(offsets) != n_rows:
+        raise ValueError(f"offset has shape {offsets.shape}, but X has {n_rows} rows.")
+    offsets = offsets[:, None] if offsets.ndim == 1 else offsets
+    if n_outputs is not None and offsets.shape[1] not in (1, n_outputs):
+        raise ValueError(f"offset has {offsets.shape[1]} columns, but a row has {n_outputs} raw score(s).")
+    if (bad := ~np.isfinite(offsets).all(1)).any():
+        raise ValueError(f"offset is NaN or infinite in row {bad.argmax()}. Drop such rows, as those without exposure.")
+    return offsets
 
 
 def with_class_weights(weights: np.ndarray, class_weight: Any, classes: np.ndarray, codes: np.ndarray) -> np.ndarray:

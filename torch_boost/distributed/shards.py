@@ -18,7 +18,7 @@ from torch_boost.data.limits import MAX_CATEGORIES, check_distinct, check_memory
 from torch_boost.data.loaders import unpack
 from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, dense
 from torch_boost.data.table import Schema, as_matrix, has_column_types, named_columns, outline
-from torch_boost.data.targets import target_name, target_vector
+from torch_boost.data.targets import row_offsets, target_columns, target_name
 from torch_boost.distributed.group import Group
 
 OWN_TO_A_RANK = ("device", "n_jobs", "verbose", "memory_budget")  # no model depends on these
@@ -31,6 +31,7 @@ class Shard(NamedTuple):
     y: np.ndarray | None = None
     weights: np.ndarray | None = None
     name: str | None = None  # of the target
+    offset: np.ndarray | None = None
 
 
 class Shards(NamedTuple):
@@ -42,9 +43,10 @@ class Shards(NamedTuple):
     outline: Schema
     y: Any
     sample_weight: np.ndarray | None
+    offset: np.ndarray | None
 
 
-def read_shard(X: Any, y: Any, sample_weight: Any) -> Shard:
+def read_shard(X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Shard:
     """Check what one rank can by itself. A shard may be empty, lack a class, or have no weight at all."""
     if _is_empty(X):
         if y is not None and not _is_empty(y):
@@ -52,7 +54,8 @@ def read_shard(X: Any, y: Any, sample_weight: Any) -> Shard:
         return Shard()
     X, y, sample_weight = unpack(X, y, sample_weight)
     X = as_matrix(X)
-    return Shard(X, target_vector(y, X.shape[0]), _weights(sample_weight, X.shape[0]), target_name(y))
+    offset = None if offset is None else row_offsets(offset, X.shape[0])
+    return Shard(X, target_columns(y, X.shape[0]), _weights(sample_weight, X.shape[0]), target_name(y), offset)
 
 
 def _is_empty(rows: Any) -> bool:
@@ -85,14 +88,23 @@ def join_shards(group: Group, own: Shard) -> Shards:
                 f"X has {_described(first.X, shard.X)} on rank {first_rank}, but {_described(shard.X, first.X)} on "
                 f"rank {rank}. Every rank must pass the same columns, in the same order."
             )
+        if _widths(shard) != _widths(first):
+            raise ValueError(f"Rank {first_rank} passes {_widths(first)}, but rank {rank} passes {_widths(shard)}.")
     check_shape(sum(sizes), first.X.n_features)
 
-    y = _joined([shard.y for shard in filled.values()])
+    y: Any = _joined([shard.y for shard in filled.values()])
     weights = None
     if any(shard.weights is not None for shard in found):
         pairs = zip(found, sizes, strict=True)
         weights = np.concatenate([np.ones(size) if shard.weights is None else shard.weights for shard, size in pairs])
-    return Shards(group, own.X, sizes, first.X, y if first.name is None else pd.Series(y, name=first.name), weights)
+    offset = None if first.offset is None else _joined([shard.offset for shard in filled.values()])
+    y = y if first.name is None else pd.Series(y, name=first.name)
+    return Shards(group, own.X, sizes, first.X, y, weights, offset)
+
+
+def _widths(shard: Shard) -> str:
+    y, offset = (0 if part is None else np.size(part[0]) for part in (shard.y, shard.offset))
+    return f"{y} column(s) of y" + f" and {offset} of offset" * bool(offset)
 
 
 def _joined(parts: list[Any]) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from torch import Tensor
 
 from torch_boost.data.limits import check_members
-from torch_boost.ensembles.validation import Validation, ValidationParams, hold_out
+from torch_boost.ensembles.validation import Validation, ValidationParams, ValidationSet, hold_out
 from torch_boost.kernels.interface import Array
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_positive, whole_number
@@ -54,6 +54,11 @@ class BoostingParams(MetaLearner):
     def start(self, data: Data, batch: Batch, earlier: Any) -> Variant:
         """Start from the batch's weights, or from where `earlier` rounds leave them."""
         raise NotImplementedError
+
+    def check_validation(self, held_out: ValidationSet, batch: Batch) -> None:
+        """Raise unless these rows can judge a fit on `batch`."""
+        if held_out.offset is not None:
+            raise ValueError("Only gradient boosting takes an offset. In eval_set, pass (X, y, sample_weight).")
 
     def validation_error(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         """Return the held-out rows' mean error, given their raw scores, their targets and their weights."""

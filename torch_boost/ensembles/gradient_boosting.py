@@ -1,60 +1,83 @@
 """Gradient boosting: each round grows a tree per output on the loss's derivatives, and takes its Newton steps."""
 
+import warnings
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from torch_boost.data import ragged
-from torch_boost.data.limits import check_memory
+from torch_boost.data.targets import row_offsets
+from torch_boost.ensembles.constraints import interaction_groups, made_monotone, monotone_signs
 from torch_boost.ensembles.driver import BoostingParams
-from torch_boost.ensembles.losses import CLASS_LOSSES, VALUE_LOSSES, Loss
-from torch_boost.kernels.cpu.gradients import Chunk, differentiate
+from torch_boost.ensembles.losses import Loss
+from torch_boost.ensembles.objective import Leaves, Objective
+from torch_boost.ensembles.validation import ValidationSet
 from torch_boost.kernels.cpu.threads import serial_torch
 from torch_boost.kernels.hashing import Stream, child_seeds, hashed
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.trees import TreeArrays
 from torch_boost.learners.batch import Batch
-from torch_boost.learners.checks import check_choice, check_positive
+from torch_boost.learners.checks import check_positive
 from torch_boost.learners.data import Data
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.boosted import Boosted, GradientBoosted
 from torch_boost.models.history import GradientHistory
 
-LEAST_HESSIAN = 1e-16  # of a row of weight 1
 MOST_HALVINGS = 60
-LARGEST_TARGET = 1e150  # whose square is still a float
 NOISE_GAIN = 0.64  # 2 / pi: what the best set gains by chance for each category, in variances of a gradient
 FULL_SMOOTHING = 10.0
 
 
 @dataclass(frozen=True)
 class GradientParams(BoostingParams):
+    """`variant`, `quantile` and `tweedie_power` describe the loss, as the model records it."""
+
     learner: TreeLearner
-    regression: bool
+    loss: Loss
+    quantile: float | list[float] | None
+    tweedie_power: float | None
     subsample: float
+    monotonic_cst: Any
+    interaction_cst: Any
 
     def __post_init__(self) -> None:
-        check_choice("loss", self.variant, VALUE_LOSSES if self.regression else CLASS_LOSSES)
         check_positive("subsample", self.subsample, 1)
         super().__post_init__()
 
-    def loss(self, n_classes: int) -> Loss:
-        return (VALUE_LOSSES | CLASS_LOSSES)[self.variant](n_classes)
-
     def start(self, data: Data, batch: Batch, earlier: GradientHistory | None) -> "GradientBoosting":
-        return GradientBoosting(self, data, batch, earlier)
+        monotone = monotone_signs(self.monotonic_cst, data.schema, batch.n_classes)
+        interactions = interaction_groups(self.interaction_cst, data.schema)
+        learner = replace(self.learner, monotone=monotone, interactions=interactions)
+        return GradientBoosting(replace(self, learner=learner), data, batch, earlier)
+
+    def check_validation(self, held_out: ValidationSet, batch: Batch) -> None:
+        try:
+            self.loss.check_targets(held_out.y)
+            if held_out.offset is not None:
+                row_offsets(held_out.offset, len(held_out.y), self.loss.n_outputs(batch.n_classes, batch.n_targets))
+        except ValueError as error:
+            raise ValueError(f"In the validation rows: {error}") from error
+        if held_out.offset is None and batch.offset is not None:
+            warnings.warn(
+                "The training rows have an offset, but the validation rows are scored without one. Pass offset_val "
+                "beside X_val, or eval_set=(X, y, sample_weight, offset). An offset of 0 silences this.",
+                stacklevel=2,
+            )
 
     def validation_error(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         """A label that training did not see has no loss that a round could change, and is left out."""
-        known = y.isfinite() if self.regression else y >= 0
-        losses = self.loss(0 if self.regression else model.n_outputs).derivatives(raw.T[None], (y * known)[None]).losses
-        return (losses[0] * weights * known).sum() / (weights * known).sum().clamp(min=1e-300)
+        if not y.is_floating_point():
+            y, weights = y.clamp(min=0), weights * (y >= 0)
+        raw = model.link(raw) if isinstance(self.quantile, list) else raw
+        raw, y, weights = (part.reshape(len(y), -1).T[None] for part in (raw, y, weights))
+        losses = self.loss.adapted(raw, y, weights).losses(raw, y).mean(1, keepdim=True)
+        return (losses * weights).where(weights > 0, 0.0).sum() / weights.sum().clamp(min=1e-300)
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
-        return self.loss(n_classes).n_outputs * (32 * data.n_rows + self.learner.member_bytes(data, 0))
+        return self.loss.n_outputs(n_classes, 1) * (32 * data.n_rows + self.learner.member_bytes(data, 0))
 
 
 class _Round(NamedTuple):
@@ -68,73 +91,37 @@ class GradientBoosting:
 
     def __init__(self, params: GradientParams, data: Data, batch: Batch, earlier: GradientHistory | None) -> None:
         self._params, self._data, self._batch, self._round = params, data, batch, len(earlier or ())
-        self._loss = loss = params.loss(batch.n_classes)
-        shape = (len(batch), loss.n_outputs, data.n_rows)
-        check_memory(f"Boosting {loss.n_outputs:,} scores of each row", 32 * torch.Size(shape).numel(), data.device)
-        self._y = batch.y.where(batch.counts > 0, 0) if params.regression else batch.y
-        if params.regression and (largest := float(self._y.abs().max())) > LARGEST_TARGET:
-            raise ValueError(f"y holds {largest:g}, whose loss would overflow. Scale it to at most {LARGEST_TARGET:g}.")
-        self._trees = batch.take(torch.arange(len(batch), device="cpu").repeat_interleave(loss.n_outputs))
+        with serial_torch():  # whose sums do not depend on the threads
+            self._objective = objective = Objective(params.loss, data, batch)
+            self._baseline = None
+            if earlier:
+                objective.restart(data.of_all_rows(earlier.ensemble.to(data.device).on(data.rows)).T)
+            else:
+                self._baseline = objective.baseline()
+                objective.restart(self._baseline[..., None])
+            objective.advance([])
+        self._n_outputs = objective.n_outputs
+        self._trees = batch.take(torch.arange(len(batch), device="cpu").repeat_interleave(self._n_outputs))
         self.running = torch.ones(len(self._trees), dtype=torch.bool, device=data.device)
 
-        with serial_torch():  # whose sums do not depend on the threads
-            masses, self._n_rows = batch.masses(), batch.counts.sum(1)
-            shares = masses.div_(masses.sum(1, keepdim=True))
-            self._baseline = None if earlier else loss.baseline(self._y, shares)
-        alike = batch.weights is None and bool((batch.counts == 1).all())
-        self._weights = None if alike else shares.mul_(self._n_rows[:, None])  # with a mean of 1
-        self._raw, self._gradients, self._hessians = (shares.new_empty(shape) for _ in range(3))
-        if earlier:
-            self._raw[:] = data.of_all_rows(earlier.ensemble.to(data.device).on(data.rows)).T
-        elif self._baseline is not None:
-            self._raw[:] = self._baseline[..., None]
-        self._kernel = loss.kernel if data.backend(2).name == "numba" else None
-        self._advance([])
-
     def fit_round(self) -> _Round:
+        objective = self._objective
         with serial_torch():
             sample = self._draw()
-            trees = self._params.learner.grow(self._data, sample, self._hessians.flatten(0, 1), self._group_cost())
-            leaves = self._leaves(trees)
-            steps = self._steps(trees, leaves, sample.counts)
+            trees = self._params.learner.grow(self._data, sample, objective.hessians.flatten(0, 1), self._group_cost())
+            leaves = self._leaves(trees, sample.counts)
+            steps = self._halved(self._steps(trees, leaves), trees, leaves)
             if self._baseline is not None:  # it joins the first leaves, so that the model is a plain sum of trees
                 steps, self._baseline = steps + self._baseline.view(-1, 1), None
-                self._raw.zero_()
-            losses = self._advance(list(zip(steps, leaves, strict=True))) / self._n_rows
+                objective.restart(0.0)
+            losses = objective.advance(list(zip(steps, leaves.of_rows, strict=True)))
         self._round += 1
         return _Round([tree._replace(node_of_row=tree.node_of_row.new_empty(0)) for tree in trees], steps, losses)
 
-    def _advance(self, steps: list[tuple[Tensor, Tensor]]) -> Tensor:
-        """Take any `steps`, a tree's values and rows' leaves. Write the derivatives; return the loss [members]."""
-        if self._kernel:
-            weights = self._raw[:, 0, :0] if self._weights is None else self._weights
-            parts = (part.numpy() for part in (self._raw, self._y, weights, self._gradients, self._hessians))
-            members = [Chunk._make((*own, LEAST_HESSIAN, 0, 0)) for own in zip(*parts, strict=True)]
-            chunks, arrays = self._data.chunks(self._loss.n_outputs), [(a.numpy(), b.numpy()) for a, b in steps]
-            return torch.from_numpy(differentiate(self._kernel, members, chunks, arrays))
-
-        def on_chunk(rows: slice) -> Tensor:
-            for raw, (values, leaves) in zip(self._raw.flatten(0, 1), steps, strict=False):
-                raw[rows].add_(values.index_select(0, leaves[rows]))
-            return self._differentiate(rows)
-
-        return torch.stack(self._data.by_chunks(on_chunk, self._loss.n_outputs)).sum(0)
-
-    def _differentiate(self, rows: slice) -> Tensor:
-        losses, gradients, hessians = self._loss.derivatives(self._raw[..., rows], self._y[:, rows])
-        if self._weights is not None:
-            weights = self._weights[:, rows]
-            torch.mul(gradients, weights[:, None], out=self._gradients[..., rows])
-            torch.mul(hessians.clamp_(min=LEAST_HESSIAN), weights[:, None], out=self._hessians[..., rows])
-            return losses.mul_(weights).sum(1)
-        self._gradients[..., rows] = gradients
-        torch.clamp(hessians, min=LEAST_HESSIAN, out=self._hessians[..., rows])
-        return losses.sum(1)
-
     def _draw(self) -> Batch:
         """Return this round's trees as a batch. Its draws depend only on the seed, the round and the row."""
-        batch, trees, n_outputs = self._batch, self._trees, self._loss.n_outputs
-        trees = replace(trees, y=self._gradients.flatten(0, 1))
+        batch, trees, n_outputs = self._batch, self._trees, self._n_outputs
+        trees = replace(trees, y=self._objective.gradients.flatten(0, 1))
         if self._params.subsample == 1 and self._params.learner.max_features is None:
             return trees
         seeds = child_seeds(batch.seeds, Stream.ROUNDS, self._round)[:, None]
@@ -150,45 +137,43 @@ class GradientBoosting:
 
     def _group_cost(self) -> Tensor | None:
         """Return what each tree takes off the gain of a set, for each category: what noise alone would gain."""
-        smoothing, gradients = self._params.learner.category_smoothing, self._gradients.flatten(0, 1)
+        smoothing, gradients = self._params.learner.category_smoothing, self._objective.gradients.flatten(0, 1)
         if not smoothing or all(found is None for found in self._data.schema.categories):
             return None
-        variance = torch.linalg.vector_norm(gradients, dim=1).square() / self._hessians.flatten(0, 1).sum(1)
+        variance = torch.linalg.vector_norm(gradients, dim=1).square() / self._objective.hessians.flatten(0, 1).sum(1)
         return NOISE_GAIN * min(1.0, smoothing / FULL_SMOOTHING) * variance
 
-    def _leaves(self, trees: list[TreeArrays]) -> list[Tensor]:
-        """Return the node that each row ends in, for each tree."""
+    def _leaves(self, trees: list[TreeArrays], counts: Tensor) -> Leaves:
+        data, weights = self._data, self._objective.weights
         if self._params.subsample == 1:
-            return [tree.node_of_row for tree in trees]
-        return list(self._data.of_all_rows(self._params.learner.model(self._data, trees).nodes(self._data.rows)).T)
+            return Leaves([tree.node_of_row for tree in trees], weights)
+        nodes = data.of_all_rows(self._params.learner.model(data, trees).nodes(data.rows))
+        return Leaves(list(nodes.T), weights * (counts[:: self._n_outputs, None] > 0))
 
-    def _steps(self, trees: list[TreeArrays], leaves: list[Tensor], counts: Tensor) -> Tensor:
-        """Return the leaves' steps. A large one is halved for as long as its rows' loss would rise."""
-        rate, loss = float(self._params.learning_rate), self._loss
+    def _steps(self, trees: list[TreeArrays], leaves: Leaves) -> Tensor:
+        """Return what each leaf would add [trees, nodes]: the rate times its Newton step, or its step of least loss."""
+        objective, longest = self._objective, self._objective.loss.longest_step
         steps = pad_sequence([tree.value[:, 0] * (tree.where[:, FEATURE] < 0) for tree in trees], batch_first=True)
-        steps = steps.mul_(rate).clamp_(-loss.longest_step, loss.longest_step)
-        large_step, before = loss.large_step if rate <= 1 else 0.0, None
+        if objective.refitted is not None:
+            best = made_monotone(objective.best_steps(steps.shape[1], leaves), trees, self._params.learner.monotone)
+            steps = best.where(objective.refitted.view(-1, 1), steps)
+        return steps.mul_(float(self._params.learning_rate)).clamp_(-longest, longest)
+
+    def _halved(self, steps: Tensor, trees: list[TreeArrays], leaves: Leaves) -> Tensor:
+        """Halve each step for as long as its rows' loss would rise, if it is large or its whole tree's would."""
+        objective, loss, before = self._objective, self._objective.loss, None
+        large_step = loss.large_step if self._params.learning_rate <= 1 else 0.0
         for _ in range(MOST_HALVINGS):
-            if not (large := steps.abs() > large_step).any():
+            large = steps.abs() > large_step
+            if not (loss.is_foreign or large.any()):
                 break
-            before = self._leaf_losses(steps * 0, leaves, counts) if before is None else before
-            rises = large & ~(self._leaf_losses(steps, leaves, counts) <= before + 1e-12 * before.abs())
+            before = objective.leaf_losses(steps * 0, leaves) if before is None else before
+            excess = objective.leaf_losses(steps, leaves) - (before + 1e-12 * before.abs())
+            rises = ~(excess <= 0) & (large | ~(excess.sum(1, keepdim=True) <= 0))  # NaN counts as a rise
             if not rises.any():
                 break
-            steps = steps.where(~rises, steps / 2)
+            steps = made_monotone(steps.where(~rises, steps / 2), trees, self._params.learner.monotone)
         return steps
-
-    def _leaf_losses(self, steps: Tensor, leaves: list[Tensor], counts: Tensor) -> Tensor:
-        """Return the loss of each leaf's drawn rows, if all of a member's outputs took their `steps`."""
-
-        def add_up(rows: slice) -> Tensor:
-            own, raw = torch.stack([leaf[rows] for leaf in leaves]).long(), self._raw[..., rows]
-            losses = self._loss.derivatives(raw + steps.gather(1, own).view_as(raw), self._y[:, rows]).losses
-            losses = losses if self._weights is None else losses * self._weights[:, rows]
-            losses = losses[:, None].expand_as(raw).flatten(0, 1).where(counts[:, rows] > 0, 0.0)
-            return torch.zeros_like(steps).scatter_add_(1, own, losses)
-
-        return torch.stack(self._data.by_chunks(add_up, self._loss.n_outputs)).sum(0)
 
     def history(self, rounds: list[_Round], earlier: GradientHistory | None) -> GradientHistory:
         trees, learner = [tree for own in rounds for tree in own.trees], self._params.learner
@@ -196,13 +181,14 @@ class GradientBoosting:
         steps = [step[: len(tree.where)] for own in rounds for tree, step in zip(own.trees, own.steps, strict=True)]
         weight, value = (torch.cat([getattr(tree, name) for tree in trees]).cpu() for name in ("weight", "value"))
         sizes, roots = model.sizes.flatten().cpu(), value[:, 0] * (weight + learner.l2_regularization).sqrt()
-        losses = torch.stack([own.losses for own in rounds]).repeat_interleave(self._loss.n_outputs, 1).cpu()
+        losses = torch.stack([own.losses for own in rounds]).repeat_interleave(self._n_outputs, 1).cpu()
         model = model.with_leaf_values(torch.cat(steps)[~model.is_split, None])
         strengths = _roots_of_gains(roots, model.is_split.cpu(), sizes).view(model.shape)
         return GradientHistory(model, strengths, losses.nan_to_num())
 
     def model(self, history: GradientHistory, member: int, stop_reason: str) -> GradientBoosted:
-        return GradientBoosted(history, self._params.variant, stop_reason, self._batch.n_classes)
+        params, n_classes = self._params, self._batch.n_classes
+        return GradientBoosted(history, params.variant, stop_reason, n_classes, params.quantile, params.tweedie_power)
 
 
 def _roots_of_gains(roots: Tensor, is_split: Tensor, sizes: Tensor) -> Tensor:

@@ -115,8 +115,9 @@ def hold_out(data: Data, batch: Batch, share: float, weights: Tensor) -> tuple[B
     """Return one member with a `share` of its rows counted as absent, and those rows under `weights` [rows]."""
     mask = held_out_rows(batch, share).to(data.device)
     chosen = mask.nonzero()[:, 0]
-    y = batch.y[0, chosen].long() if batch.n_classes else batch.y[0, chosen]
-    held_out = ValidationSet(data.gathered(chosen.cpu()), y, weights.to(data.device)[chosen])
+    y = batch.y[0, chosen].long() if batch.n_classes else batch.y[0].t()[chosen]
+    offset = None if batch.offset is None else batch.offset[chosen]
+    held_out = ValidationSet(data.gathered(chosen.cpu()), y, weights.to(data.device)[chosen], offset)
     return replace(batch, counts=batch.counts * ~mask), held_out
 
 

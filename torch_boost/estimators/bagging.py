@@ -25,9 +25,11 @@ from torch_boost.kernels.backends import Device
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag
 from torch_boost.learners.data import Data
+from torch_boost.learners.wrappers import EachTarget
 from torch_boost.models.bagged import BaggedModel, Draws
 from torch_boost.models.base import require
 from torch_boost.models.ensemble import Ensemble
+from torch_boost.models.trees import Trees
 
 CHECKED_ROWS = 1024  # about so many, evenly spread, tell one table from another
 
@@ -43,13 +45,27 @@ class Bagged(HomogeneousEstimator):
 
     @property
     def estimators_(self) -> list[Any]:
-        """The fitted members, built when first asked for. Ours take all the columns, whichever they drew."""
+        """The fitted members, built when first asked for. Ours take all the columns, whichever they drew.
+
+        With several targets, a member that is not a tree is a list, with an estimator for each.
+        """
         check_is_fitted(self)
         if not self._built:
-            seeds, template = torch.cat([draws.seeds for draws in self._model.draws]).tolist(), self._fitted_template
-            pairs = zip(self._model.members.singles(), seeds, strict=True)
-            self._built.extend(as_estimator(template, model, self, self._classes, seed) for model, seed in pairs)
+            seeds = torch.cat([draws.seeds for draws in self._model.draws]).tolist()
+            self._built.extend(map(self._member, self._member_models(), seeds))
         return self._built
+
+    def _member_models(self) -> list[Any]:
+        members = self._model.members
+        if members.shape[1] == 1:
+            return members.singles()
+        each = [members.take(numbers) for numbers in members.numbers().split(1)]
+        return each if isinstance(members, Trees) else [own.singles() for own in each]
+
+    def _member(self, model: Any, seed: int) -> Any:
+        if isinstance(model, list):
+            return [self._member(own, seed) for own in model]
+        return as_estimator(self._fitted_template, model, self, self._classes, seed)
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
@@ -99,6 +115,8 @@ class Bagged(HomogeneousEstimator):
         if isinstance(class_weight, Mapping):  # a class of weight zero is gone by now
             class_weight = {label: class_weight.get(label, 1.0) for label in task.target.classes.tolist()}
         learner = replace(learner, class_weight=class_weight, most_at_once=most_at_once)
+        if task.batch.n_targets > 1:
+            learner = replace(learner, learner=EachTarget(learner.learner, task.batch.n_targets))
         (data, _, batch, group), parts, records = task, list[Ensemble](), []
         if self._is_warm():
             earlier = self._earlier_model(task)
@@ -153,14 +171,15 @@ class Bagged(HomogeneousEstimator):
     def _set_out_of_bag(self, score: float, scores: torch.Tensor) -> None:
         self.oob_score_ = score
         if self._regression:
-            self.oob_prediction_ = scores[:, 0].numpy()
+            self.oob_prediction_ = scores.squeeze(1).numpy()
         else:
             self.oob_decision_function_ = scores.numpy()
 
     def _fitted_state(self) -> dict[str, Any]:
         state = {**super()._fitted_state(), "out_of_bag": None}
         if hasattr(self, "oob_score_"):
-            scores = self.oob_prediction_[:, None] if self._regression else self.oob_decision_function_
+            scores = self.oob_prediction_ if self._regression else self.oob_decision_function_
+            scores = scores.reshape(len(scores), -1)
             state["out_of_bag"] = {"score": self.oob_score_, "scores": torch.tensor(scores, device="cpu")}
         return state
 
@@ -271,7 +290,8 @@ class BaggingRegressor(Regressor, _Bagging):
     """The mean of members that are each fitted on a random draw of the rows.
 
     The parameters are those of `BaggingClassifier`. `oob_score_` is R², `oob_prediction_` holds the out-of-bag
-    values, and `module_` gives `predict`.
+    values, and `module_` gives `predict`. With `y` of shape [rows, targets], a member is fitted on each target by
+    itself, with the same draw.
 
     Examples
     --------
@@ -279,6 +299,8 @@ class BaggingRegressor(Regressor, _Bagging):
     >>> BaggingRegressor(random_state=0).fit(X, 2 * X[:, 0]).predict([[0.25]]).round(1)
     array([0.5])
     """
+
+    _several_targets = True
 
     def __init__(
         self,

@@ -41,6 +41,7 @@ class Estimator(Storable, BaseEstimator):
     verbose: str | bool
     random_state: Any
     _regression: bool
+    _several_targets = False  # whether `y` may be [rows, targets]
     _derived: tuple[str, ...] = ("_schema", "_classes", "_model", "_built", "categories_")  # from `_fitted_state`
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -98,6 +99,7 @@ class Estimator(Storable, BaseEstimator):
         ]
         tags.input_tags.allow_nan = all(each.allow_nan for each in found)
         tags.input_tags.sparse = all(each.sparse for each in found)
+        tags.target_tags.multi_output = self._several_targets
         return tags
 
     def _keep(self, arguments: dict[str, Any]) -> None:
@@ -121,7 +123,7 @@ class Estimator(Storable, BaseEstimator):
 
     def _target(self, y: Any, n_rows: int, sample_weight: Any) -> Target:
         if self._regression:
-            return make_values(y, n_rows, sample_weight)
+            return make_values(y, n_rows, sample_weight, self._several_targets)
         return make_labels(y, n_rows, sample_weight, self._class_weight())
 
     def _seed(self) -> int:
@@ -239,8 +241,8 @@ class Estimator(Storable, BaseEstimator):
         require(schema.is_table, "it was not fitted on a table")
         model = Model.from_state(state["model"])
         model.check_columns(schema.n_categories.tolist())
-        fits = model.n_outputs == (len(classes) or 1) and self._regression == (not len(classes))
-        require(fits, "the classes do not match the model")
+        fits = self._several_targets or model.n_outputs == (len(classes) or 1)
+        require(fits and self._regression == (not len(classes)), "the classes do not match the model")
         self._describe(schema, classes, state["target"], state["backend"])
         if "read_options" in state:
             self.read_options_ = ReadOptions.from_plain(state["read_options"])
@@ -266,7 +268,7 @@ class Classifier(ClassifierMixin, Estimator, stored=False):
 
 
 class Regressor(RegressorMixin, Estimator, stored=False):
-    """An estimator whose model gives one value."""
+    """An estimator whose model gives values."""
 
     _regression = True
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ class BoostedEstimator(HomogeneousEstimator):
     early_stopping_rounds: int | None
     validation_fraction: float | None = None  # these two have defaults for the pickles from before them
     scoring: Any = None
-    _training_only = ("scoring",)
+    _training_only: ClassVar[tuple[str, ...]] = ("scoring",)
 
     def __new__(cls, *positional: Any, **named: Any) -> Self:
         refuse_peer_names(cls, named, TypeError)  # Python would refuse them before `__init__` could give advice
@@ -196,6 +196,8 @@ class BoostedEstimator(HomogeneousEstimator):
                 "early_stopping_rounds needs rows to judge by: pass eval_set=(X_val, y_val) to fit, or set "
                 "validation_fraction."
             )
+        for held_out in sets:
+            params.check_validation(held_out, task.batch)
         return task, Validation(settings, sets, params.validation_error, target.classes) if sets else None
 
     def _validation_params(self) -> ValidationParams:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
-from sklearn.metrics import r2_score
+from sklearn.metrics import d2_pinball_score, r2_score
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
@@ -14,11 +16,12 @@ from torch_boost.data.table import Schema
 from torch_boost.data.targets import encode_target, row_weights
 from torch_boost.estimators.training import threads
 from torch_boost.models.base import Model, likeliest, output_dtype
+from torch_boost.models.boosted import GradientBoosted
 
 
 @dataclass(frozen=True)
 class FittedModel:
-    """A *decision* is a class's place among `classes` or, for regression, a value."""
+    """A *decision* is a class's place among `classes` or, for regression, a value, or a row of targets or quantiles."""
 
     module: Model
     schema: Schema
@@ -31,23 +34,36 @@ class FittedModel:
     def is_regression(self) -> bool:
         return not len(self.classes)
 
+    @property
+    def levels(self) -> list[float]:
+        """The quantiles, if the model was asked for a list of them."""
+        quantile = self.module.quantile if isinstance(self.module, GradientBoosted) else None
+        return quantile if isinstance(quantile, list) else []
+
+    @property
+    def n_targets(self) -> int:
+        """The number of columns in `y`."""
+        return self.module.n_outputs if self.is_regression and not self.levels else 1
+
     def rows(self, X: Any) -> Rows:
         """Check a table against the model's columns."""
         return Rows.checked(X, self.schema, self.module.device, self.name)
 
     def truth(self, y: Any, n_rows: int) -> Tensor:
         """Return the right decisions; -1 for a label that training did not see."""
-        return encode_target(y, self.classes, n_rows)
+        return encode_target(y, self.classes, n_rows, self.n_targets)
 
     def scores(self, X: Any, finish: Callable[[Tensor], Tensor] = lambda scores: scores) -> Tensor:
-        """Return `finish` of the probabilities [rows, classes] or values [rows, 1], on the device of `X`."""
+        """Return `finish` of the probabilities [rows, classes] or values [rows, outputs], on the device of `X`."""
         rows = self.rows(X)
         with threads(self.n_jobs), torch.no_grad():
             return self.module.on(rows, lambda scores: finish(scores).to(home_of(X)))
 
     def decide(self, scores: Tensor) -> Tensor:
         """Return the decisions [rows] that follow from `scores`."""
-        return scores[:, 0] if self.is_regression else likeliest(scores)
+        if not self.is_regression:
+            return likeliest(scores)
+        return scores if self.levels else scores.squeeze(1)
 
     def decisions(self, X: Any) -> Tensor:
         """Return the decisions [rows] for a table."""
@@ -62,9 +78,14 @@ class FittedModel:
         return self.classes[decisions.cpu().numpy()]
 
     def metric(self, truth: Tensor, sample_weight: Any) -> Callable[[Tensor], float]:
-        """Return the function that gives the accuracy, or R², of decisions."""
+        """Return the function that gives the accuracy, or R², of decisions; for a list of quantiles, the mean D²."""
         weights = row_weights(sample_weight, len(truth))
         weights = weights / weights.max()
+        if levels := self.levels:
+            share = partial(d2_pinball_score, truth.numpy(), sample_weight=weights)
+            return lambda values: fmean(
+                share(own, alpha=level) for own, level in zip(values.numpy(force=True).T, levels, strict=True)
+            )
         if self.is_regression:
             return lambda values: float(r2_score(truth.numpy(), values.numpy(force=True), sample_weight=weights))
         return lambda choices: float(np.average((choices.cpu() == truth).numpy(), weights=weights))

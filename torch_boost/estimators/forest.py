@@ -12,7 +12,7 @@ from torch_boost.kernels.backends import Device
 
 class _Forest(TreeDefaults, Bagged):
     def apply(self, X: Any) -> Any:
-        """Return the number of each row's leaf in each tree [rows, trees]."""
+        """Return the number of each row's leaf in each tree: [rows, trees], or [rows, trees, targets]."""
         check_is_fitted(self)
         return leaf_nodes(self, self._model.members, X)
 
@@ -98,6 +98,8 @@ class RandomForestRegressor(Regressor, _Forest):
     >>> RandomForestRegressor(50, oob_score=True, random_state=0).fit(X, y).oob_score_ > 0.8
     True
     """
+
+    _several_targets = True
 
     def __init__(
         self,

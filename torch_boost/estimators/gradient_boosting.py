@@ -2,17 +2,24 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torch_boost.ensembles.gradient_boosting import GradientParams
+from torch_boost.ensembles.losses import CLASS_LOSSES, VALUE_LOSSES, named_loss
+from torch_boost.ensembles.torch_loss import TorchLoss
 from torch_boost.estimators.base import Regressor
-from torch_boost.estimators.boosting import BoostedClassifier, BoostedEstimator
+from torch_boost.estimators.offsets import OffsetClassifier, OffsetEstimator
+from torch_boost.estimators.storage import NOT_STORED
 from torch_boost.estimators.tree import DecisionTreeRegressor, leaf_nodes
 from torch_boost.kernels.backends import Device
 from torch_boost.kernels.interface import Criterion
+from torch_boost.learners.checks import check_choice, check_positive
+from torch_boost.learners.interface import Learner
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.base import require
 from torch_boost.models.boosted import GradientBoosted
@@ -25,34 +32,73 @@ _AS_ANY_TREE = (
     "category_smoothing",
     "min_samples_category",
 )
-_NEWTON = ("min_child_weight", "l2_regularization", "min_gain")
+_NEWTON = ("min_child_weight", "l1_regularization", "l2_regularization", "min_gain")
 
 
-class _GradientBoosting(BoostedEstimator):
-    loss: str
+class _GradientBoosting(OffsetEstimator):
+    loss: Any
     subsample: float
-
-    def raw_predict(self, X: Any) -> Any:
-        """Return the sum of the trees, before the loss's link: [rows], or [rows, classes] beyond two classes."""
-        return self._raw_scores(X)
+    monotonic_cst: Any
+    interaction_cst: Any
+    quantile: Any = 0.5  # a classifier has these three only here
+    huber_delta: float | None = None
+    tweedie_power: float = 1.5
+    _training_only = (*OffsetEstimator._training_only, "loss")
 
     def apply(self, X: Any) -> Any:
-        """Return the number of each row's leaf in each tree: [rows, rounds], or [rows, rounds, classes]."""
+        """Return the number of each row's leaf in each tree: [rows, rounds], or [rows, rounds, raw scores]."""
         check_is_fitted(self)
-        nodes, (n_rounds, n_outputs) = leaf_nodes(self, self._model.ensemble, X), self._model.ensemble.shape
-        return nodes if n_outputs == 1 else nodes.reshape(len(nodes), n_rounds, n_outputs)
+        return leaf_nodes(self, self._model.ensemble, X)
 
     def _template(self) -> DecisionTreeRegressor:
         return DecisionTreeRegressor(**{name: getattr(self, name) for name in _AS_ANY_TREE})
 
     def _learner(self) -> GradientParams:
-        tree = TreeLearner(Criterion.NEWTON, **{name: getattr(self, name) for name in _AS_ANY_TREE + _NEWTON})
-        return GradientParams(tree, self.n_estimators, self.learning_rate, self.loss, self._regression, self.subsample)
+        name, quantile = self._loss_name(), _checked_quantile(self.quantile)
+        if self.huber_delta is not None:
+            check_positive("huber_delta", self.huber_delta, np.inf)
+        if not isinstance(self.tweedie_power, Real) or not 1 <= self.tweedie_power <= 2:
+            raise ValueError(f"tweedie_power must be from 1 (Poisson) to 2 (gamma), not {self.tweedie_power!r}.")
+        levels, power = tuple(np.ravel(quantile).tolist()), float(self.tweedie_power)
+        delta = None if self.huber_delta is None else float(self.huber_delta)
+        return GradientParams(
+            TreeLearner(Criterion.NEWTON, **{name: getattr(self, name) for name in _AS_ANY_TREE + _NEWTON}),
+            self.n_estimators,
+            self.learning_rate,
+            variant=name,
+            loss=TorchLoss(self.loss, self._regression) if name == "torch" else named_loss(name, levels, delta, power),
+            quantile=quantile if name == "quantile" else None,
+            tweedie_power=power if name == "tweedie" else None,
+            subsample=self.subsample,
+            monotonic_cst=self.monotonic_cst,
+            interaction_cst=self.interaction_cst,
+        )
+
+    def _loss_name(self) -> str:
+        if callable(self.loss):
+            return "torch"
+        if str(self.loss).startswith(NOT_STORED):
+            raise ValueError("A model file holds no code, so it lacks this model's loss. To fit, set_params(loss=...).")
+        check_choice(
+            "loss, unless it is a torch function,", self.loss, VALUE_LOSSES if self._regression else CLASS_LOSSES
+        )
+        return self.loss
+
+    def _as_member(self) -> Learner:
+        if self._learner().loss.n_outputs(0, 1) > 1:
+            raise ValueError("A member predicts one value, so it cannot have several quantiles. Give it one level.")
+        return super()._as_member()
+
+    def _same_variant(self, variant: str) -> tuple[bool, str]:
+        params, model = self._learner(), self._model
+        asked = (params.variant, params.quantile, params.tweedie_power)
+        return asked == (variant, model.quantile, model.tweedie_power), "loss, quantile and tweedie_power"
 
     def _adopt(self, model: Any) -> None:
         require(isinstance(model, GradientBoosted), "it does not hold gradient-boosted trees")
         require(model.n_classes == len(self._classes), "the classes do not match the model")
         super()._adopt(model)
+        model.flat = model.flat and not isinstance(model.quantile, list)
 
     def _warn_if_useless(self) -> None:
         if len(self._classes) != 1 and not self._model.ensemble.sizes.any():
@@ -62,13 +108,25 @@ class _GradientBoosting(BoostedEstimator):
             )
 
 
-class GradientBoostingClassifier(BoostedClassifier, _GradientBoosting):
+def _checked_quantile(quantile: Any) -> float | list[float]:
+    given = quantile.tolist() if hasattr(quantile, "tolist") else quantile
+    levels = list(given) if isinstance(given, list | tuple) else [given]
+    if not (levels and all(isinstance(level, Real) and 0 < float(level) < 1 for level in levels)):
+        raise ValueError(f"quantile must be a level between 0 and 1, or a list of such, not {quantile!r}.")
+    if len(set(levels)) < len(levels):
+        raise ValueError(f"quantile names a level twice: {quantile!r}.")
+    return [float(level) for level in levels] if isinstance(given, list | tuple) else float(given)
+
+
+class GradientBoostingClassifier(OffsetClassifier, _GradientBoosting):
     """Gradient-boosted trees whose every split is the best among all thresholds.
 
     Parameters
     ----------
-    loss : {"log_loss"}
-        With more than two classes, each round grows a tree for each.
+    loss : {"log_loss", "exponential"} or torch function
+        With more than two classes, each round grows a tree for each. "exponential" is for two. A function or module
+        `loss(raw, y)` returns one loss per row, given the log odds and `y` as 0.0 or 1.0; beyond two classes, given
+        the logits [rows, classes] and each row's place in `classes_`.
     n_estimators : int
         The most rounds to run.
     learning_rate : float
@@ -114,10 +172,10 @@ class GradientBoostingClassifier(BoostedClassifier, _GradientBoosting):
     loss_curve_ : ndarray
         The mean loss of the training rows after each round.
     validation_errors_ : ndarray or None
-        The same on `eval_set`, for each round that ran.
+        The same on the validation rows, for each round that ran.
     best_iteration_ : int or None
         The number of rounds that gave the lowest of those.
-    stop_reason_ : {"n_estimators", "early_stopping"}
+    stop_reason_ : {"n_estimators", "early_stopping", "callback"}
     estimators_ : list
         Each round's tree, which predicts what it adds to the raw score. The first also holds the starting score.
     feature_importances_ : ndarray
@@ -168,14 +226,23 @@ class GradientBoostingClassifier(BoostedClassifier, _GradientBoosting):
         self._keep(locals())
 
 
-class GradientBoostingRegressor(Regressor, _GradientBoosting):
+class GradientBoostingRegressor(_GradientBoosting, Regressor):
     """Gradient-boosted trees for values.
 
-    The parameters and attributes are those of `GradientBoostingClassifier`. `module_` gives `predict`.
+    The parameters and attributes are those of `GradientBoostingClassifier`. `module_` gives `predict`. With `y` of
+    shape [rows, targets], each round grows a tree for each target.
 
     Parameters
     ----------
-    loss : {"squared_error"}
+    loss : {"squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"} or torch function
+        Under the last three names, the prediction is the exponential of the raw score. A function or module
+        `loss(raw, y)` returns one loss per row; the prediction is then the raw score.
+    quantile : float or list of floats
+        The level of "quantile". With a list, `predict` has a column for each, and the columns never cross.
+    huber_delta : float, optional
+        The miss beyond which "huber" is a straight line. By default, each round's 0.9 quantile of the misses.
+    tweedie_power : float
+        From 1, which is "poisson", to 2, which is "gamma".
 
     Examples
     --------
@@ -184,6 +251,8 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
     >>> GradientBoostingRegressor().fit(X[:700], y[:700]).score(X[700:], y[700:]) > 0.9
     True
     """
+
+    _several_targets = True
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch_boost.data.targets import Target, make_labels
 from torch_boost.distributed.group import Group
 from torch_boost.distributed.shards import OWN_TO_A_RANK, Shard, Shards, check_alike, join_shards, plain, read_shard
-from torch_boost.estimators.base import Estimator, is_fitted
+from torch_boost.estimators.base import Estimator, fitted, is_fitted
 from torch_boost.estimators.fitted import home_of
 from torch_boost.estimators.storage import argument_state
 from torch_boost.estimators.training import Task, Training, progress, threads
@@ -74,6 +74,7 @@ class HomogeneousEstimator(Estimator):
         self._require_same(
             *conditions,
             (type(self._template()) is type(self._fitted_template), "kind of estimator"),
+            (task.target.n_targets == fitted(self).n_targets, "number of targets"),
             (extends(task.data.schema, self._schema), "columns and categories"),
         )
         kept, unit = self._model.n_stages, self._model.stage_name.removesuffix("s")
@@ -143,7 +144,7 @@ class HomogeneousEstimator(Estimator):
         def check() -> tuple[Learner, Shard, torch.device, int]:
             check_flag("distributed", self.distributed)
             check_flag("warm_start", self.warm_start)
-            learner, shard = self._distributed_learner(), read_shard(X, y, sample_weight)
+            learner, shard = self._distributed_learner(), read_shard(X, y, sample_weight, extra.get("offset"))
             device = resolve_device(self.device, home_of(X if shard.X is None else shard.X))
             check_backend(self.backend, device)
             return learner, shard, device, self._seed()
@@ -151,6 +152,7 @@ class HomogeneousEstimator(Estimator):
         learner, shard, device, seed = group.together(check)
         check_alike(group.each(lambda: self._settings(device, extra)))
         shards = join_shards(group, shard)
+        extra |= {} if shards.offset is None else {"offset": shards.offset}
         try:
             target = self._target(shards.y, sum(shards.sizes), shards.sample_weight)
         except ValueError as error:

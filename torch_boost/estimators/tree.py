@@ -1,13 +1,16 @@
 """The public decision trees."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torch_boost.estimators.base import Classifier, Estimator, Regressor, fitted
+from torch_boost.estimators.training import Task, Training
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.tree import TreeLearner, named_criterion
+from torch_boost.learners.wrappers import EachTarget
 from torch_boost.models.base import require
 from torch_boost.models.text import read_tree, tree_text
 from torch_boost.models.trees import Trees
@@ -26,8 +29,11 @@ GROWTH = (
 
 
 def leaf_nodes(estimator: Estimator, trees: Trees, X: Any) -> Any:
-    """Return the node that each row of `X` ends in [rows, trees], numbered from each tree's root."""
-    nodes = trees.nodes(fitted(estimator).rows(X))
+    """Return the node that each row of `X` ends in, numbered from each tree's root.
+
+    The shape is [rows, rounds], or [rows, rounds, members] where a round has several trees.
+    """
+    nodes = trees.nodes(fitted(estimator).rows(X)).unflatten(1, trees.shape).squeeze(2)
     return nodes.to(X.device) if isinstance(X, Tensor) else nodes.cpu().numpy()
 
 
@@ -48,12 +54,15 @@ class _Tree(TreeDefaults, Estimator):
         return self._model.depth
 
     def get_n_leaves(self) -> int:
-        """Return the number of leaves."""
+        """Return the number of leaves, in all the targets' trees."""
         check_is_fitted(self)
         return len(self._model.leaf_values)
 
     def apply(self, X: Any) -> Any:
-        """Return the number of each row's leaf. Nodes are numbered level by level, from left to right."""
+        """Return the number of each row's leaf. Nodes are numbered level by level, from left to right.
+
+        Several targets have a tree each, and give [rows, targets].
+        """
         check_is_fitted(self)
         return leaf_nodes(self, self._model, X)[:, 0]
 
@@ -62,16 +71,33 @@ class _Tree(TreeDefaults, Estimator):
     ) -> str:
         """Return the tree as indented rules. Thresholds are exact, unless they are rounded to `decimals`."""
         check_is_fitted(self)
-        return tree_text(read_tree(self._model, self._schema, self._classes, feature_names, decimals), max_depth)
+        trees = self._model.singles()
+        texts = [
+            tree_text(read_tree(tree, self._schema, self._classes, feature_names, decimals), max_depth)
+            for tree in trees
+        ]
+        return texts[0] if len(texts) == 1 else "\n\n".join(f"target {k}:\n{text}" for k, text in enumerate(texts))
 
     def _learner(self) -> TreeLearner:
         return TreeLearner(
             named_criterion(self.criterion, self._regression), **{name: getattr(self, name) for name in GROWTH[1:]}
         )
 
+    def _start(self, learner: TreeLearner, task: Task) -> Training:
+        if task.batch.n_targets == 1:
+            return super()._start(learner, task)
+        trees = []
+
+        def work() -> Iterator[int]:
+            trees.append(EachTarget(learner, task.batch.n_targets).fit(task.data, task.batch))
+            yield 1
+
+        return Training(work(), 1, learner.step_name, lambda: self._publish(task, trees[0]))
+
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        require(isinstance(self._model, Trees) and self._model.shape == (1, 1), "it does not hold one tree")
+        shape = (1, self._model.n_outputs if self._regression else 1)
+        require(isinstance(self._model, Trees) and self._model.shape == shape, "it does not hold one tree")
 
 
 class DecisionTreeClassifier(Classifier, _Tree):
@@ -143,13 +169,16 @@ class DecisionTreeClassifier(Classifier, _Tree):
 class DecisionTreeRegressor(Regressor, _Tree):
     """A tree that minimises the weighted squared error, and predicts its leaves' weighted means.
 
-    The parameters are those of `DecisionTreeClassifier`. `module_` gives `predict`.
+    The parameters are those of `DecisionTreeClassifier`. `module_` gives `predict`. With `y` of shape
+    [rows, targets], each target gets a tree of its own.
 
     Examples
     --------
     >>> DecisionTreeRegressor(max_depth=1).fit([[0], [1], [2], [3]], [1, 3, 10, 10]).predict([[0], [9]])
     array([ 2., 10.])
     """
+
+    _several_targets = True
 
     def __init__(
         self,

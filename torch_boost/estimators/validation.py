@@ -9,7 +9,7 @@ from pandas.api.types import is_scalar
 
 from torch_boost.data.loaders import unpack
 from torch_boost.data.rows import Rows
-from torch_boost.data.targets import encode_target, row_weights
+from torch_boost.data.targets import encode_target, row_offsets, row_weights
 from torch_boost.distributed.shards import check_alike, join_shards, read_shard, whole_table
 from torch_boost.ensembles.validation import ValidationSet
 from torch_boost.estimators.training import Task
@@ -21,17 +21,18 @@ class Given(NamedTuple):
     X: Any
     y: Any
     weights: Any = None
+    offset: Any = None
 
 
 def given_sets(
-    eval_set: Any = None, X_val: Any = None, y_val: Any = None, sample_weight_val: Any = None
+    eval_set: Any = None, X_val: Any = None, y_val: Any = None, sample_weight_val: Any = None, offset_val: Any = None
 ) -> list[Given]:
     """Return the validation rows among the arguments of `fit`."""
     if X_val is not None:
         if eval_set is not None:
             raise ValueError("eval_set and X_val are two ways to pass the same thing. Leave one out.")
-        return [Given(X_val, y_val, sample_weight_val)]
-    for name, value in (("y_val", y_val), ("sample_weight_val", sample_weight_val)):
+        return [Given(X_val, y_val, sample_weight_val, offset_val)]
+    for name, value in (("y_val", y_val), ("sample_weight_val", sample_weight_val), ("offset_val", offset_val)):
         if value is not None:
             raise ValueError(f"{name} belongs to X_val, which is missing. In eval_set, pass (X, y, sample_weight).")
     if eval_set is None:
@@ -59,20 +60,23 @@ def read_sets(task: Task, arguments: dict[str, Any], owner: str, reads_numbers: 
 
     def of_all_ranks(own: Given) -> Given:
         if group is None:
-            return Given(*unpack(*own))
+            return Given(*unpack(own.X, own.y, own.weights), own.offset)
         shards = join_shards(group, group.together(lambda: read_shard(*own)))
-        return Given(whole_table(shards, as_numbers=True), shards.y, shards.sample_weight)
+        return Given(whole_table(shards, as_numbers=True), shards.y, shards.sample_weight, shards.offset)
 
     def checked(given: Given) -> ValidationSet:
         rows = Rows.checked(given.X, data.schema, data.device, owner)
         if reads_numbers:
             rows.values  # noqa: B018  # so that a bad cell is found before the first round
-        y = encode_target(given.y, task.target.classes, len(rows))
+        y = encode_target(given.y, task.target.classes, len(rows), task.target.n_targets)
         weights = torch.from_numpy(row_weights(given.weights, len(rows)))
+        offset = (
+            None if given.offset is None else torch.from_numpy(row_offsets(given.offset, len(rows))).to(data.device)
+        )
         if not weights.all():
             kept = weights.nonzero()[:, 0]
-            rows, y, weights = rows[kept], y[kept], weights[kept]
-        return ValidationSet(rows, y.to(data.device), weights.to(data.device))
+            rows, y, weights, offset = rows[kept], y[kept], weights[kept], None if offset is None else offset[kept]
+        return ValidationSet(rows, y.to(data.device), weights.to(data.device), offset)
 
     def read(place: int, own: Given) -> ValidationSet:
         try:

@@ -21,13 +21,14 @@ class Batch:
     """
 
     classes: np.ndarray  # the labels of the shared class axis; none for regression
-    y: Tensor  # [members, rows]: int16 places among the classes, or float64 values
+    y: Tensor  # [members, rows]: int16 places among the classes, or float64 values; or [members, targets, rows]
     counts: Tensor  # [members, rows], int32
     weights: Tensor | None  # [members, rows], float64: of each copy of a row, positive if it has any; None for all 1
     features: Tensor  # [members, features that it may use], int64, ascending
     seeds: Tensor  # [members], int64
     labels: tuple[np.ndarray, Tensor] | None = None  # for a class against the rest: the user's classes, and y [rows]
     given_y: Any = None  # the user's own object, while `y` stands for it
+    offset: Tensor | None = None  # [rows, 1 or outputs], which gradient boosting adds to its raw scores
 
     @classmethod
     def whole(cls, data: Data, target: Target, seed: int) -> "Batch":
@@ -37,7 +38,7 @@ class Batch:
         counts = torch.ones((), dtype=torch.int32, device=device).expand_as(weights)
         return cls(
             target.classes,
-            target.y.to(device)[None],
+            target.y.to(device).t().contiguous()[None],
             counts if equal else (weights > 0).to(device, torch.int32),
             None if equal else weights.to(device),
             torch.arange(data.n_features, device=device)[None],
@@ -52,12 +53,16 @@ class Batch:
     def n_classes(self) -> int:
         return len(self.classes)
 
+    @property
+    def n_targets(self) -> int:
+        return self.y.shape[1] if self.y.ndim == 3 else 1
+
     def take(self, members: Tensor) -> "Batch":
         """Return the members with these numbers."""
 
         def pick(rows: Tensor) -> Tensor:
             shared = len(rows) == 1 or rows.stride(0) == 0
-            return rows[:1].expand(len(members), -1) if shared else rows[members]
+            return rows[:1].expand(len(members), *rows.shape[1:]) if shared else rows[members]
 
         members = members.to(self.seeds.device)
         y, counts, features = map(pick, (self.y, self.counts, self.features))
@@ -74,6 +79,11 @@ class Batch:
         y = (self.y[:, None] == classes[:, None]).to(torch.int16).flatten(0, 1)
         each = self.take(torch.arange(len(self), device="cpu").repeat_interleave(self.n_classes))
         return replace(each, classes=np.array([False, True]), y=y, labels=(self.classes, self.y[0]), given_y=None)
+
+    def by_target(self) -> "Batch":
+        """Return each member once per target, with that target alone."""
+        each = self.take(torch.arange(len(self), device="cpu").repeat_interleave(self.n_targets))
+        return replace(each, y=self.y.flatten(0, -2), given_y=None)
 
     def named_by(self, class_weight: object) -> tuple[np.ndarray, Tensor]:
         """Return the classes that `class_weight` is about, and each row's [members, rows]. A dict names the user's."""

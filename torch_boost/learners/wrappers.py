@@ -16,6 +16,21 @@ from torch_boost.models.ensemble import Ensemble, ModelList
 
 
 @dataclass(frozen=True)
+class EachTarget(MetaLearner):
+    """Fits each of several targets by itself, with the same draws. Its models are a grid [members, targets]."""
+
+    learner: Learner
+    n_targets: int
+
+    def fit(self, data: Data, batch: Batch) -> Ensemble:
+        models = self.learner.fit_in_chunks(data, batch.by_target())
+        return models.take(models.numbers().view(-1, self.n_targets))
+
+    def member_bytes(self, data: Data, n_classes: int) -> int:
+        return self.n_targets * self.learner.member_bytes(data, n_classes)
+
+
+@dataclass(frozen=True)
 class Adjusted(MetaLearner):
     """Balanced class weights are worked out on each member's own rows."""
 

@@ -82,7 +82,7 @@ class BaggedModel(Model, kind="bagged"):
 
     def scores(self, X: Input) -> Tensor:
         n_members, total = self.members.shape[0], self.ensemble.scores(X)
-        if self.n_outputs == 1 and not torch.compiler.is_compiling() and total.isinf().any():  # the mean may yet fit
+        if not torch.compiler.is_compiling() and total.isinf().any():  # the mean may yet fit
             return sum((outputs / n_members for outputs in self.ensemble.round_outputs(X)), torch.zeros_like(total))
         return total / n_members
 
@@ -114,5 +114,6 @@ class BaggedModel(Model, kind="bagged"):
     def _rebuilt(cls, state: dict[str, Any]) -> "BaggedModel":
         members, draws = Ensemble.from_state(state["members"]), [Draws.from_state(part) for part in state["draws"]]
         n_members = sum(len(part.seeds) for part in draws)
-        require(n_members and members.shape == (n_members, 1), "members and draws differ in number")
+        require(n_members and members.shape[0] == n_members, "members and draws differ in number")
+        require(members.shape[1] in (1, members.n_outputs), "a member has several outputs for one target")
         return cls(members, bool(state["hard"]), draws)

@@ -1,0 +1,262 @@
+"""Gradient boosting's built-in losses and offsets, against scikit-learn and XGBoost and on hard inputs."""
+
+import pickle
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, huber, softmax
+from sklearn import metrics
+from sklearn.base import clone
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+import torch_boost as tb
+from experiments import held_out_loss
+from tests.estimators.test_gradient_boosting import UNGUARDED, make, never_rises, table
+
+MEASURES = {
+    "squared_error": metrics.mean_squared_error,
+    "absolute_error": metrics.mean_absolute_error,
+    "huber": lambda y, found, sample_weight=None: np.average(huber(0.5, y - found), weights=sample_weight),
+    "quantile": partial(metrics.mean_pinball_loss, alpha=0.8),
+    "poisson": metrics.mean_poisson_deviance,
+    "gamma": metrics.mean_gamma_deviance,
+    "tweedie": partial(metrics.mean_tweedie_deviance, power=1.3),
+}
+LOG_LINKS, ROBUST = ("poisson", "gamma", "tweedie"), ("absolute_error", "huber", "quantile")
+every_loss = pytest.mark.parametrize("loss", MEASURES)
+
+
+def regressor(loss, **options):
+    return make(0, **{"loss": loss, "quantile": 0.8, "huber_delta": 0.5, "tweedie_power": 1.3} | options)
+
+
+def amounts(n_rows=300, seed=0):
+    """Return features with few enough values for scikit-learn to be exact, positive targets, and weights of mean 1."""
+    (X, y), weights = table(0, n_rows, seed), np.random.default_rng(seed).uniform(0.5, 1.5, n_rows)
+    return (X * 16).round() / 16, np.exp(2 * y), weights / weights.mean()
+
+
+@pytest.mark.parametrize("loss", ["absolute_error", "quantile", "poisson", "gamma"])
+def test_predictions_are_those_of_scikit_learns_histograms(loss):
+    """On this table no split turns on the one row that lies on the starting quantile, whose gradient differs."""
+    (X, y, weights), shared = amounts(600, seed=1), {"max_depth": 3, "learning_rate": 0.3, "l2_regularization": 1.0}
+    theirs = HistGradientBoostingRegressor(loss, quantile=0.8, max_iter=8, **shared).fit(X, y, weights)
+    np.testing.assert_allclose(regressor(loss, **shared).fit(X, y, weights).predict(X), theirs.predict(X), rtol=1e-5)
+
+
+def exponential(y, raw):
+    losses = np.exp((0.5 - y) * raw)
+    return (0.5 - y) * losses, losses / 4
+
+
+@pytest.mark.parametrize(
+    ("loss", "objective"),
+    [("tweedie", "reg:tweedie"), ("log_loss", "binary:logistic"), ("exponential", exponential)],
+)
+def test_scores_with_an_offset_are_those_of_xgboosts_exact_method(loss, objective):
+    xgboost = pytest.importorskip("xgboost")
+    (X, y, _), offset = amounts(600), np.random.default_rng(1).normal(size=600) / 2
+    model, y = (regressor(loss), y * (y > 2)) if loss == "tweedie" else (make(2, loss=loss), y > 3)
+    shared = {"n_estimators": 8, "max_depth": 3, "learning_rate": 0.3, "min_child_weight": 5}
+    start = clone(model).set_params(learning_rate=1e-300).fit(X, y, offset=offset).raw_predict(X, offset=offset)
+    ours = model.set_params(min_samples_leaf=1, **shared).fit(X, y, offset=offset).raw_predict(X, offset=offset)
+    own = {"tweedie_variance_power": 1.3} if loss == "tweedie" else {}
+    theirs = xgboost.XGBRegressor(objective=objective, tree_method="exact", n_jobs=1, **own, **shared)
+    theirs.fit(X, y, base_margin=start)
+    np.testing.assert_allclose(ours, theirs.predict(X, output_margin=True, base_margin=start), atol=1e-4)
+
+
+def least(measure):
+    return minimize_scalar(measure, bounds=(-20, 20), method="bounded", options={"xatol": 1e-10}).fun
+
+
+@every_loss
+def test_the_start_is_the_constant_of_least_loss_beside_the_offset(loss):
+    (X, y, weights), link = amounts(), np.exp if loss in LOG_LINKS else np.asarray
+    model = regressor(loss, n_estimators=1, learning_rate=1e-300).fit(X, y, weights, offset=X[:, 2])
+    measure = partial(MEASURES[loss], y, sample_weight=weights)
+    assert measure(model.predict(X, offset=X[:, 2])) <= least(lambda start: measure(link(start + X[:, 2]))) + 1e-12
+
+
+@pytest.mark.parametrize(("loss", "n_classes"), [("log_loss", 2), ("log_loss", 3), ("exponential", 2)])
+def test_classes_start_where_the_gradients_cancel_and_every_method_takes_the_offset(loss, n_classes):
+    X, y = table(n_classes)
+    offset = 3 + 2 * (X[:, :3] if n_classes > 2 else X[:, 2])
+    start = make(n_classes, loss=loss, learning_rate=1e-300).fit(X, y, offset=offset).raw_predict(X, offset=offset)
+    slopes = softmax(start, 1) - np.eye(3)[y] if n_classes > 2 else expit(start) - y
+    np.testing.assert_allclose((exponential(y, start)[0] if loss == "exponential" else slopes).mean(0), 0, atol=1e-7)
+
+    model = make(n_classes, loss=loss).fit(X, y, offset=offset)
+    raw = model.decision_function(X) + offset
+    shares = softmax(raw if n_classes > 2 else np.c_[0 * raw, raw], 1)
+    expected = {"decision_function": raw, "predict_proba": shares, "predict": shares.argmax(1)}
+    for name, values in expected.items():
+        np.testing.assert_allclose(getattr(model, name)(X, offset=offset), values)
+        np.testing.assert_allclose(list(getattr(model, f"staged_{name}")(X, offset=offset))[-1], values)
+    np.testing.assert_allclose(model.predict_log_proba(X, offset=offset), np.log(shares), atol=1e-12)
+    accuracy = pytest.approx((shares.argmax(1) == y).mean())
+    assert model.score(X, y, offset=offset) == list(model.staged_score(X, y, offset=offset))[-1] == accuracy
+
+
+@pytest.mark.parametrize("delta", [0.5, None])
+def test_huber_splits_on_clipped_misses_and_each_leaf_has_the_least_loss(delta):
+    X, y, weights = amounts()
+    model = regressor("huber", huber_delta=delta, n_estimators=2, learning_rate=1, l2_regularization=0)
+    first, second = model.fit(X, y, weights).staged_predict(X)
+    delta = delta or np.quantile(abs(y - first), 0.9, weights=weights, method="inverted_cdf")
+    tree = tb.DecisionTreeRegressor(max_depth=3, min_samples_leaf=20).fit(X, (y - first).clip(-delta, delta), weights)
+    np.testing.assert_array_equal(model.apply(X)[:, 1], tree.apply(X))
+    np.testing.assert_allclose(np.bincount(tree.apply(X), weights * (y - second).clip(-delta, delta)), 0, atol=1e-6)
+
+
+@every_loss
+def test_the_curves_the_module_a_file_and_a_warm_start_describe_one_model(loss, tmp_path):
+    (X, y, weights), (X_val, y_val, _) = amounts(), amounts(seed=1)
+    fit = {"sample_weight": weights, "offset": X[:, 2] / 4, "eval_set": (X_val, y_val, weights, X_val[:, 2] / 4)}
+    model = regressor(loss, subsample=0.7).fit(X, y, **fit)
+    for curve, rows, truth in ((model.loss_curve_, X, y), (model.validation_errors_, X_val, y_val)):
+        stages = model.staged_predict(rows, offset=rows[:, 2] / 4)
+        np.testing.assert_allclose(curve, [MEASURES[loss](truth, found, sample_weight=weights) for found in stages])
+    np.testing.assert_allclose(model.module_(torch.tensor(X)), model.predict(X))
+    regressor(loss, subsample=0.7, n_estimators=3).fit(X, y, **fit).save(tmp_path / "model")
+    grown = tb.load(tmp_path / "model").set_params(n_estimators=8, warm_start=True).fit(X, y, **fit)
+    np.testing.assert_allclose(grown.predict(X), model.predict(X))
+
+
+@every_loss
+def test_integer_weights_are_repeated_rows_and_a_row_without_weight_may_hold_anything(loss):
+    (X, y, _), counts = amounts(), np.random.default_rng(0).poisson(1, 300)
+    model, rows = regressor(loss, huber_delta=None, n_estimators=4, **UNGUARDED), np.arange(300).repeat(counts)
+    expected = clone(model).fit(X[rows], y[rows], offset=X[rows, 2]).predict(X)
+    model.fit(X, np.where(counts, y, -1e300), counts, offset=np.where(counts, X[:, 2], 1e300))
+    np.testing.assert_allclose(model.predict(X), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("loss", ["huber", "quantile", "tweedie"])
+def test_back_ends_threads_and_batches_fit_one_model(device, loss):
+    (X, y, _), model = amounts(), regressor(loss, huber_delta=None, n_estimators=3)
+    bag = tb.BaggingRegressor(model, 2, backend="torch", device=device, random_state=0).fit(X, y)
+    for member, rows in zip(bag.estimators_, bag.estimators_samples_, strict=True):
+        np.testing.assert_allclose(member.predict(X), clone(model).fit(X[rows], y[rows]).predict(X), rtol=1e-6)
+    X, y, _ = amounts(100_000)
+    one, two = (
+        model.set_params(n_estimators=1, n_jobs=n_jobs).fit(X[:, :1], y).predict(X[:99, :1]) for n_jobs in (1, 2)
+    )
+    np.testing.assert_array_equal(one, two)
+
+
+@pytest.mark.parametrize("loss", ROBUST)
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_robust_losses_ignore_one_huge_target(loss, sign):
+    (X, y, _), model = amounts(), regressor(loss, huber_delta=None)
+    large, huge = (model.fit(X, np.append(y[:-1], sign * size)).predict(X) for size in (1e3, 1e12))
+    np.testing.assert_allclose(huge, large, rtol=1e-6)
+
+
+@pytest.mark.parametrize("loss", ROBUST)
+def test_targets_that_are_nearly_all_alike_are_still_learned(loss):
+    X = np.arange(1000.0)[:, None]
+    y = 5.0 * (X[:, 0] >= 950)
+    model = regressor(loss, huber_delta=None, learning_rate=0.5, n_estimators=12).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), y, atol=0.05)
+
+
+@pytest.mark.parametrize("loss", LOG_LINKS)
+@pytest.mark.parametrize("kind", ["few", "nine orders", "none"])
+@pytest.mark.filterwarnings("ignore:No tree has a split")
+def test_hard_counts_give_finite_predictions(loss, kind):
+    X = np.arange(20_000.0)[:, None]
+    y = {"few": 1e4 * (X[:, 0] < 2), "nine orders": 10 ** (X[:, 0] % 5000 / 555), "none": 0 * X[:, 0]}[kind]
+    y += 1e-9 * (loss == "gamma")
+    model = regressor(loss, learning_rate=1, n_estimators=6, **UNGUARDED).fit(X, y)
+    assert never_rises(model.loss_curve_ + 1e-9)
+    assert 0 <= model.predict(X).min() <= model.predict(X).max() < 1e3 * (y.max() + 1e-9)
+
+
+def test_exponential_loss_stays_finite_on_separable_rows():
+    X, y = np.arange(30.0)[:, None], np.arange(30) > 10
+    model = make(2, loss="exponential", n_estimators=60, learning_rate=30, **UNGUARDED).fit(X, y)
+    assert never_rises(model.loss_curve_)
+    np.testing.assert_allclose(model.predict_proba(X)[:, 1], y, atol=1e-12)
+
+
+def test_several_quantiles_are_the_single_ones_put_in_order(tmp_path):
+    (X, y, _), levels = amounts(), [0.55, 0.45, 0.5]
+    model = regressor("quantile", quantile=levels, learning_rate=0.5).fit(X, y, eval_set=(X, y))
+    singles = np.stack([clone(model).set_params(quantile=level).fit(X, y).predict(X) for level in levels], 1)
+    expected = np.sort(singles)[:, [2, 0, 1]]
+    assert (singles != expected).any()
+    np.testing.assert_allclose(model.raw_predict(X), singles)
+    model.save(tmp_path / "model")
+    for own in (model, tb.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        for found in (own.predict(X), own.module_(torch.tensor(X)), list(own.staged_predict(X))[-1]):
+            np.testing.assert_allclose(found, expected)
+    for found, measure in (
+        (model.score(X, y), "d2_pinball_score"),
+        (model.validation_errors_[-1], "mean_pinball_loss"),
+    ):
+        each = [getattr(metrics, measure)(y, own, alpha=level) for own, level in zip(expected.T, levels, strict=True)]
+        assert found == pytest.approx(np.mean(each))
+
+    one = regressor("quantile", quantile=[0.5]).fit(X, y)
+    assert one.predict(X).shape == one.module_(torch.tensor(X)).shape == (300, 1)
+    with pytest.raises(ValueError, match="cannot have several quantiles"):
+        tb.BaggingRegressor(model).fit(X, y)
+    with pytest.raises(ValueError, match="same loss, quantile"):
+        model.set_params(quantile=[0.1, 0.2, 0.3], warm_start=True, n_estimators=9).fit(X, y)
+
+
+def test_a_90_percent_interval_covers_most_of_californias_test_rows(shared_data):
+    X, y, n_train = held_out_loss.public(shared_data, "california")
+    model = tb.GradientBoostingRegressor(loss="quantile", quantile=[0.05, 0.95], n_estimators=200)
+    low, high = model.fit(X[:n_train], y[:n_train]).predict(X[n_train:]).T
+    assert 0.83 <= ((low <= y[n_train:]) & (y[n_train:] <= high)).mean() <= 0.92
+
+
+def test_held_out_rows_keep_their_offsets_and_rows_without_one_draw_a_warning():
+    X, y = table(0)
+    model, offset = make(0, validation_fraction=0.3), 100 * X[:, 2]
+    expected = clone(model).fit(X, y).validation_errors_
+    np.testing.assert_allclose(model.fit(X, y + offset, offset=offset).validation_errors_, expected)
+    assert (
+        model.fit(X, y + offset, offset=offset, X_val=X, y_val=y + offset, offset_val=offset).validation_errors_[-1] < 1
+    )
+    with pytest.warns(UserWarning, match="scored without one"):
+        model.fit(X, y + offset, offset=offset, eval_set=(X, y))
+    with pytest.raises(ValueError, match="Only gradient boosting takes an offset"):
+        tb.AdaBoostRegressor().fit(X, y, eval_set=(X, y, None, offset))
+
+
+@pytest.mark.parametrize(
+    ("options", "fit", "message"),
+    [
+        ({"loss": "poisson"}, {"y": [1, -2, 3]}, "y holds -2, but the Poisson loss needs targets of at least 0"),
+        ({"loss": "tweedie"}, {"y": [1, -2, 3]}, "y holds -2, but the Tweedie loss"),
+        ({"loss": "gamma"}, {"y": [1, 0, 3]}, "y holds 0, but the gamma loss needs targets above 0"),
+        ({"loss": "gamma"}, {"eval_set": ([[0]], [0])}, "In the validation rows: y holds 0"),
+        ({"loss": "exponential"}, {}, "loss, unless it is a torch function, must be one of"),
+        ({"quantile": 1}, {}, "quantile must be a level between 0 and 1"),
+        ({"quantile": []}, {}, "quantile must be"),
+        ({"quantile": [0.5, 0.5]}, {}, "quantile names a level twice"),
+        ({"loss": "quantile", "quantile": [0.1, 0.9]}, {"y": np.ones((3, 2))}, "Several quantiles need one target"),
+        ({"huber_delta": 0}, {}, "huber_delta must be above 0"),
+        ({"tweedie_power": 0.5}, {}, "tweedie_power must be from 1"),
+        ({}, {"offset": [0, 1]}, r"offset has shape \(2,\), but X has 3 rows"),
+        ({}, {"offset": np.ones((3, 2))}, "offset has 2 columns"),
+        ({}, {"offset": [0, -np.inf, 0]}, "offset is NaN or infinite in row 1"),
+        ({}, {"offset": ["a", "b", "c"]}, "offset must hold numbers"),
+        ({"loss": "gamma"}, {"offset": [0, 1e200, 0], "eval_set": ([[0]], [1], None, [[0, 0]])}, "offset has 2 col"),
+        ({}, {"offset": [0, 1e200, 0]}, "The loss is inf in row"),
+    ],
+)
+def test_bad_input_is_refused_by_name(options, fit, message):
+    with pytest.raises(ValueError, match=message):
+        make(0, **options).fit(**{"X": [[0], [1], [2]], "y": [1, 2, 3]} | fit)
+
+
+def test_exponential_loss_refuses_three_classes():
+    with pytest.raises(ValueError, match="is for two classes, but y has 3"):
+        make(3, loss="exponential").fit(*table(3))

@@ -1,0 +1,142 @@
+"""Gradient boosting on a user's own torch loss."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from sklearn.base import clone
+from torch import nn
+from torch.nn import functional
+
+import torch_boost as tb
+from tests.estimators.test_gradient_boosting import make, never_rises, table
+from tests.estimators.test_losses import amounts, regressor
+
+
+def half_square(raw, y):
+    return (raw - y).square() / 2
+
+
+TWINS = {
+    "two classes": (make(2), nn.BCEWithLogitsLoss(reduction="none"), 2),
+    "three classes": (make(3), nn.CrossEntropyLoss(torch.ones(3), reduction="none"), 3),
+    "exponential": (make(2, loss="exponential"), lambda raw, y: ((0.5 - y) * raw).exp(), 2),
+    "squared error": (make(0), half_square, 0),
+    "poisson": (regressor("poisson"), nn.PoissonNLLLoss(reduction="none"), 0),
+    "gamma": (regressor("gamma"), lambda raw, y: raw + y * (-raw).exp(), 0),
+    "huber": (regressor("huber"), nn.HuberLoss(reduction="none", delta=0.5), 0),
+    "absolute error": (regressor("absolute_error"), nn.L1Loss(reduction="none"), 0),
+}
+
+
+@pytest.mark.parametrize("has_offset", [False, True])
+@pytest.mark.parametrize("name", TWINS)
+def test_a_torch_loss_equal_to_a_built_in_one_gives_the_same_model(device, name, has_offset):
+    (model, function, n_classes), (X, y, weights) = TWINS[name], amounts()
+    y = table(n_classes)[1] if n_classes else y
+    offset = (X[:, :3] if n_classes > 2 else X[:, 2]) / 4 if has_offset else None
+    expected, found = (
+        clone(model)
+        .set_params(n_estimators=4, subsample=0.8, device=device, loss=loss)
+        .fit(X, y, weights, offset=offset)
+        for loss in (model.loss, function)
+    )
+    np.testing.assert_allclose(found.raw_predict(X), expected.raw_predict(X), atol=1e-6)
+
+
+def test_counts_of_a_billion_find_their_start_under_a_link():
+    (X, y, _), function = amounts(), TWINS["poisson"][1]
+    found, expected = (regressor(loss, n_estimators=2).fit(X, y * 1e9).raw_predict(X) for loss in (function, "poisson"))
+    np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("function", [half_square, lambda raw, y: half_square(raw, y).sum(1)])
+def test_several_targets_may_have_a_loss_each_or_share_one(function):
+    X, y = table(0)
+    y = np.c_[y, 1000 * X[:, 2]]
+    np.testing.assert_allclose(make(0, loss=function).fit(X, y).predict(X), make(0).fit(X, y).predict(X))
+
+
+def focal(raw, y):
+    losses = functional.binary_cross_entropy_with_logits(raw, y, reduction="none")
+    return (1 - (-losses).exp()) ** 4 * losses
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "function", "scale"),
+    [
+        (0, lambda raw, y: (raw - y).abs(), 1e6),
+        (0, lambda raw, y: (raw - y).square().log1p(), 10),
+        (0, lambda raw, y: 1 - (-(raw - y - 1000).square()).exp() + 1e-4 * (raw - y - 1000).abs(), 3),
+        (0, lambda raw, y: (raw - y).abs() ** 1.5, 1e-6),
+        (2, lambda raw, y: (1 - (2 * y - 1) * raw).relu(), 1),
+        (2, lambda raw, y: ((1 - 2 * y) * raw).sigmoid(), 1),
+        (2, focal, 1),
+        (3, nn.MultiMarginLoss(reduction="none"), 1),
+    ],
+    ids=["absolute", "cauchy", "welsch", "power", "hinge", "sigmoid", "focal", "margin"],
+)
+def test_a_loss_with_no_or_negative_curvature_still_descends(n_classes, function, scale):
+    X, y = table(n_classes)
+    curve = make(n_classes, loss=function, learning_rate=0.3, n_estimators=6).fit(X, y * scale).loss_curve_
+    assert never_rises(curve)
+    assert curve[-1] < 0.8 * curve[0]
+
+
+@pytest.mark.filterwarnings("ignore:No tree has a split")
+def test_a_loss_that_falls_for_ever_stays_finite():
+    model = make(0, loss=lambda raw, y: -(raw - y).square(), n_estimators=2).fit(*table(0))
+    assert -1e3 < model.loss_curve_[1] < model.loss_curve_[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "message"),
+    [
+        (nn.MSELoss(), ValueError, 'returned a scalar for 300 rows.*reduction="none"'),
+        (lambda raw, y: (raw - y[:, None]).square(), ValueError, r"returned the shape \(300, 300\)"),
+        (lambda raw, y: (raw - y).square() * (y - 5).log(), ValueError, "The loss is NaN in row 0, where raw is"),
+        (lambda raw, y: (raw * 0).sqrt(), ValueError, "The loss's derivative is NaN in row 0"),
+        (lambda raw, y: (raw.detach() - y).square(), ValueError, "Autograd finds no path"),
+        (lambda raw, y: (raw - y, raw * 0 + 1), TypeError, "must return a tensor with one loss per row, not a tuple"),
+        (lambda raw, y: raw * torch.ones(7), RuntimeError, "It gets some of the rows at a time"),
+        (nn.MSELoss, TypeError, "loss is the class MSELoss"),
+    ],
+)
+def test_a_faulty_loss_is_an_error_that_says_which(function, error, message):
+    with pytest.raises(error, match=message):
+        make(0, loss=function).fit(*table(0))
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, raw, y):
+        return self.scale * y.sub_(raw.detach()).add(raw.detach() - raw).square()  # which overwrites its `y`
+
+
+def test_a_module_is_left_alone_and_its_model_is_saved_without_it(tmp_path):
+    (X, y), module = table(0), Scaled()
+    expected = make(0).fit(X, y).predict(X)
+    with torch.inference_mode():
+        model = make(0, loss=module, n_estimators=3).fit(torch.tensor(X), torch.tensor(y), eval_set=(X, y))
+    assert (module.scale.dtype, module.scale.grad) == (torch.float32, None)
+    np.testing.assert_allclose(model.validation_errors_, model.loss_curve_)
+    model.set_params(n_estimators=8, warm_start=True).save(tmp_path / "model")
+    loaded = tb.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+    with pytest.raises(ValueError, match=r"set_params\(loss=...\)"):
+        loaded.fit(X, y)
+    for copy in (loaded.set_params(loss=module), pickle.loads(pickle.dumps(model)), clone(model)):
+        np.testing.assert_allclose(copy.fit(X, y).predict(X), expected)
+
+
+def test_a_bag_of_torch_losses_is_the_bag_of_the_built_in_one(tmp_path):
+    X, y = table(3)
+    bags = [
+        tb.BaggingClassifier(make(3, loss=loss), 2, random_state=0) for loss in ("log_loss", TWINS["three classes"][1])
+    ]
+    bags[1].fit(X, y).save(tmp_path / "bag")
+    np.testing.assert_allclose(tb.load(tmp_path / "bag").predict_proba(X), bags[0].fit(X, y).predict_proba(X))

@@ -1,0 +1,29 @@
+import numpy as np
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.tables import column, random_weights
+from torch_boost.ensembles.line_search import TIE, leaf_quantiles
+from torch_boost.kernels.reference import quantiles as by_sorting
+
+
+def shortest_best_step(values, weights, level):
+    steps = np.append(0, values)
+    misses = values - steps[:, None]
+    losses = np.maximum(level * misses, (level - 1) * misses) @ weights
+    return min(steps[losses <= losses.min() * (1 + 1e-12)], key=abs)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32), st.sampled_from([0.05, 0.25, 0.5, 0.9]))
+def test_selecting_and_sorting_find_the_shortest_step_of_least_loss(seed, level):
+    rng = np.random.default_rng(seed)
+    n_rows = rng.choice([1, 4, 20, 120])
+    values = column(rng, rng.choice(["smooth", "ties", "spike", "constant"]), n_rows) + rng.choice([-3, 0, 3])
+    leaves = rng.integers(1, 4, n_rows)
+    weights = random_weights(rng, rng.choice(["equal", "counts", "real", "skewed"]), n_rows) * 1e-50**leaves
+    expected = [shortest_best_step(values[leaves == node], weights[leaves == node], level) for node in range(5)]
+    arguments = *map(torch.from_numpy, (values, weights, leaves)), 5, level
+    assert leaf_quantiles(*arguments).tolist() == expected
+    assert by_sorting.leaf_quantiles(*arguments, TIE).tolist() == expected

@@ -1,0 +1,131 @@
+"""Gradient boosting's `fit` and predicting methods, each of which takes an `offset` to add to the raw scores."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from torch_boost.data.targets import row_offsets
+from torch_boost.estimators.base import fitted
+from torch_boost.estimators.boosting import BoostedClassifier, BoostedEstimator
+from torch_boost.estimators.fitted import home_of, numbers_like
+from torch_boost.estimators.peer_names import advice
+from torch_boost.estimators.training import Task, Training, threads
+
+
+class OffsetEstimator(BoostedEstimator):
+    """An offset is [rows], or [rows, raw scores]. The model keeps none, so it is passed again to predict."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        eval_set: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        offset_val: Any = None,
+        callbacks: Any = None,
+        **unknown: Any,
+    ) -> Self:
+        """Boost on `X` [rows, features] and `y`, or on a Dataset or DataLoader.
+
+        Parameters
+        ----------
+        offset : array, optional
+            Added to each row's raw score, such as the logarithm of its exposure. Pass one to `predict` too.
+        eval_set : (X, y), (X, y, sample_weight), (X, y, sample_weight, offset), or a list of them
+            Rows that are scored after each round. The last of a list picks the best round.
+        X_val, y_val, sample_weight_val, offset_val
+            The same, in the form that `Pipeline(transform_input=["X_val"])` can transform.
+        callbacks : list of functions
+            As in `AdaBoostClassifier.fit`.
+        """
+        for name in unknown:
+            raise TypeError(f"fit() got an unexpected keyword argument {name!r}.{advice(type(self), name)}")
+        if offset is not None and isinstance(X, DataLoader):
+            raise ValueError("A DataLoader may reorder rows, so it cannot have an offset. Pass its Dataset.")
+        held_out = {"X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val, "offset_val": offset_val}
+        return self._train(X, y, sample_weight, offset=offset, eval_set=eval_set, callbacks=callbacks, **held_out)
+
+    def raw_predict(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the sum of the trees and the offset, before the loss's link: [rows], or [rows, raw scores]."""
+        return numbers_like(X, self._flattened(self._raw(X, offset)))
+
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
+        """Return each row's most probable class, as it was given in training, or its predicted values."""
+        return fitted(self).predictions(X, self._decide(self._raw(X, offset)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """Return the weighted accuracy, or R². For a list of quantiles, it is their mean `d2_pinball_score`."""
+        model, decisions = fitted(self), self._decide(self._raw(X, offset))
+        return model.metric(model.truth(y, len(decisions)), sample_weight)(decisions)
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
+        """Yield `predict` after each round."""
+        model = fitted(self)
+        return (model.predictions(X, self._decide(raw)) for raw in self._staged_raw(X, offset))
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Iterator[float]:
+        """Yield `score` after each round."""
+        model = fitted(self)
+        metric = model.metric(model.truth(y, len(model.rows(X))), sample_weight)
+        return (metric(self._decide(raw)) for raw in self._staged_raw(X, offset))
+
+    def _start(self, learner: Any, task: Task, callbacks: Any = None, offset: Any = None, **given: Any) -> Training:
+        if offset is not None:
+            n_outputs = learner.loss.n_outputs(task.batch.n_classes, task.batch.n_targets)
+            offset = torch.from_numpy(row_offsets(offset, task.data.n_rows, n_outputs)).to(task.data.device)
+        return super()._start(learner, task._replace(batch=replace(task.batch, offset=offset)), callbacks, **given)
+
+    def _raw(self, X: Any, offset: Any) -> Tensor:
+        rows = fitted(self).rows(X)
+        offset = self._offset(offset, len(rows))
+        with threads(self.n_jobs), torch.no_grad():
+            raw = self._model.ensemble.on(rows, lambda raw: raw.to(home_of(X)))
+        return raw if offset is None else raw + offset.to(raw.device)
+
+    def _staged_raw(self, X: Any, offset: Any) -> Iterator[Tensor]:
+        rows = fitted(self).rows(X)
+        offset = self._offset(offset, len(rows))
+        stages = self._model.staged_raw(rows)
+        return (raw.clone() if offset is None else raw + offset.to(raw.device) for raw in stages)
+
+    def _offset(self, offset: Any, n_rows: int) -> Tensor | None:
+        return None if offset is None else torch.from_numpy(row_offsets(offset, n_rows, self._model.ensemble.n_outputs))
+
+    def _decide(self, raw: Tensor) -> Tensor:
+        return fitted(self).decide(self._model.link(raw))
+
+    def _flattened(self, raw: Tensor) -> Tensor:
+        return raw if fitted(self).levels else raw.squeeze(1)
+
+
+class OffsetClassifier(OffsetEstimator, BoostedClassifier, stored=False):
+    def decision_function(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the raw scores: the log odds of `classes_[1]` [rows] or, of more classes, logits [rows, classes]."""
+        return self.raw_predict(X, offset=offset)
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the probabilities [rows, classes], in the order of `classes_`."""
+        raw = self._raw(X, offset)
+        return numbers_like(X, self._model.link(raw))
+
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the logarithm of `predict_proba`."""
+        raw = self._raw(X, offset)
+        return numbers_like(X, self._model.link(raw).log())
+
+    def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
+        """Yield `decision_function` after each round."""
+        return (numbers_like(X, self._flattened(raw)) for raw in self._staged_raw(X, offset))
+
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
+        """Yield `predict_proba` after each round."""
+        return (numbers_like(X, self._model.link(raw)) for raw in self._staged_raw(X, offset))
