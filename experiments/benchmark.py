@@ -33,6 +33,8 @@ PARTS: dict[str, Callable[[stumps.Size], Iterable[str]]] = {
     "many-classes": trees.many_classes,
     "gradient": gradient_boosting.large,
     "gradient-tables": gradient_boosting.others,
+    "gradient-regression": gradient_boosting.regression,
+    "gradient-torch-loss": gradient_boosting.torch_loss,
     "gradient-scaling": gradient_boosting.scaling,
     "boosted-trees": gradient_boosting.adaboost,
     "sparse-stumps": partial(sparse_words.against_peers, "stumps"),

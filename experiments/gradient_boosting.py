@@ -1,6 +1,6 @@
 """Boosted trees against the approximate libraries, at the same settings."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.metrics import log_loss
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import log_loss, mean_pinball_loss, mean_poisson_deviance
 
 import torch_boost as tb
 from experiments.measuring import race, table
@@ -17,7 +17,14 @@ from experiments.stumps import TIED_TABLES, Size, growth, split, tied_table
 from torch_boost.data.synthetic import make_table
 
 OURS = "torch_boost"
-RATE, LEAF_ROWS = 0.1, 20
+RATE, LEAF_ROWS, LEVEL = 0.1, 20, 0.9
+IN_THEIR_WORDS: dict[str, dict[str, dict[str, Any]]] = {
+    "poisson": {"XGBoost": {"objective": "count:poisson"}, "LightGBM": {"objective": "poisson"}},
+    "quantile": {
+        "XGBoost": {"objective": "reg:quantileerror", "quantile_alpha": LEVEL},
+        "LightGBM": {"objective": "quantile", "alpha": LEVEL},
+    },
+}
 
 
 def count_rounds(size: Size) -> int:
@@ -29,33 +36,46 @@ def ours(n_rounds: int) -> tb.GradientBoostingClassifier:
     return tb.GradientBoostingClassifier(n_estimators=n_rounds, verbose=False)
 
 
-def peers(n_rounds: int, depth: int = 6) -> dict[str, Any]:
-    """Return the installed libraries. XGBoost limits a leaf's Hessian instead, which is at most a quarter a row."""
+def peers(n_rounds: int, depth: int = 6, loss: str | None = None) -> dict[str, Any]:
+    """Return the installed libraries' classifiers or, given a `loss`, their regressors.
+
+    XGBoost limits a leaf's Hessian instead of its rows. Under log loss that is at most a quarter a row.
+    """
     shared: dict[str, Any] = {"max_depth": depth, "learning_rate": RATE}
     own = {"max_leaf_nodes": None, "min_samples_leaf": LEAF_ROWS, "l2_regularization": 1.0, "early_stopping": False}
-    found = {"HistGradientBoosting": HistGradientBoostingClassifier(max_iter=n_rounds, **own, **shared)}
+    kind = partial(HistGradientBoostingRegressor, loss, quantile=LEVEL) if loss else HistGradientBoostingClassifier
+    found = {"HistGradientBoosting": kind(max_iter=n_rounds, **own, **shared)}
     shared |= {"n_estimators": n_rounds, "n_jobs": torch.get_num_threads(), "reg_lambda": 1.0}
     if find_spec("xgboost"):
         import xgboost
 
-        own = {"min_child_weight": LEAF_ROWS / 4, "enable_categorical": True}
-        found["XGBoost"] = xgboost.XGBClassifier(tree_method="hist", **own, **shared)
+        own = {"min_child_weight": LEAF_ROWS / (1 if loss else 4), "enable_categorical": True}
+        kind = partial(xgboost.XGBRegressor, **IN_THEIR_WORDS[loss]["XGBoost"]) if loss else xgboost.XGBClassifier
+        found["XGBoost"] = kind(tree_method="hist", **own, **shared)
     if find_spec("lightgbm"):
         import lightgbm
 
         own = {"num_leaves": 2**depth, "min_child_samples": LEAF_ROWS, "verbose": -1}
-        found["LightGBM"] = lightgbm.LGBMClassifier(**own, **shared)
+        kind = partial(lightgbm.LGBMRegressor, **IN_THEIR_WORDS[loss]["LightGBM"]) if loss else lightgbm.LGBMClassifier
+        found["LightGBM"] = kind(**own, **shared)
     return found
 
 
-def _race(title: str, models: dict[str, Any], others: dict[str, Any], data: tuple, size: Size) -> Iterator[str]:
-    (X, y, X_test, y_test), models = data, models | others
+def _race(
+    title: str,
+    models: dict[str, Any],
+    others: dict[str, Any],
+    data: tuple,
+    size: Size,
+    measure: tuple[str, str, Callable[..., float]] = ("log loss", "predict_proba", log_loss),
+) -> Iterator[str]:
+    (X, y, X_test, y_test), models, (what, method, loss) = data, models | others, measure
     times = race({name: partial(model.fit, X, y) for name, model in models.items()}, size.repeats)
     fastest = min(times[name] for name in others)
-    losses = {name: log_loss(y_test, model.predict_proba(X_test)) for name, model in models.items()}
+    losses = {name: loss(y_test, getattr(model, method)(X_test)) for name, model in models.items()}
     rows = [(name, f"{times[name]:.2f}", f"{fastest / times[name]:.2f}", f"{losses[name]:.4f}") for name in models]
     yield f"### {title}: {X.shape[0]:,} x {X.shape[1]}, {count_rounds(size)} rounds"
-    yield table(("Model", "Fit, s", "Times the fastest peer", "Test log loss"), rows)
+    yield table(("Model", "Fit, s", "Times the fastest peer", f"Test {what}"), rows)
 
 
 def _gradient_race(title: str, data: tuple, size: Size) -> Iterator[str]:
@@ -91,6 +111,27 @@ def others(size: Size) -> Iterator[str]:
         levels = X[:, frame.columns.get_loc(column)].argsort().argsort() * n_levels // len(X)
         frame[column] = pd.Categorical(rng.permutation(n_levels)[levels])
     yield from _gradient_race("Six of the columns as categories", split(frame, y, n_rows), size)
+
+
+def regression(size: Size) -> Iterator[str]:
+    (X, y, X_test, y_test), rng = _generated(size, 1_000_000), np.random.default_rng(0)
+    logs = [labels + np.sin(rows[:, 2]) / 2 for rows, labels in ((X, y), (X_test, y_test))]
+    cases: dict[str, Any] = {
+        "poisson": (rng.poisson, "deviance", mean_poisson_deviance),
+        "quantile": (partial(rng.gamma, 4), "pinball loss", partial(mean_pinball_loss, alpha=LEVEL)),
+    }
+    for loss, (draw, what, measure) in cases.items():
+        data = (X, draw(np.exp(logs[0])), X_test, draw(np.exp(logs[1])))
+        model = tb.GradientBoostingRegressor(loss=loss, quantile=LEVEL, n_estimators=2, verbose=False)
+        model.fit(X[:1000], data[1][:1000]).set_params(n_estimators=count_rounds(size))  # which compiles its kernels
+        title, others = f"{loss.capitalize()} regression", peers(count_rounds(size), loss=loss)
+        yield from _race(title, {OURS: model}, others, data, size, (what, "predict", measure))
+
+
+def torch_loss(size: Size) -> Iterator[str]:
+    written = ours(count_rounds(size)).set_params(loss=torch.nn.BCEWithLogitsLoss(reduction="none"))
+    built_in, data = {"Built in": ours(count_rounds(size))}, _generated(size, 1_000_000)
+    return _race("Log loss written in torch", {"In torch": written}, built_in, data, size)
 
 
 def adaboost(size: Size) -> Iterator[str]:

@@ -34,3 +34,13 @@ def test_word_counts_can_be_learned_as_well_as_by_the_peer():
     lines = list(sparse_words.against_peers("forest", Size(0.005, 100, 1)))[1].splitlines()
     ours, theirs = (float(line.split("|")[-2]) for line in lines[2:])
     assert ours == pytest.approx(theirs, abs=12)
+
+
+def test_the_parts_for_losses_give_each_library_the_same_loss(capsys):
+    options = ["--threads", str(torch.get_num_threads()), "--scale", "0.002", "--rounds", "3", "--repeats", "1"]
+    benchmark.main(["--only", "gradient-regression", "gradient-torch-loss", *options])
+    tables = [block.splitlines()[2:] for block in capsys.readouterr().out.split("\n\n") if block.startswith("| Model")]
+    assert len(tables) == 3
+    for rows in tables:
+        ours, *others = (float(row.split("|")[-2]) for row in rows)
+        assert others == pytest.approx([ours] * len(others), rel=0.1)
