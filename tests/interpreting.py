@@ -17,9 +17,17 @@ class Shadow:
         count = 1 + sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
         self.end = self.start + count * self.size
         self.reader, self.writer = np.full((2, count), NOBODY)
+        self.atomic = np.zeros(count, bool)
+
+    def combine(self, addresses):
+        places = (addresses - self.start) // self.size
+        assert (self.reader[places] == NOBODY).all(), "a race: an atomic changes an element that is read"
+        assert (self.writer[places] == NOBODY).all(), "a race: an atomic changes an element that is written"
+        self.atomic[places] = True
 
     def touch(self, addresses, program, writing):
         places = (addresses - self.start) // self.size
+        assert not self.atomic[places].any(), "a race: an atomic changes this element"
         reader, writer = self.reader[places], self.writer[places]
         unshared = (reader == NOBODY) | (reader == program)
         assert ((writer == NOBODY) | (writer == program)).all(), "a race: another program writes this element"
@@ -33,26 +41,38 @@ class Shadow:
 def watch_memory(monkeypatch):
     """Fail a launch that reaches outside its tensors, or whose result could depend on the order of its programs."""
     builder, run_grid, shadows = interpreter.interpreter_builder, interpreter.GridExecutor.__call__, []
+    run_atomic = builder.create_atomic_rmw
 
     def run_watched(executor, *arguments, **options):
         shadows[:] = [Shadow(given) for given in arguments if torch.is_tensor(given) and given.numel()]
         return run_grid(executor, *arguments, **options)
 
+    def reached(pointers, mask):
+        addresses = pointers.data[np.broadcast_to(mask.data.astype(bool), pointers.data.shape)]
+        if addresses.size:
+            low, high = int(addresses.min()), int(addresses.max())
+            shadow = next((own for own in shadows if own.start <= low and high < own.end), None)
+            assert shadow is not None, "an access outside the kernel's tensors"
+            yield shadow, addresses
+
     def watched(access, writing):
         def checked(pointers, *rest, **options):
-            addresses = pointers.data[np.broadcast_to(rest[int(writing)].data.astype(bool), pointers.data.shape)]
-            if addresses.size:
-                low, high = int(addresses.min()), int(addresses.max())
-                shadow = next((own for own in shadows if own.start <= low and high < own.end), None)
-                assert shadow is not None, "an access outside the kernel's tensors"
+            for shadow, addresses in reached(pointers, rest[int(writing)]):
                 shadow.touch(addresses, builder.grid_idx[0], writing)
             return access(pointers, *rest, **options)
 
         return checked
 
+    def atomic(operation, pointers, values, mask, *rest):
+        assert values.dtype.is_int(), "an atomic on floats, whose result depends on the order"
+        for shadow, addresses in reached(pointers, mask):
+            shadow.combine(addresses)
+        return run_atomic(operation, pointers, values, mask, *rest)
+
     monkeypatch.setattr(interpreter.GridExecutor, "__call__", run_watched)
     monkeypatch.setattr(builder, "create_masked_load", watched(builder.create_masked_load, writing=False))
     monkeypatch.setattr(builder, "create_masked_store", watched(builder.create_masked_store, writing=True))
+    monkeypatch.setattr(builder, "create_atomic_rmw", atomic)
 
 
 def hasten(monkeypatch):

@@ -17,6 +17,19 @@ def _copy(cells: tl.tensor, source: tl.int64, target: tl.int64, stride: tl.int64
     tl.store(own + target, tl.load(own + source))
 
 
+@kernel
+def _add(cells: tl.tensor, source: tl.int64):
+    tl.atomic_add(cells, tl.load(cells + source))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "source", "fault"), [(torch.int64, 0, "element that is read"), (torch.float32, 1, "atomic on floats")]
+)
+def test_an_atomic_whose_result_depends_on_the_order_is_caught(triton_device, dtype, source, fault):
+    with pytest.raises(InterpreterError, match=fault):
+        launch(_add, 2, torch.ones(2, dtype=dtype), source)
+
+
 @pytest.mark.parametrize(
     ("source", "target", "stride", "fault"),
     [(2, 0, 2, "outside"), (0, 1, 0, "program writes"), (1, 0, 1, "program reads")],

@@ -104,3 +104,7 @@ def test_unfit_networks_are_told_why():
         tb.AdaBoostClassifier(tb.NetClassifier(nn.Linear(4, 3)), algorithm="real").fit(X, CODES)
     with pytest.raises(ValueError, match="standardize=False"):
         tb.NetClassifier(Embedded(3, 3), standardize=True).fit(CODES[:, None], CODES)
+    with pytest.raises(ValueError, match="index out of range"):  # in one row, on which CUDA would assert
+        tb.NetClassifier(Embedded(3, 3), standardize=False).fit(
+            (CODES + 3 * (np.arange(len(CODES)) == 9))[:, None], CODES
+        )

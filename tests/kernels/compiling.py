@@ -17,28 +17,62 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from torch_boost.data.table import encode_table
-from torch_boost.kernels.cuda import bins, lookup, packing, scan, scores, weights
-from torch_boost.kernels.cuda.launch import OPTIONS
+from torch_boost.kernels.cuda import bins, lookup, packing, predictor, scan, scores, weights
+from torch_boost.kernels.cuda.launch import OPTIONS, Tiling
 from torch_boost.kernels.cuda.search import TritonBackend
+from torch_boost.kernels.cuda.tree import criteria, grow, histogram, search, statistics
+from torch_boost.kernels.cuda.tree import scan as tree_scan
 from torch_boost.kernels.interface import Criterion, Problem
+from torch_boost.kernels.trees import Sample, TreeParams
 
-MODULES = (bins, lookup, packing, scan, scores, weights)
+MODULES = (
+    bins,
+    lookup,
+    packing,
+    predictor,
+    scan,
+    scores,
+    weights,
+    criteria,
+    grow,
+    histogram,
+    search,
+    statistics,
+    tree_scan,
+)
 
 
 def launch_everything():
     meta = torch.device("meta")
-    for categorical, criterion, n_members in [
-        ([1], Criterion.GINI, 1),
-        *itertools.product([None], list(Criterion)[:4], (1, 3, 32)),
-    ]:
-        backend = TritonBackend(encode_table(np.arange(40.0).reshape(20, 2) % 3, categorical), meta, 2)
+    cases = itertools.product(list(Criterion)[:4], [(None, 1, 0), ([1], 1, 1), (None, 3, 1), (None, 32, 1)])
+    for criterion, (categorical, n_members, bands) in cases:
+        backend = TritonBackend(
+            encode_table(np.arange(40.0).reshape(20, 2) % 3, categorical), meta, 2, Tiling(bands=bands)
+        )
         fixed, problem = torch.empty((n_members, 20), dtype=torch.int64, device=meta), Problem(criterion, 2)
-        backend.search(problem, fixed, fixed, 2)
+        backend.search(problem, fixed, fixed)
         boosted = backend.boost(problem, fixed.double(), fixed)
         boosted.scale(boosted.best_splits().class_weights[:, 0], fixed[:, 0].bool())
+    for criterion, n_classes, max_leaves in (
+        (Criterion.NEWTON, 0, 0),
+        (Criterion.SQUARED_ERROR, 0, 3),
+        (Criterion.GINI, 3, 0),
+    ):
+        backend = TritonBackend(encode_table(np.arange(40.0).reshape(20, 2) % 3, [1]), meta, 2)
+        rows, each = (
+            torch.empty((2, 20), dtype=torch.float64, device=meta),
+            torch.empty(2, dtype=torch.int64, device=meta),
+        )
+        sample = Sample(
+            rows.short() if n_classes else rows, rows, rows.int(), rows[:, :2].long(), each, each, each, each.double()
+        )
+        backend.grow(TreeParams(criterion, n_classes, 2, max_leaves, 1), sample)
     for dtype, n_outputs in itertools.product((torch.float32, torch.float64), (1, 3)):
         numbers, heights = torch.empty(2, dtype=torch.int64, device=meta), torch.empty(4, n_outputs, device=meta)
         lookup.sum_steps((numbers, numbers, numbers.double(), heights.double()), heights.to(dtype))
+        predictor.sum_leaves(
+            (numbers[None], numbers.int(), numbers.int()), numbers[None], heights.to(dtype), heights.double()
+        )
 
 
 def describe(compiled):
@@ -56,7 +90,7 @@ def describe(compiled):
         "shared": compiled.metadata.shared,
         "narrow_products": len(re.findall(r"arith\.muli .*[ x]i32\b", source)),
         "float32": len(re.findall(r"[ x<]f32\b", source)),
-        "atomics": source.count("tt.atomic"),
+        "float_atomics": len(re.findall(r"tt\.atomic_(?!rmw (add|max), relaxed.*xi64>)", source)),
     }
 
 

@@ -4,10 +4,12 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import torch_boost as tb
 from tests.tables import noisy
-from torch_boost.data import limits
+from torch_boost.data import limits, transfer
 from torch_boost.data import sorted as sorted_columns
 from torch_boost.data.table import encode_table
 from torch_boost.data.targets import make_labels
@@ -17,9 +19,11 @@ from torch_boost.kernels import backends
 from torch_boost.kernels.backends import make_backend
 from torch_boost.kernels.cuda import check
 from torch_boost.kernels.interface import Criterion, Problem
+from torch_boost.kernels.reference.tree import statistics
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.stump import StumpLearner
+from torch_boost.learners.tree import TreeLearner
 
 META = torch.device("meta")
 
@@ -83,15 +87,42 @@ def test_the_torch_operations_of_a_round_do_not_grow_with_the_table_or_the_batch
     assert counts[0] == counts[1] <= 25
 
 
-def test_a_memory_mapped_table_goes_to_the_device_a_few_columns_at_a_time(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("free", "n_groups"), [(10**9, 1), (4 * 8000 * 16, 3)])
+def test_a_memory_mapped_table_goes_to_the_device_in_blocks_of_rows(name, tmp_path, monkeypatch, free, n_groups):
     monkeypatch.setattr(sorted_columns, "SORT_CELLS", 2000)
+    monkeypatch.setattr(transfer, "BLOCK_CELLS", 8000)
+    monkeypatch.setattr(transfer, "free_bytes", lambda device: free)
     np.save(tmp_path / "X.npy", noisy(1000, 40)[0])
     X = np.load(tmp_path / "X.npy", mmap_mode="r")
     with Watch() as watch:
         table = encode_table(X)
         make_backend(name, table, META, 2)
     assert table.values.data_ptr() == X.ctypes.data
-    assert max(made.numel() for made in watch.made if made.is_floating_point()) == 2000
+    floats = [made for made in watch.made if made.is_floating_point()]
+    assert all(made.is_meta for made in floats)
+    assert max(made.numel() for made in floats) == (40_000 if n_groups == 1 else 16_000)
+    groups = list(transfer._from_row_blocks(torch.device("cpu"), table.values, 2))
+    assert len({columns.untyped_storage().data_ptr() for columns in groups}) == n_groups
+    assert torch.equal(torch.cat(groups), table.values.T)
+
+
+def test_a_sparse_table_is_sorted_as_its_dense_form_a_few_columns_at_a_time(device, monkeypatch):
+    monkeypatch.setattr(sorted_columns, "SORT_CELLS", 300)
+    X = noisy(100, 7)[0].clip(0.5, None) - 0.5
+    X[::9, 1], X[:, 2] = np.nan, -X[:, 2]
+    tables = encode_table(sparse.csr_array(X)), encode_table(X)
+    with Watch() as watch:
+        found = sorted_columns.sort_columns(tables[0], torch.device(device))
+    assert max(made.numel() for made in watch.made if made.is_floating_point()) == 300
+    assert torch.equal(found.order, sorted_columns.sort_columns(tables[1], torch.device(device)).order)
+
+
+@pytest.mark.parametrize("how", ["sum", "amin", "amax"])
+def test_a_scatter_in_stripes_is_the_plain_one(monkeypatch, how):
+    node, values = torch.arange(100) ** 2 % 3 + (torch.arange(100) == 7), torch.arange(200).view(2, -1) * 37 % 101 - 50
+    expected = [statistics.reduced(own, node, 3, how) for own in (values, values.double())]
+    monkeypatch.setattr(statistics, "STRIPES", {"cpu": 8})
+    assert all(map(torch.equal, (statistics.reduced(own, node, 3, how) for own in (values, values.double())), expected))
 
 
 def test_what_cannot_fit_is_refused_before_anything_is_allocated(name, monkeypatch):
@@ -108,8 +139,28 @@ def test_a_batch_that_is_too_large_is_refused(triton_device, monkeypatch):
     monkeypatch.setattr(limits, "free_bytes", lambda device: 10e9)
     with pytest.raises(MemoryError, match="1,000 members"):
         backend.boost(problem, weights, weights.long())
-    with pytest.raises(ValueError, match="Use fewer nodes"):
-        backend.search(problem, weights.long(), weights.long(), 2**19)
+
+
+def test_a_tree_that_cannot_fit_is_refused_and_a_shallow_one_needs_less(monkeypatch):
+    pytest.importorskip("triton")
+    data = Data.of(encode_table(torch.zeros(1, 1).expand(10**7, 28)), META, "triton")
+    batch = Batch.whole(data, make_labels(np.arange(10**7) > 9, 10**7), 0)
+    monkeypatch.setattr(limits, "free_bytes", lambda device: 4e9)
+    assert len(TreeLearner(Criterion.GINI, 6).grow_padded(data, batch, batch.masses(), None)[0].where) == 127
+    with pytest.raises(MemoryError, match=r"10,000,000 rows needs about \d\.\d\d GB.*a lower max_depth"):
+        TreeLearner(Criterion.GINI).grow_padded(data, batch, batch.masses(), None)
+
+
+def test_tree_kernels_that_disagree_are_refused_or_passed_over(triton_device, unchecked, monkeypatch):
+    from torch_boost.kernels.cuda.tree import grow
+
+    monkeypatch.setattr(backends, "check_search", lambda device: None)
+    monkeypatch.setattr(grow, "may_split", lambda params, sample, new, nodes: new.depth < 0)
+    with pytest.raises(RuntimeError, match="differ from the reference's in rows or value"):
+        tb.DecisionTreeClassifier(backend="triton", device=triton_device).fit(*noisy(50))
+    monkeypatch.setattr(backends, "_takes_triton", lambda name, check, device: check is not backends.check_trees)
+    found, expected = (tb.DecisionTreeClassifier(backend=name, device=triton_device) for name in ("triton", "torch"))
+    assert found.fit(*noisy(50)).get_n_leaves() == expected.fit(*noisy(50)).get_n_leaves() > 1
 
 
 def test_kernels_that_disagree_are_refused(triton_device, unchecked, monkeypatch):
@@ -139,8 +190,9 @@ def test_triton_on_the_cpu_names_the_interpreter(triton_device, unchecked, monke
         make_backend("triton", encode_table(np.eye(2)), torch.device("cpu"), 2)
 
 
-def test_the_prediction_kernel_passes_its_check(triton_device):
-    assert check.fault(check.check_lookup, triton_device) is None
+@pytest.mark.parametrize("kernels", [check.check_trees, check.check_prediction])
+def test_the_kernels_pass_their_check(triton_device, kernels):
+    assert check.fault(kernels, triton_device) is None
 
 
 def test_auto_takes_the_fastest_for_the_device(device):

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -9,29 +10,27 @@ import pytest
 
 pytest.importorskip("triton")
 
+ROOT = Path(__file__).parents[2]
 SPECIALISATIONS = {
     "_pack": 6,  # from fixed point or logarithms, in three widths
     "_sum_bins": 3,
-    "_bound_bins": 4,  # one per criterion
-    "_scan_bins": 4,
-    "_choose": 4,
-    "_mark_sides": 1,
-    "_scale": 1,
-    "_bound_total": 1,
     "_sum_steps": 4,  # float32 or float64 rows, and one output or several
-}
+    "_sum_leaves": 2,
+}  # every other kernel has one
 
 
-def test_every_specialisation_compiles_without_spills_atomics_or_narrow_arithmetic():
+def test_every_specialisation_compiles_without_spills_float_atomics_or_narrow_arithmetic():
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.kernels.compiling", "80", "90"]
-    done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    done = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     kernels = [json.loads(line) for line in done.stdout.splitlines()]
+    sources = (path.read_text() for path in (ROOT / "torch_boost" / "kernels" / "cuda").rglob("*.py"))
+    declared = {name: 1 for source in sources for name in re.findall(r"@kernel\ndef (\w+)", source)}
     for arch in (80, 90):
-        assert Counter(found["name"] for found in kernels if found["arch"] == arch) == SPECIALISATIONS
+        assert Counter(found["name"] for found in kernels if found["arch"] == arch) == declared | SPECIALISATIONS
     for found in kernels:
-        assert (found["stack"], found["local"], found["atomics"]) == (0, 0, 0), found
+        assert (found["stack"], found["local"], found["float_atomics"]) == (0, 0, 0), found
         assert found["shared"] <= 48 * 1024, found
         assert found["narrow_products"] == 0, found  # an offset could wrap
-        assert found["float32"] == 0 or found["name"] == "_sum_steps", found  # a constant could have been rounded
+        assert found["float32"] == 0 or found["name"] in ("_sum_steps", "_sum_leaves"), found  # a constant was rounded

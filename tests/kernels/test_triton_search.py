@@ -9,7 +9,7 @@ pytest.importorskip("triton")
 
 from tests import tables
 from tests.kernels.test_search import CRITERIA, check_split
-from tests.tables import Sample, noisy, random_weights
+from tests.tables import Sample, random_weights
 from torch_boost.data.synthetic import make_table as workload
 from torch_boost.data.table import encode_table
 from torch_boost.kernels.cuda.bins import left_sums
@@ -36,16 +36,16 @@ def narrowed(sample, columns):
     return sample._replace(X=sample.X[:, :columns], categorical=[own for own in sample.categorical if own < columns])
 
 
-def search(device, sample, problem, weights, node_classes, n_nodes=1):
+def search(device, sample, problem, weights, node_classes):
     table = encode_table(sample.X, sample.categorical)
     fixed, node_classes = quantise(torch.tensor(weights, device=device)), torch.tensor(node_classes, device=device)
-    return table, TritonBackend(table, device, problem.n_classes, SMALL).search(problem, fixed, node_classes, n_nodes)
+    return table, TritonBackend(table, device, problem.n_classes, SMALL).search(problem, fixed, node_classes)
 
 
-def check_against_reference(backend, table, problem, fixed, node_classes, n_nodes=1):
+def check_against_reference(backend, table, problem, fixed, node_classes):
     device = backend.columns.order.device
-    found = backend.search(problem, fixed.to(device), node_classes.to(device), n_nodes)
-    expected = TorchBackend(table, CPU, problem.n_classes).search(problem, fixed, node_classes, n_nodes)
+    found = backend.search(problem, fixed.to(device), node_classes.to(device))
+    expected = TorchBackend(table, CPU, problem.n_classes).search(problem, fixed, node_classes)
     torch.testing.assert_close(found, expected, atol=0, rtol=0, check_device=False)
     return found
 
@@ -75,17 +75,16 @@ def test_each_side_keeps_its_least_share(triton_device, min_share):
 
 
 @pytest.mark.parametrize("allow_constant", [True, False])
-def test_every_node_of_every_member_gets_its_own_best_split(triton_device, allow_constant):
+def test_every_member_gets_its_own_best_split(triton_device, allow_constant):
     @settings(max_examples=2 * EFFORT)
     @given(samples(columns=2, classes=(2, 3), rows=(5, 30)))
     def check(sample):
         rng = np.random.default_rng(len(sample.y))
-        weights, nodes = random_weights(rng, "counts", (2, len(sample.y))), rng.integers(0, 3, (2, len(sample.y)))
+        weights = random_weights(rng, "counts", (2, len(sample.y)))
         problem = Problem(Criterion.GINI, sample.n_classes, allow_constant)
-        table, splits = search(triton_device, sample, problem, weights, nodes * sample.n_classes + sample.y, 3)
-        for member, node in np.ndindex(2, 3):
-            own = weights[member] * (nodes[member] == node)
-            check_split(table, splits, member, node, sample, own, "gini", allow_constant)
+        table, splits = search(triton_device, sample, problem, weights, sample.y[None])
+        for member, own in enumerate(weights):
+            check_split(table, splits, member, 0, sample, own, "gini", allow_constant)
 
     check()
 
@@ -93,36 +92,24 @@ def test_every_node_of_every_member_gets_its_own_best_split(triton_device, allow
 @pytest.mark.parametrize(("categorical", "budget"), [([], 2**32), ([1], 1)])
 def test_a_member_splits_only_on_the_features_it_is_allowed(triton_device, categorical, budget):
     rng = np.random.default_rng(0)
-    y, nodes = rng.integers(0, 2, 60), np.arange(60) % 2
+    y = rng.integers(0, 2, 60)
     X = (y[:, None] * [9, 2, 1] + rng.standard_normal((60, 3))).round()  # the first would prune all of the others
     allowed = np.array([[0, 1, 1], [1, 0, 1], [0, 0, 1], [0, 0, 0]], bool)
     table, problem = encode_table(X, categorical), Problem(Criterion.GINI, 2, False)
     backend = TritonBackend(table, triton_device, 2, Tiling(bin=64))
     backend.budget = budget
-    fixed, node_classes = quantise(torch.ones(4, 60, device=triton_device).double()), torch.tensor(2 * nodes + y)
+    fixed, node_classes = quantise(torch.ones(4, 60, device=triton_device).double()), torch.tensor(y)
     problem = problem._replace(allowed=torch.tensor(allowed, device=triton_device))
-    splits = backend.search(problem, fixed, node_classes.to(triton_device), 2)
-    assert splits.where[1:, :, 0].tolist() == [[0, 0], [2, 2], [-1, -1]]
-    for member, node in np.ndindex(4, 2):
+    splits = backend.search(problem, fixed, node_classes.to(triton_device))
+    assert splits.where[1:, :, 0].tolist() == [[0], [2], [-1]]
+    for member in range(4):
         sample = Sample(X * allowed[member], y, None, 2, categorical)  # a constant column has no split
-        check_split(table, splits, member, node, sample, 1.0 * (nodes == node), "gini", allow_constant=False)
-
-
-def test_nodes_whose_fixed_point_weights_together_overflow_in_a_back_end_made_for_more_classes(triton_device):
-    (X, y), nodes = noisy(120, 2), np.arange(120) % 10
-    X[:, 1], X[::7, 0] = X[:, 1].round(), np.nan
-    counts = np.random.default_rng(0).integers(1, 4, 120)
-    fixed = counts * (2**60 // np.bincount(nodes, counts).astype(np.int64))[nodes]
-    assert sum(fixed.tolist()) > 2**63
-    table, given = encode_table(X, [1]), (torch.tensor(part[None]).to(triton_device) for part in (fixed, 2 * nodes + y))
-    splits = TritonBackend(table, triton_device, 5).search(Problem(Criterion.GINI, 2, False), *given, 10)
-    for node in range(10):
-        own = 1.0 * counts * (nodes == node)
-        check_split(table, splits, 0, node, Sample(X, y, None, 2, [1]), own, "gini", allow_constant=False)
+        check_split(table, splits, member, 0, sample, np.ones(60), "gini", allow_constant=False)
 
 
 @pytest.mark.parametrize(
-    ("width", "n_members", "n_node_classes", "bands"), [(1, 2, 2, 3), (1, 1, 130, 1), (4, 5, 3, 2), (16, 17, 9, 1)]
+    ("width", "n_members", "n_node_classes", "bands"),
+    [(1, 2, 2, 3), (1, 2, 3, 0), (1, 1, 130, 1), (4, 5, 3, 2), (16, 17, 9, 1)],
 )
 def test_bin_sums_are_exactly_those_of_the_sorted_fixed_point_weights(
     triton_device, width, n_members, n_node_classes, bands
@@ -135,13 +122,13 @@ def test_bin_sums_are_exactly_those_of_the_sorted_fixed_point_weights(
     node_classes = torch.tensor(rng.integers(-1, n_node_classes + 1, fixed.shape), dtype=torch.int32)
     node_classes[:, :4] = n_node_classes - 1
     tiling = Tiling(bands=bands)
-    columns, numeric, _ = TritonBackend(encode_table(X), triton_device, 2, tiling).index
+    index = TritonBackend(encode_table(X), triton_device, 2, tiling).index
     words = pack(fixed.to(triton_device), node_classes.to(triton_device), n_node_classes, width, tiling)
-    found = left_sums(words, columns.order, numeric.bins, n_members, n_node_classes, tiling)
+    found = left_sums(words, index, index.numeric.bins, n_members, n_node_classes, tiling)
 
     by_node_class = fixed.numpy()[:, None] * (node_classes.numpy()[:, None] == np.arange(n_node_classes)[:, None])
     running = np.pad(by_node_class[..., X[:, 0].argsort(kind="stable")].cumsum(-1), ((0, 0), (0, 0), (1, 0)))
-    np.testing.assert_array_equal(found.cpu()[:, :, 0], running[..., numeric.bins.edges[0].cpu()])
+    np.testing.assert_array_equal(found.cpu()[:, :, 0], running[..., index.numeric.bins.edges[0].cpu()])
 
 
 @pytest.mark.parametrize(
@@ -166,11 +153,11 @@ def test_most_bins_are_never_scanned_where_a_feature_tells(triton_device, n_clas
         triton_device
     )
     tiling = Tiling(bin=64, cells=64)
-    columns, numeric, _ = TritonBackend(encode_table(X), triton_device, n_classes, tiling).index
+    index = TritonBackend(encode_table(X), triton_device, n_classes, tiling).index
     words = pack(quantise(torch.ones_like(node_classes).double()), node_classes.int(), n_classes, 1, tiling)
-    left = left_sums(words, columns.order, numeric.bins, 1, n_classes, tiling)
+    left = left_sums(words, index, index.numeric.bins, 1, n_classes, tiling)
     shares = torch.tensor([tolerance(len(X)), 0], dtype=torch.float64, device=triton_device)
-    floors, cutoff = bound_bins(left, numeric, Problem(Criterion.GINI, n_classes), shares, tiling)
+    floors, cutoff = bound_bins(left, index.numeric, Problem(Criterion.GINI, n_classes), shares, tiling)
     assert 1 <= (floors <= cutoff).sum() <= 4 < floors.numel() / 10
 
 

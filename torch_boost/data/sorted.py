@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.table import Table
+from torch_boost.data.transfer import columns_on
 
 ROW_BITS = 2**31 - 1
 TIED = -(2**31)
-SORT_CELLS = 2**25  # sorted at once, which bounds the scratch memory and what is sent to the device
+SORT_CELLS = 2**25  # sorted at once, which bounds the scratch memory
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def sorting_bytes(table: Table) -> int:
     """Return the scratch memory of `sort_columns`: a few copies of a chunk's values, and of its int64 rows."""
     n_rows, n_features = table.values.shape
     n_cells = n_rows * min(n_features, max(1, SORT_CELLS // n_rows))
-    return n_cells * (6 * table.values.element_size() + 40)
+    return n_cells * (6 * table.values.dtype.itemsize + 40)
 
 
 def sort_columns(table: Table, device: torch.device) -> SortedColumns:
@@ -43,8 +44,7 @@ def sort_columns(table: Table, device: torch.device) -> SortedColumns:
     order = torch.empty((n_features, n_rows), dtype=torch.int32, device=device)
     n_present = torch.empty(n_features, dtype=torch.int64, device=device)
     step = max(1, SORT_CELLS // n_rows)
-    for start in range(0, n_features, step):
-        chunk = table.values[:, start : start + step].to(device).T.contiguous()
+    for start, chunk in zip(range(0, n_features, step), columns_on(device, table.values, step), strict=True):
         # A radix sort tells -0.0 from 0.0, and may put a NaN with its sign bit set first.
         values, rows = torch.where(chunk.isnan(), torch.nan, chunk + 0.0).sort(stable=True)
         missing = values.isnan()

@@ -45,9 +45,9 @@ class DistributedBackend:
         self.own, self._backend, self.name, self.columns = own, backend, backend.name, backend.columns
         self.most_categories = max(0 if found is None else len(found) for found in own.schema.categories)
 
-    def search(self, problem: Problem, weights: Tensor, node_classes: Tensor, n_nodes: int = 1) -> SplitInfo:
+    def search(self, problem: Problem, weights: Tensor, node_classes: Tensor) -> SplitInfo:
         problem = self._own_part(problem, BestRank(self.own.group))
-        return self.merged(self._backend.search(problem, weights, node_classes, n_nodes))[0]
+        return self.merged(self._backend.search(problem, weights, node_classes))[0]
 
     def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> BoostedWeights:
         best_rank = BestRank(self.own.group)

@@ -1,11 +1,13 @@
 """Choosing the device and the back end."""
 
+from functools import partial
+
 import torch
 
 from torch_boost.data.sparse import dense
 from torch_boost.data.table import Table
 from torch_boost.kernels.cpu.search import NumbaBackend
-from torch_boost.kernels.cuda.check import check_search, fault, trusted
+from torch_boost.kernels.cuda.check import Check, check_search, check_trees, fault, trusted
 from torch_boost.kernels.interface import Backend
 from torch_boost.kernels.reference.search import TorchBackend
 
@@ -38,13 +40,17 @@ def check_backend(name: str, device: torch.device) -> None:
 def make_backend(name: str, table: Table, device: torch.device, n_classes: int) -> Backend:
     """Index `table` on `device`, for searches among `n_classes` classes."""
     check_backend(name, device)
-    table = Table(dense(table.values), table.schema)
-    if name == "triton" and (cause := fault(check_search, device)) is not None:
-        raise RuntimeError(f"The Triton kernels cannot be used on {device} ({cause}). Pass backend='auto' or 'torch'.")
-    if name == "triton" or (name == "auto" and device.type == "cuda" and trusted(check_search, device)):
+    if _takes_triton(name, check_search, device):
         from torch_boost.kernels.cuda.search import TritonBackend
 
-        return TritonBackend(table, device, n_classes)
+        return TritonBackend(table, device, n_classes, trusts_trees=partial(_takes_triton, name, check_trees, device))
     if name == "torch" or device.type != "cpu":
         return TorchBackend(table, device, n_classes)
-    return NumbaBackend(table, device, n_classes)
+    return NumbaBackend(Table(dense(table.values), table.schema), device, n_classes)
+
+
+def _takes_triton(name: str, check: Check, device: torch.device) -> bool:
+    """Say whether the kernels that `check` tries are to run. If they fail, "triton" raises and "auto" warns."""
+    if name == "triton" and (cause := fault(check, device)) is not None:
+        raise RuntimeError(f"The Triton kernels cannot be used on {device} ({cause}). Pass backend='auto' or 'torch'.")
+    return name == "triton" or (name == "auto" and device.type == "cuda" and trusted(check, device))

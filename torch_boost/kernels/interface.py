@@ -92,7 +92,7 @@ class Backend(Protocol):
     name: str
     columns: SortedColumns
 
-    def search(self, problem: Problem, weights: Tensor, node_classes: Tensor, n_nodes: int = 1) -> SplitInfo:
+    def search(self, problem: Problem, weights: Tensor, node_classes: Tensor) -> SplitInfo:
         """Search once, under fixed-point `weights` [members, rows] from `quantise`. The result holds tensors."""
 
     def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> BoostedWeights:

@@ -93,6 +93,11 @@ class NetLearner(Learner):
         check_draw(int(batch.counts.sum()), data.device)
         rows = torch.repeat_interleave(batch.counts[0].long())
         network = fresh_network(self.module, len(inputs.columns), max(batch.n_classes, 1), seed)
+        if any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in network.modules()):
+            # On CUDA an index out of range ends the process's use of the device, so the host tries the extremes first.
+            blocks = (scaled(inputs(X[some]), scaling) for some in rows.split(max(1, GATHERED_CELLS // X.shape[1])))
+            extremes = torch.cat([torch.stack(block.aminmax(dim=0)) for block in blocks]).aminmax(dim=0)
+            _check_outputs(network.cpu().eval(), torch.stack(extremes).cpu(), batch)
         network = network.to(data.device, X.dtype if self.module is None else None)
         _check_outputs(network.eval(), scaled(inputs(X[rows[[0, -1]]]), scaling), batch)
         weights = (shares / batch.counts[0])[rows] * len(rows)

@@ -84,6 +84,10 @@ class TreeLearner(Learner):
 
     def grow(self, data: Data, batch: Batch, weights: Tensor, group_cost: Tensor | None = None) -> list[TreeArrays]:
         """Grow each member's tree on its `y` and counts, and on the rows' whole `weights`."""
+        return trimmed(data, self.grow_padded(data, batch, weights, group_cost))
+
+    def grow_padded(self, data: Data, batch: Batch, weights: Tensor, group_cost: Tensor | None) -> list[TreeArrays]:
+        """As `grow`, without waiting for the device. Until it is `trimmed`, a tree may end in leaves without rows."""
         params = TreeParams(
             criterion=self.criterion,
             n_classes=max(batch.n_classes, 2) if self.has_classes else 0,
@@ -142,6 +146,19 @@ _IMPURITIES = {
     Criterion.GINI: lambda shares: 1 - shares.square().sum(1),
     Criterion.ENTROPY: lambda shares: -shares.xlogy(shares).sum(1),
 }
+
+
+def trimmed(data: Data, trees: list[TreeArrays]) -> list[TreeArrays]:
+    """Return `trees` without the spare nodes that the Triton engine gives them. This reads the device once."""
+    if data.backend_name != "triton":
+        return trees
+    sizes = [torch.stack([2 * (tree.where[:, FEATURE] >= 0).sum() + 1, tree.set_sizes.sum()]) for tree in trees]
+    return [
+        TreeArrays(where[:n], set_sizes[:n], sets[:n_listed].clone(), weight[:n], value[:n], node_of_row)
+        for (where, set_sizes, sets, weight, value, node_of_row), (n, n_listed) in zip(
+            trees, torch.stack(sizes).tolist(), strict=True
+        )
+    ]
 
 
 def named_criterion(name: str, regression: bool) -> Criterion:

@@ -84,7 +84,7 @@ class BaggedModel(Model, kind="bagged"):
         n_members, total = self.members.shape[0], self.ensemble.scores(X)
         if not torch.compiler.is_compiling() and total.isinf().any():  # the mean may yet fit
             return sum((outputs / n_members for outputs in self.ensemble.round_outputs(X)), torch.zeros_like(total))
-        return total / n_members
+        return total / total.new_full((), n_members)  # CUDA would multiply by a plain number's rounded reciprocal
 
     @property
     def n_stages(self) -> int:

@@ -103,7 +103,8 @@ class Model(FittedModule):
         """Yield the scores of the first round or member, of the first two, and so on."""
         members = self.uniform_members()
         assert members is not None
-        return (total / count for count, total in enumerate(accumulate(members.round_outputs(X)), 1))
+        totals = enumerate(accumulate(members.round_outputs(X)), 1)
+        return (total / total.new_full((), count) for count, total in totals)  # as `BaggedModel.scores` divides
 
     def first(self, n_stages: int) -> "Model | None":
         """Return the model of the earliest stages, or None if it is not built so."""

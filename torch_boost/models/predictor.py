@@ -11,13 +11,14 @@ from torch import Tensor
 from torch_boost.data import ragged
 from torch_boost.kernels.cpu.lookup import Steps, sum_steps
 from torch_boost.kernels.cpu.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT, SIZE_BITS, PackedTrees
-from torch_boost.kernels.cuda.check import check_lookup, trusted
+from torch_boost.kernels.cuda.check import check_prediction, trusted
 from torch_boost.models.splits import Splits
 
 
 def pack_trees(splits: Splits, is_split: Tensor, sizes: Tensor) -> PackedTrees:
-    """Return the CPU kernel's table for trees with `sizes` [trees] splits."""
-    inner, feature = is_split.numpy(), splits.feature.numpy()
+    """Return the kernels' table, on the host, for trees with `sizes` [trees] splits."""
+    splits, sizes = Splits(*(buffer.cpu() for buffer in splits.state_dict().values())), sizes.cpu()
+    inner, feature = is_split.cpu().numpy(), splits.feature.numpy()
     table = np.empty((len(inner), 2), np.int64)
     table[:, 0], table[:, 1] = np.arange(len(inner)) << 32, np.array(np.inf).view(np.int64)
     by_set = splits.n_categories.numpy()[feature] > 0
@@ -27,6 +28,24 @@ def pack_trees(splits: Splits, is_split: Tensor, sizes: Tensor) -> PackedTrees:
     table[inner, 0] = child << 32 | feature << FLAG_BITS | flags
     table[inner, 1] = np.where(by_set, spans, splits.threshold.numpy().view(np.int64))
     return PackedTrees(table, (~inner).cumsum(dtype=np.int32) - 1, splits.sets.numpy())
+
+
+class DeviceTrees:
+    """Packed trees on a device, for the Triton kernel."""
+
+    def __init__(self, packed: PackedTrees, device: torch.device) -> None:
+        self.device, self._packed = device, [torch.from_numpy(part).to(device) for part in packed]
+
+    @staticmethod
+    def serve(X: Tensor) -> bool:
+        """Say whether the kernel can take these rows."""
+        return X.is_cuda and not torch.compiler.is_compiling() and trusted(check_prediction, X.device)
+
+    def sum_leaves(self, roots: Tensor, X: Tensor, leaf_values: Tensor) -> Tensor:
+        """Return `leaf_values` summed over `roots` [rounds, members], for the `coded` rows `X`."""
+        from torch_boost.kernels.cuda import predictor
+
+        return predictor.sum_leaves(self._packed, roots, X, leaf_values)
 
 
 def descend(splits: Splits, is_split: Tensor, start: tuple[Tensor, Tensor], depth: int, X: Tensor) -> Tensor:
@@ -56,7 +75,7 @@ class StepTable:
         if X.device.type == "cpu":
             self._on_device = []
             return torch.from_numpy(sum_steps(self._steps, X.numpy()))
-        if X.device.type == "cuda" and trusted(check_lookup, X.device):
+        if X.device.type == "cuda" and trusted(check_prediction, X.device):
             return self.by_triton(X)
         return look_up(self._steps, X)
 

@@ -14,7 +14,7 @@ from torch_boost.kernels.cpu.predictor import PackedTrees, find_leaves, sum_leav
 from torch_boost.kernels.cpu.shallow import FEWEST_ROWS, MOST_SPLITS, sum_shallow
 from torch_boost.models.base import Model, in_chunks, require, require_numbers, require_tensor
 from torch_boost.models.ensemble import Ensemble
-from torch_boost.models.predictor import StepTable, descend, pack_trees, tabulate
+from torch_boost.models.predictor import DeviceTrees, StepTable, descend, pack_trees, tabulate
 from torch_boost.models.splits import Splits
 
 _LISTS = ("is_split", "sizes", "gains", "covers", "leaf_values")
@@ -43,6 +43,7 @@ class Trees(Ensemble, kind="trees"):
     def _derive(self) -> None:
         self._predictor: Any = None  # derived when first needed
         self._narrowed: tuple[Tensor, Trees] | None = None  # likewise
+        self._on_device: DeviceTrees | None = None
         sizes, before = self.sizes.cpu().numpy().ravel(), np.append(0, self.is_split.cpu().numpy().cumsum())
         roots, n_nodes, self.depth = (2 * sizes + 1).cumsum() - 2 * sizes - 1, np.ones_like(sizes), 0
         while (n_nodes <= 2 * sizes).any():  # the nodes down to the next level are the root and the splits' children
@@ -62,6 +63,8 @@ class Trees(Ensemble, kind="trees"):
             roots = self._roots().view(self.shape).numpy()
             add = sum_shallow if len(X) >= FEWEST_ROWS and self.sizes.max() <= MOST_SPLITS else sum_leaves
             return torch.from_numpy(add(self._packed(), roots, self._coded(X), self.leaf_values.numpy()))
+        if DeviceTrees.serve(X):
+            return self._by_triton(X, self._roots().view(self.shape), self.leaf_values)
         return in_chunks(X, self.sizes.numel() * (1 + self.leaf_values.shape[1]), lambda rows: self.each(rows).sum(1))
 
     def leaves(self, X: Input, trees: Tensor | None = None) -> Tensor:
@@ -73,6 +76,9 @@ class Trees(Ensemble, kind="trees"):
         roots = self._roots()[trees]
         if self._by_kernel(X):
             return torch.from_numpy(find_leaves(self._packed(), roots.numpy(), self._coded(X)))
+        if DeviceTrees.serve(X):
+            numbers = torch.arange(len(self.leaf_values), dtype=torch.float64, device=X.device)
+            return self._by_triton(X, roots[None], numbers[:, None]).long()
         return descend(self.splits, self.is_split, (trees, roots), self.depth, self.splits.coded(X))
 
     def nodes(self, X: Input) -> Tensor:
@@ -98,6 +104,11 @@ class Trees(Ensemble, kind="trees"):
 
     def _by_kernel(self, X: Tensor) -> bool:
         return X.device.type == "cpu" and not torch.compiler.is_compiling()
+
+    def _by_triton(self, X: Tensor, roots: Tensor, leaf_values: Tensor) -> Tensor:
+        if self._on_device is None or self._on_device.device != X.device:
+            self._on_device = DeviceTrees(pack_trees(self.splits, self.is_split, self.sizes.flatten()), X.device)
+        return self._on_device.sum_leaves(roots, self.splits.coded(X), leaf_values)
 
     def _coded(self, X: Tensor) -> np.ndarray:
         return self.splits.coded(X).numpy()
@@ -199,7 +210,8 @@ class Stumps(Trees, kind="stumps"):
         return self.leaf_values.view(*self.shape, 2, self.leaf_values.shape[1])
 
     def _derive(self) -> None:
-        self._predictor, self._narrowed, self.depth = None, None, int(self.sizes.numel() > 0)
+        self._predictor = self._narrowed = self._on_device = None
+        self.depth = int(self.sizes.numel() > 0)
 
     def scores(self, X: Input) -> Tensor:
         if torch.compiler.is_compiling():

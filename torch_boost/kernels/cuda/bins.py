@@ -1,8 +1,11 @@
 """Sorted columns cut into bins of bounded length, and the sums left of every edge.
 
-The number of bins follows from the table's shape. Each sum has one owner, so there are no atomics.
+The number of bins follows from the table's shape. A bin gathers its rows' words, as long as those can be kept in the
+cache. Beyond that the rows are read in their own order, and added to their bins by integer atomics.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -11,9 +14,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_boost.data import sorted as sorted_columns
+from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import SORT_CELLS, SortedColumns
 from torch_boost.kernels.cuda.launch import Tiling, ceil_div, kernel, launch, peel
 from torch_boost.kernels.cuda.packing import gather
+from torch_boost.kernels.reference.scores import running_sums
 from torch_boost.kernels.reference.search import value_ends
 
 ROW_BITS = tl.constexpr(sorted_columns.ROW_BITS)
@@ -43,12 +48,26 @@ class CategoryBins(NamedTuple):
     end_edges: Tensor  # the same, as numbers of edges
 
 
-class Index(NamedTuple):
+@dataclass(frozen=True)
+class Index:
     """What all searches of a table share."""
 
     columns: SortedColumns
     numeric: ThresholdBins | None
     categorical: CategoryBins | None
+
+    @cached_property
+    def bin_of_cell(self) -> Tensor:
+        """Each cell's bin [features, rows], int32."""
+        order, (n_features, n_rows) = self.columns.order, self.columns.order.shape
+        check_memory(f"Binning {n_rows:,} x {n_features:,} values", n_rows * (4 * n_features + 24), order.device)
+        bins, places = torch.empty_like(order), torch.arange(n_rows, device=order.device)
+        for kind, by_set in ((self.numeric, False), (self.categorical, True)):
+            features = [feature for feature, count in enumerate(self.columns.n_categories) if bool(count) == by_set]
+            for feature, edges in zip(features, kind.bins.edges if kind else (), strict=True):
+                found = torch.searchsorted(edges, places, right=True, out_int32=True)
+                bins[feature].scatter_(0, (order[feature] & sorted_columns.ROW_BITS).long(), found)
+        return bins
 
 
 def cut_bins(columns: SortedColumns, length: int) -> Index:
@@ -94,7 +113,7 @@ def _sum_bins(
     features: tl.tensor,
     edges: tl.tensor,
     n_members: tl.int64,
-    n_node_classes: tl.int64,
+    n_classes: tl.int64,
     n_features: tl.int64,
     n_edges: tl.int64,
     n_rows: tl.int64,
@@ -102,19 +121,19 @@ def _sum_bins(
     last_row: tl.int64,
     BINS: tl.constexpr,
     PLACES: tl.constexpr,
-    NODE_CLASSES: tl.constexpr,
+    CLASSES: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
-    chunk, rest = peel(tl.program_id(0), (n_node_classes + NODE_CLASSES - 1) // NODE_CLASSES)
+    chunk, rest = peel(tl.program_id(0), (n_classes + CLASSES - 1) // CLASSES)
     group, rest = peel(rest, (n_edges + BINS - 1) // BINS)
     feature, block = peel(rest, n_features)
-    lane, step, own = tl.arange(0, WIDTH)[None, :], tl.arange(0, PLACES), tl.arange(0, NODE_CLASSES)[:, None]
-    member, node_class = block * WIDTH + lane, chunk * NODE_CLASSES + own
-    kept = (member < n_members) & (node_class < n_node_classes)
+    lane, step, own = tl.arange(0, WIDTH)[None, :], tl.arange(0, PLACES), tl.arange(0, CLASSES)[:, None]
+    member, label = block * WIDTH + lane, chunk * CLASSES + own
+    kept = (member < n_members) & (label < n_classes)
     begun = kept & (tl.broadcast_to(first_row, kept.shape) > 0)  # by the bands of earlier rows
-    first_class = (chunk * NODE_CLASSES).to(tl.int32)
-    n_own = tl.minimum(n_node_classes - chunk * NODE_CLASSES, NODE_CLASSES).to(tl.int32)
-    sums += ((member * n_node_classes + node_class) * n_features + feature) * n_edges
+    first_class = (chunk * CLASSES).to(tl.int32)
+    n_own = tl.minimum(n_classes - chunk * CLASSES, CLASSES).to(tl.int32)
+    sums += ((member * n_classes + label) * n_features + feature) * n_edges
     words += block * 2 * n_rows * WIDTH
     order += tl.load(features + feature) * n_rows
     edges += feature * n_edges
@@ -129,10 +148,10 @@ def _sum_bins(
             inside = step < (end - place).to(tl.int32)
             row = tl.load(order + place + step, mask=inside, other=-1, eviction_policy="evict_first") & ROW_BITS
             wanted = ((row >= first_row.to(tl.int32)) & (row < last_row.to(tl.int32)))[:, None]
-            fixed, node_classes = gather(words + row.to(tl.int64)[:, None] * WIDTH + lane, n_rows * WIDTH, wanted)
+            fixed, classes = gather(words + row.to(tl.int64)[:, None] * WIDTH + lane, n_rows * WIDTH, wanted)
             turn = 0
             while turn < n_own:
-                part = tl.sum(tl.where(node_classes == first_class + turn, fixed, 0), 0)
+                part = tl.sum(tl.where(classes == first_class + turn, fixed, 0), 0)
                 found += tl.where(own == turn, part[None, :], 0)
                 turn += 1
             place += PLACES
@@ -142,32 +161,61 @@ def _sum_bins(
         edge += 1
 
 
+@kernel
+def _add_words(
+    sums: tl.tensor,
+    words: tl.tensor,
+    bins: tl.tensor,
+    features: tl.tensor,
+    n_classes: tl.int64,
+    n_features: tl.int64,
+    n_edges: tl.int64,
+    n_rows: tl.int64,
+    ROWS: tl.constexpr,
+) -> None:
+    """Do as `_sum_bins`, for members that do not share their words. One feature's sums stay in the cache."""
+    tile, rest = peel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
+    feature, member = peel(rest, n_features)
+    row = tile * ROWS + tl.arange(0, ROWS)
+    fixed, classes = gather(words + member * 2 * n_rows + row, n_rows, row < n_rows)
+    bin = tl.load(bins + tl.load(features + feature) * n_rows + row, mask=fixed > 0, other=0)
+    sums += ((member * n_classes + classes) * n_features + feature) * n_edges + bin
+    tl.atomic_add(sums, fixed, mask=fixed > 0, sem="relaxed")
+
+
 def count_bands(n_bytes: int, device: torch.device) -> int:
-    """Return in how many passes to gather from `n_bytes` of words, so that each pass finds its share in the cache."""
+    """Return in how many passes to gather from `n_bytes` of words, so that each finds its share in the cache; or 0."""
     if device.type != "cuda":
         return 1
     # Large cards have the cache in two halves, and each keeps its own copy of what all multiprocessors read.
     n_bands = ceil_div(n_bytes, max(1, torch.cuda.get_device_properties(device).L2_cache_size // 2))
-    return n_bands if n_bands <= MAX_BANDS else 1
+    return n_bands if n_bands <= MAX_BANDS else 0
 
 
-def left_sums(
-    words: Tensor, order: Tensor, bins: BinEdges, n_members: int, n_node_classes: int, tiling: Tiling
-) -> Tensor:
-    """Return the sums left of each edge [members, node classes, features, edges]."""
+def left_sums(words: Tensor, index: Index, bins: BinEdges, n_members: int, n_classes: int, tiling: Tiling) -> Tensor:
+    """Return the sums left of each edge [members, classes, features, edges]."""
     n_blocks, _, n_rows, width = words.shape
     n_features, n_edges = bins.edges.shape
-    sums = words.new_empty((n_members, n_node_classes, n_features, n_edges))
+    sums = words.new_empty((n_members, n_classes, n_features, n_edges))
+    n_bands = count_bands(8 * n_rows * width, words.device) if tiling.bands is None else tiling.bands
+    if not n_bands and width == 1:  # wider gathers fill their sectors, and lose little by missing the cache
+        n_programs, tensors = (
+            n_members * n_features * ceil_div(n_rows, tiling.block),
+            (words, index.bin_of_cell, bins.features),
+        )
+        launch(_add_words, n_programs, sums.zero_(), *tensors, *sums.shape[1:], n_rows, warps=8, ROWS=tiling.block)
+        return running_sums(sums)
+
     at_once = max(1, tiling.sums // width)
     sizes = {
         "BINS": tiling.summed_bins,
         "PLACES": max(1, tiling.cells // width),
-        "NODE_CLASSES": at_once,
+        "CLASSES": at_once,
         "WIDTH": width,
     }
-    n_programs = n_blocks * n_features * ceil_div(n_edges, tiling.summed_bins) * ceil_div(n_node_classes, at_once)
-    band = ceil_div(n_rows, tiling.bands or count_bands(8 * n_rows * width, words.device))
+    n_programs = n_blocks * n_features * ceil_div(n_edges, tiling.summed_bins) * ceil_div(n_classes, at_once)
+    band = ceil_div(n_rows, max(1, n_bands))
     for first in range(0, n_rows, band):
         rows = (n_rows, first, min(first + band, n_rows))
-        launch(_sum_bins, n_programs, sums, words, order, *bins, *sums.shape, *rows, warps=1, **sizes)
-    return sums.cumsum_(-1)
+        launch(_sum_bins, n_programs, sums, words, index.columns.order, *bins, *sums.shape, *rows, warps=1, **sizes)
+    return running_sums(sums)

@@ -8,12 +8,15 @@ from importlib import import_module
 import numpy as np
 import torch
 
-from torch_boost.data.table import encode_table
+from torch_boost.data.table import Table, encode_table
 from torch_boost.kernels.cpu.lookup import Steps
+from torch_boost.kernels.cpu.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT
 from torch_boost.kernels.interface import Criterion, Problem, SplitInfo, quantise
 from torch_boost.kernels.reference.search import TorchBackend
+from torch_boost.kernels.trees import Sample, TreeParams
 
 Check = Callable[[torch.device], None]
+N_ROWS = 1100  # more than two bins
 
 
 @cache
@@ -43,25 +46,29 @@ def trusted(check: Check, device: torch.device) -> bool:
     return cause is None
 
 
+def _table() -> tuple[Table, np.ndarray]:
+    """Return a numeric and a categorical column, with ties and missing values, and a target."""
+    rng = np.random.default_rng(0)
+    X = np.stack([rng.standard_normal(N_ROWS).round(2), rng.integers(0, 4, N_ROWS)], 1)
+    signal = X[:, 0] + 1.5 * (X[:, 1] % 2) + rng.standard_normal(N_ROWS)
+    X[rng.random(X.shape) < 0.1] = np.nan
+    return encode_table(X, [1]), signal
+
+
 def check_search(device: torch.device) -> None:
     """Raise unless searches and rounds agree with the reference, for every criterion and width of a batch."""
     from torch_boost.kernels.cuda.search import TritonBackend
 
-    rng, n_rows, cpu = np.random.default_rng(0), 1100, torch.device("cpu")
-    X = np.stack([rng.standard_normal(n_rows).round(2), rng.integers(0, 4, n_rows)], 1)
-    signal = X[:, 0] + X[:, 1] % 2 + rng.standard_normal(n_rows)
-    X[rng.random(X.shape) < 0.1] = np.nan
-    table = encode_table(X, [1])
-    ours, plain = TritonBackend(table, device, 3), TorchBackend(table, cpu, 3)
-    weights = torch.tensor(rng.random((2, n_rows)) ** 40 * (rng.random((2, n_rows)) < 0.8))
+    rng, (table, signal) = np.random.default_rng(1), _table()
+    ours, plain = TritonBackend(table, device, 3), TorchBackend(table, torch.device("cpu"), 3)
+    weights = torch.tensor(rng.random((2, N_ROWS)) ** 40 * (rng.random((2, N_ROWS)) < 0.8))
     two, three = (torch.tensor(np.digitize(signal, bins)).expand(2, -1) for bins in ([0.5], [0.0, 1.0]))
 
-    for criterion, width in ((Criterion.GINI, 4), (Criterion.ENTROPY, 1)):
-        ours.tiling = ours.tiling._replace(width=width)
+    for criterion, width, bands in ((Criterion.GINI, 4, 1), (Criterion.ENTROPY, 1, 0)):
+        ours.tiling = ours.tiling._replace(width=width, bands=bands)
         problem, fixed = Problem(criterion, 3, allow_constant=False), quantise(weights[:1])
-        node_classes = three[:1] + 3 * (torch.arange(n_rows) % 2)
-        reference = plain.search(problem, fixed, node_classes, 2)
-        _compare(ours.search(problem, fixed.to(device), node_classes.to(device), 2), reference)
+        reference = plain.search(problem, fixed, three[:1])
+        _compare(ours.search(problem, fixed.to(device), three[:1].to(device)), reference)
     for criterion, width, bands in ((Criterion.ERROR, 1, 2), (Criterion.EXPONENTIAL, 16, 1)):
         ours.tiling = ours.tiling._replace(width=width, bands=bands)
         problem, factors = Problem(criterion, 2), torch.tensor(rng.standard_normal((2, 2, 2)))
@@ -82,16 +89,60 @@ def _compare(found: SplitInfo, expected: SplitInfo) -> None:
         raise ArithmeticError(f"their splits {where.tolist()} differ from the reference's in place, set or weight")
 
 
-def check_lookup(device: torch.device) -> None:
-    """Raise unless the prediction kernel gives what a sorted search does."""
+def check_trees(device: torch.device) -> None:
+    """Raise unless trees agree with the reference, for each kind of criterion."""
+    from torch_boost.kernels.cuda.search import TritonBackend
+
+    rng, (table, signal) = np.random.default_rng(1), _table()
+    ours, plain = TritonBackend(table, device, 3), TorchBackend(table, torch.device("cpu"), 3)
+    counts, one = torch.tensor(rng.integers(0, 3, (1, N_ROWS))).int(), torch.ones(1, dtype=torch.int64)
+    rest = (
+        counts * torch.tensor(rng.random(N_ROWS)),
+        counts,
+        torch.arange(2)[None],
+        one,
+        2 * one,
+        one,
+        0.0 * one.double(),
+    )
+    for params, y in (
+        (TreeParams(Criterion.NEWTON, 0, 2, 0, 2, l2=1.0, l1=0.5, monotone=(-1, 0)), signal - 1),
+        (TreeParams(Criterion.ENTROPY, 3, 2, 0, 1), np.digitize(signal, [0.0, 1.0])),
+        (TreeParams(Criterion.SQUARED_ERROR, 0, 1, 0, 2), signal),
+    ):
+        sample = Sample(torch.tensor(y)[None], *rest)
+        (found,), (expected,) = (
+            ours.grow(params, Sample(*(part.to(device) for part in sample))),
+            plain.grow(params, sample),
+        )
+        same = torch.equal(found.node_of_row.cpu(), expected.node_of_row)
+        if not same or not torch.allclose(found.value[: len(expected.value)].cpu(), expected.value, 1e-9, 1e-12):
+            raise ArithmeticError(f"their splits {found.where.tolist()} differ from the reference's in rows or value")
+
+
+def check_prediction(device: torch.device) -> None:
+    """Raise unless the prediction kernels give what a sorted search does."""
     from torch_boost.kernels.cuda.lookup import sum_steps
+    from torch_boost.kernels.cuda.predictor import sum_leaves
 
     rng = np.random.default_rng(0)
     edges = np.array([-1.0, 0.0, 0.5, np.inf, np.inf])
-    X = rng.choice([-np.inf, -1.0, 0.25, 0.5, 2.0, np.inf, np.nan], (200, 2))
+    X = rng.choice([-np.inf, -1.0, 0.25, 0.5, 2.0, np.inf, np.nan], (150, 2))
     places = np.where(np.isnan(X[:, 1]), len(edges) - 1, edges.searchsorted(X[:, 1]))
+    # A root that tests the first column against 0.25, and a right child that looks for the second in the set {2}.
+    links = [1 << 32, 1 << 32, 3 << 32 | 1 << FLAG_BITS | BY_SET | MISSING_RIGHT, 3 << 32, 4 << 32]
+    tests = np.array([0.25, np.inf, 0, np.inf, np.inf]).view(np.int64) + np.array([0, 0, 1, 0, 0])
+    trees = (np.stack([links, tests], 1), np.array([0, 0, 0, 1, 2], np.int32), np.array([2], np.int32))
+    leaves, root = (
+        np.where(X[:, 0] > 0.25, 2 - (X[:, 1] == 2), 0),
+        torch.zeros((1, 1), dtype=torch.int64, device=device),
+    )
     for n_outputs, dtype in ((1, torch.float32), (3, torch.float64)):
         steps = Steps(np.array([1]), np.array([0, len(edges)]), edges, rng.random((len(edges), n_outputs)))
-        found = sum_steps([torch.tensor(part, device=device) for part in steps], torch.tensor(X).to(device, dtype))
-        if not np.array_equal(found.cpu().numpy(), steps.heights[places]):
+        rows, on_device = (
+            torch.tensor(X).to(device, dtype),
+            [torch.tensor(part, device=device) for part in (*steps, *trees)],
+        )
+        found = torch.stack([sum_steps(on_device[:4], rows), sum_leaves(on_device[4:], root, rows, on_device[3])])
+        if not np.array_equal(found.cpu().numpy(), steps.heights[[places, leaves]]):
             raise ArithmeticError("their predictions differ from the reference's")

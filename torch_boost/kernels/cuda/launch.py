@@ -20,14 +20,20 @@ class Tiling(NamedTuple):
 
     bin: int = 512  # places of a sorted column per bin; a bin that ends a tie may have almost twice as many
     cells: int = 512  # gathered at once by a warp that sums bins
-    sums: int = 128  # members times node-class indices, kept in that warp's registers
+    sums: int = 128  # members times classes, kept in that warp's registers
     summed_bins: int = 8  # per program
     bounded_bins: int = 128  # per program
     scanned_bins: int = 256  # per program, at most
     scanners: int = 2048  # programs among which a small search shares its bins, so that it still fills the card
     block: int = 1024  # of a pass over rows or scores
     width: int | None = None  # members whose weights lie side by side; None chooses by their number
-    bands: int | None = None  # passes over the index, each for a share of the rows; None chooses by the L2 cache
+    bands: int | None = None  # passes over the index, each for a share of the rows; 0 for atomics; None by the L2 cache
+    cached_bytes: int = 2**24  # of the histograms that a tree's rows are added to at a time
+    levels: int = 10  # of a tree that may have histograms
+
+    def scan_groups(self, n_columns: int, n_edges: int) -> int:
+        """Return among how many programs the bins of each of `n_columns` are scanned."""
+        return max(ceil_div(n_edges, self.scanned_bins), min(n_edges // 2, self.scanners // n_columns))
 
 
 def kernel(function: Callable[..., None]) -> Any:

@@ -1,9 +1,8 @@
-"""A row's fixed-point weight and node-class index in one 64-bit word, so that a cell costs one gather.
+"""A row's fixed-point weight and class in one 64-bit word, so that a cell costs one gather.
 
 Words are stored [blocks of members, 2, rows, width]: the members of a block share each gather. Weights too large for
-their bits are `LARGE` in the word, and stand in full in the block's second half. A node's sum is under 2**62, so
-at most 2**18 of its rows go there, and the second half is hardly touched where the table is large. Only a node's
-weights are ever added up: those of a member's nodes together may exceed 64 bits.
+their bits are `LARGE` in the word, and stand in full in the block's second half. A member's sum is under 2**62, so
+at most 2**18 of its rows go there, and the second half is hardly touched where the table is large.
 """
 
 import torch
@@ -13,14 +12,13 @@ from torch import Tensor
 
 from torch_boost.kernels.cuda.launch import INFINITY, Tiling, ceil_div, kernel, launch, peel
 
-MAX_NODE_CLASSES = 2**19
 WEIGHT_BITS = tl.constexpr(44)
 LARGE = tl.constexpr(2**44 - 1)
 
 
 @triton.jit
 def gather(words: tl.tensor, half: tl.tensor, wanted: tl.tensor) -> tl.tuple:
-    """Return the weights and node-class indices that `words` point at; no weight where not `wanted`."""
+    """Return the weights and classes that `words` point at; no weight where not `wanted`."""
     word = tl.load(words, mask=wanted, other=0)
     fixed = word & LARGE
     return tl.load(words + half, mask=fixed == LARGE, other=fixed), (word >> WEIGHT_BITS).to(tl.int32)
@@ -48,13 +46,13 @@ def _quantise(log_weights: tl.tensor, peak: tl.tensor, bound: tl.tensor) -> tl.t
 def _pack(
     words: tl.tensor,
     weights: tl.tensor,
-    node_classes: tl.tensor,
+    classes: tl.tensor,
     peaks: tl.tensor,
     bounds: tl.tensor,
     class_stride: tl.int64,
     n_members: tl.int64,
     n_rows: tl.int64,
-    n_node_classes: tl.int64,
+    n_classes: tl.int64,
     LOGS: tl.constexpr,
     ROWS: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -63,28 +61,28 @@ def _pack(
     row, lane = tile * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, WIDTH)[None, :]
     member = tl.minimum(block * WIDTH + lane, n_members - 1)  # spare lanes repeat the last member
     inside = tl.broadcast_to(row < n_rows, (ROWS, WIDTH))
-    node_class = tl.load(node_classes + member * class_stride + row, mask=inside, other=0).to(tl.int64)
+    label = tl.load(classes + member * class_stride + row, mask=inside, other=0).to(tl.int64)
     if LOGS:
         log_weights = tl.load(weights + member * n_rows + row, mask=inside, other=-INFINITY)
         fixed = _quantise(log_weights, tl.load(peaks + member), tl.load(bounds + member))
     else:
         fixed = tl.load(weights + member * n_rows + row, mask=inside, other=0)
-    fixed = tl.where((node_class >= 0) & (node_class < n_node_classes), fixed, 0)
+    fixed = tl.where((label >= 0) & (label < n_classes), fixed, 0)
     target = words + (block * 2 * n_rows + row) * WIDTH + lane
-    tl.store(target, (node_class << WEIGHT_BITS) | tl.where(fixed < LARGE, fixed, LARGE), mask=inside)
+    tl.store(target, (label << WEIGHT_BITS) | tl.where(fixed < LARGE, fixed, LARGE), mask=inside)
     tl.store(target + n_rows * WIDTH, fixed, mask=inside & (fixed >= LARGE))
 
 
-def as_int32_rows(node_classes: Tensor) -> Tensor:
-    """Return `node_classes` [members, rows] as int32 with adjacent rows. Members that share them still do."""
-    shared = node_classes[:1] if node_classes.stride(0) == 0 else node_classes
-    return shared.to(torch.int32).contiguous().expand_as(node_classes)
+def as_int32_rows(classes: Tensor) -> Tensor:
+    """Return `classes` [members, rows] as int32 with adjacent rows. Members that share them still do."""
+    shared = classes[:1] if classes.stride(0) == 0 else classes
+    return shared.to(torch.int32).contiguous().expand_as(classes)
 
 
 def pack(
     weights: Tensor,
-    node_classes: Tensor,
-    n_node_classes: int,
+    classes: Tensor,
+    n_classes: int,
     width: int,
     tiling: Tiling,
     scale: tuple[Tensor, Tensor] | None = None,
@@ -93,8 +91,8 @@ def pack(
     n_members, n_rows = weights.shape
     words = torch.empty((ceil_div(n_members, width), 2, n_rows, width), dtype=torch.int64, device=weights.device)
     rows = max(1, tiling.block // width)
-    tensors = (words, weights, node_classes, *(scale or (words, words)))
-    counts = (node_classes.stride(0), n_members, n_rows, n_node_classes)
+    tensors = (words, weights, classes, *(scale or (words, words)))
+    counts = (classes.stride(0), n_members, n_rows, n_classes)
     n_programs = len(words) * ceil_div(n_rows, rows)
     launch(_pack, n_programs, *tensors, *counts, warps=8, LOGS=scale is not None, ROWS=rows, WIDTH=width)
     return words

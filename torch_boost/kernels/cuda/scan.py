@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torch_boost.kernels import interface
 from torch_boost.kernels.cuda.bins import ROW_BITS, Index
-from torch_boost.kernels.cuda.launch import INFINITY, NO_SPILLS, Tiling, ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import INFINITY, NO_SPILLS, Tiling, kernel, launch, peel
 from torch_boost.kernels.cuda.packing import gather
 from torch_boost.kernels.cuda.scores import (
     TOLERANCE,
@@ -32,45 +32,40 @@ FEATURE, CUT, LOW_ROW, HIGH_ROW, MISSING_LEFT = map(
 
 
 @triton.jit
-def open_rows(
-    words: tl.tensor, number: tl.tensor, n_nodes: tl.tensor, n_classes: tl.tensor, n_rows: tl.tensor, width: tl.tensor
-) -> tl.tuple:
-    """Return the `rows` of a node: its member's first word, the strides to a row and a half, and its classes."""
-    node, member = peel(number, n_nodes)
+def open_rows(words: tl.tensor, member: tl.tensor, n_rows: tl.tensor, width: tl.tensor) -> tl.tuple:
+    """Return a member's `rows`: its first word, and the strides to a row and to the second half."""
     lane, block = peel(member, width)
-    first_class = (node * n_classes).to(tl.int32)
-    return words + block * 2 * n_rows * width + lane, width, n_rows * width, first_class, n_classes.to(tl.int32)
+    return words + block * 2 * n_rows * width + lane, width, n_rows * width
 
 
 @triton.jit
 def gather_bin(rows: tl.tuple, order: tl.tensor, edges: tl.tensor, edge: tl.tensor, PLACES: tl.constexpr) -> tl.tuple:
-    """Return a bin's entries of `order`, their weights within the node, and their classes. Spare places are tied."""
-    words, width, half, first_class, n_classes = rows
+    """Return a bin's entries of `order`, their weights, and their classes. Spare places are tied."""
+    words, width, half = rows
     place = tl.load(edges + edge - 1) + tl.arange(0, PLACES)
     inside = place < tl.load(edges + edge)
     entries = tl.load(order + place, mask=inside, other=-1)
-    fixed, node_classes = gather(words + (entries & ROW_BITS).to(tl.int64) * width, half, inside)
-    classes = node_classes - first_class
-    return entries, tl.where((classes >= 0) & (classes < n_classes), fixed, 0), classes
+    fixed, classes = gather(words + (entries & ROW_BITS).to(tl.int64) * width, half, inside)
+    return entries, fixed, classes
 
 
 @triton.jit
 def score_cuts(
-    column: tl.tuple, node: tl.tuple, bin: tl.tuple, edge: tl.tensor, missing_left: tl.tensor, CRITERION: tl.constexpr
+    column: tl.tuple, node: tl.tuple, bin: tl.tuple, edge: tl.tensor, missing_left: tl.tensor, criterion: tl.tensor
 ) -> tl.tensor:
     """Score the cut after each place of a gathered `bin`; infinity where there is none, or it is not allowed."""
     entries, fixed, classes = bin
     whole, inverse, _ = node
-    left, right = no_terms(fixed, CRITERION), no_terms(fixed, CRITERION)
+    left, right = no_terms(fixed, criterion), no_terms(fixed, criterion)
     side, missing, k = tl.full(fixed.shape, 0, tl.int64), tl.full((), 0, tl.int64), tl.full((), 0, tl.int64)
     while k < column[2]:
         edges, shift, total = class_sums(column, k, missing_left)
         own = tl.cumsum(tl.where(classes == k.to(tl.int32), fixed, 0), 0) + (tl.load(edges + edge - 1) + shift)
-        left, right = fold(left, own, inverse, CRITERION), fold(right, total - own, inverse, CRITERION)
+        left, right = fold(left, own, inverse, criterion), fold(right, total - own, inverse, criterion)
         side += own
         missing += shift
         k += 1
-    score = impurity(left, side, inverse, CRITERION) + impurity(right, whole - side, inverse, CRITERION)
+    score = impurity(left, side, inverse, criterion) + impurity(right, whole - side, inverse, criterion)
     return tl.where((entries >= 0) & is_allowed(side, missing, node), score, INFINITY)
 
 
@@ -91,9 +86,8 @@ def _scan_bins(
     n_edges: tl.int64,
     n_rows: tl.int64,
     width: tl.int64,
-    n_nodes: tl.int64,
     n_groups: tl.int64,
-    CRITERION: tl.constexpr,
+    criterion: tl.int64,
     BINS: tl.constexpr,
     PLACES: tl.constexpr,
 ) -> None:
@@ -108,13 +102,13 @@ def _scan_bins(
     if edge < n_edges:
         column = open_column(left, present, number, feature, n_classes, n_features, n_edges)
         node, missing = open_node(column, shares)
-        rows = open_rows(words, number, n_nodes, n_classes, n_rows, width)
+        rows = open_rows(words, number, n_rows, width)
         in_order = order + tl.load(features + feature) * n_rows
         while edge < n_edges:
             bin = gather_bin(rows, in_order, edges + feature * n_edges, edge, PLACES)
             missing_left = tl.full((), 0, tl.int64)
             while missing_left <= tl.minimum(missing, 1):
-                score = tl.min(score_cuts(column, node, bin, edge, missing_left, CRITERION), 0)
+                score = tl.min(score_cuts(column, node, bin, edge, missing_left, criterion), 0)
                 found = tl.where(own == edge, tl.minimum(found, score), found)
                 missing_left += 1
             edge = tl.min(tl.where(waiting > edge, waiting, n_edges), 0)
@@ -130,7 +124,7 @@ class ThresholdSplits(NamedTuple):
 
 
 @triton.jit
-def _first_at_most(scores: tl.tensor, count: tl.tensor, enough: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
+def first_at_most(scores: tl.tensor, count: tl.tensor, enough: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
     """Return the place of the first of `count` scores that is `enough` or less, or `count`."""
     found, start = count.to(tl.int64), tl.full((), 0, tl.int64)
     while start < found:
@@ -176,9 +170,8 @@ def _choose(
     n_edges: tl.int64,
     n_rows: tl.int64,
     width: tl.int64,
-    n_nodes: tl.int64,
     allow_constant: tl.int64,
-    CRITERION: tl.constexpr,
+    criterion: tl.int64,
     BLOCK: tl.constexpr,
     PLACES: tl.constexpr,
 ) -> None:
@@ -188,21 +181,21 @@ def _choose(
     enough = tl.load(by_node + number) + slack
 
     # A node without a split takes the same steps on some bin, and what they find is dropped.
-    first = _first_at_most(by_feature + number * n_features, n_features, enough, BLOCK)
+    first = first_at_most(by_feature + number * n_features, n_features, enough, BLOCK)
     feature = tl.minimum(first, n_features - 1)
-    edge = _first_at_most(by_bin + (number * n_features + feature) * n_edges, n_edges, enough, BLOCK)
+    edge = first_at_most(by_bin + (number * n_features + feature) * n_edges, n_edges, enough, BLOCK)
     edge = tl.maximum(tl.minimum(edge, n_edges - 1), 1)
     column = open_column(left, present, number, feature, n_classes, n_features, n_edges)
     node, missing = open_node(column, shares)
-    splits = (first < n_features) & (enough < score_to_beat(column, node, allow_constant, CRITERION))
-    rows = open_rows(words, number, n_nodes, n_classes, n_rows, width)
+    splits = (first < n_features) & (enough < score_to_beat(column, node, allow_constant, criterion))
+    rows = open_rows(words, number, n_rows, width)
     order += tl.load(features + feature) * n_rows
     edges += feature * n_edges
 
     bin, step = gather_bin(rows, order, edges, edge, PLACES), tl.arange(0, PLACES)
     rank, placement = tl.full((), 2 * PLACES, tl.int64), tl.full((), 0, tl.int64)
     while placement <= tl.minimum(missing, 1):
-        good = score_cuts(column, node, bin, edge, placement, CRITERION) <= enough
+        good = score_cuts(column, node, bin, edge, placement, criterion) <= enough
         rank = tl.minimum(rank, tl.min(tl.where(good, step.to(tl.int64) * 2 + placement, 2 * PLACES), 0))
         placement += 1
     passed = tl.where(step <= (rank >> 1), bin[1], 0)
@@ -234,19 +227,19 @@ class BinScan:
     """The scan and the choice, given the sums `left` of each edge [nodes, classes, features, edges]."""
 
     def __init__(
-        self, index: Index, left: Tensor, words: Tensor, problem: Problem, shares: Tensor, n_nodes: int, tiling: Tiling
+        self, index: Index, left: Tensor, words: Tensor, problem: Problem, shares: Tensor, tiling: Tiling
     ) -> None:
         assert index.numeric is not None
         self._left, self._allow_constant, self._tiling = left, int(problem.allow_constant), tiling
         tensors = (left, words, index.columns.order, *index.numeric.bins, index.numeric.present, shares)
-        self._arguments = (*tensors, *left.shape[1:], *words.shape[2:], n_nodes)
-        self._sizes = {"CRITERION": int(problem.criterion), "PLACES": 2 * tiling.bin, **BIN_LAUNCH}
+        self._arguments = (*tensors, *left.shape[1:], *words.shape[2:])
+        self._sizes = {"criterion": int(problem.criterion), "PLACES": 2 * tiling.bin, **BIN_LAUNCH}
 
     def lowest(self, floors: Tensor, cutoffs: Tensor) -> Tensor:
         """Return the best score in each bin whose floor is within its cutoff, or infinity [nodes, features, edges]."""
         lowest, most = torch.empty_like(floors), self._tiling.scanned_bins
         n_columns, n_edges = lowest.shape[:2].numel(), lowest.shape[2]
-        groups = max(ceil_div(n_edges, most), min(n_edges // 2, self._tiling.scanners // n_columns))
+        groups = self._tiling.scan_groups(n_columns, n_edges)
         arguments = (floors, cutoffs, *self._arguments, groups)
         launch(_scan_bins, n_columns * groups, lowest, *arguments, BINS=most, **self._sizes)
         return lowest

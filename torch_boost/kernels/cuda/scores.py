@@ -1,6 +1,7 @@
 """The split criteria: the scores of the bins' edges, and a floor for any cut inside each bin.
 
-Classes are folded in one at a time, so that their number costs no registers. Two tuples travel between the helpers:
+Classes are folded in one at a time, so that their number costs no registers. The criterion is an argument, on which all
+threads branch alike, so that each kernel is compiled once. Two tuples travel between the helpers:
 
 - a `column` is one feature as one node sees it: a pointer to the first class's sums left of each edge, the
   stride to the next class, the number of classes, the edge at which missing values begin, and the last edge;
@@ -16,27 +17,27 @@ from torch_boost.kernels.cuda.bins import ThresholdBins
 from torch_boost.kernels.cuda.launch import INFINITY, NO_SPILLS, Tiling, ceil_div, kernel, launch, peel
 from torch_boost.kernels.interface import Criterion, Problem
 
-ERROR, GINI, ENTROPY, EXPONENTIAL = (tl.constexpr(int(criterion)) for criterion in list(Criterion)[:4])
+ERROR, GINI, ENTROPY, EXPONENTIAL, SQUARED_ERROR, NEWTON = (tl.constexpr(int(criterion)) for criterion in Criterion)
 TOLERANCE, LEAST_SHARE = tl.constexpr(0), tl.constexpr(1)  # places in a search's `shares`
 CLASSES = tl.constexpr(128)  # summed at once
 ROUNDING = tl.constexpr(2.0**-44)  # of a node's weight: more than the error of a floor, far less than the tolerance
 
 
 @triton.jit
-def no_terms(fixed: tl.tensor, CRITERION: tl.constexpr) -> tl.tensor:
+def no_terms(fixed: tl.tensor, criterion: tl.tensor) -> tl.tensor:
     """Return what `fold` starts from, shaped like `fixed`."""
-    return tl.full(fixed.shape, 1 if CRITERION == EXPONENTIAL else 0, tl.float64)
+    return tl.full(fixed.shape, 0, tl.float64) + (criterion == EXPONENTIAL).to(tl.float64)
 
 
 @triton.jit
-def fold(terms: tl.tensor, fixed: tl.tensor, inverse: tl.tensor, CRITERION: tl.constexpr) -> tl.tensor:
+def fold(terms: tl.tensor, fixed: tl.tensor, inverse: tl.tensor, criterion: tl.tensor) -> tl.tensor:
     """Take one more class into a side's `terms`."""
     weight = fixed.to(tl.float64)
-    if CRITERION == ERROR:
+    if criterion == ERROR:
         terms = tl.maximum(terms, weight)
-    elif CRITERION == GINI:
+    elif criterion == GINI:
         terms += weight * weight
-    elif CRITERION == ENTROPY:
+    elif criterion == ENTROPY:
         terms += weight * tl.log(tl.maximum(weight, 1.0) * inverse)  # of a share, so that little cancels later
     else:
         terms *= weight
@@ -44,14 +45,14 @@ def fold(terms: tl.tensor, fixed: tl.tensor, inverse: tl.tensor, CRITERION: tl.c
 
 
 @triton.jit
-def impurity(terms: tl.tensor, fixed: tl.tensor, inverse: tl.tensor, CRITERION: tl.constexpr) -> tl.tensor:
+def impurity(terms: tl.tensor, fixed: tl.tensor, inverse: tl.tensor, criterion: tl.tensor) -> tl.tensor:
     """Return the impurity of a side whose sum is `fixed`, from the `terms` of all its classes."""
     weight = fixed.to(tl.float64)
-    if CRITERION == ERROR:
+    if criterion == ERROR:
         score = weight - terms
-    elif CRITERION == GINI:
+    elif criterion == GINI:
         score = weight - terms / tl.maximum(weight, 1.0)
-    elif CRITERION == ENTROPY:
+    elif criterion == ENTROPY:
         score = weight * tl.log(tl.maximum(weight, 1.0) * inverse) - terms
     else:
         score = tl.sqrt(terms) * 2.0
@@ -104,17 +105,17 @@ def open_node(column: tl.tuple, shares: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def score_to_beat(column: tl.tuple, node: tl.tuple, allow_constant: tl.tensor, CRITERION: tl.constexpr) -> tl.tensor:
+def score_to_beat(column: tl.tuple, node: tl.tuple, allow_constant: tl.tensor, criterion: tl.tensor) -> tl.tensor:
     """Return the constant stump's score; infinity if any split is preferred, and minus infinity if none is."""
     left, stride, n_classes, _, last = column
     whole, inverse, _ = node
-    terms, n_live, k = no_terms(whole, CRITERION), tl.full((), 0, tl.int64), tl.full((), 0, tl.int64)
+    terms, n_live, k = no_terms(whole, criterion), tl.full((), 0, tl.int64), tl.full((), 0, tl.int64)
     while k < n_classes:
         total = tl.load(left + k * stride + last)
-        terms = fold(terms, total, inverse, CRITERION)
+        terms = fold(terms, total, inverse, criterion)
         n_live += (total > 0).to(tl.int64)
         k += 1
-    score = tl.where(allow_constant != 0, impurity(terms, whole, inverse, CRITERION), INFINITY)
+    score = tl.where(allow_constant != 0, impurity(terms, whole, inverse, criterion), INFINITY)
     return tl.where(n_live > 1, score, -INFINITY)
 
 
@@ -126,39 +127,44 @@ def is_allowed(on_left: tl.tensor, missing_on_left: tl.tensor, node: tl.tuple) -
 
 
 @triton.jit
-def _two_classes(first: tl.tensor, second: tl.tensor, inverse: tl.tensor, CRITERION: tl.constexpr) -> tl.tensor:
-    terms = fold(fold(no_terms(first, CRITERION), first, inverse, CRITERION), second, inverse, CRITERION)
-    return impurity(terms, first + second, inverse, CRITERION)
+def _two_classes(first: tl.tensor, second: tl.tensor, inverse: tl.tensor, criterion: tl.tensor) -> tl.tensor:
+    terms = fold(fold(no_terms(first, criterion), first, inverse, criterion), second, inverse, criterion)
+    return impurity(terms, first + second, inverse, criterion)
 
 
 @triton.jit
 def _corner_floor(
-    column: tl.tuple, node: tl.tuple, bin: tl.tuple, missing_left: tl.tensor, CRITERION: tl.constexpr
+    column: tl.tuple, whole: tl.tensor, bin: tl.tuple, missing_left: tl.tensor, criterion: tl.tensor
 ) -> tl.tensor:
     """Bound two classes: a cut lies in the box between the bin's edges, and a concave score is least at a corner."""
     start, end = bin
+    inverse = 1.0 / tl.maximum(whole, 1).to(tl.float64)
     own0, shift0, total0 = class_sums(column, 0, missing_left)
     own1, shift1, total1 = class_sums(column, 1, missing_left)
     floor, corner = tl.full(end.shape, INFINITY, tl.float64), 0
     while corner < 4:
         left0 = tl.load(own0 + tl.where(corner < 2, start, end)) + shift0
         left1 = tl.load(own1 + tl.where((corner & 1) == 0, start, end)) + shift1
-        on_right = _two_classes(total0 - left0, total1 - left1, node[1], CRITERION)
-        floor = tl.minimum(floor, _two_classes(left0, left1, node[1], CRITERION) + on_right)
+        on_right = _two_classes(total0 - left0, total1 - left1, inverse, criterion)
+        floor = tl.minimum(floor, _two_classes(left0, left1, inverse, criterion) + on_right)
         corner += 1
     return floor
 
 
 @triton.jit
-def _term(own: tl.tensor, others: tl.tensor, CRITERION: tl.constexpr) -> tl.tensor:
+def _term(own: tl.tensor, others: tl.tensor, criterion: tl.tensor) -> tl.tensor:
     """Return one class's part of a side's Gini impurity or entropy."""
     weight, side = own.to(tl.float64), tl.maximum(own + others, 1).to(tl.float64)
-    return weight * (others.to(tl.float64) / side if CRITERION == GINI else tl.log(side / tl.maximum(weight, 1.0)))
+    if criterion == GINI:  # noqa: SIM108 - a branch, so that no logarithm is taken in vain
+        each = others.to(tl.float64) / side
+    else:
+        each = tl.log(side / tl.maximum(weight, 1.0))
+    return weight * each
 
 
 @triton.jit
 def _class_by_class_floor(
-    column: tl.tuple, node: tl.tuple, bin: tl.tuple, sides: tl.tuple, missing_left: tl.tensor, CRITERION: tl.constexpr
+    column: tl.tuple, whole: tl.tensor, bin: tl.tuple, sides: tl.tuple, missing_left: tl.tensor, criterion: tl.tensor
 ) -> tl.tensor:
     """Bound any number of classes: each one's term is concave in its own weight and that of the others."""
     start, end = bin
@@ -168,39 +174,51 @@ def _class_by_class_floor(
     while k < column[2]:
         edges, shift, total = class_sums(column, k, missing_left)
         low, high = tl.load(edges + start) + shift, tl.load(edges + end) + shift
-        if CRITERION == ERROR:
+        if criterion == ERROR:
             left_most, right_most = tl.maximum(left_most, high), tl.maximum(right_most, total - low)
         else:
             least, corner = tl.full(end.shape, INFINITY, tl.float64), 0
             while corner < 4:
                 own, others = tl.where(corner < 2, low, high), tl.where((corner & 1) == 0, before - low, after - high)
-                on_right = _term(total - own, node[0] - total - others, CRITERION)
-                least = tl.minimum(least, _term(own, others, CRITERION) + on_right)
+                on_right = _term(total - own, whole - total - others, criterion)
+                least = tl.minimum(least, _term(own, others, criterion) + on_right)
                 corner += 1
             floor += least
         k += 1
-    if CRITERION == ERROR:
-        floor = (node[0] - left_most - right_most).to(tl.float64)
+    if criterion == ERROR:
+        floor = (whole - left_most - right_most).to(tl.float64)
+    return floor
+
+
+@triton.jit
+def class_floor(
+    column: tl.tuple, whole: tl.tensor, bin: tl.tuple, sides: tl.tuple, missing_left: tl.tensor, criterion: tl.tensor
+) -> tl.tensor:
+    """Return what no cut in a `bin` scores less than. `sides` are the sums left of its start and of its end."""
+    if column[2] == 2:
+        floor = _corner_floor(column, whole, bin, missing_left, criterion)
+    else:
+        floor = _class_by_class_floor(column, whole, bin, sides, missing_left, criterion)
     return floor
 
 
 @triton.jit
 def _score_ends(
-    column: tl.tuple, node: tl.tuple, bin: tl.tuple, missing_left: tl.tensor, CRITERION: tl.constexpr
+    column: tl.tuple, node: tl.tuple, bin: tl.tuple, missing_left: tl.tensor, criterion: tl.tensor
 ) -> tl.tuple:
     """Return the score of each bin's end, and the sums left of its start and of its end."""
     start, end = bin
     whole, inverse, _ = node
     before, after, k = tl.full(end.shape, 0, tl.int64), tl.full(end.shape, 0, tl.int64), tl.full((), 0, tl.int64)
-    left, right = no_terms(end, CRITERION), no_terms(end, CRITERION)
+    left, right = no_terms(end, criterion), no_terms(end, criterion)
     while k < column[2]:
         edges, shift, total = class_sums(column, k, missing_left)
         fixed = tl.load(edges + end) + shift
-        left, right = fold(left, fixed, inverse, CRITERION), fold(right, total - fixed, inverse, CRITERION)
+        left, right = fold(left, fixed, inverse, criterion), fold(right, total - fixed, inverse, criterion)
         before += tl.load(edges + start) + shift
         after += fixed
         k += 1
-    return impurity(left, after, inverse, CRITERION) + impurity(right, whole - after, inverse, CRITERION), before, after
+    return impurity(left, after, inverse, criterion) + impurity(right, whole - after, inverse, criterion), before, after
 
 
 @kernel
@@ -215,7 +233,7 @@ def _bound_bins(
     n_features: tl.int64,
     n_edges: tl.int64,
     allow_constant: tl.int64,
-    CRITERION: tl.constexpr,
+    criterion: tl.int64,
     BINS: tl.constexpr,
 ) -> None:
     group, rest = peel(tl.program_id(0), (n_edges + BINS - 1) // BINS)
@@ -231,21 +249,16 @@ def _bound_bins(
     floor, reached = tl.full((BINS,), INFINITY, tl.float64), tl.full((BINS,), INFINITY, tl.float64)
     missing_left = tl.full((), 0, tl.int64)
     while missing_left <= tl.minimum(missing, 1):
-        score, before, after = _score_ends(column, node, bin, missing_left, CRITERION)
+        score, before, after = _score_ends(column, node, bin, missing_left, criterion)
         allowed = cuttable & is_allowed(after, missing * missing_left, node)
         reached = tl.minimum(reached, tl.where(allowed, score, INFINITY))
-        if CRITERION == EXPONENTIAL:  # noqa: SIM114 - this test is made when compiling, and the next when running
-            inside = _corner_floor(column, node, bin, missing_left, CRITERION)
-        elif n_classes == 2:
-            inside = _corner_floor(column, node, bin, missing_left, CRITERION)
-        else:
-            inside = _class_by_class_floor(column, node, bin, (before, after), missing_left, CRITERION)
+        inside = class_floor(column, whole, bin, (before, after), missing_left, criterion)
         floor = tl.minimum(floor, tl.where(cuttable & (after >= least) & (whole - before >= least), inside, INFINITY))
         missing_left += 1
 
     # A split that only ties with the constant stump loses to it. Under the error criterion, most splits often do.
     weight = whole.to(tl.float64)
-    hopeful = floor <= score_to_beat(column, node, allow_constant, CRITERION) - weight * ROUNDING
+    hopeful = floor <= score_to_beat(column, node, allow_constant, criterion) - weight * ROUNDING
     tl.store(floors + rest * n_edges + edge, tl.where(hopeful, floor, INFINITY), mask=edge < n_edges)
     tl.store(cutoffs + tl.program_id(0), tl.min(reached, 0) + weight * (tl.load(shares + TOLERANCE) + ROUNDING))
 
@@ -262,7 +275,7 @@ def bound_bins(
     floors = left.new_empty((n_nodes, n_features, n_edges), dtype=torch.float64)
     cutoffs = floors.new_empty((n_nodes, n_features * ceil_div(n_edges, tiling.bounded_bins)))
     tensors = (floors, cutoffs, left, numeric.has_cut, numeric.present, shares)
-    sizes = {"CRITERION": int(problem.criterion), "BINS": tiling.bounded_bins}
+    sizes = {"criterion": int(problem.criterion), "BINS": tiling.bounded_bins}
     launch(_bound_bins, cutoffs.numel(), *tensors, *left.shape[1:], int(problem.allow_constant), **NO_SPILLS, **sizes)
     if barred is not None:  # nor may its edges prune the bins of other features
         for scores in (floors, cutoffs.view(n_nodes, n_features, -1)):

@@ -3,6 +3,7 @@
 Nothing here reads a value back from the device, and no shape depends on the data.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,9 +15,10 @@ from torch_boost.data.sorted import count_categories, sort_columns, sorting_byte
 from torch_boost.data.table import Table
 from torch_boost.kernels.cuda.bins import BinEdges, CategoryBins, Index, cut_bins, left_sums
 from torch_boost.kernels.cuda.launch import Tiling, ceil_div
-from torch_boost.kernels.cuda.packing import MAX_NODE_CLASSES, as_int32_rows, pack
+from torch_boost.kernels.cuda.packing import as_int32_rows, pack
 from torch_boost.kernels.cuda.scan import BinScan, ThresholdSplits
 from torch_boost.kernels.cuda.scores import bound_bins
+from torch_boost.kernels.cuda.tree.engine import TritonTreeBuilder
 from torch_boost.kernels.cuda.weights import HELD_BYTES, TritonWeights
 from torch_boost.kernels.interface import FEATURE, Problem, SplitInfo, least_share, tolerance
 from torch_boost.kernels.reference.scores import SplitEvaluator, best_set_score, first_set, first_true
@@ -42,36 +44,28 @@ def node_bytes(n_rows: int, n_categories: list[int], n_classes: int, tiling: Til
     return 8 * len(n_categories) * n_edges * (n_classes + 2) + by_category
 
 
-def member_width(n_members: int, n_node_classes: int) -> int:
+def member_width(n_members: int, n_classes: int) -> int:
     """Return how many members share a gather: one, a 32-byte sector's worth, or a 128-byte line's."""
     if n_members <= 2:
         return 1
-    return 16 if n_members > 12 and n_node_classes <= 8 else 4  # a wider block leaves registers for fewer sums
+    return 16 if n_members > 12 and n_classes <= 8 else 4  # a wider block leaves registers for fewer sums
 
 
 class Search:
     """A search of one size, which may be run many times. Members are taken as many at a time as fit the `budget`."""
 
-    def __init__(
-        self, index: Index, problem: Problem, n_members: int, n_nodes: int, tiling: Tiling, budget: int, held: int
-    ) -> None:
+    def __init__(self, index: Index, problem: Problem, n_members: int, tiling: Tiling, budget: int, held: int) -> None:
         """Refuse a search that does not fit beside `held` more bytes per row and member."""
-        self.index, self.problem, self.tiling, self._n_nodes = index, problem, tiling, n_nodes
+        self.index, self.problem, self.tiling = index, problem, tiling
         n_rows, device = index.columns.order.shape[1], index.columns.order.device
-        self._n_node_classes = n_nodes * problem.n_classes
-        if self._n_node_classes > MAX_NODE_CLASSES:
-            raise ValueError(
-                f"{n_nodes:,} nodes of {problem.n_classes:,} classes need {self._n_node_classes:,} sums per bin; "
-                f"the limit of backend='triton' is {MAX_NODE_CLASSES:,}. Use fewer nodes, or backend='torch'."
-            )
-        scratch = n_nodes * node_bytes(n_rows, index.columns.n_categories, problem.n_classes, tiling)
-        self._width = tiling.width or member_width(min(n_members, budget // scratch), self._n_node_classes)
+        scratch = node_bytes(n_rows, index.columns.n_categories, problem.n_classes, tiling)
+        self._width = tiling.width or member_width(min(n_members, budget // scratch), self.problem.n_classes)
         self._step = self._width * max(1, budget // (scratch * self._width))
         if problem.allreduce_best is not None:  # all ranks must take the same steps, whatever their number of columns
             self._width = self._step = 1
         words = WORD_BYTES * n_rows * self._width * ceil_div(n_members, self._width)
         needed = words + held * n_rows * n_members + scratch * min(n_members, self._step)
-        check_memory(f"Searching {n_rows:,} rows for {n_members:,} members of {n_nodes:,} nodes", needed, device)
+        check_memory(f"Searching {n_rows:,} rows for {n_members:,} members", needed, device)
 
         self._evaluator = SplitEvaluator(problem.criterion, least_share(problem, n_rows))
         self._tolerance = tolerance(n_rows)
@@ -79,31 +73,27 @@ class Search:
         self._shares[1:].fill_(self._evaluator.least_share)  # a copy from the host would wait for the stream
         self._barred = None if problem.allowed is None else ~problem.allowed
 
-    def __call__(self, weights: Tensor, node_classes: Tensor, scale: tuple[Tensor, Tensor] | None = None) -> SplitInfo:
+    def __call__(self, weights: Tensor, classes: Tensor, scale: tuple[Tensor, Tensor] | None = None) -> SplitInfo:
         """Search under weights as `pack` takes them."""
-        words = pack(weights, node_classes, self._n_node_classes, self._width, self.tiling, scale)
+        words = pack(weights, classes, self.problem.n_classes, self._width, self.tiling, scale)
         members, blocks = range(len(weights)), words.split(self._step // self._width)
         found = [
             self._search(MemberBlock(own, members[first : first + self._step]))
             for first, own in zip(members[:: self._step], blocks, strict=True)
         ]
         whole = found[0] if len(found) == 1 else map(torch.cat, zip(*found, strict=True))
-        return SplitInfo(*(part.unflatten(0, (len(weights), self._n_nodes)) for part in whole))
+        return SplitInfo(*(part[:, None] for part in whole))
 
     def _left_sums(self, part: MemberBlock, bins: BinEdges) -> Tensor:
-        order = self.index.columns.order
-        left = left_sums(part.words, order, bins, len(part.members), self._n_node_classes, self.tiling)
-        return left.view(-1, self.problem.n_classes, *bins.edges.shape)
+        return left_sums(part.words, self.index, bins, len(part.members), self.problem.n_classes, self.tiling)
 
     def _barred_features(self, part: MemberBlock, bins: BinEdges) -> Tensor | None:
         """Say which features of `bins` each node may not split on [nodes, features]."""
         if self._barred is None:
             return None
-        barred = self._barred[part.members.start : part.members.stop].index_select(1, bins.features)
-        return barred[:, None].expand(-1, self._n_nodes, -1).flatten(0, 1)
+        return self._barred[part.members.start : part.members.stop].index_select(1, bins.features)
 
     def _search(self, part: MemberBlock) -> SplitInfo:
-        """Return the splits with members and nodes along one axis."""
         if (categorical := self.index.categorical) is not None:
             return self._search_with_categories(part, categorical)
         choice = self._thresholds(part, None)[0]
@@ -115,7 +105,7 @@ class Search:
         numeric = self.index.numeric
         assert numeric is not None
         left, barred = self._left_sums(part, numeric.bins), self._barred_features(part, numeric.bins)
-        scan = BinScan(self.index, left, part.words, self.problem, self._shares, self._n_nodes, self.tiling)
+        scan = BinScan(self.index, left, part.words, self.problem, self._shares, self.tiling)
         by_bin = scan.lowest(*bound_bins(left, numeric, self.problem, self._shares, self.tiling, barred))
         by_feature = by_bin.amin(2)
         by_node = by_feature.amin(1) if set_score is None else by_feature.amin(1).minimum(set_score)
@@ -159,8 +149,16 @@ class TritonBackend:
 
     name = "triton"
 
-    def __init__(self, table: Table, device: torch.device, n_classes: int, tiling: Tiling | None = None) -> None:
-        self.tiling, self.budget = tiling or Tiling(), DEVICE_BUDGET_BYTES
+    def __init__(
+        self,
+        table: Table,
+        device: torch.device,
+        n_classes: int,
+        tiling: Tiling | None = None,
+        trusts_trees: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """`trusts_trees` is asked before the first tree, so that stumps do not wait for those kernels to compile."""
+        self.tiling, self.budget, self._trusts_trees = tiling or Tiling(), DEVICE_BUDGET_BYTES, trusts_trees
         n_rows, n_features = table.values.shape
         searching = n_rows * (WORD_BYTES + HELD_BYTES + CALLER_BYTES)
         searching += node_bytes(n_rows, count_categories(table), n_classes, self.tiling)
@@ -175,12 +173,12 @@ class TritonBackend:
 
     @cached_property
     def _trees(self) -> TreeBuilder:
-        return TreeBuilder(self.columns)
+        return TritonTreeBuilder(self.index, self.tiling) if self._trusts_trees() else TreeBuilder(self.columns)
 
-    def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> TritonWeights:
-        search = Search(self.index, problem, len(log_weights), 1, self.tiling, self.budget, HELD_BYTES)
-        return TritonWeights(search, log_weights, as_int32_rows(node_classes.expand_as(log_weights)))
+    def boost(self, problem: Problem, log_weights: Tensor, classes: Tensor) -> TritonWeights:
+        search = Search(self.index, problem, len(log_weights), self.tiling, self.budget, HELD_BYTES)
+        return TritonWeights(search, log_weights, as_int32_rows(classes.expand_as(log_weights)))
 
-    def search(self, problem: Problem, weights: Tensor, node_classes: Tensor, n_nodes: int = 1) -> SplitInfo:
-        search = Search(self.index, problem, len(weights), n_nodes, self.tiling, self.budget, held=4)
-        return search(weights.contiguous(), as_int32_rows(node_classes.expand_as(weights)))
+    def search(self, problem: Problem, weights: Tensor, classes: Tensor) -> SplitInfo:
+        search = Search(self.index, problem, len(weights), self.tiling, self.budget, held=4)
+        return search(weights.contiguous(), as_int32_rows(classes.expand_as(weights)))

@@ -56,7 +56,7 @@ def _scale(
     peaks: tl.tensor,
     log_factors: tl.tensor,
     sides: tl.tensor,
-    node_classes: tl.tensor,
+    classes: tl.tensor,
     class_stride: tl.int64,
     n_classes: tl.int64,
     n_rows: tl.int64,
@@ -66,9 +66,9 @@ def _scale(
     row = tile * ROWS + tl.arange(0, ROWS)
     inside = row < n_rows
     side = tl.load(sides + member * n_rows + row, mask=inside, other=0).to(tl.int64)
-    node_class = tl.load(node_classes + member * class_stride + row, mask=inside, other=-1)
-    cell = (member * 2 + side) * n_classes + node_class
-    factor = tl.load(log_factors + cell, mask=(node_class >= 0) & (node_class < n_classes), other=0.0)
+    label = tl.load(classes + member * class_stride + row, mask=inside, other=-1)
+    cell = (member * 2 + side) * n_classes + label
+    factor = tl.load(log_factors + cell, mask=(label >= 0) & (label < n_classes), other=0.0)
     own = log_weights + member * n_rows + row
     # The rows that matter stay near 0, where floats are dense.
     scaled = below_peak(tl.load(own, mask=inside, other=-INFINITY), tl.load(peaks + member)) + factor
@@ -94,12 +94,12 @@ class TritonWeights:
 
     xp: ModuleType = torch
 
-    def __init__(self, search: "Search", log_weights: Tensor, node_classes: Tensor) -> None:
-        self._search, self._node_classes, self._rows = search, node_classes, search.tiling.block
+    def __init__(self, search: "Search", log_weights: Tensor, classes: Tensor) -> None:
+        self._search, self._classes, self._rows = search, classes, search.tiling.block
         self._log_weights = log_weights.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
         self._peaks = self._log_weights.amax(1)
         self._tiles = (len(log_weights), ceil_div(log_weights.shape[1], self._rows))
-        columns, _, categorical = search.index
+        columns, categorical = search.index.columns, search.index.categorical
         self._set_numbers = torch.full_like(columns.n_present, -1)
         self._ends = columns.n_present  # not read, if no feature has a set number
         if categorical is not None:
@@ -114,7 +114,7 @@ class TritonWeights:
         return self._peaks, bounds.sum(1)
 
     def best_splits(self) -> SplitInfo:
-        self._splits = self._search(self._log_weights, self._node_classes, self.peaks_and_bounds())
+        self._splits = self._search(self._log_weights, self._classes, self.peaks_and_bounds())
         return self._splits
 
     def goes_right(self) -> Tensor:
@@ -136,7 +136,7 @@ class TritonWeights:
         n_rows = self._log_weights.shape[1]
         n_classes = self._search.problem.n_classes
         factors = log_factors.double().expand(len(peaks), 2, n_classes).contiguous()
-        cells = (sides, self._node_classes, self._node_classes.stride(0), n_classes)
+        cells = (sides, self._classes, self._classes.stride(0), n_classes)
         launch(_scale, peaks.numel(), peaks, self._log_weights, self._peaks, factors, *cells, n_rows, ROWS=self._rows)
         self._peaks = peaks.amax(1)
 

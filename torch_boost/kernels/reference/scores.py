@@ -47,6 +47,15 @@ def first_true(mask: Tensor) -> Tensor:
     return mask.to(torch.uint8).argmax(-1)
 
 
+def running_sums(amounts: Tensor) -> Tensor:
+    """Turn contiguous integers, which begin with 0 along the last axis, into their running sums along it.
+
+    A GPU gives each of several rows to one multiprocessor, but shares a flat sum among all. That may wrap around.
+    """
+    running = amounts.view(-1).cumsum_(0).view_as(amounts)
+    return running.sub_(running[..., :1].clone())
+
+
 def missing_goes_left(left: Tensor, total: Tensor, slack: Tensor) -> Tensor:
     """Say whether left is the heavier side, which takes missing values that training did not see."""
     return (2 * left.sum(-1) - total.sum(-1)).double() >= -slack

@@ -20,6 +20,7 @@ from torch_boost.kernels.reference.scores import (
     first_true,
     impurity,
     missing_goes_left,
+    running_sums,
 )
 from torch_boost.kernels.reference.tree.grow import TreeBuilder
 from torch_boost.kernels.reference.weights import LogWeights
@@ -106,7 +107,7 @@ class TorchBackend:
         shape = (len(weights), features.shape[1], weights.shape[1], -1)
         in_order = weights[:, None].expand(shape).gather(-1, rows[:, :, None].expand(shape))
         in_order[..., 0] = 0
-        return in_order.cumsum_(-1)
+        return running_sums(in_order)
 
     def _lowest_scores(self, evaluator: SplitEvaluator, weights: Tensor, features: Tensor) -> Tensor:
         cumulative = self._cumulative(weights, features)

@@ -21,7 +21,7 @@ def row_bytes(n_classes: int) -> int:
     return 300 + 80 * max(n_classes, 2)
 
 
-class _New(NamedTuple):
+class New(NamedTuple):
     """What nodes inherit."""
 
     member: Tensor
@@ -31,7 +31,7 @@ class _New(NamedTuple):
     path: Tensor  # as in `Constraints`
 
 
-class _Made(NamedTuple):
+class Made(NamedTuple):
     """The nodes of all members, in the order in which they were made."""
 
     member: Tensor
@@ -47,8 +47,35 @@ class _Made(NamedTuple):
     child: Tensor  # the left one, or 0
 
 
+def roots(sample: Sample, constraints: Constraints) -> New:
+    """Return each member's root."""
+    members = torch.arange(len(sample.keys), device=sample.keys.device)
+    unlimited = (torch.arange(2, dtype=torch.float64, device=members.device) - 0.5).expand(len(members), 2) * torch.inf
+    return New(members, sample.keys, torch.zeros_like(members), unlimited, constraints.root_paths(len(members)))
+
+
+def children(made: Made, chosen: Tensor, constraints: Constraints) -> New:
+    """Return the two children of each `chosen` node, still with its limits."""
+    member, depth, limits = (part[chosen].repeat_interleave(2, 0) for part in (made.member, made.depth, made.limits))
+    keys = hashed(made.key[chosen, None], torch.arange(2, device=chosen.device)).flatten()
+    return New(member, keys, depth + 1, limits, constraints.child_paths(made.path[chosen], made.where[chosen, FEATURE]))
+
+
+def may_split(params: TreeParams, sample: Sample, new: New, nodes: Nodes) -> Tensor:
+    """Say which nodes are searched."""
+    return (new.depth < params.max_depth) & (nodes.size > 0) & (nodes.total[COUNT] >= sample.min_split[new.member])
+
+
+def least_shares(params: TreeParams, sample: Sample, root_weight: Tensor, nodes: Nodes) -> Tensor:
+    """Return the share of each node's weight that a side must have."""
+    least = (params.min_share * root_weight).clamp(min=params.min_weight)
+    return least / nodes.weight - tolerance(sample.weights.shape[1])
+
+
 class TreeBuilder:
     """Grows trees on one table. Only `best_splits` and `goes_right` read its features."""
+
+    evaluator_type = Evaluator
 
     def __init__(self, columns: SortedColumns) -> None:
         self.ordinals = find_ordinals(columns)
@@ -61,13 +88,15 @@ class TreeBuilder:
         entries = Entries(
             owner.clone(), row, sample.y[owner, row], sample.weights[owner, row], sample.counts[owner, row].long()
         )
-        members, sides = torch.arange(n_members, device=device), torch.arange(2, device=device)
-        constraints, unlimited = (
-            Constraints(params, device),
-            (2.0 * sides - 1).double().expand(n_members, 2) * torch.inf,
-        )
-        roots = _New(members, sample.keys, torch.zeros_like(members), unlimited, constraints.root_paths(n_members))
-        made, sets = self._search(params, sample, constraints, entries, roots, None)
+        constraints = Constraints(params, device)
+        made, sets = self._search(params, sample, constraints, entries, roots(sample, constraints), None)
+        return self.finish(params, sample, constraints, entries, made, sets)
+
+    def finish(
+        self, params: TreeParams, sample: Sample, constraints: Constraints, entries: Entries, made: Made, sets: Tensor
+    ) -> list[TreeArrays]:
+        """Go on from nodes that have been `made` and searched."""
+        n_members, device = len(sample.keys), sample.keys.device
         while len(chosen := _next_to_split(made, params.max_leaves, n_members)):
             n_made = len(made.member)
             made.child[chosen], made.gain[chosen] = 2 * torch.arange(len(chosen), device=device), -1.0
@@ -77,17 +106,13 @@ class TreeBuilder:
             made.child[chosen] += n_made
             entries.node[places] = moving.node + n_made
 
-            member, depth, limits = (
-                part[chosen].repeat_interleave(2, 0) for part in (made.member, made.depth + 1, made.limits)
-            )
-            feature, keys = made.where[chosen, FEATURE], hashed(made.key[chosen, None], sides).flatten()
+            new = children(made, chosen, constraints)
             if params.monotone:
-                limits = constraints.child_limits(
-                    made.limits[chosen].T, feature, quantise(moving, limits.T, params).value
-                ).T
-            children = _New(member, keys, depth, limits, constraints.child_paths(made.path[chosen], feature))
-            later, later_sets = self._search(params, sample, constraints, moving, children, made)
-            made = _Made(*map(torch.cat, zip(made, later, strict=True)))
+                values = quantise(moving, new.limits.T, params).value
+                limits = constraints.child_limits(made.limits[chosen].T, made.where[chosen, FEATURE], values)
+                new = new._replace(limits=limits.T)
+            later, later_sets = self._search(params, sample, constraints, moving, new, made)
+            made = Made(*map(torch.cat, zip(made, later, strict=True)))
             sets = torch.cat([sets, later_sets + (n_made << CATEGORY_BITS)])
         return _by_tree(made, sets, entries, sample)
 
@@ -97,16 +122,15 @@ class TreeBuilder:
         sample: Sample,
         constraints: Constraints,
         entries: Entries,
-        new: _New,
-        made: _Made | None,
-    ) -> tuple[_Made, Tensor]:
+        new: New,
+        made: Made | None,
+    ) -> tuple[Made, Tensor]:
         """Weigh the `new` nodes, and find their splits."""
-        (member, key, depth, limits, path), slack = new, tolerance(sample.weights.shape[1])
+        member, key, _, limits, path = new
         nodes = quantise(entries, limits.T, params)
         root_weight, root_size = (nodes.weight, nodes.size) if made is None else (made.weight, made.size)
-        least = (params.min_share * root_weight[member]).clamp(min=params.min_weight) / nodes.weight - slack
+        least, wanted = least_shares(params, sample, root_weight[member], nodes), may_split(params, sample, new, nodes)
         where, gain = member.new_full((len(member), 5), -1), torch.full_like(nodes.weight, -1.0)
-        wanted = (depth < params.max_depth) & (nodes.size > 0) & (nodes.total[COUNT] >= sample.min_split[member])
 
         features, n_features, sets = sample.features[member], sample.features.shape[1], [member[:0]]
         for first in range(0, n_features, params.n_drawn):
@@ -119,14 +143,14 @@ class TreeBuilder:
                 features.scatter_(1, other, features[:, step, None].clone())
                 features[:, step] = taken[:, 0]
             own = wanted.nonzero()[:, 0]
-            evaluator = Evaluator(
+            evaluator = self.evaluator_type(
                 params, _subset(nodes, wanted), least[own], sample, member[own], constraints, path[own]
             )
             found = self.best_splits(evaluator, features[own, first : drawn.stop])
             where[own], gain[own] = found.where, evaluator.gains(found.score, root_size[member[own]])
             sets.append(own[found.sets >> CATEGORY_BITS] << CATEGORY_BITS | found.sets % 2**CATEGORY_BITS)
             wanted[own] = found.score.isinf()
-        later = _Made(*new, nodes.weight, nodes.size, nodes.value.T, where, gain, torch.zeros_like(member))
+        later = Made(*new, nodes.weight, nodes.size, nodes.value.T, where, gain, torch.zeros_like(member))
         return later, torch.cat(sets).sort().values
 
     def best_splits(self, evaluator: Evaluator, features: Tensor) -> NodeSplits:
@@ -156,7 +180,7 @@ def _subset(nodes: Nodes, kept: Tensor) -> Nodes:
     return nodes if kept.all() else nodes.subset(kept)
 
 
-def _next_to_split(made: _Made, max_leaves: int, n_members: int) -> Tensor:
+def _next_to_split(made: Made, max_leaves: int, n_members: int) -> Tensor:
     """Return all the nodes that can be split or, under a limit, each member's best."""
     if not max_leaves:
         return (made.gain >= 0).nonzero()[:, 0]
@@ -168,10 +192,10 @@ def _next_to_split(made: _Made, max_leaves: int, n_members: int) -> Tensor:
     return reduced(best, made.member, n_members, "amin")[(most >= 0) & (made.member.bincount() < 2 * max_leaves - 1)]
 
 
-def _by_tree(made: _Made, sets: Tensor, entries: Entries, sample: Sample) -> list[TreeArrays]:
+def _by_tree(made: Made, sets: Tensor, entries: Entries, sample: Sample) -> list[TreeArrays]:
     """Put the nodes tree after tree, and level by level."""
     levels = [torch.arange(len(sample.keys), device=sets.device)]
-    while len(left := (children := made.child[levels[-1]])[children > 0]):
+    while len(left := (child := made.child[levels[-1]])[child > 0]):
         levels.append(torch.stack([left, left + 1], 1).flatten())
     order, sizes, is_split = torch.cat(levels), made.member.bincount(), made.child > 0
     order = order[made.member[order].argsort(stable=True)]

@@ -11,6 +11,7 @@ from torch_boost.kernels.reference.tree.constraints import Constraints, newton_s
 from torch_boost.kernels.trees import MEAN_STEPS, NODE_TOTAL, Sample, TreeParams
 
 WEIGHT, COUNT = -2, -1  # the last two lanes. Those before them are the classes' weights, or else the gradient
+STRIPES = {"cuda": 1024}  # places for each node in a scatter: on few addresses, a GPU's compare-and-swap loops collide
 
 
 class Entries(NamedTuple):
@@ -45,6 +46,13 @@ class Nodes(NamedTuple):
 
 def reduced(values: Tensor, node: Tensor, n_nodes: int, how: str) -> Tensor:
     """Return the "sum", "amin" or "amax" of each node's `values` [..., entries]. Only integers are summed."""
+    n_stripes = min(STRIPES.get(values.device.type, 1), len(node) // max(1, n_nodes))
+    if n_stripes > 1:
+        far = torch.inf if values.is_floating_point() else torch.iinfo(values.dtype).max
+        found = values.new_full((*values.shape[:-1], n_nodes * n_stripes), {"sum": 0, "amin": far, "amax": -far}[how])
+        striped = node * n_stripes + torch.arange(len(node), device=node.device) % n_stripes
+        found.scatter_reduce_(-1, striped.expand_as(values), values, how)
+        return getattr(found.unflatten(-1, (n_nodes, n_stripes)), how)(-1)
     found = values.new_zeros((*values.shape[:-1], n_nodes))
     return found.scatter_reduce_(-1, node.expand_as(values), values, how, include_self=how == "sum")
 

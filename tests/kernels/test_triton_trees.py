@@ -1,0 +1,211 @@
+"""The Triton tree engine against the brute force and the CPU's engine."""
+
+import math
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+pytest.importorskip("triton")
+
+import torch_boost as tb
+from tests import oracle
+from tests.conftest import needs_cuda
+from tests.kernels.test_triton_search import EFFORT, samples
+from tests.learners.test_tree import CRITERIA, LIMITS, assert_same_trees, large_table, paths, targets, tree_of
+from tests.learners.test_tree_constraints import grown
+from tests.tables import noisy
+from torch_boost.data.synthetic import make_table as workload
+from torch_boost.kernels import backends
+from torch_boost.kernels.cuda import search
+from torch_boost.kernels.cuda.launch import Tiling
+from torch_boost.kernels.cuda.tree import grow, scan
+from torch_boost.kernels.interface import Criterion
+from torch_boost.learners.tree import TreeLearner
+from torch_boost.models.predictor import DeviceTrees
+from torch_boost.models.trees import Trees
+
+# Blocks so small that 90 rows span several of every kind, and that a third level is sorted.
+SMALL = Tiling(bin=16, bounded_bins=4, scanned_bins=4, scanners=1, block=256, cached_bytes=1, levels=2)
+WIDE = Tiling(bin=32, scanners=1, block=2048, levels=3)  # few programs, by whose number the interpreter's time goes
+
+
+@pytest.fixture
+def tiled(triton_device, monkeypatch):
+    """Return a function that sets the engine's tiling, and gives the arguments that choose the engine."""
+    monkeypatch.setattr(backends, "fault", lambda *_: None)  # the first-use check has tests of its own
+
+    def use(tiling):
+        monkeypatch.setattr(search, "Tiling", lambda: tiling)
+        return {"backend": "triton", "device": triton_device}
+
+    return use
+
+
+def state(model, *data):
+    return {name: part.cpu() for name, part in model.fit(*data).module_.state_dict().items()}
+
+
+def assert_is_the_cpus(model, on, *data):
+    expected = state(model.set_params(backend="numba", device="cpu"), *data)
+    assert_same_trees(state(model.set_params(**on), *data), expected)
+    assert model.backend_ == "triton"
+
+
+def awkward(n_rows, n_classes=2):
+    """Missing values, a categorical column with a rare category, and a long tie."""
+    X, y = noisy(n_rows, 3, n_classes)
+    X[:, 1], X[:, 2] = (X[:, 1] + y).round(), X[:, 2].clip(-9, 0.3)
+    X[::7, 0], X[::11, 1] = np.nan, np.nan
+    return X, y, np.random.default_rng(0).exponential(size=n_rows)
+
+
+def test_every_split_is_the_brute_forces(tiled):
+    @settings(max_examples=5 * EFFORT, phases=[Phase.generate])
+    @given(samples(columns=2, rows=(1, 7, 45, 90, 90)), CRITERIA, LIMITS)
+    def check(sample, criterion, limits):
+        limits = limits._replace(max_depth=min(limits.max_depth, 3))
+        tree = tree_of(criterion, **limits._asdict(), categorical_features=sample.categorical)
+        assert_is_the_cpus(tree, tiled(SMALL), sample.X, targets(sample, criterion), sample.w)
+        X, y, w = (part[sample.w > 0] for part in (sample.X, targets(sample, criterion), sample.w))
+        y, n_classes = (y, 0) if criterion == "squared_error" else (tree.classes_.searchsorted(y), tree.n_classes_)
+        through, splits = paths(tree, X)
+        for number, rows in enumerate(through[splits]):
+            best = oracle.best_node_splits(
+                X[rows], y[rows], w[rows], criterion, n_classes, sample.categorical, limits, w.sum()
+            )
+            left = through[2 * number + 1][rows]
+            assert tree.module_.splits.feature[number] == best[0].feature
+            assert any(np.array_equal(left, split.left ^ flip) for split in best for flip in (False, True))
+
+    check()
+
+
+def test_constrained_newton_trees_are_the_cpus_and_their_roots_the_brute_forces(tiled):
+    @settings(max_examples=3 * EFFORT, phases=[Phase.generate])
+    @given(samples(columns=2, rows=(45, 90), categories=False), st.integers(0, 2**32))
+    def check(sample, seed):
+        rng, (n_rows, n_features) = np.random.default_rng(seed), sample.X.shape
+        data = (sample.X, sample.y - sample.y.mean() + rng.normal(size=n_rows) / 3, rng.uniform(0.1, 1, n_rows))
+        penalties = oracle.Penalties(rng.choice([1, 3]), 0.5, rng.choice([0, 1.0]), 0.01, rng.choice([0, 0.7]))
+        monotone, groups = tuple(rng.integers(-1, 2, n_features).tolist()), ((0,), (*range(1, n_features),) or (0,))
+        learner = TreeLearner(
+            Criterion.NEWTON, 3, monotone=monotone, interactions=groups[: 2 * (seed % 2)], **penalties._asdict()
+        )
+        found, expected = grown(learner, *data, **tiled(WIDE)), grown(learner, *data, "numba", "cpu")
+        assert torch.equal(found.node_of_row, expected.node_of_row)
+        torch.testing.assert_close(found[3:5], expected[3:5], rtol=1e-9, atol=1e-12)
+        best = oracle.best_newton_split(*data, penalties, (-math.inf, math.inf), dict(enumerate(monotone)))
+        assert found.where[0, 0] == (best.feature if best else -1)
+
+    check()
+
+
+@pytest.mark.parametrize(
+    ("model", "n_classes"),
+    [
+        (tb.RandomForestClassifier(2, max_features=1, criterion="entropy", min_samples_category=4), 3),
+        (tb.RandomForestRegressor(2, max_leaf_nodes=4, category_smoothing=3.0), 2),
+        (tb.BaggingClassifier(tb.DecisionTreeClassifier(max_depth=2), 2, max_features=2), 2),
+        (tb.AdaBoostClassifier(tb.DecisionTreeClassifier(max_depth=2), n_estimators=2), 2),
+        (tb.GradientBoostingClassifier(n_estimators=2, max_depth=2, subsample=0.8, min_samples_leaf=5), 3),
+        (tb.GradientBoostingRegressor(n_estimators=2, max_depth=3, min_samples_leaf=30), 2),
+    ],
+    ids=lambda given: type(given).__name__,
+)
+def test_ensembles_are_the_cpus(tiled, model, n_classes):
+    assert_is_the_cpus(
+        model.set_params(categorical_features=[1], random_state=0), tiled(WIDE), *awkward(150, n_classes)
+    )
+
+
+def test_a_node_draws_again_if_its_features_cannot_split_it(tiled):
+    X, y = noisy(60, 4)
+    X[:, 1:3] = 1.0
+    assert_is_the_cpus(tb.RandomForestClassifier(2, max_features=1, max_depth=2, random_state=0), tiled(WIDE), X, y)
+
+
+def test_a_sibling_is_subtracted_unless_a_light_node_needs_its_own_scale(tiled):
+    X, on = np.arange(64.0)[:, None], tiled(WIDE)
+    gradients, learner = (
+        np.where(X[:, 0] < 40, 1.0, -1.0) + np.sin(X[:, 0]) / 2,
+        TreeLearner(Criterion.NEWTON, 2, min_samples_leaf=8),
+    )
+    for lighter, n_subtracted in ((1.0, 1), (1e-9, 0)):
+        weights = np.where(X[:, 0] < 40, 1.0, lighter)
+        with mock.patch.object(
+            grow.HistogramSearch, "__call__", autospec=True, side_effect=grow.HistogramSearch.__call__
+        ) as searched:
+            found = grown(learner, X, gradients * weights, weights, **on)
+        assert searched.call_args.args[1].subtracted.sum() == n_subtracted
+        torch.testing.assert_close(
+            found[3:], grown(learner, X, gradients * weights, weights, "numba", "cpu")[3:], rtol=1e-9, atol=0
+        )
+
+
+def test_most_bins_are_never_scanned_where_a_feature_tells(tiled):
+    X = noisy(2000, 2)[0]
+    with mock.patch.object(scan, "launch", wraps=scan.launch) as launched:
+        grown(TreeLearner(Criterion.NEWTON, 1), X, np.sign(X[:, 0] - 0.3), np.ones(2000), **tiled(WIDE))
+    floors, cutoffs = launched.call_args_list[1].args[3:5]
+    assert 1 <= (floors <= cutoffs[..., None]).sum() <= 8 < floors.numel() / 10
+
+
+def test_members_that_grow_one_at_a_time_have_the_same_bits(tiled, monkeypatch):
+    forest, data = tb.RandomForestClassifier(2, max_depth=1, random_state=0, **tiled(WIDE)), noisy(60, 2)
+    together = state(forest, *data)
+    monkeypatch.setattr("torch_boost.kernels.cuda.tree.engine.BUDGET_BYTES", 1)
+    assert_same_trees(state(forest, *data), together, slack=0)
+
+
+@pytest.mark.parametrize(
+    ("model", "dtype"),
+    [
+        (tb.RandomForestClassifier(2, max_depth=4), torch.float32),
+        (tb.GradientBoostingClassifier(n_estimators=2, max_depth=2), torch.float64),
+    ],
+    ids=["outputs", "members"],
+)
+def test_the_prediction_kernel_gives_the_cpus_bits(triton_device, monkeypatch, model, dtype):
+    X, y, _ = awkward(300, 5 if dtype == torch.float32 else 3)
+    model.set_params(categorical_features=[1], random_state=0).fit(X, y)
+    trees = next(part for part in model.module_.modules() if isinstance(part, Trees))
+    assert trees.splits.set_sizes.max() > 1
+    X[:3], X[3:6, 1], X[6:12, 0] = [[np.inf], [-np.inf], [np.nan]], 0.5, trees.splits.threshold[:6]
+    X = torch.tensor(X[:40], dtype=dtype).T.contiguous().T
+    expected = trees.scores(X), trees.leaves(X)
+    monkeypatch.setattr(Trees, "_by_kernel", lambda *_: False)
+    monkeypatch.setattr(DeviceTrees, "serve", lambda X: True)
+    trees, X = trees.to(triton_device), X.to(triton_device)
+    torch.testing.assert_close((trees.scores(X), trees.leaves(X)), expected, atol=0, rtol=0, check_device=False)
+    assert trees.scores(X[:0]).shape == (0, expected[0].shape[1])
+
+
+@needs_cuda
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize(
+    "model",
+    [
+        tb.GradientBoostingClassifier(n_estimators=10),
+        tb.GradientBoostingRegressor(n_estimators=3, max_depth=12, max_leaf_nodes=80),
+        tb.RandomForestClassifier(4),
+        tb.RandomForestRegressor(2, min_samples_leaf=5),
+        tb.AdaBoostClassifier(tb.DecisionTreeClassifier(max_depth=4), n_estimators=5),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_large_fits_are_the_cpus_and_the_same_every_time(model, n_classes):
+    data = large_table(200_000, n_classes)
+    assert_is_the_cpus(
+        model.set_params(categorical_features=[1], random_state=0), {"backend": "triton", "device": "cuda"}, *data
+    )
+    assert_same_trees(state(model, *data), state(model, *data), slack=0)
+
+
+@needs_cuda
+def test_a_tree_on_millions_of_rows_is_the_cpus():
+    model = tb.GradientBoostingClassifier(n_estimators=2)
+    assert_is_the_cpus(model, {"backend": "triton", "device": "cuda"}, *workload(4_000_000, 7))

@@ -1,0 +1,80 @@
+"""Sending rows down trees, and adding up their leaves' values in the order in which the CPU does."""
+
+from collections.abc import Sequence
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from torch_boost.kernels.cpu import predictor as packed
+from torch_boost.kernels.cuda.launch import ceil_div, kernel, launch, peel
+
+ROWS = 32  # per program: one warp, which waits only for its own deepest row
+OUTPUTS = 4  # per program
+MISSING_RIGHT, BY_SET, FLAG_BITS, SIZE_BITS = map(
+    tl.constexpr, (packed.MISSING_RIGHT, packed.BY_SET, packed.FLAG_BITS, packed.SIZE_BITS)
+)
+
+
+@triton.jit
+def _in_set(sets: tl.tensor, span: tl.tensor, category: tl.tensor) -> tl.tensor:
+    """Say whether each category is in the set that its `span` names. NaN is in none."""
+    place, size = span >> SIZE_BITS, span - (span >> SIZE_BITS << SIZE_BITS)
+    while tl.max(size, 0) > 1:
+        half = size >> 1
+        place += tl.where(tl.load(sets + place + half, mask=size > 1, other=0).to(tl.float64) <= category, half, 0)
+        size -= half
+    return (size > 0) & (tl.load(sets + place, mask=size > 0, other=0).to(tl.float64) == category)
+
+
+@kernel
+def _sum_leaves(
+    out: tl.tensor,
+    X: tl.tensor,
+    table: tl.tensor,
+    leaf: tl.tensor,
+    sets: tl.tensor,
+    roots: tl.tensor,
+    leaf_values: tl.tensor,
+    n_rows: tl.int64,
+    row_stride: tl.int64,
+    feature_stride: tl.int64,
+    n_rounds: tl.int64,
+    n_members: tl.int64,
+    n_outputs: tl.int64,
+    ROWS: tl.constexpr,
+    OUTPUTS: tl.constexpr,
+) -> None:
+    chunk, rest = peel(tl.program_id(0), (n_outputs + OUTPUTS - 1) // OUTPUTS)
+    member, tile = peel(rest, n_members)
+    row, output = tile * ROWS + tl.arange(0, ROWS), chunk * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
+    kept = (row < n_rows)[:, None] & (output < n_outputs)
+    X += tl.minimum(row, n_rows - 1) * row_stride
+    sums, round = tl.full((ROWS, OUTPUTS), 0, tl.float64), tl.full((), 0, tl.int64)
+    while round < n_rounds:
+        node = tl.full((ROWS,), 0, tl.int64) + tl.load(roots + round * n_members + member)
+        link = tl.load(table + 2 * node)
+        while tl.max((link >> 32) - node, 0) > 0:  # a leaf sends every row to itself
+            test, by_set = tl.load(table + 2 * node + 1), (link & BY_SET) != 0
+            value = tl.load(X + ((link & 0xFFFFFFFF) >> FLAG_BITS) * feature_stride).to(tl.float64)
+            as_missing = ((link & MISSING_RIGHT) != 0) ^ _in_set(sets, tl.where(by_set, test, 0), value)
+            right = tl.where(by_set | (value != value), as_missing, value > test.to(tl.float64, bitcast=True))
+            node = (link >> 32) + right.to(tl.int64)
+            link = tl.load(table + 2 * node)
+        sums += tl.load(
+            leaf_values + tl.load(leaf + node).to(tl.int64)[:, None] * n_outputs + output, mask=kept, other=0
+        )
+        round += 1
+    tl.store(out + (row[:, None] * n_members + member) * n_outputs + output, sums, mask=kept)
+
+
+def sum_leaves(trees: Sequence[Tensor], roots: Tensor, X: Tensor, leaf_values: Tensor) -> Tensor:
+    """Do as the CPU's `sum_leaves`, for `PackedTrees` whose arrays are tensors on the device of `X`."""
+    (table, leaf, sets), (n_rounds, n_members), n_outputs = trees, roots.shape, leaf_values.shape[1]
+    out = torch.empty((len(X), n_members * n_outputs), dtype=torch.float64, device=X.device)
+    tensors = (X, table, leaf, sets if len(sets) else leaf, roots.contiguous(), leaf_values.double().contiguous())
+    sizes = (len(X), *X.stride(), n_rounds, n_members, n_outputs)
+    n_programs = ceil_div(len(X), ROWS) * n_members * ceil_div(n_outputs, OUTPUTS)
+    launch(_sum_leaves, n_programs, out, *tensors, *sizes, warps=1, ROWS=ROWS, OUTPUTS=OUTPUTS)
+    return out

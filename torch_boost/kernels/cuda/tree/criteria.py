@@ -1,0 +1,162 @@
+"""The score of a cut, as the reference's `Evaluator` defines it, and the floor under a bin's gradients.
+
+A `node` is a tuple here: the criterion, the number of own lanes, the least weight and count of a side, the direction in
+which the sides' values must be ordered, and the penalties that `_newton` takes.
+"""
+
+from functools import cached_property
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from torch_boost.kernels.cuda.launch import INFINITY, ceil_div, kernel, launch
+from torch_boost.kernels.cuda.scores import SQUARED_ERROR, class_sums, fold, impurity, no_terms
+from torch_boost.kernels.reference.tree.statistics import Evaluator
+
+CUTS = 256  # per program
+SLACK, N_CONSTANTS = tl.constexpr(5), tl.constexpr(6)  # in a node's `constants`, after its penalties
+
+
+@triton.jit
+def open_node(
+    least: tl.tensor,
+    constants: tl.tensor,
+    number: tl.tensor,
+    criterion: tl.tensor,
+    n_own: tl.tensor,
+    direction: tl.tensor,
+) -> tl.tuple:
+    """Return the `node` with this `number`, or a block of them."""
+    own = constants + number * N_CONSTANTS
+    penalties = (tl.load(own), tl.load(own + 1), tl.load(own + 2), tl.load(own + 3), tl.load(own + 4))
+    return criterion, n_own, tl.load(least + 2 * number), tl.load(least + 2 * number + 1), direction, penalties
+
+
+@triton.jit
+def _newton(fixed_gradient: tl.tensor, weight: tl.tensor, penalties: tl.tuple) -> tl.tuple:
+    """Return a side's score and its step."""
+    h_unit, l2, l1, low, high = penalties
+    gradient, curvature = fixed_gradient.to(tl.float64), tl.maximum(weight, 1).to(tl.float64) * h_unit + l2
+    step = (tl.minimum(tl.maximum(gradient, -l1), l1) - gradient) / curvature
+    step = tl.minimum(tl.maximum(step, low), high)
+    return step * (2.0 * gradient + curvature * step) + 2.0 * l1 * tl.abs(step), step
+
+
+@triton.jit
+def score_cuts(sums: tl.constexpr, cuts: tl.tuple, node: tl.tuple) -> tl.tuple:
+    """Return the scores of `cuts`, infinite where one is not allowed, and the weights on their left.
+
+    `sums(cuts, lane)` gives a lane's sums on their left, and its total.
+    """
+    criterion, n_own, least_weight, least_count, direction, penalties = node
+    weight, whole = sums(cuts, n_own)
+    count, all_rows = sums(cuts, n_own + 1)
+    allowed = (tl.minimum(weight, whole - weight) >= least_weight) & (
+        tl.minimum(count, all_rows - count) >= least_count
+    )
+    if criterion < SQUARED_ERROR:
+        inverse, k = 1.0 / tl.maximum(whole, 1).to(tl.float64), tl.full((), 0, tl.int64)
+        left, right = no_terms(weight, criterion), no_terms(weight, criterion)
+        while k < n_own:
+            own, total = sums(cuts, k)
+            left, right = fold(left, own, inverse, criterion), fold(right, total - own, inverse, criterion)
+            k += 1
+        score = impurity(left, weight, inverse, criterion) + impurity(right, whole - weight, inverse, criterion)
+    else:
+        gradient, of_node = sums(cuts, 0)
+        if n_own == 2:
+            negative, all_negative = sums(cuts, 1)
+            gradient, of_node = gradient - negative, of_node - all_negative
+        left_score, left_step = _newton(gradient, weight, penalties)
+        right_score, right_step = _newton(of_node - gradient, whole - weight, penalties)
+        ordered = direction.to(tl.float64) * (right_step - left_step) >= 0
+        score = tl.where(ordered, left_score + right_score, INFINITY)
+    return tl.where(allowed, score, INFINITY), weight
+
+
+@triton.jit
+def edge_sums(cuts: tl.tuple, lane: tl.tensor) -> tl.tuple:
+    """The `sums` of cuts at the edges of bins."""
+    column, edge, missing_left = cuts
+    left, shift, total = class_sums(column, lane, missing_left)
+    return tl.load(left + edge) + shift, total
+
+
+@triton.jit
+def gradient_floor(starts: tl.tuple, ends: tl.tuple, weights: tl.tuple, penalties: tl.tuple) -> tl.tensor:
+    """Bound the cuts between two edges: their sums lie in a box, and a concave score is least at a corner."""
+    lightest, heaviest, whole = weights
+    plus_before, plus = edge_sums(starts, 0)
+    minus_before, minus = edge_sums(starts, 1)
+    lowest, highest = plus_before - edge_sums(ends, 1)[0], edge_sums(ends, 0)[0] - minus_before
+    floor, corner = tl.full(lowest.shape, INFINITY, tl.float64), 0
+    while corner < 4:
+        gradient, weight = tl.where(corner < 2, lowest, highest), tl.where((corner & 1) == 0, lightest, heaviest)
+        on_right = _newton(plus - minus - gradient, whole - weight, penalties)[0]
+        floor = tl.minimum(floor, _newton(gradient, weight, penalties)[0] + on_right)
+        corner += 1
+    return floor
+
+
+@triton.jit
+def _listed_sums(cuts: tl.tuple, lane: tl.tensor) -> tl.tuple:
+    left, n_cuts, totals, n_nodes = cuts
+    return tl.load(left + lane * n_cuts), tl.load(totals + lane * n_nodes)
+
+
+@kernel
+def _score_listed(
+    scores: tl.tensor,
+    left: tl.tensor,
+    nodes: tl.tensor,
+    totals: tl.tensor,
+    directions: tl.tensor,
+    least: tl.tensor,
+    constants: tl.tensor,
+    criterion: tl.int64,
+    n_own: tl.int64,
+    n_cuts: tl.int64,
+    n_nodes: tl.int64,
+    CUTS: tl.constexpr,
+) -> None:
+    place = tl.program_id(0).to(tl.int64) * CUTS + tl.arange(0, CUTS)
+    cut = tl.minimum(place, n_cuts - 1)
+    number = tl.load(nodes + cut)
+    node = open_node(least, constants, number, criterion, n_own, tl.load(directions + number))
+    score, _ = score_cuts(_listed_sums, (left + cut, n_cuts, totals + number, n_nodes), node)
+    tl.store(scores + place, score, mask=place < n_cuts)
+
+
+class FusedEvaluator(Evaluator):
+    """The reference's evaluator, whose scores take one kernel."""
+
+    @cached_property
+    def arguments(self) -> tuple[Tensor, Tensor, int]:
+        """The `least`, `constants` and `criterion` from which a kernel opens a node."""
+        clipping = [self._l1, *self._limits]
+        if not self.params.clips_steps:
+            clipping = [torch.full_like(self._whole, value) for value in (0, -torch.inf, torch.inf)]
+        constants = torch.stack([self._h_unit, self._l2, *clipping, self.tolerance * self._whole], 1)
+        return torch.stack([self._least, self._min_leaf], 1), constants, int(self.params.criterion)
+
+    def scores(self, left: Tensor, node: Tensor, feature: Tensor) -> Tensor:
+        scores = self.ordered_scores(left, node, self.directions(feature))
+        return scores.where(self._usable[node, feature[node]], torch.inf) if self.params.interactions else scores
+
+    def ordered_scores(self, left: Tensor, node: Tensor, directions: Tensor) -> Tensor:
+        """As `scores`, on features that the nodes may use, and in which each has one of `directions` [nodes]."""
+        (n_lanes, n_cuts), total = left.shape, self.nodes.total.contiguous()
+        scores, tensors = left.new_empty(n_cuts, dtype=torch.float64), (left.contiguous(), node, total, directions)
+        sizes = (n_lanes - 2, n_cuts, total.shape[1])
+        launch(_score_listed, ceil_div(n_cuts, CUTS), scores, *tensors, *self.arguments, *sizes, warps=8, CUTS=CUTS)
+        return scores
+
+    def directions(self, features: Tensor) -> Tensor:
+        """Return the order in which a split on each of `features` must put its sides' values."""
+        return self._constraints.direction(features)
+
+    def usable(self) -> Tensor | bool:
+        """Say which features the `interactions` let each node split on [nodes, features]."""
+        return self._usable if self.params.interactions else True

@@ -1,0 +1,278 @@
+"""Thresholds: scoring the bins' edges, bounding the cuts between them, and scanning the bins that could win or tie.
+
+A scan walks a bin of the table's sorted column, and takes the rows that are in its node.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from torch_boost.kernels.cuda.bins import ROW_BITS, Index
+from torch_boost.kernels.cuda.launch import INFINITY, NO_SPILLS, Tiling, ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.scan import BIN_LAUNCH, CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT, first_at_most
+from torch_boost.kernels.cuda.scores import SQUARED_ERROR, class_floor, class_sums, open_column
+from torch_boost.kernels.cuda.tree.criteria import (
+    N_CONSTANTS,
+    SLACK,
+    FusedEvaluator,
+    edge_sums,
+    gradient_floor,
+    open_node,
+    score_cuts,
+)
+from torch_boost.kernels.cuda.tree.statistics import TreeRows
+
+
+@triton.jit
+def _open(tables: tl.tuple, sizes: tl.tuple, number: tl.tensor, feature: tl.tensor) -> tl.tuple:
+    """Return a node's `column`, whose classes are its own lanes; the `node`; and the weight of its missing values."""
+    left, present, directions, least, constants = tables
+    criterion, n_own, n_features, n_edges = sizes
+    first, stride, _, missing_edge, last = open_column(left, present, number, feature, n_own + 2, n_features, n_edges)
+    column = (first, stride, n_own, missing_edge, last)
+    node = open_node(least, constants, number, criterion, n_own, tl.load(directions + feature))
+    return column, node, class_sums(column, n_own, 1)[1]
+
+
+@triton.jit
+def _floor(column: tl.tuple, node: tl.tuple, bin: tl.tuple, missing_left: tl.tensor) -> tl.tensor:
+    """Return what no allowed cut in a bin scores less than; infinity if the bin has none of the node's rows."""
+    criterion, n_own, least_weight, least_count, _, penalties = node
+    starts, ends = (column, bin[0], missing_left), (column, bin[1], missing_left)
+    before, whole = edge_sums(starts, n_own)
+    fewest, all_rows = edge_sums(starts, n_own + 1)
+    after, most = edge_sums(ends, n_own)[0], edge_sums(ends, n_own + 1)[0]
+    lightest, heaviest = tl.maximum(before, least_weight), tl.minimum(after, whole - least_weight)
+    if criterion < SQUARED_ERROR:
+        floor = class_floor(column, whole, bin, (before, after), missing_left, criterion)
+    else:
+        floor = gradient_floor(starts, ends, (lightest, heaviest, whole), penalties)
+    enough = (lightest <= heaviest) & (tl.maximum(fewest, least_count) <= tl.minimum(most, all_rows - least_count))
+    return tl.where(enough & (before < after), floor, INFINITY)
+
+
+@kernel
+def _bound_tree_bins(
+    scores: tl.tensor,
+    floors: tl.tensor,
+    usable: tl.tensor,
+    has_cut: tl.tensor,
+    left: tl.tensor,
+    present: tl.tensor,
+    directions: tl.tensor,
+    least: tl.tensor,
+    constants: tl.tensor,
+    criterion: tl.int64,
+    n_own: tl.int64,
+    n_features: tl.int64,
+    n_edges: tl.int64,
+    BINS: tl.constexpr,
+) -> None:
+    group, rest = peel(tl.program_id(0), (n_edges + BINS - 1) // BINS)
+    feature, number = peel(rest, n_features)
+    edge = group * BINS + tl.arange(0, BINS)
+    score, floor = tl.full((BINS,), INFINITY, tl.float64), tl.full((BINS,), INFINITY, tl.float64)
+    if tl.load(usable + rest) != 0:
+        tables, sizes = (left, present, directions, least, constants), (criterion, n_own, n_features, n_edges)
+        column, node, missing = _open(tables, sizes, number, feature)
+        end, missing_left = tl.minimum(edge, n_edges - 1), tl.full((), 0, tl.int64)
+        while missing_left <= tl.minimum(missing, 1):
+            own, weight = score_cuts(edge_sums, (column, end, missing_left), node)
+            score = tl.minimum(score, tl.where(weight > missing * missing_left, own, INFINITY))
+            floor = tl.minimum(floor, _floor(column, node, (tl.maximum(end - 1, 0), end), missing_left))
+            missing_left += 1
+    cuttable = tl.load(has_cut + feature * n_edges + edge, mask=edge < n_edges, other=0) != 0
+    tl.store(scores + rest * n_edges + edge, tl.where(cuttable, score, INFINITY), mask=edge < n_edges)
+    tl.store(floors + rest * n_edges + edge, tl.where(cuttable, floor, INFINITY), mask=edge < n_edges)
+
+
+@triton.jit
+def _gather_bin(rows: tl.tuple, edge: tl.tensor, PLACES: tl.constexpr) -> tl.tuple:
+    """Return a bin's entries of the sorted column, and the four words of their records; zeros for other nodes' rows."""
+    order, edges, node_of_row, records, number = rows
+    place = tl.load(edges + edge - 1) + tl.arange(0, PLACES)
+    inside = place < tl.load(edges + edge)
+    entries = tl.load(order + place, mask=inside, other=-1)
+    row = (entries & ROW_BITS).to(tl.int64)
+    mine = tl.load(node_of_row + row, mask=inside, other=-1) == number
+    records += row * 4
+    own, weight = tl.load(records, mask=mine, other=0), tl.load(records + 1, mask=mine, other=0)
+    return entries, own, weight, tl.load(records + 2, mask=mine, other=0), tl.load(records + 3, mask=mine, other=0)
+
+
+@triton.jit
+def _scanned_sums(cuts: tl.tuple, lane: tl.tensor) -> tl.tuple:
+    """The `sums` of the cuts after each place of a gathered bin."""
+    column, edge, missing_left, bin = cuts
+    _, own, weight, count, own_lane = bin
+    amount = tl.where(lane < column[2], tl.where(own_lane == lane, own, 0), tl.where(lane == column[2], weight, count))
+    before, total = edge_sums((column, edge - 1, missing_left), lane)
+    return before + tl.cumsum(amount, 0), total
+
+
+@triton.jit
+def _score_bin(opened: tl.tuple, bin: tl.tuple, edge: tl.tensor, missing_left: tl.tensor) -> tl.tensor:
+    column, node, missing = opened
+    score, weight = score_cuts(_scanned_sums, (column, edge, missing_left, bin), node)
+    return tl.where((bin[0] >= 0) & (weight > missing * missing_left), score, INFINITY)
+
+
+@kernel
+def _scan_tree_bins(
+    scores: tl.tensor,
+    floors: tl.tensor,
+    cutoffs: tl.tensor,
+    order: tl.tensor,
+    features: tl.tensor,
+    edges: tl.tensor,
+    node_of_row: tl.tensor,
+    records: tl.tensor,
+    first: tl.int64,
+    per_member: tl.int64,
+    n_rows: tl.int64,
+    left: tl.tensor,
+    present: tl.tensor,
+    directions: tl.tensor,
+    least: tl.tensor,
+    constants: tl.tensor,
+    criterion: tl.int64,
+    n_own: tl.int64,
+    n_features: tl.int64,
+    n_edges: tl.int64,
+    n_groups: tl.int64,
+    BINS: tl.constexpr,
+    PLACES: tl.constexpr,
+) -> None:
+    group, rest = peel(tl.program_id(0), n_groups)
+    feature, number = peel(rest, n_features)
+    own = group + tl.arange(0, BINS) * n_groups  # survivors are mostly neighbours, so these go to different programs
+    floor = tl.load(floors + rest * n_edges + own, mask=own < n_edges, other=INFINITY)
+    waiting = tl.where((floor <= tl.load(cutoffs + rest)) & (floor < INFINITY), own, n_edges)
+    edge = tl.min(waiting, 0)
+    if edge < n_edges:
+        tables, sizes = (left, present, directions, least, constants), (criterion, n_own, n_features, n_edges)
+        opened, start = _open(tables, sizes, number, feature), number // per_member * n_rows
+        in_order = order + tl.load(features + feature) * n_rows
+        rows = (in_order, edges + feature * n_edges, node_of_row + start, records + start * 4, first + number)
+        while edge < n_edges:
+            bin = _gather_bin(rows, edge, PLACES)
+            lowest, missing_left = tl.full((), INFINITY, tl.float64), tl.full((), 0, tl.int64)
+            while missing_left <= tl.minimum(opened[2], 1):
+                lowest = tl.minimum(lowest, tl.min(_score_bin(opened, bin, edge, missing_left), 0))
+                missing_left += 1
+            tl.store(scores + rest * n_edges + edge, lowest)
+            edge = tl.min(tl.where(waiting > edge, waiting, n_edges), 0)
+
+
+@triton.jit
+def _row_holding(
+    weights: tl.tensor, last: tl.tensor, rows: tl.tuple, position: tl.tensor, PLACES: tl.constexpr
+) -> tl.tensor:
+    """Return the row at which the node's running weight reaches `position`, given its `weights` left of each edge."""
+    low, high = tl.full((), 0, tl.int64), last.to(tl.int64)
+    while high - low > 1:
+        middle = (low + high) >> 1
+        passed = tl.load(weights + middle) >= position
+        low, high = tl.where(passed, low, middle), tl.where(passed, middle, high)
+    entries, _, weight, _, _ = _gather_bin(rows, high, PLACES)
+    through = tl.load(weights + low) + tl.cumsum(weight, 0)
+    return tl.max(tl.where((through >= position) & (through - weight < position), entries & ROW_BITS, -1), 0)
+
+
+@kernel
+def _choose_threshold(
+    where: tl.tensor,
+    scores: tl.tensor,
+    chosen: tl.tensor,
+    cutoffs: tl.tensor,
+    order: tl.tensor,
+    features: tl.tensor,
+    edges: tl.tensor,
+    node_of_row: tl.tensor,
+    records: tl.tensor,
+    first: tl.int64,
+    per_member: tl.int64,
+    n_rows: tl.int64,
+    left: tl.tensor,
+    present: tl.tensor,
+    directions: tl.tensor,
+    least: tl.tensor,
+    constants: tl.tensor,
+    criterion: tl.int64,
+    n_own: tl.int64,
+    n_features: tl.int64,
+    n_edges: tl.int64,
+    BLOCK: tl.constexpr,
+    PLACES: tl.constexpr,
+) -> None:
+    number = tl.program_id(0).to(tl.int64)
+    feature, enough = tl.load(chosen + number), tl.load(cutoffs + number)
+    if feature >= 0:
+        tables, sizes = (left, present, directions, least, constants), (criterion, n_own, n_features, n_edges)
+        opened, start = _open(tables, sizes, number, feature), number // per_member * n_rows
+        in_order = order + tl.load(features + feature) * n_rows
+        rows = (in_order, edges + feature * n_edges, node_of_row + start, records + start * 4, first + number)
+        edge = first_at_most(scores + (number * n_features + feature) * n_edges, n_edges, enough, BLOCK)
+
+        bin, step, missing = _gather_bin(rows, edge, PLACES), tl.arange(0, PLACES).to(tl.int64), opened[2]
+        rank, placement = tl.full((), 2 * PLACES, tl.int64), tl.full((), 0, tl.int64)
+        while placement <= tl.minimum(missing, 1):
+            good = _score_bin(opened, bin, edge, placement) <= enough
+            rank = tl.minimum(rank, tl.min(tl.where(good, step * 2 + placement, 2 * PLACES), 0))
+            placement += 1
+        weights, _, whole = class_sums(opened[0], n_own, 0)
+        at_cut = tl.load(weights + edge - 1) + tl.sum(tl.where(step <= (rank >> 1), bin[2], 0), 0)
+        heavier = (at_cut * 2 - whole).to(tl.float64) >= -tl.load(constants + number * N_CONSTANTS + SLACK)
+
+        own = where + number * 5
+        high_row = _row_holding(weights, n_edges - 1, rows, at_cut + 1, PLACES)
+        tl.store(own + FEATURE, tl.load(features + feature))
+        tl.store(own + CUT, 0)
+        tl.store(own + LOW_ROW, _row_holding(weights, n_edges - 1, rows, at_cut, PLACES).to(tl.int64))
+        tl.store(own + HIGH_ROW, tl.where(at_cut + missing < whole, high_row, -1).to(tl.int64))
+        tl.store(own + MISSING_LEFT, tl.where(missing > 0, rank & 1, heavier.to(tl.int64)))
+
+
+class ThresholdSearch:
+    """The nodes from number `first` on, given the sums `left` of each edge [nodes, lanes, numeric features, edges]."""
+
+    def __init__(
+        self, index: Index, rows: TreeRows, first: int, left: Tensor, evaluator: FusedEvaluator, tiling: Tiling
+    ) -> None:
+        assert index.numeric is not None
+        numeric, (n_members, n_rows) = index.numeric, rows.node.shape
+        self._has_cut, self._tiling, directions = numeric.has_cut, tiling, evaluator.directions(numeric.bins.features)
+        self._rows = (
+            index.columns.order,
+            *numeric.bins,
+            rows.node,
+            rows.records,
+            first,
+            len(left) // n_members,
+            n_rows,
+        )
+        self._nodes = (left, numeric.present, directions, *evaluator.arguments, rows.n_own, *left.shape[2:])
+        self._scores, self._floors = (left.new_empty(left[:, 0].shape, dtype=torch.float64) for _ in range(2))
+
+    def bound(self, usable: Tensor) -> Tensor:
+        """Return the best score at an edge of each feature that is `usable` [nodes, features], or else infinity."""
+        bins, tensors = self._tiling.bounded_bins, (self._scores, self._floors, usable.view(torch.int8), self._has_cut)
+        n_programs = usable.numel() * ceil_div(self._scores.shape[2], bins)
+        launch(_bound_tree_bins, n_programs, *tensors, *self._nodes, **NO_SPILLS, BINS=bins)
+        return self._scores.amin(2)
+
+    def scan(self, cutoffs: Tensor) -> Tensor:
+        """Return each feature's best score, which is exact if it is within its cutoff [nodes, features]."""
+        tiling = self._tiling
+        n_groups = tiling.scan_groups(cutoffs.numel(), self._scores.shape[2])
+        arguments = (self._scores, self._floors, cutoffs, *self._rows, *self._nodes, n_groups)
+        sizes = {"BINS": tiling.scanned_bins, "PLACES": 2 * tiling.bin}
+        launch(_scan_tree_bins, cutoffs.numel() * n_groups, *arguments, **BIN_LAUNCH, **sizes)
+        return self._scores.amin(2)
+
+    def choose(self, where: Tensor, chosen: Tensor, cutoff: Tensor) -> None:
+        """Write each node's first threshold within its `cutoff` on the `chosen` numeric feature, unless that is -1."""
+        arguments = (where, self._scores, chosen, cutoff, *self._rows, *self._nodes)
+        sizes = {"BLOCK": self._tiling.block, "PLACES": 2 * self._tiling.bin}
+        launch(_choose_threshold, len(where), *arguments, **BIN_LAUNCH, **sizes)

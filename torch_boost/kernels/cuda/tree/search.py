@@ -1,0 +1,104 @@
+"""The best split of each new node, from its histograms. No shape depends on the data."""
+
+from typing import NamedTuple
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from torch_boost.kernels.cuda.bins import Index
+from torch_boost.kernels.cuda.launch import Tiling, ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.tree.categories import SetSearch
+from torch_boost.kernels.cuda.tree.criteria import FusedEvaluator
+from torch_boost.kernels.cuda.tree.histogram import Plan, left_sums
+from torch_boost.kernels.cuda.tree.scan import ThresholdSearch
+from torch_boost.kernels.cuda.tree.statistics import TreeRows
+from torch_boost.kernels.hashing import hashed
+
+NEVER = 2**40  # the turn of a feature that a node may not split on
+ITEMS = 128  # per program of a shuffle
+
+
+@kernel
+def _follow_swaps(turns: tl.tensor, others: tl.tensor, n_items: tl.int64, ITEMS: tl.constexpr) -> None:
+    """Write the place at which each item ends, if step `j` swaps the places `j` and `others[j]`."""
+    tile, node = peel(tl.program_id(0), (n_items + ITEMS - 1) // ITEMS)
+    item = tile * ITEMS + tl.arange(0, ITEMS)
+    place, step = item, tl.full((), 0, tl.int64)
+    while step < n_items:
+        other = tl.load(others + node * n_items + step)
+        place = tl.where(place == step, other, tl.where(place == other, step, place))
+        step += 1
+    tl.store(turns + node * n_items + item, place, mask=item < n_items)
+
+
+def draw_turns(features: Tensor, keys: Tensor, n_drawn: int, n_features: int) -> Tensor:
+    """Return when each node draws each of the table's features, given the `features` [nodes, some] that it may use."""
+    n_nodes, n_items = features.shape
+    steps = torch.arange(n_items, device=keys.device)
+    turns = steps.repeat(n_nodes, 1)
+    if n_drawn < n_items:
+        others = steps + hashed(keys[:, None], 2 + steps) % (n_items - steps)
+        launch(_follow_swaps, n_nodes * ceil_div(n_items, ITEMS), turns, others, n_items, ITEMS=ITEMS)
+    return turns.new_full((n_nodes, n_features), NEVER).scatter_(1, features, turns)
+
+
+class Found(NamedTuple):
+    """The best split of each of some nodes."""
+
+    score: Tensor  # [nodes]; infinity where there is none
+    where: Tensor  # [nodes, 5]
+    listed: Tensor  # [nodes, most categories], bool: those that go the other way than missing values
+
+
+class HistogramSearch:
+    """Searches one batch's nodes, step after step. It keeps the last nodes' sums, from which to subtract."""
+
+    def __init__(self, index: Index, rows: TreeRows, tiling: Tiling) -> None:
+        self._index, self._rows, self._tiling = index, rows, tiling
+        self._left: dict[str, Tensor] = {}
+
+    def __call__(self, plan: Plan, evaluator: FusedEvaluator, turns: Tensor) -> Found:
+        """All features are summed and bounded at once. The first draw that has a split then decides."""
+        numeric, categorical, usable = self._index.numeric, self._index.categorical, turns < NEVER
+        for kind, own in (("numeric", numeric), ("categorical", categorical)):
+            if own is not None:
+                bins, parents = self._index.bin_of_cell, self._left.get(kind)
+                self._left[kind] = left_sums(self._rows, bins, own.bins, plan, parents, self._tiling)
+
+        draws, scores = turns // evaluator.params.n_drawn, torch.empty_like(turns, dtype=torch.float64)
+        if categorical is not None:
+            sets, features = SetSearch(categorical, self._left["categorical"], evaluator), categorical.bins.features
+            scores[:, features] = sets.lowest(usable[:, features])
+        if numeric is not None:
+            cuts = ThresholdSearch(self._index, self._rows, plan.first, self._left["numeric"], evaluator, self._tiling)
+            features = numeric.bins.features
+            scores[:, features] = cuts.bound(usable.index_select(1, features))
+            bar, draw = _lowest(scores, draws)
+            bar = evaluator.within(evaluator.within(bar))[:, None]  # one more slack covers the rounding of floors
+            cutoffs = bar.where(draws == draw, torch.inf).where(draws <= draw, -torch.inf)
+            scores[:, features] = cuts.scan(cutoffs.index_select(1, features))
+
+        lowest, draw = _lowest(scores, draws)
+        cutoff, possible = evaluator.within(lowest), lowest.isfinite()
+        feature = turns.where((scores <= cutoff[:, None]) & (draws == draw), NEVER).argmin(1)
+        where, listed = turns.new_full((len(turns), 5), -1), usable[:, :0]
+        if categorical is not None:
+            chosen = _place(feature, categorical.bins.features, possible)
+            by_set, listed = sets.choose(chosen.clamp(min=0), cutoff)
+            where, listed = by_set.where(chosen[:, None] >= 0, -1), listed & (chosen[:, None] >= 0)
+        if numeric is not None:
+            cuts.choose(where, _place(feature, numeric.bins.features, possible), cutoff)
+        return Found(lowest, where, listed)
+
+
+def _lowest(scores: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the lowest of `scores` [nodes, features] in the first of the `draws` that has one, and that draw."""
+    draw = draws.where(scores < torch.inf, NEVER).amin(1, keepdim=True)
+    return scores.where(draws == draw, torch.inf).amin(1), draw
+
+
+def _place(feature: Tensor, features: Tensor, possible: Tensor) -> Tensor:
+    """Return where each `feature` stands in the ascending `features`; -1 if it is not there, or not `possible`."""
+    place = torch.searchsorted(features, feature).clamp(max=len(features) - 1)
+    return place.where(possible & (features[place] == feature), -1)
