@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
-from experiments import gpu_ensembles, gpu_stumps
+from experiments import gpu_ensembles, gpu_stumps, gpu_trees
 from experiments.gpu_setting import Setting
 from experiments.measuring import describe_machine
 from torch_boost.kernels.backends import resolve_device
 
 # Each yields blocks of Markdown. They run in this order, so a time limit cuts the last ones.
 PARTS: dict[str, Callable[[Setting], Iterable[str]]] = {
+    "checks": gpu_trees.checks,
+    "boosting": gpu_trees.boosting,
+    "forest": gpu_trees.forest,
     "fit": gpu_stumps.fit,
     "batch": gpu_stumps.batch,
     "large": gpu_stumps.large,

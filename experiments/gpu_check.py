@@ -1,6 +1,6 @@
-"""Run every test, then the GPU benchmark, and write a results file: `python -m experiments.gpu_check`.
+"""Run the GPU benchmark and every test, the most telling first: `python -m experiments.gpu_check`.
 
-Other arguments go to the benchmark, `experiments.gpu`.
+Each result goes into a file as it comes. Other arguments go to the benchmark, `experiments.gpu`.
 """
 
 import argparse
@@ -9,79 +9,99 @@ import shlex
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple, TextIO
 
 import torch
 
-from experiments.gpu import describe
+from experiments.gpu import PARTS, describe
 from torch_boost.kernels.backends import resolve_device
 
 ROOT = Path(__file__).resolve().parents[1]
-TESTS_SHARE = 0.65  # of the time limit; the benchmark gets whatever they leave
 DEFAULT_WORKERS = min(8, (os.cpu_count() or 1) // 2)  # each holds a CUDA context
+FIRST_PARTS = ("checks", "boosting", "forest", "fit")
+KERNEL_TESTS = [
+    f"tests/kernels/test_{name}.py" for name in ("triton_trees", "triton_rounds", "triton_search", "devices")
+]
+GRACE = 10  # seconds in which an interrupted pytest can still report its failures
 
 
-def run(arguments: Sequence[str], limit: float, environment: dict[str, str]) -> tuple[str, str]:
-    """Run a Python module from the checkout. Return how it ended, and all that it wrote."""
-    start = time.monotonic()
-    with tempfile.TemporaryFile("w+") as output:
-        command = [sys.executable, "-m", *arguments]
-        process = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=output, stderr=output, process_group=0)
-        try:
-            verdict = "failed" if process.wait(max(limit, 0)) else "passed"
-        except subprocess.TimeoutExpired:
-            verdict = "ran out of time"
-        finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)  # with its workers
-                process.wait()
-        output.seek(0)
-        return f"{verdict} after {time.monotonic() - start:.0f} s", output.read()
+class Stage(NamedTuple):
+    title: str
+    arguments: list[str]  # a module, and its own
+    share: float  # of the time limit, at most
+
+
+def plan(options: argparse.Namespace, for_benchmark: list[str]) -> list[Stage]:
+    """Return the stages in order."""
+    workers = ["-n", str(options.workers)] if options.workers > 1 and find_spec("xdist") else []
+    pytest = ["pytest", "-q", "-rfE", "--tb=short", "--continue-on-collection-errors", *workers]
+    benchmark = ["experiments.gpu", "--device", options.device, *for_benchmark, "--only"]
+    first, later = ([part for part in options.only if (part in FIRST_PARTS) == early] for early in (True, False))
+    others = [] if options.tests else [f"--ignore={path}" for path in KERNEL_TESTS]
+    stages = [
+        (first, "Benchmark", benchmark, 0.45),
+        (shlex.split(options.tests) or KERNEL_TESTS, "Tests", pytest, 0.35),
+        (later, "Further benchmarks", benchmark, 0.25),
+        (others, "Further tests", pytest, 1.0),
+    ]
+    return [Stage(title, [*command, *own], share) for own, title, command, share in stages if own]
+
+
+def run(arguments: Sequence[str], limit: float, output: TextIO) -> str:
+    """Run a Python module from the checkout, which writes straight to `output`. Return how it ended."""
+    if limit <= 0:
+        return "ran out of time"
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": paths, "TRITON_INTERPRET": str(int(not torch.cuda.is_available()))}
+    command = [sys.executable, "-u", "-m", *arguments]
+    process = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=output, stderr=output, process_group=0)
+    try:
+        return "failed" if process.wait(limit) else "passed"
+    except subprocess.TimeoutExpired:
+        process.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(GRACE)
+        return "ran out of time"
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # with its workers
+        process.wait()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--device", default="cuda", help="of the benchmark; the tests use any CUDA device they find")
     parser.add_argument("--out", type=Path, default=ROOT / "build" / "gpu-check.md")
+    parser.add_argument("--only", nargs="*", choices=PARTS, default=list(PARTS), help="the benchmark's parts to run")
     parser.add_argument("--tests", default="", help="arguments for pytest; by default every test runs")
     parser.add_argument("--workers", type=int, default=DEFAULT_WORKERS, help="test processes, given pytest-xdist")
     parser.add_argument("--commit", help="to record, where the checkout is a copy without its history")
     parser.add_argument("--limit", type=float, default=570, help="seconds, after which work is stopped and fails")
     options, for_benchmark = parser.parse_known_args(arguments)
-    deadline = time.monotonic() + options.limit
+    deadline, verdicts = time.monotonic() + options.limit, []
     try:
         device = resolve_device(options.device, torch.device("cpu"))
     except ValueError as error:
         parser.error(str(error))
 
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))}
-    if torch.cuda.is_available():
-        environment.pop("TRITON_INTERPRET", None)
-    else:
-        environment["TRITON_INTERPRET"] = "1"
-    workers = ["-n", str(options.workers)] if options.workers > 1 and find_spec("xdist") else []
     options.out.parent.mkdir(parents=True, exist_ok=True)
     title = f"GPU check of commit {options.commit}" if options.commit else "GPU check"
     options.out.write_text(f"# {title}\n\n{describe(device)}\n\n")
-
-    def report(title: str, verdict: str, text: str) -> bool:
-        with options.out.open("a") as file:
-            for target in (file, sys.stdout):
-                print(f"## {title}: {verdict}\n\n{text}\n", file=target, flush=True)
-        return verdict.startswith("passed")
-
-    print("Running the tests, then the benchmark.", file=sys.stderr)
-    tests = ["pytest", "-q", "-rfEs", "--tb=short", *workers, *shlex.split(options.tests)]
-    verdict, text = run(tests, TESTS_SHARE * options.limit, {**environment, "OMP_NUM_THREADS": "2"})
-    tested = report("Tests", verdict, f"```\n{text}```")
-    benchmark = ["experiments.gpu", "--device", str(device), *for_benchmark]
-    timed = report("Benchmark", *run(benchmark, deadline - time.monotonic(), environment))
-    print(f"Wrote {options.out}", file=sys.stderr)
-    return int(not (tested and timed))
+    print(f"Writing to {options.out}", flush=True)
+    with options.out.open("a") as file:
+        for stage in plan(options, for_benchmark):
+            start, fence = time.monotonic(), "```\n" * (stage.arguments[0] == "pytest")
+            print(f"## {stage.title}\n\n{fence}", end="", file=file, flush=True)
+            verdicts.append(run(stage.arguments, min(stage.share * options.limit, deadline - start), file))
+            ending = f"{stage.title}: {verdicts[-1]} after {time.monotonic() - start:.0f} s"
+            print(f"\n{fence}\n**{ending}**\n", file=file, flush=True)
+            print(ending, flush=True)
+    return int(set(verdicts) != {"passed"})
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Trees, bagging, nets and blends on a CUDA device, beside the same work on the host."""
+"""AdaBoost on trees, bagging, nets and blends on a CUDA device, beside the same work on the host."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -19,7 +19,6 @@ def ensembles(setting: Setting) -> Iterator[str]:
     X, y, X_test, y_test = (part[:n_rows] for part in setting.data)
     models = {
         "64 bagged stumps": tb.BaggingClassifier(tb.DecisionStumpClassifier("gini"), 64),
-        "Forest of 16 full trees": tb.RandomForestClassifier(16),
         f"{n_rounds} boosted trees of depth 3": tb.AdaBoostClassifier(
             tb.DecisionTreeClassifier(max_depth=3), n_estimators=n_rounds
         ),

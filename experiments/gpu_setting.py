@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import torch
 
-from experiments.measuring import seconds
+from experiments.measuring import seconds, table
 from torch_boost.data import synthetic
 
 
@@ -52,3 +53,24 @@ def step_ms(step: Callable[[], object], n_rounds: int) -> float:
     """Return the mean time of a round, after one that may compile."""
     step()
     return 1e3 * seconds(lambda: [step() for _ in range(n_rounds)]) / n_rounds
+
+
+def profile(step: Callable[[], object], n_rounds: int) -> str:
+    """Return a table of the kernels that take most of a round."""
+    with torch.profiler.profile() as record:
+        seconds(lambda: [step() for _ in range(n_rounds)])
+    kernels = [event for event in record.key_averages() if event.device_type == torch.autograd.DeviceType.CUDA]
+    kernels.sort(key=lambda event: -event.device_time_total)
+    rows = [(f"`{k.key[:70]}`", k.count / n_rounds, f"{k.device_time_total / n_rounds / 1e3:.3f}") for k in kernels]
+    return table(("Kernel", "Launches a round", "ms a round"), rows[:15])
+
+
+def xgboost_on(device: torch.device) -> Callable[..., Any] | None:
+    """Return a maker of XGBoost's classifiers, if it is installed for `device`."""
+    if not find_spec("xgboost"):
+        return None
+    import xgboost
+
+    if device.type != "cpu" and not xgboost.build_info()["USE_CUDA"]:  # it would quietly use the CPU
+        return None
+    return partial(xgboost.XGBClassifier, tree_method="hist", device=str(device))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import torch_boost as tb
-from experiments.gpu_setting import Setting, step_ms
+from experiments.gpu_setting import Setting, profile, step_ms, xgboost_on
 from experiments.measuring import seconds, table
 from torch_boost.data import synthetic
 from torch_boost.data.table import encode_table
@@ -80,22 +80,13 @@ def batch(setting: Setting) -> Iterator[str]:
     yield table(("Members", "Round, ms", "Share of as many single rounds"), rows)
 
 
-def _profile(step: Callable[[], object], n_rounds: int) -> str:
-    with torch.profiler.profile() as profile:
-        seconds(lambda: [step() for _ in range(n_rounds)])
-    kernels = [event for event in profile.key_averages() if event.device_type == torch.autograd.DeviceType.CUDA]
-    kernels.sort(key=lambda event: -event.device_time_total)
-    rows = [(f"`{k.key[:70]}`", k.count / n_rounds, f"{k.device_time_total / n_rounds / 1e3:.3f}") for k in kernels]
-    return table(("Kernel", "Launches a round", "ms a round"), rows[:15])
-
-
 def tuning(setting: Setting) -> Iterator[str]:
     from torch_boost.kernels.cuda.search import TritonBackend
 
     X, y = setting.data[:2]
     backend = TritonBackend(encode_table(X), setting.device, 2)
     default, equal = backend.tiling, torch.zeros((1, len(y)), dtype=torch.float64, device=setting.device)
-    changes: list[dict[str, Any]] = [{}, *({"bands": n} for n in (1, 2, 3, 6)), {"cells": 256}, {"summed_bins": 2}]
+    changes: list[dict[str, Any]] = [{}, *({"bands": n} for n in (0, 1, 2, 6)), {"cells": 256}, {"summed_bins": 2}]
     rows = []
     for change in changes:
         backend.tiling = default._replace(**change)
@@ -103,18 +94,14 @@ def tuning(setting: Setting) -> Iterator[str]:
     yield setting.title("Other tilings")
     yield table(("Change to `Tiling`", "Round, ms"), rows)
     backend.tiling = default
-    yield _profile(_discrete_round(backend, equal, y), setting.timed_rounds)
+    yield profile(_discrete_round(backend, equal, y), setting.timed_rounds)
 
 
 def _installed_peers(setting: Setting) -> dict[str, Callable[[], Any]]:
     """Return a maker for each approximate library that can run on the device."""
     found: dict[str, Callable[[], Any]] = {}
-    if find_spec("xgboost"):
-        import xgboost
-
-        if setting.device.type == "cpu" or xgboost.build_info()["USE_CUDA"]:  # else it would quietly use the CPU
-            shared = {"max_depth": 1, "learning_rate": 1.0, "tree_method": "hist", "device": str(setting.device)}
-            found["XGBoost"] = partial(xgboost.XGBClassifier, n_estimators=setting.rounds, **shared)
+    if xgboost := xgboost_on(setting.device):
+        found["XGBoost"] = partial(xgboost, n_estimators=setting.rounds, max_depth=1, learning_rate=1.0)
     if setting.device.type == "cuda" and find_spec("py_boost"):
         import py_boost
 

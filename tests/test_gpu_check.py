@@ -1,50 +1,70 @@
 import re
+import sys
 
 import pytest
 import torch
 
-from experiments import gpu, gpu_check
+from experiments import gpu, gpu_check, gpu_trees
 
 TINY = ["--device", "cpu", "--scale", "1e-6", "--features", "2", "--rounds", "3"]
 
 
-def check(tmp_path, assertion, *arguments):
-    (tmp_path / "test_one.py").write_text(f"def test_one():\n    assert {assertion}\n")
-    places = ["--out", str(tmp_path / "out.md"), "--tests", f"'{tmp_path}'"]
-    status = gpu_check.main([*TINY, *places, "--workers", "1", *arguments])
+def check(tmp_path, *arguments):
+    status = gpu_check.main([*TINY, "--out", str(tmp_path / "out.md"), "--workers", "1", *arguments])
     return status, (tmp_path / "out.md").read_text()
 
 
-def test_the_results_file_has_the_versions_the_tests_and_every_part(tmp_path):
-    pytest.importorskip("triton")
-    parts = ["fit", "batch", "peers", "large", "ensembles", "nets"] + ["tuning"] * (
-        not torch.cuda.is_available()
-    )  # which is interpreted
-    status, text = check(tmp_path, "True", "--only", *parts)
+def test_every_part_runs_without_the_optional_libraries(monkeypatch, capsys):
+    for name in ("xgboost", "lightgbm", "jsonargparse"):
+        monkeypatch.setitem(sys.modules, name, None)
+    parts = [part for part in gpu.PARTS if part not in ("checks", "tuning")]
+    status, text = gpu.main([*TINY, "--only", *parts]), capsys.readouterr().out
     assert status == 0, text
-    assert re.search(r"no figure below is a GPU's.* torch 2\..* commit \S+", text)
-    assert re.search(r"## Tests: passed.*1 passed.*## Benchmark: passed", text, re.DOTALL)
     assert text.count("\n### ") == len(parts)
-    for row in ("gentle", "discrete, reference path", "32"):
+    assert re.search(r"a later round [\d.]+ ms.*torch_boost fits 2 rounds.*Not installed.*XGBoost", text, re.DOTALL)
+    for row in ("gentle", "discrete, reference path", "32", "cpu"):
         assert float(re.search(rf"^\| {row} \| .*?([\d.]+) \| [\d.]+ \|$", text, re.MULTILINE)[1]) > 0
 
 
-def test_a_failing_test_fails_the_check_and_the_benchmark_still_runs(tmp_path):
-    status, text = check(tmp_path, "1 + 1 == 3", "--only", "large")
+def test_other_tilings_and_xgboost_are_timed(triton_device, capsys):
+    pytest.importorskip("xgboost")
+    assert gpu.main([*TINY, "--features", "1", "--only", "boosting", *["tuning"] * (triton_device.type == "cpu")]) == 0
+    assert re.search(r"XGBoost fits 2 rounds in [\d.]+ s", capsys.readouterr().out)
+
+
+def test_kernels_that_fail_their_check_are_named_and_the_other_parts_run(monkeypatch, capsys):
+    monkeypatch.setattr(gpu_trees, "fault", lambda check, device: "wrong" if check is gpu_trees.check_trees else None)
+    assert gpu.main([*TINY, "--only", "checks", "large"]) == 1
+    wanted = r"check_search.*passed.*check_trees.*wrong.*### checks failed.*### A large table"
+    assert re.search(wanted, capsys.readouterr().out, re.DOTALL)
+
+
+def test_the_stages_cover_every_part_and_test_with_the_trees_first(tmp_path, monkeypatch):
+    commands = []
+    monkeypatch.setattr(gpu_check, "run", lambda arguments, limit, output: commands.append(arguments) or "passed")
+    assert check(tmp_path)[0] == 0
+    first, later = (command[command.index("--only") + 1 :] for command in commands[::2])
+    assert (first[:2], first + later) == (["checks", "boosting"], list(gpu.PARTS))
+    tested = [word for word in commands[1] if word.endswith(".py")]
+    assert all((gpu_check.ROOT / path).is_file() for path in tested)
+    assert [word for word in commands[3] if word.endswith(".py")] == [f"--ignore={path}" for path in tested]
+
+
+def test_a_failing_test_fails_the_check_and_results_are_written_as_they_come(tmp_path):
+    written = f"open({str(tmp_path / 'out.md')!r}).read()"
+    (tmp_path / "test_two.py").write_text(
+        f"def test_one():\n    assert 1 + 1 == 3\ndef test_two():\n    assert 'F' in {written}[-9:]\n"
+    )
+    status, text = check(tmp_path, "--tests", f"'{tmp_path}'", "--only")
     assert status == 1
-    assert re.search(r"## Tests: failed.*1 \+ 1.*## Benchmark: passed", text, re.DOTALL)
+    assert re.search(r"no figure below is a GPU's.* torch 2\..* commit \S+", text)
+    assert re.search(r"1 \+ 1.*1 failed, 1 passed.*Tests: failed", text, re.DOTALL)
 
 
 def test_work_past_the_limit_is_stopped(tmp_path):
-    status, text = check(tmp_path, "True", "--limit", "0", "--commit", "0a1b2c3")
-    assert (status, text.count("ran out of time")) == (1, 2)
+    status, text = check(tmp_path, "--limit", "0.1", "--commit", "0a1b2c3")
+    assert (status, text.count("ran out of time")) == (1, 4)
     assert text.startswith("# GPU check of commit 0a1b2c3")
-
-
-def test_a_part_that_fails_is_reported_and_the_rest_run(monkeypatch, capsys):
-    monkeypatch.setattr(gpu, "PARTS", {"broken": lambda setting: 1 / 0, "sound": lambda setting: ["a result"]})
-    assert gpu.main(TINY) == 1
-    assert re.search(r"### broken failed.*ZeroDivisionError.*a result", capsys.readouterr().out, re.DOTALL)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a CUDA device")

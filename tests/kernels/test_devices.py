@@ -1,5 +1,6 @@
 import sys
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from torch_boost.data.table import encode_table
 from torch_boost.data.targets import make_labels
 from torch_boost.ensembles.adaboost import AdaBoostParams
 from torch_boost.ensembles.driver import BoostingDriver
+from torch_boost.ensembles.gradient_boosting import GradientParams
+from torch_boost.ensembles.losses import LogLoss, SquaredError
 from torch_boost.kernels import backends
 from torch_boost.kernels.backends import make_backend
 from torch_boost.kernels.cuda import check
@@ -70,6 +73,45 @@ def test_whole_rounds_run_without_any_data(name, algorithm, n_classes, categoric
         boosting.step()
     assert all(made.is_meta or made.ndim == 0 for made in watch.made)
     assert boosting.variant.learner.log_weights().shape == (3 if algorithm == "real" else 1, 100)
+
+
+class Reads(Watch):
+    """Counts the values that the host asks for, and answers 0."""
+
+    count = 0
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        if function is not torch.ops.aten._local_scalar_dense.default or not arguments[0].is_meta:
+            return super().__torch_dispatch__(function, types, arguments, options)
+        self.count += 1
+        return torch.zeros((), dtype=arguments[0].dtype).item()
+
+
+@pytest.mark.parametrize(
+    ("loss", "n_classes", "options", "n_reads"),
+    [
+        (SquaredError(), 0, {"max_depth": 6}, 0),
+        (SquaredError(), 0, {"max_leaf_nodes": 3, "max_features": 1, "l1_regularization": 1}, 0),
+        (LogLoss(), 3, {"max_depth": 2}, 2),  # whether a step is large, and whether the loss is finite
+    ],
+)
+def test_whole_rounds_of_gradient_boosting_run_without_any_data(monkeypatch, loss, n_classes, options, n_reads):
+    pytest.importorskip("triton")
+    monkeypatch.setattr(type(loss), "check_targets", lambda *_: None)
+    X, y = noisy(100, 3, 3)
+    data = Data.of(encode_table(X.round(), [1]), META, "triton")
+    batch = Batch.whole(data, make_labels(y, 100), 0)
+    batch = batch if n_classes else replace(batch, classes=np.empty(0), y=batch.y.double())
+    constraints = ([1, 0, 0], [[0, 1], [2]]) if "l1_regularization" in options else (None, None)
+    params = GradientParams(TreeLearner(Criterion.NEWTON, **options), 2, 0.1, "", loss, None, None, 1.0, *constraints)
+    with Reads():
+        boosting = BoostingDriver(params, data, batch)
+        boosting.step()  # which indexes the table for trees
+    with Reads() as watch:
+        boosting.step()
+    assert watch.count == n_reads
+    assert all(made.is_meta or made.ndim == 0 for made in watch.made)
+    assert len(watch.made) < 2500
 
 
 def test_the_torch_operations_of_a_round_do_not_grow_with_the_table_or_the_batch():

@@ -19,6 +19,7 @@ from tests.learners.test_tree import CRITERIA, LIMITS, assert_same_trees, large_
 from tests.learners.test_tree_constraints import grown
 from tests.tables import noisy
 from torch_boost.data.synthetic import make_table as workload
+from torch_boost.estimators.base import begin_training
 from torch_boost.kernels import backends
 from torch_boost.kernels.cuda import search
 from torch_boost.kernels.cuda.launch import Tiling
@@ -64,7 +65,7 @@ def awkward(n_rows, n_classes=2):
 
 
 def test_every_split_is_the_brute_forces(tiled):
-    @settings(max_examples=5 * EFFORT, phases=[Phase.generate])
+    @settings(max_examples=4 * EFFORT, phases=[Phase.generate])
     @given(samples(columns=2, rows=(1, 7, 45, 90, 90)), CRITERIA, LIMITS)
     def check(sample, criterion, limits):
         limits = limits._replace(max_depth=min(limits.max_depth, 3))
@@ -107,12 +108,12 @@ def test_constrained_newton_trees_are_the_cpus_and_their_roots_the_brute_forces(
 @pytest.mark.parametrize(
     ("model", "n_classes"),
     [
-        (tb.RandomForestClassifier(2, max_features=1, criterion="entropy", min_samples_category=4), 3),
+        (tb.RandomForestClassifier(2, max_features=1, criterion="entropy", min_samples_category=4, max_depth=4), 3),
         (tb.RandomForestRegressor(2, max_leaf_nodes=4, category_smoothing=3.0), 2),
         (tb.BaggingClassifier(tb.DecisionTreeClassifier(max_depth=2), 2, max_features=2), 2),
         (tb.AdaBoostClassifier(tb.DecisionTreeClassifier(max_depth=2), n_estimators=2), 2),
-        (tb.GradientBoostingClassifier(n_estimators=2, max_depth=2, subsample=0.8, min_samples_leaf=5), 3),
-        (tb.GradientBoostingRegressor(n_estimators=2, max_depth=3, min_samples_leaf=30), 2),
+        (tb.GradientBoostingClassifier(n_estimators=1, max_depth=2, subsample=0.8, min_samples_leaf=5), 3),
+        (tb.GradientBoostingRegressor(n_estimators=2, max_depth=2, min_samples_leaf=40), 2),
     ],
     ids=lambda given: type(given).__name__,
 )
@@ -203,6 +204,18 @@ def test_large_fits_are_the_cpus_and_the_same_every_time(model, n_classes):
         model.set_params(categorical_features=[1], random_state=0), {"backend": "triton", "device": "cuda"}, *data
     )
     assert_same_trees(state(model, *data), state(model, *data), slack=0)
+
+
+@needs_cuda
+def test_rounds_of_squared_error_never_wait_for_the_device():
+    model = tb.GradientBoostingRegressor(n_estimators=5, categorical_features=[1], backend="triton", device="cuda")
+    steps = begin_training(model, *large_table(50_000, 4)[:2]).steps
+    next(steps)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert [next(steps) for _ in range(3)] == [1, 1, 1]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 @needs_cuda

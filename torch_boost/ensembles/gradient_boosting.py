@@ -22,7 +22,7 @@ from torch_boost.kernels.trees import TreeArrays
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_positive
 from torch_boost.learners.data import Data
-from torch_boost.learners.tree import TreeLearner
+from torch_boost.learners.tree import TreeLearner, trimmed
 from torch_boost.models.boosted import Boosted, GradientBoosted
 from torch_boost.models.history import GradientHistory
 
@@ -107,8 +107,8 @@ class GradientBoosting:
     def fit_round(self) -> _Round:
         objective = self._objective
         with serial_torch():
-            sample = self._draw()
-            trees = self._params.learner.grow(self._data, sample, objective.hessians.flatten(0, 1), self._group_cost())
+            sample, hessians = self._draw(), objective.hessians.flatten(0, 1)
+            trees = self._params.learner.grow_padded(self._data, sample, hessians, self._group_cost())
             leaves = self._leaves(trees, sample.counts)
             steps = self._halved(self._steps(trees, leaves), trees, leaves)
             if self._baseline is not None:  # it joins the first leaves, so that the model is a plain sum of trees
@@ -147,7 +147,7 @@ class GradientBoosting:
         data, weights = self._data, self._objective.weights
         if self._params.subsample == 1:
             return Leaves([tree.node_of_row for tree in trees], weights)
-        nodes = data.of_all_rows(self._params.learner.model(data, trees).nodes(data.rows))
+        nodes = data.of_all_rows(self._params.learner.model(data, trimmed(data, trees)).nodes(data.rows))
         return Leaves(list(nodes.T), weights * (counts[:: self._n_outputs, None] > 0))
 
     def _steps(self, trees: list[TreeArrays], leaves: Leaves) -> Tensor:
@@ -163,7 +163,7 @@ class GradientBoosting:
         """Halve each step for as long as its rows' loss would rise, if it is large or its whole tree's would."""
         objective, loss, before = self._objective, self._objective.loss, None
         large_step = loss.large_step if self._params.learning_rate <= 1 else 0.0
-        for _ in range(MOST_HALVINGS):
+        for _ in range(MOST_HALVINGS if loss.is_foreign or large_step < torch.inf else 0):
             large = steps.abs() > large_step
             if not (loss.is_foreign or large.any()):
                 break
@@ -176,9 +176,10 @@ class GradientBoosting:
         return steps
 
     def history(self, rounds: list[_Round], earlier: GradientHistory | None) -> GradientHistory:
-        trees, learner = [tree for own in rounds for tree in own.trees], self._params.learner
+        trees, learner = trimmed(self._data, [tree for own in rounds for tree in own.trees]), self._params.learner
         model = learner.model(self._data, trees, len(self.running))
-        steps = [step[: len(tree.where)] for own in rounds for tree, step in zip(own.trees, own.steps, strict=True)]
+        padded = (step for own in rounds for step in own.steps)
+        steps = [step[: len(tree.where)] for tree, step in zip(trees, padded, strict=True)]
         weight, value = (torch.cat([getattr(tree, name) for tree in trees]).cpu() for name in ("weight", "value"))
         sizes, roots = model.sizes.flatten().cpu(), value[:, 0] * (weight + learner.l2_regularization).sqrt()
         losses = torch.stack([own.losses for own in rounds]).repeat_interleave(self._n_outputs, 1).cpu()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_boost.data.limits import check_memory
 from torch_boost.ensembles.line_search import Slopes, leaf_quantiles, least_loss
-from torch_boost.ensembles.losses import Loss, Quantile
+from torch_boost.ensembles.losses import Loss, Quantile, SquaredError
 from torch_boost.kernels.cpu.gradients import Chunk, differentiate
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
@@ -75,11 +75,14 @@ class Objective:
         self.loss = self.loss.adapted(self._raw, self._y, self.weights)
         sums, flags = zip(*self._data.by_chunks(self._differentiate, self.n_outputs), strict=True)
         losses, refitted = torch.stack(sums).sum(0), torch.stack(flags).any(0)
+        self.refitted = None
+        # Squared error that began finite stays so, and needs no line search. So its rounds never wait for the device.
+        if (steps and isinstance(self.loss, SquaredError)) or not (~losses.isfinite()[:, None] | refitted).any():
+            return losses
         if not losses.isfinite().all():
             raise self._not_finite()
-        self.refitted = refitted if refitted.any() else None
-        if self.refitted is not None:
-            torch.where(refitted[..., None], self.weights, self.hessians, out=self.hessians)
+        self.refitted = refitted
+        torch.where(refitted[..., None], self.weights, self.hessians, out=self.hessians)
         return losses
 
     def _differentiate(self, rows: slice) -> tuple[Tensor, Tensor]:

@@ -29,6 +29,7 @@ from torch_boost.models.trees import Trees
 
 CLASS_CRITERIA = {**CRITERIA, "log_loss": Criterion.ENTROPY}
 VALUE_CRITERIA = {"squared_error": Criterion.SQUARED_ERROR}
+MOST_PADDED = 2**16  # nodes and entries of sets, beyond which the memory is worth a wait for the device
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,8 @@ class TreeLearner(Learner):
         keys = hashed(batch.seeds, Stream.NODES)
         group_cost = weights.new_zeros(len(batch)) if group_cost is None else group_cost
         sample = Sample(batch.y, weights, batch.counts, batch.features, keys, min_split, min_leaf, group_cost)
-        return data.backend(params.n_classes or 2).grow(params, sample)
+        trees = data.backend(params.n_classes or 2).grow(params, sample)
+        return trees if len(trees[0].where) + len(trees[0].sets) <= MOST_PADDED else trimmed(data, trees)
 
     def model(self, data: Data, grown: Sequence[TreeArrays], n_members: int = 1) -> Trees:
         """Return the trees as one module."""

@@ -16,7 +16,7 @@ INFINITY = tl.constexpr(float("inf"))
 
 
 class Tiling(NamedTuple):
-    """How work is shared out. It changes no result. Sizes are powers of two, chosen by calculation and not timed."""
+    """How work is shared out. It changes no result. Blocks are powers of two, chosen by calculation, not timed."""
 
     bin: int = 512  # places of a sorted column per bin; a bin that ends a tie may have almost twice as many
     cells: int = 512  # gathered at once by a warp that sums bins
@@ -28,7 +28,7 @@ class Tiling(NamedTuple):
     block: int = 1024  # of a pass over rows or scores
     width: int | None = None  # members whose weights lie side by side; None chooses by their number
     bands: int | None = None  # passes over the index, each for a share of the rows; 0 for atomics; None by the L2 cache
-    cached_bytes: int = 2**24  # of the histograms that a tree's rows are added to at a time
+    cached_bytes: int = 24 * 2**20  # of the histograms that a tree's rows are added to at a time
     levels: int = 10  # of a tree that may have histograms
 
     def scan_groups(self, n_columns: int, n_edges: int) -> int:
