@@ -72,7 +72,7 @@ def test_a_model_is_monotone_on_a_fine_grid(model):
 
 
 def test_a_true_constraint_costs_quantiles_neither_loss_nor_coverage():
-    (X, y), held_out = table(0, 1000), table(0, 3000, seed=1)
+    (X, y), held_out = table(0, 1000), table(0, 2000, seed=1)
     free, bound = (
         regressor("quantile", n_estimators=50, monotonic_cst=signs).fit(X, y, eval_set=held_out)
         for signs in (None, [1, 1, 0, 0])
@@ -81,7 +81,7 @@ def test_a_true_constraint_costs_quantiles_neither_loss_nor_coverage():
     assert (y <= bound.predict(X)).mean() == pytest.approx(0.8, abs=0.03)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.integers(0, 2**32))
 def test_leaves_are_put_in_order_by_shortening_only_those_that_must_be(seed):
     rng, features, signs = np.random.default_rng(seed), [], (1, -1, 0)

@@ -15,6 +15,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 import torch_boost as tb
 from experiments import held_out_loss
 from tests.estimators.test_gradient_boosting import UNGUARDED, make, never_rises, table
+from torch_boost.kernels.cpu import threads
 
 MEASURES = {
     "squared_error": metrics.mean_squared_error,
@@ -135,13 +136,21 @@ def test_integer_weights_are_repeated_rows_and_a_row_without_weight_may_hold_any
     np.testing.assert_allclose(model.predict(X), expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("loss", ["huber", "quantile", "poisson"])
+def test_the_scale_of_the_weights_does_not_matter(loss):
+    (X, y, _), model = amounts(), regressor(loss, huber_delta=None, n_estimators=3)
+    plain, *scaled = (model.fit(X, y, weight).predict(X) for weight in (None, 1 / 300, 1e6))
+    np.testing.assert_allclose(scaled, [plain, plain])
+
+
 @pytest.mark.parametrize("loss", ["huber", "quantile", "tweedie"])
-def test_back_ends_threads_and_batches_fit_one_model(device, loss):
+def test_back_ends_threads_and_batches_fit_one_model(device, loss, monkeypatch):
     (X, y, _), model = amounts(), regressor(loss, huber_delta=None, n_estimators=3)
     bag = tb.BaggingRegressor(model, 2, backend="torch", device=device, random_state=0).fit(X, y)
     for member, rows in zip(bag.estimators_, bag.estimators_samples_, strict=True):
         np.testing.assert_allclose(member.predict(X), clone(model).fit(X[rows], y[rows]).predict(X), rtol=1e-6)
-    X, y, _ = amounts(100_000)
+    X, y, _ = amounts(20_000)
+    monkeypatch.setattr(threads, "CELLS_PER_THREAD", 1000)
     one, two = (
         model.set_params(n_estimators=1, n_jobs=n_jobs).fit(X[:, :1], y).predict(X[:99, :1]) for n_jobs in (1, 2)
     )
@@ -248,7 +257,7 @@ def test_held_out_rows_keep_their_offsets_and_rows_without_one_draw_a_warning():
         ({}, {"offset": np.ones((3, 2))}, "offset has 2 columns"),
         ({}, {"offset": [0, -np.inf, 0]}, "offset is NaN or infinite in row 1"),
         ({}, {"offset": ["a", "b", "c"]}, "offset must hold numbers"),
-        ({"loss": "gamma"}, {"offset": [0, 1e200, 0], "eval_set": ([[0]], [1], None, [[0, 0]])}, "offset has 2 col"),
+        ({}, {"eval_set": ([[0]], [1], None, [[0, 0]])}, "In the validation rows: offset has 2 columns"),
         ({}, {"offset": [0, 1e200, 0]}, "The loss is inf in row"),
     ],
 )

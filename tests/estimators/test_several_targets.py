@@ -8,6 +8,7 @@ import pytest
 import torch
 from sklearn.base import clone
 from sklearn.exceptions import DataConversionWarning
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from sklearn.metrics import mean_squared_error, r2_score
 
@@ -59,6 +60,15 @@ def test_a_forests_members_leaves_and_out_of_bag_values_have_an_axis_for_the_tar
     tree = forest.estimators_[0]
     np.testing.assert_array_equal(tree.apply(X), forest.apply(X)[:, 0])
     assert tree.export_text().endswith("target 2:\n" + alone[2].estimators_[0].export_text())
+
+
+def test_what_takes_one_target_refuses_a_model_of_several():
+    X, y = targets()
+    tree = clone(MODELS["tree"]).fit(X, y)
+    with pytest.raises(ValueError, match="predicts 3 targets or quantiles"):
+        tb.VotingRegressor([("tree", FrozenEstimator(tree))]).fit(X, y[:, 0])
+    with pytest.raises(ValueError, match="a tree for each target"):
+        tb.plot.tree(tree)
 
 
 def test_other_members_come_as_a_list_for_the_targets():

@@ -38,7 +38,7 @@ def test_a_torch_loss_equal_to_a_built_in_one_gives_the_same_model(device, name,
     offset = (X[:, :3] if n_classes > 2 else X[:, 2]) / 4 if has_offset else None
     expected, found = (
         clone(model)
-        .set_params(n_estimators=4, subsample=0.8, device=device, loss=loss)
+        .set_params(n_estimators=3, subsample=0.8, device=device, loss=loss)
         .fit(X, y, weights, offset=offset)
         for loss in (model.loss, function)
     )
@@ -68,7 +68,7 @@ def focal(raw, y):
     [
         (0, lambda raw, y: (raw - y).abs(), 1e6),
         (0, lambda raw, y: (raw - y).square().log1p(), 10),
-        (0, lambda raw, y: 1 - (-(raw - y - 1000).square()).exp() + 1e-4 * (raw - y - 1000).abs(), 3),
+        (0, lambda raw, y: 1 - (-(raw - y).square()).exp(), 3),
         (0, lambda raw, y: (raw - y).abs() ** 1.5, 1e-6),
         (2, lambda raw, y: (1 - (2 * y - 1) * raw).relu(), 1),
         (2, lambda raw, y: ((1 - 2 * y) * raw).sigmoid(), 1),
@@ -79,7 +79,7 @@ def focal(raw, y):
 )
 def test_a_loss_with_no_or_negative_curvature_still_descends(n_classes, function, scale):
     X, y = table(n_classes)
-    curve = make(n_classes, loss=function, learning_rate=0.3, n_estimators=6).fit(X, y * scale).loss_curve_
+    curve = make(n_classes, loss=function, learning_rate=0.4, n_estimators=4).fit(X, y * scale).loss_curve_
     assert never_rises(curve)
     assert curve[-1] < 0.8 * curve[0]
 

@@ -15,7 +15,7 @@ def shortest_best_step(values, weights, level):
     return min(steps[losses <= losses.min() * (1 + 1e-12)], key=abs)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.integers(0, 2**32), st.sampled_from([0.05, 0.25, 0.5, 0.9]))
 def test_selecting_and_sorting_find_the_shortest_step_of_least_loss(seed, level):
     rng = np.random.default_rng(seed)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -99,11 +100,12 @@ class Objective:
         losses, what = self.loss.losses(self._raw, self._y), "The loss"
         if losses.isfinite().all() and not self.gradients.isfinite().all():
             losses, what = self.gradients, "The loss's derivative"
-        member, output, row = torch.unravel_index(losses.abs().nan_to_num(torch.inf, torch.inf).argmax(), losses.shape)
+        worst = int(losses.abs().nan_to_num(torch.inf, torch.inf).argmax())
+        member, output, row = map(int, np.unravel_index(worst, losses.shape))
         value, raw, y = losses[member, output, row].item(), self._raw[member, :, row], self._y[member, :, row]
         way_out = "Make it finite for every raw score" if self.loss.is_foreign else "Check the offset and the targets"
         return ValueError(
-            f"{what} is {'NaN' if value != value else value} in row {int(row)}, where raw is {raw.squeeze().tolist()} "
+            f"{what} is {'NaN' if value != value else value} in row {row}, where raw is {raw.squeeze().tolist()} "
             f"and y is {y.squeeze().tolist()}. {way_out}."
         )
 

@@ -88,6 +88,8 @@ def as_prefit(fitted: Any, regression: bool, name: str, methods: tuple[str, ...]
     check_member(fitted, regression, name)
     if isinstance(fitted, BaseEstimator):
         check_is_fitted(fitted, msg=f"{name} is to be used as it is, but this %(name)s is not fitted.")
+    if regression and is_ours(fitted) and (n_outputs := fitted._model.n_outputs) > 1:
+        raise ValueError(f"{name} predicts {n_outputs} targets or quantiles, but a member of a blend predicts one.")
     if is_ours(fitted) and first_adapter(fitted._model) is None:
         return Prefit(partial(_our_model, fitted))
     return Prefit(partial(_outside_model, fitted, methods), reads_numbers=False)

@@ -35,6 +35,8 @@ def read_tree(
     listed: Callable[[np.ndarray], str] = lambda categories: ", ".join(map(str, categories)),
 ) -> list[NodeText]:
     """Return the nodes of a single tree or stump, in their order. `decimals` may also be a format, such as ".6g"."""
+    if tree.shape[1] > 1:
+        raise ValueError("This model has a tree for each target. Print them with export_text, or fit one target alone.")
     names, splits = feature_labels(schema, feature_names), tree.splits
     lists = (splits.feature, splits.threshold, splits.missing_left)
     coming = enumerate(zip(*(part.tolist() for part in lists), strict=True))
