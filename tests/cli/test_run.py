@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_diabetes, load_wine
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -244,6 +244,25 @@ def test_a_run_that_lightning_stops_saves_its_best_round(run):
         curve = pd.read_csv("out/metrics.csv", index_col="n_estimators")["val_roc_auc"]
         assert out["n_estimators"] == len(tb.load("out/model.safetensors").estimators_) == curve.idxmax()
         assert (out["val_auc"], curve.index[-1]) == (pytest.approx(curve.max(), abs=1e-5), curve.idxmax() + 4)
+
+
+@pytest.mark.parametrize(
+    ("given", "options"),
+    [
+        ("--model.loss quantile --model.quantile [0.1,0.9]", {"loss": "quantile", "quantile": [0.1, 0.9]}),
+        ("--model.monotonic_cst.bmi -1 --model.subsample 0.5", {"monotonic_cst": {"bmi": -1}, "subsample": 0.5}),
+        (
+            "--model.loss '{class_path: torch.nn.HuberLoss, init_args: {reduction: none, delta: 50}}'",
+            {"loss": torch.nn.HuberLoss("none", 50)},
+        ),
+    ],
+)
+def test_a_config_takes_any_loss_and_constraint(given, options, run):
+    config = "{data: {train: diabetes}, model: {class_path: GradientBoostingRegressor, init_args: {n_estimators: 2}}}"
+    assert run(config, given).status == 0
+    X, y = load_diabetes(return_X_y=True, as_frame=True)
+    expected = tb.GradientBoostingRegressor(n_estimators=2, random_state=0, **options).fit(X, y)
+    np.testing.assert_array_equal(tb.load("out/model.safetensors").predict(X), expected.predict(X))
 
 
 def test_the_bar_counts_members_on_stderr(run):

@@ -92,6 +92,15 @@ def test_validation_fraction_gives_the_model_of_the_other_rows(kind, container):
     np.testing.assert_allclose(model.module_(torch.tensor(X)), by_hand.module_(torch.tensor(X)), atol=1e-9)
 
 
+def test_held_out_rows_keep_their_offsets_and_all_their_targets():
+    counts, offset, held = np.c_[y + 1, 3 - y], X[:, 2], drawn(y, 0.25, 0)
+    model = make(tb.GradientBoostingRegressor, loss="poisson", validation_fraction=0.25, scoring="r2")
+    expected = metrics.r2_score(counts[held], model.fit(X, counts, offset=offset).predict(X[held], offset=offset[held]))
+    assert model.validation_scores_[-1] == pytest.approx(expected)
+    model.fit(X[~held], counts[~held], offset=offset[~held], X_val=X[held], y_val=counts[held], offset_val=offset[held])
+    assert model.validation_scores_[-1] == pytest.approx(expected)
+
+
 @settings(max_examples=40)
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=5), st.floats(0.01, 0.99), st.integers(0, 99))
 def test_each_class_gives_its_share_and_keeps_a_row(sizes, share, seed):

@@ -63,6 +63,26 @@ def test_a_crashed_run_resumes_to_the_same_model(name, when, trainer, rows, tmp_
     np.testing.assert_allclose(outputs(module.estimator, rows[1][0]), outputs(plain, rows[1][0]), atol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("n_targets", "options"),
+    [
+        (2, {"loss": "poisson", "interaction_cst": [[0, 1], [2, 3]], "scoring": "neg_mean_poisson_deviance"}),
+        (1, {"loss": "quantile", "quantile": [0.2, 0.8], "monotonic_cst": {0: 1}, "l1_regularization": 0.1}),
+        (1, {"loss": "huber", "early_stopping_rounds": 1, "learning_rate": 1}),
+        (1, {"loss": torch.nn.SmoothL1Loss(reduction="none")}),
+    ],
+)
+def test_gradient_boosting_resumes_under_any_loss(n_targets, options, trainer, rows, tmp_path):
+    train, valid = ((X, np.c_[y + X[:, 0] ** 2, abs(X[:, 1])][:, :n_targets].squeeze()) for X, y in rows)
+    estimator = tb.GradientBoostingRegressor(n_estimators=6, subsample=0.7, random_state=0, **options)
+    data, module = TableData(train, validation=valid), EnsembleModule(clone(estimator))
+    path = saved(trainer, clone(estimator), data, tmp_path / "a.ckpt", max_steps=2)
+    trainer(max_epochs=-1).fit(module, data, ckpt_path=path, weights_only=True)
+    expected = estimator.fit(*train, eval_set=valid).predict(valid[0])
+    np.testing.assert_allclose(module.estimator.predict(valid[0]), expected, atol=1e-9)
+    assert module.evaluate("validation")["val_mae"] == pytest.approx(tb.analysis.measure(estimator, *valid)["mae"])
+
+
 @pytest.mark.parametrize("max_epochs", [1, -1])
 @pytest.mark.parametrize("n_estimators", [6, 11])
 def test_a_finished_run_resumes_to_as_many_rounds_as_are_asked(n_estimators, max_epochs, trainer, rows):

@@ -144,5 +144,5 @@ def _curves(history: pd.DataFrame, estimator: Any) -> Any:
             axes.legend()
         axes.set_ylabel(title)
         if title != "AUC" and min(curve.min() for curve in curves.values()) >= 0:  # a loss may be negative
-            axes.set_ylim(bottom=0)
+            axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     return figure
