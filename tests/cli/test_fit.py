@@ -1,11 +1,15 @@
+import io
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import metrics
 
 import torch_boost as tb
+from torch_boost.cli.main import parse_arguments
 
 FIT = "fit train.csv --target label"
 TREE = tb.DecisionTreeClassifier
@@ -48,6 +52,14 @@ def percent(name, out):
                 **{"class_weight": "balanced", "random_state": 0},
             ),
         ),
+        (
+            "--model gradient-boosting --n-estimators 5 --loss exponential --l1-regularization 2 --class-weight yes=3 "
+            "--monotonic-cst AGE=-1,pay:+1 --interaction-cst age,zone --interaction-cst pay --min-samples-leaf 0.05",
+            lambda: tb.GradientBoostingClassifier(
+                **{"n_estimators": 5, "loss": "exponential", "l1_regularization": 2, "class_weight": {"yes": 3}},
+                **{"monotonic_cst": [-1, 1, 0], "interaction_cst": [[0, 2], [1]], "min_samples_leaf": 10},
+            ),
+        ),
         ("--max-leaf-nodes 3 --n-estimators 4", lambda: tb.AdaBoostClassifier(TREE(max_leaf_nodes=3), n_estimators=4)),
         ("--model tree --min-samples-category 70", lambda: TREE(min_samples_category=70)),
         ("--model forest --n-estimators 9 --seed 4", lambda: tb.RandomForestClassifier(9, random_state=4)),
@@ -70,6 +82,18 @@ def test_fit_saves_the_model_that_python_fits(cli, table, flags, build):
             lambda: tb.AdaBoostRegressor(tb.DecisionTreeRegressor(max_depth=1), loss="square"),
         ),
         ("--model gradient-boosting --n-estimators 5", lambda: tb.GradientBoostingRegressor(n_estimators=5)),
+        *(
+            (
+                f"--model gradient-boosting --n-estimators 5 --loss {loss} --{name.replace('_', '-')} {value}",
+                partial(tb.GradientBoostingRegressor, n_estimators=5, loss=loss, **{name: value}),
+            )
+            for loss, name, value in [
+                ("huber", "huber_delta", 3),
+                ("tweedie", "tweedie_power", 1.2),
+                ("quantile", "quantile", 0.8),
+                ("poisson", "interaction_cst", "no_interactions"),
+            ]
+        ),
         ("--model stump", lambda: tb.DecisionTreeRegressor(max_depth=1)),
         ("--model tree --min-samples-leaf 5", lambda: tb.DecisionTreeRegressor(min_samples_leaf=5)),
         ("--model bagging --seed 3", lambda: tb.BaggingRegressor(random_state=3)),
@@ -132,6 +156,42 @@ def test_early_stopping_watches_the_validation_file(cli, table, model):
     assert percent("validation", result.out) == pytest.approx(100 - percent("training", result.out))
 
 
+@pytest.mark.parametrize("flag", ["--validation", "--validation-fraction"])
+def test_a_share_is_held_out_as_python_does_and_measured_apart(cli, table, flag):
+    flags = f"--model gradient-boosting {flag} .25 --scoring roc_auc --early-stopping-rounds 2 --seed 5"
+    out = cli(f"{FIT} {flags} --out model").out
+    X, settings = table.drop(columns="label"), {"scoring": "roc_auc", "early_stopping_rounds": 2, "random_state": 5}
+    expected = tb.GradientBoostingClassifier(validation_fraction=0.25, **settings).fit(X, table["label"])
+    np.testing.assert_allclose(tb.load("model").predict_proba(X), expected.predict_proba(X))
+    best = expected.validation_scores_.max()
+    assert f"validation AUC: {best:.4f}\nvalidation roc_auc: {best:.6g}\n" in out
+    assert re.findall(r"of (\d+) rows", out) == ["150", "50"]
+
+
+def test_gradient_boosting_is_mentioned_only_if_no_model_was_chosen(cli, table):
+    accounts = [cli(f"{FIT} --n-estimators 1 {flags}").err for flags in ("", "--model adaboost")]
+    assert [account.count("gradient-boosting") for account in accounts] == [1, 0]
+
+
+def test_gradient_boosting_has_a_flag_for_each_argument():
+    arguments = {*tb.GradientBoostingClassifier().get_params(), *tb.GradientBoostingRegressor().get_params()}
+    under_other_names = {"random_state", "n_jobs", "categorical_features"}
+    lacking = arguments - under_other_names - set(vars(parse_arguments(["fit", "train.csv"])))
+    assert lacking == {"warm_start", "distributed", "verbose"}
+
+
+def test_several_quantiles_get_a_column_each(cli, table):
+    flags = "--model gradient-boosting --loss quantile --quantile .9,.4 --n-estimators 4"
+    out = cli(f"fit train.csv --target age {flags} --out model").out
+    expected = tb.load("model").predict(table.drop(columns="age"))
+    written = pd.read_csv(io.StringIO(cli("predict model train.csv").out))
+    assert written.columns.tolist() == ["quantile_0.9", "quantile_0.4"]
+    np.testing.assert_allclose(written, expected)
+    losses = [metrics.mean_pinball_loss(table["age"], expected[:, at], alpha=q) for at, q in enumerate((0.9, 0.4))]
+    assert f"training pinball loss: {np.mean(losses):.6g}\n" in out
+    assert f"MAE {metrics.mean_absolute_error(table['age'], expected[:, 1]):.6g}" in out
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -151,6 +211,16 @@ def test_early_stopping_watches_the_validation_file(cli, table, model):
         (f"{FIT} --ignore age,pay,zone", "no column to learn from"),
         (f"{FIT} --model stump --n-estimators 5", "--n-estimators does not apply"),
         (f"{FIT} --early-stopping-rounds 5", "--validation"),
+        (f"{FIT} --scoring roc_auc", "--scoring needs rows"),
+        (f"{FIT} --validation 0.2 --scoring AUC", "such as roc_auc"),
+        (f"{FIT} --validation 20%", "neither a file nor a share"),
+        (f"{FIT} --validation 0.2 --validation-fraction 0.2", "Leave one out"),
+        (f"{FIT} --validation 0.2 --model tree", "Use --test"),
+        (f"{FIT} --class-weight maybe=2", "but the classes are"),
+        (f"{FIT} --model gradient-boosting --quantile 0.9", "only to --loss quantile"),
+        (f"{FIT} --model gradient-boosting --monotonic-cst age", "such as size=1"),
+        (f"{FIT} --model gradient-boosting --monotonic-cst agee=1", "Did you mean 'age'"),
+        (f"{FIT} --model gradient-boosting --interaction-cst age,label", "does not get as a feature"),
         (f"{FIT} --task regression", "Regression needs numbers"),
         (f"{FIT} --loss square", "--loss does not apply to classification"),
         (f"{FIT} --loss log_loss", "--loss log_loss does not apply to --model adaboost"),

@@ -44,6 +44,12 @@ def test_a_model_fitted_on_the_dense_table_predicts_the_same(cli, rows, categori
     assert predicted(cli("predict model rows.svm")) == model.predict(X).tolist()
 
 
+def test_a_constraint_names_an_index(cli, rows):
+    flags = "--model gradient-boosting --n-estimators 2 --ignore 1 --monotonic-cst 4=-1 --validation 0.2"
+    assert cli(f"fit rows.svm {flags} --out model").status == 0
+    assert tb.load("model").monotonic_cst == {2: -1}
+
+
 def test_the_report_names_features_by_their_indices(cli, rows):
     cli("fit rows.svm --model stump --ignore 1,2 --out model")
     assert cli("report model rows.svm --test rows.svm").status == 0

@@ -18,7 +18,7 @@ DATA_HELP = "a table: delimited text such as CSV, Parquet, .npy or LIBSVM"
 SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "whitespace": WHITESPACE}
 
 
-class _LeftOut(str):
+class LeftOut(str):
     """A default that can be told from the same text typed as a flag's value."""
 
 
@@ -37,7 +37,7 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
     add("--separator", type=_separator, metavar="CHAR", help="a character, 'tab' or 'whitespace' (default: detected)")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',' (default: detected)")
     add("--thousands", choices=[",", ".", " ", "'"], metavar="MARK", help="the mark that groups digits")
-    add("--encoding", type=_encoding, default=_LeftOut("utf-8"), metavar="NAME", help="such as cp1252 (default: utf-8)")
+    add("--encoding", type=_encoding, default=LeftOut("utf-8"), metavar="NAME", help="such as cp1252 (default: utf-8)")
     add("--skip-rows", type=natural_number, metavar="N", help="lines above the table (default: detected)")
     add("--units-row", action="store_true", help="pass over the row under the header")
     add("--missing", action="append", default=[], metavar="TEXT", help="also means missing; may be repeated")
@@ -52,7 +52,7 @@ def given_file_flags(args: argparse.Namespace) -> dict[str, Any]:
     given = {
         name: value
         for name, value in values.items()
-        if (value or name == "skip_rows") and not isinstance(value, _LeftOut | None)
+        if (value or name == "skip_rows") and not isinstance(value, LeftOut | None)
     }
     return given | ({"header": False} if args.no_header else {})
 

@@ -9,11 +9,13 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from torch_boost.data.rows import Rows
+from torch_boost.data.table import outline
 from torch_boost.distributed.bagging import works_by_columns
 from torch_boost.distributed.data import DistributedData
 from torch_boost.distributed.shards import Shards, encoded_shard, find_schema
 from torch_boost.ensembles.driver import BoostingDriver, BoostingParams, Validated
-from torch_boost.ensembles.validation import Curves, Validation, ValidationParams, hold_out, merits
+from torch_boost.ensembles.validation import Curves, Validation, ValidationParams, held_out_rows, hold_out, merits
 from torch_boost.estimators.base import Classifier, fitted
 from torch_boost.estimators.fitted import home_of, numbers_like
 from torch_boost.estimators.homogeneous import HomogeneousEstimator
@@ -22,7 +24,9 @@ from torch_boost.estimators.peer_names import advice, refuse_peer_names
 from torch_boost.estimators.training import Task, Training, threads
 from torch_boost.estimators.validation import checked_callbacks, read_sets
 from torch_boost.estimators.warm_start import joined_schema
+from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag
+from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.models.base import Model
 from torch_boost.models.boosted import Boosted
@@ -266,3 +270,11 @@ class BoostedClassifier(Classifier, BoostedEstimator, stored=False):
         """Yield `predict_proba` after each round."""
         rows = fitted(self).rows(X)
         return (numbers_like(X, shares) for shares in self._model.stages(rows))
+
+
+def validation_mask(estimator: BoostedEstimator, X: Any, y: Any, sample_weight: Any) -> np.ndarray:
+    """Return which of these rows `fit` holds out under `validation_fraction`, given an integer `random_state`."""
+    assert estimator.validation_fraction is not None
+    data = Data(Rows(X, outline(X), torch.device("cpu")), None, "auto")
+    batch = Batch.whole(data, estimator._target(y, data.n_rows, sample_weight), estimator._seed())
+    return held_out_rows(batch, estimator.validation_fraction).numpy()
