@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import torch
+from scipy import sparse
 from sklearn.base import clone, is_regressor
 
 import torch_boost as tb
@@ -201,6 +202,16 @@ def test_either_byte_order_is_read_alike(kind, wrap):
 def test_labels_of_every_library_come_back_whole(y):
     expected = y.to_pylist() if isinstance(y, pa.Array) else y.to_list()
     assert tb.DecisionTreeClassifier().fit(CODES[:, None], y).predict(CODES[:, None]).tolist() == expected
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).eps == np.finfo(float).eps, reason="longdouble is float64 here")
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame, sparse.csr_array])
+def test_extended_precision_warns_only_where_values_merge(wrap):
+    thirds = np.array([[1], [2]], np.longdouble) / 3
+    assert tb.DecisionStumpClassifier().fit(wrap(thirds), [0, 1]).threshold_ == 0.5
+    with pytest.warns(UserWarning, match="the same in float64"):
+        tb.DecisionStumpClassifier().fit(wrap(1 + thirds * 2.0**-60), [0, 1])
 
 
 def test_labels_that_are_bytes_are_refused_with_the_way_out():

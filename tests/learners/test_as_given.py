@@ -80,6 +80,12 @@ def test_documents_are_refused_beside_a_member_of_ours():
         tb.VotingClassifier(members).fit(TEXTS, Y)
 
 
+def test_documents_cannot_pass_through_to_a_final_estimator():
+    stack = tb.StackingClassifier([("text", make_pipeline(CountVectorizer(), MultinomialNB()))], passthrough=True)
+    with pytest.raises(ValueError, match="Leave out passthrough"):
+        stack.fit(TEXTS, Y)
+
+
 @every_ensemble
 @pytest.mark.parametrize("wrap", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_a_frame_stays_in_its_library(ensemble, wrap):

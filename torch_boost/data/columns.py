@@ -26,6 +26,8 @@ def exact_floats(values: np.ndarray, names: Sequence[object]) -> np.ndarray:
         return values
     if values.dtype.kind == "f":
         wide = values.itemsize > 4
+        if values.itemsize > 8:
+            _warn_of_merged_values(values, names)
     else:
         check_memory("Converting X to floating point", 4 * values.size)
         largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
@@ -34,6 +36,22 @@ def exact_floats(values: np.ndarray, names: Sequence[object]) -> np.ndarray:
             _check_integers(values, names)
     check_memory("Converting X to floating point", (8 if wide else 4) * values.size)
     return values.astype(np.float64 if wide else np.float32)
+
+
+def _warn_of_merged_values(values: np.ndarray, names: Sequence[object]) -> None:
+    """Rounding keeps the order of a column's values, so it costs a split only where two of them become equal."""
+    for name, column in zip(names, values.T, strict=True):
+        distinct = np.unique(column)
+        with np.errstate(over="ignore"):
+            rounded = distinct.astype(np.float64)
+        if len(merged := np.flatnonzero(rounded[1:] == rounded[:-1])):
+            warnings.warn(
+                f"{'X' if name is None else f'Column {name!r}'} holds {distinct[merged[0]]!s} and "
+                f"{distinct[merged[0] + 1]!s}, which are the same in float64, so no split can part them. Subtract an "
+                "offset from the column, or change its unit.",
+                stacklevel=2,
+            )
+            return
 
 
 def _check_integers(values: np.ndarray, names: Sequence[object]) -> None:

@@ -169,7 +169,7 @@ def _exact_cells(csr: sparse.csr_array) -> np.ndarray:
         exact_floats(csr.data[None, large], csr.indices[large].tolist())
         if len(large):
             return csr.data.astype(np.float64)
-    return exact_floats(csr.data[:, None], [0])[:, 0]
+    return exact_floats(csr.data[:, None], [None])[:, 0]
 
 
 def dense(values: Matrix, rows: slice | Tensor | None = None, columns: Tensor | None = None) -> Tensor:

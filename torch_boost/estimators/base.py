@@ -144,7 +144,7 @@ class Estimator(Storable, BaseEstimator):
         self._check_members_are_local()
         X, y, sample_weight = unpack(X, y, sample_weight)
         device = resolve_device(self.device, home_of(X))
-        data = self._data(learner, as_matrix(X) if learner.reads_numbers else as_samples(X), device)
+        data = self._data(learner, self._samples(learner, X), device)
         if is_foreign_frame(X):
             data.rows.standing_for(X)
         target = self._target(y, data.n_rows, sample_weight)
@@ -163,6 +163,9 @@ class Estimator(Storable, BaseEstimator):
                         "the outermost estimator acts on. Set it there if that one takes it, or leave it out."
                     )
                 member._check_members_are_local()
+
+    def _samples(self, learner: Learner, X: Any) -> Any:
+        return as_matrix(X) if learner.reads_numbers else as_samples(X)
 
     def _data(self, learner: Learner, X: Any, device: torch.device) -> Data:
         if learner.reads_numbers:

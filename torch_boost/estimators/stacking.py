@@ -6,6 +6,7 @@ from typing import Any
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from torch_boost.data.table import as_samples, outline
 from torch_boost.ensembles.blending import Stacking, stacked_schema
 from torch_boost.ensembles.folds import Splitting
 from torch_boost.estimators.base import Classifier, Regressor
@@ -53,6 +54,15 @@ class _Stacking(CrossFittedEstimator):
             fitted = already_fitted(self.final_estimator)
             final = self._as_learner(self.final_estimator, fitted, "final_estimator", ("predict_proba",))
         return Stacking(self._member_learners(), self._splitting(), None, final, self.passthrough, self.backend)
+
+    def _samples(self, learner: Learner, X: Any) -> Any:
+        if self.passthrough and not outline(as_samples(X)).is_table:
+            raise ValueError(
+                "passthrough=True gives the final estimator the columns of X, but X has none: it holds documents, or "
+                "other things that only the members read. Leave out passthrough, or make X a table first, as with "
+                "make_pipeline(TfidfVectorizer(), stack). For one feature, pass X.reshape(-1, 1)."
+            )
+        return super()._samples(learner, X)
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)

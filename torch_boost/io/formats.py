@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from torch_boost.data.columns import exact_floats
 from torch_boost.data.limits import check_size
 from torch_boost.io.options import ReadOptions
 from torch_boost.io.source import BLOCK_CELLS, Block, Request
@@ -51,12 +52,12 @@ class NpySource:
             else:
                 names = [self.names[position] for position in request.positions]
                 columns = [rows[name] if rows.dtype.names else rows[:, int(name)] for name in names]
-                yield Block(pa.table([as_arrow(column) for column in columns], names), row_numbers)
+                yield Block(pa.table(list(map(as_arrow, columns, names)), names), row_numbers)
 
 
-def as_arrow(column: np.ndarray) -> pa.ChunkedArray:
+def as_arrow(column: np.ndarray, name: str) -> pa.ChunkedArray:
     if column.dtype.kind == "f" and column.itemsize not in (4, 8):
-        column = column.astype(np.float64)
+        column = exact_floats(column[:, None], [name])[:, 0].astype(np.float64)
     if column.dtype.kind == "M" and np.datetime_data(column.dtype)[0] in ("Y", "M", "W", "h", "m"):  # not Arrow's units
         column = column.astype("datetime64[s]")
     return pa.chunked_array([np.ascontiguousarray(column)])
