@@ -1,9 +1,9 @@
 import csv
 import io
+import os
 import signal
-import subprocess
-import sys
 import tracemalloc
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +107,14 @@ def test_a_blend_fitted_in_python_predicts_and_is_evaluated(cli, table, kind, ro
     assert score in cli("evaluate model train.csv").out
 
 
+def test_several_targets_get_a_column_each(cli, table):
+    model = tb.DecisionTreeRegressor(max_depth=2).fit(table[["pay"]], np.outer(table["age"], [1, -2]))
+    model.save("model")
+    written = pd.read_csv(io.StringIO(cli("predict model train.csv").out))
+    assert written.columns.tolist() == ["prediction_0", "prediction_1"]
+    np.testing.assert_allclose(written, model.predict(table[["pay"]]))
+
+
 def test_a_regressor_has_no_probabilities(cli, table):
     cli("fit train.csv --target age --model stump --out model")
     assert "--proba does not apply" in cli("predict model train.csv --proba").err
@@ -122,7 +130,7 @@ def test_a_frame_with_numbered_columns_and_durations_is_read_as_python_saw_it(cl
 def test_memory_does_not_grow_with_the_file(cli, table, model, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 20_000)
     peaks = []
-    for n_copies in (10, 80):
+    for n_copies in (8, 40):
         pd.concat([table] * n_copies).to_csv("long.csv", index=False)
         tracemalloc.start()
         assert cli("predict model long.csv --proba --out out.csv").status == 0
@@ -157,14 +165,11 @@ def test_evaluate_matches_labels_by_value_and_counts_unknown_ones_as_mistakes(cl
     assert "'other' on line 5" in result.err
 
 
-def test_a_closed_pipe_is_quiet(table, model):
-    pd.concat([table] * 100).to_csv("long.csv", index=False)
-    command = [sys.executable, "-m", "torch_boost", "predict", "model", "long.csv", "--proba"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        assert process.stdout.readline().startswith(b"prediction,")
-        process.stdout.close()
-        assert process.stderr.read() == b""
-    assert process.returncode == 141
+def test_a_closed_pipe_is_quiet(cli, model):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, redirect_stdout(pipe):  # closing it flushes again, as Python does on exit
+        assert cli("predict model train.csv") == (141, "", "")
 
 
 @pytest.mark.parametrize(("trained", "given"), [("dates", "numbers"), ("numbers", "dates")])

@@ -24,7 +24,7 @@ def rows():
 
 
 def later(columns, path):
-    return pd.concat(X for X, _ in columns.feature_blocks(path)).to_numpy().tolist()
+    return pd.concat(block.X for block in columns.feature_blocks(path)).to_numpy().tolist()
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", ">f8", "f2", "u1", "i8", "U3"])

@@ -30,7 +30,7 @@ def rows():
 
 
 def later(columns, path):
-    return sparse.vstack([X for X, _ in columns.feature_blocks(path)]).toarray().tolist()
+    return sparse.vstack([block.X for block in columns.feature_blocks(path)]).toarray().tolist()
 
 
 @pytest.mark.parametrize("zero_based", [False, True])

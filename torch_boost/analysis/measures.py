@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.metrics import get_scorer_names, mean_pinball_loss, r2_score, roc_auc_score
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from torch_boost.models.base import likeliest
 LEAST_PROBABILITY = 1e-15  # keeps the log loss finite under a hard vote, and for a class that training did not see
 
 
-def measure(model: Any, X: Any, y: Any, sample_weight: Any = None) -> dict[str, float]:
+def measure(model: Any, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> dict[str, float]:
     """Return how well `model` predicts `y`, by name. A measure that these rows leave undefined is left out.
 
     Classes have "error", "log_loss" and "auc". A label that training did not see is a mistake. With more than two
@@ -22,6 +23,8 @@ def measure(model: Any, X: Any, y: Any, sample_weight: Any = None) -> dict[str, 
 
     Values have "error", which is the mean squared error, "rmse", "mae" and "r2". A model of quantiles adds
     "pinball_loss", the mean over its levels, and has the others for the level that is nearest the median.
+
+    `offset` is for gradient boosting, as in its `predict`.
 
     Examples
     --------
@@ -32,7 +35,11 @@ def measure(model: Any, X: Any, y: Any, sample_weight: Any = None) -> dict[str, 
     (0.25, 0.833)
     """
     data = labelled(model, X, y, sample_weight)
-    return measure_scores(model, fitted(model).scores(X), data.y, data.weights)
+    if offset is None:
+        return measure_scores(model, fitted(model).scores(X), data.y, data.weights)
+    predict = model.predict if fitted(model).is_regression else model.predict_proba
+    scores = torch.as_tensor(predict(X, offset=offset)).reshape(len(data.y), -1)
+    return measure_scores(model, scores, data.y, data.weights)
 
 
 def measure_scores(model: Any, scores: Tensor, y: Tensor, weights: Tensor | None = None) -> dict[str, float]:

@@ -1,17 +1,18 @@
 """Measure how well a saved model predicts labelled rows."""
 
 import argparse
+from dataclasses import replace
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from sklearn.base import is_classifier
 
 import torch_boost as tb
 from torch_boost.analysis import measure
 from torch_boost.cli.flags import DATA_HELP, add_file_flags, add_hardware_flags
 from torch_boost.cli.saved_flags import options_for
-from torch_boost.io import Features, ModelColumns
+from torch_boost.io import Labelled, ModelColumns
 
 TARGET_HELP = "the column to compare with (default: as in training)"
 FURTHER_LINES = {"log_loss": "log loss: {:.4f}", "auc": "AUC: {:.4f}", "pinball_loss": "pinball loss: {:.6g}"}
@@ -21,30 +22,36 @@ def add_arguments(parser: argparse.ArgumentParser, target_help: str = TARGET_HEL
     parser.add_argument("model", type=Path, metavar="MODEL", help="a file that fit --out or save() wrote")
     parser.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
     parser.add_argument("--target", metavar="COLUMN", help=target_help)
+    parser.add_argument("--offset", metavar="COLUMN", help="added to the raw scores, or none (default: as in training)")
     parser.add_argument("--no-saved-flags", action="store_true", help="read DATA without the flags that fit was given")
     add_file_flags(parser)
     add_hardware_flags(parser)
 
 
-def read_labelled(model: Any, path: Path, args: argparse.Namespace) -> tuple[Features, pd.Series]:
-    """Give the features and the target of a file, read as the arguments of `add_arguments` say."""
+def model_columns(model: Any, args: argparse.Namespace) -> ModelColumns:
+    """Give the columns to read for a model, under the arguments of `add_arguments`."""
     columns = ModelColumns.of_model(model, args.target)
+    if args.offset is None:
+        return columns
+    if "offset" not in signature(model.predict).parameters:
+        raise ValueError(f"--offset applies only to gradient boosting, not to this {type(model).__name__}.")
+    return replace(columns, offset=None if args.offset == "none" else args.offset)
+
+
+def read_labelled(model: Any, path: Path, args: argparse.Namespace) -> Labelled:
+    """Read a file for a model, under the arguments of `add_arguments`."""
+    columns = model_columns(model, args)
     return columns.read_labelled(path, options_for(path, args, model.read_options_, columns))
 
 
-def load_labelled(args: argparse.Namespace) -> tuple[Any, Features, pd.Series]:
-    """Give the model, the features and the target that the arguments of `add_arguments` name."""
-    model = tb.load(args.model, device=args.device)
-    return model, *read_labelled(model, args.data, args)
-
-
 def run(args: argparse.Namespace) -> None:
-    print(*describe_measures("test", *load_labelled(args)), sep="\n")
+    model = tb.load(args.model, device=args.device)
+    print(*describe_measures("test", model, *read_labelled(model, args.data, args)), sep="\n")
 
 
-def describe_measures(rows_name: str, model: Any, X: Any, y: Any) -> list[str]:
+def describe_measures(rows_name: str, model: Any, X: Any, y: Any, offset: Any = None) -> list[str]:
     """Say how well a model does on labelled rows: a line for the error, and one for each further measure."""
-    found, n_rows = measure(model, X, y), X.shape[0]
+    found, n_rows = measure(model, X, y, offset=offset), X.shape[0]
     if is_classifier(model):
         error = f"{found['error']:.2%} ({round(found['error'] * n_rows):,} of {n_rows:,} rows)"
     else:

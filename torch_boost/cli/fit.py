@@ -23,9 +23,10 @@ from torch_boost.cli.flags import (
 from torch_boost.data.containers import take_rows
 from torch_boost.estimators.base import record_file
 from torch_boost.estimators.boosting import validation_mask
-from torch_boost.io import TrainingTable, read_training_table
+from torch_boost.io import Labelled, TrainingTable, read_training_table
 
 TASKS = {"auto": None, "classification": False, "regression": True}
+ROLES = ("ignore", "categorical", "weight", "offset")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--out", type=Path, metavar="MODEL", help="where to save the model, such as model.safetensors")
     add("--weight", metavar="COLUMN", help="a column of row weights")
+    add("--offset", metavar="COLUMN", help="a column that gradient-boosting adds to the raw scores")
     add("--ignore", action="append", default=[], metavar="COLUMNS", help="columns to leave out, comma-separated")
     add("--categorical", action="append", default=[], metavar="COLUMNS", help="columns to read as categories")
     add_model_flags(parser)
@@ -54,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
     check_model_flags(args)
     if args.out:
         check_destination(args.out, [args.data, args.test, args.validation])
-    options, roles = read_options(args), {"ignore": args.ignore, "categorical": args.categorical, "weight": args.weight}
+    options, roles = read_options(args), {name: getattr(args, name) for name in ROLES}
     table = read_training_table(args.data, args.target, options, regression=TASKS[args.task], **roles)
     print(table.describe(), file=sys.stderr)
     model = build_model(args, table)
@@ -63,20 +65,19 @@ def run(args: argparse.Namespace) -> None:
     others = {"validation": args.validation, "test": args.test}
     held_out = {name: columns.read_labelled(path, options) for name, path in others.items() if path}
 
-    watched = {"eval_set": held_out["validation"]} if args.validation else {}
     start = time.perf_counter()
-    model.fit(table.X, table.y, sample_weight=table.weights, **watched)
+    model.fit(table.X, table.y, **_fit_arguments(table, held_out.get("validation")))
     seconds = time.perf_counter() - start
     print(_describe_training(model, args), file=sys.stderr)
     if isinstance(args.model, LeftOut):
         print("That is the default model. --model gradient-boosting is often more accurate.", file=sys.stderr)
     if args.out:
-        record_file(model, [*table.kinds], options)
+        record_file(model, [*table.kinds], options, columns.offset)
         model.save(args.out)
         print(f"Saved {args.out}", file=sys.stderr)
 
-    for name, (X, y) in (_own_rows(model, table) | held_out).items():
-        print(*describe_measures(name, model, X, y), sep="\n")
+    for name, rows in (_own_rows(model, table) | held_out).items():
+        print(*describe_measures(name, model, *rows), sep="\n")
         if name == "validation" and args.scoring and len(model.loss_curve_):
             print(f"validation {args.scoring}: {model.validation_scores_[len(model.loss_curve_) - 1]:.6g}")
     if hasattr(model, "oob_score_"):
@@ -99,13 +100,23 @@ def _settle_validation(args: argparse.Namespace) -> None:
         args.validation, args.validation_fraction = None, float(text)
 
 
-def _own_rows(model: Any, table: TrainingTable) -> dict[str, tuple[Any, ...]]:
+def _fit_arguments(table: TrainingTable, watched: Labelled | None) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"sample_weight": table.weights, "offset": table.offset}
+    if watched:
+        arguments |= {"X_val": watched.X, "y_val": watched.y, "offset_val": watched.offset}
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _own_rows(model: Any, table: TrainingTable) -> dict[str, Labelled]:
     """Give the table's rows by the part that they had in the fit."""
+    whole = Labelled(table.X, table.y, table.offset)
     if getattr(model, "validation_fraction", None) is None:
-        return {"training": (table.X, table.y)}
+        return {"training": whole}
     held_out = validation_mask(model, table.X, table.y, table.weights)
-    parts = {"training": np.flatnonzero(~held_out), "validation": np.flatnonzero(held_out)}
-    return {name: (take_rows(table.X, rows), take_rows(table.y, rows)) for name, rows in parts.items()}
+    return {
+        name: Labelled._make(None if column is None else take_rows(column, np.flatnonzero(chosen)) for column in whole)
+        for name, chosen in {"training": ~held_out, "validation": held_out}.items()
+    }
 
 
 def _describe_training(model: Any, args: argparse.Namespace) -> str:

@@ -81,6 +81,8 @@ def check_model_flags(args: argparse.Namespace) -> None:
     choice = MODELS[args.model]
     if (args.validation or args.validation_fraction) and "validation_fraction" not in choice.settings:
         raise ValueError(f"--validation does not apply to --model {args.model}. Use --test.")
+    if args.offset and args.model != "gradient-boosting":
+        raise ValueError("--offset applies only to --model gradient-boosting.")
     for name in _given(args):
         if name not in choice.settings:
             raise ValueError(f"{as_flag(name)} does not apply to --model {args.model}.")

@@ -24,7 +24,7 @@ from torch_boost.cli import evaluate
 from torch_boost.cli.flags import check_destination
 from torch_boost.cli.saved_flags import options_for
 from torch_boost.data.containers import take_rows
-from torch_boost.io import Features, ModelColumns
+from torch_boost.io import Unlabelled
 from torch_boost.io.atomic import replacing
 
 WRITTEN_CELLS = 1 << 20  # at a time, since a block of short rows may have thousands of classes
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
     model = tb.load(args.model, device=args.device)
     if args.proba and not hasattr(model, "predict_proba"):
         raise ValueError(f"--proba does not apply to this {type(model).__name__}, which gives no probabilities.")
-    columns = ModelColumns.of_model(model, args.target)
+    columns = evaluate.model_columns(model, args)
     blocks = columns.feature_blocks(args.data, options_for(args.data, args, model.read_options_, columns), args.keep)
     tables = _scored(model, blocks, proba=args.proba, escape=not args.no_escape)
     if not args.out:
@@ -84,28 +84,23 @@ def escape_formula(label: object) -> str:
     return f"'{text}" if is_formula and not is_number else text
 
 
-def _scored(
-    model: Any, blocks: Iterable[tuple[Features, list[pd.Series]]], *, proba: bool, escape: bool
-) -> Iterator[pd.DataFrame]:
+def _scored(model: Any, blocks: Iterable[Unlabelled], *, proba: bool, escape: bool) -> Iterator[pd.DataFrame]:
     """Yield the rows of the output, a part at a time."""
     classes, warned_of = model.classes_.tolist() if is_classifier(model) else [], set[object]()
     written = {label: escape_formula(label) if escape else str(label) for label in classes}
     # The prefix also keeps a class's name from starting a formula.
     headers = [f"proba_{label}" for label in classes] if proba else []
     step = WRITTEN_CELLS // (1 + len(headers))
-    for block, kept in blocks:
-        kept = [_as_plain_text(column, warned_of) for column in kept] if escape else kept
-        for start in range(0, block.shape[0], step):
-            X = take_rows(block, own := slice(start, start + step))
-            predicted = model.predict(X)
-            parts = [
-                *(column.iloc[own].reset_index(drop=True) for column in kept),
-                pd.DataFrame(
-                    [written[label] for label in predicted.tolist()] if classes else predicted,
-                    columns=_prediction_headers(model, predicted),
-                ),
-                *([pd.DataFrame(model.predict_proba(X), columns=headers)] if proba else []),
-            ]
+    for block in blocks:
+        kept = [_as_plain_text(column, warned_of) for column in block.kept] if escape else block.kept
+        for own in (slice(start, start + step) for start in range(0, block.X.shape[0], step)):
+            X, added = take_rows(block.X, own), {} if block.offset is None else {"offset": block.offset.iloc[own]}
+            predicted = model.predict(X, **added)
+            cells = [written[label] for label in predicted.tolist()] if classes else predicted
+            parts = [column.iloc[own].reset_index(drop=True) for column in kept]
+            parts.append(pd.DataFrame(cells, columns=_prediction_headers(model, predicted)))
+            if proba:
+                parts.append(pd.DataFrame(model.predict_proba(X, **added), columns=headers))
             yield pd.concat(parts, axis="columns")
 
 

@@ -18,8 +18,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     check_destination(args.out, [args.model, args.data, args.test])
-    model, X, y = evaluate.load_labelled(args)
-    held_out = args.test and evaluate.read_labelled(model, args.test, args)
+    model = tb.load(args.model, device=args.device)
+    X, y, offset = evaluate.read_labelled(model, args.data, args)
+    if offset is not None:
+        raise ValueError(
+            f"A report cannot add the offset {offset.name!r}, so its errors would be wrong. Pass --offset none to see "
+            "the model without it, and use evaluate for the errors."
+        )
+    held_out = args.test and evaluate.read_labelled(model, args.test, args)[:2]
     names = (args.data.name, args.test.name if args.test else "")
     tb.plot.report(model, X, y, args.out, eval_set=held_out, title=args.model.name, names=names)
     print(f"Saved {args.out}", file=sys.stderr)

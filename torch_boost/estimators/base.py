@@ -203,7 +203,8 @@ class Estimator(Storable, BaseEstimator):
         self._schema, self._classes, self.target_name_, self.backend_ = schema, classes, target_name, backend
         self.n_features_in_, self.categories_, self.date_features_ = schema.n_features, schema.categories, schema.dates
         self.duration_features_, self.empty_features_ = schema.durations or (), schema.empty
-        self.read_options_: ReadOptions | None = None
+        self.read_options_: ReadOptions | None = None  # these two are for `record_file`
+        self.offset_name_: str | None = None
         if len(classes):
             self.classes_, self.n_classes_ = classes, len(classes)
         if schema.names is not None and all(isinstance(name, str) for name in schema.names):
@@ -228,6 +229,7 @@ class Estimator(Storable, BaseEstimator):
     def _fitted_state(self) -> dict[str, Any]:
         about = {"classes": array_state(self._classes), "target": self.target_name_, "backend": self.backend_}
         about |= {"read_options": asdict(self.read_options_)} if self.read_options_ else {}
+        about |= {"offset": self.offset_name_} if self.offset_name_ else {}
         return {**schema_state(self._schema), **about, "model": self._model.state()}
 
     def _saved_state(self) -> dict[str, Any]:
@@ -247,6 +249,7 @@ class Estimator(Storable, BaseEstimator):
         fits = self._several_targets or model.n_outputs == (len(classes) or 1)
         require(fits and self._regression == (not len(classes)), "the classes do not match the model")
         self._describe(schema, classes, state["target"], state["backend"])
+        self.offset_name_ = state.get("offset")
         if "read_options" in state:
             self.read_options_ = ReadOptions.from_plain(state["read_options"])
         self._adopt(model)
@@ -300,10 +303,13 @@ def is_fitted(estimator: Any) -> bool:
     return hasattr(estimator, "_model")
 
 
-def record_file(estimator: Estimator, names: Sequence[str], options: ReadOptions | None) -> None:
+def record_file(
+    estimator: Estimator, names: Sequence[str], options: ReadOptions | None, offset: str | None = None
+) -> None:
     """Tell a fitted estimator how its file was read, and the features' `names`, which a sparse matrix cannot carry."""
     estimator._schema, estimator._built = replace(estimator._schema, names=list(names)), []
-    estimator.feature_names_in_, estimator.read_options_ = np.array(names, dtype=object), options
+    estimator.feature_names_in_ = np.array(names, dtype=object)
+    estimator.read_options_, estimator.offset_name_ = options, offset
 
 
 def check_arguments(estimator: Estimator) -> None:

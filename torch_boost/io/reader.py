@@ -234,6 +234,16 @@ def checked_target(y: pd.Series, file: TableFile) -> pd.Series:
     return y
 
 
+def checked_offset(offset: pd.Series, file: TableFile) -> pd.Series:
+    """Refuse an offset with a missing or infinite cell."""
+    if len(bad := offset.index[~np.isfinite(offset.astype(float))]):
+        raise ValueError(
+            f"{file.path}: The offset {offset.name!r} is missing or infinite on {bad.name} {bad[0]}. "
+            "Fill it in, or delete the row."
+        )
+    return offset
+
+
 def _concatenate(blocks: list[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]

@@ -14,7 +14,7 @@ from torch_boost.io.columns import Kind, Reading
 from torch_boost.io.model_columns import Features, ModelColumns
 from torch_boost.io.names import listing
 from torch_boost.io.options import ReadOptions, option
-from torch_boost.io.reader import TableFile, checked_target
+from torch_boost.io.reader import TableFile, checked_offset, checked_target
 
 FEW_CLASSES = 20
 FEWEST_ROWS = 10  # among fewer, such a row may well be chance
@@ -28,6 +28,7 @@ class TrainingTable:
     y: pd.Series
     weights: pd.Series | None
     regression: bool
+    offset: pd.Series | None = None
 
     def columns(self) -> ModelColumns:
         """Say how other files must be read to agree with this one, which is known before any training."""
@@ -35,7 +36,8 @@ class TrainingTable:
             name: self.X[name].dropna().unique() if kind is Kind.TEXT else kind for name, kind in self.kinds.items()
         }
         classes = None if self.regression else self.y.drop_duplicates().to_numpy()
-        return ModelColumns(features, str(self.y.name), classes)
+        offset = None if self.offset is None else str(self.offset.name)
+        return ModelColumns(features, str(self.y.name), classes, offset=offset)
 
     def describe(self) -> str:
         """Say how the table was understood: rows, kinds of column, missing cells, and the target."""
@@ -49,8 +51,8 @@ class TrainingTable:
             lines.append(f"missing cells: {X.size - X.count().sum():,}")
         else:
             lines += [f"stored cells: {X.nnz:,}", f"missing cells: {np.isnan(X.data).sum():,}"]
-        if self.weights is not None:
-            lines.append(f"row weights: {self.weights.name!r}")
+        parts = {"row weights": self.weights, "offset": self.offset}
+        lines += [f"{title}: {column.name!r}" for title, column in parts.items() if column is not None]
         return "\n  ".join([*lines, f"target {self.y.name!r}, {self._describe_target()}"])
 
     def _describe_target(self) -> str:
@@ -72,6 +74,7 @@ def read_training_table(
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
     weight: str | None = None,
+    offset: str | None = None,
     regression: bool | None = None,
 ) -> TrainingTable:
     """Read features, target and weights. With `regression=None`, the target's cells say whether it holds classes."""
@@ -81,31 +84,32 @@ def read_training_table(
             f"{file.path}: In a LIBSVM file the target is each line's label. Leave out {option('target')}."
         )
     target = file.find_target(None if target is None else str(target))
-    weight = file.find([weight])[0] if weight else None
+    weight, offset = (file.find([name])[0] if name else None for name in (weight, offset))
     ignored, as_text = set(file.find_listed(ignore)), set(file.find_listed(categorical))
     if target in ignored or target == weight:
         raise ValueError(
             f"Column {target!r} is the {option('target')}, so it cannot also be ignored or be the {option('weight')}."
         )
+    if offset and offset in (target, weight):
+        raise ValueError(f"Column {offset!r} is the {option('offset')}, so it cannot also be the target or the weight.")
     if regression and target in as_text:
         raise ValueError(
             f"The target {target!r} cannot be both {option('categorical')} and values for {option('regression', True)}."
         )
 
-    left_out = {*ignored, target, weight}
+    left_out = {*ignored, target, weight, offset}
     readings = {name: Kind.TEXT if name in as_text else Kind.FEATURE for name in file.names if name not in left_out}
     sparse_kinds: dict[str, Kind] = {}
     if file.stays_sparse(readings.values()):
         sparse_kinds, readings = dict.fromkeys(readings, Kind.NUMBER), {}
     readings[target] = Kind.VALUE if regression else Kind.TEXT if target in as_text else Kind.LABEL
-    if weight:
-        readings[weight] = Kind.NUMBER
+    readings |= {name: Kind.NUMBER for name in (weight, offset) if name}
     X, matrix, _ = file.read_whole(readings, sparse_kinds)
     if file.is_delimited and target not in as_text:
         with file.naming_errors():
             _check_rows(X, target, file.has_header)
     y = checked_target(X.pop(target), file)
-    weights = X.pop(weight) if weight else None
+    weights, offsets = X.pop(weight) if weight else None, checked_offset(X.pop(offset), file) if offset else None
     regression = _holds_values(y) if regression is None else regression
     if not regression and y.dtype.kind == "f":  # a classifier takes no fractions, so they are labels as written
         y = y.astype("int64") if _is_whole(y) else file.read({target: Kind.TEXT})[target]
@@ -116,9 +120,9 @@ def read_training_table(
             way_out = f"Is it the right column? If it holds values to predict, pass {option('regression', True)}."
             check_distinct(f"The target {target!r}", y.nunique(), len(y), MAX_CLASSES, way_out)
         if matrix is not None:
-            return TrainingTable(file, matrix, sparse_kinds, y, weights, regression)
+            return TrainingTable(file, matrix, sparse_kinds, y, weights, regression, offsets)
         X = _checked_features(X, target)
-        return TrainingTable(file, X, _kinds(X), y, weights, regression)
+        return TrainingTable(file, X, _kinds(X), y, weights, regression, offsets)
 
 
 def _checked_features(X: pd.DataFrame, target: str) -> pd.DataFrame:

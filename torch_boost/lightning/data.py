@@ -200,7 +200,7 @@ class TableData(LightningDataModule):
         self.file_features = [*columns[0][1].features] if columns else []
         for name, given in self._others().items():
             if _is_path(given):
-                X, y = _merge_columns(columns).read_labelled(given, self.read_options)
+                X, y, _ = _merge_columns(columns).read_labelled(given, self.read_options)
                 self.parts[name] = rank.shard_part(Part(X, y))
             elif not isinstance(given, float):
                 self.parts[name] = rank.shard_part(in_memory(name, given))
