@@ -19,7 +19,7 @@ from torch_boost.io import ModelColumns, ReadOptions, libsvm, read_training_tabl
 @pytest.fixture(autouse=True)
 def small_blocks_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(libsvm, "BLOCK_CELLS", 100)
+    monkeypatch.setattr(libsvm, "BLOCK_BYTES", 3000)
 
 
 @pytest.fixture
@@ -123,7 +123,7 @@ def test_too_many_columns_are_refused(index):
 
 def test_only_a_dense_table_needs_memory_for_its_zeros(monkeypatch):
     monkeypatch.setattr(limits, "free_bytes", lambda device: 1e7)
-    monkeypatch.setattr(libsvm, "BLOCK_CELLS", 10_000)
+    monkeypatch.setattr(libsvm, "BLOCK_BYTES", 10**6)
     Path("rows").write_text("1 9000:1\n" * 1000)
     assert read_training_table("rows").X.shape == (1000, 9000)
     with pytest.raises(MemoryError, match=r"Reading rows needs about 0\.14 GB"):

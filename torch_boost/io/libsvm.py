@@ -13,12 +13,13 @@ from scipy import sparse
 from torch_boost.data.limits import check_memory, check_size
 from torch_boost.io.cells import missing_numbers, shorten
 from torch_boost.io.options import ReadOptions, option
-from torch_boost.io.source import BLOCK_CELLS, Block, Request, TextFile
+from torch_boost.io.source import Block, Request, TextFile
 
 LABEL = "label"
 FEATURES_START = r"(qid:\d+\s+)?\d+:[^\s:,;]+(\s+\d+:|$)"
 ROW_START = rf"[-+]?\d*\.?\d+([eE][-+]?\d+)?(,\d+)*\s+{FEATURES_START}"
-LINE_CELLS = 16  # what a line costs beside its own cells, in the same unit
+BLOCK_BYTES = 1 << 25
+LINE_BYTES, CELL_BYTES = 400, 100  # roughly, while a line and each of its cells are being parsed
 
 Lines = list[tuple[int, str]]  # the number of each, and its text from the label on
 
@@ -74,13 +75,13 @@ class LibsvmSource:
             yield Block(cells, np.array([number for number, _ in lines]), rows[:, indices] if len(indices) else None)
 
     def _batches(self, n_dense: int) -> Iterator[Lines]:
-        lines, n_cells = Lines(), 0
+        lines, n_bytes = Lines(), 0
         for number, row in self._rows():
             lines.append((number, row))
-            n_cells += LINE_CELLS + n_dense + row.count(":")
-            if n_cells >= BLOCK_CELLS:
+            n_bytes += LINE_BYTES + CELL_BYTES * row.count(":") + 8 * n_dense
+            if n_bytes >= BLOCK_BYTES:
                 yield lines
-                lines, n_cells = [], 0
+                lines, n_bytes = [], 0
         if lines:
             yield lines
 

@@ -45,12 +45,12 @@ class ModelColumns:
     def of_model(cls, model: Any, target: str | None = None) -> "ModelColumns":
         names = model.feature_labels_
         labels = None if hasattr(model, "feature_names_in_") else names
-        kinds = dict.fromkeys(model.date_features_, Kind.DATE) | dict.fromkeys(model.duration_features_, Kind.DURATION)
-        kinds |= dict.fromkeys(model.empty_features_, Kind.FEATURE)
-        features: dict[str, Reading] = {
-            str(name): kinds.get(position, Kind.NUMBER) if known is None else known
-            for position, (name, known) in enumerate(zip(names, model.categories_, strict=True))
-        }
+        special: dict[int, Reading] = dict.fromkeys(model.date_features_, Kind.DATE)
+        special |= dict.fromkeys(model.duration_features_, Kind.DURATION)
+        special |= dict.fromkeys(model.empty_features_, Kind.FEATURE)
+        special |= {position: known for position, known in enumerate(model.categories_) if known is not None}
+        features: dict[str, Reading] = dict.fromkeys(map(str, names), Kind.NUMBER)
+        features |= {str(names[position]): reading for position, reading in special.items()}
         if target is None and model.target_name_ is not None:
             target = str(model.target_name_)
         return cls(features, target, getattr(model, "classes_", None), labels, model.offset_name_)

@@ -3,7 +3,6 @@
 import itertools
 import re
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +28,7 @@ MANY_COLUMNS = 100  # beyond these, pandas works faster on a copy that holds the
 CELL_BYTES = 16  # the least that a cell takes, as it was read and then as a number
 SAMPLE_LINES = 200
 SAMPLE_CHARACTERS = 1 << 20  # of a very wide file, a few lines show the layout
+NUMERIC = (Kind.NUMBER, Kind.FEATURE)
 FROM_END = re.compile(r"-[1-9][0-9]*")
 OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive, an .npz file or a spreadsheet workbook",
@@ -76,21 +76,19 @@ class TableFile:
                 stacklevel=2,
             )
         indices = indices or range(source.first_index, source.first_index + n_features)
+        first, last = min(indices), max(indices)
         with self.naming_errors():
-            if source.first_index < min(1, *indices) or (
-                source.first_index > min(indices) and source.last_index > max(indices)
-            ):
+            if source.first_index < min(1, first) or (source.first_index > first and source.last_index > last):
                 raise ValueError(
                     f"Its indices run from {source.first_index} to {source.last_index}, but the model's from "
-                    f"{min(indices)} to {max(indices)}. Number them as in training."
+                    f"{first} to {last}. Number them as in training."
                 )
-            source.cover(min(indices), max(indices))
+            source.cover(first, last)
         return list(map(str, indices))
 
     def stays_sparse(self, features: Iterable[Reading]) -> bool:
         """Tell whether features are to be read as a sparse matrix, in which an absent cell can only be the number 0."""
-        are_numbers = all(reading is Kind.FEATURE or reading is Kind.NUMBER for reading in features)
-        return self.is_sparse and are_numbers and 0 not in missing_numbers(self._source.options)
+        return self.is_sparse and all(map(_may_be_numbers, features)) and 0 not in missing_numbers(self._source.options)
 
     def describe(self) -> str:
         n_unnamed = len(self._source.names) - len(self.names)
@@ -99,6 +97,8 @@ class TableFile:
     def find(self, wanted: Sequence[str]) -> list[str]:
         """Give the file's own name for each wanted column, or raise an error that names those it lacks."""
         exact = set(self.names)
+        if exact.issuperset(wanted):
+            return list(wanted)
         spare = list(exact.difference(wanted))
         found = [name if name in exact else find_name(name, spare) for name in wanted]
         absent = [name for name, match in zip(wanted, found, strict=True) if match is None]
@@ -167,17 +167,20 @@ class TableFile:
     def _request(
         self, readings: Mapping[str, Reading], sparse_names: Iterable[str], written: Sequence[str], *, whole: bool
     ) -> Request:
-        positions = {name: position for position, name in enumerate(self._source.names)}
-        found, counts = [*self.find(list(readings)), *written], Counter(self._source.names)
+        found = [*self.find(list(readings)), *written]
+        positions = {name: list[int]() for name in found}
+        for position, name in enumerate(self._source.names):
+            if name in positions:
+                positions[name].append(position)
         for name in found:
-            if counts[name] > 1:
+            if (count := len(positions[name])) > 1:
                 raise ValueError(
-                    f"{self.path}: {counts[name]} columns are named {name!r}. Give each its own name or pass "
+                    f"{self.path}: {count} columns are named {name!r}. Give each its own name or pass "
                     f"{option('ignore', [name])}. If the file has no header, pass {option('header', False)}."
                 )
-        chosen = [positions[name] for name in found]
+        chosen = [positions[name][0] for name in found]
         pairs = zip(chosen, readings.values(), strict=False)
-        numeric = {position for position, kind in pairs if kind is Kind.FEATURE or kind is Kind.NUMBER}
+        numeric = {position for position, kind in pairs if _may_be_numbers(kind)}
         return Request(chosen, numeric.difference(chosen[len(readings) :]), whole, list(map(int, sparse_names)))
 
     def _blocks(self, request: Request) -> Iterator[Block]:
@@ -219,6 +222,10 @@ class TableFile:
             yield
         except ValueError as error:
             raise ValueError(f"{self.path}: {error}") from None
+
+
+def _may_be_numbers(reading: Reading) -> bool:
+    return isinstance(reading, Kind) and reading in NUMERIC
 
 
 def checked_target(y: pd.Series, file: TableFile) -> pd.Series:

@@ -32,20 +32,19 @@ class TrainingTable:
 
     def columns(self) -> ModelColumns:
         """Say how other files must be read to agree with this one, which is known before any training."""
-        features: dict[str, Reading] = {
-            name: self.X[name].dropna().unique() if kind is Kind.TEXT else kind for name, kind in self.kinds.items()
-        }
+        features: dict[str, Reading] = {**self.kinds}
+        features |= {name: self.X[name].dropna().unique() for name in self._named(Kind.TEXT)}
         classes = None if self.regression else self.y.drop_duplicates().to_numpy()
         offset = None if self.offset is None else str(self.offset.name)
         return ModelColumns(features, str(self.y.name), classes, offset=offset)
 
     def describe(self) -> str:
         """Say how the table was understood: rows, kinds of column, missing cells, and the target."""
-        X, kinds = self.X, self.kinds
+        X = self.X
         lines = [f"Read {self.file.path} ({self.file.describe()}): {X.shape[0]:,} rows"]
         titles = {Kind.NUMBER: "numeric", Kind.DATE: "date", Kind.DURATION: "duration", Kind.TEXT: "categorical"}
         for kind, title in titles.items():
-            if names := [name for name in kinds if kinds[name] is kind]:
+            if names := self._named(kind):
                 lines.append(f"{len(names):,} {title}: {listing(names)}")
         if isinstance(X, pd.DataFrame):
             lines.append(f"missing cells: {X.size - X.count().sum():,}")
@@ -54,6 +53,9 @@ class TrainingTable:
         parts = {"row weights": self.weights, "offset": self.offset}
         lines += [f"{title}: {column.name!r}" for title, column in parts.items() if column is not None]
         return "\n  ".join([*lines, f"target {self.y.name!r}, {self._describe_target()}"])
+
+    def _named(self, wanted: Kind) -> list[str]:
+        return [name for name, kind in self.kinds.items() if kind is wanted]
 
     def _describe_target(self) -> str:
         y = self.y
@@ -98,7 +100,8 @@ def read_training_table(
         )
 
     left_out = {*ignored, target, weight, offset}
-    readings = {name: Kind.TEXT if name in as_text else Kind.FEATURE for name in file.names if name not in left_out}
+    readings = dict.fromkeys((name for name in file.names if name not in left_out), Kind.FEATURE)
+    readings |= dict.fromkeys(as_text - left_out, Kind.TEXT)
     sparse_kinds: dict[str, Kind] = {}
     if file.stays_sparse(readings.values()):
         sparse_kinds, readings = dict.fromkeys(readings, Kind.NUMBER), {}
