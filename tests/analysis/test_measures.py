@@ -61,3 +61,12 @@ def test_values_are_measured_as_scikit_learn_does():
     functions |= {"mae": metrics.mean_absolute_error, "r2": metrics.r2_score}
     expected = {name: function(y, model.predict(X), sample_weight=weights) for name, function in functions.items()}
     assert measure(model, X, y, weights) == pytest.approx(expected)
+
+
+def test_several_targets_count_alike():
+    X, y = table(0, 30)
+    Y = np.column_stack([y, X[:, 1]])
+    model = tb.DecisionTreeRegressor(max_depth=2).fit(X, Y)
+    found = measure(model, X, Y)
+    assert found["error"] == pytest.approx(metrics.mean_squared_error(Y, model.predict(X)))
+    assert found["r2"] == pytest.approx(model.score(X, Y))
