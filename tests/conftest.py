@@ -72,3 +72,9 @@ def triton_device(monkeypatch):
     torch.use_deterministic_algorithms(True, warn_only=True)  # fills `empty` tensors with NaN or the largest integer
     yield torch.device("cpu")
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Figures are built but not rendered, which is most of the time that a report takes."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda self, file, **options: file.write(b"<svg/>"))

@@ -32,9 +32,9 @@ STORABLE = {
     "gated blend": tb.BlendingClassifier(PAIR, method="conditional", cv=2),
     "stacking": tb.StackingClassifier(PAIR, cv=2, passthrough=True),
     "stacked tree": tb.StackingRegressor([("a", SMALL)], SMALL, cv=2, passthrough=True),
+    "net": tb.NetClassifier(epochs=2),
 }
 NETS = {
-    "net": tb.NetClassifier(epochs=2),
     "bagged nets": tb.BaggingRegressor(tb.NetRegressor(epochs=2), 2),
 }
 NATIVE = STORABLE | NETS

@@ -3,6 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
+from torch_boost import analysis as analysis
 from torch_boost.compat import install_import_hook
 from torch_boost.ensembles.booster import Booster
 from torch_boost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
@@ -18,6 +19,7 @@ from torch_boost.estimators.stump import DecisionStumpClassifier
 from torch_boost.estimators.trained import Trained
 from torch_boost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from torch_boost.estimators.voting import VotingClassifier, VotingRegressor
+from torch_boost.export.xgboost import to_xgboost
 from torch_boost.models.base import unpickle_model
 
 # Pickles name these two, so they go by this path wherever they are defined.
@@ -49,11 +51,12 @@ __all__ = [
     "VotingRegressor",
     "blend_weights",
     "load",
+    "to_xgboost",
 ]
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Import `analysis`, `plot` and `lightning` when they are first used, since their libraries are slow to load."""
-    if name in ("analysis", "lightning", "plot"):
+    """Import `plot` and `lightning` when they are first used, since their libraries are slow to load."""
+    if name in ("lightning", "plot"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

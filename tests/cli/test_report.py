@@ -1,8 +1,9 @@
-import subprocess
-import sys
+import pytest
 
 import torch_boost as tb
 from tests.plot.pages import Page
+
+pytestmark = pytest.mark.usefixtures("undrawn")
 
 
 def test_the_page_has_the_errors_that_evaluate_prints(cli, table, tmp_path):
@@ -10,7 +11,9 @@ def test_the_page_has_the_errors_that_evaluate_prints(cli, table, tmp_path):
     cli("fit train.csv --target label --n-estimators 5 --out model.safetensors")
     assert cli("report model.safetensors train.csv --test test.csv --out page.html") == (0, "", "Saved page.html\n")
     page = Page(tmp_path / "page.html")
-    assert {"Error by round", "VC bound", "Margins", "Hardest rows", "zone"} <= set(page.titles)
+    assert {"Error by round", "VC bound", "ROC curve", "SHAP values", "Margins", "Hardest rows", "zone"} <= set(
+        page.titles
+    )
     for name, n_rows in (("train.csv", 200), ("test.csv", 50)):
         shown = page.words[page.words.index(f"Error on {name} ({n_rows} rows)") + 1]
         assert f" {shown} " in cli(f"evaluate model.safetensors {name}").out
@@ -29,8 +32,3 @@ def test_a_stray_label_is_a_mistake_that_is_listed_by_its_line(cli, tmp_path):
 def test_an_input_is_not_overwritten(cli, table):
     result = cli("report model.safetensors train.csv --out train.csv")
     assert (result.status, "would overwrite" in result.err) == (1, True)
-
-
-def test_the_command_line_starts_without_matplotlib():
-    check = "import sys, torch_boost.cli.report; print('matplotlib' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check], capture_output=True, text=True).stdout == "False\n"

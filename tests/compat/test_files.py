@@ -94,9 +94,10 @@ def test_a_bare_module_opens_and_can_be_pickled_again(name, suffix):
     assert module_changes(pickle.loads(pickle.dumps(module)), name) == []
 
 
-def test_a_pickle_opens_in_a_process_that_has_imported_only_pickle():
+def test_a_fresh_process_opens_a_pickle_and_starts_the_command_line_without_matplotlib():
     X = CASES["bagged-nets"].new_rows().tolist()
     code = f"import pickle; print(pickle.load(open(0, 'rb')).predict_proba({X}).tolist())"
+    code += "; import sys, torch_boost.cli.report; assert 'matplotlib' not in sys.modules"
     given = (FOLDER / "pickles/bagged-nets.used.pkl").read_bytes()
     done = subprocess.run([sys.executable, "-c", code], input=given, capture_output=True, cwd=FOLDER.parents[2])
     assert done.returncode == 0, done.stderr.decode()

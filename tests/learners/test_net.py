@@ -186,6 +186,26 @@ def test_infinity_is_refused_by_column_in_training_and_in_prediction():
         tb.NetClassifier(epochs=1).fit(X.clip(0, 1), y).predict(X)
 
 
-def test_a_net_points_to_pickle_instead_of_saving(tmp_path):
+@pytest.mark.parametrize("layers", [[nn.Linear(4, 2)], [nn.Linear(4, 3), nn.ReLU(), nn.Linear(3, 2)]])
+def test_a_users_network_points_to_pickle_instead_of_saving(layers, tmp_path):
     with pytest.raises(TypeError, match="Use pickle"):
-        tb.NetClassifier(epochs=1).fit(*noisy(30)).save(tmp_path / "model")
+        tb.NetClassifier(nn.Sequential(*layers), epochs=1).fit(*noisy(30)).save(tmp_path / "model")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_blend_of_default_nets_is_saved(dtype, tmp_path):
+    (X, y), net = noisy(40), tb.NetRegressor(epochs=1)
+    blend = tb.BlendingRegressor([("net", net), ("bag", tb.BaggingRegressor(net, 2))], cv=2).fit(X.astype(dtype), y)
+    blend.save(tmp_path / "model")
+    loaded = tb.load(tmp_path / "model")
+    torch.testing.assert_close(loaded.module_.state_dict(), blend.module_.state_dict(), equal_nan=True)
+    np.testing.assert_array_equal(loaded.predict(X), blend.predict(X))
+
+
+def test_a_default_net_that_was_changed_is_copied_as_it_is(tmp_path):
+    X, y = noisy(30)
+    model = tb.NetClassifier(epochs=1).fit(X, y)
+    model.module_.network[1].register_forward_hook(lambda layer, given, found: 2 * found)
+    np.testing.assert_array_equal(copy.deepcopy(model).predict_proba(X), model.predict_proba(X))
+    with pytest.raises(TypeError, match="Use pickle"):
+        model.save(tmp_path / "model")

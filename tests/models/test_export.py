@@ -1,4 +1,4 @@
-"""torch.compile, torch.export and ONNX, each against the estimator's own predictions."""
+"""torch.compile, torch.export and ONNX, each against the model's own predictions."""
 
 import copy
 import shutil
@@ -16,11 +16,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::Deprec
 
 # An export takes seconds. Between them, these hold stumps, trees by class, a median, a gate and a linear layer.
 EACH_PART = ["forest", "boosted values", "gated blend", "stacking", "gradient boosting"]
+OUTPUTS = {"forest": "predict", "stacking": "logits", "gradient boosting": "proba"}  # the others export `module_`
 
 
 def hard_rows(model):
     """Return unseen rows, with unseen categories, and values on and just above the thresholds."""
-    X = model.encode(zoo.table(seed=1)[0])
+    X = zoo.fitted("stump").encode(zoo.table(seed=1)[0])
     state = model.module_.state_dict()
     cuts = torch.cat([X[1, :1], *(part for name, part in state.items() if name.endswith("threshold"))])
     cuts = cuts[cuts.isfinite()][:30]
@@ -31,9 +32,24 @@ def hard_rows(model):
 
 
 @cache
+def small(name):
+    """Finding categories is most of a graph, and the same in every model. So all but one take them for numbers."""
+    X, y = zoo.table()
+    if name == "gradient boosting":
+        return zoo.fitted(name)
+    return zoo.fit(zoo.NATIVE[name], zoo.fitted("stump").encode(X).numpy(), y)
+
+
+def module_of(name):
+    return small(name).as_module(OUTPUTS[name]) if name in OUTPUTS else small(name).module_
+
+
+@cache
 def exported(name):
-    model = zoo.fitted(name)
-    return torch.export.export(model.module_, (hard_rows(model)[:5],), dynamic_shapes=({0: torch.export.Dim("rows")},))
+    model = small(name)
+    return torch.export.export(
+        module_of(name), (hard_rows(model)[:5],), dynamic_shapes=({0: torch.export.Dim("rows")},)
+    )
 
 
 def in_onnxruntime(program):
@@ -43,10 +59,10 @@ def in_onnxruntime(program):
     return lambda X: session.run(None, {"X": X.numpy()})[0]
 
 
-def assert_predicts(run, model):
-    X = hard_rows(model)
+def assert_predicts(run, name):
+    X = hard_rows(small(name))
     for rows in (X, X[:1]):
-        np.testing.assert_allclose(run(rows), zoo.outputs(model, rows), rtol=1e-5, atol=1e-6)
+        np.testing.assert_allclose(run(rows), module_of(name)(rows).detach(), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -61,23 +77,25 @@ def test_the_module_compiles_as_one_graph(name):
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="inductor needs a C++ compiler")
 def test_inductor_compiles_a_network_that_ends_in_trees(device):
-    model = zoo.fitted("regression forest")
+    model = small("regression forest")
     X = hard_rows(model).float()
     torch.compiler.reset()
     network = nn.Sequential(nn.Flatten(), copy.deepcopy(model.module_)).to(device)
-    found = torch.compile(network, fullgraph=True)(X[:, None].to(device))
+    # Neither probing the compiler nor a header for later runs is worth its seconds here.
+    options = {"cpp.vec_isa_ok": True, "cpp_cache_precompile_headers": False, "compile_threads": 1}
+    found = torch.compile(network, fullgraph=True, options=options)(X[:, None].to(device))
     torch.testing.assert_close(found.cpu(), model.predict(X))
 
 
 @pytest.mark.parametrize("name", [*EACH_PART, "bagged nets"])
 def test_an_exported_program_takes_any_number_of_rows(name):
     with torch.no_grad():
-        assert_predicts(exported(name).module(), zoo.fitted(name))
+        assert_predicts(exported(name).module(), name)
 
 
 @pytest.mark.parametrize("name", EACH_PART)
 def test_onnxruntime_gives_the_same_predictions(name):
-    assert_predicts(in_onnxruntime(exported(name)), zoo.fitted(name))
+    assert_predicts(in_onnxruntime(exported(name)), name)
 
 
 def test_onnxruntime_runs_a_model_without_rounds_on_float32():

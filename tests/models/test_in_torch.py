@@ -35,7 +35,7 @@ def test_the_module_gives_the_estimators_output_inside_a_sequential(device, name
     network = nn.Sequential(nn.Flatten(), module).to(device).train()
     found = network(X[:, None].to(device).requires_grad_())
     torch.testing.assert_close(found, expected.to(device), rtol=1e-5, atol=1e-6)
-    assert found.requires_grad == (name in (*zoo.NETS, "gated blend", "stacking"))
+    assert found.requires_grad == (name in (*zoo.NETS, "net", "gated blend", "stacking"))
     assert network(X[:0, None].to(device)).shape == expected[:0].shape
 
 

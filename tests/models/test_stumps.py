@@ -32,7 +32,7 @@ def test_every_way_to_predict_adds_up_the_stumps_one_by_one(seed, n_rounds, n_me
         expected[:, number % n_members] += votes[number // n_members, number % n_members, side]
 
     in_set = (sets != missing_left[:, None]) & (feature == 1)[:, None]
-    parts = (feature, np.where(feature == 1, -np.inf, threshold), missing_left, in_set.sum(1))
+    parts = (feature, np.where(feature == 1, -np.inf, threshold), missing_left, feature < 0, in_set.sum(1))
     parts += (in_set.nonzero()[1].astype(np.int32), [0, len(KNOWN), 0], np.array(KNOWN))
     model, X = Stumps.of(Splits(*map(torch.tensor, parts)), torch.tensor(votes)), torch.tensor(X)
     by_rounds = sum(model.round_outputs(X), torch.zeros(len(X), model.n_outputs).double())

@@ -11,6 +11,7 @@ from matplotlib import pyplot
 from matplotlib.dates import num2date
 from matplotlib.figure import Figure
 from scipy import sparse
+from sklearn import metrics
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -46,6 +47,46 @@ def test_the_curves_are_the_errors_and_bounds(boosted):
     np.testing.assert_allclose(bound.get_ydata(), model.loss_curve_)
     np.testing.assert_allclose(
         plot.bounds(*boosted).axes[0].lines[0].get_ydata(), analysis.bounds(*boosted)["vc_bound"]
+    )
+
+
+def test_the_loss_curves_are_those_of_the_fit():
+    (X, y), held_out = noisy(100), noisy(50, seed=1)
+    model = tb.GradientBoostingClassifier(early_stopping_rounds=2, learning_rate=1).fit(X, y, eval_set=held_out)
+    training, validation = (line.get_ydata() for line in plot.loss_curves(model).axes[0].lines)
+    best = model.best_iteration_
+    assert (len(validation), validation.argmin() + 1) == (best + 2, best)
+    assert training[best - 1] == pytest.approx(metrics.log_loss(y, model.predict_proba(X)))
+    assert validation[best - 1] == pytest.approx(metrics.log_loss(held_out[1], model.predict_proba(held_out[0])))
+
+
+def test_the_curves_of_probabilities_are_counts_of_rows(boosted):
+    (model, X, y), shares = boosted, boosted[0].predict_proba(boosted[1])[:, 1]
+    picked = shares >= np.unique(shares)[:, None]
+    recall, precision = picked @ y / y.sum(), picked @ y / picked.sum(1)
+    assert np.trapezoid(*plot.roc_curve(*boosted).axes[0].lines[0].get_data()[::-1]) == pytest.approx(
+        np.mean(np.sign(shares[y == 1, None] - shares[y == 0]) + 1) / 2
+    )
+    np.testing.assert_allclose(
+        plot.precision_recall_curve(*boosted).axes[0].lines[0].get_xydata()[:-1].T, [recall, precision]
+    )
+    low = shares <= np.median(shares)
+    halves = [[shares[half].mean(), y[half].mean()] for half in (low, ~low)]
+    np.testing.assert_allclose(plot.calibration_curve(*boosted, n_bins=2).axes[0].lines[0].get_xydata(), halves)
+    with pytest.raises(analysis.NotApplicableError, match="two classes"):
+        plot.roc_curve(model, X[y == 1], y[y == 1])
+
+
+def test_the_dots_are_residuals_and_shap_values():
+    X = noisy(50)[0]
+    model = tb.DecisionTreeRegressor(max_depth=3).fit(X, y := X[:, 2] + X[:, 1] / 3)
+    dots = plot.residuals(model, X, y).axes[0].collections[0].get_offsets()
+    np.testing.assert_allclose(dots.T, [model.predict(X), y - model.predict(X)])
+    cloud, values = plot.shap_values(model, X, 1).axes[0].collections[0], analysis.shap_values(model, X)
+    np.testing.assert_allclose(cloud.get_offsets()[:, 0], values[:, 2])
+    np.testing.assert_array_equal(cloud.get_array().argsort(), X[:, 2].argsort())
+    assert sum(bar.get_width() for bar in plot.shap_row(model, X, 7, n=1).axes[0].patches) == pytest.approx(
+        values[7].sum()
     )
 
 

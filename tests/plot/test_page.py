@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from matplotlib.figure import Figure
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -11,6 +10,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 import torch_boost as tb
 from tests import zoo
+from tests.compat.release_1 import CASES
+from tests.compat.test_files import opened
 from tests.plot.pages import FORMULA, LABELS, SCRIPT, Page, awkward_table
 from tests.tables import noisy
 
@@ -19,32 +20,60 @@ EXPECTED = {
     "boosted stumps": {"Error by round", "One row's score", "size"},
     "boosted values": {"Error by round", "Predictions", "The first tree"},
     "gentle trees": {"The first tree for x against the rest"},
-    "gradient boosting": {"Error by round", "Margins", "Importances", "The first tree for x against the rest"},
-    "gradient values": {"Error by round", "Predictions", "The first tree"},
+    "gradient boosting": {
+        "Loss by round",
+        "SHAP values",
+        "Error by round",
+        "Margins",
+        "Importances",
+        "The first tree for x against the rest",
+    },
+    "gradient values": {"Error by round", "Residuals", "One row's score", "Predictions", "The first tree"},
     "forest": {"Error by member count", "Out-of-bag error", "What averaging gains", "Disagreement"},
     "stacking": {"Each member alone", "Decision boundary"},
+    "gated blend": {"Each member alone", "ROC curve", "Precision and recall", "Calibration"},
+    "linear blend": {"Each member alone", "SHAP values"},
+    "bagged boosting": {"Error by member count"},
+    "bagged nets": {"What averaging gains"},
 }
 
 
-@pytest.fixture
-def undrawn(monkeypatch):
-    """Figures are built but not rendered, which is most of the time that a page takes."""
-    monkeypatch.setattr(Figure, "savefig", lambda self, file, **options: file.write(b"<svg/>"))
-
-
 @pytest.mark.usefixtures("undrawn")
-@pytest.mark.parametrize("name", zoo.NATIVE)
+@pytest.mark.parametrize("name", EXPECTED)
 def test_every_kind_of_model_has_a_page(name, tmp_path):
     (X, y), model = zoo.table(), zoo.fitted(name)
     y = y if model._regression else model.classes_[y]
     tb.plot.report(model, X, y, tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
-    assert {"Hardest rows", *EXPECTED.get(name, ())} <= set(page.titles)
+    assert {"Hardest rows", *EXPECTED[name]} <= set(page.titles)
     assert "VC bound" not in page.titles
     error = (
         f"{np.mean((model.predict(X) - y) ** 2) ** 0.5:.6g}" if model._regression else f"{1 - model.score(X, y):.2%}"
     )
     assert page.words[page.words.index(f"{'RMSE' if model._regression else 'Error'} on X (150 rows)") + 1] == error
+
+
+@pytest.mark.usefixtures("undrawn")
+@pytest.mark.parametrize("outputs", ["targets", "forest's targets", "quantiles"])
+def test_a_model_of_several_outputs_has_a_page(outputs, tmp_path):
+    (X, y), model = noisy(60), tb.GradientBoostingRegressor(n_estimators=2, min_samples_leaf=5)
+    if outputs == "quantiles":
+        compared = model.set_params(loss="quantile", quantile=[0.1, 0.6, 0.9]).fit(X, y := X[:, 0]).predict(X)[:, 1]
+    else:
+        model = model if outputs == "targets" else tb.RandomForestRegressor(3, max_depth=2, random_state=0)
+        compared = model.fit(X, y := X[:, :2]).predict(X)
+    tb.plot.report(model, X, y, tmp_path / "page.html")
+    titles = Page(tmp_path / "page.html").titles
+    assert {"Residuals", "Importances", "Hardest rows"} <= set(titles)
+    assert ("SHAP values" in titles) == (outputs != "quantiles")
+    assert tb.analysis.error_curves(model, X, y)["training"].iloc[-1] == pytest.approx(np.mean((compared - y) ** 2))
+    assert abs(tb.analysis.hardest_rows(model, X, y, 1)["residual"].item()) == np.abs(compared - y).max()
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_a_model_of_release_1_is_explained_against_the_given_rows(tmp_path):
+    tb.plot.report(opened("saved/tree.safetensors"), *CASES["tree"].rows(), tmp_path / "page.html")
+    assert "SHAP values" in Page(tmp_path / "page.html").titles
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,11 +1,12 @@
 """The theory of ensembles, as numbers about a fitted model. `torch_boost.plot` draws them."""
 
 from torch_boost.analysis.additive import ShapeFunction, contributions, shape_functions
-from torch_boost.analysis.curves import error_curves, out_of_bag_curve
+from torch_boost.analysis.curves import error_curves, loss_curves, out_of_bag_curve
 from torch_boost.analysis.fitted import NotApplicableError, importances
 from torch_boost.analysis.hardness import hardest_rows, margins
 from torch_boost.analysis.measures import measure
 from torch_boost.analysis.members import Ambiguity, ambiguity, disagreement
+from torch_boost.analysis.shap import shap_values
 from torch_boost.analysis.vc import bounds
 
 __all__ = [
@@ -19,8 +20,10 @@ __all__ = [
     "error_curves",
     "hardest_rows",
     "importances",
+    "loss_curves",
     "margins",
     "measure",
     "out_of_bag_curve",
+    "shap_values",
     "shape_functions",
 ]

@@ -7,14 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.analysis.fitted import NotApplicableError, feature_keys, refusal
+from torch_boost.analysis.fitted import feature_keys, has_one_score, refusal, sum_of_trees
 from torch_boost.data import ragged
 from torch_boost.data.columns import shared_tensor
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sparse import Matrix, each_column
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import numbers_like
-from torch_boost.models.boosted import BoostedValues
 from torch_boost.models.predictor import tabulate
 from torch_boost.models.trees import Stumps
 
@@ -34,8 +33,7 @@ class ShapeFunction(NamedTuple):
 def shape_functions(model: Any) -> dict[Any, ShapeFunction]:
     """Return each feature's exact step function, by name or number, for boosted or bagged stumps.
 
-    The functions and a constant add up to the model's score, which is what `module_` gives: `decision_function` for
-    boosted classifiers, `predict_proba` for others, and `predict` for regressors. Trees of depth 1 count as stumps.
+    The functions and a constant add up to the model's score, as in `shap_values`. Trees of depth 1 count as stumps.
 
     Examples
     --------
@@ -50,7 +48,7 @@ def shape_functions(model: Any) -> dict[Any, ShapeFunction]:
         used.get(feature) or _flat(known, len(constant))
         for feature, known in enumerate(fitted(model).schema.categories)
     ]
-    if _has_one_score(model):
+    if has_one_score(model):
         shapes = [shape._replace(values=shape.values[:, 0], missing=shape.missing[0]) for shape in shapes]
     return dict(zip(feature_keys(model), shapes, strict=True))
 
@@ -94,7 +92,7 @@ def contributions(model: Any, X: Any, *, reference: Any = None) -> Any:
     for feature, others in heights(fitted(model).rows(reference).values) if reference is not None else ():
         parts[:, feature] -= others.mean(0)
         parts[:, -1] += others.mean(0)
-    return numbers_like(X, parts[..., 0] if _has_one_score(model) else parts)
+    return numbers_like(X, parts[..., 0] if has_one_score(model) else parts)
 
 
 def _has_one_score(model: Any) -> bool:
@@ -142,14 +140,9 @@ def _flat(known: np.ndarray | None, n_scores: int) -> ShapeFunction:
 
 def _as_stumps(what: str, model: Any) -> tuple[Stumps, Tensor]:
     """Return stumps and a constant that add up to the model's score."""
-    module = fitted(model).module
-    if isinstance(module, BoostedValues):
-        raise NotApplicableError(
-            f"{what} needs a sum of stumps, but an AdaBoostRegressor takes a median, which no feature has a share of. "
-            "BaggingRegressor(DecisionTreeRegressor(max_depth=1)) is such a sum."
-        )
-    if (trees := module.additive_terms()) is None or trees.depth > 1:
-        raise refusal(what, "a sum of stumps, or of trees of depth 1", model)
+    needs = "a sum of stumps, or of trees of depth 1"
+    if (trees := sum_of_trees(what, model, needs)).depth > 1:
+        raise refusal(what, needs, model, "shap_values explains deeper trees.")
     # Each split becomes a round, which votes only in the columns of its own member.
     n_members, values, sizes = trees.shape[1], trees.leaf_values, trees.sizes.flatten()
     tree = torch.repeat_interleave(sizes + 1)

@@ -26,8 +26,8 @@ def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_wei
     X, y, sample_weight
         The training rows.
     eval_set : (X_val, y_val), optional
-        Held-out rows. By default, the errors that boosting recorded for the `eval_set` of its fit. A gradient
-        boosting classifier records log losses instead, so it has no default.
+        Held-out rows. By default, the errors that boosting recorded for the validation rows of its fit. Gradient
+        boosting records its loss, so it has a default only under the squared error: see `loss_curves`.
 
     Returns
     -------
@@ -51,7 +51,7 @@ def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_wei
         raise refusal("error_curves", "boosting, bagging, a forest or an equal vote", model)
     found = _curves(module, labelled(model, X, y, sample_weight))
     columns = {"training": found[:, 0]}
-    records_losses = isinstance(module, GradientBoosted) and module.n_classes > 0
+    records_losses = isinstance(module, GradientBoosted) and module.variant != "squared_error"
     if eval_set is not None:
         columns["validation"] = _curves(module, held_out(model, eval_set))[:, 0]
     elif (recorded := getattr(model, "validation_errors_", None)) is not None and not records_losses:
@@ -59,6 +59,30 @@ def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_wei
     if isinstance(module, BoostedClasses):
         columns["U"] = found[:, 1]
     return pd.DataFrame(columns, pd.RangeIndex(1, len(found) + 1, name=module.stage_name))
+
+
+def loss_curves(model: Any) -> pd.DataFrame:
+    """Return the mean loss that gradient boosting recorded after each round.
+
+    Returns
+    -------
+    DataFrame
+        Indexed from 1, with the column `training`, and `validation` if the fit had such rows. After an early
+        stop, only `validation` goes on beyond the best round.
+
+    Examples
+    --------
+    >>> import torch_boost as tb
+    >>> X, y = [[0], [1], [2], [3]], ["a", "a", "b", "b"]
+    >>> model = tb.GradientBoostingClassifier(n_estimators=2, min_samples_leaf=1).fit(X, y)
+    >>> loss_curves(model)["training"].round(2).tolist()
+    [0.66, 0.63]
+    """
+    if not isinstance(fitted(model).module, GradientBoosted):
+        raise refusal("loss_curves", "gradient boosting", model, "error_curves follows any model that has rounds.")
+    recorded = {"training": model.loss_curve_, "validation": model.validation_errors_}
+    table = pd.DataFrame({name: pd.Series(losses) for name, losses in recorded.items() if losses is not None})
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="round"))
 
 
 @torch.no_grad()

@@ -11,6 +11,8 @@ from torch_boost.data.rows import Rows
 from torch_boost.data.targets import row_weights, target_vector
 from torch_boost.estimators.base import fitted
 from torch_boost.models.base import CHUNK_CELLS, likeliest
+from torch_boost.models.boosted import BoostedValues, GradientBoosted
+from torch_boost.models.trees import Trees
 
 
 class NotApplicableError(ValueError):
@@ -21,13 +23,18 @@ class Labelled(NamedTuple):
     """Rows and their truth, on the model's device."""
 
     rows: Rows
-    y: Tensor  # [rows]: float64 values, or int64 classes with -1 for a label that training did not see
+    y: Tensor  # [rows] or [rows, targets]: float64 values, or int64 classes with -1 for one that training did not see
     weights: Tensor  # [rows], float64, summing to 1 over the whole table
+    compared: slice  # the model's outputs that predict `y`
+
+    def misses(self, scores: Tensor) -> Tensor:
+        """Return the true values less a model's `scores` [rows, targets]."""
+        return self.y.reshape(len(self.y), -1) - scores[:, self.compared]
 
     def losses(self, scores: Tensor) -> Tensor:
-        """Return each row's squared miss, or 1 for a wrong class, given a model's `scores` [rows, outputs]."""
+        """Return each row's mean squared miss, or 1 for a wrong class, given a model's `scores` [rows, outputs]."""
         if self.y.is_floating_point():
-            return (scores[:, 0] - self.y).square()
+            return self.misses(scores).square().mean(1)
         return (likeliest(scores) != self.y).double()
 
     def mean(self, values: Tensor) -> Tensor:
@@ -37,7 +44,7 @@ class Labelled(NamedTuple):
     def chunks(self, row_width: int) -> Iterator["Labelled"]:
         """Yield the rows a few at a time, for work that holds `row_width` numbers for each."""
         for own in row_slices(self.rows, row_width):
-            yield Labelled(self.rows[own], self.y[own], self.weights[own])
+            yield Labelled(self.rows[own], self.y[own], self.weights[own], self.compared)
 
 
 def row_slices(rows: Rows, row_width: int) -> list[slice]:
@@ -51,15 +58,23 @@ def labelled(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Labelled:
     device, rows = fitted(model).module.device, fitted(model).rows(X)
     weights = torch.from_numpy(row_weights(sample_weight, len(rows)))
     weights = weights / weights.max()
-    return Labelled(rows, _truth(model, y, len(rows)).to(device), (weights / weights.sum()).to(device))
+    truth, weights = _truth(model, y, len(rows)).to(device), (weights / weights.sum()).to(device)
+    return Labelled(rows, truth, weights, central_outputs(model))
+
+
+def central_outputs(model: Any) -> slice:
+    """Return all the model's outputs or, if they are quantiles, the one that is nearest the median."""
+    if not (levels := fitted(model).levels):
+        return slice(None)
+    place = min(range(len(levels)), key=lambda place: abs(levels[place] - 0.5))
+    return slice(place, place + 1)
 
 
 def _truth(model: Any, y: Any, n_rows: int) -> Tensor:
+    if fitted(model).is_regression:
+        return fitted(model).truth(y, n_rows)
     labels = target_vector(y, n_rows)
-    if (
-        fitted(model).is_regression
-        or not (known := pd.Index(labels, dtype=object).isin(fitted(model).classes.tolist())).any()
-    ):
+    if not (known := pd.Index(labels, dtype=object).isin(fitted(model).classes.tolist())).any():
         return fitted(model).truth(labels, n_rows)
     # -1 also stands for a label of another type, such as a stray word among numbers.
     codes = torch.full((n_rows,), -1, device="cpu")
@@ -77,6 +92,24 @@ def held_out(model: Any, eval_set: Any) -> Labelled:
 def refusal(what: str, needs: str, model: Any, way_out: str = "") -> NotApplicableError:
     """Return the error for an analysis that does not apply to `model`."""
     return NotApplicableError(f"{what} needs {needs}, which this {type(model).__name__} is not. {way_out}".strip())
+
+
+def sum_of_trees(what: str, model: Any, needs: str = "a sum or mean of trees") -> Trees:
+    """Return trees that add up to the model's raw score, or refuse `what`."""
+    module = fitted(model).module
+    if (trees := module.additive_terms()) is not None:
+        return trees
+    cause = ""
+    if isinstance(module, BoostedValues):
+        cause = "It takes a median, which no feature has a share of. Gradient boosting and bagging are such sums."
+    elif isinstance(module, GradientBoosted):
+        cause = "It sorts its several quantiles so that they never cross. Fit a model for each level."
+    raise refusal(what, needs, model, cause)
+
+
+def has_one_score(model: Any) -> bool:
+    """Say whether the model's raw scores have no axis for classes or targets."""
+    return model.module_.flat and model.module_.n_outputs == 1
 
 
 def feature_keys(model: Any) -> list[Any]:

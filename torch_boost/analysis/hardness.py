@@ -52,7 +52,8 @@ def hardest_rows(model: Any, X: Any, y: Any, n: int = 10, *, sample_weight: Any 
     DataFrame
         Indexed like `X` if that is a DataFrame, and otherwise by row number. Its columns are `label`, `prediction`,
         `margin` for a classifier or `residual` for a regressor, and for AdaBoost `weight`: the row's share of the
-        weight after the last round, starting from `sample_weight` and the model's `class_weight`.
+        weight after the last round, starting from `sample_weight` and the model's `class_weight`. Of several
+        targets, a row shows the `target` that it misses most.
 
     Examples
     --------
@@ -67,11 +68,16 @@ def hardest_rows(model: Any, X: Any, y: Any, n: int = 10, *, sample_weight: Any 
     """
     whole_number("n", n)
     module, data = fitted(model).module, labelled(model, X, y, sample_weight)
-    predicted = module.on(data.rows, fitted(model).decide)
     if fitted(model).is_regression:
-        columns = {"residual": data.y - predicted}
-        hardness = columns["residual"].abs()
+        scores = module.on(data.rows)
+        hardness, worst = data.misses(scores).abs().max(1)
+        predicted, truth = (
+            part.reshape(len(part), -1).gather(1, worst[:, None])[:, 0] for part in (scores[:, data.compared], data.y)
+        )
+        labels = truth.cpu().numpy() if data.y.ndim > 1 else target_vector(y, len(data.rows))
+        columns = ({"target": worst} if data.y.ndim > 1 else {}) | {"residual": truth - predicted}
     else:
+        predicted, labels = module.choices(data.rows), target_vector(y, len(data.rows))
         columns = {"margin": _margins(module, data)}
         hardness = -columns["margin"]
     if isinstance(module, BoostedClasses | BoostedValues):
@@ -81,7 +87,7 @@ def hardest_rows(model: Any, X: Any, y: Any, n: int = 10, *, sample_weight: Any 
     order = order[data.weights[order] > 0][:n]
     chosen = order.cpu().numpy()
     table = {
-        "label": target_vector(y, len(data.rows))[chosen],
+        "label": labels[chosen],
         "prediction": fitted(model).predictions(None, predicted[order]),
     }
     table |= {name: values[order].cpu().numpy() for name, values in columns.items()}

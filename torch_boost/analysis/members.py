@@ -25,7 +25,8 @@ def ambiguity(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> Ambig
     """Split the average member's squared error into the ensemble's error and the members' spread around it.
 
     It applies to bagging, forests, and votes or blends with equal weights. A classifier's squared error is the Brier
-    score: that of its probabilities, or of its one-hot votes under a hard vote, summed over the classes.
+    score: that of its probabilities, or of its one-hot votes under a hard vote, summed over the classes. Several
+    targets are summed too.
 
     Examples
     --------
@@ -40,7 +41,7 @@ def ambiguity(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> Ambig
     totals = torch.zeros((members.shape[0] + 1, 2), dtype=torch.float64, device=module.device)
     for part in labelled(model, X, y, sample_weight).chunks(4 * module.n_outputs):
         blend = module.on(part.rows)
-        truth = part.y[:, None] if fitted(model).is_regression else one_hot(part.y, module.n_outputs)
+        truth = part.y.reshape(len(part.y), -1) if fitted(model).is_regression else one_hot(part.y, module.n_outputs)
         unknown = (
             0.0 if fitted(model).is_regression else (part.y < 0).double()
         )  # the miss in a class that the model lacks
@@ -72,7 +73,7 @@ def disagreement(model: Any, X: Any) -> np.ndarray:
     for own in row_slices(rows, 2 * n_members):
         outputs = members.round_outputs(rows[own])
         if fitted(model).is_regression:
-            values = torch.stack([each[:, 0] for each in outputs])
+            values = torch.stack([each.flatten() for each in outputs])
             total += torch.cdist(values, values, compute_mode="donot_use_mm_for_euclid_dist").square()
         else:
             choices = torch.stack([likeliest(each) for each in outputs]).double()

@@ -30,7 +30,7 @@ def upgrade_state_dict(state_dict: dict[str, Tensor], prefix: str) -> None:
             old["kind"] = "trees" if f"{prefix}is_split" in state_dict else "stumps"
         for name, tensor in _to_format_2(old).items():
             if name != "kind":
-                state_dict[prefix + "splits." * (name in (*_QUESTIONS, "set_sizes")) + name] = tensor
+                state_dict[prefix + "splits." * (name in (*_QUESTIONS, "set_sizes", "needs_float64")) + name] = tensor
 
 
 def _everywhere(migration: Callable[[State], State], value: Any) -> Any:
@@ -43,9 +43,9 @@ def _everywhere(migration: Callable[[State], State], value: Any) -> Any:
 def _to_format_2(state: State) -> State:
     match state.get("kind"):
         case "stumps":
-            return _without_covers(_with_listed_sets(_as_trees(state)))
+            return _with_blank_records(_with_listed_sets(_as_trees(state)))
         case "trees":
-            return _without_covers(_with_listed_sets(_renamed(state, votes="leaf_values")))
+            return _with_blank_records(_with_listed_sets(_renamed(state, votes="leaf_values")))
         case "panel":
             return _renamed(state, votes="leaf_values") | {"kind": "model_list"}
         case "committee":
@@ -77,9 +77,10 @@ def _as_trees(stumps: State) -> State:
     return _renamed(stumps, votes="leaf_values") | trees | {"leaf_values": votes.flatten(0, 2)}
 
 
-def _without_covers(trees: State) -> State:
-    """Format 1 did not record the leaves' weights, which zeros now say."""
-    return trees | {"covers": trees["leaf_values"].new_zeros(trees["leaf_values"].shape[:1])}
+def _with_blank_records(trees: State) -> State:
+    """Format 1 recorded neither the leaves' weights nor how near a threshold its rows lay. Zeros say so."""
+    covers = trees["leaf_values"].new_zeros(trees["leaf_values"].shape[:1])
+    return trees | {"covers": covers, "needs_float64": torch.zeros_like(trees["missing_left"])}
 
 
 def _with_listed_sets(splits: State) -> State:

@@ -25,10 +25,12 @@ from torch_boost.io.atomic import FilePath
 from torch_boost.io.options import ReadOptions
 from torch_boost.kernels.backends import Device, resolve_device
 from torch_boost.learners.batch import Batch
+from torch_boost.learners.checks import check_choice
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.models.base import Model, require
 from torch_boost.models.file import VERSION, array_from_state, array_state, schema_from_state, schema_state, write_state
+from torch_boost.models.output import Output
 
 
 class Estimator(Storable, BaseEstimator):
@@ -76,6 +78,20 @@ class Estimator(Storable, BaseEstimator):
     def encode(self, X: Any) -> Tensor:
         """Return a table as the dense tensor that `module_` takes, on the module's device."""
         return dense(fitted(self).rows(X).values)
+
+    def as_module(self, output: str = "predict") -> Model:
+        """Return a `torch.nn.Module` that shares the tensors of `module_`, and compiles and exports like it.
+
+        Parameters
+        ----------
+        output : {"predict", "proba", "logits"}
+            What it gives: `predict`, with a label that is not a number as its place in `classes_`; `predict_proba`; or
+            `predict_log_proba`, whose softmax is that. A regressor has only the first.
+        """
+        device, labels = self.module_.device, self._classes
+        check_choice("output", output, ("predict",) if self._regression else ("predict", "proba", "logits"))
+        labels = labels if labels.dtype.kind in "biuf" else np.arange(len(labels))
+        return Output(self._model, output, torch.tensor(labels, device=device))
 
     def save(self, path: FilePath) -> None:
         """Write the fitted estimator to one safetensors file, which `torch_boost.load` reads."""

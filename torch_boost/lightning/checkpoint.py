@@ -9,7 +9,6 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
 from torch_boost.estimators.base import Estimator, is_fitted
-from torch_boost.estimators.net import NetClassifier, NetRegressor
 from torch_boost.estimators.storage import argument_state, estimator_from_state, estimator_state
 from torch_boost.models import file
 
@@ -19,13 +18,12 @@ FREE_TO_CHANGE = ("backend", "device", "distributed", "memory_budget", "n_jobs",
 
 
 def is_storable(estimator: Estimator) -> bool:
-    """Say, before training, whether the model will be tensors and plain values. Nets and outside members are code."""
+    """Say, before training, whether the model will be tensors and plain values. Users' nets and members are code."""
     try:
         argument_state(estimator)
     except TypeError:
         return False
-    parts = (estimator, *estimator.get_params().values())
-    return not any(isinstance(part, NetClassifier | NetRegressor) for part in parts)
+    return True
 
 
 def settings(estimator: Estimator) -> dict[str, Any]:

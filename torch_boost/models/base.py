@@ -119,8 +119,13 @@ class Model(FittedModule):
         return None
 
     def additive_terms(self) -> "Trees | None":
-        """Return trees whose sum is what the estimator's `module_` gives, if there are such."""
+        """Return trees whose sum is the raw score, if there are such."""
         return None
+
+    @property
+    def has_link(self) -> bool:
+        """Whether `scores` differ from the raw score."""
+        return False
 
     def readers(self) -> Iterable["Model"]:
         """Return the models inside this one that read the same table."""

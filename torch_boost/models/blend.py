@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch_boost.data.rows import Input
 from torch_boost.models.base import Model, normalised, require, require_tensor
 from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, combiner_from_state
-from torch_boost.models.ensemble import ModelList, one_hot
+from torch_boost.models.ensemble import ModelList, one_hot, summed_terms
+from torch_boost.models.trees import Trees
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,13 @@ class Blend(Model, kind="blend"):
         if not (weights == weights[0]).all() or not (self.combiner.mean or abs(weights.sum() - 1) < 1e-12):
             return None
         return members.hardened() if self.hard else members
+
+    def additive_terms(self) -> Trees | None:
+        if self.hard or not isinstance(self.combiner, WeightedSum):
+            return None
+        used, weights = list(self.combiner.uses(len(self.members))), self.combiner.weights
+        shares = weights / weights.sum() if self.combiner.mean else weights
+        return summed_terms([self.readers()[member] for member in used], shares[used].tolist())
 
     def readers(self) -> list[Model]:
         return list(self.members)  # type: ignore[arg-type]

@@ -33,6 +33,10 @@ class Boosted(Model):
         raise NotImplementedError
 
     @property
+    def has_link(self) -> bool:
+        return True
+
+    @property
     def device(self) -> torch.device:
         return self.ensemble.device  # which a user may move by itself
 
@@ -199,6 +203,10 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
         if self.n_classes:
             return "softmax" if self.n_classes > 2 else "logit"
         return "log" if self.variant in LOG_LINK_LOSSES else "identity"
+
+    @property
+    def has_link(self) -> bool:
+        return self.link_name != "identity"
 
     @property
     def has_several_quantiles(self) -> bool:

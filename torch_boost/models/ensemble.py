@@ -2,13 +2,16 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input
 from torch_boost.models.base import Model, likeliest, normalised, require, require_numbers
+
+if TYPE_CHECKING:
+    from torch_boost.models.trees import Trees
 
 
 class Ensemble(Model):
@@ -96,6 +99,17 @@ def leaf_probabilities(class_weights: Tensor, tolerance: float) -> Tensor:
     return class_weights / class_weights.sum(-1, keepdim=True).clamp(min=torch.finfo(torch.float64).tiny)
 
 
+def summed_terms(models: Sequence[Model], weights: Sequence[float] | None = None) -> "Trees | None":
+    """Return trees that add up to the weighted sum of the `models`' scores, if each of those is a sum of trees."""
+    parts = []
+    for model, weight in zip(models, weights or [1.0] * len(models), strict=True):
+        if model.has_link or (trees := model.additive_terms()) is None:
+            return None
+        parts.append(trees.with_leaf_values(trees.leaf_values * weight))
+    # Stumps can join deeper trees, but not the other way round.
+    return max(parts, key=lambda trees: trees.kind == "trees").joined(parts) if parts else None
+
+
 class ModelList(Ensemble, kind="model_list"):
     """A classifier's leaves are the classes that it predicts. With no leaves, a model gives its own scores."""
 
@@ -163,6 +177,9 @@ class ModelList(Ensemble, kind="model_list"):
     def weighted_importances(self, weights: Tensor) -> Tensor | None:
         found = [own for model in self.singles() if (own := model.importances()) is not None]
         return weights @ torch.stack(found) if found and len(found) == len(weights) else None
+
+    def additive_terms(self) -> "Trees | None":
+        return None if self.leaf_values.shape[2] or self.shape[1] > 1 else summed_terms(self.singles())
 
     def readers(self) -> list[Model]:
         return self.singles()

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input, Rows, numeric
-from torch_boost.models.base import Model
-from torch_boost.models.linear import Inputs
+from torch_boost.models.base import Model, require, require_numbers, require_tensor
+from torch_boost.models.linear import Inputs, linear_layer
 
 ACTIVATIONS = 2048  # a guess at the numbers that a network holds for each row, which sets the rows in a chunk
 
@@ -25,8 +25,9 @@ class NetworkModel(Model):
 
 
 class Net(NetworkModel, kind="net"):
-    """The network runs in its own precision. Gradients pass through it."""
+    """The network runs in its own precision. Gradients pass through it. Only the default one is stored as tensors."""
 
+    foreign = False
     scaling: Tensor  # [3, inputs]: what stands for a missing value, what is subtracted, and what is divided by
     target: Tensor  # [2]: what a regressor's output is multiplied by, and what is then added
 
@@ -59,14 +60,65 @@ class Net(NetworkModel, kind="net"):
             return as_logits(found)[:, : self.n_classes].softmax(1)
         return found * self.target[0] + self.target[1]
 
+    def check_columns(self, n_categories: list[int]) -> None:
+        require(self.n_features == len(n_categories), "the columns do not match the model")
+
+    def check_savable(self) -> None:
+        if _default_layers(self.network) is None:
+            super().check_savable()
+
     def state(self) -> dict[str, Any]:
-        about = {"network": self.network, "n_features": self.n_features, "n_classes": self.n_classes}
+        about = {
+            "network": _default_layers(self.network) or self.network,
+            "n_features": self.n_features,
+            "n_classes": self.n_classes,
+        }
         return {"kind": self.kind, **about, **self.inputs._buffers, **self._buffers}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
-        inputs, about = Inputs(state["columns"], state["category"]), (state["n_features"], state["n_classes"])
-        return cls(state["network"], inputs, state["scaling"], state["target"], about)
+        columns, network, about = (
+            state["columns"],
+            state["network"],
+            (int(state["n_features"]), int(state["n_classes"])),
+        )
+        require_tensor(columns, "columns", torch.int64, None)
+        require(((columns >= 0) & (columns < about[0])).all(), "a column is out of range")
+        require(about[1] >= 0, "the number of classes is negative")
+        require_tensor(state["category"], "category", torch.float64, len(columns))
+        scaling, target = (
+            require_numbers(state["scaling"], "scaling", 3, len(columns)),
+            require_numbers(state["target"], "target", 2),
+        )
+        require((scaling[2] > 0).all(), "an input's spread is not positive")
+        if not isinstance(network, nn.Module):
+            network = _default_network(network, len(columns), max(1, about[1]))
+        return cls(network, Inputs(columns, state["category"]), scaling, target, about)
+
+
+def _default_layers(network: nn.Module) -> dict[str, Any] | None:
+    """Return the parameters of a network that is one plain hidden layer, as the default one is; else None."""
+    parts = list(network.modules())
+    if [type(part) for part in parts] != [nn.Sequential, nn.Linear, nn.ReLU, nn.Linear]:
+        return None
+    hooked = any(hooks for part in parts for name, hooks in vars(part).items() if name.endswith("_hooks"))
+    if hooked or list(network.state_dict()) != ["0.weight", "0.bias", "2.weight", "2.bias"]:
+        return None
+    return {"hidden": dict(parts[1]._parameters), "last": dict(parts[3]._parameters)}
+
+
+def _default_network(layers: dict[str, Any], n_inputs: int, n_outputs: int) -> nn.Module:
+    """Check and rebuild the network of `_default_layers`."""
+    dtype, n_hidden, built = layers["hidden"]["weight"].dtype, len(layers["hidden"]["weight"]), []
+    require(dtype in (torch.float32, torch.float64), "a layer has the wrong type")
+    for name, shape in (("hidden", (n_hidden, n_inputs)), ("last", (n_outputs, n_hidden))):
+        weight, bias = layers[name]["weight"], layers[name]["bias"]
+        require_tensor(weight, "weight", dtype, *shape)
+        require_tensor(bias, "bias", dtype, shape[0])
+        built.append(layer := linear_layer(weight, bias).requires_grad_())
+        if isinstance(weight, nn.Parameter):  # from a pickle, where it may be frozen, or known to an optimizer
+            layer.weight, layer.bias = weight, bias
+    return nn.Sequential(built[0], nn.ReLU(), built[1])
 
 
 def refuse_infinity(inputs: Tensor, columns: Tensor, names: list[Any] | None = None) -> None:

@@ -17,7 +17,7 @@ from torch_boost.data.table import Schema, Table
 from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
 from torch_boost.models.base import FittedModule, require, require_tensor
 
-_PER_SPLIT = ("feature", "threshold", "missing_left", "set_sizes")
+_PER_SPLIT = ("feature", "threshold", "missing_left", "needs_float64", "set_sizes")
 _BUFFERS = (*_PER_SPLIT, "sets", "n_categories", "categories")
 
 
@@ -31,6 +31,7 @@ class Splits(FittedModule):
     feature: Tensor  # [splits], int64
     threshold: Tensor  # [splits], float64; minus infinity on a categorical feature
     missing_left: Tensor  # [splits], bool
+    needs_float64: Tensor  # [splits], bool: float32 may not keep apart the training values beside the threshold
     set_sizes: Tensor  # [splits], int64
     sets: Tensor  # int32: for each split in turn, its set, as ascending places in the feature's categories
     n_categories: Tensor  # [features], int64; 0 for a numeric feature
@@ -48,7 +49,8 @@ class Splits(FittedModule):
         n_categories, categories = (part.to(where.device) for part in table.schema.joined_categories())
         feature = where[:, FEATURE].clamp(min=0)
         threshold = thresholds(table.values, feature, where[:, LOW_ROW], where[:, HIGH_ROW])
-        return cls(feature, threshold, where[:, MISSING_LEFT] == 1, set_sizes, sets, n_categories, categories)
+        close = _needs_float64(table.values, feature, where[:, [LOW_ROW, HIGH_ROW]], threshold)
+        return cls(feature, threshold, where[:, MISSING_LEFT] == 1, close, set_sizes, sets, n_categories, categories)
 
     @classmethod
     def joined(cls, parts: Sequence["Splits"]) -> "Splits":
@@ -80,7 +82,7 @@ class Splits(FittedModule):
     def narrowed(self) -> tuple[Tensor, "Splits"]:
         """Return the features that are read, and the same splits for a table of only those."""
         features, places = pad(self.feature, (1, 0)).unique(return_inverse=True)  # a leaf reads the first feature
-        lists = (self.threshold, self.missing_left, self.set_sizes, self.sets, self.n_categories[features])
+        lists = (*map(self.get_buffer, _PER_SPLIT[1:]), self.sets, self.n_categories[features])
         return features, Splits(places[1:], *lists, self.categories[ragged.places(self.n_categories, features)])
 
     def _known(self) -> dict[int, Tensor]:
@@ -147,6 +149,7 @@ class Splits(FittedModule):
         require_tensor(self.feature, "feature", torch.int64, None)
         require_tensor(self.threshold, "threshold", torch.float64, len(self.feature))
         require_tensor(self.missing_left, "missing_left", torch.bool, len(self.feature))
+        require_tensor(self.needs_float64, "needs_float64", torch.bool, len(self.feature))
         require_tensor(self.set_sizes, "set_sizes", torch.int64, len(self.feature))
         require_tensor(self.n_categories, "n_categories", torch.int64, None)
         require_tensor(self.categories, "categories", torch.float64, sum(self.n_categories.tolist()))
@@ -170,6 +173,13 @@ def as_sets(where: Tensor, left_categories: Tensor, n_categories: Tensor) -> tup
     exists = torch.arange(left_categories.shape[1], device=where.device) < n_categories[where[:, FEATURE], None]
     in_set = exists & (left_categories != (where[:, MISSING_LEFT, None] == 1))
     return in_set.sum(1), in_set.nonzero()[:, 1].int()
+
+
+def _needs_float64(values: Matrix, feature: Tensor, rows: Tensor, threshold: Tensor) -> Tensor:
+    """Say where float32 rounds a value in the `rows` [splits, 2] beside a threshold, and cannot tell one from it."""
+    beside = values[rows.clamp(min=0).to(values.device), feature[:, None].to(values.device)].to(feature.device)
+    rounded = beside.float()
+    return threshold.isfinite() & (rounded != beside).any(1) & (rounded == threshold.float()[:, None]).any(1)
 
 
 def _find(lists: Tensor, first: Tensor, size: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,26 +3,36 @@
 Each function returns its figure. `ax` is the axes to draw on, or an empty figure to fill; by default pyplot makes one.
 """
 
-from torch_boost.plot.curves import bounds, error_curves, out_of_bag_curve
+from torch_boost.plot.curves import bounds, error_curves, loss_curves, out_of_bag_curve
 from torch_boost.plot.features import contributions, importances, shape_functions
 from torch_boost.plot.members import ambiguity, disagreement
 from torch_boost.plot.nodes import tree
 from torch_boost.plot.page import report
 from torch_boost.plot.plane import decision_boundary
-from torch_boost.plot.rows import hardest_rows, margins
+from torch_boost.plot.probabilities import calibration_curve, precision_recall_curve, roc_curve
+from torch_boost.plot.rows import hardest_rows, margins, predictions, residuals
+from torch_boost.plot.shap import shap_row, shap_values
 
 __all__ = [
     "ambiguity",
     "bounds",
+    "calibration_curve",
     "contributions",
     "decision_boundary",
     "disagreement",
     "error_curves",
     "hardest_rows",
     "importances",
+    "loss_curves",
     "margins",
     "out_of_bag_curve",
+    "precision_recall_curve",
+    "predictions",
     "report",
+    "residuals",
+    "roc_curve",
+    "shap_row",
+    "shap_values",
     "shape_functions",
     "tree",
 ]

@@ -8,13 +8,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from torch_boost import analysis
-from torch_boost.analysis.fitted import labelled
+from torch_boost.analysis.fitted import labelled, sum_of_trees
+from torch_boost.analysis.shap import leaf_covers
 from torch_boost.estimators.base import fitted
 from torch_boost.models.blend import Blend
 from torch_boost.models.boosted import BoostedClasses
 from torch_boost.models.combiners import Gate, WeightedSum
 from torch_boost.models.trees import Trees
-from torch_boost.plot import curves, features, members, nodes, plane, rows
+from torch_boost.plot import curves, features, members, nodes, plane, probabilities, rows, shap
 from torch_boost.plot.canvas import short
 
 MOST_CLASSES = 12
@@ -38,6 +39,14 @@ class Subject(NamedTuple):
     eval_set: Any
     names: tuple[str, str]
 
+    def judged(self) -> tuple[tuple[Any, Any, Any], str]:
+        """Return the model with the held-out rows or, if there are none, the others; and their name."""
+        return (
+            ((self.model, self.X, self.y), self.names[0])
+            if self.eval_set is None
+            else ((self.model, *self.eval_set), self.names[1])
+        )
+
 
 def _errors(it: Subject) -> Iterator[Card]:
     table = analysis.error_curves(it.model, it.X, it.y, eval_set=it.eval_set)
@@ -53,6 +62,33 @@ def _errors(it: Subject) -> Iterator[Card]:
     if "U" in table:
         text += f" U is the total weight that boosting leaves on the rows of {it.names[0]}. It bounds their error."
     yield Card(title, text, curves.draw_errors(it.model, table, labels, Figure()))
+
+
+def _losses(it: Subject) -> Iterator[Card]:
+    table = analysis.loss_curves(it.model)
+    text = "The loss that the model was trained on, as its fit recorded it."
+    if "validation" in table and table["validation"].notna().any():
+        text += f" On the fit's validation rows, it is lowest in round {table['validation'].idxmin():,}."
+    yield Card("Loss by round", text, curves.loss_curves(it.model, ax=Figure()))
+
+
+def _probabilities(it: Subject) -> Iterator[Card]:
+    given, name = it.judged()
+    text = f"How well the probabilities rank the rows of {name}. Chance follows the dotted line."
+    yield Card("ROC curve", text, probabilities.roc_curve(*given, ax=Figure()))
+    text = f"On {name}: how many of the rows that are picked are right, as more of a class is found."
+    yield Card("Precision and recall", text, probabilities.precision_recall_curve(*given, ax=Figure()))
+    text = f"The rows of {name} in tenths. On the dotted line, the probabilities come true."
+    yield Card("Calibration", text, probabilities.calibration_curve(*given, ax=Figure()))
+
+
+def _values(it: Subject) -> Iterator[Card]:
+    given, name = it.judged()
+    drawn = f"Up to {rows.MOST_POINTS:,} rows of {name}."
+    drawn += " The prediction is the quantile nearest the median." * (len(fitted(it.model).levels) > 1)
+    yield Card("Predictions", f"{drawn} On the line, the prediction is exact.", rows.predictions(*given, ax=Figure()))
+    text = f"{drawn} A curve or a funnel shows what the model has missed."
+    yield Card("Residuals", text, rows.residuals(*given, ax=Figure()))
 
 
 def _out_of_bag(it: Subject) -> Iterator[Card]:
@@ -81,8 +117,6 @@ def _bounds(it: Subject) -> Iterator[Card]:
 
 def _mistakes(it: Subject) -> Iterator[Card]:
     if fitted(it.model).is_regression:
-        text = f"Up to {rows.MOST_POINTS:,} rows. On the line, the prediction is exact."
-        yield Card("Predictions", text, rows.predictions(it.model, it.X, it.y, Figure()))
         return
     data, classes, table = labelled(it.model, it.X, it.y), it.model.classes_, []
     truth, predicted = data.y.cpu().numpy(), fitted(it.model).decisions(it.X).cpu().numpy()
@@ -171,10 +205,16 @@ def _boundary(it: Subject) -> Iterator[Card]:
     yield Card(title, text, plane.decision_boundary(it.model, it.X, it.y, resolution=150, ax=Figure()))
 
 
-def _contributions(it: Subject) -> Iterator[Card]:
-    figure = features.contributions(it.model, it.X, 0, reference=it.X, ax=Figure())
-    text = f"The first row of {it.names[0]}. The constant is the rows' mean score, and the bars add up to this row's."
-    yield Card("One row's score", text, figure)
+def _shap(it: Subject) -> Iterator[Card]:
+    trees = sum_of_trees("shap_values", it.model)
+    reference = it.X if leaf_covers(it.model, trees, None) is None else None
+    text = (
+        f"A dot is what a feature adds to the score of one of up to {shap.MOST_ROWS} rows of {it.names[0]}, coloured "
+        "by the row's value; grey is a category or missing. Beside each name stands the mean size."
+    )
+    yield Card("SHAP values", text, shap.shap_values(it.model, it.X, reference=reference, ax=Figure()))
+    text = f"The SHAP values of the first row of {it.names[0]}. With the expected score, they add up to this row's."
+    yield Card("One row's score", text, shap.shap_row(it.model, it.X, reference=reference, ax=Figure()))
 
 
 def _shapes(it: Subject) -> Iterator[Card]:
@@ -192,7 +232,10 @@ def _tree(it: Subject) -> Iterator[Card]:
             return
         model, title = model.estimators_[0], "The first tree"
         if isinstance(model, list):
-            model, title = model[0], f"The first tree for {it.model.classes_[0]} against the rest"
+            output = (
+                "the first output" if fitted(it.model).is_regression else f"{it.model.classes_[0]} against the rest"
+            )
+            model, title = model[0], f"The first tree for {output}"
     if isinstance(fitted(model).module, Trees):
         yield Card(
             title, "Read it from left to right, down to three splits.", nodes.tree(model, ax=Figure()), wide=True
@@ -204,9 +247,10 @@ def _error(it: Subject, value: float) -> str:
 
 
 TOPICS: dict[str, list[Callable[[Subject], Iterator[Card]]]] = {
-    "Errors": [_errors, _out_of_bag, _bounds, _margins, _hardest, _mistakes],
+    "Errors": [_errors, _losses, _out_of_bag, _bounds, _values, _margins, _hardest, _mistakes],
+    "Probabilities": [_probabilities],
     "Members": [_blended, _ambiguity, _disagreement],
-    "Features": [_importances, _boundary, _contributions],
+    "Features": [_importances, _shap, _boundary],
     "What each feature adds to the score": [_shapes],
     "Tree": [_tree],
 }

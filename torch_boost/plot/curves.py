@@ -32,6 +32,15 @@ def error_curves(
     return draw_errors(model, table, {"training": "training", "validation": "validation"}, ax)
 
 
+def loss_curves(model: Any, *, ax: Where = None) -> Figure:
+    """Draw `analysis.loss_curves`: gradient boosting's own loss, as its fit recorded it."""
+    table, ax = analysis.loss_curves(model), axes(ax)
+    _lines(ax, table, {"training": "training", "validation": "validation"})
+    ax.set_ylabel("mean loss")
+    ax.grid(axis="y", alpha=0.25)
+    return figure_of(ax)
+
+
 def bounds(
     model: Any, X: Any, y: Any, *, delta: float = 0.05, vc_dimension: int | None = None, ax: Where = None
 ) -> Figure:

@@ -17,7 +17,7 @@ from torch_boost.models.boosted import BoostedClasses, GradientBoosted
 from torch_boost.models.text import feature_labels
 from torch_boost.plot import canvas
 from torch_boost.plot.canvas import BLUE, GREY, LARGEST, LITERAL, ORANGE, SIZE, Where, axes, figure_of, short
-from torch_boost.plot.rows import spread_evenly, take_rows
+from torch_boost.plot.rows import one_row, spread_evenly
 
 MOST_CATEGORIES, MOST_CLASSES, N_SHAPES = 16, 6, 6
 SCORE_NAMES: dict[type, str] = {BoostedClasses: "votes for", GradientBoosted: "raw score of"}
@@ -78,10 +78,11 @@ def contributions(model: Any, X: Any, row: int = 0, *, n: int = 10, reference: A
 
     The `n` largest get a bar each. With one for all the others and one for the constant, the bars add up to the score.
     """
-    fitted(model)
-    if row not in range(-(n_rows := len(fitted(model).rows(X))), n_rows):
-        raise ValueError(f"row must be the number of one of the {n_rows:,} rows of X, from 0, not {row!r}.")
-    found = analysis.contributions(model, take_rows(model, X, np.array([int(row)])), reference=reference)[0]
+    return draw_parts(model, analysis.contributions(model, one_row(model, X, row), reference=reference)[0], n, ax)
+
+
+def draw_parts(model: Any, found: Any, n: int, ax: Where) -> Figure:
+    """Draw one row's score as the `n` largest of its parts [features + 1, scores if there are several]."""
     found = torch.as_tensor(found, device="cpu").numpy()
     score = found.sum(0).argmax() if found.ndim == 2 else 0
     parts, names = found.reshape(len(found), -1)[:, score], feature_labels(fitted(model).schema)
@@ -94,7 +95,7 @@ def contributions(model: Any, X: Any, row: int = 0, *, n: int = 10, reference: A
     colours = [*np.where(np.array(lengths) < 0, BLUE, ORANGE), GREY]
     canvas.bars(ax, [*labels, "constant"], [*lengths, parts[-1]], colours, "+.3g")
     ax.axvline(0, color=GREY, linewidth=0.8)
-    ax.set_xlabel(f"{_score_name(model, int(score), found.ndim == 1)}: {parts.sum():.3g}", **LITERAL)
+    ax.set_xlabel(f"{score_name(model, int(score), found.ndim == 1)}: {parts.sum():.3g}", **LITERAL)
     return figure_of(ax)
 
 
@@ -104,9 +105,11 @@ def leading_features(model: Any) -> list[Any]:
     return list(shares.index[: max(1, np.count_nonzero(shares))])
 
 
-def _score_name(model: Any, score: int, is_only: bool) -> str:
+def score_name(model: Any, score: int, is_only: bool) -> str:
+    """Say what the raw score with this number is."""
     if fitted(model).is_regression:
-        return "prediction"
+        kind = "log of the prediction" if fitted(model).module.has_link else "prediction"
+        return kind if is_only else f"{kind} of target {score}"
     kind = SCORE_NAMES.get(type(fitted(model).module), "probability of")
     return f"{kind} {short(model.classes_[-1 if is_only else score], 18)}"
 
@@ -117,7 +120,7 @@ def _draw_shape(ax: Axes, model: Any, place: int, shape: analysis.ShapeFunction,
     # Of two probabilities, one tells all. Of many scores, those that the feature moves most are drawn.
     scores = np.arange(n_scores)[-1:] if n_scores <= 2 else np.sort(np.argsort(-np.ptp(levels, axis=0))[:MOST_CLASSES])
     colours = canvas.class_colours(n_scores)[scores if n_scores > 2 else [0]]
-    label = _score_name(model, int(scores[0]), is_only) if n_scores <= 2 else "added to the class's score"
+    label = score_name(model, int(scores[0]), is_only) if n_scores <= 2 else "added to the class's score"
     if shape.categories is not None:
         handles = _draw_categories(ax, shape.categories, levels[:, scores], colours)
         ax.set_xlabel(label, **LITERAL)

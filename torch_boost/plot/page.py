@@ -15,6 +15,7 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from torch_boost.analysis.fitted import NotApplicableError, held_out, labelled
+from torch_boost.analysis.measures import measure_scores
 from torch_boost.estimators.base import fitted
 from torch_boost.io.atomic import replacing
 from torch_boost.plot.canvas import short
@@ -23,6 +24,14 @@ from torch_boost.plot.cards import TOPICS, Card, Subject
 # Figures keep their text as text, so that the browser's fonts show any alphabet. The salt makes the page repeatable.
 DRAWING = {"svg.fonttype": "none", "svg.hashsalt": "report", "font.sans-serif": ["Arial", "Helvetica", "DejaVu Sans"]}
 STOPS = {"early_stopping": "stopped early", "perfect": "ended by a perfect learner", "chance": "ended at chance"}
+CLASS_MEASURES = {"error": ("Error", ".2%"), "log_loss": ("log loss", ".4f"), "auc": ("AUC", ".4f")}
+VALUE_MEASURES = {
+    "rmse": ("RMSE", ".6g"),
+    "mae": ("MAE", ".6g"),
+    "r2": ("R²", ".4f"),
+    "pinball_loss": ("pinball loss", ".6g"),
+}
+FACT, DOT = "<div><dt>{}</dt><dd>{}</dd><dd><small>{}</small></dd></div>", " \N{MIDDLE DOT} "
 STYLE = """
 * { box-sizing: border-box; }
 body { margin: 0 auto; max-width: 1280px; padding: 1rem clamp(.6rem, 3vw, 2rem) 3rem; background: #f5f6f8;
@@ -35,6 +44,7 @@ p, dt { margin: .2rem 0 .7rem; color: #525a69; font-size: .875rem; }
 dl { display: flex; flex-wrap: wrap; gap: .6rem; margin: 0; }
 dt, dd { margin: 0; }
 dd { font-size: 1.15rem; font-weight: 600; }
+small { font-size: .875rem; font-weight: 400; }
 dl div, article { padding: .7rem .9rem; border: 1px solid #dfe2e8; border-radius: 8px; background: white; }
 dl div { flex: 1 1 auto; }
 .cards { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 340px), 1fr)); gap: .8rem; }
@@ -67,7 +77,7 @@ def report(
     X, y
         Labelled rows: best those of training, which out-of-bag errors need.
     eval_set : (X_val, y_val), optional
-        Held-out rows, whose error is shown beside theirs.
+        Held-out rows, whose error is shown beside theirs, and on which probabilities and residuals are judged.
     title : str
     names : (str, str)
         What the page calls the two sets of rows.
@@ -76,7 +86,7 @@ def report(
     subject, title = Subject(model, X, y, eval_set, names), escape(title)
     with replacing(path) as scratch, style.context(["default", DRAWING]), warnings.catch_warnings(), torch.no_grad():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        facts = "".join(f"<div><dt>{_text(name)}</dt><dd>{_text(fact)}</dd></div>" for name, fact in _errors(subject))
+        facts = "".join(FACT.format(*map(_text, fact)) for fact in _measures(subject))
         lines = [
             '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -98,19 +108,20 @@ def _description(model: Any) -> str:
         facts.append(f"classes: {len(model.classes_):,}")
     if model.target_name_ is not None:
         facts.append(f"target: {short(model.target_name_, 60)}")
-    return " \N{MIDDLE DOT} ".join([type(model).__name__, *facts])
+    return DOT.join([type(model).__name__, *facts])
 
 
-def _errors(it: Subject) -> Iterator[tuple[str, str]]:
+def _measures(it: Subject) -> Iterator[tuple[str, str, str]]:
+    """Yield, for each set of rows, its title, its main measure and the others."""
     model, module = it.model, fitted(it.model).module
     tables = [labelled(model, it.X, it.y), *([] if it.eval_set is None else [held_out(model, it.eval_set)])]
+    shown = VALUE_MEASURES if fitted(model).is_regression else CLASS_MEASURES
     for name, data in zip(it.names, tables, strict=False):
-        error, where = float(data.mean(data.losses(module.on(data.rows)))), f"{name} ({len(data.rows):,} rows)"
-        yield (
-            (f"RMSE on {where}", f"{error**0.5:.6g}")
-            if fitted(model).is_regression
-            else (f"Error on {where}", f"{error:.2%}")
+        found = measure_scores(model, module.on(data.rows), data.y)
+        (title, first), *others = (
+            (title, format(found[key], form)) for key, (title, form) in shown.items() if key in found
         )
+        yield f"{title} on {name} ({len(data.rows):,} rows)", first, DOT.join(map(" ".join, others))
 
 
 def _sections(subject: Subject) -> Iterator[str]:

@@ -12,7 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from torch_boost import analysis
-from torch_boost.analysis.fitted import feature_place, labelled, refusal
+from torch_boost.analysis.fitted import central_outputs, feature_place, labelled, refusal
 from torch_boost.data import columns
 from torch_boost.data.columns import exact_tensor
 from torch_boost.data.sparse import as_csr, is_sparse
@@ -105,6 +105,8 @@ def _two_features(model: Any, features: Any) -> list[int]:
     module = fitted(model).module
     if model.n_features_in_ < 2:
         raise refusal("decision_boundary", "a model of two or more features", model)
+    if fitted(model).n_targets > 1:
+        raise refusal("decision_boundary", "a model of one target", model)
     if features is None:
         if module.importances() is None:
             return [0, 1]
@@ -197,5 +199,5 @@ def _predict(
             grid = sparse.csr_matrix((own.data, (own.row, grid.columns[own.col])), (len(cells), X.shape[1]))
         else:
             grid = torch.tensor(grid.to_numpy(np.float64), device="cpu") if isinstance(X, Tensor) else grid.to_numpy()
-        parts.append(fitted(model).decisions(grid))
+        parts.append(fitted(model).decisions(grid).reshape(len(cells), -1)[:, central_outputs(model)])
     return torch.cat(parts).view(len(up), len(across)).numpy()

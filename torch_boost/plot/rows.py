@@ -6,12 +6,26 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from torch_boost import analysis
-from torch_boost.analysis.fitted import labelled
+from torch_boost.analysis.fitted import labelled, refusal
 from torch_boost.estimators.base import fitted
-from torch_boost.plot.canvas import BLUE, GREY, Where, axes, bars, bars_size, figure_of, legend, percent, short
+from torch_boost.plot.canvas import (
+    BLUE,
+    GREY,
+    Where,
+    axes,
+    bars,
+    bars_size,
+    class_colours,
+    class_legend,
+    figure_of,
+    legend,
+    percent,
+    short,
+)
 
 MOST_POINTS = 2000  # of a curve or a cloud; more would look the same
 
@@ -53,16 +67,42 @@ def hardest_rows(model: Any, X: Any, y: Any, n: int = 10, *, sample_weight: Any 
     return figure_of(ax)
 
 
-def predictions(model: Any, X: Any, y: Any, ax: Where = None) -> Figure:
+def predictions(model: Any, X: Any, y: Any, *, ax: Where = None) -> Figure:
     """Draw a regressor's predictions against the truth."""
-    data = labelled(model, X, y)
-    kept = torch.from_numpy(spread_evenly(len(data.rows)))
-    truth, predicted = data.y.cpu()[kept].numpy(), fitted(model).module.on(data.rows[kept])[:, 0].numpy(force=True)
-    ax = axes(ax)
-    ax.scatter(truth, predicted, s=8, alpha=0.4, color=BLUE, linewidths=0, rasterized=True)
+    truth, predicted = _true_and_predicted("predictions", model, X, y)
+    ax = _cloud(ax, truth, predicted)
     ax.plot(*[[truth.min(), truth.max()]] * 2, color=GREY, linewidth=0.8)
     ax.set(xlabel="true value", ylabel="prediction")
     return figure_of(ax)
+
+
+def residuals(model: Any, X: Any, y: Any, *, ax: Where = None) -> Figure:
+    """Draw the truth less a regressor's prediction, against that prediction."""
+    truth, predicted = _true_and_predicted("residuals", model, X, y)
+    ax = _cloud(ax, predicted, truth - predicted)
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    ax.set(xlabel="prediction", ylabel="true value less prediction")
+    return figure_of(ax)
+
+
+def _true_and_predicted(what: str, model: Any, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return both [rows, targets], for as many rows as are worth drawing."""
+    if not fitted(model).is_regression:
+        raise refusal(what, "a regressor", model, "calibration_curve judges a classifier's probabilities.")
+    data = labelled(model, X, y)
+    kept = torch.from_numpy(spread_evenly(len(data.rows)))
+    predicted = fitted(model).module.on(data.rows[kept])[:, data.compared]
+    return data.y.cpu()[kept].reshape(len(kept), -1).numpy(), predicted.numpy(force=True)
+
+
+def _cloud(where: Where, across: np.ndarray, up: np.ndarray) -> Axes:
+    """Draw a dot for each row and target."""
+    ax, colours = axes(where), class_colours(across.shape[1])
+    dots: dict[str, Any] = {"s": 8, "alpha": 0.4, "linewidths": 0, "rasterized": True}
+    clouds = [ax.scatter(x, y, color=colour, **dots) for x, y, colour in zip(across.T, up.T, colours, strict=True)]
+    if len(clouds) > 1:
+        class_legend(ax, clouds, [f"target {number}" for number in range(len(clouds))])
+    return ax
 
 
 def take_rows(model: Any, X: Any, numbers: np.ndarray) -> Any:
@@ -70,6 +110,13 @@ def take_rows(model: Any, X: Any, numbers: np.ndarray) -> Any:
     return fitted(model).rows(X)[torch.from_numpy(numbers)].given
 
 
-def spread_evenly(n_rows: int) -> np.ndarray:
+def one_row(model: Any, X: Any, row: int) -> Any:
+    """Return the table of row number `row` alone."""
+    if row not in range(-(n_rows := len(fitted(model).rows(X))), n_rows):
+        raise ValueError(f"row must be the number of one of the {n_rows:,} rows of X, from 0, not {row!r}.")
+    return take_rows(model, X, np.array([int(row)]))
+
+
+def spread_evenly(n_rows: int, most: int = MOST_POINTS) -> np.ndarray:
     """Return the numbers of as many rows as are worth drawing, from the first to the last."""
-    return np.linspace(0, n_rows - 1, min(n_rows, MOST_POINTS)).round().astype(np.int64)
+    return np.linspace(0, n_rows - 1, min(n_rows, most)).round().astype(np.int64)

@@ -1,0 +1,155 @@
+"""XGBoost reads the exported file, and agrees on predictions and SHAP values."""
+
+import json
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+
+import torch_boost as tb
+from tests import zoo
+from tests.analysis.test_shap import SUMS
+from tests.compat.release_1 import CASES
+from tests.compat.test_files import opened
+from tests.tables import noisy, samples
+
+xgboost = pytest.importorskip("xgboost")
+CLOSE = {"rtol": 1e-4, "atol": 2e-5}
+
+
+@pytest.fixture(scope="module")
+def export(tmp_path_factory):
+    path = tmp_path_factory.mktemp("xgboost") / "model.json"
+
+    def exported(model, **options):
+        tb.to_xgboost(model, path, **options)
+        json.loads(path.read_bytes(), parse_constant=pytest.fail)  # other readers take no NaN or Infinity
+        return xgboost.Booster({"nthread": 1}, model_file=path)
+
+    return exported
+
+
+def matrix(booster, values):
+    about = {"feature_names": booster.feature_names, "feature_types": booster.feature_types}
+    return xgboost.DMatrix(np.asarray(values), enable_categorical=True, **about)
+
+
+def assert_agrees(booster, model, X, data=None, **options):
+    data = matrix(booster, model.encode(X)) if data is None else data
+    ours = np.atleast_3d(tb.analysis.shap_values(model, X, **options))
+    np.testing.assert_allclose(booster.predict(data, output_margin=True).reshape(len(X), -1), ours.sum(1), **CLOSE)
+    theirs = booster.predict(data, pred_contribs=True).reshape(len(X), -1, ours.shape[1])
+    np.testing.assert_allclose(theirs.swapaxes(1, 2), ours, **CLOSE)
+
+
+@pytest.mark.filterwarnings("ignore:XGBoost's categories")
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("name", SUMS)
+def test_every_sum_of_trees_predicts_and_is_explained_alike(export, name, n_classes):
+    model, X = zoo.fitted(name, n_classes), zoo.table(n_classes, seed=1)[0]
+    booster, values = export(model), model.encode(X).numpy().copy()
+    values[:, 2] = pd.Index(model.categories_[2]).get_indexer(values[:, 2])  # which has negative categories
+    assert_agrees(booster, model, X, data := matrix(booster, values))
+    if isinstance(model, tb.AdaBoostClassifier):
+        np.testing.assert_array_equal(model.classes_[booster.predict(data).astype(int)], model.predict(X))
+    else:
+        expected = getattr(model, "predict_proba", model.predict)(X)
+        is_binary = isinstance(model, tb.GradientBoostingClassifier) and n_classes == 2
+        np.testing.assert_allclose(booster.predict(data), expected[:, 1] if is_binary else expected, **CLOSE)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@settings(max_examples=25)
+@given(samples())
+def test_awkward_tables(export, sample):
+    X, own = sample.X.astype(np.float32).clip(-1e38, 1e38), {"categorical_features": sample.categorical}
+    for model in (tb.DecisionTreeClassifier(**own), tb.AdaBoostClassifier(n_estimators=4, **own)):
+        model.fit(X[::2], sample.y[::2], sample.w[::2] + 0.1)
+        assert_agrees(export(model, reference=X[:9]), model, X, reference=X[:9])
+
+
+@pytest.mark.parametrize(
+    "loss", ["squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"]
+)
+def test_each_loss_has_its_link(export, loss):
+    X, y = noisy(100)
+    model, offset = tb.GradientBoostingRegressor(loss=loss, n_estimators=3).fit(X, np.exp(X[:, 0]) + y), X[:, 1]
+    assert_agrees(booster := export(model), model, X)
+    np.testing.assert_allclose(booster.inplace_predict(X), model.predict(X), **CLOSE)
+    np.testing.assert_allclose(booster.inplace_predict(X, base_margin=offset), model.predict(X, offset=offset), **CLOSE)
+
+
+@pytest.mark.parametrize(
+    "model", [tb.GradientBoostingRegressor(n_estimators=3), tb.RandomForestRegressor(2, max_depth=3)]
+)
+def test_several_targets(export, model):
+    X, y = noisy(100)
+    assert_agrees(booster := export(model.fit(X, np.stack([y, X[:, 1]], 1))), model, X)
+    np.testing.assert_allclose(booster.inplace_predict(X), model.predict(X), **CLOSE)
+
+
+def test_several_quantiles_are_refused(export):
+    X, y = noisy(50)
+    model = tb.GradientBoostingRegressor(loss="quantile", quantile=[0.1, 0.9], n_estimators=1).fit(X, y)
+    for refused in (lambda: export(model), lambda: tb.analysis.shap_values(model, X)):
+        with pytest.raises(tb.analysis.NotApplicableError, match="a model for each level"):
+            refused()
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_scikit_learn_wrapper_recodes_a_frame_and_rates_features_alike(tmp_path):
+    values, y = noisy(200)
+    kinds = pd.Categorical(np.array(["b", "a", "c"])[y + (values[:, 1] > 0)], ["c", "b", "a"])
+    X = pd.DataFrame({"größe": values[:, 0], "kind": kinds, "code": pd.Categorical(7 + 5 * (values[:, 3] > 0))})
+    X.loc[::7, "kind"] = None
+    model = tb.GradientBoostingClassifier(n_estimators=5, loss="exponential", min_samples_leaf=5).fit(X, y)
+    tb.to_xgboost(model, tmp_path / "model.json")
+    (theirs := xgboost.XGBClassifier(enable_categorical=True, n_jobs=1)).load_model(tmp_path / "model.json")
+    np.testing.assert_allclose(theirs.predict_proba(X), model.predict_proba(X), **CLOSE)
+    gains = pd.Series(theirs.get_booster().get_score(importance_type="total_gain"))[X.columns]
+    np.testing.assert_allclose(gains / gains.sum(), model.feature_importances_, **CLOSE)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_value_midway_between_two_of_training_takes_our_side(export, dtype):
+    X = (np.arange(-300, 301) / 10).astype(dtype)[:, None]
+    model = tb.DecisionTreeRegressor().fit(X[1::2], X[1::2, 0])
+    np.testing.assert_allclose(export(model).inplace_predict(X), model.predict(X), rtol=1e-6)
+
+
+@pytest.mark.parametrize("pair", [(0.1, 0.1 + 1e-10), (1.7e9, 1.7e9 + 1), (1e39, 1e40), (0.0, 1e-60)])
+def test_a_threshold_that_float32_cannot_keep_is_named(export, pair, tmp_path):
+    tb.DecisionTreeRegressor().fit(pd.DataFrame({"flat": 0, "fine": pair}), [0, 1]).save(tmp_path / "model")
+    with pytest.warns(UserWarning, match="float32.* 1 of the 1 thresholds.*'fine'"):
+        export(tb.load(tmp_path / "model"))
+
+
+def test_neighbours_in_float32_are_kept_apart_without_a_warning(export):
+    X = 1 + np.arange(8, dtype=np.float32)[:, None] * np.finfo(np.float32).eps
+    with warnings.catch_warnings(action="error"):
+        booster = export(tb.DecisionTreeRegressor().fit(X, range(8)))
+    assert booster.inplace_predict(X).tolist() == list(range(8))
+
+
+def test_categories_that_are_no_codes_are_named(export):
+    with pytest.warns(UserWarning, match="whole numbers from 0.*'code'"):
+        export(zoo.fitted("tree"))
+
+
+def test_a_model_of_release_1_predicts_alike_and_asks_for_reference_rows(export):
+    model, X = opened("saved/regression-forest.safetensors"), CASES["regression-forest"].rows()[0]
+    with pytest.warns(UserWarning, match="release 1.*reference="):
+        booster = export(model)
+    np.testing.assert_allclose(booster.predict(matrix(booster, model.encode(X))), model.predict(X), **CLOSE)
+    assert_agrees(export(model, reference=X), model, X, reference=X)
+
+
+def test_a_refusal_leaves_no_file(tmp_path):
+    with pytest.raises(ValueError, match="beyond XGBoost's float32"):
+        tb.to_xgboost(tb.DecisionTreeRegressor().fit([[0], [1]], [0, 1e40]), tmp_path / "model.json")
+    with pytest.raises(tb.analysis.NotApplicableError, match="sum or mean of trees"):
+        tb.to_xgboost(zoo.fitted("stacking"), tmp_path / "model.json")
+    assert not list(tmp_path.iterdir())

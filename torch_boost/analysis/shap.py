@@ -1,0 +1,69 @@
+"""Exact SHAP values for any sum or mean of trees."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_boost.analysis.fitted import NotApplicableError, has_one_score, row_slices, sum_of_trees
+from torch_boost.data.limits import check_memory
+from torch_boost.estimators.base import fitted
+from torch_boost.estimators.fitted import numbers_like
+from torch_boost.estimators.training import threads
+from torch_boost.models.nodes import tree_covers
+from torch_boost.models.shap import TreeShap
+from torch_boost.models.trees import Trees
+
+
+@torch.no_grad()
+def shap_values(model: Any, X: Any, *, reference: Any = None) -> Any:
+    """Return each feature's exact path-dependent SHAP value in each row's score, and last the expected score.
+
+    The score is `decision_function` for a boosted classifier, `raw_predict` for gradient boosting of values,
+    `predict_proba` for other classifiers and `predict` for other regressors. Where a feature is left out, a split on it
+    averages its two sides by their *covers*: the weight of their training rows or, in boosting, their `H`.
+
+    Parameters
+    ----------
+    reference : table, optional
+        Rows that are counted to give the covers instead. The expected score is then their mean score. A model from
+        release 1 stores no covers, and needs them.
+
+    Returns
+    -------
+    array or tensor
+        [rows, features + 1], or [rows, features + 1, scores] for several. The sum over axis 1 is the score.
+
+    Examples
+    --------
+    >>> import torch_boost as tb
+    >>> X = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    >>> model = tb.DecisionTreeRegressor().fit(X, [0.0, 0.0, 0.0, 8.0])
+    >>> shap_values(model, [[1, 1], [1, 0]]).round(6)
+    array([[ 3.,  3.,  2.],
+           [ 1., -3.,  2.]])
+    """
+    trees, rows = sum_of_trees("shap_values", model), fitted(model).rows(X)
+    shape = (len(rows), rows.shape[1] + 1, trees.n_outputs)
+    check_memory("The table of SHAP values", 8 * torch.Size(shape).numel(), trees.device, "Pass fewer rows at a time.")
+    with threads(fitted(model).n_jobs):
+        if (covers := leaf_covers(model, trees, reference)) is None:
+            raise NotApplicableError(
+                "This model was trained by release 1, which did not store the weight of each leaf. Pass reference=, "
+                "such as the training rows."
+            )
+        explain, found = TreeShap(trees, covers), covers.new_zeros(shape)
+        found[:, -1] = explain.expected_value
+        for own in row_slices(rows, len(explain.features) * (2 + trees.n_outputs)):
+            found[own, explain.features] = explain(rows[own])
+    return numbers_like(X, found[..., 0] if has_one_score(model) else found)
+
+
+def leaf_covers(model: Any, trees: Trees, reference: Any) -> Tensor | None:
+    """Return how many `reference` rows reach each leaf or, without those, the stored covers if all trees have them."""
+    if reference is None:
+        return trees.covers if tree_covers(trees, trees.covers).all() else None
+    rows, counts = fitted(model).rows(reference), torch.zeros_like(trees.covers)
+    for own in row_slices(rows, trees.sizes.numel()):
+        counts += trees.leaves(rows[own]).flatten().bincount(minlength=len(counts))
+    return counts

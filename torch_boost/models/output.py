@@ -1,0 +1,43 @@
+"""A model that ends in probabilities, logits or predictions, whatever its own module gives."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from torch_boost.data.rows import Input
+from torch_boost.models.base import Model, output_dtype
+
+
+class Output(Model, kind="output"):
+    """`output` is "proba", "logits" or "predict"."""
+
+    foreign = True
+    labels: Tensor  # [classes]: what "predict" gives for each; none for regression
+
+    def __init__(self, model: Model, output: str, labels: Tensor) -> None:
+        super().__init__()
+        self.model, self.output = model, output
+        self.register_buffer("labels", labels)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.model.n_outputs
+
+    def scores(self, X: Input) -> Tensor:
+        return self.model.scores(X)
+
+    def forward(self, X: Tensor) -> Tensor:
+        if not len(self.labels):
+            return self.model(X)
+        if self.output == "predict":
+            return self.labels[self.model.choices(X)]
+        shares = self.model.on(X)
+        return (torch.log(shares) if self.output == "logits" else shares).to(output_dtype(X))
+
+    def state(self) -> dict[str, Any]:
+        return {"kind": self.kind, "model": self.model.state(), "output": self.output, "labels": self.labels}
+
+    @classmethod
+    def _rebuilt(cls, state: dict[str, Any]) -> Self:
+        return cls(Model.from_state(state["model"]), state["output"], state["labels"])
