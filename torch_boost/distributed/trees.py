@@ -14,8 +14,9 @@ from torch_boost.data.sorted import SortedColumns
 from torch_boost.distributed.columns import OwnColumns
 from torch_boost.distributed.group import only, packed, unpacked
 from torch_boost.kernels.cpu.tree.engine import TreeEngine
+from torch_boost.kernels.cpu.tree.index import Ranks
 from torch_boost.kernels.cpu.tree.ranks import LOWEST
-from torch_boost.kernels.cpu.tree.state import Layout, Ranks, Tree
+from torch_boost.kernels.cpu.tree.state import Tree
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.reference.scores import first_true
 from torch_boost.kernels.reference.tree.grow import TreeBuilder
@@ -65,10 +66,18 @@ class DistributedTreeEngine(TreeEngine):
         super().__init__(columns)
         self._own, self._callback = own, CFUNCTYPE(None, *[c_int64] * 4)(self._send)
 
-    def ranks(self, layout: Layout) -> Ranks:
+    def ranks(self, alone: Ranks) -> Ranks:
         own, address = self._own, cast(self._callback, c_void_p).value
-        n_cells = own.group.stacked(torch.from_numpy(layout.n_cells * bool(own.features))).sum(0).numpy()
-        return Ranks(own.features.start, len(own.features), own.schema.n_features, n_cells, address or 0)
+        sizes = torch.from_numpy(np.append(float(alone.row_cells), alone.n_cells) * bool(own.features))
+        row_cells, *n_cells = own.group.stacked(sizes).sum(0).tolist()
+        return Ranks(
+            own.features.start,
+            len(own.features),
+            own.schema.n_features,
+            row_cells,
+            np.array(n_cells, np.int64),
+            address or 0,
+        )
 
     def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
         members = (Sample(*parts) for parts in zip(*(part.split(1) for part in sample), strict=True))

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from torch_boost.data.sorted import ROW_BITS, TIED, SortedColumns, count_categories
+from torch_boost.data.sparse import dense
 from torch_boost.data.table import Table
 from torch_boost.kernels.cpu.instructions import prefetch_to_write
-from torch_boost.kernels.cpu.jit import entry, inline
+from torch_boost.kernels.cpu.jit import entry, inline, kernel, splice
 from torch_boost.kernels.cpu.threads import for_each, spans, stop_if_cancelled, thread_count
 
 _INFINITY = 0x7F800000
@@ -19,12 +20,18 @@ _DIGITS, _DIGIT_BITS = 3, 11
 _RADIX = 2**_DIGIT_BITS
 BLOCK_WIDTH = 8  # features whose codes lie side by side, so that a row's update reads one cache line for them all
 MAX_BINS = 8000
+CACHED_BYTES = 480_000  # of histograms that are added to at once: with the rows passing by, they fit a 1 MB cache
 WHOLE_BINS = 256  # a feature with no more values than this has a bin for each, which are never joined
 
 
 def sort_columns(table: Table) -> SortedColumns:
     """Sort every column of a table, on as many threads as are allowed."""
-    values = table.values.cpu().numpy()
+    order, n_present = sort_values(dense(table.values).cpu().numpy())
+    return SortedColumns(torch.from_numpy(order), torch.from_numpy(n_present), count_categories(table))
+
+
+def sort_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `order` and `n_present` of `SortedColumns`."""
     n_rows, n_features = values.shape
     n_threads = thread_count(values.size)
     order = np.empty((n_features, n_rows), np.int32)
@@ -49,7 +56,7 @@ def sort_columns(table: Table) -> SortedColumns:
 
     n_threads = min(n_threads, max(2, n_features // 4))  # so that their keys take no more room than the result
     for_each(sort, [slice(first, None, n_threads) for first in range(n_threads)], n_threads)
-    return SortedColumns(torch.from_numpy(order), torch.from_numpy(n_present), count_categories(table))
+    return order, n_present
 
 
 def _sort_wide(column: np.ndarray, order: np.ndarray) -> int:
@@ -117,16 +124,40 @@ def _digit(key: np.uint64, digit: int) -> np.uint64:
     return key >> np.uint64(32 + _DIGIT_BITS * digit) & np.uint64(_RADIX - 1)
 
 
+class RowLists(NamedTuple):
+    """A label for each of a sparse table's stored cells, by block and row, and there in the order of the features."""
+
+    starts: np.ndarray = np.empty((0, 0), np.int32)  # [blocks, rows + 2]: where each row's list begins in `labels`
+    labels: np.ndarray = np.empty(0, np.int32)
+
+
 class BinnedColumns(NamedTuple):
     """Bins are numbered through all features. A feature's last bin holds its missing rows, if any."""
 
-    order: np.ndarray  # [features, rows], as in SortedColumns
+    n_rows: int
+    order: np.ndarray  # as in SortedColumns, column after column
+    offsets: np.ndarray  # [features + 1]: where each column begins in `order`
     categorical: np.ndarray  # [features], bool: then each category is a bin
     first: np.ndarray  # [features + 1]: each feature's first bin
-    start: np.ndarray  # [bins]: the bin's first place in `order`
+    start: np.ndarray  # [bins]: the bin's first place in its column
     divisible: np.ndarray  # [bins], bool: whether it holds more than one value
     blocks: np.ndarray  # [blocks + 1]: each block's first feature
-    codes: np.ndarray  # uint16, per block [rows, its features]: the row's bin, counted from the block's first
+    # If the table is dense, for each block [rows, its features]: the row's bin, counted from the block's first
+    codes: np.ndarray = np.empty(0, np.uint16)
+    by_row: RowLists = RowLists()  # the codes, if it is sparse
+    zero_bin: np.ndarray = np.empty(0, np.int64)  # [features], if it is sparse: the bin of the zeros, or -1
+
+
+@inline
+def is_sparse(bins: BinnedColumns) -> bool:
+    """Say whether the columns leave out their zeros, as `kernels.cpu.sparse` describes."""
+    return len(bins.zero_bin) > 0
+
+
+@splice
+def column_of(bins: BinnedColumns, feature: int) -> np.ndarray:
+    """Return a feature's part of `order`."""
+    return bins.order[bins.offsets[feature] : bins.offsets[feature + 1]]
 
 
 def cut_bins(
@@ -154,7 +185,9 @@ def cut_bins(
     for_each(cut, spans(n_features, n_threads, n_rows), n_threads)
     first = np.cumsum([0] + [len(found) for found in starts])
     bins = BinnedColumns(
-        order=order,
+        n_rows=n_rows,
+        order=order.reshape(-1),
+        offsets=n_rows * np.arange(n_features + 1),
         categorical=np.array(columns.n_categories) > 0,
         first=first,
         start=np.concatenate(starts) >> 1,
@@ -195,7 +228,15 @@ def _blocks(first: np.ndarray, width: int, n_threads: int) -> np.ndarray:
 
 @entry
 def _cut(order: np.ndarray, n_bins: int, found: np.ndarray) -> int:
-    """Write `2 * start + divisible` for each bin of the present rows, then for the missing ones; return the count."""
+    return cut_column(order, n_bins, -1, found)
+
+
+@kernel
+def cut_column(order: np.ndarray, n_bins: int, zero: int, found: np.ndarray) -> int:
+    """Write `2 * start + divisible` for each bin of the present rows, then for the missing ones; return the count.
+
+    The entry at the place `zero` stands for a long tie.
+    """
     n_values = 0
     for place in range(len(order)):
         n_values += order[place] >= 0
@@ -204,6 +245,7 @@ def _cut(order: np.ndarray, n_bins: int, found: np.ndarray) -> int:
     for place in range(len(order)):
         if order[place] < 0:
             continue
+        length = 1 if place == zero else length
         if place + 1 - value_start >= length and bin_start < value_start:
             # A long tie gets a bin of its own, which never needs a scan.
             found[count] = 2 * bin_start + 1
@@ -227,7 +269,7 @@ def _write_codes(bins: BinnedColumns, block: int, column: np.ndarray) -> None:
     first_feature = bins.blocks[block]
     width = bins.blocks[block + 1] - first_feature
     for feature in range(first_feature, first_feature + width):
-        order, last_bin = bins.order[feature], bins.first[feature + 1] - 1
+        order, last_bin = column_of(bins, feature), bins.first[feature + 1] - 1
         # Scattering into one column stays in the cache; scattering into the block would not.
         for bin in range(bins.first[feature], last_bin + 1):
             code = bin - bins.first[first_feature]

@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_boost.data.sorted import ROW_BITS
+from torch_boost.kernels.cpu.bins import column_of, is_sparse
+from torch_boost.kernels.cpu.bounds import bound_feature, is_rare
 from torch_boost.kernels.cpu.instructions import prefetch
 from torch_boost.kernels.cpu.jit import inline, kernel
 from torch_boost.kernels.cpu.scores import (
+    ROUNDING,
     NodeTotals,
     any_weight,
     drop_light_sides,
@@ -19,8 +22,6 @@ from torch_boost.kernels.cpu.scores import (
 from torch_boost.kernels.cpu.state import BEFORE, MISSING, SearchState, SplitArrays
 from torch_boost.kernels.cpu.weights import to_fixed
 from torch_boost.kernels.interface import CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
-
-ROUNDING = 2.0**-44  # of a node's weight: more than the error of a floor, far less than the tolerance
 
 
 class Column(NamedTuple):
@@ -35,6 +36,7 @@ class Column(NamedTuple):
     level: np.ndarray  # [rows]
     node_classes: np.ndarray  # [rows]
     first_class: int
+    zeros: int  # the place in `order` that stands for a sparse column's zeros, if they have weight; or -1
 
 
 @kernel
@@ -126,10 +128,38 @@ def nearest_row(column: Column, n_classes: int, place: int, step: int) -> int:
     """Return the first row with weight in the node, walking through the present rows from `place`; or -1."""
     while 0 <= place < column.start[len(column.start) - 1]:
         row = column.order[place] & ROW_BITS
+        if place == column.zeros:
+            return row
         if column.level[row] > -np.inf and 0 <= column.node_classes[row] - column.first_class < n_classes:
             return row
         place += step
     return -1
+
+
+@kernel
+def scan_features(state: SearchState, node: int, first: int, last: int, thread: int) -> None:
+    """Write the best score of each of some features, or infinity if it cannot win or tie."""
+    sums, member = state.sums, node // state.sums.nodes_per_member
+    floors, allowed, lowest, cutoff = (
+        sums.lowest_floor[node],
+        sums.allowed[member],
+        sums.lowest[node],
+        sums.cutoff[node],
+    )
+    slack = (sums.tolerance + ROUNDING) * weigh(sums.total[node], state.weights.scale[member])
+    for feature in range(np.uint64(first), np.uint64(last)):
+        lowest[feature] = np.inf
+        if floors[feature] > cutoff or not allowed[feature]:
+            continue
+        if is_rare(state.bins, np.int64(feature)):
+            bound_feature(state, node, np.int64(feature), thread)
+        if floors[feature] > cutoff:
+            continue
+        if state.bins.categorical[feature]:
+            lowest[feature] = sums.reached[node, feature]
+        else:
+            lowest[feature] = scan_feature(state, node, np.int64(feature), thread, -np.inf)
+        cutoff = min(cutoff, lowest[feature] + slack)
 
 
 @kernel
@@ -162,8 +192,9 @@ def scan_feature(state: SearchState, node: int, feature: int, thread: int, enoug
             if ranked[place] < last - first:
                 found.left_categories[node, ranked[place]] = True
     else:
+        zero = bins.zero_bin[feature] if is_sparse(bins) else -1
         column = Column(
-            bins.order[feature],
+            column_of(bins, feature),
             bins.start[first : last + 1],
             bins.divisible[first:last],
             sums.floor[node, first:last],
@@ -172,6 +203,7 @@ def scan_feature(state: SearchState, node: int, feature: int, thread: int, enoug
             state.weights.level[member],
             state.weights.node_classes[member],
             node % sums.nodes_per_member * n_classes,
+            bins.start[zero] if zero >= 0 and any_weight(sums.by_bin[node, :, zero]) else -1,
         )
         cutoff = sums.cutoff[node] if enough < 0.0 else min(sums.cutoff[node], enough + ROUNDING * weight)
         lowest, cut, missing_left = first_cut(view, column, (left, scores, before), cutoff, enough)

@@ -11,6 +11,7 @@ from torch_boost.kernels.interface import SHARE_STEPS, Criterion
 
 ERROR, GINI, ENTROPY = int(Criterion.ERROR), int(Criterion.GINI), int(Criterion.ENTROPY)
 EXPONENTIAL = int(Criterion.EXPONENTIAL)
+ROUNDING = 2.0**-44  # of a node's weight: more than the error of a floor, far less than the tolerance
 _TINY = 1e-100  # keeps an empty side from dividing by zero
 
 
@@ -39,6 +40,18 @@ def class_term(criterion: int, weight: float, side: float) -> float:
     if criterion == GINI:
         return weight * (side - weight) / (side + _TINY)
     return weight * math.log(side / weight) if weight > 0.0 else 0.0
+
+
+@inline
+def impurity(criterion: int, sums: np.ndarray, scale: np.ndarray) -> float:
+    """Return the score of one side with these fixed-point `sums` [classes]."""
+    if len(sums) == 2 and criterion != ENTROPY:
+        return two_class_score(criterion, sums[0] * scale[0], sums[1] * scale[1], 0.0, 0.0)
+    side, most, score = weigh(sums, scale), 0.0, 0.0
+    for k in range(len(sums)):
+        most = max(most, sums[k] * scale[k])
+        score += class_term(criterion, sums[k] * scale[k], side) if criterion != ERROR else 0.0
+    return side - most if criterion == ERROR else score
 
 
 @inline

@@ -12,20 +12,31 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
+from torch_boost.data.sorted import SortedColumns
+from torch_boost.data.sparse import SparseMatrix
 from torch_boost.data.table import Table
 from torch_boost.kernels.cpu import scheduler
-from torch_boost.kernels.cpu.bins import BinnedColumns, cut_bins, sort_columns
+from torch_boost.kernels.cpu.bins import BinnedColumns, cut_bins, is_sparse, sort_columns
+from torch_boost.kernels.cpu.bounds import bound_block, set_cutoff
 from torch_boost.kernels.cpu.jit import entry, kernel, specialise, splice
-from torch_boost.kernels.cpu.scan import ROUNDING, choose_feature, scan_feature, write_shares
-from torch_boost.kernels.cpu.scores import NodeTotals, bound_bins, first_set, least, score_cuts, weigh
-from torch_boost.kernels.cpu.state import FROM_FIXED, FROM_LOGS, MISSING, SCALE, SEARCHED, TOTAL, SearchState, allocate
+from torch_boost.kernels.cpu.scan import choose_feature, scan_feature, scan_features, write_shares
+from torch_boost.kernels.cpu.sparse import SparseColumns, cut_stored, is_summed, sort_stored, with_codes
+from torch_boost.kernels.cpu.state import FROM_FIXED, FROM_LOGS, SCALE, SEARCHED, SearchState, allocate
 from torch_boost.kernels.cpu.threads import thread_count
 from torch_boost.kernels.cpu.tree.engine import TreeEngine
-from torch_boost.kernels.cpu.weights import add_changes, list_changes, mark_smaller_side, plan, restart_if_coarse
+from torch_boost.kernels.cpu.weights import (
+    add_changes,
+    add_stored_changes,
+    list_changes,
+    mark_smaller_side,
+    plan,
+    restart_if_coarse,
+)
 from torch_boost.kernels.interface import Problem, SplitInfo
 from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
 BINS_PER_ROOT = 4.0  # times sqrt(rows): more bins cost more to bound, fewer leave more rows to scan
+_MOST_SPANS = 256  # of features, in which their scans are shared out
 _MARK, _PLAN, _LIST, _SUM, _SCAN, _PICK, _N_PHASES = range(7)
 
 
@@ -35,13 +46,19 @@ class NumbaBackend:
     name = "numba"
 
     def __init__(self, table: Table, device: torch.device, n_classes: int) -> None:
-        n_rows, n_features = table.values.shape
-        check_memory(f"Indexing {n_rows:,} x {n_features:,} values", n_rows * (6 * n_features + 25))
-        self.columns = sort_columns(table)
-        self._n_classes = n_classes
+        (n_rows, n_features), self._n_classes = table.values.shape, n_classes
+        self.columns: SortedColumns | SparseColumns
+        if isinstance(table.values, SparseMatrix):
+            self.columns = sort_stored(table.values, table.schema.n_categories)
+        else:
+            check_memory(f"Indexing {n_rows:,} x {n_features:,} values", n_rows * (6 * n_features + 25))
+            self.columns = sort_columns(table)
 
     @cached_property
     def _bins(self) -> BinnedColumns:
+        if isinstance(self.columns, SparseColumns):
+            bins = cut_stored(self.columns)
+            return with_codes(bins, np.where(is_summed(bins), np.arange(len(bins.start)), -1), 8 * self._n_classes)
         n_rows = self.columns.order.shape[1]
         return cut_bins(self.columns, min(BINS_PER_ROOT * n_rows**0.5, 2 * n_rows / self._n_classes))
 
@@ -138,7 +155,7 @@ def _work(board: np.ndarray, thread: int, state: SearchState, halt: int) -> None
         if phase.kind == _SUM:
             for node in range(len(sums.total)):
                 if weights.task[node // sums.nodes_per_member] != SEARCHED:
-                    _set_cutoff(state, node)
+                    set_cutoff(state, node)
         elif phase.kind == _PICK:
             finished = halt < 0
             for member in range(n_members):
@@ -158,7 +175,7 @@ def _items_per_member(state: SearchState, phase: int) -> int:
     if phase == _SUM:
         return len(state.bins.blocks) - 1
     if phase == _SCAN:
-        return state.sums.nodes_per_member * len(state.bins.order)
+        return state.sums.nodes_per_member * min(len(state.bins.categorical), _MOST_SPANS)
     return state.sums.nodes_per_member if phase == _PICK else 1
 
 
@@ -174,24 +191,11 @@ def _do(state: SearchState, phase: int, member: int, item: int, thread: int) -> 
     elif phase == _LIST:
         list_changes(weights, state.changes, member, item)
     elif phase == _SUM:
-        if weights.task[member] == FROM_FIXED or weights.task[member] == FROM_LOGS:
-            for node in range(first_node, first_node + sums.nodes_per_member):
-                for k in range(sums.by_bin.shape[1]):
-                    stale = sums.by_bin[node, k, bins.first[bins.blocks[item]] : bins.first[bins.blocks[item + 1]]]
-                    for bin in range(len(stale)):
-                        stale[bin] = 0
-        add_changes(bins, state.changes, sums.by_member[member], member, item)
-        for node in range(first_node, first_node + sums.nodes_per_member):
-            for feature in range(bins.blocks[item], bins.blocks[item + 1]):
-                _bound_feature(state, node, feature, thread)
+        _sum_block(state, member, item, thread)
     elif phase == _SCAN:
-        feature, node = item // sums.nodes_per_member, first_node + item % sums.nodes_per_member
-        if sums.lowest_floor[node, feature] > sums.cutoff[node] or not sums.allowed[member, feature]:
-            sums.lowest[node, feature] = np.inf
-        elif bins.categorical[feature]:
-            sums.lowest[node, feature] = sums.reached[node, feature]
-        else:
-            sums.lowest[node, feature] = scan_feature(state, node, feature, thread, -np.inf)
+        n_features, n_spans = len(bins.categorical), min(len(bins.categorical), _MOST_SPANS)
+        span, node = item // sums.nodes_per_member, first_node + item % sums.nodes_per_member
+        scan_features(state, node, n_features * span // n_spans, n_features * (span + 1) // n_spans, thread)
     else:
         feature, enough = choose_feature(state, first_node + item)
         if feature >= 0:
@@ -200,49 +204,16 @@ def _do(state: SearchState, phase: int, member: int, item: int, thread: int) -> 
 
 
 @kernel
-def _bound_feature(state: SearchState, node: int, feature: int, thread: int) -> None:
-    """Find the floors of a feature's bins, and a score that one of its splits reaches."""
-    bins, sums = state.bins, state.sums
-    left, scores, classes = state.scratch.left[thread], state.scratch.scores[thread], state.scratch.classes[thread]
-    first, last = bins.first[feature], bins.first[feature + 1] - 1
-    for k in range(len(left)):
-        bin_sums, edges = sums.by_bin[node, k, first:last], left[k]
-        edges[0] = left_sum = 0
-        for bin in range(len(bin_sums)):
-            left_sum += bin_sums[bin]
-            edges[bin + 1] = left_sum
-        classes[MISSING, k] = sums.by_bin[node, k, last]
-        classes[TOTAL, k] = left_sum + sums.by_bin[node, k, last]
-        if feature == 0:
-            sums.total[node, k] = classes[TOTAL, k]
-    scale = state.weights.scale[node // sums.nodes_per_member]
-    view = NodeTotals(sums.criterion, sums.least_share, classes[TOTAL], scale, classes[MISSING])
-    if not sums.allowed[node // sums.nodes_per_member, feature]:
-        sums.lowest_floor[node, feature] = sums.reached[node, feature] = np.inf
-    elif bins.categorical[feature]:
-        space = (left, scores[0], state.scratch.ranked[thread])
-        lowest = first_set(view, sums.by_bin[node, :, first : last + 1], space, -np.inf)[0]
-        sums.lowest_floor[node, feature] = sums.reached[node, feature] = lowest
+def _sum_block(state: SearchState, member: int, block: int, thread: int) -> None:
+    bins, sums, task = state.bins, state.sums, state.weights.task[member]
+    nodes = range(member * sums.nodes_per_member, (member + 1) * sums.nodes_per_member)
+    for node_class in range(len(nodes) * sums.by_bin.shape[1] if task != SCALE else 0):
+        stale, sums.block_total[member, block, node_class] = sums.by_member[member, node_class * len(bins.start) :], 0
+        for bin in range(np.uint64(bins.first[bins.blocks[block]]), np.uint64(bins.first[bins.blocks[block + 1]])):
+            stale[bin] = 0
+    if is_sparse(bins):
+        add_stored_changes(bins, state.changes, sums, member, block)
     else:
-        floor = sums.floor[node, first:last]
-        sums.reached[node, feature] = bound_bins(view, left, bins.divisible[first:last], scores, floor)
-        sums.lowest_floor[node, feature] = least(floor)
-
-
-@kernel
-def _set_cutoff(state: SearchState, node: int) -> None:
-    """Find the score above which no split of a node can win or tie."""
-    sums, left, score = state.sums, state.scratch.left[0], state.scratch.scores[0, 0]
-    total, scale = sums.total[node], state.weights.scale[node // sums.nodes_per_member]
-    n_present_classes = 0
-    for k in range(len(total)):
-        left[k, 0] = 0
-        n_present_classes += total[k] > 0
-    score_cuts(NodeTotals(sums.criterion, sums.least_share, total, scale, total), left, 0, score[:1])
-    sums.unsplit[node] = score[0] if sums.allow_constant else np.inf
-    reached, weight = np.inf, weigh(total, scale)
-    for feature in range(sums.reached.shape[1]):
-        reached = min(reached, sums.reached[node, feature])
-    # A split that only ties with the constant stump loses to it. Under the error criterion, most splits often do.
-    cutoff = min(reached + (sums.tolerance + ROUNDING) * weight, sums.unsplit[node] - ROUNDING * weight)
-    sums.cutoff[node] = cutoff if n_present_classes > 1 else -np.inf
+        add_changes(bins, state.changes, sums.by_member[member], member, block)
+    for node in nodes:
+        bound_block(state, node, block, thread)

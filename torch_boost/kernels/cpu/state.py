@@ -53,6 +53,7 @@ class Sums(NamedTuple):
     by_bin: np.ndarray  # [nodes, classes, bins], int64
     by_member: np.ndarray  # the same memory, as [members, node classes * bins]
     total: np.ndarray  # [nodes, classes], int64
+    block_total: np.ndarray  # [members, blocks, node classes]: the same, which each block of a sparse table keeps
     floor: np.ndarray  # [nodes, bins]: no cut in the bin, or at its end, scores less
     lowest_floor: np.ndarray  # [nodes, features]
     reached: np.ndarray  # [nodes, features]: a score that some split is known to reach
@@ -91,11 +92,13 @@ class SearchState(NamedTuple):
 
 def allocate(bins: BinnedColumns, problem: Problem, n_members: int, n_nodes: int, n_threads: int) -> SearchState:
     """Allocate for `n_nodes` nodes in each of `n_members` members."""
-    n_features, n_rows = bins.order.shape
+    n_features, n_rows = len(bins.categorical), bins.n_rows
     n_classes, n_bins, all_nodes = problem.n_classes, len(bins.start), n_members * n_nodes
     bin_counts = np.diff(bins.first)
     n_cuts = 1 + max(bin_counts.max(), np.diff(bins.start)[bins.divisible[:-1]].max(initial=0))
-    needed = 27 * n_members * n_rows + 8 * (all_nodes * (n_classes + 1) * n_bins + n_threads * n_classes * n_cuts)
+    needed = 27 * n_members * (n_rows + n_features) + 8 * (
+        all_nodes * (n_classes + 1) * n_bins + n_threads * n_classes * n_cuts
+    )
     check_memory(f"Searching {n_rows:,} x {n_features:,} values in {n_classes:,} classes", needed)
 
     chunk_rows = 64 * -(-n_rows // (64 * max(1, 2 * n_threads // n_members)))
@@ -129,6 +132,7 @@ def allocate(bins: BinnedColumns, problem: Problem, n_members: int, n_nodes: int
         by_bin=by_bin,
         by_member=by_bin.reshape(n_members, -1),
         total=np.empty((all_nodes, n_classes), np.int64),
+        block_total=np.empty((n_members, len(bins.blocks) - 1, n_nodes * n_classes + 16), np.int64),  # lines apart
         floor=np.empty((all_nodes, n_bins)),
         lowest_floor=np.empty((all_nodes, n_features)),
         reached=np.empty((all_nodes, n_features)),

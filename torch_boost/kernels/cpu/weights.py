@@ -12,10 +12,19 @@ import math
 import numpy as np
 
 from torch_boost.data.sorted import ROW_BITS
-from torch_boost.kernels.cpu.bins import BLOCK_WIDTH, BinnedColumns
+from torch_boost.kernels.cpu.bins import BLOCK_WIDTH, BinnedColumns, column_of, is_sparse
 from torch_boost.kernels.cpu.instructions import lowest_bit, offset, prefetch, prefetch_to_write
 from torch_boost.kernels.cpu.jit import inline, kernel
-from torch_boost.kernels.cpu.state import FROM_FIXED, FROM_LOGS, PREFETCH_ROWS, SCALE, Changes, RowWeights, SplitArrays
+from torch_boost.kernels.cpu.state import (
+    FROM_FIXED,
+    FROM_LOGS,
+    PREFETCH_ROWS,
+    SCALE,
+    Changes,
+    RowWeights,
+    SplitArrays,
+    Sums,
+)
 from torch_boost.kernels.interface import CUT, FEATURE, MIN_FIXED_SUM, MISSING_LEFT
 
 TARGET_SUM, MAX_FIXED_SUM = 2.0**60, 2.0**62
@@ -111,19 +120,22 @@ def restart_if_coarse(weights: RowWeights, total: np.ndarray, member: int) -> bo
 
 @kernel
 def mark_smaller_side(bins: BinnedColumns, where: np.ndarray, left_categories: np.ndarray, marks: np.ndarray) -> int:
-    """Set the bits of the rows on the side with fewer rows, and return that side."""
+    """Set the bits of the rows on the side with fewer rows, or without a sparse column's zeros. Return that side."""
     for word in range(len(marks)):
         marks[word] = 0
     feature = where[FEATURE]
     if feature < 0:
         return 0
-    order, starts = bins.order[feature], bins.start[bins.first[feature] : bins.first[feature + 1]]
+    order, starts = column_of(bins, feature), bins.start[bins.first[feature] : bins.first[feature + 1]]
     n_present = starts[len(starts) - 1]
     n_left = where[CUT] + where[MISSING_LEFT] * (len(order) - n_present)
     if bins.categorical[feature]:
         for category in range(len(starts) - 1):
             n_left += left_categories[category] * (starts[category + 1] - starts[category])
-    left = 2 * n_left <= len(order)
+    left, zero = 2 * n_left <= len(order), bins.zero_bin[feature] if is_sparse(bins) else -1
+    if zero >= 0:
+        by_set = bins.categorical[feature]
+        left = not (left_categories[zero - bins.first[feature]] if by_set else bins.start[zero] < where[CUT])
 
     if bins.categorical[feature]:
         for category in range(len(starts) - 1):
@@ -195,7 +207,7 @@ def list_changes(weights: RowWeights, changes: Changes, member: int, chunk: int)
 @kernel
 def add_changes(bins: BinnedColumns, changes: Changes, sums: np.ndarray, member: int, block: int) -> None:
     """Add a member's listed changes to its `sums` [node classes * bins] of one block of features."""
-    n_rows, n_bins = bins.order.shape[1], len(bins.start)
+    n_rows, n_bins = bins.n_rows, len(bins.start)
     first_feature = bins.blocks[block]
     width = bins.blocks[block + 1] - first_feature
     codes, sums = bins.codes[first_feature * n_rows :], sums[bins.first[first_feature] :]
@@ -210,6 +222,24 @@ def add_changes(bins: BinnedColumns, changes: Changes, sums: np.ndarray, member:
             _add(codes, 4, listed, count, sums, n_bins)
         else:
             _add(codes, width, listed, count, sums, n_bins)
+
+
+@kernel
+def add_stored_changes(bins: BinnedColumns, changes: Changes, sums: Sums, member: int, block: int) -> None:
+    """Do the same for a sparse table, and keep the block's totals."""
+    starts, codes, total = bins.by_row.starts[block], bins.by_row.labels, sums.block_total[member, block]
+    for chunk in range(changes.counts.shape[1]):
+        listed, count = changes.entries[member, 2 * chunk * changes.chunk_rows :], changes.counts[member, chunk]
+        for entry in range(count):
+            later = listed[2 * min(entry + 4, count - 1)] & ROW_BITS
+            prefetch(starts, listed[2 * (entry + 8)] & ROW_BITS)
+            for line in range(starts[later], starts[later + 1], 16):
+                prefetch(codes, line)
+            row, node_class, change = listed[2 * entry] & ROW_BITS, listed[2 * entry] >> 32, listed[2 * entry + 1]
+            class_sums = offset(sums.by_member[member], node_class * len(bins.start))
+            for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                class_sums[np.uint64(codes[cell])] += change
+            total[node_class] += change
 
 
 @inline

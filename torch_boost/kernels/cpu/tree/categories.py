@@ -25,8 +25,9 @@ def _combine(width: int, target: np.ndarray, first: np.ndarray, second: np.ndarr
 
 
 @kernel
-def sum_groups(tree: Tree, node: Any, feature: int, keys: np.ndarray, thread: int) -> int:
-    """Sum each group of categories, from the histogram or else from the sorted `keys`, and return their number."""
+def sum_groups(tree: Tree, node: Any, feature: int, rows: tuple, thread: int) -> int:
+    """Sum each group of categories, from the histogram or else from the sorted `rows`, and return their number."""
+    keys, stats = rows
     width, groups, own = tree.params.width, tree.scratch.groups[thread], tree.scratch.cells[thread]
     cells = cells_of(tree, node, feature) if node.slot >= 0 else own[NOTHING]
     _combine(width, own[MISSING], cells, own[NOTHING])
@@ -37,10 +38,10 @@ def sum_groups(tree: Tree, node: Any, feature: int, keys: np.ndarray, thread: in
             at = width * place + lane
             store(group, lane, load(cells, at + width) - load(cells, at) if node.slot >= 0 else lanes(0, 0, 0, 0))
         while node.slot < 0 and place + 1 < n_places and keys[place] ^ keys[place + 1] <= PLACE_BITS:
-            add_row(tree, tree.packed, keys[place], group)
+            add_row(tree, stats, keys[place], group)
             place += 1
         if node.slot < 0:
-            add_row(tree, tree.packed, keys[place], group)
+            add_row(tree, stats, keys[place], group)
         place += 1
         if group[COUNT] >= tree.params.min_category_count and category != tree.index.missing[feature]:
             tree.scratch.ranked[thread, 1, n_groups] = category

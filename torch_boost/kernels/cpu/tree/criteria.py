@@ -37,8 +37,15 @@ def read(cells: np.ndarray, at: int) -> Lanes:
 
 
 @inline
-def _less(cell: Lanes, part: Lanes) -> Lanes:
+def less(cell: Lanes, part: Lanes) -> Lanes:
+    """Return a difference of lanes."""
     return cell[0] - part[0], cell[1] - part[1], cell[2] - part[2], cell[3] - part[3]
+
+
+@inline
+def more(cell: Lanes, part: Lanes) -> Lanes:
+    """Return a sum of lanes."""
+    return cell[0] + part[0], cell[1] + part[1], cell[2] + part[2], cell[3] + part[3]
 
 
 @inline
@@ -65,7 +72,7 @@ def within(tree: Tree, node: Any, score: float) -> float:
 @inline
 def is_allowed(node: Scoring, left: Lanes) -> bool:
     """Say whether both sides have enough weight and rows."""
-    right = _less(node.total, left)
+    right = less(node.total, left)
     return (min(left[WEIGHT], right[WEIGHT]) >= node.least_weight) & (min(left[COUNT], right[COUNT]) >= node.min_leaf)
 
 
@@ -134,18 +141,18 @@ def _floor(criterion: int, node: Scoring, low: Lanes, high: Lanes) -> float:
 @inline
 def _may_hold_cut(node: Scoring, low: Lanes, high: Lanes) -> bool:
     """Say whether a bin has several rows, and an allowed cut could lie among them."""
-    right = _less(node.total, low)
+    right = less(node.total, low)
     enough = (min(high[WEIGHT], right[WEIGHT]) >= node.least_weight) & (min(high[COUNT], right[COUNT]) >= node.min_leaf)
     return enough & (high[COUNT] - low[COUNT] > 1)
 
 
 @inline
 def _score_loop(
-    criterion: int, node: Scoring, cells: np.ndarray, less: Lanes, out: np.ndarray, direction: int
+    criterion: int, node: Scoring, cells: np.ndarray, omitted: Lanes, out: np.ndarray, direction: int
 ) -> float:
     lowest = reinterpret(np.float64(np.inf))
     for cut in range(len(out)):
-        left = _less(read(cells, 4 * cut), less)
+        left = less(read(cells, 4 * cut), omitted)
         if criterion == _CLIPPED:
             score = _clipped_score(node, left[PLUS] - left[MINUS], left[WEIGHT], direction)
         else:
@@ -156,26 +163,43 @@ def _score_loop(
 
 
 @inline
-def _floor_loop(criterion: int, node: Scoring, cells: np.ndarray, less: Lanes, out: np.ndarray) -> float:
+def _floor_loop(criterion: int, node: Scoring, cells: np.ndarray, omitted: Lanes, out: np.ndarray) -> float:
     lowest = reinterpret(np.float64(np.inf))
     later = offset(cells, 4)  # or else each lane would be gathered
     for cut in range(len(out)):
-        low, high = _less(read(cells, 4 * cut), less), _less(read(later, 4 * cut), less)
+        low, high = less(read(cells, 4 * cut), omitted), less(read(later, 4 * cut), omitted)
         floor, earlier = _floor(criterion, node, low, high), out[cut]
         out[cut] = floor = smaller(floor if _may_hold_cut(node, low, high) else np.inf, earlier)
         lowest = min(lowest, ordered(reinterpret(floor)))
     return reinterpret(ordered(lowest))
 
 
+@inline
+def score_bin(
+    tree: Tree, node: Scoring, low: Lanes, high: Lanes, direction: int, divisible: bool
+) -> tuple[float, float]:
+    """Return the score of the cut at a bin's end, and a floor under that and those within. Not for many classes."""
+    criterion, score = NEWTON if tree.params.criterion >= SQUARED_ERROR else tree.params.criterion, np.inf
+    if is_allowed(node, high) and tree.params.clips_steps:
+        score = _clipped_score(node, high[PLUS] - high[MINUS], high[WEIGHT], direction)
+    elif is_allowed(node, high):
+        score = _score(criterion, node, high)
+    if divisible and _may_hold_cut(node, low, high):
+        return score, smaller(score, _floor(_CLIPPED if tree.params.clips_steps else criterion, node, low, high))
+    return score, score
+
+
 @kernel
-def score_cells(tree: Tree, node: Any, cells: np.ndarray, less: np.ndarray, out: np.ndarray, direction: int) -> float:
-    """Score the cuts that have `cells[i] - less` on their left, and return the least. One not allowed gets infinity."""
-    criterion, own, part, width = tree.params.criterion, scoring(tree, node), read(less, 0), tree.params.width
+def score_cells(
+    tree: Tree, node: Any, cells: np.ndarray, omitted: np.ndarray, out: np.ndarray, direction: int
+) -> float:
+    """Score the cuts with `cells[i] - omitted` on their left, and return the least. One not allowed gets infinity."""
+    criterion, own, part, width = tree.params.criterion, scoring(tree, node), read(omitted, 0), tree.params.width
     if tree.params.n_classes > 2:
         lowest = np.inf
         for cut in range(len(out)):
-            allowed = is_allowed(own, _less(read(cells, width * cut), part))
-            out[cut] = score_classes(tree, node, cells[width * cut :], less) if allowed else np.inf
+            allowed = is_allowed(own, less(read(cells, width * cut), part))
+            out[cut] = score_classes(tree, node, cells[width * cut :], omitted) if allowed else np.inf
             lowest = min(lowest, out[cut])
         return lowest
     if tree.params.clips_steps:
@@ -188,14 +212,14 @@ def score_cells(tree: Tree, node: Any, cells: np.ndarray, less: np.ndarray, out:
 
 
 @kernel
-def lower_to_floors(tree: Tree, node: Any, cells: np.ndarray, less: np.ndarray, out: np.ndarray) -> float:
+def lower_to_floors(tree: Tree, node: Any, cells: np.ndarray, omitted: np.ndarray, out: np.ndarray) -> float:
     """Lower `out[i]` to what any cut between cells `i` and `i + 1` could score, and return the least."""
-    criterion, own, part, width = tree.params.criterion, scoring(tree, node), read(less, 0), tree.params.width
+    criterion, own, part, width = tree.params.criterion, scoring(tree, node), read(omitted, 0), tree.params.width
     if tree.params.n_classes > 2:
         lowest = np.inf
         for cut in range(len(out)):
-            if _may_hold_cut(own, _less(read(cells, width * cut), part), _less(read(cells, width * cut + width), part)):
-                out[cut] = min(out[cut], _floor_classes(tree, node, cells[width * cut :], less))
+            if _may_hold_cut(own, less(read(cells, width * cut), part), less(read(cells, width * cut + width), part)):
+                out[cut] = min(out[cut], _floor_classes(tree, node, cells[width * cut :], omitted))
             lowest = min(lowest, out[cut])
         return lowest
     if tree.params.clips_steps:
@@ -208,32 +232,32 @@ def lower_to_floors(tree: Tree, node: Any, cells: np.ndarray, less: np.ndarray, 
 
 
 @kernel
-def score_classes(tree: Tree, node: Any, cell: np.ndarray, less: np.ndarray) -> float:
+def score_classes(tree: Tree, node: Any, cell: np.ndarray, omitted: np.ndarray) -> float:
     """Score one cut among more than two classes."""
     criterion, total, unit, present = tree.params.criterion, tree.total, node.unit, tree.present
     left_side = right_side = left_most = right_most = score = 0.0
     for place in range(tree.job[0].n_present):
         lane = np.uint64(present[place])
-        left, right = (cell[lane] - less[lane]) * unit, (total[lane] - cell[lane] + less[lane]) * unit
+        left, right = (cell[lane] - omitted[lane]) * unit, (total[lane] - cell[lane] + omitted[lane]) * unit
         left_side, right_side = left_side + left, right_side + right
         left_most, right_most = max(left_most, left), max(right_most, right)
     if criterion == ERROR:
         return (left_side - left_most) + (right_side - right_most)
     for place in range(tree.job[0].n_present):
         lane = np.uint64(present[place])
-        score += class_term(criterion, (cell[lane] - less[lane]) * unit, left_side)
-        score += class_term(criterion, (total[lane] - cell[lane] + less[lane]) * unit, right_side)
+        score += class_term(criterion, (cell[lane] - omitted[lane]) * unit, left_side)
+        score += class_term(criterion, (total[lane] - cell[lane] + omitted[lane]) * unit, right_side)
     return score
 
 
 @inline
-def _floor_classes(tree: Tree, node: Any, cells: np.ndarray, less: np.ndarray) -> float:
+def _floor_classes(tree: Tree, node: Any, cells: np.ndarray, omitted: np.ndarray) -> float:
     criterion, width, unit, whole = tree.params.criterion, tree.params.width, node.unit, node.total[WEIGHT] * node.unit
-    before, after = (cells[WEIGHT] - less[WEIGHT]) * unit, (cells[width + WEIGHT] - less[WEIGHT]) * unit
+    before, after = (cells[WEIGHT] - omitted[WEIGHT]) * unit, (cells[width + WEIGHT] - omitted[WEIGHT]) * unit
     floor = left_most = right_most = 0.0
     for place in range(tree.job[0].n_present):
         lane = tree.present[place]
-        low, high = (cells[lane] - less[lane]) * unit, (cells[width + lane] - less[lane]) * unit
+        low, high = (cells[lane] - omitted[lane]) * unit, (cells[width + lane] - omitted[lane]) * unit
         left_most, right_most = max(left_most, high), max(right_most, tree.total[lane] * unit - low)
         if criterion != ERROR:
             floor += class_floor(criterion, (low, high, tree.total[lane] * unit), (before, after, whole))

@@ -7,27 +7,15 @@ import numpy as np
 import torch
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.sorted import ROW_BITS, SortedColumns
-from torch_boost.kernels.cpu.bins import cut_bins
-from torch_boost.kernels.cpu.jit import entry, specialise
+from torch_boost.data.sorted import SortedColumns
+from torch_boost.kernels.cpu.jit import specialise
 from torch_boost.kernels.cpu.scheduler import Scheduler
+from torch_boost.kernels.cpu.sparse import SparseColumns
 from torch_boost.kernels.cpu.threads import for_each, run_interruptibly, thread_count
 from torch_boost.kernels.cpu.tree import nodes
 from torch_boost.kernels.cpu.tree.grow import grow
-from torch_boost.kernels.cpu.tree.intrinsics import BLOCK_LANES
-from torch_boost.kernels.cpu.tree.state import (
-    Index,
-    Layout,
-    Member,
-    Ranks,
-    Tree,
-    allocate,
-    cell_width,
-    count_nodes,
-    count_root_bins,
-    has_few_values,
-    lay_out,
-)
+from torch_boost.kernels.cpu.tree.index import DenseIndexer, Ranks, SparseIndexer
+from torch_boost.kernels.cpu.tree.state import Member, Tree, allocate, cell_width, count_nodes
 from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
 FIRST_SETS = 2**22  # a tree whose sets of categories need more room is grown again with more
@@ -40,42 +28,41 @@ class TreeEngine:
 
     _compiled: Any = None  # `allocate` always gives the same types
 
-    def __init__(self, columns: SortedColumns) -> None:
-        order = columns.order.numpy()
-        n_features, self._n_rows = order.shape
-        check_memory(f"Indexing {self._n_rows:,} x {n_features:,} values for trees", 6 * order.size)
-        self._ordinals, self._missing = np.empty_like(order), np.empty(n_features, np.int64)
+    def __init__(self, columns: SortedColumns | SparseColumns) -> None:
+        self._indexer = SparseIndexer(columns) if isinstance(columns, SparseColumns) else DenseIndexer(columns)
+        self._n_rows = self._indexer.bins.n_rows
+        self._prepared: tuple[TreeParams, int] | None = None
 
-        def number(feature: int) -> None:
-            self._missing[feature] = _write_ordinals(order[feature], self._ordinals[feature])
-
-        for_each(number, range(n_features), thread_count(order.size))
-        n_bins, shared = count_root_bins(*order.shape), not has_few_values(self._missing)
-        self._bins = cut_bins(columns, n_bins, 2 * BLOCK_LANES, isolate_ties=True, shared=shared)
-        self._params: TreeParams | None = None
-
-    def ranks(self, layout: Layout) -> Ranks:
+    def ranks(self, alone: Ranks) -> Ranks:
         """Return where this table lies among the columns of all ranks."""
-        return Ranks(0, len(self._missing), len(self._missing), layout.n_cells, 0)
+        return alone
 
-    def _prepare(self, params: TreeParams, n_at_once: int) -> None:
+    def _count_fewest(self, sample: Sample) -> int:
+        """Return no more stored cells than a split needs: a power of two, so that it seldom changes."""
+        if isinstance(self._indexer, DenseIndexer):
+            return 1
+        return 2 ** max(0, (int(sample.min_leaf.min()) // max(1, int(sample.counts.max()))).bit_length() - 1)
+
+    def _prepare(self, params: TreeParams, fewest: int, n_at_once: int) -> None:
         size = _ROW_BYTES * self._n_rows + count_nodes(params, self._n_rows) * (_NODE_BYTES + 8 * params.n_classes)
         check_memory(f"Growing trees on {self._n_rows:,} rows in {params.n_classes or 1:,} classes", size * n_at_once)
-        layout = lay_out(self._bins, self._ordinals, self._missing, cell_width(params.n_classes))
-        self._index = Index(self._ordinals, self._missing, self._bins, layout, self.ranks(layout))
-        self._params, self._idle = params, dict[int, list[Tree]]()  # by their number of threads
+        index = self._indexer.index(cell_width(params.n_classes), fewest)
+        self._index = index._replace(ranks=self.ranks(index.ranks))
+        self._prepared, self._idle = (params, fewest), dict[int, list[Tree]]()  # by their number of threads
 
     def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
         """Grow one tree per thread while there are enough members, and the rest with all threads on each."""
         n_members = len(sample.keys)
         n_threads = thread_count(10 * n_members * self._n_rows * params.n_drawn)
         n_alone = n_members - n_members % n_threads if params.max_depth <= 12 or n_members == 1 else n_members
-        if params != self._params:
-            self._prepare(params, min(n_threads, n_members))
+        if (params, fewest := self._count_fewest(sample)) != self._prepared:
+            self._prepare(params, fewest, min(n_threads, n_members))
         trees: dict[int, TreeArrays] = {}
 
         def grow_member(member: int) -> None:
-            trees[member] = self._grow(params, _member(sample, member), 1 if member < n_alone else n_threads)
+            trees[member] = self._grow(
+                params, _member(sample, member, self._index.ranks.n_features), 1 if member < n_alone else n_threads
+            )
 
         for_each(grow_member, range(n_alone), n_threads)
         for_each(grow_member, range(n_alone, n_members), 1)
@@ -98,7 +85,8 @@ class TreeEngine:
     def _may_take_long(self, tree: Tree) -> bool:
         """On several ranks, each node's messages let Python see an interrupt anyway."""
         params = tree.params
-        steps = self._n_rows * params.n_drawn * min(params.max_depth, 200) * (25 if params.n_classes > 2 else 1)
+        n_cells = self._n_rows * tree.index.ranks.row_cells * params.n_drawn / tree.index.ranks.n_features
+        steps = max(n_cells, self._n_rows) * min(params.max_depth, 200) * (25 if params.n_classes > 2 else 1)
         return steps > _STEPS_IN_A_SECOND and not tree.index.ranks.callback
 
     def run(self, tree: Tree, n_threads: int) -> int:
@@ -117,19 +105,11 @@ class TreeEngine:
         return int(job["sets_used"])
 
 
-def _member(sample: Sample, number: int) -> Member:
+def _member(sample: Sample, number: int, n_features: int) -> Member:
     y, weights, counts = (part[number].numpy() for part in (sample.y, sample.weights, sample.counts))
     labels, values = (y, np.empty(0)) if y.dtype == np.int16 else (np.empty(0, np.int16), y)
     arrays = (labels, values, weights, counts[:1] if counts.strides == (0,) else counts)
     numbers = (part[number].item() for part in (sample.keys, sample.min_split, sample.min_leaf, sample.group_cost))
-    return Member._make([*map(np.ascontiguousarray, arrays), sample.features[number].numpy().copy(), *numbers])
-
-
-@entry
-def _write_ordinals(order: np.ndarray, ordinals: np.ndarray) -> int:
-    """Give each row its value's place among the column's distinct ones, and return their number."""
-    ordinal = 0
-    for place in range(len(order)):
-        ordinals[np.uint64(order[place] & ROW_BITS)] = ordinal
-        ordinal += order[place] >= 0
-    return ordinal
+    features, steps = sample.features[number].numpy().copy(), np.full(n_features, -1, np.int32)
+    steps[features] = np.arange(len(features))
+    return Member._make([*map(np.ascontiguousarray, arrays), features, steps, *numbers])

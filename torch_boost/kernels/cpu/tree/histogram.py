@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from torch_boost.kernels.cpu.bins import is_sparse
 from torch_boost.kernels.cpu.instructions import prefetch
 from torch_boost.kernels.cpu.jit import inline, kernel, splice
 from torch_boost.kernels.cpu.tree.intrinsics import BLOCK_LANES, find_cells, lanes, load, store, widen
@@ -21,7 +22,8 @@ def count_bins(tree: Tree, level: int, feature: int) -> int:
 @splice  # without reference counts, a function cannot return a view
 def cells_of(tree: Tree, node: Any, feature: int) -> np.ndarray:
     """Return a node's histogram from a feature's cell 0 on."""
-    return tree.histograms[node.slot][tree.index.layout.base[feature] * tree.params.width :]
+    cells = tree.expanded if is_sparse(tree.index.bins) else tree.histograms[node.slot]
+    return cells[tree.index.layout.base[feature] * tree.params.width :]
 
 
 @inline

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from torch_boost.kernels.cpu.bins import is_sparse
 from torch_boost.kernels.cpu.instructions import prefetch
 from torch_boost.kernels.cpu.jit import kernel
 from torch_boost.kernels.cpu.tree.ranks import own_feature
@@ -29,7 +30,8 @@ def decide(tree: Tree, node: Any, chunk: int, thread: int) -> None:
     if feature < 0:
         return
     rows, goes_left, own = tree.rows[first:], tree.goes_left[first:last], tree.scratch.ordinals[thread]
-    ordinals, missing, missing_left = tree.index.ordinals[feature], tree.index.missing[feature], split.missing_left
+    ordinals = tree.column if is_sparse(tree.index.bins) else tree.index.ordinals[feature]
+    missing, missing_left = tree.index.missing[feature], split.missing_left
     for place in range(len(goes_left)):
         prefetch(ordinals, rows[np.uint64(place + 2 * AHEAD)])
         own[place] = ordinals[np.uint64(rows[place])]

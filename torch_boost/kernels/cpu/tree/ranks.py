@@ -33,13 +33,27 @@ def _send(tree: Tree, kind: int, first: int, last: int, feature: int) -> None:
 
 
 @kernel
-def share_scores(tree: Tree, first: int, last: int) -> None:
-    """Give every rank the scores of these candidates."""
-    for step in range(first, last):
-        tree.message[step] = ordered(reinterpret(tree.candidates[0, step].score))
-    _send(tree, LOWEST, first, last, 0)
-    for step in range(first, last):
-        tree.candidates[0, step].score = np.inf if tree.job[0].failed else reinterpret(ordered(tree.message[step]))
+def share_scores(tree: Tree) -> float:
+    """Give every rank the scores of all drawn features, in the order of the draw, and return the lowest."""
+    job, message, lowest = tree.job[0], tree.message, np.inf
+    for step in range(job.first_drawn, job.last_drawn):
+        message[step] = ordered(reinterpret(np.float64(np.inf)))
+    for place in range(job.n_tried):
+        step = tree.member.steps[tree.tried[place] + tree.index.ranks.first_feature]
+        message[step] = ordered(reinterpret(tree.candidates[0, place].score))
+    _send(tree, LOWEST, job.first_drawn, job.last_drawn, 0)
+    for step in range(job.first_drawn, 0 if job.failed else job.last_drawn):
+        lowest = min(lowest, reinterpret(ordered(message[step])))
+    return lowest
+
+
+@kernel
+def first_shared(tree: Tree, enough: float) -> int:
+    """Return the first step of the draw whose shared score is `enough` or less."""
+    step = tree.job[0].first_drawn
+    while step + 1 < tree.job[0].last_drawn and reinterpret(ordered(tree.message[step])) > enough:
+        step += 1
+    return step
 
 
 @kernel

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from torch_boost.data.sorted import ROW_BITS
+from torch_boost.kernels.cpu.bins import column_of, is_sparse
 from torch_boost.kernels.cpu.instructions import prefetch
 from torch_boost.kernels.cpu.jit import inline, kernel
 from torch_boost.kernels.cpu.scores import ENTROPY, ERROR, GINI
@@ -37,15 +38,15 @@ def copy_cell(tree: Tree, source: np.ndarray, target: np.ndarray) -> None:
 
 
 @kernel
-def scan_sorted(tree: Tree, node: Any, feature: int, candidate: Any, keys: np.ndarray, task: tuple) -> None:
-    """Scan all the rows of a node, whose `keys` name places in `tree.packed`. `task` is as for `scan_bins`."""
-    cells, n_present = tree.scratch.cells[task[0]], len(keys)
+def scan_sorted(tree: Tree, node: Any, feature: int, candidate: Any, rows: tuple, task: tuple) -> None:
+    """Scan all the `rows` of a node: their keys, and the lanes that those name. `task` is as for `scan_bins`."""
+    (keys, stats), cells, n_present = rows, tree.scratch.cells[task[0]], len(rows[0])
     copy_cell(tree, cells[NOTHING], cells[MISSING])
     while keys[n_present - 1] >> 32 == tree.index.missing[feature]:
         n_present -= 1
-        add_row(tree, tree.packed, keys[n_present], cells[MISSING])
+        add_row(tree, stats, keys[n_present], cells[MISSING])
     copy_cell(tree, cells[MISSING], cells[BEFORE])
-    _scan_keys(tree, node, candidate, keys[:n_present], tree.packed, task)
+    _scan_keys(tree, node, candidate, keys[:n_present], stats, task)
 
 
 @kernel
@@ -75,6 +76,7 @@ def scan_bins(tree: Tree, node: Any, feature: int, candidate: Any, task: tuple[i
             wanted[bin] = index.layout.first_ordinal[high] - index.layout.first_ordinal[low] > 1
             n_walked += wanted[bin] * (index.bins.start[high] - index.bins.start[low])
     gathered = n_walked > (_GATHER_COST * part[1] * (node.last - node.first) if node.tag else 0)
+    gathered &= not is_sparse(index.bins)
     if gathered and part[0]:
         return
     n_keys, first, n_parts = _gather(tree, node, feature, thread) if gathered else 0, 0, 1 if gathered else part[1]
@@ -100,7 +102,7 @@ def scan_bins(tree: Tree, node: Any, feature: int, candidate: Any, task: tuple[i
                     last += 1
             else:
                 last = _walk(tree, node, feature, low, high, keys)
-            _pick_lanes(tree, keys[first:last], tree.scratch.lanes[thread])
+            pick_lanes(tree, keys[first:last], tree.scratch.lanes[thread])
             copy_cell(tree, cells[width * bin :], own[BEFORE])
             _scan_keys(tree, node, candidate, keys[first:last], tree.scratch.lanes[thread], task)
         if candidate.score <= enough:
@@ -117,7 +119,7 @@ def _span(tree: Tree, node: Any, feature: int, bin: int) -> tuple[int, int]:
 @kernel
 def _walk(tree: Tree, node: Any, feature: int, low: int, high: int, keys: np.ndarray) -> int:
     """Pick the node's rows out of some bins of the sorted column, and return their number."""
-    order, tags, tag = tree.index.bins.order[feature], tree.tags, node.tag
+    order, tags, tag = column_of(tree.index.bins, feature), tree.tags, node.tag
     key, n_keys = tree.index.layout.first_ordinal[low] << 32, 0
     first, last = np.uint64(tree.index.bins.start[low]), np.uint64(tree.index.bins.start[high])
     for place in range(first, last):
@@ -131,7 +133,7 @@ def _walk(tree: Tree, node: Any, feature: int, low: int, high: int, keys: np.nda
 
 
 @kernel
-def _pick_lanes(tree: Tree, keys: np.ndarray, out: np.ndarray) -> None:
+def pick_lanes(tree: Tree, keys: np.ndarray, out: np.ndarray) -> None:
     """Copy the lanes of the rows that `keys` name to `out`, and let the keys name places in that."""
     stats, counts = tree.stats, tree.member.counts
     for place in range(len(keys)):

@@ -1,14 +1,11 @@
 """The arrays that the threads of one tree share. They are allocated once, and serve tree after tree."""
 
-import math
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from torch_boost.data.sorted import ROW_BITS
-from torch_boost.kernels.cpu.bins import WHOLE_BINS, BinnedColumns
-from torch_boost.kernels.cpu.tree.intrinsics import BLOCK_LANES
+from torch_boost.kernels.cpu.tree.index import Index, has_few_values
 from torch_boost.kernels.interface import tolerance
 from torch_boost.kernels.trees import TreeParams
 
@@ -18,16 +15,13 @@ PLUS, MINUS, WEIGHT, COUNT, CLASSES = range(5)
 CHUNK_ROWS = 2**12  # floats are summed chunk by chunk, so that the threads do not change the result
 TILE = 256  # cuts that are scored at a time
 AHEAD = 32  # rows that are prefetched
+SCREENED = 1024  # features of a sparse table that are screened at a time
 DIGIT_BITS = 11
+MOST_TAGS = 254  # and one more is lent to the node in hand
 PARENT, LEFT, RIGHT, WAITING = range(4)  # places in `Tree.open`
 BEFORE, MISSING, PART, NOTHING = range(4)  # places in `Scratch.cells`
-FEWEST_BINS, FEW_CELLS = 24, 1000
-CACHED_BINS = 1000  # of each feature; beyond about this many, adding a row misses the cache
-ROOT_BINS, NODE_BINS = 3.0, 6.0  # times sqrt(rows): more bins cost more to sum, fewer leave more rows to scan
 GROUP = 8  # bins that are bounded together first
-CACHED_BYTES = 480_000  # of histograms that are added to at once: with the rows passing by, they fit a 1 MB cache
 SORT_COST = 10.0
-SCAN_CELLS = 800  # that cost as much as refining and scanning a feature, which in a small node most features need
 MOST_HISTOGRAM_CLASSES, MOST_SLOTS, HISTOGRAM_BYTES = 60, 64, 2**30
 
 
@@ -55,47 +49,9 @@ CANDIDATE = _record("score earlier floor", "last_left missing_left direction", "
 # What the leader tells the threads beside a phase's kind. Anyone may set `failed`, to give the tree up.
 JOB = _record(
     "root_weight root_size centre low scale gradient_scale cutoff",
-    "node sibling by_row first_drawn n_steps n_present n_nodes n_waiting n_free n_tags sets_used failed",
+    "node sibling by_row by_runs first_drawn last_drawn n_tried "
+    "n_present n_nodes n_waiting n_free n_tags sets_used failed",
 )
-
-
-class Layout(NamedTuple):
-    """Where bins lie in a histogram. Each *level* halves them, since a smaller node needs fewer.
-
-    A feature's cell 0 has the sums of its missing rows, and cell `i` those and all up to the end of bin `i - 1`.
-    """
-
-    base: np.ndarray  # [features + 1]: each feature's cell 0
-    shift: np.ndarray  # [levels, features]: how often its bins are halved
-    n_cells: np.ndarray  # [levels]: with `SCAN_CELLS` more for each feature that may need a scan
-    most_rows: np.ndarray  # [levels]: of a node that this level serves
-    # A block's features are added to in two halves. [levels, blocks, halves, 5 * BLOCK_LANES], int32: for each feature
-    # its first code, its missing code, its shift, its cell 0, and the lanes of a cell
-    lanes: np.ndarray
-    cached: np.ndarray  # [levels, blocks], bool: whether both halves fit the cache, and one pass over the rows does
-    block: np.ndarray  # [features]
-    first_ordinal: np.ndarray  # [bins]
-    divisible: np.ndarray  # [features], bool: whether any of its bins holds several values
-
-
-class Ranks(NamedTuple):
-    """Where this index lies in a table whose columns may be on several ranks."""
-
-    first_feature: int
-    n_own: int
-    n_features: int  # of all ranks, as are the next
-    n_cells: np.ndarray  # [levels]
-    callback: int  # the address of the function that sends a message; 0 on one rank
-
-
-class Index(NamedTuple):
-    """The table, as the engine reads it."""
-
-    ordinals: np.ndarray  # [features, rows], int32
-    missing: np.ndarray  # [features]: the ordinal of a missing value
-    bins: BinnedColumns
-    layout: Layout
-    ranks: Ranks
 
 
 class Params(NamedTuple):
@@ -138,6 +94,7 @@ class Member(NamedTuple):
     weights: np.ndarray
     counts: np.ndarray  # [rows] or, if all are alike, [1]
     features: np.ndarray  # shuffled in place, and put back after each node
+    steps: np.ndarray  # [features of all ranks], int32: each one's place in `features`, or -1
     key: int
     min_split: int
     min_leaf: int
@@ -183,7 +140,8 @@ class Tree(NamedTuple):
     histograms: np.ndarray  # [slots, cells * width], int64
     free: np.ndarray  # [slots]: those not in use come first
     floors: np.ndarray  # [2, cells]: no cut in a bin, or at its end, scores less; the same for each group of bins
-    candidates: np.ndarray  # [threads, features], CANDIDATE, in the order of the draw; the first ones gather all
+    candidates: np.ndarray  # [threads, features], CANDIDATE, for each of `tried`; the first ones gather all
+    tried: np.ndarray  # [features]: those of this rank that the node in hand tries
     swaps: np.ndarray  # [features]
     measures: np.ndarray  # [chunks, 4]: weight, size of the gradients, least and greatest target
     counted: np.ndarray  # [chunks, 8], int64: what a pass found in each chunk
@@ -192,69 +150,19 @@ class Tree(NamedTuple):
     in_set: np.ndarray  # [categories + 1], uint8
     goes_left: np.ndarray  # [rows], bool: for each place in `rows`
     message: np.ndarray  # int64
+    # The next are empty unless the table is sparse
+    expanded: np.ndarray  # int64: the running sums of the features that are tried
+    screened: np.ndarray  # [features]: their floors
+    n_screened: np.ndarray  # [pieces]
+    runs: np.ndarray  # [2, stored cells + 1], int64: a node's cells as `value << 32 | row`, sorted; and room to sort
+    first_run: np.ndarray  # [features]: where each one's begin
+    column: np.ndarray  # [rows], int32: the ordinals of the feature that splits a node
     scratch: Scratch
 
 
 def cell_width(n_classes: int) -> int:
     """Return the lanes of a cell: whole vectors of four."""
     return CLASSES + (0 if n_classes <= 2 else -(-n_classes // 4) * 4)
-
-
-def has_few_values(n_values: np.ndarray) -> bool:
-    """Say whether a histogram of features with so many values is small enough for each thread to have its own."""
-    return int(n_values.sum()) + len(n_values) <= FEW_CELLS
-
-
-def count_root_bins(n_features: int, n_rows: int) -> float:
-    """Return about how many bins each column is cut into."""
-    wanted = ROOT_BINS * _fineness(n_features) * math.sqrt(n_rows)
-    return min(wanted, math.sqrt(wanted * CACHED_BINS))
-
-
-def _fineness(n_features: int) -> float:
-    """Every feature is summed but only a few are scanned, so a wide table does better with fewer bins."""
-    return min(1.0, 28 / n_features) ** 0.4
-
-
-def lay_out(bins: BinnedColumns, ordinals: np.ndarray, missing: np.ndarray, width: int) -> Layout:
-    """Give a node of `n` rows about `NODE_BINS * sqrt(n)` bins of each feature, as far as it has them."""
-    (n_features, n_rows), n_bins = ordinals.shape, np.diff(bins.first) - 1
-    feature = np.arange(n_features).repeat(n_bins + 1)
-    first_ordinal = ordinals[feature, bins.order[feature, bins.start.clip(max=n_rows - 1)] & ROW_BITS]
-    first_ordinal = np.where(bins.start == bins.start[bins.first[1:] - 1][feature], missing[feature], first_ordinal)
-    divisible = np.add.reduceat(bins.divisible, bins.first[:-1]) > 0
-    whole = bins.categorical | (~divisible & (n_bins <= WHOLE_BINS))
-
-    most = max(FEWEST_BINS, count_root_bins(n_features, n_rows))
-    wanted = most / 2 ** np.arange(int(math.log2(most / FEWEST_BINS)) + 1)
-    shift = np.log2(np.maximum(n_bins / wanted[:, None], 1) * 1.25).astype(np.int64) * ~whole
-    base, block = np.append(0, (n_bins + 1).cumsum()), np.arange(len(bins.blocks) - 1).repeat(np.diff(bins.blocks))
-    leader = bins.blocks[block]
-    codes = (bins.first[:-1] - bins.first[leader], bins.first[1:] - 1 - bins.first[leader])
-    lanes = np.zeros((len(wanted), len(bins.blocks) - 1, 2, 5, BLOCK_LANES), np.int32)
-    widths = np.diff(bins.blocks)
-    half, lane = np.divmod(
-        np.arange(n_features) - leader, np.where(widths > BLOCK_LANES, (widths + 1) // 2, widths)[block]
-    )
-    for row, values in enumerate((*codes, shift, base[:-1] - base[leader], width)):
-        lanes[:, block, half, row, lane] = values
-    n_cells, most_rows = (
-        -(-n_bins >> shift) + 1,
-        (2 * (wanted / NODE_BINS / _fineness(n_features)) ** 2).astype(np.int64),
-    )
-    cached = np.add.reduceat(n_cells, bins.blocks[:-1], 1) * 8 * width <= CACHED_BYTES
-    flat = lanes.reshape(*lanes.shape[:3], -1)
-    return Layout(
-        base,
-        shift,
-        n_cells.sum(1) + SCAN_CELLS * (~whole).sum(),
-        most_rows,
-        flat,
-        cached,
-        block,
-        first_ordinal,
-        divisible,
-    )
 
 
 def count_nodes(params: TreeParams, n_rows: int) -> int:
@@ -278,7 +186,8 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
     n_cuts, n_chunks = max(TILE, n_groups, int(np.diff(layout.base).max())), -(-n_rows // CHUNK_ROWS)
     n_slots = count_slots(index, params)
     n_waiting = min(params.max_leaves, n_rows) or min(params.max_depth, 32)
-    by_chunks = n_threads > 1 and has_few_values(index.missing)
+    is_sparse, n_cells = len(index.stored.columns) > 0, len(index.stored.divisible) or int(layout.base[-1])
+    by_chunks = n_threads > 1 and not is_sparse and has_few_values(index.missing)
     histogram = _aligned(n_threads, by_chunks * int(layout.base[-1] + 2) * width)
     histogram[:] = 0
     own: dict[str, Any] = {
@@ -326,10 +235,11 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
         tags=np.empty(n_rows, np.uint8),
         stats=_aligned(1, 2 * n_rows)[0],
         packed=_aligned(1, 4 * n_rows)[0],
-        histograms=_aligned(n_slots, int(layout.base[-1]) * width),
+        histograms=_aligned(n_slots, n_cells * width),
         free=np.arange(n_slots),
         floors=np.empty((2, layout.base[-1])),
         candidates=np.empty((n_threads, n_features), CANDIDATE),
+        tried=np.empty(n_features, np.int64),
         swaps=np.empty(n_features, np.int64),
         measures=np.empty((n_chunks, 4)),
         counted=np.empty((n_chunks, 8), np.int64),
@@ -338,6 +248,12 @@ def allocate(index: Index, params: TreeParams, member: Member, n_threads: int, n
         in_set=np.zeros(n_groups, np.uint8),
         goes_left=np.empty(n_rows, bool),
         message=np.empty(8 + n_features, np.int64),
+        expanded=_aligned(1, is_sparse * bool(n_slots) * int(layout.base[-1]) * width)[0],
+        screened=np.empty(is_sparse * n_features),
+        n_screened=np.empty(is_sparse * -(-n_features // SCREENED), np.int64),
+        runs=np.empty((2, len(index.stored.values) + 1), np.int64),
+        first_run=np.empty(is_sparse * n_features, np.int64),
+        column=np.empty(is_sparse * n_rows, np.int32),
         scratch=scratch,
     )
 
