@@ -130,3 +130,13 @@ def test_analysis_and_plots():
         for table in (untidy(X), X)
     )
     np.testing.assert_equal(found, expected)
+
+
+@pytest.mark.parametrize("name", ["boosted stumps", "tree", "gradient values", "stacking"])
+def test_a_million_columns_are_never_dense(name):
+    X, y = with_zeros(50_000)  # dense, the wide table would take 400 GB
+    narrow = sparse.csr_array(X)
+    wide = sparse.csr_array((narrow.data, narrow.indices * 125_000, narrow.indptr), (len(X), 10**6))
+    estimator = tb.StackingClassifier(zoo.PAIR, cv=2) if name == "stacking" else zoo.NATIVE[name]
+    found, expected = (zoo.outputs(zoo.fit(estimator, table, y), table) for table in (wide, narrow))
+    np.testing.assert_allclose(found, expected)

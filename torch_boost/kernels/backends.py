@@ -40,13 +40,13 @@ def check_backend(name: str, device: torch.device) -> None:
 def make_backend(name: str, table: Table, device: torch.device, n_classes: int) -> Backend:
     """Index `table` on `device`, for searches among `n_classes` classes."""
     check_backend(name, device)
+    if name in ("auto", "numba") and device.type == "cpu":
+        return NumbaBackend(table, device, n_classes)
     if _takes_triton(name, check_search, device):
         from torch_boost.kernels.cuda.search import TritonBackend
 
         return TritonBackend(table, device, n_classes, trusts_trees=partial(_takes_triton, name, check_trees, device))
-    if name == "torch" or device.type != "cpu":
-        return TorchBackend(table, device, n_classes)
-    return NumbaBackend(Table(dense(table.values), table.schema), device, n_classes)
+    return TorchBackend(table, device, n_classes)
 
 
 def _takes_triton(name: str, check: Check, device: torch.device) -> bool:
