@@ -4,7 +4,6 @@ from functools import partial
 
 import torch
 
-from torch_boost.data.sparse import dense
 from torch_boost.data.table import Table
 from torch_boost.kernels.cpu.search import NumbaBackend
 from torch_boost.kernels.cuda.check import Check, check_search, check_trees, fault, trusted
