@@ -11,7 +11,8 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 import torch_boost as tb
 from tests.estimators.test_gradient_boosting import UNGUARDED, make, never_rises, table
 from tests.estimators.test_losses import amounts, regressor
-from torch_boost.ensembles.constraints import made_monotone
+from torch_boost.data.table import Schema
+from torch_boost.ensembles.constraints import interaction_groups, made_monotone
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.trees import TreeArrays
 
@@ -107,10 +108,11 @@ def test_leaves_are_put_in_order_by_shortening_only_those_that_must_be(seed):
     assert torch.equal(made_monotone(found, trees, signs), found)
 
 
-def test_names_stand_for_positions_and_survive_a_file(tmp_path):
+@pytest.mark.parametrize(("signs", "group"), [(dict, set), (pd.Series, frozenset)])
+def test_names_stand_for_positions_and_survive_a_file(signs, group, tmp_path):
     X, y = untidy()
     expected = make(0, monotonic_cst=np.array([1, 0, -1]), interaction_cst=[[0, 1]]).fit(X, y).predict(X)
-    named = make(0, n_estimators=3, monotonic_cst={"down": -1, "up": 1}, interaction_cst=[{"kind", "up"}])
+    named = make(0, n_estimators=3, monotonic_cst=signs({"down": -1, "up": 1}), interaction_cst=[group(["kind", "up"])])
     named.fit(X, y).save(tmp_path / "model")
     grown = tb.load(tmp_path / "model").set_params(n_estimators=8, warm_start=True).fit(X, y)
     np.testing.assert_allclose(grown.predict(X), expected)
@@ -127,10 +129,15 @@ def test_names_stand_for_positions_and_survive_a_file(tmp_path):
         ({"monotonic_cst": {"up": 1}}, "for values or two classes, but y has 3"),
         ({"interaction_cst": "pairs"}, "interaction_cst, if it is text, must be one of"),
         ({"interaction_cst": ["up", "down"]}, "interaction_cst must be a list of groups"),
-        ({"interaction_cst": [[0, 3]]}, "interaction_cst names 3"),
+        ({"interaction_cst": [[0, 3]]}, "interaction_cst names 3.*A number is a position"),
         ({"l1_regularization": -1}, "l1_regularization must be"),
     ],
 )
 def test_a_bad_constraint_is_refused_by_name(options, message):
     with pytest.raises(ValueError, match=message):
         make(3, **options).fit(untidy()[0], np.arange(400) % 3)
+
+
+def test_more_pairs_than_memory_holds_are_refused_at_once():
+    with pytest.raises(MemoryError, match="'pairwise', of 499,999,500,000 groups"):
+        interaction_groups("pairwise", Schema([None] * 10**6, None))

@@ -31,7 +31,8 @@ every_loss = pytest.mark.parametrize("loss", MEASURES)
 
 
 def regressor(loss, **options):
-    return make(0, **{"loss": loss, "quantile": 0.8, "huber_delta": 0.5, "tweedie_power": 1.3} | options)
+    settings = {} if loss == "squared_error" else {"quantile": 0.8, "huber_delta": 0.5, "tweedie_power": 1.3}
+    return make(0, loss=loss, **settings | options)
 
 
 def amounts(n_rows=300, seed=0):
@@ -251,6 +252,7 @@ def test_held_out_rows_keep_their_offsets_and_rows_without_one_draw_a_warning():
         ({"quantile": []}, {}, "quantile must be"),
         ({"quantile": [0.5, 0.5]}, {}, "quantile names a level twice"),
         ({"loss": "quantile", "quantile": [0.1, 0.9]}, {"y": np.ones((3, 2))}, "Several quantiles need one target"),
+        ({"loss": "quantile", "quantile": [0.1, 0.9], "scoring": "r2"}, {}, "but there are several quantiles"),
         ({"huber_delta": 0}, {}, "huber_delta must be above 0"),
         ({"tweedie_power": 0.5}, {}, "tweedie_power must be from 1"),
         ({}, {"offset": [0, 1]}, r"offset has shape \(2,\), but X has 3 rows"),
@@ -269,3 +271,20 @@ def test_bad_input_is_refused_by_name(options, fit, message):
 def test_exponential_loss_refuses_three_classes():
     with pytest.raises(ValueError, match="is for two classes, but y has 3"):
         make(3, loss="exponential").fit(*table(3))
+
+
+@pytest.mark.parametrize("setting", [{"quantile": [0.5, 0.9]}, {"huber_delta": 1}, {"tweedie_power": 1.1}])
+def test_a_setting_without_its_loss_draws_a_warning(setting):
+    with pytest.warns(UserWarning, match=f"{next(iter(setting))} has no effect.*Set loss="):
+        make(0, n_estimators=1, **setting).fit(*table(0))
+
+
+def test_three_classes_refuse_an_offset_that_would_shift_them_all():
+    (X, y), model = table(3), make(3, n_estimators=1)
+    for call in (
+        lambda: model.fit(X, y, offset=X[:, 2]),
+        lambda: model.fit(X, y, eval_set=(X, y, None, X[:, 2])),
+        lambda: model.fit(X, y, offset=0).predict_proba(X, offset=X[:, 2]),
+    ):
+        with pytest.raises(ValueError, match="a column for each class"):
+            call()

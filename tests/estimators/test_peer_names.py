@@ -42,6 +42,25 @@ def test_an_argument_in_the_wrong_place_is_sent_to_the_right_one():
         tb.AdaBoostClassifier().fit([[0], [1]], [0, 1], colour=3)
 
 
+@pytest.mark.parametrize(
+    ("name", "theirs", "ours"),
+    [("loss", "count:poisson", "poisson"), ("scoring", "mae", "neg_mean_absolute_error"), ("max_depth", -1, None)],
+)
+def test_their_values_name_ours(name, theirs, ours):
+    with pytest.raises(ValueError, match=f"for {theirs!r}, set {name}={ours!r}"):
+        tb.GradientBoostingRegressor(**{name: theirs}).fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.filterwarnings("ignore:No tree has a split")
+def test_their_ways_to_predict_name_ours_and_their_silence_is_ours(capsys):
+    model = tb.GradientBoostingClassifier(n_estimators=2, verbose=-1).fit([[0], [1]], [0, 1])
+    assert not capsys.readouterr().err
+    with pytest.raises(TypeError, match=r"predict\(\).*'output_margin'. Call raw_predict"):
+        model.predict([[0]], output_margin=True)
+    with pytest.raises(TypeError, match=r"predict_proba\(\).*'base_margin'. Pass offset"):
+        model.predict_proba([[0]], base_margin=[0])
+
+
 def test_a_subclass_may_take_their_name():
     class Seeded(tb.AdaBoostClassifier):
         def __init__(self, seed=0):

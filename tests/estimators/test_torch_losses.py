@@ -108,6 +108,11 @@ def test_a_faulty_loss_is_an_error_that_says_which(function, error, message):
         make(0, loss=function).fit(*table(0))
 
 
+def test_two_classes_under_a_softmax_loss_are_sent_to_the_binary_one():
+    with pytest.raises(ValueError, match="as BCEWithLogitsLoss takes"):
+        make(2, loss=nn.CrossEntropyLoss(reduction="none")).fit(*table(2))
+
+
 class Scaled(nn.Module):
     def __init__(self):
         super().__init__()

@@ -73,6 +73,8 @@ def test_a_model_with_a_function_for_scoring_can_be_saved(tmp_path):
     model = make(tb.AdaBoostClassifier, scoring=mean_share).fit(*TRAIN, eval_set=VALID)
     model.save(tmp_path / "model")
     assert tb.load(tmp_path / "model").validation_scores_[-1] == pytest.approx(mean_share(model, *VALID))
+    with pytest.raises(ValueError, match=r"set_params\(scoring=...\)"):
+        tb.load(tmp_path / "model").fit(*TRAIN, eval_set=VALID)
 
 
 def test_a_scorer_leaves_out_labels_that_training_did_not_see():
@@ -129,6 +131,13 @@ def test_a_warm_start_holds_out_the_same_rows():
     assert model.set_params(n_estimators=9).fit(X, y).validation_errors_[:6].tolist() == errors.tolist()
 
 
+def test_a_warm_start_says_when_early_stopping_drops_earlier_rounds():
+    model = make(tb.GradientBoostingRegressor, warm_start=True).fit(*TRAIN)
+    with pytest.warns(UserWarning, match="earlier 6 rounds too, and keep only the first 1"):
+        model.set_params(n_estimators=9, early_stopping_rounds=2).fit(*TRAIN, eval_set=(TRAIN[0], 1 - TRAIN[1]))
+    assert len(model.estimators_) == 1
+
+
 def test_an_eval_set_takes_the_place_of_validation_fraction():
     models = [make(tb.AdaBoostClassifier, validation_fraction=share) for share in (None, 0.5)]
     assert models[0].fit(*TRAIN, eval_set=VALID).evals_result_ == models[1].fit(*TRAIN, eval_set=VALID).evals_result_
@@ -150,6 +159,10 @@ def test_the_last_pair_of_a_list_picks_the_best_round(tmp_path):
         {"eval_set": [list(VALID)]},
         {"eval_set": [VALID[0].tolist(), VALID[1].tolist()]},
         {"eval_set": [TRAIN, (VALID[0].tolist(), VALID[1].tolist())]},
+        {"eval_set": [tuple(map(torch.tensor, VALID))]},
+        {"eval_set": [TRAIN, (sparse.csr_array(VALID[0]), VALID[1])]},
+        {"eval_set": [(TensorDataset(*map(torch.tensor, VALID)), None)]},
+        {"eval_set": (VALID[0].tolist(), list(torch.tensor(VALID[1])))},
         {"X_val": TensorDataset(*map(torch.tensor, VALID))},
     ],
 )
@@ -203,6 +216,8 @@ def test_no_round_is_fitted_once_patience_has_ended():
         ({}, {"X_val": X}, "In X_val: .*y is None"),
         ({}, {"X_val": X, "y_val": y, "sample_weight_val": -y}, "In X_val: sample_weight is negative"),
         ({}, {"callbacks": ["early"]}, "callbacks must be a list of functions"),
+        ({}, {"callbacks": [lambda environment: False]}, "callbacks must be a list of functions"),
+        ({"scoring": lambda y_true, y_pred: 0.0}, {}, r"called as f\(estimator, X, y\).*make_scorer"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Only one class")

@@ -82,7 +82,12 @@ def test_each_loss_has_its_link(export, loss):
 
 
 @pytest.mark.parametrize(
-    "model", [tb.GradientBoostingRegressor(n_estimators=3), tb.RandomForestRegressor(2, max_depth=3)]
+    "model",
+    [
+        tb.GradientBoostingRegressor(n_estimators=3),
+        tb.RandomForestRegressor(2, max_depth=3),
+        tb.BaggingRegressor(tb.GradientBoostingRegressor(n_estimators=2), 3),
+    ],
 )
 def test_several_targets(export, model):
     X, y = noisy(100)
@@ -152,4 +157,6 @@ def test_a_refusal_leaves_no_file(tmp_path):
         tb.to_xgboost(tb.DecisionTreeRegressor().fit([[0], [1]], [0, 1e40]), tmp_path / "model.json")
     with pytest.raises(tb.analysis.NotApplicableError, match="sum or mean of trees"):
         tb.to_xgboost(zoo.fitted("stacking"), tmp_path / "model.json")
+    with pytest.raises(ValueError, match=r"End its name in \.json"):
+        tb.to_xgboost(zoo.fitted("stump"), tmp_path / "model.ubj")
     assert not list(tmp_path.iterdir())

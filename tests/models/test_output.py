@@ -41,3 +41,8 @@ def test_an_output_that_the_model_lacks_is_refused():
         zoo.fitted("regression tree").as_module("proba")
     with pytest.raises(AttributeError, match="not a torch module"):
         tb.VotingClassifier([("bayes", GaussianNB())]).fit(*noisy(20)).as_module("proba")
+
+
+def test_a_copy_keeps_the_axis_of_a_list_of_one_quantile():
+    (X, y), model = noisy(40), tb.GradientBoostingRegressor(loss="quantile", quantile=[0.5], n_estimators=1)
+    assert copy.deepcopy(model.fit(X, y).as_module())(torch.tensor(X)).shape == model.predict(X).shape == (40, 1)

@@ -95,10 +95,6 @@ def contributions(model: Any, X: Any, *, reference: Any = None) -> Any:
     return numbers_like(X, parts[..., 0] if has_one_score(model) else parts)
 
 
-def _has_one_score(model: Any) -> bool:
-    return model.module_.flat and model.module_.n_outputs == 1
-
-
 def _heights(shape: ShapeFunction, known: Tensor, column: Tensor) -> Tensor:
     """Return the function's values [rows, scores] on an encoded column, whose categories stand as `known`."""
     column = column.double().contiguous()

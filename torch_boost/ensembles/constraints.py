@@ -2,18 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import combinations
+from math import comb
 from numbers import Integral, Real
 from typing import Any
 
 import pandas as pd
 from torch import Tensor
 
+from torch_boost.data.limits import check_memory
 from torch_boost.data.table import Schema
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.trees import TreeArrays
 from torch_boost.learners.checks import check_choice
 
 GROUP_SIZES = {"no_interactions": 1, "pairwise": 2}
+GROUP_BYTES = 150  # as a tuple, and in the lists that hold it
 
 
 def monotone_signs(monotonic_cst: Any, schema: Schema, n_classes: int) -> tuple[int, ...]:
@@ -49,7 +52,12 @@ def interaction_groups(interaction_cst: Any, schema: Schema) -> tuple[tuple[int,
     features = range(schema.n_features)
     if isinstance(interaction_cst, str):
         check_choice("interaction_cst, if it is text,", interaction_cst, GROUP_SIZES)
-        groups = list(combinations(features, GROUP_SIZES[interaction_cst]))
+        n_groups = comb(len(features), size := GROUP_SIZES[interaction_cst])
+        way_out = "Name the groups, or use fewer columns."
+        check_memory(
+            f"interaction_cst={interaction_cst!r}, of {n_groups:,} groups,", GROUP_BYTES * n_groups, way_out=way_out
+        )
+        groups = list(combinations(features, size))
     else:
         rule = "interaction_cst must be a list of groups, each a list of columns"
         given = [_listed(group, rule) for group in _listed(() if interaction_cst is None else interaction_cst, rule)]
@@ -71,6 +79,7 @@ def _place(argument: str, column: Any, schema: Schema) -> int:
     if isinstance(column, str) and column in (names := list(schema.names or ())):
         return names.index(column)
     hint = " X has no column names, so give positions." * (isinstance(column, str) and schema.names is None)
+    hint += " A number is a position, counted from 0." * isinstance(column, Integral)
     raise ValueError(f"{argument} names {column!r}, which is not among X's {schema.n_features} columns.{hint}")
 
 

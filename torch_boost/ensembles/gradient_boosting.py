@@ -57,7 +57,8 @@ class GradientParams(BoostingParams):
         try:
             self.loss.check_targets(held_out.y)
             if held_out.offset is not None:
-                row_offsets(held_out.offset, len(held_out.y), self.loss.n_outputs(batch.n_classes, batch.n_targets))
+                n_outputs = self.loss.n_outputs(batch.n_classes, batch.n_targets)
+                checked_offset(held_out.offset, len(held_out.y), n_outputs, batch.n_classes)
         except ValueError as error:
             raise ValueError(f"In the validation rows: {error}") from error
         if held_out.offset is None and batch.offset is not None:
@@ -78,6 +79,17 @@ class GradientParams(BoostingParams):
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         return self.loss.n_outputs(n_classes, 1) * (32 * data.n_rows + self.learner.member_bytes(data, 0))
+
+
+def checked_offset(offset: Any, n_rows: int, n_outputs: int, n_classes: int) -> Tensor:
+    """Return a user's offset as [rows, 1 or outputs], on the CPU."""
+    offsets = torch.from_numpy(row_offsets(offset, n_rows, n_outputs))
+    if n_classes > 2 and offsets.shape[1] == 1 and offsets.any():
+        raise ValueError(
+            f"offset has one column, but a shift of all {n_classes} classes' logits changes no probability. Give it a "
+            "column for each class."
+        )
+    return offsets
 
 
 class _Round(NamedTuple):

@@ -1,5 +1,6 @@
 """Scoring predictions that have already been made."""
 
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,27 @@ from torch_boost.models.base import likeliest
 LOSSES = {"neg_log_loss": log_loss, "neg_brier_score": brier_score_loss}  # that can be told of an absent class
 
 
+def takes_three_arguments(function: Any) -> bool:
+    """Say whether `function` can be called as a scorer or a callback is."""
+    try:
+        signature(function).bind(None, None, None)
+    except TypeError:
+        return False
+    except ValueError:  # compiled code may not tell
+        pass
+    return True
+
+
 def check_scorer(scoring: Any) -> None:
     """Raise unless `scoring` is None, the name of a scikit-learn scorer, or a function that can be one."""
     if not (scoring is None or callable(scoring) or (isinstance(scoring, str) and scoring in get_scorer_names())):
         raise ValueError(
             f"scoring must be None, a scorer, or one of sklearn.metrics.get_scorer_names(), not {scoring!r}."
+        )
+    if callable(scoring) and not takes_three_arguments(scoring):
+        raise ValueError(
+            "A function for scoring is called as f(estimator, X, y). Turn a metric, f(y_true, y_pred), into one with "
+            "sklearn.metrics.make_scorer."
         )
 
 

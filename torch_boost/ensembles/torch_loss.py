@@ -99,9 +99,12 @@ class TorchLoss(Loss):
             raise TypeError(f"loss(raw, y) must return a tensor with one loss per row, not a {type(losses).__name__}.")
         if losses.shape not in (y.shape, raw.shape[:1], (len(raw), 1)):
             found = f"the shape {tuple(losses.shape)}" if losses.ndim else "a scalar"
+            two_classes = " Two classes have one logit a row, as BCEWithLogitsLoss takes, not CrossEntropyLoss."
             raise ValueError(
                 f"loss(raw, y) returned {found} for {len(raw):,} rows, but must return one loss per row. Leave out "
                 'the mean or the sum; for one of torch\'s losses, pass reduction="none".'
+                + two_classes
+                * (raw.ndim == 1 and not self._regression)
             )
         return losses.double()
 

@@ -20,7 +20,8 @@ from torch_boost.estimators.base import Classifier, fitted
 from torch_boost.estimators.fitted import home_of, numbers_like
 from torch_boost.estimators.homogeneous import HomogeneousEstimator
 from torch_boost.estimators.members import as_estimator
-from torch_boost.estimators.peer_names import advice, refuse_peer_names
+from torch_boost.estimators.peer_names import refuse_peer_names, refuse_unknown
+from torch_boost.estimators.storage import check_stored
 from torch_boost.estimators.training import Task, Training, threads
 from torch_boost.estimators.validation import checked_callbacks, read_sets
 from torch_boost.estimators.warm_start import joined_schema
@@ -74,8 +75,7 @@ class BoostedEstimator(HomogeneousEstimator):
             Each is called as `f(estimator, round, scores)` after each round, and a true result ends the fit. `scores`
             has "train_loss", and "validation_error" and "validation_score" where there are such.
         """
-        for name in unknown:
-            raise TypeError(f"fit() got an unexpected keyword argument {name!r}.{advice(type(self), name)}")
+        refuse_unknown(type(self), "fit", unknown)
         validation = {"eval_set": eval_set, "X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val}
         return self._train(X, y, sample_weight, callbacks=callbacks, **validation)
 
@@ -166,9 +166,13 @@ class BoostedEstimator(HomogeneousEstimator):
             if self.early_stopping_rounds is not None:
                 publish(driver.best_model(stop_reason))
             if earlier and driver.n_rounds and self._model.n_stages <= len(earlier):
+                dropped = (
+                    f" The validation rows judge the earlier {len(earlier):,} rounds too, and keep only the first "
+                    f"{self._model.n_stages:,}. To keep all, set early_stopping_rounds=None."
+                )
                 warnings.warn(
                     f"warm_start added no round to the model, though n_estimators allows {driver.n_rounds:,} more: "
-                    f"stop_reason_ is {self.stop_reason_!r}.",
+                    f"stop_reason_ is {self.stop_reason_!r}." + dropped * (self._model.n_stages < len(earlier)),
                     stacklevel=5,
                 )
             self._warn_if_useless()
@@ -205,6 +209,7 @@ class BoostedEstimator(HomogeneousEstimator):
         return task, Validation(settings, sets, params.validation_error, target.classes) if sets else None
 
     def _validation_params(self) -> ValidationParams:
+        check_stored("scoring", self.scoring)
         return ValidationParams(self.early_stopping_rounds, self.validation_fraction, self.scoring)
 
     def _as_member(self) -> Learner:

@@ -12,9 +12,11 @@ from torch import Tensor
 from torch_boost.ensembles.gradient_boosting import GradientParams
 from torch_boost.ensembles.losses import CLASS_LOSSES, VALUE_LOSSES, named_loss
 from torch_boost.ensembles.torch_loss import TorchLoss
+from torch_boost.ensembles.validation import ValidationParams
 from torch_boost.estimators.base import Regressor
 from torch_boost.estimators.offsets import OffsetClassifier, OffsetEstimator
-from torch_boost.estimators.storage import NOT_STORED
+from torch_boost.estimators.peer_names import refuse_peer_values
+from torch_boost.estimators.storage import check_stored
 from torch_boost.estimators.tree import DecisionTreeRegressor, leaf_nodes
 from torch_boost.kernels.backends import Device
 from torch_boost.kernels.interface import Criterion
@@ -54,6 +56,7 @@ class _GradientBoosting(OffsetEstimator):
         return DecisionTreeRegressor(**{name: getattr(self, name) for name in _AS_ANY_TREE})
 
     def _learner(self) -> GradientParams:
+        refuse_peer_values(self)
         name, quantile = self._loss_name(), _checked_quantile(self.quantile)
         if self.huber_delta is not None:
             check_positive("huber_delta", self.huber_delta, np.inf)
@@ -77,8 +80,7 @@ class _GradientBoosting(OffsetEstimator):
     def _loss_name(self) -> str:
         if callable(self.loss):
             return "torch"
-        if str(self.loss).startswith(NOT_STORED):
-            raise ValueError("A model file holds no code, so it lacks this model's loss. To fit, set_params(loss=...).")
+        check_stored("loss", self.loss)
         check_choice(
             "loss, unless it is a torch function,", self.loss, VALUE_LOSSES if self._regression else CLASS_LOSSES
         )
@@ -88,6 +90,14 @@ class _GradientBoosting(OffsetEstimator):
         if self._learner().loss.n_outputs(0, 1) > 1:
             raise ValueError("A member predicts one value, so it cannot have several quantiles. Give it one level.")
         return super()._as_member()
+
+    def _validation_params(self) -> ValidationParams:
+        if isinstance(self.scoring, str) and self.loss == "quantile" and np.size(self.quantile) > 1:
+            raise ValueError(
+                f"scoring={self.scoring!r} judges one prediction a row, but there are several quantiles. Leave it out "
+                "to watch their mean pinball loss, or pass a function."
+            )
+        return super()._validation_params()
 
     def _same_variant(self, variant: str) -> tuple[bool, str]:
         params, model = self._learner(), self._model
@@ -106,6 +116,11 @@ class _GradientBoosting(OffsetEstimator):
                 "No tree has a split, so the model predicts a constant. With few rows, lower min_samples_leaf.",
                 stacklevel=6,
             )
+        for loss, name in (("quantile", "quantile"), ("huber", "huber_delta"), ("tweedie", "tweedie_power")):
+            if self.loss == "squared_error" and np.any(
+                np.ravel(getattr(self, name)) != getattr(_GradientBoosting, name)
+            ):
+                warnings.warn(f"{name} has no effect on the squared error. Set loss={loss!r} too.", stacklevel=6)
 
 
 def _checked_quantile(quantile: Any) -> float | list[float]:

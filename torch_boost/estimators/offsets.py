@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from torch_boost.data.targets import row_offsets
+from torch_boost.ensembles.gradient_boosting import checked_offset
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.boosting import BoostedClassifier, BoostedEstimator
 from torch_boost.estimators.fitted import home_of, numbers_like
-from torch_boost.estimators.peer_names import advice
+from torch_boost.estimators.peer_names import refuse_unknown
 from torch_boost.estimators.training import Task, Training, threads
 
 
@@ -47,8 +47,7 @@ class OffsetEstimator(BoostedEstimator):
         callbacks : list of functions
             As in `AdaBoostClassifier.fit`.
         """
-        for name in unknown:
-            raise TypeError(f"fit() got an unexpected keyword argument {name!r}.{advice(type(self), name)}")
+        refuse_unknown(type(self), "fit", unknown)
         if offset is not None and isinstance(X, DataLoader):
             raise ValueError("A DataLoader may reorder rows, so it cannot have an offset. Pass its Dataset.")
         held_out = {"X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val, "offset_val": offset_val}
@@ -58,8 +57,9 @@ class OffsetEstimator(BoostedEstimator):
         """Return the sum of the trees and the offset, before the loss's link: [rows], or [rows, raw scores]."""
         return numbers_like(X, self._flattened(self._raw(X, offset)))
 
-    def predict(self, X: Any, *, offset: Any = None) -> Any:
+    def predict(self, X: Any, *, offset: Any = None, **unknown: Any) -> Any:
         """Return each row's most probable class, as it was given in training, or its predicted values."""
+        refuse_unknown(type(self), "predict", unknown)
         return fitted(self).predictions(X, self._decide(self._raw(X, offset)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
@@ -81,7 +81,7 @@ class OffsetEstimator(BoostedEstimator):
     def _start(self, learner: Any, task: Task, callbacks: Any = None, offset: Any = None, **given: Any) -> Training:
         if offset is not None:
             n_outputs = learner.loss.n_outputs(task.batch.n_classes, task.batch.n_targets)
-            offset = torch.from_numpy(row_offsets(offset, task.data.n_rows, n_outputs)).to(task.data.device)
+            offset = checked_offset(offset, task.data.n_rows, n_outputs, task.batch.n_classes).to(task.data.device)
         return super()._start(learner, task._replace(batch=replace(task.batch, offset=offset)), callbacks, **given)
 
     def _raw(self, X: Any, offset: Any) -> Tensor:
@@ -98,7 +98,8 @@ class OffsetEstimator(BoostedEstimator):
         return (raw.clone() if offset is None else raw + offset.to(raw.device) for raw in stages)
 
     def _offset(self, offset: Any, n_rows: int) -> Tensor | None:
-        return None if offset is None else torch.from_numpy(row_offsets(offset, n_rows, self._model.ensemble.n_outputs))
+        model = self._model
+        return None if offset is None else checked_offset(offset, n_rows, model.ensemble.n_outputs, model.n_classes)
 
     def _decide(self, raw: Tensor) -> Tensor:
         return fitted(self).decide(self._model.link(raw))
@@ -112,8 +113,9 @@ class OffsetClassifier(OffsetEstimator, BoostedClassifier, stored=False):
         """Return the raw scores: the log odds of `classes_[1]` [rows] or, of more classes, logits [rows, classes]."""
         return self.raw_predict(X, offset=offset)
 
-    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
+    def predict_proba(self, X: Any, *, offset: Any = None, **unknown: Any) -> Any:
         """Return the probabilities [rows, classes], in the order of `classes_`."""
+        refuse_unknown(type(self), "predict_proba", unknown)
         raw = self._raw(X, offset)
         return numbers_like(X, self._model.link(raw))
 

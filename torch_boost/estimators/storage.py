@@ -1,10 +1,11 @@
 """Estimators as plain values and tensors, and back. Only our own classes are ever built from a file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.frozen import FrozenEstimator
 
@@ -28,6 +29,14 @@ class Storable:
         if cls.__module__.startswith("torch_boost.") and cls.__name__.endswith(("Classifier", "Regressor")) and stored:
             cls.stored_as = cls.__name__
             Storable.by_name[cls.__name__] = cls
+
+
+def check_stored(name: str, value: Any) -> None:
+    """Raise if an argument is only the note that a file keeps in place of code."""
+    if isinstance(value, str) and value.startswith(NOT_STORED):
+        raise ValueError(
+            f"A model file holds no code, so it lacks this model's {name}. To fit, set_params({name}=...)."
+        )
 
 
 def load(path: FilePath, device: Device = "cpu") -> Any:
@@ -73,7 +82,7 @@ def argument_state(value: Any) -> Any:
         return {"frozen": _fitted_member(value.estimator)}
     if isinstance(value, Mapping):  # JSON would turn the keys of class_weight into text
         return {"pairs": [argument_state(pair) for pair in value.items()]}
-    if isinstance(value, list | tuple | set | range):
+    if isinstance(value, list | tuple | Set | range):
         return [argument_state(item) for item in value]
     if isinstance(value, torch.device):
         return str(value)
@@ -90,6 +99,8 @@ def _own_argument(owner: Any, name: str) -> Any:
     value = getattr(owner, name)
     if name in owner._training_only and not (value is None or isinstance(value, str | Real)):
         return f"{NOT_STORED} {type(value).__name__}>"
+    if name == "monotonic_cst" and isinstance(value, pd.Series):  # whose index names the columns
+        return argument_state(value.to_dict())
     if name == "estimators" and owner._is_prefit():
         return [[member, given if isinstance(given, str) else _fitted_member(given)] for member, given in value]
     return argument_state(value)

@@ -81,7 +81,7 @@ def progress(verbose: Any, total: int, unit: str) -> Iterator[Callable[..., obje
     if verbose != "auto" and not isinstance(verbose, Integral):
         raise ValueError(f"verbose must be 'auto', True or False, not {verbose!r}.")
     if (
-        not verbose
+        (verbose != "auto" and verbose <= 0)  # LightGBM's users write -1
         or (verbose == "auto" and total < 2)
         or (verbose == "auto" and not (sys.stderr and sys.stderr.isatty()))
     ):

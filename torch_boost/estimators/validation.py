@@ -5,12 +5,12 @@ from numbers import Number
 from typing import Any, NamedTuple
 
 import torch
-from pandas.api.types import is_scalar
 
 from torch_boost.data.loaders import unpack
 from torch_boost.data.rows import Rows
 from torch_boost.data.targets import encode_target, row_offsets, row_weights
 from torch_boost.distributed.shards import check_alike, join_shards, read_shard, whole_table
+from torch_boost.ensembles.scoring import takes_three_arguments
 from torch_boost.ensembles.validation import ValidationSet
 from torch_boost.estimators.training import Task
 
@@ -46,9 +46,11 @@ def given_sets(
 
 def _holds_rows(item: Any) -> bool:
     """Tell a pair in a list of pairs from the `y` of a lone pair, which starts with a label or a row of targets."""
-    if not isinstance(item, tuple | list) or not item or is_scalar(item[0]):
+    if not isinstance(item, tuple | list) or not item:
         return False
-    return not (isinstance(item[0], tuple | list) and item[0] and isinstance(item[0][0], Number))
+    if isinstance(first := item[0], tuple | list):
+        return not (first and isinstance(first[0], Number))
+    return len(first.shape) > 0 if hasattr(first, "shape") else not (first is None or isinstance(first, str | Number))
 
 
 def read_sets(task: Task, arguments: dict[str, Any], owner: str, reads_numbers: bool) -> list[ValidationSet]:
@@ -93,7 +95,7 @@ def checked_callbacks(callbacks: Any) -> list[Callable[..., Any]]:
     """Return `callbacks` as a list."""
     found = [] if callbacks is None else list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
     for callback in found:
-        if not callable(callback) or type(callback).__module__.startswith(("xgboost", "lightgbm")):
+        if not takes_three_arguments(callback):
             raise TypeError(
                 f"callbacks must be a list of functions f(estimator, round, scores), not {callback!r:.80}. To stop "
                 "early, set early_stopping_rounds."

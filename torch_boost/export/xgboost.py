@@ -3,6 +3,7 @@
 import json
 import warnings
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,8 @@ def to_xgboost(model: Any, path: FilePath, *, reference: Any = None) -> None:
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     tb.to_xgboost(model, f"{folder}/model.json")
     """
+    if Path(path).suffix == ".ubj":
+        raise ValueError(f"XGBoost would read '{path}' as binary, but the file is JSON. End its name in .json.")
     trees, module, schema = sum_of_trees("to_xgboost", model), fitted(model).module, fitted(model).schema
     if (covers := leaf_covers(model, trees, reference)) is None:
         covers = torch.ones_like(trees.covers)

@@ -99,7 +99,7 @@ def leaf_probabilities(class_weights: Tensor, tolerance: float) -> Tensor:
     return class_weights / class_weights.sum(-1, keepdim=True).clamp(min=torch.finfo(torch.float64).tiny)
 
 
-def summed_terms(models: Sequence[Model], weights: Sequence[float] | None = None) -> "Trees | None":
+def summed_terms(models: Sequence[Model], weights: Sequence[float | Tensor] | None = None) -> "Trees | None":
     """Return trees that add up to the weighted sum of the `models`' scores, if each of those is a sum of trees."""
     parts = []
     for model, weight in zip(models, weights or [1.0] * len(models), strict=True):
@@ -179,7 +179,11 @@ class ModelList(Ensemble, kind="model_list"):
         return weights @ torch.stack(found) if found and len(found) == len(weights) else None
 
     def additive_terms(self) -> "Trees | None":
-        return None if self.leaf_values.shape[2] or self.shape[1] > 1 else summed_terms(self.singles())
+        n_rounds, n_targets = self.shape
+        if self.leaf_values.shape[2]:
+            return None
+        own_column = torch.eye(n_targets, dtype=torch.float64, device=self.device)
+        return summed_terms(self.singles(), [*own_column] * n_rounds)
 
     def readers(self) -> list[Model]:
         return self.singles()

@@ -36,7 +36,8 @@ class Output(Model, kind="output"):
         return (torch.log(shares) if self.output == "logits" else shares).to(output_dtype(X))
 
     def state(self) -> dict[str, Any]:
-        return {"kind": self.kind, "model": self.model.state(), "output": self.output, "labels": self.labels}
+        # Only a pickle holds this kind, so the model can bring its own settings, such as `flat`.
+        return {"kind": self.kind, "model": self.model, "output": self.output, "labels": self.labels}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
