@@ -15,6 +15,7 @@ from sklearn.base import clone
 from torch import distributed as dist
 
 PATIENCE = 300  # seconds; the first job may have to compile the kernels
+PRELOADED = ["torch_boost.lightning", "torch._dynamo", "sklearn.linear_model"]  # imported once, not by every rank
 
 
 def _serve(rank, size, store, backend, pipe):
@@ -38,7 +39,7 @@ def _serve(rank, size, store, backend, pipe):
 class Ranks:
     def __init__(self, size, folder, backend="gloo"):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["torch_boost", "sklearn.linear_model"])  # imported once, not by every rank
+        context.set_forkserver_preload(PRELOADED)
         self.size, (self._pipes, ends) = size, zip(*(context.Pipe() for _ in range(size)), strict=True)
         self._processes = [
             context.Process(target=_serve, args=(rank, size, folder / "store", backend, end), daemon=True)

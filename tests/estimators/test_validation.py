@@ -17,6 +17,7 @@ from torch.utils.data import TensorDataset
 
 import torch_boost as tb
 from tests.tables import noisy
+from torch_boost.ensembles.scoring import ONE_SIDED
 from torch_boost.ensembles.validation import held_out_rows
 from torch_boost.learners.batch import Batch
 
@@ -75,6 +76,23 @@ def test_a_model_with_a_function_for_scoring_can_be_saved(tmp_path):
     assert tb.load(tmp_path / "model").validation_scores_[-1] == pytest.approx(mean_share(model, *VALID))
     with pytest.raises(ValueError, match=r"set_params\(scoring=...\)"):
         tb.load(tmp_path / "model").fit(*TRAIN, eval_set=VALID)
+
+
+@pytest.mark.parametrize("scoring", ONE_SIDED)
+def test_the_second_of_two_labels_in_words_is_the_positive_class(scoring):
+    words, model = np.array(["no", "yes"])[y], make(tb.GradientBoostingClassifier, scoring=scoring)
+    found = model.fit(X[:200], words[:200], eval_set=(X[200:], words[200:])).validation_scores_[-1]
+    assert found == pytest.approx(metrics.get_scorer(scoring)(model.fit(*TRAIN), *VALID))
+
+
+def test_error_curves_take_the_eval_set_of_fit():
+    eval_set = [TRAIN, (*VALID, WEIGHTS)]
+    model = make(tb.GradientBoostingRegressor).fit(*TRAIN, eval_set=eval_set)
+    np.testing.assert_allclose(
+        tb.analysis.error_curves(model, *TRAIN, eval_set=eval_set).validation, model.validation_errors_
+    )
+    with pytest.raises(ValueError, match="without an offset"):
+        tb.analysis.error_curves(model, *TRAIN, eval_set=(*VALID, None, WEIGHTS))
 
 
 def test_a_scorer_leaves_out_labels_that_training_did_not_see():

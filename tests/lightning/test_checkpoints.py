@@ -66,7 +66,7 @@ def test_a_crashed_run_resumes_to_the_same_model(name, when, trainer, rows, tmp_
 @pytest.mark.parametrize(
     ("n_targets", "options"),
     [
-        (2, {"loss": "poisson", "interaction_cst": [[0, 1], [2, 3]], "scoring": "neg_mean_poisson_deviance"}),
+        (2, {"loss": "poisson", "interaction_cst": [[0, 1], [2, 3]], "scoring": "neg_mean_squared_log_error"}),
         (1, {"loss": "quantile", "quantile": [0.2, 0.8], "monotonic_cst": {0: 1}, "l1_regularization": 0.1}),
         (1, {"loss": "huber", "early_stopping_rounds": 1, "learning_rate": 1}),
         (1, {"loss": torch.nn.SmoothL1Loss(reduction="none")}),
@@ -81,6 +81,16 @@ def test_gradient_boosting_resumes_under_any_loss(n_targets, options, trainer, r
     expected = estimator.fit(*train, eval_set=valid).predict(valid[0])
     np.testing.assert_allclose(module.estimator.predict(valid[0]), expected, atol=1e-9)
     assert module.evaluate("validation")["val_mae"] == pytest.approx(tb.analysis.measure(estimator, *valid)["mae"])
+
+
+def test_a_loaded_module_resumes_though_its_arguments_come_back_in_other_types(trainer, rows, tmp_path):
+    X, y = rows[0][0], np.c_[rows[0][1], rows[0][0][:, 0]].tolist()
+    options = {"interaction_cst": [{0, 1}, range(1, 4)], "random_state": np.random.RandomState(0), "subsample": 0.7}
+    estimator = tb.GradientBoostingRegressor(n_estimators=3, **options)
+    path = saved(trainer, clone(estimator), TableData((X, y)), tmp_path / "a.ckpt", max_steps=1)
+    module = EnsembleModule.load_from_checkpoint(path, weights_only=True)
+    trainer(max_epochs=-1).fit(module, TableData((X, y)), ckpt_path=path, weights_only=True)
+    np.testing.assert_allclose(module.estimator.predict(X), estimator.fit(X, y).predict(X), atol=1e-9)
 
 
 @pytest.mark.parametrize("max_epochs", [1, -1])

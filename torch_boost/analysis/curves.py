@@ -7,10 +7,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torch_boost.analysis.fitted import Labelled, NotApplicableError, held_out, labelled, refusal
+from torch_boost.analysis.fitted import Labelled, NotApplicableError, labelled, refusal
 from torch_boost.analysis.hardness import exponents
 from torch_boost.ensembles.bagging import out_of_bag
 from torch_boost.estimators.base import fitted
+from torch_boost.estimators.validation import given_sets
 from torch_boost.models.bagged import BaggedModel
 from torch_boost.models.boosted import BoostedClasses, GradientBoosted
 
@@ -25,9 +26,9 @@ def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_wei
     ----------
     X, y, sample_weight
         The training rows.
-    eval_set : (X_val, y_val), optional
-        Held-out rows. By default, the errors that boosting recorded for the validation rows of its fit. Gradient
-        boosting records its loss, so it has a default only under the squared error: see `loss_curves`.
+    eval_set : (X, y), (X, y, sample_weight), or a list of them, optional
+        Held-out rows; of a list, the last. By default, the errors that boosting recorded for the validation rows of its
+        fit. Gradient boosting records its loss, so it has a default only under the squared error: see `loss_curves`.
 
     Returns
     -------
@@ -53,7 +54,10 @@ def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_wei
     columns = {"training": found[:, 0]}
     records_losses = isinstance(module, GradientBoosted) and module.variant != "squared_error"
     if eval_set is not None:
-        columns["validation"] = _curves(module, held_out(model, eval_set))[:, 0]
+        *given, offset = given_sets(eval_set)[-1]
+        if offset is not None:
+            raise ValueError("error_curves predicts without an offset, so leave it out, or see loss_curves.")
+        columns["validation"] = _curves(module, labelled(model, *given))[:, 0]
     elif (recorded := getattr(model, "validation_errors_", None)) is not None and not records_losses:
         columns["validation"] = recorded[: len(found)]
     if isinstance(module, BoostedClasses):

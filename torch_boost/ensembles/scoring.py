@@ -12,6 +12,8 @@ from torch import Tensor
 from torch_boost.models.base import likeliest
 
 LOSSES = {"neg_log_loss": log_loss, "neg_brier_score": brier_score_loss}  # that can be told of an absent class
+# These take the label 1 for the positive class.
+ONE_SIDED = ("average_precision", "f1", "jaccard", "precision", "recall", "neg_brier_score", "d2_brier_score")
 
 
 def takes_three_arguments(function: Any) -> bool:
@@ -48,8 +50,10 @@ class Scorer:
         if scoring is not None:
             self._rows = masses.nonzero()[:, 0]
             truth, weights = y[self._rows].numpy(force=True), self.masses[self._rows].numpy(force=True)
-            self._truth = classes[truth] if len(classes) else truth
             self._absent = np.delete(classes, truth).tolist() if len(classes) else []
+            if scoring in ONE_SIDED and len(classes) == 2 and 1 not in classes.tolist():
+                classes = np.arange(2)  # the second is the positive one, as in an AUC
+            self._labels, self._truth = classes, classes[truth] if len(classes) else truth
             self._scorer = check_scoring(scoring=scoring)
             if self._absent and isinstance(scoring, str) and scoring in LOSSES:
                 told = {"labels": classes, **({"pos_label": classes[-1]} if scoring == "neg_brier_score" else {})}
@@ -77,7 +81,7 @@ class Scorer:
         return 1 - own / trivial if trivial else float(own == 0)
 
     def _by_scorer(self, outputs: np.ndarray) -> float:
-        stand_in = _Probabilities(self.classes) if len(self.classes) else _Values()
+        stand_in = _Probabilities(self._labels) if len(self.classes) else _Values()
         try:
             if np.isnan(score := float(self._scorer(stand_in, outputs, self._truth, **self._weights))):
                 raise ValueError("The score is NaN.")

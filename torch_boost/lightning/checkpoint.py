@@ -64,11 +64,15 @@ def unpacked(state: Any, device: torch.device) -> Any:
         raise ValueError(f"The checkpoint is damaged: {error!r}.") from error
 
 
-def check_same_settings(saved: dict[str, Any], estimator: Estimator) -> None:
-    """Refuse to give a checkpoint's model to an estimator that would have fitted another."""
+def check_same_settings(saved: dict[str, Any], loaded: Estimator | None, estimator: Estimator) -> None:
+    """Refuse to give a checkpoint's model to an estimator that would have fitted another.
+
+    An argument may be as it was given, or as it has been `loaded`: a set comes back as a list, for example.
+    """
+    stored = {} if loaded is None else settings(loaded)
     for name, value in settings(estimator).items():
         is_free = name == "n_estimators" or name.rpartition("__")[2] in FREE_TO_CHANGE
-        if not is_free and saved.get(name, value) != value:
+        if not is_free and name in saved and value not in (saved[name], stored.get(name, saved[name])):
             raise ValueError(
                 f"The checkpoint was trained with {name}={saved[name]!r}, but the estimator has {value!r}. "
                 "Set it as it was, or start a new run."

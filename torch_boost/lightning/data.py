@@ -60,6 +60,8 @@ class TableData(LightningDataModule):
     """
 
     wording: Callable[[str, Any], str] | None = None  # how advice names an option, if not as an argument
+    stratify = False  # these two have defaults for the pickles from before them
+    file_features: Sequence[str] = ()  # after `setup`, the names of the features, if they come from a file
 
     def __init__(
         self,
@@ -87,7 +89,6 @@ class TableData(LightningDataModule):
         self.stratify = stratify
         self.parts: dict[str, Part] = {}  # after `setup`, this rank's rows of "train", "validation" and "test"
         self._loaded_for: object = None
-        self.file_features: list[str] = []  # after `setup`, the names of the features, if they come from a file
         self._check()
 
     def setup(self, stage: str | None = None) -> None:

@@ -56,6 +56,9 @@ class EnsembleModule(LightningModule):
     """
 
     fitting: Fitting | None = None
+    scorers: Sequence[str] = ()  # these three have defaults for the pickles from before them
+    keep_best_round = False
+    _batches: tuple[Predicted, ...] = ()
 
     def __init__(
         self,
@@ -80,7 +83,6 @@ class EnsembleModule(LightningModule):
         # Lightning counts steps through an optimizer, and DDP refuses a module without a parameter. This one is idle.
         self.idle = nn.Parameter(torch.zeros((), device="cpu"))
         self._progress: dict[str, Any] = {"finished_at": None, "n_rows": None, "checksum": None, "scores": {}}
-        self._batches: list[Predicted] = []
         self._note_settings()
 
     @property
@@ -219,7 +221,7 @@ class EnsembleModule(LightningModule):
             self.estimator = saved
             self._note_settings()
         else:
-            checkpoint.check_same_settings(state["settings"], self.estimator)
+            checkpoint.check_same_settings(state["settings"], saved, self.estimator)
             arguments = self.estimator.get_params(deep=False)
             vars(self.estimator).clear()
             vars(self.estimator).update({**(vars(saved) if saved else {}), **arguments})
@@ -272,12 +274,12 @@ class EnsembleModule(LightningModule):
         latest = {name: values[-1] for name, values in round_records(estimator).items() if len(values)}
         return {"n_estimators": model_size(estimator), **latest}
 
-    def _predicted(self, batch: Any) -> list[Predicted]:
+    def _predicted(self, batch: Any) -> tuple[Predicted, ...]:
         estimator = self._fitted()
         found = from_every_rank(self.trainer, lambda: predicted(estimator, batch[0], batch[1]))
-        return [each for each in found if each is not None]
+        return tuple(each for each in found if each is not None)
 
-    def _recorded(self, prefix: str, batches: list[Predicted]) -> dict[str, float]:
+    def _recorded(self, prefix: str, batches: Sequence[Predicted]) -> dict[str, float]:
         measures = measured(self.estimator, batches, self._all_scorers())
         found, scores = {f"{prefix}_{name}": value for name, value in measures.items()}, self._progress["scores"]
         if found:
@@ -286,7 +288,7 @@ class EnsembleModule(LightningModule):
         return found
 
     def _log_batches(self, prefix: str) -> None:
-        batches, self._batches = self._batches, []
+        batches, self._batches = self._batches, ()
         self._log(self._recorded(prefix, batches))
 
     def _log(self, metrics: dict[str, float], logger: bool | None = None) -> None:

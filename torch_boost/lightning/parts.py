@@ -14,7 +14,7 @@ from torch_boost.data.limits import check_memory
 from torch_boost.data.loaders import unpack
 from torch_boost.data.synthetic import make_table
 from torch_boost.data.table import as_matrix
-from torch_boost.data.targets import target_vector
+from torch_boost.data.targets import host_array, target_vector
 
 BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 GENERATED_ROWS = 10_000
@@ -154,7 +154,8 @@ def in_memory(name: str, source: Any, groups: Any = None) -> Part:
     columns = []
     for title, column in zip(("labels", "weights", "groups"), (*others, groups), strict=True):
         if column is not None and not isinstance(column, Tensor | pd.Series | pd.DataFrame | np.ndarray):
-            column = pd.Series(column)  # NumPy would turn a NaN beside text into text
+            # NumPy would turn a NaN beside text into text.
+            column = host_array(column) if np.ndim(column) == 2 else pd.Series(column)
         if column is not None and column.shape[:1] != X.shape[:1]:
             raise ValueError(f"{name} has {X.shape[0]:,} rows, but its {title} have the shape {tuple(column.shape)}.")
         columns.append(column)
