@@ -117,6 +117,15 @@ def test_the_scikit_learn_wrapper_recodes_a_frame_and_rates_features_alike(tmp_p
     np.testing.assert_allclose(gains / gains.sum(), model.feature_importances_, **CLOSE)
 
 
+def test_the_names_of_categories_can_be_left_out_for_treelite(export):
+    X, y = zoo.table()
+    model = zoo.fit(zoo.NATIVE["gradient values"], X := X[["size", "kind"]], y)
+    assert_agrees(booster := export(model, category_names=False), model, X)
+    stored = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
+    assert any(tree["categories"] for tree in stored["trees"])
+    assert not any(stored["cats"].values())
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_value_midway_between_two_of_training_takes_our_side(export, dtype):

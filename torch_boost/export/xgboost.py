@@ -26,7 +26,7 @@ INT64 = 15  # XGBoost's number for that type
 MOST_NAMED = 5
 
 
-def to_xgboost(model: Any, path: FilePath, *, reference: Any = None) -> None:
+def to_xgboost(model: Any, path: FilePath, *, reference: Any = None, category_names: bool = True) -> None:
     """Write a sum or mean of trees as XGBoost's JSON model. XGBoost need not be installed.
 
     XGBoost's margin is then the score that `analysis.shap_values` explains, and `pred_contribs` gives those values.
@@ -36,6 +36,9 @@ def to_xgboost(model: Any, path: FilePath, *, reference: Any = None) -> None:
     ----------
     reference : table, optional
         Rows that are counted to give the nodes' covers, as in `analysis.shap_values`.
+    category_names : bool
+        Whether to store the names by which XGBoost matches a DataFrame's categories. Treelite refuses a file that has
+        them. Without them, categories must be passed as `model.encode` gives them.
 
     Examples
     --------
@@ -59,8 +62,9 @@ def to_xgboost(model: Any, path: FilePath, *, reference: Any = None) -> None:
     _warn_of_differences(model, trees, coded)
     codes = [np.empty(0, np.int64) if own is None else own[0] for own in coded]
     listed = xgboost_trees(trees, covers, _tree_gains(module, trees), np.concatenate(codes))
+    names = [np.empty(0, object) if own is None else own[1] for own in coded]
     booster = {
-        "cats": _category_names([np.empty(0, object) if own is None else own[1] for own in coded]),
+        "cats": _category_names(names if category_names else []),
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(listed))},
         "iteration_indptr": list(range(0, len(listed) + 1, trees.n_outputs)),
         "tree_info": list(range(trees.n_outputs)) * trees.shape[0],
@@ -136,7 +140,7 @@ def _category_names(names: list[np.ndarray]) -> dict[str, Any]:
     """Return the table by which XGBoost recodes a DataFrame's categories."""
     if not any(map(len, names)):
         return {"enc": [], "feature_segments": [], "sorted_idx": []}
-    columns, order = [], []
+    columns, order = list[dict[str, Any]](), list[int]()
     for own in names:
         if own.dtype.kind == "i":
             columns.append({"type": INT64, "values": own.tolist()})
