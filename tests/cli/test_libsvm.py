@@ -50,6 +50,7 @@ def test_a_constraint_names_an_index(cli, rows):
     assert tb.load("model").monotonic_cst == {2: -1}
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_the_report_names_features_by_their_indices(cli, rows):
     cli("fit rows.svm --model stump --ignore 1,2 --out model")
     assert cli("report model rows.svm --test rows.svm").status == 0

@@ -19,3 +19,18 @@ def test_every_command_has_help(cli, command):
     result = cli(f"{command} --help")
     assert result.status == 0
     assert result.out.startswith(f"usage: torch-boost {command}")
+
+
+@pytest.mark.parametrize(
+    ("command", "meant"),
+    [
+        ("fit a.csv --n_estimators 5", "--n-estimators"),
+        ("predict model a.csv --kep=id", "--keep"),
+        ("run --resum a.yaml --out out", "--resume"),
+        ("sweep a.yaml --dry_run", "--dry-run"),
+    ],
+)
+def test_a_mistyped_flag_is_answered_with_the_likeliest(cli, command, meant):
+    status, _, err = cli(command)
+    assert status == 2
+    assert err.endswith(f"Did you mean '{meant}'? See 'torch-boost {command.split()[0]} --help'.\n")

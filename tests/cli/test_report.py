@@ -19,6 +19,17 @@ def test_the_page_has_the_errors_that_evaluate_prints(cli, table, tmp_path):
         assert f" {shown} " in cli(f"evaluate model.safetensors {name}").out
 
 
+def test_files_that_share_a_name_are_told_apart_and_classes_are_judged_on_the_test_rows(cli, tmp_path):
+    for folder, rows in (("old", "0,a\n1,b\n"), ("new", "0,a\n1,a\n1,a\n1,a\n1,b\n")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "rows.csv").write_text(f"size,label\n{rows}")
+    cli("fit old/rows.csv --target label --model stump --out old/model.safetensors")
+    assert cli("report old/model.safetensors old/rows.csv --test new/rows.csv").status == 0
+    words = Page(tmp_path / "report.html").words
+    assert {"old/model.safetensors", "Error on old/rows.csv (2 rows)", "Error on new/rows.csv (5 rows)"} <= set(words)
+    assert words[words.index("On new/rows.csv, the worst first.") + 5 :][:4] == ["a", "4", "75.00%", "b"]
+
+
 def test_a_stray_label_is_a_mistake_that_is_listed_by_its_line(cli, tmp_path):
     tb.DecisionTreeClassifier().fit([[0], [1]], [0, 1]).save("model.safetensors")
     (tmp_path / "rows.csv").write_text("size,label\n0,0\n1,1\n1,oops\n0,0\n")

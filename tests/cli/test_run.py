@@ -2,6 +2,7 @@ import os
 import pickle
 import shutil
 import signal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 import yaml
+from matplotlib.figure import Figure
 from sklearn.datasets import load_diabetes, load_wine
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -36,6 +38,14 @@ pytestmark = pytest.mark.usefixtures("own_seeds")
 
 
 @pytest.fixture
+def undrawn_curves(monkeypatch):
+    """Figures are built, and kept in this list, but not rendered."""
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda self, path, **_: (figures.append(self), path.write_bytes(b"\x89PNG")))
+    return figures
+
+
+@pytest.fixture
 def run(cli, blank_curves):
     def run(config, more="", *words):
         Path("a.yaml").write_text(config)
@@ -55,7 +65,9 @@ def assert_same_model(path, expected, X=WINE[0]):
 @pytest.mark.parametrize(
     "config", sorted(set(CONFIGS.glob("*.yaml")) - {CONFIGS / "sweep.yaml"}), ids=lambda path: path.stem
 )
-def test_every_config_runs_and_learns(config, cli):
+def test_every_config_runs_and_learns(config, cli, request):
+    if config.stem not in ("adaboost", "tree"):  # curves, and bars
+        request.getfixturevalue("undrawn_curves")
     status, out, err = cli("run", config, "--out", "out")
     assert (status, err) == (0, f"Saved {Path('out/model.safetensors')}\n")
     assert set(contents("out")) == {"config.yaml", "curves.png", "last.ckpt", "metrics.csv", "model.safetensors"}
@@ -148,7 +160,16 @@ def test_a_network_is_built_from_its_layers(run):
         (NESTED.replace("n_estimators", "trees"), "", "model.estimators.bag.trees is unknown. BaggingClassifier takes"),
         (NESTED, "--model.estimators.bga.max_samples 5", "model.estimators.bga has 'max_samples', but no class_path"),
         (BOOST.replace("init_args", "init_arg"), "", "model.init_arg is unknown"),
-        (BOOST.replace("train:", "train: iris, valdation:"), "", "valdation"),
+        (
+            BOOST.replace("train:", "train: iris, valdation:"),
+            "",
+            "data.valdation is unknown. Did you mean 'data.validation'?",
+        ),
+        (BOOST.replace("model:", "modle:"), "", "section modle is unknown. Did you mean 'model'?"),
+        (BOOST, "--learning_rate 2", "Did you mean 'model.learning_rate'?"),
+        (BOOST, "--seed 2", "Did you mean 'seed_everything'?"),
+        (BOOST, "--data.read_options.seperator ,", "Did you mean 'data.read_options.separator'?"),
+        (BOOST, "--data.read_options.separator , --data.seed x", '"data.seed": Expected'),
         (BOOST.replace("data:", "seeds: 1, data:"), "", "seeds"),
         (BOOST, "--trainer.max_step 5", "trainer.max_step"),
         (BOOST, "--trainer.max_steps many", "trainer.max_steps"),
@@ -184,6 +205,21 @@ def test_a_mistake_is_named_and_leaves_the_folder_free(config, more, message, ru
     assert not [*Path().glob("out/*")]
 
 
+def test_a_repeated_key_and_another_encoding_are_pointed_out(run, cli):
+    status, out, err = run(BOOST.replace("6}", "6, n_estimators: 7}"), "--dry-run")
+    assert (status, "n_estimators: 7" in out, "has the key n_estimators 2 times" in err) == (0, True, True)
+    Path("a.yaml").write_text(BOOST, encoding="utf-16")
+    assert "a.yaml is not UTF-8" in cli("run a.yaml --dry-run").err
+
+
+def test_the_curves_show_the_loss_that_early_stopping_watches(cli, undrawn_curves):
+    Path("a.yaml").write_text(BOOST.replace("AdaBoost", "GradientBoosting").replace("6", "2"))
+    assert cli("run a.yaml --out out --data.validation 0.3").status == 0
+    drawn = {line.get_label(): line.get_ydata() for line in undrawn_curves[0].axes[-1].lines}
+    assert [*drawn] == ["train_loss", "val_log_loss"]
+    np.testing.assert_allclose(drawn["val_log_loss"], pd.read_csv("out/metrics.csv")["val_log_loss"])
+
+
 def test_results_are_never_overwritten_unless_resumed(run, cli):
     Path("out").mkdir()
     assert run(BOOST).status == 0
@@ -206,12 +242,13 @@ def test_results_are_never_overwritten_unless_resumed(run, cli):
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_an_interrupted_run_says_so_and_resumes(sent, status, run, monkeypatch):
+def test_an_interrupted_run_says_so_and_resumes(sent, status, run, monkeypatch, request):
     def interrupt(module, *_):
         if module.global_step == 3:
             signal.raise_signal(sent)
 
-    handler = signal.getsignal(signal.SIGINT)
+    handler = signal.default_int_handler  # a job in the background starts with Ctrl-C ignored
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, handler)))
     with monkeypatch.context() as patch:
         patch.setattr(tb.lightning.EnsembleModule, "on_train_batch_end", interrupt)
         stopped = run(BOOST)

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from sklearn.metrics import log_loss
 
 import torch_boost as tb
@@ -20,7 +21,12 @@ model: {class_path: AdaBoostClassifier, init_args: {n_estimators: 2}}
 """
 
 
-def test_the_bundled_sweep_ranks_the_models_that_fit_gives(cli):
+@pytest.fixture
+def blank_comparison(monkeypatch):
+    monkeypatch.setattr("torch_boost.cli.compare._curves", lambda *_: Figure((0.1, 0.1)))
+
+
+def test_the_bundled_sweep_ranks_the_models_that_fit_gives(cli, request):
     status, out, _ = cli("sweep --out out --trainer.val_check_interval 20", CONFIG)
     found = pd.read_csv("out/comparison.csv")
     assert (status, len(found)) == (0, 4)
@@ -45,6 +51,7 @@ def test_the_bundled_sweep_ranks_the_models_that_fit_gives(cli):
         np.testing.assert_array_equal(tb.load(f"out/{name}/model.safetensors").predict_proba(X), shares)
         assert (size, loss) == (model.best_iteration_, pytest.approx(log_loss(y, shares)))
 
+    request.getfixturevalue("blank_comparison")
     assert cli("compare out/run-001 out/run-002 --by val_auc --out two.csv").status == 0
     two = pd.read_csv("two.csv")
     assert two.columns[:4].tolist() == ["run", "model.max_depth", "n_estimators", "val_auc"]
@@ -54,6 +61,7 @@ def test_the_bundled_sweep_ranks_the_models_that_fit_gives(cli):
     assert "run-001' is damaged" in cli("compare out").err
 
 
+@pytest.mark.usefixtures("blank_comparison")
 def test_a_sweep_reads_the_table_once_and_goes_on_after_an_interrupt(cli, table, monkeypatch):
     Path("a.yaml").write_text(SMALL + "sweep: {model.algorithm: [real, gentle, discrete]}")
     reads, read = [], table_data.read_training_table
@@ -82,12 +90,24 @@ def test_a_sweep_reads_the_table_once_and_goes_on_after_an_interrupt(cli, table,
     assert "'=SUM(A1)" in pd.read_csv("comparison.csv")["run"].tolist()
 
 
+@pytest.mark.usefixtures("blank_comparison")
 def test_models_of_different_classes_differ_by_their_class(cli, table):
     Path("a.yaml").write_text(SMALL + "sweep: {model: [DecisionTreeClassifier, DecisionStumpClassifier]}")
     assert cli("sweep a.yaml --out out").status == 0
     found = pd.read_csv("out/comparison.csv")
     assert found["model.class_path"].tolist() == ["DecisionTreeClassifier", "DecisionStumpClassifier"]
     assert "model.max_depth" not in found
+
+
+@pytest.mark.usefixtures("blank_comparison")
+@pytest.mark.parametrize(("validation", "metric"), [("0.3", "val_mae"), ("null", "train_error")])
+def test_runs_are_ranked_by_their_loss_or_else_with_a_warning(validation, metric, cli):
+    model = "{class_path: GradientBoostingRegressor, init_args: {n_estimators: 1, loss: absolute_error}}"
+    Path("a.yaml").write_text(f"{{data: {{train: diabetes, validation: {validation}}}, model: {model}}}")
+    status, _, err = cli("sweep a.yaml --out out --sweep.model.learning_rate [0.1,0.5]")
+    found = pd.read_csv("out/comparison.csv")
+    assert (status, found.columns[3], found["model.learning_rate"].tolist()) == (0, metric, [0.5, 0.1])
+    assert ("rewards overfitting" in err) == (metric == "train_error")
 
 
 def test_a_flag_fixes_a_listed_key_or_lists_another(cli):

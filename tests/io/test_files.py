@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from torch_boost.data.limits import MAX_FEATURES
 from torch_boost.io import Kind, ReadOptions, TableFile, delimited
 
 CLEAN = "age,pay,city,label\n31,1200.5,New York,yes\n45,-0.25,Paris,no\n27,,São Paulo,yes\n"
@@ -112,7 +113,7 @@ REFUSED = {
     "time of day": (column("12:30", "13:45"), "--date-format %H:%M"),
     "two-digit years": (column("13-01-24", "14-02-24"), "--date-format"),
     "a word among dates": (column("2024-01-05", "2024-01-06", "today"), "line 4 has 'today'"),
-    "too many columns": ("a," * 1_000_001 + "label\n", "limit is 1,000,000"),
+    "too many columns": ("a," * (MAX_FEATURES + 1) + "label\n", f"limit is {MAX_FEATURES:,}"),
     "day or month first": (column("01/02/2024", "03/04/2024"), "--date-format '%d/%m/%Y' or"),
     "impossible date": (column("2024-01-05", "2024-02-30"), "line 3 has '2024-02-30'"),
 }

@@ -114,10 +114,10 @@ def test_a_bad_line_is_named(bad):
         read_training_table("rows")
 
 
-@pytest.mark.parametrize("index", [1_000_001, 99_999_999_999, 2**63 - 1])
+@pytest.mark.parametrize("index", [limits.MAX_FEATURES + 1, 99_999_999_999, 2**63 - 1])
 def test_too_many_columns_are_refused(index):
     Path("rows").write_text(f"1 {index}:1\n")
-    with pytest.raises(ValueError, match="the limit is 1,000,000"):
+    with pytest.raises(ValueError, match=f"the limit is {limits.MAX_FEATURES:,}"):
         read_training_table("rows")
 
 

@@ -77,6 +77,14 @@ def test_the_curves_of_probabilities_are_counts_of_rows(boosted):
         plot.roc_curve(model, X[y == 1], y[y == 1])
 
 
+def test_the_legend_of_several_classes_covers_no_curve():
+    X, y = noisy(60, n_classes=6)
+    figure = plot.calibration_curve(tb.DecisionTreeClassifier(max_depth=3).fit(X, y), X, y)
+    figure.draw_without_rendering()
+    box = figure.axes[0].get_legend().get_window_extent()
+    assert figure.axes[0].bbox.y1 - 0.5 <= box.y0 < box.y1 <= figure.bbox.y1
+
+
 def test_the_dots_are_residuals_and_shap_values():
     X = noisy(50)[0]
     model = tb.DecisionTreeRegressor(max_depth=3).fit(X, y := X[:, 2] + X[:, 1] / 3)

@@ -65,7 +65,10 @@ def test_a_model_of_several_outputs_has_a_page(outputs, tmp_path):
     tb.plot.report(model, X, y, tmp_path / "page.html")
     titles = Page(tmp_path / "page.html").titles
     assert {"Residuals", "Importances", "Hardest rows"} <= set(titles)
-    assert ("SHAP values" in titles) == (outputs != "quantiles")
+    assert ("SHAP values" in titles) == ("Quantiles" not in titles) == (outputs != "quantiles")
+    if outputs == "quantiles":
+        words, shares = Page(tmp_path / "page.html").words, (y[:, None] <= model.predict(X)).mean(0)
+        assert words[words.index("rows at or below it") + 2 :][:5:2] == [f"{share:.1%}" for share in shares]
     assert tb.analysis.error_curves(model, X, y)["training"].iloc[-1] == pytest.approx(np.mean((compared - y) ** 2))
     assert abs(tb.analysis.hardest_rows(model, X, y, 1)["residual"].item()) == np.abs(compared - y).max()
 

@@ -13,6 +13,8 @@ from torch_boost.estimators.base import fitted
 from torch_boost.models.base import likeliest
 
 LEAST_PROBABILITY = 1e-15  # keeps the log loss finite under a hard vote, and for a class that training did not see
+# Gradient boosting's losses, by the name of the measure that equals each.
+LOSS_MEASURES = {"log_loss": "log_loss", "squared_error": "error", "absolute_error": "mae", "quantile": "pinball_loss"}
 
 
 def measure(model: Any, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> dict[str, float]:
@@ -38,7 +40,7 @@ def measure(model: Any, X: Any, y: Any, sample_weight: Any = None, *, offset: An
     if offset is None:
         return measure_scores(model, fitted(model).scores(X), data.y, data.weights)
     predict = model.predict if fitted(model).is_regression else model.predict_proba
-    scores = torch.as_tensor(predict(X, offset=offset)).reshape(len(data.y), -1)
+    scores = torch.as_tensor(predict(X, offset=offset), device="cpu").reshape(len(data.y), -1)
     return measure_scores(model, scores, data.y, data.weights)
 
 

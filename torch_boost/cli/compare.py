@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import yaml
 
-from torch_boost.analysis.measures import higher_is_better
+from torch_boost.analysis.measures import LOSS_MEASURES, higher_is_better
 from torch_boost.cli.predict import escape_formula
 from torch_boost.cli.run_files import CONFIG, METRICS, has_model
 from torch_boost.cli.run_model import flatten
@@ -47,7 +47,8 @@ class Run(NamedTuple):
 
     def watched(self) -> list[str]:
         """Return the metrics that the config singles out, the likeliest to be meant first."""
-        named = [f"val_{self.settings.get(key)}" for key in ("scorers", "scorers.0", "model.scoring", "model.loss")]
+        named = [f"val_{self.settings.get(key)}" for key in ("scorers", "scorers.0", "model.scoring")]
+        named += [f"val_{LOSS_MEASURES.get(self.settings.get('model.loss', ''))}"]
         return [value for key, value in self.settings.items() if key.endswith(".monitor")] + named
 
 
@@ -72,7 +73,7 @@ def compare(folders: list[Path], by: str | None = None, out: Path | None = None)
         written.rename(columns=escape_formula).to_csv(scratch, index=False, lineterminator="\r\n")
     with replacing(out.with_suffix(".png")) as scratch:
         _curves({name: runs[name] for name in scores.index}, settings, by).savefig(scratch, dpi=120)
-    print(table.to_string(index=False, na_rep="", float_format="{:.5g}".format))
+    print(table.to_string(index=False, na_rep="", float_format=lambda score: f"{score:#.5g}".rstrip(".")))
     print(f"Saved {out} and {out.with_suffix('.png')}", file=sys.stderr)
 
 
@@ -102,8 +103,13 @@ def _ranking_metric(by: str | None, scores: pd.DataFrame, runs: list[Run]) -> st
     known = [name for name in scores if name.startswith(("val_", "test_", "train_"))]
     if by is None:
         watched = [name for name in runs[0].watched() if all(name in own.watched() for own in runs)]
-        usual = ("val_pinball_loss", "val_error", "train_error")
-        by = next((name for name in (*watched, *usual) if name in known), "val_error")
+        by = next((name for name in (*watched, "val_error") if name in known), "train_error")
+        if by == "train_error":
+            warnings.warn(
+                "No run has validation rows, so they are ranked by the training error, which rewards overfitting. "
+                "Set data.validation, such as to 0.2.",
+                stacklevel=1,
+            )
     if by not in known:
         raise ValueError(f"--by {by} is not among these runs' metrics: {listing(known, 30)}.")
     return by
@@ -139,6 +145,7 @@ def _curves(runs: dict[str, Run], settings: pd.DataFrame, metric: str) -> Any:
             values = (f"{key.split('.')[-1]} {value}" for key, value in settings.loc[name].dropna().items())
             lines.append(line)
             labels.append(short(", ".join([name, *values]), 100))
+    axes.locator_params("x", integer=True, min_n_ticks=1)
     axes.set_xlabel("rounds or members; a dot marks the saved model")
     axes.set_ylabel(metric, parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)

@@ -16,6 +16,7 @@ import torch
 
 from torch_boost.cli import compare, demo, evaluate, fit, predict, report, run, sweep
 from torch_boost.cli.flags import as_flag
+from torch_boost.io.names import suggestion
 from torch_boost.io.options import worded_by
 
 COMMANDS = {
@@ -30,39 +31,47 @@ COMMANDS = {
 }
 # What a shell reports for a program ended by SIGINT and by SIGPIPE.
 INTERRUPTED, PIPE_CLOSED = 130, 141
+ALIKE = 0.75  # the least likeness of a mistyped flag; any two share their dashes
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}. See '{self.prog} --help'.\n")
+        self.exit(2, f"error: {message}{'' if message.endswith(('.', '?')) else '.'} See '{self.prog} --help'.\n")
+
+    def refuse(self, words: Sequence[str]) -> NoReturn:
+        """Say that a subcommand does not take `words`, and which of its flags may have been meant."""
+        flags = re.findall(r"--[\w-]+", self.format_usage())
+        self.error(f"unrecognized arguments: {' '.join(words)}.{suggestion(words[0].partition('=')[0], flags, ALIKE)}")
 
 
 def build_parser() -> Parser:
     parser = Parser(prog="torch-boost", description="Train exact ensembles on tables, and predict with them.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('torch-boost')}")
-    subcommands = parser.add_subparsers(required=True)
+    subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
         # An abbreviation that works today would break when a later flag shares its start.
         subparser = subcommands.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
         command.add_arguments(subparser)
-        subparser.set_defaults(subcommand=command)
+        subparser.set_defaults(subcommand=command, refuse=subparser.refuse)
     return parser
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     """Parse a command line. A command that lists its `OWN_FLAGS` gets any other `--key VALUE` as `args.overrides`."""
     words = list(sys.argv[1:] if argv is None else argv)
-    if not words or not (own_flags := getattr(COMMANDS.get(words[0]), "OWN_FLAGS", ())):
-        return build_parser().parse_args(words)
-    # Taken out first, or argparse would mistake an override's value for a positional argument.
+    own_flags = getattr(COMMANDS.get(words[0]), "OWN_FLAGS", ()) if words else ()
+    # Overrides are taken out first, or argparse would mistake their values for positional arguments.
     own, overrides, remaining = [], [], iter(words)
     for word in remaining:
-        if not re.match(r"--\w", word) or word.partition("=")[0] in own_flags:
-            own.append(word)
-        else:
+        name = word.partition("=")[0]
+        if own_flags and re.match(r"--\w", word) and ("." in name or not suggestion(name, own_flags, ALIKE)):
             overrides += [word] if "=" in word else [word, *itertools.islice(remaining, 1)]
+        else:
+            own.append(word)
     args, unknown = build_parser().parse_known_args(own)
-    args.overrides = overrides + unknown
+    if unknown:
+        args.refuse(unknown)
+    args.overrides = overrides
     return args
 
 

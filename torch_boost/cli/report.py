@@ -7,6 +7,7 @@ from pathlib import Path
 import torch_boost as tb
 from torch_boost.cli import evaluate
 from torch_boost.cli.flags import check_destination
+from torch_boost.cli.run_files import MODEL
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,5 +28,13 @@ def run(args: argparse.Namespace) -> None:
         )
     held_out = args.test and evaluate.read_labelled(model, args.test, args)[:2]
     names = (args.data.name, args.test.name if args.test else "")
-    tb.plot.report(model, X, y, args.out, eval_set=held_out, title=args.model.name, names=names)
+    if names[0] == names[1]:
+        names = (_with_folder(args.data), _with_folder(args.test))
+    title = _with_folder(args.model) if args.model.name == MODEL else args.model.name  # every run's has that name
+    tb.plot.report(model, X, y, args.out, eval_set=held_out, title=title, names=names)
     print(f"Saved {args.out}", file=sys.stderr)
+
+
+def _with_folder(path: Path) -> str:
+    """Name a file by its own folder too. The whole path is not for a page that will be passed on."""
+    return Path(path.parent.name, path.name).as_posix()

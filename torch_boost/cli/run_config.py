@@ -3,6 +3,9 @@
 import copy
 import itertools
 import json
+import warnings
+from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +14,10 @@ from jsonargparse import ArgumentError, get_loader
 from lightning.pytorch.accelerators import AcceleratorRegistry
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
-from torch_boost.cli.run_model import instantiate, override, resolve
+from torch_boost.cli.run_model import flatten, instantiate, override, resolve
 from torch_boost.estimators.base import check_arguments
+from torch_boost.io import ReadOptions
+from torch_boost.io.names import suggestion
 from torch_boost.kernels.backends import BACKENDS
 from torch_boost.learners.checks import check_choice, whole_number
 from torch_boost.lightning import EnsembleModule, TableData
@@ -20,6 +25,7 @@ from torch_boost.lightning.data import as_data_argument
 from torch_boost.lightning.fitting import check_ranks
 
 TRAINER_DEFAULTS = {"devices": 1, "max_epochs": -1, "logger": False, "enable_model_summary": False}
+SECTIONS = ("data", "model", "trainer", "sweep")
 N_CURVE_POINTS, MOST_ROUNDS_UNCHECKED = 20, 100
 
 
@@ -64,7 +70,15 @@ class Experiment(LightningCLI):
         if not isinstance(model, dict | str):
             raise ValueError(f"{self._path} needs a section model, with a class_path such as AdaBoostClassifier.")
         self.model_section = resolve(model)
-        self.config = parser.parse_args(["--config", yaml.safe_dump(given, sort_keys=False), *others])
+        try:
+            self.config = parser.parse_args(["--config", yaml.safe_dump(given, sort_keys=False), *others])
+        except ArgumentError:
+            keys = [key for name, section in given.items() for key in flatten(section, str(name))]
+            keys += [word[2:].partition("=")[0].removesuffix("+") for word in others if word.startswith("--")]
+            known = [key for key in vars(parser.get_defaults().as_flat()) if key != "data.read_options"]
+            known += [f"data.read_options.{name}" for name in ("class_path", "init_args", *asdict(ReadOptions()))]
+            _name_unknown_key(keys, [*known, *flatten(self.model_section)])
+            raise
 
     def instantiate_classes(self) -> None:
         arguments, seed = self.model_section["init_args"], self.config.seed_everything
@@ -119,10 +133,28 @@ class Experiment(LightningCLI):
 
 def read_config(path: Path) -> dict[str, Any]:
     """Return a config's sections."""
-    given = _loaded(path.read_text(encoding="utf-8"), path)
+    try:
+        given = _loaded(text := path.read_text(encoding="utf-8"), path)
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text. Name a YAML file, or save this one as UTF-8.") from None
     if not isinstance(given, dict):
         raise ValueError(f"{path} must be a YAML mapping with the sections data and model.")
+    for name in map(str, given):
+        if name.partition(".")[0] not in SECTIONS and (hint := suggestion(name, SECTIONS)):
+            raise ValueError(f"{path}: The section {name} is unknown.{hint}")
+    _warn_of_repeated_keys(yaml.compose(text, yaml.SafeLoader), path)
     return {name: section for name, section in given.items() if section is not None}  # a heading alone
+
+
+def _warn_of_repeated_keys(node: yaml.Node, path: Path) -> None:
+    """YAML's loader drops the earlier value without a word."""
+    if isinstance(node, yaml.MappingNode):
+        for name, count in Counter(key.value for key, _ in node.value if key.value != "<<").items():
+            if count > 1:
+                warnings.warn(f"{path} has the key {name} {count} times in one place. The last counts.", stacklevel=1)
+    if isinstance(node, yaml.CollectionNode):
+        for child in node.value:
+            _warn_of_repeated_keys(child[1] if isinstance(child, tuple) else child, path)
 
 
 def take_overrides(overrides: list[str], section: str) -> tuple[list[tuple[list[str], Any]], list[str]]:
@@ -138,6 +170,16 @@ def take_overrides(overrides: list[str], section: str) -> tuple[list[tuple[list[
             raise ValueError(f"{name} needs a value.")
         changes.append((name.split(".")[1:], _loaded(values[0], name)))
     return changes, others
+
+
+def _name_unknown_key(keys: list[str], known: list[str]) -> None:
+    """Refuse the first of `keys` that is not `known`, nor a section of those, nor inside one's value."""
+    for key in keys:
+        if not any(f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.") for other in known):
+            cut_short = [other for other in known if other.startswith(key)]
+            misplaced = [other for other in known if other.endswith(f".{key.rpartition('.')[2]}")]
+            hint = suggestion(key, cut_short or misplaced, cutoff=0) or suggestion(key, known)
+            raise ValueError(f"The key {key} is unknown.{hint or ' torch-boost run --dry-run prints all the keys.'}")
 
 
 def _loaded(text: str, source: object) -> Any:

@@ -11,6 +11,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from sklearn.base import is_regressor
 
+from torch_boost.analysis.measures import LOSS_MEASURES
 from torch_boost.cli.run_files import CHECKPOINT, CONFIG, CURVES, METRICS, MODEL, PICKLED_MODEL, has_model
 from torch_boost.cli.run_model import flatten, resolve
 from torch_boost.estimators.base import record_file
@@ -130,7 +131,9 @@ def _curves(history: pd.DataFrame, estimator: Any) -> Any:
     if "val_auc" in history:
         panels["AUC"] = ("train_auc", "val_auc", "test_auc")
     if "train_loss" in history:
-        panels["boosting's record"] = ("learner_error", "train_loss")
+        measure = LOSS_MEASURES.get(str(getattr(estimator, "loss", None)))
+        title = "total weight U, and each round's error" if "learner_error" in history else "mean loss"
+        panels[title] = ("train_loss", f"val_{measure}", f"test_{measure}", "learner_error")
     figure = Figure(figsize=(5.5 * len(panels), 4), layout="constrained")
     figure.suptitle(type(estimator).__name__)
     for axes, (title, names) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
@@ -139,7 +142,9 @@ def _curves(history: pd.DataFrame, estimator: Any) -> Any:
             axes.bar_label(axes.bar([*curves], [curve.iloc[0] for curve in curves.values()]), fmt="%.4g")
         else:
             for name, curve in curves.items():
-                axes.plot(curve.index, curve, marker="o" if len(curve) < 30 else "", markersize=4, label=name)
+                style = {"color": f"C{names.index(name)}", "marker": "o" if len(curve) < 30 else "", "markersize": 4}
+                axes.plot(curve.index, curve, label=name, **style)
+            axes.locator_params("x", integer=True, min_n_ticks=1)
             axes.set_xlabel("rounds" if "train_loss" in history else "members")
             axes.legend()
         axes.set_ylabel(title)

@@ -1,6 +1,5 @@
 """A config's `model` section, whose `class_path` and `init_args` nest members of any class."""
 
-import difflib
 import pkgutil
 import re
 from collections.abc import Iterable
@@ -10,7 +9,7 @@ from typing import Any
 import torch_boost as tb
 from torch_boost.estimators.boosting import BoostedEstimator
 from torch_boost.estimators.peer_names import advice
-from torch_boost.io.names import listing
+from torch_boost.io.names import listing, suggestion
 
 NAMED_LISTS = ("estimators", "steps")  # of (name, estimator), which YAML says best as a mapping
 SPEC_KEYS = ("class_path", "init_args")
@@ -118,7 +117,7 @@ def _class(path: Any, where: str) -> Any:
     try:
         found = pkgutil.resolve_name(path if "." in path else f"torch_boost.{path}")
     except (AttributeError, ImportError, ValueError) as error:
-        hint = _suggestion(path.rpartition(".")[2], tb.__all__) or f" Another library's needs its full path: {error}."
+        hint = suggestion(path.rpartition(".")[2], tb.__all__) or f" Another library's needs its full path: {error}."
         raise ValueError(f"{where}.class_path: there is no class {path!r}.{hint}") from error
     if not isinstance(found, type):
         raise ValueError(f"{where}.class_path: {path!r} is not a class.")
@@ -130,9 +129,5 @@ def _check_keys(given: Iterable[Any], known: Iterable[str], where: str, takes: s
     for key in given:
         if key not in known:
             hint = advice(owner, key) if issubclass(owner, BoostedEstimator) else ""
-            hint = hint or _suggestion(str(key), known) or f" {takes} {listing(known, 30)}."
+            hint = hint or suggestion(str(key), known) or f" {takes} {listing(known, 30)}."
             raise ValueError(f"The key {where}.{key} is unknown.{hint}")
-
-
-def _suggestion(word: str, known: list[str]) -> str:
-    return "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(word, known, n=1, cutoff=0.7))

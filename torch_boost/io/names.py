@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from torch_boost.io.options import option
 
@@ -26,6 +26,11 @@ def listing(names: Sequence[object], most: int = 12) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
+def suggestion(word: str, known: Iterable[str], cutoff: float = 0.7) -> str:
+    """Give a sentence to append that offers the name most like `word`; nothing if none is alike."""
+    return "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(word, known, 1, cutoff))
+
+
 def explain_absence(absent: Sequence[str], names: Sequence[str], has_header: bool) -> str:
     problem = f"There is no column {listing(absent)}."
     if not has_header:
@@ -33,6 +38,6 @@ def explain_absence(absent: Sequence[str], names: Sequence[str], has_header: boo
     problem, no_header = f"{problem} The columns are {listing(names)}.", option("header", False)
     if all(name.isdigit() for name in absent):
         return f"{problem} If the file has no header, pass {no_header}."
-    if close := difflib.get_close_matches(absent[0], names, n=1):
-        return f"{problem} Did you mean {close[0]!r}?"
+    if hint := suggestion(absent[0], names, cutoff=0.6):
+        return problem + hint
     return f"{problem} If those are not the names, pass {option('skip_rows')}, {option('separator')} or {no_header}."

@@ -17,6 +17,7 @@ Where = Axes | Figure | None
 SIZE = (4.4, 3.0)  # inches; text stays readable when a phone shows the whole width
 BLUE, ORANGE, GREY, RED = "#1f77b4", "#e8710a", "#6b7280", "#c5221f"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # for users' words, whose $ is no formula
+ABOVE: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}  # a legend's place
 LARGEST = 1e300  # matplotlib overflows on a range near the largest float
 MOST_LEGEND_ENTRIES = 12
 
@@ -71,7 +72,7 @@ def class_legend(ax: Axes, handles: Sequence[Artist], classes: Sequence[Any]) ->
     shown = min(len(handles), MOST_LEGEND_ENTRIES)
     title = f"{shown} of {len(handles)}" if shown < len(handles) else None
     options = {"loc": "upper left", "bbox_to_anchor": (1, 1), "handlelength": 1, "borderaxespad": 0.2, "title": title}
-    legend(ax, handles[:shown], told_apart(classes[:shown], 16), title_fontsize="small", **options)
+    legend(ax, handles[:shown], told_apart(classes[:shown], 20), title_fontsize="small", **options)
 
 
 def class_colours(n_classes: int) -> np.ndarray:

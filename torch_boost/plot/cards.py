@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from torch_boost import analysis
 from torch_boost.analysis.fitted import labelled, sum_of_trees
+from torch_boost.analysis.measures import quantile_levels
 from torch_boost.analysis.shap import leaf_covers
 from torch_boost.estimators.base import fitted
 from torch_boost.models.blend import Blend
@@ -16,7 +17,7 @@ from torch_boost.models.boosted import BoostedClasses
 from torch_boost.models.combiners import Gate, WeightedSum
 from torch_boost.models.trees import Trees
 from torch_boost.plot import curves, features, members, nodes, plane, probabilities, rows, shap
-from torch_boost.plot.canvas import short
+from torch_boost.plot.canvas import percent, short
 
 MOST_CLASSES = 12
 
@@ -66,7 +67,8 @@ def _errors(it: Subject) -> Iterator[Card]:
 
 def _losses(it: Subject) -> Iterator[Card]:
     table = analysis.loss_curves(it.model)
-    text = "The loss that the model was trained on, as its fit recorded it."
+    loss = str(fitted(it.model).module.variant).replace("torch", "your own").replace("_", " ")
+    text = f"The loss that the model was trained on ({loss}), as its fit recorded it."
     if "validation" in table and table["validation"].notna().any():
         text += f" On the fit's validation rows, it is lowest in round {table['validation'].idxmin():,}."
     yield Card("Loss by round", text, curves.loss_curves(it.model, ax=Figure()))
@@ -74,6 +76,8 @@ def _losses(it: Subject) -> Iterator[Card]:
 
 def _probabilities(it: Subject) -> Iterator[Card]:
     given, name = it.judged()
+    if len(labelled(*given).y.unique()) < 2:  # there is nothing to rank
+        given, name = it._replace(eval_set=None).judged()
     text = f"How well the probabilities rank the rows of {name}. Chance follows the dotted line."
     yield Card("ROC curve", text, probabilities.roc_curve(*given, ax=Figure()))
     text = f"On {name}: how many of the rows that are picked are right, as more of a class is found."
@@ -91,6 +95,17 @@ def _values(it: Subject) -> Iterator[Card]:
     yield Card("Residuals", text, rows.residuals(*given, ax=Figure()))
 
 
+def _quantiles(it: Subject) -> Iterator[Card]:
+    if not (levels := quantile_levels(it.model)):
+        return
+    (model, X, y), name = it.judged()
+    truth, predicted = labelled(model, X, y).y.cpu(), fitted(model).scores(X).cpu()
+    is_below = truth.reshape(len(truth), -1) <= predicted
+    shares = is_below.reshape(-1, len(levels)).double().mean(0).tolist()
+    table = pd.DataFrame({"quantile": map(percent, levels), "rows at or below it": map("{:.1%}".format, shares)})
+    yield Card("Quantiles", f"On {name}. Where the two columns agree, the predicted quantiles come true.", table)
+
+
 def _out_of_bag(it: Subject) -> Iterator[Card]:
     table = analysis.out_of_bag_curve(it.model, it.X, it.y)
     error = _error(it, table["error"].iloc[-1])
@@ -106,9 +121,9 @@ def _bounds(it: Subject) -> Iterator[Card]:
     if table.empty:
         return
     last = table.iloc[-1]
-    out_of_fold = "That is vacuous: a coin does as well. " if last["vacuous"] else ""
+    verdict = "That is vacuous: a coin does as well. " if last["vacuous"] else ""
     text = (
-        f"With 95% confidence, the error on new rows is at most {last['vc_bound']:.0%}. {out_of_fold}The bound adds "
+        f"With 95% confidence, the error on new rows is at most {last['vc_bound']:.0%}. {verdict}The bound adds "
         "√(8/N · ln(4 m(2N) (Q+1)(Q+2) / 0.05)) to the error on N rows, where Q counts the splits and m(2N) the ways "
         "to label 2N rows (Abu-Mostafa, Magdon-Ismail and Lin, Learning From Data, Theorem 2.5)."
     )
@@ -118,16 +133,16 @@ def _bounds(it: Subject) -> Iterator[Card]:
 def _mistakes(it: Subject) -> Iterator[Card]:
     if fitted(it.model).is_regression:
         return
-    data, classes, table = labelled(it.model, it.X, it.y), it.model.classes_, []
-    truth, predicted = data.y.cpu().numpy(), fitted(it.model).decisions(it.X).cpu().numpy()
+    ((model, X, y), name), classes, table = it.judged(), it.model.classes_, []
+    truth, predicted = labelled(model, X, y).y.cpu().numpy(), fitted(model).decisions(X).cpu().numpy()
     for place in np.unique(truth[truth >= 0]):
         own = predicted[truth == place]
         wrong = own[own != place]
         taken_for = str(classes[np.bincount(wrong).argmax()]) if len(wrong) else ""
         table.append((str(classes[place]), len(own), len(wrong) / len(own), taken_for))
     worst = pd.DataFrame(table, columns=["class", "rows", "error", "mostly taken for"]).nlargest(MOST_CLASSES, "error")
-    text = "The worst first." if len(worst) == len(table) else f"The worst {len(worst)} of {len(table):,} classes."
-    yield Card("Error by class", text, worst.assign(error=worst["error"].map("{:.2%}".format)))
+    shown = "the worst first" if len(worst) == len(table) else f"the worst {len(worst)} of {len(table):,} classes"
+    yield Card("Error by class", f"On {name}, {shown}.", worst.assign(error=worst["error"].map("{:.2%}".format)))
 
 
 def _margins(it: Subject) -> Iterator[Card]:
@@ -135,7 +150,8 @@ def _margins(it: Subject) -> Iterator[Card]:
     if isinstance(module, BoostedClasses) and (n_rounds := len(module.history)):
         stages = sorted({max(1, n_rounds // 20), max(1, n_rounds // 4), n_rounds})
     unit = "the rounds' votes" if isinstance(module, BoostedClasses) else "probability"
-    text = f"The true class's lead in {unit}: below 0, the model is wrong. The smallest is {found.min():.4g}."
+    text = f"The true class's lead in {unit}, on {it.names[0]}: below 0, the model is wrong."
+    text += f" The smallest is {found.min():.4g}."
     yield Card("Margins", text, rows.margins(it.model, it.X, it.y, n_estimators=stages, ax=Figure()))
 
 
@@ -148,7 +164,7 @@ def _hardest(it: Subject) -> Iterator[Card]:
     if not fitted(it.model).is_regression:
         table = table.astype({"label": str, "prediction": str}).assign(margin=table["margin"].map("{:.3f}".format))
     table.insert(0, table.index.name or "row", table.index.map(str), allow_duplicates=True)
-    yield Card("Hardest rows", f"{text} Such rows are often mislabelled, so check them in {it.names[0]}.", table)
+    yield Card("Hardest rows", f"{text} Check them in {it.names[0]}: a label may be wrong.", table)
 
 
 def _blended(it: Subject) -> Iterator[Card]:
@@ -213,13 +229,14 @@ def _shap(it: Subject) -> Iterator[Card]:
         "by the row's value; grey is a category or missing. Beside each name stands the mean size."
     )
     yield Card("SHAP values", text, shap.shap_values(it.model, it.X, reference=reference, ax=Figure()))
-    text = f"The SHAP values of the first row of {it.names[0]}. With the expected score, they add up to this row's."
+    text = f"The SHAP values of the first row of {it.names[0]}. With the expected score, they add up to its score."
     yield Card("One row's score", text, shap.shap_row(it.model, it.X, reference=reference, ax=Figure()))
 
 
 def _shapes(it: Subject) -> Iterator[Card]:
+    shapes = analysis.shape_functions(it.model)  # once, since it has an entry for each column of a wide table
     for feature in features.leading_features(it.model)[: features.N_SHAPES]:
-        figure = features.shape_functions(it.model, it.X, features=[feature], ax=Figure())
+        figure = features.draw_shapes(it.model, shapes, it.X, [feature], Figure())
         name = feature if isinstance(feature, str) else f"x[{feature}]"
         figure.axes[0].set_title("")
         yield Card(name, "", figure)
@@ -247,7 +264,7 @@ def _error(it: Subject, value: float) -> str:
 
 
 TOPICS: dict[str, list[Callable[[Subject], Iterator[Card]]]] = {
-    "Errors": [_errors, _losses, _out_of_bag, _bounds, _values, _margins, _hardest, _mistakes],
+    "Errors": [_errors, _losses, _out_of_bag, _bounds, _values, _quantiles, _margins, _hardest, _mistakes],
     "Probabilities": [_probabilities],
     "Members": [_blended, _ambiguity, _disagreement],
     "Features": [_importances, _shap, _boundary],

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from torch_boost import analysis
 from torch_boost.analysis.vc import CHANCE
 from torch_boost.estimators.base import fitted
-from torch_boost.plot.canvas import BLUE, GREY, ORANGE, RED, Where, axes, error_axis, figure_of, legend, percent
+from torch_boost.plot.canvas import ABOVE, BLUE, GREY, ORANGE, RED, Where, axes, error_axis, figure_of, legend, percent
 
 STYLES = {"training": (BLUE, "-"), "validation": (ORANGE, "-"), "U": (GREY, "--"), "vc_bound": (RED, "-")}
 
@@ -84,6 +84,5 @@ def _lines(ax: Axes, table: pd.DataFrame, labels: dict[str, str]) -> None:
         lines += ax.plot(table.index, values, dashes, color=colour, marker="." if len(table) <= 20 else None)
     ax.set_xlabel(str(table.index.name))
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0, "columnspacing": 1}
     words = [labels[name] for name in names]
-    legend(ax, lines, words, handlelength=1.4, ncols=3 if sum(map(len, words)) < 38 else 1, **above)
+    legend(ax, lines, words, handlelength=1.4, columnspacing=1, ncols=3 if sum(map(len, words)) < 38 else 1, **ABOVE)

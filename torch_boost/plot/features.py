@@ -54,7 +54,12 @@ def shape_functions(model: Any, X: Any = None, *, features: Any = None, ax: Wher
     >>> [ax.get_title() for ax in figure.axes]
     ['hue', 'proline']
     """
-    shapes = list(analysis.shape_functions(model).values())
+    return draw_shapes(model, analysis.shape_functions(model), X, features, ax)
+
+
+def draw_shapes(model: Any, found: dict[Any, analysis.ShapeFunction], X: Any, features: Any, ax: Where) -> Figure:
+    """Draw some of what `analysis.shape_functions` has `found`."""
+    shapes = list(found.values())
     if features is None:
         features = leading_features(model)[: 1 if isinstance(ax, Axes) else N_SHAPES]
     places = [feature_place(model, feature) for feature in (features if np.ndim(features) else [features])]
@@ -78,11 +83,13 @@ def contributions(model: Any, X: Any, row: int = 0, *, n: int = 10, reference: A
 
     The `n` largest get a bar each. With one for all the others and one for the constant, the bars add up to the score.
     """
-    return draw_parts(model, analysis.contributions(model, one_row(model, X, row), reference=reference)[0], n, ax)
+    return draw_parts(
+        model, analysis.contributions(model, one_row(model, X, row), reference=reference)[0], n, "constant", ax
+    )
 
 
-def draw_parts(model: Any, found: Any, n: int, ax: Where) -> Figure:
-    """Draw one row's score as the `n` largest of its parts [features + 1, scores if there are several]."""
+def draw_parts(model: Any, found: Any, n: int, last: str, ax: Where) -> Figure:
+    """Draw one row's score as the `n` largest of its parts [features + 1, scores if several], and the `last`."""
     found = torch.as_tensor(found, device="cpu").numpy()
     score = found.sum(0).argmax() if found.ndim == 2 else 0
     parts, names = found.reshape(len(found), -1)[:, score], feature_labels(fitted(model).schema)
@@ -93,7 +100,7 @@ def draw_parts(model: Any, found: Any, n: int, ax: Where) -> Figure:
         labels, lengths = [*labels, f"{len(others):,} more"], [*lengths, parts[others].sum()]
     ax = axes(ax, canvas.bars_size(len(labels) + 1))
     colours = [*np.where(np.array(lengths) < 0, BLUE, ORANGE), GREY]
-    canvas.bars(ax, [*labels, "constant"], [*lengths, parts[-1]], colours, "+.3g")
+    canvas.bars(ax, [*labels, last], [*lengths, parts[-1]], colours, "+.3g")
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.set_xlabel(f"{score_name(model, int(score), found.ndim == 1)}: {parts.sum():.3g}", **LITERAL)
     return figure_of(ax)
@@ -111,7 +118,7 @@ def score_name(model: Any, score: int, is_only: bool) -> str:
         kind = "log of the prediction" if fitted(model).module.has_link else "prediction"
         return kind if is_only else f"{kind} of target {score}"
     kind = SCORE_NAMES.get(type(fitted(model).module), "probability of")
-    return f"{kind} {short(model.classes_[-1 if is_only else score], 18)}"
+    return f"{kind} {short(model.classes_[-1 if is_only else score], 20)}"
 
 
 def _draw_shape(ax: Axes, model: Any, place: int, shape: analysis.ShapeFunction, column: np.ndarray) -> None:

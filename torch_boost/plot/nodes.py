@@ -33,6 +33,8 @@ def tree(model: Any, *, max_depth: int | None = 3, feature_names: Any = None, ax
     module = fitted(model).module
     if not isinstance(module, Trees):
         raise refusal("tree", "a decision tree or stump", model, "Of an ensemble, pass one of its estimators_.")
+    if fitted(model).n_targets > 1:
+        raise refusal("tree", "a model of one target", model, "export_text prints each target's tree.")
     if max_depth is not None:
         whole_number("max_depth", max_depth)
     names = [short(name, LINE - 8) for name in feature_labels(fitted(model).schema, feature_names)]

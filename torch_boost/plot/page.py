@@ -26,11 +26,12 @@ DRAWING = {"svg.fonttype": "none", "svg.hashsalt": "report", "font.sans-serif": 
 STOPS = {"early_stopping": "stopped early", "perfect": "ended by a perfect learner", "chance": "ended at chance"}
 CLASS_MEASURES = {"error": ("Error", ".2%"), "log_loss": ("log loss", ".4f"), "auc": ("AUC", ".4f")}
 VALUE_MEASURES = {
+    "pinball_loss": ("Pinball loss", ".6g"),
     "rmse": ("RMSE", ".6g"),
     "mae": ("MAE", ".6g"),
     "r2": ("R²", ".4f"),
-    "pinball_loss": ("pinball loss", ".6g"),
 }
+SHORT_CELL = 9  # letters; a longer cell may wrap, so that its table fits a phone
 FACT, DOT = "<div><dt>{}</dt><dd>{}</dd><dd><small>{}</small></dd></div>", " \N{MIDDLE DOT} "
 STYLE = """
 * { box-sizing: border-box; }
@@ -56,6 +57,7 @@ img { display: block; width: 100%; }
 table { width: 100%; border-collapse: collapse; font-size: .8rem; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .35rem; border-bottom: 1px solid #e8eaee; text-align: right; }
 td { white-space: nowrap; }
+td[title] { white-space: normal; overflow-wrap: anywhere; }
 th:first-child, td:first-child { text-align: left; }
 """
 
@@ -77,7 +79,7 @@ def report(
     X, y
         Labelled rows: best those of training, which out-of-bag errors need.
     eval_set : (X_val, y_val), optional
-        Held-out rows, whose error is shown beside theirs, and on which probabilities and residuals are judged.
+        Held-out rows, whose error is shown beside theirs, and on which predictions and probabilities are judged.
     title : str
     names : (str, str)
         What the page calls the two sets of rows.
@@ -153,8 +155,10 @@ def _table(table: pd.DataFrame) -> str:
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, str) and len(value) > SHORT_CELL:
+        return f'<td title="{escape(value)}">{_text(value, 40).replace("_", "_<wbr>")}</td>'
     if isinstance(value, str):
-        return f'<td title="{escape(value)}">{_text(value, 16)}</td>' if len(value) > 16 else f"<td>{_text(value)}</td>"
+        return f"<td>{_text(value)}</td>"
     return f"<td>{value:.6g}</td>" if isinstance(value, float) else f"<td>{value:,}</td>"
 
 

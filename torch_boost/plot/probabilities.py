@@ -12,7 +12,7 @@ from torch_boost.analysis.fitted import NotApplicableError, labelled, refusal
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
 from torch_boost.plot import canvas
-from torch_boost.plot.canvas import GREY, Where, axes, figure_of, percent
+from torch_boost.plot.canvas import ABOVE, GREY, SIZE, Where, axes, figure_of, percent
 from torch_boost.plot.rows import spread_evenly
 
 MOST_CLASSES = 6
@@ -80,16 +80,17 @@ def _draw(
     if not len(places := places[(counts[places] > 0) & (counts[places] < len(truth))]):
         raise NotApplicableError(f"{what} needs rows of at least two classes, but y has only one.")
     shares = fitted(model).scores(data[0], lambda scores: scores[:, places].clamp(0, 1)).numpy(force=True)
-    ax, lines, labels = axes(where), [], []
+    is_alone = len(places) == 1  # several curves leave no corner free, so their legend goes above them
+    ax, lines, labels = axes(where, (SIZE[0], SIZE[1] + (0 if is_alone else 0.18 * len(places)))), [], []
     colours = canvas.class_colours(n_classes)[places if n_classes > 2 else [0]]
     for place, own, name, colour in zip(
-        places, shares.T, canvas.told_apart(model.classes_[places], 16), colours, strict=True
+        places, shares.T, canvas.told_apart(model.classes_[places]), colours, strict=True
     ):
         across, up, summary = curve(truth == place, own)
         kept = spread_evenly(len(across))
         lines += ax.plot(across[kept], up[kept], color=colour, **style)
         labels.append(f"{name}: {summary}")
-    canvas.legend(ax, lines, labels, loc=corner, handlelength=1)
+    canvas.legend(ax, lines, labels, handlelength=1, **({"loc": corner} if is_alone else ABOVE))
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     ax.xaxis.set_major_formatter(percent)
     ax.yaxis.set_major_formatter(percent)

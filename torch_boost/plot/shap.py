@@ -70,14 +70,15 @@ def shap_values(
     ax.set_yticks(range(len(shown)), [f"{name} ({size:.3g})" for name, size in names], fontsize="small", **LITERAL)
     ax.set_ylim(len(shown) - 0.4, -0.6)
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
-    ax.set_xlabel(score_name(model, output, n_scores == 1), **LITERAL)
+    ax.set_xlabel(f"added to the\n{score_name(model, output, n_scores == 1)}", **LITERAL)
     ax.locator_params("x", nbins=4)
     return figure_of(ax)
 
 
 def shap_row(model: Any, X: Any, row: int = 0, *, n: int = 10, reference: Any = None, ax: Where = None) -> Figure:
     """Draw `analysis.shap_values` of row number `row`, as `contributions` does for stumps."""
-    return draw_parts(model, analysis.shap_values(model, one_row(model, X, row), reference=reference)[0], n, ax)
+    found = analysis.shap_values(model, one_row(model, X, row), reference=reference)[0]
+    return draw_parts(model, found, n, "expected score", ax)
 
 
 def _swarm(values: np.ndarray) -> np.ndarray:
