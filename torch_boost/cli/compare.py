@@ -138,7 +138,7 @@ def _curves(runs: dict[str, Run], settings: pd.DataFrame, metric: str) -> Any:
         if metric not in own.metrics:
             continue
         curve, final, named = own.metrics.dropna(subset=metric), own.final(), place < MOST_CURVES
-        style = {"color": f"C{place}" if named else "lightgrey", "zorder": 3 + len(runs) - place}
+        style: dict[str, Any] = {"color": f"C{place}" if named else "lightgrey", "zorder": 3 + len(runs) - place}
         (line,) = axes.plot(curve["n_estimators"], curve[metric], linewidth=1.2 if place else 2.2, **style)
         axes.plot(final["n_estimators"], final[metric], "o", markersize=5, **style)
         if named:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from torch_boost.io.names import listing
 from torch_boost.io.options import ReadOptions, option
 from torch_boost.io.reader import Contents, TableFile, checked_offset, checked_target
 
-Features = pd.DataFrame | sparse.csr_matrix  # the second from a LIBSVM file
+Features: TypeAlias = pd.DataFrame | sparse.csr_matrix  # the second from a LIBSVM file
 
 
 class Labelled(NamedTuple):

@@ -191,8 +191,8 @@ class TableFile:
 
     def _convert(self, block: Block, request: Request, readings: Mapping[str, Reading]) -> Contents:
         def cells(name: str, place: int) -> Cells:
-            is_array = isinstance(block.cells, np.ndarray)
-            values = as_arrow(block.cells[:, request.positions[place]], name) if is_array else block.cells.column(place)
+            table, position = block.cells, request.positions[place]
+            values = as_arrow(table[:, position], name) if isinstance(table, np.ndarray) else table.column(place)
             return Cells(name, values, block.row_numbers, self._source.unit)
 
         options, places = self._source.options, {name: place for place, name in enumerate(readings)}
