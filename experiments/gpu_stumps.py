@@ -20,7 +20,7 @@ from torch_boost.kernels.backends import make_backend
 from torch_boost.kernels.interface import Backend, Criterion, Problem, tolerance
 
 MEMBERS = 32
-BYTES_PER_CELL, BYTES_PER_ROW = 4, 62  # the least that a round moves; docs/cuda.md adds them up
+BYTES_PER_CELL, BYTES_PER_ROW = 4, 62  # the least that a round moves: the index, and 8 + 20 + 8 + 5 + 21 by its steps
 
 
 def copy_bandwidth(setting: Setting) -> float:

@@ -29,7 +29,7 @@ def boosting(setting: Setting) -> Iterator[str]:
     ours = tb.GradientBoostingClassifier(n_estimators=n_rounds + 5, verbose=False, **setting.on)
     ours.fit(X[:200], y[:200])  # the kernels' check, and compiling
     begun = []
-    start = seconds(lambda: begun.append(begin_training(ours, X, y)) or next(begun[0].steps))
+    start = seconds(lambda: begun.append(begin_training(ours, X, y, None)) or next(begun[0].steps))
     step = partial(next, begun[0].steps)
     yield setting.title("Gradient boosting at depth 6, from a table on the host")
     yield f"Set-up and the first round take {start:.3f} s, and a later round {step_ms(step, n_rounds):.3f} ms."
@@ -44,7 +44,7 @@ def boosting(setting: Setting) -> Iterator[str]:
         torch.cuda.empty_cache()  # XGBoost has an allocator of its own
         fit, predict = seconds(partial(model.fit, X, y)), seconds(partial(model.predict, X_test))
         accuracy = 100 * model.score(X_test, y_test)
-        yield f"{name} fits {n_rounds} rounds in {fit:.3f} s, and predicts in {predict:.3f} s with {accuracy:.2f}% right."
+        yield f"{name} fits {n_rounds} rounds in {fit:.3f} s, and predicts in {predict:.3f} s, {accuracy:.2f}% right."
 
 
 def forest(setting: Setting) -> Iterator[str]:

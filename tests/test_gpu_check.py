@@ -28,7 +28,7 @@ def test_every_part_runs_without_the_optional_libraries(monkeypatch, capsys):
 
 def test_other_tilings_and_xgboost_are_timed(triton_device, capsys):
     pytest.importorskip("xgboost")
-    assert gpu.main([*TINY, "--features", "1", "--only", "boosting", *["tuning"] * (triton_device.type == "cpu")]) == 0
+    assert gpu.main([*TINY, "--only", "boosting", *["tuning"] * (triton_device.type == "cpu")]) == 0
     assert re.search(r"XGBoost fits 2 rounds in [\d.]+ s", capsys.readouterr().out)
 
 

@@ -44,7 +44,7 @@ MODULES = (
 
 def launch_everything():
     meta = torch.device("meta")
-    cases = itertools.product(list(Criterion)[:4], [(None, 1, 0), ([1], 1, 1), (None, 3, 1), (None, 32, 1)])
+    cases = zip(list(Criterion)[:4], [(None, 1, 0), ([1], 1, 1), (None, 3, 1), (None, 32, 1)], strict=True)
     for criterion, (categorical, n_members, bands) in cases:
         backend = TritonBackend(
             encode_table(np.arange(40.0).reshape(20, 2) % 3, categorical), meta, 2, Tiling(bands=bands)

@@ -87,31 +87,44 @@ class Reads(Watch):
         return torch.zeros((), dtype=arguments[0].dtype).item()
 
 
-@pytest.mark.parametrize(
-    ("loss", "n_classes", "options", "n_reads"),
-    [
-        (SquaredError(), 0, {"max_depth": 6}, 0),
-        (SquaredError(), 0, {"max_leaf_nodes": 3, "max_features": 1, "l1_regularization": 1}, 0),
-        (LogLoss(), 3, {"max_depth": 2}, 2),  # whether a step is large, and whether the loss is finite
-    ],
-)
-def test_whole_rounds_of_gradient_boosting_run_without_any_data(monkeypatch, loss, n_classes, options, n_reads):
-    pytest.importorskip("triton")
+def watched_round(monkeypatch, table, loss, n_classes, constraints=(None, None), **options):
+    """Return the `Reads` of a round of gradient boosting on meta tensors, and the kernels that it launches."""
+    compiling = pytest.importorskip("tests.kernels.compiling", exc_type=ModuleNotFoundError)
     monkeypatch.setattr(type(loss), "check_targets", lambda *_: None)
-    X, y = noisy(100, 3, 3)
-    data = Data.of(encode_table(X.round(), [1]), META, "triton")
-    batch = Batch.whole(data, make_labels(y, 100), 0)
-    batch = batch if n_classes else replace(batch, classes=np.empty(0), y=batch.y.double())
-    constraints = ([1, 0, 0], [[0, 1], [2]]) if "l1_regularization" in options else (None, None)
+    data, n_rows = Data.of(table, META, "triton"), len(table.values)
+    batch = Batch.whole(data, make_labels(np.arange(3) % (n_classes or 2), 3), 0)
+    y, counts = (part[:, :1].expand(1, n_rows) for part in (batch.y, batch.counts))
+    batch = replace(batch, classes=batch.classes[:n_classes], y=y if n_classes else y.double(), counts=counts)
     params = GradientParams(TreeLearner(Criterion.NEWTON, **options), 2, 0.1, "", loss, None, None, 1.0, *constraints)
     with Reads():
         boosting = BoostingDriver(params, data, batch)
         boosting.step()  # which indexes the table for trees
+    launched = []
+    for module in compiling.MODULES:
+        monkeypatch.setattr(module, "launch", lambda function, *arguments, **sizes: launched.append(function))
     with Reads() as watch:
         boosting.step()
-    assert watch.count == n_reads
     assert all(made.is_meta or made.ndim == 0 for made in watch.made)
-    assert len(watch.made) < 2500
+    return watch, launched
+
+
+@pytest.mark.parametrize(
+    ("loss", "n_classes", "options", "n_reads"),
+    [
+        (SquaredError(), 0, {"max_leaf_nodes": 3, "max_features": 1, "constraints": ([1, 0, 0], [[0, 1], [2]])}, 0),
+        (LogLoss(), 3, {"max_depth": 2, "l1_regularization": 1}, 2),  # is a step large, and is the loss finite?
+    ],
+)
+def test_whole_rounds_of_gradient_boosting_run_without_any_data(monkeypatch, loss, n_classes, options, n_reads):
+    table = encode_table(noisy(100, 3)[0].round(), [1])
+    assert watched_round(monkeypatch, table, loss, n_classes, **options)[0].count == n_reads
+
+
+def test_a_round_of_depth_six_has_the_launches_that_the_manual_gives(monkeypatch):
+    table = encode_table(torch.zeros(1, 1).expand(10**7, 28))
+    watch, launched = watched_round(monkeypatch, table, LogLoss(), 2, max_depth=6)
+    assert (watch.count, len(launched)) == (2, 57)
+    assert round(sum(made.numel() > 0 for made in watch.made), -2) == 1600
 
 
 def test_the_torch_operations_of_a_round_do_not_grow_with_the_table_or_the_batch():
@@ -171,6 +184,14 @@ def test_what_cannot_fit_is_refused_before_anything_is_allocated(name, monkeypat
     table = encode_table(torch.zeros(1, 1).expand(100_000_000, 28))
     monkeypatch.setattr(limits, "free_bytes", lambda device: 10e9)
     with Watch() as watch, pytest.raises(MemoryError, match=r"100,000,000 x 28 .* about [12]\d\.\d\d GB .* 10.00 GB"):
+        make_backend(name, table, META, 2)
+    assert not watch.made
+
+
+def test_a_sparse_table_whose_dense_index_cannot_fit_is_refused_with_the_way_out(name, monkeypatch):
+    table = encode_table(sparse.eye_array(100_000, dtype=np.float32))
+    monkeypatch.setattr(limits, "free_bytes", lambda device: 10e9)
+    with Watch() as watch, pytest.raises(MemoryError, match=r"about 4\d\.\d\d GB .* X is sparse.*device='cpu'"):
         make_backend(name, table, META, 2)
     assert not watch.made
 

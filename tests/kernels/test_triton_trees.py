@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 
 pytest.importorskip("triton")
 
@@ -21,7 +22,7 @@ from tests.tables import noisy
 from torch_boost.data.synthetic import make_table as workload
 from torch_boost.estimators.base import begin_training
 from torch_boost.kernels import backends
-from torch_boost.kernels.cuda import search
+from torch_boost.kernels.cuda import bins, search
 from torch_boost.kernels.cuda.launch import Tiling
 from torch_boost.kernels.cuda.tree import grow, scan
 from torch_boost.kernels.interface import Criterion
@@ -123,6 +124,13 @@ def test_ensembles_are_the_cpus(tiled, model, n_classes):
     )
 
 
+def test_a_sparse_table_is_binned_a_few_columns_at_a_time_and_gives_the_cpus_tree(tiled, monkeypatch):
+    monkeypatch.setattr(bins, "BINNED_CELLS", 200)
+    X, y, w = awkward(100)
+    X = sparse.csr_array(np.hstack([X[:, 2:] < -9, X * (np.abs(X) > 0.2)]))
+    assert_is_the_cpus(tb.DecisionTreeClassifier(max_depth=2, categorical_features=[2]), tiled(WIDE), X, y, w)
+
+
 def test_a_node_draws_again_if_its_features_cannot_split_it(tiled):
     X, y = noisy(60, 4)
     X[:, 1:3] = 1.0
@@ -209,7 +217,7 @@ def test_large_fits_are_the_cpus_and_the_same_every_time(model, n_classes):
 @needs_cuda
 def test_rounds_of_squared_error_never_wait_for_the_device():
     model = tb.GradientBoostingRegressor(n_estimators=5, categorical_features=[1], backend="triton", device="cuda")
-    steps = begin_training(model, *large_table(50_000, 4)[:2]).steps
+    steps = begin_training(model, *large_table(50_000, 4)).steps
     next(steps)
     torch.cuda.set_sync_debug_mode("error")
     try:

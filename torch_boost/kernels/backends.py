@@ -4,6 +4,7 @@ from functools import partial
 
 import torch
 
+from torch_boost.data.sparse import SparseMatrix
 from torch_boost.data.table import Table
 from torch_boost.kernels.cpu.search import NumbaBackend
 from torch_boost.kernels.cuda.check import Check, check_search, check_trees, fault, trusted
@@ -41,6 +42,18 @@ def make_backend(name: str, table: Table, device: torch.device, n_classes: int) 
     check_backend(name, device)
     if name in ("auto", "numba") and device.type == "cpu":
         return NumbaBackend(table, device, n_classes)
+    try:
+        return _dense_backend(name, table, device, n_classes)
+    except MemoryError as error:
+        if not isinstance(table.values, SparseMatrix):
+            raise
+        raise MemoryError(
+            f"{error} X is sparse, but this back end indexes its zeros too. With device='cpu' and backend='auto', only "
+            "the stored cells are indexed."
+        ) from None
+
+
+def _dense_backend(name: str, table: Table, device: torch.device, n_classes: int) -> Backend:
     if _takes_triton(name, check_search, device):
         from torch_boost.kernels.cuda.search import TritonBackend
 

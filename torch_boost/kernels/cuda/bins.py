@@ -22,6 +22,7 @@ from torch_boost.kernels.reference.scores import running_sums
 from torch_boost.kernels.reference.search import value_ends
 
 ROW_BITS = tl.constexpr(sorted_columns.ROW_BITS)
+BINNED_CELLS = 2**22  # at once, so that a wide table does not cost launches for each column
 MAX_BANDS = 8  # each reads the index again, 4 bytes a cell; a gather that misses the cache moves 32 or more
 
 
@@ -60,13 +61,15 @@ class Index:
     def bin_of_cell(self) -> Tensor:
         """Each cell's bin [features, rows], int32."""
         order, (n_features, n_rows) = self.columns.order, self.columns.order.shape
-        check_memory(f"Binning {n_rows:,} x {n_features:,} values", n_rows * (4 * n_features + 24), order.device)
-        bins, places = torch.empty_like(order), torch.arange(n_rows, device=order.device)
-        for kind, by_set in ((self.numeric, False), (self.categorical, True)):
-            features = [feature for feature, count in enumerate(self.columns.n_categories) if bool(count) == by_set]
-            for feature, edges in zip(features, kind.bins.edges if kind else (), strict=True):
+        step = max(1, BINNED_CELLS // n_rows)
+        needed = n_rows * (4 * n_features + 28 * min(step, n_features))
+        check_memory(f"Binning {n_rows:,} x {n_features:,} values", needed, order.device)
+        bins = torch.empty_like(order)
+        for kind in filter(None, (self.numeric, self.categorical)):
+            for features, edges in zip(*(part.split(step) for part in kind.bins), strict=True):
+                places = torch.arange(n_rows, device=order.device).expand(len(edges), -1).contiguous()
                 found = torch.searchsorted(edges, places, right=True, out_int32=True)
-                bins[feature].scatter_(0, (order[feature] & sorted_columns.ROW_BITS).long(), found)
+                bins[features[:, None], order[features] & sorted_columns.ROW_BITS] = found
         return bins
 
 

@@ -112,7 +112,8 @@ class Growth:
         splits = (made.child, made.where, listed, self._ordinals.of_row, self._ordinals.missing, self._most_categories)
         launch(_route, n_members * ceil_div(n_rows, self._tile), self._rows.node, *splits, n_rows, ROWS=self._tile)
         self._numbers = torch.cat([self._numbers, numbers.view(n_members, -1)], 1)
-        self._add(children(made, chosen, self._constraints), scales, searched, made.where[chosen, interface.FEATURE])
+        new = children(made, chosen, self._constraints, draws=self._params.n_drawn < self._sample.features.shape[1])
+        self._add(new, scales, searched, made.where[chosen, interface.FEATURE])
 
     def _add(self, new: New, scales: Scales | None, searched: bool, split_on: Tensor | None = None) -> None:
         """Weigh the `new` nodes, whose parents have these `scales` and were `split_on` these features."""

@@ -54,10 +54,10 @@ def roots(sample: Sample, constraints: Constraints) -> New:
     return New(members, sample.keys, torch.zeros_like(members), unlimited, constraints.root_paths(len(members)))
 
 
-def children(made: Made, chosen: Tensor, constraints: Constraints) -> New:
-    """Return the two children of each `chosen` node, still with its limits."""
+def children(made: Made, chosen: Tensor, constraints: Constraints, draws: bool = True) -> New:
+    """Return the two children of each `chosen` node, still with its limits. Only a tree that `draws` needs keys."""
     member, depth, limits = (part[chosen].repeat_interleave(2, 0) for part in (made.member, made.depth, made.limits))
-    keys = hashed(made.key[chosen, None], torch.arange(2, device=chosen.device)).flatten()
+    keys = hashed(made.key[chosen, None], torch.arange(2, device=chosen.device)).flatten() if draws else member
     return New(member, keys, depth + 1, limits, constraints.child_paths(made.path[chosen], made.where[chosen, FEATURE]))
 
 

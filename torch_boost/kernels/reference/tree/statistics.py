@@ -1,5 +1,6 @@
 """The rows of some nodes as fixed-point lanes, each node on a scale of its own, and the criteria that read them."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -103,7 +104,7 @@ def quantise(entries: Entries, limits: Tensor, params: TreeParams) -> Nodes:
 
 
 class Evaluator:
-    """Scores splits of `nodes`; lower is better."""
+    """Scores splits of `nodes`; lower is better. What few trees need is worked out late: on a GPU it costs launches."""
 
     def __init__(
         self,
@@ -115,20 +116,37 @@ class Evaluator:
         constraints: Constraints,
         paths: Tensor,
     ) -> None:
-        self._constraints, self._usable = constraints, constraints.usable(paths)
+        self._constraints, self._paths = constraints, paths
         self.params, self.nodes, self.tolerance = params, nodes, tolerance(sample.weights.shape[1])
         self._min_leaf = sample.min_leaf[member]
         self._whole = whole = nodes.total[WEIGHT].double()
         self._least = (least_share.clamp(max=1) * whole).ceil().long().clamp(min=1)
-        penalised = nodes.weight + params.l2
-        self._h_unit, self._l2 = nodes.weight / penalised, params.l2 / penalised * whole
-        cost = sample.group_cost[member]
-        self.group_cost = (cost / nodes.size * penalised / nodes.size * nodes.spread.square() / whole).where(
-            cost > 0, 0.0
-        )
-        self._l1 = params.l1 / nodes.size * nodes.spread
-        self._limits = nodes.limits / nodes.size * penalised * (nodes.spread / whole)
+        self._penalised, self._cost = nodes.weight + params.l2, sample.group_cost[member]
+        self._h_unit, self._l2 = nodes.weight / self._penalised, params.l2 / self._penalised * whole
         self.unsplit = self._impurity(nodes.total, slice(None))
+
+    @cached_property
+    def group_cost(self) -> Tensor:
+        """What each group of categories but one adds to a set's score [nodes]."""
+        nodes = self.nodes
+        cost = self._cost / nodes.size * self._penalised / nodes.size * nodes.spread.square() / self._whole
+        return cost.where(self._cost > 0, 0.0)
+
+    @cached_property
+    def _l1(self) -> Tensor:
+        return self.params.l1 / self.nodes.size * self.nodes.spread
+
+    @cached_property
+    def _limits(self) -> Tensor:
+        return self.nodes.limits / self.nodes.size * self._penalised * (self.nodes.spread / self._whole)
+
+    @cached_property
+    def _usable(self) -> Tensor:
+        return self._constraints.usable(self._paths)
+
+    @cached_property
+    def _score_size(self) -> Tensor:
+        return self.nodes.spread.square() / self._whole
 
     def _impurity(self, sums: Tensor, node: Tensor | slice) -> Tensor:
         if self.params.n_classes:
@@ -162,16 +180,18 @@ class Evaluator:
     def within(self, score: Tensor) -> Tensor:
         """Return the highest score [nodes] that ties with `score`."""
         if self.params.criterion == Criterion.NEWTON:
-            return score + self.tolerance * (self.nodes.spread.square() / self._whole + score.abs())
+            return score + self.tolerance * (self._score_size + score.abs())
         return score + self.tolerance * self._whole / (1 if self.params.n_classes else 2)
 
     def gains(self, score: Tensor, root_size: Tensor) -> Tensor:
         """Return the gains of splits with this `score` [nodes], on a scale that a tree shares; -1 if too small."""
         nodes, params, gain, slack = self.nodes, self.params, self.unsplit - score, self.within(score) - score
-        worth, least = (nodes.size / root_size).square() * nodes.weight / self._whole, torch.full_like(gain, -torch.inf)
+        least: Tensor | float = -torch.inf
         if params.criterion == Criterion.NEWTON:
-            unit = self._whole / nodes.spread.square() / (nodes.weight + params.l2)
+            unit = self._whole / nodes.spread.square() / self._penalised
             worth, least = (nodes.size / root_size).square() * unit, params.min_gain / nodes.size / unit / nodes.size
+        else:
+            worth = (nodes.size / root_size).square() * nodes.weight / self._whole
         return (gain * worth * (gain > slack)).where(score.isfinite() & (gain - slack > least), -1.0)
 
     def means(self, sums: Tensor, node: Tensor, by_class: Tensor) -> Tensor:
