@@ -25,6 +25,8 @@ from torch_boost.kernels import backends
 from torch_boost.kernels.cuda import bins, search
 from torch_boost.kernels.cuda.launch import Tiling
 from torch_boost.kernels.cuda.tree import grow, scan
+from torch_boost.kernels.cuda.tree.search import ITEMS, draw_turns
+from torch_boost.kernels.hashing import hashed
 from torch_boost.kernels.interface import Criterion
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.predictor import DeviceTrees
@@ -129,6 +131,22 @@ def test_a_sparse_table_is_binned_a_few_columns_at_a_time_and_gives_the_cpus_tre
     X, y, w = awkward(100)
     X = sparse.csr_array(np.hstack([X[:, 2:] < -9, X * (np.abs(X) > 0.2)]))
     assert_is_the_cpus(tb.DecisionTreeClassifier(max_depth=2, categorical_features=[2]), tiled(WIDE), X, y, w)
+
+
+def test_sums_and_the_choice_carry_on_through_several_blocks_of_bins(tiled):
+    X = np.random.default_rng(0).permutation(150)[:, None]  # the cuts lie in the second block of 64 bins, and the first
+    on = tiled(Tiling(bin=2, scanners=1, block=64))
+    tree = tb.DecisionTreeClassifier(max_depth=2, **on).fit(X, (X[:, 0] > 130) | (X[:, 0] < 5))
+    assert tree.module_.splits.threshold.tolist() == [130.5, 4.5]
+
+
+def test_features_are_drawn_as_by_a_plain_shuffle_beyond_one_block(triton_device):
+    key, order = torch.tensor([7]), list(range(ITEMS + 3))
+    for step in range(len(order)):
+        other = step + int(hashed(key, 2 + step)) % (len(order) - step)
+        order[step], order[other] = order[other], order[step]
+    turns = draw_turns(torch.arange(len(order), device=triton_device)[None], key.to(triton_device), 1, len(order))
+    assert turns[0].argsort().tolist() == order
 
 
 def test_a_node_draws_again_if_its_features_cannot_split_it(tiled):
