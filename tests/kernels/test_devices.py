@@ -161,6 +161,14 @@ def test_a_memory_mapped_table_goes_to_the_device_in_blocks_of_rows(name, tmp_pa
     assert torch.equal(torch.cat(groups), table.values.T)
 
 
+def test_lightnings_training_batches_hold_no_rows_for_ddp_to_copy():
+    from torch_boost.lightning import TableData
+
+    data = TableData(noisy(20))
+    data.setup()
+    assert (data.parts["train"].n_rows, next(iter(data.train_dataloader())).n_rows) == (20, 0)
+
+
 def test_a_sparse_table_is_sorted_as_its_dense_form_a_few_columns_at_a_time(device, monkeypatch):
     monkeypatch.setattr(sorted_columns, "SORT_CELLS", 300)
     X = noisy(100, 7)[0].clip(0.5, None) - 0.5
