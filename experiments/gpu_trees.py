@@ -10,6 +10,7 @@ from experiments.gpu_setting import Setting, profile, step_ms, xgboost_on
 from experiments.gradient_boosting import RATE
 from experiments.measuring import seconds, table
 from torch_boost.estimators.base import begin_training
+from torch_boost.estimators.training import Training
 from torch_boost.kernels.cuda.check import check_prediction, check_search, check_trees, fault
 
 
@@ -28,9 +29,10 @@ def boosting(setting: Setting) -> Iterator[str]:
     (X, y, X_test, y_test), n_rounds = setting.data, max(2, setting.rounds // 5)
     ours = tb.GradientBoostingClassifier(n_estimators=n_rounds + 5, verbose=False, **setting.on)
     ours.fit(X[:200], y[:200])  # the kernels' check, and compiling
-    begun = []
-    start = seconds(lambda: begun.append(begin_training(ours, X, y, None)) or next(begun[0].steps))
+    begun: list[Training] = []
+    start = seconds(lambda: begun.append(begin_training(ours, X, y, None)))
     step = partial(next, begun[0].steps)
+    start += seconds(step)
     yield setting.title("Gradient boosting at depth 6, from a table on the host")
     yield f"Set-up and the first round take {start:.3f} s, and a later round {step_ms(step, n_rounds):.3f} ms."
     yield profile(step, 2)

@@ -65,8 +65,8 @@ class Index:
         needed = n_rows * (4 * n_features + 28 * min(step, n_features))
         check_memory(f"Binning {n_rows:,} x {n_features:,} values", needed, order.device)
         bins = torch.empty_like(order)
-        for kind in filter(None, (self.numeric, self.categorical)):
-            for features, edges in zip(*(part.split(step) for part in kind.bins), strict=True):
+        for cut in (kind.bins for kind in (self.numeric, self.categorical) if kind is not None):
+            for features, edges in zip(*(part.split(step) for part in cut), strict=True):
                 places = torch.arange(n_rows, device=order.device).expand(len(edges), -1).contiguous()
                 found = torch.searchsorted(edges, places, right=True, out_int32=True)
                 bins[features[:, None], order[features] & sorted_columns.ROW_BITS] = found

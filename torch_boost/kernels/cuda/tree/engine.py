@@ -23,8 +23,8 @@ HISTOGRAM_BYTES, LEAST_HISTOGRAM_BYTES = 24, 2**26  # what a member's level may 
 def node_bytes(index: Index, n_classes: int) -> int:
     """Return what searching a node takes: its bins' sums, their running sums, half of its parent's, and scores."""
     lanes, n_bytes = 8 * ((n_classes or 2) + 2), 64 * len(index.columns.order)
-    for kind in filter(None, (index.numeric, index.categorical)):
-        n_bytes += kind.bins.edges.numel() * (lanes * 5 // 2 + 16)
+    n_edges = sum(kind.bins.edges.numel() for kind in (index.numeric, index.categorical) if kind is not None)
+    n_bytes += n_edges * (lanes * 5 // 2 + 16)
     return n_bytes + (index.categorical.ends.numel() * (6 * lanes + 64) if index.categorical else 0)
 
 

@@ -112,7 +112,7 @@ def left_sums(
     launch(_add_rows, n_programs, cells, *tensors, *sizes, warps=8, WORDS=tiling.block)
 
     left = cells.new_empty((n_nodes, n_lanes, n_features, n_edges))
-    tensors = (cells, cells if parents is None else parents, plan.subtracted.view(torch.int8))
+    sources = (cells, cells if parents is None else parents, plan.subtracted.view(torch.int8))
     n_programs = n_nodes * n_features * ceil_div(n_lanes, 4)
-    launch(_accumulate, n_programs, left, *tensors, *left.shape[1:], warps=8, BINS=tiling.block // 4)
+    launch(_accumulate, n_programs, left, *sources, *left.shape[1:], warps=8, BINS=tiling.block // 4)
     return left

@@ -243,7 +243,7 @@ class ThresholdSearch:
         assert index.numeric is not None
         numeric, (n_members, n_rows) = index.numeric, rows.node.shape
         self._has_cut, self._tiling, directions = numeric.has_cut, tiling, evaluator.directions(numeric.bins.features)
-        self._rows = (
+        self._rows: tuple[Tensor | int, ...] = (
             index.columns.order,
             *numeric.bins,
             rows.node,
@@ -252,7 +252,8 @@ class ThresholdSearch:
             len(left) // n_members,
             n_rows,
         )
-        self._nodes = (left, numeric.present, directions, *evaluator.arguments, rows.n_own, *left.shape[2:])
+        tables = (left, numeric.present, directions, *evaluator.arguments)
+        self._nodes: tuple[Tensor | int, ...] = (*tables, rows.n_own, *left.shape[2:])
         self._scores, self._floors = (left.new_empty(left[:, 0].shape, dtype=torch.float64) for _ in range(2))
 
     def bound(self, usable: Tensor) -> Tensor:
@@ -266,13 +267,13 @@ class ThresholdSearch:
         """Return each feature's best score, which is exact if it is within its cutoff [nodes, features]."""
         tiling = self._tiling
         n_groups = tiling.scan_groups(cutoffs.numel(), self._scores.shape[2])
-        arguments = (self._scores, self._floors, cutoffs, *self._rows, *self._nodes, n_groups)
+        arguments = (self._floors, cutoffs, *self._rows, *self._nodes, n_groups)
         sizes = {"BINS": tiling.scanned_bins, "PLACES": 2 * tiling.bin}
-        launch(_scan_tree_bins, cutoffs.numel() * n_groups, *arguments, **BIN_LAUNCH, **sizes)
+        launch(_scan_tree_bins, cutoffs.numel() * n_groups, self._scores, *arguments, **BIN_LAUNCH, **sizes)
         return self._scores.amin(2)
 
     def choose(self, where: Tensor, chosen: Tensor, cutoff: Tensor) -> None:
         """Write each node's first threshold within its `cutoff` on the `chosen` numeric feature, unless that is -1."""
-        arguments = (where, self._scores, chosen, cutoff, *self._rows, *self._nodes)
+        arguments = (self._scores, chosen, cutoff, *self._rows, *self._nodes)
         sizes = {"BLOCK": self._tiling.block, "PLACES": 2 * self._tiling.bin}
-        launch(_choose_threshold, len(where), *arguments, **BIN_LAUNCH, **sizes)
+        launch(_choose_threshold, len(where), where, *arguments, **BIN_LAUNCH, **sizes)

@@ -190,7 +190,8 @@ class TreeRows:
 
         known = torch.stack([largest, unit, low])
         sums = self._pass(_sum_roughly, (first, n_nodes, 4), 0, known, criterion).sum(0).T.double()
-        scales = Scales(*known, sums[1] / sums[0], *(NODE_TOTAL * ROUGH / sums[:2].clamp(min=1)))
+        of_weight, of_gradient = NODE_TOTAL * ROUGH / sums[:2].clamp(min=1)
+        scales = Scales(largest, unit, low, sums[1] / sums[0], of_weight, of_gradient)
         inherits = torch.zeros_like(unit, dtype=torch.bool)
         if parents is not None:
             scales, inherits = self._inherited(scales, parents, sums[2])
