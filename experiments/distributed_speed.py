@@ -38,7 +38,7 @@ def index_bytes(model: Any, X: np.ndarray, y: np.ndarray) -> int:
     """Fit `model`, and return the size of the arrays that this process indexed its columns with."""
     with mock.patch.object(search, "allocate", wraps=search.allocate) as allocate:
         model.fit(X, y)
-    return sum(part.nbytes for part in allocate.call_args.args[0])
+    return sum(part.nbytes for part in allocate.call_args.args[0] if isinstance(part, np.ndarray))
 
 
 def _measure(make: Callable[[int], Any], size: Size, n_ranks: int, store: str, rank: int) -> Measured:

@@ -63,7 +63,7 @@ def _discrete_round(backend: Backend, log_weights: Tensor, labels: np.ndarray) -
     weights, each = backend.boost(Problem(Criterion.ERROR, 2), log_weights, classes), log_weights.new_ones(len(classes))
     rule = Discrete(Terms(1.0, 2, 2 * each, len(labels) * each, tolerance(len(labels)), False), weights.xp)
     running = each.bool() if weights.xp is torch else each.bool().numpy()
-    return lambda: weights.scale(-rule.vote(weights.best_splits().class_weights[:, 0])[0], running)
+    return lambda: weights.scale(-rule.vote(weights.best_splits().class_weights)[0], running)
 
 
 def batch(setting: Setting) -> Iterator[str]:

@@ -52,7 +52,7 @@ def launch_everything():
         fixed, problem = torch.empty((n_members, 20), dtype=torch.int64, device=meta), Problem(criterion, 2)
         backend.search(problem, fixed, fixed)
         boosted = backend.boost(problem, fixed.double(), fixed)
-        boosted.scale(boosted.best_splits().class_weights[:, 0], fixed[:, 0].bool())
+        boosted.scale(boosted.best_splits().class_weights, fixed[:, 0].bool())
     for criterion, n_classes, max_leaves in (
         (Criterion.NEWTON, 0, 0),
         (Criterion.SQUARED_ERROR, 0, 3),

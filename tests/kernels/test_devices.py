@@ -136,7 +136,7 @@ def test_the_torch_operations_of_a_round_do_not_grow_with_the_table_or_the_batch
         allowed = logs.new_empty((n_members, n_features), dtype=torch.bool)
         weights = backend.boost(Problem(Criterion.ERROR, 2, allowed=allowed), logs, logs.long())
         with Watch() as watch:
-            weights.scale(weights.best_splits().class_weights[:, 0], allowed[:, 0])
+            weights.scale(weights.best_splits().class_weights, allowed[:, 0])
         assert all(made.is_meta for made in watch.made)
         counts.append(len(watch.made))
     assert counts[0] == counts[1] <= 25

@@ -14,17 +14,17 @@ from torch_boost.models.splits import Splits, as_sets
 CRITERIA = ["error", "gini", "entropy", "exponential"]
 
 
-def search(on, X, problem, weights, node_classes, n_nodes=1, categorical=None):
+def search(on, X, problem, weights, labels, categorical=None):
     device, table = torch.device(on["device"]), encode_table(X, categorical)
     backend = make_backend(on["backend"], table, device, problem.n_classes)
-    fixed, node_classes = quantise(torch.tensor(weights, device=device)), torch.tensor(node_classes, device=device)
-    return table, backend.search(problem, fixed, node_classes, *[n_nodes] * (n_nodes > 1))
+    fixed, labels = quantise(torch.tensor(weights, device=device)), torch.tensor(labels, device=device)
+    return table, backend.search(problem, fixed, labels)
 
 
-def check_split(table, splits, member, node, sample, weights, criterion, allow_constant=True, min_share=0):
+def check_split(table, splits, member, sample, weights, criterion, min_share=0):
     X, y, _, n_classes, categorical = sample
-    expected = oracle.best_split(X, y, weights, criterion, n_classes, categorical, allow_constant, min_share)
-    where, sets, shares = (part[member, node].cpu() for part in splits)
+    expected = oracle.best_split(X, y, weights, criterion, n_classes, categorical, min_share=min_share)
+    where, sets, shares = (part[member].cpu() for part in splits)
     assert where[FEATURE] == expected.feature
 
     n_categories = torch.tensor([len(values) for values in table.schema.category_values()])
@@ -47,8 +47,8 @@ def test_the_split_is_the_brute_forces(on, criterion):
     @given(samples(classes=(2,)) if criterion == "exponential" else samples())
     def check(sample):
         problem = Problem(Criterion[criterion.upper()], sample.n_classes)
-        table, splits = search(on, sample.X, problem, sample.w[None], sample.y[None], 1, sample.categorical)
-        check_split(table, splits, 0, 0, sample, sample.w, criterion)
+        table, splits = search(on, sample.X, problem, sample.w[None], sample.y[None], sample.categorical)
+        check_split(table, splits, 0, sample, sample.w, criterion)
 
     check()
 
@@ -59,28 +59,22 @@ def test_each_side_keeps_its_least_share(on, min_share):
     @given(samples(categories=False) | samples(classes=(3,)))
     def check(sample):
         problem = Problem(Criterion.GINI, sample.n_classes, min_share=min_share)
-        table, splits = search(on, sample.X, problem, sample.w[None], sample.y[None], 1, sample.categorical)
-        check_split(table, splits, 0, 0, sample, sample.w, "gini", min_share=min_share)
+        table, splits = search(on, sample.X, problem, sample.w[None], sample.y[None], sample.categorical)
+        check_split(table, splits, 0, sample, sample.w, "gini", min_share=min_share)
 
     check()
 
 
-@pytest.mark.parametrize("allow_constant", [True, False])
-def test_every_node_of_every_member_gets_its_own_best_split(on, allow_constant):
-    if on["backend"] == "triton":
-        pytest.skip("it searches one node of each member")
-
-    @settings(max_examples=30)
+def test_every_member_gets_its_own_best_split(on):
+    @settings(max_examples=40)
     @given(samples(rows=(5, 40, 120)))
     def check(sample):
-        rng = np.random.default_rng(len(sample.y))
-        weights, nodes = random_weights(rng, "counts", (2, len(sample.y))), rng.integers(0, 3, (2, len(sample.y)))
-        problem = Problem(Criterion.GINI, sample.n_classes, allow_constant)
-        node_classes = nodes * sample.n_classes + sample.y
-        table, splits = search(on, sample.X, problem, weights, node_classes, 3, sample.categorical)
-        for member, node in np.ndindex(2, 3):
-            own = weights[member] * (nodes[member] == node)
-            check_split(table, splits, member, node, sample, own, "gini", allow_constant)
+        rng, shape = np.random.default_rng(len(sample.y)), (4, len(sample.y))
+        weights = random_weights(rng, "counts", shape) * (rng.random(shape) < 0.4)
+        problem, labels = Problem(Criterion.GINI, sample.n_classes), np.tile(sample.y, (4, 1))
+        table, splits = search(on, sample.X, problem, weights, labels, sample.categorical)
+        for member, own in enumerate(weights):
+            check_split(table, splits, member, sample, own, "gini")
 
     check()
 
@@ -92,11 +86,9 @@ def test_pruning_keeps_the_best_split_of_long_bins_of_noise(criterion, n_classes
     rng = np.random.default_rng(n_classes)
     X = workload(20_000, 9)[0]
     X[rng.random(X.shape) < np.linspace(-0.2, 0.3, 9)] = np.nan
-    weights, node_classes = rng.random((6, len(X))), rng.integers(0, n_classes, (6, len(X)))
+    weights, labels = rng.random((6, len(X))), rng.integers(0, n_classes, (6, len(X)))
     problem = Problem(Criterion[criterion.upper()], n_classes)
-    fast, plain = (
-        search({"backend": b, "device": "cpu"}, X, problem, weights, node_classes)[1] for b in ("numba", "torch")
-    )
+    fast, plain = (search({"backend": b, "device": "cpu"}, X, problem, weights, labels)[1] for b in ("numba", "torch"))
     assert torch.equal(fast.where[..., :2], plain.where[..., :2])
     torch.testing.assert_close(fast.class_weights, plain.class_weights, atol=1e-15, rtol=0)
 
@@ -104,10 +96,10 @@ def test_pruning_keeps_the_best_split_of_long_bins_of_noise(criterion, n_classes
 def test_the_references_budget_does_not_change_the_result():
     X, y = noisy(200, 6, 3)
     backend = make_backend("torch", encode_table(np.round(X, 1), [2]), torch.device("cpu"), 3)
-    fixed, node_classes = quantise(torch.rand(4, 200, dtype=torch.float64)), torch.tensor(y).expand(4, -1)
-    whole = backend.search(Problem(Criterion.GINI, 3), fixed, node_classes)
+    fixed, labels = quantise(torch.rand(4, 200, dtype=torch.float64)), torch.tensor(y).expand(4, -1)
+    whole = backend.search(Problem(Criterion.GINI, 3), fixed, labels)
     backend.budget = 1
-    assert all(map(torch.equal, whole, backend.search(Problem(Criterion.GINI, 3), fixed, node_classes)))
+    assert all(map(torch.equal, whole, backend.search(Problem(Criterion.GINI, 3), fixed, labels)))
 
 
 def test_a_column_with_the_most_categories_shares_no_codes_with_its_neighbours():
@@ -117,7 +109,7 @@ def test_a_column_with_the_most_categories_shares_no_codes_with_its_neighbours()
     y = rng.integers(0, 2, 65_535)[category]
     on = {"backend": "numba", "device": "cpu"}
     splits = search(on, X, Problem(Criterion.GINI, 2), np.ones((1, len(y))), y[None], categorical=[1])[1]
-    np.testing.assert_array_equal(splits.left_categories[0, 0], y[:65_535] == 0)
+    np.testing.assert_array_equal(splits.left_categories[0], y[:65_535] == 0)
 
 
 @pytest.mark.parametrize("size", [5e-324, 2.0**-1000, 1.0, 2.0**1000])

@@ -63,14 +63,12 @@ def test_members_keep_their_own_features_and_weights_however_small_and_after_a_s
     log_weights = torch.tensor(rng.poisson(1.0, (4, 150))).double().log()
     log_weights[1] += torch.linspace(-900, 100, 150)
     log_weights[2, y == 1] = -torch.inf  # one class, so no split
-    table, problem, node_classes = encode_table(X, [1]), Problem(Criterion.GINI, 2), torch.tensor(y).expand(4, -1)
+    table, problem, labels = encode_table(X, [1]), Problem(Criterion.GINI, 2), torch.tensor(y).expand(4, -1)
     given = log_weights.to(triton_device, copy=True)
     allowed = torch.tensor([[0, 1, 1], [1, 1, 1], [1, 1, 1], [1, 0, 0]]).bool()
     backend = TritonBackend(table, triton_device, 2, Tiling(block=64))
-    found = backend.boost(problem._replace(allowed=allowed.to(triton_device)), given, node_classes.to(triton_device))
-    expected = TorchBackend(table, torch.device("cpu"), 2).boost(
-        problem._replace(allowed=allowed), log_weights, node_classes
-    )
+    found = backend.boost(problem._replace(allowed=allowed.to(triton_device)), given, labels.to(triton_device))
+    expected = TorchBackend(table, torch.device("cpu"), 2).boost(problem._replace(allowed=allowed), log_weights, labels)
     running = torch.tensor([True, True, False, True])
     for size in (1, 400, 1):
         torch.testing.assert_close(found.best_splits(), expected.best_splits(), atol=1e-12, rtol=0, check_device=False)
@@ -156,4 +154,4 @@ def test_a_split_beyond_two_billion_cells():
     y = (X[:, -1] > 0.25).long()[None]
     backend = TritonBackend(encode_table(X), X.device, 2)
     where = backend.search(Problem(Criterion.ERROR, 2), quantise(torch.ones_like(y).double()), y).where
-    assert where[0, 0, :2].tolist() == [n_features - 1, int((y == 0).sum())]
+    assert where[0, :2].tolist() == [n_features - 1, int((y == 0).sum())]

@@ -36,16 +36,16 @@ def narrowed(sample, columns):
     return sample._replace(X=sample.X[:, :columns], categorical=[own for own in sample.categorical if own < columns])
 
 
-def search(device, sample, problem, weights, node_classes):
+def search(device, sample, problem, weights, labels):
     table = encode_table(sample.X, sample.categorical)
-    fixed, node_classes = quantise(torch.tensor(weights, device=device)), torch.tensor(node_classes, device=device)
-    return table, TritonBackend(table, device, problem.n_classes, SMALL).search(problem, fixed, node_classes)
+    fixed, labels = quantise(torch.tensor(weights, device=device)), torch.tensor(labels, device=device)
+    return table, TritonBackend(table, device, problem.n_classes, SMALL).search(problem, fixed, labels)
 
 
-def check_against_reference(backend, table, problem, fixed, node_classes):
+def check_against_reference(backend, table, problem, fixed, labels):
     device = backend.columns.order.device
-    found = backend.search(problem, fixed.to(device), node_classes.to(device))
-    expected = TorchBackend(table, CPU, problem.n_classes).search(problem, fixed, node_classes)
+    found = backend.search(problem, fixed.to(device), labels.to(device))
+    expected = TorchBackend(table, CPU, problem.n_classes).search(problem, fixed, labels)
     torch.testing.assert_close(found, expected, atol=0, rtol=0, check_device=False)
     return found
 
@@ -57,7 +57,7 @@ def test_the_split_is_the_brute_forces(triton_device, criterion):
     def check(sample):
         problem = Problem(Criterion[criterion.upper()], sample.n_classes)
         table, splits = search(triton_device, sample, problem, sample.w[None], sample.y[None])
-        check_split(table, splits, 0, 0, sample, sample.w, criterion)
+        check_split(table, splits, 0, sample, sample.w, criterion)
 
     check()
 
@@ -69,22 +69,21 @@ def test_each_side_keeps_its_least_share(triton_device, min_share):
     def check(sample):
         problem = Problem(Criterion.GINI, sample.n_classes, min_share=min_share)
         table, splits = search(triton_device, sample, problem, sample.w[None], sample.y[None])
-        check_split(table, splits, 0, 0, sample, sample.w, "gini", min_share=min_share)
+        check_split(table, splits, 0, sample, sample.w, "gini", min_share=min_share)
 
     check()
 
 
-@pytest.mark.parametrize("allow_constant", [True, False])
-def test_every_member_gets_its_own_best_split(triton_device, allow_constant):
-    @settings(max_examples=2 * EFFORT)
+def test_every_member_gets_its_own_best_split(triton_device):
+    @settings(max_examples=4 * EFFORT)
     @given(samples(columns=2, classes=(2, 3), rows=(5, 30)))
     def check(sample):
         rng = np.random.default_rng(len(sample.y))
         weights = random_weights(rng, "counts", (2, len(sample.y)))
-        problem = Problem(Criterion.GINI, sample.n_classes, allow_constant)
+        problem = Problem(Criterion.GINI, sample.n_classes)
         table, splits = search(triton_device, sample, problem, weights, sample.y[None])
         for member, own in enumerate(weights):
-            check_split(table, splits, member, 0, sample, own, "gini", allow_constant)
+            check_split(table, splits, member, sample, own, "gini")
 
     check()
 
@@ -95,39 +94,39 @@ def test_a_member_splits_only_on_the_features_it_is_allowed(triton_device, categ
     y = rng.integers(0, 2, 60)
     X = (y[:, None] * [9, 2, 1] + rng.standard_normal((60, 3))).round()  # the first would prune all of the others
     allowed = np.array([[0, 1, 1], [1, 0, 1], [0, 0, 1], [0, 0, 0]], bool)
-    table, problem = encode_table(X, categorical), Problem(Criterion.GINI, 2, False)
+    table, problem = encode_table(X, categorical), Problem(Criterion.GINI, 2)
     backend = TritonBackend(table, triton_device, 2, Tiling(bin=64))
     backend.budget = budget
-    fixed, node_classes = quantise(torch.ones(4, 60, device=triton_device).double()), torch.tensor(y)
+    fixed, labels = quantise(torch.ones(4, 60, device=triton_device).double()), torch.tensor(y)
     problem = problem._replace(allowed=torch.tensor(allowed, device=triton_device))
-    splits = backend.search(problem, fixed, node_classes.to(triton_device))
-    assert splits.where[1:, :, 0].tolist() == [[0], [2], [-1]]
+    splits = backend.search(problem, fixed, labels.to(triton_device))
+    assert splits.where[1:, 0].tolist() == [0, 2, -1]
     for member in range(4):
         sample = Sample(X * allowed[member], y, None, 2, categorical)  # a constant column has no split
-        check_split(table, splits, member, 0, sample, np.ones(60), "gini", allow_constant=False)
+        check_split(table, splits, member, sample, np.ones(60), "gini")
 
 
 @pytest.mark.parametrize(
-    ("width", "n_members", "n_node_classes", "bands"),
+    ("width", "n_members", "n_classes", "bands"),
     [(1, 2, 2, 3), (1, 2, 3, 0), (1, 1, 130, 1), (4, 5, 3, 2), (16, 17, 9, 1)],
 )
 def test_bin_sums_are_exactly_those_of_the_sorted_fixed_point_weights(
-    triton_device, width, n_members, n_node_classes, bands
+    triton_device, width, n_members, n_classes, bands
 ):
     rng, n_rows = np.random.default_rng(width), 1100 if width == 1 else 300
     X = rng.standard_normal((n_rows, 1)).round(1)
     X[::9] = np.nan
     fixed = torch.tensor(rng.integers(0, 2**52, (n_members, n_rows)) >> rng.integers(0, 53, n_rows))
     fixed[:, :4] = torch.tensor([2**44 - 2, 2**44 - 1, 2**44, 2**60 + 1])  # around the most that a word holds
-    node_classes = torch.tensor(rng.integers(-1, n_node_classes + 1, fixed.shape), dtype=torch.int32)
-    node_classes[:, :4] = n_node_classes - 1
+    labels = torch.tensor(rng.integers(-1, n_classes + 1, fixed.shape), dtype=torch.int32)
+    labels[:, :4] = n_classes - 1
     tiling = Tiling(bands=bands)
     index = TritonBackend(encode_table(X), triton_device, 2, tiling).index
-    words = pack(fixed.to(triton_device), node_classes.to(triton_device), n_node_classes, width, tiling)
-    found = left_sums(words, index, index.numeric.bins, n_members, n_node_classes, tiling)
+    words = pack(fixed.to(triton_device), labels.to(triton_device), n_classes, width, tiling)
+    found = left_sums(words, index, index.numeric.bins, n_members, n_classes, tiling)
 
-    by_node_class = fixed.numpy()[:, None] * (node_classes.numpy()[:, None] == np.arange(n_node_classes)[:, None])
-    running = np.pad(by_node_class[..., X[:, 0].argsort(kind="stable")].cumsum(-1), ((0, 0), (0, 0), (1, 0)))
+    by_class = fixed.numpy()[:, None] * (labels.numpy()[:, None] == np.arange(n_classes)[:, None])
+    running = np.pad(by_class[..., X[:, 0].argsort(kind="stable")].cumsum(-1), ((0, 0), (0, 0), (1, 0)))
     np.testing.assert_array_equal(found.cpu()[:, :, 0], running[..., index.numeric.bins.edges[0].cpu()])
 
 
@@ -139,22 +138,20 @@ def test_pruning_keeps_the_best_split_of_long_bins_of_noise(triton_device, crite
     X = workload(n_rows, 7)[0][:, 4:]
     X[rng.random(X.shape) < [0, 0.3, 0.1]] = np.nan
     table, problem = encode_table(X), Problem(Criterion[criterion.upper()], n_classes)
-    fixed, node_classes = (
+    fixed, labels = (
         quantise(torch.tensor(rng.random((1, n_rows)))),
         torch.tensor(rng.integers(0, n_classes, (1, n_rows))),
     )
-    check_against_reference(TritonBackend(table, triton_device, n_classes), table, problem, fixed, node_classes)
+    check_against_reference(TritonBackend(table, triton_device, n_classes), table, problem, fixed, labels)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_most_bins_are_never_scanned_where_a_feature_tells(triton_device, n_classes):
     X = torch.randn(2000, 2, generator=torch.Generator().manual_seed(0))
-    node_classes = torch.bucketize(X[:, 0].contiguous(), torch.tensor([0.3, 1.0][: n_classes - 1]))[None].to(
-        triton_device
-    )
+    labels = torch.bucketize(X[:, 0].contiguous(), torch.tensor([0.3, 1.0][: n_classes - 1]))[None].to(triton_device)
     tiling = Tiling(bin=64, cells=64)
     index = TritonBackend(encode_table(X), triton_device, n_classes, tiling).index
-    words = pack(quantise(torch.ones_like(node_classes).double()), node_classes.int(), n_classes, 1, tiling)
+    words = pack(quantise(torch.ones_like(labels).double()), labels.int(), n_classes, 1, tiling)
     left = left_sums(words, index, index.numeric.bins, 1, n_classes, tiling)
     shares = torch.tensor([tolerance(len(X)), 0], dtype=torch.float64, device=triton_device)
     floors, cutoff = bound_bins(left, index.numeric, Problem(Criterion.GINI, n_classes), shares, tiling)
@@ -163,10 +160,10 @@ def test_most_bins_are_never_scanned_where_a_feature_tells(triton_device, n_clas
 
 def test_more_classes_than_fit_in_a_block(triton_device):
     rng = np.random.default_rng(0)
-    table, node_classes = encode_table(rng.standard_normal((400, 1))), torch.tensor(rng.integers(0, 131, (1, 400)))
+    table, labels = encode_table(rng.standard_normal((400, 1))), torch.tensor(rng.integers(0, 131, (1, 400)))
     fixed = quantise(torch.tensor(rng.random((1, 400))))
     check_against_reference(
-        TritonBackend(table, triton_device, 131), table, Problem(Criterion.GINI, 131), fixed, node_classes
+        TritonBackend(table, triton_device, 131), table, Problem(Criterion.GINI, 131), fixed, labels
     )
 
 
@@ -174,24 +171,24 @@ def test_more_classes_than_fit_in_a_block(triton_device):
 def test_a_batch_gives_the_same_in_one_piece_or_many(triton_device, budget, dtype):
     rng = np.random.default_rng(0)
     table = encode_table(rng.integers(0, 9, (60, 2)), [0])
-    fixed, node_classes = (
+    fixed, labels = (
         quantise(torch.tensor(rng.poisson(1.0, (5, 60))).double()),
         torch.tensor(rng.integers(0, 2, (5, 60))),
     )
     fixed[3] = 0
     backend = TritonBackend(table, triton_device, 2)
     backend.budget = budget
-    check_against_reference(backend, table, Problem(Criterion.GINI, 2, False), fixed, node_classes.to(dtype))
+    check_against_reference(backend, table, Problem(Criterion.GINI, 2), fixed, labels.to(dtype))
 
 
 def test_the_rows_beside_a_threshold_are_found_beyond_bins_without_weight(triton_device):
     X = np.concatenate([np.zeros(70), np.arange(1, 81)])[:, None]
-    fixed, node_classes = torch.zeros((1, 150), dtype=torch.int64), (torch.arange(150) > 100)[None].long()
+    fixed, labels = torch.zeros((1, 150), dtype=torch.int64), (torch.arange(150) > 100)[None].long()
     fixed[0, [3, 140]] = 2**59
     table = encode_table(X)
     backend = TritonBackend(table, triton_device, 2, SMALL)
-    splits = check_against_reference(backend, table, Problem(Criterion.ERROR, 2), fixed, node_classes)
-    assert splits.where.tolist() == [[[0, 70, 3, 140, 1]]]
+    splits = check_against_reference(backend, table, Problem(Criterion.ERROR, 2), fixed, labels)
+    assert splits.where.tolist() == [[0, 70, 3, 140, 1]]
 
 
 @pytest.mark.parametrize("categorical", [[0], [1], [0, 1]])
@@ -199,4 +196,4 @@ def test_the_lowest_feature_wins_a_tie_between_a_set_and_a_threshold(triton_devi
     y = torch.arange(20) % 2
     table = encode_table(y[:, None].repeat(1, 2), categorical)
     backend, fixed = TritonBackend(table, triton_device, 2), quantise(torch.ones(1, 20).double())
-    assert check_against_reference(backend, table, Problem(Criterion.GINI, 2), fixed, y[None]).where[0, 0, 0] == 0
+    assert check_against_reference(backend, table, Problem(Criterion.GINI, 2), fixed, y[None]).where[0, 0] == 0

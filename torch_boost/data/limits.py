@@ -4,7 +4,7 @@ import psutil
 import torch
 
 MAX_ROWS = 2**31 - 1  # a row number shares an int32 with one flag
-MAX_FEATURES = 1_000_000
+MAX_FEATURES = 2**21  # HashingVectorizer makes half as many
 MAX_CLASSES = 10_000
 MAX_CATEGORIES = 65_535  # with "missing", a uint16 code
 FEWEST_IDS = 500  # fewer distinct values than this are never taken for identifiers

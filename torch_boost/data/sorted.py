@@ -1,10 +1,13 @@
 """Each column's rows in ascending order: all that a split search needs to know about the features."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from torch_boost.data.sparse import Matrix
 from torch_boost.data.table import Table
 from torch_boost.data.transfer import columns_on
 
@@ -26,9 +29,15 @@ class SortedColumns:
     n_categories: list[int]  # per feature; 0 for a numeric one
 
 
-def count_categories(table: Table) -> list[int]:
-    """Return each feature's number of categories, or 0 for a numeric one."""
-    return [0 if found is None else len(found) for found in table.schema.categories]
+class SparseColumns(NamedTuple):
+    """The same for a sparse table: each column's cells that are not zero, and one that stands for its zeros."""
+
+    n_rows: int
+    order: np.ndarray  # int32
+    offsets: np.ndarray  # [features + 1]: where each column begins in `order`
+    n_present: np.ndarray  # [features]
+    zero: np.ndarray  # [features]: the place of the zero in its column, or -1
+    n_categories: np.ndarray  # [features]
 
 
 def sorting_bytes(table: Table) -> int:
@@ -52,10 +61,10 @@ def sort_columns(table: Table, device: torch.device) -> SortedColumns:
         tied[:, :-1] |= values[:, 1:] == values[:, :-1]
         order[start : start + step] = torch.where(tied, rows + TIED, rows)
         n_present[start : start + step] = n_rows - missing.sum(1)
-    return SortedColumns(order, n_present, count_categories(table))
+    return SortedColumns(order, n_present, table.schema.n_categories.tolist())
 
 
-def thresholds(values: Tensor, feature: Tensor, low_row: Tensor, high_row: Tensor) -> Tensor:
+def thresholds(values: Matrix, feature: Tensor, low_row: Tensor, high_row: Tensor) -> Tensor:
     """Return the float64 thresholds between two rows' values, with `low <= threshold < high`.
 
     No row below (-1) gives minus infinity, and no row above gives infinity.

@@ -5,7 +5,7 @@ that reaches it picks the split, as one process would. It then sends the split a
 Every rank keeps the weights of all the rows, and changes them alike.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torch_boost.data.sorted import SparseColumns
 from torch_boost.distributed.columns import OwnColumns
 from torch_boost.distributed.group import Group, only, packed, unpacked
 from torch_boost.distributed.trees import DistributedTreeBuilder, DistributedTreeEngine
@@ -26,7 +27,7 @@ from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 class BestRank:
     """An `AllreduceBest` that remembers which rank won."""
 
-    winners: Tensor  # [nodes]: the rank that picks each split of the last search
+    winners: Tensor  # [members]: the rank that picks each split of the last search
 
     def __init__(self, group: Group) -> None:
         self._group = group
@@ -43,16 +44,16 @@ class DistributedBackend:
 
     def __init__(self, own: OwnColumns, backend: Backend) -> None:
         self.own, self._backend, self.name, self.columns = own, backend, backend.name, backend.columns
-        self.most_categories = max(0 if found is None else len(found) for found in own.schema.categories)
+        self.most_categories = int(own.schema.n_categories.max())
 
-    def search(self, problem: Problem, weights: Tensor, node_classes: Tensor) -> SplitInfo:
+    def search(self, problem: Problem, weights: Tensor, labels: Tensor) -> SplitInfo:
         problem = self._own_part(problem, BestRank(self.own.group))
-        return self.merged(self._backend.search(problem, weights, node_classes))[0]
+        return self.merged(self._backend.search(problem, weights, labels))[0]
 
-    def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> BoostedWeights:
+    def boost(self, problem: Problem, log_weights: Tensor, labels: Tensor) -> BoostedWeights:
         best_rank = BestRank(self.own.group)
         problem = self._own_part(problem, best_rank)
-        weights = self.own.group.together(lambda: self._backend.boost(problem, log_weights, node_classes))
+        weights = self.own.group.together(lambda: self._backend.boost(problem, log_weights, labels))
         return (
             _DistributedRunningSums(self, weights, best_rank)
             if isinstance(weights, RunningSums)
@@ -64,8 +65,9 @@ class DistributedBackend:
 
     @cached_property
     def _trees(self) -> DistributedTreeBuilder | DistributedTreeEngine:
-        engine = DistributedTreeEngine if self.name == "numba" else DistributedTreeBuilder
-        return self.own.group.together(lambda: engine(self.own, self.columns))
+        if self.name == "numba" or isinstance(columns := self.columns, SparseColumns):
+            return self.own.group.together(partial(DistributedTreeEngine, self.own, self.columns))
+        return self.own.group.together(partial(DistributedTreeBuilder, self.own, columns))
 
     def _own_part(self, problem: Problem, best_rank: BestRank) -> Problem:
         if problem.allowed is None:
@@ -82,12 +84,12 @@ class DistributedBackend:
         return SplitInfo(where, pad(sets, (0, self.most_categories - sets.shape[-1])), found.class_weights)
 
     def merged(self, found: SplitInfo, *more: Tensor) -> tuple[SplitInfo, list[Tensor]]:
-        """Return each node's split, and `more` [members, nodes, ...], from the rank that has one. Nothing is read."""
+        """Return each member's split, and `more` [members, ...], from the rank that has one. Nothing is read."""
         mine, parts = found.where[..., FEATURE] >= 0, (*self._of_whole_table(found), *more)
         taken, *theirs = self.own.group.merged(mine, *(only(mine, part) for part in parts))
         # Where no rank has a split, all have found the same constant stump.
         where, sets, shares, *rest = (
-            torch.where(taken.view(*taken.shape, *[1] * (own.ndim - 2)), other, own)
+            torch.where(taken.view(-1, *[1] * (own.ndim - 1)), other, own)
             for other, own in zip(theirs, parts, strict=True)
         )
         return SplitInfo(where, sets, shares), rest
@@ -103,8 +105,8 @@ class _DistributedLogWeights:
 
     def best_splits(self) -> SplitInfo:
         found, goes_right = self._weights.best_splits(), self._weights.goes_right()
-        splits, (bits,) = self._backend.merged(found, packed(goes_right)[:, None])
-        self._goes_right = unpacked(bits[:, 0], goes_right.shape[1])
+        splits, (bits,) = self._backend.merged(found, packed(goes_right))
+        self._goes_right = unpacked(bits, goes_right.shape[1])
         return splits
 
     def scale(self, log_factors: Tensor, running: Tensor) -> None:
@@ -127,9 +129,9 @@ class _DistributedRunningSums:
             "marks": state.changes.marks,
         }
         layout = [
-            ("where", np.int64, (1, 5)),
-            ("left_categories", bool, (1, backend.most_categories)),
-            ("class_weights", np.float64, (1, *state.found.side_sums.shape[1:])),
+            ("where", np.int64, (5,)),
+            ("left_categories", bool, (backend.most_categories,)),
+            ("class_weights", np.float64, state.found.side_sums.shape[1:]),
             *((name, part.dtype, part.shape[1:]) for name, part in self._for_update.items()),
         ]
         self._message = np.zeros(len(state.found.side_sums), np.dtype(layout, align=True))

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.data.sorted import SortedColumns
+from torch_boost.data.sorted import SortedColumns, SparseColumns
 from torch_boost.distributed.columns import OwnColumns
 from torch_boost.distributed.group import only, packed, unpacked
 from torch_boost.kernels.cpu.tree.engine import TreeEngine
@@ -62,7 +62,7 @@ class DistributedTreeBuilder(TreeBuilder):
 class DistributedTreeEngine(TreeEngine):
     """The CPU engine, whose leader calls back for each message."""
 
-    def __init__(self, own: OwnColumns, columns: SortedColumns) -> None:
+    def __init__(self, own: OwnColumns, columns: SortedColumns | SparseColumns) -> None:
         super().__init__(columns)
         self._own, self._callback = own, CFUNCTYPE(None, *[c_int64] * 4)(self._send)
 

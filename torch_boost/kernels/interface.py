@@ -1,7 +1,7 @@
 """What every back end offers, and the conventions that make them agree.
 
 A search looks at a batch of *members* over the same rows. Each row has, per member, a fixed-point weight and a
-*node-class index*, `node * n_classes + class`. The search finds the best split of every node of every member.
+*label*, the number of its class. The search finds each member's best stump.
 
 Among the candidates within `tolerance` of the best score, the first wins: the constant stump, then the lowest
 feature, then the lowest threshold, then missing values on the right.
@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from torch_boost.data.sorted import SortedColumns
+from torch_boost.data.sorted import SortedColumns, SparseColumns
 
 if TYPE_CHECKING:
     from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
 Array = Any  # a tensor or, where the back end's `xp` is NumPy, an array
-# For a table whose columns lie on several ranks. Given each node's lowest score here, and the slack within which scores
+# For a table whose columns lie on several ranks. Given each member's lowest score here, and the slack within which scores
 # tie, it returns the lowest of all ranks where the split is this rank's to pick, and minus infinity elsewhere.
 AllreduceBest = Callable[[Tensor, Tensor], Tensor]
 
@@ -46,14 +46,13 @@ class Problem(NamedTuple):
 
     criterion: Criterion
     n_classes: int
-    allow_constant: bool = True  # else any split is taken over none
-    min_share: float = 0.0  # of the node's weight, that each side of a split must have
+    min_share: float = 0.0  # of the weight, that each side of a split must have
     allowed: Tensor | None = None  # [members, features], bool: those that a member may split on; by default all
-    allreduce_best: AllreduceBest | None = None  # then a node whose split is another rank's gets none here
+    allreduce_best: AllreduceBest | None = None  # then a member whose split is another rank's gets none here
 
 
 class SplitInfo(NamedTuple):
-    """The best split of each node of each member.
+    """The best split of each member.
 
     Along the last axis of `where` are:
 
@@ -63,13 +62,13 @@ class SplitInfo(NamedTuple):
     - `MISSING_LEFT`, 0 or 1.
     """
 
-    where: Array  # [members, nodes, 5], int64
-    left_categories: Array  # [members, nodes, most categories of any feature], bool
-    class_weights: Array  # [members, nodes, 2 sides, classes], float64 shares of the node; 0 only if no row is there
+    where: Array  # [members, 5], int64
+    left_categories: Array  # [members, most categories of any feature], bool
+    class_weights: Array  # [members, 2 sides, classes], float64 shares of its weight; 0 only if no row is there
 
 
 class BoostedWeights(Protocol):
-    """The row weights of a batch of boosted members, each with one node."""
+    """The row weights of a batch of boosted members."""
 
     xp: ModuleType  # torch, or NumPy where a round is so short that torch's cost per call would show
 
@@ -90,12 +89,15 @@ class Backend(Protocol):
     """A table, indexed for searching on one device."""
 
     name: str
-    columns: SortedColumns
 
-    def search(self, problem: Problem, weights: Tensor, node_classes: Tensor) -> SplitInfo:
+    @property
+    def columns(self) -> SortedColumns | SparseColumns:
+        """The one sort that all searches share."""
+
+    def search(self, problem: Problem, weights: Tensor, labels: Tensor) -> SplitInfo:
         """Search once, under fixed-point `weights` [members, rows] from `quantise`. The result holds tensors."""
 
-    def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> BoostedWeights:
+    def boost(self, problem: Problem, log_weights: Tensor, labels: Tensor) -> BoostedWeights:
         """Start from `log_weights` [members, rows]."""
 
     def grow(self, params: "TreeParams", sample: "Sample") -> list["TreeArrays"]:

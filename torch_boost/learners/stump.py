@@ -42,7 +42,10 @@ class StumpLearner(Learner):
         usual = Criterion.ERROR if batch.n_classes <= 2 else Criterion.GINI
         criterion = CRITERIA.get(self.criterion, usual if preferred is None else preferred)
         allowed = feature_mask(batch.features, data.n_features)
-        return Problem(criterion, max(batch.n_classes, 2), True, float(self.min_weight_fraction_leaf), allowed)
+        return Problem(criterion, max(batch.n_classes, 2), float(self.min_weight_fraction_leaf), allowed)
+
+    def member_bytes(self, data: Data, n_classes: int) -> int:
+        return super().member_bytes(data, n_classes) + 32 * (n_classes + 2) * data.n_features  # a few bins of each
 
     def fit(self, data: Data, batch: Batch) -> Stumps:
         if data.fits_singly and len(batch) > 1:
@@ -53,7 +56,7 @@ class StumpLearner(Learner):
             fixed = batch.counts.long().mul_(2**30) if batch.weights is None else quantise(batch.masses())
         splits = data.backend(problem.n_classes).search(problem, fixed, batch.y)
         shares = leaf_probabilities(splits.class_weights, tolerance(data.n_rows))[..., : batch.n_classes]
-        return _module(data, splits.where, splits.left_categories, shares, splits.class_weights.sum(-1))
+        return _module(data, splits.where, splits.left_categories, shares[:, None], splits.class_weights.sum(-1))
 
 
 class BoostedStumps:
@@ -68,7 +71,7 @@ class BoostedStumps:
 
     def fit(self) -> tuple[SplitInfo, Array]:
         splits = self._weights.best_splits()
-        return splits, splits.class_weights[:, 0]
+        return splits, splits.class_weights
 
     def scale(self, log_factors: Array, running: Array) -> None:
         self._weights.scale(log_factors, running)
@@ -82,7 +85,7 @@ class BoostedStumps:
     def ensemble(self, fits: Sequence[SplitInfo], leaf_values: Tensor) -> Stumps:
         leaf_values = leaf_values.view(len(fits), self._n_members, 2, leaf_values.shape[-1])
         if not fits:
-            none = torch.empty((0, 1, 5), dtype=torch.int64, device=leaf_values.device)
+            none = torch.empty((0, 5), dtype=torch.int64, device=leaf_values.device)
             return _module(self._data, none, none[..., :0].bool(), leaf_values, leaf_values.sum(-1))
         where = torch.as_tensor(self.xp.concatenate([fit.where for fit in fits]), device=leaf_values.device)
         sets = torch.as_tensor(self.xp.concatenate([fit.left_categories for fit in fits]), device=leaf_values.device)
@@ -92,7 +95,6 @@ class BoostedStumps:
 
 def _module(data: Data, where: Tensor, left_categories: Tensor, sides: Tensor, covers: Tensor) -> Stumps:
     # The constant stump has no training row on its left, but must answer alike for any row that gets there.
-    where = where[:, 0]
     constant = (where[:, FEATURE] < 0).view(*sides.shape[:2], 1, 1)
-    splits = data.splits(where, *as_sets(where, left_categories[:, 0], data.n_categories))
+    splits = data.splits(where, *as_sets(where, left_categories, data.n_categories))
     return Stumps.of(splits, torch.where(constant, sides[:, :, 1:], sides), covers)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from torch_boost.data.sorted import ROW_BITS, TIED, SortedColumns, count_categories
+from torch_boost.data.sorted import ROW_BITS, TIED, SortedColumns
 from torch_boost.data.sparse import dense
 from torch_boost.data.table import Table
 from torch_boost.kernels.cpu.instructions import prefetch_to_write
@@ -27,7 +27,7 @@ WHOLE_BINS = 256  # a feature with no more values than this has a bin for each, 
 def sort_columns(table: Table) -> SortedColumns:
     """Sort every column of a table, on as many threads as are allowed."""
     order, n_present = sort_values(dense(table.values).cpu().numpy())
-    return SortedColumns(torch.from_numpy(order), torch.from_numpy(n_present), count_categories(table))
+    return SortedColumns(torch.from_numpy(order), torch.from_numpy(n_present), table.schema.n_categories.tolist())
 
 
 def sort_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,6 @@ from torch_boost.kernels.cpu.scores import (
     first_set,
     impurity,
     least,
-    score_cuts,
     weigh,
 )
 from torch_boost.kernels.cpu.state import MISSING, TOTAL, SearchState
@@ -27,16 +26,16 @@ def is_rare(bins: BinnedColumns, feature: int) -> bool:
 
 
 @kernel
-def bound_block(state: SearchState, node: int, block: int, thread: int) -> None:
+def bound_block(state: SearchState, member: int, block: int, thread: int) -> None:
     """Bound the features of a block. In a sparse table, first work out the sums of their zeros.
 
     The zeros stay together in any split, and more rows never lower a side's impurity. So theirs is a floor.
     """
-    bins, sums, member = state.bins, state.sums, node // state.sums.nodes_per_member
-    by_bin, zeros, scale = sums.by_bin[node], state.scratch.classes[thread, TOTAL], state.weights.scale[member]
-    total = sums.block_total[member, block, node % sums.nodes_per_member * len(by_bin) :]
+    bins, sums = state.bins, state.sums
+    by_bin, zeros, scale = sums.by_bin[member], state.scratch.classes[thread, TOTAL], state.weights.scale[member]
+    total = sums.block_total[member, block]
     for k in range(len(by_bin) if is_sparse(bins) and not block else 0):
-        sums.total[node, k] = total[k]
+        sums.total[member, k] = total[k]
     for feature in range(bins.blocks[block], bins.blocks[block + 1]):
         zero = bins.zero_bin[np.uint64(feature)] if is_sparse(bins) else -1
         for k in range(len(by_bin) if zero >= 0 else 0):
@@ -45,56 +44,52 @@ def bound_block(state: SearchState, node: int, block: int, thread: int) -> None:
                 rest -= own[bin]
             zeros[k] = own[np.uint64(zero)] = rest + own[np.uint64(zero)]
         if is_rare(bins, feature):
-            sums.lowest_floor[node, feature] = impurity(sums.criterion, zeros, scale)
-            sums.reached[node, feature] = np.inf
+            sums.lowest_floor[member, feature] = impurity(sums.criterion, zeros, scale)
+            sums.reached[member, feature] = np.inf
         else:
-            bound_feature(state, node, feature, thread)
+            bound_feature(state, member, feature, thread)
 
 
 @kernel
-def bound_feature(state: SearchState, node: int, feature: int, thread: int) -> None:
+def bound_feature(state: SearchState, member: int, feature: int, thread: int) -> None:
     """Find the floors of a feature's bins, and a score that one of its splits reaches."""
     bins, sums = state.bins, state.sums
     left, scores, classes = state.scratch.left[thread], state.scratch.scores[thread], state.scratch.classes[thread]
     first, last = bins.first[feature], bins.first[feature + 1] - 1
     for k in range(len(left)):
-        bin_sums, edges = sums.by_bin[node, k, first:last], left[k]
+        bin_sums, edges = sums.by_bin[member, k, first:last], left[k]
         edges[0] = left_sum = 0
         for bin in range(len(bin_sums)):
             left_sum += bin_sums[bin]
             edges[bin + 1] = left_sum
-        classes[MISSING, k] = sums.by_bin[node, k, last]
-        classes[TOTAL, k] = left_sum + sums.by_bin[node, k, last]
+        classes[MISSING, k] = sums.by_bin[member, k, last]
+        classes[TOTAL, k] = left_sum + sums.by_bin[member, k, last]
         if feature == 0 and not is_sparse(bins):
-            sums.total[node, k] = classes[TOTAL, k]
-    scale = state.weights.scale[node // sums.nodes_per_member]
+            sums.total[member, k] = classes[TOTAL, k]
+    scale = state.weights.scale[member]
     view = NodeTotals(sums.criterion, sums.least_share, classes[TOTAL], scale, classes[MISSING])
-    if not sums.allowed[node // sums.nodes_per_member, feature]:
-        sums.lowest_floor[node, feature] = sums.reached[node, feature] = np.inf
+    if not sums.allowed[member, feature]:
+        sums.lowest_floor[member, feature] = sums.reached[member, feature] = np.inf
     elif bins.categorical[feature]:
         space = (left, scores[0], state.scratch.ranked[thread])
-        lowest = first_set(view, sums.by_bin[node, :, first : last + 1], space, -np.inf)[0]
-        sums.lowest_floor[node, feature] = sums.reached[node, feature] = lowest
+        lowest = first_set(view, sums.by_bin[member, :, first : last + 1], space, -np.inf)[0]
+        sums.lowest_floor[member, feature] = sums.reached[member, feature] = lowest
     else:
-        floor = sums.floor[node, first:last]
-        sums.reached[node, feature] = bound_bins(view, left, bins.divisible[first:last], scores, floor)
-        sums.lowest_floor[node, feature] = least(floor)
+        floor = sums.floor[member, first:last]
+        sums.reached[member, feature] = bound_bins(view, left, bins.divisible[first:last], scores, floor)
+        sums.lowest_floor[member, feature] = least(floor)
 
 
 @kernel
-def set_cutoff(state: SearchState, node: int) -> None:
-    """Find the score above which no split of a node can win or tie."""
-    sums, left, score = state.sums, state.scratch.left[0], state.scratch.scores[0, 0]
-    total, scale = sums.total[node], state.weights.scale[node // sums.nodes_per_member]
-    n_present_classes = 0
+def set_cutoff(state: SearchState, member: int) -> None:
+    """Find the score above which no split of a member can win or tie."""
+    sums, total, scale, n_present_classes = state.sums, state.sums.total[member], state.weights.scale[member], 0
     for k in range(len(total)):
-        left[k, 0] = 0
         n_present_classes += total[k] > 0
-    score_cuts(NodeTotals(sums.criterion, sums.least_share, total, scale, total), left, 0, score[:1])
-    sums.unsplit[node] = score[0] if sums.allow_constant else np.inf
+    sums.unsplit[member] = impurity(sums.criterion, total, scale)
     reached, weight = np.inf, weigh(total, scale)
     for feature in range(sums.reached.shape[1]):
-        reached = min(reached, sums.reached[node, feature])
+        reached = min(reached, sums.reached[member, feature])
     # A split that only ties with the constant stump loses to it. Under the error criterion, most splits often do.
-    cutoff = min(reached + (sums.tolerance + ROUNDING) * weight, sums.unsplit[node] - ROUNDING * weight)
-    sums.cutoff[node] = cutoff if n_present_classes > 1 else -np.inf
+    cutoff = min(reached + (sums.tolerance + ROUNDING) * weight, sums.unsplit[member] - ROUNDING * weight)
+    sums.cutoff[member] = cutoff if n_present_classes > 1 else -np.inf

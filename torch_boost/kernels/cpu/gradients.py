@@ -56,12 +56,8 @@ def logistic(chunk: Chunk, space: np.ndarray) -> float:
     loss = 0.0
     for first in range(chunk.first, chunk.last, TILE):
         tile = slice(first, min(first + TILE, chunk.last))
-        raw, y, gradients, hessians = (
-            chunk.raw[0][tile],
-            chunk.y[tile],
-            chunk.gradients[0][tile],
-            chunk.hessians[0][tile],
-        )
+        raw, y = chunk.raw[0][tile], chunk.y[tile]
+        gradients, hessians = chunk.gradients[0][tile], chunk.hessians[0][tile]
         sums, gaps, least = space[0][: len(raw)], space[1], chunk.least_hessian
         for row in range(len(raw)):
             sums[row] = -abs(raw[row])

@@ -1,4 +1,4 @@
-"""Scoring every cut of the bins that could still win or tie, and picking each node's split among them."""
+"""Scoring every cut of the bins that could still win or tie, and picking each member's split among them."""
 
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ from torch_boost.kernels.interface import CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSI
 
 
 class Column(NamedTuple):
-    """One feature, as one node sees it."""
+    """One feature, as one member sees it."""
 
     order: np.ndarray  # [rows]
     start: np.ndarray  # [bins + 1]
@@ -34,8 +34,7 @@ class Column(NamedTuple):
     sums: np.ndarray  # [classes, bins of all features]
     first_bin: int
     level: np.ndarray  # [rows]
-    node_classes: np.ndarray  # [rows]
-    first_class: int
+    labels: np.ndarray  # [rows]
     zeros: int  # the place in `order` that stands for a sparse column's zeros, if they have weight; or -1
 
 
@@ -92,23 +91,22 @@ def first_cut(node: NodeTotals, column: Column, space: tuple, cutoff: float, eno
 @kernel
 def _gather(column: Column, order: np.ndarray, left: np.ndarray, before: np.ndarray) -> None:
     """Write the sums left of the cut after each row of `order`, and advance `before` past them."""
-    level, node_classes, first_class = column.level, column.node_classes, column.first_class
+    level, labels = column.level, column.labels
     for place in range(len(order)):
         prefetch(level, order[place] & ROW_BITS)
-        prefetch(node_classes, order[place] & ROW_BITS)
+        prefetch(labels, order[place] & ROW_BITS)
     if len(before) == 2:
         left0, left1, sum0, sum1 = left[0], left[1], before[0], before[1]
         for place in range(len(order)):
             row = np.uint64(order[place] & ROW_BITS)
-            own, fixed = node_classes[row] - first_class, to_fixed(level[row])
+            own, fixed = labels[row], to_fixed(level[row])
             left0[place] = sum0 = sum0 + (fixed & -np.int64(own == 0))
             left1[place] = sum1 = sum1 + (fixed & -np.int64(own == 1))
         before[0], before[1] = sum0, sum1
         return
     for place in range(len(order)):
         row = np.uint64(order[place] & ROW_BITS)
-        if 0 <= node_classes[row] - first_class < len(before):
-            before[node_classes[row] - first_class] += to_fixed(level[row])
+        before[labels[row]] += to_fixed(level[row])
         for k in range(len(before)):
             left[k, place] = before[k]
 
@@ -124,60 +122,54 @@ def _parts_rows(node: NodeTotals, left: np.ndarray, place: int, missing_left: in
 
 
 @kernel
-def nearest_row(column: Column, n_classes: int, place: int, step: int) -> int:
-    """Return the first row with weight in the node, walking through the present rows from `place`; or -1."""
+def nearest_row(column: Column, place: int, step: int) -> int:
+    """Return the first row with weight, walking through the present rows from `place`; or -1."""
     while 0 <= place < column.start[len(column.start) - 1]:
         row = column.order[place] & ROW_BITS
-        if place == column.zeros:
-            return row
-        if column.level[row] > -np.inf and 0 <= column.node_classes[row] - column.first_class < n_classes:
+        if place == column.zeros or column.level[row] > -np.inf:
             return row
         place += step
     return -1
 
 
 @kernel
-def scan_features(state: SearchState, node: int, first: int, last: int, thread: int) -> None:
+def scan_features(state: SearchState, member: int, first: int, last: int, thread: int) -> None:
     """Write the best score of each of some features, or infinity if it cannot win or tie."""
-    sums, member = state.sums, node // state.sums.nodes_per_member
-    floors, allowed, lowest, cutoff = (
-        sums.lowest_floor[node],
-        sums.allowed[member],
-        sums.lowest[node],
-        sums.cutoff[node],
-    )
-    slack = (sums.tolerance + ROUNDING) * weigh(sums.total[node], state.weights.scale[member])
+    sums = state.sums
+    floors, allowed, lowest = sums.lowest_floor[member], sums.allowed[member], sums.lowest[member]
+    cutoff = sums.cutoff[member]
+    slack = (sums.tolerance + ROUNDING) * weigh(sums.total[member], state.weights.scale[member])
     for feature in range(np.uint64(first), np.uint64(last)):
         lowest[feature] = np.inf
         if floors[feature] > cutoff or not allowed[feature]:
             continue
         if is_rare(state.bins, np.int64(feature)):
-            bound_feature(state, node, np.int64(feature), thread)
+            bound_feature(state, member, np.int64(feature), thread)
         if floors[feature] > cutoff:
             continue
         if state.bins.categorical[feature]:
-            lowest[feature] = sums.reached[node, feature]
+            lowest[feature] = sums.reached[member, feature]
         else:
-            lowest[feature] = scan_feature(state, node, np.int64(feature), thread, -np.inf)
+            lowest[feature] = scan_feature(state, member, np.int64(feature), thread, -np.inf)
         cutoff = min(cutoff, lowest[feature] + slack)
 
 
 @kernel
-def scan_feature(state: SearchState, node: int, feature: int, thread: int, enough: float) -> float:
+def scan_feature(state: SearchState, member: int, feature: int, thread: int, enough: float) -> float:
     """Return a feature's best score within the cutoff. If a split scores `enough`, write the first such instead."""
     bins, sums, found = state.bins, state.sums, state.found
     left, scores, classes = state.scratch.left[thread], state.scratch.scores[thread], state.scratch.classes[thread]
-    member, n_classes = node // sums.nodes_per_member, len(left)
+    n_classes = len(left)
     first, last = bins.first[feature], bins.first[feature + 1] - 1
-    missing, before, where = classes[MISSING], classes[BEFORE], found.where[node]
+    missing, before, where = classes[MISSING], classes[BEFORE], found.where[member]
     for k in range(n_classes):
-        missing[k] = sums.by_bin[node, k, last]
-    view = NodeTotals(sums.criterion, sums.least_share, sums.total[node], state.weights.scale[member], missing)
-    weight = weigh(view.total, view.scale)
+        missing[k] = sums.by_bin[member, k, last]
+    node = NodeTotals(sums.criterion, sums.least_share, sums.total[member], state.weights.scale[member], missing)
+    weight = weigh(node.total, node.scale)
 
     if bins.categorical[feature]:
-        ranked, category_sums = state.scratch.ranked[thread], sums.by_bin[node, :, first : last + 1]
-        lowest, size = first_set(view, category_sums, (left, scores[0], ranked), enough)
+        ranked, category_sums = state.scratch.ranked[thread], sums.by_bin[member, :, first : last + 1]
+        lowest, size = first_set(node, category_sums, (left, scores[0], ranked), enough)
         if not size:
             return lowest
         missing_left = 0
@@ -185,76 +177,77 @@ def scan_feature(state: SearchState, node: int, feature: int, thread: int, enoug
             missing_left |= ranked[place] == last - first
         for k in range(n_classes):
             before[k] = left[k, size - 1] - missing_left * missing[k]
-        _write_side(found, node, view, before, missing_left, sums.tolerance * weight)
+        _write_side(found, member, node, before, missing_left, sums.tolerance * weight)
         for category in range(last - first):
-            found.left_categories[node, category] = where[MISSING_LEFT] and not any_weight(category_sums[:, category])
+            found.left_categories[member, category] = where[MISSING_LEFT] and not any_weight(category_sums[:, category])
         for place in range(size):
             if ranked[place] < last - first:
-                found.left_categories[node, ranked[place]] = True
+                found.left_categories[member, ranked[place]] = True
     else:
         zero = bins.zero_bin[feature] if is_sparse(bins) else -1
         column = Column(
             column_of(bins, feature),
             bins.start[first : last + 1],
             bins.divisible[first:last],
-            sums.floor[node, first:last],
-            sums.by_bin[node],
+            sums.floor[member, first:last],
+            sums.by_bin[member],
             first,
             state.weights.level[member],
-            state.weights.node_classes[member],
-            node % sums.nodes_per_member * n_classes,
-            bins.start[zero] if zero >= 0 and any_weight(sums.by_bin[node, :, zero]) else -1,
+            state.weights.labels[member],
+            bins.start[zero] if zero >= 0 and any_weight(sums.by_bin[member, :, zero]) else -1,
         )
-        cutoff = sums.cutoff[node] if enough < 0.0 else min(sums.cutoff[node], enough + ROUNDING * weight)
-        lowest, cut, missing_left = first_cut(view, column, (left, scores, before), cutoff, enough)
+        cutoff = sums.cutoff[member] if enough < 0.0 else min(sums.cutoff[member], enough + ROUNDING * weight)
+        lowest, cut, missing_left = first_cut(node, column, (left, scores, before), cutoff, enough)
         if not cut:
             return lowest
-        _write_side(found, node, view, before, missing_left, sums.tolerance * weight)
+        _write_side(found, member, node, before, missing_left, sums.tolerance * weight)
         where[CUT] = cut
-        where[LOW_ROW] = nearest_row(column, n_classes, cut - 1, -1)
-        where[HIGH_ROW] = nearest_row(column, n_classes, cut, 1)
+        where[LOW_ROW] = nearest_row(column, cut - 1, -1)
+        where[HIGH_ROW] = nearest_row(column, cut, 1)
     where[FEATURE] = feature
     return lowest
 
 
 @inline
 def _write_side(
-    found: SplitArrays, node: int, view: NodeTotals, present: np.ndarray, missing_left: int, slack: float
+    found: SplitArrays, member: int, node: NodeTotals, present: np.ndarray, missing_left: int, slack: float
 ) -> None:
-    """Write the left side's sums. Missing values that the node has not seen go to its heavier side."""
-    if not any_weight(view.missing):
-        missing_left = int(2.0 * weigh(present, view.scale) - weigh(view.total, view.scale) >= -slack)
-    found.where[node, MISSING_LEFT] = missing_left
+    """Write the left side's sums. Missing values that the member has not seen go to its heavier side."""
+    if not any_weight(node.missing):
+        missing_left = int(2.0 * weigh(present, node.scale) - weigh(node.total, node.scale) >= -slack)
+    found.where[member, MISSING_LEFT] = missing_left
     for k in range(len(present)):
-        found.side_sums[node, 0, k] = present[k] + missing_left * view.missing[k]
+        found.side_sums[member, 0, k] = present[k] + missing_left * node.missing[k]
 
 
 @kernel
-def choose_feature(state: SearchState, node: int) -> tuple[int, float]:
+def choose_feature(state: SearchState, member: int) -> tuple[int, float]:
     """Write the constant stump. Return the first feature that beats it, or -1, and the score that counts as a tie."""
     sums, found = state.sums, state.found
-    where = found.where[node]
+    where = found.where[member]
     where[FEATURE], where[CUT], where[LOW_ROW], where[HIGH_ROW], where[MISSING_LEFT] = -1, 0, -1, -1, 0
     for category in range(found.left_categories.shape[1]):
-        found.left_categories[node, category] = False
+        found.left_categories[member, category] = False
     for k in range(sums.total.shape[1]):
-        found.side_sums[node, 0, k] = 0
-    lowest = sums.best_of_ranks[node]
+        found.side_sums[member, 0, k] = 0
+    lowest = sums.best_of_ranks[member]
     for feature in range(sums.lowest.shape[1]):
-        lowest = min(lowest, sums.lowest[node, feature])
-    enough = lowest + sums.tolerance * weigh(sums.total[node], state.weights.scale[node // sums.nodes_per_member])
-    if enough < sums.unsplit[node]:
+        lowest = min(lowest, sums.lowest[member, feature])
+    enough = lowest + sums.tolerance * weigh(sums.total[member], state.weights.scale[member])
+    if enough < sums.unsplit[member]:
         for feature in range(sums.lowest.shape[1]):
-            if sums.lowest[node, feature] <= enough:
+            if sums.lowest[member, feature] <= enough:
                 return feature, enough
     return -1, enough
 
 
 @kernel
-def write_shares(found: SplitArrays, node: int, total: np.ndarray, scale: np.ndarray) -> None:
-    """Complete a node's result from the sums on its left."""
+def write_shares(found: SplitArrays, member: int, total: np.ndarray, scale: np.ndarray) -> None:
+    """Complete a member's result from the sums on its left."""
     weight = weigh(total, scale)
     for k in range(len(total)):
-        found.side_sums[node, 1, k] = total[k] - found.side_sums[node, 0, k]
+        found.side_sums[member, 1, k] = total[k] - found.side_sums[member, 0, k]
         for side in range(2):
-            found.class_weights[node, side, k] = found.side_sums[node, side, k] * scale[k] / weight if weight else 0.0
+            found.class_weights[member, side, k] = (
+                found.side_sums[member, side, k] * scale[k] / weight if weight else 0.0
+            )

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.sorted import SortedColumns
+from torch_boost.data.sorted import SortedColumns, SparseColumns
 from torch_boost.data.sparse import SparseMatrix
 from torch_boost.data.table import Table
 from torch_boost.kernels.cpu import scheduler
@@ -20,7 +20,7 @@ from torch_boost.kernels.cpu.bins import BinnedColumns, cut_bins, is_sparse, sor
 from torch_boost.kernels.cpu.bounds import bound_block, set_cutoff
 from torch_boost.kernels.cpu.jit import entry, kernel, specialise, splice
 from torch_boost.kernels.cpu.scan import choose_feature, scan_feature, scan_features, write_shares
-from torch_boost.kernels.cpu.sparse import SparseColumns, cut_stored, is_summed, sort_stored, with_codes
+from torch_boost.kernels.cpu.sparse import cut_stored, is_summed, sort_stored, with_codes
 from torch_boost.kernels.cpu.state import FROM_FIXED, FROM_LOGS, SCALE, SEARCHED, SearchState, allocate
 from torch_boost.kernels.cpu.threads import thread_count
 from torch_boost.kernels.cpu.tree.engine import TreeEngine
@@ -69,17 +69,17 @@ class NumbaBackend:
     def _trees(self) -> TreeEngine:
         return TreeEngine(self.columns)
 
-    def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> "RunningSums":
-        return self._start(problem, FROM_LOGS, log_weights, node_classes, 1)
+    def boost(self, problem: Problem, log_weights: Tensor, labels: Tensor) -> "RunningSums":
+        return self._start(problem, FROM_LOGS, log_weights, labels)
 
-    def search(self, problem: Problem, weights: Tensor, node_classes: Tensor, n_nodes: int = 1) -> SplitInfo:
-        found = self._start(problem, FROM_FIXED, weights, node_classes, n_nodes).search()
+    def search(self, problem: Problem, weights: Tensor, labels: Tensor) -> SplitInfo:
+        found = self._start(problem, FROM_FIXED, weights, labels).search()
         return SplitInfo(*map(torch.from_numpy, found))
 
-    def _start(self, problem: Problem, task: int, level: Tensor, node_classes: Tensor, n_nodes: int) -> "RunningSums":
-        n_threads = thread_count(len(node_classes) * self._bins.order.size)
-        state = allocate(self._bins, problem, len(node_classes), n_nodes, n_threads)
-        state.weights.level[:], state.weights.node_classes[:] = level.numpy(), node_classes.numpy()
+    def _start(self, problem: Problem, task: int, level: Tensor, labels: Tensor) -> "RunningSums":
+        n_threads = thread_count(len(labels) * self._bins.order.size)
+        state = allocate(self._bins, problem, len(labels), n_threads)
+        state.weights.level[:], state.weights.labels[:] = level.numpy(), labels.numpy()
         state.weights.task[:] = task
         return RunningSums(state, problem)
 
@@ -92,8 +92,7 @@ class RunningSums:
 
     def __init__(self, state: SearchState, problem: Problem) -> None:
         self.state, self._weights, self._allreduce_best = state, state.weights, problem.allreduce_best
-        nodes = (len(state.weights.task), state.sums.nodes_per_member)
-        self._views = SplitInfo(*(part.reshape(*nodes, *part.shape[1:]) for part in state.found[:3]))
+        self._views = SplitInfo(*state.found[:3])
         self._tasks = np.array([SEARCHED, SCALE])
         if RunningSums._compiled is None:
             RunningSums._compiled = specialise(_work, self._tasks, 0, state, 0)
@@ -107,7 +106,7 @@ class RunningSums:
             return self._views
         while (weights.task != SEARCHED).any():
             self._lead(_SCAN)
-            by_class = sums.total * weights.scale.repeat(sums.nodes_per_member, 0)
+            by_class = sums.total * weights.scale
             slack = torch.from_numpy(sums.tolerance * by_class.cumsum(1)[:, -1])  # added in the kernels' order
             sums.best_of_ranks[:] = self._allreduce_best(torch.from_numpy(sums.lowest.min(1)), slack).numpy()
             self._lead(_MARK)
@@ -129,7 +128,7 @@ class RunningSums:
         self.search()
         level = self._weights.level
         logs = np.log(level, out=level.copy(), where=level >= 1)
-        return torch.from_numpy(logs + np.take_along_axis(self._weights.log_scale, self._weights.node_classes, 1))
+        return torch.from_numpy(logs + np.take_along_axis(self._weights.log_scale, self._weights.labels, 1))
 
 
 @entry
@@ -153,9 +152,9 @@ def _work(board: np.ndarray, thread: int, state: SearchState, halt: int) -> None
         if phase.kind == halt:
             break
         if phase.kind == _SUM:
-            for node in range(len(sums.total)):
-                if weights.task[node // sums.nodes_per_member] != SEARCHED:
-                    set_cutoff(state, node)
+            for member in range(n_members):
+                if weights.task[member] != SEARCHED:
+                    set_cutoff(state, member)
         elif phase.kind == _PICK:
             finished = halt < 0
             for member in range(n_members):
@@ -174,17 +173,14 @@ def _items_per_member(state: SearchState, phase: int) -> int:
         return state.changes.counts.shape[1]
     if phase == _SUM:
         return len(state.bins.blocks) - 1
-    if phase == _SCAN:
-        return state.sums.nodes_per_member * min(len(state.bins.categorical), _MOST_SPANS)
-    return state.sums.nodes_per_member if phase == _PICK else 1
+    return min(len(state.bins.categorical), _MOST_SPANS) if phase == _SCAN else 1
 
 
 @splice
 def _do(state: SearchState, phase: int, member: int, item: int, thread: int) -> None:
     bins, weights, sums = state.bins, state.weights, state.sums
-    first_node = member * sums.nodes_per_member
     if phase == _MARK:
-        where, categories = state.found.where[first_node], state.found.left_categories[first_node]
+        where, categories = state.found.where[member], state.found.left_categories[member]
         state.changes.marked_side[member] = mark_smaller_side(bins, where, categories, state.changes.marks[member])
     elif phase == _PLAN:
         plan(weights, state.changes, state.found, member)
@@ -194,26 +190,23 @@ def _do(state: SearchState, phase: int, member: int, item: int, thread: int) -> 
         _sum_block(state, member, item, thread)
     elif phase == _SCAN:
         n_features, n_spans = len(bins.categorical), min(len(bins.categorical), _MOST_SPANS)
-        span, node = item // sums.nodes_per_member, first_node + item % sums.nodes_per_member
-        scan_features(state, node, n_features * span // n_spans, n_features * (span + 1) // n_spans, thread)
+        scan_features(state, member, n_features * item // n_spans, n_features * (item + 1) // n_spans, thread)
     else:
-        feature, enough = choose_feature(state, first_node + item)
+        feature, enough = choose_feature(state, member)
         if feature >= 0:
-            scan_feature(state, first_node + item, feature, thread, enough)
-        write_shares(state.found, first_node + item, sums.total[first_node + item], weights.scale[member])
+            scan_feature(state, member, feature, thread, enough)
+        write_shares(state.found, member, sums.total[member], weights.scale[member])
 
 
 @kernel
 def _sum_block(state: SearchState, member: int, block: int, thread: int) -> None:
     bins, sums, task = state.bins, state.sums, state.weights.task[member]
-    nodes = range(member * sums.nodes_per_member, (member + 1) * sums.nodes_per_member)
-    for node_class in range(len(nodes) * sums.by_bin.shape[1] if task != SCALE else 0):
-        stale, sums.block_total[member, block, node_class] = sums.by_member[member, node_class * len(bins.start) :], 0
+    for k in range(sums.by_bin.shape[1] if task != SCALE else 0):
+        stale, sums.block_total[member, block, k] = sums.by_bin[member, k], 0
         for bin in range(np.uint64(bins.first[bins.blocks[block]]), np.uint64(bins.first[bins.blocks[block + 1]])):
             stale[bin] = 0
     if is_sparse(bins):
         add_stored_changes(bins, state.changes, sums, member, block)
     else:
         add_changes(bins, state.changes, sums.by_member[member], member, block)
-    for node in nodes:
-        bound_block(state, node, block, thread)
+    bound_block(state, member, block, thread)

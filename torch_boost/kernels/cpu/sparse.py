@@ -5,12 +5,11 @@ node's total less those of the column's other bins.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.sorted import ROW_BITS, TIED
+from torch_boost.data.sorted import ROW_BITS, TIED, SparseColumns
 from torch_boost.data.sparse import SparseMatrix
 from torch_boost.kernels.cpu.bins import CACHED_BYTES, MAX_BINS, BinnedColumns, RowLists, cut_column, sort_values
 from torch_boost.kernels.cpu.jit import entry
@@ -21,17 +20,6 @@ FEWEST_BINS, BINS_PER_ROOT = 4, 0.5  # of the root of a column's cells: most col
 _SHORTEST_LIST = 16  # the cells of a row in one block, on average, below which finding them costs more than adding
 _BIN_COST = 8  # of clearing and bounding a bin, against adding a cell
 _NEGATIVE, _POSITIVE, _MISSING, _ZERO_ROW = range(4)
-
-
-class SparseColumns(NamedTuple):
-    """`SortedColumns` of unequal length, end to end."""
-
-    n_rows: int
-    order: np.ndarray  # int32
-    offsets: np.ndarray  # [features + 1]: where each column begins in `order`
-    n_present: np.ndarray  # [features]
-    zero: np.ndarray  # [features]: the place of the zero in its column, or -1
-    n_categories: np.ndarray  # [features]
 
 
 def sort_stored(X: SparseMatrix, n_categories: np.ndarray) -> SparseColumns:

@@ -21,7 +21,7 @@ class RowWeights(NamedTuple):
     """
 
     level: np.ndarray  # [members, rows], float64
-    node_classes: np.ndarray  # [members, rows], uint16
+    labels: np.ndarray  # [members, rows], uint16
     log_scale: np.ndarray  # [members, classes]
     scale: np.ndarray  # [members, classes]: exp(log_scale), up to a factor that brings the total near 1
     task: np.ndarray  # [members]
@@ -38,29 +38,27 @@ class Changes(NamedTuple):
     every_row: np.ndarray  # [members], bool: whether rows that are not marked change too
     chunk_rows: int  # a multiple of 64
     counts: np.ndarray  # [members, chunks]: the entries of each chunk, which begin where its rows do
-    entries: np.ndarray  # [members, 2 * rows], int64: `node_class << 32 | row`, then the difference in fixed point
+    entries: np.ndarray  # [members, 2 * rows], int64: `label << 32 | row`, then the difference in fixed point
 
 
 class Sums(NamedTuple):
-    """What is known of each node. Nodes are numbered through all members."""
+    """What is known of each member."""
 
     criterion: int
-    allow_constant: bool
     tolerance: float
     least_share: float
-    nodes_per_member: int
     allowed: np.ndarray  # [members, features], bool
-    by_bin: np.ndarray  # [nodes, classes, bins], int64
-    by_member: np.ndarray  # the same memory, as [members, node classes * bins]
-    total: np.ndarray  # [nodes, classes], int64
-    block_total: np.ndarray  # [members, blocks, node classes]: the same, which each block of a sparse table keeps
-    floor: np.ndarray  # [nodes, bins]: no cut in the bin, or at its end, scores less
-    lowest_floor: np.ndarray  # [nodes, features]
-    reached: np.ndarray  # [nodes, features]: a score that some split is known to reach
-    unsplit: np.ndarray  # [nodes]: the constant stump's score, or infinity where it is not allowed
-    cutoff: np.ndarray  # [nodes]: only a score of at most this can win or tie
-    lowest: np.ndarray  # [nodes, features]: the feature's best score, if that is within the cutoff
-    best_of_ranks: np.ndarray  # [nodes]: what `Problem.allreduce_best` returned, or infinity
+    by_bin: np.ndarray  # [members, classes, bins], int64
+    by_member: np.ndarray  # the same memory, as [members, classes * bins]
+    total: np.ndarray  # [members, classes], int64
+    block_total: np.ndarray  # [members, blocks, classes]: the same, which each block of a sparse table keeps
+    floor: np.ndarray  # [members, bins]: no cut in the bin, or at its end, scores less
+    lowest_floor: np.ndarray  # [members, features]
+    reached: np.ndarray  # [members, features]: a score that some split is known to reach
+    unsplit: np.ndarray  # [members]: the constant stump's score
+    cutoff: np.ndarray  # [members]: only a score of at most this can win or tie
+    lowest: np.ndarray  # [members, features]: the feature's best score, if that is within the cutoff
+    best_of_ranks: np.ndarray  # [members]: what `Problem.allreduce_best` returned, or infinity
 
 
 class SplitArrays(NamedTuple):
@@ -69,7 +67,7 @@ class SplitArrays(NamedTuple):
     where: np.ndarray
     left_categories: np.ndarray
     class_weights: np.ndarray
-    side_sums: np.ndarray  # [nodes, 2, classes], int64
+    side_sums: np.ndarray  # [members, 2, classes], int64
 
 
 class Scratch(NamedTuple):
@@ -90,14 +88,14 @@ class SearchState(NamedTuple):
     scratch: Scratch
 
 
-def allocate(bins: BinnedColumns, problem: Problem, n_members: int, n_nodes: int, n_threads: int) -> SearchState:
-    """Allocate for `n_nodes` nodes in each of `n_members` members."""
+def allocate(bins: BinnedColumns, problem: Problem, n_members: int, n_threads: int) -> SearchState:
+    """Allocate for the searches of `n_members` members."""
     n_features, n_rows = len(bins.categorical), bins.n_rows
-    n_classes, n_bins, all_nodes = problem.n_classes, len(bins.start), n_members * n_nodes
+    n_classes, n_bins = problem.n_classes, len(bins.start)
     bin_counts = np.diff(bins.first)
     n_cuts = 1 + max(bin_counts.max(), np.diff(bins.start)[bins.divisible[:-1]].max(initial=0))
     needed = 27 * n_members * (n_rows + n_features) + 8 * (
-        all_nodes * (n_classes + 1) * n_bins + n_threads * n_classes * n_cuts
+        n_members * (n_classes + 1) * n_bins + n_threads * n_classes * n_cuts
     )
     check_memory(f"Searching {n_rows:,} x {n_features:,} values in {n_classes:,} classes", needed)
 
@@ -105,7 +103,7 @@ def allocate(bins: BinnedColumns, problem: Problem, n_members: int, n_nodes: int
     by_side = (n_members, 2, n_classes)
     weights = RowWeights(
         level=np.empty((n_members, n_rows)),
-        node_classes=np.empty((n_members, n_rows), np.uint16),
+        labels=np.empty((n_members, n_rows), np.uint16),
         log_scale=np.zeros((n_members, n_classes)),
         scale=np.empty((n_members, n_classes)),
         task=np.empty(n_members, np.int64),
@@ -121,31 +119,29 @@ def allocate(bins: BinnedColumns, problem: Problem, n_members: int, n_nodes: int
         counts=np.empty((n_members, -(-n_rows // chunk_rows)), np.int64),
         entries=np.empty((n_members, 2 * (n_rows + PREFETCH_ROWS)), np.int64),
     )
-    by_bin = np.empty((all_nodes, n_classes, n_bins), np.int64)
+    by_bin = np.empty((n_members, n_classes, n_bins), np.int64)
     sums = Sums(
         criterion=int(problem.criterion),
-        allow_constant=bool(problem.allow_constant),
         tolerance=tolerance(n_rows),
         least_share=float(least_share(problem, n_rows)),
-        nodes_per_member=int(n_nodes),
         allowed=np.ones((n_members, n_features), bool) if problem.allowed is None else problem.allowed.numpy().copy(),
         by_bin=by_bin,
         by_member=by_bin.reshape(n_members, -1),
-        total=np.empty((all_nodes, n_classes), np.int64),
-        block_total=np.empty((n_members, len(bins.blocks) - 1, n_nodes * n_classes + 16), np.int64),  # lines apart
-        floor=np.empty((all_nodes, n_bins)),
-        lowest_floor=np.empty((all_nodes, n_features)),
-        reached=np.empty((all_nodes, n_features)),
-        unsplit=np.empty(all_nodes),
-        cutoff=np.empty(all_nodes),
-        lowest=np.empty((all_nodes, n_features)),
-        best_of_ranks=np.full(all_nodes, np.inf),
+        total=np.empty((n_members, n_classes), np.int64),
+        block_total=np.empty((n_members, len(bins.blocks) - 1, n_classes + 16), np.int64),  # lines apart
+        floor=np.empty((n_members, n_bins)),
+        lowest_floor=np.empty((n_members, n_features)),
+        reached=np.empty((n_members, n_features)),
+        unsplit=np.empty(n_members),
+        cutoff=np.empty(n_members),
+        lowest=np.empty((n_members, n_features)),
+        best_of_ranks=np.full(n_members, np.inf),
     )
     found = SplitArrays(
-        where=np.empty((all_nodes, 5), np.int64),
-        left_categories=np.empty((all_nodes, bin_counts[bins.categorical].max(initial=1) - 1), bool),
-        class_weights=np.empty((all_nodes, 2, n_classes)),
-        side_sums=np.empty((all_nodes, 2, n_classes), np.int64),
+        where=np.empty((n_members, 5), np.int64),
+        left_categories=np.empty((n_members, bin_counts[bins.categorical].max(initial=1) - 1), bool),
+        class_weights=np.empty((n_members, 2, n_classes)),
+        side_sums=np.empty((n_members, 2, n_classes), np.int64),
     )
     scratch = Scratch(
         left=np.empty((n_threads, n_classes, n_cuts), np.int64),

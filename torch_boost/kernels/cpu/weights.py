@@ -71,7 +71,7 @@ def plan(weights: RowWeights, changes: Changes, found: SplitArrays, member: int)
                 changes.log_factors[member, side, k] = rescale + side * step
                 changes.factors[member, side, k] = math.exp(rescale + side * step)
     elif weights.task[member] == FROM_LOGS:
-        _levels_from_logs(weights.level[member], weights.node_classes[member], log_scale, scale)
+        _levels_from_logs(weights.level[member], weights.labels[member], log_scale, scale)
 
     heaviest = -np.inf
     for k in range(len(scale)):
@@ -82,24 +82,24 @@ def plan(weights: RowWeights, changes: Changes, found: SplitArrays, member: int)
 
 
 @inline
-def _levels_from_logs(level: np.ndarray, node_classes: np.ndarray, log_scale: np.ndarray, total: np.ndarray) -> None:
+def _levels_from_logs(level: np.ndarray, labels: np.ndarray, log_scale: np.ndarray, total: np.ndarray) -> None:
     for k in range(len(total)):
         log_scale[k], total[k] = -np.inf, 0.0
     for row in range(len(level)):
-        log_scale[node_classes[row]] = max(log_scale[node_classes[row]], level[row])
+        log_scale[labels[row]] = max(log_scale[labels[row]], level[row])
     for row in range(len(level)):
         if level[row] > -np.inf:
-            level[row] -= log_scale[node_classes[row]]
-            total[node_classes[row]] += math.exp(level[row]) if level[row] else 1.0
+            level[row] -= log_scale[labels[row]]
+            total[labels[row]] += math.exp(level[row]) if level[row] else 1.0
     for k in range(len(total)):
         if total[k]:
             total[k] = TARGET_SUM / total[k]
             log_scale[k] -= math.log(total[k])
     for row in range(len(level)):
         if level[row] == 0.0:
-            level[row] = total[node_classes[row]]
+            level[row] = total[labels[row]]
         elif level[row] > -np.inf:
-            level[row] = _level_of(level[row] + math.log(total[node_classes[row]]))
+            level[row] = _level_of(level[row] + math.log(total[labels[row]]))
 
 
 @kernel
@@ -114,7 +114,7 @@ def restart_if_coarse(weights: RowWeights, total: np.ndarray, member: int) -> bo
     if coarse:
         level = weights.level[member]
         for row in range(len(level)):
-            level[row] = _log_of(level[row]) + weights.log_scale[member, weights.node_classes[member, row]]
+            level[row] = _log_of(level[row]) + weights.log_scale[member, weights.labels[member, row]]
     return coarse
 
 
@@ -158,7 +158,7 @@ def _mark(order: np.ndarray, first: int, last: int, marks: np.ndarray) -> None:
 @kernel
 def list_changes(weights: RowWeights, changes: Changes, member: int, chunk: int) -> None:
     """Update the levels of one chunk of rows, and list their changes in fixed point in row order."""
-    level, node_classes, marks = weights.level[member], weights.node_classes[member], changes.marks[member]
+    level, labels, marks = weights.level[member], weights.labels[member], changes.marks[member]
     first = chunk * changes.chunk_rows
     last = min(first + changes.chunk_rows, len(level))
     entries, count = changes.entries[member, 2 * first :], 0
@@ -169,7 +169,7 @@ def list_changes(weights: RowWeights, changes: Changes, member: int, chunk: int)
     if weights.task[member] == FROM_FIXED or weights.task[member] == FROM_LOGS:
         for row in range(np.uint64(first), np.uint64(last)):
             place = np.uint64(2 * count)
-            entries[place], entries[place + _ONE] = np.int64(row) | node_classes[row] << 32, to_fixed(level[row])
+            entries[place], entries[place + _ONE] = np.int64(row) | labels[row] << 32, to_fixed(level[row])
             count += level[row] > -np.inf
     else:
         factors, log_factors = changes.factors[member], changes.log_factors[member]
@@ -183,15 +183,15 @@ def list_changes(weights: RowWeights, changes: Changes, member: int, chunk: int)
                 at, side = np.uint64(64 * word) + bit, (marked >> bit) & _ONE
                 prefetch_to_write(level, 64 * word + 512 + lowest_bit(later))
                 later &= later - _ONE
-                node_class, old = node_classes[at], level[at]
-                factor = factors[side, node_class]
+                label, old = labels[at], level[at]
+                factor = factors[side, label]
                 new = old * factor
                 if factor == 1.0:
                     continue
                 if min(old, new) >= 1.0 and new < np.inf:
                     change = np.int64(new + 0.5) - np.int64(old + 0.5)
                 else:
-                    new = _level_of(_log_of(old) + log_factors[side, node_class])
+                    new = _level_of(_log_of(old) + log_factors[side, label])
                     change = np.int64(to_fixed(new) - to_fixed(old))
                     if change == 0:
                         level[at] = new
@@ -199,14 +199,14 @@ def list_changes(weights: RowWeights, changes: Changes, member: int, chunk: int)
                 # The other threads have read these lines, and taking them back is slow unless it is begun early.
                 prefetch_to_write(entries, 2 * (count + _AHEAD))
                 place = np.uint64(2 * count)
-                level[at], entries[place], entries[place + _ONE] = new, np.int64(at) | node_class << 32, change
+                level[at], entries[place], entries[place + _ONE] = new, np.int64(at) | label << 32, change
                 count += 1
     changes.counts[member, chunk] = count
 
 
 @kernel
 def add_changes(bins: BinnedColumns, changes: Changes, sums: np.ndarray, member: int, block: int) -> None:
-    """Add a member's listed changes to its `sums` [node classes * bins] of one block of features."""
+    """Add a member's listed changes to its `sums` [classes * bins] of one block of features."""
     n_rows, n_bins = bins.n_rows, len(bins.start)
     first_feature = bins.blocks[block]
     width = bins.blocks[block + 1] - first_feature
@@ -235,11 +235,11 @@ def add_stored_changes(bins: BinnedColumns, changes: Changes, sums: Sums, member
             prefetch(starts, listed[2 * (entry + 8)] & ROW_BITS)
             for line in range(starts[later], starts[later + 1], 16):
                 prefetch(codes, line)
-            row, node_class, change = listed[2 * entry] & ROW_BITS, listed[2 * entry] >> 32, listed[2 * entry + 1]
-            class_sums = offset(sums.by_member[member], node_class * len(bins.start))
+            row, label, change = listed[2 * entry] & ROW_BITS, listed[2 * entry] >> 32, listed[2 * entry + 1]
+            class_sums = offset(sums.by_member[member], label * len(bins.start))
             for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
                 class_sums[np.uint64(codes[cell])] += change
-            total[node_class] += change
+            total[label] += change
 
 
 @inline

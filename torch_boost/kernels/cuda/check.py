@@ -66,7 +66,7 @@ def check_search(device: torch.device) -> None:
 
     for criterion, width, bands in ((Criterion.GINI, 4, 1), (Criterion.ENTROPY, 1, 0)):
         ours.tiling = ours.tiling._replace(width=width, bands=bands)
-        problem, fixed = Problem(criterion, 3, allow_constant=False), quantise(weights[:1])
+        problem, fixed = Problem(criterion, 3), quantise(weights[:1])
         reference = plain.search(problem, fixed, three[:1])
         _compare(ours.search(problem, fixed.to(device), three[:1].to(device)), reference)
     for criterion, width, bands in ((Criterion.ERROR, 1, 2), (Criterion.EXPONENTIAL, 16, 1)):

@@ -170,7 +170,6 @@ def _choose(
     n_edges: tl.int64,
     n_rows: tl.int64,
     width: tl.int64,
-    allow_constant: tl.int64,
     criterion: tl.int64,
     BLOCK: tl.constexpr,
     PLACES: tl.constexpr,
@@ -187,7 +186,7 @@ def _choose(
     edge = tl.maximum(tl.minimum(edge, n_edges - 1), 1)
     column = open_column(left, present, number, feature, n_classes, n_features, n_edges)
     node, missing = open_node(column, shares)
-    splits = (first < n_features) & (enough < score_to_beat(column, node, allow_constant, criterion))
+    splits = (first < n_features) & (enough < score_to_beat(column, node, criterion))
     rows = open_rows(words, number, n_rows, width)
     order += tl.load(features + feature) * n_rows
     edges += feature * n_edges
@@ -230,7 +229,7 @@ class BinScan:
         self, index: Index, left: Tensor, words: Tensor, problem: Problem, shares: Tensor, tiling: Tiling
     ) -> None:
         assert index.numeric is not None
-        self._left, self._allow_constant, self._tiling = left, int(problem.allow_constant), tiling
+        self._left, self._tiling = left, tiling
         tensors = (left, words, index.columns.order, *index.numeric.bins, index.numeric.present, shares)
         self._arguments = (*tensors, *left.shape[1:], *words.shape[2:])
         self._sizes = {"criterion": int(problem.criterion), "PLACES": 2 * tiling.bin, **BIN_LAUNCH}
@@ -249,6 +248,6 @@ class BinScan:
         left, (count, n_classes) = self._left, self._left.shape[:2]
         class_weights = left.new_empty((count, 2, n_classes), dtype=torch.float64)
         splits = ThresholdSplits(left.new_empty((count, 5)), class_weights, left.new_empty((count, n_classes)))
-        arguments = (by_node, by_feature, by_bin, *self._arguments, self._allow_constant)
+        arguments = (by_node, by_feature, by_bin, *self._arguments)
         launch(_choose, count, *splits, *arguments, BLOCK=self._tiling.block, **self._sizes)
         return splits

@@ -105,8 +105,8 @@ def open_node(column: tl.tuple, shares: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def score_to_beat(column: tl.tuple, node: tl.tuple, allow_constant: tl.tensor, criterion: tl.tensor) -> tl.tensor:
-    """Return the constant stump's score; infinity if any split is preferred, and minus infinity if none is."""
+def score_to_beat(column: tl.tuple, node: tl.tuple, criterion: tl.tensor) -> tl.tensor:
+    """Return the constant stump's score, or minus infinity where one class has all the weight."""
     left, stride, n_classes, _, last = column
     whole, inverse, _ = node
     terms, n_live, k = no_terms(whole, criterion), tl.full((), 0, tl.int64), tl.full((), 0, tl.int64)
@@ -115,8 +115,7 @@ def score_to_beat(column: tl.tuple, node: tl.tuple, allow_constant: tl.tensor, c
         terms = fold(terms, total, inverse, criterion)
         n_live += (total > 0).to(tl.int64)
         k += 1
-    score = tl.where(allow_constant != 0, impurity(terms, whole, inverse, criterion), INFINITY)
-    return tl.where(n_live > 1, score, -INFINITY)
+    return tl.where(n_live > 1, impurity(terms, whole, inverse, criterion), -INFINITY)
 
 
 @triton.jit
@@ -232,7 +231,6 @@ def _bound_bins(
     n_classes: tl.int64,
     n_features: tl.int64,
     n_edges: tl.int64,
-    allow_constant: tl.int64,
     criterion: tl.int64,
     BINS: tl.constexpr,
 ) -> None:
@@ -258,7 +256,7 @@ def _bound_bins(
 
     # A split that only ties with the constant stump loses to it. Under the error criterion, most splits often do.
     weight = whole.to(tl.float64)
-    hopeful = floor <= score_to_beat(column, node, allow_constant, criterion) - weight * ROUNDING
+    hopeful = floor <= score_to_beat(column, node, criterion) - weight * ROUNDING
     tl.store(floors + rest * n_edges + edge, tl.where(hopeful, floor, INFINITY), mask=edge < n_edges)
     tl.store(cutoffs + tl.program_id(0), tl.min(reached, 0) + weight * (tl.load(shares + TOLERANCE) + ROUNDING))
 
@@ -276,7 +274,7 @@ def bound_bins(
     cutoffs = floors.new_empty((n_nodes, n_features * ceil_div(n_edges, tiling.bounded_bins)))
     tensors = (floors, cutoffs, left, numeric.has_cut, numeric.present, shares)
     sizes = {"criterion": int(problem.criterion), "BINS": tiling.bounded_bins}
-    launch(_bound_bins, cutoffs.numel(), *tensors, *left.shape[1:], int(problem.allow_constant), **NO_SPILLS, **sizes)
+    launch(_bound_bins, cutoffs.numel(), *tensors, *left.shape[1:], **NO_SPILLS, **sizes)
     if barred is not None:  # nor may its edges prune the bins of other features
         for scores in (floors, cutoffs.view(n_nodes, n_features, -1)):
             scores.masked_fill_(barred[..., None], torch.inf)

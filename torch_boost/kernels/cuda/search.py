@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.sorted import count_categories, sort_columns, sorting_bytes
+from torch_boost.data.sorted import sort_columns, sorting_bytes
 from torch_boost.data.table import Table
 from torch_boost.kernels.cuda.bins import BinEdges, CategoryBins, Index, cut_bins, left_sums
 from torch_boost.kernels.cuda.launch import Tiling, ceil_div
@@ -81,8 +81,7 @@ class Search:
             self._search(MemberBlock(own, members[first : first + self._step]))
             for first, own in zip(members[:: self._step], blocks, strict=True)
         ]
-        whole = found[0] if len(found) == 1 else map(torch.cat, zip(*found, strict=True))
-        return SplitInfo(*(part[:, None] for part in whole))
+        return found[0] if len(found) == 1 else SplitInfo(*map(torch.cat, zip(*found, strict=True)))
 
     def _left_sums(self, part: MemberBlock, bins: BinEdges) -> Tensor:
         return left_sums(part.words, self.index, bins, len(part.members), self.problem.n_classes, self.tiling)
@@ -161,7 +160,7 @@ class TritonBackend:
         self.tiling, self.budget, self._trusts_trees = tiling or Tiling(), DEVICE_BUDGET_BYTES, trusts_trees
         n_rows, n_features = table.values.shape
         searching = n_rows * (WORD_BYTES + HELD_BYTES + CALLER_BYTES)
-        searching += node_bytes(n_rows, count_categories(table), n_classes, self.tiling)
+        searching += node_bytes(n_rows, table.schema.n_categories.tolist(), n_classes, self.tiling)
         index = n_rows * n_features * (4 + 9 / self.tiling.bin)
         needed = index + max(sorting_bytes(table), searching)
         check_memory(f"Searching {n_rows:,} x {n_features:,} values in {n_classes:,} classes", needed, device)

@@ -3,7 +3,7 @@
 Nothing here reads a value back from the device, and no shape depends on the data.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -32,7 +32,7 @@ DEVICE_BUDGET_BYTES = 2**32
 
 
 class TorchBackend:
-    """The reference search. Its smallest piece of work is one column of one node."""
+    """The reference search. Its smallest piece of work is one column of one member."""
 
     name = "torch"
 
@@ -59,30 +59,26 @@ class TorchBackend:
     def _trees(self) -> TreeBuilder:
         return TreeBuilder(self.columns)
 
-    def boost(self, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> LogWeights:
-        return LogWeights(self, problem, log_weights, node_classes)
+    def boost(self, problem: Problem, log_weights: Tensor, labels: Tensor) -> LogWeights:
+        return LogWeights(partial(self.search, problem), self.columns, log_weights, labels)
 
-    def search(self, problem: Problem, weights: Tensor, node_classes: Tensor, n_nodes: int = 1) -> SplitInfo:
-        n_members, n_rows = weights.shape
-        classes = torch.arange(problem.n_classes, device=weights.device)
-        found = []
-        for chunk in torch.arange(n_members * n_nodes, device=weights.device).split(self._fitting(n_rows, problem)):
-            member, node = chunk // n_nodes, chunk % n_nodes
-            wanted = node[:, None] * problem.n_classes + classes
-            own = problem if problem.allowed is None else problem._replace(allowed=problem.allowed[member])
-            by_class = weights[member, None] * (node_classes[member, None] == wanted[..., None])
-            found.append(self._search_nodes(own, by_class))
-        return SplitInfo(*(torch.cat(parts).unflatten(0, (n_members, n_nodes)) for parts in zip(*found, strict=True)))
+    def search(self, problem: Problem, weights: Tensor, labels: Tensor) -> SplitInfo:
+        (n_members, n_rows), found = weights.shape, []
+        classes = torch.arange(problem.n_classes, device=weights.device)[:, None]
+        for members in torch.arange(n_members, device=weights.device).split(self._fitting(n_rows, problem)):
+            own = problem if problem.allowed is None else problem._replace(allowed=problem.allowed[members])
+            found.append(self._search_members(own, weights[members, None] * (labels[members, None] == classes)))
+        return SplitInfo(*map(torch.cat, zip(*found, strict=True)))
 
     def _fitting(self, n_cells: int, problem: Problem) -> int:
         return max(1, self.budget // (BYTES_PER_SUM * n_cells * problem.n_classes))
 
-    def _search_nodes(self, problem: Problem, weights: Tensor) -> SplitInfo:
-        """Search the nodes that have fixed-point `weights` [nodes, classes, rows]."""
-        n_nodes, _, n_rows = weights.shape
+    def _search_members(self, problem: Problem, weights: Tensor) -> SplitInfo:
+        """Search the members that have fixed-point `weights` [members, classes, rows]."""
+        n_members, _, n_rows = weights.shape
         evaluator = SplitEvaluator(problem.criterion, least_share(problem, n_rows))
         features = torch.arange(len(self.columns.order), device=weights.device)
-        chunks = features.split(self._fitting(n_nodes * n_rows, problem))
+        chunks = features.split(self._fitting(n_members * n_rows, problem))
         lowest = torch.cat([self._lowest_scores(evaluator, weights, chunk[None]) for chunk in chunks], 1)
         lowest = lowest if problem.allowed is None else lowest.where(problem.allowed, torch.inf)
 
@@ -92,7 +88,7 @@ class TorchBackend:
         feature = first_true(lowest <= cutoff[:, None])
         cumulative = self._cumulative(weights, feature[:, None])
         where, left = self._first_threshold(evaluator, cumulative, feature, cutoff, slack)
-        goes_left = torch.zeros((n_nodes, 1), dtype=torch.bool, device=weights.device)
+        goes_left = torch.zeros((n_members, 1), dtype=torch.bool, device=weights.device)
         if self._category_ends is not None:
             sums = _at(cumulative, self._category_ends[feature[:, None]]).diff()[:, 0]
             goes_left, set_left = first_set(evaluator, sums, cutoff, slack)
@@ -102,7 +98,7 @@ class TorchBackend:
         return settle(problem, SplitInfo(where, goes_left[:, :-1], left), total, cutoff)
 
     def _cumulative(self, weights: Tensor, features: Tensor) -> Tensor:
-        """Return the sums left of every cut, from 0 on [nodes, features, classes, rows + 1]."""
+        """Return the sums left of every cut, from 0 on [members, features, classes, rows + 1]."""
         rows = pad(self.columns.order[features] & ROW_BITS, (1, 0)).long()
         shape = (len(weights), features.shape[1], weights.shape[1], -1)
         in_order = weights[:, None].expand(shape).gather(-1, rows[:, :, None].expand(shape))
@@ -121,7 +117,7 @@ class TorchBackend:
     def _threshold_scores(
         self, evaluator: SplitEvaluator, cumulative: Tensor, features: Tensor, cuts: Tensor | None
     ) -> Tensor:
-        """Score `cuts`, or else the cut after each row [nodes, features, cuts, missing right and perhaps left]."""
+        """Score `cuts`, or else the cut after each row [members, features, cuts, missing right and perhaps left]."""
         left, total = cumulative[..., 1:] if cuts is None else _at(cumulative, cuts), cumulative[..., -1:]
         scores = evaluator.scores(left, total).unsqueeze(-1)
         if self._any_missing:
@@ -133,7 +129,7 @@ class TorchBackend:
     def _first_threshold(
         self, evaluator: SplitEvaluator, cumulative: Tensor, feature: Tensor, cutoff: Tensor, slack: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return where each node's `feature` first scores `cutoff` or less, and the sums on the left."""
+        """Return where each member's `feature` first scores `cutoff` or less, and the sums on the left."""
         scores = self._threshold_scores(evaluator, cumulative, feature[:, None], None)[:, 0]
         first = first_true(scores.flatten(1) <= cutoff[:, None])
         cut, missing_left = first // scores.shape[-1] + 1, first % scores.shape[-1] == 1
@@ -182,8 +178,7 @@ def set_split(feature: Tensor, missing_left: Tensor) -> Tensor:
 def settle(problem: Problem, found: SplitInfo, total: Tensor, cutoff: Tensor) -> SplitInfo:
     """Drop the splits that are not worth making, and turn the left sums in `found` into both sides' shares."""
     constant = cutoff.isinf() | ((total > 0).sum(-1) < 2)
-    if problem.allow_constant:
-        constant |= impurity(problem.criterion, total[..., None])[..., 0] <= cutoff
+    constant |= impurity(problem.criterion, total[..., None])[..., 0] <= cutoff
     none = set_split(torch.full_like(constant, -1, dtype=torch.int64), torch.zeros_like(constant))
     constant = constant[..., None]
     left = found.class_weights * ~constant

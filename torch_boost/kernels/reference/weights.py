@@ -1,12 +1,15 @@
 """Boosting weights kept as logarithms, which no number of rounds can overflow or round to zero."""
 
+from collections.abc import Callable
 from types import ModuleType
 
 import torch
 from torch import Tensor
 
 from torch_boost.data.sorted import ROW_BITS, SortedColumns
-from torch_boost.kernels.interface import CUT, FEATURE, MISSING_LEFT, Backend, Problem, SplitInfo, quantise_logs
+from torch_boost.kernels.interface import CUT, FEATURE, MISSING_LEFT, SplitInfo, quantise_logs
+
+Search = Callable[[Tensor, Tensor], SplitInfo]  # of fixed-point weights and labels
 
 
 class LogWeights:
@@ -14,24 +17,24 @@ class LogWeights:
 
     xp: ModuleType = torch
 
-    def __init__(self, backend: Backend, problem: Problem, log_weights: Tensor, node_classes: Tensor) -> None:
-        self._backend, self._problem = backend, problem
-        self._log_weights, self._node_classes = log_weights, node_classes
+    def __init__(self, search: Search, columns: SortedColumns, log_weights: Tensor, labels: Tensor) -> None:
+        self._search, self._columns = search, columns
+        self._log_weights, self._labels = log_weights, labels
 
     def best_splits(self) -> SplitInfo:
-        self._splits = self._backend.search(self._problem, quantise_logs(self._log_weights), self._node_classes)
+        self._splits = self._search(quantise_logs(self._log_weights), self._labels)
         return self._splits
 
     def goes_right(self) -> Tensor:
         """Say which rows the last splits send right [members, rows]."""
-        return ~rows_going_left(self._backend.columns, self._splits)[:, 0]
+        return ~rows_going_left(self._columns, self._splits)
 
     def scale(self, log_factors: Tensor, running: Tensor) -> None:
         self.scale_sides(log_factors, self.goes_right())
 
     def scale_sides(self, log_factors: Tensor, goes_right: Tensor) -> None:
         """As `scale`, for a split that is given by its rows."""
-        cells = goes_right * self._problem.n_classes + self._node_classes
+        cells = goes_right * log_factors.shape[-1] + self._labels
         self._log_weights = scaled(self._log_weights, log_factors, cells)
 
     def log_weights(self) -> Tensor:
@@ -45,7 +48,7 @@ def scaled(log_weights: Tensor, log_factors: Tensor, cells: Tensor) -> Tensor:
 
 
 def rows_going_left(columns: SortedColumns, splits: SplitInfo) -> Tensor:
-    """Return which rows each split sends left [members, nodes, rows]. Rows without weight may go either way."""
+    """Return which rows each split sends left [members, rows]. Rows without weight may go either way."""
     feature = splits.where[..., FEATURE].clamp(min=0)
     order = columns.order[feature]
     places = torch.arange(order.shape[-1], device=order.device)

@@ -8,13 +8,7 @@ from torch_boost.kernels.cpu import scheduler
 from torch_boost.kernels.cpu.bins import is_sparse
 from torch_boost.kernels.cpu.draws import hashed
 from torch_boost.kernels.cpu.jit import entry, inline, kernel
-from torch_boost.kernels.cpu.tree import (
-    constraints,
-    partition,
-    ranks,
-    sparse,
-    statistics,
-)
+from torch_boost.kernels.cpu.tree import constraints, partition, ranks, sparse, statistics
 from torch_boost.kernels.cpu.tree.criteria import SQUARED_ERROR
 from torch_boost.kernels.cpu.tree.histogram import cells_of, count_bins, level_for
 from torch_boost.kernels.cpu.tree.intrinsics import by_reference, load, store

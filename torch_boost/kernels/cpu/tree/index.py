@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.sorted import ROW_BITS, SortedColumns
+from torch_boost.data.sorted import ROW_BITS, SortedColumns, SparseColumns
 from torch_boost.kernels.cpu import sparse
 from torch_boost.kernels.cpu.bins import CACHED_BYTES, WHOLE_BINS, BinnedColumns, cut_bins
 from torch_boost.kernels.cpu.jit import entry
@@ -107,7 +107,7 @@ class DenseIndexer:
 class SparseIndexer:
     """The same for a sparse table, whose nodes never join bins."""
 
-    def __init__(self, columns: sparse.SparseColumns) -> None:
+    def __init__(self, columns: SparseColumns) -> None:
         self.bins = sparse.cut_stored(columns)
 
     def index(self, width: int, fewest: int) -> Index:
@@ -183,23 +183,11 @@ def _lay_out(bins: BinnedColumns, ordinals: np.ndarray, missing: np.ndarray, wid
     )
     for row, values in enumerate((*codes, shift, base[:-1] - base[leader], width)):
         lanes[:, block, half, row, lane] = values
-    n_cells, most_rows = (
-        -(-n_bins >> shift) + 1,
-        (2 * (wanted / NODE_BINS / _fineness(n_features)) ** 2).astype(np.int64),
-    )
+    n_cells = -(-n_bins >> shift) + 1
+    most_rows = (2 * (wanted / NODE_BINS / _fineness(n_features)) ** 2).astype(np.int64)
     cached = np.add.reduceat(n_cells, bins.blocks[:-1], 1) * 8 * width <= CACHED_BYTES
-    flat = lanes.reshape(*lanes.shape[:3], -1)
-    return Layout(
-        base,
-        shift,
-        n_cells.sum(1) + SCAN_CELLS * (~whole).sum(),
-        most_rows,
-        flat,
-        cached,
-        block,
-        first_ordinal,
-        divisible,
-    )
+    flat, charged = lanes.reshape(*lanes.shape[:3], -1), n_cells.sum(1) + SCAN_CELLS * (~whole).sum()
+    return Layout(base, shift, charged, most_rows, flat, cached, block, first_ordinal, divisible)
 
 
 @entry

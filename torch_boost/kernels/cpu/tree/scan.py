@@ -58,13 +58,8 @@ def scan_bins(tree: Tree, node: Any, feature: int, candidate: Any, task: tuple[i
     (thread, enough), index, width = task, tree.index, tree.params.width
     cells, own, keys = cells_of(tree, node, feature), tree.scratch.cells[thread], tree.scratch.keys[thread, 0]
     floors = tree.floors[0][index.layout.base[feature] :][: count_bins(tree, node.level, feature)]
-    listed, wanted, cutoff, n_listed, n_walked = (
-        tree.scratch.listed[thread],
-        tree.scratch.wanted[thread],
-        tree.job[0].cutoff,
-        0,
-        0,
-    )
+    listed, wanted = tree.scratch.listed[thread], tree.scratch.wanted[thread]
+    cutoff, n_listed, n_walked = tree.job[0].cutoff, 0, 0
     for bin in range(len(floors)):
         listed[np.uint64(n_listed)] = bin
         n_listed += floors[bin] <= cutoff

@@ -6,23 +6,10 @@ import numpy as np
 
 from torch_boost.kernels.cpu.bins import is_sparse
 from torch_boost.kernels.cpu.jit import inline, kernel
-from torch_boost.kernels.cpu.tree import (
-    bounds,
-    categories,
-    constraints,
-    draw,
-    ranks,
-    sparse,
-)
+from torch_boost.kernels.cpu.tree import bounds, categories, constraints, draw, ranks, sparse
 from torch_boost.kernels.cpu.tree.criteria import score_unsplit, within
 from torch_boost.kernels.cpu.tree.intrinsics import load, store
-from torch_boost.kernels.cpu.tree.phases import (
-    BOUND,
-    SCAN,
-    SCREEN,
-    run,
-    scan_feature,
-)
+from torch_boost.kernels.cpu.tree.phases import BOUND, SCAN, SCREEN, run, scan_feature
 from torch_boost.kernels.cpu.tree.state import MOST_TAGS, WEIGHT, Tree
 
 _LENT_TAG = MOST_TAGS + 1

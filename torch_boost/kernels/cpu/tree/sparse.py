@@ -31,22 +31,13 @@ _VISIT_COST = 40  # of beginning a column, likewise
 @kernel
 def sum_block(tree: Tree, node: Any, sibling: Any, block: int) -> None:
     """Sum one block of the node's histogram. Unless the `sibling` is the node itself, subtract that from its own."""
-    bins, columns, width, cells = (
-        tree.index.bins,
-        tree.index.stored.columns,
-        tree.params.width,
-        tree.histograms[node.slot],
-    )
+    bins, columns = tree.index.bins, tree.index.stored.columns
+    width, cells = tree.params.width, tree.histograms[node.slot]
     first, last = columns[bins.blocks[block]].first if block else 0, columns[bins.blocks[block + 1] - 1].last
     for at in range(width * first, width * last, 4):
         store(cells, at, lanes(0, 0, 0, 0))
-    starts, codes, rows, stats, counts = (
-        bins.by_row.starts[block],
-        bins.by_row.labels,
-        tree.rows,
-        tree.stats,
-        tree.member.counts,
-    )
+    starts, codes = bins.by_row.starts[block], bins.by_row.labels
+    rows, stats, counts = tree.rows, tree.stats, tree.member.counts
     for place in range(node.first, node.last):
         prefetch(starts, rows[place + 2 * _AHEAD])
         prefetch(stats, 2 * np.int64(rows[place + _AHEAD]))
@@ -148,13 +139,8 @@ def list_present(tree: Tree, node: Any) -> int:
 @kernel
 def _sort_cells(tree: Tree, node: Any) -> int:
     """Sort the node's cells of the drawn features by value, and list the features whose runs are long enough."""
-    stored, starts, keys, spare, n_keys = (
-        tree.index.stored,
-        tree.index.bins.by_row.starts,
-        tree.runs[0],
-        tree.runs[1],
-        0,
-    )
+    stored, starts = tree.index.stored, tree.index.bins.by_row.starts
+    keys, spare, n_keys = tree.runs[0], tree.runs[1], 0
     values, features = stored.values, stored.feature
     for row in tree.rows[node.first : node.last]:
         for block in range(len(starts)):
@@ -223,7 +209,7 @@ def _walk(tree: Tree, node: Any, feature: int, keys: np.ndarray) -> int:
         row = order[place] & ROW_BITS
         keys[np.uint64(n_keys)] = key | row
         n_keys += tags[np.uint64(row)] == tag
-        key += np.int64(order[place] >= 0) << 32
+        key += int(order[place] >= 0) << 32
     return n_keys
 
 
@@ -242,7 +228,7 @@ def write_ordinals(tree: Tree, node: Any, feature: int) -> None:
     starts, values = index.bins.by_row.starts[index.layout.block[feature]], index.stored.values
     first, last = index.stored.first_value[feature], index.stored.first_value[feature + 1]
     for row in rows:
-        place, size = np.int64(starts[row]), np.int64(starts[row + 1] - starts[row])
+        place, size = starts[row] + 0, starts[row + 1] - starts[row]
         while size:
             place += (size - size // 2) * (values[place + size // 2] < first)
             size //= 2
