@@ -188,6 +188,19 @@ def test_a_scatter_in_stripes_is_the_plain_one(monkeypatch, how):
     assert all(map(torch.equal, (statistics.reduced(own, node, 3, how) for own in (values, values.double())), expected))
 
 
+def test_sums_of_floats_do_not_depend_on_their_order(device):
+    rng, node = np.random.default_rng(0), np.arange(6000) % 6
+    values = rng.standard_normal(6000) * 10.0 ** np.array([-300, 0, 300, 0, 0, 0])[node]
+    values[[3, 4, 10, 5]] = np.inf, np.inf, -np.inf, np.nan
+    expected = torch.tensor([sum(values[node == own].tolist()) for own in range(7)], dtype=torch.float64)
+    first, second = (
+        statistics.repeatable_sums(*(torch.tensor(part[order], device=device) for part in (values, node)), 7).cpu()
+        for order in (np.arange(6000), rng.permutation(6000))
+    )
+    torch.testing.assert_close(first, expected, rtol=1e-12, atol=0, equal_nan=True)
+    torch.testing.assert_close(first, second, rtol=0, atol=0, equal_nan=True)
+
+
 def test_what_cannot_fit_is_refused_before_anything_is_allocated(name, monkeypatch):
     table = encode_table(torch.zeros(1, 1).expand(100_000_000, 28))
     monkeypatch.setattr(limits, "free_bytes", lambda device: 10e9)

@@ -159,7 +159,7 @@ class GradientBoosting:
         data, weights = self._data, self._objective.weights
         if self._params.subsample == 1:
             return Leaves([tree.node_of_row for tree in trees], weights)
-        nodes = data.of_all_rows(self._params.learner.model(data, trimmed(data, trees)).nodes(data.rows))
+        nodes = data.of_all_rows(self._params.learner.model(data, trimmed(data, trees)).nodes(data.rows.values))
         return Leaves(list(nodes.T), weights * (counts[:: self._n_outputs, None] > 0))
 
     def _steps(self, trees: list[TreeArrays], leaves: Leaves) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torch_boost.kernels.cpu import quantiles as by_selection
 from torch_boost.kernels.reference import quantiles as by_sorting
+from torch_boost.kernels.reference.tree.statistics import repeatable_sums
 
 MOST_TRIALS = 200
 BALANCED = 1e-12  # of the gradients' sizes: a sum below this is rounding error
@@ -21,6 +22,14 @@ def leaf_quantiles(values: Tensor, weights: Tensor, leaves: Tensor, n_nodes: int
         return by_sorting.leaf_quantiles(values, weights, leaves, n_nodes, level, TIE)
     arrays = values.contiguous().numpy(), weights.contiguous().numpy(), leaves.int().contiguous().numpy()
     return torch.from_numpy(by_selection.leaf_quantiles(*arrays, n_nodes, float(level), TIE))
+
+
+def leaf_sums(terms: Tensor, leaves: Tensor, n_nodes: int) -> Tensor:
+    """Return the sum of each node's `terms` [trees, nodes], given the node that each row ends in [trees, rows]."""
+    if terms.device.type == "cpu":
+        return terms.new_zeros((len(terms), n_nodes)).scatter_add_(1, leaves, terms)
+    nodes = leaves + n_nodes * torch.arange(len(terms), device=terms.device)[:, None]
+    return repeatable_sums(terms.flatten(), nodes.flatten(), len(terms) * n_nodes).view(-1, n_nodes)
 
 
 def quantiles(values: Tensor, weights: Tensor, levels: Sequence[float]) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.ensembles.line_search import Slopes, leaf_quantiles, least_loss
+from torch_boost.ensembles.line_search import Slopes, leaf_quantiles, leaf_sums, least_loss
 from torch_boost.ensembles.losses import Loss, Quantile, SquaredError
 from torch_boost.kernels.cpu.gradients import Chunk, differentiate
 from torch_boost.learners.batch import Batch
@@ -132,7 +132,7 @@ class Objective:
             own, raw = torch.stack([leaf[rows] for leaf in leaves.of_rows]).long(), self._raw[..., rows]
             found = terms(steps.gather(1, own).view_as(raw).add_(raw), self._y[..., rows])
             weighted = ((term * leaves.weights[..., rows]).expand_as(raw).flatten(0, 1) for term in found)
-            return torch.stack([torch.zeros_like(steps).scatter_add_(1, own, term) for term in weighted])
+            return torch.stack([leaf_sums(term, own, steps.shape[1]) for term in weighted])
 
         return torch.stack(self._data.by_chunks(add_up, self.n_outputs)).sum(0)
 

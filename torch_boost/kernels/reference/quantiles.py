@@ -7,6 +7,8 @@ shortest step that does best, whichever sign the values have, and a lone outlier
 import torch
 from torch import Tensor
 
+from torch_boost.kernels.reference.tree.statistics import repeatable_sums
+
 
 def leaf_quantiles(values: Tensor, weights: Tensor, leaves: Tensor, n_nodes: int, level: float, tie: float) -> Tensor:
     """Return the quantile of each node's rows [nodes], and 0 for a node without weight.
@@ -19,7 +21,7 @@ def leaf_quantiles(values: Tensor, weights: Tensor, leaves: Tensor, n_nodes: int
     values, weights = values[order[by_leaf]], weights[order[by_leaf]]
     edges = torch.searchsorted(leaves, torch.arange(n_nodes + 1, device=leaves.device))
     # As shares of their own leaf, the weights of a light one are not lost in the running sum.
-    below = (weights / weights.new_zeros(n_nodes).index_add_(0, leaves, weights)[leaves]).cumsum(0)
+    below = (weights / repeatable_sums(weights, leaves, n_nodes)[leaves]).cumsum(0)
     wanted = torch.cat([below.new_zeros(1), below])[edges[:-1]] + level
     lowest, highest = (
         values[torch.searchsorted(below, wanted + margin).clamp(edges[:-1], edges[1:] - 1)] for margin in (-tie, tie)

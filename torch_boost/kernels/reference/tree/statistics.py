@@ -46,7 +46,7 @@ class Nodes(NamedTuple):
 
 
 def reduced(values: Tensor, node: Tensor, n_nodes: int, how: str) -> Tensor:
-    """Return the "sum", "amin" or "amax" of each node's `values` [..., entries]. Only integers are summed."""
+    """Return the "sum", "amin" or "amax" of each node's `values` [..., entries]. A sum must be exact."""
     n_stripes = min(STRIPES.get(values.device.type, 1), len(node) // max(1, n_nodes))
     if n_stripes > 1:
         far = torch.inf if values.is_floating_point() else torch.iinfo(values.dtype).max
@@ -56,6 +56,16 @@ def reduced(values: Tensor, node: Tensor, n_nodes: int, how: str) -> Tensor:
         return getattr(found.unflatten(-1, (n_nodes, n_stripes)), how)(-1)
     found = values.new_zeros((*values.shape[:-1], n_nodes))
     return found.scatter_reduce_(-1, node.expand_as(values), values, how, include_self=how == "sum")
+
+
+def repeatable_sums(values: Tensor, node: Tensor, n_nodes: int) -> Tensor:
+    """Return the sum of each node's floats, which are added as integers: a GPU's atomics come in any order."""
+    finite = values.nan_to_num(0.0, 0.0, 0.0)
+    largest = reduced(finite.abs(), node, n_nodes, "amax").clamp(min=torch.finfo(values.dtype).tiny)
+    steps = finite / largest[node] * 2.0**30
+    parts = torch.stack([steps.trunc(), (steps.frac() * 2.0**30).round()]).long()
+    high, low = reduced(parts, node, n_nodes, "sum").double()
+    return (high + low * 2.0**-30) * 2.0**-30 * largest + reduced(values - finite, node, n_nodes, "sum")
 
 
 def _scaled(values: Tensor, node: Tensor, n_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
