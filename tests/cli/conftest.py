@@ -23,6 +23,8 @@ def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(command, *more):
+        if command.startswith(("run", "sweep")):
+            pytest.importorskip("jsonargparse")  # which a machine for gpu-check may lack
         try:
             status = main([*shlex.split(command), *map(str, more)])
         except SystemExit as stop:

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
 Array = Any  # a tensor or, where the back end's `xp` is NumPy, an array
-# For a table whose columns lie on several ranks. Given each member's lowest score here, and the slack within which scores
-# tie, it returns the lowest of all ranks where the split is this rank's to pick, and minus infinity elsewhere.
+# For a table whose columns lie on several ranks. Given each member's lowest score here, and the slack within which
+# scores tie, it returns the lowest of all ranks where the split is this rank's to pick, and minus infinity elsewhere.
 AllreduceBest = Callable[[Tensor, Tensor], Tensor]
 
 FEATURE, CUT, LOW_ROW, HIGH_ROW, MISSING_LEFT = range(5)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.sorted import ROW_BITS, SortedColumns, sort_columns
+from torch_boost.data.sorted import ROW_BITS, SortedColumns, sort_columns, sorting_bytes
 from torch_boost.data.table import Table
 from torch_boost.kernels.interface import Problem, SplitInfo, least_share, tolerance
 from torch_boost.kernels.reference.scores import (
@@ -38,7 +38,7 @@ class TorchBackend:
 
     def __init__(self, table: Table, device: torch.device, n_classes: int) -> None:
         n_rows, n_features = table.values.shape
-        needed = n_rows * (4 * n_features + BYTES_PER_SUM * n_classes)
+        needed = 4 * n_rows * n_features + max(sorting_bytes(table), n_rows * BYTES_PER_SUM * n_classes)
         check_memory(f"Searching {n_rows:,} x {n_features:,} values in {n_classes:,} classes", needed, device)
         self.columns = sort_columns(table, device)
         self.budget = BUDGET_BYTES.get(device.type, DEVICE_BUDGET_BYTES)

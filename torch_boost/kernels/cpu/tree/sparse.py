@@ -228,7 +228,7 @@ def write_ordinals(tree: Tree, node: Any, feature: int) -> None:
     starts, values = index.bins.by_row.starts[index.layout.block[feature]], index.stored.values
     first, last = index.stored.first_value[feature], index.stored.first_value[feature + 1]
     for row in rows:
-        place, size = starts[row] + 0, starts[row + 1] - starts[row]
+        place, size = int(starts[row]), int(starts[row + 1] - starts[row])
         while size:
             place += (size - size // 2) * (values[place + size // 2] < first)
             size //= 2
