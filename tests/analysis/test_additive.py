@@ -6,12 +6,15 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from sklearn.base import clone
 
 import torch_boost as tb
 from tests import zoo
 from tests.tables import noisy, samples
 from torch_boost import analysis
+from torch_boost.analysis.fitted import labelled
+from torch_boost.models import base
 
 SHORT = tb.DecisionTreeClassifier(max_depth=1)
 SUMS = [
@@ -89,3 +92,15 @@ def test_a_dates_thresholds_are_microseconds():
 def test_a_model_that_is_no_sum_of_stumps_is_refused(name, cause):
     with pytest.raises(analysis.NotApplicableError, match=cause):
         analysis.shape_functions(zoo.fitted(name))
+
+
+def test_the_unused_columns_of_a_wide_table_cost_no_arrays_and_no_chunks(monkeypatch):
+    X, y = noisy(60)
+    X = sparse.hstack([sparse.csr_array(X), sparse.csr_array((60, 2000))], "csr")
+    model = tb.AdaBoostClassifier(n_estimators=3).fit(X, y)
+    shapes = analysis.shape_functions(model)
+    assert len(shapes) == X.shape[1]
+    assert len({id(shape.values) for shape in shapes.values()}) <= 4
+    assert (shapes[2000].values.tolist(), shapes[2000].missing, shapes[2000].values.flags.writeable) == ([0], 0, False)
+    monkeypatch.setattr(base, "CHUNK_CELLS", 2000)
+    assert [len(list(labelled(model, table, y).chunks(2))) for table in (X, X.toarray())] == [1, 60]

@@ -70,3 +70,14 @@ def test_several_targets_count_alike():
     found = measure(model, X, Y)
     assert found["error"] == pytest.approx(metrics.mean_squared_error(Y, model.predict(X)))
     assert found["r2"] == pytest.approx(model.score(X, Y))
+
+
+def test_one_quantile_of_several_targets_is_measured_on_each():
+    X, _ = table(0, 2)
+    y = X[:, :2] * [1, 10]
+    model = tb.GradientBoostingRegressor(loss="quantile", quantile=0.8, n_estimators=3).fit(X, y)
+    found, misses = measure(model, X, y), y - model.predict(X)
+    assert found["error"] == pytest.approx(np.mean(misses**2))
+    assert found["pinball_loss"] == pytest.approx(np.maximum(0.8 * misses, -0.2 * misses).mean())
+    with pytest.raises(ValueError, match=r"A list of quantiles needs one target, but y has 2\. Give the level as a"):
+        model.set_params(quantile=[0.8]).fit(X, y)

@@ -115,6 +115,12 @@ def test_several_targets_get_a_column_each(cli, table):
     np.testing.assert_allclose(written, model.predict(table[["pay"]]))
 
 
+def test_one_quantile_of_several_targets_has_a_column_for_each(cli, table):
+    model = tb.GradientBoostingRegressor(loss="quantile", n_estimators=2)
+    model.fit(table[["pay"]], np.c_[table["age"], -table["age"]]).save("model")
+    assert cli("predict model train.csv").out.splitlines()[0] == "prediction_0,prediction_1"
+
+
 def test_a_regressor_has_no_probabilities(cli, table):
     cli("fit train.csv --target age --model stump --out model")
     assert "--proba does not apply" in cli("predict model train.csv --proba").err

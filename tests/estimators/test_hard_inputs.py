@@ -205,9 +205,10 @@ def test_warm_starts_and_stages_are_the_shorter_and_longer_fits(on, name):
 def test_a_large_table_is_predicted_in_chunks(name, monkeypatch):
     X, y = noisy(60, n_classes=3)
     model = make(name).fit(X, y)
-    expected, sizes, scores = outputs(model, X), [], model._model.scores
+    part = model._model.ensemble if name.startswith("gradient") else model._model  # an offset precedes their link
+    expected, sizes, scores = outputs(model, X), [], part.scores
     monkeypatch.setattr(base, "CHUNK_CELLS", 100)
-    monkeypatch.setattr(model._model, "scores", lambda rows: sizes.append(len(rows)) or scores(rows))
+    monkeypatch.setattr(part, "scores", lambda rows: sizes.append(len(rows)) or scores(rows))
     np.testing.assert_allclose(outputs(model, X), expected, atol=1e-6)
     assert (sum(sizes), max(sizes) <= 20) == (60, True)
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.analysis.fitted import feature_keys, has_one_score, refusal, sum_of_trees
+from torch_boost.analysis.fitted import has_one_score, refusal, sum_of_trees
 from torch_boost.data import ragged
 from torch_boost.data.columns import shared_tensor
 from torch_boost.data.limits import check_memory
@@ -43,14 +43,12 @@ def shape_functions(model: Any) -> dict[Any, ShapeFunction]:
     >>> shape.thresholds, shape.values.round(2)
     (array([0.5, 2.5]), array([ 0.26,  1.35, -0.26]))
     """
-    used, constant = _decomposed("shape_functions", model)
-    shapes = [
-        used.get(feature) or _flat(known, len(constant))
-        for feature, known in enumerate(fitted(model).schema.categories)
-    ]
+    (shapes, constant), schema = _decomposed("shape_functions", model), fitted(model).schema
+    shapes = {place: _flat(known, len(constant)) for place, known in schema.categorical.items()} | shapes
+    unused = _flat(None, len(constant))  # one for all, since a wide table has a million
     if has_one_score(model):
-        shapes = [shape._replace(values=shape.values[:, 0], missing=shape.missing[0]) for shape in shapes]
-    return dict(zip(feature_keys(model), shapes, strict=True))
+        shapes, unused = {place: _only_score(shape) for place, shape in shapes.items()}, _only_score(unused)
+    return {key: shapes.get(place, unused) for place, key in enumerate(model.feature_labels_)}
 
 
 def contributions(model: Any, X: Any, *, reference: Any = None) -> Any:
@@ -131,7 +129,12 @@ def _decomposed(what: str, model: Any) -> tuple[dict[int, ShapeFunction], Tensor
 
 def _flat(known: np.ndarray | None, n_scores: int) -> ShapeFunction:
     levels = np.zeros((2 if known is None else len(known) + 1, n_scores))
+    levels.flags.writeable = False  # features share it
     return ShapeFunction(np.empty(0) if known is None else None, known, levels[:-1], levels[-1])
+
+
+def _only_score(shape: ShapeFunction) -> ShapeFunction:
+    return shape._replace(values=shape.values[:, 0], missing=shape.missing[0])
 
 
 def _as_stumps(what: str, model: Any) -> tuple[Stumps, Tensor]:

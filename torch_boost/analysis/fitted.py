@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_boost.data.rows import Rows
 from torch_boost.data.targets import row_weights, target_vector
 from torch_boost.estimators.base import fitted
-from torch_boost.models.base import CHUNK_CELLS, likeliest
+from torch_boost.models.base import likeliest, row_slices
 from torch_boost.models.boosted import BoostedValues, GradientBoosted
 from torch_boost.models.trees import Trees
 
@@ -47,27 +47,13 @@ class Labelled(NamedTuple):
             yield Labelled(self.rows[own], self.y[own], self.weights[own], self.compared)
 
 
-def row_slices(rows: Rows, row_width: int) -> list[slice]:
-    """Cut `rows` into parts of bounded memory."""
-    step = max(1, CHUNK_CELLS // (row_width + rows.shape[1]))
-    return [slice(first, first + step) for first in range(0, len(rows), step)]
-
-
 def labelled(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Labelled:
     """Check rows and their labels against `model`."""
     device, rows = fitted(model).module.device, fitted(model).rows(X)
     weights = torch.from_numpy(row_weights(sample_weight, len(rows)))
     weights = weights / weights.max()
     truth, weights = _truth(model, y, len(rows)).to(device), (weights / weights.sum()).to(device)
-    return Labelled(rows, truth, weights, central_outputs(model))
-
-
-def central_outputs(model: Any) -> slice:
-    """Return all the model's outputs or, if they are quantiles, the one that is nearest the median."""
-    if not (levels := fitted(model).levels):
-        return slice(None)
-    place = min(range(len(levels)), key=lambda place: abs(levels[place] - 0.5))
-    return slice(place, place + 1)
+    return Labelled(rows, truth, weights, fitted(model).central_outputs)
 
 
 def _truth(model: Any, y: Any, n_rows: int) -> Tensor:
@@ -112,14 +98,9 @@ def has_one_score(model: Any) -> bool:
     return model.module_.flat and model.module_.n_outputs == 1
 
 
-def feature_keys(model: Any) -> list[Any]:
-    """Return the features' names or, if they had none in training, their numbers."""
-    return list(fitted(model).schema.names or range(fitted(model).schema.n_features))
-
-
 def feature_place(model: Any, feature: Any) -> int:
     """Return the number of a feature that is given by name or by number."""
-    keys = feature_keys(model)
+    keys = model.feature_labels_
     if feature in keys:
         return keys.index(feature)
     if feature in range(len(keys)):
@@ -140,4 +121,6 @@ def importances(model: Any) -> pd.Series:
     if (shares := fitted(model).module.importances()) is None:
         way_out = "sklearn.inspection.permutation_importance works on any model."
         raise refusal("importances", "a model whose learners all rate their features", model, way_out)
-    return pd.Series(shares.numpy(), feature_keys(model), name="importance").sort_values(ascending=False, kind="stable")
+    return pd.Series(shares.numpy(), model.feature_labels_, name="importance").sort_values(
+        ascending=False, kind="stable"
+    )

@@ -1,6 +1,5 @@
 """The everyday measures of how well a model predicts labelled rows."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from torch_boost.analysis.fitted import labelled
 from torch_boost.estimators.base import fitted
+from torch_boost.estimators.fitted import FittedModel
 from torch_boost.models.base import likeliest
 
 LEAST_PROBABILITY = 1e-15  # keeps the log loss finite under a hard vote, and for a class that training did not see
@@ -53,7 +53,7 @@ def measure_scores(model: Any, scores: Tensor, y: Tensor, weights: Tensor | None
     rows = slice(None) if masses.all() else masses > 0
     given, truth = scores.double().numpy(force=True)[rows], y.numpy(force=True)[rows]
     if fitted(model).is_regression:
-        found = _of_values(given, truth.reshape(len(truth), -1), masses[rows], quantile_levels(model))
+        found = _of_values(fitted(model), given, truth.reshape(len(truth), -1), masses[rows])
     else:
         found = _of_classes(given, likeliest(scores).numpy(force=True)[rows], truth, masses[rows])
     return {name: float(value) for name, value in found.items()}
@@ -62,11 +62,6 @@ def measure_scores(model: Any, scores: Tensor, y: Tensor, weights: Tensor | None
 def higher_is_better(name: str) -> bool:
     """Say whether a measure, or a scikit-learn scorer, of this name grows as a model improves."""
     return name == "auc" or name in get_scorer_names()
-
-
-def quantile_levels(model: Any) -> list[float]:
-    """Return the level of each column that a model of quantiles predicts; none for any other model."""
-    return np.atleast_1d(getattr(fitted(model).module, "quantile", None) or []).tolist()
 
 
 def _of_classes(shares: np.ndarray, chosen: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
@@ -82,9 +77,9 @@ def _of_classes(shares: np.ndarray, chosen: np.ndarray, y: np.ndarray, weights: 
     return found
 
 
-def _of_values(predicted: np.ndarray, y: np.ndarray, weights: np.ndarray, levels: Sequence[float]) -> dict[str, Any]:
+def _of_values(model: FittedModel, predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
     """Take `predicted` [rows, targets or levels] and `y` [rows, targets]. Targets count alike."""
-    central = predicted[:, [np.abs(np.subtract(levels, 0.5)).argmin()]] if levels else predicted
+    central = predicted[:, model.central_outputs]
     squared = np.average(np.square(central - y).mean(1), weights=weights)
     found = {
         "error": squared,
@@ -93,7 +88,7 @@ def _of_values(predicted: np.ndarray, y: np.ndarray, weights: np.ndarray, levels
     }
     if np.ptp(y, axis=0).all() and np.isfinite(squared):
         found["r2"] = r2_score(y, central, sample_weight=weights)
-    if levels:
-        pairs = zip(predicted.T, levels, strict=True)
+    if model.levels:
+        pairs = zip(np.split(predicted, len(model.levels), 1), model.levels, strict=True)
         found["pinball_loss"] = np.mean([mean_pinball_loss(y, own, sample_weight=weights, alpha=q) for own, q in pairs])
     return found

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torch_boost.analysis.fitted import labelled, refusal, row_slices
+from torch_boost.analysis.fitted import labelled, refusal
 from torch_boost.estimators.base import fitted
-from torch_boost.models.base import likeliest
+from torch_boost.models.base import likeliest, row_slices
 from torch_boost.models.ensemble import Ensemble, one_hot
 
 

@@ -19,11 +19,11 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 import torch_boost as tb
-from torch_boost.analysis.measures import quantile_levels
 from torch_boost.cli import evaluate
 from torch_boost.cli.flags import check_destination
 from torch_boost.cli.saved_flags import options_for
 from torch_boost.data.containers import take_rows
+from torch_boost.estimators.base import fitted
 from torch_boost.io import Unlabelled
 from torch_boost.io.atomic import replacing
 
@@ -107,8 +107,9 @@ def _scored(model: Any, blocks: Iterable[Unlabelled], *, proba: bool, escape: bo
 def _prediction_headers(model: Any, predicted: np.ndarray) -> list[str]:
     if predicted.ndim == 1:
         return ["prediction"]
-    levels = [f"quantile_{level}" for level in quantile_levels(model)]
-    return levels or [f"prediction_{target}" for target in range(predicted.shape[1])]
+    if fitted(model).has_quantile_axis:
+        return [f"quantile_{level}" for level in fitted(model).levels]
+    return [f"prediction_{target}" for target in range(predicted.shape[1])]
 
 
 def _as_plain_text(column: pd.Series, warned_of: set[object]) -> pd.Series:

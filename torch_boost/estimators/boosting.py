@@ -103,10 +103,11 @@ class BoostedEstimator(HomogeneousEstimator):
         metric = model.metric(model.truth(y, len(rows)), sample_weight)
         return (metric(model.decide(scores)) for scores in self._model.stages(rows))
 
-    def _raw_scores(self, X: Any) -> Any:
+    def _from_raw(self, X: Any, finish: Callable[[Tensor], Tensor]) -> Tensor:
+        """Return `finish` of the raw scores [rows, outputs], a chunk at a time, on the device of `X`."""
         rows = fitted(self).rows(X)
         with threads(self.n_jobs), torch.no_grad():
-            return numbers_like(X, self._model.ensemble.on(rows, lambda raw: raw.squeeze(1).to(home_of(X))))
+            return self._model.ensemble.on(rows, lambda raw: finish(raw).to(home_of(X)))
 
     def _learner_classes(self) -> np.ndarray:
         """Return the classes that each round's learner was fitted on; none for a regressor."""
@@ -264,7 +265,7 @@ class BoostedClassifier(Classifier, BoostedEstimator, stored=False):
 
     def decision_function(self, X: Any) -> Any:
         """Return the raw scores: [rows] for two classes, positive for `classes_[1]`; else [rows, classes]."""
-        return self._raw_scores(X)
+        return numbers_like(X, self._from_raw(X, lambda raw: raw.squeeze(1)))
 
     def staged_decision_function(self, X: Any) -> Iterator[Any]:
         """Yield `decision_function` after each round."""

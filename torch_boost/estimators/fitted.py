@@ -36,14 +36,30 @@ class FittedModel:
 
     @property
     def levels(self) -> list[float]:
-        """The quantiles, if the model was asked for a list of them."""
-        quantile = self.module.quantile if isinstance(self.module, GradientBoosted) else None
-        return quantile if isinstance(quantile, list) else []
+        """The quantiles that the model predicts; none under any other loss."""
+        return np.atleast_1d(self._quantile or []).tolist()
+
+    @property
+    def has_quantile_axis(self) -> bool:
+        """Whether the model was asked for a list of quantiles, so that its outputs are those, and not targets."""
+        return isinstance(self._quantile, list)
+
+    @property
+    def central_outputs(self) -> slice:
+        """The outputs that predict `y`: all of them or, of a list of quantiles, the one nearest the median."""
+        if not self.has_quantile_axis:
+            return slice(None)
+        place = int(np.abs(np.subtract(self.levels, 0.5)).argmin())
+        return slice(place, place + 1)
+
+    @property
+    def _quantile(self) -> float | list[float] | None:
+        return self.module.quantile if isinstance(self.module, GradientBoosted) else None
 
     @property
     def n_targets(self) -> int:
         """The number of columns in `y`."""
-        return self.module.n_outputs if self.is_regression and not self.levels else 1
+        return self.module.n_outputs if self.is_regression and not self.has_quantile_axis else 1
 
     def rows(self, X: Any) -> Rows:
         """Check a table against the model's columns."""
@@ -63,7 +79,7 @@ class FittedModel:
         """Return the decisions [rows] that follow from `scores`."""
         if not self.is_regression:
             return likeliest(scores)
-        return scores if self.levels else scores.squeeze(1)
+        return scores if self.has_quantile_axis else scores.squeeze(1)
 
     def decisions(self, X: Any) -> Tensor:
         """Return the decisions [rows] for a table."""
@@ -81,10 +97,10 @@ class FittedModel:
         """Return the function that gives the accuracy, or R², of decisions; for a list of quantiles, the mean D²."""
         weights = row_weights(sample_weight, len(truth))
         weights = weights / weights.max()
-        if levels := self.levels:
+        if self.has_quantile_axis:
             share = partial(d2_pinball_score, truth.numpy(), sample_weight=weights)
             return lambda values: fmean(
-                share(own, alpha=level) for own, level in zip(values.numpy(force=True).T, levels, strict=True)
+                share(own, alpha=level) for own, level in zip(values.numpy(force=True).T, self.levels, strict=True)
             )
         if self.is_regression:
             return lambda values: float(r2_score(truth.numpy(), values.numpy(force=True), sample_weight=weights))

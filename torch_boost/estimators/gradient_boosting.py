@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from torch_boost.data.targets import Target
 from torch_boost.ensembles.gradient_boosting import GradientParams
 from torch_boost.ensembles.losses import CLASS_LOSSES, VALUE_LOSSES, named_loss
 from torch_boost.ensembles.torch_loss import TorchLoss
@@ -98,6 +99,14 @@ class _GradientBoosting(OffsetEstimator):
                 "to watch their mean pinball loss, or pass a function."
             )
         return super()._validation_params()
+
+    def _target(self, y: Any, n_rows: int, sample_weight: Any) -> Target:
+        target = super()._target(y, n_rows, sample_weight)
+        if target.n_targets > 1 and self.loss == "quantile" and np.shape(self.quantile) == (1,):
+            raise ValueError(
+                f"A list of quantiles needs one target, but y has {target.n_targets}. Give the level as a number."
+            )
+        return target
 
     def _same_variant(self, variant: str) -> tuple[bool, str]:
         params, model = self._learner(), self._model

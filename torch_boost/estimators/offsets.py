@@ -1,19 +1,18 @@
 """Gradient boosting's `fit` and predicting methods, each of which takes an `offset` to add to the raw scores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
-import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from torch_boost.ensembles.gradient_boosting import checked_offset
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.boosting import BoostedClassifier, BoostedEstimator
-from torch_boost.estimators.fitted import home_of, numbers_like
+from torch_boost.estimators.fitted import numbers_like
 from torch_boost.estimators.peer_names import refuse_unknown
-from torch_boost.estimators.training import Task, Training, threads
+from torch_boost.estimators.training import Task, Training
 
 
 class OffsetEstimator(BoostedEstimator):
@@ -55,16 +54,16 @@ class OffsetEstimator(BoostedEstimator):
 
     def raw_predict(self, X: Any, *, offset: Any = None) -> Any:
         """Return the sum of the trees and the offset, before the loss's link: [rows], or [rows, raw scores]."""
-        return numbers_like(X, self._flattened(self._raw(X, offset)))
+        return numbers_like(X, self._from_raw(X, self._flattened, offset))
 
     def predict(self, X: Any, *, offset: Any = None, **unknown: Any) -> Any:
         """Return each row's most probable class, as it was given in training, or its predicted values."""
         refuse_unknown(type(self), "predict", unknown)
-        return fitted(self).predictions(X, self._decide(self._raw(X, offset)))
+        return fitted(self).predictions(X, self._from_raw(X, self._decide, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the weighted accuracy, or R². For a list of quantiles, it is their mean `d2_pinball_score`."""
-        model, decisions = fitted(self), self._decide(self._raw(X, offset))
+        model, decisions = fitted(self), self._from_raw(X, self._decide, offset)
         return model.metric(model.truth(y, len(decisions)), sample_weight)(decisions)
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
@@ -84,28 +83,26 @@ class OffsetEstimator(BoostedEstimator):
             offset = checked_offset(offset, task.data.n_rows, n_outputs, task.batch.n_classes).to(task.data.device)
         return super()._start(learner, task._replace(batch=replace(task.batch, offset=offset)), callbacks, **given)
 
-    def _raw(self, X: Any, offset: Any) -> Tensor:
-        rows = fitted(self).rows(X)
-        offset = self._offset(offset, len(rows))
-        with threads(self.n_jobs), torch.no_grad():
-            raw = self._model.ensemble.on(rows, lambda raw: raw.to(home_of(X)))
-        return raw if offset is None else raw + offset.to(raw.device)
+    def _from_raw(self, X: Any, finish: Callable[[Tensor], Tensor], offset: Any = None) -> Tensor:
+        if offset is None:
+            return super()._from_raw(X, finish)
+        raw = super()._from_raw(X, lambda raw: raw)
+        return finish(raw + self._offset(offset, len(raw)).to(raw.device))
 
     def _staged_raw(self, X: Any, offset: Any) -> Iterator[Tensor]:
         rows = fitted(self).rows(X)
-        offset = self._offset(offset, len(rows))
+        offset = None if offset is None else self._offset(offset, len(rows))
         stages = self._model.staged_raw(rows)
         return (raw.clone() if offset is None else raw + offset.to(raw.device) for raw in stages)
 
-    def _offset(self, offset: Any, n_rows: int) -> Tensor | None:
-        model = self._model
-        return None if offset is None else checked_offset(offset, n_rows, model.ensemble.n_outputs, model.n_classes)
+    def _offset(self, offset: Any, n_rows: int) -> Tensor:
+        return checked_offset(offset, n_rows, self._model.ensemble.n_outputs, self._model.n_classes)
 
     def _decide(self, raw: Tensor) -> Tensor:
         return fitted(self).decide(self._model.link(raw))
 
     def _flattened(self, raw: Tensor) -> Tensor:
-        return raw if fitted(self).levels else raw.squeeze(1)
+        return raw if fitted(self).has_quantile_axis else raw.squeeze(1)
 
 
 class OffsetClassifier(OffsetEstimator, BoostedClassifier, stored=False):
@@ -116,13 +113,11 @@ class OffsetClassifier(OffsetEstimator, BoostedClassifier, stored=False):
     def predict_proba(self, X: Any, *, offset: Any = None, **unknown: Any) -> Any:
         """Return the probabilities [rows, classes], in the order of `classes_`."""
         refuse_unknown(type(self), "predict_proba", unknown)
-        raw = self._raw(X, offset)
-        return numbers_like(X, self._model.link(raw))
+        return numbers_like(X, self._from_raw(X, lambda raw: self._model.link(raw), offset))
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
         """Return the logarithm of `predict_proba`."""
-        raw = self._raw(X, offset)
-        return numbers_like(X, self._model.link(raw).log())
+        return numbers_like(X, self._from_raw(X, lambda raw: self._model.link(raw).log(), offset))
 
     def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
         """Yield `decision_function` after each round."""

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.analysis.fitted import feature_keys, sum_of_trees
+from torch_boost.analysis.fitted import sum_of_trees
 from torch_boost.analysis.shap import leaf_covers
 from torch_boost.data.table import Schema
 from torch_boost.estimators.base import fitted
@@ -154,7 +154,7 @@ def _category_names(names: list[np.ndarray]) -> dict[str, Any]:
 
 
 def _warn_of_differences(model: Any, trees: Trees, coded: list[tuple[np.ndarray, np.ndarray] | None]) -> None:
-    keys, splits = feature_keys(model), trees.splits
+    keys, splits = model.feature_labels_, trees.splits
 
     def named(features: list[int]) -> str:
         more = f" and {len(features) - MOST_NAMED:,} more" if len(features) > MOST_NAMED else ""

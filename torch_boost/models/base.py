@@ -192,11 +192,15 @@ def in_chunks(X: Input, row_width: int, work: Callable[[Input], Tensor]) -> Tens
     if torch.compiler.is_compiling():  # a loop over the rows would fix their number in the graph
         return work(X)
     X = X if isinstance(X, Rows) else numeric(X)  # since torch cannot slice a sparse tensor
+    parts = row_slices(X, row_width)
+    return work(X) if len(parts) < 2 else torch.cat([work(X[own]) for own in parts])
+
+
+def row_slices(X: Input, row_width: int) -> list[slice]:
+    """Cut `X` into parts of bounded memory, for work that holds `row_width` numbers for each row."""
     n_encoded = X.shape[1] if isinstance(X, Rows) and not X.is_sparse else 0
     step = max(1, CHUNK_CELLS // max(1, row_width + n_encoded))
-    if len(X) <= step:
-        return work(X)
-    return torch.cat([work(X[first : first + step]) for first in range(0, len(X), step)])
+    return [slice(first, first + step) for first in range(0, len(X), step)]
 
 
 def likeliest(shares: Tensor) -> Tensor:

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 from torch_boost import analysis
 from torch_boost.analysis.fitted import labelled, sum_of_trees
-from torch_boost.analysis.measures import quantile_levels
 from torch_boost.analysis.shap import leaf_covers
 from torch_boost.estimators.base import fitted
 from torch_boost.models.blend import Blend
@@ -96,7 +95,7 @@ def _values(it: Subject) -> Iterator[Card]:
 
 
 def _quantiles(it: Subject) -> Iterator[Card]:
-    if not (levels := quantile_levels(it.model)):
+    if not (levels := fitted(it.model).levels):
         return
     (model, X, y), name = it.judged()
     truth, predicted = labelled(model, X, y).y.cpu(), fitted(model).scores(X).cpu()

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from torch_boost import analysis
-from torch_boost.analysis.fitted import feature_keys, feature_place
+from torch_boost.analysis.fitted import feature_place
 from torch_boost.data.sparse import each_column
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
@@ -26,7 +26,7 @@ SCORE_NAMES: dict[type, str] = {BoostedClasses: "votes for", GradientBoosted: "r
 def importances(model: Any, n: int = 15, *, ax: Where = None) -> Figure:
     """Draw the `n` largest of `analysis.importances`."""
     shares = analysis.importances(model).iloc[: whole_number("n", n)]
-    names = dict(zip(feature_keys(model), feature_labels(fitted(model).schema), strict=True))
+    names = dict(zip(model.feature_labels_, feature_labels(fitted(model).schema), strict=True))
     ax = axes(ax, canvas.bars_size(len(shares)))
     canvas.bars(ax, canvas.told_apart(names[key] for key in shares.index), shares, BLUE, ".1%")
     ax.set_xlabel("share of the model")

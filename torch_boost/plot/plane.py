@@ -12,7 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from torch_boost import analysis
-from torch_boost.analysis.fitted import central_outputs, feature_place, labelled, refusal
+from torch_boost.analysis.fitted import feature_place, labelled, refusal
 from torch_boost.data import columns
 from torch_boost.data.columns import exact_tensor
 from torch_boost.data.sparse import as_csr, is_sparse
@@ -199,5 +199,5 @@ def _predict(
             grid = sparse.csr_matrix((own.data, (own.row, grid.columns[own.col])), (len(cells), X.shape[1]))
         else:
             grid = torch.tensor(grid.to_numpy(np.float64), device="cpu") if isinstance(X, Tensor) else grid.to_numpy()
-        parts.append(fitted(model).decisions(grid).reshape(len(cells), -1)[:, central_outputs(model)])
+        parts.append(fitted(model).decisions(grid).reshape(len(cells), -1)[:, fitted(model).central_outputs])
     return torch.cat(parts).view(len(up), len(across)).numpy()
