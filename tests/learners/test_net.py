@@ -73,10 +73,10 @@ def classifier(network, **options):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_each_bagged_net_is_the_one_fitted_alone_in_any_chunk(device, name, monkeypatch):
     (X, y), w, (build, stacks) = noisy(50, n_classes=3), np.linspace(0.5, 2, 50), NETWORKS[name]
-    X[::9, 1], teams, stacked = np.nan, [], net.Stacked
-    monkeypatch.setattr(net, "Stacked", lambda networks: teams.append(len(networks)) or stacked(networks))
+    X[::9, 1], sizes, vmapped = np.nan, [], net.Vmapped
+    monkeypatch.setattr(net, "Vmapped", lambda networks: sizes.append(len(networks)) or vmapped(networks))
     model = tb.BaggingClassifier(classifier(build(), standardize=True), 3, device=device, random_state=0).fit(X, y, w)
-    assert teams == [3] * stacks
+    assert sizes == [3] * stacks
     for member, rows in zip(model.estimators_, model.estimators_samples_, strict=True):
         alone = clone(member).set_params(device=device).fit(X[rows], y[rows], w[rows])
         np.testing.assert_allclose(member.predict_proba(X), alone.predict_proba(X), atol=1e-7)

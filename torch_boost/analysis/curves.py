@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torch_boost.analysis.fitted import Labelled, NotApplicableError, labelled, refusal
+from torch_boost.analysis.fitted import CheckedRows, NotApplicableError, labelled, refusal
 from torch_boost.analysis.hardness import exponents
 from torch_boost.ensembles.bagging import out_of_bag
 from torch_boost.estimators.base import fitted
@@ -128,7 +128,7 @@ def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -
     return pd.DataFrame({"error": errors, "rows": counts}, pd.RangeIndex(1, len(errors) + 1, name="members"))
 
 
-def _curves(module: Any, data: Labelled) -> Any:
+def _curves(module: Any, data: CheckedRows) -> Any:
     """Return the error and `U` of each stage, as an array [stages, 2]."""
     parts = [
         torch.tensor(
@@ -139,7 +139,7 @@ def _curves(module: Any, data: Labelled) -> Any:
     return torch.stack(parts).sum(0).view(-1, 2).numpy()
 
 
-def _stages(module: Any, data: Labelled) -> Iterator[tuple[Tensor, Tensor | float]]:
+def _stages(module: Any, data: CheckedRows) -> Iterator[tuple[Tensor, Tensor | float]]:
     if isinstance(module, BoostedClasses):
         for votes in module.staged_raw(data.rows):
             weights = exponents(module, votes, data.y).exp()

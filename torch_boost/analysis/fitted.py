@@ -19,7 +19,7 @@ class NotApplicableError(ValueError):
     """The analysis is not defined for this kind of model."""
 
 
-class Labelled(NamedTuple):
+class CheckedRows(NamedTuple):
     """Rows and their truth, on the model's device."""
 
     rows: Rows
@@ -41,19 +41,19 @@ class Labelled(NamedTuple):
         """Return the weighted sum of `values` [rows], to which a row without weight adds nothing, not even NaN."""
         return values.where(self.weights > 0, 0.0) @ self.weights
 
-    def chunks(self, row_width: int) -> Iterator["Labelled"]:
+    def chunks(self, row_width: int) -> Iterator["CheckedRows"]:
         """Yield the rows a few at a time, for work that holds `row_width` numbers for each."""
         for own in row_slices(self.rows, row_width):
-            yield Labelled(self.rows[own], self.y[own], self.weights[own], self.compared)
+            yield CheckedRows(self.rows[own], self.y[own], self.weights[own], self.compared)
 
 
-def labelled(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Labelled:
+def labelled(model: Any, X: Any, y: Any, sample_weight: Any = None) -> CheckedRows:
     """Check rows and their labels against `model`."""
     device, rows = fitted(model).module.device, fitted(model).rows(X)
     weights = torch.from_numpy(row_weights(sample_weight, len(rows)))
     weights = weights / weights.max()
     truth, weights = _truth(model, y, len(rows)).to(device), (weights / weights.sum()).to(device)
-    return Labelled(rows, truth, weights, fitted(model).central_outputs)
+    return CheckedRows(rows, truth, weights, fitted(model).central_outputs)
 
 
 def _truth(model: Any, y: Any, n_rows: int) -> Tensor:
@@ -66,13 +66,6 @@ def _truth(model: Any, y: Any, n_rows: int) -> Tensor:
     codes = torch.full((n_rows,), -1, device="cpu")
     codes[torch.from_numpy(known)] = fitted(model).truth(labels[known], int(known.sum()))
     return codes
-
-
-def held_out(model: Any, eval_set: Any) -> Labelled:
-    """Check a pair of rows and labels against `model`."""
-    if not isinstance(eval_set, tuple | list) or len(eval_set) != 2:
-        raise ValueError("eval_set must be one pair, (X_val, y_val).")
-    return labelled(model, *eval_set)
 
 
 def refusal(what: str, needs: str, model: Any, way_out: str = "") -> NotApplicableError:

@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torch_boost.analysis.fitted import Labelled, labelled, refusal
+from torch_boost.analysis.fitted import CheckedRows, labelled, refusal
 from torch_boost.data.targets import target_vector, with_class_weights
 from torch_boost.ensembles.adaboost_r2 import LOSSES
 from torch_boost.estimators.base import fitted
@@ -114,7 +114,7 @@ def _first(model: Any, n_estimators: int | None) -> Model:
     return first
 
 
-def _margins(module: Model, data: Labelled) -> Tensor:
+def _margins(module: Model, data: CheckedRows) -> Tensor:
     if module.n_outputs == 1:
         return (data.y == 0).double() * 2 - 1
     leads = []
@@ -125,7 +125,7 @@ def _margins(module: Model, data: Labelled) -> Tensor:
     return torch.cat(leads).clamp(-1, 1).where(data.y >= 0, -1.0)
 
 
-def _vote_shares(module: BoostedClasses, data: Labelled) -> Tensor:
+def _vote_shares(module: BoostedClasses, data: CheckedRows) -> Tensor:
     """Return the classes' votes, in units of the largest lead that one could have over another."""
     votes, reaches = module.ensemble.on(data.rows), module.history.alphas.abs().sum(0)
     if votes.shape[1] == 1:
@@ -133,14 +133,14 @@ def _vote_shares(module: BoostedClasses, data: Labelled) -> Tensor:
     return votes / (float(reaches.sort().values[-2:].sum()) or 1.0)
 
 
-def _starting_weights(model: Any, data: Labelled) -> Tensor:
+def _starting_weights(model: Any, data: CheckedRows) -> Tensor:
     if (class_weight := fitted(model).class_weight) is None:
         return data.weights
     weights, codes = data.weights.cpu().numpy(), data.y.clamp(min=0).cpu().numpy()
     return data.weights.new_tensor(with_class_weights(weights, class_weight, model.classes_, codes))
 
 
-def _log_shares(module: BoostedClasses | BoostedValues, data: Labelled, start: Tensor) -> Tensor:
+def _log_shares(module: BoostedClasses | BoostedValues, data: CheckedRows, start: Tensor) -> Tensor:
     """Replay the rounds, and return the logarithms of the rows' shares of all the members' weight."""
     logs = start.log()[:, None]
     if isinstance(module, BoostedClasses):

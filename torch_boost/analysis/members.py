@@ -42,9 +42,7 @@ def ambiguity(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> Ambig
     for part in labelled(model, X, y, sample_weight).chunks(4 * module.n_outputs):
         blend = module.on(part.rows)
         truth = part.y.reshape(len(part.y), -1) if fitted(model).is_regression else one_hot(part.y, module.n_outputs)
-        unknown = (
-            0.0 if fitted(model).is_regression else (part.y < 0).double()
-        )  # the miss in a class that the model lacks
+        unknown = 0.0 if fitted(model).is_regression else (part.y < 0).double()  # a class that the model lacks
         totals[-1, 0] += part.mean((blend - truth).square().sum(1) + unknown)
         for member, outputs in enumerate(members.round_outputs(part.rows)):
             totals[member, 0] += part.mean((outputs - truth).square().sum(1) + unknown)

@@ -10,6 +10,7 @@ import pandas as pd
 import yaml
 
 from torch_boost.analysis.measures import LOSS_MEASURES, higher_is_better
+from torch_boost.cli.flags import one_line
 from torch_boost.cli.predict import escape_formula
 from torch_boost.cli.run_files import CONFIG, METRICS, has_model
 from torch_boost.cli.run_model import flatten
@@ -96,7 +97,7 @@ def _read(folder: Path) -> Run:
             raise ValueError(f"{METRICS} has no rows")
         return Run(settings, metrics.astype(float))
     except (AttributeError, KeyError, ValueError, yaml.YAMLError) as error:
-        raise ValueError(f"The run in '{folder}' is damaged: {' '.join(str(error).split())}.") from error
+        raise ValueError(f"The run in '{folder}' is damaged: {one_line(error)}.") from error
 
 
 def _ranking_metric(by: str | None, scores: pd.DataFrame, runs: list[Run]) -> str:

@@ -90,11 +90,7 @@ def _settle_validation(args: argparse.Namespace) -> None:
     """Take a `--validation` that is a number, and no file's name, as the share to hold out."""
     if args.validation and args.validation_fraction:
         raise ValueError("--validation and --validation-fraction both choose the rows to watch. Leave one out.")
-    if (
-        args.validation
-        and re.fullmatch(r"[-+]?\d*[.,]?\d+%?", text := str(args.validation))
-        and not args.validation.exists()
-    ):
+    if re.fullmatch(r"[-+]?\d*[.,]?\d+%?", text := str(args.validation)) and not args.validation.exists():
         if text.endswith("%") or "," in text or not 0 < float(text) < 1:
             raise ValueError(f"--validation {text} is neither a file nor a share between 0 and 1, such as 0.2.")
         args.validation, args.validation_fraction = None, float(text)

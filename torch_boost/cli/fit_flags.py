@@ -9,6 +9,7 @@ from sklearn.metrics import get_scorer_names
 
 from torch_boost.cli.fit_models import LOSSES, MODELS
 from torch_boost.cli.flags import LeftOut, natural_number, positive_integer
+from torch_boost.kernels.backends import BACKENDS
 
 PAIR = r"(.+?)[=:]\s*([-+]?[\d.]+)\s*(?:,|$)"  # a name may hold commas, colons and equals signs
 
@@ -19,7 +20,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--n-estimators", type=positive_integer, metavar="N", help="default: 100; adaboost 50, bagging 10")
     add("--class-weight", type=_class_weights, metavar="WEIGHTS", help="balanced, or by label: yes=5,no=1")
     add("--seed", type=natural_number, default=0, metavar="N", help="seeds the draws of rows and features (default: 0)")
-    add("--backend", choices=["auto", "numba", "torch", "triton"], default="auto", help="default: the device's fastest")
+    add("--backend", choices=BACKENDS, default="auto", help="default: the device's fastest")
 
     add = parser.add_argument_group("trees").add_argument
     add(
@@ -31,7 +32,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--max-leaf-nodes", type=partial(natural_number, least=2), metavar="N", help="grow best first, to N leaves")
     add(
         "--min-samples-leaf",
-        type=lambda text: positive_integer(text) if text.isdecimal() else share(text),
+        type=lambda text: positive_integer(text) if text.isdecimal() else _share(text),
         metavar="N",
         help="the fewest rows in a leaf: a count or a share (default: 1; gradient-boosting 20)",
     )
@@ -69,7 +70,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="stop after N rounds without a gain on --validation, and keep the best round",
     )
-    add("--validation-fraction", type=share, metavar="SHARE", help="the same as --validation SHARE")
+    add("--validation-fraction", type=_share, metavar="SHARE", help="the same as --validation SHARE")
     add(
         "--scoring",
         type=_scorer,
@@ -113,14 +114,14 @@ def _count_or_share(text: str) -> int | float:
         raise argparse.ArgumentTypeError(f"expected a count such as 10 or a share such as 0.5, not {text!r}") from None
 
 
-def share(text: str) -> float:
+def _share(text: str) -> float:
     if not re.fullmatch(r"0?\.\d*[1-9]\d*", text):
         raise argparse.ArgumentTypeError(f"expected a share between 0 and 1, such as 0.2, not {text!r}")
     return float(text)
 
 
 def _levels(text: str) -> float | list[float]:
-    levels = [share(level.strip()) for level in text.split(",")]
+    levels = [_share(level.strip()) for level in text.split(",")]
     return levels if len(levels) > 1 else levels[0]
 
 

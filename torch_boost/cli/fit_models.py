@@ -8,20 +8,20 @@ import pandas as pd
 
 import torch_boost as tb
 from torch_boost.cli.flags import as_flag
+from torch_boost.ensembles import adaboost_r2
 from torch_boost.ensembles.losses import CLASS_LOSSES, VALUE_LOSSES
+from torch_boost.estimators.gradient_boosting import LOSS_OF_ARGUMENT, NEWTON_ARGUMENTS
+from torch_boost.estimators.tree import SIZE_ARGUMENTS
 from torch_boost.io import TrainingTable
 from torch_boost.io.names import listing
 
-GROWTH = ("max_depth", "max_leaf_nodes", "min_samples_leaf", "category_smoothing", "min_samples_category")
-TREE = ("criterion", *GROWTH)
+TREE = ("criterion", *SIZE_ARGUMENTS)
 BOOSTING = ("n_estimators", "learning_rate", "loss", "early_stopping_rounds", "validation_fraction", "scoring")
-NEWTON = ("min_child_weight", "l1_regularization", "l2_regularization", "min_gain")
-FOR_LOSS = {"quantile": "quantile", "huber_delta": "huber", "tweedie_power": "tweedie"}
-GRADIENT = (*NEWTON, *FOR_LOSS, "subsample", "monotonic_cst", "interaction_cst")
+GRADIENT = (*SIZE_ARGUMENTS, *NEWTON_ARGUMENTS, *LOSS_OF_ARGUMENT, "subsample", "monotonic_cst", "interaction_cst")
 BAGGING = ("n_estimators", "max_samples", "oob_score", "voting")
 FOR_CLASSES = ("algorithm", "class_weight", "criterion", "voting")
 LOSSES = {  # by model: those for classes, and those for values
-    "adaboost": ((), ("linear", "square", "exponential")),
+    "adaboost": ((), tuple(adaboost_r2.LOSSES)),
     "gradient-boosting": (tuple(CLASS_LOSSES), tuple(VALUE_LOSSES)),
 }
 
@@ -66,9 +66,7 @@ def _forest(regression: bool, **settings: Any) -> Any:
 
 MODELS = {
     "adaboost": ModelChoice(_adaboost, (*BOOSTING, *TREE, "algorithm", "max_features", "class_weight")),
-    "gradient-boosting": ModelChoice(
-        _gradient_boosting, (*BOOSTING, *GROWTH, *GRADIENT, "max_features", "class_weight")
-    ),
+    "gradient-boosting": ModelChoice(_gradient_boosting, (*BOOSTING, *GRADIENT, "max_features", "class_weight")),
     "stump": ModelChoice(_stump, ("criterion", "class_weight")),
     "tree": ModelChoice(_tree, (*TREE, "max_features", "class_weight")),
     "bagging": ModelChoice(_bagging, (*BAGGING, *TREE, "max_features", "class_weight")),
@@ -88,7 +86,7 @@ def check_model_flags(args: argparse.Namespace) -> None:
             raise ValueError(f"{as_flag(name)} does not apply to --model {args.model}.")
     if args.loss and args.loss not in (losses := sum(LOSSES[args.model], ())):
         raise ValueError(f"--loss {args.loss} does not apply to --model {args.model}, which has {', '.join(losses)}.")
-    for name, loss in FOR_LOSS.items():
+    for name, loss in LOSS_OF_ARGUMENT.items():
         if getattr(args, name) is not None and args.loss != loss:
             raise ValueError(f"{as_flag(name)} applies only to --loss {loss}. Pass that too, or leave it out.")
     for name in ("early_stopping_rounds", "scoring"):

@@ -76,6 +76,11 @@ def as_flag(name: str, value: Any = None) -> str:
     return f"{flag}{'=' if name.endswith('missing') and text.startswith('-') else ' '}{shlex.quote(text)}"
 
 
+def one_line(message: object) -> str:
+    """Write another library's error or warning as the command's own are written."""
+    return " ".join(str(message).split())
+
+
 def add_hardware_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("hardware").add_argument
     add("--device", type=_device, default="cpu", help="cpu, cuda, auto or any torch device (default: cpu)")

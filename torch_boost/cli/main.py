@@ -15,7 +15,7 @@ from typing import NoReturn
 import torch
 
 from torch_boost.cli import compare, demo, evaluate, fit, predict, report, run, sweep
-from torch_boost.cli.flags import as_flag
+from torch_boost.cli.flags import as_flag, one_line
 from torch_boost.io.names import suggestion
 from torch_boost.io.options import worded_by
 
@@ -85,7 +85,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         with worded_by(as_flag), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: warn_once(" ".join(str(message).split()))
+            warnings.showwarning = lambda message, *_, **__: warn_once(one_line(message))
             args.subcommand.run(args)
         sys.stdout.flush()
     except BrokenPipeError:

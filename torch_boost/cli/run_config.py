@@ -14,6 +14,7 @@ from jsonargparse import ArgumentError, get_loader
 from lightning.pytorch.accelerators import AcceleratorRegistry
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
+from torch_boost.cli.flags import one_line
 from torch_boost.cli.run_model import flatten, instantiate, override, resolve
 from torch_boost.estimators.base import check_arguments
 from torch_boost.io import ReadOptions
@@ -50,7 +51,7 @@ class Experiment(LightningCLI):
                 load_from_checkpoint_support=False,
             )
         except (ArgumentError, yaml.YAMLError) as error:
-            raise ValueError(f"{path}: {_one_line(error)}") from error
+            raise ValueError(f"{path}: {one_line(error)}") from error
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--log_train_error", type=bool, default=False)
@@ -186,11 +187,7 @@ def _loaded(text: str, source: object) -> Any:
     try:
         return get_loader("yaml")(text)
     except yaml.YAMLError as error:
-        raise ValueError(f"{source}: {_one_line(error)}") from error
-
-
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())
+        raise ValueError(f"{source}: {one_line(error)}") from error
 
 
 def _as_key(name: str, value: Any) -> str:

@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from sklearn.base import is_regressor
 
 from torch_boost.analysis.measures import LOSS_MEASURES
-from torch_boost.cli.run_files import CHECKPOINT, CONFIG, CURVES, METRICS, MODEL, PICKLED_MODEL, has_model
+from torch_boost.cli.run_files import CHECKPOINT, CONFIG, CURVES, METRICS, MODEL, PICKLED_MODEL, check_folder, has_model
 from torch_boost.cli.run_model import flatten, resolve
 from torch_boost.estimators.base import record_file
 from torch_boost.io.atomic import replacing
@@ -32,16 +32,9 @@ class RunFolder(Checkpoint):
     def check(self, resume: bool) -> None:
         """Refuse a folder that holds anything but, if it is to be resumed, a run of the same data and model."""
         path = self.path
-        if path.exists() and not path.is_dir():
-            raise ValueError(f"--out {path} is a file. Name a new or empty folder.")
-        if not path.exists() or not any(path.iterdir()):
-            return
+        check_folder(path, "run", resume, holds_one=not self._is_new, is_empty=not any(path.glob("*")))
         if self._is_new:
-            raise ValueError(f"--out {path} is not empty, and holds no run. Name a new or empty folder.")
-        if not resume:
-            raise ValueError(
-                f"--out {path} holds an earlier run. Name another folder, or pass --resume to carry it on."
-            )
+            return
         earlier, now = yaml.safe_load((path / CONFIG).read_text(encoding="utf-8")), yaml.safe_load(self._config)
         if not isinstance(earlier, dict) or not all(isinstance(earlier.get(key), dict) for key in ("data", "model")):
             raise ValueError(f"{path / CONFIG} is not the config of a run. Name a new or empty folder.")

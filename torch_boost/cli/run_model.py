@@ -79,12 +79,10 @@ def instantiate(node: Any, where: str = "model") -> Any:
         entries = {key: instantiate(item, f"{where}.{key}") for key, item in node.items()}
         return list(entries.items()) if _is_named(where) else entries
     found, given = _class(node["class_path"], where), node["init_args"]
-    positional = instantiate(given, f"{where}.init_args") if isinstance(given, list) else []
-    named = (
-        {}
-        if isinstance(given, list)
-        else {name: instantiate(value, f"{where}.{name}") for name, value in given.items()}
-    )
+    if isinstance(given, list):
+        positional, named = instantiate(given, f"{where}.init_args"), {}
+    else:
+        positional, named = [], {name: instantiate(value, f"{where}.{name}") for name, value in given.items()}
     try:
         return found(*positional, **named)
     except (TypeError, ValueError) as error:

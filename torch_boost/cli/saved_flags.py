@@ -12,7 +12,7 @@ from torch_boost.io import ModelColumns, ReadOptions
 
 # These describe one file more than its data, and would take rows off a tidier one without an error.
 LAYOUT = ("separator", "skip_rows", "units_row")
-RIVALS = {"decimal": "thousands", "thousands": "decimal"}
+OTHER_MARK = {"decimal": "thousands", "thousands": "decimal"}
 
 
 def options_for(path: Path, args: argparse.Namespace, saved: ReadOptions | None, columns: ModelColumns) -> ReadOptions:
@@ -23,7 +23,7 @@ def options_for(path: Path, args: argparse.Namespace, saved: ReadOptions | None,
     taken = {
         name: value
         for name, value in asdict(saved).items()
-        if value != usual[name] and name not in given and value != given.get(RIVALS.get(name, ""))
+        if value != usual[name] and name not in given and value != given.get(OTHER_MARK.get(name, ""))
     }
     without_layout = {name: value for name, value in taken.items() if name not in LAYOUT}
     if taken != without_layout and _starts_well(path, replace(options, **without_layout), columns):

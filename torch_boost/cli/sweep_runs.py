@@ -14,7 +14,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch_boost.cli.compare import compare
 from torch_boost.cli.run_config import Experiment, read_config, take_overrides
 from torch_boost.cli.run_experiment import carry_out, quiet_lightning
-from torch_boost.cli.run_files import is_finished
+from torch_boost.cli.run_files import check_folder, is_finished
 from torch_boost.learners.checks import whole_number
 
 MOST_RUNS = 999
@@ -38,7 +38,8 @@ def run_sweep(args: argparse.Namespace) -> None:
             experiment_of(name)
         if args.dry_run:
             return print(*(" ".join([name, *own]) for name, own in runs.items()), sep="\n")
-        _prepare(args.out, args.resume)
+        has_runs, others = any(args.out.glob("run-*/*")), set(args.out.glob("*")) - set(args.out.glob("run-*"))
+        check_folder(args.out, "sweep", args.resume, holds_one=has_runs, is_empty=not others)
         read_as, data = None, None
         for number, name in enumerate(runs, 1):
             experiment = experiment_of(name)  # anew, since that seeds the global generators
@@ -93,16 +94,3 @@ def _shortened(key: str) -> str:
 def _as_yaml(value: Any) -> str:
     text = yaml.safe_dump(value, default_flow_style=True, sort_keys=False, allow_unicode=True, width=math.inf)
     return text.removesuffix("\n...\n").strip()
-
-
-def _prepare(folder: Path, resume: bool) -> None:
-    """Refuse a folder that holds anything but, if it is to be resumed, a sweep."""
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"--out {folder} is a file. Name a new or empty folder.")
-    if any(run for run in folder.glob("run-*") if any(run.glob("*"))):
-        if not resume:
-            raise ValueError(
-                f"--out {folder} holds an earlier sweep. Name another folder, or pass --resume to carry it on."
-            )
-    elif set(folder.glob("*")) - set(folder.glob("run-*")):
-        raise ValueError(f"--out {folder} is not empty, and holds no sweep. Name a new or empty folder.")

@@ -16,12 +16,13 @@ from torch_boost.data.limits import MAX_CATEGORIES, check_distinct, check_memory
 
 FLOAT32_INTEGERS = 2**24
 FLOAT64_INTEGERS = 2**53
+_NOT_REAL = "Complex data not supported: X must hold real numbers."
 
 
 def exact_floats(values: np.ndarray, names: Sequence[object]) -> np.ndarray:
     """Return `values` [rows, columns] as float32 if that holds their type or range, else as float64."""
     if values.dtype.kind == "c":
-        raise ValueError("Complex data not supported: X must hold real numbers.")
+        raise ValueError(_NOT_REAL)
     if values.dtype in (np.float32, np.float64):
         return values
     if values.dtype.kind == "f":
@@ -75,7 +76,7 @@ def exact_tensor(values: Tensor) -> Tensor:
     """Return the dense `values` [rows, columns] as a float32 or float64 tensor on its own device."""
     values = values.detach()
     if values.is_complex():
-        raise ValueError("Complex data not supported: X must hold real numbers.")
+        raise ValueError(_NOT_REAL)
     values = values.to_dense()  # from the layout of oneDNN
     if values.dtype in (torch.float32, torch.float64):
         return values
@@ -177,11 +178,17 @@ def _present_numbers(column: pd.Series, name: object) -> np.ndarray:
     return cells.astype(np.float64)
 
 
-def find_categories(column: pd.Series, name: object) -> np.ndarray:
-    """Return the sorted distinct values: float64 if they are all numbers, else text."""
+def distinct_categories(column: pd.Series, name: object, n_rows: int) -> pd.Series:
+    """Return a column's distinct values, unless they are too many for a table of `n_rows`."""
     distinct = column.dropna().drop_duplicates()
     way_out = "Leave the column out, or group its rare values."
-    check_distinct(f"Categorical column {name!r}", len(distinct), len(column), MAX_CATEGORIES, way_out)
+    check_distinct(f"Categorical column {name!r}", len(distinct), n_rows, MAX_CATEGORIES, way_out)
+    return distinct
+
+
+def find_categories(column: pd.Series, name: object, n_rows: int | None = None) -> np.ndarray:
+    """Return the sorted distinct values: float64 if they are all numbers, else text. The table may have more rows."""
+    distinct = distinct_categories(column, name, n_rows or len(column))
     if _holds_numbers(_plain(distinct)):
         return np.unique(numbers(distinct, name).astype(np.float64))
     return np.unique(np.array([str(value) for value in distinct], dtype=object))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from operator import length_hint
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -47,7 +47,7 @@ class Schema:
         for kind, places in (("dates", self.dates), ("durations", self.durations), ("missing cells", self.empty)):
             if not all(isinstance(place, int) and 0 <= place < self.n_features for place in places or ()):
                 raise ValueError(f"a column of {kind} is out of range")
-        for found in filter(_is_text, self.categorical.values()):
+        for found in filter(is_text, self.categorical.values()):
             if len({value for value in found if isinstance(value, str)}) < len(found):
                 raise ValueError("a column's categories are not distinct texts")
 
@@ -66,6 +66,10 @@ class Schema:
         counts = np.zeros(self.n_features, np.int64)
         counts[list(self.categorical)] = [len(found) for found in self.categorical.values()]
         return counts
+
+    def name_of(self, place: int) -> object:
+        """Return a column's name or, if the columns have none, its place."""
+        return place if self.names is None else self.names[place]
 
     def matches(self, other: "Schema") -> bool:
         """Say whether `other` has the same columns, with the same categories."""
@@ -112,7 +116,7 @@ class Schema:
         return self._with_known_categories(exact_tensor(X) if isinstance(X, Tensor) else self._numbers(X))
 
     def _numbers(self, X: Any) -> Matrix:
-        only_numbers = not (self.dates or self.durations or any(map(_is_text, self.categorical.values())))
+        only_numbers = not (self.dates or self.durations or any(map(is_text, self.categorical.values())))
         if only_numbers and is_sparse(X):
             return SparseMatrix.of(X)
         if sparse.issparse(X):
@@ -127,12 +131,9 @@ class Schema:
         encoded = [self._column(place, column) for place, (_, column) in enumerate(plain_frame(X).items())]
         return torch.from_numpy(np.stack(encoded).T)
 
-    def _name(self, place: int) -> object:
-        return place if self.names is None else self.names[place]
-
     def _column(self, place: int, column: pd.Series) -> np.ndarray:
-        name, found, held = self._name(place), self.categories[place], columns.held_in(column)
-        if found is not None and _is_text(found):
+        name, found, held = self.name_of(place), self.categories[place], columns.held_in(column)
+        if is_text(found):
             return text_codes(column, found, name)
         if place in self.empty or (found is not None and not len(found)):
             return text_codes(column, np.empty(0, object), name) if held == "text" else columns.numbers(column, name)
@@ -153,14 +154,14 @@ class Schema:
 
     def _with_known_categories(self, values: Matrix) -> Matrix:
         """Match the categories that are numbers in either precision, and point out those that are new."""
-        numbers = {place: found for place, found in self.categorical.items() if not _is_text(found)}
+        numbers = {place: found for place, found in self.categorical.items() if not is_text(found)}
         changes = []
         for (place, found), given in zip(numbers.items(), each_column(values, list(numbers)), strict=True):
             if not len(rows := np.flatnonzero(~(np.isin(given, found) | np.isnan(given)))):
                 continue
             matched = as_known_numbers(given[rows], found)
             if not (known := np.isin(matched, found)).all():
-                warn_of_unseen(self._name(place), given[rows[known.argmin()]])
+                warn_of_unseen(self.name_of(place), given[rows[known.argmin()]])
             if known.any():
                 changes.append((rows, np.full_like(rows, place), matched))
         return with_cells(values, *map(np.concatenate, zip(*changes, strict=True))) if changes else values
@@ -263,16 +264,17 @@ def _from_rows(rows: Sequence[Any]) -> np.ndarray:
     except ValueError as error:
         raise ValueError("The rows of X differ in length.") from error
     # NumPy turns numbers into text beside text, and rounds large integers beside floats.
-    changed = X.dtype.kind in "SU" or (X.dtype.kind == "f" and (np.abs(X) >= 2.0**53).any())
+    changed = X.dtype.kind in "SU" or (X.dtype.kind == "f" and (np.abs(X) >= columns.FLOAT64_INTEGERS).any())
     return np.asarray(rows, dtype=object) if changed else X
 
 
-def _is_text(categories: np.ndarray | None) -> bool:
+def is_text(categories: np.ndarray | None) -> TypeGuard[np.ndarray]:
+    """Say whether a column's entry in `Schema.categories` lists texts."""
     return categories is not None and categories.dtype == object
 
 
 def _standing_for(categories: np.ndarray) -> np.ndarray:
-    return (np.arange(len(categories)) if _is_text(categories) else categories).astype(np.float64)
+    return (np.arange(len(categories)) if is_text(categories) else categories).astype(np.float64)
 
 
 def _label(name: object) -> Any:

@@ -160,18 +160,27 @@ def label_vector(y: Any, n_rows: int) -> np.ndarray:
     return labels
 
 
+def _floats(name: str, given: Any, n_rows: int) -> np.ndarray:
+    """Return an argument as a float64 copy. A single number stands for every row."""
+    try:
+        values = host_array(given).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from error
+    return values if values.ndim else np.full(n_rows, values)
+
+
+def weight_vector(sample_weight: Any, n_rows: int) -> np.ndarray:
+    """Return `sample_weight` as a float64 copy [rows], whatever its values."""
+    if (weights := _floats("sample_weight", sample_weight, n_rows)).shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
+    return weights
+
+
 def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     """Return `sample_weight` as a float64 copy: finite, not negative and not all zero."""
     if sample_weight is None:
         return np.ones(n_rows)
-    try:
-        weights = host_array(sample_weight).astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"sample_weight must hold numbers: {error}") from error
-    if weights.ndim == 0:
-        weights = np.full(n_rows, weights)
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
+    weights = weight_vector(sample_weight, n_rows)
     for bad, kind in ((np.isnan(weights), "NaN"), (np.isinf(weights), "infinite"), (weights < 0, "negative")):
         if bad.any():
             raise ValueError(f"sample_weight is {kind} in row {bad.argmax()}. Weights must be finite and at least 0.")
@@ -182,12 +191,7 @@ def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
 
 def row_offsets(offset: Any, n_rows: int, n_outputs: int | None = None) -> np.ndarray:
     """Return `offset` as a finite float64 copy [rows, 1 or outputs]."""
-    try:
-        offsets = host_array(offset).astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"offset must hold numbers: {error}") from error
-    if offsets.ndim == 0:
-        offsets = np.full(n_rows, offsets)
+    offsets = _floats("offset", offset, n_rows)
     if offsets.ndim > 2 or len(offsets) != n_rows:
         raise ValueError(f"offset has shape {offsets.shape}, but X has {n_rows} rows.")
     offsets = offsets[:, None] if offsets.ndim == 1 else offsets

@@ -46,10 +46,8 @@ class OwnColumns:
         values, feature, rows = self.table.values, where[:, FEATURE], where[:, LOW_ROW : HIGH_ROW + 1]
         pairs = values[rows.clamp(min=0).to(values.device), self.places(feature).to(values.device)[:, None]]
         (pairs,) = self.group.merged(only(self.owns(feature), pairs.to(where.device)))
-        where = where.clone()
-        where[:, LOW_ROW : HIGH_ROW + 1] = (
-            torch.arange(rows.numel(), device="cpu").to(rows).view_as(rows).where(rows >= 0, -1)
-        )
+        where, numbers = where.clone(), torch.arange(rows.numel(), device="cpu").to(rows).view_as(rows)
+        where[:, LOW_ROW : HIGH_ROW + 1] = numbers.where(rows >= 0, -1)
         return Table(pairs.view(-1, 1).expand(-1, self.schema.n_features), self.schema), where
 
 

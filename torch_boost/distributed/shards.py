@@ -14,11 +14,11 @@ from torch import Tensor
 from torch_boost.data import columns
 from torch_boost.data.columns import exact_tensor
 from torch_boost.data.containers import plain_frame
-from torch_boost.data.limits import MAX_CATEGORIES, check_distinct, check_memory, check_shape
+from torch_boost.data.limits import check_memory, check_shape
 from torch_boost.data.loaders import unpack
 from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, dense
 from torch_boost.data.table import Schema, as_matrix, has_column_types, named_columns, outline
-from torch_boost.data.targets import row_offsets, target_columns, target_name
+from torch_boost.data.targets import row_offsets, target_columns, target_name, weight_vector
 from torch_boost.distributed.group import Group
 
 OWN_TO_A_RANK = ("device", "n_jobs", "verbose", "memory_budget")  # no model depends on these
@@ -55,23 +55,12 @@ def read_shard(X: Any, y: Any, sample_weight: Any, offset: Any = None) -> Shard:
     X, y, sample_weight = unpack(X, y, sample_weight)
     X = as_matrix(X)
     offset = None if offset is None else row_offsets(offset, X.shape[0])
-    return Shard(X, target_columns(y, X.shape[0]), _weights(sample_weight, X.shape[0]), target_name(y), offset)
+    weights = None if sample_weight is None else weight_vector(sample_weight, X.shape[0])
+    return Shard(X, target_columns(y, X.shape[0]), weights, target_name(y), offset)
 
 
 def _is_empty(rows: Any) -> bool:
     return tuple(rows.shape[:1]) == (0,) if hasattr(rows, "shape") else length_hint(rows, 1) == 0
-
-
-def _weights(given: Any, n_rows: int) -> np.ndarray | None:
-    if given is None:
-        return None
-    try:
-        weights = np.asarray(given.detach().cpu().double() if isinstance(given, Tensor) else given).astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"sample_weight must hold numbers: {error}") from error
-    if weights.ndim and weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
-    return weights if weights.ndim else np.full(n_rows, weights)
 
 
 def join_shards(group: Group, own: Shard) -> Shards:
@@ -209,9 +198,8 @@ def find_schema(shards: Shards, categorical_features: Any) -> Schema:
     def frame(places: Any) -> pd.DataFrame:
         if typed:
             return plain_frame(X).iloc[:, places]
-        return pd.DataFrame(
-            dense(shards.outline.values(X), columns=torch.arange(n_features, device="cpu")[places]).cpu().numpy()
-        )
+        chosen = torch.arange(n_features, device="cpu")[places]
+        return pd.DataFrame(dense(shards.outline.values(X), columns=chosen).cpu().numpy())
 
     def survey() -> list[_Seen] | None:
         return None if X is None else [_seen(column) for _, column in frame(slice(None)).items()]
@@ -222,25 +210,24 @@ def find_schema(shards: Shards, categorical_features: Any) -> Schema:
         held = {seen.holds: rank for rank, seen in zip(surveys, by_rank, strict=True) if seen.holds}
         if len(held) > 1 and place not in named:
             where = " and ".join(f"{kind} on rank {rank}" for kind, rank in held.items())
-            raise ValueError(f"Column {names[place] if names else place!r} holds {where}. Give it one type on all.")
+            raise ValueError(f"Column {shards.outline.name_of(place)!r} holds {where}. Give it one type on all.")
         categorical |= {place for seen in by_rank if seen.is_categorical}
         dates |= {place for seen in by_rank if seen.is_dates}
         durations |= {place for seen in by_rank if seen.is_durations}
         empty += [] if held else [place]
 
     places, n_rows = sorted(categorical), sum(shards.sizes)
-    labels = [names[place] if names else place for place in places]
+    labels = list(map(shards.outline.name_of, places))
 
     def distinct() -> list[np.ndarray] | None:
         if X is None or not places:
             return None
-        return [_distinct(own, label, n_rows) for (_, own), label in zip(frame(places).items(), labels, strict=True)]
+        pairs = zip(frame(places).items(), labels, strict=True)
+        return [columns.distinct_categories(own, label, n_rows).to_numpy(object) for (_, own), label in pairs]
 
     categories: list[np.ndarray | None] = [None] * n_features
     for place, label, *parts in zip(places, labels, *filter(None, group.each(distinct)), strict=True):
-        found = pd.Series(np.concatenate(parts), dtype=object)
-        # Missing cells stand for the other rows, since the test for an ID column counts those.
-        categories[place] = columns.find_categories(found.reindex(range(min(n_rows, 2 * len(found)))), label)
+        categories[place] = columns.find_categories(pd.Series(np.concatenate(parts), dtype=object), label, n_rows)
     return Schema(categories, names, tuple(sorted(dates)), tuple(sorted(durations)), tuple(empty))
 
 
@@ -250,10 +237,3 @@ def _seen(column: pd.Series) -> _Seen:
     holds = "dates" if is_dates else "text" if infer_dtype(values) == "string" else "numbers"
     holds = "durations" if is_durations else holds
     return _Seen(holds if column.notna().any() else None, columns.is_categorical(column), is_dates, is_durations)
-
-
-def _distinct(column: pd.Series, label: object, n_rows: int) -> np.ndarray:
-    found = column.dropna().drop_duplicates()
-    way_out = "Leave the column out, or group its rare values."
-    check_distinct(f"Categorical column {label!r}", len(found), n_rows, MAX_CATEGORIES, way_out)
-    return found.to_numpy(object)

@@ -124,9 +124,8 @@ class AdaBoost:
         n_members = len(self.running)
         class_weights, margins = (self._joined([each[part] for each in rounds], self._n_classes) for part in (1, 2))
         errors, mistakes = (self._joined([each[part] for each in rounds], n_members) for part in (3, 4))
-        widths = torch.tensor(
-            [each.margins.shape[1] for each in rounds], dtype=torch.int64, device="cpu"
-        ).repeat_interleave(n_members)
+        widths = torch.tensor([each.margins.shape[1] for each in rounds], dtype=torch.int64, device="cpu")
+        widths = widths.repeat_interleave(n_members)
         owner = torch.repeat_interleave(widths)  # of each leaf: its learner's number
 
         def by_learner(values: Tensor, how: str) -> Tensor:

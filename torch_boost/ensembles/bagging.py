@@ -52,7 +52,7 @@ class Bagging(Learner):
             whole_number("memory_budget", self.memory_budget)
 
     @property
-    def reads_numbers(self) -> bool:  # type: ignore[override]
+    def reads_numbers(self) -> bool:
         return self.learner.reads_numbers
 
     def fit(self, data: Data, batch: Batch) -> ModelList:

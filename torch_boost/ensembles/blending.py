@@ -34,11 +34,11 @@ class HeterogeneousEnsemble(Learner):
     step_name = "member"
 
     @property
-    def reads_numbers(self) -> bool:  # type: ignore[override]
+    def reads_numbers(self) -> bool:
         return any(learner.reads_numbers for learner in self.members.values())
 
     @property
-    def n_steps(self) -> int:  # type: ignore[override]
+    def n_steps(self) -> int:
         return len(self.members) + 1
 
     def seeded(self, batch: Batch) -> Iterator[tuple[str, Learner, Batch]]:
@@ -143,7 +143,7 @@ class Blending(CrossFitted):
         check_scorer(self.scoring)
 
     @property
-    def reads_numbers(self) -> bool:  # type: ignore[override]
+    def reads_numbers(self) -> bool:
         return self.method == "conditional" or super().reads_numbers
 
     def combiners(self, data: Data, batch: Batch, outputs: Sequence[Tensor]) -> list[Combiner]:
@@ -167,7 +167,7 @@ class Stacking(CrossFitted):
         check_flag("passthrough", self.passthrough)
 
     @property
-    def reads_numbers(self) -> bool:  # type: ignore[override]
+    def reads_numbers(self) -> bool:
         return self.passthrough or super().reads_numbers
 
     def combiners(self, data: Data, batch: Batch, outputs: Sequence[Tensor]) -> list[Combiner]:

@@ -32,7 +32,7 @@ def monotone_signs(monotonic_cst: Any, schema: Schema, n_classes: int) -> tuple[
             "dict of the constrained ones."
         )
     for place, sign in enumerate(signs):
-        column = place if schema.names is None else schema.names[place]
+        column = schema.name_of(place)
         if not isinstance(sign, Real) or sign not in (-1, 0, 1):
             raise ValueError(f"monotonic_cst must be -1, 0 or 1 for each column, but is {sign!r} for {column!r}.")
         if sign and schema.categories[place] is not None:

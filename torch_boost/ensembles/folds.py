@@ -10,6 +10,7 @@ import torch
 from sklearn import model_selection as splitters
 from torch import Tensor
 
+from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
@@ -100,7 +101,7 @@ class Splitting:
         else:
             labels = member.y[0][present].long() * bool(member.n_classes)
             sizes, order = labels.bincount(), labels.argsort(stable=True)
-            place = order.argsort() - (sizes.cumsum(0) - sizes)[labels]
+            place = order.argsort() - ragged.starts(sizes)[labels]
             parts = place * SCORING_FOLDS // sizes[labels]
         fold = torch.full_like(present, -1, dtype=torch.int64).masked_scatter_(present, parts)
         test = fold == parts.unique()[:, None]

@@ -53,9 +53,8 @@ def fit_gate(data: Data, member: Batch, outputs: Sequence[Tensor]) -> Gate:
     least_gain = LEAST_GAIN * least
     optimizer = torch.optim.Adam(gate.requires_grad_().parameters(), LEARNING_RATE, fused=True)
     for _ in range(MOST_CHECKS):
-        drawn = trained[
-            torch.randint(len(trained), (STEPS_PER_CHECK * BATCH_SIZE,), generator=generator, device="cpu").to(rows)
-        ]
+        places = torch.randint(len(trained), (STEPS_PER_CHECK * BATCH_SIZE,), generator=generator, device="cpu")
+        drawn = trained[places.to(rows)]
         with torch.enable_grad():
             for some in drawn.split(BATCH_SIZE * max(1, MOST_CHECKED_CELLS // (BATCH_SIZE * len(gate.features)))):
                 for parts in zip(*(part.split(BATCH_SIZE) for part in prepared(some)), strict=True):
@@ -81,8 +80,6 @@ def _fresh_gate(data: Data, member: Batch, rows: Tensor, start: Tensor, generato
     hidden = torch.empty((HIDDEN_UNITS, len(features) + 1), dtype=torch.float64, device="cpu")
     nn.init.normal_(hidden, std=len(member.features[0]) ** -0.5, generator=generator)
     bias = ((1 - LEAST_START) * start + LEAST_START / len(start)).log()
-    layers = (
-        linear_layer(hidden[:, 1:].clone(), hidden[:, 0].clone()),
-        linear_layer(bias.new_zeros((len(bias), HIDDEN_UNITS)), bias),
-    )
-    return Gate(features, scaling, *layers).to(data.device)
+    first = linear_layer(hidden[:, 1:].clone(), hidden[:, 0].clone())
+    last = linear_layer(bias.new_zeros((len(bias), HIDDEN_UNITS)), bias)
+    return Gate(features, scaling, first, last).to(data.device)

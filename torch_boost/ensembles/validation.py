@@ -47,7 +47,7 @@ class ValidationSet(NamedTuple):
     offset: Tensor | None = None  # [rows, 1 or outputs], added to the raw scores
 
 
-class _Follower:
+class _RunningScores:
     """One set's raw scores, which are carried from round to round."""
 
     def __init__(self, held_out: ValidationSet, error: Error, classes: np.ndarray, scoring: Any) -> None:
@@ -76,7 +76,7 @@ class Validation:
 
     def __init__(self, params: ValidationParams, sets: list[ValidationSet], error: Error, classes: np.ndarray) -> None:
         scoring, self.patience = params.scoring, params.patience
-        self._followers = [_Follower(each, error, classes, scoring) for each in sets]
+        self._running = [_RunningScores(each, error, classes, scoring) for each in sets]
         self.curves: list[Curves] = [{"error": []} | ({} if scoring is None else {"score": []}) for _ in sets]
         self.n_rounds = self.best_round = 0  # counted from 1; the earliest of equals
 
@@ -93,9 +93,9 @@ class Validation:
         """Score the rounds of `model` that are new, as far as patience lasts."""
         if self.exhausted or self.n_rounds == model.n_stages:
             return
-        for curves, follower in zip(self.curves, self._followers, strict=True):
+        for curves, running in zip(self.curves, self._running, strict=True):
             with serial_torch():  # whose sums are the same on every rank
-                for name, values in follower.follow(model, self.n_rounds).items():
+                for name, values in running.follow(model, self.n_rounds).items():
                     curves[name] += values
         judged = merits(self.curves[-1])
         while self.n_rounds < len(judged) and not self.exhausted:

@@ -194,6 +194,9 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
     def _learner(self) -> R2Params:
         return R2Params(as_learner(self._template(), True), self.n_estimators, self.learning_rate, self.loss)
 
+    def _same_variant(self, variant: str) -> tuple[bool, str]:
+        return self.loss == variant, "loss"
+
     def _warn_if_useless(self) -> None:
         if self.stop_reason_ == "chance" and self.estimator_errors_[0] > 0.5 - 1e-9:
             warnings.warn("The first learner's average loss is a half or more, so it is the only one.", stacklevel=6)

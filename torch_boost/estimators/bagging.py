@@ -99,9 +99,9 @@ class Bagged(HomogeneousEstimator):
 
     def _target(self, y: Any, n_rows: int, sample_weight: Any) -> Target:
         target = super()._target(y, n_rows, sample_weight)
-        return (
-            target if self._steering() is None else replace(target, weights=target.given_weights * (target.weights > 0))
-        )
+        if self._steering() is None:
+            return target
+        return replace(target, weights=target.given_weights * (target.weights > 0))
 
     def _distributed_data(self, learner: Bagging, shards: Shards, device: torch.device) -> Data:
         X = whole_table(shards, learner.reads_numbers)

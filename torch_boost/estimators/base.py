@@ -20,7 +20,7 @@ from torch_boost.data.table import Schema, as_matrix, as_samples, encode_table, 
 from torch_boost.data.targets import Target, make_labels, make_values
 from torch_boost.estimators.fitted import FittedModel, home_of, numbers_like
 from torch_boost.estimators.storage import Storable, estimator_state, unpickle_estimator
-from torch_boost.estimators.training import Task, Training, progress, seed_of, threads
+from torch_boost.estimators.training import Task, Training, progress, seed_of, training_mode
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.options import ReadOptions
 from torch_boost.kernels.backends import Device, resolve_device
@@ -110,9 +110,7 @@ class Estimator(Storable, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        found = [
-            member.__sklearn_tags__().input_tags for member in self._members() if isinstance(member, BaseEstimator)
-        ]
+        found = [one.__sklearn_tags__().input_tags for one in self._members() if isinstance(one, BaseEstimator)]
         tags.input_tags.allow_nan = all(each.allow_nan for each in found)
         tags.input_tags.sparse = all(each.sparse for each in found)
         tags.target_tags.multi_output = self._several_targets
@@ -146,7 +144,7 @@ class Estimator(Storable, BaseEstimator):
         return seed_of(self.random_state)
 
     def _train(self, X: Any, y: Any, sample_weight: Any, **extra: Any) -> Self:
-        with threads(self.n_jobs), torch.inference_mode(False), torch.no_grad():
+        with training_mode(self.n_jobs):
             training = self._begin(X, y, sample_weight, **extra)
             with progress(self._verbosity(), training.total, training.unit) as tick:
                 for n_done in training.steps:

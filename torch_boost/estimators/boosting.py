@@ -114,7 +114,8 @@ class BoostedEstimator(HomogeneousEstimator):
         return np.empty(0)
 
     def _same_variant(self, variant: str) -> tuple[bool, str]:
-        return self._learner().variant == variant, "loss"  # type: ignore[attr-defined]
+        """Say whether the arguments still name the fitted `variant`, and which of them do so."""
+        raise NotImplementedError
 
     def _warn_if_useless(self) -> None:
         raise NotImplementedError

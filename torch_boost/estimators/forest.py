@@ -6,7 +6,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.estimators.bagging import Bagged
 from torch_boost.estimators.base import Classifier, Regressor
-from torch_boost.estimators.tree import GROWTH, DecisionTreeClassifier, DecisionTreeRegressor, TreeDefaults, leaf_nodes
+from torch_boost.estimators.tree import (
+    TREE_ARGUMENTS,
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    TreeDefaults,
+    leaf_nodes,
+)
 from torch_boost.kernels.backends import Device
 
 
@@ -16,8 +22,8 @@ class _Forest(TreeDefaults, Bagged):
         check_is_fitted(self)
         return leaf_nodes(self, self._model.members, X)
 
-    def _growth(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in GROWTH}
+    def _tree_arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("criterion", *TREE_ARGUMENTS)}
 
 
 class RandomForestClassifier(Classifier, _Forest):
@@ -83,7 +89,7 @@ class RandomForestClassifier(Classifier, _Forest):
         return None if self._by_draw() else self.class_weight
 
     def _template(self) -> DecisionTreeClassifier:
-        return DecisionTreeClassifier(**self._growth(), class_weight="balanced" if self._by_draw() else None)
+        return DecisionTreeClassifier(**self._tree_arguments(), class_weight="balanced" if self._by_draw() else None)
 
 
 class RandomForestRegressor(Regressor, _Forest):
@@ -130,4 +136,4 @@ class RandomForestRegressor(Regressor, _Forest):
         self._keep(locals())
 
     def _template(self) -> DecisionTreeRegressor:
-        return DecisionTreeRegressor(**self._growth())
+        return DecisionTreeRegressor(**self._tree_arguments())

@@ -18,7 +18,7 @@ from torch_boost.estimators.base import Regressor
 from torch_boost.estimators.offsets import OffsetClassifier, OffsetEstimator
 from torch_boost.estimators.peer_names import refuse_peer_values
 from torch_boost.estimators.storage import check_stored
-from torch_boost.estimators.tree import DecisionTreeRegressor, leaf_nodes
+from torch_boost.estimators.tree import SIZE_ARGUMENTS, DecisionTreeRegressor, leaf_nodes
 from torch_boost.kernels.backends import Device
 from torch_boost.kernels.interface import Criterion
 from torch_boost.learners.checks import check_choice, check_positive
@@ -27,15 +27,9 @@ from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.base import require
 from torch_boost.models.boosted import GradientBoosted
 
-_AS_ANY_TREE = (
-    "max_depth",
-    "max_leaf_nodes",
-    "min_samples_leaf",
-    "max_features",
-    "category_smoothing",
-    "min_samples_category",
-)
-_NEWTON = ("min_child_weight", "l1_regularization", "l2_regularization", "min_gain")
+NEWTON_ARGUMENTS = ("min_child_weight", "l1_regularization", "l2_regularization", "min_gain")
+LOSS_OF_ARGUMENT = {"quantile": "quantile", "huber_delta": "huber", "tweedie_power": "tweedie"}
+_AS_ANY_TREE = (*SIZE_ARGUMENTS, "max_features")
 
 
 class _GradientBoosting(OffsetEstimator):
@@ -66,7 +60,7 @@ class _GradientBoosting(OffsetEstimator):
         levels, power = tuple(np.ravel(quantile).tolist()), float(self.tweedie_power)
         delta = None if self.huber_delta is None else float(self.huber_delta)
         return GradientParams(
-            TreeLearner(Criterion.NEWTON, **{name: getattr(self, name) for name in _AS_ANY_TREE + _NEWTON}),
+            TreeLearner(Criterion.NEWTON, **{name: getattr(self, name) for name in _AS_ANY_TREE + NEWTON_ARGUMENTS}),
             self.n_estimators,
             self.learning_rate,
             variant=name,
@@ -82,9 +76,8 @@ class _GradientBoosting(OffsetEstimator):
         if callable(self.loss):
             return "torch"
         check_stored("loss", self.loss)
-        check_choice(
-            "loss, unless it is a torch function,", self.loss, VALUE_LOSSES if self._regression else CLASS_LOSSES
-        )
+        choices = VALUE_LOSSES if self._regression else CLASS_LOSSES
+        check_choice("loss, unless it is a torch function,", self.loss, choices)
         return self.loss
 
     def _as_member(self) -> Learner:
@@ -125,10 +118,8 @@ class _GradientBoosting(OffsetEstimator):
                 "No tree has a split, so the model predicts a constant. With few rows, lower min_samples_leaf.",
                 stacklevel=6,
             )
-        for loss, name in (("quantile", "quantile"), ("huber", "huber_delta"), ("tweedie", "tweedie_power")):
-            if self.loss == "squared_error" and np.any(
-                np.ravel(getattr(self, name)) != getattr(_GradientBoosting, name)
-            ):
+        for name, loss in LOSS_OF_ARGUMENT.items() if self.loss == "squared_error" else ():
+            if np.any(np.ravel(getattr(self, name)) != getattr(_GradientBoosting, name)):
                 warnings.warn(f"{name} has no effect on the squared error. Set loss={loss!r} too.", stacklevel=6)
 
 

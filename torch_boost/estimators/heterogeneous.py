@@ -157,9 +157,8 @@ class HeterogeneousEstimator(Estimator):
 
     def _members(self) -> list[Any]:
         to_train = [member for member in self._kept().values() if self._already_fitted(member) is None]
-        return to_train + [
-            one for one in self._trained_members() if isinstance(one, BaseEstimator) and not is_ours(one)
-        ]
+        outside = [one for one in self._trained_members() if isinstance(one, BaseEstimator) and not is_ours(one)]
+        return to_train + outside
 
     def _member_learners(self) -> dict[str, Learner]:
         names = [name for name, _ in self._pairs()]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from torch_boost.data.table import Schema, check_names
+from torch_boost.data.table import Schema, check_names, is_text
 from torch_boost.data.targets import Target
 from torch_boost.estimators.members import check_member, is_ours
 from torch_boost.learners.checks import check_choice
@@ -125,22 +125,18 @@ def with_their_categories(data: Data, fitted: Iterable[Any]) -> Data:
     given, categories = data.rows.as_given(torch.arange(data.n_features, device="cpu")), list(data.schema.categories)
     for member in filter(is_ours, fitted):
         for place, known in enumerate(member._schema.categories[: data.n_features]):
-            if _is_text(known) and _is_text(own := categories[place]):
+            if is_text(known) and is_text(own := categories[place]):
                 categories[place] = np.union1d(own, known)
-            elif _is_text(known) and pd.isna(np.asarray(given)[:, place]).all():
+            elif is_text(known) and pd.isna(np.asarray(given)[:, place]).all():
                 categories[place] = known
     schema = replace(data.schema, categories=categories)
     return data if schema.matches(data.schema) else data.recoded(schema)
 
 
-def _is_text(categories: np.ndarray | None) -> TypeGuard[np.ndarray]:
-    return categories is not None and categories.dtype == object
-
-
 def _network(trained: Trained, data: Data, classes: np.ndarray) -> Model:
     for place, categories in enumerate(data.schema.categories):
-        if _is_text(categories):
-            name = place if data.schema.names is None else data.schema.names[place]
+        if is_text(categories):
+            name = data.schema.name_of(place)
             raise ValueError(
                 f"Column {name!r} holds text, and the codes that the trained network learned for it are unknown. "
                 "Pass the numbers that it was trained on, and name the column in categorical_features."
@@ -201,7 +197,7 @@ def _aligned(model: Model, labels: list[Any], own: Schema, classes: np.ndarray, 
 
 def _codes(theirs: np.ndarray | None, ours: np.ndarray | None) -> Tensor:
     """Return a model's code for each of the blend's text categories in one column; none if they are the same."""
-    if not (_is_text(theirs) and _is_text(ours)) or np.array_equal(theirs, ours):
+    if not (is_text(theirs) and is_text(ours)) or np.array_equal(theirs, ours):
         return torch.empty(0, dtype=torch.float64, device="cpu")
     places = pd.Index(theirs).get_indexer(ours)
     return torch.from_numpy(np.where(places < 0, np.nan, places))

@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from sklearn.utils import check_random_state
 from tqdm import tqdm
 
@@ -76,15 +77,19 @@ def threads(n_jobs: Any) -> Iterator[None]:
 
 
 @contextmanager
+def training_mode(n_jobs: Any) -> Iterator[None]:
+    """Train on `n_jobs` threads, without gradients, into tensors that autograd may later use."""
+    with threads(n_jobs), torch.inference_mode(False), torch.no_grad():
+        yield
+
+
+@contextmanager
 def progress(verbose: Any, total: int, unit: str) -> Iterator[Callable[..., object]]:
     """Yield a function to call after each piece of work."""
     if verbose != "auto" and not isinstance(verbose, Integral):
         raise ValueError(f"verbose must be 'auto', True or False, not {verbose!r}.")
-    if (
-        (verbose != "auto" and verbose <= 0)  # LightGBM's users write -1
-        or (verbose == "auto" and total < 2)
-        or (verbose == "auto" and not (sys.stderr and sys.stderr.isatty()))
-    ):
+    on_terminal = sys.stderr and sys.stderr.isatty()
+    if not (total > 1 and on_terminal if verbose == "auto" else verbose > 0):  # LightGBM's users write -1
         yield lambda *_: None
         return
     with tqdm(total=total, unit=unit, delay=QUIET_SECONDS if verbose == "auto" else 0) as bar:

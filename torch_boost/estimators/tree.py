@@ -15,17 +15,8 @@ from torch_boost.models.base import require
 from torch_boost.models.text import read_tree, tree_text
 from torch_boost.models.trees import Trees
 
-GROWTH = (
-    "criterion",
-    "max_depth",
-    "min_samples_split",
-    "min_samples_leaf",
-    "min_weight_fraction_leaf",
-    "max_features",
-    "max_leaf_nodes",
-    "category_smoothing",
-    "min_samples_category",
-)
+SIZE_ARGUMENTS = ("max_depth", "max_leaf_nodes", "min_samples_leaf", "category_smoothing", "min_samples_category")
+TREE_ARGUMENTS = (*SIZE_ARGUMENTS, "min_samples_split", "min_weight_fraction_leaf", "max_features")
 
 
 def leaf_nodes(estimator: Estimator, trees: Trees, X: Any) -> Any:
@@ -79,9 +70,8 @@ class _Tree(TreeDefaults, Estimator):
         return texts[0] if len(texts) == 1 else "\n\n".join(f"target {k}:\n{text}" for k, text in enumerate(texts))
 
     def _learner(self) -> TreeLearner:
-        return TreeLearner(
-            named_criterion(self.criterion, self._regression), **{name: getattr(self, name) for name in GROWTH[1:]}
-        )
+        arguments = {name: getattr(self, name) for name in TREE_ARGUMENTS}
+        return TreeLearner(named_criterion(self.criterion, self._regression), **arguments)
 
     def _start(self, learner: TreeLearner, task: Task) -> Training:
         if task.batch.n_targets == 1:

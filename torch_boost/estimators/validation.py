@@ -72,12 +72,11 @@ def read_sets(task: Task, arguments: dict[str, Any], owner: str, reads_numbers: 
             rows.values  # noqa: B018  # so that a bad cell is found before the first round
         y = encode_target(given.y, task.target.classes, len(rows), task.target.n_targets)
         weights = torch.from_numpy(row_weights(given.weights, len(rows)))
-        offset = (
-            None if given.offset is None else torch.from_numpy(row_offsets(given.offset, len(rows))).to(data.device)
-        )
+        offset = None if given.offset is None else torch.from_numpy(row_offsets(given.offset, len(rows)))
         if not weights.all():
             kept = weights.nonzero()[:, 0]
             rows, y, weights, offset = rows[kept], y[kept], weights[kept], None if offset is None else offset[kept]
+        offset = None if offset is None else offset.to(data.device)
         return ValidationSet(rows, y.to(data.device), weights.to(data.device), offset)
 
     def read(place: int, own: Given) -> ValidationSet:

@@ -47,7 +47,7 @@ def joined_schema(own: Schema, known: Schema) -> Schema:
             categories[place] = new
         if place in filled or place in own.empty or (old is None and new is None):
             continue
-        name = place if own.names is None else own.names[place]
+        name = own.name_of(place)
         if old is None or new is None or (len(old) and (old.dtype == object) != (new.dtype == object)):
             raise ValueError(
                 f"warm_start needs the same columns and categories as the last fit, but column {name!r} held "

@@ -14,14 +14,13 @@ from torch_boost.analysis.fitted import sum_of_trees
 from torch_boost.analysis.shap import leaf_covers
 from torch_boost.data.table import Schema
 from torch_boost.estimators.base import fitted
-from torch_boost.export.xgboost_trees import xgboost_trees
+from torch_boost.export.xgboost_trees import MOST_CODES, xgboost_trees
 from torch_boost.io.atomic import FilePath, replacing
 from torch_boost.models.base import Model
 from torch_boost.models.boosted import BoostedClasses, GradientBoosted
 from torch_boost.models.trees import Trees
 
 VERSION = [3, 1, 0]  # the first to store the names of categories
-MOST_CODES = 2**17  # XGBoost keeps a bit for every code up to a split's largest
 INT64 = 15  # XGBoost's number for that type
 MOST_NAMED = 5
 
@@ -116,11 +115,8 @@ def _tree_gains(module: Model, trees: Trees) -> Tensor:
 def _feature_names(schema: Schema) -> list[Any]:
     """Return the columns' names, or none if XGBoost would refuse one."""
     names = list(schema.names or ())
-    return (
-        names
-        if all(isinstance(name, str) and name.isprintable() and not set(name) & set("[]<") for name in names)
-        else []
-    )
+    accepted = all(isinstance(name, str) and name.isprintable() and not set(name) & set("[]<") for name in names)
+    return names if accepted else []
 
 
 def _coded(categories: np.ndarray | None) -> tuple[np.ndarray, np.ndarray] | None:

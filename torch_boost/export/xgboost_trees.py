@@ -15,7 +15,7 @@ from torch_boost.models.trees import Trees
 
 LARGEST = float(np.finfo(np.float32).max)
 NO_PARENT = 2**31 - 1
-UNUSED_CODE = 2**17  # beyond any category's
+MOST_CODES = 2**17  # XGBoost keeps a bit for every code up to a split's largest
 
 
 def xgboost_trees(trees: Trees, covers: Tensor, gains: Tensor, codes: np.ndarray) -> list[dict[str, Any]]:
@@ -97,7 +97,7 @@ def _conditions(thresholds: np.ndarray) -> np.ndarray:
 
 
 def _sets(nodes: np.ndarray, sets: list[np.ndarray]) -> dict[str, list[int]]:
-    listed = [own.tolist() or [UNUSED_CODE] for own in sets]  # XGBoost refuses an empty set
+    listed = [own.tolist() or [MOST_CODES] for own in sets]  # XGBoost refuses an empty set; no row has this code
     sizes = np.array([len(own) for own in listed], np.int64)
     return {
         "categories": [code for own in listed for code in own],

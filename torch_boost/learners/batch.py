@@ -100,7 +100,7 @@ class Batch:
     def weighted(self, masses: Tensor) -> "Batch":
         """Return these members with the whole weights `masses`, each at most 1, scaled so that copies average 1.
 
-        SklearnAdapter learners need that scale: their penalties and least weights are absolute.
+        Outside estimators need that scale: their penalties and least weights are absolute.
         """
         scale = self.counts.sum(1) / exact_sums(masses)
         return replace(self, weights=masses * scale[:, None] / self.counts.clamp(min=1))

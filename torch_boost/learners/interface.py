@@ -22,9 +22,17 @@ DEVICE_BUDGET_BYTES = 2**34
 class Learner:
     """Subclasses give `fit`, or else `steps`."""
 
-    reads_numbers = True  # whether the table must be encoded for it
     model_type: type[Ensemble] = ModelList
-    n_steps, step_name = 1, "model"
+    step_name = "model"
+
+    @property
+    def reads_numbers(self) -> bool:
+        """Whether the table must be encoded for it."""
+        return True
+
+    @property
+    def n_steps(self) -> int:
+        return 1
 
     def fit(self, data: Data, batch: Batch) -> Ensemble:
         """Return the list of the members' models. Each gives class probabilities [rows, classes], or one value."""
@@ -74,7 +82,7 @@ class MetaLearner(Learner):
     learner: Learner
 
     @property
-    def reads_numbers(self) -> bool:  # type: ignore[override]
+    def reads_numbers(self) -> bool:
         return self.learner.reads_numbers
 
     def member_bytes(self, data: Data, n_classes: int) -> int:

@@ -15,12 +15,12 @@ from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.models.ensemble import ModelList
-from torch_boost.models.linear import Features, Inputs, Linear, linear_layer
+from torch_boost.models.linear import FiniteInputs, Inputs, Linear, linear_layer
 
 MOST_CATEGORIES = 64  # of one column that get an input each; rarer ones share the input of all zeros
 
 
-def fit_features(data: Data, features: Tensor, masses: Tensor) -> Features:
+def fit_features(data: Data, features: Tensor, masses: Tensor) -> FiniteInputs:
     """Return the inputs for these `features`, from the rows that have weight in `masses` [rows].
 
     A missing value stands as its column's mean, and an infinity as the column's furthest finite value.
@@ -40,9 +40,8 @@ def fit_features(data: Data, features: Tensor, masses: Tensor) -> Features:
         blocks = column_blocks(values, rows, inputs.columns)
         fillers = torch.cat([_fillers(block.double(), masses[rows]) for _, block in blocks], 1)
     fillers = fillers.to(data.device)
-    return Features(
-        inputs.columns, inputs.category, fillers.where(inputs.category.isnan() & fillers[1].isfinite(), 0.0)
-    )
+    fillers = fillers.where(inputs.category.isnan() & fillers[1].isfinite(), 0.0)
+    return FiniteInputs(inputs.columns, inputs.category, fillers)
 
 
 def _commonest(column: np.ndarray, categories: np.ndarray) -> np.ndarray:
@@ -99,7 +98,7 @@ class LinearLearner(Learner):
         return Linear(features, linear_layer(torch.from_numpy(weight), torch.from_numpy(bias)), live).to(data.device)
 
 
-def _inputs(features: Features, X: Matrix, for_ridge: bool) -> Any:
+def _inputs(features: FiniteInputs, X: Matrix, for_ridge: bool) -> Any:
     """Return the solver's table, as an array or as SciPy's sparse rows."""
     if isinstance(X, Tensor):
         check_memory("The final learner's inputs", 40 * len(X) * len(features), X.device)

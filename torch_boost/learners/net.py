@@ -14,7 +14,7 @@ from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag, check_not_negative, check_positive, whole_number
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
-from torch_boost.learners.networks import Alone, Stacked, can_be_stacked, fresh_network, in_training, seeded
+from torch_boost.learners.networks import Unbatched, Vmapped, can_be_vmapped, fresh_network, in_training, seeded
 from torch_boost.models.ensemble import ModelList
 from torch_boost.models.linear import Inputs
 from torch_boost.models.net import Net, as_logits, network_dtype, refuse_infinity, run_network, scaled
@@ -55,7 +55,7 @@ class NetLearner(Learner):
         check_flag("standardize", self.standardize)
 
     @property
-    def n_steps(self) -> int:  # type: ignore[override]
+    def n_steps(self) -> int:
         return self.epochs
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
@@ -75,7 +75,7 @@ class NetLearner(Learner):
         for member in members:
             groups.setdefault((len(member.rows), len(member.net.inputs.columns)), []).append(member)
         for group in groups.values():
-            together = can_be_stacked(group[0].net.network, _inputs(X, group[:1], group[0].rows[None, [0, -1]])[0])
+            together = can_be_vmapped(group[0].net.network, _inputs(X, group[:1], group[0].rows[None, [0, -1]])[0])
             for stack in [group] if together else [[member] for member in group]:
                 yield from self._train(X, stack, together)
         return ModelList.of([member.net for member in members])
@@ -101,9 +101,8 @@ class NetLearner(Learner):
         network = network.to(data.device, X.dtype if self.module is None else None)
         _check_outputs(network.eval(), scaled(inputs(X[rows[[0, -1]]]), scaling), batch)
         weights = (shares / batch.counts[0])[rows] * len(rows)
-        return _Member(
-            Net(network, inputs, scaling, target, (data.n_features, batch.n_classes)), seed, rows, y[rows], weights
-        )
+        net = Net(network, inputs, scaling, target, (data.n_features, batch.n_classes))
+        return _Member(net, seed, rows, y[rows], weights)
 
     def _inputs(self, data: Data, features: Tensor) -> Inputs:
         """The default network reads categories one-hot. A user's module has fixed inputs, and gets their codes."""
@@ -126,7 +125,7 @@ class NetLearner(Learner):
 
     def _train(self, X: Matrix, stack: list[_Member], together: bool) -> Iterator[None]:
         networks = [in_training(member.net.network) for member in stack]
-        runner = Stacked(networks) if together else Alone(networks[0])
+        runner = Vmapped(networks) if together else Unbatched(networks[0])
         optimizer = torch.optim.AdamW(runner.parameters, float(self.lr), weight_decay=self.weight_decay, fused=True)
         rows, y, weights = (torch.stack(column) for column in list(zip(*stack, strict=True))[2:])
         weights, is_class = weights.to(network_dtype(networks[0])), stack[0].net.n_classes > 0

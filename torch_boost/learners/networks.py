@@ -74,7 +74,7 @@ def _frozen_layers(network: nn.Module) -> list[nn.Module]:
     return [layer for layer in network.modules() if {part.requires_grad for part in layer.parameters()} == {False}]
 
 
-class Stacked:
+class Vmapped:
     """Networks whose parameters are one batch, run by `vmap`. They share each step's dropout masks."""
 
     def __init__(self, networks: Sequence[nn.Module]) -> None:
@@ -97,8 +97,8 @@ class Stacked:
                     part.copy_(stacked[name][member])
 
 
-class Alone:
-    """One network, with the interface of `Stacked`."""
+class Unbatched:
+    """One network, with the interface of `Vmapped`."""
 
     def __init__(self, network: nn.Module) -> None:
         self._network = network
@@ -111,11 +111,11 @@ class Alone:
         """The network is trained in place."""
 
 
-def can_be_stacked(network: nn.Module, X: Tensor) -> bool:
+def can_be_vmapped(network: nn.Module, X: Tensor) -> bool:
     """Try a training step of two copies on `X` [rows, inputs]."""
     try:
         with seeded(0, X.device), torch.enable_grad():
-            Stacked([in_training(copy.deepcopy(network)) for _ in range(2)])(torch.stack([X, X])).sum().backward()
+            Vmapped([in_training(copy.deepcopy(network)) for _ in range(2)])(torch.stack([X, X])).sum().backward()
     except (RuntimeError, TypeError, ValueError):  # such as a branch on a value, or a recurrent layer
         return False
     return True

@@ -46,9 +46,8 @@ class SklearnLearner(Learner):
     reads_numbers = False
 
     def fit(self, data: Data, batch: Batch) -> ModelList:
-        if batch.labels and any(
-            isinstance(value, Mapping) for value in _named(self.estimator, "class_weight").values()
-        ):
+        class_weights = _named(self.estimator, "class_weight").values() if batch.labels else ()
+        if any(isinstance(value, Mapping) for value in class_weights):
             raise ValueError(
                 f"Under algorithm 'real' or 'gentle', this {type(self.estimator).__name__} is fitted on one class "
                 "against the rest, so its class_weight cannot name labels. Give class_weight to AdaBoostClassifier."

@@ -5,12 +5,11 @@ from contextlib import contextmanager
 from inspect import signature
 from typing import Any
 
-import torch
 from lightning.pytorch import Trainer
 
 from torch_boost.distributed.group import Group, Result
 from torch_boost.estimators.base import Estimator, begin_training
-from torch_boost.estimators.training import threads
+from torch_boost.estimators.training import training_mode
 from torch_boost.lightning.parts import Part
 
 LEAST_STEPS, LEAST_BATCH = 10, 8  # bagging that is validated takes enough steps for a curve, but still in batches
@@ -22,7 +21,7 @@ def working(estimator: Estimator, arguments: dict[str, Any]) -> Iterator[None]:
     given = {name: getattr(estimator, name) for name in arguments}
     estimator.__dict__.update(arguments)
     try:
-        with threads(estimator.n_jobs), torch.inference_mode(False), torch.no_grad():
+        with training_mode(estimator.n_jobs):
             yield
     finally:
         estimator.__dict__.update(given)

@@ -41,11 +41,11 @@ def measured(estimator: Any, batches: Sequence[Predicted], scorers: Sequence[str
 
 def scorer_names(scorers: str | Sequence[str] | None) -> list[str]:
     """Return `scorers` as a list of the names of scikit-learn's scorers."""
-    names = [] if scorers is None else list(scorers) if isinstance(scorers, list | tuple) else [scorers]
+    names: list[Any] = [] if scorers is None else list(scorers) if isinstance(scorers, list | tuple) else [scorers]
     for name in names:
         if name not in get_scorer_names():
             raise ValueError(f"scorers takes the names in sklearn.metrics.get_scorer_names(), not {name!r}.")
-    return names  # type: ignore[return-value]
+    return names
 
 
 def watched_scorers(estimator: Any, callbacks: Sequence[Callback]) -> list[str]:

@@ -75,11 +75,8 @@ class EnsembleModule(LightningModule):
                 "Those of other libraries can be its members."
             )
         self.estimator: Any = estimator
-        self.log_train_error, self.scorers, self.keep_best_round = (
-            log_train_error,
-            scorer_names(scorers),
-            keep_best_round,
-        )
+        self.log_train_error, self.keep_best_round = log_train_error, keep_best_round
+        self.scorers = scorer_names(scorers)
         # Lightning counts steps through an optimizer, and DDP refuses a module without a parameter. This one is idle.
         self.idle = nn.Parameter(torch.zeros((), device="cpu"))
         self._progress: dict[str, Any] = {"finished_at": None, "n_rows": None, "checksum": None, "scores": {}}

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import sparse, stats
 from sklearn import datasets
 from torch import Tensor
 
+from torch_boost.data.containers import take_rows
 from torch_boost.data.limits import check_memory
 from torch_boost.data.loaders import unpack
 from torch_boost.data.synthetic import make_table
@@ -35,7 +35,9 @@ class Part(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Part":
         """Return a copy of the `rows`, which are distinct and ascending; if they are all, the part itself."""
-        return self if len(rows) == self.n_rows else Part(*(_take(column, rows) for column in self))
+        if len(rows) == self.n_rows:
+            return self
+        return Part(*(None if column is None else take_rows(column, rows) for column in self))
 
 
 class Rank(NamedTuple):
@@ -94,14 +96,6 @@ def _join(pieces: Sequence[Any]) -> Any:
     if sparse.issparse(pieces[0]):
         return sparse.vstack(pieces, "csr")
     return pd.concat(pieces) if isinstance(pieces[0], pd.DataFrame | pd.Series) else np.concatenate(pieces)
-
-
-def _take(column: Any, rows: np.ndarray) -> Any:
-    if isinstance(column, pd.DataFrame | pd.Series):
-        return column.iloc[rows]
-    if isinstance(column, Tensor):
-        return column.index_select(0, torch.from_numpy(rows).to(column.device))
-    return None if column is None else (column.tocsr() if sparse.issparse(column) else column)[rows]
 
 
 def _spheres(n_rows: int, n_features: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from torch_boost.data.rows import Input, Rows, numeric
 from torch_boost.data.sparse import Matrix, dense, side_by_side
 from torch_boost.data.table import Schema
 from torch_boost.models.base import FittedModule, Model, in_chunks, require, require_numbers
-from torch_boost.models.linear import Features, Linear, layer_from_state
+from torch_boost.models.linear import FiniteInputs, Linear, layer_from_state
 
 GATE_REACH = 6.0  # standard deviations, beyond which a gate tells no values apart
 
@@ -86,7 +86,7 @@ class Gate(Combiner):
 
     scaling: Tensor  # [2, inputs]: what is subtracted, and what is divided by
 
-    def __init__(self, features: Features, scaling: Tensor, hidden: nn.Linear, last: nn.Linear) -> None:
+    def __init__(self, features: FiniteInputs, scaling: Tensor, hidden: nn.Linear, last: nn.Linear) -> None:
         super().__init__()
         self.features, self.hidden, self.last = features, hidden, last
         self.register_buffer("scaling", scaling)
@@ -120,7 +120,7 @@ class Gate(Combiner):
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Gate":
-        features = Features.from_state(state)
+        features = FiniteInputs.from_state(state)
         scaling = require_numbers(state["scaling"], "scaling", 2, len(features))
         require((scaling[1] > 0).all(), "a spread is not positive")
         hidden = layer_from_state(state["hidden"], len(features))
@@ -183,9 +183,8 @@ def passed_through(values: Matrix, X: Rows) -> Rows:
         given = pd.DataFrame(dense(values)[:, n_own:].numpy(force=True), columns=names)
     while any(str(name).startswith(prefix) for name in names):
         prefix = f"_{prefix}"
-    own = pd.DataFrame(dense(values, columns=torch.arange(n_own, device=values.device)).numpy(force=True)).add_prefix(
-        prefix
-    )
+    outputs = dense(values, columns=torch.arange(n_own, device=values.device))
+    own = pd.DataFrame(outputs.numpy(force=True)).add_prefix(prefix)
     return rows.standing_for(pd.concat([own, given.reset_index(drop=True)], axis="columns").set_axis(given.index))
 
 

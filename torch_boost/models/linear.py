@@ -41,13 +41,24 @@ class Inputs(FittedModule):
         cells.data = stored.cpu().numpy() - absent[cells.indices]
         return SparseMatrix.of(cells + in_every_row(absent, len(X))).to(X.device)
 
+    def check_columns(self, n_features: int) -> None:
+        """Raise unless a table with this many features has all the columns."""
+        require(((self.columns >= 0) & (self.columns < n_features)).all(), "a column is out of range")
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Inputs":
+        """Check and rebuild a module from the entries of its `state_dict`."""
+        require_tensor(state["columns"], "columns", torch.int64, None)
+        require_tensor(state["category"], "category", torch.float64, len(state["columns"]))
+        return cls(state["columns"], state["category"])
+
     def _of_cells(self, cells: Tensor, inputs: slice | Tensor) -> Tensor:
         """Return the `inputs` that `cells` make, which match along the last axis."""
         category = self.category[inputs]
         return torch.where(category == category, (category == cells).double(), cells)
 
 
-class Features(Inputs):
+class FiniteInputs(Inputs):
     """The same as finite numbers, for a gate or a linear layer."""
 
     fillers: Tensor  # [3, inputs]: what stands for a missing value, for minus infinity and for infinity
@@ -64,17 +75,10 @@ class Features(Inputs):
         finite = torch.where(X.isinf(), torch.where(X < 0, fillers[1], fillers[2]), X)
         return torch.where(X == X, finite, fillers[0])
 
-    def check_columns(self, n_features: int) -> None:
-        """Raise unless a table with this many features has all the columns."""
-        require(((self.columns >= 0) & (self.columns < n_features)).all(), "a column is out of range")
-
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Features":
-        """Check and rebuild a module from the entries of its `state_dict`."""
-        columns, category = state["columns"], state["category"]
-        require_tensor(columns, "columns", torch.int64, None)
-        require_tensor(category, "category", torch.float64, len(columns))
-        return cls(columns, category, require_numbers(state["fillers"], "fillers", 3, len(columns)))
+    def from_state(cls, state: dict[str, Any]) -> "FiniteInputs":
+        plain = Inputs.from_state(state)
+        return cls(plain.columns, plain.category, require_numbers(state["fillers"], "fillers", 3, len(plain.columns)))
 
 
 def linear_layer(weight: Tensor, bias: Tensor) -> nn.Linear:
@@ -99,7 +103,7 @@ class Linear(Model, kind="linear"):
 
     live: Tensor  # [classes], bool; none for regression
 
-    def __init__(self, features: Features, layer: nn.Linear, live: Tensor) -> None:
+    def __init__(self, features: FiniteInputs, layer: nn.Linear, live: Tensor) -> None:
         super().__init__()
         self.features, self.layer = features, layer
         self.register_buffer("live", live)
@@ -137,7 +141,7 @@ class Linear(Model, kind="linear"):
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "Linear":
-        features, live = Features.from_state(state), state["live"]
+        features, live = FiniteInputs.from_state(state), state["live"]
         layer = layer_from_state(state, len(features))
         require_tensor(live, "live", torch.bool, None)
         require(len(layer.bias) == max(1, len(live)) and live.any() == bool(len(live)), "the classes do not match")

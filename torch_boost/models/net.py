@@ -68,32 +68,21 @@ class Net(NetworkModel, kind="net"):
             super().check_savable()
 
     def state(self) -> dict[str, Any]:
-        about = {
-            "network": _default_layers(self.network) or self.network,
-            "n_features": self.n_features,
-            "n_classes": self.n_classes,
-        }
+        network = _default_layers(self.network) or self.network
+        about = {"network": network, "n_features": self.n_features, "n_classes": self.n_classes}
         return {"kind": self.kind, **about, **self.inputs._buffers, **self._buffers}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
-        columns, network, about = (
-            state["columns"],
-            state["network"],
-            (int(state["n_features"]), int(state["n_classes"])),
-        )
-        require_tensor(columns, "columns", torch.int64, None)
-        require(((columns >= 0) & (columns < about[0])).all(), "a column is out of range")
-        require(about[1] >= 0, "the number of classes is negative")
-        require_tensor(state["category"], "category", torch.float64, len(columns))
-        scaling, target = (
-            require_numbers(state["scaling"], "scaling", 3, len(columns)),
-            require_numbers(state["target"], "target", 2),
-        )
+        inputs, network = Inputs.from_state(state), state["network"]
+        n_inputs, n_features, n_classes = len(inputs.columns), int(state["n_features"]), int(state["n_classes"])
+        inputs.check_columns(n_features)
+        require(n_classes >= 0, "the number of classes is negative")
+        scaling = require_numbers(state["scaling"], "scaling", 3, n_inputs)
         require((scaling[2] > 0).all(), "an input's spread is not positive")
         if not isinstance(network, nn.Module):
-            network = _default_network(network, len(columns), max(1, about[1]))
-        return cls(network, Inputs(columns, state["category"]), scaling, target, about)
+            network = _default_network(network, n_inputs, max(1, n_classes))
+        return cls(network, inputs, scaling, require_numbers(state["target"], "target", 2), (n_features, n_classes))
 
 
 def _default_layers(network: nn.Module) -> dict[str, Any] | None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_boost.data.rows import Input, Rows
 from torch_boost.data.table import Schema
-from torch_boost.models.base import Model, in_chunks
+from torch_boost.models.base import Model, in_chunks, normalised
 from torch_boost.models.ensemble import one_hot
 from torch_boost.models.file import schema_from_state, schema_state
 
@@ -77,8 +77,7 @@ class SklearnAdapter(Model, kind="sklearn_adapter"):
         if found is None or len(found) != len(self.features):
             return None
         own = torch.tensor(np.asarray(found, np.float64), device="cpu")
-        totals = own.new_zeros(self._schema.n_features).index_copy(0, self.features.cpu(), own)
-        return totals / totals.sum() if totals.any() else totals
+        return normalised(own.new_zeros(self._schema.n_features).index_copy(0, self.features.cpu(), own))
 
     def check_savable(self) -> None:
         raise TypeError(f"A {type(self.estimator).__name__} cannot be stored as tensors. Use pickle for this model.")

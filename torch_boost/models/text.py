@@ -18,7 +18,7 @@ class NodeText(NamedTuple):
     value: float = 0.0  # of a leaf: the place of its class, or its prediction
 
 
-def feature_labels(schema: Schema, feature_names: Sequence[Any] | None = None) -> list[str]:
+def display_names(schema: Schema, feature_names: Sequence[Any] | None = None) -> list[str]:
     """Return a name for each feature."""
     names = schema.names if feature_names is None else list(feature_names)
     if names is not None and len(names) != schema.n_features:
@@ -35,9 +35,7 @@ def read_tree(
     listed: Callable[[np.ndarray], str] = lambda categories: ", ".join(map(str, categories)),
 ) -> list[NodeText]:
     """Return the nodes of a single tree or stump, in their order. `decimals` may also be a format, such as ".6g"."""
-    if tree.shape[1] > 1:
-        raise ValueError("This model has a tree for each target. Print them with export_text, or fit one target alone.")
-    names, splits = feature_labels(schema, feature_names), tree.splits
+    names, splits = display_names(schema, feature_names), tree.splits
     lists = (splits.feature, splits.threshold, splits.missing_left)
     coming = enumerate(zip(*(part.tolist() for part in lists), strict=True))
     leaves, nodes = iter(tree.leaf_values.cpu().numpy()), []

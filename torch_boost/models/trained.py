@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torch_boost.data import ragged
 from torch_boost.data.rows import Input, numeric
 from torch_boost.data.sparse import dense
 from torch_boost.models.base import Model, require, require_tensor
@@ -78,7 +79,7 @@ class Aligned(Model, kind="aligned"):
         if len(self.codes):
             X = dense(numeric(X)).double()
             known = (X >= 0) & (self.n_codes > X)
-            places = torch.where(known, self.n_codes.cumsum(0) - self.n_codes + X, 0.0).long()
+            places = torch.where(known, ragged.starts(self.n_codes) + X, 0.0).long()
             X = torch.where(known, self.codes[places], torch.where(self.n_codes > 0, torch.nan, X))
         return self.model.scores(X)[:, self.sources.clamp(min=0)] * (self.sources >= 0)
 

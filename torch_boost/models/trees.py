@@ -129,14 +129,8 @@ class Trees(Ensemble, kind="trees"):
     def take(self, numbers: Tensor) -> Self:
         sizes, numbers = self.sizes.flatten(), numbers.to(self.device)
         splits, nodes, leaves = (ragged.places(each, numbers.flatten()) for each in (sizes, 2 * sizes + 1, sizes + 1))
-        lists = (
-            self.is_split[nodes],
-            sizes[numbers],
-            self.gains[splits],
-            self.covers[leaves],
-            self.leaf_values[leaves],
-        )
-        return type(self)(self.splits.take(splits), *lists)
+        lists = (self.is_split[nodes], sizes[numbers], self.gains[splits], self.covers[leaves])
+        return type(self)(self.splits.take(splits), *lists, self.leaf_values[leaves])
 
     def singles(self) -> list[Model]:
         sizes = self.sizes.flatten()

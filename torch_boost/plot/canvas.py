@@ -9,6 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from torch_boost.estimators.base import fitted
 
@@ -87,9 +88,28 @@ def percent(share: float, _place: float | None = None) -> str:
     return f"{100 * share:g}%"
 
 
+def whole_ticks(axis: Any, most: int) -> None:
+    """Tick an axis that counts rounds or members."""
+    axis.set_major_locator(MaxNLocator(most, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+
+
+def category_name(category: Any) -> Any:
+    """Write a category that is a number without a trailing zero."""
+    return f"{category:.15g}" if isinstance(category, float) else category
+
+
+def padding(low: float, high: float, parts: int) -> float:
+    """Return the room to leave beside a range: one of so many `parts` of it, or some if it is a single value."""
+    return (high - low) / parts or max(abs(high) * 1e-6, 1.0)
+
+
+def error_name(model: Any) -> str:
+    return "mean squared error" if fitted(model).is_regression else "error"
+
+
 def error_axis(ax: Axes, model: Any) -> None:
     """Label the vertical axis with what `model`'s errors are measured in."""
-    ax.set_ylabel("mean squared error" if fitted(model).is_regression else "error")
+    ax.set_ylabel(error_name(model))
     ax.set_ylim(bottom=0)
     ax.grid(axis="y", alpha=0.25)
     if not fitted(model).is_regression:

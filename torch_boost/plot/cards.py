@@ -16,7 +16,7 @@ from torch_boost.models.boosted import BoostedClasses
 from torch_boost.models.combiners import Gate, WeightedSum
 from torch_boost.models.trees import Trees
 from torch_boost.plot import curves, features, members, nodes, plane, probabilities, rows, shap
-from torch_boost.plot.canvas import percent, short
+from torch_boost.plot.canvas import error_name, percent, short
 
 MOST_CLASSES = 12
 
@@ -41,11 +41,9 @@ class Subject(NamedTuple):
 
     def judged(self) -> tuple[tuple[Any, Any, Any], str]:
         """Return the model with the held-out rows or, if there are none, the others; and their name."""
-        return (
-            ((self.model, self.X, self.y), self.names[0])
-            if self.eval_set is None
-            else ((self.model, *self.eval_set), self.names[1])
-        )
+        if self.eval_set is None:
+            return (self.model, self.X, self.y), self.names[0]
+        return (self.model, *self.eval_set), self.names[1]
 
 
 def _errors(it: Subject) -> Iterator[Card]:
@@ -171,9 +169,7 @@ def _blended(it: Subject) -> Iterator[Card]:
         return
     data = labelled(it.model, it.X, it.y)
     errors = [_error(it, float(data.mean(data.losses(member.on(data.rows))))) for member in blend.readers()]
-    table = pd.DataFrame(
-        {"member": blend.names, "mean squared error" if fitted(it.model).is_regression else "error": errors}
-    )
+    table = pd.DataFrame({"member": blend.names, error_name(it.model): errors})
     if isinstance(blend.combiner, WeightedSum | Gate):
         name = "weight" if isinstance(blend.combiner, WeightedSum) else "mean weight"
         table[name] = blend.combiner.shares(len(errors), data.rows).cpu().numpy().round(4)
@@ -195,22 +191,19 @@ def _ambiguity(it: Subject) -> Iterator[Card]:
 
 def _disagreement(it: Subject) -> Iterator[Card]:
     kept = rows.spread_evenly(len(fitted(it.model).rows(it.X)))
-    matrix = analysis.disagreement(it.model, rows.take_rows(it.model, it.X, kept))
+    matrix = analysis.disagreement(it.model, rows.given_rows(it.model, it.X, kept))
     if len(matrix) > 1:
         mean = _error(it, matrix.sum() / (matrix.size - len(matrix)))
         differ = (
-            f"have a mean squared difference of {mean}"
-            if fitted(it.model).is_regression
-            else f"differ on {mean} of the rows"
+            "have a mean squared difference of {}" if fitted(it.model).is_regression else "differ on {} of the rows"
         )
-        text = f"Two members {differ} on average, judged on up to {rows.MOST_POINTS:,} rows."
+        text = f"Two members {differ.format(mean)} on average, judged on up to {rows.MOST_POINTS:,} rows."
         yield Card("Disagreement", text, members.draw_disagreement(it.model, matrix, Figure()))
 
 
 def _importances(it: Subject) -> Iterator[Card]:
-    text = (
-        f"The model uses {np.count_nonzero(analysis.importances(it.model)):,} of {it.model.n_features_in_:,} features."
-    )
+    n_used = np.count_nonzero(analysis.importances(it.model))
+    text = f"The model uses {n_used:,} of {it.model.n_features_in_:,} features."
     yield Card("Importances", text, features.importances(it.model, ax=Figure()))
 
 
@@ -248,14 +241,12 @@ def _tree(it: Subject) -> Iterator[Card]:
             return
         model, title = model.estimators_[0], "The first tree"
         if isinstance(model, list):
-            output = (
-                "the first output" if fitted(it.model).is_regression else f"{it.model.classes_[0]} against the rest"
-            )
+            classes = fitted(it.model).classes
+            output = f"{classes[0]} against the rest" if len(classes) else "the first output"
             model, title = model[0], f"The first tree for {output}"
     if isinstance(fitted(model).module, Trees):
-        yield Card(
-            title, "Read it from left to right, down to three splits.", nodes.tree(model, ax=Figure()), wide=True
-        )
+        text = "Read it from left to right, down to three splits."
+        yield Card(title, text, nodes.tree(model, ax=Figure()), wide=True)
 
 
 def _error(it: Subject, value: float) -> str:

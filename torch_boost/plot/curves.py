@@ -5,11 +5,11 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from torch_boost import analysis
 from torch_boost.analysis.vc import CHANCE
 from torch_boost.estimators.base import fitted
+from torch_boost.plot import canvas
 from torch_boost.plot.canvas import ABOVE, BLUE, GREY, ORANGE, RED, Where, axes, error_axis, figure_of, legend, percent
 
 STYLES = {"training": (BLUE, "-"), "validation": (ORANGE, "-"), "U": (GREY, "--"), "vc_bound": (RED, "-")}
@@ -83,6 +83,6 @@ def _lines(ax: Axes, table: pd.DataFrame, labels: dict[str, str]) -> None:
         values = table[name].clip(upper=2) if name == "U" else table[name]
         lines += ax.plot(table.index, values, dashes, color=colour, marker="." if len(table) <= 20 else None)
     ax.set_xlabel(str(table.index.name))
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    canvas.whole_ticks(ax.xaxis, 6)
     words = [labels[name] for name in names]
     legend(ax, lines, words, handlelength=1.4, columnspacing=1, ncols=3 if sum(map(len, words)) < 38 else 1, **ABOVE)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -11,10 +10,11 @@ from matplotlib.figure import Figure
 from torch_boost import analysis
 from torch_boost.analysis.fitted import feature_place
 from torch_boost.data.sparse import each_column
+from torch_boost.data.targets import host_array
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
 from torch_boost.models.boosted import BoostedClasses, GradientBoosted
-from torch_boost.models.text import feature_labels
+from torch_boost.models.text import display_names
 from torch_boost.plot import canvas
 from torch_boost.plot.canvas import BLUE, GREY, LARGEST, LITERAL, ORANGE, SIZE, Where, axes, figure_of, short
 from torch_boost.plot.rows import one_row, spread_evenly
@@ -26,7 +26,7 @@ SCORE_NAMES: dict[type, str] = {BoostedClasses: "votes for", GradientBoosted: "r
 def importances(model: Any, n: int = 15, *, ax: Where = None) -> Figure:
     """Draw the `n` largest of `analysis.importances`."""
     shares = analysis.importances(model).iloc[: whole_number("n", n)]
-    names = dict(zip(model.feature_labels_, feature_labels(fitted(model).schema), strict=True))
+    names = dict(zip(model.feature_labels_, display_names(fitted(model).schema), strict=True))
     ax = axes(ax, canvas.bars_size(len(shares)))
     canvas.bars(ax, canvas.told_apart(names[key] for key in shares.index), shares, BLUE, ".1%")
     ax.set_xlabel("share of the model")
@@ -83,16 +83,15 @@ def contributions(model: Any, X: Any, row: int = 0, *, n: int = 10, reference: A
 
     The `n` largest get a bar each. With one for all the others and one for the constant, the bars add up to the score.
     """
-    return draw_parts(
-        model, analysis.contributions(model, one_row(model, X, row), reference=reference)[0], n, "constant", ax
-    )
+    found = analysis.contributions(model, one_row(model, X, row), reference=reference)[0]
+    return draw_parts(model, found, n, "constant", ax)
 
 
 def draw_parts(model: Any, found: Any, n: int, last: str, ax: Where) -> Figure:
     """Draw one row's score as the `n` largest of its parts [features + 1, scores if several], and the `last`."""
-    found = torch.as_tensor(found, device="cpu").numpy()
+    found = host_array(found)
     score = found.sum(0).argmax() if found.ndim == 2 else 0
-    parts, names = found.reshape(len(found), -1)[:, score], feature_labels(fitted(model).schema)
+    parts, names = found.reshape(len(found), -1)[:, score], display_names(fitted(model).schema)
     order = np.argsort(-np.abs(parts[:-1]), kind="stable")
     shown, others = np.split(order, [whole_number("n", n)])
     labels, lengths = canvas.told_apart(names[place] for place in shown), list(parts[shown])
@@ -138,7 +137,7 @@ def _draw_shape(ax: Axes, model: Any, place: int, shape: analysis.ShapeFunction,
         handles = _draw_steps(ax, cuts, levels[:, scores], colours, column)
         ax.set_ylabel(label, **LITERAL)
         canvas.date_axis(ax.xaxis) if is_date else ax.locator_params("x", nbins=5)
-    ax.set_title(short(feature_labels(fitted(model).schema)[place], 36), fontsize="medium", **LITERAL)
+    ax.set_title(short(display_names(fitted(model).schema)[place], 36), fontsize="medium", **LITERAL)
     if n_scores > 2:
         canvas.class_legend(ax, handles, model.classes_[scores])
 
@@ -147,7 +146,7 @@ def _draw_steps(ax: Axes, cuts: np.ndarray, levels: np.ndarray, colours: Any, co
     seen = column[np.abs(column) < LARGEST]
     ends = np.concatenate([cuts[np.abs(cuts) < LARGEST], seen])
     low, high = (ends.min(), ends.max()) if len(ends) else (0.0, 0.0)
-    pad = (high - low) / 12 or max(abs(high) * 1e-6, 1.0)
+    pad = canvas.padding(low, high, 12)
     edges = np.concatenate([[low - pad], cuts.clip(low - pad, high + pad), [high + pad]])
     handles: list[Artist] = []
     for level, colour in zip(levels.T, colours, strict=True):
@@ -166,10 +165,7 @@ def _draw_categories(ax: Axes, categories: np.ndarray, levels: np.ndarray, colou
     unusual = np.abs(levels[:-1] - np.median(levels, 0)).max(1)
     shown = np.argsort(-unusual, kind="stable")[:MOST_CATEGORIES]
     shown = shown[np.argsort(-levels[shown, 0], kind="stable")]
-    labels = [
-        *canvas.told_apart((f"{name:.15g}" if isinstance(name, float) else name for name in categories[shown]), 20),
-        "missing",
-    ]
+    labels = [*canvas.told_apart(map(canvas.category_name, categories[shown]), 20), "missing"]
     handles: list[Artist] = []
     for level, colour in zip(levels[[*shown, -1]].T, colours, strict=True):
         handles += ax.plot(level, range(len(labels)), "o", color=colour, markersize=5)

@@ -4,11 +4,23 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter
 
 from torch_boost import analysis
 from torch_boost.estimators.base import fitted
-from torch_boost.plot.canvas import BLUE, GREY, ORANGE, SIZE, Where, axes, figure_of, legend, percent
+from torch_boost.plot.canvas import (
+    ABOVE,
+    BLUE,
+    GREY,
+    ORANGE,
+    SIZE,
+    Where,
+    axes,
+    figure_of,
+    legend,
+    percent,
+    whole_ticks,
+)
 
 
 def ambiguity(model: Any, X: Any, y: Any, *, sample_weight: Any = None, ax: Where = None) -> Figure:
@@ -29,7 +41,7 @@ def draw_ambiguity(model: Any, split: analysis.Ambiguity, where: Where) -> Figur
     ax.set_yticks([0, 1], ["each\nmember", "average\nmember"])
     ax.set(xlabel="mean squared error" if fitted(model).is_regression else "Brier score", ylim=(-0.5, 1.5))
     labels = [f"ensemble's error {split.blend_error:.3g}", f"spread {split.spread:.3g}"]
-    legend(ax, list(parts), labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0, handlelength=1)
+    legend(ax, list(parts), labels, ncols=2, handlelength=1, **ABOVE)
     return figure_of(ax)
 
 
@@ -43,5 +55,5 @@ def draw_disagreement(model: Any, matrix: np.ndarray, where: Where) -> Figure:
         ax.figure.colorbar(image, ax=ax, label="rows predicted differently", format=FuncFormatter(percent))
     ax.set(xlabel="member", ylabel="member")
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+        whole_ticks(axis, 5)
     return figure_of(ax)

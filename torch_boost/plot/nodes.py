@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from torch_boost.analysis.fitted import refusal
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
-from torch_boost.models.text import NodeText, feature_labels, read_tree
+from torch_boost.models.text import NodeText, display_names, read_tree
 from torch_boost.models.trees import Trees
-from torch_boost.plot.canvas import GREY, LITERAL, Where, axes, class_colours, figure_of, short
+from torch_boost.plot.canvas import GREY, LITERAL, Where, axes, category_name, class_colours, figure_of, short
 
 MOST_ENDS = 256  # beyond which the figure would be metres high
 COLUMN, ROW, LINE = 2.3, 0.52, 34  # inches for a level and for a leaf; letters in a line
@@ -30,18 +30,18 @@ def tree(model: Any, *, max_depth: int | None = 3, feature_names: Any = None, ax
     >>> sorted(text.get_text() for text in tree(model, feature_names=["size"], ax=Figure()).axes[0].texts)
     ['no (100%)', 'size <= 5 or missing', 'size > 5', 'yes (100%)']
     """
-    module = fitted(model).module
-    if not isinstance(module, Trees):
+    about = fitted(model)
+    if not isinstance(module := about.module, Trees):
         raise refusal("tree", "a decision tree or stump", model, "Of an ensemble, pass one of its estimators_.")
-    if fitted(model).n_targets > 1:
+    if about.n_targets > 1:
         raise refusal("tree", "a model of one target", model, "export_text prints each target's tree.")
     if max_depth is not None:
         whole_number("max_depth", max_depth)
-    names = [short(name, LINE - 8) for name in feature_labels(fitted(model).schema, feature_names)]
-    nodes = read_tree(module, fitted(model).schema, fitted(model).classes, names, ".6g", _listed)
+    names = [short(name, LINE - 8) for name in display_names(about.schema, feature_names)]
+    nodes = read_tree(module, about.schema, about.classes, names, ".6g", _listed)
     depths, heights = _lay_out(nodes, max_depth)
     n_levels, n_ends = max(depths.values()), int(max(heights.values())) + 1
-    ax, colours = axes(ax, (COLUMN * (n_levels + 0.9), ROW * n_ends + 0.5)), _colours(nodes, len(fitted(model).classes))
+    ax, colours = axes(ax, (COLUMN * (n_levels + 0.9), ROW * n_ends + 0.5)), _colours(nodes, len(about.classes))
     for number, depth in depths.items():
         node, height = nodes[number], heights[number]
         if node.children and depth != max_depth:
@@ -51,9 +51,7 @@ def tree(model: Any, *, max_depth: int | None = 3, feature_names: Any = None, ax
                 ax.text(depth + 0.04, heights[child] - 0.06, words, va="bottom", fontsize=8, **LITERAL)
         else:
             box = {"boxstyle": "round", "facecolor": colours[number], "linewidth": 0}
-            words = (
-                _summary(nodes, number, fitted(model).is_regression) if node.children else short(node.prediction, 22)
-            )
+            words = _summary(nodes, number, about.is_regression) if node.children else short(node.prediction, 22)
             ax.text(depth + 0.03, height, words, va="center", fontsize=8, bbox=box, **LITERAL)
     ax.set(xlim=(-0.02, n_levels + 0.88), ylim=(n_ends - 0.5, -0.9))
     ax.set_axis_off()
@@ -79,11 +77,10 @@ def _lay_out(nodes: list[NodeText], max_depth: int | None) -> tuple[dict[int, in
 
 def _listed(categories: np.ndarray) -> str:
     """Name as many categories as fit in a line, and count the others."""
-    names = [short(f"{name:.15g}" if isinstance(name, float) else name, LINE - 12) for name in categories[:LINE]]
+    names = [short(category_name(name), LINE - 12) for name in categories[:LINE]]
     n_shown = max(1, int(np.count_nonzero(np.cumsum([len(name) + 2 for name in names]) <= LINE - 6)))
-    return ", ".join(names[:n_shown]) + (
-        f" and {len(categories) - n_shown:,} more" if n_shown < len(categories) else ""
-    )
+    n_others = len(categories) - n_shown
+    return ", ".join(names[:n_shown]) + (f" and {n_others:,} more" if n_others > 0 else "")
 
 
 def _summary(nodes: list[NodeText], number: int, regression: bool) -> str:

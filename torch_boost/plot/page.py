@@ -14,8 +14,8 @@ import torch
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from torch_boost.analysis.fitted import NotApplicableError, held_out, labelled
-from torch_boost.analysis.measures import measure_scores
+from torch_boost.analysis.fitted import NotApplicableError
+from torch_boost.analysis.measures import measure
 from torch_boost.estimators.base import fitted
 from torch_boost.io.atomic import replacing
 from torch_boost.plot.canvas import short
@@ -85,6 +85,8 @@ def report(
         What the page calls the two sets of rows.
     """
     fitted(model)
+    if eval_set is not None and not (isinstance(eval_set, tuple | list) and len(eval_set) == 2):
+        raise ValueError("eval_set must be one pair, (X_val, y_val).")
     subject, title = Subject(model, X, y, eval_set, names), escape(title)
     with replacing(path) as scratch, style.context(["default", DRAWING]), warnings.catch_warnings(), torch.no_grad():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -115,15 +117,13 @@ def _description(model: Any) -> str:
 
 def _measures(it: Subject) -> Iterator[tuple[str, str, str]]:
     """Yield, for each set of rows, its title, its main measure and the others."""
-    model, module = it.model, fitted(it.model).module
-    tables = [labelled(model, it.X, it.y), *([] if it.eval_set is None else [held_out(model, it.eval_set)])]
-    shown = VALUE_MEASURES if fitted(model).is_regression else CLASS_MEASURES
-    for name, data in zip(it.names, tables, strict=False):
-        found = measure_scores(model, module.on(data.rows), data.y)
+    shown = VALUE_MEASURES if fitted(it.model).is_regression else CLASS_MEASURES
+    for name, (X, y) in zip(it.names, [(it.X, it.y), *([] if it.eval_set is None else [it.eval_set])], strict=False):
+        found = measure(it.model, X, y)
         (title, first), *others = (
             (title, format(found[key], form)) for key, (title, form) in shown.items() if key in found
         )
-        yield f"{title} on {name} ({len(data.rows):,} rows)", first, DOT.join(map(" ".join, others))
+        yield f"{title} on {name} ({len(fitted(it.model).rows(X)):,} rows)", first, DOT.join(map(" ".join, others))
 
 
 def _sections(subject: Subject) -> Iterator[str]:

@@ -16,15 +16,16 @@ from torch_boost.analysis.fitted import feature_place, labelled, refusal
 from torch_boost.data import columns
 from torch_boost.data.columns import exact_tensor
 from torch_boost.data.sparse import as_csr, is_sparse
-from torch_boost.data.table import as_matrix
+from torch_boost.data.table import as_matrix, is_text
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
-from torch_boost.models.text import feature_labels
+from torch_boost.models.text import display_names
 from torch_boost.plot import canvas
 from torch_boost.plot.canvas import LARGEST, LITERAL, SIZE, Where, axes, figure_of, short
 from torch_boost.plot.rows import spread_evenly
 
 MOST_CATEGORIES = 12
+SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
 GRID_CELLS = 2**22  # of the table that is predicted at once
 
 
@@ -63,10 +64,8 @@ def decision_boundary(
     places, X = _two_features(model, features), as_matrix(X)
     kept, X = spread_evenly(len(fitted(model).rows(X))), as_csr(X) if is_sparse(X) else X
     truth = None if y is None else labelled(model, X, y).y.cpu().numpy()[kept]
-    sample, n_points = (
-        _sample(X, kept, [*places, *fitted(model).schema.categorical]),
-        whole_number("resolution", resolution),
-    )
+    n_points = whole_number("resolution", resolution)
+    sample = _sample(X, kept, [*places, *fitted(model).schema.categorical])
     across, up = (_side(model, sample, place, n_points, X) for place in places)
     predicted = _predict(model, X, sample, places, across.values, up.values)
 
@@ -88,11 +87,9 @@ def decision_boundary(
         dots: dict[str, Any] = {"s": 18 if len(kept) < 500 else 7, "edgecolors": "white", "linewidths": 0.3}
         ax.scatter(across.points[known], up.points[known], c=truth[known], rasterized=True, **dots, **colouring)
     for axis, side, place in zip((ax.xaxis, ax.yaxis), (across, up), places, strict=True):
-        axis.set_label_text(short(feature_labels(fitted(model).schema)[place], 36), **LITERAL)
+        axis.set_label_text(short(display_names(fitted(model).schema)[place], 36), **LITERAL)
         if side.labels is not None:
-            slant: dict[str, Any] = (
-                {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if axis is ax.xaxis else {}
-            )
+            slant = SLANTED if axis is ax.xaxis else {}
             axis.set_ticks(range(len(side.labels)), side.labels, fontsize="small", **slant, **LITERAL)
         elif place in fitted(model).schema.dates or columns.is_dates(sample[place]):
             canvas.date_axis(axis)
@@ -134,9 +131,7 @@ def _sample(X: Any, kept: np.ndarray, needed: list[int]) -> dict[int, pd.Series]
 
 
 def _is_categorical(model: Any, column: pd.Series, place: int) -> bool:
-    return (
-        fitted(model).schema.categories[place] is not None or columns.is_categorical(column) or column.dtype.kind == "b"
-    )
+    return place in fitted(model).schema.categorical or columns.is_categorical(column) or column.dtype.kind == "b"
 
 
 def _side(model: Any, sample: dict[int, pd.Series], place: int, n_points: int, X: Any) -> _Side:
@@ -147,18 +142,14 @@ def _side(model: Any, sample: dict[int, pd.Series], place: int, n_points: int, X
         points = pd.Index(commonest).get_indexer(codes).astype(float)
         points = np.where(points < 0, np.nan, points + np.random.default_rng(place).uniform(-0.35, 0.35, len(points)))
         names = list(distinct[commonest])
-        if (
-            isinstance(X, Tensor)
-            and (known := fitted(model).schema.categories[place]) is not None
-            and known.dtype == object
-        ):
+        if isinstance(X, Tensor) and is_text(known := fitted(model).schema.categories[place]):
             names = [known[int(code)] if code in range(len(known)) else None for code in names]
         labels = canvas.told_apart(["missing" if pd.isna(name) else name for name in names], 16)
         return _Side(pd.Series(distinct[commonest]), (-0.5, len(labels) - 0.5), points, labels)
     points = columns.numbers(column, column.name).astype(np.float64)
     points[~(np.abs(points) < LARGEST)] = np.nan
     low, high = (np.nanmin(points), np.nanmax(points)) if not np.isnan(points).all() else (0.0, 0.0)
-    pad = (high - low) / 30 or max(abs(high) * 1e-6, 1.0)
+    pad = canvas.padding(low, high, 30)
     edges = np.linspace(low - pad, high + pad, n_points + 1)
     values = pd.Series(edges[:-1] / 2 + edges[1:] / 2)
     if columns.is_dates(column):

@@ -105,7 +105,7 @@ def _cloud(where: Where, across: np.ndarray, up: np.ndarray) -> Axes:
     return ax
 
 
-def take_rows(model: Any, X: Any, numbers: np.ndarray) -> Any:
+def given_rows(model: Any, X: Any, numbers: np.ndarray) -> Any:
     """Return some rows of `X`, not encoded, since a table that only outside estimators read cannot be."""
     return fitted(model).rows(X)[torch.from_numpy(numbers)].given
 
@@ -114,7 +114,7 @@ def one_row(model: Any, X: Any, row: int) -> Any:
     """Return the table of row number `row` alone."""
     if row not in range(-(n_rows := len(fitted(model).rows(X))), n_rows):
         raise ValueError(f"row must be the number of one of the {n_rows:,} rows of X, from 0, not {row!r}.")
-    return take_rows(model, X, np.array([int(row)]))
+    return given_rows(model, X, np.array([int(row)]))
 
 
 def spread_evenly(n_rows: int, most: int = MOST_POINTS) -> np.ndarray:
