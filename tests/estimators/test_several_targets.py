@@ -67,7 +67,7 @@ def test_what_takes_one_target_refuses_a_model_of_several():
     tree = clone(MODELS["tree"]).fit(X, y)
     with pytest.raises(ValueError, match="predicts 3 targets or quantiles"):
         tb.VotingRegressor([("tree", FrozenEstimator(tree))]).fit(X, y[:, 0])
-    with pytest.raises(ValueError, match="a tree for each target"):
+    with pytest.raises(ValueError, match="needs a model of one target"):
         tb.plot.tree(tree)
 
 

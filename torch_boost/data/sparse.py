@@ -135,8 +135,9 @@ def is_sparse(X: Any) -> bool:
     """Say whether `X` is a sparse matrix of SciPy or torch, or a frame of like columns that leave out their zeros."""
     if isinstance(X, pd.DataFrame):
         first = X.dtypes.iloc[0] if X.shape[1] else None
-        of_numbers = isinstance(first, pd.SparseDtype) and first.subtype.kind in "biuf"
-        return of_numbers and pd.notna(first.fill_value) and first.fill_value == 0 and len(set(X.dtypes)) == 1  # type: ignore[union-attr]
+        if first is None or not isinstance(first, pd.SparseDtype) or first.subtype.kind not in "biuf":
+            return False
+        return pd.notna(first.fill_value) and first.fill_value == 0 and len(set(X.dtypes)) == 1
     return X.layout in _LAYOUTS if isinstance(X, Tensor) else isinstance(X, SparseMatrix) or sparse.issparse(X)
 
 

@@ -150,7 +150,8 @@ class AdaBoost:
         leaves = ragged.spans(ragged.starts(widths)[: len(counts)], counts)
         leaf_values = margins[leaves, 1:] if self._n_classes == 2 else margins[leaves].clamp_(min=0)
         model = self.learner.ensemble(fits, leaf_values.to(self._device))
-        return AdaBoostHistory(model, *(part[:n_rounds] for part in record), class_weights[leaves])  # type: ignore[call-arg]
+        strengths, errors, alphas, log_shrinks = (part[:n_rounds] for part in record)
+        return AdaBoostHistory(model, strengths, errors, alphas, log_shrinks, class_weights[leaves])
 
     def _joined(self, parts: list[Array], width: int) -> Tensor:
         if not parts:

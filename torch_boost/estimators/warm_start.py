@@ -63,8 +63,8 @@ def joined_schema(own: Schema, known: Schema) -> Schema:
         return tuple(sorted((set(earlier) - filled) | (set(now) & filled)))
 
     durations = own.durations if known.durations is None else of_kind(known.durations, own.durations or ())
-    kinds = {"dates": of_kind(known.dates, own.dates), "durations": durations, "empty": of_kind(known.empty, ())}
-    return replace(known, categories=categories, **kinds)  # type: ignore[arg-type]
+    dates, empty = of_kind(known.dates, own.dates), of_kind(known.empty, ())
+    return replace(known, categories=categories, dates=dates, durations=durations, empty=empty)
 
 
 def extends(schema: Schema, known: Schema) -> bool:

@@ -18,12 +18,17 @@ class NodeText(NamedTuple):
     value: float = 0.0  # of a leaf: the place of its class, or its prediction
 
 
+def display_name(label: Any) -> str:
+    """Write a column's label, which is a name or a number."""
+    return label if isinstance(label, str) else f"x[{label}]"
+
+
 def display_names(schema: Schema, feature_names: Sequence[Any] | None = None) -> list[str]:
     """Return a name for each feature."""
     names = schema.names if feature_names is None else list(feature_names)
     if names is not None and len(names) != schema.n_features:
         raise ValueError(f"feature_names has {len(names)} names, but the model has {schema.n_features} features.")
-    return [name if isinstance(name, str) else f"x[{name}]" for name in names or range(schema.n_features)]
+    return list(map(display_name, names or range(schema.n_features)))
 
 
 def read_tree(

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from torch_boost.estimators.base import fitted
+from torch_boost.models.text import display_name
 
 Where = Axes | Figure | None
 
@@ -91,6 +92,10 @@ def percent(share: float, _place: float | None = None) -> str:
 def whole_ticks(axis: Any, most: int) -> None:
     """Tick an axis that counts rounds or members."""
     axis.set_major_locator(MaxNLocator(most, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+
+
+def feature_name(model: Any, place: int) -> str:
+    return display_name(fitted(model).schema.name_of(int(place)))
 
 
 def category_name(category: Any) -> Any:

@@ -14,6 +14,7 @@ from torch_boost.estimators.base import fitted
 from torch_boost.models.blend import Blend
 from torch_boost.models.boosted import BoostedClasses
 from torch_boost.models.combiners import Gate, WeightedSum
+from torch_boost.models.text import display_name
 from torch_boost.models.trees import Trees
 from torch_boost.plot import curves, features, members, nodes, plane, probabilities, rows, shap
 from torch_boost.plot.canvas import error_name, percent, short
@@ -194,10 +195,9 @@ def _disagreement(it: Subject) -> Iterator[Card]:
     matrix = analysis.disagreement(it.model, rows.given_rows(it.model, it.X, kept))
     if len(matrix) > 1:
         mean = _error(it, matrix.sum() / (matrix.size - len(matrix)))
-        differ = (
-            "have a mean squared difference of {}" if fitted(it.model).is_regression else "differ on {} of the rows"
-        )
-        text = f"Two members {differ.format(mean)} on average, judged on up to {rows.MOST_POINTS:,} rows."
+        is_regression = fitted(it.model).is_regression
+        differ = f"have a mean squared difference of {mean}" if is_regression else f"differ on {mean} of the rows"
+        text = f"Two members {differ} on average, judged on up to {rows.MOST_POINTS:,} rows."
         yield Card("Disagreement", text, members.draw_disagreement(it.model, matrix, Figure()))
 
 
@@ -229,9 +229,8 @@ def _shapes(it: Subject) -> Iterator[Card]:
     shapes = analysis.shape_functions(it.model)  # once, since it has an entry for each column of a wide table
     for feature in features.leading_features(it.model)[: features.N_SHAPES]:
         figure = features.draw_shapes(it.model, shapes, it.X, [feature], Figure())
-        name = feature if isinstance(feature, str) else f"x[{feature}]"
         figure.axes[0].set_title("")
-        yield Card(name, "", figure)
+        yield Card(display_name(feature), "", figure)
 
 
 def _tree(it: Subject) -> Iterator[Card]:

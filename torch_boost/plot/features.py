@@ -14,7 +14,7 @@ from torch_boost.data.targets import host_array
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
 from torch_boost.models.boosted import BoostedClasses, GradientBoosted
-from torch_boost.models.text import display_names
+from torch_boost.models.text import display_name
 from torch_boost.plot import canvas
 from torch_boost.plot.canvas import BLUE, GREY, LARGEST, LITERAL, ORANGE, SIZE, Where, axes, figure_of, short
 from torch_boost.plot.rows import one_row, spread_evenly
@@ -26,9 +26,8 @@ SCORE_NAMES: dict[type, str] = {BoostedClasses: "votes for", GradientBoosted: "r
 def importances(model: Any, n: int = 15, *, ax: Where = None) -> Figure:
     """Draw the `n` largest of `analysis.importances`."""
     shares = analysis.importances(model).iloc[: whole_number("n", n)]
-    names = dict(zip(model.feature_labels_, display_names(fitted(model).schema), strict=True))
     ax = axes(ax, canvas.bars_size(len(shares)))
-    canvas.bars(ax, canvas.told_apart(names[key] for key in shares.index), shares, BLUE, ".1%")
+    canvas.bars(ax, canvas.told_apart(map(display_name, shares.index)), shares, BLUE, ".1%")
     ax.set_xlabel("share of the model")
     ax.xaxis.set_major_formatter(canvas.percent)
     ax.locator_params("x", nbins=4)
@@ -91,10 +90,10 @@ def draw_parts(model: Any, found: Any, n: int, last: str, ax: Where) -> Figure:
     """Draw one row's score as the `n` largest of its parts [features + 1, scores if several], and the `last`."""
     found = host_array(found)
     score = found.sum(0).argmax() if found.ndim == 2 else 0
-    parts, names = found.reshape(len(found), -1)[:, score], display_names(fitted(model).schema)
+    parts = found.reshape(len(found), -1)[:, score]
     order = np.argsort(-np.abs(parts[:-1]), kind="stable")
     shown, others = np.split(order, [whole_number("n", n)])
-    labels, lengths = canvas.told_apart(names[place] for place in shown), list(parts[shown])
+    labels, lengths = canvas.told_apart(canvas.feature_name(model, place) for place in shown), list(parts[shown])
     if len(others):
         labels, lengths = [*labels, f"{len(others):,} more"], [*lengths, parts[others].sum()]
     ax = axes(ax, canvas.bars_size(len(labels) + 1))
@@ -137,7 +136,7 @@ def _draw_shape(ax: Axes, model: Any, place: int, shape: analysis.ShapeFunction,
         handles = _draw_steps(ax, cuts, levels[:, scores], colours, column)
         ax.set_ylabel(label, **LITERAL)
         canvas.date_axis(ax.xaxis) if is_date else ax.locator_params("x", nbins=5)
-    ax.set_title(short(display_names(fitted(model).schema)[place], 36), fontsize="medium", **LITERAL)
+    ax.set_title(short(canvas.feature_name(model, place), 36), fontsize="medium", **LITERAL)
     if n_scores > 2:
         canvas.class_legend(ax, handles, model.classes_[scores])
 

@@ -19,7 +19,6 @@ from torch_boost.data.sparse import as_csr, is_sparse
 from torch_boost.data.table import as_matrix, is_text
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
-from torch_boost.models.text import display_names
 from torch_boost.plot import canvas
 from torch_boost.plot.canvas import LARGEST, LITERAL, SIZE, Where, axes, figure_of, short
 from torch_boost.plot.rows import spread_evenly
@@ -87,7 +86,7 @@ def decision_boundary(
         dots: dict[str, Any] = {"s": 18 if len(kept) < 500 else 7, "edgecolors": "white", "linewidths": 0.3}
         ax.scatter(across.points[known], up.points[known], c=truth[known], rasterized=True, **dots, **colouring)
     for axis, side, place in zip((ax.xaxis, ax.yaxis), (across, up), places, strict=True):
-        axis.set_label_text(short(display_names(fitted(model).schema)[place], 36), **LITERAL)
+        axis.set_label_text(short(canvas.feature_name(model, place), 36), **LITERAL)
         if side.labels is not None:
             slant = SLANTED if axis is ax.xaxis else {}
             axis.set_ticks(range(len(side.labels)), side.labels, fontsize="small", **slant, **LITERAL)

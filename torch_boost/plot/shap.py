@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from torch_boost import analysis
 from torch_boost.analysis.fitted import sum_of_trees
 from torch_boost.data.sparse import dense
+from torch_boost.data.targets import host_array
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
 from torch_boost.models.base import CHUNK_CELLS
-from torch_boost.models.text import display_names
 from torch_boost.plot import canvas
 from torch_boost.plot.canvas import GREY, LITERAL, SIZE, Where, axes, figure_of
 from torch_boost.plot.features import draw_parts, score_name
@@ -50,8 +50,7 @@ def shap_values(
         raise ValueError(f"output must be the number of one of the model's {n_scores} scores, from 0, not {output!r}.")
     most = min(MOST_ROWS, max(1, CHUNK_CELLS // (about.schema.n_features * n_scores)))
     X = given_rows(model, X, spread_evenly(len(about.rows(X)), most))
-    found = torch.as_tensor(analysis.shap_values(model, X, reference=reference), device="cpu").numpy()
-    found = np.atleast_3d(found)[:, :-1]
+    found = np.atleast_3d(host_array(analysis.shap_values(model, X, reference=reference)))[:, :-1]
     sizes = np.abs(found).mean(0)
     if output is None:
         output = n_scores - 1 if len(about.classes) == 2 else int(sizes.sum(0).argmax())
@@ -65,8 +64,8 @@ def shap_values(
     dots: dict[str, Any] = {"s": 7, "linewidths": 0, "vmin": 0, "vmax": 1, "plotnonfinite": True, "rasterized": True}
     cloud = ax.scatter(parts.ravel(), heights.ravel(), c=ranks.to_numpy().ravel(), cmap=COLOURS, **dots)
     ax.figure.colorbar(cloud, ax=ax, aspect=40, pad=0.02).set_ticks([0, 1], labels=["low", "high"], fontsize="small")
-    labels = display_names(about.schema)
-    names = zip(canvas.told_apart((labels[place] for place in shown), 18), sizes[shown, output], strict=True)
+    labels = canvas.told_apart((canvas.feature_name(model, place) for place in shown), 18)
+    names = zip(labels, sizes[shown, output], strict=True)
     ax.set_yticks(range(len(shown)), [f"{name} ({size:.3g})" for name, size in names], fontsize="small", **LITERAL)
     ax.set_ylim(len(shown) - 0.4, -0.6)
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
