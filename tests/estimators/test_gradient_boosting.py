@@ -11,7 +11,7 @@ import torch_boost as tb
 from experiments import held_out_loss
 from tests import zoo
 from tests.tables import noisy
-from torch_boost.ensembles.losses import LogLoss
+from torch_boost.ensembles.losses import LogLoss, Quantile, Tweedie
 from torch_boost.kernels.cpu import gradients
 
 UNGUARDED = {"min_samples_leaf": 1, "min_child_weight": 0, "l2_regularization": 0}
@@ -85,6 +85,26 @@ def test_the_kernels_and_torch_give_the_derivatives_of_autograd(n_classes, weigh
     assert kernel(chunk, np.empty((3, gradients.TILE))) == pytest.approx(plain[0][rows] @ weights[rows], rel=1e-12)
     expected = np.full_like(written, 7.0)
     expected[..., rows] = (np.stack([plain[1], plain[2].clip(min=1e-16)]) * weights)[..., rows]
+    np.testing.assert_allclose(written, expected, rtol=1e-12, atol=1e-15)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("own", [Tweedie(1.0), Quantile((0.9,)), Quantile((0.5,), scale=2.0)], ids=repr)
+def test_the_kernels_for_values_give_the_derivatives_of_torch(own, weighted):
+    rng, n_rows = np.random.default_rng(0), 2 * gradients.TILE + 77
+    raw = rng.normal(size=(1, n_rows)) * rng.choice([0, 1e-9, 1, 5], n_rows)
+    y, weights = rng.choice([0, 1e-300, 0.5, 1, 7, 254.5, 255, 256, 1e6], n_rows), rng.random(n_rows) ** weighted
+    losses, first, second = (
+        part[0].numpy() for part in own.derivatives(*map(torch.tensor, (raw[None], y[None, None])))
+    )
+    second = np.ones_like(raw) if own.refits_leaves else second.clip(min=1e-16)
+
+    written, rows = np.full((2, *raw.shape), 7.0), slice(5, n_rows - 3)
+    chunk = gradients.Chunk(raw, y, weights[: n_rows * weighted], *written, 1e-16, rows.start, rows.stop)
+    total = own.kernel(1)(chunk, np.empty((3, gradients.TILE)))
+    assert total == pytest.approx(losses[0, rows] @ weights[rows], rel=1e-12)
+    expected = np.full_like(written, 7.0)
+    expected[..., rows] = (np.stack([first, second]) * weights)[..., rows]
     np.testing.assert_allclose(written, expected, rtol=1e-12, atol=1e-15)
 
 

@@ -4,6 +4,7 @@ Raw scores are [members, outputs, rows]. Targets are [members, 1 or outputs, row
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -171,6 +172,9 @@ class Quantile(Loss):
             raise ValueError(f"Several quantiles need one target, but y has {n_targets}. Fit a model for each.")
         return len(self.levels) * n_targets
 
+    def kernel(self, n_outputs: int) -> Kernel | None:
+        return partial(gradients.pinball, float(self.levels[0]), self.scale) if n_outputs == 1 else None
+
     def baseline(self, offset: Tensor, y: Tensor, shares: Tensor) -> Tensor:
         return quantiles(y - offset, shares, self.levels)
 
@@ -223,6 +227,9 @@ class Tweedie(Loss):
             domain = "above 0" if self.power == 2 else "of at least 0"
             other = "'tweedie' with a power below 2" if least == 0 else "another loss"
             raise ValueError(f"y holds {least:g}, but the {name} loss needs targets {domain}. Use {other}.")
+
+    def kernel(self, n_outputs: int) -> Kernel | None:
+        return gradients.poisson if self.power == 1 and n_outputs == 1 else None
 
     def baseline(self, offset: Tensor, y: Tensor, shares: Tensor) -> Tensor:
         logs = shares.log() + (1 - self.power) * offset

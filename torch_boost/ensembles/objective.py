@@ -65,7 +65,12 @@ class Objective:
         parts = (part.numpy() for part in (self._raw, self._y[:, 0], weights, self.gradients, self.hessians))
         members = [Chunk._make((*own, LEAST_HESSIAN, 0, 0)) for own in zip(*parts, strict=True)]
         arrays = [(values.numpy(), leaves.numpy()) for values, leaves in steps]
-        return torch.from_numpy(differentiate(self._kernel, members, self._data.chunks(self.n_outputs), arrays))
+        losses = differentiate(self._kernel, members, self._data.chunks(self.n_outputs), arrays)
+        if not np.isfinite(losses).all():
+            raise self._not_finite()
+        if self.loss.refits_leaves:
+            self.refitted = torch.ones(self._raw.shape[:2], dtype=torch.bool, device=self._raw.device)
+        return torch.from_numpy(losses)
 
     def _advance_by_torch(self, steps: list[tuple[Tensor, Tensor]]) -> Tensor:
         def take_steps(rows: slice) -> None:

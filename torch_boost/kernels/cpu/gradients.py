@@ -13,6 +13,7 @@ TILE = 256
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds a float to a whole number, which its low bits then hold
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+_LOGS = np.log(np.arange(256.0).clip(min=1))
 
 
 class Chunk(NamedTuple):
@@ -104,9 +105,51 @@ def softmax(chunk: Chunk, space: np.ndarray) -> float:
     return loss
 
 
+@entry
+def poisson(chunk: Chunk, space: np.ndarray) -> float:
+    """As `logistic`, for the Poisson deviance."""
+    loss, least = 0.0, chunk.least_hessian
+    for first in range(chunk.first, chunk.last, TILE):
+        tile = slice(first, min(first + TILE, chunk.last))
+        raw, y = chunk.raw[0][tile], chunk.y[tile]
+        gradients, hessians = chunk.gradients[0][tile], chunk.hessians[0][tile]
+        means, losses = space[0][: len(raw)], space[1][: len(raw)]
+        for row in range(len(raw)):
+            means[row], losses[row] = raw[row], _log_count(y[row])
+        _exponentiate(means)
+        for row in range(len(raw)):
+            gradients[row], hessians[row] = means[row] - y[row], -smaller(-means[row], -least)
+            losses[row] = 2 * (gradients[row] + y[row] * (losses[row] - raw[row]))
+        loss += _weigh(chunk, first, losses)
+    return loss
+
+
+@entry
+def pinball(level: float, scale: float, chunk: Chunk, space: np.ndarray) -> float:
+    """As `logistic`, for `scale` times the pinball loss. It has no curvature, so a row's Hessian is its weight."""
+    loss = 0.0
+    for first in range(chunk.first, chunk.last, TILE):
+        tile = slice(first, min(first + TILE, chunk.last))
+        raw, y, losses = chunk.raw[0][tile], chunk.y[tile], space[0][: tile.stop - first]
+        gradients, hessians = chunk.gradients[0][tile], chunk.hessians[0][tile]
+        for row in range(len(raw)):
+            miss = raw[row] - y[row]
+            gradients[row] = slope = scale * ((1 - level) * (miss > 0) - level * (miss < 0))
+            hessians[row], losses[row] = 1.0, miss * slope
+        loss += _weigh(chunk, first, losses)
+    return loss
+
+
+@inline
+def _log_count(count: float) -> float:
+    """Return the logarithm, or 0 for 0. Most counts are small and whole, and looking those up is much faster."""
+    whole = np.uint64(smaller(count, len(_LOGS) - 1.0))
+    return _LOGS[whole] if whole == count else math.log(count)
+
+
 @fused
 def _exponentiate(values: np.ndarray) -> None:
-    """Replace numbers of at most 0 by their exponentials. Unlike `math.exp`, this vectorizes."""
+    """Replace numbers by their exponentials. Unlike `math.exp`, this vectorizes."""
     for place in range(len(values)):
         value = values[place]
         rounded = value * (1 / math.log(2)) + _ROUNDER
@@ -114,17 +157,29 @@ def _exponentiate(values: np.ndarray) -> None:
         for term in range(0, len(_SERIES), 2):
             odd, even = odd * (rest * rest) + _SERIES[term], even * (rest * rest) + _SERIES[term + 1]
         series = odd * rest + even
-        values[place] = series * reinterpret(reinterpret(rounded) + 1023 << 52) if value > -708.0 else 0.0
+        power = series * reinterpret(reinterpret(rounded) + 1023 << 52) if value < 709.0 else np.inf
+        values[place] = power if value > -708.0 else 0.0
 
 
 @inline
 def _finish(chunk: Chunk, first: int, sums: np.ndarray, gaps: np.ndarray) -> float:
     """Weigh a tile's derivatives, and return its loss, of which a row has `log(sums) + gaps`."""
-    loss, weights = 0.0, chunk.weights[first : first + len(sums)]
-    for at in range(0, 0 if len(weights) else len(sums), 64):  # 64 sums of fewer than 2^15 classes cannot overflow
+    if len(chunk.weights):
+        for row in range(len(sums)):
+            sums[row] = math.log(sums[row]) + gaps[row]
+        return _weigh(chunk, first, sums)
+    loss = 0.0
+    for at in range(0, len(sums), 64):  # 64 sums of fewer than 2^15 classes cannot overflow
         loss += _loss(sums[at : at + 64], gaps[at:])
-    for row in range(len(weights)):
-        loss += weights[row] * (math.log(sums[row]) + gaps[row])
+    return loss
+
+
+@reordered
+def _weigh(chunk: Chunk, first: int, losses: np.ndarray) -> float:
+    """Weigh a tile's derivatives, and return the weighted sum of its `losses`."""
+    loss, weights = 0.0, chunk.weights[first : first + len(losses)]
+    for row in range(len(losses)):
+        loss += losses[row] * (weights[row] if len(weights) else 1.0)
     for output in range(len(chunk.raw)):
         gradients, hessians = chunk.gradients[output][first:], chunk.hessians[output][first:]
         for row in range(len(weights)):

@@ -10,30 +10,41 @@ def leaf_quantiles(
     values: np.ndarray, weights: np.ndarray, leaves: np.ndarray, n_nodes: int, level: float, tie: float
 ) -> np.ndarray:
     """Return the quantile of each node's rows [nodes], and 0 for a node without weight."""
-    ends, grouped, found = np.zeros(n_nodes, np.int64), np.empty((2, len(values))), np.zeros(n_nodes)
-    _group(values, weights, leaves, ends, grouped)
-    starts, n_threads = np.append(0, ends[:-1]), thread_count(len(values))
+    n_threads, grouped, found = thread_count(len(values)), np.empty((2, len(values))), np.zeros(n_nodes)
+    step = max(1, -(-len(values) // n_threads))
+    parts, counts = (
+        [slice(step * n, step * (n + 1)) for n in range(n_threads)],
+        np.zeros((n_threads, n_nodes), np.int64),
+    )
+    for_each(lambda n: _count(leaves[parts[n]], counts[n]), range(n_threads), n_threads)
+    ends = counts.sum(0).cumsum()
+    starts = ends - counts.sum(0)
+
+    def group(n: int) -> None:
+        _group(values[parts[n]], weights[parts[n]], leaves[parts[n]], starts + counts[:n].sum(0), grouped)
 
     def select(nodes: slice) -> None:
         _select_each(grouped, starts[nodes], ends[nodes], level, tie, found[nodes])
 
+    for_each(group, range(n_threads), n_threads)
     for_each(select, spans(n_nodes, 2 * n_threads), n_threads)
     return found
 
 
 @entry
-def _group(values: np.ndarray, weights: np.ndarray, leaves: np.ndarray, ends: np.ndarray, grouped: np.ndarray) -> None:
-    """Write the values and the weights leaf by leaf, and where each leaf ends."""
+def _count(leaves: np.ndarray, counts: np.ndarray) -> None:
     for row in range(len(leaves)):
-        ends[np.uint32(leaves[row])] += 1
-    start = 0
-    for node in range(len(ends)):
-        ends[node], start = start, start + ends[node]
+        counts[np.uint32(leaves[row])] += 1
+
+
+@entry
+def _group(values: np.ndarray, weights: np.ndarray, leaves: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    """Write the values and the weights leaf by leaf, from each leaf's entry of `places` on."""
     for row in range(len(leaves)):
         leaf = np.uint32(leaves[row])
-        place = np.uint64(ends[leaf])
-        grouped[0, place], grouped[1, place] = values[row], weights[row]
-        ends[leaf] += 1
+        place = np.uint64(places[leaf])
+        out[0, place], out[1, place] = values[row], weights[row]
+        places[leaf] += 1
 
 
 @entry
