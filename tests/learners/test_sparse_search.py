@@ -70,6 +70,17 @@ def test_stumps_on_many_words(variant, n_classes):
     assert_same_trees(found, expected)
 
 
+@pytest.mark.parametrize("variant", ["discrete", "real", "gentle"])
+def test_a_column_of_one_cell_wins_once_its_row_has_grown_heavy(variant):
+    y = np.arange(900) % 2
+    X = np.column_stack([y, np.eye(900, 40)]).astype(np.float32)
+    y[:6] = 1 - y[:6]
+    model = tb.AdaBoostClassifier(n_estimators=25, algorithm=variant)
+    found, expected = (grown_by("both", model, table, y, None) for table in (sparse.csr_array(X), X))
+    assert expected["splits.feature"][0] == 0 < expected["splits.feature"].max()
+    assert_same_trees(found, expected)
+
+
 def test_a_table_that_stores_nothing():
     X, y = sparse.csr_array((30, 4)), np.arange(30) % 3 == 0
     for model in (tb.DecisionStumpClassifier(), tb.DecisionTreeClassifier(), tb.GradientBoostingClassifier()):

@@ -19,40 +19,74 @@ _RARE = 64  # a sparse column is rare if it stores less than one row in so many
 
 
 @inline
+def count_listed(bins: BinnedColumns, feature: int) -> int:
+    """Return the entries of a column, which in a sparse one are no fewer than its stored cells."""
+    return bins.offsets[np.uint64(feature + 1)] - bins.offsets[np.uint64(feature)]
+
+
+@inline
 def is_rare(bins: BinnedColumns, feature: int) -> bool:
-    """Say whether a feature is at first bounded by its zeros alone."""
-    n_listed = bins.offsets[np.uint64(feature + 1)] - bins.offsets[np.uint64(feature)]
-    return _RARE * n_listed < bins.n_rows
+    """Say whether a feature is bounded only once the others have set a cutoff."""
+    return _RARE * count_listed(bins, feature) < bins.n_rows
 
 
 @kernel
 def bound_block(state: SearchState, member: int, block: int, thread: int) -> None:
-    """Bound the features of a block. In a sparse table, first work out the sums of their zeros.
-
-    The zeros stay together in any split, and more rows never lower a side's impurity. So theirs is a floor.
-    """
+    """Bound the features of a block, but for the rare ones."""
     bins, sums = state.bins, state.sums
-    by_bin, zeros, scale = sums.by_bin[member], state.scratch.classes[thread, TOTAL], state.weights.scale[member]
     total = sums.block_total[member, block]
-    for k in range(len(by_bin) if is_sparse(bins) and not block else 0):
+    for k in range(sums.total.shape[1] if is_sparse(bins) and not block else 0):
         sums.total[member, k] = total[k]
     for feature in range(bins.blocks[block], bins.blocks[block + 1]):
-        zero = bins.zero_bin[np.uint64(feature)] if is_sparse(bins) else -1
-        for k in range(len(by_bin) if zero >= 0 else 0):
-            rest, own = total[k], by_bin[k]
-            for bin in range(np.uint64(bins.first[feature]), np.uint64(bins.first[feature + 1])):
-                rest -= own[bin]
-            zeros[k] = own[np.uint64(zero)] = rest + own[np.uint64(zero)]
-        if is_rare(bins, feature):
-            sums.lowest_floor[member, feature] = impurity(sums.criterion, zeros, scale)
-            sums.reached[member, feature] = np.inf
-        else:
-            bound_feature(state, member, feature, thread)
+        if not is_rare(bins, feature):
+            _sum_zeros(bins, sums.by_bin[member], feature, total)
+            sums.reached[member, feature] = bound_feature(state, member, feature, thread)
+
+
+@inline
+def _sum_zeros(bins: BinnedColumns, by_bin: np.ndarray, feature: int, total: np.ndarray) -> None:
+    zero = bins.zero_bin[np.uint64(feature)] if is_sparse(bins) else -1
+    for k in range(len(by_bin) if zero >= 0 else 0):
+        rest, own = total[k], by_bin[k]
+        for bin in range(np.uint64(bins.first[feature]), np.uint64(bins.first[feature + 1])):
+            rest -= own[bin]
+        own[np.uint64(zero)] += rest
 
 
 @kernel
-def bound_feature(state: SearchState, member: int, feature: int, thread: int) -> None:
-    """Find the floors of a feature's bins, and a score that one of its splits reaches."""
+def count_fewest(state: SearchState, member: int, cutoff: float, thread: int) -> int:
+    """Return the stored cells that a rare column needs to reach the cutoff, even if all its rows are the heaviest."""
+    total, zeros, heaviest, fewest = state.sums.total[member], state.scratch.classes[thread, TOTAL], 0.0, 0
+    for level in state.changes.heaviest[member]:
+        heaviest = max(heaviest, level + 1)
+    while is_sparse(state.bins) and _RARE * fewest < state.bins.n_rows:
+        more = fewest + fewest // 4
+        for k in range(len(total)):
+            zeros[k] = int(max(total[k] - more * heaviest, 0.0))
+        if impurity(state.sums.criterion, zeros, state.weights.scale[member]) <= cutoff:
+            break
+        fewest = more + 1
+    return fewest
+
+
+@inline
+def bound_rare(state: SearchState, member: int, feature: int, cutoff: float, thread: int) -> None:
+    """Bound a rare feature as `bound_feature` does, unless its zeros alone score more than the cutoff.
+
+    The zeros stay together in any split, and more rows never lower a side's impurity. So theirs is a floor.
+    """
+    bins, sums, zeros = state.bins, state.sums, state.scratch.classes[thread, TOTAL]
+    _sum_zeros(bins, sums.by_bin[member], feature, sums.total[member])
+    for k in range(len(zeros)):
+        zeros[k] = sums.by_bin[member, k, bins.zero_bin[feature]]
+    sums.lowest_floor[member, feature] = floor = impurity(sums.criterion, zeros, state.weights.scale[member])
+    if floor <= cutoff:
+        bound_feature(state, member, feature, thread)
+
+
+@kernel
+def bound_feature(state: SearchState, member: int, feature: int, thread: int) -> float:
+    """Write the floors of a feature's bins, and return a score that one of its splits reaches."""
     bins, sums = state.bins, state.sums
     left, scores, classes = state.scratch.left[thread], state.scratch.scores[thread], state.scratch.classes[thread]
     first, last = bins.first[feature], bins.first[feature + 1] - 1
@@ -69,15 +103,16 @@ def bound_feature(state: SearchState, member: int, feature: int, thread: int) ->
     scale = state.weights.scale[member]
     view = NodeTotals(sums.criterion, sums.least_share, classes[TOTAL], scale, classes[MISSING])
     if not sums.allowed[member, feature]:
-        sums.lowest_floor[member, feature] = sums.reached[member, feature] = np.inf
+        lowest = reached = np.inf
     elif bins.categorical[feature]:
         space = (left, scores[0], state.scratch.ranked[thread])
-        lowest = first_set(view, sums.by_bin[member, :, first : last + 1], space, -np.inf)[0]
-        sums.lowest_floor[member, feature] = sums.reached[member, feature] = lowest
+        lowest = reached = first_set(view, sums.by_bin[member, :, first : last + 1], space, -np.inf)[0]
     else:
         floor = sums.floor[member, first:last]
-        sums.reached[member, feature] = bound_bins(view, left, bins.divisible[first:last], scores, floor)
-        sums.lowest_floor[member, feature] = least(floor)
+        reached = bound_bins(view, left, bins.divisible[first:last], scores, floor)
+        lowest = least(floor)
+    sums.lowest_floor[member, feature] = lowest
+    return reached
 
 
 @kernel
@@ -87,9 +122,7 @@ def set_cutoff(state: SearchState, member: int) -> None:
     for k in range(len(total)):
         n_present_classes += total[k] > 0
     sums.unsplit[member] = impurity(sums.criterion, total, scale)
-    reached, weight = np.inf, weigh(total, scale)
-    for feature in range(sums.reached.shape[1]):
-        reached = min(reached, sums.reached[member, feature])
+    reached, weight = least(sums.reached[member]), weigh(total, scale)
     # A split that only ties with the constant stump loses to it. Under the error criterion, most splits often do.
     cutoff = min(reached + (sums.tolerance + ROUNDING) * weight, sums.unsplit[member] - ROUNDING * weight)
     sums.cutoff[member] = cutoff if n_present_classes > 1 else -np.inf

@@ -6,7 +6,7 @@ import numpy as np
 
 from torch_boost.data.sorted import ROW_BITS
 from torch_boost.kernels.cpu.bins import column_of, is_sparse
-from torch_boost.kernels.cpu.bounds import bound_feature, is_rare
+from torch_boost.kernels.cpu.bounds import bound_rare, count_fewest, count_listed, is_rare
 from torch_boost.kernels.cpu.instructions import prefetch
 from torch_boost.kernels.cpu.jit import inline, kernel
 from torch_boost.kernels.cpu.scores import (
@@ -139,16 +139,17 @@ def scan_features(state: SearchState, member: int, first: int, last: int, thread
     floors, allowed, lowest = sums.lowest_floor[member], sums.allowed[member], sums.lowest[member]
     cutoff = sums.cutoff[member]
     slack = (sums.tolerance + ROUNDING) * weigh(sums.total[member], state.weights.scale[member])
+    fewest = count_fewest(state, member, cutoff, thread)
     for feature in range(np.uint64(first), np.uint64(last)):
         lowest[feature] = np.inf
-        if floors[feature] > cutoff or not allowed[feature]:
+        if count_listed(state.bins, np.int64(feature)) < fewest or not allowed[feature]:
             continue
         if is_rare(state.bins, np.int64(feature)):
-            bound_feature(state, member, np.int64(feature), thread)
+            bound_rare(state, member, np.int64(feature), cutoff, thread)
         if floors[feature] > cutoff:
             continue
         if state.bins.categorical[feature]:
-            lowest[feature] = sums.reached[member, feature]
+            lowest[feature] = floors[feature]
         else:
             lowest[feature] = scan_feature(state, member, np.int64(feature), thread, -np.inf)
         cutoff = min(cutoff, lowest[feature] + slack)
@@ -230,9 +231,7 @@ def choose_feature(state: SearchState, member: int) -> tuple[int, float]:
         found.left_categories[member, category] = False
     for k in range(sums.total.shape[1]):
         found.side_sums[member, 0, k] = 0
-    lowest = sums.best_of_ranks[member]
-    for feature in range(sums.lowest.shape[1]):
-        lowest = min(lowest, sums.lowest[member, feature])
+    lowest = min(sums.best_of_ranks[member], least(sums.lowest[member]))
     enough = lowest + sums.tolerance * weigh(sums.total[member], state.weights.scale[member])
     if enough < sums.unsplit[member]:
         for feature in range(sums.lowest.shape[1]):

@@ -37,6 +37,7 @@ class Changes(NamedTuple):
     factors: np.ndarray  # the same, exponentiated
     every_row: np.ndarray  # [members], bool: whether rows that are not marked change too
     chunk_rows: int  # a multiple of 64
+    heaviest: np.ndarray  # [members, chunks]: no row of the chunk has a higher level
     counts: np.ndarray  # [members, chunks]: the entries of each chunk, which begin where its rows do
     entries: np.ndarray  # [members, 2 * rows], int64: `label << 32 | row`, then the difference in fixed point
 
@@ -54,7 +55,7 @@ class Sums(NamedTuple):
     block_total: np.ndarray  # [members, blocks, classes]: the same, which each block of a sparse table keeps
     floor: np.ndarray  # [members, bins]: no cut in the bin, or at its end, scores less
     lowest_floor: np.ndarray  # [members, features]
-    reached: np.ndarray  # [members, features]: a score that some split is known to reach
+    reached: np.ndarray  # [members, features]: a score that some split is known to reach, or infinity
     unsplit: np.ndarray  # [members]: the constant stump's score
     cutoff: np.ndarray  # [members]: only a score of at most this can win or tie
     lowest: np.ndarray  # [members, features]: the feature's best score, if that is within the cutoff
@@ -100,7 +101,7 @@ def allocate(bins: BinnedColumns, problem: Problem, n_members: int, n_threads: i
     check_memory(f"Searching {n_rows:,} x {n_features:,} values in {n_classes:,} classes", needed)
 
     chunk_rows = 64 * -(-n_rows // (64 * max(1, 2 * n_threads // n_members)))
-    by_side = (n_members, 2, n_classes)
+    by_side, by_chunk = (n_members, 2, n_classes), (n_members, -(-n_rows // chunk_rows))
     weights = RowWeights(
         level=np.empty((n_members, n_rows)),
         labels=np.empty((n_members, n_rows), np.uint16),
@@ -116,7 +117,8 @@ def allocate(bins: BinnedColumns, problem: Problem, n_members: int, n_threads: i
         marked_side=np.empty(n_members, np.int64),
         every_row=np.empty(n_members, bool),
         chunk_rows=chunk_rows,
-        counts=np.empty((n_members, -(-n_rows // chunk_rows)), np.int64),
+        heaviest=np.empty(by_chunk),
+        counts=np.empty(by_chunk, np.int64),
         entries=np.empty((n_members, 2 * (n_rows + PREFETCH_ROWS)), np.int64),
     )
     by_bin = np.empty((n_members, n_classes, n_bins), np.int64)
@@ -131,7 +133,7 @@ def allocate(bins: BinnedColumns, problem: Problem, n_members: int, n_threads: i
         block_total=np.empty((n_members, len(bins.blocks) - 1, n_classes + 16), np.int64),  # lines apart
         floor=np.empty((n_members, n_bins)),
         lowest_floor=np.empty((n_members, n_features)),
-        reached=np.empty((n_members, n_features)),
+        reached=np.full((n_members, n_features), np.inf),
         unsplit=np.empty(n_members),
         cutoff=np.empty(n_members),
         lowest=np.empty((n_members, n_features)),

@@ -162,6 +162,7 @@ def list_changes(weights: RowWeights, changes: Changes, member: int, chunk: int)
     first = chunk * changes.chunk_rows
     last = min(first + changes.chunk_rows, len(level))
     entries, count = changes.entries[member, 2 * first :], 0
+    heaviest = changes.heaviest[member, chunk] if weights.task[member] == SCALE else 1.0
 
     if weights.task[member] == FROM_FIXED:
         for row in range(np.uint64(first), np.uint64(last)):
@@ -170,7 +171,7 @@ def list_changes(weights: RowWeights, changes: Changes, member: int, chunk: int)
         for row in range(np.uint64(first), np.uint64(last)):
             place = np.uint64(2 * count)
             entries[place], entries[place + _ONE] = np.int64(row) | labels[row] << 32, to_fixed(level[row])
-            count += level[row] > -np.inf
+            count, heaviest = count + (level[row] > -np.inf), max(heaviest, level[row])
     else:
         factors, log_factors = changes.factors[member], changes.log_factors[member]
         every_row = changes.every_row[member]
@@ -200,8 +201,8 @@ def list_changes(weights: RowWeights, changes: Changes, member: int, chunk: int)
                 prefetch_to_write(entries, 2 * (count + _AHEAD))
                 place = np.uint64(2 * count)
                 level[at], entries[place], entries[place + _ONE] = new, np.int64(at) | label << 32, change
-                count += 1
-    changes.counts[member, chunk] = count
+                count, heaviest = count + 1, max(heaviest, new)
+    changes.counts[member, chunk], changes.heaviest[member, chunk] = count, heaviest
 
 
 @kernel
