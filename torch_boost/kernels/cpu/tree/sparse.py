@@ -131,9 +131,15 @@ def list_present(tree: Tree, node: Any) -> int:
     n_entries = 0 if draw.is_shuffled(tree) else len(index.bins.order)
     for place in range(draw.count_drawn(tree) if draw.is_shuffled(tree) else 0):
         feature = draw.drawn_feature(tree, place)
-        n_entries += index.bins.offsets[feature + 1] - index.bins.offsets[feature] + _VISIT_COST if feature >= 0 else 0
+        if feature >= 0:
+            n_entries += index.bins.offsets[feature + 1] - index.bins.offsets[feature] + _VISIT_COST
     job.by_runs = (node.last - node.first) * index.ranks.row_cells * (2 + tree.params.sort_cost * share) < n_entries
-    return _sort_cells(tree, node) if job.by_runs else draw.list_drawn(tree)
+    if job.by_runs:
+        return _sort_cells(tree, node)
+    n_listed = draw.list_drawn(tree)
+    for place in range(n_listed):
+        prefetch(index.bins.order, index.bins.offsets[tree.tried[place]])
+    return n_listed
 
 
 @kernel
@@ -141,12 +147,19 @@ def _sort_cells(tree: Tree, node: Any) -> int:
     """Sort the node's cells of the drawn features by value, and list the features whose runs are long enough."""
     stored, starts = tree.index.stored, tree.index.bins.by_row.starts
     keys, spare, n_keys = tree.runs[0], tree.runs[1], 0
-    values, features = stored.values, stored.feature
-    for row in tree.rows[node.first : node.last]:
+    values, features, rows = stored.values, stored.feature, tree.rows
+    steps, first_drawn = tree.member.steps[tree.index.ranks.first_feature :], tree.job[0].first_drawn
+    n_drawn = np.uint64(tree.job[0].last_drawn - first_drawn)
+    for place in range(node.first, node.last):
+        row, later = np.int64(rows[place]), rows[place + 1]
         for block in range(len(starts)):
+            prefetch(starts[block], rows[place + _AHEAD])
+            for line in range(starts[block, later], starts[block, later + 1], 16):
+                prefetch(values, line)
             for cell in range(np.uint64(starts[block, row]), np.uint64(starts[block, row + 1])):
-                spare[np.uint64(n_keys)] = np.int64(values[cell]) << 32 | row
-                n_keys += draw.is_drawn(tree, features[np.uint64(values[cell])])
+                value = values[cell]
+                spare[np.uint64(n_keys)] = np.int64(value) << 32 | row
+                n_keys += np.uint64(steps[np.uint64(features[np.uint64(value)])] - first_drawn) < n_drawn
     sort_keys(spare[:n_keys], keys, tree.scratch.digits[0])
     keys[n_keys], first, n_listed = stored.first_value[len(stored.first_value) - 1] << 32, 0, 0
     while first < n_keys:
@@ -154,7 +167,7 @@ def _sort_cells(tree: Tree, node: Any) -> int:
         while keys[np.uint64(last)] >> 32 < stored.first_value[feature + 1]:
             last += 1
         tree.tried[n_listed], tree.first_run[feature] = feature, first
-        n_listed, first = n_listed + (last - first >= stored.fewest), last
+        n_listed, first = n_listed + (last - first >= stored.fewest and draw.is_drawn(tree, feature)), last
     return n_listed
 
 
