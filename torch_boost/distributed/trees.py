@@ -15,7 +15,7 @@ from torch_boost.distributed.columns import OwnColumns
 from torch_boost.distributed.group import only, packed, unpacked
 from torch_boost.kernels.cpu.tree.engine import TreeEngine
 from torch_boost.kernels.cpu.tree.index import Ranks
-from torch_boost.kernels.cpu.tree.ranks import LOWEST
+from torch_boost.kernels.cpu.tree.ranks import LOWEST, SIDES_WORDS
 from torch_boost.kernels.cpu.tree.state import Tree
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.reference.scores import first_true
@@ -74,6 +74,7 @@ class DistributedTreeEngine(TreeEngine):
             own.features.start,
             len(own.features),
             own.schema.n_features,
+            own.schema.n_categories > 0,
             row_cells,
             np.array(n_cells, np.int64),
             address or 0,
@@ -97,9 +98,11 @@ class DistributedTreeEngine(TreeEngine):
             if kind == LOWEST:
                 tree.message[first:last] = group.stacked(torch.from_numpy(tree.message[first:last])).numpy().min(0)
             else:
-                bits = np.packbits(tree.goes_left[first:last])
-                group.spread(torch.from_numpy(bits), self._own.owner(feature))
-                tree.goes_left[first:last] = np.unpackbits(bits, count=last - first)
+                words = tree.message[:SIDES_WORDS].view(np.uint8)
+                sent = np.append(words, np.packbits(tree.goes_left[first:last]))
+                group.spread(torch.from_numpy(sent), self._own.owner(feature))
+                words[:] = sent[: len(words)]
+                tree.goes_left[first:last] = np.unpackbits(sent[len(words) :], count=last - first)
             tree.job[0]["failed"] = 0
         except BaseException as error:  # it cannot pass through machine code
             self._error = error

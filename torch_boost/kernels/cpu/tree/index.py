@@ -64,7 +64,8 @@ class Ranks(NamedTuple):
 
     first_feature: int
     n_own: int
-    n_features: int  # of all ranks, as are the next two
+    n_features: int  # of all ranks, as are the next three
+    categorical: np.ndarray  # [features], bool
     row_cells: float  # the mean number that a row has
     n_cells: np.ndarray  # [levels]
     callback: int  # the address of the function that sends a message; 0 on one rank
@@ -100,7 +101,7 @@ class DenseIndexer:
     def index(self, width: int, fewest: int) -> Index:
         """Return the index for cells of `width` lanes."""
         layout, n_features = _lay_out(self.bins, self._ordinals, self._missing, width), len(self._missing)
-        ranks = Ranks(0, n_features, n_features, float(n_features), layout.n_cells, 0)
+        ranks = Ranks(0, n_features, n_features, self.bins.categorical, float(n_features), layout.n_cells, 0)
         return Index(self._ordinals, self._missing, self.bins, layout, Stored(), ranks)
 
 
@@ -141,7 +142,8 @@ class SparseIndexer:
             first_ordinal=first_ordinal,
             divisible=np.add.reduceat(bins.divisible, bins.first[:-1]) > 0,
         )
-        ranks = Ranks(0, n_features, n_features, float(n_stored[kept].sum() / bins.n_rows), layout.n_cells, 0)
+        row_cells = float(n_stored[kept].sum() / bins.n_rows)
+        ranks = Ranks(0, n_features, n_features, bins.categorical, row_cells, layout.n_cells, 0)
         return Index(np.empty((0, bins.n_rows), np.int32), missing, bins, layout, stored, ranks)
 
 

@@ -13,7 +13,8 @@ from torch_boost.kernels.cpu.tree.criteria import ordered
 from torch_boost.kernels.cpu.tree.intrinsics import call, load, store
 from torch_boost.kernels.cpu.tree.state import Tree
 
-LOWEST, SIDES = range(2)  # the least of all ranks' `message[first:last]`; the owner's `goes_left[first:last]`
+LOWEST = 0  # the least of all ranks' `message[first:last]`
+SIDES, SIDES_WORDS = 1, 5  # the owner's `goes_left[first:last]`, and so many words of its `message`
 _NOT_MINE = 2**63 - 1
 
 
@@ -57,19 +58,22 @@ def first_shared(tree: Tree, enough: float) -> int:
 
 
 @kernel
-def share_split(tree: Tree, node: Any) -> None:
-    """Give every rank what it needs of a split that its owner has written."""
-    job, split, message = tree.job[0], tree.nodes[node.number], tree.message
-    store(message, 0, load(node.left, 0))
-    message[4], message[5], message[6], message[7] = split.missing_left, split.set_start, split.set_size, job.sets_used
-    for place in range(8 if own_feature(tree, split.feature) < 0 else 0):
+def share_set(tree: Tree, split: Any) -> None:
+    """Let every rank keep room for the set of categories that a split's owner has written."""
+    job, message = tree.job[0], tree.message
+    message[0], message[1], message[2] = split.set_start, split.set_size, job.sets_used
+    for place in range(3 if own_feature(tree, split.feature) < 0 else 0):
         message[place] = _NOT_MINE
-    _send(tree, LOWEST, 0, 8, 0)
-    store(node.left, 0, load(message, 0))
-    split.missing_left, split.set_start, split.set_size, job.sets_used = message[4], message[5], message[6], message[7]
+    _send(tree, LOWEST, 0, 3, 0)
+    split.set_start, split.set_size, job.sets_used = message[0], message[1], message[2]
 
 
 @kernel
 def share_sides(tree: Tree, node: Any) -> None:
-    """Give every rank the sides of a node's rows."""
-    _send(tree, SIDES, node.first, node.last, tree.nodes[node.number].feature)
+    """Give every rank the sides of a node's rows, the sums of the left one, and the side of missing values."""
+    split, message = tree.nodes[node.number], tree.message
+    store(message, 0, load(node.left, 0))
+    message[4] = split.missing_left
+    _send(tree, SIDES, node.first, node.last, split.feature)
+    store(node.left, 0, load(message, 0))
+    split.missing_left = message[4]

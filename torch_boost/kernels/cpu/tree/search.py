@@ -81,8 +81,8 @@ def _choose(tree: Tree, node: Any, enough: float) -> None:
     tree.nodes[node.number].feature = tree.member.features[first]
     if step == first:
         _write_split(tree, node, tree.tried[chosen], tree.candidates[0, chosen], enough)
-    if tree.index.ranks.callback:
-        ranks.share_split(tree, node)
+    if tree.index.ranks.callback and tree.index.ranks.categorical[tree.member.features[first]]:
+        ranks.share_set(tree, tree.nodes[node.number])
 
 
 @inline
