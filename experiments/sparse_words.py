@@ -71,7 +71,10 @@ def against_peers(case: str, size: Size) -> Iterator[str]:
     X, y = word_counts(size.rows(ROWS), size.rows(COLUMNS))
     X_test, y_test = word_counts(size.rows(ROWS // 5), size.rows(COLUMNS), seed=1)
     others = _peers(case, size)
-    models = {OURS: _compiled(_ours(case, size))} | others
+    own = {OURS: _compiled(_ours(case, size))}
+    if case == "stumps":
+        own = {name: clone(own[OURS]).set_params(algorithm=name) for name in stumps.ALGORITHMS}
+    models = own | others
     times = race({name: partial(model.fit, X, y) for name, model in models.items()}, size.repeats)
     later = race({name: partial(model.predict, X_test) for name, model in models.items()}, size.repeats)
     fastest = min((times[name] for name in others), default=np.nan)

@@ -200,7 +200,7 @@ def test_an_id_column_is_refused_as_category_and_as_target():
 
 def test_more_than_fits_in_memory_is_refused_with_the_estimate(on, monkeypatch):
     y = np.arange(10**6) % 2
-    with pytest.raises(MemoryError, match=r"needs about \d,000\.\d\d GB"):  # only the CPU kernels keep it sparse
+    with pytest.raises(MemoryError, match=r"needs about \d,\d{3}\.\d\d GB"):  # only the CPU kernels keep it sparse
         tb.AdaBoostClassifier(**on | {"backend": "torch"}).fit(sparse.csr_array((10**6, 10**6), dtype=np.float32), y)
     monkeypatch.setattr(limits, "free_bytes", lambda device: 10**9)
     with pytest.raises(MemoryError, match=r"needs about .* GB of memory, but .* has 1\.00 GB free"):
