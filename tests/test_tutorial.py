@@ -20,6 +20,7 @@ def run_command(line):
         subprocess.run([program, *words], check=True)
 
 
+@pytest.mark.configs
 def test_the_tutorial_leads_from_a_file_to_an_exported_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "example"}

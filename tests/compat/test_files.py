@@ -173,6 +173,7 @@ def scores(folder):
     return as_plain(tb.load(folder / "model.safetensors").decision_function(load_wine(as_frame=True).data))
 
 
+@pytest.mark.configs
 def test_the_config_of_a_run_repeats_the_run(tmp_path):
     old.command("run", FOLDER / "run/config.yaml", "--out", tmp_path / "again")
     assert differences(scores(tmp_path / "again"), scores(FOLDER / "run")) == []
@@ -180,6 +181,7 @@ def test_the_config_of_a_run_repeats_the_run(tmp_path):
     assert differences(now, then) == []
 
 
+@pytest.mark.configs
 def test_the_folder_of_a_run_resumes_to_more_rounds(tmp_path):
     resumed, whole = shutil.copytree(FOLDER / "run", tmp_path / "resumed"), tmp_path / "whole"
     old.command("run", resumed / "config.yaml", "--out", resumed, "--resume", "--model.n_estimators", 7)

@@ -66,5 +66,6 @@ def test_a_command_keeps_its_flags_defaults_and_choices(name):
     assert [flag for flag in now if now[flag]["required"] and not then.get(flag, {}).get("required")] == []
 
 
+@pytest.mark.configs
 def test_a_config_keeps_its_keys_and_defaults(tmp_path):
     assert old.differences(old.config_keys(tmp_path), SURFACE["config"]) == []

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from tests.tables import column, random_weights
 from torch_boost.ensembles.line_search import TIE, leaf_quantiles
+from torch_boost.kernels.cpu.threads import requested_threads
 from torch_boost.kernels.reference import quantiles as by_sorting
 
 
@@ -27,3 +28,14 @@ def test_selecting_and_sorting_find_the_shortest_step_of_least_loss(seed, level)
     arguments = *map(torch.from_numpy, (values, weights, leaves)), 5, level
     assert leaf_quantiles(*arguments).tolist() == expected
     assert by_sorting.leaf_quantiles(*arguments, TIE).tolist() == expected
+
+
+def test_threads_that_share_the_rows_find_what_sorting_does():
+    rng = np.random.default_rng(0)
+    values, weights, leaves = rng.normal(size=100_001), rng.integers(0, 3, 100_001) / 2, rng.integers(1, 40, 100_001)
+    arguments = *map(torch.from_numpy, (values, weights, leaves)), 41, 0.9
+    token = requested_threads.set(2)
+    try:
+        assert leaf_quantiles(*arguments).tolist() == by_sorting.leaf_quantiles(*arguments, TIE).tolist()
+    finally:
+        requested_threads.reset(token)

@@ -39,6 +39,7 @@ def python(*words):
     return out
 
 
+@pytest.mark.configs
 def test_ranks_that_a_launcher_has_started_give_the_single_process_model(accelerator, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
@@ -70,6 +71,7 @@ def test_ranks_that_a_launcher_has_started_give_the_single_process_model(acceler
     assert (ranks[0]["command"][0], ranks[1]["command"]) == (0, (0, ""))
 
 
+@pytest.mark.configs
 def test_a_sweep_starts_its_own_ranks_and_gives_the_single_process_models(accelerator, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (data := TableData("breast_cancer", validation=0.3, stratify=True)).setup()

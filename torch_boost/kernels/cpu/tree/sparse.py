@@ -159,7 +159,7 @@ def _sort_cells(tree: Tree, node: Any) -> int:
             for cell in range(np.uint64(starts[block, row]), np.uint64(starts[block, row + 1])):
                 value = values[cell]
                 spare[np.uint64(n_keys)] = np.int64(value) << 32 | row
-                n_keys += np.uint64(steps[np.uint64(features[np.uint64(value)])] - first_drawn) < n_drawn
+                n_keys += int(np.uint64(steps[np.uint64(features[np.uint64(value)])] - first_drawn) < n_drawn)
     sort_keys(spare[:n_keys], keys, tree.scratch.digits[0])
     keys[n_keys], first, n_listed = stored.first_value[len(stored.first_value) - 1] << 32, 0, 0
     while first < n_keys:
