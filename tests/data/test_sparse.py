@@ -61,13 +61,37 @@ def test_canonical_rows_are_shared_and_others_are_left_as_they_were():
     assert len(encode_table(other).values.data) < n_stored == other.nnz
 
 
-def test_what_a_float_cannot_hold_and_damaged_indices_are_refused():
+def test_what_a_float_cannot_hold_is_refused():
     with pytest.raises(ValueError, match="Column 2 holds the integer 9007199254740993"):
         encode_table(sparse.csr_array(np.array([[0, 2**60, 2**53 + 1]])))
     with pytest.raises(ValueError, match="Complex data"):
         encode_table(sparse.csr_array(np.array([[1j]])))
+
+
+INDEX_ARRAYS = {
+    **dict.fromkeys(["csr_array", "csc_array", "csc_matrix", "bsr_array"], ("indptr", "indices")),
+    "coo_array": ("row", "col"),
+    "torch_coo": ("indices",),
+    **dict.fromkeys(["torch_csr", "torch_bsr"], ("crow_indices", "col_indices")),
+    **dict.fromkeys(["torch_csc", "torch_bsc"], ("ccol_indices", "row_indices")),
+}
+
+
+@pytest.mark.parametrize("index", [-(10**8), -1, 37, 10**8])
+@pytest.mark.parametrize(("form", "name"), [(form, name) for form, names in INDEX_ARRAYS.items() for name in names])
+def test_an_index_out_of_range_is_refused_in_every_form(form, name, index):
+    X = FORMS[form](np.eye(6) + np.eye(6, k=3))
+    indices = getattr(X, name)().view(-1) if form.startswith("torch") else getattr(X, name)
+    indices[1] = index
     with pytest.raises(ValueError, match="The sparse X is damaged"):
-        encode_table(sparse.csr_array(([1.0], [7], [0, 1]), (1, 3)))
+        encode_table(X)
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_array])
+def test_indices_that_count_from_one_are_refused(kind):
+    X = kind(np.eye(3))
+    with pytest.raises(ValueError, match="The sparse X is damaged: indices must be < 3"):
+        encode_table(kind((X.data, X.indices + 1, X.indptr), X.shape))
 
 
 def test_categories_are_matched_in_either_precision():

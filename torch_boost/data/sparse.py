@@ -35,10 +35,6 @@ class SparseMatrix:
         """Return a matrix that `is_sparse`, or a dense one of numbers, with the values of its dense form."""
         given = as_csr(X)
         csr = sparse.csr_array((given.data, given.indices, given.indptr), given.shape)
-        try:
-            csr.check_format()  # kernels trust the indices
-        except ValueError as error:
-            raise ValueError(f"The sparse X is damaged: {error}. Build it anew.") from error
         if not csr.has_canonical_format:
             csr = csr.copy()
             csr.sum_duplicates()
@@ -147,11 +143,30 @@ def as_csr(X: Any) -> Any:
         return X.csr
     if isinstance(X, pd.DataFrame):
         return X.sparse.to_coo().tocsr()
-    if not isinstance(X, Tensor):
-        return X.tocsr() if sparse.issparse(X) else sparse.csr_array(X.astype(np.float32) if X.dtype == "f2" else X)
-    X = X.detach().cpu()
+    if not (isinstance(X, Tensor) or sparse.issparse(X)):
+        return sparse.csr_array(X.astype(np.float32) if X.dtype == "f2" else X)
+    try:
+        return _checked(_from_torch(X.detach().cpu()) if isinstance(X, Tensor) else X).tocsr()
+    except ValueError as error:
+        raise ValueError(f"The sparse X is damaged: {error}. Build it anew.") from error
+
+
+def _checked(X: Any) -> Any:
+    """Return a SciPy matrix unless an index is out of range, since conversions and kernels trust them all."""
+    if X.format in ("csr", "csc", "bsr"):  # on a second matrix, because the check may replace its arrays
+        type(X)((np.broadcast_to(True, X.data.shape), X.indices, X.indptr), X.shape).check_format()
+    elif X.format == "coo":  # which is checked as it is built
+        sparse.coo_array((np.broadcast_to(True, X.data.shape), (X.row, X.col)), X.shape)
+    return X
+
+
+def _from_torch(X: Tensor) -> sparse.csr_array:
     if X.layout == torch.sparse_csr:
         return sparse.csr_array((_numpy(X.values()), X.col_indices().numpy(), X.crow_indices().numpy()), X.shape)
+    if X.layout != torch.sparse_coo:
+        indptr = X.crow_indices() if X.layout == torch.sparse_bsr else X.ccol_indices()
+        if indptr[0] != 0 or indptr[-1] != len(X.values()) or (indptr.diff() < 0).any():
+            raise ValueError("its compressed indices must rise from 0 to the number of stored values")
     X = X.to_sparse_coo().coalesce()
     if X.dense_dim():  # whole rows are stored
         cells = sparse.coo_array(_numpy(X.values()).reshape(-1, X.shape[1]))
