@@ -163,7 +163,7 @@ def _checked(X: Any) -> Any:
 def _from_torch(X: Tensor) -> sparse.csr_array:
     if X.layout == torch.sparse_csr:
         return sparse.csr_array((_numpy(X.values()), X.col_indices().numpy(), X.crow_indices().numpy()), X.shape)
-    if X.layout != torch.sparse_coo:
+    if X.layout in (torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc):
         indptr = X.crow_indices() if X.layout == torch.sparse_bsr else X.ccol_indices()
         if indptr[0] != 0 or indptr[-1] != len(X.values()) or (indptr.diff() < 0).any():
             raise ValueError("its compressed indices must rise from 0 to the number of stored values")
