@@ -87,6 +87,14 @@ def test_an_index_out_of_range_is_refused_in_every_form(form, name, index):
         encode_table(X)
 
 
+@pytest.mark.parametrize("index", [-1, 37])
+def test_an_index_out_of_range_is_refused_in_a_list_of_lists(index):
+    X = sparse.lil_array(np.eye(3))
+    X.rows[1][0] = index
+    with pytest.raises(ValueError, match="The sparse X is damaged"):
+        encode_table(X)
+
+
 @pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_array])
 def test_indices_that_count_from_one_are_refused(kind):
     X = kind(np.eye(3))

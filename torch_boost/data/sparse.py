@@ -146,18 +146,21 @@ def as_csr(X: Any) -> Any:
     if not (isinstance(X, Tensor) or sparse.issparse(X)):
         return sparse.csr_array(X.astype(np.float32) if X.dtype == "f2" else X)
     try:
-        return _checked(_from_torch(X.detach().cpu()) if isinstance(X, Tensor) else X).tocsr()
+        return _checked_csr(_from_torch(X.detach().cpu()) if isinstance(X, Tensor) else X)
     except ValueError as error:
         raise ValueError(f"The sparse X is damaged: {error}. Build it anew.") from error
 
 
-def _checked(X: Any) -> Any:
-    """Return a SciPy matrix unless an index is out of range, since conversions and kernels trust them all."""
-    if X.format in ("csr", "csc", "bsr"):  # on a second matrix, because the check may replace its arrays
-        type(X)((np.broadcast_to(True, X.data.shape), X.indices, X.indptr), X.shape).check_format()
-    elif X.format == "coo":  # which is checked as it is built
-        sparse.coo_array((np.broadcast_to(True, X.data.shape), (X.row, X.col)), X.shape)
-    return X
+def _checked_csr(X: Any) -> Any:
+    """Return a SciPy matrix as compressed rows unless an index is out of range: conversions and kernels trust them."""
+    if X.format not in ("coo", "csc", "bsr"):  # only these forms' conversions write where their indices point
+        X = X.tocsr()
+    cells = np.broadcast_to(True, X.data.shape)  # for a second matrix, because a check may replace its arrays
+    if X.format == "coo":  # which is checked as it is built
+        sparse.coo_array((cells, (X.row, X.col)), X.shape)
+    else:
+        type(X)((cells, X.indices, X.indptr), X.shape).check_format()
+    return X.tocsr()
 
 
 def _from_torch(X: Tensor) -> sparse.csr_array:
