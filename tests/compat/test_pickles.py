@@ -11,18 +11,15 @@ import torch
 from sklearn.naive_bayes import GaussianNB
 
 import torch_boost as tb
-from tests.compat import release_1 as old
-from tests.compat.release_1 import CASES, FOLDER
-from tests.compat.test_files import opened
+from tests.compat import recording
+from tests.compat.recording import repickled
+from tests.compat.release_1 import CASES, RELEASE_1
+from tests.compat.release_2 import RELEASE_2
 from torch_boost.compat import imports
 from torch_boost.models import base, file
 
 STABLE = {("torch_boost", "unpickle_estimator"), ("torch_boost", "unpickle_model")}
 STABLE |= {(getattr(tb, name).__module__, name) for name in tb.__all__}
-
-
-def repickled(value):
-    return pickle.loads(pickle.dumps(value))
 
 
 def our_globals(value):
@@ -37,11 +34,13 @@ def our_globals(value):
     return {(module, name) for module, name in found if module.startswith("torch_boost")}
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_a_pickle_names_only_public_classes_and_holds_no_cache_or_private_attribute(name):
-    model = CASES[name].fitted()
+@pytest.mark.parametrize(
+    ("release", "name"), [(release, name) for release in (RELEASE_1, RELEASE_2) for name in release.cases], ids=str
+)
+def test_a_pickle_names_only_public_classes_and_holds_no_cache_or_private_attribute(release, name):
+    model = release.cases[name].fitted()
     size = len(pickle.dumps(model))
-    old.record(model, CASES[name].new_rows())
+    release.cases[name].record(model)
     assert our_globals([model, getattr(model, "module_", None)]) <= STABLE
     assert [key for key in model.__reduce__()[2] if key.startswith("_")] == []
     assert len(pickle.dumps(model)) < 1.05 * size
@@ -49,7 +48,7 @@ def test_a_pickle_names_only_public_classes_and_holds_no_cache_or_private_attrib
 
 
 def test_a_pickled_booster_names_only_itself():
-    booster = old.booster("real", 2)
+    booster = recording.booster("real", 2)
     assert our_globals(booster) == {(tb.Booster.__module__, "Booster")}
     assert booster.__getstate__().keys() - vars(torch.nn.Module()).keys() == {"_stored", "classes"}
 
@@ -78,7 +77,7 @@ class Wrapper(tb.DecisionStumpClassifier):
 
 
 def test_a_subclass_may_hold_a_model_of_its_own():
-    assert repickled(Wrapper().fit(*old.table("numbers", 2)))._model.classes_.tolist() == ["x", "y"]
+    assert repickled(Wrapper().fit(*recording.table("numbers", 2)))._model.classes_.tolist() == ["x", "y"]
 
 
 def test_a_copied_module_keeps_its_device_mode_hooks_and_trainable_layer(device):
@@ -100,7 +99,9 @@ def test_the_module_of_one_class_keeps_its_class_axis():
 @pytest.mark.parametrize("name", ["boosted-values", "bagged-stumps", "bagged-boosting"])
 def test_a_module_that_loaded_the_state_of_a_longer_fit_is_copied(name):
     case = CASES[name]
-    module, other = case.fitted().module_, case.fit(old.longer(case.unfitted(1)), 1)
+    module = case.fitted().module_
+    other = case.unfitted(1)
+    case.fit(other.set_params(n_estimators=other.n_estimators + 2), 1)
     module.load_state_dict(other.module_.state_dict())
     X = other.encode(case.new_rows())
     assert torch.equal(repickled(module)(X), other.module_(X))
@@ -113,7 +114,7 @@ def test_a_pickle_of_a_later_format_is_refused(monkeypatch):
 
 
 def test_a_file_cannot_hold_a_foreign_kind(tmp_path):
-    state = file.read_state(FOLDER / "saved/tree.safetensors")
+    state = file.read_state(RELEASE_1.folder / "saved/tree.safetensors")
     state["fitted"]["model"]["kind"] = "sklearn_adapter"
     file.write_state(tmp_path / "model", state)
     with pytest.raises(ValueError, match="cannot stand there"):
@@ -122,7 +123,7 @@ def test_a_file_cannot_hold_a_foreign_kind(tmp_path):
 
 @pytest.mark.parametrize(("name", "named"), [("questions.sets", "'sets' has"), ("votes", "'votes' has")])
 def test_a_damaged_state_dict_of_release_1_is_refused(name, named):
-    state = opened("states/boosted-stumps.pt")
+    state = RELEASE_1.opened("states/boosted-stumps.pt")
     with pytest.raises(ValueError, match=named):
         CASES["boosted-stumps"].fitted().module_.load_state_dict(state | {name: state[name][1:]})
 

@@ -8,8 +8,9 @@ from operator import attrgetter
 import pytest
 
 from tests.compat import release_1 as old
+from tests.compat.recording import differences, fitted_attributes
 
-SURFACE = json.loads((old.FOLDER / "surface.json").read_text())
+SURFACE = json.loads((old.RELEASE_1.folder / "surface.json").read_text())
 NAMES = SURFACE["names"]
 
 
@@ -50,7 +51,7 @@ def test_a_public_class_can_be_imported_from_where_it_was_defined(name):
 @pytest.mark.parametrize("name", SURFACE["fitted"])
 def test_a_fitted_estimator_keeps_its_attributes(name):
     model = old.CASES[name].fitted()
-    assert set(SURFACE["fitted"][name]["attributes"]) - set(old.fitted_attributes(model)) == set()
+    assert set(SURFACE["fitted"][name]["attributes"]) - set(fitted_attributes(model)) == set()
     assert [path for path in SURFACE["documented"].get(name, []) if attrgetter(path)(model) is None] == []
 
 
@@ -68,4 +69,4 @@ def test_a_command_keeps_its_flags_defaults_and_choices(name):
 
 @pytest.mark.configs
 def test_a_config_keeps_its_keys_and_defaults(tmp_path):
-    assert old.differences(old.config_keys(tmp_path), SURFACE["config"]) == []
+    assert differences(old.config_keys(tmp_path), SURFACE["config"]) == []

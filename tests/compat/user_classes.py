@@ -1,6 +1,7 @@
-"""Classes that a user might write. Release 1's pickles name them by this module's path, so it must not move."""
+"""Code that a user might write. Frozen pickles name it by this module's path, so it must not move."""
 
 import numpy as np
+import torch
 from sklearn.naive_bayes import GaussianNB
 
 import torch_boost as tb
@@ -25,3 +26,29 @@ class CountingTree(tb.DecisionTreeClassifier):
         super().fit(X, y, sample_weight)
         self.n_rows_ = len(X)
         return self
+
+
+class BoostingSubclass(tb.GradientBoostingRegressor):
+    """It has a constructor of its own, which does not pass on the arguments of later releases."""
+
+    def __init__(self, n_estimators=3, unit="kg", warm_start=False, random_state=None):
+        super().__init__(
+            n_estimators=n_estimators, max_depth=2, min_samples_leaf=5, warm_start=warm_start, random_state=random_state
+        )
+        self.unit = unit
+
+    def fit(self, X, y):
+        super().fit(X, y)
+        self.n_rows_ = len(X)
+        return self
+
+    def describe(self):
+        return f"{len(self.estimators_)} rounds on {self.n_rows_} rows, in {self.unit}"
+
+
+def asymmetric_loss(raw, y):
+    return torch.where(raw < y, 3, 1) * (raw - y) ** 2 / 2
+
+
+def negative_worst_residual(estimator, X, y):
+    return -np.abs(estimator.predict(X) - y).max()

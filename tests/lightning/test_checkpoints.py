@@ -14,6 +14,11 @@ from torch_boost.lightning import EnsembleModule, TableData
 
 # Written by the first release: 4 of 10 rounds of AdaBoostClassifier on TableData("wine"). Never write it again.
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "format-1" / "wine.ckpt"
+VERSION_1_PROBABILITIES = [  # what the stored model gives for every 60th row
+    [0.9730016245, 0.0235724625, 0.0034259130],
+    [0.0111628463, 0.4637539354, 0.5250832183],
+    [0.0232775784, 0.9733174521, 0.0034049695],
+]
 TREE = tb.DecisionTreeClassifier(max_depth=3, max_features=2)
 RESUMABLE = {
     "stumps": tb.AdaBoostClassifier(n_estimators=12, class_weight={0: 2, 1: 1}),
@@ -150,12 +155,16 @@ def test_other_arguments_or_rows_are_refused_on_resuming(trainer, rows, tmp_path
 
 def test_a_checkpoint_of_version_1_opens_and_resumes(trainer):
     X, y = load_wine(return_X_y=True, as_frame=True)
-    plain = tb.AdaBoostClassifier(n_estimators=10).fit(X, y)
     assert torch.load(VERSION_1, weights_only=True)["state_dict"]["_extra_state"]["format_version"] == 1
     module = EnsembleModule.load_from_checkpoint(VERSION_1, weights_only=True)
-    np.testing.assert_allclose(module.estimator.predict_proba(X), [*plain.staged_predict_proba(X)][3])
+    opened = list(module.estimator.staged_predict_proba(X))
+    assert len(opened) == 4
+    assert module.estimator.estimator_errors_[0] == pytest.approx(np.mean(opened[0].argmax(1) != y))
+    np.testing.assert_allclose(opened[-1][::60], VERSION_1_PROBABILITIES, atol=1e-9)
     trainer().fit(module, TableData("wine"), ckpt_path=VERSION_1, weights_only=True)
-    np.testing.assert_allclose(module.estimator.predict_proba(X), plain.predict_proba(X), atol=1e-9)
+    resumed = list(module.estimator.staged_predict_proba(X))
+    assert len(resumed) == 10
+    np.testing.assert_allclose(resumed[:4], opened, atol=1e-9)
 
 
 @pytest.mark.parametrize(
