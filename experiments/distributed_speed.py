@@ -20,7 +20,7 @@ from experiments import gradient_boosting, stumps
 from experiments.measuring import extra_peak_bytes, seconds, table
 from experiments.stumps import Size
 from torch_boost.data.synthetic import make_table
-from torch_boost.kernels.cpu import search
+from torch_boost.kernels.cpu.stumps import search
 
 N_RANKS = 2
 

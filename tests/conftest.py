@@ -25,7 +25,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA d
 @pytest.fixture(scope="session", autouse=True)
 def many_cores():
     """Let a test have the threads that it asks for, whatever the machine."""
-    from torch_boost.kernels.cpu import threads
+    from torch_boost.kernels.cpu.runtime import threads
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(threads, "_cores_at", lambda second: 8)

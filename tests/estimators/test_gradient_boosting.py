@@ -12,7 +12,7 @@ from experiments import held_out_loss
 from tests import zoo
 from tests.tables import noisy
 from torch_boost.ensembles.losses import LogLoss, Quantile, Tweedie
-from torch_boost.kernels.cpu import gradients
+from torch_boost.kernels.cpu.boosting import gradients
 
 UNGUARDED = {"min_samples_leaf": 1, "min_child_weight": 0, "l2_regularization": 0}
 every_loss = pytest.mark.parametrize("n_classes", [0, 2, 3])

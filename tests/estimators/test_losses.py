@@ -15,7 +15,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 import torch_boost as tb
 from experiments import held_out_loss
 from tests.estimators.test_gradient_boosting import UNGUARDED, make, never_rises, table
-from torch_boost.kernels.cpu import threads
+from torch_boost.kernels.cpu.runtime import threads
 
 MEASURES = {
     "squared_error": metrics.mean_squared_error,

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from numba.core import caching, codegen, dispatcher
 
-from torch_boost.kernels.cpu import jit
+from torch_boost.kernels.cpu.runtime import jit
 
 SMALL_KERNEL = """
-from torch_boost.kernels.cpu.instructions import atomic_add, smaller
+from torch_boost.kernels.cpu.runtime.instructions import atomic_add, smaller
 
 @inline
 def clipped(value, most):
@@ -101,7 +101,7 @@ def test_a_full_disk_only_costs_the_cache(source, monkeypatch):
 
 
 def test_the_checksum_covers_every_file_that_kernels_take_code_or_constants_from():
-    needed = set(Path(jit.__file__).parent.rglob("*.py"))
+    needed = set(Path(jit.__file__).parents[1].rglob("*.py"))
     for node in [node for path in needed for node in ast.walk(ast.parse(path.read_text()))]:
         if isinstance(node, ast.ImportFrom) and node.module.startswith("torch_boost"):
             module = import_module(node.module)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.tables import column, random_weights
 from torch_boost.ensembles.line_search import TIE, leaf_quantiles
-from torch_boost.kernels.cpu.threads import requested_threads
+from torch_boost.kernels.cpu.runtime.threads import requested_threads
 from torch_boost.kernels.reference import quantiles as by_sorting
 
 

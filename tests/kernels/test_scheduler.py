@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from torch_boost.kernels.cpu import scheduler
-from torch_boost.kernels.cpu.instructions import atomic_add
-from torch_boost.kernels.cpu.jit import entry, kernel
+from torch_boost.kernels.cpu.runtime import scheduler
+from torch_boost.kernels.cpu.runtime.instructions import atomic_add
+from torch_boost.kernels.cpu.runtime.jit import entry, kernel
 
 
 @kernel

@@ -18,7 +18,7 @@ from torch_boost.data.sorted import SparseColumns
 from torch_boost.distributed.columns import OwnColumns
 from torch_boost.distributed.group import Group, only, packed, unpacked
 from torch_boost.distributed.trees import DistributedTreeBuilder, DistributedTreeEngine
-from torch_boost.kernels.cpu.search import RunningSums
+from torch_boost.kernels.cpu.stumps.search import RunningSums
 from torch_boost.kernels.interface import FEATURE, Backend, BoostedWeights, Problem, SplitInfo
 from torch_boost.kernels.reference.scores import first_true
 from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams

@@ -12,7 +12,7 @@ from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.rules import RULES, Terms, as_array
-from torch_boost.kernels.cpu.threads import serial_torch
+from torch_boost.kernels.cpu.runtime.threads import serial_torch
 from torch_boost.kernels.interface import Array, tolerance
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.boosted import BoostedAny, BoostedTrees

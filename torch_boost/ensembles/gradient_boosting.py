@@ -15,7 +15,7 @@ from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.losses import Loss
 from torch_boost.ensembles.objective import Leaves, Objective
 from torch_boost.ensembles.validation import ValidationSet
-from torch_boost.kernels.cpu.threads import serial_torch
+from torch_boost.kernels.cpu.runtime.threads import serial_torch
 from torch_boost.kernels.hashing import Stream, child_seeds, hashed
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.trees import TreeArrays

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from torch_boost.kernels.cpu import quantiles as by_selection
+from torch_boost.kernels.cpu.boosting import quantiles as by_selection
 from torch_boost.kernels.reference import quantiles as by_sorting
 from torch_boost.kernels.reference.tree.statistics import repeatable_sums
 

@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from torch_boost.ensembles.line_search import Slopes, least_loss, quantiles
-from torch_boost.kernels.cpu import gradients
-from torch_boost.kernels.cpu.jit import Kernel
+from torch_boost.kernels.cpu.boosting import gradients
+from torch_boost.kernels.cpu.runtime.jit import Kernel
 
 CERTAIN = 1000.0  # the raw score that sets a class without rows apart; its exponential underflows to exactly 0
 LOG_OF_NOTHING = -100.0  # the starting score under a log link if every target is 0
@@ -49,7 +49,7 @@ class Loss:
             raise ValueError(f"y holds {largest:g}, whose loss would overflow. Scale it to at most {LARGEST_TARGET:g}.")
 
     def kernel(self, n_outputs: int) -> Kernel | None:
-        """Return the CPU's own `derivatives`, if `kernels.cpu.gradients` has them."""
+        """Return the CPU's own `derivatives`, if `kernels.cpu.boosting.gradients` has them."""
         return None
 
     def adapted(self, raw: Tensor, y: Tensor, weights: Tensor) -> Self:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_boost.data.limits import check_memory
 from torch_boost.ensembles.line_search import Slopes, leaf_quantiles, leaf_sums, least_loss
 from torch_boost.ensembles.losses import Loss, Quantile, SquaredError
-from torch_boost.kernels.cpu.gradients import Chunk, differentiate
+from torch_boost.kernels.cpu.boosting.gradients import Chunk, differentiate
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 

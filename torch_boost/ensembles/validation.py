@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_boost.data.rows import Rows
 from torch_boost.ensembles.scoring import Scorer, check_scorer
-from torch_boost.kernels.cpu.threads import serial_torch
+from torch_boost.kernels.cpu.runtime.threads import serial_torch
 from torch_boost.kernels.hashing import Stream, hashed
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import whole_number

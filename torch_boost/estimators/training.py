@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from torch_boost.data.targets import Target
 from torch_boost.distributed.group import Group, Result
-from torch_boost.kernels.cpu.threads import requested_threads, torch_within_cores, usable_cores
+from torch_boost.kernels.cpu.runtime.threads import requested_threads, torch_within_cores, usable_cores
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 

@@ -13,7 +13,7 @@ from torch_boost.data.rows import Rows
 from torch_boost.data.sparse import each_column
 from torch_boost.data.table import Schema, Table
 from torch_boost.kernels.backends import check_backend, make_backend
-from torch_boost.kernels.cpu.threads import for_each, serial_torch, thread_count
+from torch_boost.kernels.cpu.runtime.threads import for_each, serial_torch, thread_count
 from torch_boost.kernels.interface import Backend
 from torch_boost.models.splits import Splits
 

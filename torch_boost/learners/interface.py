@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import free_bytes
-from torch_boost.kernels.cpu.threads import thread_count
+from torch_boost.kernels.cpu.runtime.threads import thread_count
 from torch_boost.kernels.interface import Array, Criterion
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data

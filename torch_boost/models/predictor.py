@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from torch_boost.data import ragged
-from torch_boost.kernels.cpu.lookup import Steps, sum_steps
-from torch_boost.kernels.cpu.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT, SIZE_BITS, PackedTrees
+from torch_boost.kernels.cpu.prediction.lookup import Steps, sum_steps
+from torch_boost.kernels.cpu.prediction.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT, SIZE_BITS, PackedTrees
 from torch_boost.kernels.cuda.check import check_prediction, trusted
 from torch_boost.models.splits import Splits
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from torch_boost.data.rows import Input
 from torch_boost.data.sparse import dense
-from torch_boost.kernels.cpu import shap as cpu
+from torch_boost.kernels.cpu.prediction import shap as cpu
 from torch_boost.kernels.paths import Paths
 from torch_boost.kernels.reference import shap as reference
 from torch_boost.models.base import CHUNK_CELLS

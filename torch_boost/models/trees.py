@@ -10,8 +10,8 @@ from torch import Tensor
 from torch_boost.data import ragged
 from torch_boost.data.rows import Input
 from torch_boost.data.sparse import SparseMatrix
-from torch_boost.kernels.cpu.predictor import PackedTrees, find_leaves, sum_leaves
-from torch_boost.kernels.cpu.shallow import FEWEST_ROWS, MOST_SPLITS, sum_shallow
+from torch_boost.kernels.cpu.prediction.predictor import PackedTrees, find_leaves, sum_leaves
+from torch_boost.kernels.cpu.prediction.shallow import FEWEST_ROWS, MOST_SPLITS, sum_shallow
 from torch_boost.models.base import Model, in_chunks, require, require_numbers, require_tensor
 from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.predictor import DeviceTrees, StepTable, descend, pack_trees, tabulate

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from torch_boost.kernels.cpu.jit import entry, inline
-from torch_boost.kernels.cpu.threads import for_each, stop_if_cancelled, thread_count
+from torch_boost.kernels.cpu.runtime.jit import entry, inline
+from torch_boost.kernels.cpu.runtime.threads import for_each, stop_if_cancelled, thread_count
 from torch_boost.kernels.hashing import FIRST_FACTOR, SECOND_FACTOR, STEP
 
 _STEP, _FIRST, _SECOND = np.uint64(STEP), np.uint64(FIRST_FACTOR), np.uint64(SECOND_FACTOR)

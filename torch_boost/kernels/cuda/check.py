@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from torch_boost.data.table import Table, encode_table
-from torch_boost.kernels.cpu.lookup import Steps
-from torch_boost.kernels.cpu.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT
+from torch_boost.kernels.cpu.prediction.lookup import Steps
+from torch_boost.kernels.cpu.prediction.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT
 from torch_boost.kernels.interface import Criterion, Problem, SplitInfo, quantise
 from torch_boost.kernels.reference.search import TorchBackend
 from torch_boost.kernels.trees import Sample, TreeParams

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from torch_boost.kernels.cpu import predictor as packed
+from torch_boost.kernels.cpu.prediction import predictor as packed
 from torch_boost.kernels.cuda.launch import ceil_div, kernel, launch, peel
 
 ROWS = 32  # per program: one warp, which waits only for its own deepest row

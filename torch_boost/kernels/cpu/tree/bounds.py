@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from torch_boost.kernels.cpu.instructions import smaller
-from torch_boost.kernels.cpu.jit import inline, kernel
+from torch_boost.kernels.cpu.runtime.instructions import smaller
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.tree.criteria import lower_to_floors, score_cells, within
 from torch_boost.kernels.cpu.tree.histogram import cells_of, count_bins
 from torch_boost.kernels.cpu.tree.intrinsics import load, store

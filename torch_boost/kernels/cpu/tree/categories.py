@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from torch_boost.kernels.cpu.jit import inline, kernel
-from torch_boost.kernels.cpu.scores import sort_by
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
+from torch_boost.kernels.cpu.stumps.scores import sort_by
 from torch_boost.kernels.cpu.tree.criteria import SQUARED_ERROR, score_cells
 from torch_boost.kernels.cpu.tree.histogram import cells_of, count_bins
 from torch_boost.kernels.cpu.tree.intrinsics import lanes, load, store

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from torch_boost.kernels.cpu.instructions import smaller
-from torch_boost.kernels.cpu.jit import inline, kernel
+from torch_boost.kernels.cpu.runtime.instructions import smaller
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.tree.state import LEFT, MINUS, PLUS, RIGHT, WEIGHT, Tree
 
 

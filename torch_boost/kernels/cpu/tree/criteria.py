@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu.instructions import offset, reinterpret, smaller
-from torch_boost.kernels.cpu.jit import inline, kernel
-from torch_boost.kernels.cpu.scores import ENTROPY, ERROR, GINI, class_floor, class_term, two_class_score
+from torch_boost.kernels.cpu.runtime.instructions import offset, reinterpret, smaller
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
+from torch_boost.kernels.cpu.stumps.scores import ENTROPY, ERROR, GINI, class_floor, class_term, two_class_score
 from torch_boost.kernels.cpu.tree.constraints import newton_score, newton_step
 from torch_boost.kernels.cpu.tree.state import COUNT, MINUS, PLUS, WEIGHT, Tree
 from torch_boost.kernels.interface import Criterion

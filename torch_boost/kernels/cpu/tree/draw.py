@@ -3,7 +3,7 @@
 from typing import Any
 
 from torch_boost.kernels.cpu.draws import hashed
-from torch_boost.kernels.cpu.jit import inline, kernel
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.tree.constraints import is_usable
 from torch_boost.kernels.cpu.tree.ranks import own_feature
 from torch_boost.kernels.cpu.tree.state import Tree

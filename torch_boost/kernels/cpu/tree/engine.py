@@ -8,9 +8,9 @@ import torch
 
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import SortedColumns, SparseColumns
-from torch_boost.kernels.cpu.jit import specialise
-from torch_boost.kernels.cpu.scheduler import Scheduler
-from torch_boost.kernels.cpu.threads import for_each, run_interruptibly, thread_count
+from torch_boost.kernels.cpu.runtime.jit import specialise
+from torch_boost.kernels.cpu.runtime.scheduler import Scheduler
+from torch_boost.kernels.cpu.runtime.threads import for_each, run_interruptibly, thread_count
 from torch_boost.kernels.cpu.tree import nodes
 from torch_boost.kernels.cpu.tree.grow import grow
 from torch_boost.kernels.cpu.tree.index import DenseIndexer, Ranks, SparseIndexer

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from torch_boost.kernels.cpu import scheduler
-from torch_boost.kernels.cpu.bins import is_sparse
 from torch_boost.kernels.cpu.draws import hashed
-from torch_boost.kernels.cpu.jit import entry, inline, kernel
+from torch_boost.kernels.cpu.index.bins import is_sparse
+from torch_boost.kernels.cpu.runtime import scheduler
+from torch_boost.kernels.cpu.runtime.jit import entry, inline, kernel
 from torch_boost.kernels.cpu.tree import constraints, partition, ranks, sparse, statistics
 from torch_boost.kernels.cpu.tree.criteria import SQUARED_ERROR
 from torch_boost.kernels.cpu.tree.histogram import cells_of, count_bins, level_for

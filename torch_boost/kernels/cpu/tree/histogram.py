@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from torch_boost.kernels.cpu.bins import is_sparse
-from torch_boost.kernels.cpu.instructions import prefetch
-from torch_boost.kernels.cpu.jit import inline, kernel, splice
+from torch_boost.kernels.cpu.index.bins import is_sparse
+from torch_boost.kernels.cpu.runtime.instructions import prefetch
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel, splice
 from torch_boost.kernels.cpu.tree.intrinsics import BLOCK_LANES, find_cells, lanes, load, store, widen
 from torch_boost.kernels.cpu.tree.state import AHEAD, PARENT, Tree
 from torch_boost.kernels.cpu.tree.statistics import chunk_places

@@ -7,10 +7,10 @@ import numpy as np
 
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import ROW_BITS, SortedColumns, SparseColumns
-from torch_boost.kernels.cpu import sparse
-from torch_boost.kernels.cpu.bins import CACHED_BYTES, WHOLE_BINS, BinnedColumns, cut_bins
-from torch_boost.kernels.cpu.jit import entry
-from torch_boost.kernels.cpu.threads import for_each, thread_count
+from torch_boost.kernels.cpu.index import sparse
+from torch_boost.kernels.cpu.index.bins import CACHED_BYTES, WHOLE_BINS, BinnedColumns, cut_bins
+from torch_boost.kernels.cpu.runtime.jit import entry
+from torch_boost.kernels.cpu.runtime.threads import for_each, thread_count
 from torch_boost.kernels.cpu.tree.intrinsics import BLOCK_LANES
 
 FEWEST_BINS, FEW_CELLS = 24, 1000

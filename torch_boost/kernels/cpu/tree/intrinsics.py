@@ -18,7 +18,7 @@ from numba.extending import (
     type_callable,
 )
 
-from torch_boost.kernels.cpu.instructions import vector_at
+from torch_boost.kernels.cpu.runtime.instructions import vector_at
 
 BLOCK_LANES = 8  # the features that `find_cells` takes at once
 _LANES = ir.VectorType(ir.IntType(64), 4)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from torch_boost.kernels.cpu.instructions import smaller
-from torch_boost.kernels.cpu.jit import entry, inline
-from torch_boost.kernels.cpu.threads import for_each
+from torch_boost.kernels.cpu.runtime.instructions import smaller
+from torch_boost.kernels.cpu.runtime.jit import entry, inline
+from torch_boost.kernels.cpu.runtime.threads import for_each
 from torch_boost.kernels.cpu.tree.state import Tree
 from torch_boost.kernels.interface import CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT, Criterion
 from torch_boost.kernels.trees import NODE_TOTAL

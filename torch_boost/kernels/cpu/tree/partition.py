@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from torch_boost.kernels.cpu.bins import is_sparse
-from torch_boost.kernels.cpu.instructions import prefetch
-from torch_boost.kernels.cpu.jit import kernel
+from torch_boost.kernels.cpu.index.bins import is_sparse
+from torch_boost.kernels.cpu.runtime.instructions import prefetch
+from torch_boost.kernels.cpu.runtime.jit import kernel
 from torch_boost.kernels.cpu.tree.ranks import own_feature
 from torch_boost.kernels.cpu.tree.state import AHEAD, CHUNK_ROWS, LEFT, RIGHT, Tree
 from torch_boost.kernels.cpu.tree.statistics import chunk_places, count_chunks

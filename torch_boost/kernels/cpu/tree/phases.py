@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from torch_boost.kernels.cpu import scheduler
-from torch_boost.kernels.cpu.bins import is_sparse
-from torch_boost.kernels.cpu.jit import inline, kernel
+from torch_boost.kernels.cpu.index.bins import is_sparse
+from torch_boost.kernels.cpu.runtime import scheduler
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.tree import bounds, categories, constraints, histogram, partition, sparse, statistics
 from torch_boost.kernels.cpu.tree.scan import scan_bins, scan_sorted
 from torch_boost.kernels.cpu.tree.sorting import PLACE_BITS, sort_keys

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from torch_boost.kernels.cpu.instructions import reinterpret
-from torch_boost.kernels.cpu.jit import inline, kernel
+from torch_boost.kernels.cpu.runtime.instructions import reinterpret
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.tree.criteria import ordered
 from torch_boost.kernels.cpu.tree.intrinsics import call, load, store
 from torch_boost.kernels.cpu.tree.state import Tree

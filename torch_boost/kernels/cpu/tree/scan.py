@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from torch_boost.data.sorted import ROW_BITS
-from torch_boost.kernels.cpu.bins import column_of, is_sparse
-from torch_boost.kernels.cpu.instructions import prefetch
-from torch_boost.kernels.cpu.jit import inline, kernel
-from torch_boost.kernels.cpu.scores import ENTROPY, ERROR, GINI
+from torch_boost.kernels.cpu.index.bins import column_of, is_sparse
+from torch_boost.kernels.cpu.runtime.instructions import prefetch
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
+from torch_boost.kernels.cpu.stumps.scores import ENTROPY, ERROR, GINI
 from torch_boost.kernels.cpu.tree.bounds import cutoff_for
 from torch_boost.kernels.cpu.tree.criteria import is_allowed, read, score_cells, score_classes, scoring
 from torch_boost.kernels.cpu.tree.histogram import cells_of, count_bins

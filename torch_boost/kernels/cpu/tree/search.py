@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from torch_boost.kernels.cpu.bins import is_sparse
-from torch_boost.kernels.cpu.jit import inline, kernel
+from torch_boost.kernels.cpu.index.bins import is_sparse
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.tree import bounds, categories, constraints, draw, ranks, sparse
 from torch_boost.kernels.cpu.tree.criteria import score_unsplit, within
 from torch_boost.kernels.cpu.tree.intrinsics import load, store

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from torch_boost.kernels.cpu.jit import inline, kernel
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.tree.state import DIGIT_BITS
 
 FEW_ROWS = 40  # up to here, comparing every pair in vector registers beats counting passes

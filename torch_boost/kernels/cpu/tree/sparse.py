@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from torch_boost.data.sorted import ROW_BITS
-from torch_boost.kernels.cpu.bins import column_of
-from torch_boost.kernels.cpu.instructions import prefetch
-from torch_boost.kernels.cpu.jit import inline, kernel
+from torch_boost.kernels.cpu.index.bins import column_of
+from torch_boost.kernels.cpu.runtime.instructions import prefetch
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.tree import draw
 from torch_boost.kernels.cpu.tree.bounds import cutoff_for
 from torch_boost.kernels.cpu.tree.constraints import direction

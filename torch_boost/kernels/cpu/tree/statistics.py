@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from torch_boost.kernels.cpu.instructions import smaller
-from torch_boost.kernels.cpu.jit import inline, kernel
+from torch_boost.kernels.cpu.runtime.instructions import smaller
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.tree.criteria import NEWTON, SQUARED_ERROR
 from torch_boost.kernels.cpu.tree.intrinsics import lanes, load, store
 from torch_boost.kernels.cpu.tree.state import CHUNK_ROWS, CLASSES, MINUS, PART, PLUS, WEIGHT, Tree

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu.instructions import reinterpret
-from torch_boost.kernels.cpu.jit import entry, fused, kernel
-from torch_boost.kernels.cpu.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT, PackedTrees, in_set
-from torch_boost.kernels.cpu.threads import CELLS_AT_ONCE, for_each, stop_if_cancelled, thread_count
+from torch_boost.kernels.cpu.prediction.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT, PackedTrees, in_set
+from torch_boost.kernels.cpu.runtime.instructions import reinterpret
+from torch_boost.kernels.cpu.runtime.jit import entry, fused, kernel
+from torch_boost.kernels.cpu.runtime.threads import CELLS_AT_ONCE, for_each, stop_if_cancelled, thread_count
 from torch_boost.kernels.paths import Paths
 
 _TILE = 128  # rows: enough to share a node's divisions among, and few enough for a shallow walk to stay in the cache

@@ -9,9 +9,9 @@ import torch
 from torch_boost.data.sorted import ROW_BITS, TIED, SortedColumns
 from torch_boost.data.sparse import dense
 from torch_boost.data.table import Table
-from torch_boost.kernels.cpu.instructions import prefetch_to_write
-from torch_boost.kernels.cpu.jit import entry, inline, kernel, splice
-from torch_boost.kernels.cpu.threads import for_each, spans, stop_if_cancelled, thread_count
+from torch_boost.kernels.cpu.runtime.instructions import prefetch_to_write
+from torch_boost.kernels.cpu.runtime.jit import entry, inline, kernel, splice
+from torch_boost.kernels.cpu.runtime.threads import for_each, spans, stop_if_cancelled, thread_count
 
 _INFINITY = 0x7F800000
 _MISSING = 2**31 - 1  # the key of any NaN, above that of infinity
@@ -150,7 +150,7 @@ class BinnedColumns(NamedTuple):
 
 @inline
 def is_sparse(bins: BinnedColumns) -> bool:
-    """Say whether the columns leave out their zeros, as `kernels.cpu.sparse` describes."""
+    """Say whether the columns leave out their zeros, as `kernels.cpu.index.sparse` describes."""
     return len(bins.zero_bin) > 0
 
 

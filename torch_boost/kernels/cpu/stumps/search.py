@@ -15,16 +15,15 @@ from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import SortedColumns, SparseColumns
 from torch_boost.data.sparse import SparseMatrix
 from torch_boost.data.table import Table
-from torch_boost.kernels.cpu import scheduler
-from torch_boost.kernels.cpu.bins import BinnedColumns, cut_bins, is_sparse, sort_columns
-from torch_boost.kernels.cpu.bounds import bound_block, set_cutoff
-from torch_boost.kernels.cpu.jit import entry, kernel, specialise, splice
-from torch_boost.kernels.cpu.scan import choose_feature, scan_feature, scan_features, write_shares
-from torch_boost.kernels.cpu.sparse import cut_stored, is_summed, sort_stored, with_codes
-from torch_boost.kernels.cpu.state import FROM_FIXED, FROM_LOGS, SCALE, SEARCHED, SearchState, allocate
-from torch_boost.kernels.cpu.threads import thread_count
-from torch_boost.kernels.cpu.tree.engine import TreeEngine
-from torch_boost.kernels.cpu.weights import (
+from torch_boost.kernels.cpu.index.bins import BinnedColumns, cut_bins, is_sparse, sort_columns
+from torch_boost.kernels.cpu.index.sparse import cut_stored, is_summed, sort_stored, with_codes
+from torch_boost.kernels.cpu.runtime import scheduler
+from torch_boost.kernels.cpu.runtime.jit import entry, kernel, specialise, splice
+from torch_boost.kernels.cpu.runtime.threads import thread_count
+from torch_boost.kernels.cpu.stumps.bounds import bound_block, set_cutoff
+from torch_boost.kernels.cpu.stumps.scan import choose_feature, scan_feature, scan_features, write_shares
+from torch_boost.kernels.cpu.stumps.state import FROM_FIXED, FROM_LOGS, SCALE, SEARCHED, SearchState, allocate
+from torch_boost.kernels.cpu.stumps.weights import (
     add_changes,
     add_stored_changes,
     list_changes,
@@ -32,6 +31,7 @@ from torch_boost.kernels.cpu.weights import (
     plan,
     restart_if_coarse,
 )
+from torch_boost.kernels.cpu.tree.engine import TreeEngine
 from torch_boost.kernels.interface import Problem, SplitInfo
 from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 

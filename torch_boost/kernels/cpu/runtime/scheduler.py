@@ -21,9 +21,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu import threads
-from torch_boost.kernels.cpu.instructions import atomic_add, atomic_load, atomic_max, atomic_store, pause, yield_core
-from torch_boost.kernels.cpu.jit import Kernel, inline
+from torch_boost.kernels.cpu.runtime import threads
+from torch_boost.kernels.cpu.runtime.instructions import (
+    atomic_add,
+    atomic_load,
+    atomic_max,
+    atomic_store,
+    pause,
+    yield_core,
+)
+from torch_boost.kernels.cpu.runtime.jit import Kernel, inline
 
 LEAVE = -1
 _LINE = 8  # int64s in a cache line

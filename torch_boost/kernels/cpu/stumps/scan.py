@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_boost.data.sorted import ROW_BITS
-from torch_boost.kernels.cpu.bins import column_of, is_sparse
-from torch_boost.kernels.cpu.bounds import bound_rare, count_fewest, count_listed, is_rare
-from torch_boost.kernels.cpu.instructions import prefetch
-from torch_boost.kernels.cpu.jit import inline, kernel
-from torch_boost.kernels.cpu.scores import (
+from torch_boost.kernels.cpu.index.bins import column_of, is_sparse
+from torch_boost.kernels.cpu.runtime.instructions import prefetch
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
+from torch_boost.kernels.cpu.stumps.bounds import bound_rare, count_fewest, count_listed, is_rare
+from torch_boost.kernels.cpu.stumps.scores import (
     ROUNDING,
     NodeTotals,
     any_weight,
@@ -19,8 +19,8 @@ from torch_boost.kernels.cpu.scores import (
     score_cuts,
     weigh,
 )
-from torch_boost.kernels.cpu.state import BEFORE, MISSING, SearchState, SplitArrays
-from torch_boost.kernels.cpu.weights import to_fixed
+from torch_boost.kernels.cpu.stumps.state import BEFORE, MISSING, SearchState, SplitArrays
+from torch_boost.kernels.cpu.stumps.weights import to_fixed
 from torch_boost.kernels.interface import CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
 
 

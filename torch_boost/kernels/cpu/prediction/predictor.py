@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu.instructions import reinterpret
-from torch_boost.kernels.cpu.jit import entry, inline, splice
-from torch_boost.kernels.cpu.threads import for_each, stop_if_cancelled, thread_count
+from torch_boost.kernels.cpu.runtime.instructions import reinterpret
+from torch_boost.kernels.cpu.runtime.jit import entry, inline, splice
+from torch_boost.kernels.cpu.runtime.threads import for_each, stop_if_cancelled, thread_count
 
 MISSING_RIGHT, BY_SET, FLAG_BITS, SIZE_BITS = 1, 2, 2, 16
 _TILE_BYTES = 2**23  # many rows for each tree that is brought into the cache

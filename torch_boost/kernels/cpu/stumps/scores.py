@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu.instructions import reinterpret, smaller
-from torch_boost.kernels.cpu.jit import inline, kernel
+from torch_boost.kernels.cpu.runtime.instructions import reinterpret, smaller
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.interface import SHARE_STEPS, Criterion
 
 ERROR, GINI, ENTROPY = int(Criterion.ERROR), int(Criterion.GINI), int(Criterion.ENTROPY)

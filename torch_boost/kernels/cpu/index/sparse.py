@@ -11,9 +11,9 @@ import numpy as np
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import ROW_BITS, TIED, SparseColumns
 from torch_boost.data.sparse import SparseMatrix
-from torch_boost.kernels.cpu.bins import CACHED_BYTES, MAX_BINS, BinnedColumns, RowLists, cut_column, sort_values
-from torch_boost.kernels.cpu.jit import entry
-from torch_boost.kernels.cpu.threads import for_each, thread_count
+from torch_boost.kernels.cpu.index.bins import CACHED_BYTES, MAX_BINS, BinnedColumns, RowLists, cut_column, sort_values
+from torch_boost.kernels.cpu.runtime.jit import entry
+from torch_boost.kernels.cpu.runtime.threads import for_each, thread_count
 
 MAX_STORED = 2**30  # cells, so that they and the columns' zeros can be numbered in 31 bits
 FEWEST_BINS, BINS_PER_ROOT = 4, 0.5  # of the root of a column's cells: most columns are summed, and never scanned

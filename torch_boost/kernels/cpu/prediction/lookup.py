@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu.jit import entry
-from torch_boost.kernels.cpu.threads import for_each, spans, thread_count
+from torch_boost.kernels.cpu.runtime.jit import entry
+from torch_boost.kernels.cpu.runtime.threads import for_each, spans, thread_count
 
 _TILE_ROWS = 256
 

@@ -22,7 +22,7 @@ Kernel = Callable[..., Any]
 
 # Numba notices edits only to a cached kernel's own file, not to those that it calls or takes constants from.
 _PATTERNS = ("kernels/cpu/**/*", "kernels/trees", "kernels/hashing", "kernels/interface", "data/sorted")
-_FILES = sorted(path for pattern in _PATTERNS for path in Path(__file__).parents[2].glob(f"{pattern}.py"))
+_FILES = sorted(path for pattern in _PATTERNS for path in Path(__file__).parents[3].glob(f"{pattern}.py"))
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in _FILES))
 
 _JITCodeLibrary: Any = getattr(codegen, "JITCodeLibrary", object)

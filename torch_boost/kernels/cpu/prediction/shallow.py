@@ -7,10 +7,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from torch_boost.kernels.cpu.instructions import lowest_bit, vector_at
-from torch_boost.kernels.cpu.jit import entry, inline
-from torch_boost.kernels.cpu.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT, PackedTrees, in_set
-from torch_boost.kernels.cpu.threads import for_each, thread_count
+from torch_boost.kernels.cpu.prediction.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT, PackedTrees, in_set
+from torch_boost.kernels.cpu.runtime.instructions import lowest_bit, vector_at
+from torch_boost.kernels.cpu.runtime.jit import entry, inline
+from torch_boost.kernels.cpu.runtime.threads import for_each, thread_count
 
 MOST_SPLITS, FEWEST_ROWS = 127, 256  # beyond these, following each row down the tree is faster
 _WORD, _WORDS = 64, 4

@@ -12,10 +12,10 @@ import math
 import numpy as np
 
 from torch_boost.data.sorted import ROW_BITS
-from torch_boost.kernels.cpu.bins import BLOCK_WIDTH, BinnedColumns, column_of, is_sparse
-from torch_boost.kernels.cpu.instructions import lowest_bit, offset, prefetch, prefetch_to_write
-from torch_boost.kernels.cpu.jit import inline, kernel
-from torch_boost.kernels.cpu.state import (
+from torch_boost.kernels.cpu.index.bins import BLOCK_WIDTH, BinnedColumns, column_of, is_sparse
+from torch_boost.kernels.cpu.runtime.instructions import lowest_bit, offset, prefetch, prefetch_to_write
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
+from torch_boost.kernels.cpu.stumps.state import (
     FROM_FIXED,
     FROM_LOGS,
     PREFETCH_ROWS,

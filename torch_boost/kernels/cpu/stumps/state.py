@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_boost.data.limits import check_memory
-from torch_boost.kernels.cpu.bins import BinnedColumns
+from torch_boost.kernels.cpu.index.bins import BinnedColumns
 from torch_boost.kernels.interface import Problem, least_share, tolerance
 
 PREFETCH_ROWS = 32

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from torch_boost.kernels.cpu.bins import BinnedColumns, is_sparse
-from torch_boost.kernels.cpu.jit import inline, kernel
-from torch_boost.kernels.cpu.scores import (
+from torch_boost.kernels.cpu.index.bins import BinnedColumns, is_sparse
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
+from torch_boost.kernels.cpu.stumps.scores import (
     ROUNDING,
     NodeTotals,
     bound_bins,
@@ -13,7 +13,7 @@ from torch_boost.kernels.cpu.scores import (
     least,
     weigh,
 )
-from torch_boost.kernels.cpu.state import MISSING, TOTAL, SearchState
+from torch_boost.kernels.cpu.stumps.state import MISSING, TOTAL, SearchState
 
 _RARE = 64  # a sparse column is rare if it stores less than one row in so many
 

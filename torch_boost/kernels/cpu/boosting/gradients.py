@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu.instructions import reinterpret, smaller
-from torch_boost.kernels.cpu.jit import Kernel, entry, fused, inline, reordered
-from torch_boost.kernels.cpu.threads import for_each, thread_count
+from torch_boost.kernels.cpu.runtime.instructions import reinterpret, smaller
+from torch_boost.kernels.cpu.runtime.jit import Kernel, entry, fused, inline, reordered
+from torch_boost.kernels.cpu.runtime.threads import for_each, thread_count
 
 TILE = 256
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds a float to a whole number, which its low bits then hold

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from torch_boost.kernels.cpu.jit import entry, kernel, reordered
-from torch_boost.kernels.cpu.threads import for_each, spans, thread_count
+from torch_boost.kernels.cpu.runtime.jit import entry, kernel, reordered
+from torch_boost.kernels.cpu.runtime.threads import for_each, spans, thread_count
 
 
 def leaf_quantiles(

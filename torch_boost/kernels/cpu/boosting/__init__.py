@@ -1,0 +1,1 @@
+"""Gradient boosting's passes over the rows."""

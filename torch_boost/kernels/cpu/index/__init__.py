@@ -1,0 +1,1 @@
+"""A table as the searches read it: sorted, cut into bins, or both."""

@@ -1,0 +1,1 @@
+"""Predicting with fitted stumps and trees, and their SHAP values."""
