@@ -217,3 +217,10 @@ def test_extended_precision_warns_only_where_values_merge(wrap):
 def test_labels_that_are_bytes_are_refused_with_the_way_out():
     with pytest.raises(ValueError, match="Decode them"):
         tb.DecisionTreeClassifier().fit(CODES[:, None], np.char.encode(WORDS))
+
+
+def test_a_category_column_of_numbers_is_read_by_its_values_whatever_categories_are_unused():
+    kinds = pd.Categorical([7, 2, None, 7, 5, 2], categories=[7, 2**53 + 1, 5, 2])
+    X = pd.DataFrame({"kind": kinds})
+    model = tb.DecisionTreeClassifier().fit(X, [1, 0, 0, 1, 1, 0])
+    np.testing.assert_array_equal(model.encode(X)[:, 0], [7, 2, np.nan, 7, 5, 2])

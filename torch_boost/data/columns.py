@@ -142,7 +142,11 @@ def held_in(column: pd.Series) -> str:
 
 def numbers(column: pd.Series, name: object) -> np.ndarray:
     """Return a column as exact floats, with NaN where it is missing. Times become microseconds."""
-    column = _plain(plain_column(column))
+    column = plain_column(column)
+    if isinstance(column.dtype, pd.CategoricalDtype) and _holds_numbers(column):
+        column = column.cat.remove_unused_categories()  # which need not be exact
+        return np.append(numbers(column.cat.categories.to_series(), name), np.nan)[column.cat.codes]
+    column = _plain(column)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufc":
         return exact_floats(column.to_numpy()[:, None], [name])[:, 0]
     present = column.notna().to_numpy()
