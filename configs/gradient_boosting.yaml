@@ -1,4 +1,4 @@
-# Gradient boosting on exact trees: the nested spheres, until the validation rows' log loss stops falling.
+# Gradient boosting: the nested spheres, until the validation rows' log loss stops falling.
 seed_everything: 0
 data:
   train: spheres

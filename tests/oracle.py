@@ -216,3 +216,16 @@ def adaboost_r2(fit, y, w, n_rounds, loss, rate):
         w = w / w.sum()
     votes = np.array(votes)
     return np.array([min(v for v in row if 2 * votes[row <= v].sum() >= votes.sum()) for row in np.array(values).T])
+
+
+def bin_numbers(column, has_weight, max_bins):
+    """Return a column with its bins' numbers in place of its values, if it has too many for a bin each."""
+    values = sorted(float(value) for value in column[has_weight] if value == value)
+    distinct = sorted(set(values))
+    if len(distinct) <= max_bins:
+        return column
+    starts = [len(values) * math.sin(math.pi * k / (2 * max_bins)) ** 2 for k in range(max_bins)]
+    middles = [values.index(value) + values.count(value) / 2 for value in distinct]
+    bins = [sum(start <= middle for start in starts) for middle in middles]
+    numbers = {value: sorted(set(bins)).index(own) for value, own in zip(distinct, bins, strict=True)}
+    return np.array([numbers.get(float(value), np.nan) for value in column], column.dtype)

@@ -1,4 +1,4 @@
-"""Exact ensemble learning on PyTorch tensors."""
+"""Ensemble learning on PyTorch tensors."""
 
 from importlib import import_module
 from types import ModuleType

@@ -11,8 +11,7 @@ from scipy import sparse
 
 import torch_boost as tb
 from tests import zoo
-from tests.compat.release_1 import CASES
-from tests.compat.test_files import opened
+from tests.compat.release_1 import CASES, RELEASE_1
 from tests.tables import noisy, samples
 from torch_boost import analysis
 from torch_boost.estimators.base import fitted
@@ -148,7 +147,7 @@ def test_an_early_stop_is_explained_at_its_best_round():
 
 
 def test_a_model_of_release_1_takes_reference_rows():
-    model, X = opened("saved/regression-forest.safetensors"), CASES["regression-forest"].rows()[0]
+    model, X = RELEASE_1.opened("saved/regression-forest.safetensors"), CASES["regression-forest"].rows()[0]
     with pytest.raises(analysis.NotApplicableError, match=r"release 1.*reference="):
         analysis.shap_values(model, X)
     found = analysis.shap_values(model, X, reference=X)

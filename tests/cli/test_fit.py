@@ -61,6 +61,8 @@ def percent(name, out):
             ),
         ),
         ("--max-leaf-nodes 3 --n-estimators 4", lambda: tb.AdaBoostClassifier(TREE(max_leaf_nodes=3), n_estimators=4)),
+        ("--model tree --max-bins 3", lambda: TREE(max_bins=3)),
+        ("--model gradient-boosting --max-bins none", lambda: tb.GradientBoostingClassifier(max_bins=None)),
         ("--model tree --min-samples-category 70", lambda: TREE(min_samples_category=70)),
         ("--model forest --n-estimators 9 --seed 4", lambda: tb.RandomForestClassifier(9, random_state=4)),
     ],

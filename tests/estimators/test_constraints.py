@@ -30,7 +30,9 @@ def test_training_scores_are_those_of_xgboosts_exact_method(ours, theirs):
     (X, y), shared = table(0, 600), {"n_estimators": 8, "max_depth": 3, "learning_rate": 0.3, "min_child_weight": 20}
     X = X.astype(np.float32)
     oracle = xgboost.XGBRegressor(tree_method="exact", base_score=y.mean(), n_jobs=1, **theirs, **shared).fit(X, y)
-    np.testing.assert_allclose(make(0, **ours, **shared).fit(X, y).predict(X), oracle.predict(X), atol=1e-4)
+    np.testing.assert_allclose(
+        make(0, max_bins=None, **ours, **shared).fit(X, y).predict(X), oracle.predict(X), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("groups", ["pairwise", "no_interactions", [{0, 1}], [[0, 1], (1, 3), [3, 2]]])

@@ -11,8 +11,8 @@ import torch_boost as tb
 from experiments import held_out_loss
 from tests import zoo
 from tests.tables import noisy
-from torch_boost.ensembles.losses import LogLoss, Quantile, Tweedie
-from torch_boost.kernels.cpu.boosting import gradients
+from torch_boost.ensembles.losses import LogLoss, Quantile, SquaredError, Tweedie
+from torch_boost.kernels.cpu.boosting.scores import CHUNK_ROWS, RoundPass, Scores
 
 UNGUARDED = {"min_samples_leaf": 1, "min_child_weight": 0, "l2_regularization": 0}
 every_loss = pytest.mark.parametrize("n_classes", [0, 2, 3])
@@ -46,7 +46,7 @@ def test_training_scores_are_those_of_xgboosts_exact_method(n_classes, weighted)
     X, weights = X.astype(np.float32), rng.uniform(0.5, 1.5, len(y)) if weighted else np.ones(len(y))
     X[rng.random(len(y)) < 0.1, 0], weights = np.nan, weights / weights.mean()
     shared = {"n_estimators": 12, "max_depth": 4, "learning_rate": 0.3, "min_child_weight": 5}
-    ours = make(n_classes, min_samples_leaf=1, l2_regularization=2, **shared).fit(X, y, weights)
+    ours = make(n_classes, min_samples_leaf=1, l2_regularization=2, max_bins=None, **shared).fit(X, y, weights)
     kind, start = xgboost.XGBClassifier if n_classes else xgboost.XGBRegressor, np.average(y, weights=weights)
     theirs = kind(tree_method="exact", reg_lambda=2, base_score=start, n_jobs=1, **shared)
     theirs.fit(X, y, sample_weight=weights)
@@ -56,14 +56,22 @@ def test_training_scores_are_those_of_xgboosts_exact_method(n_classes, weighted)
 @pytest.mark.parametrize("name", held_out_loss.PUBLIC)
 def test_the_held_out_loss_is_at_most_3_percent_above_xgboosts(shared_data, name):
     pytest.importorskip("xgboost")
-    ours, theirs = held_out_loss.beside_xgboost(held_out_loss.public(shared_data, name, 4000), n_rounds=12)
+    ours, theirs = held_out_loss.beside_xgboost(held_out_loss.public(shared_data, name), n_rounds=12)
     assert ours <= 1.03 * theirs
+
+
+def by_kernel(loss, raw, weights, **fields):
+    """Return the summed loss, and the derivatives [2, outputs, rows]."""
+    written = np.empty((*raw.shape, 2))
+    member = Scores(raw=raw, derivatives=written.reshape(len(raw), -1), weights=weights, least_hessian=1e-16, **fields)
+    (total,) = RoundPass([member], loss.kernel(len(raw)), n_threads=2).advance(np.empty(0))
+    return total, np.moveaxis(written, 2, 0)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("n_classes", [2, 3, 11])
 def test_the_kernels_and_torch_give_the_derivatives_of_autograd(n_classes, weighted):
-    rng, own, n_rows = np.random.default_rng(0), LogLoss(), 2 * gradients.TILE + 77
+    rng, own, n_rows = np.random.default_rng(0), LogLoss(), CHUNK_ROWS + 333
     raw = rng.normal(size=(own.n_outputs(n_classes, 1), n_rows)) * rng.choice([0, 1e-9, 1, 30, 800], n_rows)
     y, weights = rng.integers(0, n_classes, n_rows).astype(np.int16), rng.random(n_rows) ** weighted
 
@@ -79,33 +87,27 @@ def test_the_kernels_and_torch_give_the_derivatives_of_autograd(n_classes, weigh
     for found, expected in zip(plain, (losses, first, second * (2 if n_classes > 2 else 1)), strict=True):
         np.testing.assert_allclose(found, expected.detach(), rtol=1e-12, atol=1e-14)
 
-    written, rows = np.full((2, *raw.shape), 7.0), slice(5, n_rows - 3)
-    chunk = gradients.Chunk(raw, y, weights[: n_rows * weighted], *written, 1e-16, rows.start, rows.stop)
-    kernel = own.kernel(len(raw))
-    assert kernel(chunk, np.empty((3, gradients.TILE))) == pytest.approx(plain[0][rows] @ weights[rows], rel=1e-12)
-    expected = np.full_like(written, 7.0)
-    expected[..., rows] = (np.stack([plain[1], plain[2].clip(min=1e-16)]) * weights)[..., rows]
-    np.testing.assert_allclose(written, expected, rtol=1e-12, atol=1e-15)
+    total, written = by_kernel(own, raw, weights[: n_rows * weighted], labels=y)
+    assert total == pytest.approx(plain[0] @ weights, rel=1e-12)
+    np.testing.assert_allclose(written, np.stack([plain[1], plain[2].clip(min=1e-16)]) * weights, 1e-12, 1e-15)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("own", [Tweedie(1.0), Quantile((0.9,)), Quantile((0.5,), scale=2.0)], ids=repr)
-def test_the_kernels_for_values_give_the_derivatives_of_torch(own, weighted):
-    rng, n_rows = np.random.default_rng(0), 2 * gradients.TILE + 77
-    raw = rng.normal(size=(1, n_rows)) * rng.choice([0, 1e-9, 1, 5], n_rows)
-    y, weights = rng.choice([0, 1e-300, 0.5, 1, 7, 254.5, 255, 256, 1e6], n_rows), rng.random(n_rows) ** weighted
-    losses, first, second = (
-        part[0].numpy() for part in own.derivatives(*map(torch.tensor, (raw[None], y[None, None])))
-    )
+@pytest.mark.parametrize("n_outputs", [1, 2])
+@pytest.mark.parametrize(
+    "own", [SquaredError(), Tweedie(1.0), Quantile((0.9,)), Quantile((0.5,), 2.0)], ids=lambda own: type(own).__name__
+)
+def test_the_kernels_for_values_give_the_derivatives_of_torch(own, n_outputs, weighted):
+    rng, n_rows = np.random.default_rng(0), CHUNK_ROWS + 333
+    raw = rng.normal(size=(n_outputs, n_rows)) * rng.choice([0, 1e-9, 1, 5], n_rows)
+    y, weights = rng.choice([0, 1e-300, 0.5, 1, 7, 254.5, 255, 256, 1e6], raw.shape), rng.random(n_rows) ** weighted
+    losses, first, second = (part[0].numpy() for part in own.derivatives(*map(torch.tensor, (raw[None], y[None]))))
     second = np.ones_like(raw) if own.refits_leaves else second.clip(min=1e-16)
 
-    written, rows = np.full((2, *raw.shape), 7.0), slice(5, n_rows - 3)
-    chunk = gradients.Chunk(raw, y, weights[: n_rows * weighted], *written, 1e-16, rows.start, rows.stop)
-    total = own.kernel(1)(chunk, np.empty((3, gradients.TILE)))
-    assert total == pytest.approx(losses[0, rows] @ weights[rows], rel=1e-12)
-    expected = np.full_like(written, 7.0)
-    expected[..., rows] = (np.stack([first, second]) * weights)[..., rows]
-    np.testing.assert_allclose(written, expected, rtol=1e-12, atol=1e-15)
+    pinball = {"levels": np.resize(own.levels, n_outputs), "scale": own.scale} if own.refits_leaves else {}
+    total, written = by_kernel(own, raw, weights[: n_rows * weighted], targets=y, **pinball)
+    assert total == pytest.approx(losses.mean(0) @ weights, rel=1e-12)
+    np.testing.assert_allclose(written, np.stack([first, second]) * weights, rtol=1e-12, atol=1e-15)
 
 
 @every_loss
@@ -135,7 +137,9 @@ def test_importances_are_xgboosts_total_gains():
     xgboost = pytest.importorskip("xgboost")
     (X, y), shared = table(0), {"n_estimators": 5, "max_depth": 3, "learning_rate": 0.3, "min_child_weight": 20}
     theirs = xgboost.XGBRegressor(tree_method="exact", importance_type="total_gain", n_jobs=1, **shared).fit(X, y)
-    np.testing.assert_allclose(make(0, **shared).fit(X, y).feature_importances_, theirs.feature_importances_, atol=1e-5)
+    np.testing.assert_allclose(
+        make(0, max_bins=None, **shared).fit(X, y).feature_importances_, theirs.feature_importances_, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(("n_classes", "n_rounds"), [(2, 1200), (3, 150)])
@@ -192,7 +196,9 @@ def test_only_the_ratios_of_weights_matter(n_classes):
 
 def test_a_round_draws_its_share_of_the_rows_afresh():
     X, y = np.arange(2000.0)[:, None], np.random.default_rng(0).normal(size=2000)
-    model = make(0, n_estimators=2, max_depth=None, learning_rate=1, subsample=0.3, **UNGUARDED).fit(X, y)
+    model = make(0, n_estimators=2, max_depth=None, learning_rate=1, subsample=0.3, max_bins=None, **UNGUARDED).fit(
+        X, y
+    )
     first, second = (np.isclose(stage, y, rtol=0, atol=1e-12) for stage in model.staged_predict(X))
     assert first.mean() == pytest.approx(0.3, abs=0.03)  # a full tree reproduces the rows that it was given
     assert second[~first].mean() == pytest.approx(0.3, abs=0.03)
@@ -228,7 +234,7 @@ def test_after_early_stopping_everything_uses_the_best_round(n_classes, tmp_path
 
 @every_loss
 def test_a_bagged_member_is_the_model_of_its_drawn_rows(n_classes):
-    (X, y), member = table(n_classes), make(n_classes)
+    (X, y), member = table(n_classes, 255), make(n_classes)  # few enough rows for a bin each
     bag = (tb.BaggingClassifier if n_classes else tb.BaggingRegressor)(member, 3, random_state=0).fit(X, y)
     alone = [zoo.outputs(clone(member).fit(X[rows], y[rows]), X) for rows in bag.estimators_samples_]
     np.testing.assert_allclose([zoo.outputs(each, X) for each in bag.estimators_], alone, atol=1e-9)
@@ -236,7 +242,7 @@ def test_a_bagged_member_is_the_model_of_its_drawn_rows(n_classes):
 
 @pytest.mark.parametrize("kind", [tb.BlendingRegressor, tb.StackingRegressor])
 def test_blends_and_stacks_judge_it_on_rows_that_it_has_not_seen(kind):
-    data, folds, member = held_out_loss.generated(301, 6), KFold(3), make(0)
+    data, folds, member = held_out_loss.generated(301, 6), KFold(3), make(0, max_bins=None)
     X, y = data.X[:301], data.y[:301] + data.X["x0"][:301]
     model = kind([("boosted", member), ("tree", zoo.SMALL)], cv=folds).fit(X, y)
     expected = cross_val_predict(member, X, y, cv=folds)

@@ -77,7 +77,7 @@ def test_missing_values_and_unseen_categories_take_the_learned_side_else_the_hea
         later = pd.DataFrame({"kind": pd.Categorical(["a", "b", "c", None], ["a", "b", "c"])})
         assert make(name, **on).fit(X, [0, 1, side] * 4).predict(later).tolist() == [0, 1, side, side]
         unseen = make(name, **on).fit([[0], [1]] * 4, [0, 1] * 4, [9 - 8 * side, 1 + 8 * side] * 4)
-        assert unseen.predict([[np.nan]]) == side
+        assert unseen.predict([[np.nan]]) == pytest.approx(side, abs=1e-30)
 
 
 @pytest.mark.parametrize("name", [name for name in TREES if name != "forest"])

@@ -170,7 +170,7 @@ def test_robust_losses_ignore_one_huge_target(loss, sign):
 def test_targets_that_are_nearly_all_alike_are_still_learned(loss):
     X = np.arange(1000.0)[:, None]
     y = 5.0 * (X[:, 0] >= 950)
-    model = regressor(loss, huber_delta=None, learning_rate=0.5, n_estimators=12).fit(X, y)
+    model = regressor(loss, huber_delta=None, learning_rate=0.5, n_estimators=12, max_bins=None).fit(X, y)
     np.testing.assert_allclose(model.predict(X), y, atol=0.05)
 
 

@@ -20,7 +20,7 @@ ARGUMENTS = {name for kind in KINDS for function in (kind, kind.fit) for name in
         ("is_unbalance", "Set class_weight='balanced'."),
         ("eval_metric", "Set scoring"),
         ("eval_sample_weight", "Pass eval_set=[(X, y, sample_weight)] to fit."),
-        ("max_bin", "Leave it out: every split"),
+        ("max_bin", "Set max_bins"),
         ("quantile_alpha", "calls it quantile, but this estimator has no such"),
     ],
 )

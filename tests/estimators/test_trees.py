@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 import torch_boost as tb
 from tests.tables import noisy, samples
-from torch_boost.kernels.cpu.tree import engine
+from torch_boost.kernels.cpu.trees import engine
 from torch_boost.models.predictor import descend
 
 

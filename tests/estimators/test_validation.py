@@ -137,6 +137,8 @@ def test_each_class_gives_its_share_and_keeps_a_row(sizes, share, seed):
 @every_kind
 def test_a_member_stops_on_a_share_of_its_own_rows(kind):
     member = make(kind, n_estimators=60, early_stopping_rounds=2, validation_fraction=0.3)
+    if "max_bins" in member.get_params():  # a member's bins are those of the whole table
+        member.set_params(max_bins=None)
     vote = (tb.VotingClassifier if sklearn.base.is_classifier(member) else tb.VotingRegressor)([("only", member)])
     (found,) = vote.fit(X, y).estimators_
     assert len(found.estimators_) == member.fit(X, y).best_iteration_ < 58

@@ -11,8 +11,7 @@ from hypothesis import given, settings
 import torch_boost as tb
 from tests import zoo
 from tests.analysis.test_shap import SUMS
-from tests.compat.release_1 import CASES
-from tests.compat.test_files import opened
+from tests.compat.release_1 import CASES, RELEASE_1
 from tests.tables import noisy, samples
 
 xgboost = pytest.importorskip("xgboost")
@@ -154,7 +153,7 @@ def test_categories_that_are_no_codes_are_named(export):
 
 
 def test_a_model_of_release_1_predicts_alike_and_asks_for_reference_rows(export):
-    model, X = opened("saved/regression-forest.safetensors"), CASES["regression-forest"].rows()[0]
+    model, X = RELEASE_1.opened("saved/regression-forest.safetensors"), CASES["regression-forest"].rows()[0]
     with pytest.warns(UserWarning, match="release 1.*reference="):
         booster = export(model)
     np.testing.assert_allclose(booster.predict(matrix(booster, model.encode(X))), model.predict(X), **CLOSE)

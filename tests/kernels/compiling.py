@@ -66,7 +66,7 @@ def launch_everything():
         sample = Sample(
             rows.short() if n_classes else rows, rows, rows.int(), rows[:, :2].long(), each, each, each, each.double()
         )
-        backend.grow(TreeParams(criterion, n_classes, 2, max_leaves, 1), sample)
+        backend.grower(TreeParams(criterion, n_classes, 2, max_leaves, 1), sample)()
     for dtype, n_outputs in itertools.product((torch.float32, torch.float64), (1, 3)):
         numbers, heights = torch.empty(2, dtype=torch.int64, device=meta), torch.empty(4, n_outputs, device=meta)
         lookup.sum_steps((numbers, numbers, numbers.double(), heights.double()), heights.to(dtype))

@@ -1,4 +1,4 @@
-"""Compiling with and without Numba's private hooks, and what makes cached machine code stale."""
+"""Compiling through Numba's private hooks, and what makes cached machine code stale."""
 
 import ast
 import errno
@@ -10,7 +10,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
-from numba.core import caching, codegen, dispatcher
+from numba.core import caching, dispatcher
 
 from torch_boost.kernels.cpu.runtime import jit
 
@@ -39,23 +39,11 @@ def work(values, calls):
 """
 
 
-def test_the_installed_numba_has_the_hooks():
-    assert jit.HAS_HOOKS
-
-
-@pytest.mark.parametrize("hooks", [True, False])
-def test_a_kernel_gives_the_same_with_and_without_the_hooks(hooks, monkeypatch, tmp_path):
-    with monkeypatch.context() as patch:
-        if not hooks:
-            patch.delattr(codegen, "JITCodeLibrary")
-        tools = runpy.run_path(jit.__file__)
-    assert tools["HAS_HOOKS"] == hooks
-    (source := tmp_path / "small.py").write_text(SMALL_KERNEL)
-    work = runpy.run_path(str(source), tools, run_name=__name__)["work"]
+def test_a_kernel_can_be_specialised_and_call_every_kind_of_callee(source):
+    work = runpy.run_path(str(source), vars(jit), run_name=__name__)["work"]
     values, calls = np.arange(5.0), np.zeros(1, np.int64)
-    assert tools["specialise"](work, values, calls)(values, calls) == work(values, calls) == 16.0
+    assert jit.specialise(work, values, calls)(values, calls) == work(values, calls) == 16.0
     assert calls[0] == 2
-    assert ("_nrt" in work.targetoptions) == hooks
 
 
 def compiled_afresh(source):

@@ -9,7 +9,7 @@ from torch_boost.data.synthetic import make_table as workload
 from torch_boost.data.table import encode_table
 from torch_boost.kernels.backends import make_backend
 from torch_boost.kernels.interface import FEATURE, Criterion, Problem, quantise
-from torch_boost.models.splits import Splits, as_sets
+from torch_boost.models.splits import Splits, as_sets, values_beside
 
 CRITERIA = ["error", "gini", "entropy", "exponential"]
 
@@ -28,7 +28,8 @@ def check_split(table, splits, member, sample, weights, criterion, min_share=0):
     assert where[FEATURE] == expected.feature
 
     n_categories = torch.tensor([len(values) for values in table.schema.category_values()])
-    splits = Splits.on_table(table, where[None], *as_sets(where[None], sets[None], n_categories))
+    beside = values_beside(table.values, where[None])
+    splits = Splits.between(table.schema, where[None], beside, *as_sets(where[None], sets[None], n_categories))
     left = splits.goes_left(splits.coded(table.values)[:, splits.feature], torch.tensor([0]))[:, 0].numpy()
     left &= expected.feature >= 0
     weights = weights / (weights.sum() or 1)

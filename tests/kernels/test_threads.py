@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,8 +20,8 @@ from torch_boost.estimators.training import threads as limited
 from torch_boost.kernels.cpu.prediction import predictor
 from torch_boost.kernels.cpu.runtime import threads
 from torch_boost.kernels.cpu.runtime.threads import _cores_at, for_each, stop_if_cancelled, thread_count
-from torch_boost.kernels.cpu.tree import engine
-from torch_boost.kernels.cpu.tree.engine import TreeEngine
+from torch_boost.kernels.cpu.trees import engine
+from torch_boost.kernels.cpu.trees.engine import TreeEngine
 from torch_boost.learners.networks import seeded
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and affinity")
@@ -138,18 +139,20 @@ def test_the_cause_is_raised_when_a_worker_stops_the_others():
 def test_ctrl_c_stops_long_trees_and_keeps_the_last_model(model, monkeypatch):
     X, y = noisy(20_000)
     expected = model.fit(X[:200], y[:200]).predict_proba(X[:50])
-    grow, deadline, first = TreeEngine._compiled, time.monotonic() + HANG_SECONDS, threading.Lock()
-
-    def endless(board, thread, tree):
-        if first.acquire(blocking=False):
-            threading.Timer(0.2, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
-        while not tree.job[0]["failed"] and time.monotonic() < deadline:
-            time.sleep(0.01)
-        grow(board, thread, tree)
-        n_nodes.append(tree.job[0]["n_nodes"])
-
+    run, deadline = TreeEngine.run, time.monotonic() + HANG_SECONDS
     n_nodes = []
-    monkeypatch.setattr(TreeEngine, "_compiled", endless)
+
+    def endless(self, team, growth, trees, n_steps):
+        def grow_once_cancelled(*arguments):
+            threading.Timer(0.2, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
+            while not all(tree.is_cancelled for tree in trees) and time.monotonic() < deadline:
+                time.sleep(0.01)
+            team.for_each(*arguments)
+            n_nodes.extend(member.n_nodes for member in growth.members)
+
+        run(self, SimpleNamespace(for_each=grow_once_cancelled), growth, trees, n_steps)
+
+    monkeypatch.setattr(TreeEngine, "run", endless)
     monkeypatch.setattr(engine, "_STEPS_IN_A_SECOND", 0)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

@@ -14,9 +14,9 @@ from sklearn.tree import DecisionTreeRegressor
 import torch_boost as tb
 from tests import oracle
 from tests.tables import noisy, samples
-from torch_boost.kernels.cpu.tree import state
+from torch_boost.kernels.cpu.trees import workspace
 
-PATHS = {"sorting": 0.0, "histograms": 1e9, "both": state.SORT_COST}  # by what sorting a row is said to cost
+PATHS = {"sorting": 0.0, "histograms": 1e9, "both": workspace.SORT_COST}  # by what sorting a row is said to cost
 CRITERIA = st.sampled_from(["gini", "entropy", "error", "squared_error", "squared_error"])
 LIMITS = st.builds(
     oracle.Limits,
@@ -84,7 +84,7 @@ def test_every_node_is_the_brute_forces(on):
 
 def grown_by(path, model, *data):
     """Return the state of `model`, fitted by one of the CPU engine's paths."""
-    with mock.patch.object(state, "SORT_COST", PATHS[path]):
+    with mock.patch.object(workspace, "SORT_COST", PATHS[path]):
         return {name: part.cpu() for name, part in model.fit(*data).module_.state_dict().items()}
 
 

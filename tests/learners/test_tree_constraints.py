@@ -13,7 +13,7 @@ from tests import oracle
 from tests.learners.test_tree import PATHS, large_table
 from tests.tables import samples
 from torch_boost.data.table import encode_table
-from torch_boost.kernels.cpu.tree import state
+from torch_boost.kernels.cpu.trees import workspace
 from torch_boost.kernels.interface import Criterion
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
@@ -25,7 +25,7 @@ def grown(learner, X, gradients, hessians, backend, device, path="both", categor
     y, weights = (torch.from_numpy(part)[None].to(device) for part in (gradients, hessians))
     features = torch.arange(X.shape[1], device=device)[None]
     batch = Batch(np.empty(0), y, torch.ones_like(y, dtype=torch.int32), None, features, features[0, :1])
-    with mock.patch.object(state, "SORT_COST", PATHS[path]):
+    with mock.patch.object(workspace, "SORT_COST", PATHS[path]):
         (tree,) = learner.grow(data, batch, weights)
     return type(tree)(*(part.cpu() for part in tree))
 

@@ -10,8 +10,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import torch_boost as tb
 from tests import zoo
-from tests.compat.release_1 import CASES
-from tests.compat.test_files import opened
+from tests.compat.release_1 import CASES, RELEASE_1
 from tests.plot.pages import FORMULA, LABELS, SCRIPT, Page, awkward_table
 from tests.tables import noisy
 
@@ -75,7 +74,7 @@ def test_a_model_of_several_outputs_has_a_page(outputs, tmp_path):
 
 @pytest.mark.usefixtures("undrawn")
 def test_a_model_of_release_1_is_explained_against_the_given_rows(tmp_path):
-    tb.plot.report(opened("saved/tree.safetensors"), *CASES["tree"].rows(), tmp_path / "page.html")
+    tb.plot.report(RELEASE_1.opened("saved/tree.safetensors"), *CASES["tree"].rows(), tmp_path / "page.html")
     assert "SHAP values" in Page(tmp_path / "page.html").titles
 
 

@@ -16,7 +16,7 @@ from torch_boost.data.synthetic import make_table
 
 MODELS = {
     "AdaBoost on 200 exact stumps": partial(tb.AdaBoostClassifier, n_estimators=200),
-    "Gradient boosting on 100 exact trees of depth 6": partial(tb.GradientBoostingClassifier, n_estimators=100),
+    "Gradient boosting on 100 trees of depth 6": partial(tb.GradientBoostingClassifier, n_estimators=100),
 }
 N_TEST_ROWS = 100_000
 

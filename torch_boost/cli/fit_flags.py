@@ -31,6 +31,13 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--max-leaf-nodes", type=partial(natural_number, least=2), metavar="N", help="grow best first, to N leaves")
     add(
+        "--max-bins",
+        type=lambda text: text if text == "none" else natural_number(text, least=2),
+        metavar="N",
+        help="the most bins of a numeric column, up to 255, or none for every threshold "
+        "(default: none; gradient-boosting 255)",
+    )
+    add(
         "--min-samples-leaf",
         type=lambda text: positive_integer(text) if text.isdecimal() else _share(text),
         metavar="N",

@@ -46,6 +46,8 @@ def _stump(regression: bool, **settings: Any) -> Any:
 def _adaboost(regression: bool, **settings: Any) -> Any:
     depth = None if "max_leaf_nodes" in settings else 3 if regression else 1
     tree_params = {"max_depth": depth} | _take(settings, (*TREE, "max_features"))
+    if tree_params.get("max_bins") is None:  # the default, and what a stump does too
+        tree_params.pop("max_bins", None)
     is_stump = tree_params["max_depth"] == 1 and tree_params.keys() <= {"max_depth", "criterion"}
     learner = _stump(regression, **_take(tree_params, ("criterion",))) if is_stump else _tree(regression, **tree_params)
     return (tb.AdaBoostRegressor if regression else tb.AdaBoostClassifier)(learner, **settings)

@@ -8,6 +8,11 @@ from torch import Tensor
 
 State = dict[str, Any]
 
+GROW_TREES = tuple(
+    family + task
+    for family in ("DecisionTree", "RandomForest", "GradientBoosting")
+    for task in ("Classifier", "Regressor")
+)
 _QUESTIONS = ("feature", "threshold", "missing_left", "sets", "n_categories", "categories")
 
 
@@ -59,7 +64,14 @@ def _to_format_2(state: State) -> State:
     return state
 
 
-_MIGRATIONS = (_to_format_2,)  # from format 1 on
+def _to_format_3(state: State) -> State:
+    """Until then every tree was exact."""
+    if state.get("class") in GROW_TREES:
+        return state | {"arguments": state["arguments"] | {"max_bins": None}}
+    return state
+
+
+_MIGRATIONS = (_to_format_2, _to_format_3)  # from format 1 on
 
 
 def _renamed(state: State, **names: str) -> State:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from torch_boost.compat.formats import State
+from torch_boost.compat.formats import GROW_TREES, State
 
 _KINDS = {
     "Aligned": "aligned",
@@ -60,6 +60,8 @@ def module_attributes(module: Any, attributes: State) -> State:
 
 def estimator_attributes(estimator: Any, attributes: State) -> State:
     """Return what is left to set of a pickled estimator's `attributes`, once release 1's have given it its model."""
+    if getattr(estimator, "stored_as", None) in GROW_TREES:
+        attributes = {"max_bins": None} | attributes  # which earlier releases lack
     if not {"_model", "_schema"} <= attributes.keys():
         return attributes
     from torch_boost import unpickle_estimator

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.data.sparse import Matrix
 from torch_boost.data.table import Table
 from torch_boost.data.transfer import columns_on
 
@@ -64,16 +63,9 @@ def sort_columns(table: Table, device: torch.device) -> SortedColumns:
     return SortedColumns(order, n_present, table.schema.n_categories.tolist())
 
 
-def thresholds(values: Matrix, feature: Tensor, low_row: Tensor, high_row: Tensor) -> Tensor:
-    """Return the float64 thresholds between two rows' values, with `low <= threshold < high`.
-
-    No row below (-1) gives minus infinity, and no row above gives infinity.
-    """
-    where = values.device
-    column = feature.clamp(min=0).to(where)
-    low, high = (values[row.clamp(min=0).to(where), column].to(feature.device) for row in (low_row, high_row))
+def midpoints(low: Tensor, high: Tensor) -> Tensor:
+    """Return the float64 thresholds between two values of a table, with `low <= threshold < high`."""
     midpoint = low.double() / 2 + high.double() / 2  # (low + high) / 2 overflows near the largest float
     # Checked in the table's own dtype, in which a user may well compare.
-    inside = (low <= midpoint) & (midpoint.to(values.dtype) < high)
-    threshold = torch.where(inside, midpoint, low.double()) + 0.0
-    return torch.where(low_row < 0, -torch.inf, torch.where(high_row < 0, torch.inf, threshold))
+    inside = (low <= midpoint) & (midpoint.to(high.dtype) < high)
+    return torch.where(inside, midpoint, low.double()) + 0.0

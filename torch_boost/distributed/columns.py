@@ -12,7 +12,8 @@ from torch_boost.data.limits import check_memory
 from torch_boost.data.sparse import Matrix, SparseMatrix
 from torch_boost.data.table import Schema, Table
 from torch_boost.distributed.group import Group, only
-from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW
+from torch_boost.kernels.interface import FEATURE
+from torch_boost.models.splits import values_beside
 
 EXCHANGED_CELLS = 2**22  # sent by a rank at once, which bounds the buffers on its device
 
@@ -41,14 +42,12 @@ class OwnColumns:
         """Return where `features` are in `table`; for another rank's, any place."""
         return (features - self.features.start).clamp(0, self.table.values.shape[1] - 1)
 
-    def beside_thresholds(self, where: Tensor) -> tuple[Table, Tensor]:
-        """Return a table of only the values beside the splits `where` [splits, 5], and those splits on it."""
-        values, feature, rows = self.table.values, where[:, FEATURE], where[:, LOW_ROW : HIGH_ROW + 1]
-        pairs = values[rows.clamp(min=0).to(values.device), self.places(feature).to(values.device)[:, None]]
-        (pairs,) = self.group.merged(only(self.owns(feature), pairs.to(where.device)))
-        where, numbers = where.clone(), torch.arange(rows.numel(), device="cpu").to(rows).view_as(rows)
-        where[:, LOW_ROW : HIGH_ROW + 1] = numbers.where(rows >= 0, -1)
-        return Table(pairs.view(-1, 1).expand(-1, self.schema.n_features), self.schema), where
+    def beside(self, where: Tensor) -> Tensor:
+        """Return the values on either side of the splits `where` [splits, 5], from the ranks that have them."""
+        here = where.clone()
+        here[:, FEATURE] = self.places(where[:, FEATURE])
+        (values,) = self.group.merged(only(self.owns(where[:, FEATURE]), values_beside(self.table.values, here)))
+        return values
 
 
 def exchange(group: Group, rows: Matrix, sizes: list[int], schema: Schema) -> OwnColumns:

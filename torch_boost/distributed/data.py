@@ -1,5 +1,6 @@
 """The training table of one rank among several: its own rows to predict, and its own columns to search."""
 
+from copy import copy
 from dataclasses import replace
 
 import torch
@@ -12,9 +13,10 @@ from torch_boost.data.table import Schema, Table
 from torch_boost.distributed.columns import exchange
 from torch_boost.distributed.group import Group
 from torch_boost.distributed.search import DistributedBackend
+from torch_boost.kernels.bins import Bins, find_bins
 from torch_boost.kernels.interface import Backend
+from torch_boost.learners.binned import BinNumbers, TreeTable
 from torch_boost.learners.data import Data
-from torch_boost.models.splits import Splits
 
 
 class DistributedData(Data):
@@ -40,20 +42,28 @@ class DistributedData(Data):
         schema = Schema([found for part in by_rank for found in part])
         self._own, self._indexed = replace(own, schema=schema, table=table), Table(self.rows.values, schema)
 
-    def backend(self, n_classes: int) -> Backend:
-        if self._backend is None:
-            # Back ends round differently, and do not send the same messages.
-            names = self.group.each(lambda: self._local.backend(n_classes).name)
-            if len(set(names)) > 1:
-                raise ValueError(f"The ranks search with different back ends, {names}. Pass the same backend to all.")
-            self._backend = DistributedBackend(self._own, self._local.backend(n_classes))
-        return self._backend
+    def _make_backend(self, n_classes: int) -> Backend:
+        # Back ends round differently, and do not send the same messages.
+        names = self.group.each(lambda: self._local.backend(n_classes).name)
+        if len(set(names)) > 1:
+            raise ValueError(f"The ranks search with different back ends, {names}. Pass the same backend to all.")
+        return DistributedBackend(self._own, self._local.backend(n_classes))
 
-    def splits(self, where: Tensor, set_sizes: Tensor, sets: Tensor) -> Splits:
-        splits = Splits.on_table(*self._own.beside_thresholds(where), set_sizes, sets)
-        if self._indexed is not None:
-            splits.extend_categories(self.schema)
-        return splits
+    def _bin(self, max_bins: int) -> TreeTable:
+        """Each rank bins its own columns, of which it has all the rows."""
+        table = self._own.table
+        bins = self.group.together(lambda: find_bins(table, max_bins, self.has_weight))
+        table = self.group.together(lambda: Table(bins.numbered(table.values), table.schema))
+        numbered = copy(self)
+        numbered._own = replace(self._own, table=table)
+        numbered._local = Data.of(table, self.device, self._wanted)
+        numbered._backend = None
+        self.backend_name = numbered.backend(2).name
+        by_rank = self.group.each(lambda: bins if self._own.features else None)
+        return BinNumbers(numbered, Bins.joined([part for part in by_rank if part is not None]))
+
+    def beside(self, where: Tensor) -> Tensor:
+        return self._own.beside(where)
 
     def of_all_rows(self, values: Tensor) -> Tensor:
         return self.group.joined(values[: self._sizes[self.group.rank]], self._sizes)

@@ -21,7 +21,7 @@ from torch_boost.distributed.trees import DistributedTreeBuilder, DistributedTre
 from torch_boost.kernels.cpu.stumps.search import RunningSums
 from torch_boost.kernels.interface import FEATURE, Backend, BoostedWeights, Problem, SplitInfo
 from torch_boost.kernels.reference.scores import first_true
-from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
+from torch_boost.kernels.trees import Grower, Sample, TreeParams
 
 
 class BestRank:
@@ -60,8 +60,8 @@ class DistributedBackend:
             else _DistributedLogWeights(self, weights)
         )
 
-    def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
-        return self._trees.grow(params, sample)
+    def grower(self, params: TreeParams, sample: Sample) -> Grower:
+        return self._trees.grower(params, sample)
 
     @cached_property
     def _trees(self) -> DistributedTreeBuilder | DistributedTreeEngine:

@@ -4,7 +4,7 @@ Every rank keeps all the nodes and their rows. The ranks agree on each split, an
 way the rows go.
 """
 
-from ctypes import CFUNCTYPE, c_int64, c_void_p, cast
+from ctypes import CFUNCTYPE, c_int64
 
 import numpy as np
 import torch
@@ -13,16 +13,17 @@ from torch import Tensor
 from torch_boost.data.sorted import SortedColumns, SparseColumns
 from torch_boost.distributed.columns import OwnColumns
 from torch_boost.distributed.group import only, packed, unpacked
-from torch_boost.kernels.cpu.tree.engine import TreeEngine
-from torch_boost.kernels.cpu.tree.index import Ranks
-from torch_boost.kernels.cpu.tree.ranks import LOWEST, SIDES_WORDS
-from torch_boost.kernels.cpu.tree.state import Tree
+from torch_boost.kernels.cpu.runtime.team import Team
+from torch_boost.kernels.cpu.trees import batch, ranks
+from torch_boost.kernels.cpu.trees.engine import TreeEngine
+from torch_boost.kernels.cpu.trees.state import Index, Ranks, Tree
+from torch_boost.kernels.cpu.trees.workspace import Needs
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.reference.scores import first_true
 from torch_boost.kernels.reference.tree.grow import TreeBuilder
 from torch_boost.kernels.reference.tree.scan import NodeSplits, Scan
 from torch_boost.kernels.reference.tree.statistics import Entries, Evaluator
-from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
+from torch_boost.kernels.trees import Grower, Sample, TreeArrays, TreeParams
 
 
 class DistributedTreeBuilder(TreeBuilder):
@@ -60,50 +61,68 @@ class DistributedTreeBuilder(TreeBuilder):
 
 
 class DistributedTreeEngine(TreeEngine):
-    """The CPU engine, whose leader calls back for each message."""
+    """The CPU engine, whose leader calls back for each message. All its threads grow one node at a time."""
+
+    has_branches = False
 
     def __init__(self, own: OwnColumns, columns: SortedColumns | SparseColumns) -> None:
         super().__init__(columns)
-        self._own, self._callback = own, CFUNCTYPE(None, *[c_int64] * 4)(self._send)
+        self._own = own
+        self._callback = CFUNCTYPE(None, *[c_int64] * 4)(self._send)
 
-    def ranks(self, alone: Ranks) -> Ranks:
-        own, address = self._own, cast(self._callback, c_void_p).value
-        sizes = torch.from_numpy(np.append(float(alone.row_cells), alone.n_cells) * bool(own.features))
-        row_cells, *n_cells = own.group.stacked(sizes).sum(0).tolist()
-        return Ranks(
-            own.features.start,
-            len(own.features),
-            own.schema.n_features,
-            own.schema.n_categories > 0,
-            row_cells,
-            np.array(n_cells, np.int64),
-            address or 0,
+    def grower(self, params: TreeParams, sample: Sample) -> Grower:
+        grow = super().grower(params, sample)
+        return lambda: [self._completed(tree) for tree in grow()]
+
+    def count_features(self) -> int:
+        return self._own.schema.n_features
+
+    def has_categories(self) -> bool:
+        return bool(self._own.schema.n_categories.any())
+
+    def count_alone(self, params: TreeParams, n_members: int, n_threads: int) -> int:
+        return 0
+
+    def workspace(self, index: Index, needs: Needs, n_threads: int, number: int = 0) -> Tree:
+        tree = super().workspace(index, needs, n_threads, number)
+        tree.first_feature = self._own.features.start
+        tree.n_own_features = len(self._own.features)
+        tree.ranks = Ranks(
+            is_categorical=self._own.schema.n_categories > 0,
+            scores=np.empty(needs.n_features),
+            words=np.zeros(ranks.N_WORDS, np.int64),
+            goes_left=np.empty(tree.index.n_rows, bool),
+            send=self._callback,
+            share_scores=ranks.share_scores,
+            choose=ranks.choose,
+            share_set=ranks.share_set,
+            share_sides=ranks.share_sides,
+            divide_chunk=ranks.divide_chunk,
         )
+        return tree
 
-    def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
-        members = (Sample(*parts) for parts in zip(*(part.split(1) for part in sample), strict=True))
-        return [self._completed(*TreeEngine.grow(self, params, member)) for member in members]
-
-    def run(self, tree: Tree, n_threads: int) -> int:
-        self._tree = tree
+    def run(self, team: Team, growth: batch.Batch, trees: list[Tree], n_steps: float) -> None:
+        (self._tree,) = trees
         self._error: BaseException | None = None
-        needed = super().run(tree, n_threads)
-        if tree.job[0]["failed"]:
+        self._tree.is_cancelled = False
+        team.for_each(batch.grow_all, growth, 1)
+        if self._tree.is_cancelled:
             raise self._error or KeyboardInterrupt  # which ctypes swallows if it comes before the callback's first line
-        return needed
 
     def _send(self, kind: int, first: int, last: int, feature: int) -> None:
-        tree, group = self._tree, self._own.group
+        message = self._tree.ranks
+        group = self._own.group
         try:
-            if kind == LOWEST:
-                tree.message[first:last] = group.stacked(torch.from_numpy(tree.message[first:last])).numpy().min(0)
+            if kind == ranks.SCORES:
+                scores = message.scores[first:last]
+                scores[:] = group.stacked(torch.from_numpy(scores)).numpy().min(0)
             else:
-                words = tree.message[:SIDES_WORDS].view(np.uint8)
-                sent = np.append(words, np.packbits(tree.goes_left[first:last]))
+                words = message.words.view(np.uint8)
+                sent = np.append(words, np.packbits(message.goes_left[first:last]))
                 group.spread(torch.from_numpy(sent), self._own.owner(feature))
                 words[:] = sent[: len(words)]
-                tree.goes_left[first:last] = np.unpackbits(sent[len(words) :], count=last - first)
-            tree.job[0]["failed"] = 0
+                message.goes_left[first:last] = np.unpackbits(sent[len(words) :], count=last - first)
+            self._tree.is_cancelled = False
         except BaseException as error:  # it cannot pass through machine code
             self._error = error
 

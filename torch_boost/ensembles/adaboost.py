@@ -41,8 +41,9 @@ class AdaBoostParams(BoostingParams):
     def start(self, data: Data, batch: Batch, earlier: AdaBoostHistory | None) -> "AdaBoost":
         return AdaBoost(self, data, batch, earlier)
 
-    def validation_error(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        return (weights * (likeliest(model.link(raw)) != y)).sum() / weights.sum()
+    def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        predicted = likeliest(model.link(raw.flatten(0, 1))).view(raw.shape[:2])
+        return (weights * (predicted != y)).sum(1) / weights.sum()
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         if self.one_against_rest(n_classes):

@@ -36,8 +36,8 @@ class R2Params(BoostingParams):
     def start(self, data: Data, batch: Batch, earlier: AdaBoostHistory | None) -> "AdaBoostR2":
         return AdaBoostR2(self, data, batch, earlier)
 
-    def validation_error(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        return (weights * (model.link(raw)[:, 0] - y).square()).sum() / weights.sum()
+    def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        return (weights * (raw[..., 0] - y).square()).sum(1) / weights.sum()
 
 
 class _Round(NamedTuple):

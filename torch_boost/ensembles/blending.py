@@ -177,6 +177,7 @@ class Stacking(CrossFitted):
         features = torch.arange(n_own, device=data.device).expand(len(batch), -1)
         features = torch.cat([features, batch.features + n_own], 1) if self.passthrough else features
         above = Data.of(Table(values, schema), data.device, self.backend)
+        above.has_weight = data.has_weight
         if self.passthrough and not self.final.reads_numbers:
             above.rows.standing_like(passed_through(values, data.rows))
         finals = self.final.fit_in_chunks(above, replace(batch, features=features)).singles()

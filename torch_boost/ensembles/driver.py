@@ -60,8 +60,8 @@ class BoostingParams(MetaLearner):
         if held_out.offset is not None:
             raise ValueError("Only gradient boosting takes an offset. In eval_set, pass (X, y, sample_weight).")
 
-    def validation_error(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        """Return the held-out rows' mean error, given their raw scores, their targets and their weights."""
+    def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        """Return the held-out rows' mean error [rounds], given their raw scores [rounds, rows, outputs]."""
         raise NotImplementedError
 
     def fit(self, data: Data, batch: Batch) -> ModelList:
@@ -85,7 +85,7 @@ class Validated(MetaLearner):
         params, settings = self.learner, self.validation
         assert settings.share is not None
         rest, held_out = hold_out(data, member, settings.share, member.masses()[0])
-        validation = Validation(settings, [held_out], params.validation_error, member.classes)
+        validation = Validation(settings, [held_out], params.validation_errors, member.classes)
         driver = BoostingDriver(params, data, rest, validation=validation)
         for _ in driver.run():
             pass
@@ -126,7 +126,7 @@ class BoostingDriver:
 
     def stopped(self) -> bool:
         """Say whether no member can add anything. This reads the device."""
-        return not self.variant.running.any()
+        return self._params.stops_by_itself and not self.variant.running.any()
 
     def validate(self) -> bool:
         """Bring any validation up to date, and say whether its patience is exhausted."""

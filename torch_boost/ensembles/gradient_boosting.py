@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from torch_boost.data import ragged
 from torch_boost.data.targets import row_offsets
@@ -14,10 +13,10 @@ from torch_boost.ensembles.constraints import interaction_groups, made_monotone,
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.losses import Loss
 from torch_boost.ensembles.objective import Leaves, Objective
+from torch_boost.ensembles.sampling import RoundSampler
 from torch_boost.ensembles.validation import ValidationSet
 from torch_boost.kernels.cpu.runtime.threads import serial_torch
-from torch_boost.kernels.hashing import Stream, child_seeds, hashed
-from torch_boost.kernels.interface import FEATURE
+from torch_boost.kernels.interface import FEATURE, Array
 from torch_boost.kernels.trees import TreeArrays
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_positive
@@ -29,6 +28,7 @@ from torch_boost.models.history import GradientHistory
 MOST_HALVINGS = 60
 NOISE_GAIN = 0.64  # 2 / pi: what the best set gains by chance for each category, in variances of a gradient
 FULL_SMOOTHING = 10.0
+_NO_ROWS = torch.empty(0, dtype=torch.int32, device="cpu")
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,18 @@ class GradientParams(BoostingParams):
                 stacklevel=2,
             )
 
-    def validation_error(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         """A label that training did not see has no loss that a round could change, and is left out."""
         if not y.is_floating_point():
-            y, weights = y.clamp(min=0), weights * (y >= 0)
-        raw = model.link(raw) if isinstance(self.quantile, list) else raw
-        raw, y, weights = (part.reshape(len(y), -1).T[None] for part in (raw, y, weights))
+            weights = weights * (y >= 0)
+            y = y.clamp(min=0)
+        if isinstance(self.quantile, list):
+            raw = model.link(raw.flatten(0, 1)).view_as(raw)
+        raw = raw.transpose(1, 2)  # the rounds stand in for a loss's members
+        y = y.reshape(len(y), -1).T.expand(len(raw), -1, -1)
+        weights = weights.expand(len(raw), 1, -1)
         losses = self.loss.adapted(raw, y, weights).losses(raw, y).mean(1, keepdim=True)
-        return (losses * weights).where(weights > 0, 0.0).sum() / weights.sum().clamp(min=1e-300)
+        return (losses * weights).where(weights > 0, 0.0).sum((1, 2)) / weights[0].sum().clamp(min=1e-300)
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         return self.loss.n_outputs(n_classes, 1) * (32 * data.n_rows + self.learner.member_bytes(data, 0))
@@ -102,83 +106,94 @@ class GradientBoosting:
     """A `Variant`. The history's members are the outputs of each of the batch's members in turn."""
 
     def __init__(self, params: GradientParams, data: Data, batch: Batch, earlier: GradientHistory | None) -> None:
-        self._params, self._data, self._batch, self._round = params, data, batch, len(earlier or ())
+        self._params = params
+        self._data = data
+        self._batch = batch
+        self._round = len(earlier or ())
         with serial_torch():  # whose sums do not depend on the threads
-            self._objective = objective = Objective(params.loss, data, batch)
+            self._objective = Objective(params.loss, data, batch)
+            self._n_outputs = self._objective.n_outputs
             self._baseline = None
             if earlier:
-                objective.restart(data.of_all_rows(earlier.ensemble.to(data.device).on(data.rows)).T)
+                self._objective.restart(data.of_all_rows(earlier.ensemble.to(data.device).on(data.rows)).T)
             else:
-                self._baseline = objective.baseline()
-                objective.restart(self._baseline[..., None])
-            objective.advance([])
-        self._n_outputs = objective.n_outputs
-        self._trees = batch.take(torch.arange(len(batch), device="cpu").repeat_interleave(self._n_outputs))
-        self.running = torch.ones(len(self._trees), dtype=torch.bool, device=data.device)
+                self._baseline = self._objective.baseline()
+                self._objective.restart(self._baseline[..., None])
+            self._objective.advance()
+            self._bind_trees()
+        self.running = torch.ones(len(batch) * self._n_outputs, dtype=torch.bool, device=data.device)
+
+    def _bind_trees(self) -> None:
+        """Give the learner one sample, which reads the objective's derivatives and which each round draws anew."""
+        learner = self._params.learner
+        data = self._data
+        trees = self._batch.take(torch.arange(len(self._batch), device="cpu").repeat_interleave(self._n_outputs))
+        trees = replace(trees, y=self._objective.gradients.flatten(0, 1))
+        sample = learner.sample(trees, self._objective.hessians.flatten(0, 1))
+        self._sampler = RoundSampler(learner, self._params.subsample, data, self._batch, sample)
+        self._routes_absent = self._sampler.draws_rows and data.for_trees(learner.max_bins).routes_absent
+        self._grow = learner.grower(data, self._sampler.sample, 0, self._routes_absent)
+        self._has_group_cost = bool(learner.category_smoothing and data.schema.n_categories.any())
 
     def fit_round(self) -> _Round:
-        objective = self._objective
         with serial_torch():
-            sample, hessians = self._draw(), objective.hessians.flatten(0, 1)
-            trees = self._params.learner.grow_padded(self._data, sample, hessians, self._group_cost())
-            leaves = self._leaves(trees, sample.counts)
+            self._sampler.draw(self._round)
+            if self._has_group_cost:
+                self._write_group_cost()
+            trees = self._grow()
+            leaves = self._leaves(trees)
             steps = self._halved(self._steps(trees, leaves), trees, leaves)
             if self._baseline is not None:  # it joins the first leaves, so that the model is a plain sum of trees
-                steps, self._baseline = steps + self._baseline.view(-1, 1), None
-                objective.restart(0.0)
-            losses = objective.advance(list(zip(steps, leaves.of_rows, strict=True)))
+                steps = steps + self._baseline.view(-1, 1)
+                self._baseline = None
+                self._objective.restart(0.0)
+            losses = self._objective.advance(steps, leaves.of_rows)
         self._round += 1
-        return _Round([tree._replace(node_of_row=tree.node_of_row.new_empty(0)) for tree in trees], steps, losses)
+        return _Round([tree._replace(node_of_row=_NO_ROWS) for tree in trees], steps, losses)
 
-    def _draw(self) -> Batch:
-        """Return this round's trees as a batch. Its draws depend only on the seed, the round and the row."""
-        batch, trees, n_outputs = self._batch, self._trees, self._n_outputs
-        trees = replace(trees, y=self._objective.gradients.flatten(0, 1))
-        if self._params.subsample == 1 and self._params.learner.max_features is None:
-            return trees
-        seeds = child_seeds(batch.seeds, Stream.ROUNDS, self._round)[:, None]
-        outputs = torch.arange(n_outputs, device=seeds.device)
-        trees = replace(trees, seeds=child_seeds(seeds, Stream.MEMBERS, outputs).flatten())
-        if self._params.subsample == 1:
-            return trees
-        keys, places, counts = hashed(seeds, Stream.ROWS), (batch.counts > 0).cumsum(1), batch.counts.clone()
-        below = int(self._params.subsample * 2.0**63)
-        self._data.by_chunks(lambda rows: counts[:, rows].mul_(hashed(keys, places[:, rows]) < below))
-        counts = counts.where(counts.any(1, keepdim=True), batch.counts)  # a tree needs a row
-        return replace(trees, counts=counts[:, None].expand(-1, n_outputs, -1).flatten(0, 1))
+    def _write_group_cost(self) -> None:
+        """Write what each tree takes off the gain of a set, for each category: what noise alone would gain."""
+        sample = self._sampler.sample
+        variance = torch.linalg.vector_norm(sample.y, dim=1).square() / sample.weights.sum(1)
+        strength = min(1.0, self._params.learner.category_smoothing / FULL_SMOOTHING)
+        torch.mul(variance, NOISE_GAIN * strength, out=sample.group_cost)
 
-    def _group_cost(self) -> Tensor | None:
-        """Return what each tree takes off the gain of a set, for each category: what noise alone would gain."""
-        smoothing, gradients = self._params.learner.category_smoothing, self._objective.gradients.flatten(0, 1)
-        if not smoothing or all(found is None for found in self._data.schema.categories):
-            return None
-        variance = torch.linalg.vector_norm(gradients, dim=1).square() / self._objective.hessians.flatten(0, 1).sum(1)
-        return NOISE_GAIN * min(1.0, smoothing / FULL_SMOOTHING) * variance
-
-    def _leaves(self, trees: list[TreeArrays], counts: Tensor) -> Leaves:
-        data, weights = self._data, self._objective.weights
-        if self._params.subsample == 1:
-            return Leaves([tree.node_of_row for tree in trees], weights)
-        nodes = data.of_all_rows(self._params.learner.model(data, trimmed(data, trees)).nodes(data.rows.values))
-        return Leaves(list(nodes.T), weights * (counts[:: self._n_outputs, None] > 0))
+    def _leaves(self, trees: list[TreeArrays]) -> Leaves:
+        data = self._data
+        counts = self._sampler.sample.counts if self._sampler.draws_rows else None
+        if counts is None or self._routes_absent:
+            return Leaves([tree.node_of_row for tree in trees], self._objective.weights, counts)
+        model = self._params.learner.model(data, trimmed(data, trees))
+        nodes = data.of_all_rows(model.nodes(data.rows.values))
+        return Leaves(list(nodes.T), self._objective.weights, counts)
 
     def _steps(self, trees: list[TreeArrays], leaves: Leaves) -> Tensor:
         """Return what each leaf would add [trees, nodes]: the rate times its Newton step, or its step of least loss."""
-        objective, longest = self._objective, self._objective.loss.longest_step
-        steps = pad_sequence([tree.value[:, 0] * (tree.where[:, FEATURE] < 0) for tree in trees], batch_first=True)
+        objective = self._objective
+        steps = trees[0].value.new_zeros((len(trees), max(tree.where.shape[0] for tree in trees)))
+        for own, tree in zip(_quick(steps), trees, strict=True):
+            is_leaf = _quick(tree.where)[:, FEATURE] < 0
+            own[: len(is_leaf)] = _quick(tree.value)[:, 0] * is_leaf
         if objective.refitted is not None:
             best = made_monotone(objective.best_steps(steps.shape[1], leaves), trees, self._params.learner.monotone)
             steps = best.where(objective.refitted.view(-1, 1), steps)
-        return steps.mul_(float(self._params.learning_rate)).clamp_(-longest, longest)
+        longest = objective.loss.longest_step
+        scaled = _quick(steps)
+        scaled[:] = (scaled * float(self._params.learning_rate)).clip(-longest, longest)
+        return steps
 
     def _halved(self, steps: Tensor, trees: list[TreeArrays], leaves: Leaves) -> Tensor:
         """Halve each step for as long as its rows' loss would rise, if it is large or its whole tree's would."""
-        objective, loss, before = self._objective, self._objective.loss, None
+        objective = self._objective
+        loss = objective.loss
         large_step = loss.large_step if self._params.learning_rate <= 1 else 0.0
-        for _ in range(MOST_HALVINGS if loss.is_foreign or large_step < torch.inf else 0):
-            large = steps.abs() > large_step
-            if not (loss.is_foreign or large.any()):
+        if large_step == torch.inf and not loss.is_foreign:
+            return steps
+        before = None
+        for _ in range(MOST_HALVINGS):
+            if not loss.is_foreign and not (abs(_quick(steps)) > large_step).any():
                 break
+            large = steps.abs() > large_step
             before = objective.leaf_losses(steps * 0, leaves) if before is None else before
             excess = objective.leaf_losses(steps, leaves) - (before + 1e-12 * before.abs())
             rises = ~(excess <= 0) & (large | ~(excess.sum(1, keepdim=True) <= 0))  # NaN counts as a rise
@@ -188,6 +203,10 @@ class GradientBoosting:
         return steps
 
     def history(self, rounds: list[_Round], earlier: GradientHistory | None) -> GradientHistory:
+        with self._data.between_kernels():
+            return self._history(rounds)
+
+    def _history(self, rounds: list[_Round]) -> GradientHistory:
         trees, learner = trimmed(self._data, [tree for own in rounds for tree in own.trees]), self._params.learner
         model = learner.model(self._data, trees, len(self.running))
         padded = (step for own in rounds for step in own.steps)
@@ -202,6 +221,11 @@ class GradientBoosting:
     def model(self, history: GradientHistory, member: int, stop_reason: str) -> GradientBoosted:
         params, n_classes = self._params, self._batch.n_classes
         return GradientBoosted(history, params.variant, stop_reason, n_classes, params.quantile, params.tweedie_power)
+
+
+def _quick(tensor: Tensor) -> Array:
+    """Return a view for work on a few numbers. After a tree has emptied the caches, a torch call takes 30 µs."""
+    return tensor.numpy() if tensor.is_cpu else tensor
 
 
 def _roots_of_gains(roots: Tensor, is_split: Tensor, sizes: Tensor) -> Tensor:

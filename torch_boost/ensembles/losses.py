@@ -4,7 +4,6 @@ Raw scores are [members, outputs, rows]. Targets are [members, 1 or outputs, row
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from torch_boost.ensembles.line_search import Slopes, least_loss, quantiles
-from torch_boost.kernels.cpu.boosting import gradients
+from torch_boost.kernels.cpu.boosting import losses as kernels
 from torch_boost.kernels.cpu.runtime.jit import Kernel
 
 CERTAIN = 1000.0  # the raw score that sets a class without rows apart; its exponential underflows to exactly 0
@@ -49,7 +48,7 @@ class Loss:
             raise ValueError(f"y holds {largest:g}, whose loss would overflow. Scale it to at most {LARGEST_TARGET:g}.")
 
     def kernel(self, n_outputs: int) -> Kernel | None:
-        """Return the CPU's own `derivatives`, if `kernels.cpu.boosting.gradients` has them."""
+        """Return the CPU's own `derivatives`, if `kernels.cpu.boosting.losses` has them."""
         return None
 
     def adapted(self, raw: Tensor, y: Tensor, weights: Tensor) -> Self:
@@ -115,7 +114,7 @@ class _ClassLoss(Loss):
 
 class LogLoss(_ClassLoss):
     def kernel(self, n_outputs: int) -> Kernel:
-        return gradients.softmax if n_outputs > 1 else gradients.logistic
+        return kernels.softmax if n_outputs > 1 else kernels.logistic
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
         if raw.shape[1] > 1:
@@ -148,6 +147,9 @@ class SquaredError(Loss):
 
     large_step = longest_step = torch.inf
 
+    def kernel(self, n_outputs: int) -> Kernel:
+        return kernels.squared_error
+
     def baseline(self, offset: Tensor, y: Tensor, shares: Tensor) -> Tensor:
         rest = y - offset
         rough = (shares * rest).sum(2)
@@ -172,8 +174,8 @@ class Quantile(Loss):
             raise ValueError(f"Several quantiles need one target, but y has {n_targets}. Fit a model for each.")
         return len(self.levels) * n_targets
 
-    def kernel(self, n_outputs: int) -> Kernel | None:
-        return partial(gradients.pinball, float(self.levels[0]), self.scale) if n_outputs == 1 else None
+    def kernel(self, n_outputs: int) -> Kernel:
+        return kernels.pinball
 
     def baseline(self, offset: Tensor, y: Tensor, shares: Tensor) -> Tensor:
         return quantiles(y - offset, shares, self.levels)
@@ -229,7 +231,7 @@ class Tweedie(Loss):
             raise ValueError(f"y holds {least:g}, but the {name} loss needs targets {domain}. Use {other}.")
 
     def kernel(self, n_outputs: int) -> Kernel | None:
-        return gradients.poisson if self.power == 1 and n_outputs == 1 else None
+        return kernels.poisson if self.power == 1 else None
 
     def baseline(self, offset: Tensor, y: Tensor, shares: Tensor) -> Tensor:
         logs = shares.log() + (1 - self.power) * offset

@@ -1,7 +1,8 @@
 """The training rows' raw scores under a loss, and every pass that gradient boosting makes over them."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,7 +11,10 @@ from torch import Tensor
 from torch_boost.data.limits import check_memory
 from torch_boost.ensembles.line_search import Slopes, leaf_quantiles, leaf_sums, least_loss
 from torch_boost.ensembles.losses import Loss, Quantile, SquaredError
-from torch_boost.kernels.cpu.boosting.gradients import Chunk, differentiate
+from torch_boost.kernels.cpu.boosting.scores import RoundPass, Scores
+from torch_boost.kernels.cpu.runtime.jit import Kernel
+from torch_boost.kernels.cpu.runtime.spans import aligned
+from torch_boost.kernels.cpu.trees.engine import count_threads
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 
@@ -18,11 +22,21 @@ LEAST_HESSIAN = 1e-16  # of a row of weight 1
 LEAF_PRECISION = 1e-7
 
 
-class Leaves(NamedTuple):
+@dataclass
+class Leaves:
     """Where a round's trees put the rows. There is a tree for each member and output in turn."""
 
     of_rows: list[Tensor]  # for each tree, the node that each row ends in
-    weights: Tensor  # [members, 1, rows]: 0 for a row that the round did not draw
+    row_weights: Tensor  # [members, 1, rows]
+    counts: Tensor | None  # [trees, rows], if the round drew only some rows
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """The rows' weights [members, 1, rows], with 0 for a row that the round did not draw."""
+        if self.counts is None:
+            return self.row_weights
+        n_outputs = len(self.counts) // len(self.row_weights)
+        return self.row_weights * (self.counts[::n_outputs, None] > 0)
 
 
 class Objective:
@@ -31,20 +45,55 @@ class Objective:
     refitted: Tensor | None = None  # [members, outputs]: those whose leaves need a line search, if any do
 
     def __init__(self, loss: Loss, data: Data, batch: Batch) -> None:
-        self._data, self.n_outputs = data, loss.n_outputs(batch.n_classes, batch.n_targets)
+        self._data = data
+        self.n_outputs = loss.n_outputs(batch.n_classes, batch.n_targets)
         shape = (len(batch), self.n_outputs, data.n_rows)
         check_memory(f"Boosting {self.n_outputs:,} scores of each row", 32 * torch.Size(shape).numel(), data.device)
-        masses, self._n_rows = batch.masses()[:, None], batch.counts.sum(1)
-        self.weights = masses.mul_(self._n_rows[:, None, None] / masses.sum(2, keepdim=True))  # with a mean of 1
+        self._n_rows = batch.counts.sum(1)
         self._alike = batch.weights is None and bool((batch.counts == 1).all())
+        if self._alike:
+            self.weights = torch.ones((), dtype=torch.float64, device=data.device).expand(len(batch), 1, data.n_rows)
+        else:
+            masses = batch.masses()[:, None]
+            self.weights = masses.mul_(self._n_rows[:, None, None] / masses.sum(2, keepdim=True))  # with a mean of 1
 
         self._y = _from_present_rows(batch.y if batch.y.ndim == 3 else batch.y[:, None], batch)
         loss.check_targets(self._y)
-        offset = masses.new_zeros(()) if batch.offset is None else _from_present_rows(batch.offset.T[None], batch)
-        self._offset = offset.expand(shape)
-        self._raw, self.gradients, self.hessians = (masses.new_empty(shape) for _ in range(3))
+        if batch.offset is None:
+            self._offset = self.weights.new_zeros(()).expand(shape)
+        else:
+            self._offset = _from_present_rows(batch.offset.T[None], batch).expand(shape)
         self.loss = loss.adapted(self._offset, self._y, self.weights)
-        self._kernel = loss.kernel(self.n_outputs) if data.backend(2).name == "numba" else None
+
+        self._raw = self.weights.new_empty(shape)
+        self._pass: RoundPass | None = None
+        if data.on_cpu_kernels:  # which fetch a row's two derivatives together
+            derivatives = torch.from_numpy(aligned((*shape, 2), np.float64))  # NumPy asks for huge pages
+            self.gradients, self.hessians = derivatives.unbind(3)
+            if (kernel := loss.kernel(self.n_outputs)) is not None:
+                self._bind(kernel, derivatives.flatten(2))
+        else:
+            self.gradients, self.hessians = self.weights.new_empty((2, *shape))
+
+    def _bind(self, kernel: Kernel, derivatives: Tensor) -> None:
+        members = []
+        for raw, own, y, weights in zip(self._raw, derivatives, self._y, self.weights, strict=True):
+            member = Scores(raw=raw.numpy(), derivatives=own.numpy(), least_hessian=LEAST_HESSIAN)
+            if y.is_floating_point():
+                member.targets = y.contiguous().expand_as(raw).numpy()
+            else:
+                member.labels = y[0].contiguous().numpy()
+            if not self._alike:
+                member.weights = weights[0].numpy()
+            if isinstance(self.loss, Quantile):
+                member.levels = np.resize(np.array(self.loss.levels, np.float64), self.n_outputs)
+                member.scale = self.loss.scale
+            members.append(member)
+        n_threads = count_threads(len(members) * self.n_outputs, self._data.n_rows, self._data.n_features)
+        self._pass = RoundPass(members, kernel, n_threads)
+        self._bound_leaves: list[Tensor] = []
+        if self.loss.refits_leaves:
+            self.refitted = self._raw.new_ones(self._raw.shape[:2], dtype=torch.bool)
 
     def baseline(self) -> Tensor:
         """Return the constant scores of least loss [members, outputs]."""
@@ -54,28 +103,23 @@ class Objective:
         """Set the raw scores to the offset plus `scores`."""
         torch.add(self._offset, scores, out=self._raw)
 
-    def advance(self, steps: list[tuple[Tensor, Tensor]]) -> Tensor:
-        """Take any `steps`, a tree's values and rows' leaves. Write the derivatives; return the mean loss [members]."""
-        losses = self._advance_by_kernel(steps) if self._kernel else self._advance_by_torch(steps)
-        return losses / self._n_rows
-
-    def _advance_by_kernel(self, steps: list[tuple[Tensor, Tensor]]) -> Tensor:
-        assert self._kernel
-        weights = self.weights[:, 0, :0] if self._alike else self.weights[:, 0]
-        parts = (part.numpy() for part in (self._raw, self._y[:, 0], weights, self.gradients, self.hessians))
-        members = [Chunk._make((*own, LEAST_HESSIAN, 0, 0)) for own in zip(*parts, strict=True)]
-        arrays = [(values.numpy(), leaves.numpy()) for values, leaves in steps]
-        losses = differentiate(self._kernel, members, self._data.chunks(self.n_outputs), arrays)
+    def advance(self, steps: Tensor | None = None, leaves: Sequence[Tensor] = ()) -> Tensor:
+        """Take any `steps` [trees, nodes] by the rows' `leaves`, write the derivatives, and return the mean losses."""
+        steps = self._raw.new_empty((0, 0)) if steps is None else steps
+        if self._pass is None:
+            return self._advance_by_torch(steps, leaves) / self._n_rows
+        if list(map(id, leaves)) != list(map(id, self._bound_leaves)):  # the CPU engine writes to the same each time
+            self._bound_leaves = list(leaves)
+            self._pass.set_leaves([own.int().contiguous().numpy() for own in leaves])
+        losses = self._pass.advance(steps.numpy())
         if not np.isfinite(losses).all():
             raise self._not_finite()
-        if self.loss.refits_leaves:
-            self.refitted = torch.ones(self._raw.shape[:2], dtype=torch.bool, device=self._raw.device)
-        return torch.from_numpy(losses)
+        return torch.from_numpy(losses / self._n_rows.numpy())
 
-    def _advance_by_torch(self, steps: list[tuple[Tensor, Tensor]]) -> Tensor:
+    def _advance_by_torch(self, steps: Tensor, leaves: Sequence[Tensor]) -> Tensor:
         def take_steps(rows: slice) -> None:
-            for raw, (values, leaves) in zip(self._raw.flatten(0, 1), steps, strict=False):
-                raw[rows].add_(values.index_select(0, leaves[rows]))
+            for raw, values, own in zip(self._raw.flatten(0, 1), steps, leaves, strict=False):
+                raw[rows].add_(values.index_select(0, own[rows]))
 
         self._data.by_chunks(take_steps, self.n_outputs)
         self.loss = self.loss.adapted(self._raw, self._y, self.weights)
@@ -83,7 +127,7 @@ class Objective:
         losses, refitted = torch.stack(sums).sum(0), torch.stack(flags).any(0)
         self.refitted = None
         # Squared error that began finite stays so, and needs no line search. So its rounds never wait for the device.
-        if (steps and isinstance(self.loss, SquaredError)) or not (~losses.isfinite()[:, None] | refitted).any():
+        if (leaves and isinstance(self.loss, SquaredError)) or not (~losses.isfinite()[:, None] | refitted).any():
             return losses
         if not losses.isfinite().all():
             raise self._not_finite()

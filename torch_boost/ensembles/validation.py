@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import islice
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -18,7 +19,9 @@ from torch_boost.learners.checks import whole_number
 from torch_boost.learners.data import Data
 from torch_boost.models.boosted import Boosted
 
-Error = Callable[[Boosted, Tensor, Tensor, Tensor], Tensor]  # of a model's raw scores, given targets and weights
+SCORES_AT_ONCE = 2**15  # a small set is scored for several rounds together, since each torch call has a fixed cost
+
+Error = Callable[[Boosted, Tensor, Tensor, Tensor], Tensor]  # as `BoostingParams.validation_errors`
 Curves = dict[str, list[float]]  # by round: the "error" and, with a scorer, the "score"
 
 
@@ -62,13 +65,19 @@ class _RunningScores:
 
     def follow(self, model: Boosted, first: int) -> Curves:
         """Return the curves from the round numbered `first` on."""
-        (rows, y, _, offset), errors, scores = self._held_out, [], []
-        for self._raw in model.staged_raw(rows, first, self._raw):  # noqa: B020
-            raw = self._raw if offset is None else self._raw + offset
+        rows, y, _, offset = self._held_out
+        errors = []
+        scores = []
+        stages = model.staged_raw(rows, first, self._raw)
+        while several := list(islice(stages, max(1, SCORES_AT_ONCE // (len(y) * model.n_outputs)))):
+            self._raw = several[-1]
+            raw = torch.stack(several)
+            if offset is not None:
+                raw += offset
             errors.append(self._error(model, raw, y, self._weights))
             if self._scorer is not None:
-                scores.append(self._scorer(model.link(raw)))
-        return {"error": torch.stack(errors).tolist()} | ({"score": scores} if scores else {})
+                scores += [self._scorer(model.link(own)) for own in raw]
+        return {"error": torch.cat(errors).tolist()} | ({"score": scores} if scores else {})
 
 
 class Validation:

@@ -24,7 +24,6 @@ from torch_boost.estimators.training import Task, Training, progress, seed_of, t
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.options import ReadOptions
 from torch_boost.kernels.backends import Device, resolve_device
-from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_choice
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
@@ -162,7 +161,7 @@ class Estimator(Storable, BaseEstimator):
         if is_foreign_frame(X):
             data.rows.standing_for(X)
         target = self._target(y, data.n_rows, sample_weight)
-        return self._start(learner, Task(data, target, Batch.whole(data, target, self._seed())), **extra)
+        return self._start(learner, Task.of(data, target, self._seed()), **extra)
 
     def _verbosity(self) -> str | bool:
         return self.verbose

@@ -200,6 +200,7 @@ class BoostedEstimator(HomogeneousEstimator):
         sets = read_sets(task, given, type(self).__name__, params.reads_numbers)
         if not sets and settings.share is not None:
             rest, *sets = hold_out(task.data, task.batch, settings.share, target.given_weights)
+            task.data.has_weight = rest.counts[0] > 0
             task = task._replace(batch=rest)
         if not sets and settings.patience is not None:
             raise ValueError(
@@ -208,7 +209,7 @@ class BoostedEstimator(HomogeneousEstimator):
             )
         for held_out in sets:
             params.check_validation(held_out, task.batch)
-        return task, Validation(settings, sets, params.validation_error, target.classes) if sets else None
+        return task, Validation(settings, sets, params.validation_errors, target.classes) if sets else None
 
     def _validation_params(self) -> ValidationParams:
         check_stored("scoring", self.scoring)

@@ -33,7 +33,7 @@ class RandomForestClassifier(Classifier, _Forest):
     ----------
     criterion, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, max_features
         As in `DecisionTreeClassifier`. A row that is drawn twice counts as two.
-    max_leaf_nodes, category_smoothing, min_samples_category
+    max_leaf_nodes, max_bins, category_smoothing, min_samples_category
         The same.
     class_weight : dict, "balanced" or "balanced_subsample", optional
         The first two steer the draws, as in `BaggingClassifier`. The last draws evenly, then weighs classes alike.
@@ -63,6 +63,7 @@ class RandomForestClassifier(Classifier, _Forest):
         min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = "sqrt",
         max_leaf_nodes: int | None = None,
+        max_bins: int | None = None,
         category_smoothing: float = 0.0,
         min_samples_category: int = 1,
         max_samples: int | float | None = None,
@@ -118,6 +119,7 @@ class RandomForestRegressor(Regressor, _Forest):
         min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = 1.0,
         max_leaf_nodes: int | None = None,
+        max_bins: int | None = None,
         category_smoothing: float = 0.0,
         min_samples_category: int = 1,
         max_samples: int | float | None = None,

@@ -134,7 +134,7 @@ def _checked_quantile(quantile: Any) -> float | list[float]:
 
 
 class GradientBoostingClassifier(OffsetClassifier, _GradientBoosting):
-    """Gradient-boosted trees whose every split is the best among all thresholds.
+    """Gradient-boosted trees for classes.
 
     Parameters
     ----------
@@ -149,6 +149,8 @@ class GradientBoostingClassifier(OffsetClassifier, _GradientBoosting):
     max_depth : int or None
     max_leaf_nodes : int, optional
         Grow best first: split the leaf that gains most, until there are this many.
+    max_bins : int or None
+        The most bins of a numeric column, from 2 to 255, missing values aside. None tries every threshold.
     min_samples_leaf : int or float
         The fewest rows that a leaf must have. A float is a share of the round's rows.
     min_child_weight : float
@@ -214,6 +216,7 @@ class GradientBoostingClassifier(OffsetClassifier, _GradientBoosting):
         learning_rate: float = 0.1,
         max_depth: int | None = 6,
         max_leaf_nodes: int | None = None,
+        max_bins: int | None = 255,
         min_samples_leaf: int | float = 20,
         min_child_weight: float = 1e-3,
         l2_regularization: float = 1.0,
@@ -280,6 +283,7 @@ class GradientBoostingRegressor(_GradientBoosting, Regressor):
         learning_rate: float = 0.1,
         max_depth: int | None = 6,
         max_leaf_nodes: int | None = None,
+        max_bins: int | None = 255,
         min_samples_leaf: int | float = 20,
         min_child_weight: float = 1e-3,
         l2_regularization: float = 1.0,

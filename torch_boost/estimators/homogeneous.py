@@ -27,7 +27,6 @@ from torch_boost.estimators.warm_start import (
     with_new_categories,
 )
 from torch_boost.kernels.backends import check_backend, resolve_device
-from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
@@ -158,8 +157,8 @@ class HomogeneousEstimator(Estimator):
         except ValueError as error:
             raise ValueError(f"In the rows of all ranks, counted in rank order: {error}") from error
         data, seed = self._distributed_data(learner, shards, device), group.each(lambda: seed)[0]
-        batch = group.together(lambda: Batch.whole(data, target, seed))
-        return self._start(learner, Task(data, target, batch, group), **extra)
+        task = group.together(lambda: Task.of(data, target, seed, group))
+        return self._start(learner, task, **extra)
 
     def _verbosity(self) -> str | bool:
         # The ranks of a machine share a terminal.

@@ -15,6 +15,8 @@ _RENAMED = (
     ("huber_delta", "", "huber_slope"),
     ("max_leaf_nodes", "", "num_leaves num_leaf max_leaves max_leaf"),
     ("max_leaf_nodes", ", which grows the best leaf first", "grow_policy"),
+    ("max_bins", "", "max_bin"),
+    ("max_bins", ", where None means the exact search", "tree_method"),
     ("min_samples_leaf", "", "min_child_samples min_data_in_leaf min_data_per_leaf min_data"),
     ("min_child_weight", "", "min_sum_hessian_in_leaf min_sum_hessian min_hessian"),
     ("min_gain", "", "gamma min_split_loss min_split_gain min_gain_to_split"),
@@ -47,7 +49,7 @@ _RENAMED = (
     ("offset_val", ", with X_val", "base_margin_eval_set eval_init_score"),
 )
 _NOT_NEEDED = (
-    ("every split is the best among all thresholds", "max_bin max_bins tree_method min_data_in_bin subsample_for_bin"),
+    ("the bins follow from the rows alone", "min_data_in_bin subsample_for_bin"),
     ("the members are plain boosted trees", "booster boosting boosting_type"),
     ("the classes are read from y", "num_class use_label_encoder"),
     ("the starting score is the constant of least loss", "base_score boost_from_average"),

@@ -27,6 +27,12 @@ class Task(NamedTuple):
     batch: Batch
     group: Group | None = None  # the ranks that are fitting together
 
+    @classmethod
+    def of(cls, data: Data, target: Target, seed: int, group: Group | None = None) -> "Task":
+        """Return the task of fitting one model on all the rows that have weight."""
+        data.has_weight = target.weights > 0
+        return cls(data, target, Batch.whole(data, target, seed), group)
+
     def together(self, work: Callable[[], Result]) -> Result:
         """Return the result of `work`. If it fails on one rank, all raise."""
         return work() if self.group is None else self.group.together(work)

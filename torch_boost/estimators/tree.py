@@ -15,7 +15,14 @@ from torch_boost.models.base import require
 from torch_boost.models.text import read_tree, tree_text
 from torch_boost.models.trees import Trees
 
-SIZE_ARGUMENTS = ("max_depth", "max_leaf_nodes", "min_samples_leaf", "category_smoothing", "min_samples_category")
+SIZE_ARGUMENTS = (
+    "max_depth",
+    "max_leaf_nodes",
+    "max_bins",
+    "min_samples_leaf",
+    "category_smoothing",
+    "min_samples_category",
+)
 TREE_ARGUMENTS = (*SIZE_ARGUMENTS, "min_samples_split", "min_weight_fraction_leaf", "max_features")
 
 
@@ -32,6 +39,7 @@ class TreeDefaults:
     """Arguments that a pickle from before them, or a subclass's own constructor, does not set."""
 
     max_leaf_nodes: int | None = None
+    max_bins: int | None = None
     category_smoothing = 0.0
     min_samples_category = 1
 
@@ -91,7 +99,7 @@ class _Tree(TreeDefaults, Estimator):
 
 
 class DecisionTreeClassifier(Classifier, _Tree):
-    """A tree whose every split is the best among all thresholds of the features that its node looks at.
+    """A tree whose splits are, by default, the best among all thresholds of the features that a node looks at.
 
     Parameters
     ----------
@@ -107,6 +115,8 @@ class DecisionTreeClassifier(Classifier, _Tree):
         How many features each node draws. If none of them can split it, it draws as many again.
     max_leaf_nodes : int, optional
         Grow best first: split the leaf that gains most, until there are this many.
+    max_bins : int, optional
+        Cut each numeric column into at most this many bins, from 2 to 255, and split only between those.
     category_smoothing : float
         When a node orders categories, it adds this many rows of its own mean to each, so that small ones count less.
     min_samples_category : int
@@ -143,6 +153,7 @@ class DecisionTreeClassifier(Classifier, _Tree):
         min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,
         max_leaf_nodes: int | None = None,
+        max_bins: int | None = None,
         category_smoothing: float = 0.0,
         min_samples_category: int = 1,
         class_weight: Any = None,
@@ -180,6 +191,7 @@ class DecisionTreeRegressor(Regressor, _Tree):
         min_weight_fraction_leaf: float = 0.0,
         max_features: int | float | str | None = None,
         max_leaf_nodes: int | None = None,
+        max_bins: int | None = None,
         category_smoothing: float = 0.0,
         min_samples_category: int = 1,
         categorical_features: Any = None,

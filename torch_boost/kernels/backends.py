@@ -37,10 +37,15 @@ def check_backend(name: str, device: torch.device) -> None:
         raise ValueError(f"backend='numba' runs on the CPU, not on {device}. Pass device='cpu' or backend='auto'.")
 
 
+def is_numba(name: str, device: torch.device) -> bool:
+    """Say whether `name` means the CPU kernels on `device`."""
+    return name in ("auto", "numba") and device.type == "cpu"
+
+
 def make_backend(name: str, table: Table, device: torch.device, n_classes: int) -> Backend:
     """Index `table` on `device`, for searches among `n_classes` classes."""
     check_backend(name, device)
-    if name in ("auto", "numba") and device.type == "cpu":
+    if is_numba(name, device):
         return NumbaBackend(table, device, n_classes)
     try:
         return _dense_backend(name, table, device, n_classes)

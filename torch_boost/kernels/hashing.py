@@ -15,6 +15,7 @@ class Stream(IntEnum):
     FEATURES = 2
     NODES = 3
     ROUNDS = 4
+    BINS = 5
 
 
 def hashed(seed: Tensor, number: Tensor | int) -> Tensor:

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch_boost.data.sorted import SortedColumns, SparseColumns
 
 if TYPE_CHECKING:
-    from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
+    from torch_boost.kernels.trees import Grower, Sample, TreeParams
 
 Array = Any  # a tensor or, where the back end's `xp` is NumPy, an array
 # For a table whose columns lie on several ranks. Given each member's lowest score here, and the slack within which
@@ -100,8 +100,8 @@ class Backend(Protocol):
     def boost(self, problem: Problem, log_weights: Tensor, labels: Tensor) -> BoostedWeights:
         """Start from `log_weights` [members, rows]."""
 
-    def grow(self, params: "TreeParams", sample: "Sample") -> list["TreeArrays"]:
-        """Grow a tree for each member."""
+    def grower(self, params: "TreeParams", sample: "Sample") -> "Grower":
+        """Return a function that grows a tree for each member."""
 
 
 def feature_mask(features: Tensor, n_features: int) -> Tensor | None:

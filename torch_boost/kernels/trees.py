@@ -1,4 +1,4 @@
-"""What `Backend.grow` is asked, and the conventions that make every back end grow the same tree.
+"""What `Backend.grower` is asked, and the conventions that make every back end grow the same tree.
 
 Each row carries a few non-negative fixed-point *lanes*, and a criterion reads their sums: the class weights, or the
 positive and negative part of a gradient together with a weight. A node's scale is fine enough for its own rows, so a
@@ -21,6 +21,7 @@ way to a leaf use features of one group of `interactions`; a feature that is dra
 With a limit on the leaves, the leaf whose split gains most is split next; of those that tie, the one made first.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
@@ -50,6 +51,7 @@ class TreeParams(NamedTuple):
     l1: float = 0.0  # NEWTON only, as are the next two
     monotone: tuple[int, ...] = ()  # for each feature -1, 0 or 1; or nothing
     interactions: tuple[tuple[int, ...], ...] = ()  # groups of distinct features, which together have all; or none
+    routes_absent: bool = False  # whether absent rows get their leaves too. Only the CPU's binned engine can do that
 
     @property
     def clips_steps(self) -> bool:
@@ -79,3 +81,9 @@ class TreeArrays(NamedTuple):
     weight: Tensor  # [nodes], float64
     value: Tensor  # [nodes, outputs], float64: the classes' shares, the mean target, or the Newton step
     node_of_row: Tensor  # [rows], int32: the leaf of each row that is present, and 0 for the others
+
+
+# Grows a tree for each member of a `Sample`. Between two calls, the caller may change all but the sample's features in
+# place, as long as no count rises above its first value and no `min_leaf` falls below. A call may overwrite the last
+# one's `node_of_row`.
+Grower = Callable[[], list[TreeArrays]]

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from torch_boost.kernels.hashing import Stream, child_seeds
+from torch_boost.kernels.hashing import Stream, child_seeds, hashed
 from torch_boost.kernels.interface import FEATURE, quantise_logs, tolerance
 from torch_boost.kernels.trees import LEAST_WEIGHT
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
-from torch_boost.learners.tree import TreeLearner
+from torch_boost.learners.tree import TreeLearner, trimmed
 from torch_boost.models.base import Model
 from torch_boost.models.ensemble import Constant, ModelList
 from torch_boost.models.trees import Trees
@@ -64,6 +64,8 @@ class BoostedTrees(RoundWeights):
     def __init__(self, learner: TreeLearner, data: Data, batch: Batch, log_weights: Tensor, first_round: int) -> None:
         super().__init__(data, batch, log_weights, first_round)
         self._learner = learner
+        self._sample = learner.sample(batch, self.masses)  # which `scale_rows` changes in place
+        self._grower = learner.grower(data, self._sample, batch.n_classes)
 
     def fit(self) -> tuple[Trees, Tensor]:
         with self.data.between_kernels():
@@ -79,7 +81,8 @@ class BoostedTrees(RoundWeights):
         self.scale_rows(of_rows)
 
     def _grow(self) -> tuple[Trees, Tensor]:
-        grown = self._learner.grow(self.data, self.next_batch(weighted=False), self.masses)
+        self._sample.keys.copy_(hashed(self.next_batch(weighted=False).seeds, Stream.NODES))
+        grown = trimmed(self.data, self._grower())
         is_leaf = [tree.where[:, FEATURE] < 0 for tree in grown]
         shares = [
             (tree.value * (tree.weight / tree.weight[0])[:, None])[own]

@@ -10,12 +10,15 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
-from torch_boost.data.sparse import each_column
+from torch_boost.data.sparse import SparseMatrix, each_column
 from torch_boost.data.table import Schema, Table
-from torch_boost.kernels.backends import check_backend, make_backend
+from torch_boost.kernels.backends import check_backend, is_numba, make_backend
+from torch_boost.kernels.bins import find_bins
 from torch_boost.kernels.cpu.runtime.threads import for_each, serial_torch, thread_count
 from torch_boost.kernels.interface import Backend
-from torch_boost.models.splits import Splits
+from torch_boost.kernels.trees import Grower, Sample, TreeParams
+from torch_boost.learners.binned import BinCodes, BinNumbers, TreeTable
+from torch_boost.models.splits import Splits, values_beside
 
 Result = TypeVar("Result")
 CHUNK_CELLS = 2**16
@@ -25,13 +28,18 @@ class Data:
     """Each index is built when a learner first asks for it, so that nets and outside estimators cost no sort."""
 
     fits_singly = False  # whether the members of a batch must be fitted one by one
+    routes_absent = False  # as a `TreeTable`
 
     def __init__(self, rows: Rows, table: Table | None, backend: str) -> None:
         check_backend(backend, rows.device)
         self.rows, self.schema, self.device = rows, rows.schema, rows.device
         self.n_rows, self.n_features = rows.shape
         self._table, self._wanted = table, backend
+        self.on_cpu_kernels = is_numba(backend, self.device)
+        self.has_weight: Tensor | None = None  # [rows]: those from which bins are found, if not all
+        self.backend_name = "torch"  # the back end that has searched this table, if any has
         self._backend: Backend | None = None
+        self._binned: dict[int, TreeTable] = {}
         self._indexed: Table | None = None  # where the schema has categories that no row has: the table without them
 
     @classmethod
@@ -45,6 +53,7 @@ class Data:
         values = schema.values(self.rows.given)
         data = Data.of(Table(values, schema), self.device, self._wanted, self.rows.given)
         data.rows.standing_like(self.rows)
+        data.has_weight = self.has_weight
         # The back ends number a column's categories by sorting it, so they are told only of those that occur.
         known, places = schema.category_values(), np.flatnonzero(schema.n_categories).tolist()
         occurring: list[np.ndarray | None] = [None] * schema.n_features
@@ -58,20 +67,45 @@ class Data:
         assert self._table is not None, "only outside estimators were expected"
         return self._table
 
-    @property
-    def backend_name(self) -> str:
-        """The back end that has searched this table; "torch" if none has."""
-        return "torch" if self._backend is None else self._backend.name
-
     def backend(self, n_classes: int) -> Backend:
         """Return the search. The first `n_classes` asked for sizes its index, which serves any number."""
         if self._backend is None:
-            self._backend = make_backend(self._wanted, self._indexed or self.table, self.device, n_classes)
+            self._backend = self._make_backend(n_classes)
+            self.backend_name = self._backend.name
         return self._backend
+
+    def _make_backend(self, n_classes: int) -> Backend:
+        return make_backend(self._wanted, self._indexed or self.table, self.device, n_classes)
+
+    def for_trees(self, max_bins: int | None) -> TreeTable:
+        """Return the table that trees with `max_bins` are grown on."""
+        if max_bins is None:
+            return self
+        if max_bins not in self._binned:
+            self._binned[max_bins] = self._bin(int(max_bins))  # a narrow NumPy integer would overflow
+        return self._binned[max_bins]
+
+    def _bin(self, max_bins: int) -> TreeTable:
+        table = self._indexed or self.table
+        bins = find_bins(table, max_bins, self.has_weight)
+        if self.on_cpu_kernels and not isinstance(table.values, SparseMatrix):
+            self.backend_name = "numba"
+            return BinCodes(table, bins)
+        numbered = Data.of(Table(bins.numbered(table.values), table.schema), self.device, self._wanted)
+        self.backend_name = numbered.backend(2).name
+        return BinNumbers(numbered, bins)
+
+    def grower(self, params: TreeParams, sample: Sample) -> Grower:
+        """Return a function that grows an exact tree for each member."""
+        return self.backend(params.n_classes or 2).grower(params, sample)
+
+    def beside(self, where: Tensor) -> Tensor:
+        """Return the values on either side of the thresholds [splits, 2] that an exact search has found."""
+        return values_beside(self.table.values, where)
 
     def between_kernels(self) -> AbstractContextManager[None]:
         """Return the context for work in which short torch operations alternate with the CPU kernels."""
-        return serial_torch() if self.backend_name == "numba" else nullcontext()
+        return serial_torch() if self.on_cpu_kernels else nullcontext()
 
     def by_chunks(self, work: Callable[[slice], Result], width: int = 1) -> list[Result]:
         """Return `work` of each chunk of the rows, which have `width` numbers each.
@@ -95,9 +129,10 @@ class Data:
         step = 64 * max(16, -(-self.n_rows // (64 * n_chunks)), CHUNK_CELLS // (256 * width))
         return [slice(first, min(first + step, self.n_rows)) for first in range(0, self.n_rows, step)]
 
-    def splits(self, where: Tensor, set_sizes: Tensor, sets: Tensor) -> Splits:
+    def splits(self, where: Tensor, set_sizes: Tensor, sets: Tensor, max_bins: int | None = None) -> Splits:
         """Return the splits that a search or a tree engine has found, with their thresholds."""
-        splits = Splits.on_table(self._indexed or self.table, where, set_sizes, sets)
+        beside = self.for_trees(max_bins).beside(where)
+        splits = Splits.between((self._indexed or self).schema, where, beside, set_sizes, sets)
         if self._indexed is not None:
             splits.extend_categories(self.schema)
         return splits

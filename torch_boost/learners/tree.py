@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import MAX_ROWS
+from torch_boost.kernels.bins import MAX_BINS
 from torch_boost.kernels.hashing import Stream, hashed
 from torch_boost.kernels.interface import FEATURE, Criterion, tolerance
 from torch_boost.kernels.reference.tree.grow import row_bytes
-from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
+from torch_boost.kernels.trees import Grower, Sample, TreeArrays, TreeParams
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import (
     check_amount,
@@ -45,6 +46,7 @@ class TreeLearner(Learner):
     max_features: Any = None
     category_smoothing: float = 0.0
     min_samples_category: int = 1
+    max_bins: int | None = None
     min_child_weight: float = 0.0
     l2_regularization: float = 0.0
     min_gain: float = 0.0
@@ -63,6 +65,11 @@ class TreeLearner(Learner):
         check_leaf_share(self.min_weight_fraction_leaf)
         count_features(self.max_features, None)
         whole_number("min_samples_category", self.min_samples_category)
+        if self.max_bins is not None and not (isinstance(self.max_bins, Integral) and 2 <= self.max_bins <= MAX_BINS):
+            raise ValueError(
+                f"max_bins must be a whole number from 2 to {MAX_BINS}, or None for every threshold, "
+                f"not {self.max_bins!r}."
+            )
         for name in ("category_smoothing", "min_child_weight", "l1_regularization", "l2_regularization", "min_gain"):
             check_not_negative(name, getattr(self, name))
 
@@ -81,20 +88,33 @@ class TreeLearner(Learner):
         return trees.with_leaf_values(shares[:, : batch.n_classes])
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
-        return data.n_rows * (64 if data.backend(max(n_classes, 2)).name == "numba" else row_bytes(n_classes))
+        return data.n_rows * (64 if data.on_cpu_kernels else row_bytes(n_classes))
 
-    def grow(self, data: Data, batch: Batch, weights: Tensor, group_cost: Tensor | None = None) -> list[TreeArrays]:
+    def grow(self, data: Data, batch: Batch, weights: Tensor) -> list[TreeArrays]:
         """Grow each member's tree on its `y` and counts, and on the rows' whole `weights`."""
-        return trimmed(data, self.grow_padded(data, batch, weights, group_cost))
+        return trimmed(data, self.grower(data, self.sample(batch, weights), batch.n_classes)())
 
-    def grow_padded(self, data: Data, batch: Batch, weights: Tensor, group_cost: Tensor | None) -> list[TreeArrays]:
-        """As `grow`, without waiting for the device. Until it is `trimmed`, a tree may end in leaves without rows."""
+    def sample(self, batch: Batch, weights: Tensor) -> Sample:
+        """Return what each member's tree is grown on."""
+        return Sample(
+            y=batch.y,
+            weights=weights,
+            counts=batch.counts,
+            features=batch.features,
+            keys=hashed(batch.seeds, Stream.NODES),
+            min_split=count_rows(self.min_samples_split, batch.counts),
+            min_leaf=count_rows(self.min_samples_leaf, batch.counts),
+            group_cost=weights.new_zeros(len(batch)),
+        )
+
+    def grower(self, data: Data, sample: Sample, n_classes: int, routes_absent: bool = False) -> Grower:
+        """Return a function that does not wait for the device. Until it is `trimmed`, a tree may have spare nodes."""
         params = TreeParams(
             criterion=self.criterion,
-            n_classes=max(batch.n_classes, 2) if self.has_classes else 0,
+            n_classes=max(n_classes, 2) if self.has_classes else 0,
             max_depth=min(int(self.max_depth or MAX_ROWS), data.n_rows),
             max_leaves=min(int(self.max_leaf_nodes or 0), data.n_rows + 1),
-            n_drawn=count_features(self.max_features, batch.features.shape[1]),
+            n_drawn=count_features(self.max_features, sample.features.shape[1]),
             min_share=float(self.min_weight_fraction_leaf),
             min_weight=float(self.min_child_weight),
             l2=float(self.l2_regularization),
@@ -104,20 +124,22 @@ class TreeLearner(Learner):
             l1=float(self.l1_regularization),
             monotone=self.monotone,
             interactions=self.interactions,
+            routes_absent=routes_absent,
         )
-        min_split, min_leaf = (_rows(amount, batch) for amount in (self.min_samples_split, self.min_samples_leaf))
-        keys = hashed(batch.seeds, Stream.NODES)
-        group_cost = weights.new_zeros(len(batch)) if group_cost is None else group_cost
-        sample = Sample(batch.y, weights, batch.counts, batch.features, keys, min_split, min_leaf, group_cost)
-        trees = data.backend(params.n_classes or 2).grow(params, sample)
-        return trees if len(trees[0].where) + len(trees[0].sets) <= MOST_PADDED else trimmed(data, trees)
+        grow = data.for_trees(self.max_bins).grower(params, sample)
+
+        def grow_within_memory() -> list[TreeArrays]:
+            trees = grow()
+            return trees if len(trees[0].where) + len(trees[0].sets) <= MOST_PADDED else trimmed(data, trees)
+
+        return grow_within_memory if data.backend_name == "triton" else grow
 
     def model(self, data: Data, grown: Sequence[TreeArrays], n_members: int = 1) -> Trees:
         """Return the trees as one module."""
         where, set_sizes, sets, weight, value = map(torch.cat, zip(*(tree[:-1] for tree in grown), strict=True))
         is_split, sizes = where[:, FEATURE] >= 0, where.new_tensor([len(tree.where) // 2 for tree in grown])
         gains = self._gains(*(part.cpu() for part in (is_split, sizes, weight, value))).to(data.device)
-        splits = data.splits(where[is_split], set_sizes[is_split], sets)
+        splits = data.splits(where[is_split], set_sizes[is_split], sets, self.max_bins)
         return Trees(splits, is_split, sizes.view(-1, n_members), gains, weight[~is_split], value[~is_split])
 
     def _gains(self, is_split: Tensor, sizes: Tensor, weight: Tensor, value: Tensor) -> Tensor:
@@ -170,8 +192,8 @@ def named_criterion(name: str, regression: bool) -> Criterion:
     return choices[name]
 
 
-def _rows(amount: Any, batch: Batch) -> Tensor:
-    """Return a count, or a share of each member's rows, as a count [members]."""
+def count_rows(amount: Any, counts: Tensor) -> Tensor:
+    """Return a count, or a fraction of each member's `counts` [members, rows], as a count [members]."""
     if isinstance(amount, Integral):
-        return torch.full_like(batch.seeds, min(int(amount), 2**61))
-    return (batch.counts.sum(1).double() * amount).ceil().long()
+        return counts.new_full(counts.shape[:1], min(int(amount), 2**61), dtype=torch.int64)
+    return (counts.sum(1).double() * amount).ceil().long()

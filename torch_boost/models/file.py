@@ -15,7 +15,7 @@ from torch_boost import compat
 from torch_boost.data.table import Schema
 from torch_boost.io.atomic import FilePath, replacing
 
-FORMAT, VERSION = "torch_boost", 2
+FORMAT, VERSION = "torch_boost", 3
 # What reading a damaged state can raise.
 DAMAGE = (AttributeError, IndexError, KeyError, OverflowError, RuntimeError, TypeError, ValueError)
 

@@ -11,9 +11,9 @@ from torch_boost.data import ragged
 from torch_boost.data.columns import exact_tensor
 from torch_boost.data.limits import MAX_CATEGORIES
 from torch_boost.data.rows import Input, numeric
-from torch_boost.data.sorted import thresholds
+from torch_boost.data.sorted import midpoints
 from torch_boost.data.sparse import Matrix, SparseMatrix
-from torch_boost.data.table import Schema, Table
+from torch_boost.data.table import Schema
 from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
 from torch_boost.models.base import FittedModule, require, require_tensor
 
@@ -44,12 +44,14 @@ class Splits(FittedModule):
             self.register_buffer(name, buffer)
 
     @classmethod
-    def on_table(cls, table: Table, where: Tensor, set_sizes: Tensor, sets: Tensor) -> "Splits":
-        """Turn the rows in `where` [splits, 5], as a search or the tree engine gives them, into thresholds."""
-        n_categories, categories = (part.to(where.device) for part in table.schema.joined_categories())
+    def between(cls, schema: Schema, where: Tensor, beside: Tensor, set_sizes: Tensor, sets: Tensor) -> "Splits":
+        """Return the splits `where` [splits, 5], with thresholds between the values `beside` them [splits, 2]."""
+        n_categories, categories = (part.to(where.device) for part in schema.joined_categories())
+        threshold = midpoints(beside[:, 0], beside[:, 1])
+        threshold = threshold.where(where[:, HIGH_ROW] >= 0, torch.inf)
+        threshold = threshold.where(where[:, LOW_ROW] >= 0, -torch.inf)
         feature = where[:, FEATURE].clamp(min=0)
-        threshold = thresholds(table.values, feature, where[:, LOW_ROW], where[:, HIGH_ROW])
-        close = _needs_float64(table.values, feature, where[:, [LOW_ROW, HIGH_ROW]], threshold)
+        close = _needs_float64(beside, threshold)
         return cls(feature, threshold, where[:, MISSING_LEFT] == 1, close, set_sizes, sets, n_categories, categories)
 
     @classmethod
@@ -175,9 +177,15 @@ def as_sets(where: Tensor, left_categories: Tensor, n_categories: Tensor) -> tup
     return in_set.sum(1), in_set.nonzero()[:, 1].int()
 
 
-def _needs_float64(values: Matrix, feature: Tensor, rows: Tensor, threshold: Tensor) -> Tensor:
-    """Say where float32 rounds a value in the `rows` [splits, 2] beside a threshold, and cannot tell one from it."""
-    beside = values[rows.clamp(min=0).to(values.device), feature[:, None].to(values.device)].to(feature.device)
+def values_beside(values: Matrix, where: Tensor) -> Tensor:
+    """Return the values [splits, 2] of the rows on either side of the splits `where`; any, where there is no row."""
+    rows = where[:, [LOW_ROW, HIGH_ROW]].clamp(min=0).to(values.device)
+    features = where[:, FEATURE, None].clamp(min=0).to(values.device)
+    return values[rows, features].to(where.device)
+
+
+def _needs_float64(beside: Tensor, threshold: Tensor) -> Tensor:
+    """Say where float32 rounds a value `beside` a threshold, and cannot tell one of the two from it."""
     rounded = beside.float()
     return threshold.isfinite() & (rounded != beside).any(1) & (rounded == threshold.float()[:, None]).any(1)
 

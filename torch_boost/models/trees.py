@@ -90,9 +90,9 @@ class Trees(Ensemble, kind="trees"):
         return self.leaf_values[self.leaves(X)].reshape(X.shape[0], self.shape[0], self.n_outputs)
 
     def round_outputs(self, X: Input) -> Iterator[Tensor]:
-        for rounds in self.numbers().split(max(1, 2**22 // (len(X) * self.shape[1] or 1))) if self.shape[0] else ():
-            for leaves in self.leaves(X, rounds.flatten()).split(self.shape[1], 1):
-                yield self.leaf_values[leaves].flatten(1)
+        for rounds in self.numbers().split(max(1, 2**22 // (len(X) * self.n_outputs or 1))) if self.shape[0] else ():
+            leaves = self.leaves(X, rounds.flatten()).unflatten(1, rounds.shape).transpose(0, 1)
+            yield from self.leaf_values[leaves].flatten(2).unbind()
 
     def _by_blocks(self, X: SparseMatrix, work: Callable[[Any, Tensor], Tensor]) -> Tensor:
         """Return `work` of these trees on only the features that they read, of which a few rows at a time are dense."""

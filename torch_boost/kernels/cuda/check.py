@@ -112,8 +112,8 @@ def check_trees(device: torch.device) -> None:
     ):
         sample = Sample(torch.tensor(y)[None], *rest)
         (found,), (expected,) = (
-            ours.grow(params, Sample(*(part.to(device) for part in sample))),
-            plain.grow(params, sample),
+            ours.grower(params, Sample(*(part.to(device) for part in sample)))(),
+            plain.grower(params, sample)(),
         )
         same = torch.equal(found.node_of_row.cpu(), expected.node_of_row)
         if not same or not torch.allclose(found.value[: len(expected.value)].cpu(), expected.value, 1e-9, 1e-12):

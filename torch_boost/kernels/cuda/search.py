@@ -24,7 +24,7 @@ from torch_boost.kernels.interface import FEATURE, Problem, SplitInfo, least_sha
 from torch_boost.kernels.reference.scores import SplitEvaluator, best_set_score, first_set, first_true
 from torch_boost.kernels.reference.search import BYTES_PER_SUM, DEVICE_BUDGET_BYTES, set_split, settle
 from torch_boost.kernels.reference.tree.grow import TreeBuilder
-from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
+from torch_boost.kernels.trees import Grower, Sample, TreeParams
 
 WORD_BYTES = 16  # per row and member
 CALLER_BYTES = 24  # per row: the labels and weights that a fit starts from
@@ -167,8 +167,8 @@ class TritonBackend:
         self.columns = sort_columns(table, device)
         self.index = cut_bins(self.columns, self.tiling.bin)
 
-    def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
-        return self._trees.grow(params, sample)
+    def grower(self, params: TreeParams, sample: Sample) -> Grower:
+        return self._trees.grower(params, sample)
 
     @cached_property
     def _trees(self) -> TreeBuilder:

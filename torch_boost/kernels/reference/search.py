@@ -24,7 +24,7 @@ from torch_boost.kernels.reference.scores import (
 )
 from torch_boost.kernels.reference.tree.grow import TreeBuilder
 from torch_boost.kernels.reference.weights import LogWeights
-from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
+from torch_boost.kernels.trees import Grower, Sample, TreeParams
 
 BYTES_PER_SUM = 80  # a cumulative sum, and the temporaries that score it
 BUDGET_BYTES = {"cpu": 2**27}  # larger pieces only fall out of the cache
@@ -52,8 +52,8 @@ class TorchBackend:
             if 8 * max(n_values) <= n_rows:
                 self._few_cuts = value_ends(self.columns, n_values)[:, :-1]
 
-    def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
-        return self._trees.grow(params, sample)
+    def grower(self, params: TreeParams, sample: Sample) -> Grower:
+        return self._trees.grower(params, sample)
 
     @cached_property
     def _trees(self) -> TreeBuilder:

@@ -1,143 +1,147 @@
-"""The derivatives of the commonest losses, each in one pass over the rows where torch would take a dozen."""
+"""The derivatives of the commonest losses, each in one pass over a tile of rows where torch would take a dozen.
+
+The public kernels are of the type `scores.Differentiate`. Their loops have no branches, so that they are vectorized.
+"""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu.runtime.instructions import reinterpret, smaller
-from torch_boost.kernels.cpu.runtime.jit import Kernel, entry, fused, inline, reordered
-from torch_boost.kernels.cpu.runtime.threads import for_each, thread_count
+from torch_boost.kernels.cpu.boosting.scores import TILE, Scores, weighted_sum
+from torch_boost.kernels.cpu.runtime.instructions import larger, reinterpret, smaller
+from torch_boost.kernels.cpu.runtime.jit import fused, inline, kernel, reordered
+from torch_boost.kernels.cpu.runtime.spans import Floats
 
-TILE = 256
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds a float to a whole number, which its low bits then hold
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _LOGS = np.log(np.arange(256.0).clip(min=1))
+_MOST_FACTORS = 64  # so many sums of fewer than 2^15 classes cannot overflow
 
 
-class Chunk(NamedTuple):
-    """One member's rows."""
-
-    raw: np.ndarray  # [outputs, rows]
-    y: np.ndarray  # [rows]
-    weights: np.ndarray  # [rows] or, if all are 1, empty
-    gradients: np.ndarray  # as `raw`
-    hessians: np.ndarray
-    least_hessian: float
-    first: int
-    last: int
-
-
-def differentiate(
-    kernel: Kernel, members: list[Chunk], chunks: list[slice], steps: list[tuple[np.ndarray, np.ndarray]]
-) -> np.ndarray:
-    """Take any `steps`, each output's leaf values and rows' leaves, then run `kernel`. Return each member's loss."""
-    losses, outputs = np.empty((len(chunks), len(members))), [raw for member in members for raw in member.raw]
-
-    def work(number: int) -> None:
-        rows, space = chunks[number], np.empty((3, TILE))
-        for raw, (values, leaves) in zip(outputs, steps, strict=False):
-            _add_steps(raw[rows], values, leaves[rows])
-        losses[number] = [kernel(member._replace(first=rows.start, last=rows.stop), space) for member in members]
-
-    for_each(work, range(len(chunks)), thread_count(len(outputs) * len(outputs[0])))
-    return losses.sum(0)
-
-
-@entry
-def _add_steps(raw: np.ndarray, steps: np.ndarray, leaves: np.ndarray) -> None:
+@kernel
+def logistic(member: Scores, first: int, last: int, scratch: Floats) -> float:
+    raw = member.raw[0][first:last]
+    labels = member.labels[first:]
+    derivatives = member.derivatives[0][2 * first :]
+    least_hessian = member.least_hessian
+    sums = scratch[: len(raw)]
+    gaps = scratch[TILE:]
     for row in range(len(raw)):
-        raw[row] += steps[np.uint32(leaves[row])]
+        sums[row] = -abs(raw[row])
+    _exponentiate(sums)
+    for row in range(len(raw)):
+        sign = 2.0 * labels[row] - 1.0
+        margin = sign * raw[row]
+        odds = sums[row]
+        likelier = 1 / (1 + odds)
+        rarer = odds * likelier
+        derivatives[2 * row] = -sign * (likelier if margin < 0 else rarer)
+        derivatives[2 * row + 1] = larger(rarer * likelier, least_hessian)
+        sums[row] = 1 + odds
+        gaps[row] = -smaller(margin, 0.0)
+    return _log_loss(member, first, sums, gaps)
 
 
-@entry
-def logistic(chunk: Chunk, space: np.ndarray) -> float:
-    """Write the weighted derivatives of two classes' log loss, and return its sum. `space` is [3, TILE]."""
-    loss = 0.0
-    for first in range(chunk.first, chunk.last, TILE):
-        tile = slice(first, min(first + TILE, chunk.last))
-        raw, y = chunk.raw[0][tile], chunk.y[tile]
-        gradients, hessians = chunk.gradients[0][tile], chunk.hessians[0][tile]
-        sums, gaps, least = space[0][: len(raw)], space[1], chunk.least_hessian
-        for row in range(len(raw)):
-            sums[row] = -abs(raw[row])
-        _exponentiate(sums)
-        for row in range(len(raw)):
-            sign, larger = 2.0 * y[row] - 1.0, 1 / (1 + sums[row])
-            margin, less = sign * raw[row], sums[row] * larger
-            gradients[row], hessians[row] = -sign * (larger if margin < 0 else less), -smaller(-less * larger, -least)
-            sums[row], gaps[row] = 1 + sums[row], -smaller(margin, 0.0)
-        loss += _finish(chunk, first, sums, gaps)
-    return loss
+@kernel
+def softmax(member: Scores, first: int, last: int, scratch: Floats) -> float:
+    labels = member.labels[first:last]
+    least_hessian = member.least_hessian
+    sums = scratch[: len(labels)]
+    odds = scratch[TILE:][: len(labels)]
+    highest = scratch[2 * TILE :]
+    for row in range(len(labels)):
+        sums[row] = 0.0
+        highest[row] = -np.inf
+    for output in member.raw:
+        raw = output[first:]
+        for row in range(len(labels)):
+            highest[row] = larger(highest[row], raw[row])
+
+    for label in range(len(member.raw)):
+        raw = member.raw[label][first:]
+        derivatives = member.derivatives[label][2 * first :]
+        for row in range(len(labels)):
+            odds[row] = raw[row] - highest[row]
+        _exponentiate(odds)
+        for row in range(len(labels)):
+            sums[row] += odds[row]
+            derivatives[2 * row] = odds[row]
+            derivatives[2 * row + 1] = odds[row]
+
+    gaps = highest
+    inverses = odds
+    for row in range(len(labels)):
+        gaps[row] -= member.raw[labels[row]][first + row]
+        inverses[row] = 1 / sums[row]
+    for label in range(len(member.raw)):
+        derivatives = member.derivatives[label][2 * first :]
+        for row in range(len(labels)):
+            probability = derivatives[2 * row] * inverses[row]
+            derivatives[2 * row] = probability - (labels[row] == label)
+            derivatives[2 * row + 1] = larger(2 * probability * (1 - probability), least_hessian)
+    return _log_loss(member, first, sums, gaps)
 
 
-@entry
-def softmax(chunk: Chunk, space: np.ndarray) -> float:
-    """As `logistic`, for more classes."""
-    loss, least = 0.0, chunk.least_hessian
-    for first in range(chunk.first, chunk.last, TILE):
-        tile = slice(first, min(first + TILE, chunk.last))
-        y = chunk.y[tile]
-        sums, gaps, highest = space[0][: len(y)], space[1], space[2]
-        for row in range(len(y)):
-            sums[row], gaps[row] = 0.0, chunk.raw[np.uint64(y[row]), np.uint64(first + row)]
-            highest[row] = gaps[row]
-        for output in range(len(chunk.raw)):
-            raw = chunk.raw[output][tile]
-            for row in range(len(y)):
-                highest[row] = -smaller(-highest[row], -raw[row])
-        for output in range(len(chunk.raw)):
-            raw, odds = chunk.raw[output][tile], chunk.gradients[output][tile]
-            for row in range(len(y)):
-                odds[row] = raw[row] - highest[row]
-            _exponentiate(odds)
-            for row in range(len(y)):
-                sums[row] += odds[row]
-        for row in range(len(y)):
-            gaps[row], highest[row] = highest[row] - gaps[row], 1 / sums[row]
-        for output in range(len(chunk.raw)):
-            gradients, hessians = chunk.gradients[output][tile], chunk.hessians[output][tile]
-            for row in range(len(y)):
-                share = gradients[row] * highest[row]
-                gradients[row], hessians[row] = share - (y[row] == output), -smaller(2 * share * (share - 1), -least)
-        loss += _finish(chunk, first, sums, gaps)
-    return loss
+@kernel
+def squared_error(member: Scores, first: int, last: int, scratch: Floats) -> float:
+    losses = scratch[: last - first]
+    total = 0.0
+    for output in range(len(member.raw)):
+        raw = member.raw[output][first:]
+        targets = member.targets[output][first:]
+        derivatives = member.derivatives[output][2 * first :]
+        for row in range(len(losses)):
+            residual = raw[row] - targets[row]
+            derivatives[2 * row] = residual
+            derivatives[2 * row + 1] = 1.0
+            losses[row] = residual * residual
+        total += weighted_sum(member, first, losses)
+    return total / len(member.raw)
 
 
-@entry
-def poisson(chunk: Chunk, space: np.ndarray) -> float:
-    """As `logistic`, for the Poisson deviance."""
-    loss, least = 0.0, chunk.least_hessian
-    for first in range(chunk.first, chunk.last, TILE):
-        tile = slice(first, min(first + TILE, chunk.last))
-        raw, y = chunk.raw[0][tile], chunk.y[tile]
-        gradients, hessians = chunk.gradients[0][tile], chunk.hessians[0][tile]
-        means, losses = space[0][: len(raw)], space[1][: len(raw)]
-        for row in range(len(raw)):
-            means[row], losses[row] = raw[row], _log_count(y[row])
+@kernel
+def poisson(member: Scores, first: int, last: int, scratch: Floats) -> float:
+    least_hessian = member.least_hessian
+    means = scratch[: last - first]
+    losses = scratch[TILE:][: last - first]
+    total = 0.0
+    for output in range(len(member.raw)):
+        raw = member.raw[output][first:]
+        targets = member.targets[output][first:]
+        derivatives = member.derivatives[output][2 * first :]
+        for row in range(len(means)):
+            means[row] = raw[row]
+            losses[row] = _log_count(targets[row])
         _exponentiate(means)
-        for row in range(len(raw)):
-            gradients[row], hessians[row] = means[row] - y[row], -smaller(-means[row], -least)
-            losses[row] = 2 * (gradients[row] + y[row] * (losses[row] - raw[row]))
-        loss += _weigh(chunk, first, losses)
-    return loss
+        for row in range(len(means)):
+            residual = means[row] - targets[row]
+            derivatives[2 * row] = residual
+            derivatives[2 * row + 1] = larger(least_hessian, means[row])
+            losses[row] = 2 * (residual + targets[row] * (losses[row] - raw[row]))
+        total += weighted_sum(member, first, losses)
+    return total / len(member.raw)
 
 
-@entry
-def pinball(level: float, scale: float, chunk: Chunk, space: np.ndarray) -> float:
-    """As `logistic`, for `scale` times the pinball loss. It has no curvature, so a row's Hessian is its weight."""
-    loss = 0.0
-    for first in range(chunk.first, chunk.last, TILE):
-        tile = slice(first, min(first + TILE, chunk.last))
-        raw, y, losses = chunk.raw[0][tile], chunk.y[tile], space[0][: tile.stop - first]
-        gradients, hessians = chunk.gradients[0][tile], chunk.hessians[0][tile]
-        for row in range(len(raw)):
-            miss = raw[row] - y[row]
-            gradients[row] = slope = scale * ((1 - level) * (miss > 0) - level * (miss < 0))
-            hessians[row], losses[row] = 1.0, miss * slope
-        loss += _weigh(chunk, first, losses)
-    return loss
+@kernel
+def pinball(member: Scores, first: int, last: int, scratch: Floats) -> float:
+    """It has no curvature, so a row's second derivative is taken to be 1."""
+    losses = scratch[: last - first]
+    total = 0.0
+    for output in range(len(member.raw)):
+        raw = member.raw[output][first:]
+        targets = member.targets[output][first:]
+        derivatives = member.derivatives[output][2 * first :]
+        slope_above = member.scale * (1 - member.levels[output])
+        slope_below = -member.scale * member.levels[output]
+        for row in range(len(losses)):
+            residual = raw[row] - targets[row]
+            slope = slope_above * (residual > 0) + slope_below * (residual < 0)
+            derivatives[2 * row] = slope
+            derivatives[2 * row + 1] = 1.0
+            losses[row] = residual * slope
+        total += weighted_sum(member, first, losses)
+    return total / len(member.raw)
 
 
 @inline
@@ -148,48 +152,40 @@ def _log_count(count: float) -> float:
 
 
 @fused
-def _exponentiate(values: np.ndarray) -> None:
+def _exponentiate(values: Floats) -> None:
     """Replace numbers by their exponentials. Unlike `math.exp`, this vectorizes."""
-    for place in range(len(values)):
-        value = values[place]
+    for index in range(len(values)):
+        value = values[index]
         rounded = value * (1 / math.log(2)) + _ROUNDER
-        rest, even, odd = value - (rounded - _ROUNDER) * _LN2_HIGH - (rounded - _ROUNDER) * _LN2_LOW, 0.0, 0.0
+        doublings = rounded - _ROUNDER
+        rest = value - doublings * _LN2_HIGH - doublings * _LN2_LOW
+        odd = even = 0.0  # two short chains of the series' terms finish sooner than one long one
         for term in range(0, len(_SERIES), 2):
-            odd, even = odd * (rest * rest) + _SERIES[term], even * (rest * rest) + _SERIES[term + 1]
-        series = odd * rest + even
-        power = series * reinterpret(reinterpret(rounded) + 1023 << 52) if value < 709.0 else np.inf
-        values[place] = power if value > -708.0 else 0.0
+            odd = odd * (rest * rest) + _SERIES[term]
+            even = even * (rest * rest) + _SERIES[term + 1]
+        power = (odd * rest + even) * reinterpret(reinterpret(rounded) + 1023 << 52)
+        power = power if value < 709.0 else np.inf
+        values[index] = power if value > -708.0 else 0.0
 
 
 @inline
-def _finish(chunk: Chunk, first: int, sums: np.ndarray, gaps: np.ndarray) -> float:
-    """Weigh a tile's derivatives, and return its loss, of which a row has `log(sums) + gaps`."""
-    if len(chunk.weights):
+def _log_loss(member: Scores, first: int, sums: Floats, gaps: Floats) -> float:
+    """Return a tile's weighted loss, of which a row has `log(sums) + gaps`. Without weights, few logarithms serve."""
+    if len(member.weights):
         for row in range(len(sums)):
             sums[row] = math.log(sums[row]) + gaps[row]
-        return _weigh(chunk, first, sums)
-    loss = 0.0
-    for at in range(0, len(sums), 64):  # 64 sums of fewer than 2^15 classes cannot overflow
-        loss += _loss(sums[at : at + 64], gaps[at:])
-    return loss
+        return weighted_sum(member, first, sums)
+    total = 0.0
+    for start in range(0, len(sums), _MOST_FACTORS):
+        total += _log_of_product(sums[start : start + _MOST_FACTORS], gaps[start:])
+    return total
 
 
 @reordered
-def _weigh(chunk: Chunk, first: int, losses: np.ndarray) -> float:
-    """Weigh a tile's derivatives, and return the weighted sum of its `losses`."""
-    loss, weights = 0.0, chunk.weights[first : first + len(losses)]
-    for row in range(len(losses)):
-        loss += losses[row] * (weights[row] if len(weights) else 1.0)
-    for output in range(len(chunk.raw)):
-        gradients, hessians = chunk.gradients[output][first:], chunk.hessians[output][first:]
-        for row in range(len(weights)):
-            gradients[row], hessians[row] = gradients[row] * weights[row], hessians[row] * weights[row]
-    return loss
-
-
-@reordered
-def _loss(sums: np.ndarray, gaps: np.ndarray) -> float:
-    product, gap = 1.0, 0.0
+def _log_of_product(sums: Floats, gaps: Floats) -> float:
+    product = 1.0
+    gap = 0.0
     for row in range(len(sums)):
-        product, gap = product * sums[row], gap + gaps[row]
+        product *= sums[row]
+        gap += gaps[row]
     return math.log(product) + gap

@@ -21,7 +21,6 @@ _RADIX = 2**_DIGIT_BITS
 BLOCK_WIDTH = 8  # features whose codes lie side by side, so that a row's update reads one cache line for them all
 MAX_BINS = 8000
 CACHED_BYTES = 480_000  # of histograms that are added to at once: with the rows passing by, they fit a 1 MB cache
-WHOLE_BINS = 256  # a feature with no more values than this has a bin for each, which are never joined
 
 
 def sort_columns(table: Table) -> SortedColumns:
@@ -160,14 +159,8 @@ def column_of(bins: BinnedColumns, feature: int) -> np.ndarray:
     return bins.order[bins.offsets[feature] : bins.offsets[feature + 1]]
 
 
-def cut_bins(
-    columns: SortedColumns, wanted: float, width: int = BLOCK_WIDTH, isolate_ties: bool = False, shared: bool = True
-) -> BinnedColumns:
-    """Cut each column into about the `wanted` number of bins, and lay their codes out in blocks of that `width`.
-
-    To `isolate_ties` is to put empty bins around a long tie, so that it stays apart when neighbouring bins are joined.
-    Blocks that are `shared` are made narrow enough for each thread to get as many.
-    """
+def cut_bins(columns: SortedColumns, wanted: float) -> BinnedColumns:
+    """Cut each column into about the `wanted` number of bins, and lay their codes out in blocks."""
     order, n_present = columns.order.numpy(), columns.n_present.numpy()
     n_features, n_rows = order.shape
     n_threads = thread_count(order.size)
@@ -179,8 +172,6 @@ def cut_bins(
         for feature in range(n_features)[features]:
             most = columns.n_categories[feature] or n_bins
             starts[feature] = found[: _cut(order[feature, : n_present[feature]], most, found)].copy()
-            if isolate_ties and not columns.n_categories[feature]:
-                starts[feature] = _spaced(starts[feature])
 
     for_each(cut, spans(n_features, n_threads, n_rows), n_threads)
     first = np.cumsum([0] + [len(found) for found in starts])
@@ -192,8 +183,8 @@ def cut_bins(
         first=first,
         start=np.concatenate(starts) >> 1,
         divisible=np.concatenate(starts) % 2 == 1,
-        blocks=_blocks(first, width, n_threads if shared else 1),
-        codes=np.empty(order.size + width, np.uint16),
+        blocks=_blocks(first, n_threads),
+        codes=np.empty(order.size + BLOCK_WIDTH, np.uint16),
     )
     for_each(
         lambda block: _write_codes(bins, block, np.empty(n_rows, np.uint16)), range(len(bins.blocks) - 1), n_threads
@@ -201,21 +192,10 @@ def cut_bins(
     return bins
 
 
-def _spaced(starts: np.ndarray) -> np.ndarray:
-    if len(starts) <= WHOLE_BINS + 1 and not (starts % 2).any():
-        return starts
-    sizes = np.diff(starts >> 1) * (starts[:-1] % 2 == 0)
-    empty = sizes * len(starts) // (starts[-1] + 1)  # on either side: half as many as the rows would usually fill
-    repeats = 1 + np.append(empty, 0) + np.append(0, empty)
-    spaced = (starts & -2).repeat(repeats)
-    spaced[repeats.cumsum() - 1] = starts
-    return spaced
-
-
-def _blocks(first: np.ndarray, width: int, n_threads: int) -> np.ndarray:
+def _blocks(first: np.ndarray, n_threads: int) -> np.ndarray:
     """Share the features evenly among a multiple of `n_threads` blocks, whose codes must fit in 16 bits."""
     n_features = len(first) - 1
-    n_blocks = min(n_features, n_threads * math.ceil(n_features / (width * n_threads)))
+    n_blocks = min(n_features, n_threads * math.ceil(n_features / (BLOCK_WIDTH * n_threads)))
     blocks = [0]
     for block in range(1, n_blocks + 1):
         end = block * n_features // n_blocks

@@ -9,10 +9,17 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from torch_boost.kernels.cpu.runtime.spans import SpanType
+
 
 def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(array.data, [context.cast(builder, arguments[1], signature.args[1], types.intp)])
+    """Return a pointer to `array[index]`, given those two first. The array may be a span, and the index any number."""
+    kind = signature.args[0]
+    index = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    if isinstance(kind, SpanType):
+        address = kind.address(builder, arguments[0], index, n_read=0)
+        return builder.bitcast(address, context.get_data_type(kind.item).as_pointer())
+    return builder.gep(context.make_array(kind)(context, builder, arguments[0]).data, [index])
 
 
 def vector_at(context: Any, builder: Any, kinds: Any, arguments: Any, vector: Any) -> Any:
@@ -54,6 +61,16 @@ def offset(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def opaque(_: Any, value: Any) -> Any:
+    """Return an int64 as it is, but so that the optimiser no longer knows where it came from."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.asm(ir.FunctionType(arguments[0].type, [arguments[0].type]), "", "=r,0", arguments, False)
+
+    return types.int64(types.int64), build
+
+
+@intrinsic
 def lowest_bit(_: Any, word: Any) -> Any:
     """Return the place of the lowest set bit of a uint64, or 64."""
 
@@ -82,6 +99,44 @@ def smaller(_: Any, first: Any, second: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *arguments), *arguments)
 
     return types.float64(types.float64, types.float64), build
+
+
+@intrinsic
+def larger(_: Any, first: Any, second: Any) -> Any:
+    """Return the larger of two float64s that are not NaN."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *arguments), *arguments)
+
+    return types.float64(types.float64, types.float64), build
+
+
+def _extreme(name: str) -> Any:
+    @intrinsic
+    def choose(_: Any, first: Any, second: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 2)
+            function = cgutils.get_or_insert_function(builder.module, kind, name)
+            return builder.call(function, arguments, fastmath=("nnan", "nsz"))
+
+        return types.float64(types.float64, types.float64), build
+
+    return choose
+
+
+# As `smaller` and `larger`, but a loop that keeps its extreme with these can be vectorized. NaN must not reach them.
+minimum = _extreme("llvm.minnum.f64")
+maximum = _extreme("llvm.maxnum.f64")
+
+
+@intrinsic
+def nearest(_: Any, value: Any) -> Any:
+    """Return the int64 nearest to a float64; of two, the even one."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(builder, "llvm.llrint.i64.f64", ir.IntType(64), arguments[0])
+
+    return types.int64(types.float64), build
 
 
 @intrinsic

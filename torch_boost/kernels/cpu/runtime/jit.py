@@ -1,6 +1,6 @@
 """How kernels are compiled and cached.
 
-All private hooks into Numba's compiler are here, behind `HAS_HOOKS`. Without them, kernels compile and run slower.
+It uses private hooks into Numba's compiler, which is why `pyproject.toml` caps Numba's version.
 """
 
 import gc
@@ -16,26 +16,16 @@ from typing import Any
 import numba
 from llvmlite import binding
 from numba import types
-from numba.core import caching, codegen, compiler, compiler_lock, cpu, dispatcher, event, serialize
+from numba.core import caching, codegen, compiler, compiler_lock, event, serialize
 
 Kernel = Callable[..., Any]
 
 # Numba notices edits only to a cached kernel's own file, not to those that it calls or takes constants from.
 _PATTERNS = ("kernels/cpu/**/*", "kernels/trees", "kernels/hashing", "kernels/interface", "data/sorted")
 _FILES = sorted(path for pattern in _PATTERNS for path in Path(__file__).parents[3].glob(f"{pattern}.py"))
-_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in _FILES))
+_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in _FILES), bool(numba.config.BOUNDSCHECK))
 
-_JITCodeLibrary: Any = getattr(codegen, "JITCodeLibrary", object)
-_FunctionCache: Any = getattr(caching, "FunctionCache", object)
-_CacheFormat: Any = getattr(_FunctionCache, "_impl_class", object)
-HAS_HOOKS = (
-    {"_optimize_final_module", "_get_module_for_linking", "add_linking_library"} <= set(dir(_JITCodeLibrary))
-    and {"_nrt", "no_cfunc_wrapper", "no_cpython_wrapper"} <= set(dir(getattr(cpu, "CPUTargetOptions", None)))
-    and hasattr(dispatcher.Dispatcher, "get_call_template")
-    and {"load_overload", "save_overload", "flush", "reduce", "rebuild"} <= {*dir(_FunctionCache), *dir(_CacheFormat)}
-)
-
-if HAS_HOOKS and hasattr(os, "register_at_fork"):  # a child would wait for ever for a lock that another thread held
+if hasattr(os, "register_at_fork"):  # a child would wait for ever for a lock that another thread held
     _lock = compiler_lock.global_compiler_lock
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -64,18 +54,27 @@ event.register("numba:compile", _Compiling())
 
 
 def entry(function: Kernel) -> Any:
-    """Compile a kernel that Python calls, on first use, and keep the machine code on disk."""
+    """Compile a kernel that Python calls with arrays, on first use, and keep the machine code on disk."""
+    return _cached(function, no_cpython_wrapper=False, no_cfunc_wrapper=True)
+
+
+def machine_code(callee: Any, signature: Any) -> int:
+    """Compile a `kernel` as a C function, keep that on disk, and return its address."""
+    compiled = _cached(callee.py_func, no_cpython_wrapper=True, no_cfunc_wrapper=False, fastmath=callee.fastmath)
+    compiled.compile(signature.args)
+    result = compiled.overloads[signature.args]
+    return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+
+
+def _cached(function: Kernel, **options: Any) -> Any:
     function.__qualname__ += f"_{_SOURCES:08x}"
-    compiled = _njit(function, _EntryLibrary)
+    compiled = _njit(function, _EntryLibrary, **options)
     with suppress(RuntimeError):  # no folder is writable
-        if HAS_HOOKS:
-            compiled._cache = _Cache(function)
-        else:
-            compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return compiled
 
 
-class _Compressed(_CacheFormat):
+class _Compressed(caching.CompileResultCacheImpl):
     """Compresses for the checksum's sake, since damaged machine code would crash the process."""
 
     def reduce(self, compiled: Any) -> bytes:
@@ -85,7 +84,7 @@ class _Compressed(_CacheFormat):
         return super().rebuild(context, pickle.loads(zlib.decompress(stored)))
 
 
-class _Cache(_FunctionCache):
+class _Cache(caching.FunctionCache):
     """What cannot be read is compiled afresh, and what cannot be written serves this process only."""
 
     _impl_class = _Compressed
@@ -107,39 +106,45 @@ class _Cache(_FunctionCache):
 
 def specialise(function: Any, *arguments: Any) -> Kernel:
     """Return an `entry` for the types of `arguments` only. Working them out in each call can cost a millisecond."""
-    return function.compile(tuple(map(numba.typeof, arguments))) if HAS_HOOKS else function
+    return function.compile(tuple(map(numba.typeof, arguments)))
 
 
 def kernel(function: Kernel) -> Kernel:
-    """Compile a function that only other kernels call."""
-    return _njit(function, _CalleeLibrary, forceinline=False)  # or else it would inherit that from its first caller
+    """Compile a function that other kernels call."""
+    return _callee(function, forceinline=False)  # or else it would inherit that from its first caller
 
 
 def reordered(function: Kernel) -> Kernel:
     """Compile a sum or product of floats, which may then be taken in several vector lanes."""
-    return _njit(function, _CalleeLibrary, forceinline=False, fastmath={"reassoc"})
+    return _callee(function, forceinline=False, fastmath={"reassoc"})
 
 
 def fused(function: Kernel) -> Kernel:
     """Compile a function whose multiplications and additions may be joined, with one rounding."""
-    return _njit(function, _CalleeLibrary, forceinline=False, fastmath={"contract"})
+    return _callee(function, forceinline=False, fastmath={"contract"})
 
 
 def inline(function: Kernel) -> Kernel:
     """Compile a small function into its callers, where constant arguments specialise it."""
-    return _njit(function, _CalleeLibrary, forceinline=True)
+    return _callee(function, forceinline=True)
 
 
 def splice(function: Kernel) -> Kernel:
-    """Paste a function into its callers, so that it can return a view without reference counts."""
-    return _njit(function, _CalleeLibrary, inline="always")
+    """Paste a function into its callers, so that it can return a view of an array without reference counts."""
+    return _callee(function, inline="always")
+
+
+def _callee(function: Kernel, fastmath: set[str] | bool = False, **options: Any) -> Any:
+    options.update(no_cpython_wrapper=True, no_cfunc_wrapper=True, fastmath=fastmath)
+    compiled = _njit(function, _CalleeLibrary, **options)
+    compiled.fastmath = fastmath
+    # Numba would compile a copy for each constant argument, which LLVM folds anyway.
+    for_types = compiled.get_call_template
+    compiled.get_call_template = lambda given, named: for_types(tuple(map(types.unliteral, given)), named)
+    return compiled
 
 
 def _njit(function: Kernel, library: type, **options: Any) -> Any:
-    options.update(nogil=True, error_model="numpy")
-    if not HAS_HOOKS:
-        return numba.njit(**options)(function)
-
     class LinkingCompiler(compiler.Compiler):
         def compile_extra(self, function: Any) -> Any:
             self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
@@ -147,15 +152,10 @@ def _njit(function: Kernel, library: type, **options: Any) -> Any:
             return super().compile_extra(function)
 
     # Kernels allocate nothing. Without reference counts, threads do not fight over the counters of shared arrays.
-    options.update(_nrt=False, no_cfunc_wrapper=True, no_cpython_wrapper=library is _CalleeLibrary)
-    compiled = numba.njit(pipeline_class=LinkingCompiler, **options)(function)
-    if library is _CalleeLibrary:  # Numba would compile a copy for each constant argument, which LLVM folds anyway
-        for_types = compiled.get_call_template
-        compiled.get_call_template = lambda given, named: for_types(tuple(map(types.unliteral, given)), named)
-    return compiled
+    return numba.njit(pipeline_class=LinkingCompiler, nogil=True, error_model="numpy", _nrt=False, **options)(function)
 
 
-class _Library(_JITCodeLibrary):
+class _Library(codegen.JITCodeLibrary):
     """Optimises a kernel once with its callees. Numba would optimise each, and do so again in every caller."""
 
     _final_module: Any
@@ -203,6 +203,7 @@ class _EntryLibrary(_Library):
 
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
-            if not function.is_declaration and function.linkage.name == "linkonce_odr":
+            is_wrapper = function.name.startswith(("cfunc.", "_ZN7cpython"))
+            if not function.is_declaration and not is_wrapper:
                 function.linkage = "internal"
         super()._optimize_final_module()

@@ -16,7 +16,9 @@ A helper starts from `current_phase`, and goes on to `next_phase` until the kind
 import os
 import time
 import weakref
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,9 +65,24 @@ class Scheduler:
 
     def start(self) -> None:
         """Start the helpers that are not running. They leave when the leader has rested for a while."""
-        for place, helper in enumerate(self._helpers):
+        self.board[_DISMISSED] = 0
+        for index, helper in enumerate(self._helpers):
             if helper is None or helper.done():
-                self._helpers[place] = threads.start(self._function, self.board, place + 1, *self._arguments)
+                self._helpers[index] = threads.start(self._function, self.board, index + 1, *self._arguments)
+
+    @contextmanager
+    def leading(self) -> Iterator[None]:
+        """Keep the helpers, however long the leader works alone, and let it rest afterwards."""
+        try:
+            self.board[_RESTING] = -1
+            self.start()
+            yield
+        finally:
+            self.board[_RESTING] = self.board[_TICKET]
+
+    def send_away(self) -> None:
+        """Let the helpers leave now, until the next `start`."""
+        self.board[_DISMISSED] = 1
 
     def is_left_to_helpers(self) -> bool:
         """Say whether the leader rests while helpers are still at work on the open phase."""

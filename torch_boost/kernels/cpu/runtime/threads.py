@@ -25,6 +25,7 @@ CELLS_AT_ONCE = 2**25  # of simple work, after which Python gets the chance to s
 
 requested_threads: ContextVar[int | None] = ContextVar("requested_threads", default=None)
 _cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
+_free_cores: ContextVar[Callable[[], None]] = ContextVar("free_cores", default=lambda: None)
 
 
 @cache
@@ -77,18 +78,27 @@ def serial_torch() -> Iterator[None]:
     After an operation, torch's workers spin for milliseconds, on the cores that the next kernel needs.
     Unlike `torch.set_num_threads`, OpenMP's own setting affects no other thread.
     """
-    token = requested_threads.set(requested_threads.get() or torch.get_num_threads())
-    torch.get_num_threads()  # a thread's first call sets OpenMP's count, which must not happen below
+    n_threads = torch.get_num_threads()  # a thread's first call sets OpenMP's count, which must not happen below
+    token = requested_threads.set(requested_threads.get() or n_threads)
+    before = [(library, library.get_num_threads()) for library in _openmp().lib_controllers]
     try:
-        with _openmp().limit(limits=1):
-            yield
+        for library, _ in before:  # `limit` takes several times as long, and this runs in every round
+            library.set_num_threads(1)
+        yield
     finally:
+        for library, own in before:
+            library.set_num_threads(own)
         requested_threads.reset(token)
 
 
 def start(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
     """Run `function` on another thread."""
     return _pool().submit(function, *arguments)
+
+
+def when_cores_are_needed(free_cores: Callable[[], None]) -> None:
+    """Name what this thread calls before a `for_each`, to stop the threads that spin on its behalf."""
+    _free_cores.set(free_cores)
 
 
 def for_each(function: Callable[[Item], Any], items: Iterable[Item], n_threads: int) -> None:
@@ -102,6 +112,7 @@ def for_each(function: Callable[[Item], Any], items: Iterable[Item], n_threads: 
             stop_if_cancelled()
             function(item)
         return
+    _free_cores.get()()
     cancelled = Event()
 
     def work() -> None:

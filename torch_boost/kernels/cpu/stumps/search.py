@@ -31,9 +31,9 @@ from torch_boost.kernels.cpu.stumps.weights import (
     plan,
     restart_if_coarse,
 )
-from torch_boost.kernels.cpu.tree.engine import TreeEngine
+from torch_boost.kernels.cpu.trees.engine import TreeEngine
 from torch_boost.kernels.interface import Problem, SplitInfo
-from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
+from torch_boost.kernels.trees import Grower, Sample, TreeParams
 
 BINS_PER_ROOT = 4.0  # times sqrt(rows): more bins cost more to bound, fewer leave more rows to scan
 _MOST_SPANS = 256  # of features, in which their scans are shared out
@@ -62,8 +62,8 @@ class NumbaBackend:
         n_rows = self.columns.order.shape[1]
         return cut_bins(self.columns, min(BINS_PER_ROOT * n_rows**0.5, 2 * n_rows / self._n_classes))
 
-    def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
-        return self._trees.grow(params, sample)
+    def grower(self, params: TreeParams, sample: Sample) -> Grower:
+        return self._trees.grower(params, sample)
 
     @cached_property
     def _trees(self) -> TreeEngine:

@@ -1,5 +1,6 @@
 """Growing a batch of trees: search all new nodes, split those whose turn it is, and begin again."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -13,7 +14,7 @@ from torch_boost.kernels.interface import FEATURE, LOW_ROW, MISSING_LEFT, tolera
 from torch_boost.kernels.reference.tree.constraints import Constraints
 from torch_boost.kernels.reference.tree.scan import CATEGORY_BITS, NodeSplits, Scan, find_ordinals
 from torch_boost.kernels.reference.tree.statistics import COUNT, Entries, Evaluator, Nodes, quantise, reduced
-from torch_boost.kernels.trees import GAIN_TIE, Sample, TreeArrays, TreeParams
+from torch_boost.kernels.trees import GAIN_TIE, Grower, Sample, TreeArrays, TreeParams
 
 
 def row_bytes(n_classes: int) -> int:
@@ -79,6 +80,10 @@ class TreeBuilder:
 
     def __init__(self, columns: SortedColumns) -> None:
         self.ordinals = find_ordinals(columns)
+
+    def grower(self, params: TreeParams, sample: Sample) -> Grower:
+        """Return `grow` for a sample."""
+        return partial(self.grow, params, sample)
 
     def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
         """Grow one tree per member."""

@@ -1,0 +1,221 @@
+"""Cutting numeric columns into bins. A binned fit is the exact fit of the table of bin numbers.
+
+A column with at most `max_bins` distinct values gives each its own bin. Any other is *cut*: bin `k` of `B` starts at
+the fraction `sin(pi * k / (2 * B))**2` of its rows, since a gain is most sensitive near a column's ends. Tied rows go
+to the bin of their middle one, so a tie that would fill two bins is alone. Bins that stay empty are dropped.
+
+Only rows that have weight count, each once, and the target is never looked at. Distinct values are counted over all
+those rows. The fractions come from a hashed sample of them, if there are many and the sample needs cutting.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_boost.data.limits import check_memory
+from torch_boost.data.sorted import midpoints
+from torch_boost.data.sparse import Matrix, SparseMatrix
+from torch_boost.data.table import Table
+from torch_boost.kernels.cpu.runtime.threads import for_each, serial_torch, thread_count
+from torch_boost.kernels.hashing import Stream, hashed
+
+MAX_BINS = 255  # with the missing values, a code then fits in a byte
+SAMPLE_ROWS = 2**18  # of which ten lie in the outermost of 255 bins
+_COLUMNS_AT_ONCE = 8
+_ROWS_AT_ONCE = 2**16
+
+
+class ColumnBins(NamedTuple):
+    """One column's bins, in ascending order."""
+
+    lowest: np.ndarray  # each bin's least and greatest value
+    highest: np.ndarray
+    is_cut: bool
+
+
+@dataclass(frozen=True)
+class Bins:
+    """The bins of a table's numeric columns. A sparse table has them only for those that are cut."""
+
+    lowest: Tensor  # as in `ColumnBins`, column after column, on the CPU and in the table's type
+    highest: Tensor
+    first: Tensor  # [features + 1]: each column's first bin
+    is_cut: Tensor  # [features]
+    zero: Tensor  # [features]: in a sparse table, the bin of 0, from which the others are numbered. Or else 0
+
+    @classmethod
+    def joined(cls, parts: Sequence["Bins"]) -> "Bins":
+        """Return the bins of several tables' columns, side by side."""
+        n_bins = torch.cat([part.first.diff() for part in parts])
+        return cls(
+            lowest=torch.cat([part.lowest for part in parts]),
+            highest=torch.cat([part.highest for part in parts]),
+            first=torch.nn.functional.pad(n_bins.cumsum(0), (1, 0)),
+            is_cut=torch.cat([part.is_cut for part in parts]),
+            zero=torch.cat([part.zero for part in parts]),
+        )
+
+    @cached_property
+    def _edges(self) -> Tensor:
+        return midpoints(self.highest[:-1], self.lowest[1:])
+
+    def edges(self, feature: int) -> Tensor:
+        """Return the float64 thresholds between a column's bins. A value's bin is the number of those below it."""
+        first, last = self.first[feature : feature + 2].tolist()
+        return self._edges[first : max(first, last - 1)]
+
+    def numbered(self, values: Matrix) -> Matrix:
+        """Return a table in which each binned column holds its bins' numbers. Missing values stay."""
+        features = self.first.diff().nonzero()[:, 0].tolist()
+        if not features:
+            return values
+        if isinstance(values, SparseMatrix):
+            csc = values.csr.tocsc()
+            for feature in features:
+                cells = torch.from_numpy(csc.data[csc.indptr[feature] : csc.indptr[feature + 1]])
+                cells.copy_(self._numbers(cells, feature))
+            return SparseMatrix(csc.tocsr(), values.device)
+        check_memory("Numbering the bins of X", values.numel() * values.element_size(), values.device)
+        columns = values.T.clone(memory_format=torch.contiguous_format)
+        for feature in features:
+            columns[feature] = self._numbers(columns[feature], feature)
+        return columns.T
+
+    def _numbers(self, column: Tensor, feature: int) -> Tensor:
+        numbers = torch.searchsorted(self.edges(feature).to(column.device), column.double()) - int(self.zero[feature])
+        return column.where(column.isnan(), numbers.to(column.dtype))
+
+    def beside(self, feature: Tensor, numbers: Tensor) -> Tensor:
+        """Turn the bin `numbers` on either side of some thresholds [splits, 2] into values.
+
+        A threshold of a cut column is the edge halfway between its two bins. An unbinned column keeps its entries.
+        """
+        device = numbers.device
+        if not len(self.lowest):
+            return numbers.to(self.lowest.dtype)
+        first = self.first.to(device)
+        is_binned = first[feature + 1] > first[feature]
+        bins = numbers.nan_to_num().where(is_binned[:, None], 0).long() + self.zero.to(device)[feature, None]
+        middle = bins.sum(1) // 2
+        is_cut = self.is_cut.to(device)[feature]
+        low = (first[feature] + middle.where(is_cut, bins[:, 0])).clamp(0, len(self.lowest) - 1)
+        high = (first[feature] + (middle + 1).where(is_cut, bins[:, 1])).clamp(0, len(self.lowest) - 1)
+        values = torch.stack([self.highest.to(device)[low], self.lowest.to(device)[high]], 1)
+        return values.where(is_binned[:, None], numbers.to(values.dtype))
+
+
+def find_bins(table: Table, max_bins: int, has_weight: Tensor | None = None) -> Bins:
+    """Return the bins of a table, by the rows that `has_weight` [rows] marks; by default, by all."""
+    values = table.values
+    if not isinstance(values, SparseMatrix):  # the least that any binned form takes, which is known before the work
+        check_memory(f"Binning {len(values):,} x {values.shape[1]:,} values", 2 * values.numel(), values.device)
+    rows = None if has_weight is None or has_weight.all() else has_weight.cpu().nonzero()[:, 0]
+    sampled = _sample(len(values) if rows is None else len(rows))
+    sample = rows if sampled is None else sampled if rows is None else rows[sampled]
+    features = np.flatnonzero(table.schema.n_categories == 0)
+    is_sparse = isinstance(values, SparseMatrix)
+    if isinstance(values, SparseMatrix):
+        n_stored = np.bincount(values.csr.indices, minlength=values.shape[1])
+        features = features[n_stored[features] >= max_bins]  # no other can have too many values
+
+    found = _bin_columns(values, sample, features, max_bins)
+    if sampled is not None:
+        few_valued = [feature for feature in features.tolist() if not found[feature].is_cut]
+        found |= _bin_columns(values, rows, np.array(few_valued, np.int64), max_bins)
+    kept = {feature: found[feature] for feature in features.tolist() if found[feature].is_cut or not is_sparse}
+    return _gathered(kept, values, is_sparse)
+
+
+def _sample(n_rows: int) -> Tensor | None:
+    """Return about `SAMPLE_ROWS` indices among so many, in order; None for all. They depend on nothing else."""
+    if n_rows <= SAMPLE_ROWS:
+        return None
+    key = torch.tensor(Stream.BINS, device="cpu")
+    limit = 2**63 * SAMPLE_ROWS // n_rows
+    with serial_torch():
+        chunks = (
+            torch.arange(first, min(first + _ROWS_AT_ONCE, n_rows), device="cpu")
+            for first in range(0, n_rows, _ROWS_AT_ONCE)
+        )
+        return torch.cat([indices[hashed(key, indices) < limit] for indices in chunks])
+
+
+def _bin_columns(values: Matrix, rows: Tensor | None, features: np.ndarray, max_bins: int) -> dict[int, ColumnBins]:
+    """Return the bins of some columns, by all or some `rows`."""
+    n_rows = len(values) if rows is None else len(rows)
+    found: dict[int, ColumnBins] = {}
+    if not len(features):
+        return found
+    if isinstance(values, SparseMatrix):
+        csc = (values if rows is None else values[rows]).csr[:, features].tocsc()
+        for index, feature in enumerate(features.tolist()):
+            found[feature] = _bin_column(csc.data[csc.indptr[index] : csc.indptr[index + 1]], n_rows, max_bins)
+        return found
+
+    def work(group: np.ndarray) -> None:
+        for feature, column in zip(group.tolist(), _read_columns(values, rows, group), strict=True):
+            found[feature] = _bin_column(column, n_rows, max_bins)
+
+    n_threads = thread_count(n_rows * len(features))
+    step = max(1, min(_COLUMNS_AT_ONCE, len(features) // (2 * n_threads), _COLUMNS_AT_ONCE * SAMPLE_ROWS // n_rows))
+    for_each(work, (features[first : first + step] for first in range(0, len(features), step)), n_threads)
+    return found
+
+
+def _read_columns(values: Tensor, rows: Tensor | None, features: np.ndarray) -> Iterable[np.ndarray]:
+    """Return some neighbouring columns on the host. Read together, they pass over the table's memory once."""
+    columns = torch.from_numpy(features).to(values.device)
+    with serial_torch():
+        block = values.index_select(1, columns) if rows is None else values[rows.to(values.device)[:, None], columns]
+        return block.T.contiguous().cpu().numpy()
+
+
+def _bin_column(cells: np.ndarray, n_rows: int, max_bins: int) -> ColumnBins:
+    """Return the bins of a column that has these `cells`, and zeros in the rest of its rows."""
+    values, counts = np.unique(cells, return_counts=True)
+    n_values = len(values) - int(len(values) > 0 and np.isnan(values[-1]))
+    values = values[:n_values] + 0  # without a negative zero
+    counts = counts[:n_values]
+    if n_rows > len(cells):
+        zero = values.searchsorted(0)
+        if zero == n_values or values[zero] != 0:
+            values = np.insert(values, zero, 0)
+            counts = np.insert(counts, zero, 0)
+        counts[zero] += n_rows - len(cells)
+    if len(values) <= max_bins:
+        return ColumnBins(values, values, is_cut=False)
+    ends = counts.cumsum()
+    starts = (ends - counts / 2).searchsorted(ends[-1] * bin_fractions(max_bins))
+    starts = np.unique(starts[starts < len(values)])
+    return ColumnBins(values[starts], values[np.append(starts[1:], len(values)) - 1], is_cut=True)
+
+
+def bin_fractions(n_bins: int) -> np.ndarray:
+    """Return the fraction of the rows at which each bin starts."""
+    return np.sin(np.pi * np.arange(n_bins) / (2 * n_bins)) ** 2
+
+
+def _gathered(columns: dict[int, ColumnBins], values: Matrix, is_sparse: bool) -> Bins:
+    n_features = values.shape[1]
+    nothing = torch.empty(0, dtype=values.dtype, device="cpu").numpy()
+    n_bins = np.zeros(n_features + 1, np.int64)
+    is_cut = np.zeros(n_features, bool)
+    for feature, column in columns.items():
+        n_bins[feature + 1] = len(column.lowest)
+        is_cut[feature] = column.is_cut
+    bins = Bins(
+        lowest=torch.from_numpy(np.concatenate([nothing, *(column.lowest for column in columns.values())])),
+        highest=torch.from_numpy(np.concatenate([nothing, *(column.highest for column in columns.values())])),
+        first=torch.from_numpy(n_bins.cumsum()),
+        is_cut=torch.from_numpy(is_cut),
+        zero=torch.zeros(n_features, dtype=torch.int64, device="cpu"),
+    )
+    if is_sparse:
+        for feature in columns:
+            bins.zero[feature] = (bins.edges(feature) < 0).sum()
+    return bins

@@ -1,0 +1,43 @@
+"""What all criteria share: measuring a node's floats, so that a scale can be chosen for it, and the rule for ties."""
+
+import numpy as np
+
+from torch_boost.kernels.cpu.runtime.instructions import larger, smaller
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
+from torch_boost.kernels.cpu.trees.records import Measure
+from torch_boost.kernels.cpu.trees.state import Tree, count_chunks, run
+from torch_boost.kernels.interface import Criterion
+from torch_boost.kernels.trees import NODE_TOTAL
+
+NEWTON = int(Criterion.NEWTON)
+TOTAL_WEIGHT = 4 * NODE_TOTAL  # in fixed point, of a node that chooses a scale. It must serve lighter descendants too
+TINY = 1e-100  # keeps a side without weight from dividing by zero
+
+
+@kernel
+def measure_node(tree: Tree) -> Measure:
+    """Return the measure of all the rows of the node in hand."""
+    node = tree.node
+    n_chunks = count_chunks(node.first, node.last)
+    run(tree, tree.criterion.measure, n_chunks, node.last - node.first)
+    tree.measured = tree.measures[0]
+    total = tree.measured
+    for part in tree.measures[1:n_chunks]:
+        total.weight += part.weight
+        total.lightest = smaller(total.lightest, part.lightest)
+        total.heaviest = larger(total.heaviest, part.heaviest)
+        total.y += part.y
+        total.size += part.size
+        total.low = smaller(total.low, part.low)
+        total.high = larger(total.high, part.high)
+    if node.depth == 0:
+        tree.root = total
+    return total
+
+
+@inline
+def tie_threshold(tree: Tree, score: float) -> float:
+    """Return the highest score that ties with `score`."""
+    if tree.params.criterion == NEWTON and score < np.inf:
+        return score + tree.node.slack + tree.params.tolerance * abs(score)
+    return score + tree.node.slack

@@ -1,0 +1,116 @@
+"""Writing a grown tree to its member, level by level, with each row's leaf."""
+
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
+from torch_boost.kernels.cpu.runtime.spans import Int32s
+from torch_boost.kernels.cpu.trees.state import Tree, is_given_up, run
+from torch_boost.kernels.interface import CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
+
+_SPAN_ROWS = 2**15  # whose leaves stay in the cache while every leaf's rows are looked through
+_SPAN_ROWS_PER_NODE = 32  # or else finding a span in each leaf would cost more than writing it
+
+
+@kernel
+def write_tree(tree: Tree) -> None:
+    member = tree.member
+    member.n_nodes = tree.n_nodes
+    member.n_in_sets = tree.n_in_sets[0]
+    if is_given_up(tree):
+        return
+    _write_nodes(tree)
+    n_rows = tree.index.n_rows
+    run(tree, tree.label_span, (n_rows + _span_rows(tree) - 1) // _span_rows(tree), n_rows)
+    if tree.criterion.summarise_leaf:
+        run(tree, tree.criterion.summarise_leaf, tree.n_nodes, n_rows)
+        _summarise_splits(tree)
+
+
+@inline
+def _write_nodes(tree: Tree) -> None:
+    member = tree.member
+    by_level = tree.by_level
+    by_level[0] = 0
+    n_listed = 1
+    n_in_sets = 0
+    for number in range(tree.n_nodes):
+        if number == n_listed:  # the other numbers were set aside for branches, and not used
+            break
+        node = tree.nodes[by_level[number]]
+        where = member.where[5 * number :]
+        member.weight[number] = node.weight
+        member.value[number] = node.value
+        member.set_sizes[number] = node.set_size if node.child else 0
+        if not node.child:
+            for column in range(5):
+                where[column] = -1
+            continue
+        where[FEATURE] = node.feature
+        where[CUT] = 0
+        where[LOW_ROW] = node.low
+        where[HIGH_ROW] = node.high
+        where[MISSING_LEFT] = node.missing_left
+        for category in tree.sets[node.set_start :][: node.set_size]:
+            member.sets[n_in_sets] = category
+            n_in_sets += 1
+        by_level[n_listed] = node.child
+        by_level[n_listed + 1] = node.child + 1
+        n_listed += 2
+    tree.n_nodes = n_listed
+    member.n_nodes = n_listed
+    member.n_in_sets = n_in_sets
+
+
+@inline
+def _summarise_splits(tree: Tree) -> None:
+    """Give each split the weighted mean of its children's values."""
+    weight = tree.member.weight
+    value = tree.member.value
+    n_outputs = max(tree.params.n_classes, 1)
+    left = tree.n_nodes
+    for step in range(tree.n_nodes):
+        number = tree.n_nodes - 1 - step
+        if not tree.nodes[tree.by_level[number]].child:
+            continue
+        left -= 2
+        weight[number] = weight[left] + weight[left + 1]
+        for output in range(n_outputs):
+            from_left = weight[left] / weight[number] * value[left * n_outputs + output]
+            from_right = weight[left + 1] / weight[number] * value[(left + 1) * n_outputs + output]
+            value[number * n_outputs + output] = from_left + from_right
+
+
+@inline
+def _span_rows(tree: Tree) -> int:
+    return max(_SPAN_ROWS, _SPAN_ROWS_PER_NODE * tree.n_nodes)
+
+
+@kernel
+def label_span(tree: Tree, span: int, thread: int) -> None:
+    """Write the leaves of a span of the table's rows."""
+    node_of_row = tree.member.node_of_row
+    first = span * _span_rows(tree)
+    last = min(first + _span_rows(tree), len(node_of_row))
+    if tree.nodes[0].last_absent < len(node_of_row):
+        for row in range(first, last):
+            node_of_row[row] = 0
+    for number in range(tree.n_nodes):
+        node = tree.nodes[tree.by_level[number]]
+        if not node.child:
+            _label(tree.rows[node.first : node.last], first, last, number, node_of_row)
+            _label(tree.rows[node.first_absent : node.last_absent], first, last, number, node_of_row)
+
+
+@kernel
+def _label(rows: Int32s, first: int, last: int, number: int, node_of_row: Int32s) -> None:
+    for row in rows[_count_below(rows, first) : _count_below(rows, last)]:
+        node_of_row[row] = number
+
+
+@inline
+def _count_below(rows: Int32s, row: int) -> int:
+    n_below = 0
+    size = len(rows)
+    while size:
+        half = size >> 1
+        n_below += (size - half) * (rows[n_below + half] < row)  # a branch would be mispredicted
+        size = half
+    return n_below

@@ -1,0 +1,1 @@
+"""Finding one node's best split."""
