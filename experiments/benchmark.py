@@ -33,6 +33,7 @@ PARTS: dict[str, Callable[[stumps.Size], Iterable[str]]] = {
     "forest": trees.forest,
     "many-classes": trees.many_classes,
     "gradient": gradient_boosting.large,
+    "gradient-small": gradient_boosting.small,
     "gradient-tables": gradient_boosting.others,
     "gradient-regression": gradient_boosting.regression,
     "gradient-torch-loss": gradient_boosting.torch_loss,
@@ -67,7 +68,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     X, y = make_table(1000)
     for model in (stumps.ours(2), blends.our_stack(2), tb.RandomForestClassifier(2), gradient_boosting.ours(2)):
         model.fit(X, y).predict(X)  # compiling is measured by itself
-    gradient_boosting.ours(2).fit(X, y + (X[:, 0] > 1))
     print(describe_machine(), end="\n\n")
     with threadpool_limits(options.threads):
         for name in options.only:

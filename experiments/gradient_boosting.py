@@ -1,13 +1,14 @@
-"""Boosted trees against the approximate libraries, at the same settings."""
+"""Boosted trees against the binned libraries, at the same settings."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import log_loss, mean_pinball_loss, mean_poisson_deviance
 
@@ -15,6 +16,7 @@ import torch_boost as tb
 from experiments.measuring import race, table
 from experiments.stumps import TIED_TABLES, Size, growth, split, tied_table
 from torch_boost.data.synthetic import make_table
+from torch_boost.estimators.base import Estimator
 
 OURS = "torch_boost"
 RATE, LEAF_ROWS, LEVEL = 0.1, 20, 0.9
@@ -61,25 +63,44 @@ def peers(n_rounds: int, depth: int = 6, loss: str | None = None) -> dict[str, A
     return found
 
 
+class Measure(NamedTuple):
+    """The held-out loss that stands beside each time."""
+
+    name: str
+    method: str
+    loss: Callable[..., float]
+
+
+LOG_LOSS = Measure("log loss", "predict_proba", log_loss)
+
+
 def _race(
     title: str,
     models: dict[str, Any],
-    others: dict[str, Any],
+    baselines: dict[str, Any],
     data: tuple,
     size: Size,
-    measure: tuple[str, str, Callable[..., float]] = ("log loss", "predict_proba", log_loss),
+    measure: Measure = LOG_LOSS,
+    **fit_arguments: Any,
 ) -> Iterator[str]:
-    (X, y, X_test, y_test), models, (what, method, loss) = data, models | others, measure
-    times = race({name: partial(model.fit, X, y) for name, model in models.items()}, size.repeats)
-    fastest = min(times[name] for name in others)
-    losses = {name: loss(y_test, getattr(model, method)(X_test)) for name, model in models.items()}
-    rows = [(name, f"{times[name]:.2f}", f"{fastest / times[name]:.2f}", f"{losses[name]:.4f}") for name in models]
+    X, y, X_test, y_test = data
+    for model in models.values():
+        if isinstance(model, Estimator):  # so that its kernels are compiled, for as many threads
+            clone(model).set_params(n_estimators=2).fit(X[:50_000], y[:50_000], **fit_arguments)
+    models = models | baselines
+    times = race({name: partial(model.fit, X, y, **fit_arguments) for name, model in models.items()}, size.repeats)
+    fastest = min(times[name] for name in baselines)
+    rows = []
+    for name, model in models.items():
+        loss = measure.loss(y_test, getattr(model, measure.method)(X_test))
+        rows.append((name, f"{times[name]:.3f}", f"{fastest / times[name]:.2f}", f"{loss:.4f}"))
     yield f"### {title}: {X.shape[0]:,} x {X.shape[1]}, {count_rounds(size)} rounds"
-    yield table(("Model", "Fit, s", "Times the fastest peer", f"Test {what}"), rows)
+    yield table(("Model", "Fit, s", "Times the fastest baseline", f"Test {measure.name}"), rows)
 
 
-def _gradient_race(title: str, data: tuple, size: Size) -> Iterator[str]:
-    return _race(title, {OURS: ours(count_rounds(size))}, peers(count_rounds(size)), data, size)
+def _gradient_race(title: str, data: tuple, size: Size, depth: int = 6) -> Iterator[str]:
+    n_rounds = count_rounds(size)
+    return _race(title, {OURS: ours(n_rounds).set_params(max_depth=depth)}, peers(n_rounds, depth), data, size)
 
 
 def _generated(size: Size, n_rows: int) -> tuple[np.ndarray, ...]:
@@ -87,17 +108,37 @@ def _generated(size: Size, n_rows: int) -> tuple[np.ndarray, ...]:
 
 
 def large(size: Size) -> Iterator[str]:
-    data, models, others = _generated(size, 1_000_000), {OURS: ours(count_rounds(size))}, peers(count_rounds(size))
-    yield from _race("Gradient boosting", models, others, data, size)
-    if "XGBoost" in others:
-        both = models | {"XGBoost": others["XGBoost"]}
+    n_rounds = count_rounds(size)
+    for n_rows in (100_000, 1_000_000):
+        data = _generated(size, n_rows)
+        baselines = peers(n_rounds)
+        models = {OURS: ours(n_rounds), f"{OURS}, exact": ours(n_rounds).set_params(max_bins=None)}
+        if "LightGBM" in baselines:
+            models["LightGBM, quantised"] = clone(baselines["LightGBM"]).set_params(use_quantized_grad=True)
+        yield from _race("Gradient boosting", models, baselines, data, size)
+    if "XGBoost" in baselines:
+        both = {OURS: models[OURS], "XGBoost": baselines["XGBoost"]}
         times = race({name: partial(model.predict_proba, data[0]) for name, model in both.items()}, size.repeats)
         line = ", ".join(f"{name} {time:.2f} s" for name, time in times.items())
         yield f"Predicting those rows: {line}, a ratio of {times['XGBoost'] / times[OURS]:.1f}."
 
 
+def small(size: Size) -> Iterator[str]:
+    """Each round draws its rows, and scores a validation set of a quarter of their number."""
+    n_rounds = count_rounds(size)
+    baseline = peers(n_rounds).get("LightGBM")
+    if baseline is None:
+        return
+    for n_rows in (1000, 10_000):
+        data = split(*make_table(n_rows + size.rows(200_000)), n_rows)
+        models = {OURS: ours(n_rounds).set_params(subsample=0.8, random_state=0)}
+        baselines = {"LightGBM": baseline.set_params(subsample=0.8, subsample_freq=1)}
+        validation = [(data[2][: n_rows // 4], data[3][: n_rows // 4])]
+        yield from _race("With subsample and validation", models, baselines, data, size, eval_set=validation)
+
+
 def others(size: Size) -> Iterator[str]:
-    yield from _gradient_race("Gradient boosting", _generated(size, 100_000), size)
+    yield from _gradient_race("Depth 10", _generated(size, 100_000), size, depth=10)
     for title in TIED_TABLES:
         yield from _gradient_race(title, tied_table(title, size), size)
 
@@ -122,10 +163,9 @@ def regression(size: Size) -> Iterator[str]:
     }
     for loss, (draw, what, measure) in cases.items():
         data = (X, draw(np.exp(logs[0])), X_test, draw(np.exp(logs[1])))
-        model = tb.GradientBoostingRegressor(loss=loss, quantile=LEVEL, n_estimators=2, verbose=False)
-        model.fit(X[:1000], data[1][:1000]).set_params(n_estimators=count_rounds(size))  # which compiles its kernels
+        model = tb.GradientBoostingRegressor(loss=loss, quantile=LEVEL, n_estimators=count_rounds(size), verbose=False)
         title, others = f"{loss.capitalize()} regression", peers(count_rounds(size), loss=loss)
-        yield from _race(title, {OURS: model}, others, data, size, (what, "predict", measure))
+        yield from _race(title, {OURS: model}, others, data, size, Measure(what, "predict", measure))
 
 
 def torch_loss(size: Size) -> Iterator[str]:
@@ -135,12 +175,10 @@ def torch_loss(size: Size) -> Iterator[str]:
 
 
 def adaboost(size: Size) -> Iterator[str]:
-    for depth in (3, 6):
-        trees = {rows: tb.DecisionTreeClassifier(max_depth=depth, min_samples_leaf=rows) for rows in (1, LEAF_ROWS)}
-        boosted = partial(tb.AdaBoostClassifier, n_estimators=count_rounds(size), learning_rate=RATE, verbose=False)
-        models = {f"AdaBoost, min_samples_leaf={rows}": boosted(tree) for rows, tree in trees.items()}
-        title = f"AdaBoost on trees of depth {depth}"
-        yield from _race(title, models, peers(count_rounds(size), depth), _generated(size, 1_000_000), size)
+    tree = tb.DecisionTreeClassifier(max_depth=6, min_samples_leaf=LEAF_ROWS)
+    model = tb.AdaBoostClassifier(tree, n_estimators=count_rounds(size), learning_rate=RATE, verbose=False)
+    baselines = peers(count_rounds(size))
+    return _race("AdaBoost on exact trees", {"AdaBoost": model}, baselines, _generated(size, 1_000_000), size)
 
 
 def scaling(size: Size) -> Iterator[str]:

@@ -115,7 +115,7 @@ def small(size: Size) -> Iterator[str]:
 
 
 def _fit_alone(model: Any, n_rows: int) -> tuple[float, float]:
-    model.fit(*make_table(1000))
+    model.fit(*make_table(5000))  # enough rows to start the threads
     X, y = make_table(n_rows)
     times: list[float] = []
     extra = extra_peak_bytes(lambda: times.append(seconds(partial(model.fit, X, y))))
@@ -139,11 +139,12 @@ def compiling(size: Size) -> Iterator[str]:
     rows = []
     for name in ("AdaBoostClassifier", "GradientBoostingClassifier"):
         script = (
-            "import time, torch_boost as tb; from torch_boost.data.synthetic import make_table; X, y = make_table(100);"
-            f" start = time.perf_counter(); tb.{name}().fit(X, y); print(time.perf_counter() - start)"
+            "import time, torch_boost as tb; from torch_boost.data.synthetic import make_table;"
+            " X, y = make_table(5000); start = time.perf_counter();"
+            f" tb.{name}().fit(X, y).predict(X); print(time.perf_counter() - start)"
         )
         with tempfile.TemporaryDirectory() as cache:
             run = partial(subprocess.check_output, [sys.executable, "-c", script])
             rows.append((name, *(f"{float(run(env={**os.environ, 'NUMBA_CACHE_DIR': cache})):.1f}" for _ in range(2))))
     yield "### Compiling"
-    yield table(("A small fit", "The first time, s", "In a later process, s"), rows)
+    yield table(("A small fit and prediction", "The first time, s", "In a later process, s"), rows)
