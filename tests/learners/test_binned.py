@@ -112,6 +112,17 @@ def test_a_flag_that_is_set_in_30_of_a_million_rows_has_a_bin_of_its_own(flag):
     assert tree.predict([[0], [flag], [2]]).tolist() == [False, True, False]
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_long_column_has_the_bins_of_the_definition(dtype):
+    rng = np.random.default_rng(0)
+    column = rng.standard_normal(12_000).round(1).astype(dtype)  # with both zeros
+    column[rng.random(len(column)) < 0.1] = np.nan
+    column[:2] = np.inf, -np.inf
+    table = encode_table(column[:, None], None)
+    found = bins.find_bins(table, 20).numbered(table.values)
+    np.testing.assert_array_equal(found[:, 0], oracle.bin_numbers(column, np.ones(len(column), bool), 20))
+
+
 def test_a_sample_gives_about_the_bins_of_all_rows(monkeypatch):
     monkeypatch.setattr(bins, "SAMPLE_ROWS", 5000)
     found = bins.find_bins(encode_table(np.linspace(0, 1, 100_000)[:, None], None), 16)

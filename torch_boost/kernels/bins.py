@@ -21,6 +21,7 @@ from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import midpoints
 from torch_boost.data.sparse import Matrix, SparseMatrix
 from torch_boost.data.table import Table
+from torch_boost.kernels.cpu.index.bins import sorted_present
 from torch_boost.kernels.cpu.runtime.threads import for_each, serial_torch, thread_count
 from torch_boost.kernels.hashing import Stream, hashed
 
@@ -177,16 +178,14 @@ def _read_columns(values: Tensor, rows: Tensor | None, features: np.ndarray) -> 
 
 def _bin_column(cells: np.ndarray, n_rows: int, max_bins: int) -> ColumnBins:
     """Return the bins of a column that has these `cells`, and zeros in the rest of its rows."""
-    values, counts = np.unique(cells, return_counts=True)
-    n_values = len(values) - int(len(values) > 0 and np.isnan(values[-1]))
-    values = values[:n_values] + 0  # without a negative zero
-    counts = counts[:n_values]
+    values = sorted_present(cells)
     if n_rows > len(cells):
-        zero = values.searchsorted(0)
-        if zero == n_values or values[zero] != 0:
-            values = np.insert(values, zero, 0)
-            counts = np.insert(counts, zero, 0)
-        counts[zero] += n_rows - len(cells)
+        values = np.insert(values, values.searchsorted(0), 0)
+    starts = np.flatnonzero(np.append(len(values) > 0, values[1:] != values[:-1]))
+    counts = np.diff(starts, append=len(values))
+    values = values[starts] + 0  # without a negative zero
+    if n_rows > len(cells):
+        counts[values.searchsorted(0)] += n_rows - len(cells) - 1
     if len(values) <= max_bins:
         return ColumnBins(values, values, is_cut=False)
     ends = counts.cumsum()

@@ -18,6 +18,7 @@ _MISSING = 2**31 - 1  # the key of any NaN, above that of infinity
 _TILE_ROWS = 256
 _DIGITS, _DIGIT_BITS = 3, 11
 _RADIX = 2**_DIGIT_BITS
+_FEWEST_RADIX_ROWS = 10_000  # for fewer, it is not worth its compiling
 BLOCK_WIDTH = 8  # features whose codes lie side by side, so that a row's update reads one cache line for them all
 MAX_BINS = 8000
 CACHED_BYTES = 480_000  # of histograms that are added to at once: with the rows passing by, they fit a 1 MB cache
@@ -56,6 +57,15 @@ def sort_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     n_threads = min(n_threads, max(2, n_features // 4))  # so that their keys take no more room than the result
     for_each(sort, [slice(first, None, n_threads) for first in range(n_threads)], n_threads)
     return order, n_present
+
+
+def sorted_present(column: np.ndarray) -> np.ndarray:
+    """Return a column's values in ascending order, without the missing ones."""
+    if column.dtype != np.float32 or len(column) < _FEWEST_RADIX_ROWS:
+        return np.sort(column[column == column])
+    order = column.view(np.int32).copy()
+    n_present = _radix_sort(order, np.empty((2, len(column)), np.uint64), np.empty((_DIGITS, _RADIX), np.int32))
+    return column.take(order[:n_present] & ROW_BITS)
 
 
 def _sort_wide(column: np.ndarray, order: np.ndarray) -> int:
