@@ -23,15 +23,18 @@ def our_stack(n_rounds: int, **arguments: object) -> tb.StackingClassifier:
 
 
 def stacking(size: Size) -> Iterator[str]:
-    n_rows, n_rounds = size.rows(100_000), max(1, size.rounds // 5)
+    n_rows = size.rows(100_000)
+    n_rounds = max(1, size.rounds // 5)
     X, y, X_test, y_test = split(*make_table(3 * n_rows), n_rows)
     members = [
         ("boost", ensemble.AdaBoostClassifier(n_estimators=n_rounds)),
         ("bag", ensemble.BaggingClassifier(tree.DecisionTreeClassifier(max_depth=1), 32, random_state=0)),
         ("tree", tree.DecisionTreeClassifier(max_depth=6)),
     ]
-    ours, theirs = our_stack(n_rounds), ensemble.StackingClassifier(members, n_jobs=torch.get_num_threads())
-    slow, fast = seconds(partial(theirs.fit, X, y)), race({"": partial(ours.fit, X, y)}, size.repeats)[""]
+    ours = our_stack(n_rounds)
+    theirs = ensemble.StackingClassifier(members, n_jobs=torch.get_num_threads())
+    slow = seconds(partial(theirs.fit, X, y))
+    fast = race({"": partial(ours.fit, X, y)}, size.repeats)[""]
     rows = [
         (name, f"{lap:.2f}", f"{slow / lap:.1f}", f"{100 * model.score(X_test, y_test):.2f}")
         for name, model, lap in (("torch_boost", ours, fast), ("scikit-learn", theirs, slow))

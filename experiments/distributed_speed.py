@@ -78,7 +78,8 @@ def _two_ranks(title: str, make: Callable[[int], Any], size: Size) -> Iterator[s
 
     def row(ranks: list[Measured]) -> tuple[object, ...]:
         time = statistics.median(map(max, zip(*(rank.times for rank in ranks), strict=True)))
-        index, peak = max(rank.index_bytes for rank in ranks), max(rank.peak_bytes for rank in ranks)
+        index = max(rank.index_bytes for rank in ranks)
+        peak = max(rank.peak_bytes for rank in ranks)
         speed = statistics.median(alone.times) / time
         return len(ranks), f"{time:.2f}", f"{speed:.2f}", f"{index / 1e6:.1f}" if index else "", f"{peak / 1e6:.0f}"
 

@@ -24,7 +24,8 @@ def digits(device: torch.device) -> tuple[TensorDataset, TensorDataset, TensorDa
     bundled = load_digits()
     images = torch.tensor(bundled.images / 16, dtype=torch.float32, device=device)[:, None]
     labels = torch.tensor(bundled.target, device=device)
-    old, new = (labels < FIRST_NEW_DIGIT).nonzero()[:, 0], (labels >= FIRST_NEW_DIGIT).nonzero()[:, 0]
+    old = (labels < FIRST_NEW_DIGIT).nonzero()[:, 0]
+    new = (labels >= FIRST_NEW_DIGIT).nonzero()[:, 0]
     known, train, test = (TensorDataset(images[rows], labels[rows]) for rows in (old, new[::2], new[1::2]))
     return known, train, test
 
@@ -64,7 +65,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     backbone = pretrained(*known.tensors)
     head = boost(backbone, train, options.rounds)
 
-    network, (images, labels) = nn.Sequential(backbone, head.module_), test.tensors
+    network = nn.Sequential(backbone, head.module_)
+    (images, labels) = test.tensors
     scores = network(images)
     accuracy = (scores.argmax(1) + FIRST_NEW_DIGIT == labels).float().mean()
     print(f"Accuracy on {len(labels)} images of new digits, scored on {scores.device}: {accuracy:.1%}")

@@ -51,7 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if device.type == "cuda":
         torch.cuda.set_device(device)  # timers wait for the current device
 
-    setting, failed = Setting(device, options.scale, options.features, options.rounds), False
+    setting = Setting(device, options.scale, options.features, options.rounds)
+    failed = False
     print(describe(device), end="\n\n", flush=True)
     for name in options.only:
         try:

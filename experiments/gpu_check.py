@@ -83,7 +83,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--commit", help="to record, where the checkout is a copy without its history")
     parser.add_argument("--limit", type=float, default=570, help="seconds, after which work is stopped and fails")
     options, for_benchmark = parser.parse_known_args(arguments)
-    deadline, verdicts = time.monotonic() + options.limit, []
+    deadline = time.monotonic() + options.limit
+    verdicts = []
     try:
         device = resolve_device(options.device, torch.device("cpu"))
     except ValueError as error:
@@ -95,7 +96,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     print(f"Writing to {options.out}", flush=True)
     with options.out.open("a") as file:
         for stage in plan(options, for_benchmark):
-            start, fence = time.monotonic(), "```\n" * (stage.arguments[0] == "pytest")
+            start = time.monotonic()
+            fence = "```\n" * (stage.arguments[0] == "pytest")
             print(f"## {stage.title}\n\n{fence}", end="", file=file, flush=True)
             verdicts.append(run(stage.arguments, min(stage.share * options.limit, deadline - start), file))
             ending = f"{stage.title}: {verdicts[-1]} after {time.monotonic() - start:.0f} s"

@@ -15,7 +15,8 @@ from experiments.stumps import Size
 
 
 def ensembles(setting: Setting) -> Iterator[str]:
-    n_rows, n_rounds = setting.rows(500_000), max(1, setting.rounds // 5)
+    n_rows = setting.rows(500_000)
+    n_rounds = max(1, setting.rounds // 5)
     X, y, X_test, y_test = (part[:n_rows] for part in setting.data)
     models = {
         "64 bagged stumps": tb.BaggingClassifier(tb.DecisionStumpClassifier("gini"), 64),

@@ -38,7 +38,8 @@ def _timed_booster(X: Any, y: Any, n_rounds: int, **arguments: Any) -> tuple[flo
 
 def fit(setting: Setting) -> Iterator[str]:
     X, y = setting.data[:2]
-    on, n_rounds = setting.on, setting.timed_rounds
+    on = setting.on
+    n_rounds = setting.timed_rounds
     times = {name: _timed_booster(X, y, n_rounds, algorithm=name, **on) for name in ("discrete", "real", "gentle")}
     there = [torch.from_numpy(part).to(setting.device) for part in (X, y)]
     times["discrete, X already on the device"] = _timed_booster(there[0], there[1], n_rounds, **on)
@@ -48,7 +49,8 @@ def fit(setting: Setting) -> Iterator[str]:
     yield setting.title("Rounds")
     yield table(("Model", "Set-up, s", "Round, ms", "Times the reference"), rows)
 
-    rate, moved = copy_bandwidth(setting), BYTES_PER_CELL * X.size + BYTES_PER_ROW * len(X)
+    rate = copy_bandwidth(setting)
+    moved = BYTES_PER_CELL * X.size + BYTES_PER_ROW * len(X)
     yield (
         f"A copy moves {rate / 1e9:,.1f} GB/s. A round must move {moved / 1e9:.2f} GB (calculated), so its floor is "
         f"{1e3 * moved / rate:.3f} ms."
@@ -60,7 +62,8 @@ def fit(setting: Setting) -> Iterator[str]:
 def _discrete_round(backend: Backend, log_weights: Tensor, labels: np.ndarray) -> Callable[[], None]:
     """Start boosting from `log_weights` [members, rows], and return the function that runs a round."""
     classes = torch.from_numpy(labels).to(log_weights.device).expand_as(log_weights)
-    weights, each = backend.boost(Problem(Criterion.ERROR, 2), log_weights, classes), log_weights.new_ones(len(classes))
+    weights = backend.boost(Problem(Criterion.ERROR, 2), log_weights, classes)
+    each = log_weights.new_ones(len(classes))
     rule = Discrete(Terms(1.0, 2, 2 * each, len(labels) * each, tolerance(len(labels)), False), weights.xp)
     running = each.bool() if weights.xp is torch else each.bool().numpy()
     return lambda: weights.scale(-rule.vote(weights.best_splits().class_weights)[0], running)
@@ -85,7 +88,8 @@ def tuning(setting: Setting) -> Iterator[str]:
 
     X, y = setting.data[:2]
     backend = TritonBackend(encode_table(X), setting.device, 2)
-    default, equal = backend.tiling, torch.zeros((1, len(y)), dtype=torch.float64, device=setting.device)
+    default = backend.tiling
+    equal = torch.zeros((1, len(y)), dtype=torch.float64, device=setting.device)
     changes: list[dict[str, Any]] = [{}, *({"bands": n} for n in (0, 1, 2, 6)), {"cells": 256}, {"summed_bins": 2}]
     rows = []
     for change in changes:
@@ -126,8 +130,10 @@ def peers(setting: Setting) -> Iterator[str]:
 
 
 def large(setting: Setting) -> Iterator[str]:
-    n_parts, n_rows = 20, setting.rows(5_000_000)
-    X, y = np.empty((n_parts, n_rows, setting.features), np.float32), np.empty((n_parts, n_rows), np.int8)
+    n_parts = 20
+    n_rows = setting.rows(5_000_000)
+    X = np.empty((n_parts, n_rows, setting.features), np.float32)
+    y = np.empty((n_parts, n_rows), np.int8)
 
     def generate(seed: int) -> None:
         X[seed], y[seed] = synthetic.make_table(n_rows, setting.features, seed)

@@ -26,7 +26,8 @@ def checks(setting: Setting) -> Iterator[str]:
 
 
 def boosting(setting: Setting) -> Iterator[str]:
-    (X, y, X_test, y_test), n_rounds = setting.data, max(2, setting.rounds // 5)
+    (X, y, X_test, y_test) = setting.data
+    n_rounds = max(2, setting.rounds // 5)
     ours = tb.GradientBoostingClassifier(n_estimators=n_rounds + 5, verbose=False, **setting.on)
     ours.fit(X[:200], y[:200])  # the kernels' check, and compiling
     begun: list[Training] = []
@@ -44,14 +45,16 @@ def boosting(setting: Setting) -> Iterator[str]:
     for name, model in models.items():
         model.fit(X[:200], y[:200]).predict(X[:200])
         torch.cuda.empty_cache()  # XGBoost has an allocator of its own
-        fit, predict = seconds(partial(model.fit, X, y)), seconds(partial(model.predict, X_test))
+        fit = seconds(partial(model.fit, X, y))
+        predict = seconds(partial(model.predict, X_test))
         accuracy = 100 * model.score(X_test, y_test)
         yield f"{name} fits {n_rounds} rounds in {fit:.3f} s, and predicts in {predict:.3f} s, {accuracy:.2f}% right."
 
 
 def forest(setting: Setting) -> Iterator[str]:
     X, y, X_test, y_test = (part[: setting.rows(1_000_000)] for part in setting.data)
-    n_trees, rows = max(2, setting.rounds // 5), []
+    n_trees = max(2, setting.rounds // 5)
+    rows = []
     for place in (setting.on, {"device": torch.device("cpu")}):
         model = tb.RandomForestClassifier(2, random_state=0, verbose=False, **place)
         model.fit(X[:5000], y[:5000]).set_params(n_estimators=n_trees).predict(X[:200])  # compiling

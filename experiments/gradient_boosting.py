@@ -19,7 +19,9 @@ from torch_boost.data.synthetic import make_table
 from torch_boost.estimators.base import Estimator
 
 OURS = "torch_boost"
-RATE, LEAF_ROWS, LEVEL = 0.1, 20, 0.9
+RATE = 0.1
+LEAF_ROWS = 20
+LEVEL = 0.9
 IN_THEIR_WORDS: dict[str, dict[str, dict[str, Any]]] = {
     "poisson": {"XGBoost": {"objective": "count:poisson"}, "LightGBM": {"objective": "poisson"}},
     "quantile": {
@@ -142,7 +144,8 @@ def others(size: Size) -> Iterator[str]:
     for title in TIED_TABLES:
         yield from _gradient_race(title, tied_table(title, size), size)
 
-    n_rows, rng = size.rows(100_000), np.random.default_rng(0)
+    n_rows = size.rows(100_000)
+    rng = np.random.default_rng(0)
     X, y = make_table(2 * n_rows)
     classes = (X[:, :10] + X[:, 10:20] * X[:, :1] / 2 + rng.gumbel(size=(len(X), 10))).argmax(1)
     yield from _gradient_race("Ten classes", split(X, classes, n_rows), size)
@@ -155,7 +158,8 @@ def others(size: Size) -> Iterator[str]:
 
 
 def regression(size: Size) -> Iterator[str]:
-    (X, y, X_test, y_test), rng = _generated(size, 1_000_000), np.random.default_rng(0)
+    (X, y, X_test, y_test) = _generated(size, 1_000_000)
+    rng = np.random.default_rng(0)
     logs = [labels + np.sin(rows[:, 2]) / 2 for rows, labels in ((X, y), (X_test, y_test))]
     cases: dict[str, Any] = {
         "poisson": (rng.poisson, "deviance", mean_poisson_deviance),
@@ -164,13 +168,15 @@ def regression(size: Size) -> Iterator[str]:
     for loss, (draw, what, measure) in cases.items():
         data = (X, draw(np.exp(logs[0])), X_test, draw(np.exp(logs[1])))
         model = tb.GradientBoostingRegressor(loss=loss, quantile=LEVEL, n_estimators=count_rounds(size), verbose=False)
-        title, others = f"{loss.capitalize()} regression", peers(count_rounds(size), loss=loss)
+        title = f"{loss.capitalize()} regression"
+        others = peers(count_rounds(size), loss=loss)
         yield from _race(title, {OURS: model}, others, data, size, Measure(what, "predict", measure))
 
 
 def torch_loss(size: Size) -> Iterator[str]:
     written = ours(count_rounds(size)).set_params(loss=torch.nn.BCEWithLogitsLoss(reduction="none"))
-    built_in, data = {"Built in": ours(count_rounds(size))}, _generated(size, 1_000_000)
+    built_in = {"Built in": ours(count_rounds(size))}
+    data = _generated(size, 1_000_000)
     return _race("Log loss written in torch", {"In torch": written}, built_in, data, size)
 
 

@@ -28,7 +28,9 @@ class Split(NamedTuple):
 
     def loss(self, model: Any) -> float:
         """Fit `model`, and return its held-out log loss or mean squared error."""
-        X, y, model = self.X[self.n_train :], self.y[self.n_train :], self.fit(model)
+        X = self.X[self.n_train :]
+        y = self.y[self.n_train :]
+        model = self.fit(model)
         return log_loss(y, model.predict_proba(X)) if is_classifier(model) else mean_squared_error(y, model.predict(X))
 
 
@@ -45,8 +47,10 @@ def public(folder: Path, name: str, most_rows: int | None = None) -> Split:
 
 def generated(n_rows: int, n_levels: int, effect: float = 1.0) -> Split:
     """Return four numbers, and equally common categories whose log odds have the standard deviation `effect`."""
-    rng, n_all = np.random.default_rng(0), n_rows + 20_000
-    values, level = rng.normal(size=(n_all, 4)), rng.integers(0, n_levels, n_all)
+    rng = np.random.default_rng(0)
+    n_all = n_rows + 20_000
+    values = rng.normal(size=(n_all, 4))
+    level = rng.integers(0, n_levels, n_all)
     odds = values[:, 0] + values[:, 1] * values[:, 2] + effect * rng.normal(size=n_levels)[level]
     X = pd.DataFrame(values).add_prefix("x").assign(level=pd.Categorical(level))
     return Split(X, odds > rng.logistic(size=n_all), n_rows)
@@ -67,7 +71,8 @@ def beside_xgboost(data: Split, n_rounds: int) -> tuple[float, float]:
 
 def as_codes(data: Split, columns: list[str]) -> Split:
     """Replace these categorical columns by numbers in a random order."""
-    rng, X = np.random.default_rng(0), data.X
+    rng = np.random.default_rng(0)
+    X = data.X
     codes = {name: rng.permutation(len(X[name].cat.categories))[X[name].cat.codes] for name in columns}
     return data._replace(X=X.assign(**codes))
 
@@ -97,7 +102,8 @@ def _category_row(title: str, data: Split, columns: list[str]) -> list[str]:
         (data._replace(X=data.X.drop(columns=columns)), ours()),
         (data, ours(category_smoothing=0)),
     ]
-    cells, y = [title, f"{data.n_train:,}"], data.y[data.n_train :]
+    cells = [title, f"{data.n_train:,}"]
+    y = data.y[data.n_train :]
     for own, model in fits:
         shares = own.fit(model).predict_proba(own.X[own.n_train :])[:, 1]
         cells.append(f"{log_loss(y, shares):.4f} ({roc_auc_score(y, shares):.3f})")

@@ -40,7 +40,8 @@ def race(runners: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, fl
 
 def extra_peak_bytes(work: Callable[[], Any]) -> int:
     """Return how far the process's resident memory rises during `work`, sampled every 2 ms."""
-    process, done = psutil.Process(), threading.Event()
+    process = psutil.Process()
+    done = threading.Event()
     samples = [process.memory_info().rss]
 
     def sample() -> None:

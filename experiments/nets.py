@@ -12,7 +12,10 @@ from experiments.measuring import race, table
 from experiments.stumps import Size, split
 from torch_boost.data.synthetic import make_table
 
-MEMBERS, HIDDEN_UNITS, BATCH_SIZE, LEARNING_RATE = 32, 32, 64, 0.003
+MEMBERS = 32
+HIDDEN_UNITS = 32
+BATCH_SIZE = 64
+LEARNING_RATE = 0.003
 
 
 def _network(n_features: int) -> nn.Module:
@@ -34,7 +37,9 @@ def bagged_nets(size: Size, device: torch.device | str = "cpu") -> Iterator[str]
     n_rows = size.rows(100_000)
     X, y, X_test, y_test = (torch.from_numpy(part).to(device) for part in split(*make_table(2 * n_rows), n_rows))
     member = tb.NetClassifier(_network(X.shape[1]), epochs=1, batch_size=BATCH_SIZE, lr=LEARNING_RATE, verbose=False)
-    bag, looped, y = tb.BaggingClassifier(member, MEMBERS, random_state=0, verbose=False), {}, y.long()
+    bag = tb.BaggingClassifier(member, MEMBERS, random_state=0, verbose=False)
+    looped = {}
+    y = y.long()
     draws = [torch.from_numpy(rows).to(device) for rows in bag.fit(X, y).estimators_samples_]
 
     def by_estimator() -> None:

@@ -25,7 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error(f"--out {options.out} is in use. Name a new or empty folder")
     options.out.mkdir(parents=True, exist_ok=True)
 
-    setting, tables = Setting(options.data, options.out, options.most_rounds), {}
+    setting = Setting(options.data, options.out, options.most_rounds)
+    tables = {}
     for part in options.only:
         print(f"Running {part}...", file=sys.stderr)
         tables[part] = pd.DataFrame(map(_cells, PARTS[part](setting)))

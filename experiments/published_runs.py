@@ -14,9 +14,13 @@ from torch_boost import analysis, plot
 from torch_boost.io.atomic import replacing
 from torch_boost.plot.curves import draw_errors
 
-COURSE, BOOK, RERUN = "Lin's course", "Hastie et al.", "rerun"
-EXPERIMENTS, MARGINS = "Freund, Schapire 1996", "Schapire et al. 1997"
-COURSE_SEEDS, SPHERE_SEEDS = 20, 5
+COURSE = "Lin's course"
+BOOK = "Hastie et al."
+RERUN = "rerun"
+EXPERIMENTS = "Freund, Schapire 1996"
+MARGINS = "Schapire et al. 1997"
+COURSE_SEEDS = 20
+SPHERE_SEEDS = 5
 Pair = tuple[Any, Any]
 
 
@@ -116,9 +120,12 @@ def satimage(setting: Setting) -> Iterator[Result]:
 
 def letter(setting: Setting) -> Iterator[Result]:
     train, test = _read(setting, "letter")
-    model, n_train, n_test = _boosted_trees(setting, 1000).fit(*train), len(train[1]), len(test[1])
+    model = _boosted_trees(setting, 1000).fit(*train)
+    n_train = len(train[1])
+    n_test = len(test[1])
     curves = analysis.error_curves(model, *train, eval_set=test).reindex(range(1, 1001)).ffill()
-    tested, trained = curves["validation"], curves["training"]
+    tested = curves["validation"]
+    trained = curves["training"]
     yield from _trees_and_stumps(setting, train, test, tested[100], ("13.8", "6.8", "3.3", "15.0"))
     yield from setting.judged(100, percent("scikit-learn", "100 boosted trees", "2.8", tested[100], n_test))
     for n_rounds, theirs in ((5, "8.4"), (1000, "3.1")):
@@ -148,7 +155,8 @@ def spheres(setting: Setting) -> Iterator[Result]:
     real, discrete = (
         tb.AdaBoostClassifier(n_estimators=setting.rounds(400), algorithm=a) for a in ("real", "discrete")
     )
-    by_real, by_discrete = errors(real).mean(), errors(discrete).mean()
+    by_real = errors(real).mean()
+    by_discrete = errors(discrete).mean()
     yield from setting.judged(
         400,
         percent(BOOK, "400 boosted stumps, `real`", "5.8", by_real, 10_000),
@@ -176,7 +184,8 @@ def _boosted_trees(setting: Setting, n_rounds: int) -> tb.AdaBoostClassifier:
 def _trees_and_stumps(
     setting: Setting, train: Pair, test: Pair, boosted: float, theirs: tuple[str, str, str, str]
 ) -> Iterator[Result]:
-    bagging, n_test = tb.BaggingClassifier(_tree(), setting.rounds(100), voting="hard", random_state=0), len(test[1])
+    bagging = tb.BaggingClassifier(_tree(), setting.rounds(100), voting="hard", random_state=0)
+    n_test = len(test[1])
     stumps = tb.AdaBoostClassifier(n_estimators=setting.rounds(200), algorithm="real")
     yield percent(EXPERIMENTS, "one tree", theirs[0], error(_tree().fit(*train), test), n_test)
     yield from setting.judged(
@@ -190,7 +199,8 @@ def _trees_and_stumps(
 
 
 def _draw(setting: Setting, part: str, what: str, model: Any, train: Pair, test: Pair, stages: list[int]) -> None:
-    figure, n_rounds = Figure((9.6, 3.4), layout="constrained"), len(model.estimator_weights_)
+    figure = Figure((9.6, 3.4), layout="constrained")
+    n_rounds = len(model.estimator_weights_)
     left, right = figure.subplots(1, 2)
     figure.suptitle(f"{part.capitalize()}: {what}")
     table = analysis.error_curves(model, *train, eval_set=test)

@@ -18,7 +18,8 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="the image to write")
     out = parser.parse_args().out
 
-    (X, y), held_out = make_moons(400, noise=0.16, random_state=0), make_moons(10_000, noise=0.16, random_state=1)
+    (X, y) = make_moons(400, noise=0.16, random_state=0)
+    held_out = make_moons(10_000, noise=0.16, random_state=1)
     model = tb.AdaBoostClassifier(n_estimators=N_ROUNDS).fit(X, y)
     figure = Figure((11.5, 3.5), layout="constrained")
     left, middle, right = figure.subplots(1, 3)

@@ -16,7 +16,8 @@ from experiments.measuring import extra_peak_bytes, in_fresh_process, race, tabl
 from experiments.stumps import Size
 
 OURS = "torch_boost"
-ROWS, COLUMNS = 100_000, 50_000
+ROWS = 100_000
+COLUMNS = 50_000
 WORDS = 130  # in a document, of which about 100 are distinct
 TELLING = 2000  # the commonest words, on which the class depends
 CASES = {"stumps": ("{} boosted stumps", 1), "gradient": ("{} rounds of depth 6", 5), "forest": ("{} bagged trees", 25)}
@@ -25,13 +26,15 @@ CASES = {"stumps": ("{} boosted stumps", 1), "gradient": ("{} rounds of depth 6"
 @cache
 def word_counts(n_rows: int, n_columns: int, seed: int = 0) -> tuple[sparse.csr_matrix, np.ndarray]:
     """Return documents whose words have Zipf's frequencies, in no order of columns, and two classes."""
-    rng, language = np.random.default_rng(seed), np.random.default_rng(2**32)
+    rng = np.random.default_rng(seed)
+    language = np.random.default_rng(2**32)
     shares = 1 / np.arange(1, n_columns + 1)
     ranks = rng.choice(n_columns, (n_rows, WORDS), p=shares / shares.sum())
     leaning = np.append(language.standard_normal(TELLING) * np.log(np.arange(2, TELLING + 2)), 0.0)
     signal = leaning[ranks.clip(max=TELLING)].sum(1)
     expected = WORDS * leaning[np.arange(n_columns).clip(max=TELLING)] @ shares / shares.sum()
-    columns, starts = language.permutation(n_columns)[ranks].ravel(), np.arange(n_rows + 1) * WORDS
+    columns = language.permutation(n_columns)[ranks].ravel()
+    starts = np.arange(n_rows + 1) * WORDS
     X = sparse.csr_matrix((np.ones(ranks.size, np.float32), columns, starts), (n_rows, n_columns))
     X.sum_duplicates()
     return X.copy(), (signal + rng.normal(0, signal.std() / 3, n_rows) > expected).astype(np.int64)
@@ -88,7 +91,8 @@ def against_peers(case: str, size: Size) -> Iterator[str]:
 
 def _memory(case: str, size: Size) -> tuple[int, int, int]:
     """Return the bytes of the table, of the fit's peak, and of the model."""
-    model, (X, y) = _compiled(_ours(case, size)), word_counts(size.rows(ROWS), size.rows(COLUMNS))
+    model = _compiled(_ours(case, size))
+    (X, y) = word_counts(size.rows(ROWS), size.rows(COLUMNS))
     peak = extra_peak_bytes(partial(model.fit, X, y))
     return X.data.nbytes + X.indices.nbytes + X.indptr.nbytes, peak, sum(b.nbytes for b in model.module_.buffers())
 
@@ -104,7 +108,8 @@ def memory(size: Size) -> Iterator[str]:
 
 
 def scaling(size: Size) -> Iterator[str]:
-    n_rows, n_columns = size.rows(ROWS), size.rows(COLUMNS)
+    n_rows = size.rows(ROWS)
+    n_columns = size.rows(COLUMNS)
     shapes = [(n_rows // 10, n_columns), (n_rows, n_columns), (n_rows, 10 * n_columns)]
     tables = {"{:,} x {:,}, s".format(*shape): word_counts(*shape) for shape in shapes}
     rows = []

@@ -15,7 +15,8 @@ from experiments.measuring import extra_peak_bytes, in_fresh_process, race, tabl
 from experiments.stumps import Size, split
 from torch_boost.data.synthetic import make_table
 
-OURS, THEIRS = "torch_boost", "scikit-learn"
+OURS = "torch_boost"
+THEIRS = "scikit-learn"
 
 
 def _tables(size: Size) -> Iterator[tuple[tuple[np.ndarray, ...], Size]]:
@@ -58,7 +59,8 @@ def _forests() -> dict[str, Any]:
 
 
 def _forest_bytes(name: str, n_rows: int) -> int:
-    model, (X, y) = _forests()[name], make_table(n_rows)
+    model = _forests()[name]
+    (X, y) = make_table(n_rows)
     model.fit(X[:200], y[:200])
     return extra_peak_bytes(partial(model.fit, X, y))
 

@@ -17,7 +17,8 @@ def read(folder: Path, name: str) -> tuple[pd.DataFrame, pd.Series]:
 
 
 def prices(folder: Path) -> None:
-    train, (X, y) = read(folder, "california_train"), read(folder, "california_test")
+    train = read(folder, "california_train")
+    (X, y) = read(folder, "california_test")
     for model in (
         tb.AdaBoostRegressor(),
         tb.AdaBoostRegressor(tb.DecisionTreeRegressor(max_depth=10)),
@@ -28,7 +29,8 @@ def prices(folder: Path) -> None:
 
 
 def probabilities(folder: Path) -> None:
-    train, (X, y) = read(folder, "spambase_train"), read(folder, "spambase_test")
+    train = read(folder, "spambase_train")
+    (X, y) = read(folder, "spambase_test")
     tree = tb.DecisionTreeClassifier(max_depth=6)
     for model in (
         DummyClassifier(),
@@ -47,7 +49,8 @@ def probabilities(folder: Path) -> None:
         tb.GradientBoostingClassifier(),
     ):
         model.fit(*train)
-        loss, error = log_loss(y, model.predict_proba(X)), 1 - model.score(X, y)
+        loss = log_loss(y, model.predict_proba(X))
+        error = 1 - model.score(X, y)
         print(f"log loss {loss:.3f}  error {error:.1%}  {model}", flush=True)
 
 

@@ -6,14 +6,16 @@ import numpy as np
 import torch
 from triton.runtime import interpreter
 
-NOBODY, SEVERAL = -1, -2
+NOBODY = -1
+SEVERAL = -2
 
 
 class Shadow:
     """Which program of a launch has read and written each element of a tensor."""
 
     def __init__(self, tensor):
-        self.start, self.size = tensor.data_ptr(), tensor.element_size()
+        self.start = tensor.data_ptr()
+        self.size = tensor.element_size()
         count = 1 + sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
         self.end = self.start + count * self.size
         self.reader, self.writer = np.full((2, count), NOBODY)
@@ -28,7 +30,8 @@ class Shadow:
     def touch(self, addresses, program, writing):
         places = (addresses - self.start) // self.size
         assert not self.atomic[places].any(), "a race: an atomic changes this element"
-        reader, writer = self.reader[places], self.writer[places]
+        reader = self.reader[places]
+        writer = self.writer[places]
         unshared = (reader == NOBODY) | (reader == program)
         assert ((writer == NOBODY) | (writer == program)).all(), "a race: another program writes this element"
         if writing:
@@ -40,7 +43,9 @@ class Shadow:
 
 def watch_memory(monkeypatch):
     """Fail a launch that reaches outside its tensors, or whose result could depend on the order of its programs."""
-    builder, run_grid, shadows = interpreter.interpreter_builder, interpreter.GridExecutor.__call__, []
+    builder = interpreter.interpreter_builder
+    run_grid = interpreter.GridExecutor.__call__
+    shadows = []
     run_atomic = builder.create_atomic_rmw
 
     def run_watched(executor, *arguments, **options):
@@ -50,7 +55,8 @@ def watch_memory(monkeypatch):
     def reached(pointers, mask):
         addresses = pointers.data[np.broadcast_to(mask.data.astype(bool), pointers.data.shape)]
         if addresses.size:
-            low, high = int(addresses.min()), int(addresses.max())
+            low = int(addresses.min())
+            high = int(addresses.max())
             shadow = next((own for own in shadows if own.start <= low and high < own.end), None)
             assert shadow is not None, "an access outside the kernel's tensors"
             yield shadow, addresses
@@ -77,7 +83,9 @@ def watch_memory(monkeypatch):
 
 def hasten(monkeypatch):
     """Spare the interpreter two pieces of work that take most of its time and change no result."""
-    patch_language, run_grid, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, set()
+    patch_language = interpreter._patch_lang
+    run_grid = interpreter.GridExecutor.__call__
+    patched = set()
 
     def patch_once_per_launch(function):  # the interpreter patches the language again at every call of a helper
         if function.__module__ not in patched:

@@ -94,8 +94,10 @@ def adaboost(X, y, w, n_rounds, algorithm="discrete", rate=1.0, criterion=None):
     """Return the training rows' scores [rows, classes] and each round's error, up to any perfect learner."""
     n_classes = y.max() + 1
     own = {"discrete": "error" if n_classes == 2 else "gini", "real": "exponential", "gentle": "gini"}[algorithm]
-    smoothing, w = 0.5 / np.count_nonzero(w), w / w.sum()
-    scores, errors = np.zeros((len(y), n_classes)), []
+    smoothing = 0.5 / np.count_nonzero(w)
+    w = w / w.sum()
+    scores = np.zeros((len(y), n_classes))
+    errors = []
     for _ in range(n_rounds):
         left = best_split(X, y, w, criterion or own, n_classes).left
         sides = [(rows, class_weights(y, w, rows, n_classes)) for rows in (left, ~left) if w[rows].any()]
@@ -108,9 +110,11 @@ def adaboost(X, y, w, n_rounds, algorithm="discrete", rate=1.0, criterion=None):
                 vote = rate * (math.log((1 - error) / error) + math.log(n_classes - 1)) / 2
                 choice = heaviest(weights)
             elif algorithm == "real":
-                vote, choice = rate * math.log((weights[1] + smoothing) / (weights[0] + smoothing)) / 2, 1
+                vote = rate * math.log((weights[1] + smoothing) / (weights[0] + smoothing)) / 2
+                choice = 1
             else:
-                vote, choice = rate * (weights[1] - weights[0]) / sum(weights), 1
+                vote = rate * (weights[1] - weights[0]) / sum(weights)
+                choice = 1
             scores[rows, choice] += vote
             w[rows] *= np.exp(np.where(y[rows] == choice, -vote, vote))
         w = w / w.sum()
@@ -147,7 +151,9 @@ def best_node_splits(X, y, w, criterion, n_classes, categorical, limits, root_we
     """Return, in order, all the splits of a node's rows that tie for the best; none if it must be a leaf."""
     if len(y) < limits.min_samples_split or len(np.unique(y)) < 2:
         return []
-    least, w, splits = limits.min_weight_fraction_leaf * root_weight / w.sum(), w / w.sum(), []
+    least = limits.min_weight_fraction_leaf * root_weight / w.sum()
+    w = w / w.sum()
+    splits = []
     every_set = n_classes <= 2 and limits.min_samples_leaf == 1 and not least
     for feature, x in enumerate(np.asarray(X, np.float64).T):
         if feature not in categorical:
@@ -172,7 +178,8 @@ class Penalties(NamedTuple):
 
 def newton_leaf(gradients, hessians, penalties, limits=(-math.inf, math.inf)):
     """Return a leaf's score and its value, which is the best of all that could be the least of the pieces."""
-    total, l1 = math.fsum(gradients), penalties.l1_regularization
+    total = math.fsum(gradients)
+    l1 = penalties.l1_regularization
     curvature = math.fsum(hessians) + penalties.l2_regularization
     values = np.clip([0, (l1 - total) / curvature, (-l1 - total) / curvature], *limits)
     return min((2 * total * value + curvature * value**2 + 2 * l1 * abs(value), value) for value in values)
@@ -190,20 +197,24 @@ def best_newton_split(X, gradients, hessians, penalties, limits=(-math.inf, math
     def allowed(rows):
         return rows.sum() >= penalties.min_samples_leaf and hessians[rows].sum() >= penalties.min_child_weight - TIE
 
-    X, (unsplit, _) = np.asarray(X, np.float64), leaf(slice(None))
+    X = np.asarray(X, np.float64)
+    (unsplit, _) = leaf(slice(None))
     splits = [
         Split(leaf(left)[0] + leaf(~left)[0] - unsplit, feature, *how, left)
         for feature, direction in sorted((directions or dict.fromkeys(range(X.shape[1]), 0)).items())
         for *how, left in threshold_candidates(X[:, feature], hessians)
         if allowed(left) and allowed(~left) and (not direction or direction * (leaf(~left)[1] - leaf(left)[1]) >= 0)
     ]
-    lowest, tie = min((split.score for split in splits), default=0), TIE * np.abs(gradients).sum() ** 2 / hessians.sum()
+    lowest = min((split.score for split in splits), default=0)
+    tie = TIE * np.abs(gradients).sum() ** 2 / hessians.sum()
     return next(s for s in splits if s.score <= lowest + tie) if -lowest > penalties.min_gain + tie else None
 
 
 def adaboost_r2(fit, y, w, n_rounds, loss, rate):
     """Return Drucker's prediction for the training rows, given `fit(weights)`, which predicts them."""
-    w, values, votes = w / w.sum(), [], []
+    w = w / w.sum()
+    values = []
+    votes = []
     for _ in range(n_rounds):
         misses = np.abs((found := fit(w)) - y) * (w > 0)
         misses = misses / misses.max()

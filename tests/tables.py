@@ -43,7 +43,8 @@ def random_weights(rng, kind, shape):
 @st.composite
 def samples(draw, classes=(2, 2, 3, 5), rows=(1, 2, 7, 30, 90, 200), categories=True):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    n_rows, n_classes = rng.choice(rows), int(rng.choice(classes))
+    n_rows = rng.choice(rows)
+    n_classes = int(rng.choice(classes))
     choices = ["smooth", "smooth", "ties", "spike", "extreme", "constant"] + ["category"] * 2 * categories
     kinds = rng.choice(choices, rng.integers(1, 5))
     X = np.stack([column(rng, kind, n_rows) for kind in kinds], 1).astype(rng.choice([np.float32, np.float64]))
@@ -70,17 +71,20 @@ def with_zeros(n_rows=90, n_features=8, n_classes=3, seed=0):
     """Return many zeros, with negatives, ties, NaN, an empty row and column, and categories in column 2."""
     rng = np.random.default_rng(seed)
     X, y = noisy(n_rows, n_features, n_classes, seed)
-    X[:, 1], X[:, 2] = np.round(2 * X[:, 1]), (y + rng.integers(0, 2, n_rows)) % 3 - 1
+    X[:, 1] = np.round(2 * X[:, 1])
+    X[:, 2] = (y + rng.integers(0, 2, n_rows)) % 3 - 1
     X[rng.random(X.shape) < rng.choice([0.2, 0.6, 0.9], n_features)] = 0
     X[rng.random(X.shape) < 0.03] = np.nan
-    X[3], X[:, 3] = 0, 0
+    X[3] = 0
+    X[:, 3] = 0
     return X, y
 
 
 def untidy(X, seed=0):
     """Return `X` as CSR with stored zeros, duplicates and unsorted indices."""
     rng = np.random.default_rng(seed)
-    stored, twice = np.nonzero((X != 0) | (rng.random(X.shape) < 0.2)), np.nonzero(rng.random(X.shape) < 0.2)
+    stored = np.nonzero((X != 0) | (rng.random(X.shape) < 0.2))
+    twice = np.nonzero(rng.random(X.shape) < 0.2)
     rows, columns = np.concatenate([stored, twice], 1)
     cells = np.concatenate([X[stored], np.zeros(len(twice[0]), X.dtype)])
     order = np.lexsort((rng.random(len(rows)), rows))

@@ -36,7 +36,8 @@ def test_links_lead_to_files_and_headings(page):
 
 
 def test_the_readme_lists_every_page_and_the_reference_every_name():
-    readme, reference = PAGES[0].read_text(), (ROOT / "docs" / "reference.md").read_text()
+    readme = PAGES[0].read_text()
+    reference = (ROOT / "docs" / "reference.md").read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
     names = [name for module in (tb, tb.analysis, tb.plot, tb.lightning) for name in module.__all__]
     assert [name for name in names if f"`{name}`" not in reference] == []

@@ -18,7 +18,8 @@ def test_every_part_runs_without_the_optional_libraries(monkeypatch, capsys):
     for name in ("xgboost", "lightgbm", "jsonargparse"):
         monkeypatch.setitem(sys.modules, name, None)
     parts = [part for part in gpu.PARTS if part not in ("checks", "tuning")]
-    status, text = gpu.main([*TINY, "--only", *parts]), capsys.readouterr().out
+    status = gpu.main([*TINY, "--only", *parts])
+    text = capsys.readouterr().out
     assert status == 0, text
     assert text.count("\n### ") == len(parts)
     assert re.search(r"a later round [\d.]+ ms.*torch_boost fits 2 rounds.*Not installed.*XGBoost", text, re.DOTALL)

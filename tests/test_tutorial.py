@@ -42,7 +42,8 @@ def test_the_tutorial_leads_from_a_file_to_an_exported_model(tmp_path, monkeypat
     assert runs["val_log_loss"].is_monotonic_increasing
     assert set(re.findall(r"run-\d+", PAGE)) == {best}
 
-    test, scored = pd.read_csv("test.csv"), pd.read_csv("scored.csv")
+    test = pd.read_csv("test.csv")
+    scored = pd.read_csv("scored.csv")
     assert scored["id"].equals(test["id"])
     assert (scored["prediction"] == test["diagnosis"]).mean() > 0.9
     malignant = scored["proba_malignant"]

@@ -41,7 +41,8 @@ def look_up(shape, value):
 def test_contributions_are_the_step_functions_and_add_up_to_the_score(sample, model):
     model = clone(model).set_params(categorical_features=sample.categorical).fit(sample.X, sample.y, sample.w)
     X = np.vstack([sample.X[:20], *(np.full_like(sample.X[:1], odd) for odd in (np.nan, np.inf, -np.inf, 4))])
-    parts, shapes = analysis.contributions(model, X), analysis.shape_functions(model)
+    parts = analysis.contributions(model, X)
+    shapes = analysis.shape_functions(model)
     np.testing.assert_allclose(parts.sum(1), zoo.outputs(model, X), atol=1e-11)
     for feature, shape in shapes.items():
         np.testing.assert_array_equal(parts[:, feature], [look_up(shape, value) for value in X[:, feature]])
@@ -51,9 +52,11 @@ def test_contributions_are_the_step_functions_and_add_up_to_the_score(sample, mo
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("model", SUMS, ids=repr)
 def test_changing_one_column_moves_the_score_by_its_contribution(model, n_classes):
-    model, (X, _) = zoo.fit(model, *zoo.table(n_classes)), zoo.table(n_classes, seed=1)
+    model = zoo.fit(model, *zoo.table(n_classes))
+    (X, _) = zoo.table(n_classes, seed=1)
     X.loc[1, "kind"] = "unseen"
-    parts, shapes = analysis.contributions(model, X), analysis.shape_functions(model)
+    parts = analysis.contributions(model, X)
+    shapes = analysis.shape_functions(model)
     assert list(shapes) == list(X.columns)
     for place, name in enumerate(X.columns):
         moved = zoo.outputs(model, X.assign(**{name: X[name].array[::-1]})) - zoo.outputs(model, X)
@@ -62,10 +65,12 @@ def test_changing_one_column_moves_the_score_by_its_contribution(model, n_classe
 
 
 def test_a_constant_stump_is_no_features_doing():
-    X, y = np.array([[7, 0], [7, 1], [7, 2], [7, 3]]), [0, 1, 1, 0]
+    X = np.array([[7, 0], [7, 1], [7, 2], [7, 3]])
+    y = [0, 1, 1, 0]
     model = tb.AdaBoostClassifier(n_estimators=3).fit(X, y)
     (constant,) = [place for place, stump in enumerate(model.estimators_) if stump.sign_ == 0]
-    parts, shapes = analysis.contributions(model, X), analysis.shape_functions(model)
+    parts = analysis.contributions(model, X)
+    shapes = analysis.shape_functions(model)
     assert not parts[:, 0].any()
     assert parts[0, -1] == pytest.approx(-model.estimator_weights_[constant])
     assert [shape.thresholds.tolist() for shape in shapes.values()] == [[], [0.5, 2.5]]

@@ -16,7 +16,9 @@ from torch_boost import analysis
 
 @pytest.mark.parametrize(("algorithm", "n_classes"), list(itertools.product(["discrete", "real", "gentle"], [2, 4])))
 def test_boostings_errors_are_its_staged_scores_and_stay_under_u(algorithm, n_classes, device):
-    (X, y), held_out, w = noisy(150, n_classes=n_classes), noisy(70, 4, n_classes, 1), np.arange(150) % 4
+    (X, y) = noisy(150, n_classes=n_classes)
+    held_out = noisy(70, 4, n_classes, 1)
+    w = np.arange(150) % 4
     model = tb.AdaBoostClassifier(n_estimators=15, algorithm=algorithm, device=device).fit(X, y, w)
     table = analysis.error_curves(model, X, y, eval_set=held_out, sample_weight=w)
     assert list(table.index) == list(range(1, 16))
@@ -27,13 +29,15 @@ def test_boostings_errors_are_its_staged_scores_and_stay_under_u(algorithm, n_cl
 
 
 def test_the_validation_errors_of_the_fit_are_kept_up_to_the_best_round():
-    train, held_out = noisy(100), noisy(100, seed=1)
+    train = noisy(100)
+    held_out = noisy(100, seed=1)
     model = tb.AdaBoostClassifier(early_stopping_rounds=5).fit(*train, eval_set=held_out)
     np.testing.assert_allclose(1 - analysis.error_curves(model, *train)["validation"], [*model.staged_score(*held_out)])
 
 
 def test_a_boosted_regressors_curve_is_its_mean_squared_error_in_any_chunks(monkeypatch):
-    (X, y), model = zoo.table(), zoo.fitted("boosted values")
+    (X, y) = zoo.table()
+    model = zoo.fitted("boosted values")
     monkeypatch.setattr("torch_boost.models.base.CHUNK_CELLS", 1000)
     expected = [np.mean((stage - y) ** 2) for stage in model.staged_predict(X)]
     np.testing.assert_allclose(analysis.error_curves(model, X, y)["training"], expected)
@@ -42,17 +46,21 @@ def test_a_boosted_regressors_curve_is_its_mean_squared_error_in_any_chunks(monk
 @pytest.mark.filterwarnings("ignore:.*drawn by every member")
 @pytest.mark.parametrize("forest", [tb.RandomForestClassifier(voting="hard"), tb.RandomForestRegressor()], ids=repr)
 def test_each_count_of_members_has_the_errors_of_a_forest_of_that_size(forest, device):
-    (X, y), w = noisy(80, n_classes=3), 1 + np.arange(80) % 3
+    (X, y) = noisy(80, n_classes=3)
+    w = 1 + np.arange(80) % 3
     forest = clone(forest).set_params(max_depth=3, oob_score=True, random_state=0, device=device)
     model = clone(forest).set_params(n_estimators=6).fit(X, y, w)
-    curve, bag = analysis.error_curves(model, X, y), analysis.out_of_bag_curve(model, X, y, sample_weight=w)
+    curve = analysis.error_curves(model, X, y)
+    bag = analysis.out_of_bag_curve(model, X, y, sample_weight=w)
     for count in (1, 2, 6):
         small = clone(forest).set_params(n_estimators=count).fit(X, y, w)
         if forest._regression:
-            judged, error = ~np.isnan(small.oob_prediction_), np.mean((small.predict(X) - y) ** 2)
+            judged = ~np.isnan(small.oob_prediction_)
+            error = np.mean((small.predict(X) - y) ** 2)
             left_out = np.average((small.oob_prediction_ - y)[judged] ** 2, weights=w[judged])
         else:
-            judged, error = ~np.isnan(small.oob_decision_function_[:, 0]), 1 - small.score(X, y)
+            judged = ~np.isnan(small.oob_decision_function_[:, 0])
+            error = 1 - small.score(X, y)
             left_out = 1 - small.oob_score_
         assert [curve["training"][count], *bag.loc[count]] == pytest.approx([error, left_out, judged.sum()])
 

@@ -39,7 +39,8 @@ def test_a_foreign_or_unfitted_model_is_named(function, tmp_path):
     ],
 )
 def test_a_refusal_says_what_is_needed(function, name, needs):
-    (X, y), model = zoo.table(), zoo.fitted(name)
+    (X, y) = zoo.table()
+    model = zoo.fitted(name)
     with pytest.raises(tb.analysis.NotApplicableError, match=f"{function.__name__} needs .*{needs}"):
         function(model, X, y if model._regression else model.classes_[y])
 

@@ -23,11 +23,9 @@ def test_the_courses_smallest_margin(on, shared_data):
 @pytest.mark.parametrize("learner", [None, tb.DecisionTreeClassifier(max_depth=2), GaussianNB()], ids=repr)
 def test_a_margin_is_the_true_classs_lead_in_a_count_of_votes(learner, n_classes):
     X, y = noisy(120, n_classes=n_classes)
-    model, votes, rows = (
-        tb.AdaBoostClassifier(learner, n_estimators=8).fit(X, y),
-        np.zeros((120, n_classes)),
-        range(120),
-    )
+    model = tb.AdaBoostClassifier(learner, n_estimators=8).fit(X, y)
+    votes = np.zeros((120, n_classes))
+    rows = range(120)
     for count, (member, alpha) in enumerate(zip(model.estimators_, model.estimator_weights_, strict=True), 1):
         votes[rows, member.predict(X)] += alpha
         lead = [votes[row, y[row]] - np.delete(votes[row], y[row]).max() for row in rows]
@@ -37,9 +35,11 @@ def test_a_margin_is_the_true_classs_lead_in_a_count_of_votes(learner, n_classes
 
 @pytest.mark.parametrize("name", [name for name, model in zoo.NATIVE.items() if not model._regression])
 def test_margins_are_negative_for_mistakes_and_positive_only_for_hits(name):
-    (X, y), model = zoo.table(seed=1), zoo.fitted(name)
+    (X, y) = zoo.table(seed=1)
+    model = zoo.fitted(name)
     y = model.classes_[y]
-    margins, right = analysis.margins(model, X, y), model.predict(X) == y
+    margins = analysis.margins(model, X, y)
+    right = model.predict(X) == y
     assert np.abs(margins).max() <= 1
     assert (margins[right] >= 0).all()
     assert (margins[~right] <= 0).all()
@@ -54,7 +54,8 @@ def test_the_first_members_of_bagging_give_the_margins_of_a_smaller_ensemble():
 
 def test_a_tensor_gives_a_tensor_on_its_device(device):
     X, y = noisy(80)
-    model, tensors = tb.AdaBoostClassifier(n_estimators=5).fit(X, y), [torch.tensor(a, device=device) for a in (X, y)]
+    model = tb.AdaBoostClassifier(n_estimators=5).fit(X, y)
+    tensors = [torch.tensor(a, device=device) for a in (X, y)]
     on_device = tb.AdaBoostClassifier(n_estimators=5).fit(*tensors)
     found = analysis.margins(on_device, *tensors)
     assert found.device.type == device
@@ -65,7 +66,8 @@ def test_a_tensor_gives_a_tensor_on_its_device(device):
 @pytest.mark.parametrize("stray", [7, "stray"])
 def test_a_label_that_training_did_not_see_is_a_full_mistake(stray):
     X, y = noisy(60)
-    model, labels = tb.AdaBoostClassifier(n_estimators=5).fit(X, y), [stray, *y[1:].tolist()]
+    model = tb.AdaBoostClassifier(n_estimators=5).fit(X, y)
+    labels = [stray, *y[1:].tolist()]
     np.testing.assert_array_equal(analysis.margins(model, X, labels), [-1, *analysis.margins(model, X, y)[1:]])
     assert analysis.hardest_rows(model, X, labels, 60).loc[0, "label"] == stray
 
@@ -82,7 +84,8 @@ def test_the_weights_are_those_of_the_boosting_loop(algorithm, n_classes):
 
 
 def test_the_weights_give_the_error_of_the_next_round():
-    (X, y), given = noisy(90), np.random.default_rng(0).random(90)
+    (X, y) = noisy(90)
+    given = np.random.default_rng(0).random(90)
     given[:5] = 0
     short, long = (tb.AdaBoostClassifier(n_estimators=n, class_weight={1: 3}).fit(X, y, given) for n in (6, 7))
     weights = analysis.hardest_rows(short, X, y, 90, sample_weight=given)["weight"].sort_index()
@@ -95,7 +98,8 @@ def test_a_regressors_weights_give_the_error_of_the_next_round(loss, power):
     X, _ = noisy(150)
     y = X[:, 0] + X[:, 1] ** 2
     short, long = (tb.AdaBoostRegressor(n_estimators=n, loss=loss).fit(X, y) for n in (3, 4))
-    table, misses = analysis.hardest_rows(short, X, y, 150).sort_index(), np.abs(long.estimators_[3].predict(X) - y)
+    table = analysis.hardest_rows(short, X, y, 150).sort_index()
+    misses = np.abs(long.estimators_[3].predict(X) - y)
     assert table["weight"] @ (misses / misses.max()) ** power == pytest.approx(long.estimator_errors_[3])
     np.testing.assert_allclose(table["residual"], y - short.predict(X))
 

@@ -55,7 +55,8 @@ def test_a_model_without_probabilities_is_measured_by_its_votes():
 
 
 def test_values_are_measured_as_scikit_learn_does():
-    (X, y), weights = table(0, 30), np.arange(60) % 3
+    (X, y) = table(0, 30)
+    weights = np.arange(60) % 3
     model = tb.DecisionTreeRegressor(max_depth=2).fit(X, y)
     functions = {"error": metrics.mean_squared_error, "rmse": metrics.root_mean_squared_error}
     functions |= {"mae": metrics.mean_absolute_error, "r2": metrics.r2_score}
@@ -76,7 +77,8 @@ def test_one_quantile_of_several_targets_is_measured_on_each():
     X, _ = table(0, 2)
     y = X[:, :2] * [1, 10]
     model = tb.GradientBoostingRegressor(loss="quantile", quantile=0.8, n_estimators=3).fit(X, y)
-    found, misses = measure(model, X, y), y - model.predict(X)
+    found = measure(model, X, y)
+    misses = y - model.predict(X)
     assert found["error"] == pytest.approx(np.mean(misses**2))
     assert found["pinball_loss"] == pytest.approx(np.maximum(0.8 * misses, -0.2 * misses).mean())
     with pytest.raises(ValueError, match=r"A list of quantiles needs one target, but y has 2\. Give the level as a"):

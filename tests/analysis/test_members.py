@@ -29,13 +29,18 @@ UNIFORM = {
 @pytest.mark.parametrize("name", UNIFORM)
 def test_the_average_members_error_is_the_ensembles_plus_the_spread(name, device, monkeypatch):
     model = clone(UNIFORM[name]).set_params(device=device, random_state=0).fit(*noisy(100, n_classes=3))
-    (X, y), w = noisy(90, n_classes=3, seed=1), np.arange(90) % 3
+    (X, y) = noisy(90, n_classes=3, seed=1)
+    w = np.arange(90) % 3
     choices = np.array([member.predict(X) for member in model.estimators_])
     if model._regression:
-        truth, blend, outputs = y[:, None], model.predict(X)[:, None], choices[..., None]
+        truth = y[:, None]
+        blend = model.predict(X)[:, None]
+        outputs = choices[..., None]
         apart = ((choices[:, None] - choices) ** 2).mean(2)
     else:
-        truth, blend, apart = np.eye(3)[y], model.predict_proba(X), (choices[:, None] != choices).mean(2)
+        truth = np.eye(3)[y]
+        blend = model.predict_proba(X)
+        apart = (choices[:, None] != choices).mean(2)
         soft = np.array([member.predict_proba(X) for member in model.estimators_])
         outputs = np.eye(3)[choices] if "hard" in name else soft
 
@@ -52,7 +57,8 @@ def test_the_average_members_error_is_the_ensembles_plus_the_spread(name, device
 
 
 def test_the_split_adds_up_with_categories_missing_cells_and_an_unknown_label():
-    (X, y), model = zoo.table(seed=2), zoo.fitted("bagged boosting")
+    (X, y) = zoo.table(seed=2)
+    model = zoo.fitted("bagged boosting")
     split = analysis.ambiguity(model, X, ["new", *model.classes_[y[1:]]])
     truth = np.vstack([[0, 0, 0], np.eye(3)[y[1:]]])
     assert split.blend_error == pytest.approx((((model.predict_proba(X) - truth) ** 2).sum() + 1) / len(y))

@@ -23,7 +23,9 @@ SUMS += ["gradient values", "bagged stumps", "forest", "regression forest", "lin
 
 def tree_shap(tree, covers, X):
     """Return one tree's values [rows, features + 1, outputs], from its expected value under each set of features."""
-    is_split, splits, n_features = tree.is_split.tolist(), tree.splits, X.shape[1]
+    is_split = tree.is_split.tolist()
+    splits = tree.splits
+    n_features = X.shape[1]
     goes_left = splits.goes_left(splits.coded(X)[:, splits.feature], torch.arange(len(splits.feature))).numpy()
 
     def expected(node, known):
@@ -47,7 +49,8 @@ def tree_shap(tree, covers, X):
 
 
 def brute_force(model, X, reference=None):
-    trees, X = fitted(model).module.additive_terms(), model.encode(X)
+    trees = fitted(model).module.additive_terms()
+    X = model.encode(X)
     found = np.zeros((len(X), X.shape[1] + 1, trees.shape[1], trees.leaf_values.shape[1]))
     for number, tree in enumerate(trees.singles()):
         covers = tree.covers
@@ -67,8 +70,10 @@ def in_plain_torch(model, X):
 @pytest.mark.filterwarnings("ignore:.*categories that training did not")
 @pytest.mark.parametrize("name", SUMS)
 def test_values_are_shapleys_and_add_up_to_the_score(name):
-    model, X = zoo.fitted(name), zoo.table(seed=1)[0]
-    found, expected = analysis.shap_values(model, X), brute_force(model, X)
+    model = zoo.fitted(name)
+    X = zoo.table(seed=1)[0]
+    found = analysis.shap_values(model, X)
+    expected = brute_force(model, X)
     np.testing.assert_allclose(found.sum(1), zoo.outputs(model, X), atol=1e-12, strict=True)
     np.testing.assert_allclose(np.atleast_3d(found), expected, atol=1e-12)
     features, plain = in_plain_torch(model, X)
@@ -79,7 +84,8 @@ def test_values_are_shapleys_and_add_up_to_the_score(name):
 @settings(max_examples=25)
 @given(samples(rows=(1, 2, 7, 30, 90)))
 def test_awkward_tables_with_and_without_reference_rows(sample):
-    X, own = sample.X[:, :5], {"categorical_features": sample.categorical, "random_state": 0}
+    X = sample.X[:, :5]
+    own = {"categorical_features": sample.categorical, "random_state": 0}
     for model in (
         tb.DecisionTreeClassifier(max_depth=7, **own),
         tb.AdaBoostClassifier(n_estimators=3, algorithm="real", **own),
@@ -93,7 +99,8 @@ def test_awkward_tables_with_and_without_reference_rows(sample):
 
 
 def test_covers_are_the_weights_of_the_training_rows():
-    (X, y), weights = noisy(80), np.arange(80) % 3
+    (X, y) = noisy(80)
+    weights = np.arange(80) % 3
     repeated = X.repeat(weights, 0)
     for model in (
         tb.DecisionStumpClassifier(),
@@ -117,7 +124,8 @@ def test_a_path_of_many_features_loses_no_precision():
 
 
 def test_means_of_sums_of_trees_are_explained():
-    (X, y), boosted = noisy(60), tb.GradientBoostingRegressor(n_estimators=2, max_depth=2, min_samples_leaf=2)
+    (X, y) = noisy(60)
+    boosted = tb.GradientBoostingRegressor(n_estimators=2, max_depth=2, min_samples_leaf=2)
     members = [("bag", tb.BaggingRegressor(boosted, 2, max_features=2)), ("forest", tb.RandomForestRegressor(2))]
     vote = tb.VotingRegressor(members, weights=[3, 1]).fit(X, y)
     bag, forest = (analysis.shap_values(member, X) for member in vote.estimators_)
@@ -147,7 +155,8 @@ def test_an_early_stop_is_explained_at_its_best_round():
 
 
 def test_a_model_of_release_1_takes_reference_rows():
-    model, X = RELEASE_1.opened("saved/regression-forest.safetensors"), CASES["regression-forest"].rows()[0]
+    model = RELEASE_1.opened("saved/regression-forest.safetensors")
+    X = CASES["regression-forest"].rows()[0]
     with pytest.raises(analysis.NotApplicableError, match=r"release 1.*reference="):
         analysis.shap_values(model, X)
     found = analysis.shap_values(model, X, reference=X)

@@ -66,7 +66,8 @@ def test_voting_agrees_with_scikit_learn(voting, weights, n_classes, device):
 
 
 def test_a_dropped_member_takes_its_weight_with_it():
-    (X, _), members = noisy(), [*REGRESSORS, ("gone", "drop")]
+    (X, _) = noisy()
+    members = [*REGRESSORS, ("gone", "drop")]
     y = X[:, 0] * X[:, 1]
     ours, theirs = (home.VotingRegressor(members, weights=[1, 2, 3, 9]).fit(X, y) for home in (tb, ensemble))
     np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-12)
@@ -77,7 +78,8 @@ def test_a_dropped_member_takes_its_weight_with_it():
 @pytest.mark.parametrize("passthrough", [False, True])
 @pytest.mark.parametrize("final", [None, GaussianNB(), tb.AdaBoostClassifier(n_estimators=5)])
 def test_stacking_classes_agrees_with_scikit_learn(final, passthrough, n_classes, device):
-    (X, y, weights, new), members = labelled(n_classes), [*CLASSIFIERS, ("ridge", RidgeClassifier())]
+    (X, y, weights, new) = labelled(n_classes)
+    members = [*CLASSIFIERS, ("ridge", RidgeClassifier())]
     ours = tb.StackingClassifier(members, final, passthrough=passthrough, device=device).fit(X, y, weights)
     theirs = ensemble.StackingClassifier(members, final, passthrough=passthrough).fit(X, y, sample_weight=weights)
     np.testing.assert_allclose(ours.predict_proba(new), theirs.predict_proba(new), atol=1e-6)
@@ -93,7 +95,8 @@ def test_stacking_classes_agrees_with_scikit_learn(final, passthrough, n_classes
 @pytest.mark.parametrize("final", [None, LinearRegression()])
 def test_stacking_values_agrees_with_scikit_learn(final, passthrough):
     X, _, weights, new = labelled(2)
-    y, options = X[:, 0] + X[:, 1] ** 2, {"cv": KFold(4, shuffle=True, random_state=0), "passthrough": passthrough}
+    y = X[:, 0] + X[:, 1] ** 2
+    options = {"cv": KFold(4, shuffle=True, random_state=0), "passthrough": passthrough}
     ours = tb.StackingRegressor(REGRESSORS, final, **options).fit(X, y, weights)
     theirs = ensemble.StackingRegressor(REGRESSORS, final, **options).fit(X, y, sample_weight=weights)
     np.testing.assert_allclose(ours.predict(new), theirs.predict(new), atol=1e-8)
@@ -159,7 +162,9 @@ def test_where_each_member_is_right_in_one_region_the_gate_beats_fixed_weights(c
 def test_what_reads_the_features_takes_missing_values_infinities_and_new_categories(make):
     X, y = noisy()
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 3], "none": np.nan, "kind": np.where(X[:, 1] > 0, "u", "v")})
-    frame.loc[::9, "b"], frame.loc[4, "b"], frame.loc[5, "b"] = np.nan, np.inf, -np.inf
+    frame.loc[::9, "b"] = np.nan
+    frame.loc[4, "b"] = np.inf
+    frame.loc[5, "b"] = -np.inf
     state = torch.get_rng_state()
     blend = make().fit(frame, y)
     assert torch.equal(state, torch.get_rng_state())
@@ -235,7 +240,8 @@ def test_the_summary_has_each_members_score_and_weight_and_the_blends_score():
 
 
 def test_the_summary_of_any_blend_can_be_on_new_rows():
-    (X, y), new = noisy(), noisy(seed=1)
+    (X, y) = noisy()
+    new = noisy(seed=1)
     for blend, target in ((tb.VotingClassifier(CLASSIFIERS), new[1]), (tb.StackingRegressor(REGRESSORS), new[1] + 0.5)):
         table = blend.fit(X, y).summary(new[0], target)
         np.testing.assert_allclose(table.iloc[:, 0], [one.score(new[0], target) for one in (*blend.estimators_, blend)])
@@ -289,7 +295,8 @@ def test_bad_arguments_are_named(blend, message):
 
 
 def test_the_blends_score_is_near_its_test_score_also_under_a_flexible_final_learner():
-    members, final = [("tree", tb.DecisionTreeClassifier(max_depth=2))], tb.DecisionTreeClassifier()
+    members = [("tree", tb.DecisionTreeClassifier(max_depth=2))]
+    final = tb.DecisionTreeClassifier()
     stack = tb.StackingClassifier(members, final).fit(*noisy(3000))
     assert stack.summary().iloc[-1, 0] == pytest.approx(stack.score(*noisy(3000, seed=1)), abs=0.04)
 
@@ -299,7 +306,8 @@ def test_a_date_that_is_passed_through_does_not_drown_the_members():
     X, y = noisy(1000)
     frame = pd.DataFrame(X, columns=list("abcd")).assign(day=pd.date_range("2020", periods=1000))
     for kind, members in ((tb.StackingClassifier, OUR_CLASSIFIERS[:1]), (tb.StackingRegressor, OUR_REGRESSORS[:1])):
-        dated, plain = kind(members, passthrough=True).fit(frame, y), kind(members, passthrough=True).fit(X, y)
+        dated = kind(members, passthrough=True).fit(frame, y)
+        plain = kind(members, passthrough=True).fit(X, y)
         assert dated.score(frame, y) == pytest.approx(plain.score(X, y), abs=0.02)
 
 
@@ -319,7 +327,8 @@ def test_a_member_that_takes_only_codes_answers_with_the_labels():
             return super().fit(X, y)
 
     X, y, _, new = labelled(3)
-    member, expected = tb.VotingClassifier([("m", CodesOnly())]).fit(X, y).estimators_[0], GaussianNB().fit(X, y)
+    member = tb.VotingClassifier([("m", CodesOnly())]).fit(X, y).estimators_[0]
+    expected = GaussianNB().fit(X, y)
     assert member.classes_.tolist() == expected.classes_.tolist()
     np.testing.assert_array_equal(member.predict(new), expected.predict(new))
     np.testing.assert_array_equal(member.predict_proba(new), expected.predict_proba(new))

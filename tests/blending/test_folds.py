@@ -20,7 +20,8 @@ def messy(n_rows=150, n_classes=3):
     frame = pd.DataFrame(X, columns=["a", "b", "c"]).assign(
         kind=np.array(list("pqrst"))[(y + X[:, 1] * 2).astype(int) % 5]
     )
-    frame.loc[::7, "a"], frame.loc[3, "kind"] = np.nan, "rare"
+    frame.loc[::7, "a"] = np.nan
+    frame.loc[3, "kind"] = "rare"
     return frame, y
 
 
@@ -43,8 +44,10 @@ REGRESSORS = [
 
 @pytest.mark.parametrize("member", CLASSIFIERS + REGRESSORS, ids=lambda member: type(member).__name__)
 def test_batched_folds_equal_folds_fitted_one_by_one(member, on):
-    (X, y), cv = messy(), splitters.KFold(3, shuffle=True, random_state=0)
-    weights, classifies = np.random.default_rng(0).uniform(0.5, 2, len(y)), member in CLASSIFIERS
+    (X, y) = messy()
+    cv = splitters.KFold(3, shuffle=True, random_state=0)
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
+    classifies = member in CLASSIFIERS
     y = y if classifies else y + X["b"].to_numpy()
     blend = (tb.BlendingClassifier if classifies else tb.BlendingRegressor)([("m", member)], cv=cv, **on)
     blend.fit(X, y, weights)
@@ -71,12 +74,14 @@ def test_the_memory_budget_changes_nothing(monkeypatch):
 
 
 def test_a_held_out_row_influences_nothing_in_its_folds_model():
-    (X, y), cv = messy(), [(np.arange(100), np.arange(100, 150))]
+    (X, y) = messy()
+    cv = [(np.arange(100), np.arange(100, 150))]
     members = [(f"m{place}", member) for place, member in enumerate(CLASSIFIERS)]
     members.append(("net", tb.NetClassifier(epochs=2, random_state=0)))
     expected = tb.BlendingClassifier(members, cv=cv).fit(X, y).oof_predictions_[:, 100:125]
     X.loc[125:, ["a", "b", "c"]] *= 0.37
-    X.loc[125:, "kind"], y[100:] = "p", 0
+    X.loc[125:, "kind"] = "p"
+    y[100:] = 0
     found = tb.BlendingClassifier(members, cv=cv).fit(X, y).oof_predictions_[:, 100:125]
     np.testing.assert_allclose(found, expected, atol=1e-13)
 
@@ -94,7 +99,8 @@ def test_a_member_that_memorises_gets_no_credit(method):
 
 
 def test_a_final_learner_that_memorises_does_not_flatter_the_blends_score():
-    X, y = noisy(600)[0], np.random.default_rng(1).integers(0, 2, 600)
+    X = noisy(600)[0]
+    y = np.random.default_rng(1).integers(0, 2, 600)
     stack = tb.StackingClassifier([("line", LogisticRegression())], tb.DecisionTreeClassifier(), passthrough=True)
     assert stack.fit(X, y).summary().loc["(blend)", "accuracy"] == pytest.approx(0.5, abs=0.07)
 
@@ -103,7 +109,8 @@ def test_a_final_learner_that_memorises_does_not_flatter_the_blends_score():
 def test_a_group_is_never_on_both_sides(cv):
     rng = np.random.default_rng(0)
     groups = np.arange(60).repeat(4)
-    X, y = rng.standard_normal((60, 3))[groups], rng.integers(0, 2, 60)[groups]
+    X = rng.standard_normal((60, 3))[groups]
+    y = rng.integers(0, 2, 60)[groups]
     blend = tb.BlendingClassifier([("near", KNeighborsClassifier(1))], cv=cv, random_state=0)
     assert blend.fit(X, y, groups=[f"g{group}" for group in groups]).summary().loc["near", "accuracy"] < 0.75
     leaky = blend.set_params(cv=splitters.KFold(10, shuffle=True, random_state=0)).fit(X, y)
@@ -124,13 +131,15 @@ def test_time_series_folds_fit_the_blend_on_the_rows_that_have_predictions():
 
 
 def test_a_hold_out_is_stratified_and_has_its_share():
-    X, y = noisy(200)[0], np.arange(200) < 20
+    X = noisy(200)[0]
+    y = np.arange(200) < 20
     held = ~np.isnan(tb.BlendingClassifier(TREE, cv=0.25).fit(X, y).oof_predictions_[0, :, 0])
     assert (held.sum(), held[y].sum()) == (50, 5)
 
 
 def test_a_row_that_is_held_out_twice_gets_the_mean():
-    (X, y), cv = noisy(90), splitters.RepeatedKFold(n_splits=3, n_repeats=2, random_state=0)
+    (X, y) = noisy(90)
+    cv = splitters.RepeatedKFold(n_splits=3, n_repeats=2, random_state=0)
     pairs = list(cv.split(X))
     each = [tb.BlendingClassifier(TREE, cv=part).fit(X, y).oof_predictions_ for part in (pairs[:3], pairs[3:])]
     np.testing.assert_allclose(tb.BlendingClassifier(TREE, cv=cv).fit(X, y).oof_predictions_, np.mean(each, 0))
@@ -139,7 +148,8 @@ def test_a_row_that_is_held_out_twice_gets_the_mean():
 @pytest.mark.parametrize("cv", [3, 0.3, splitters.TimeSeriesSplit(3)])
 @pytest.mark.parametrize("kind", ["linear", "greedy", "conditional", "stack"])
 def test_rows_of_weight_zero_are_absent(cv, kind):
-    (X, y), kept = noisy(150), np.arange(150) % 4 > 0
+    (X, y) = noisy(150)
+    kept = np.arange(150) % 4 > 0
     members = [*TREE, ("line", LogisticRegression())]
     blend = (
         tb.StackingClassifier(members, passthrough=True)

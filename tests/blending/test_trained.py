@@ -27,8 +27,10 @@ def alone(member, X, y):
 
 
 def test_a_networks_outputs_are_aligned_by_label_and_it_is_left_as_it_was(device):
-    (X, y), net = noisy(n_classes=3), network(3)
-    before, X = copy.deepcopy(net.state_dict()), torch.tensor(X, device=device)
+    (X, y) = noisy(n_classes=3)
+    net = network(3)
+    before = copy.deepcopy(net.state_dict())
+    X = torch.tensor(X, device=device)
     found = alone(tb.Trained(net, classes=["c", "a", "b"]), X, np.array(["a", "b", "c"])[y]).predict_proba(X)
     assert net.training
     assert all(torch.equal(value, net.state_dict()[name]) for name, value in before.items())
@@ -36,14 +38,16 @@ def test_a_networks_outputs_are_aligned_by_label_and_it_is_left_as_it_was(device
 
 
 def test_a_single_output_is_the_second_classs():
-    (X, y), net = noisy(), network(1).eval()
+    (X, y) = noisy()
+    net = network(1).eval()
     expected = net(torch.tensor(X).float()).sigmoid().detach()[:, 0]
     for member in (tb.Trained(net), tb.Trained(nn.Sequential(net, nn.Sigmoid(), nn.Flatten(0)), "proba")):
         np.testing.assert_allclose(alone(member, X, y).predict_proba(X)[:, 1], expected, atol=1e-6)
 
 
 def test_when_all_members_are_trained_every_row_blends_them():
-    X, nets = torch.tensor(noisy()[0]), [nn.Linear(4, 1).double() for _ in range(2)]
+    X = torch.tensor(noisy()[0])
+    nets = [nn.Linear(4, 1).double() for _ in range(2)]
     y = (0.25 * nets[0](X) + 2 * nets[1](X)).detach()[:, 0]
     members = [(str(place), tb.Trained(net, "values")) for place, net in enumerate(nets)]
     blend = clone(tb.BlendingRegressor(members, cv=0.1)).fit(X, y)
@@ -64,8 +68,10 @@ def test_gradients_pass_through_a_trained_member_and_the_gate():
 @pytest.mark.parametrize("member", [LogisticRegression(), tb.AdaBoostClassifier(n_estimators=9)])
 def test_a_frozen_member_may_know_more_classes_or_fewer(member):
     X, y = noisy(n_classes=3)
-    labels, some = np.array(["a", "b", "c"])[y], y != 1
-    wide, narrow = clone(member).fit(X, labels), clone(member).fit(X[some], labels[some])
+    labels = np.array(["a", "b", "c"])[y]
+    some = y != 1
+    wide = clone(member).fit(X, labels)
+    narrow = clone(member).fit(X[some], labels[some])
     blend = alone(FrozenEstimator(wide), X[some], labels[some])
     assert blend.classes_.tolist() == ["a", "b", "c"]
     np.testing.assert_allclose(blend.predict_proba(X), wide.predict_proba(X))
@@ -83,7 +89,8 @@ def towns(names, seed):
 
 
 def test_a_frozen_member_of_ours_keeps_its_own_categories(tmp_path):
-    frozen, new = tb.RandomForestClassifier(3, random_state=0).fit(*towns("bcdg", 0)), towns("abcdefg", 2)[0]
+    frozen = tb.RandomForestClassifier(3, random_state=0).fit(*towns("bcdg", 0))
+    new = towns("abcdefg", 2)[0]
     blend = alone(FrozenEstimator(frozen), *towns("acef", 1))
     blend.save(tmp_path / "blend")
     loaded = tb.load(tmp_path / "blend")
@@ -131,10 +138,12 @@ def test_a_trained_member_that_does_not_fit_is_named(member, message):
     ],
 )
 def test_a_blend_of_our_stumps_and_trees_is_one_module_and_one_file(blend, tmp_path, device):
-    (X, y), new = towns("abcd", 0), towns("abcde", 1)[0]
+    (X, y) = towns("abcd", 0)
+    new = towns("abcde", 1)[0]
     blend = clone(blend).set_params(device=device).fit(X, y)
     blend.save(tmp_path / "blend")
-    loaded, method = tb.load(tmp_path / "blend"), "predict_proba" if hasattr(blend, "classes_") else "predict"
+    loaded = tb.load(tmp_path / "blend")
+    method = "predict_proba" if hasattr(blend, "classes_") else "predict"
     expected = getattr(blend, method)(new)
     np.testing.assert_allclose(getattr(loaded, method)(new), expected, atol=1e-12)
     np.testing.assert_allclose(nn.Sequential(loaded.module_).half()(loaded.encode(new)), expected, atol=1e-12)

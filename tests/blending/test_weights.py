@@ -32,7 +32,8 @@ def test_linear_weights_reach_scipys_optimum_on_the_full_problem(seed, n_members
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(solving.CELLS_AT_ONCE, "cpu", 1)
         found = tb.blend_weights(predictions, y, sample_weight=weights)
-    A, b = predictions.repeat(weights, 1).reshape(n_members, -1).T, target.repeat(weights, 0).ravel()
+    A = predictions.repeat(weights, 1).reshape(n_members, -1).T
+    b = target.repeat(weights, 0).ravel()
     expected, residual = nnls(A, b)
     assert (found >= 0).all()
     assert np.linalg.norm(A @ found - b) == pytest.approx(residual, abs=1e-10)
@@ -56,7 +57,8 @@ def test_the_unit_of_the_target_changes_nothing(method, scale):
 
 
 def plain_greedy(predictions, score, n_steps):
-    bag, seen = [], []
+    bag = []
+    seen = []
     for _ in range(n_steps):
         bag.append(max(range(len(predictions)), key=lambda member: score(predictions[[*bag, member]].mean(0))))
         seen.append(list(bag))
@@ -82,7 +84,8 @@ def test_selection_equals_a_plain_loop(method, n_steps, n_classes, scoring, scor
 
 def test_a_scorer_sees_the_users_labels_and_weights():
     predictions = np.array([[[0.9, 0.1]] * 4, [[0.1, 0.9]] * 4])
-    y, scorer = ["no", "no", "no", "yes"], metrics.make_scorer(metrics.recall_score, pos_label="yes")
+    y = ["no", "no", "no", "yes"]
+    scorer = metrics.make_scorer(metrics.recall_score, pos_label="yes")
     assert tb.blend_weights(predictions, y, "select").tolist() == [1, 0]
     assert tb.blend_weights(predictions, y, "select", scoring=scorer).tolist() == [0, 1]
     assert tb.blend_weights(predictions, y, "select", scoring="accuracy", sample_weight=[1, 1, 1, 5]).tolist() == [0, 1]
@@ -105,7 +108,8 @@ def test_classifiers_that_are_always_wrong_get_equal_weights():
 def test_tensors_give_a_tensor_on_their_device_and_are_not_changed(device, dtype):
     predictions, y, _ = problem(2, 3, 200, 3)
     tensor = torch.tensor(predictions, dtype=dtype, device=device, requires_grad=True)
-    before, expected = tensor.clone(), tb.blend_weights(tensor.double().numpy(force=True), y)
+    before = tensor.clone()
+    expected = tb.blend_weights(tensor.double().numpy(force=True), y)
     for form in (tensor, list(tensor)):
         found = tb.blend_weights(form, torch.tensor(y, device=device), sample_weight=2.0)
         assert found.device == tensor.device
@@ -166,7 +170,8 @@ def test_bad_input_is_named(arguments, message):
 
 def test_rows_that_lack_a_class():
     predictions, y, _ = problem(4, 3, 90, 3)
-    predictions, y = predictions[:, y < 2], y[y < 2]
+    predictions = predictions[:, y < 2]
+    y = y[y < 2]
     expected = plain_greedy(predictions, lambda mean: np.log(mean[np.arange(len(y)), y]).mean(), solving.GREEDY_STEPS)
     found = tb.blend_weights(predictions, y + 1, "greedy", scoring="neg_log_loss", classes=[1, 2, 3])
     np.testing.assert_allclose(found, expected)

@@ -69,7 +69,8 @@ def percent(name, out):
 )
 def test_fit_saves_the_model_that_python_fits(cli, table, flags, build):
     result = cli(f"{FIT} --out model {flags}")
-    X, y = table.drop(columns="label"), table["label"]
+    X = table.drop(columns="label")
+    y = table["label"]
     expected = build().fit(X, y)
     np.testing.assert_allclose(tb.load("model").predict_proba(X), expected.predict_proba(X), atol=1e-6)
     assert percent("training", result.out) == pytest.approx(100 * (1 - expected.score(X, y)), abs=0.005)
@@ -104,7 +105,8 @@ def test_fit_saves_the_model_that_python_fits(cli, table, flags, build):
 )
 def test_a_target_of_values_gets_the_regressor_that_python_fits(cli, table, flags, build):
     fitted = cli(f"fit train.csv --target age --out model {flags}")
-    X, y = table.drop(columns="age"), table["age"]
+    X = table.drop(columns="age")
+    y = table["age"]
     expected = build().fit(X, y).predict(X)
     np.testing.assert_allclose([float(row) for row in cli("predict model train.csv").out.split()[1:]], expected)
     scores = [
@@ -118,7 +120,8 @@ def test_a_target_of_values_gets_the_regressor_that_python_fits(cli, table, flag
 def test_log_loss_and_auc_are_printed_beside_the_error(cli, table):
     out = cli(f"{FIT} --test train.csv --n-estimators 3 --out model").out
     shares = tb.load("model").predict_proba(table.drop(columns="label"))[:, 1]
-    log_loss, auc = metrics.log_loss(table["label"], shares), metrics.roc_auc_score(table["label"], shares)
+    log_loss = metrics.log_loss(table["label"], shares)
+    auc = metrics.roc_auc_score(table["label"], shares)
     for name, text in (("training", out), ("test", out), ("test", cli("evaluate model train.csv").out)):
         assert f" rows)\n{name} log loss: {log_loss:.4f}\n{name} AUC: {auc:.4f}\n" in text
 
@@ -162,7 +165,8 @@ def test_early_stopping_watches_the_validation_file(cli, table, model):
 def test_a_share_is_held_out_as_python_does_and_measured_apart(cli, table, flag):
     flags = f"--model gradient-boosting {flag} .25 --scoring roc_auc --early-stopping-rounds 2 --seed 5"
     out = cli(f"{FIT} {flags} --out model").out
-    X, settings = table.drop(columns="label"), {"scoring": "roc_auc", "early_stopping_rounds": 2, "random_state": 5}
+    X = table.drop(columns="label")
+    settings = {"scoring": "roc_auc", "early_stopping_rounds": 2, "random_state": 5}
     expected = tb.GradientBoostingClassifier(validation_fraction=0.25, **settings).fit(X, table["label"])
     np.testing.assert_allclose(tb.load("model").predict_proba(X), expected.predict_proba(X))
     best = expected.validation_scores_.max()
@@ -252,7 +256,8 @@ def test_a_mistake_gives_one_message_before_any_training(cli, table, monkeypatch
 
 
 def test_adult_reaches_the_published_error(cli, shared_data):
-    train, test = shared_data / "adult_train.csv.gz", shared_data / "adult_test.csv.gz"
+    train = shared_data / "adult_train.csv.gz"
+    test = shared_data / "adult_test.csv.gz"
     result = cli("fit --target income --n-estimators 400", train, "--test", test)
     assert "numba back end" in result.err
     assert percent("test", result.out) <= 14.3

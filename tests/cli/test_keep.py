@@ -37,7 +37,8 @@ def test_cells_keep_their_spelling_even_in_a_feature(cli, monkeypatch, separator
 
 def test_formulas_stay_text_unless_an_exact_copy_is_asked_for(cli):
     Path("new.csv").write_text("=id,x\n=1+1,0\n-A1,0\n-3,1\n")
-    escaped, exact = cli("predict model new.csv --keep =id"), cli("predict model new.csv --keep =id --no-escape")
+    escaped = cli("predict model new.csv --keep =id")
+    exact = cli("predict model new.csv --keep =id --no-escape")
     assert [row[0] for row in rows_of(escaped)] == ["'=id", "'=1+1", "'-A1", "-3"]
     assert "first on line 2" in escaped.err
     assert ([row[0] for row in rows_of(exact)], exact.err) == (["=id", "=1+1", "-A1", "-3"], "")

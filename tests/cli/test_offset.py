@@ -25,7 +25,9 @@ def written(result):
 
 def test_the_offset_is_no_feature_and_follows_the_rows_everywhere(cli, timed):
     out = cli(f"{FIT} --target age --loss poisson --validation train.csv --test train.csv").out
-    X, y, offset = timed.drop(columns=["age", "time"]), timed["age"], timed["time"]
+    X = timed.drop(columns=["age", "time"])
+    y = timed["age"]
+    offset = timed["time"]
     expected = tb.GradientBoostingRegressor(loss="poisson", n_estimators=3)
     expected.fit(X, y, offset=offset, eval_set=(X, y, None, offset))
     np.testing.assert_allclose(tb.load("model").validation_errors_, expected.validation_errors_)

@@ -86,7 +86,8 @@ def test_files_without_a_header_may_leave_out_the_target(cli, table, model):
 
 
 def test_a_model_fitted_on_arrays_takes_columns_in_order(cli, table):
-    X, y = table[["age", "pay"]].to_numpy(), (table["label"] == "yes").to_numpy()
+    X = table[["age", "pay"]].to_numpy()
+    y = (table["label"] == "yes").to_numpy()
     fitted = tb.AdaBoostClassifier().fit(X, y)
     fitted.save("model")
     table[["age", "pay"]].assign(y=y).to_csv("new.csv", index=False)
@@ -98,7 +99,8 @@ def test_a_model_fitted_on_arrays_takes_columns_in_order(cli, table):
 @pytest.mark.parametrize("kind", ["Voting", "Blending", "Stacking"])
 @pytest.mark.parametrize(("role", "target"), [("Classifier", "label"), ("Regressor", "age")])
 def test_a_blend_fitted_in_python_predicts_and_is_evaluated(cli, table, kind, role, target):
-    X, y = table.drop(columns=target), table[target]
+    X = table.drop(columns=target)
+    y = table[target]
     members = [(f"depth{depth}", getattr(tb, f"DecisionTree{role}")(max_depth=depth)) for depth in (1, 2, 3)]
     blend = getattr(tb, kind + role)(members).fit(X, y)
     blend.save("model")
@@ -235,7 +237,8 @@ def test_a_negative_target_counts_from_the_end_under_a_header(cli, header, place
 def test_files_match_the_types_that_a_model_learned_in_python(cli):
     codes = np.arange(30) % 3
     X = pd.DataFrame({"level": pd.Categorical(np.float32([0.1, 0.2, 0.3])[codes]), "note": np.nan})
-    X["wait"], X["day"] = pd.to_timedelta(codes, "s"), pd.Categorical(pd.to_datetime(codes, unit="D"))
+    X["wait"] = pd.to_timedelta(codes, "s")
+    X["day"] = pd.Categorical(pd.to_datetime(codes, unit="D"))
     tb.DecisionTreeClassifier().fit(X, codes).save("model")
     X.assign(level=np.array([0.1, 0.2, 0.3])[codes], day=X["day"].astype("M8[ms]")).to_parquet("x.parquet")
     assert cli("predict model x.parquet") == (0, "prediction\n" + "0\n1\n2\n" * 10, "")
@@ -247,7 +250,9 @@ def test_files_match_the_types_that_a_model_learned_in_python(cli):
 
 def test_records_of_a_binary_file_may_have_any_byte_order_and_unit(cli):
     records = np.zeros(30, [("code", ">i2"), ("shop", "S4"), ("hour", ">M8[h]"), ("y", ">u8")])
-    records["code"], records["shop"], records["y"] = np.arange(30), [b"east", b"w"] * 15, [0, 1] * 15
+    records["code"] = np.arange(30)
+    records["shop"] = [b"east", b"w"] * 15
+    records["y"] = [0, 1] * 15
     np.save("rows.npy", records)
     assert "0.00%" in cli("fit rows.npy --target y --model stump --out model").out
     assert tb.load("model").categories_[1].tolist() == ["east", "w"]

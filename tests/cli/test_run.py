@@ -73,13 +73,16 @@ def test_every_config_runs_and_learns(config, cli, request):
     assert set(contents("out")) == {"config.yaml", "curves.png", "last.ckpt", "metrics.csv", "model.safetensors"}
     assert contents("out")["curves.png"].startswith(b"\x89PNG")
     assert torch.load("out/last.ckpt", weights_only=True)["global_step"] >= 1
-    resolved, model = yaml.safe_load(Path("out/config.yaml").read_text()), tb.load("out/model.safetensors")
+    resolved = yaml.safe_load(Path("out/config.yaml").read_text())
+    model = tb.load("out/model.safetensors")
     (data := tb.lightning.TableData(**resolved["data"])).setup()
     X, y = data.parts["test"][:2]
     if hasattr(model, "classes_"):
-        error, guessing = np.mean(model.predict(X) != y), 1 - np.bincount(y).max() / len(y)
+        error = np.mean(model.predict(X) != y)
+        guessing = 1 - np.bincount(y).max() / len(y)
     else:
-        error, guessing = np.mean((model.predict(X) - y) ** 2), np.var(y)
+        error = np.mean((model.predict(X) - y) ** 2)
+        guessing = np.var(y)
     assert error < 0.85 * guessing
     assert pd.read_csv("out/metrics.csv")["test_error"].dropna().item() == pytest.approx(error, rel=1e-5)
     assert yaml.safe_load(out)["test_error"] == pytest.approx(error, rel=1e-5)
@@ -125,7 +128,8 @@ def test_a_model_of_a_file_works_with_the_other_commands(run, cli, table):
     files = "--data.train train.csv --data.target label --data.test train.csv --data.read_options.separator ,"
     logger = "--trainer.logger CSVLogger --trainer.logger.save_dir logs --trainer.callbacks+=ModelCheckpoint"
     assert run(BOOST, f"{files} {logger}").status == 0
-    X, y = table.drop(columns="label"), table["label"]
+    X = table.drop(columns="label")
+    y = table["label"]
     expected = tb.AdaBoostClassifier(n_estimators=6).fit(X, y)
     assert cli("predict out/model.safetensors train.csv").out.split()[1:] == expected.predict(X).tolist()
     np.testing.assert_allclose(pd.read_csv("out/metrics.csv")["train_loss"], expected.loss_curve_)

@@ -42,7 +42,8 @@ def test_the_bundled_sweep_ranks_the_models_that_fit_gives(cli, request):
     assert Path("out/comparison.png").read_bytes().startswith(b"\x89PNG")
 
     (data := tb.lightning.TableData("breast_cancer", validation=0.3, stratify=True)).setup()
-    train, (X, y) = data.parts["train"][:2], data.parts["validation"][:2]
+    train = data.parts["train"][:2]
+    (X, y) = data.parts["validation"][:2]
     for name, rate, depth, size, loss in found.iloc[:, :5].to_numpy():
         model = tb.GradientBoostingClassifier(
             n_estimators=60, learning_rate=rate, max_depth=depth, early_stopping_rounds=10
@@ -64,7 +65,8 @@ def test_the_bundled_sweep_ranks_the_models_that_fit_gives(cli, request):
 @pytest.mark.usefixtures("blank_comparison")
 def test_a_sweep_reads_the_table_once_and_goes_on_after_an_interrupt(cli, table, monkeypatch):
     Path("a.yaml").write_text(SMALL + "sweep: {model.algorithm: [real, gentle, discrete]}")
-    reads, read = [], table_data.read_training_table
+    reads = []
+    read = table_data.read_training_table
     monkeypatch.setattr(
         table_data, "read_training_table", lambda *given, **roles: reads.append(1) or read(*given, **roles)
     )
@@ -121,7 +123,8 @@ def test_a_flag_fixes_a_listed_key_or_lists_another(cli):
 @given(st.lists(st.integers(1, 4), min_size=1, max_size=3), st.integers(1, 70), st.integers(0, 9))
 def test_draws_are_distinct_combinations_and_more_begin_with_the_same(sizes, draws, seed):
     grid = {f"key{place}": list(range(size)) for place, size in enumerate(sizes)}
-    every, drawn = combinations(grid, None, seed), combinations(grid, draws, seed)
+    every = combinations(grid, None, seed)
+    drawn = combinations(grid, draws, seed)
     assert len(drawn) == min(draws, np.prod(sizes)) == sum(each in drawn for each in every)
     assert combinations(grid, draws + 1, seed)[:draws] == drawn
 

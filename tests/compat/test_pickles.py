@@ -64,7 +64,8 @@ def test_a_copy_keeps_arguments_own_attributes_and_the_fitted_template(copied):
 
 
 def test_a_blend_whose_members_were_replaced_is_pickled_but_not_saved(tmp_path):
-    model, X = CASES["voting"].fitted().set_params(estimators=[("new", GaussianNB())]), CASES["voting"].new_rows()
+    model = CASES["voting"].fitted().set_params(estimators=[("new", GaussianNB())])
+    X = CASES["voting"].new_rows()
     np.testing.assert_array_equal(repickled(model).predict(X), model.predict(X))
     with pytest.raises(ValueError, match="estimators has changed"):
         model.save(tmp_path / "model")
@@ -82,7 +83,8 @@ def test_a_subclass_may_hold_a_model_of_its_own():
 
 def test_a_copied_module_keeps_its_device_mode_hooks_and_trainable_layer(device):
     model = CASES["stacking"].fitted()
-    module, calls = model.module_.to(device).eval(), []
+    module = model.module_.to(device).eval()
+    calls = []
     model.final_estimator_.layer.requires_grad_()
     module.register_forward_hook(lambda *_: calls.append(1))
     twin = copy.deepcopy(module)

@@ -16,7 +16,8 @@ NAMES = SURFACE["names"]
 
 def broken_calls(function, then):
     """Return the parameters through which a call that was right for `then` would now fail or mean something else."""
-    now, broken = old.signature(function), []
+    now = old.signature(function)
+    broken = []
     for place, (name, was) in enumerate(then.items()):
         kind, _, written = was.partition(" ")
         allowed = [was, f"positional_or_keyword {written}"] if kind.endswith("_only") else [was]
@@ -29,7 +30,8 @@ def broken_calls(function, then):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_public_name_is_exported_and_takes_the_same_calls(name):
     package, _, last = name.rpartition(".")
-    thing, then = pkgutil.resolve_name(name), NAMES[name]
+    thing = pkgutil.resolve_name(name)
+    then = NAMES[name]
     assert last in import_module(package).__all__
     if "parameters" in then:
         assert broken_calls(thing, then["parameters"]) == []
@@ -57,7 +59,8 @@ def test_a_fitted_estimator_keeps_its_attributes(name):
 
 @pytest.mark.parametrize("name", SURFACE["commands"], ids=lambda name: name or "torch-boost")
 def test_a_command_keeps_its_flags_defaults_and_choices(name):
-    now, then = old.commands()[name], SURFACE["commands"][name]
+    now = old.commands()[name]
+    then = SURFACE["commands"][name]
     assert set(then) - set(now) == set()
     for flag, was in then.items():
         assert (now[flag]["default"], now[flag]["nargs"]) == (was["default"], was["nargs"]), flag

@@ -22,7 +22,8 @@ class Stream(IterableDataset):
 
 @pytest.mark.parametrize("name", ["tree", "boosted values", "forest", "net", "stacking"])
 def test_a_loader_gives_the_model_of_its_rows(device, name):
-    model, data = clone(zoo.NATIVE[name]).set_params(random_state=0), TensorDataset(X.to(device), y.to(device))
+    model = clone(zoo.NATIVE[name]).set_params(random_state=0)
+    data = TensorDataset(X.to(device), y.to(device))
     expected = zoo.outputs(model.fit(*data.tensors), X)
     assert torch.equal(zoo.outputs(model.fit(DataLoader(data, 16)), X), expected)
     assert model.encode(X).device.type == device

@@ -36,7 +36,8 @@ def test_every_form_is_encoded_as_its_dense_form_is(form):
     X = with_zeros(20, 6)[0]
     whole = np.nan_to_num(3 * X)
     for table in (X, X.astype(np.float32), whole.astype(np.int8), whole.astype(np.int64) * (2**30 + 1), X > 0):
-        found, expected = encode_table(FORMS[form](table), [2]), encode_table(table, [2])
+        found = encode_table(FORMS[form](table), [2])
+        expected = encode_table(table, [2])
         values = found.values
         torch.testing.assert_close(values.dense(), expected.values, rtol=0, atol=0, equal_nan=True)
         np.testing.assert_array_equal(found.schema.categories[2], expected.schema.categories[2])
@@ -52,10 +53,12 @@ def test_half_precision_and_uncoalesced_tensors():
 
 def test_canonical_rows_are_shared_and_others_are_left_as_they_were():
     X = with_zeros()[0]
-    tidy, other = sparse.csr_array(X), untidy(X)
+    tidy = sparse.csr_array(X)
+    other = untidy(X)
     for part in (tidy.data, tidy.indices, tidy.indptr, other.data, other.indices, other.indptr):
         part.flags.writeable = False
-    values, n_stored = encode_table(tidy).values, other.nnz
+    values = encode_table(tidy).values
+    n_stored = other.nnz
     assert np.shares_memory(values.data.numpy(), tidy.data)
     assert np.shares_memory(values.indices.numpy(), tidy.indices)
     assert len(encode_table(other).values.data) < n_stored == other.nnz
@@ -112,9 +115,11 @@ def test_categories_are_matched_in_either_precision():
 @settings(max_examples=25)
 @given(st.integers(0, 2**32), st.integers(1, 50))
 def test_parts_are_those_of_the_dense_form(seed, block_cells):
-    rng, X = np.random.default_rng(seed), torch.tensor(with_zeros(12, 7, seed=seed)[0])
+    rng = np.random.default_rng(seed)
+    X = torch.tensor(with_zeros(12, 7, seed=seed)[0])
     values = SparseMatrix.of(untidy(X.numpy(), seed))
-    rows, columns = torch.tensor(rng.integers(0, 12, 4)), torch.tensor(rng.permutation(7)[:4])
+    rows = torch.tensor(rng.integers(0, 12, 4))
+    columns = torch.tensor(rng.permutation(7)[:4])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(module, "BLOCK_CELLS", block_cells)
         pairs = [

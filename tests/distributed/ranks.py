@@ -40,7 +40,8 @@ class Ranks:
     def __init__(self, size, folder, backend="gloo"):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(PRELOADED)
-        self.size, (self._pipes, ends) = size, zip(*(context.Pipe() for _ in range(size)), strict=True)
+        self.size = size
+        (self._pipes, ends) = zip(*(context.Pipe() for _ in range(size)), strict=True)
         self._processes = [
             context.Process(target=_serve, args=(rank, size, folder / "store", backend, end), daemon=True)
             for rank, end in enumerate(ends)

@@ -46,7 +46,8 @@ def test_each_member_is_fitted_by_one_rank(three):
 def test_members_that_read_whole_rows(two, member):
     X, y = noisy(100)
     model = tb.BaggingClassifier(member, 3, random_state=0)
-    found, expected = two.fit(model, two.shards(X, y)), model.fit(X, y).predict_proba(X)
+    found = two.fit(model, two.shards(X, y))
+    expected = model.fit(X, y).predict_proba(X)
     for own in found:
         np.testing.assert_allclose(own.predict_proba(X), expected, atol=1e-6)  # BLAS rounds by its number of threads
 

@@ -54,9 +54,11 @@ def test_trees_on_awkward_tables(two):
     @settings(max_examples=16)
     @given(samples(rows=(2, 7, 30, 90)), GROWTH, ALGORITHMS | st.none(), BACKENDS, st.data())
     def check(sample, growth, algorithm, backend, data):
-        model, y = tb.AdaBoostClassifier(tb.DecisionTreeClassifier(**growth), algorithm=algorithm), sample.y
+        model = tb.AdaBoostClassifier(tb.DecisionTreeClassifier(**growth), algorithm=algorithm)
+        y = sample.y
         if algorithm is None:
-            model, y = tb.AdaBoostRegressor(tb.DecisionTreeRegressor(**growth)), np.sin(np.cumsum(y))
+            model = tb.AdaBoostRegressor(tb.DecisionTreeRegressor(**growth))
+            y = np.sin(np.cumsum(y))
         model.set_params(n_estimators=2, backend=backend, categorical_features=sample.categorical, random_state=1)
         two.check(model, sample.X, y, sample.w, any_edges(data, two, len(y)))
 
@@ -201,7 +203,8 @@ def test_a_warm_start_may_lack_categories_and_bring_new_ones(three, kind, backen
 
 def publish_each_round(model, X, y):
     """Drive a fit as Lightning does."""
-    training, lengths = model._begin(X, y, None), []
+    training = model._begin(X, y, None)
+    lengths = []
     for _ in training.steps:
         training.publish()
         lengths.append(len(model.estimator_errors_))

@@ -15,6 +15,7 @@ def test_the_example_saves_the_model_of_all_the_rows(two, tmp_path):
 
 
 def test_each_of_two_ranks_has_half_the_index(two):
-    (X, y), model = make_table(5000), tb.AdaBoostClassifier(n_estimators=1)
+    (X, y) = make_table(5000)
+    model = tb.AdaBoostClassifier(n_estimators=1)
     sizes = two.run(index_bytes, [(shared(model), *own) for own in two.shards(X, y)])
     np.testing.assert_allclose(sizes, index_bytes(model, X, y) / 2, rtol=0.02)

@@ -33,7 +33,8 @@ MODELS = {
 def mixed_table(n_rows):
     """With two ranks and the last column as categories, rank 1 has no numeric column."""
     X, y = noisy(n_rows, 3, 3)
-    X[:, 2], X[::7, 0] = X[:, 2].round(), np.nan
+    X[:, 2] = X[:, 2].round()
+    X[::7, 0] = np.nan
     return X, y
 
 

@@ -16,7 +16,8 @@ from tests.tables import noisy
 from torch_boost.data import limits
 
 X, y = noisy(30, 3)
-BOOSTING, BAGGING = tb.AdaBoostClassifier(n_estimators=2), tb.BaggingClassifier(n_estimators=2)
+BOOSTING = tb.AdaBoostClassifier(n_estimators=2)
+BAGGING = tb.BaggingClassifier(n_estimators=2)
 both = pytest.mark.parametrize("model", [BOOSTING, BAGGING], ids=["boosting", "bagging"])
 
 

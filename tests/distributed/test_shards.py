@@ -25,7 +25,8 @@ def model(request):
 
 def test_a_rank_may_lack_a_class_a_category_or_a_whole_column(ranks, model):
     X, y = noisy(200, 3, 3)
-    X, y = X[y.argsort()], np.array(["low", "middle", "top"])[np.sort(y)]
+    X = X[y.argsort()]
+    y = np.array(["low", "middle", "top"])[np.sort(y)]
     frame = pd.DataFrame(
         {
             "number": np.where(X[:, 1] > 1, np.nan, X[:, 1]),
@@ -50,10 +51,8 @@ def test_categories_are_taken_for_ids_by_the_rows_of_all_ranks(two, model):
 
 
 def test_a_named_column_may_hold_numbers_on_one_rank_and_text_on_another(two, model):
-    parts, y = (
-        [pd.DataFrame({"size": [1, 2, 1]}), pd.DataFrame({"size": ["2", "XL", "XL"]})],
-        np.array([0, 1, 0, 1, 0, 0]),
-    )
+    parts = [pd.DataFrame({"size": [1, 2, 1]}), pd.DataFrame({"size": ["2", "XL", "XL"]})]
+    y = np.array([0, 1, 0, 1, 0, 0])
     found = two.fit(model.set_params(categorical_features="size"), list(zip(parts, [y[:3], y[3:]], strict=True)))
     assert_same_fits(found, model.fit(pd.concat(parts), y))
 
@@ -62,7 +61,8 @@ def test_ranks_of_different_types_meet_in_the_widest(three, model):
     X, y = noisy(90)
     X[40:60, 0] = X[:20, 0].astype(np.float32) + 1e-12 * np.arange(1, 21)  # float32 would not part them
     parts = [X[:30].astype(np.float32), torch.tensor(X[30:60]), X[60:].round().astype(np.int8)]
-    labels, weights = [y[:30].astype(bool), torch.tensor(y[30:60]), y[60:].tolist()], [None, torch.full((30,), 3), 0.5]
+    labels = [y[:30].astype(bool), torch.tensor(y[30:60]), y[60:].tolist()]
+    weights = [None, torch.full((30,), 3), 0.5]
     found = three.fit(model, list(zip(parts, labels, weights, strict=True)))
     assert_same_fits(
         found, model.fit(np.concatenate([np.asarray(part) for part in parts]), y, np.repeat([1, 3, 0.5], 30))
@@ -92,7 +92,8 @@ def test_sparse_rows_are_held_out_beside_a_rank_without_any(three):
 def test_validation_rows_with_text_and_an_empty_frame(three):
     X, y = noisy(150, 2)
     frame = pd.DataFrame({"number": X[:, 1], "grade": np.array(list("abcd"))[np.digitize(X[:, 0], [-1, 0, 1])]})
-    held_out, model = (frame[100:], y[100:]), tb.AdaBoostClassifier(n_estimators=6, random_state=0)
+    held_out = (frame[100:], y[100:])
+    model = tb.AdaBoostClassifier(n_estimators=6, random_state=0)
     parts = three.shards(frame[:100], y[:100], edges=[0, 0, 40, 100]), three.shards(*held_out, edges=[0, 2, 50, 50])
     found = three.fit(model, [(*own, None, pair) for own, pair in zip(*parts, strict=True)])
     assert_same_fits(found, model.fit(frame[:100], y[:100], eval_set=held_out))

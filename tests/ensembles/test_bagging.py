@@ -52,7 +52,8 @@ def test_each_member_is_the_same_one_fitted_alone_on_its_drawn_rows(on, name):
         y = y + np.sin(np.arange(len(y))) if is_regressor(MEMBERS[name]) else y
         options = {"max_samples": max_samples, "max_features": max_features, "categorical_features": sample.categorical}
         model = bagged(MEMBERS[name], **options, **on).fit(X, y, w)
-        classes, found = getattr(model, "classes_", None), []
+        classes = getattr(model, "classes_", None)
+        found = []
         members = (model.estimators_, model.estimators_samples_, model.estimators_features_)
         for member, rows, features in zip(*members, strict=True):
             alone = clone(member).set_params(categorical_features=np.isin(features, sample.categorical), **on)
@@ -70,7 +71,8 @@ def test_each_member_is_the_same_one_fitted_alone_on_its_drawn_rows(on, name):
 @pytest.mark.parametrize("name", MEMBERS)
 def test_chunks_threads_and_warm_starts_never_change_the_model(on, name, monkeypatch):
     X, y = noisy(120, n_classes=3)
-    X[::6, 0], w = np.nan, np.random.default_rng(0).random(len(y))
+    X[::6, 0] = np.nan
+    w = np.random.default_rng(0).random(len(y))
     monkeypatch.setattr(threads, "CELLS_PER_THREAD", 50)
     model = bagged(MEMBERS[name], 4, max_features=3, **on)
     others = [
@@ -87,7 +89,8 @@ def test_chunks_threads_and_warm_starts_never_change_the_model(on, name, monkeyp
 def test_torchs_threads_do_not_change_trees_on_a_table_that_they_share():
     X, y = noisy(35_000, 2)
     weak = tb.AdaBoostRegressor(tb.DecisionTreeRegressor(max_depth=2), n_estimators=2, loss="exponential")
-    model, before = bagged(weak, 1, backend="torch"), torch.get_num_threads()
+    model = bagged(weak, 1, backend="torch")
+    before = torch.get_num_threads()
     states = []
     try:
         for n_threads in (1, 2):
@@ -99,16 +102,19 @@ def test_torchs_threads_do_not_change_trees_on_a_table_that_they_share():
 
 
 def test_members_reach_the_search_as_one_batch(monkeypatch):
-    sizes, boost = [], NumbaBackend.boost
+    sizes = []
+    boost = NumbaBackend.boost
     monkeypatch.setattr(NumbaBackend, "boost", lambda *given: sizes.append(len(given[2])) or boost(*given))
     bagged(MEMBERS["boosted stumps"], 12).fit(*noisy())
     assert sizes == [12]
 
 
 def test_every_device_makes_the_same_even_draws(device):
-    copies, seeds = torch.tensor([1, 0, 3, 1, 5]), torch.arange(400)
+    copies = torch.tensor([1, 0, 3, 1, 5])
+    seeds = torch.arange(400)
     counts = draw_rows(copies, 100, seeds, True)
-    pool, keys = torch.repeat_interleave(copies).to(device), hashed(seeds, Stream.ROWS).to(device)
+    pool = torch.repeat_interleave(copies).to(device)
+    keys = hashed(seeds, Stream.ROWS).to(device)
     assert torch.equal(count_in_torch(pool, 5, 100, keys, True).cpu(), counts)
     np.testing.assert_allclose(counts.double().mean(0), 10 * copies, atol=0.6)
     np.testing.assert_allclose(counts.double().var(0), 10 * copies * (1 - copies / 10), rtol=0.25)
@@ -138,17 +144,21 @@ def test_a_hard_vote_counts_the_members_predictions(on):
 
 @pytest.mark.parametrize("name", ["stump", "tree", "boosted stumps", "regression tree"])
 def test_out_of_bag_results_come_from_the_members_that_left_a_row_out(on, name):
-    (X, y), w = noisy(100, n_classes=3), np.arange(100) % 3
+    (X, y) = noisy(100, n_classes=3)
+    w = np.arange(100) % 3
     with pytest.warns(UserWarning, match="rows were drawn by every member"):
         model = bagged(MEMBERS[name], oob_score=True, **on).fit(X, y, w)
     each = np.stack([shares(member, X, np.arange(3)).reshape(100, -1) for member in model.estimators_])
     left_out = np.stack([~np.isin(np.arange(100), rows) for rows in model.estimators_samples_])[..., None]
     with np.errstate(invalid="ignore"):
-        expected, judged = (each * left_out).sum(0) / left_out.sum(0), left_out.any((0, 2))
+        expected = (each * left_out).sum(0) / left_out.sum(0)
+        judged = left_out.any((0, 2))
     if is_regressor(model):
-        found, score = model.oob_prediction_[:, None], r2_score(y[judged], expected[judged], sample_weight=w[judged])
+        found = model.oob_prediction_[:, None]
+        score = r2_score(y[judged], expected[judged], sample_weight=w[judged])
     else:
-        found, score = model.oob_decision_function_, np.average(expected.argmax(1) == y, weights=w * judged)
+        found = model.oob_decision_function_
+        score = np.average(expected.argmax(1) == y, weights=w * judged)
     np.testing.assert_allclose(found, expected, atol=1e-12)
     assert model.oob_score_ == pytest.approx(score)
 

@@ -57,7 +57,9 @@ def test_weights_are_the_exponentials_of_the_margins_with_categories_and_missing
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_the_back_ends_agree_round_after_round(algorithm, n_classes):
     X, y = noisy(1500, 5, n_classes)
-    X[:, 1], X[::7, 0], X[::11, 1] = np.round(2 * X[:, 0]), np.nan, np.nan
+    X[:, 1] = np.round(2 * X[:, 0])
+    X[::7, 0] = np.nan
+    X[::11, 1] = np.nan
     fast, plain = (
         stepped(tb.Booster(X, y, algorithm=algorithm, categorical_features=[1], backend=backend), 60).model()
         for backend in ("numba", "torch")
@@ -93,7 +95,8 @@ def test_weights_sum_to_one_on_the_device_of_the_table(device):
 
 def test_looking_at_a_booster_does_not_change_its_course(on):
     X, y = noisy()
-    watched, left_alone = tb.Booster(X, y, **on), stepped(tb.Booster(X, y, **on), 9)
+    watched = tb.Booster(X, y, **on)
+    left_alone = stepped(tb.Booster(X, y, **on), 9)
     models = []
     for _ in range(9):
         models.append((watched.weights, watched.model()))

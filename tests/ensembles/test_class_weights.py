@@ -12,7 +12,8 @@ from torch_boost.kernels.hashing import Stream, hashed
 RANDOM = np.random.default_rng(0)
 RARE = (RANDOM.random(4000) < 0.08).astype(int)
 ROWS = RANDOM.normal(size=(4000, 4)) + 0.8 * RARE[:, None]
-X, y = ROWS[:1000], RARE[:1000]
+X = ROWS[:1000]
+y = RARE[:1000]
 
 
 @pytest.mark.parametrize(
@@ -54,8 +55,12 @@ def test_without_bootstrap_the_rows_are_weighed():
 
 
 def test_every_device_makes_the_same_uneven_draws(device):
-    copies, chances, seeds = torch.tensor([1, 0, 2, 1, 1]), torch.tensor([3, 9, 1, 0, 5]).int(), torch.arange(3)
-    pool, counts = torch.repeat_interleave(copies), draw_rows(copies, 10_000, seeds, True, chances)
-    keys, ends = hashed(seeds, Stream.ROWS).to(device), chances[pool].cumsum(0).to(device)
+    copies = torch.tensor([1, 0, 2, 1, 1])
+    chances = torch.tensor([3, 9, 1, 0, 5]).int()
+    seeds = torch.arange(3)
+    pool = torch.repeat_interleave(copies)
+    counts = draw_rows(copies, 10_000, seeds, True, chances)
+    keys = hashed(seeds, Stream.ROWS).to(device)
+    ends = chances[pool].cumsum(0).to(device)
     assert torch.equal(count_in_torch(pool.to(device), 5, 10_000, keys, True, ends).cpu(), counts)
     np.testing.assert_allclose(counts.sum(0), 3000 * copies * chances, rtol=0.05)

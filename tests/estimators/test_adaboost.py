@@ -81,7 +81,8 @@ def test_extreme_runs_stay_finite(on, algorithm, rate, n_rounds):
 def test_many_classes_get_usable_probabilities(algorithm):
     X, y = load_digits(return_X_y=True)
     model = tb.AdaBoostClassifier(algorithm=algorithm, n_estimators=150).fit(X, y)
-    shares, scores = model.predict_proba(X), model.decision_function(X)
+    shares = model.predict_proba(X)
+    scores = model.decision_function(X)
     np.testing.assert_array_equal(model.predict(X), shares.argmax(1))
     expected = softmax(2 * scores, 1) if algorithm == "discrete" else expit(2 * scores)
     np.testing.assert_allclose(shares, expected / expected.sum(1, keepdims=True), atol=1e-12)
@@ -107,7 +108,8 @@ def test_threads_reruns_and_duplicated_columns_give_the_same_model(algorithm, n_
 
 def test_the_reference_does_not_depend_on_torchs_threads():
     X, y = make_table(70_000, 3)
-    before, votes = torch.get_num_threads(), []
+    before = torch.get_num_threads()
+    votes = []
     try:
         for n_threads in (1, 3):
             torch.set_num_threads(n_threads)
@@ -124,7 +126,8 @@ def test_trees_of_many_leaves_do_not_depend_on_torchs_threads(backend, n_rounds,
     X, y = noisy(3000, n_classes=60)  # torch shares a sum of over 2**15 cells, here leaves x classes, among threads
     tree = tb.DecisionTreeClassifier(min_samples_leaf=2)
     model = tb.AdaBoostClassifier(tree, n_estimators=n_rounds, backend=backend, random_state=0)
-    before, errors = torch.get_num_threads(), []
+    before = torch.get_num_threads()
+    errors = []
     try:
         for n_threads in threads:
             torch.set_num_threads(n_threads)
@@ -141,7 +144,8 @@ def _fitted_votes(_=None):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_fits_work_side_by_side_and_in_a_forked_worker():
-    before, expected = torch.get_num_threads(), _fitted_votes()
+    before = torch.get_num_threads()
+    expected = _fitted_votes()
     assert torch.get_num_threads() == before
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(_fitted_votes, range(3))) == [expected] * 3
@@ -198,7 +202,8 @@ def test_warm_start_continues_to_the_same_model(on, algorithm, n_classes):
 @pytest.mark.parametrize("patience", [3, 45])
 def test_early_stopping_keeps_the_best_round(on, algorithm, n_classes, patience):
     X, y = noisy(400, n_classes=n_classes)
-    train, held_out = (X[:200], y[:200]), (X[200:], y[200:])
+    train = (X[:200], y[:200])
+    held_out = (X[200:], y[200:])
     options = {"algorithm": algorithm, "n_estimators": 250, **on}
     model = tb.AdaBoostClassifier(early_stopping_rounds=patience, **options).fit(*train, eval_set=held_out)
     assert model.stop_reason_ == "early_stopping"
@@ -239,7 +244,8 @@ def test_an_eval_set_alone_only_watches():
 def test_a_refused_fit_names_its_cause_and_keeps_the_last_model(options, extra, named):
     X, y = noisy()
     model = tb.AdaBoostClassifier().fit(X, y)
-    expected, original = model.predict_proba(X), model.get_params()
+    expected = model.predict_proba(X)
+    original = model.get_params()
     with pytest.raises(ValueError, match=named):
         model.set_params(**options).fit(X, 1 - y, **extra)
     np.testing.assert_array_equal(model.set_params(**original).predict_proba(X), expected)

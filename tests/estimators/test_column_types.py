@@ -182,7 +182,9 @@ def test_an_integer_that_would_be_rounded_is_refused_in_every_container(X):
 @pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame])
 def test_either_byte_order_is_read_alike(kind, wrap):
     X = wrap(CODES[:, None].astype(np.dtype(kind).newbyteorder()))
-    y, weights, groups = Y.astype(">i4"), np.ones(60, ">f8"), (np.arange(60) // 6).astype(">i8")
+    y = Y.astype(">i4")
+    weights = np.ones(60, ">f8")
+    groups = (np.arange(60) // 6).astype(">i8")
     model = tb.BlendingClassifier([("tree", tb.DecisionTreeClassifier())], cv=2, categorical_features=[0])
     np.testing.assert_array_equal(model.fit(X, y, weights, groups=groups).predict(X), Y)
 

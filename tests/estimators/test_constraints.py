@@ -27,7 +27,8 @@ from torch_boost.kernels.trees import TreeArrays
 )
 def test_training_scores_are_those_of_xgboosts_exact_method(ours, theirs):
     xgboost = pytest.importorskip("xgboost")
-    (X, y), shared = table(0, 600), {"n_estimators": 8, "max_depth": 3, "learning_rate": 0.3, "min_child_weight": 20}
+    (X, y) = table(0, 600)
+    shared = {"n_estimators": 8, "max_depth": 3, "learning_rate": 0.3, "min_child_weight": 20}
     X = X.astype(np.float32)
     oracle = xgboost.XGBRegressor(tree_method="exact", base_score=y.mean(), n_jobs=1, **theirs, **shared).fit(X, y)
     np.testing.assert_allclose(
@@ -37,7 +38,8 @@ def test_training_scores_are_those_of_xgboosts_exact_method(ours, theirs):
 
 @pytest.mark.parametrize("groups", ["pairwise", "no_interactions", [{0, 1}], [[0, 1], (1, 3), [3, 2]]])
 def test_interactions_are_those_of_scikit_learns_histograms(groups):
-    (X, y, _), shared = amounts(600), {"max_depth": 4, "learning_rate": 0.3, "interaction_cst": groups}
+    (X, y, _) = amounts(600)
+    shared = {"max_depth": 4, "learning_rate": 0.3, "interaction_cst": groups}
     theirs = HistGradientBoostingRegressor(max_iter=8, l2_regularization=1, **shared).fit(X, y)
     np.testing.assert_allclose(make(0, **shared).fit(X, y).predict(X), theirs.predict(X), rtol=1e-5)
 
@@ -75,7 +77,8 @@ def test_a_model_is_monotone_on_a_fine_grid(model):
 
 
 def test_a_true_constraint_costs_quantiles_neither_loss_nor_coverage():
-    (X, y), held_out = table(0, 1000), table(0, 2000, seed=1)
+    (X, y) = table(0, 1000)
+    held_out = table(0, 2000, seed=1)
     free, bound = (
         regressor("quantile", n_estimators=50, monotonic_cst=signs).fit(X, y, eval_set=held_out)
         for signs in (None, [1, 1, 0, 0])
@@ -87,12 +90,15 @@ def test_a_true_constraint_costs_quantiles_neither_loss_nor_coverage():
 @settings(max_examples=40)
 @given(st.integers(0, 2**32))
 def test_leaves_are_put_in_order_by_shortening_only_those_that_must_be(seed):
-    rng, features, signs = np.random.default_rng(seed), [], (1, -1, 0)
+    rng = np.random.default_rng(seed)
+    features = []
+    signs = (1, -1, 0)
     while len(features) <= 2 * (n_splits := sum(feature >= 0 for feature in features)):
         features.append(rng.integers(3) if n_splits < 9 and rng.random() < 0.7 else -1)
     where = torch.zeros((len(features), 5), dtype=torch.int64)
     where[:, FEATURE] = torch.tensor(features)
-    trees, splits = [TreeArrays(where, *[None] * 5)], np.flatnonzero(where[:, FEATURE] >= 0).tolist()
+    trees = [TreeArrays(where, *[None] * 5)]
+    splits = np.flatnonzero(where[:, FEATURE] >= 0).tolist()
 
     def leaves(node):
         first = 2 * splits.index(node) + 1 if node in splits else None

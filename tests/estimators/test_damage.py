@@ -58,9 +58,11 @@ def places(value, path=()):
 
 def damage(state, path, donor, rng):
     """Change, replace or remove one part, or put the part of another model that has the same name in its place."""
-    parent, key = reduce(getitem, path[:-1], state), path[-1]
+    parent = reduce(getitem, path[:-1], state)
+    key = path[-1]
     changes = {torch.Tensor: TENSOR_CHANGES, list: LIST_CHANGES}.get(type(parent[key]), [])
-    namesakes, luck = [place for place in places(donor) if place[-1] == key], rng.random()
+    namesakes = [place for place in places(donor) if place[-1] == key]
+    luck = rng.random()
     if changes and luck < 0.7:
         try:
             parent[key] = changes[rng.integers(len(changes))](parent[key], rng)
@@ -117,14 +119,17 @@ def watchdog():
 
 
 def test_a_truncated_or_altered_file_is_refused_or_unharmed(tmp_path, name):
-    path, X = tmp_path / "model", zoo.table(n_rows=20)[0]
+    path = tmp_path / "model"
+    X = zoo.table(n_rows=20)[0]
     zoo.fitted(name).save(path)
-    whole, expected = path.read_bytes(), zoo.outputs(zoo.fitted(name), X)
+    whole = path.read_bytes()
+    expected = zoo.outputs(zoo.fitted(name), X)
 
     @settings(max_examples=5)
     @given(st.integers(0, 2**32))
     def check(seed):
-        rng, content = np.random.default_rng(seed), bytearray(whole)
+        rng = np.random.default_rng(seed)
+        content = bytearray(whole)
         path.write_bytes(whole[: rng.integers(len(whole))])
         with pytest.raises(ValueError, match="truncated"):
             tb.load(path)
@@ -137,7 +142,8 @@ def test_a_truncated_or_altered_file_is_refused_or_unharmed(tmp_path, name):
 
 
 def test_a_file_with_a_valid_checksum_but_changed_contents_is_refused_or_works(tmp_path, name):
-    names, taken = list(zoo.STORABLE), []
+    names = list(zoo.STORABLE)
+    taken = []
     for number, each in enumerate([name, names[names.index(name) - 1], names[names.index(name) - 5]]):
         zoo.fitted(each).save(tmp_path / str(number))
 
@@ -145,7 +151,8 @@ def test_a_file_with_a_valid_checksum_but_changed_contents_is_refused_or_works(t
     @given(st.integers(0, 2**32))
     def check(seed):
         rng = np.random.default_rng(seed)
-        state, donor = read_state(tmp_path / "0"), read_state(tmp_path / str(rng.integers(3)))
+        state = read_state(tmp_path / "0")
+        donor = read_state(tmp_path / str(rng.integers(3)))
         for _ in range(rng.choice([1, 1, 1, 2])):
             paths = list(places(state))
             odds = np.array([1 + 5 * torch.is_tensor(reduce(getitem, path, state)) for path in paths])

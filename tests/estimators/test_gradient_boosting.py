@@ -42,12 +42,16 @@ def never_rises(curve):
 @pytest.mark.parametrize("n_classes", [0, 2])
 def test_training_scores_are_those_of_xgboosts_exact_method(n_classes, weighted):
     xgboost = pytest.importorskip("xgboost")
-    (X, y), rng = table(n_classes, 1500), np.random.default_rng(1)
-    X, weights = X.astype(np.float32), rng.uniform(0.5, 1.5, len(y)) if weighted else np.ones(len(y))
-    X[rng.random(len(y)) < 0.1, 0], weights = np.nan, weights / weights.mean()
+    (X, y) = table(n_classes, 1500)
+    rng = np.random.default_rng(1)
+    X = X.astype(np.float32)
+    weights = rng.uniform(0.5, 1.5, len(y)) if weighted else np.ones(len(y))
+    X[rng.random(len(y)) < 0.1, 0] = np.nan
+    weights = weights / weights.mean()
     shared = {"n_estimators": 12, "max_depth": 4, "learning_rate": 0.3, "min_child_weight": 5}
     ours = make(n_classes, min_samples_leaf=1, l2_regularization=2, max_bins=None, **shared).fit(X, y, weights)
-    kind, start = xgboost.XGBClassifier if n_classes else xgboost.XGBRegressor, np.average(y, weights=weights)
+    kind = xgboost.XGBClassifier if n_classes else xgboost.XGBRegressor
+    start = np.average(y, weights=weights)
     theirs = kind(tree_method="exact", reg_lambda=2, base_score=start, n_jobs=1, **shared)
     theirs.fit(X, y, sample_weight=weights)
     np.testing.assert_allclose(ours.raw_predict(X), theirs.predict(X, output_margin=True), rtol=0, atol=1e-4)
@@ -71,11 +75,15 @@ def by_kernel(loss, raw, weights, **fields):
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("n_classes", [2, 3, 11])
 def test_the_kernels_and_torch_give_the_derivatives_of_autograd(n_classes, weighted):
-    rng, own, n_rows = np.random.default_rng(0), LogLoss(), CHUNK_ROWS + 333
+    rng = np.random.default_rng(0)
+    own = LogLoss()
+    n_rows = CHUNK_ROWS + 333
     raw = rng.normal(size=(own.n_outputs(n_classes, 1), n_rows)) * rng.choice([0, 1e-9, 1, 30, 800], n_rows)
-    y, weights = rng.integers(0, n_classes, n_rows).astype(np.int16), rng.random(n_rows) ** weighted
+    y = rng.integers(0, n_classes, n_rows).astype(np.int16)
+    weights = rng.random(n_rows) ** weighted
 
-    scores, labels = torch.tensor(raw, requires_grad=True), torch.tensor(y).long()
+    scores = torch.tensor(raw, requires_grad=True)
+    labels = torch.tensor(y).long()
     logits = scores if n_classes > 2 else torch.cat([0 * scores, scores])
     losses = torch.nn.functional.cross_entropy(logits.T, labels, reduction="none")
     (first,) = torch.autograd.grad(losses.sum(), scores, create_graph=True)
@@ -98,9 +106,11 @@ def test_the_kernels_and_torch_give_the_derivatives_of_autograd(n_classes, weigh
     "own", [SquaredError(), Tweedie(1.0), Quantile((0.9,)), Quantile((0.5,), 2.0)], ids=lambda own: type(own).__name__
 )
 def test_the_kernels_for_values_give_the_derivatives_of_torch(own, n_outputs, weighted):
-    rng, n_rows = np.random.default_rng(0), CHUNK_ROWS + 333
+    rng = np.random.default_rng(0)
+    n_rows = CHUNK_ROWS + 333
     raw = rng.normal(size=(n_outputs, n_rows)) * rng.choice([0, 1e-9, 1, 5], n_rows)
-    y, weights = rng.choice([0, 1e-300, 0.5, 1, 7, 254.5, 255, 256, 1e6], raw.shape), rng.random(n_rows) ** weighted
+    y = rng.choice([0, 1e-300, 0.5, 1, 7, 254.5, 255, 256, 1e6], raw.shape)
+    weights = rng.random(n_rows) ** weighted
     losses, first, second = (part[0].numpy() for part in own.derivatives(*map(torch.tensor, (raw[None], y[None]))))
     second = np.ones_like(raw) if own.refits_leaves else second.clip(min=1e-16)
 
@@ -112,7 +122,8 @@ def test_the_kernels_for_values_give_the_derivatives_of_torch(own, n_outputs, we
 
 @every_loss
 def test_the_back_ends_and_thread_counts_fit_one_model(device, n_classes):
-    (X, y), options = table(n_classes), {"subsample": 0.7, "max_features": 2, "max_leaf_nodes": 6}
+    (X, y) = table(n_classes)
+    options = {"subsample": 0.7, "max_features": 2, "max_leaf_nodes": 6}
     expected = make(n_classes, n_jobs=1, **options).fit(X, y).raw_predict(X)
     twin = make(n_classes, backend="torch", device=device, **options).fit(X, y)
     np.testing.assert_allclose(twin.raw_predict(X), expected, atol=1e-9)
@@ -123,7 +134,8 @@ def test_the_back_ends_and_thread_counts_fit_one_model(device, n_classes):
 
 @every_loss
 def test_the_records_and_the_trees_describe_the_model(n_classes):
-    (X, y), weights = table(n_classes), np.linspace(0, 3, 300)
+    (X, y) = table(n_classes)
+    weights = np.linspace(0, 3, 300)
     model = make(n_classes, subsample=0.8).fit(X, y, weights)
     assert model.loss_curve_[-1] == pytest.approx(loss(model, X, y, weights))
     trees = np.reshape(model.estimators_, (8, -1))
@@ -135,7 +147,8 @@ def test_the_records_and_the_trees_describe_the_model(n_classes):
 
 def test_importances_are_xgboosts_total_gains():
     xgboost = pytest.importorskip("xgboost")
-    (X, y), shared = table(0), {"n_estimators": 5, "max_depth": 3, "learning_rate": 0.3, "min_child_weight": 20}
+    (X, y) = table(0)
+    shared = {"n_estimators": 5, "max_depth": 3, "learning_rate": 0.3, "min_child_weight": 20}
     theirs = xgboost.XGBRegressor(tree_method="exact", importance_type="total_gain", n_jobs=1, **shared).fit(X, y)
     np.testing.assert_allclose(
         make(0, max_bins=None, **shared).fit(X, y).feature_importances_, theirs.feature_importances_, atol=1e-5
@@ -195,7 +208,8 @@ def test_only_the_ratios_of_weights_matter(n_classes):
 
 
 def test_a_round_draws_its_share_of_the_rows_afresh():
-    X, y = np.arange(2000.0)[:, None], np.random.default_rng(0).normal(size=2000)
+    X = np.arange(2000.0)[:, None]
+    y = np.random.default_rng(0).normal(size=2000)
     model = make(0, n_estimators=2, max_depth=None, learning_rate=1, subsample=0.3, max_bins=None, **UNGUARDED).fit(
         X, y
     )
@@ -207,7 +221,8 @@ def test_a_round_draws_its_share_of_the_rows_afresh():
 
 @every_loss
 def test_draws_survive_a_warm_start_from_a_file_and_rows_without_weight(n_classes, tmp_path):
-    (X, y), options = table(n_classes), {"subsample": 0.6, "max_features": 2}
+    (X, y) = table(n_classes)
+    options = {"subsample": 0.6, "max_features": 2}
     kept = np.arange(300) % 5 > 0
     whole = make(n_classes, **options).fit(X[kept], y[kept])
     make(n_classes, n_estimators=3, **options).fit(X, y, kept).save(tmp_path / "model")
@@ -219,7 +234,8 @@ def test_draws_survive_a_warm_start_from_a_file_and_rows_without_weight(n_classe
 
 @every_loss
 def test_after_early_stopping_everything_uses_the_best_round(n_classes, tmp_path):
-    (X, y), held_out = table(n_classes), table(n_classes, seed=1)
+    (X, y) = table(n_classes)
+    held_out = table(n_classes, seed=1)
     model = make(n_classes, n_estimators=500, learning_rate=0.5, min_samples_leaf=2, early_stopping_rounds=5)
     model.fit(X, y, eval_set=held_out).save(tmp_path / "model")
     best = model.best_iteration_
@@ -242,8 +258,11 @@ def test_a_bagged_member_is_the_model_of_its_drawn_rows(n_classes):
 
 @pytest.mark.parametrize("kind", [tb.BlendingRegressor, tb.StackingRegressor])
 def test_blends_and_stacks_judge_it_on_rows_that_it_has_not_seen(kind):
-    data, folds, member = held_out_loss.generated(301, 6), KFold(3), make(0, max_bins=None)
-    X, y = data.X[:301], data.y[:301] + data.X["x0"][:301]
+    data = held_out_loss.generated(301, 6)
+    folds = KFold(3)
+    member = make(0, max_bins=None)
+    X = data.X[:301]
+    y = data.y[:301] + data.X["x0"][:301]
     model = kind([("boosted", member), ("tree", zoo.SMALL)], cv=folds).fit(X, y)
     expected = cross_val_predict(member, X, y, cv=folds)
     np.testing.assert_allclose(model.oof_predictions_[0].ravel(), expected, atol=1e-9)
@@ -258,12 +277,14 @@ def test_thousands_of_rare_levels_without_signal_cost_next_to_nothing():
 
 @pytest.mark.parametrize(("n_rows", "n_levels"), [(300, 4), (8000, 100), (20_000, 400)])
 def test_categories_with_signal_beat_arbitrary_codes_in_small_tables_too(n_rows, n_levels):
-    data, model = held_out_loss.generated(n_rows, n_levels), tb.GradientBoostingClassifier(n_estimators=40)
+    data = held_out_loss.generated(n_rows, n_levels)
+    model = tb.GradientBoostingClassifier(n_estimators=40)
     assert data.loss(model) < held_out_loss.as_codes(data, ["level"]).loss(model)
 
 
 def test_a_trees_memory_and_file_do_not_grow_as_splits_times_levels(tmp_path):
-    rng, n_levels = np.random.default_rng(0), 5000
+    rng = np.random.default_rng(0)
+    n_levels = 5000
     X = rng.permutation(np.arange(4.0 * n_levels) % n_levels)[:, None]
     tree = tb.DecisionTreeRegressor(categorical_features=[0]).fit(X, rng.normal(size=len(X)))
     tree.predict(X)
@@ -287,7 +308,8 @@ def held_bytes(value, seen):
 
 @every_loss
 def test_analyses_show_errors_and_add_up_to_the_raw_score(n_classes):
-    (X, y), held_out = table(n_classes), table(n_classes, seed=1)
+    (X, y) = table(n_classes)
+    held_out = table(n_classes, seed=1)
     model = make(n_classes, max_depth=1).fit(X, y, eval_set=held_out)
     np.testing.assert_allclose(tb.analysis.contributions(model, X).sum(1), model.raw_predict(X), atol=1e-12)
     recorded, given = (tb.analysis.error_curves(model, X, y, eval_set=rows) for rows in (None, held_out))

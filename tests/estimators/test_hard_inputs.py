@@ -92,8 +92,10 @@ def test_a_column_of_nan_and_duplicated_columns_change_nothing(name):
 @pytest.mark.parametrize("name", ALL)
 def test_every_kind_of_table_gives_the_same_model_and_is_left_alone(name):
     X, y = noisy(60)
-    X, w = (X > 0).astype(np.float64), torch.linspace(0, 1, 60, dtype=torch.float64)
-    expected, given = outputs(make(name).fit(X, y, w.numpy().copy()), X), torch.tensor(X, requires_grad=True)
+    X = (X > 0).astype(np.float64)
+    w = torch.linspace(0, 1, 60, dtype=torch.float64)
+    expected = outputs(make(name).fit(X, y, w.numpy().copy()), X)
+    given = torch.tensor(X, requires_grad=True)
     X.flags.writeable = y.flags.writeable = False
     for table in (X, given, given.half(), given.bool(), given.repeat_interleave(2, 1)[:, ::2], sparse.csc_array(X)):
         np.testing.assert_allclose(outputs(make(name).fit(table, y, w), table), expected, rtol=1e-6)
@@ -134,8 +136,11 @@ def test_bad_targets_and_weights_are_refused_with_their_cause(name):
 @pytest.mark.parametrize("name", ALL)
 def test_a_row_of_weight_zero_is_absent_however_extreme(on, name):
     X, y = noisy(80, n_classes=3)
-    X[:, 1], w = X[:, 0].round(), np.arange(80) % 4 > 0
-    X[0], X[4], y[8] = np.inf, np.nan, 10**18
+    X[:, 1] = X[:, 0].round()
+    w = np.arange(80) % 4 > 0
+    X[0] = np.inf
+    X[4] = np.nan
+    y[8] = 10**18
     X[0, 1] = 0 if "net" in name else np.inf  # every listed category is an input of the default network
     weighted = make(name, categorical_features=[1], **on).fit(X, y, w)
     dropped = make(name, categorical_features=[1], **on).fit(X[w], y[w])
@@ -144,7 +149,8 @@ def test_a_row_of_weight_zero_is_absent_however_extreme(on, name):
 
 @pytest.mark.parametrize("name", UNDRAWN)
 def test_integer_weights_are_repeated_rows(on, name):
-    (X, y), counts = noisy(80, n_classes=3), np.random.default_rng(0).integers(0, 4, 80)
+    (X, y) = noisy(80, n_classes=3)
+    counts = np.random.default_rng(0).integers(0, 4, 80)
     repeated = make(name, **on).fit(X.repeat(counts, 0), y.repeat(counts))
     np.testing.assert_allclose(outputs(make(name, **on).fit(X, y, counts), X), outputs(repeated, X), atol=1e-12)
 
@@ -166,7 +172,8 @@ def test_targets_of_any_size_give_the_same_trees(on, name, scale, shift):
     X, y = noisy(60, n_classes=8)
     scale = np.clip(scale, 2.0**-490, 2.0**490) if name == "gradient values" else scale  # whose loss is a square
     y = (y - 3.5) / 2
-    plain, model = make(name, **on).fit(X, y), make(name, **on).fit(X, y * scale + shift)
+    plain = make(name, **on).fit(X, y)
+    model = make(name, **on).fit(X, y * scale + shift)
     np.testing.assert_allclose((model.predict(X) - shift) / scale, plain.predict(X), atol=1e-9 + 0.01 * bool(shift))
     np.testing.assert_allclose(model.feature_importances_, plain.feature_importances_, atol=1e-9 + 0.01 * bool(shift))
 
@@ -206,7 +213,9 @@ def test_a_large_table_is_predicted_in_chunks(name, monkeypatch):
     X, y = noisy(60, n_classes=3)
     model = make(name).fit(X, y)
     part = model._model.ensemble if name.startswith("gradient") else model._model  # an offset precedes their link
-    expected, sizes, scores = outputs(model, X), [], part.scores
+    expected = outputs(model, X)
+    sizes = []
+    scores = part.scores
     monkeypatch.setattr(base, "CHUNK_CELLS", 100)
     monkeypatch.setattr(part, "scores", lambda rows: sizes.append(len(rows)) or scores(rows))
     np.testing.assert_allclose(outputs(model, X), expected, atol=1e-6)
@@ -215,7 +224,8 @@ def test_a_large_table_is_predicted_in_chunks(name, monkeypatch):
 
 @pytest.mark.parametrize("name", [name for name in TREES if "n_estimators" in ALL[name].get_params()])
 def test_one_row_takes_no_python_call_per_tree(name):
-    (X, y), counts = noisy(60), []
+    (X, y) = noisy(60)
+    counts = []
     for n_members in (2, 30):
         model = make(name, n_estimators=n_members).fit(X, y)
         model.predict(X[:1])

@@ -79,7 +79,9 @@ def test_a_row_of_weight_zero_is_absent_with_its_class_and_category(on, kind, op
     X, y = noisy(n_classes=n_classes)
     X[:, 1] = np.round(X[:, 0])
     w = (np.arange(len(y)) % 4 > 0) * 1.0
-    X[0], X[4], y[8] = 1e300, np.nan, -1
+    X[0] = 1e300
+    X[4] = np.nan
+    y[8] = -1
     weighted = kind(categorical_features=[1], **options, **on).fit(X, y, w)
     dropped = kind(categorical_features=[1], **options, **on).fit(X[w > 0], y[w > 0])
     np.testing.assert_allclose(weighted.predict_proba(X), dropped.predict_proba(X), atol=1e-12)

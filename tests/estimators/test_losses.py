@@ -26,7 +26,8 @@ MEASURES = {
     "gamma": metrics.mean_gamma_deviance,
     "tweedie": partial(metrics.mean_tweedie_deviance, power=1.3),
 }
-LOG_LINKS, ROBUST = ("poisson", "gamma", "tweedie"), ("absolute_error", "huber", "quantile")
+LOG_LINKS = ("poisson", "gamma", "tweedie")
+ROBUST = ("absolute_error", "huber", "quantile")
 every_loss = pytest.mark.parametrize("loss", MEASURES)
 
 
@@ -37,14 +38,16 @@ def regressor(loss, **options):
 
 def amounts(n_rows=300, seed=0):
     """Return features with few enough values for scikit-learn to be exact, positive targets, and weights of mean 1."""
-    (X, y), weights = table(0, n_rows, seed), np.random.default_rng(seed).uniform(0.5, 1.5, n_rows)
+    (X, y) = table(0, n_rows, seed)
+    weights = np.random.default_rng(seed).uniform(0.5, 1.5, n_rows)
     return (X * 16).round() / 16, np.exp(2 * y), weights / weights.mean()
 
 
 @pytest.mark.parametrize("loss", ["absolute_error", "quantile", "poisson", "gamma"])
 def test_predictions_are_those_of_scikit_learns_histograms(loss):
     """On this table no split turns on the one row that lies on the starting quantile, whose gradient differs."""
-    (X, y, weights), shared = amounts(600, seed=1), {"max_depth": 3, "learning_rate": 0.3, "l2_regularization": 1.0}
+    (X, y, weights) = amounts(600, seed=1)
+    shared = {"max_depth": 3, "learning_rate": 0.3, "l2_regularization": 1.0}
     theirs = HistGradientBoostingRegressor(loss, quantile=0.8, max_iter=8, **shared).fit(X, y, weights)
     np.testing.assert_allclose(regressor(loss, **shared).fit(X, y, weights).predict(X), theirs.predict(X), rtol=1e-5)
 
@@ -60,7 +63,8 @@ def exponential(y, raw):
 )
 def test_scores_with_an_offset_are_those_of_xgboosts_exact_method(loss, objective):
     xgboost = pytest.importorskip("xgboost")
-    (X, y, _), offset = amounts(600), np.random.default_rng(1).normal(size=600) / 2
+    (X, y, _) = amounts(600)
+    offset = np.random.default_rng(1).normal(size=600) / 2
     model, y = (regressor(loss), y * (y > 2)) if loss == "tweedie" else (make(2, loss=loss), y > 3)
     shared = {"n_estimators": 8, "max_depth": 3, "learning_rate": 0.3, "min_child_weight": 5}
     start = clone(model).set_params(learning_rate=1e-300).fit(X, y, offset=offset).raw_predict(X, offset=offset)
@@ -77,7 +81,8 @@ def least(measure):
 
 @every_loss
 def test_the_start_is_the_constant_of_least_loss_beside_the_offset(loss):
-    (X, y, weights), link = amounts(), np.exp if loss in LOG_LINKS else np.asarray
+    (X, y, weights) = amounts()
+    link = np.exp if loss in LOG_LINKS else np.asarray
     model = regressor(loss, n_estimators=1, learning_rate=1e-300).fit(X, y, weights, offset=X[:, 2])
     measure = partial(MEASURES[loss], y, sample_weight=weights)
     assert measure(model.predict(X, offset=X[:, 2])) <= least(lambda start: measure(link(start + X[:, 2]))) + 1e-12
@@ -116,7 +121,8 @@ def test_huber_splits_on_clipped_misses_and_each_leaf_has_the_least_loss(delta):
 
 @every_loss
 def test_the_curves_the_module_a_file_and_a_warm_start_describe_one_model(loss, tmp_path):
-    (X, y, weights), (X_val, y_val, _) = amounts(), amounts(seed=1)
+    (X, y, weights) = amounts()
+    (X_val, y_val, _) = amounts(seed=1)
     fit = {"sample_weight": weights, "offset": X[:, 2] / 4, "eval_set": (X_val, y_val, weights, X_val[:, 2] / 4)}
     model = regressor(loss, subsample=0.7).fit(X, y, **fit)
     for curve, rows, truth in ((model.loss_curve_, X, y), (model.validation_errors_, X_val, y_val)):
@@ -130,8 +136,10 @@ def test_the_curves_the_module_a_file_and_a_warm_start_describe_one_model(loss, 
 
 @every_loss
 def test_integer_weights_are_repeated_rows_and_a_row_without_weight_may_hold_anything(loss):
-    (X, y, _), counts = amounts(), np.random.default_rng(0).poisson(1, 300)
-    model, rows = regressor(loss, huber_delta=None, n_estimators=4, **UNGUARDED), np.arange(300).repeat(counts)
+    (X, y, _) = amounts()
+    counts = np.random.default_rng(0).poisson(1, 300)
+    model = regressor(loss, huber_delta=None, n_estimators=4, **UNGUARDED)
+    rows = np.arange(300).repeat(counts)
     expected = clone(model).fit(X[rows], y[rows], offset=X[rows, 2]).predict(X)
     model.fit(X, np.where(counts, y, -1e300), counts, offset=np.where(counts, X[:, 2], 1e300))
     np.testing.assert_allclose(model.predict(X), expected, rtol=1e-6)
@@ -139,14 +147,16 @@ def test_integer_weights_are_repeated_rows_and_a_row_without_weight_may_hold_any
 
 @pytest.mark.parametrize("loss", ["huber", "quantile", "poisson"])
 def test_the_scale_of_the_weights_does_not_matter(loss):
-    (X, y, _), model = amounts(), regressor(loss, huber_delta=None, n_estimators=3)
+    (X, y, _) = amounts()
+    model = regressor(loss, huber_delta=None, n_estimators=3)
     plain, *scaled = (model.fit(X, y, weight).predict(X) for weight in (None, 1 / 300, 1e6))
     np.testing.assert_allclose(scaled, [plain, plain])
 
 
 @pytest.mark.parametrize("loss", ["huber", "quantile", "tweedie"])
 def test_back_ends_threads_and_batches_fit_one_model(device, loss, monkeypatch):
-    (X, y, _), model = amounts(), regressor(loss, huber_delta=None, n_estimators=3)
+    (X, y, _) = amounts()
+    model = regressor(loss, huber_delta=None, n_estimators=3)
     bag = tb.BaggingRegressor(model, 2, backend="torch", device=device, random_state=0).fit(X, y)
     for member, rows in zip(bag.estimators_, bag.estimators_samples_, strict=True):
         np.testing.assert_allclose(member.predict(X), clone(model).fit(X[rows], y[rows]).predict(X), rtol=1e-6)
@@ -161,7 +171,8 @@ def test_back_ends_threads_and_batches_fit_one_model(device, loss, monkeypatch):
 @pytest.mark.parametrize("loss", ROBUST)
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_robust_losses_ignore_one_huge_target(loss, sign):
-    (X, y, _), model = amounts(), regressor(loss, huber_delta=None)
+    (X, y, _) = amounts()
+    model = regressor(loss, huber_delta=None)
     large, huge = (model.fit(X, np.append(y[:-1], sign * size)).predict(X) for size in (1e3, 1e12))
     np.testing.assert_allclose(huge, large, rtol=1e-6)
 
@@ -187,14 +198,16 @@ def test_hard_counts_give_finite_predictions(loss, kind):
 
 
 def test_exponential_loss_stays_finite_on_separable_rows():
-    X, y = np.arange(30.0)[:, None], np.arange(30) > 10
+    X = np.arange(30.0)[:, None]
+    y = np.arange(30) > 10
     model = make(2, loss="exponential", n_estimators=60, learning_rate=30, **UNGUARDED).fit(X, y)
     assert never_rises(model.loss_curve_)
     np.testing.assert_allclose(model.predict_proba(X)[:, 1], y, atol=1e-12)
 
 
 def test_several_quantiles_are_the_single_ones_put_in_order(tmp_path):
-    (X, y, _), levels = amounts(), [0.55, 0.45, 0.5]
+    (X, y, _) = amounts()
+    levels = [0.55, 0.45, 0.5]
     model = regressor("quantile", quantile=levels, learning_rate=0.5).fit(X, y, eval_set=(X, y))
     singles = np.stack([clone(model).set_params(quantile=level).fit(X, y).predict(X) for level in levels], 1)
     expected = np.sort(singles)[:, [2, 0, 1]]
@@ -228,7 +241,8 @@ def test_a_90_percent_interval_covers_most_of_californias_test_rows(shared_data)
 
 def test_held_out_rows_keep_their_offsets_and_rows_without_one_draw_a_warning():
     X, y = table(0)
-    model, offset = make(0, validation_fraction=0.3), 100 * X[:, 2]
+    model = make(0, validation_fraction=0.3)
+    offset = 100 * X[:, 2]
     expected = clone(model).fit(X, y).validation_errors_
     np.testing.assert_allclose(model.fit(X, y + offset, offset=offset).validation_errors_, expected)
     assert (
@@ -280,7 +294,8 @@ def test_a_setting_without_its_loss_draws_a_warning(setting):
 
 
 def test_three_classes_refuse_an_offset_that_would_shift_them_all():
-    (X, y), model = table(3), make(3, n_estimators=1)
+    (X, y) = table(3)
+    model = make(3, n_estimators=1)
     for call in (
         lambda: model.fit(X, y, offset=X[:, 2]),
         lambda: model.fit(X, y, eval_set=(X, y, None, X[:, 2])),

@@ -80,14 +80,16 @@ def test_members_are_those_of_the_last_fit(ensemble):
 class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()
-        self.first, self.frozen = nn.Linear(4, 3), nn.GRU(3, 3, num_layers=2, dropout=0.5).requires_grad_(False)
+        self.first = nn.Linear(4, 3)
+        self.frozen = nn.GRU(3, 3, num_layers=2, dropout=0.5).requires_grad_(False)
 
     def forward(self, X):
         return self.frozen(self.first(X)[None])[0][0]
 
 
 def test_gradients_pass_through_a_frozen_recurrent_layer_without_dropout(device):
-    network, rows = in_training(Recurrent()).to(device), torch.ones(5, 4, device=device)
+    network = in_training(Recurrent()).to(device)
+    rows = torch.ones(5, 4, device=device)
     network(rows).sum().backward()
     assert network.frozen.training  # as cuDNN needs
     assert network.first.weight.grad.any()

@@ -25,7 +25,8 @@ ARGUMENTS = {name for kind in KINDS for function in (kind, kind.fit) for name in
     ],
 )
 def test_the_constructor_set_params_and_fit_name_ours(name, advice):
-    model, given = tb.GradientBoostingClassifier(), {name: 1}
+    model = tb.GradientBoostingClassifier()
+    given = {name: 1}
     for error, call in ((TypeError, type(model)), (ValueError, model.set_params)):
         with pytest.raises(error, match=f"no argument '{name}'.*{re.escape(advice)}"):
             call(**given)

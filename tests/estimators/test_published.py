@@ -12,7 +12,8 @@ from tests.tables import noisy
 
 def test_the_courses_adaboost_figures(on, shared_data):
     train, test = (np.loadtxt(shared_data / "course" / f"{part}.dat") for part in ("train", "test"))
-    X, y = train[:, :2], train[:, 2]
+    X = train[:, :2]
+    y = train[:, 2]
     model = tb.AdaBoostClassifier(n_estimators=300, **on).fit(X, y)
     first = model.estimators_[0]
     assert (first.sign_, first.feature_, first.threshold_) == (1, 0, pytest.approx(0.644854, abs=1e-9))
@@ -40,7 +41,8 @@ def percent_wrong(model, train, test):
 
 @pytest.mark.parametrize(("name", "published"), [("satimage", 12.0), ("letter", 15.0)])
 def test_real_adaboost_on_many_classes(on, shared_data, name, published):
-    model, (train, test) = tb.AdaBoostClassifier(n_estimators=200, algorithm="real"), split(shared_data, name)
+    model = tb.AdaBoostClassifier(n_estimators=200, algorithm="real")
+    (train, test) = split(shared_data, name)
     if name == "letter" and on == {
         "backend": "torch",
         "device": "cpu",
@@ -69,7 +71,8 @@ def test_the_courses_bagging(shared_data, member, mean, deviation):
 
 @pytest.mark.parametrize(("name", "boosted", "bagged"), [("letter", 3.3, 6.8), ("satimage", 8.9 + 0.6, 10.6 + 0.6)])
 def test_a_hundred_trees_reach_freund_and_schapires_errors(shared_data, name, boosted, bagged):
-    tree, parts = tb.DecisionTreeClassifier(criterion="entropy", min_samples_leaf=2), split(shared_data, name)
+    tree = tb.DecisionTreeClassifier(criterion="entropy", min_samples_leaf=2)
+    parts = split(shared_data, name)
     assert percent_wrong(tb.AdaBoostClassifier(tree, n_estimators=100), *parts) <= boosted
     assert percent_wrong(tb.BaggingClassifier(n_estimators=100, random_state=0), *parts) <= bagged
 
@@ -99,7 +102,8 @@ def test_real_adaboost_reaches_the_books_error_on_nested_spheres():
 @pytest.mark.parametrize(("n_classes", "rate"), [(2, 1.0), (2, 0.3), (4, 1.0), (4, 0.3)])
 def test_predictions_are_scikit_learns(on, criterion, n_classes, rate):
     X, y = noisy(900, 5, n_classes)
-    X, w = X.astype(np.float32), np.random.default_rng(0).random(400)
+    X = X.astype(np.float32)
+    w = np.random.default_rng(0).random(400)
     shared = {"n_estimators": 60, "learning_rate": rate}
     ours = tb.AdaBoostClassifier(tb.DecisionStumpClassifier(criterion), **shared, **on).fit(X[:400], y[:400], w)
     stump = DecisionTreeClassifier(max_depth=1, criterion=criterion)

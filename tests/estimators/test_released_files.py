@@ -19,8 +19,10 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
     "path", sorted(FIXTURES.glob("format-*/*.safetensors")), ids=lambda path: f"{path.parent.name}/{path.stem}"
 )
 def test_a_released_file_opens_whole(path):
-    record, model = json.loads((path.parent / "expected.json").read_text()), tb.load(path)
-    X, expected = pd.DataFrame(record["rows"]), record["models"][path.stem]
+    record = json.loads((path.parent / "expected.json").read_text())
+    model = tb.load(path)
+    X = pd.DataFrame(record["rows"])
+    expected = record["models"][path.stem]
     np.testing.assert_allclose(zoo.outputs(model, X), expected["outputs"], rtol=1e-12, atol=1e-12)
     assert type(model).__name__ == expected["class"]
     for name, value in expected["attributes"].items():

@@ -33,7 +33,8 @@ def targets(seed=0):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_each_target_gets_the_model_that_it_would_alone(name, tmp_path):
-    (X, y), weights = targets(), np.arange(300) % 3
+    (X, y) = targets()
+    weights = np.arange(300) % 3
     model = clone(MODELS[name]).fit(X, pd.DataFrame(y), weights)
     expected = np.stack([clone(model).fit(X, own, weights).predict(X) for own in y.T], 1)
     np.testing.assert_allclose(model.predict(X), expected, rtol=1e-9)
@@ -46,7 +47,8 @@ def test_each_target_gets_the_model_that_it_would_alone(name, tmp_path):
 
 
 def test_a_forests_members_leaves_and_out_of_bag_values_have_an_axis_for_the_targets(tmp_path):
-    (X, y), forest = targets(), tb.RandomForestRegressor(30, max_depth=2, oob_score=True, random_state=0)
+    (X, y) = targets()
+    forest = tb.RandomForestRegressor(30, max_depth=2, oob_score=True, random_state=0)
     alone = [clone(forest).fit(X, own) for own in y.T]
     forest.set_params(n_estimators=25).fit(X, y).save(tmp_path / "forest")
     forest = tb.load(tmp_path / "forest")
@@ -79,7 +81,8 @@ def test_other_members_come_as_a_list_for_the_targets():
 
 
 def test_boosting_validates_on_the_mean_over_the_targets():
-    (X, y), (X_val, y_val) = targets(), targets(1)
+    (X, y) = targets()
+    (X_val, y_val) = targets(1)
     model = make(0, scoring="r2").fit(X, y, eval_set=(X_val, y_val))
     np.testing.assert_allclose(
         model.validation_errors_, [mean_squared_error(y_val, own) for own in model.staged_predict(X_val)]
@@ -93,7 +96,8 @@ def test_boosting_validates_on_the_mean_over_the_targets():
 
 @pytest.mark.parametrize("name", ["tree", "forest", "boosting"])
 def test_a_column_vector_is_one_target_and_other_widths_are_refused(name):
-    (X, y), model = targets(), clone(MODELS[name])
+    (X, y) = targets()
+    model = clone(MODELS[name])
     with pytest.warns(DataConversionWarning):
         assert model.fit(X, y[:, :1]).predict(X).shape == (300,)
     with pytest.raises(ValueError, match=r"y has 3 column.*fitted on 1 target"):

@@ -31,9 +31,12 @@ def assert_same_model(found, expected, tolerance=1e-12):
 def test_every_estimator(name, monkeypatch):
     monkeypatch.setattr(sparse_module, "BLOCK_CELLS", 200)
     monkeypatch.setattr(gating, "MOST_CHECKS", 2)
-    (X, y), later = with_zeros(), with_zeros(seed=1)[0]
-    estimator, tolerance = clone(zoo.NATIVE[name]).set_params(categorical_features=[2]), ROUNDED.get(name, 1e-12)
-    found, expected = zoo.fit(estimator, untidy(X), y), zoo.fit(estimator, X, y)
+    (X, y) = with_zeros()
+    later = with_zeros(seed=1)[0]
+    estimator = clone(zoo.NATIVE[name]).set_params(categorical_features=[2])
+    tolerance = ROUNDED.get(name, 1e-12)
+    found = zoo.fit(estimator, untidy(X), y)
+    expected = zoo.fit(estimator, X, y)
     assert_same_model(found, expected, tolerance)
     outputs = zoo.outputs(found, later)
     np.testing.assert_allclose(zoo.outputs(found, untidy(later)), outputs, atol=1e-12)
@@ -54,16 +57,19 @@ def test_every_estimator(name, monkeypatch):
 )
 def test_awkward_tables(sample, name):
     X = np.where(np.random.default_rng(len(sample.y)).random(sample.X.shape) < 0.6, 0, sample.X)
-    y, w = np.append(sample.y[:-2], [0, 1]), np.append(sample.w[:-2], [1, 1])
+    y = np.append(sample.y[:-2], [0, 1])
+    w = np.append(sample.w[:-2], [1, 1])
     estimator = clone(zoo.NATIVE[name]).set_params(categorical_features=sample.categorical, random_state=0)
-    found, expected = clone(estimator).fit(untidy(X), y, w), estimator.fit(X, y, w)
+    found = clone(estimator).fit(untidy(X), y, w)
+    expected = estimator.fit(X, y, w)
     assert_same_model(found, expected)
     np.testing.assert_array_equal(zoo.outputs(found, untidy(X)), zoo.outputs(found, X))
 
 
 @pytest.mark.parametrize("kind", [tb.AdaBoostClassifier, tb.GradientBoostingClassifier])
 def test_validation_and_warm_start_with_a_new_category(kind, on):
-    (X, y), (later, labels) = with_zeros(), with_zeros(seed=1)
+    (X, y) = with_zeros()
+    (later, labels) = with_zeros(seed=1)
     later[:5, 2] = 7
     models = []
     for form in (untidy, np.asarray):
@@ -75,7 +81,8 @@ def test_validation_and_warm_start_with_a_new_category(kind, on):
 
 def test_a_booster_pickles_its_sparse_table():
     X, y = with_zeros()
-    found, expected = pickle.loads(pickle.dumps(tb.Booster(untidy(X), y))), tb.Booster(X, y)
+    found = pickle.loads(pickle.dumps(tb.Booster(untidy(X), y)))
+    expected = tb.Booster(X, y)
     for booster in (found, expected) * 3:
         booster.step()
     torch.testing.assert_close(found(torch.tensor(X).to_sparse()), expected(torch.tensor(X)))

@@ -52,7 +52,8 @@ def test_a_loaded_model_is_the_saved_one(tmp_path, device, model, n_classes):
 
 @pytest.mark.parametrize("name", zoo.STORABLE)
 def test_every_kind_of_model_is_loaded_with_its_results_and_members(tmp_path, device, name):
-    model, X = zoo.fitted(name), zoo.table(seed=1)[0]
+    model = zoo.fitted(name)
+    X = zoo.table(seed=1)[0]
     model.save(tmp_path / "model")
     loaded = tb.load(tmp_path / "model", device=device)
     assert (repr(loaded), loaded.module_.device.type) == (repr(model), device)
@@ -144,7 +145,8 @@ def test_nodes_out_of_range_are_refused(tmp_path, change):
 
 
 def test_an_interrupt_while_saving_leaves_the_earlier_file(tmp_path, saved, monkeypatch):
-    path, model = tmp_path / "model", tb.load(saved)
+    path = tmp_path / "model"
+    model = tb.load(saved)
     path.write_text("earlier")
 
     def interrupted(scratch, content):

@@ -33,7 +33,8 @@ TWINS = {
 @pytest.mark.parametrize("has_offset", [False, True])
 @pytest.mark.parametrize("name", TWINS)
 def test_a_torch_loss_equal_to_a_built_in_one_gives_the_same_model(device, name, has_offset):
-    (model, function, n_classes), (X, y, weights) = TWINS[name], amounts()
+    (model, function, n_classes) = TWINS[name]
+    (X, y, weights) = amounts()
     y = table(n_classes)[1] if n_classes else y
     offset = (X[:, :3] if n_classes > 2 else X[:, 2]) / 4 if has_offset else None
     expected, found = (
@@ -46,7 +47,8 @@ def test_a_torch_loss_equal_to_a_built_in_one_gives_the_same_model(device, name,
 
 
 def test_counts_of_a_billion_find_their_start_under_a_link():
-    (X, y, _), function = amounts(), TWINS["poisson"][1]
+    (X, y, _) = amounts()
+    function = TWINS["poisson"][1]
     found, expected = (regressor(loss, n_estimators=2).fit(X, y * 1e9).raw_predict(X) for loss in (function, "poisson"))
     np.testing.assert_allclose(found, expected)
 
@@ -123,7 +125,8 @@ class Scaled(nn.Module):
 
 
 def test_a_module_is_left_alone_and_its_model_is_saved_without_it(tmp_path):
-    (X, y), module = table(0), Scaled()
+    (X, y) = table(0)
+    module = Scaled()
     expected = make(0).fit(X, y).predict(X)
     with torch.inference_mode():
         model = make(0, loss=module, n_estimators=3).fit(torch.tensor(X), torch.tensor(y), eval_set=(X, y))

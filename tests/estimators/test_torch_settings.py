@@ -31,13 +31,15 @@ FACTORIES = [
 
 @pytest.mark.parametrize("name", zoo.NATIVE)
 def test_the_default_device_changes_nothing(name, tmp_path):
-    (X, y), plain = zoo.table(), zoo.fitted(name)
+    (X, y) = zoo.table()
+    plain = zoo.fitted(name)
     with torch.device("meta"):  # a tensor that lands there cannot meet one on the CPU
         model = zoo.fit(zoo.NATIVE[name], X, y)
         if name in zoo.STORABLE:
             model.save(tmp_path / "model.safetensors")
             model = tb.load(tmp_path / "model.safetensors")
-        found, by_module = zoo.outputs(model, X), model.module_(model.encode(X))
+        found = zoo.outputs(model, X)
+        by_module = model.module_(model.encode(X))
     np.testing.assert_array_equal(found, zoo.outputs(plain, X))
     assert torch.equal(by_module, plain.module_(plain.encode(X)))
 
@@ -65,7 +67,8 @@ def deterministic():
 @pytest.mark.parametrize("backend", ["numba", "torch"])
 @pytest.mark.parametrize("name", zoo.NATIVE)
 def test_every_operation_has_a_deterministic_form(name, backend, request):
-    (X, y), plain = zoo.table(), zoo.fitted(name)
+    (X, y) = zoo.table()
+    plain = zoo.fitted(name)
     request.getfixturevalue("deterministic")
     model = zoo.fit(zoo.clone(zoo.NATIVE[name]).set_params(backend=backend), X, y)
     np.testing.assert_allclose(zoo.outputs(model, X), zoo.outputs(plain, X), atol=1e-6)

@@ -25,8 +25,10 @@ from torch_boost.models.predictor import descend
 )
 def test_a_tree_without_ties_is_scikit_learns(on, kind, options):
     X, y = noisy(800, n_classes=3)
-    X, w = X.astype(np.float32), np.random.default_rng(0).random(500)
-    ours, theirs = getattr(tb, kind)(**options, **on), getattr(tree, kind)(**options, random_state=0)
+    X = X.astype(np.float32)
+    w = np.random.default_rng(0).random(500)
+    ours = getattr(tb, kind)(**options, **on)
+    theirs = getattr(tree, kind)(**options, random_state=0)
     y = y + X[:, 1] if kind.endswith("Regressor") else y
     for model in (ours, theirs):
         model.fit(X[:500], y[:500], w)
@@ -48,7 +50,8 @@ def test_the_kernel_and_plain_torch_send_rows_to_the_same_leaves(sample):
 
 
 def test_a_tree_may_be_deeper_than_pythons_stack(tmp_path):
-    X, y = np.arange(1500.0)[:, None], np.arange(1500) % 2
+    X = np.arange(1500.0)[:, None]
+    y = np.arange(1500) % 2
     tb.DecisionTreeClassifier().fit(X, y).save(tmp_path / "model")
     model = tb.load(tmp_path / "model")
     assert (model.get_depth(), model.score(X, y), model.export_text().count("%")) == (1499, 1, 1500)
@@ -71,7 +74,8 @@ def test_a_node_draws_features_evenly_and_again_if_they_cannot_split_it(on):
 
 
 def test_balanced_subsample_balances_each_trees_own_draw():
-    X, y = np.zeros((100, 1)), np.arange(100) < 20
+    X = np.zeros((100, 1))
+    y = np.arange(100) < 20
     forest = tb.RandomForestClassifier(5, class_weight="balanced_subsample", random_state=0).fit(X, y)
     np.testing.assert_allclose([member.predict_proba(X[:1]) for member in forest.estimators_], 0.5)
 
@@ -92,7 +96,8 @@ def test_the_text_of_a_tree_names_columns_categories_and_missing_values():
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_discrete_boosted_trees_are_scikit_learns(on, n_classes):
     X, y = noisy(600, n_classes=n_classes)
-    X, options = X.astype(np.float32), {"max_depth": 2, "min_samples_leaf": 20}
+    X = X.astype(np.float32)
+    options = {"max_depth": 2, "min_samples_leaf": 20}
     ours = tb.AdaBoostClassifier(tb.DecisionTreeClassifier(**options), n_estimators=12, **on).fit(X, y)
     theirs = ensemble.AdaBoostClassifier(tree.DecisionTreeClassifier(**options), n_estimators=12).fit(X, y)
     np.testing.assert_allclose(2 * ours.estimator_weights_, theirs.estimator_weights_, atol=1e-11)
@@ -101,10 +106,12 @@ def test_discrete_boosted_trees_are_scikit_learns(on, n_classes):
 
 @pytest.mark.parametrize("algorithm", ["real", "gentle"])
 def test_confident_boosted_trees_are_a_plain_loop_for_each_class(on, algorithm):
-    (X, y), weak = noisy(200, n_classes=3), tb.DecisionTreeClassifier(max_depth=2)
+    (X, y) = noisy(200, n_classes=3)
+    weak = tb.DecisionTreeClassifier(max_depth=2)
     model = tb.AdaBoostClassifier(weak, n_estimators=4, algorithm=algorithm, learning_rate=0.8, **on).fit(X, y)
     for k in range(3):
-        signs, scores = 2 * (y == k) - 1, np.zeros(200)
+        signs = 2 * (y == k) - 1
+        scores = np.zeros(200)
         for _ in range(4):
             w = np.exp(-signs * scores) / np.exp(-signs * scores).sum()
             leaves = clone(weak).fit(X, signs, w).apply(X)

@@ -29,7 +29,9 @@ ERRORS = {
 ERRORS[tb.GradientBoostingRegressor] = ERRORS[tb.AdaBoostRegressor]
 every_kind = pytest.mark.parametrize("kind", ERRORS)
 X, y = noisy(300)
-TRAIN, VALID, WEIGHTS = (X[:200], y[:200]), (X[200:], y[200:]), np.arange(100) % 4
+TRAIN = (X[:200], y[:200])
+VALID = (X[200:], y[200:])
+WEIGHTS = np.arange(100) % 4
 
 
 def make(kind, **options):
@@ -56,7 +58,8 @@ def test_a_scorer_finds_a_best_round_where_the_error_is_flat(tmp_path):
     rng = np.random.default_rng(0)
     rare = rng.random(3000) < 0.03
     table = rng.normal(size=(3000, 5)) + 0.5 * rare[:, None]
-    train, valid = (table[:1500], rare[:1500]), (table[1500:], rare[1500:])
+    train = (table[:1500], rare[:1500])
+    valid = (table[1500:], rare[1500:])
     model = tb.AdaBoostClassifier(n_estimators=300, early_stopping_rounds=8, learning_rate=0.5)
     assert np.ptp(model.fit(*train, eval_set=valid).validation_errors_) < 0.002
     model.set_params(scoring="roc_auc").fit(*train, eval_set=valid).save(tmp_path / "model")
@@ -80,7 +83,8 @@ def test_a_model_with_a_function_for_scoring_can_be_saved(tmp_path):
 
 @pytest.mark.parametrize("scoring", ONE_SIDED)
 def test_the_second_of_two_labels_in_words_is_the_positive_class(scoring):
-    words, model = np.array(["no", "yes"])[y], make(tb.GradientBoostingClassifier, scoring=scoring)
+    words = np.array(["no", "yes"])[y]
+    model = make(tb.GradientBoostingClassifier, scoring=scoring)
     found = model.fit(X[:200], words[:200], eval_set=(X[200:], words[200:])).validation_scores_[-1]
     assert found == pytest.approx(metrics.get_scorer(scoring)(model.fit(*TRAIN), *VALID))
 
@@ -113,7 +117,9 @@ def test_validation_fraction_gives_the_model_of_the_other_rows(kind, container):
 
 
 def test_held_out_rows_keep_their_offsets_and_all_their_targets():
-    counts, offset, held = np.c_[y + 1, 3 - y], X[:, 2], drawn(y, 0.25, 0)
+    counts = np.c_[y + 1, 3 - y]
+    offset = X[:, 2]
+    held = drawn(y, 0.25, 0)
     model = make(tb.GradientBoostingRegressor, loss="poisson", validation_fraction=0.25, scoring="r2")
     expected = metrics.r2_score(counts[held], model.fit(X, counts, offset=offset).predict(X[held], offset=offset[held]))
     assert model.validation_scores_[-1] == pytest.approx(expected)
@@ -216,7 +222,8 @@ def test_a_callback_sees_each_round_and_ends_the_fit(kind):
 
 
 def test_no_round_is_fitted_once_patience_has_ended():
-    rounds, model = [], make(tb.GradientBoostingClassifier, n_estimators=100, early_stopping_rounds=2)
+    rounds = []
+    model = make(tb.GradientBoostingClassifier, n_estimators=100, early_stopping_rounds=2)
     model.fit(*TRAIN, eval_set=VALID, callbacks=[lambda model, number, scores: rounds.append(number)])
     assert (model.stop_reason_, rounds[-1]) == ("early_stopping", model.best_iteration_ + 2)
 

@@ -14,7 +14,8 @@ from tests.tables import noisy
 from torch_boost.data import limits
 from torch_boost.models import base
 
-BIG32, BIG64 = np.finfo(np.float32).max, np.finfo(np.float64).max
+BIG32 = np.finfo(np.float32).max
+BIG64 = np.finfo(np.float64).max
 
 
 def neighbours(value):
@@ -210,7 +211,9 @@ def test_more_than_fits_in_memory_is_refused_with_the_estimate(on, monkeypatch):
 def test_a_large_table_is_predicted_in_chunks(monkeypatch):
     X, y = noisy(n_classes=3)
     model = tb.AdaBoostClassifier().fit(X, y)
-    expected, sizes, scores = model.predict_proba(X), [], model.module_.scores
+    expected = model.predict_proba(X)
+    sizes = []
+    scores = model.module_.scores
     monkeypatch.setattr(base, "CHUNK_CELLS", 100 * (4 + 3))  # features and classes
     monkeypatch.setattr(model.module_, "scores", lambda rows: sizes.append(len(rows)) or scores(rows))
     np.testing.assert_array_equal(model.predict_proba(X), expected)

@@ -55,7 +55,8 @@ def test_boosting_that_has_stopped_says_that_it_adds_nothing():
 
 @pytest.mark.parametrize("name", GROWING)
 def test_categories_stay_known_and_new_ones_join(name, on, tmp_path):
-    (X, y), later = shops([1, 2, 3, 4], 0), shops([0, 3, 4, 5], 1)
+    (X, y) = shops([1, 2, 3, 4], 0)
+    later = shops([0, 3, 4, 5], 1)
     model = warm(GROWING[name], **on).fit(X, y)
     before = [member.predict(X) for member in np.ravel(model.estimators_)]
     model.set_params(n_estimators=4).fit(*later)
@@ -77,7 +78,8 @@ def test_new_members_are_those_that_their_rows_alone_would_give(name, on):
 
 
 def test_a_member_beside_a_frozen_one_that_knows_more_categories_is_as_alone():
-    frozen, (X, y) = FrozenEstimator(tb.DecisionTreeClassifier().fit(*shops(range(6), 0))), shops([1, 2, 5], 1)
+    frozen = FrozenEstimator(tb.DecisionTreeClassifier().fit(*shops(range(6), 0)))
+    (X, y) = shops([1, 2, 5], 1)
     blend = tb.VotingClassifier([("old", frozen), ("new", tb.DecisionTreeClassifier())], voting="soft").fit(X, y)
     np.testing.assert_allclose(blend.member_predictions(X)[1], tb.DecisionTreeClassifier().fit(X, y).predict_proba(X))
 

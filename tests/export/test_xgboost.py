@@ -47,8 +47,10 @@ def assert_agrees(booster, model, X, data=None, **options):
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("name", SUMS)
 def test_every_sum_of_trees_predicts_and_is_explained_alike(export, name, n_classes):
-    model, X = zoo.fitted(name, n_classes), zoo.table(n_classes, seed=1)[0]
-    booster, values = export(model), model.encode(X).numpy().copy()
+    model = zoo.fitted(name, n_classes)
+    X = zoo.table(n_classes, seed=1)[0]
+    booster = export(model)
+    values = model.encode(X).numpy().copy()
     values[:, 2] = pd.Index(model.categories_[2]).get_indexer(values[:, 2])  # which has negative categories
     assert_agrees(booster, model, X, data := matrix(booster, values))
     if isinstance(model, tb.AdaBoostClassifier):
@@ -63,7 +65,8 @@ def test_every_sum_of_trees_predicts_and_is_explained_alike(export, name, n_clas
 @settings(max_examples=25)
 @given(samples())
 def test_awkward_tables(export, sample):
-    X, own = sample.X.astype(np.float32).clip(-1e38, 1e38), {"categorical_features": sample.categorical}
+    X = sample.X.astype(np.float32).clip(-1e38, 1e38)
+    own = {"categorical_features": sample.categorical}
     for model in (tb.DecisionTreeClassifier(**own), tb.AdaBoostClassifier(n_estimators=4, **own)):
         model.fit(X[::2], sample.y[::2], sample.w[::2] + 0.1)
         assert_agrees(export(model, reference=X[:9]), model, X, reference=X[:9])
@@ -74,7 +77,8 @@ def test_awkward_tables(export, sample):
 )
 def test_each_loss_has_its_link(export, loss):
     X, y = noisy(100)
-    model, offset = tb.GradientBoostingRegressor(loss=loss, n_estimators=3).fit(X, np.exp(X[:, 0]) + y), X[:, 1]
+    model = tb.GradientBoostingRegressor(loss=loss, n_estimators=3).fit(X, np.exp(X[:, 0]) + y)
+    offset = X[:, 1]
     assert_agrees(booster := export(model), model, X)
     np.testing.assert_allclose(booster.inplace_predict(X), model.predict(X), **CLOSE)
     np.testing.assert_allclose(booster.inplace_predict(X, base_margin=offset), model.predict(X, offset=offset), **CLOSE)
@@ -153,7 +157,8 @@ def test_categories_that_are_no_codes_are_named(export):
 
 
 def test_a_model_of_release_1_predicts_alike_and_asks_for_reference_rows(export):
-    model, X = RELEASE_1.opened("saved/regression-forest.safetensors"), CASES["regression-forest"].rows()[0]
+    model = RELEASE_1.opened("saved/regression-forest.safetensors")
+    X = CASES["regression-forest"].rows()[0]
     with pytest.warns(UserWarning, match="release 1.*reference="):
         booster = export(model)
     np.testing.assert_allclose(booster.predict(matrix(booster, model.encode(X))), model.predict(X), **CLOSE)

@@ -28,8 +28,10 @@ ROWS = st.lists(
 @st.composite
 def saved(draw):
     """Give rows, the place of the target, a file's text for them, and whether it has a header."""
-    rows, order = draw(ROWS), draw(st.permutations(range(4)))
-    separator, has_header = draw(st.sampled_from(",;\t| ")), draw(st.booleans())
+    rows = draw(ROWS)
+    order = draw(st.permutations(range(4)))
+    separator = draw(st.sampled_from(",;\t| "))
+    has_header = draw(st.booleans())
     missing = draw(st.sampled_from(["?", "NA", ""][: 2 + (separator != " ")]))
     decimal = draw(st.sampled_from(".,")) if separator in ";\t" else "."
 
@@ -40,7 +42,8 @@ def saved(draw):
     text.write(draw(st.sampled_from(["", "\ufeff"])))
     if has_header:
         text.write(draw(st.sampled_from(["", "Survey\n", "Pay in 2024\n\n"])))
-    quoting, gap = draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])), draw(st.sampled_from(["", "\n", " \n"]))
+    quoting = draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
+    gap = draw(st.sampled_from(["", "\n", " \n"]))
     writer = csv.writer(text, delimiter=separator, quoting=quoting, lineterminator="\n")
     for row in [NAMES] * has_header + rows:
         writer.writerow([cell(row[place]) for place in order])

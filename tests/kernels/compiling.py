@@ -49,7 +49,8 @@ def launch_everything():
         backend = TritonBackend(
             encode_table(np.arange(40.0).reshape(20, 2) % 3, categorical), meta, 2, Tiling(bands=bands)
         )
-        fixed, problem = torch.empty((n_members, 20), dtype=torch.int64, device=meta), Problem(criterion, 2)
+        fixed = torch.empty((n_members, 20), dtype=torch.int64, device=meta)
+        problem = Problem(criterion, 2)
         backend.search(problem, fixed, fixed)
         boosted = backend.boost(problem, fixed.double(), fixed)
         boosted.scale(boosted.best_splits().class_weights, fixed[:, 0].bool())
@@ -59,16 +60,15 @@ def launch_everything():
         (Criterion.GINI, 3, 0),
     ):
         backend = TritonBackend(encode_table(np.arange(40.0).reshape(20, 2) % 3, [1]), meta, 2)
-        rows, each = (
-            torch.empty((2, 20), dtype=torch.float64, device=meta),
-            torch.empty(2, dtype=torch.int64, device=meta),
-        )
+        rows = torch.empty((2, 20), dtype=torch.float64, device=meta)
+        each = torch.empty(2, dtype=torch.int64, device=meta)
         sample = Sample(
             rows.short() if n_classes else rows, rows, rows.int(), rows[:, :2].long(), each, each, each, each.double()
         )
         backend.grower(TreeParams(criterion, n_classes, 2, max_leaves, 1), sample)()
     for dtype, n_outputs in itertools.product((torch.float32, torch.float64), (1, 3)):
-        numbers, heights = torch.empty(2, dtype=torch.int64, device=meta), torch.empty(4, n_outputs, device=meta)
+        numbers = torch.empty(2, dtype=torch.int64, device=meta)
+        heights = torch.empty(4, n_outputs, device=meta)
         lookup.sum_steps((numbers, numbers, numbers.double(), heights.double()), heights.to(dtype))
         predictor.sum_leaves(
             (numbers[None], numbers.int(), numbers.int()), numbers[None], heights.to(dtype), heights.double()

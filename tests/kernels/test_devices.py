@@ -91,7 +91,8 @@ def watched_round(monkeypatch, table, loss, n_classes, constraints=(None, None),
     """Return the `Reads` of a round of gradient boosting on meta tensors, and the kernels that it launches."""
     compiling = pytest.importorskip("tests.kernels.compiling", exc_type=ModuleNotFoundError)
     monkeypatch.setattr(type(loss), "check_targets", lambda *_: None)
-    data, n_rows = Data.of(table, META, "triton"), len(table.values)
+    data = Data.of(table, META, "triton")
+    n_rows = len(table.values)
     batch = Batch.whole(data, make_labels(np.arange(3) % (n_classes or 2), 3), 0)
     y, counts = (part[:, :1].expand(1, n_rows) for part in (batch.y, batch.counts))
     batch = replace(batch, classes=batch.classes[:n_classes], y=y if n_classes else y.double(), counts=counts)
@@ -182,14 +183,16 @@ def test_a_sparse_table_is_sorted_as_its_dense_form_a_few_columns_at_a_time(devi
 
 @pytest.mark.parametrize("how", ["sum", "amin", "amax"])
 def test_a_scatter_in_stripes_is_the_plain_one(monkeypatch, how):
-    node, values = torch.arange(100) ** 2 % 3 + (torch.arange(100) == 7), torch.arange(200).view(2, -1) * 37 % 101 - 50
+    node = torch.arange(100) ** 2 % 3 + (torch.arange(100) == 7)
+    values = torch.arange(200).view(2, -1) * 37 % 101 - 50
     expected = [statistics.reduced(own, node, 3, how) for own in (values, values.double())]
     monkeypatch.setattr(statistics, "STRIPES", {"cpu": 8})
     assert all(map(torch.equal, (statistics.reduced(own, node, 3, how) for own in (values, values.double())), expected))
 
 
 def test_sums_of_floats_do_not_depend_on_their_order(device):
-    rng, node = np.random.default_rng(0), np.arange(6000) % 6
+    rng = np.random.default_rng(0)
+    node = np.arange(6000) % 6
     values = rng.standard_normal(6000) * 10.0 ** np.array([-300, 0, 300, 0, 0, 0])[node]
     values[[3, 4, 10, 5]] = np.inf, np.inf, -np.inf, np.nan
     expected = torch.tensor([sum(values[node == own].tolist()) for own in range(7)], dtype=torch.float64)
@@ -219,7 +222,8 @@ def test_a_sparse_table_whose_dense_index_cannot_fit_is_refused_with_the_way_out
 
 def test_a_batch_that_is_too_large_is_refused(triton_device, monkeypatch):
     backend = make_backend("triton", encode_table(torch.zeros(1, 1).expand(10**6, 2)), META, 2)
-    weights, problem = torch.empty((1000, 10**6), dtype=torch.float64, device=META), Problem(Criterion.GINI, 2)
+    weights = torch.empty((1000, 10**6), dtype=torch.float64, device=META)
+    problem = Problem(Criterion.GINI, 2)
     monkeypatch.setattr(limits, "free_bytes", lambda device: 10e9)
     with pytest.raises(MemoryError, match="1,000 members"):
         backend.boost(problem, weights, weights.long())
@@ -260,7 +264,8 @@ def test_kernels_that_disagree_are_refused(triton_device, unchecked, monkeypatch
 def test_auto_warns_once_with_the_cause_and_takes_the_reference(unchecked, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch_boost.kernels.cuda.launch", None)  # as if Triton were not installed
     monkeypatch.setattr(backends, "TorchBackend", lambda table, device, n_classes: "the reference")
-    table, card = encode_table(np.eye(2)), torch.device("cuda", 0)
+    table = encode_table(np.eye(2))
+    card = torch.device("cuda", 0)
     with pytest.warns(RuntimeWarning, match=r"cuda:0 \(ModuleNotFoundError.*plain-torch"):
         assert make_backend("auto", table, card, 2) == "the reference"
     with warnings.catch_warnings(action="error"):

@@ -41,7 +41,8 @@ def work(values, calls):
 
 def test_a_kernel_can_be_specialised_and_call_every_kind_of_callee(source):
     work = runpy.run_path(str(source), vars(jit), run_name=__name__)["work"]
-    values, calls = np.arange(5.0), np.zeros(1, np.int64)
+    values = np.arange(5.0)
+    calls = np.zeros(1, np.int64)
     assert jit.specialise(work, values, calls)(values, calls) == work(values, calls) == 16.0
     assert calls[0] == 2
 

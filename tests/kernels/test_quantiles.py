@@ -32,7 +32,9 @@ def test_selecting_and_sorting_find_the_shortest_step_of_least_loss(seed, level)
 
 def test_threads_that_share_the_rows_find_what_sorting_does():
     rng = np.random.default_rng(0)
-    values, weights, leaves = rng.normal(size=100_001), rng.integers(0, 3, 100_001) / 2, rng.integers(1, 40, 100_001)
+    values = rng.normal(size=100_001)
+    weights = rng.integers(0, 3, 100_001) / 2
+    leaves = rng.integers(1, 40, 100_001)
     arguments = *map(torch.from_numpy, (values, weights, leaves)), 41, 0.9
     token = requested_threads.set(2)
     try:

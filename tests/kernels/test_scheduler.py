@@ -53,7 +53,8 @@ def idle_board():
 
 @pytest.mark.parametrize("n_threads", [1, 2, 3])
 def test_each_item_of_each_phase_is_done_once(n_threads):
-    rng, tally = np.random.default_rng(0), np.zeros(40, np.int64)
+    rng = np.random.default_rng(0)
+    tally = np.zeros(40, np.int64)
     threads = started(n_threads, tally)
     try:
         wrong = count_wrong_items(threads.board, rng.integers(1, 256, 50_000), rng.integers(0, 41, 50_000), tally)

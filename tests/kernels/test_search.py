@@ -15,9 +15,11 @@ CRITERIA = ["error", "gini", "entropy", "exponential"]
 
 
 def search(on, X, problem, weights, labels, categorical=None):
-    device, table = torch.device(on["device"]), encode_table(X, categorical)
+    device = torch.device(on["device"])
+    table = encode_table(X, categorical)
     backend = make_backend(on["backend"], table, device, problem.n_classes)
-    fixed, labels = quantise(torch.tensor(weights, device=device)), torch.tensor(labels, device=device)
+    fixed = quantise(torch.tensor(weights, device=device))
+    labels = torch.tensor(labels, device=device)
     return table, backend.search(problem, fixed, labels)
 
 
@@ -70,9 +72,11 @@ def test_every_member_gets_its_own_best_split(on):
     @settings(max_examples=40)
     @given(samples(rows=(5, 40, 120)))
     def check(sample):
-        rng, shape = np.random.default_rng(len(sample.y)), (4, len(sample.y))
+        rng = np.random.default_rng(len(sample.y))
+        shape = (4, len(sample.y))
         weights = random_weights(rng, "counts", shape) * (rng.random(shape) < 0.4)
-        problem, labels = Problem(Criterion.GINI, sample.n_classes), np.tile(sample.y, (4, 1))
+        problem = Problem(Criterion.GINI, sample.n_classes)
+        labels = np.tile(sample.y, (4, 1))
         table, splits = search(on, sample.X, problem, weights, labels, sample.categorical)
         for member, own in enumerate(weights):
             check_split(table, splits, member, sample, own, "gini")
@@ -87,7 +91,8 @@ def test_pruning_keeps_the_best_split_of_long_bins_of_noise(criterion, n_classes
     rng = np.random.default_rng(n_classes)
     X = workload(20_000, 9)[0]
     X[rng.random(X.shape) < np.linspace(-0.2, 0.3, 9)] = np.nan
-    weights, labels = rng.random((6, len(X))), rng.integers(0, n_classes, (6, len(X)))
+    weights = rng.random((6, len(X)))
+    labels = rng.integers(0, n_classes, (6, len(X)))
     problem = Problem(Criterion[criterion.upper()], n_classes)
     fast, plain = (search({"backend": b, "device": "cpu"}, X, problem, weights, labels)[1] for b in ("numba", "torch"))
     assert torch.equal(fast.where[..., :2], plain.where[..., :2])
@@ -97,7 +102,8 @@ def test_pruning_keeps_the_best_split_of_long_bins_of_noise(criterion, n_classes
 def test_the_references_budget_does_not_change_the_result():
     X, y = noisy(200, 6, 3)
     backend = make_backend("torch", encode_table(np.round(X, 1), [2]), torch.device("cpu"), 3)
-    fixed, labels = quantise(torch.rand(4, 200, dtype=torch.float64)), torch.tensor(y).expand(4, -1)
+    fixed = quantise(torch.rand(4, 200, dtype=torch.float64))
+    labels = torch.tensor(y).expand(4, -1)
     whole = backend.search(Problem(Criterion.GINI, 3), fixed, labels)
     backend.budget = 1
     assert all(map(torch.equal, whole, backend.search(Problem(Criterion.GINI, 3), fixed, labels)))

@@ -88,7 +88,9 @@ def test_a_forked_child_loads_predicts_and_fits(two_torch_threads, tmp_path):
 
 @on_linux
 def test_a_child_trains_a_net_though_a_thread_of_its_parent_was_training_one():
-    entered, forked, model = threading.Event(), threading.Event(), tb.NetClassifier(epochs=1).fit(*noisy(50))
+    entered = threading.Event()
+    forked = threading.Event()
+    model = tb.NetClassifier(epochs=1).fit(*noisy(50))
 
     def train():
         with seeded(0, torch.device("cpu")):
@@ -118,7 +120,8 @@ def test_seeded_nets_repeat_in_threads():
 
 
 def test_the_cause_is_raised_when_a_worker_stops_the_others():
-    both, deadline = threading.Barrier(2, timeout=HANG_SECONDS), time.monotonic() + HANG_SECONDS
+    both = threading.Barrier(2, timeout=HANG_SECONDS)
+    deadline = time.monotonic() + HANG_SECONDS
 
     def work(_):
         both.wait()
@@ -139,7 +142,8 @@ def test_the_cause_is_raised_when_a_worker_stops_the_others():
 def test_ctrl_c_stops_long_trees_and_keeps_the_last_model(model, monkeypatch):
     X, y = noisy(20_000)
     expected = model.fit(X[:200], y[:200]).predict_proba(X[:50])
-    run, deadline = TreeEngine.run, time.monotonic() + HANG_SECONDS
+    run = TreeEngine.run
+    deadline = time.monotonic() + HANG_SECONDS
     n_nodes = []
 
     def endless(self, team, growth, trees, n_steps):

@@ -22,7 +22,9 @@ from torch_boost.models.predictor import StepTable, tabulate
 
 def awkward(n_rows, n_classes=2):
     X, y = noisy(n_rows, 3, n_classes)
-    X[:, 1], X[::7, 0], X[::11, 1] = np.round(2 * X[:, 2]), np.nan, np.nan
+    X[:, 1] = np.round(2 * X[:, 2])
+    X[::7, 0] = np.nan
+    X[::11, 1] = np.nan
     return X, y
 
 
@@ -59,11 +61,14 @@ def test_rounds_with_categories_and_three_classes_are_the_references(triton_devi
 
 
 def test_members_keep_their_own_features_and_weights_however_small_and_after_a_stop(triton_device):
-    rng, (X, y) = np.random.default_rng(0), awkward(150)
+    rng = np.random.default_rng(0)
+    (X, y) = awkward(150)
     log_weights = torch.tensor(rng.poisson(1.0, (4, 150))).double().log()
     log_weights[1] += torch.linspace(-900, 100, 150)
     log_weights[2, y == 1] = -torch.inf  # one class, so no split
-    table, problem, labels = encode_table(X, [1]), Problem(Criterion.GINI, 2), torch.tensor(y).expand(4, -1)
+    table = encode_table(X, [1])
+    problem = Problem(Criterion.GINI, 2)
+    labels = torch.tensor(y).expand(4, -1)
     given = log_weights.to(triton_device, copy=True)
     allowed = torch.tensor([[0, 1, 1], [1, 1, 1], [1, 1, 1], [1, 0, 0]]).bool()
     backend = TritonBackend(table, triton_device, 2, Tiling(block=64))
@@ -83,12 +88,15 @@ def test_members_keep_their_own_features_and_weights_however_small_and_after_a_s
 def test_fused_fixed_point_weights_are_those_of_the_quantiser(triton_device, monkeypatch):
     log_weights = torch.tensor(np.random.default_rng(0).standard_normal((2, 1500)) * [[1], [30]])
     log_weights[:, ::5] = -torch.inf
-    packed, pack = [], search.pack
+    packed = []
+    pack = search.pack
     monkeypatch.setattr(search, "pack", lambda *arguments: packed.append(pack(*arguments)) or packed[0])
-    backend, given = TritonBackend(encode_table(np.zeros((1500, 1))), triton_device, 2), log_weights.to(triton_device)
+    backend = TritonBackend(encode_table(np.zeros((1500, 1))), triton_device, 2)
+    given = log_weights.to(triton_device)
     backend.boost(Problem(Criterion.ERROR, 2), given, torch.zeros_like(given).long()).best_splits()
     short, full = packed[0].cpu()[..., 0].unbind(1)
-    fixed, expected = full.where(short == 2**44 - 1, short), quantise_logs(log_weights)
+    fixed = full.where(short == 2**44 - 1, short)
+    expected = quantise_logs(log_weights)
     assert (fixed == expected)[expected < 2**44].float().mean() > 0.99  # libraries differ in the last bit of exp
     assert ((fixed - expected).abs() <= (expected >> 50) + 1).all()
     assert torch.equal(fixed == 0, log_weights.isinf())
@@ -98,9 +106,11 @@ def test_fused_fixed_point_weights_are_those_of_the_quantiser(triton_device, mon
 def test_the_prediction_kernel_gives_the_cpus_bits(triton_device, n_classes, dtype):
     X, y = awkward(150, n_classes)
     model = fitted(X, y, 30, algorithm="real", categorical_features=[1], backend="torch")
-    X[:3], X[3:9, 1] = [[np.inf], [-np.inf], [np.nan]], 0.5
+    X[:3] = [[np.inf], [-np.inf], [np.nan]]
+    X[3:9, 1] = 0.5
     X[9:39, 0] = model.splits.threshold[:30]
-    X, table = torch.tensor(X, dtype=dtype), StepTable(tabulate(model.splits, model.sides))
+    X = torch.tensor(X, dtype=dtype)
+    table = StepTable(tabulate(model.splits, model.sides))
     size = len(pickle.dumps(table))
     for rows in (X, X.T.contiguous().T, X[1::2], X[:0]):
         assert torch.equal(table.by_triton(rows.to(triton_device)).cpu(), model.scores(rows))
@@ -138,7 +148,8 @@ def test_rounds_follow_the_current_stream_and_never_wait_for_it():
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 def test_a_device_other_than_the_current_one():
     X, y = awkward(5000)
-    found, expected = fitted(X, y, 10, backend="triton", device="cuda:1"), fitted(X, y, 10, backend="numba")
+    found = fitted(X, y, 10, backend="triton", device="cuda:1")
+    expected = fitted(X, y, 10, backend="numba")
     assert_same_stumps(found, expected)
     torch.testing.assert_close(found(torch.tensor(X, device="cuda:1")).cpu(), expected(torch.tensor(X)))
     assert torch.cuda.current_device() == 0
@@ -146,7 +157,8 @@ def test_a_device_other_than_the_current_one():
 
 @needs_cuda
 def test_a_split_beyond_two_billion_cells():
-    n_rows, n_features = 2**24, 130
+    n_rows = 2**24
+    n_features = 130
     torch.cuda.empty_cache()
     if torch.cuda.mem_get_info()[0] < 24e9:
         pytest.skip("needs 24 GB on the device")

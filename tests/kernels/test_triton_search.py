@@ -38,7 +38,8 @@ def narrowed(sample, columns):
 
 def search(device, sample, problem, weights, labels):
     table = encode_table(sample.X, sample.categorical)
-    fixed, labels = quantise(torch.tensor(weights, device=device)), torch.tensor(labels, device=device)
+    fixed = quantise(torch.tensor(weights, device=device))
+    labels = torch.tensor(labels, device=device)
     return table, TritonBackend(table, device, problem.n_classes, SMALL).search(problem, fixed, labels)
 
 
@@ -94,10 +95,12 @@ def test_a_member_splits_only_on_the_features_it_is_allowed(triton_device, categ
     y = rng.integers(0, 2, 60)
     X = (y[:, None] * [9, 2, 1] + rng.standard_normal((60, 3))).round()  # the first would prune all of the others
     allowed = np.array([[0, 1, 1], [1, 0, 1], [0, 0, 1], [0, 0, 0]], bool)
-    table, problem = encode_table(X, categorical), Problem(Criterion.GINI, 2)
+    table = encode_table(X, categorical)
+    problem = Problem(Criterion.GINI, 2)
     backend = TritonBackend(table, triton_device, 2, Tiling(bin=64))
     backend.budget = budget
-    fixed, labels = quantise(torch.ones(4, 60, device=triton_device).double()), torch.tensor(y)
+    fixed = quantise(torch.ones(4, 60, device=triton_device).double())
+    labels = torch.tensor(y)
     problem = problem._replace(allowed=torch.tensor(allowed, device=triton_device))
     splits = backend.search(problem, fixed, labels.to(triton_device))
     assert splits.where[1:, 0].tolist() == [0, 2, -1]
@@ -113,7 +116,8 @@ def test_a_member_splits_only_on_the_features_it_is_allowed(triton_device, categ
 def test_bin_sums_are_exactly_those_of_the_sorted_fixed_point_weights(
     triton_device, width, n_members, n_classes, bands
 ):
-    rng, n_rows = np.random.default_rng(width), 1100 if width == 1 else 300
+    rng = np.random.default_rng(width)
+    n_rows = 1100 if width == 1 else 300
     X = rng.standard_normal((n_rows, 1)).round(1)
     X[::9] = np.nan
     fixed = torch.tensor(rng.integers(0, 2**52, (n_members, n_rows)) >> rng.integers(0, 53, n_rows))
@@ -134,14 +138,14 @@ def test_bin_sums_are_exactly_those_of_the_sorted_fixed_point_weights(
     ("criterion", "n_classes"), [(name, n) for name in CRITERIA for n in (2, 4) if (name, n) != ("exponential", 4)]
 )
 def test_pruning_keeps_the_best_split_of_long_bins_of_noise(triton_device, criterion, n_classes):
-    rng, n_rows = np.random.default_rng(n_classes), 200_000 if triton_device.type == "cuda" else 2000
+    rng = np.random.default_rng(n_classes)
+    n_rows = 200_000 if triton_device.type == "cuda" else 2000
     X = workload(n_rows, 7)[0][:, 4:]
     X[rng.random(X.shape) < [0, 0.3, 0.1]] = np.nan
-    table, problem = encode_table(X), Problem(Criterion[criterion.upper()], n_classes)
-    fixed, labels = (
-        quantise(torch.tensor(rng.random((1, n_rows)))),
-        torch.tensor(rng.integers(0, n_classes, (1, n_rows))),
-    )
+    table = encode_table(X)
+    problem = Problem(Criterion[criterion.upper()], n_classes)
+    fixed = quantise(torch.tensor(rng.random((1, n_rows))))
+    labels = torch.tensor(rng.integers(0, n_classes, (1, n_rows)))
     check_against_reference(TritonBackend(table, triton_device, n_classes), table, problem, fixed, labels)
 
 
@@ -160,7 +164,8 @@ def test_most_bins_are_never_scanned_where_a_feature_tells(triton_device, n_clas
 
 def test_more_classes_than_fit_in_a_block(triton_device):
     rng = np.random.default_rng(0)
-    table, labels = encode_table(rng.standard_normal((400, 1))), torch.tensor(rng.integers(0, 131, (1, 400)))
+    table = encode_table(rng.standard_normal((400, 1)))
+    labels = torch.tensor(rng.integers(0, 131, (1, 400)))
     fixed = quantise(torch.tensor(rng.random((1, 400))))
     check_against_reference(
         TritonBackend(table, triton_device, 131), table, Problem(Criterion.GINI, 131), fixed, labels
@@ -171,10 +176,8 @@ def test_more_classes_than_fit_in_a_block(triton_device):
 def test_a_batch_gives_the_same_in_one_piece_or_many(triton_device, budget, dtype):
     rng = np.random.default_rng(0)
     table = encode_table(rng.integers(0, 9, (60, 2)), [0])
-    fixed, labels = (
-        quantise(torch.tensor(rng.poisson(1.0, (5, 60))).double()),
-        torch.tensor(rng.integers(0, 2, (5, 60))),
-    )
+    fixed = quantise(torch.tensor(rng.poisson(1.0, (5, 60))).double())
+    labels = torch.tensor(rng.integers(0, 2, (5, 60)))
     fixed[3] = 0
     backend = TritonBackend(table, triton_device, 2)
     backend.budget = budget
@@ -183,7 +186,8 @@ def test_a_batch_gives_the_same_in_one_piece_or_many(triton_device, budget, dtyp
 
 def test_the_rows_beside_a_threshold_are_found_beyond_bins_without_weight(triton_device):
     X = np.concatenate([np.zeros(70), np.arange(1, 81)])[:, None]
-    fixed, labels = torch.zeros((1, 150), dtype=torch.int64), (torch.arange(150) > 100)[None].long()
+    fixed = torch.zeros((1, 150), dtype=torch.int64)
+    labels = (torch.arange(150) > 100)[None].long()
     fixed[0, [3, 140]] = 2**59
     table = encode_table(X)
     backend = TritonBackend(table, triton_device, 2, SMALL)
@@ -195,5 +199,6 @@ def test_the_rows_beside_a_threshold_are_found_beyond_bins_without_weight(triton
 def test_the_lowest_feature_wins_a_tie_between_a_set_and_a_threshold(triton_device, categorical):
     y = torch.arange(20) % 2
     table = encode_table(y[:, None].repeat(1, 2), categorical)
-    backend, fixed = TritonBackend(table, triton_device, 2), quantise(torch.ones(1, 20).double())
+    backend = TritonBackend(table, triton_device, 2)
+    fixed = quantise(torch.ones(1, 20).double())
     assert check_against_reference(backend, table, Problem(Criterion.GINI, 2), fixed, y[None]).where[0, 0] == 0

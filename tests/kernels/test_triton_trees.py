@@ -63,7 +63,8 @@ def awkward(n_rows, n_classes=2):
     """Missing values, a categorical column with a rare category, and a long tie."""
     X, y = noisy(n_rows, 3, n_classes)
     X[:, 1], X[:, 2] = (X[:, 1] + y).round(), X[:, 2].clip(-9, 0.3)
-    X[::7, 0], X[::11, 1] = np.nan, np.nan
+    X[::7, 0] = np.nan
+    X[::11, 1] = np.nan
     return X, y, np.random.default_rng(0).exponential(size=n_rows)
 
 
@@ -92,14 +93,17 @@ def test_constrained_newton_trees_are_the_cpus_and_their_roots_the_brute_forces(
     @settings(max_examples=3 * EFFORT, phases=[Phase.generate])
     @given(samples(columns=2, rows=(45, 90), categories=False), st.integers(0, 2**32))
     def check(sample, seed):
-        rng, (n_rows, n_features) = np.random.default_rng(seed), sample.X.shape
+        rng = np.random.default_rng(seed)
+        (n_rows, n_features) = sample.X.shape
         data = (sample.X, sample.y - sample.y.mean() + rng.normal(size=n_rows) / 3, rng.uniform(0.1, 1, n_rows))
         penalties = oracle.Penalties(rng.choice([1, 3]), 0.5, rng.choice([0, 1.0]), 0.01, rng.choice([0, 0.7]))
-        monotone, groups = tuple(rng.integers(-1, 2, n_features).tolist()), ((0,), (*range(1, n_features),) or (0,))
+        monotone = tuple(rng.integers(-1, 2, n_features).tolist())
+        groups = ((0,), (*range(1, n_features),) or (0,))
         learner = TreeLearner(
             Criterion.NEWTON, 3, monotone=monotone, interactions=groups[: 2 * (seed % 2)], **penalties._asdict()
         )
-        found, expected = grown(learner, *data, **tiled(WIDE)), grown(learner, *data, "numba", "cpu")
+        found = grown(learner, *data, **tiled(WIDE))
+        expected = grown(learner, *data, "numba", "cpu")
         assert torch.equal(found.node_of_row, expected.node_of_row)
         torch.testing.assert_close(found[3:5], expected[3:5], rtol=1e-9, atol=1e-12)
         best = oracle.best_newton_split(*data, penalties, (-math.inf, math.inf), dict(enumerate(monotone)))
@@ -141,7 +145,8 @@ def test_sums_and_the_choice_carry_on_through_several_blocks_of_bins(tiled):
 
 
 def test_features_are_drawn_as_by_a_plain_shuffle_beyond_one_block(triton_device):
-    key, order = torch.tensor([7]), list(range(ITEMS + 3))
+    key = torch.tensor([7])
+    order = list(range(ITEMS + 3))
     for step in range(len(order)):
         other = step + int(hashed(key, 2 + step)) % (len(order) - step)
         order[step], order[other] = order[other], order[step]
@@ -156,11 +161,10 @@ def test_a_node_draws_again_if_its_features_cannot_split_it(tiled):
 
 
 def test_a_sibling_is_subtracted_unless_a_light_node_needs_its_own_scale(tiled):
-    X, on = np.arange(64.0)[:, None], tiled(WIDE)
-    gradients, learner = (
-        np.where(X[:, 0] < 40, 1.0, -1.0) + np.sin(X[:, 0]) / 2,
-        TreeLearner(Criterion.NEWTON, 2, min_samples_leaf=8),
-    )
+    X = np.arange(64.0)[:, None]
+    on = tiled(WIDE)
+    gradients = np.where(X[:, 0] < 40, 1.0, -1.0) + np.sin(X[:, 0]) / 2
+    learner = TreeLearner(Criterion.NEWTON, 2, min_samples_leaf=8)
     for lighter, n_subtracted in ((1.0, 1), (1e-9, 0)):
         weights = np.where(X[:, 0] < 40, 1.0, lighter)
         with mock.patch.object(
@@ -182,7 +186,8 @@ def test_most_bins_are_never_scanned_where_a_feature_tells(tiled):
 
 
 def test_members_that_grow_one_at_a_time_have_the_same_bits(tiled, monkeypatch):
-    forest, data = tb.RandomForestClassifier(2, max_depth=1, random_state=0, **tiled(WIDE)), noisy(60, 2)
+    forest = tb.RandomForestClassifier(2, max_depth=1, random_state=0, **tiled(WIDE))
+    data = noisy(60, 2)
     together = state(forest, *data)
     monkeypatch.setattr("torch_boost.kernels.cuda.tree.engine.BUDGET_BYTES", 1)
     assert_same_trees(state(forest, *data), together, slack=0)
@@ -201,12 +206,15 @@ def test_the_prediction_kernel_gives_the_cpus_bits(triton_device, monkeypatch, m
     model.set_params(categorical_features=[1], random_state=0).fit(X, y)
     trees = next(part for part in model.module_.modules() if isinstance(part, Trees))
     assert trees.splits.set_sizes.max() > 1
-    X[:3], X[3:6, 1], X[6:12, 0] = [[np.inf], [-np.inf], [np.nan]], 0.5, trees.splits.threshold[:6]
+    X[:3] = [[np.inf], [-np.inf], [np.nan]]
+    X[3:6, 1] = 0.5
+    X[6:12, 0] = trees.splits.threshold[:6]
     X = torch.tensor(X[:40], dtype=dtype).T.contiguous().T
     expected = trees.scores(X), trees.leaves(X)
     monkeypatch.setattr(Trees, "_by_kernel", lambda *_: False)
     monkeypatch.setattr(DeviceTrees, "serve", lambda X: True)
-    trees, X = trees.to(triton_device), X.to(triton_device)
+    trees = trees.to(triton_device)
+    X = X.to(triton_device)
     torch.testing.assert_close((trees.scores(X), trees.leaves(X)), expected, atol=0, rtol=0, check_device=False)
     assert trees.scores(X[:0]).shape == (0, expected[0].shape[1])
 

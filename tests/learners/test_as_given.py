@@ -39,7 +39,8 @@ class Witness(BaseEstimator):
     """Keeps what it is fitted on, and predicts from the same kind of table only."""
 
     def fit(self, X, y):
-        self.X_, self.y_ = X, y
+        self.X_ = X
+        self.y_ = y
         return self
 
     def predict(self, X):
@@ -51,7 +52,8 @@ class Nearest(BaseEstimator):
     """Needs `y` as a NumPy vector, but fails on anything else only when it predicts."""
 
     def fit(self, X, y):
-        self.X_, self.y_ = X, y
+        self.X_ = X
+        self.y_ = y
         return self
 
     def predict(self, X):
@@ -89,7 +91,8 @@ def test_documents_cannot_pass_through_to_a_final_estimator():
 @every_ensemble
 @pytest.mark.parametrize("wrap", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_a_frame_stays_in_its_library(ensemble, wrap):
-    X, y = wrap(COLUMNS), pd.Series(Y, name="label")
+    X = wrap(COLUMNS)
+    y = pd.Series(Y, name="label")
     model = pickle.loads(pickle.dumps(ensemble("Classifier", Witness()).fit(X, y)))
     assert (type(model.estimators_[0].X_), model.estimators_[0].y_.name) == (type(X), "label")
     assert model.score(X, y) == 1
@@ -117,7 +120,8 @@ def test_a_member_that_only_takes_pandas_gets_polars_converted(frozen):
 @every_ensemble
 @pytest.mark.parametrize("wrap", [np.asarray, torch.tensor])
 def test_a_column_target_keeps_its_shape_and_type(ensemble, wrap):
-    X, y = COLUMNS["size"][:, None].astype(np.float32), Y[:, None].astype(np.float32)
+    X = COLUMNS["size"][:, None].astype(np.float32)
+    y = Y[:, None].astype(np.float32)
     seen = ensemble("Regressor", Witness()).fit(wrap(X), wrap(y)).estimators_[0]
     assert (type(seen.y_), seen.y_.dtype, seen.X_.dtype) == (np.ndarray, np.float32, np.float32)
     np.testing.assert_array_equal(seen.y_, np.floor(seen.X_))
@@ -132,7 +136,8 @@ def test_a_member_that_needs_a_vector_still_gets_one(ensemble, y):
 
 @pytest.mark.parametrize("wrap", [pd.DataFrame, pl.DataFrame])
 def test_a_final_estimator_picks_passed_columns_by_name_or_else_gets_codes(wrap):
-    X, members = wrap(COLUMNS), [("tree", tb.DecisionTreeClassifier())]
+    X = wrap(COLUMNS)
+    members = [("tree", tb.DecisionTreeClassifier())]
     by_name = make_pipeline(make_column_transformer((OneHotEncoder(), ["shop"])), LogisticRegression())
     stack = pickle.loads(pickle.dumps(tb.StackingClassifier(members, by_name, passthrough=True).fit(X, Y)))
     assert stack.final_estimator_.feature_names_in_.tolist() == ["output_0", "size", "shop"]
@@ -145,7 +150,8 @@ def test_a_final_estimator_picks_passed_columns_by_name_or_else_gets_codes(wrap)
 def test_weights_before_a_sampler_become_a_weighted_resample(ensemble):
     imblearn = pytest.importorskip("imblearn")
     sampler = imblearn.FunctionSampler(func=lambda X, y: (X[1:], y[1:]))
-    X, weights = COLUMNS["size"][:, None], np.where(np.arange(40) < 30, 1, 1e-12)
+    X = COLUMNS["size"][:, None]
+    weights = np.where(np.arange(40) < 30, 1, 1e-12)
     y = np.where(weights == 1, Y, 1 - Y)
     model = ensemble("Classifier", imblearn.pipeline.make_pipeline(sampler, GaussianNB())).fit(X, y, weights)
     assert model.score(X, Y) > 0.9

@@ -25,7 +25,8 @@ class Branching(nn.Linear):
 class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()
-        self.cell, self.out = nn.GRU(1, 3, batch_first=True), nn.Linear(3, 3)
+        self.cell = nn.GRU(1, 3, batch_first=True)
+        self.out = nn.Linear(3, 3)
 
     def forward(self, X):
         return self.out(self.cell(X[..., None])[0][:, -1])
@@ -36,7 +37,9 @@ class Scaled(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.scale, self.first, self.out = nn.Parameter(torch.ones(4)), nn.Linear(4, 4), nn.Linear(4, 3)
+        self.scale = nn.Parameter(torch.ones(4))
+        self.first = nn.Linear(4, 4)
+        self.out = nn.Linear(4, 3)
         self.again = self.first
 
     def forward(self, X):
@@ -72,8 +75,12 @@ def classifier(network, **options):
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_each_bagged_net_is_the_one_fitted_alone_in_any_chunk(device, name, monkeypatch):
-    (X, y), w, (build, stacks) = noisy(50, n_classes=3), np.linspace(0.5, 2, 50), NETWORKS[name]
-    X[::9, 1], sizes, vmapped = np.nan, [], net.Vmapped
+    (X, y) = noisy(50, n_classes=3)
+    w = np.linspace(0.5, 2, 50)
+    (build, stacks) = NETWORKS[name]
+    X[::9, 1] = np.nan
+    sizes = []
+    vmapped = net.Vmapped
     monkeypatch.setattr(net, "Vmapped", lambda networks: sizes.append(len(networks)) or vmapped(networks))
     model = tb.BaggingClassifier(classifier(build(), standardize=True), 3, device=device, random_state=0).fit(X, y, w)
     assert sizes == [3] * stacks
@@ -98,7 +105,8 @@ def test_bagged_default_regressors_on_feature_subsets_are_those_fitted_alone(dev
 @pytest.mark.parametrize("n_outputs", [1, 3])
 def test_training_is_adamw_on_the_weighted_loss(n_outputs):
     X, y = (torch.tensor(part) for part in noisy(40, n_classes=3))
-    w, kind = torch.linspace(0, 3, 40).double(), tb.NetRegressor if n_outputs == 1 else tb.NetClassifier
+    w = torch.linspace(0, 3, 40).double()
+    kind = tb.NetRegressor if n_outputs == 1 else tb.NetClassifier
     model = kind(mlp(n_outputs=n_outputs).double(), epochs=5, lr=1e-300, weight_decay=0.1, random_state=3)
     network = copy.deepcopy(model.fit(X, y, w).module_.network)
     optimizer = torch.optim.AdamW(network.parameters(), 0.05, weight_decay=0.1)
@@ -140,7 +148,8 @@ def test_dropout_and_batch_norm_act_in_training_only():
 def test_a_fit_neither_heeds_nor_changes_the_callers_torch_state(context):
     X, y = noisy(50, n_classes=3)
     model = tb.BaggingClassifier(tb.NetClassifier(mlp(nn.Dropout()), epochs=1), 2, random_state=0)
-    expected, state = model.fit(X, y).predict_proba(X), torch.get_rng_state()
+    expected = model.fit(X, y).predict_proba(X)
+    state = torch.get_rng_state()
     with context():
         model.fit(torch.tensor(X), torch.tensor(y))
     np.testing.assert_array_equal(model.predict_proba(X), expected)
@@ -149,7 +158,8 @@ def test_a_fit_neither_heeds_nor_changes_the_callers_torch_state(context):
 
 def test_boosting_lifts_a_linear_net_over_a_curved_boundary(device):
     X = np.random.default_rng(0).standard_normal((200, 2))
-    y, weak = np.abs(X[:, 0]) > 0.8, tb.NetClassifier(nn.Linear(2, 1), epochs=15, batch_size=200, lr=0.3)
+    y = np.abs(X[:, 0]) > 0.8
+    weak = tb.NetClassifier(nn.Linear(2, 1), epochs=15, batch_size=200, lr=0.3)
     model = tb.AdaBoostClassifier(weak, n_estimators=12, device=device, random_state=0).fit(X, y)
     assert model.score(X, y) > model.estimators_[0].score(X, y) + 0.1
 
@@ -179,7 +189,8 @@ def test_a_net_that_cannot_be_trained_is_refused_with_the_cause(options, named):
 
 
 def test_infinity_is_refused_by_column_in_training_and_in_prediction():
-    X, y = pd.DataFrame({"a": [0, 1], "b": [0, np.inf]}), [0, 1]
+    X = pd.DataFrame({"a": [0, 1], "b": [0, np.inf]})
+    y = [0, 1]
     with pytest.raises(ValueError, match="Column 'b' holds infinity"):
         tb.NetClassifier().fit(X, y)
     with pytest.raises(ValueError, match="Column 'b' holds infinity"):
@@ -194,7 +205,8 @@ def test_a_users_network_points_to_pickle_instead_of_saving(layers, tmp_path):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_blend_of_default_nets_is_saved(dtype, tmp_path):
-    (X, y), net = noisy(40), tb.NetRegressor(epochs=1)
+    (X, y) = noisy(40)
+    net = tb.NetRegressor(epochs=1)
     blend = tb.BlendingRegressor([("net", net), ("bag", tb.BaggingRegressor(net, 2))], cv=2).fit(X.astype(dtype), y)
     blend.save(tmp_path / "model")
     loaded = tb.load(tmp_path / "model")

@@ -30,7 +30,8 @@ class Contrary(ClassifierMixin, BaseEstimator):
 
     def fit(self, X, y, sample_weight=None):
         self.stump_ = tb.DecisionStumpClassifier().fit(X, y, sample_weight)
-        self.classes_, self.weights_ = self.stump_.classes_, sample_weight
+        self.classes_ = self.stump_.classes_
+        self.weights_ = sample_weight
         return self
 
     def predict(self, X):
@@ -41,7 +42,8 @@ class Unweighted:
     """Has nothing of scikit-learn's but `fit` and `predict`."""
 
     def fit(self, X, y):
-        self.seen, self.stump = X, tb.DecisionStumpClassifier().fit(X, y)
+        self.seen = X
+        self.stump = tb.DecisionStumpClassifier().fit(X, y)
 
     def predict(self, X):
         return self.stump.predict(X)
@@ -75,7 +77,8 @@ def test_a_learner_no_better_than_chance_among_three_classes_leaves_the_majority
 
 @pytest.mark.parametrize("size", [1e-200, 1, 1e200])
 def test_an_outside_learner_gets_weights_of_mean_one(size):
-    (X, y), w = noisy(), size * np.linspace(1, 2, 300)
+    (X, y) = noisy()
+    w = size * np.linspace(1, 2, 300)
     for member in tb.AdaBoostClassifier(Contrary(), n_estimators=3).fit(X, y, w).estimators_:
         assert member.weights_.mean() == pytest.approx(1)
 
@@ -106,7 +109,8 @@ def test_boosting_an_outside_learner_is_scikit_learns(n_classes):
 @pytest.mark.parametrize("loss", ["linear", "square", "exponential"])
 @pytest.mark.parametrize("learner", [LinearRegression(), tb.DecisionTreeRegressor(max_depth=2)], ids=["linear", "tree"])
 def test_boosted_values_are_druckers(on, learner, loss):
-    X, w = noisy(80)[0], np.arange(80) % 5
+    X = noisy(80)[0]
+    w = np.arange(80) % 5
     y = X[:, 0] ** 2 + X[:, 1]
     model = tb.AdaBoostRegressor(learner, n_estimators=8, loss=loss, learning_rate=0.7, **on).fit(X, y, w)
     expected = oracle.adaboost_r2(lambda weights: clone(learner).fit(X, y, weights).predict(X), y, w, 8, loss, 0.7)
@@ -120,13 +124,15 @@ def test_a_bagged_member_is_a_clone_fitted_on_its_draw_and_votes_one_hot_without
     model = tb.BaggingClassifier(member, 3, max_features=2, random_state=0).fit(wrap(X), NAMES[y])
     total = 0
     for rows, features in zip(model.estimators_samples_, model.estimators_features_, strict=True):
-        alone, own = clone(member).fit(X[rows][:, features], y[rows]), X[:, features]
+        alone = clone(member).fit(X[rows][:, features], y[rows])
+        own = X[:, features]
         total += alone.predict_proba(own) if hasattr(alone, "predict_proba") else np.eye(3)[alone.predict(own)]
     np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).predict_proba(wrap(X)), total / 3)
 
 
 def test_members_that_lack_classes_share_one_class_axis():
-    X, y = np.arange(30.0)[:, None], NAMES[np.arange(30) // 10]
+    X = np.arange(30.0)[:, None]
+    y = NAMES[np.arange(30) // 10]
     model = tb.BaggingClassifier(LogisticRegression(), 12, max_samples=2, voting="hard", random_state=0).fit(X, y)
     assert {len(set(y[rows])) for rows in model.estimators_samples_} == {1, 2}
     votes = [member.predict(X)[:, None] == NAMES for member in model.estimators_]

@@ -16,7 +16,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:No tree has a split")
 
 
 def assert_all_paths_agree(model, X, *data):
-    expected, stored = grown_by("both", model, X, *data), sparse.csr_array(X)
+    expected = grown_by("both", model, X, *data)
+    stored = sparse.csr_array(X)
     for path in PATHS:
         assert_same_trees(grown_by(path, model, stored, *data), expected)
 
@@ -40,7 +41,8 @@ def words(n_classes):
     X[:, ::3] *= rng.standard_normal((1200, 434))
     X[:, 9], X[:, 700], X[:, 1200] = X[:, 9] + 10, 0, X[:, 5]
     signal = np.tanh(X[:, :300]) @ rng.standard_normal(300) + rng.standard_normal(1200) / 3
-    X[::7, 3], X[::50, 40] = np.nan, np.nan
+    X[::7, 3] = np.nan
+    X[::50, 40] = np.nan
     return X, signal.argsort().argsort() * n_classes // 1200, rng.exponential(size=1200)
 
 
@@ -61,10 +63,8 @@ def test_trees_on_many_words(model, n_classes):
 
 @pytest.mark.parametrize(("variant", "n_classes"), [("discrete", 2), ("discrete", 3), ("real", 2), ("gentle", 3)])
 def test_stumps_on_many_words(variant, n_classes):
-    (X, y, w), model = (
-        words(n_classes),
-        tb.AdaBoostClassifier(n_estimators=60, algorithm=variant, categorical_features=[1]),
-    )
+    (X, y, w) = words(n_classes)
+    model = tb.AdaBoostClassifier(n_estimators=60, algorithm=variant, categorical_features=[1])
     found, expected = (grown_by("both", model, table, y, w * (w > 0.1)) for table in (sparse.csr_array(X), X))
     assert (np.count_nonzero(X, 0)[expected["splits.feature"]] < len(X) / 64).any()  # rare ones win too
     assert_same_trees(found, expected)
@@ -82,6 +82,7 @@ def test_a_column_of_one_cell_wins_once_its_row_has_grown_heavy(variant):
 
 
 def test_a_table_that_stores_nothing():
-    X, y = sparse.csr_array((30, 4)), np.arange(30) % 3 == 0
+    X = sparse.csr_array((30, 4))
+    y = np.arange(30) % 3 == 0
     for model in (tb.DecisionStumpClassifier(), tb.DecisionTreeClassifier(), tb.GradientBoostingClassifier()):
         np.testing.assert_allclose(model.fit(X, y).predict_proba(X)[:, 1], 1 / 3)

@@ -55,9 +55,11 @@ def test_every_node_is_the_brute_forces(on):
         tree = tree_of(criterion, **limits._asdict(), categorical_features=sample.categorical, **on)
         grown_by(path, tree, sample.X, targets(sample, criterion), sample.w)
         X, y, w = (part[sample.w > 0] for part in (sample.X, targets(sample, criterion), sample.w))
-        regression, stored = criterion == "squared_error", tree.module_.splits
+        regression = criterion == "squared_error"
+        stored = tree.module_.splits
         y, n_classes = (y, 0) if regression else (tree.classes_.searchsorted(y), tree.n_classes_)
-        (through, splits), found = paths(tree, X), tree.predict(X) if regression else tree.predict_proba(X)
+        (through, splits) = paths(tree, X)
+        found = tree.predict(X) if regression else tree.predict_proba(X)
         depths = [0]
         for node, rows in enumerate(through):
             best = oracle.best_node_splits(
@@ -68,8 +70,10 @@ def test_every_node_is_the_brute_forces(on):
                 wanted = np.average(y[rows] if regression else np.eye(n_classes)[y[rows]], 0, w[rows])
                 np.testing.assert_allclose(found[rows] - wanted, 0, atol=1e-11)
                 continue
-            number, first = splits.index(node), best[0]
-            left, depths = through[2 * number + 1][rows], depths + [depths[node] + 1] * 2
+            number = splits.index(node)
+            first = best[0]
+            left = through[2 * number + 1][rows]
+            depths = depths + [depths[node] + 1] * 2
             assert stored.feature[number] == first.feature
             if first.feature in sample.categorical:  # where equally good sets have no agreed order
                 assert any(np.array_equal(left, split.left ^ flip) for split in best for flip in (False, True))
@@ -116,14 +120,20 @@ def test_every_newton_split_is_the_brute_forces(on):
         model = tb.GradientBoostingClassifier(n_estimators=3, max_depth=3, **penalties._asdict(), **on)
         with warnings.catch_warnings(action="ignore"):  # that no tree has a split
             grown_by(path, model, X, y, w)
-        w, (_, before, after) = w / w.mean(), model.staged_decision_function(X)
-        p, tree = expit(before), model.estimators_[2]
-        gradients, hessians, (through, splits), depths = w * (p - y), w * p * (1 - p), paths(tree, X), [0]
+        w = w / w.mean()
+        (_, before, after) = model.staged_decision_function(X)
+        p = expit(before)
+        tree = model.estimators_[2]
+        gradients = w * (p - y)
+        hessians = w * p * (1 - p)
+        (through, splits) = paths(tree, X)
+        depths = [0]
         for node, rows in enumerate(through):
             best = oracle.best_newton_split(X[rows], gradients[rows], hessians[rows], penalties)
             assert (node in splits) == (best is not None and depths[node] < 3)
             if node in splits:
-                number, depths = splits.index(node), depths + [depths[node] + 1] * 2
+                number = splits.index(node)
+                depths = depths + [depths[node] + 1] * 2
                 assert tree.module_.splits.feature[number] == best.feature
                 np.testing.assert_array_equal(through[2 * number + 1][rows], best.left)
             else:
@@ -135,7 +145,9 @@ def test_every_newton_split_is_the_brute_forces(on):
 
 @pytest.mark.parametrize("path", PATHS)
 def test_a_light_leaf_takes_its_own_newton_step(path, on):
-    X, y, w = np.arange(6.0)[:, None], np.array([0, 0, 0, 1e9, 2e9, 4e9]), np.array([1, 1, 1, 1e-18, 2e-18, 3e-18])
+    X = np.arange(6.0)[:, None]
+    y = np.array([0, 0, 0, 1e9, 2e9, 4e9])
+    w = np.array([1, 1, 1, 1e-18, 2e-18, 3e-18])
     options = {"min_samples_leaf": 3, "min_child_weight": 0, "l2_regularization": 0, "max_depth": 1, **on}
     grown_by(path, model := tb.GradientBoostingRegressor(n_estimators=1, learning_rate=1, **options), X, y, w)
     assert model.predict(X)[3] == pytest.approx(np.average(y[3:], weights=w[3:]), rel=1e-9)
@@ -211,7 +223,8 @@ def test_shallow_trees_predict_many_rows_as_they_do_a_few():
     @given(samples(rows=(30, 200)), st.sampled_from([1, 3, 7]))
     def check(sample, depth):
         forest = tb.RandomForestClassifier(3, max_depth=depth, categorical_features=sample.categorical, random_state=0)
-        module, X = forest.fit(sample.X, sample.y).module_, torch.from_numpy(sample.X)
+        module = forest.fit(sample.X, sample.y).module_
+        X = torch.from_numpy(sample.X)
         at_thresholds = module.members.splits.threshold.to(X.dtype)[:, None].expand(-1, X.shape[1])
         rows = torch.cat([X, at_thresholds, X * 2, X.flip(1), X * torch.nan] * 4)
         assert torch.equal(module(rows), torch.cat([module(part) for part in rows.split(100)]))

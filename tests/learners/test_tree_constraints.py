@@ -34,8 +34,10 @@ def test_every_constrained_node_is_the_brute_forces(on):
     @settings(max_examples=100 if on["backend"] == "numba" else 20)
     @given(samples(rows=(7, 20, 45, 90), categories=False), st.integers(0, 2**32), st.sampled_from(list(PATHS)))
     def check(sample, seed, path):
-        rng, (n_rows, n_features) = np.random.default_rng(seed), sample.X.shape
-        gradients, hessians = sample.y - sample.y.mean() + rng.normal(size=n_rows) / 3, rng.uniform(0.1, 1, n_rows)
+        rng = np.random.default_rng(seed)
+        (n_rows, n_features) = sample.X.shape
+        gradients = sample.y - sample.y.mean() + rng.normal(size=n_rows) / 3
+        hessians = rng.uniform(0.1, 1, n_rows)
         penalties = oracle.Penalties(rng.choice([1, 3]), 0, rng.choice([0, 1.0]), 0, rng.choice([0, 0.7]))
         monotone = tuple(rng.integers(-1, 2, n_features).tolist())
         groups = [np.flatnonzero(rng.random(n_features) < 0.5).tolist() or [0] for _ in range(2)]
@@ -65,7 +67,8 @@ def test_every_constrained_node_is_the_brute_forces(on):
 def test_bounds_lose_no_constrained_split_among_many_bins(device):
     X, y, w = large_table(6000, 2)
     options = {"monotone": (1, 0, -1, 1, 0, 0, 1, -1, 0, 0, 1), "interactions": ((0, 1, 2, 3), tuple(range(2, 11)))}
-    learner, data = TreeLearner(Criterion.NEWTON, 5, l1_regularization=2, **options), (X, (y - 0.5) * w, w)
+    learner = TreeLearner(Criterion.NEWTON, 5, l1_regularization=2, **options)
+    data = (X, (y - 0.5) * w, w)
     expected = grown(learner, *data, "torch", device, categorical=[1])
     for path in PATHS:
         found = grown(learner, *data, "numba", "cpu", path, categorical=[1])

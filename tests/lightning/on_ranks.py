@@ -16,7 +16,8 @@ from torch_boost.lightning import EnsembleModule, TableData
 
 def fit(estimator, data, settings, ckpt_path=None):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "max_epochs": -1}
-    trainer, module = Trainer(**quiet, **settings), EnsembleModule(estimator)
+    trainer = Trainer(**quiet, **settings)
+    module = EnsembleModule(estimator)
     trainer.fit(module, data, ckpt_path=ckpt_path)
     return estimator, module.history(), data.parts["train"].n_rows
 
@@ -27,7 +28,8 @@ def cases(**devices):
     yield "files", *fit(tb.AdaBoostClassifier(n_estimators=8), files, {**devices, "val_check_interval": 3})
     forest = tb.RandomForestClassifier(n_estimators=5, memory_budget=1, random_state=0)
     yield "forest", *fit(forest, TableData("wine", validation=0.001), devices)  # one rank has nothing to validate on
-    data, stopping = TableData("synthetic", n_rows=401, validation=0.3), EarlyStopping("val_error", patience=4)
+    data = TableData("synthetic", n_rows=401, validation=0.3)
+    stopping = EarlyStopping("val_error", patience=4)
     yield "stopped", *fit(tb.AdaBoostClassifier(n_estimators=99), data, {**devices, "callbacks": [stopping]})
     saving = ModelCheckpoint(f"on{devices['devices']}", "a", every_n_train_steps=3)
     drawing = tb.GradientBoostingClassifier(n_estimators=5, max_depth=2, subsample=0.7, max_features=9, random_state=0)
@@ -37,7 +39,8 @@ def cases(**devices):
 
 def on_a_rank(folder, accelerator, command):
     """Return the cases by name, a refusal and what `command` prints, in the environment that torchrun would set."""
-    rank, devices = str(get_rank()), {"accelerator": accelerator, "devices": 2}
+    rank = str(get_rank())
+    devices = {"accelerator": accelerator, "devices": 2}
     launch = {"TORCHELASTIC_RUN_ID": "test", "RANK": rank, "LOCAL_RANK": rank, "GROUP_RANK": "0", "WORLD_SIZE": "2"}
     os.environ.update(launch, MASTER_ADDR="127.0.0.1", MASTER_PORT="0")  # unused, since the group is there
     os.chdir(folder)

@@ -52,7 +52,8 @@ def saved(trainer, estimator, data, path, **settings):
 @pytest.mark.parametrize("when", [{"every_n_train_steps": 4}, {}], ids=["by steps", "after validation"])
 @pytest.mark.parametrize("name", RESUMABLE)
 def test_a_crashed_run_resumes_to_the_same_model(name, when, trainer, rows, tmp_path, device):
-    data, estimator = TableData(rows[0], validation=rows[1]), clone(RESUMABLE[name])
+    data = TableData(rows[0], validation=rows[1])
+    estimator = clone(RESUMABLE[name])
     seed = np.random.RandomState(5)  # the checkpoint must bring the seed, since this has moved on by then
     plain = clone(estimator).set_params(random_state=np.random.RandomState(5), device=device).fit(*rows[0])
     estimator.set_params(random_state=seed)
@@ -61,7 +62,8 @@ def test_a_crashed_run_resumes_to_the_same_model(name, when, trainer, rows, tmp_
         trainer(callbacks=[ModelCheckpoint(tmp_path, "a", **when), crash_at(6)], **settings).fit(
             EnsembleModule(estimator), data
         )
-    steps, module = [], EnsembleModule(clone(estimator))
+    steps = []
+    module = EnsembleModule(clone(estimator))
     counting = LambdaCallback(on_train_batch_end=lambda trainer, *_: steps.append(trainer.global_step))
     trainer(callbacks=[counting], **settings).fit(module, data, ckpt_path=tmp_path / "a.ckpt", weights_only=True)
     assert steps == [*range(5, 13)]
@@ -80,7 +82,8 @@ def test_a_crashed_run_resumes_to_the_same_model(name, when, trainer, rows, tmp_
 def test_gradient_boosting_resumes_under_any_loss(n_targets, options, trainer, rows, tmp_path):
     train, valid = ((X, np.c_[y + X[:, 0] ** 2, abs(X[:, 1])][:, :n_targets].squeeze()) for X, y in rows)
     estimator = tb.GradientBoostingRegressor(n_estimators=6, subsample=0.7, random_state=0, **options)
-    data, module = TableData(train, validation=valid), EnsembleModule(clone(estimator))
+    data = TableData(train, validation=valid)
+    module = EnsembleModule(clone(estimator))
     path = saved(trainer, clone(estimator), data, tmp_path / "a.ckpt", max_steps=2)
     trainer(max_epochs=-1).fit(module, data, ckpt_path=path, weights_only=True)
     expected = estimator.fit(*train, eval_set=valid).predict(valid[0])
@@ -89,7 +92,8 @@ def test_gradient_boosting_resumes_under_any_loss(n_targets, options, trainer, r
 
 
 def test_a_loaded_module_resumes_though_its_arguments_come_back_in_other_types(trainer, rows, tmp_path):
-    X, y = rows[0][0], np.c_[rows[0][1], rows[0][0][:, 0]].tolist()
+    X = rows[0][0]
+    y = np.c_[rows[0][1], rows[0][0][:, 0]].tolist()
     options = {"interaction_cst": [{0, 1}, range(1, 4)], "random_state": np.random.RandomState(0), "subsample": 0.7}
     estimator = tb.GradientBoostingRegressor(n_estimators=3, **options)
     path = saved(trainer, clone(estimator), TableData((X, y)), tmp_path / "a.ckpt", max_steps=1)
@@ -102,13 +106,16 @@ def test_a_loaded_module_resumes_though_its_arguments_come_back_in_other_types(t
 @pytest.mark.parametrize("n_estimators", [6, 11])
 def test_a_finished_run_resumes_to_as_many_rounds_as_are_asked(n_estimators, max_epochs, trainer, rows):
     (first := trainer()).fit(EnsembleModule(tb.AdaBoostClassifier(n_estimators=6)), TableData(rows[0]))
-    estimator, path = tb.AdaBoostClassifier(n_estimators=n_estimators), first.checkpoint_callback.best_model_path
+    estimator = tb.AdaBoostClassifier(n_estimators=n_estimators)
+    path = first.checkpoint_callback.best_model_path
     trainer(max_epochs=max_epochs).fit(EnsembleModule(estimator), TableData(rows[0]), ckpt_path=path)
     np.testing.assert_allclose(estimator.loss_curve_, clone(estimator).fit(*rows[0]).loss_curve_)
 
 
 def test_a_run_that_stopped_early_stays_stopped(trainer, rows):
-    sizes, path, data = [], None, TableData(rows[0], validation=rows[1])
+    sizes = []
+    path = None
+    data = TableData(rows[0], validation=rows[1])
     for _ in range(2):
         module = EnsembleModule(tb.AdaBoostClassifier(n_estimators=99))
         (used := trainer(callbacks=[EarlyStopping("val_error")], max_epochs=-1)).fit(module, data, ckpt_path=path)
@@ -119,7 +126,8 @@ def test_a_run_that_stopped_early_stays_stopped(trainer, rows):
 
 def test_a_checkpoint_alone_rebuilds_a_blend_with_text_labels(trainer, tmp_path):
     X, y = load_wine(return_X_y=True, as_frame=True)
-    X, y = X.assign(zone=np.array(["n", "s"])[np.arange(178) % 2]), np.array(["a", "b", "c"])[y]
+    X = X.assign(zone=np.array(["n", "s"])[np.arange(178) % 2])
+    y = np.array(["a", "b", "c"])[y]
     estimator = tb.BlendingClassifier([("tree", TREE), ("bag", tb.BaggingClassifier(max_samples=np.float64(0.5)))])
     path = saved(trainer, estimator, TableData((X, y)), tmp_path / "a.ckpt")
     loaded = EnsembleModule.load_from_checkpoint(path, weights_only=True).estimator
@@ -128,7 +136,8 @@ def test_a_checkpoint_alone_rebuilds_a_blend_with_text_labels(trainer, tmp_path)
 
 
 def test_a_checkpoint_with_an_outside_member_opens_only_when_trusted(trainer, rows, tmp_path):
-    estimator, data = tb.AdaBoostClassifier(GaussianNB(), n_estimators=4), TableData(rows[0])
+    estimator = tb.AdaBoostClassifier(GaussianNB(), n_estimators=4)
+    data = TableData(rows[0])
     path = saved(trainer, clone(estimator), data, tmp_path / "a.ckpt", max_steps=2)
     with pytest.raises(pickle.UnpicklingError):
         torch.load(path, weights_only=True)

@@ -49,7 +49,8 @@ def test_the_seed_chooses_the_held_out_rows():
 
 @pytest.mark.parametrize("kind", [torch.tensor, sparse.coo_array, pd.DataFrame, np.ndarray.tolist, "dataset", "loader"])
 def test_rows_in_memory_stay_beside_their_labels(kind):
-    X, y = np.arange(40.0).reshape(20, 2), list(range(20))
+    X = np.arange(40.0).reshape(20, 2)
+    y = list(range(20))
     dataset = TensorDataset(torch.tensor(X), torch.tensor(y))
     given = {"dataset": dataset, "loader": DataLoader(dataset, 7)}.get(kind) or (kind(X), y)
     found = parts(given, validation=0.25)["validation"]
@@ -69,7 +70,8 @@ def test_a_small_synthetic_table_is_the_benchmarks():
 
 @pytest.mark.parametrize("name", GENERATED)
 def test_a_rank_generates_only_the_blocks_that_it_keeps(name, monkeypatch):
-    made, (make, *widths) = [], GENERATED[name]
+    made = []
+    (make, *widths) = GENERATED[name]
     monkeypatch.setattr("torch_boost.lightning.parts.BLOCK_ROWS", 16)
     monkeypatch.setitem(GENERATED, name, (lambda *given: made.append(given[2]) or make(*given), *widths))
     ranks = shards(TableData(name, n_rows=100, validation=0.1), 3)

@@ -38,9 +38,11 @@ def staged_errors(estimator, rows):
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_trainer_gives_the_model_of_fit(name, trainer, rows, device):
-    (X, y), weights = rows[0], np.arange(400) % 3 + 0.5
+    (X, y) = rows[0]
+    weights = np.arange(400) % 3 + 0.5
     estimator = clone(ESTIMATORS[name]).set_params(random_state=3)
-    plain, arguments = clone(estimator).set_params(device=device).fit(X, y, weights), estimator.get_params(deep=False)
+    plain = clone(estimator).set_params(device=device).fit(X, y, weights)
+    arguments = estimator.get_params(deep=False)
     data = TableData((X, y, weights), validation=rows[1])
     trainer(accelerator=device, val_check_interval=2).fit(EnsembleModule(estimator), data)
     np.testing.assert_array_equal(outputs(estimator, rows[1][0]), outputs(plain, rows[1][0]))
@@ -63,7 +65,8 @@ def test_a_perfect_learner_ends_a_trainer_without_a_limit(limit, trainer):
 
 
 def test_the_model_is_put_together_only_when_something_reads_it(trainer, rows, monkeypatch):
-    sizes, publish = [], tb.AdaBoostClassifier._publish
+    sizes = []
+    publish = tb.AdaBoostClassifier._publish
     spy = lambda self, task, model: (sizes.append(len(model.history)), publish(self, task, model))  # noqa: E731
     monkeypatch.setattr(tb.AdaBoostClassifier, "_publish", spy)
     trainer().fit(EnsembleModule(tb.AdaBoostClassifier(n_estimators=120)), TableData(rows[0], validation=rows[1]))
@@ -74,7 +77,8 @@ def test_a_logger_gets_each_rounds_numbers(trainer, rows, tmp_path):
     module = EnsembleModule(tb.AdaBoostClassifier(n_estimators=12), log_train_error=True)
     settings = {"logger": CSVLogger(tmp_path, "", ""), "log_every_n_steps": 1, "val_check_interval": 5}
     trainer(**settings).fit(module, TableData(rows[0], validation=rows[1]))
-    logged, plain = pd.read_csv(tmp_path / "metrics.csv"), clone(module.estimator).fit(*rows[0])
+    logged = pd.read_csv(tmp_path / "metrics.csv")
+    plain = clone(module.estimator).fit(*rows[0])
     for table in (logged, module.history()):
         np.testing.assert_allclose(table["train_loss"].dropna(), plain.loss_curve_)
         np.testing.assert_allclose(table["learner_error"].dropna(), plain.estimator_errors_)
@@ -86,7 +90,8 @@ def test_a_logger_gets_each_rounds_numbers(trainer, rows, tmp_path):
 
 @pytest.mark.parametrize("interval", [None, 3])
 def test_early_stopping_fires_when_its_patience_ends(interval, trainer, rows):
-    estimator, every = tb.AdaBoostClassifier(n_estimators=200), interval or 1
+    estimator = tb.AdaBoostClassifier(n_estimators=200)
+    every = interval or 1
     errors = staged_errors(estimator, rows)[every - 1 :: every]
     n_checks = next(end for end in range(1, len(errors)) if end - 1 - errors[:end].argmin() >= 4)
     watching = trainer(callbacks=[EarlyStopping("val_error", patience=4)], val_check_interval=interval)
@@ -95,10 +100,12 @@ def test_early_stopping_fires_when_its_patience_ends(interval, trainer, rows):
 
 
 def test_early_stopping_can_watch_any_scorer_and_keep_the_best_round(trainer, rows):
-    estimator, (X, y) = tb.GradientBoostingClassifier(n_estimators=20, learning_rate=0.5), rows[1]
+    estimator = tb.GradientBoostingClassifier(n_estimators=20, learning_rate=0.5)
+    (X, y) = rows[1]
     stages = [*clone(estimator).fit(*rows[0]).staged_predict_proba(X)]
     module = EnsembleModule(estimator, scorers="f1", keep_best_round=True)
-    data, metric = TableData(rows[0], validation=rows[1]), "val_average_precision"
+    data = TableData(rows[0], validation=rows[1])
+    metric = "val_average_precision"
     trainer(callbacks=[EarlyStopping(metric, mode="max", patience=2)]).fit(module, data)
     curve = module.history().dropna(subset="val_f1")[metric]
     np.testing.assert_allclose(curve, [average_precision_score(y, shares[:, 1]) for shares in stages[: len(curve)]])
@@ -119,8 +126,10 @@ def test_early_stopping_can_watch_the_training_loss_without_validation_rows(trai
 
 
 def test_the_best_checkpoint_is_the_best_round(trainer, rows):
-    module, saving = EnsembleModule(tb.AdaBoostClassifier(n_estimators=30)), ModelCheckpoint(monitor="val_error")
-    errors, data = staged_errors(module.estimator, rows), TableData(rows[0], validation=rows[1], test=rows[1])
+    module = EnsembleModule(tb.AdaBoostClassifier(n_estimators=30))
+    saving = ModelCheckpoint(monitor="val_error")
+    errors = staged_errors(module.estimator, rows)
+    data = TableData(rows[0], validation=rows[1], test=rows[1])
     assert errors.argmin() < 29
     (watching := trainer(callbacks=[saving])).fit(module, data)
     assert len(EnsembleModule.load_from_checkpoint(saving.best_model_path).estimator.estimators_) == errors.argmin() + 1
@@ -142,7 +151,8 @@ def test_a_bag_that_is_cut_short_has_its_out_of_bag_score(trainer, rows):
 
 
 def test_a_blends_folds_keep_the_groups_together(trainer, rows):
-    estimator, groups = tb.BlendingClassifier([("tree", TREE)], cv=3, random_state=0), np.arange(400) // 40
+    estimator = tb.BlendingClassifier([("tree", TREE)], cv=3, random_state=0)
+    groups = np.arange(400) // 40
     trainer().fit(EnsembleModule(estimator), TableData(rows[0], groups=groups))
     grouped, loose = (clone(estimator).fit(*rows[0], groups=given).oof_predictions_ for given in (groups, None))
     np.testing.assert_array_equal(estimator.oof_predictions_, grouped)
@@ -150,11 +160,10 @@ def test_a_blends_folds_keep_the_groups_together(trainer, rows):
 
 
 def test_scores_and_predictions_agree_with_scikit_learn(trainer, rows):
-    (X, y), data = rows[1], TableData(rows[0], test=rows[1])
-    classifier, regressor = (
-        EnsembleModule(tb.AdaBoostClassifier()),
-        EnsembleModule(tb.AdaBoostRegressor(n_estimators=3)),
-    )
+    (X, y) = rows[1]
+    data = TableData(rows[0], test=rows[1])
+    classifier = EnsembleModule(tb.AdaBoostClassifier())
+    regressor = EnsembleModule(tb.AdaBoostRegressor(n_estimators=3))
     for module in (classifier, regressor):
         trainer().fit(module, data)
     expected = {
@@ -181,7 +190,8 @@ def test_a_new_trainer_starts_anew_as_fit_does(trainer, rows):
 
 
 def test_mistakes_are_named(trainer, rows):
-    module, data = EnsembleModule(tb.AdaBoostClassifier(early_stopping_rounds=3)), TableData(rows[0], test=0.5)
+    module = EnsembleModule(tb.AdaBoostClassifier(early_stopping_rounds=3))
+    data = TableData(rows[0], test=0.5)
     with pytest.raises(TypeError, match="can be its members"):
         EnsembleModule(GaussianNB())
     with pytest.raises(TypeError, match="in a TableData"):

@@ -64,7 +64,8 @@ def test_ranks_that_a_launcher_has_started_give_the_single_process_model(acceler
     assert all("On rank 1: There is no file 'absent.csv'" in found["refusal"] for found in ranks)
 
     (data := TableData("spheres", n_rows=1001, validation=0.3, test=0.5)).setup()
-    alone, (X, y, *_) = tb.AdaBoostClassifier(n_estimators=4, algorithm="real"), data.parts["test"]
+    alone = tb.AdaBoostClassifier(n_estimators=4, algorithm="real")
+    (X, y, *_) = data.parts["test"]
     alone.fit(*data.parts["train"][:2])
     np.testing.assert_allclose(tb.load("out/model.safetensors").predict_proba(X), alone.predict_proba(X), atol=1e-9)
     assert f"test_error: {1 - alone.score(X, y):.6g}\n" in ranks[0]["command"][1]
@@ -75,7 +76,8 @@ def test_ranks_that_a_launcher_has_started_give_the_single_process_model(acceler
 def test_a_sweep_starts_its_own_ranks_and_gives_the_single_process_models(accelerator, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (data := TableData("breast_cancer", validation=0.3, stratify=True)).setup()
-    X, models = data.parts["validation"].X, {}
+    X = data.parts["validation"].X
+    models = {}
     for name, depth in (("run-001", 2), ("run-002", 4)):  # first, so that the ranks find their kernels compiled
         model = tb.GradientBoostingClassifier(n_estimators=3, max_depth=depth, backend="torch")
         models[name] = model.fit(*data.parts["train"][:2]).predict_proba(X)

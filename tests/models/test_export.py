@@ -71,7 +71,8 @@ def assert_predicts(run, name):
 def test_the_module_compiles_as_one_graph(name):
     model = zoo.fitted(name)
     torch.compiler.reset()
-    compiled, X = torch.compile(model.module_, fullgraph=True, backend="eager"), hard_rows(model)
+    compiled = torch.compile(model.module_, fullgraph=True, backend="eager")
+    X = hard_rows(model)
     torch.testing.assert_close(compiled(X), zoo.outputs(model, X), rtol=1e-12, atol=1e-12)
 
 

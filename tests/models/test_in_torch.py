@@ -16,7 +16,8 @@ every_kind = pytest.mark.parametrize("name", zoo.NATIVE)
 
 def case(name, device="cpu", n_classes=3):
     """Return a copy of a module, rows that it has not seen, and the estimator's outputs for them."""
-    model, X = zoo.fitted(name, n_classes), zoo.table(seed=1)[0]
+    model = zoo.fitted(name, n_classes)
+    X = zoo.table(seed=1)[0]
     return copy.deepcopy(model.module_).to(device), model.encode(X).to(device), torch.tensor(zoo.outputs(model, X))
 
 
@@ -51,7 +52,8 @@ def test_every_tensor_follows_a_move(name):
 @pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16])
 def test_predictions_survive_a_cast_and_autocast(device, name, dtype):
     module, X, _ = case(name, device)
-    expected, from_rounded = module(X.float()), module(X.to(dtype).float())
+    expected = module(X.float())
+    from_rounded = module(X.to(dtype).float())
     with torch.autocast(device, dtype):
         assert torch.equal(module(X.float()), expected)
     network = nn.Sequential(module)

@@ -17,7 +17,8 @@ def test_each_running_median_is_that_of_the_rounds_so_far(n_rounds, spread, devi
 
 
 def test_rows_are_not_sorted_again_in_each_round(monkeypatch):
-    random, sorted_cells = torch.Generator().manual_seed(0), []
+    random = torch.Generator().manual_seed(0)
+    sorted_cells = []
     values, votes = torch.rand(21, 100, generator=random, dtype=torch.float64).split(20)
     monkeypatch.setattr(
         median, "weighted_median", lambda *parts: sorted_cells.append(parts[0].numel()) or weighted_median(*parts)

@@ -15,7 +15,8 @@ from tests.tables import noisy
 
 @pytest.mark.parametrize("name", zoo.NATIVE)
 def test_each_output_is_the_estimators(name):
-    model, table = zoo.fitted(name), zoo.table()[0]
+    model = zoo.fitted(name)
+    table = zoo.table()[0]
     X = model.encode(table)
     with torch.no_grad():
         predicted = model.as_module("predict")(X).numpy()
@@ -30,7 +31,8 @@ def test_each_output_is_the_estimators(name):
 @pytest.mark.parametrize("labels", [[3, -7], [True, False], [5, 5]])
 def test_a_moved_copy_gives_numeric_labels_as_they_are(labels, device):
     X, y = noisy(40)
-    model, X = tb.GradientBoostingClassifier(n_estimators=2).fit(X, np.array(labels)[y]), torch.tensor(X).float()
+    model = tb.GradientBoostingClassifier(n_estimators=2).fit(X, np.array(labels)[y])
+    X = torch.tensor(X).float()
     for output, expected in (("predict", model.predict(X)), ("proba", model.predict_proba(X))):
         module = copy.deepcopy(model.as_module(output)).to(device, torch.half)
         torch.testing.assert_close(module(X.to(device)).cpu(), expected)
@@ -44,5 +46,6 @@ def test_an_output_that_the_model_lacks_is_refused():
 
 
 def test_a_copy_keeps_the_axis_of_a_list_of_one_quantile():
-    (X, y), model = noisy(40), tb.GradientBoostingRegressor(loss="quantile", quantile=[0.5], n_estimators=1)
+    (X, y) = noisy(40)
+    model = tb.GradientBoostingRegressor(loss="quantile", quantile=[0.5], n_estimators=1)
     assert copy.deepcopy(model.fit(X, y).as_module())(torch.tensor(X)).shape == model.predict(X).shape == (40, 1)

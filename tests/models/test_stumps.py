@@ -16,25 +16,32 @@ KNOWN = [-np.inf, 0.0, 2.0, np.nextafter(2.0, 3), np.inf]
 @settings(max_examples=40)
 @given(st.integers(0, 2**32), st.sampled_from([0, 1, 5, 60, 400]), st.integers(1, 2), st.sampled_from([1, 3]))
 def test_every_way_to_predict_adds_up_the_stumps_one_by_one(seed, n_rounds, n_members, n_outputs):
-    rng, n = np.random.default_rng(seed), n_rounds * n_members
+    rng = np.random.default_rng(seed)
+    n = n_rounds * n_members
     values = np.concatenate([KNOWN, rng.standard_normal(300).round(2)])
-    feature, threshold, missing_left = rng.integers(0, 3, n), rng.choice(values, n), rng.random(n) < 0.5
-    sets, votes = rng.random((n, len(KNOWN))) < 0.5, rng.standard_normal((n_rounds, n_members, 2, n_outputs))
+    feature = rng.integers(0, 3, n)
+    threshold = rng.choice(values, n)
+    missing_left = rng.random(n) < 0.5
+    sets = rng.random((n, len(KNOWN))) < 0.5
+    votes = rng.standard_normal((n_rounds, n_members, 2, n_outputs))
     X = np.where(rng.random((300, 3)) < 0.5, rng.choice(values, (300, 3)), rng.choice([*KNOWN, np.nan], (300, 3)))
 
     expected = np.zeros((len(X), n_members, n_outputs))
     for number in range(n):
         x = X[:, feature[number]]
-        left, missing = x <= threshold[number], np.isnan(x)
+        left = x <= threshold[number]
+        missing = np.isnan(x)
         if feature[number] == 1:
-            left, missing = np.isin(x, np.array(KNOWN)[sets[number]]), ~np.isin(x, KNOWN)
+            left = np.isin(x, np.array(KNOWN)[sets[number]])
+            missing = ~np.isin(x, KNOWN)
         side = np.where(missing, ~missing_left[number], ~left).astype(int)
         expected[:, number % n_members] += votes[number // n_members, number % n_members, side]
 
     in_set = (sets != missing_left[:, None]) & (feature == 1)[:, None]
     parts = (feature, np.where(feature == 1, -np.inf, threshold), missing_left, feature < 0, in_set.sum(1))
     parts += (in_set.nonzero()[1].astype(np.int32), [0, len(KNOWN), 0], np.array(KNOWN))
-    model, X = Stumps.of(Splits(*map(torch.tensor, parts)), torch.tensor(votes)), torch.tensor(X)
+    model = Stumps.of(Splits(*map(torch.tensor, parts)), torch.tensor(votes))
+    X = torch.tensor(X)
     by_rounds = sum(model.round_outputs(X), torch.zeros(len(X), model.n_outputs).double())
     for found in (model.scores(X), look_up(tabulate(model.splits, model.sides), X), by_rounds):
         np.testing.assert_allclose(found, expected.reshape(len(X), -1), atol=1e-11)

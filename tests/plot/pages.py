@@ -9,7 +9,9 @@ import pandas as pd
 
 from tests.tables import noisy
 
-SCRIPT, FORMULA, LONG = "<script>a()</script>", r"$\oops{$ 価格", "start" + "x" * 300 + "end"
+SCRIPT = "<script>a()</script>"
+FORMULA = r"$\oops{$ 価格"
+LONG = "start" + "x" * 300 + "end"
 LABELS = np.array(["_low", r"$\no$", '"><b>&amp;'])
 
 
@@ -31,7 +33,11 @@ class Page(HTMLParser):
 
     def __init__(self, path):
         super().__init__()
-        self.tags, self.links, self.titles, self.words, self.drawn = [], [], [], [], []
+        self.tags = []
+        self.links = []
+        self.titles = []
+        self.words = []
+        self.drawn = []
         self.feed(path.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):

@@ -40,7 +40,8 @@ def boosted():
 
 
 def test_the_curves_are_the_errors_and_bounds(boosted):
-    (model, X, y), held_out = boosted, noisy(50, seed=1)
+    (model, X, y) = boosted
+    held_out = noisy(50, seed=1)
     training, validation, bound = plot.error_curves(model, X, y, eval_set=held_out).axes[0].lines
     np.testing.assert_allclose(1 - training.get_ydata(), list(model.staged_score(X, y)))
     np.testing.assert_allclose(1 - validation.get_ydata(), list(model.staged_score(*held_out)))
@@ -51,7 +52,8 @@ def test_the_curves_are_the_errors_and_bounds(boosted):
 
 
 def test_the_loss_curves_are_those_of_the_fit():
-    (X, y), held_out = noisy(100), noisy(50, seed=1)
+    (X, y) = noisy(100)
+    held_out = noisy(50, seed=1)
     model = tb.GradientBoostingClassifier(early_stopping_rounds=2, learning_rate=1).fit(X, y, eval_set=held_out)
     training, validation = (line.get_ydata() for line in plot.loss_curves(model).axes[0].lines)
     best = model.best_iteration_
@@ -61,9 +63,11 @@ def test_the_loss_curves_are_those_of_the_fit():
 
 
 def test_the_curves_of_probabilities_are_counts_of_rows(boosted):
-    (model, X, y), shares = boosted, boosted[0].predict_proba(boosted[1])[:, 1]
+    (model, X, y) = boosted
+    shares = boosted[0].predict_proba(boosted[1])[:, 1]
     picked = shares >= np.unique(shares)[:, None]
-    recall, precision = picked @ y / y.sum(), picked @ y / picked.sum(1)
+    recall = picked @ y / y.sum()
+    precision = picked @ y / picked.sum(1)
     assert np.trapezoid(*plot.roc_curve(*boosted).axes[0].lines[0].get_data()[::-1]) == pytest.approx(
         np.mean(np.sign(shares[y == 1, None] - shares[y == 0]) + 1) / 2
     )
@@ -90,7 +94,8 @@ def test_the_dots_are_residuals_and_shap_values():
     model = tb.DecisionTreeRegressor(max_depth=3).fit(X, y := X[:, 2] + X[:, 1] / 3)
     dots = plot.residuals(model, X, y).axes[0].collections[0].get_offsets()
     np.testing.assert_allclose(dots.T, [model.predict(X), y - model.predict(X)])
-    cloud, values = plot.shap_values(model, X, 1).axes[0].collections[0], analysis.shap_values(model, X)
+    cloud = plot.shap_values(model, X, 1).axes[0].collections[0]
+    values = analysis.shap_values(model, X)
     np.testing.assert_allclose(cloud.get_offsets()[:, 0], values[:, 2])
     np.testing.assert_array_equal(cloud.get_array().argsort(), X[:, 2].argsort())
     assert sum(bar.get_width() for bar in plot.shap_row(model, X, 7, n=1).axes[0].patches) == pytest.approx(
@@ -116,7 +121,8 @@ def test_bars_are_as_long_as_their_numbers(boosted):
 
 
 def test_the_members_figures_show_their_numbers():
-    (X, y), model = zoo.table(), zoo.fitted("regression forest")
+    (X, y) = zoo.table()
+    model = zoo.fitted("regression forest")
     bars = plot.ambiguity(model, X, y).axes[0].patches
     assert bars[1].get_x() + bars[1].get_width() == pytest.approx(analysis.ambiguity(model, X, y).member_error)
     np.testing.assert_allclose(
@@ -177,7 +183,8 @@ def test_dates_lie_on_an_axis_of_dates(zone):
 
 
 def test_a_drawn_tree_has_the_rules_of_its_text_and_counts_what_is_cut_off():
-    X, y = np.arange(8)[:, None], [0, 1, 2, 3, 10, 11, 12, 13]
+    X = np.arange(8)[:, None]
+    y = [0, 1, 2, 3, 10, 11, 12, 13]
     model = tb.DecisionTreeRegressor().fit(X, y)
     rules = [line.strip().removesuffix(".0") for line in model.export_text().splitlines()]
     assert sorted(text.get_text() for text in plot.tree(model, max_depth=None).axes[0].texts) == sorted(rules)
@@ -193,7 +200,8 @@ def test_a_stump_is_drawn_as_a_split_or_as_one_leaf():
 @pytest.mark.filterwarnings("error:.*(collapsed to zero|underscore)")
 def test_users_words_stay_text():
     X, y = awkward_table()
-    model, cut = tb.AdaBoostClassifier(n_estimators=9, algorithm="real").fit(X, y), "startxxxxxxxxx…xxxxxxxxxxend"
+    model = tb.AdaBoostClassifier(n_estimators=9, algorithm="real").fit(X, y)
+    cut = "startxxxxxxxxx…xxxxxxxxxxend"
     assert {SCRIPT, FORMULA, cut} <= set(words(plot.importances(model)))
     assert {SCRIPT, FORMULA, cut} <= set(words(plot.contributions(model, X)))
     assert {SCRIPT, FORMULA, "$1 to $2", "_a", *LABELS} <= set(words(plot.shape_functions(model, X)))
@@ -204,7 +212,8 @@ def test_users_words_stay_text():
 
 
 def test_given_axes_or_a_given_figure_leave_pyplot_alone(boosted):
-    figure, empty = Figure(), Figure()
+    figure = Figure()
+    empty = Figure()
     assert plot.margins(*boosted, ax=figure.subfigures(1, 2)[1].add_subplot()) is figure
     assert plot.shape_functions(boosted[0], ax=empty) is empty
     assert not pyplot.get_fignums()

@@ -40,7 +40,8 @@ EXPECTED = {
 @pytest.mark.usefixtures("undrawn")
 @pytest.mark.parametrize("name", EXPECTED)
 def test_every_kind_of_model_has_a_page(name, tmp_path):
-    (X, y), model = zoo.table(), zoo.fitted(name)
+    (X, y) = zoo.table()
+    model = zoo.fitted(name)
     y = y if model._regression else model.classes_[y]
     tb.plot.report(model, X, y, tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
@@ -55,7 +56,8 @@ def test_every_kind_of_model_has_a_page(name, tmp_path):
 @pytest.mark.usefixtures("undrawn")
 @pytest.mark.parametrize("outputs", ["targets", "forest's targets", "quantiles"])
 def test_a_model_of_several_outputs_has_a_page(outputs, tmp_path):
-    (X, y), model = noisy(60), tb.GradientBoostingRegressor(n_estimators=2, min_samples_leaf=5)
+    (X, y) = noisy(60)
+    model = tb.GradientBoostingRegressor(n_estimators=2, min_samples_leaf=5)
     if outputs == "quantiles":
         compared = model.set_params(loss="quantile", quantile=[0.1, 0.6, 0.9]).fit(X, y := X[:, 0]).predict(X)[:, 1]
     else:
@@ -66,7 +68,8 @@ def test_a_model_of_several_outputs_has_a_page(outputs, tmp_path):
     assert {"Residuals", "Importances", "Hardest rows"} <= set(titles)
     assert ("SHAP values" in titles) == ("Quantiles" not in titles) == (outputs != "quantiles")
     if outputs == "quantiles":
-        words, shares = Page(tmp_path / "page.html").words, (y[:, None] <= model.predict(X)).mean(0)
+        words = Page(tmp_path / "page.html").words
+        shares = (y[:, None] <= model.predict(X)).mean(0)
         assert words[words.index("rows at or below it") + 2 :][:5:2] == [f"{share:.1%}" for share in shares]
     assert tb.analysis.error_curves(model, X, y)["training"].iloc[-1] == pytest.approx(np.mean((compared - y) ** 2))
     assert abs(tb.analysis.hardest_rows(model, X, y, 1)["residual"].item()) == np.abs(compared - y).max()
@@ -93,10 +96,8 @@ def test_users_words_stay_text_and_nothing_is_fetched(tmp_path):
 
 @pytest.mark.usefixtures("undrawn")
 def test_outside_members_that_read_text_have_a_page(tmp_path):
-    (X, y), member = (
-        zoo.table(2),
-        make_pipeline(make_column_transformer((OneHotEncoder(), ["kind"])), LogisticRegression()),
-    )
+    (X, y) = zoo.table(2)
+    member = make_pipeline(make_column_transformer((OneHotEncoder(), ["kind"])), LogisticRegression())
     for model, title in (
         (tb.BaggingClassifier(member, 2), "Disagreement"),
         (tb.AdaBoostClassifier(member, n_estimators=2), "Error by round"),
@@ -126,7 +127,8 @@ def test_a_degenerate_table_has_a_page(name, tmp_path, request):
 
 @pytest.mark.usefixtures("undrawn")
 def test_tensors_give_the_page_of_arrays(device, tmp_path):
-    pages, arrays = [], noisy(60)
+    pages = []
+    arrays = noisy(60)
     for rows in (arrays, [torch.tensor(part, device=device) for part in arrays]):
         model = tb.BaggingClassifier(tb.DecisionStumpClassifier(), 3, random_state=0).fit(*rows)
         tb.plot.report(model, *rows, tmp_path / "page.html")

@@ -43,11 +43,13 @@ def shape_functions(model: Any) -> dict[Any, ShapeFunction]:
     >>> shape.thresholds, shape.values.round(2)
     (array([0.5, 2.5]), array([ 0.26,  1.35, -0.26]))
     """
-    (shapes, constant), schema = _decomposed("shape_functions", model), fitted(model).schema
+    (shapes, constant) = _decomposed("shape_functions", model)
+    schema = fitted(model).schema
     shapes = {place: _flat(known, len(constant)) for place, known in schema.categorical.items()} | shapes
     unused = _flat(None, len(constant))  # one for all, since a wide table has a million
     if has_one_score(model):
-        shapes, unused = {place: _only_score(shape) for place, shape in shapes.items()}, _only_score(unused)
+        shapes = {place: _only_score(shape) for place, shape in shapes.items()}
+        unused = _only_score(unused)
     return {key: shapes.get(place, unused) for place, key in enumerate(model.feature_labels_)}
 
 
@@ -74,7 +76,8 @@ def contributions(model: Any, X: Any, *, reference: Any = None) -> Any:
     >>> np.allclose(contributions(model, X).sum(1), model.decision_function(X))
     True
     """
-    (shapes, constant), values = _decomposed("contributions", model), fitted(model).rows(X).values
+    (shapes, constant) = _decomposed("contributions", model)
+    values = fitted(model).rows(X).values
     size = (len(values), values.shape[1] + 1, len(constant))
     check_memory("The table of contributions", 8 * size[0] * size[1] * size[2], values.device)
     parts = torch.zeros(size, dtype=torch.float64, device=values.device)
@@ -98,7 +101,8 @@ def _heights(shape: ShapeFunction, known: Tensor, column: Tensor) -> Tensor:
     column = column.double().contiguous()
     levels = torch.from_numpy(np.vstack([shape.values, shape.missing])).to(column.device)
     if shape.categories is None:
-        place, present = torch.searchsorted(column.new_tensor(shape.thresholds), column), ~column.isnan()
+        place = torch.searchsorted(column.new_tensor(shape.thresholds), column)
+        present = ~column.isnan()
     else:
         known = known.to(column.device)
         place = torch.searchsorted(known, column).clamp(max=len(known) - 1)
@@ -114,9 +118,11 @@ def _decomposed(what: str, model: Any) -> tuple[dict[int, ShapeFunction], Tensor
     constant = constant + (stumps.sides[:, :, 0] * alike[..., None]).sum(0).flatten()
     steps = tabulate(stumps.splits, stumps.sides * ~alike[..., None, None])
     spans = {feature: slice(*steps.first[place : place + 2]) for place, feature in enumerate(steps.features.tolist())}
-    shapes, categories = {}, fitted(model).schema.categories
+    shapes = {}
+    categories = fitted(model).schema.categories
     for feature, span in spans.items():
-        cuts, levels = steps.edges[span][:-2], steps.heights[span]
+        cuts = steps.edges[span][:-2]
+        levels = steps.heights[span]
         if (known := categories[feature]) is not None:
             if len(known):
                 shapes[feature] = ShapeFunction(None, known, levels[1:-1:2], levels[-1])
@@ -143,10 +149,13 @@ def _as_stumps(what: str, model: Any) -> tuple[Stumps, Tensor]:
     if (trees := sum_of_trees(what, model, needs)).depth > 1:
         raise refusal(what, needs, model, "shap_values explains deeper trees.")
     # Each split becomes a round, which votes only in the columns of its own member.
-    n_members, values, sizes = trees.shape[1], trees.leaf_values, trees.sizes.flatten()
+    n_members = trees.shape[1]
+    values = trees.leaf_values
+    sizes = trees.sizes.flatten()
     tree = torch.repeat_interleave(sizes + 1)
     wide = values.new_zeros((len(values), n_members, values.shape[1]))
     wide[torch.arange(len(values), device=values.device), tree % n_members] = values
-    wide, left = wide.flatten(1), ragged.starts(sizes + 1)[sizes > 0]
+    wide = wide.flatten(1)
+    left = ragged.starts(sizes + 1)[sizes > 0]
     sides = torch.stack([wide[left], wide[left + 1]], 1)
     return Stumps.of(trees.splits, sides[:, None]), wide[sizes[tree] == 0].sum(0)

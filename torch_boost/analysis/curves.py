@@ -110,7 +110,8 @@ def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -
     >>> bool(curve["error"][40] < curve["error"][1])
     True
     """
-    module, data = fitted(model).module, labelled(model, X, y, sample_weight)
+    module = fitted(model).module
+    data = labelled(model, X, y, sample_weight)
     if not isinstance(module, BaggedModel):
         raise refusal("out_of_bag_curve", "bagging or a forest", model)
     if sizes := {draws.n_rows for draws in module.draws} - {len(data.rows)}:
@@ -118,7 +119,8 @@ def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -
             f"out_of_bag_curve needs the {sizes.pop():,} rows that the members were drawn from, in their order, but X "
             f"has {len(data.rows):,}. For other rows, use error_curves."
         )
-    errors, counts = [], []
+    errors = []
+    counts = []
     for total, n_voters in out_of_bag(module, data.rows, module.draws[-1].checksum):
         judged = data._replace(weights=data.weights * (n_voters > 0))
         errors.append(float(judged.mean(data.losses(total / n_voters[:, None])) / judged.weights.sum()))

@@ -49,10 +49,12 @@ class CheckedRows(NamedTuple):
 
 def labelled(model: Any, X: Any, y: Any, sample_weight: Any = None) -> CheckedRows:
     """Check rows and their labels against `model`."""
-    device, rows = fitted(model).module.device, fitted(model).rows(X)
+    device = fitted(model).module.device
+    rows = fitted(model).rows(X)
     weights = torch.from_numpy(row_weights(sample_weight, len(rows)))
     weights = weights / weights.max()
-    truth, weights = _truth(model, y, len(rows)).to(device), (weights / weights.sum()).to(device)
+    truth = _truth(model, y, len(rows)).to(device)
+    weights = (weights / weights.sum()).to(device)
     return CheckedRows(rows, truth, weights, fitted(model).central_outputs)
 
 

@@ -67,7 +67,8 @@ def hardest_rows(model: Any, X: Any, y: Any, n: int = 10, *, sample_weight: Any 
     20   True       False    -1.0     0.5
     """
     whole_number("n", n)
-    module, data = fitted(model).module, labelled(model, X, y, sample_weight)
+    module = fitted(model).module
+    data = labelled(model, X, y, sample_weight)
     if fitted(model).is_regression:
         scores = module.on(data.rows)
         hardness, worst = data.misses(scores).abs().max(1)
@@ -77,7 +78,8 @@ def hardest_rows(model: Any, X: Any, y: Any, n: int = 10, *, sample_weight: Any 
         labels = truth.cpu().numpy() if data.y.ndim > 1 else target_vector(y, len(data.rows))
         columns = ({"target": worst} if data.y.ndim > 1 else {}) | {"residual": truth - predicted}
     else:
-        predicted, labels = module.choices(data.rows), target_vector(y, len(data.rows))
+        predicted = module.choices(data.rows)
+        labels = target_vector(y, len(data.rows))
         columns = {"margin": _margins(module, data)}
         hardness = -columns["margin"]
     if isinstance(module, BoostedClasses | BoostedValues):
@@ -127,16 +129,19 @@ def _margins(module: Model, data: CheckedRows) -> Tensor:
 
 def _vote_shares(module: BoostedClasses, data: CheckedRows) -> Tensor:
     """Return the classes' votes, in units of the largest lead that one could have over another."""
-    votes, reaches = module.ensemble.on(data.rows), module.history.alphas.abs().sum(0)
+    votes = module.ensemble.on(data.rows)
+    reaches = module.history.alphas.abs().sum(0)
     if votes.shape[1] == 1:
-        votes, reaches = torch.cat([-votes, votes], 1), reaches.repeat(2)
+        votes = torch.cat([-votes, votes], 1)
+        reaches = reaches.repeat(2)
     return votes / (float(reaches.sort().values[-2:].sum()) or 1.0)
 
 
 def _starting_weights(model: Any, data: CheckedRows) -> Tensor:
     if (class_weight := fitted(model).class_weight) is None:
         return data.weights
-    weights, codes = data.weights.cpu().numpy(), data.y.clamp(min=0).cpu().numpy()
+    weights = data.weights.cpu().numpy()
+    codes = data.y.clamp(min=0).cpu().numpy()
     return data.weights.new_tensor(with_class_weights(weights, class_weight, model.classes_, codes))
 
 

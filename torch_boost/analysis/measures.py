@@ -51,7 +51,8 @@ def measure_scores(model: Any, scores: Tensor, y: Tensor, weights: Tensor | None
     """
     masses = np.ones(len(y)) if weights is None else (weights / weights.max()).numpy(force=True)
     rows = slice(None) if masses.all() else masses > 0
-    given, truth = scores.double().numpy(force=True)[rows], y.numpy(force=True)[rows]
+    given = scores.double().numpy(force=True)[rows]
+    truth = y.numpy(force=True)[rows]
     if fitted(model).is_regression:
         found = _of_values(fitted(model), given, truth.reshape(len(truth), -1), masses[rows])
     else:

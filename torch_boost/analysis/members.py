@@ -37,7 +37,8 @@ def ambiguity(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> Ambig
     >>> bool(np.isclose(split.member_error, split.blend_error + split.spread))
     True
     """
-    module, members = fitted(model).module, _members("ambiguity", model)
+    module = fitted(model).module
+    members = _members("ambiguity", model)
     totals = torch.zeros((members.shape[0] + 1, 2), dtype=torch.float64, device=module.device)
     for part in labelled(model, X, y, sample_weight).chunks(4 * module.n_outputs):
         blend = module.on(part.rows)
@@ -65,7 +66,8 @@ def disagreement(model: Any, X: Any) -> np.ndarray:
     >>> disagreement(tb.RandomForestClassifier(5).fit(X, y), X).diagonal()
     array([0., 0., 0., 0., 0.])
     """
-    members, rows = _members("disagreement", model), fitted(model).rows(X)
+    members = _members("disagreement", model)
+    rows = fitted(model).rows(X)
     n_members = members.shape[0]
     total = torch.zeros((n_members, n_members), dtype=torch.float64, device=members.device)
     for own in row_slices(rows, 2 * n_members):

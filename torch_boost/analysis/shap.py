@@ -44,7 +44,8 @@ def shap_values(model: Any, X: Any, *, reference: Any = None) -> Any:
     array([[ 3.,  3.,  2.],
            [ 1., -3.,  2.]])
     """
-    trees, rows = sum_of_trees("shap_values", model), fitted(model).rows(X)
+    trees = sum_of_trees("shap_values", model)
+    rows = fitted(model).rows(X)
     shape = (len(rows), rows.shape[1] + 1, trees.n_outputs)
     check_memory("The table of SHAP values", 8 * torch.Size(shape).numel(), trees.device, "Pass fewer rows at a time.")
     with threads(fitted(model).n_jobs):
@@ -53,7 +54,8 @@ def shap_values(model: Any, X: Any, *, reference: Any = None) -> Any:
                 "This model was trained by release 1, which did not store the weight of each leaf. Pass reference=, "
                 "such as the training rows."
             )
-        explain, found = TreeShap(trees, covers), covers.new_zeros(shape)
+        explain = TreeShap(trees, covers)
+        found = covers.new_zeros(shape)
         found[:, -1] = explain.expected_value
         for own in row_slices(rows, len(explain.features) * (2 + trees.n_outputs)):
             found[own, explain.features] = explain(rows[own])
@@ -64,7 +66,8 @@ def leaf_covers(model: Any, trees: Trees, reference: Any) -> Tensor | None:
     """Return how many `reference` rows reach each leaf or, without those, the stored covers if all trees have them."""
     if reference is None:
         return trees.covers if tree_covers(trees, trees.covers).all() else None
-    rows, counts = fitted(model).rows(reference), torch.zeros_like(trees.covers)
+    rows = fitted(model).rows(reference)
+    counts = torch.zeros_like(trees.covers)
     for own in row_slices(rows, trees.sizes.numel()):
         counts += trees.leaves(rows[own]).flatten().bincount(minlength=len(counts))
     return counts

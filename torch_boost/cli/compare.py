@@ -91,7 +91,8 @@ def _finished_runs(folder: Path) -> list[Path]:
 
 def _read(folder: Path) -> Run:
     try:
-        config, metrics = yaml.safe_load((folder / CONFIG).read_text("utf-8")), pd.read_csv(folder / METRICS)
+        config = yaml.safe_load((folder / CONFIG).read_text("utf-8"))
+        metrics = pd.read_csv(folder / METRICS)
         settings = {key: value for name, section in config.items() for key, value in flatten(section, name).items()}
         if not len(metrics["n_estimators"]):
             raise ValueError(f"{METRICS} has no rows")
@@ -134,11 +135,15 @@ def _curves(runs: dict[str, Run], settings: pd.DataFrame, metric: str) -> Any:
     from torch_boost.plot.canvas import legend, short
 
     figure = Figure(figsize=(8, 4.5 + 0.2 * min(len(runs), MOST_CURVES)), layout="constrained")
-    axes, lines, labels = figure.add_subplot(), [], []
+    axes = figure.add_subplot()
+    lines = []
+    labels = []
     for place, (name, own) in enumerate(runs.items()):
         if metric not in own.metrics:
             continue
-        curve, final, named = own.metrics.dropna(subset=metric), own.final(), place < MOST_CURVES
+        curve = own.metrics.dropna(subset=metric)
+        final = own.final()
+        named = place < MOST_CURVES
         style: dict[str, Any] = {"color": f"C{place}" if named else "lightgrey", "zorder": 3 + len(runs) - place}
         (line,) = axes.plot(curve["n_estimators"], curve[metric], linewidth=1.2 if place else 2.2, **style)
         axes.plot(final["n_estimators"], final[metric], "o", markersize=5, **style)

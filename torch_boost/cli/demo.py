@@ -41,7 +41,8 @@ def run(args: argparse.Namespace) -> None:
 
     _show("Breast cancer", (X_train, y_train), (X_test, y_test), args.device)
     X, y = make_table(args.rows + min(args.rows, N_TEST_ROWS))
-    train, test = (X[: args.rows], y[: args.rows]), (X[args.rows :], y[args.rows :])
+    train = (X[: args.rows], y[: args.rows])
+    test = (X[args.rows :], y[args.rows :])
     _show("Generated table with noisy labels", train, test, args.device)
 
 

@@ -51,7 +51,8 @@ def run(args: argparse.Namespace) -> None:
 
 def describe_measures(rows_name: str, model: Any, X: Any, y: Any, offset: Any = None) -> list[str]:
     """Say how well a model does on labelled rows: a line for the error, and one for each further measure."""
-    found, n_rows = measure(model, X, y, offset=offset), X.shape[0]
+    found = measure(model, X, y, offset=offset)
+    n_rows = X.shape[0]
     if is_classifier(model):
         error = f"{found['error']:.2%} ({round(found['error'] * n_rows):,} of {n_rows:,} rows)"
     else:

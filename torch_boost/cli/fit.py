@@ -56,7 +56,8 @@ def run(args: argparse.Namespace) -> None:
     check_model_flags(args)
     if args.out:
         check_destination(args.out, [args.data, args.test, args.validation])
-    options, roles = read_options(args), {name: getattr(args, name) for name in ROLES}
+    options = read_options(args)
+    roles = {name: getattr(args, name) for name in ROLES}
     table = read_training_table(args.data, args.target, options, regression=TASKS[args.task], **roles)
     print(table.describe(), file=sys.stderr)
     model = build_model(args, table)
@@ -93,7 +94,8 @@ def _settle_validation(args: argparse.Namespace) -> None:
     if re.fullmatch(r"[-+]?\d*[.,]?\d+%?", text := str(args.validation)) and not args.validation.exists():
         if text.endswith("%") or "," in text or not 0 < float(text) < 1:
             raise ValueError(f"--validation {text} is neither a file nor a share between 0 and 1, such as 0.2.")
-        args.validation, args.validation_fraction = None, float(text)
+        args.validation = None
+        args.validation_fraction = float(text)
 
 
 def _fit_arguments(table: TrainingTable, watched: Labelled | None) -> dict[str, Any]:

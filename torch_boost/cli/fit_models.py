@@ -98,14 +98,17 @@ def check_model_flags(args: argparse.Namespace) -> None:
 
 def build_model(args: argparse.Namespace, table: TrainingTable) -> Any:
     """Make the chosen estimator. A flag that is left out keeps the estimator's own default."""
-    given, regression = _given(args), table.regression
-    task, other = "regression" if regression else "classification", as_flag("regression", not regression)
+    given = _given(args)
+    regression = table.regression
+    task = "regression" if regression else "classification"
+    other = as_flag("regression", not regression)
     misplaced = [as_flag(name) for name in FOR_CLASSES if regression and name in given]
     if args.loss and args.loss not in (losses := LOSSES[args.model][regression]):
         misplaced.append(as_flag("loss", args.loss if losses else None))
     if misplaced:
         raise ValueError(f"{misplaced[0]} does not apply to {task}. Leave it out, or pass {other}.")
-    build, given = MODELS[args.model].build, given | _naming_the_table(args, table)
+    build = MODELS[args.model].build
+    given = given | _naming_the_table(args, table)
     return build(regression, **given, random_state=args.seed, device=args.device, backend=args.backend)
 
 

@@ -30,7 +30,8 @@ COMMANDS = {
     "compare": compare,
 }
 # What a shell reports for a program ended by SIGINT and by SIGPIPE.
-INTERRUPTED, PIPE_CLOSED = 130, 141
+INTERRUPTED = 130
+PIPE_CLOSED = 141
 ALIKE = 0.75  # the least likeness of a mistyped flag; any two share their dashes
 
 
@@ -61,7 +62,9 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     words = list(sys.argv[1:] if argv is None else argv)
     own_flags = getattr(COMMANDS.get(words[0]), "OWN_FLAGS", ()) if words else ()
     # Overrides are taken out first, or argparse would mistake their values for positional arguments.
-    own, overrides, remaining = [], [], iter(words)
+    own = []
+    overrides = []
+    remaining = iter(words)
     for word in remaining:
         name = word.partition("=")[0]
         if own_flags and re.match(r"--\w", word) and ("." in name or not suggestion(name, own_flags, ALIKE)):

@@ -86,7 +86,8 @@ def escape_formula(label: object) -> str:
 
 def _scored(model: Any, blocks: Iterable[Unlabelled], *, proba: bool, escape: bool) -> Iterator[pd.DataFrame]:
     """Yield the rows of the output, a part at a time."""
-    classes, warned_of = model.classes_.tolist() if is_classifier(model) else [], set[object]()
+    classes = model.classes_.tolist() if is_classifier(model) else []
+    warned_of = set[object]()
     written = {label: escape_formula(label) if escape else str(label) for label in classes}
     # The prefix also keeps a class's name from starting a formula.
     headers = [f"proba_{label}" for label in classes] if proba else []
@@ -94,7 +95,8 @@ def _scored(model: Any, blocks: Iterable[Unlabelled], *, proba: bool, escape: bo
     for block in blocks:
         kept = [_as_plain_text(column, warned_of) for column in block.kept] if escape else block.kept
         for own in (slice(start, start + step) for start in range(0, block.X.shape[0], step)):
-            X, added = take_rows(block.X, own), {} if block.offset is None else {"offset": block.offset.iloc[own]}
+            X = take_rows(block.X, own)
+            added = {} if block.offset is None else {"offset": block.offset.iloc[own]}
             predicted = model.predict(X, **added)
             cells = [written[label] for label in predicted.tolist()] if classes else predicted
             parts = [column.iloc[own].reset_index(drop=True) for column in kept]

@@ -27,7 +27,8 @@ from torch_boost.lightning.fitting import check_ranks
 
 TRAINER_DEFAULTS = {"devices": 1, "max_epochs": -1, "logger": False, "enable_model_summary": False}
 SECTIONS = ("data", "model", "trainer", "sweep")
-N_CURVE_POINTS, MOST_ROUNDS_UNCHECKED = 20, 100
+N_CURVE_POINTS = 20
+MOST_ROUNDS_UNCHECKED = 100
 
 
 class Experiment(LightningCLI):
@@ -38,7 +39,9 @@ class Experiment(LightningCLI):
 
     def __init__(self, given: dict[str, Any], path: Path, overrides: list[str]) -> None:
         """`given` is what the file at `path` holds."""
-        self._given, self._path, self._overrides = given, path, overrides
+        self._given = given
+        self._path = path
+        self._overrides = overrides
         try:
             super().__init__(
                 EnsembleModule,
@@ -62,7 +65,8 @@ class Experiment(LightningCLI):
         parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        given, (changes, others) = copy.deepcopy(self._given), take_overrides(self._overrides, "model")
+        given = copy.deepcopy(self._given)
+        (changes, others) = take_overrides(self._overrides, "model")
         if "sweep" in given:
             raise ValueError(f"{self._path} lists values to try. Run it with 'torch-boost sweep'.")
         model = given.pop("model", None)
@@ -82,7 +86,8 @@ class Experiment(LightningCLI):
             raise
 
     def instantiate_classes(self) -> None:
-        arguments, seed = self.model_section["init_args"], self.config.seed_everything
+        arguments = self.model_section["init_args"]
+        seed = self.config.seed_everything
         if "random_state" in arguments and arguments["random_state"] is None and seed is not False:
             arguments["random_state"] = seed
         estimator = instantiate(self.model_section)
@@ -97,7 +102,8 @@ class Experiment(LightningCLI):
 
     def _check_trainer(self) -> None:
         """Refuse what is wrong on any machine, so that a dry run finds it too."""
-        given, estimator = self.config.trainer, self.model.estimator
+        given = self.config.trainer
+        estimator = self.model.estimator
         check_choice("model.backend", estimator.backend, BACKENDS)
         if isinstance(given.accelerator, str):
             known = ("auto", "gpu", *sorted(AcceleratorRegistry.available_accelerators()))
@@ -160,7 +166,9 @@ def _warn_of_repeated_keys(node: yaml.Node, path: Path) -> None:
 
 def take_overrides(overrides: list[str], section: str) -> tuple[list[tuple[list[str], Any]], list[str]]:
     """Return the keys and the value of each override of one `section`, and the words that are left."""
-    changes, others, words = [], [], iter(overrides)
+    changes = []
+    others = []
+    words = iter(overrides)
     for word in words:
         name, has_value, text = word.partition("=")
         if name.split(".")[0] != f"--{section}":

@@ -46,7 +46,8 @@ def run_experiment(args: argparse.Namespace) -> None:
 def carry_out(experiment: Experiment, out: Path, resume: bool) -> dict[str, float]:
     """Train, fill the folder `out`, and return the final scores."""
     folder = RunFolder(out, experiment.dump(), experiment.config.checkpoint_seconds)
-    trainer, module = _trainer(experiment, folder), experiment.model
+    trainer = _trainer(experiment, folder)
+    module = experiment.model
     check_ranks(module.estimator, trainer.world_size)
     if trainer.is_global_zero:
         folder.check(resume)
@@ -68,11 +69,13 @@ class _Progress(Callback):
     """The bar that `fit` shows. Lightning's own counts steps, of which bagging takes fewer than it has members."""
 
     def __init__(self) -> None:
-        self._open, self._n_shown = ExitStack(), 0
+        self._open = ExitStack()
+        self._n_shown = 0
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         if module.fitting is not None:
-            training, verbose = module.fitting.training, trainer.is_global_zero and module.estimator.verbose
+            training = module.fitting.training
+            verbose = trainer.is_global_zero and module.estimator.verbose
             self._tick = self._open.enter_context(progress(verbose, training.total, training.unit))
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *batch: Any) -> None:
@@ -102,7 +105,8 @@ def _trainer(experiment: Experiment, folder: RunFolder) -> Trainer:
 
 
 def _fit(trainer: Trainer, experiment: Experiment, folder: RunFolder, resume: bool) -> None:
-    checkpoint, on_interrupt = folder.checkpoint() if resume else None, signal.getsignal(signal.SIGINT)
+    checkpoint = folder.checkpoint() if resume else None
+    on_interrupt = signal.getsignal(signal.SIGINT)
     only_tensors = is_storable(experiment.model.estimator)
     if checkpoint and trainer.is_global_zero:
         _check_readable(checkpoint, only_tensors)

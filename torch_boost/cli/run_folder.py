@@ -26,8 +26,11 @@ class RunFolder(Checkpoint):
     """Writes the config as training starts, and a checkpoint and the metrics after a validation, every few seconds."""
 
     def __init__(self, path: Path, config: str, seconds: float) -> None:
-        self.path, self._config, self._seconds = path, config, seconds
-        self._due, self._is_new = 0.0, not (path / CONFIG).exists()
+        self.path = path
+        self._config = config
+        self._seconds = seconds
+        self._due = 0.0
+        self._is_new = not (path / CONFIG).exists()
 
     def check(self, resume: bool) -> None:
         """Refuse a folder that holds anything but, if it is to be resumed, a run of the same data and model."""
@@ -35,12 +38,15 @@ class RunFolder(Checkpoint):
         check_folder(path, "run", resume, holds_one=not self._is_new, is_empty=not any(path.glob("*")))
         if self._is_new:
             return
-        earlier, now = yaml.safe_load((path / CONFIG).read_text(encoding="utf-8")), yaml.safe_load(self._config)
+        earlier = yaml.safe_load((path / CONFIG).read_text(encoding="utf-8"))
+        now = yaml.safe_load(self._config)
         if not isinstance(earlier, dict) or not all(isinstance(earlier.get(key), dict) for key in ("data", "model")):
             raise ValueError(f"{path / CONFIG} is not the config of a run. Name a new or empty folder.")
-        before, after = _fixed_keys(earlier), _fixed_keys(now)
+        before = _fixed_keys(earlier)
+        after = _fixed_keys(now)
         for name in {**after, **before}:
-            was, value = before.get(name, after.get(name) if name.startswith("data.") else None), after.get(name)
+            was = before.get(name, after.get(name) if name.startswith("data.") else None)
+            value = after.get(name)
             if was != value and repr(was) != repr(value):  # NaN is only written like itself
                 raise ValueError(
                     f"The run in {path} has {name}: {was!r}, not {value!r}. Resume it with {path / CONFIG} as the "

@@ -24,11 +24,13 @@ def override(node: Any, keys: list[str], value: Any, where: str = "model") -> An
     """Return `node` with `value` at `keys`. "init_args" may be left out, and a list's item has a name or a number."""
     if not keys:
         return _spelled_out(value, where, is_spec(node))
-    node, (key, *rest) = _spelled_out(node, where), keys
+    node = _spelled_out(node, where)
+    (key, *rest) = keys
     if isinstance(node, list):
         names = [item[0] if isinstance(item, list) and len(item) == 2 else None for item in node]
         if key in names:
-            key, rest = str(names.index(key)), ["1", *rest]
+            key = str(names.index(key))
+            rest = ["1", *rest]
         if not key.isdecimal() or int(key) >= len(node):
             raise ValueError(f"{where} is a list of {len(node)}, and has no item {key!r}.")
         at = int(key)
@@ -37,7 +39,8 @@ def override(node: Any, keys: list[str], value: Any, where: str = "model") -> An
         raise ValueError(f"{where} is {node!r}, which has no key {key!r}.")
     node = node or {}
     if is_spec(node) and key not in SPEC_KEYS:
-        key, rest = "init_args", keys
+        key = "init_args"
+        rest = keys
     elif key not in node and key.lstrip("-").isdecimal():  # a label in class_weight
         return {**node, int(key): value}
     return {**node, key: override(node.get(key), rest, value, where if key == "init_args" else f"{where}.{key}")}
@@ -55,7 +58,8 @@ def resolve(node: Any, where: str = "model") -> Any:
             raise ValueError(f"{where} has {listing([*node])}, but no class_path, such as DecisionTreeClassifier.")
         return {key: resolve(item, f"{where}.{key}") for key, item in node.items()}
     _check_keys(node, SPEC_KEYS, where, "It takes")
-    found, given = _class(node.get("class_path"), where), node.get("init_args") or {}
+    found = _class(node.get("class_path"), where)
+    given = node.get("init_args") or {}
     if isinstance(given, list):
         return {**node, "init_args": resolve(given, where)}
     if not isinstance(given, dict):
@@ -78,11 +82,14 @@ def instantiate(node: Any, where: str = "model") -> Any:
     if not is_spec(node):
         entries = {key: instantiate(item, f"{where}.{key}") for key, item in node.items()}
         return list(entries.items()) if _is_named(where) else entries
-    found, given = _class(node["class_path"], where), node["init_args"]
+    found = _class(node["class_path"], where)
+    given = node["init_args"]
     if isinstance(given, list):
-        positional, named = instantiate(given, f"{where}.init_args"), {}
+        positional = instantiate(given, f"{where}.init_args")
+        named = {}
     else:
-        positional, named = [], {name: instantiate(value, f"{where}.{name}") for name, value in given.items()}
+        positional = []
+        named = {name: instantiate(value, f"{where}.{name}") for name, value in given.items()}
     try:
         return found(*positional, **named)
     except (TypeError, ValueError) as error:

@@ -17,7 +17,9 @@ OTHER_MARK = {"decimal": "thousands", "thousands": "decimal"}
 
 def options_for(path: Path, args: argparse.Namespace, saved: ReadOptions | None, columns: ModelColumns) -> ReadOptions:
     """Fill in the flags that `args` lacks from those `saved` in a model, and say which were taken."""
-    options, given, usual = read_options(args), given_file_flags(args), asdict(ReadOptions())
+    options = read_options(args)
+    given = given_file_flags(args)
+    usual = asdict(ReadOptions())
     if saved is None or args.no_saved_flags:
         return options
     taken = {

@@ -24,7 +24,8 @@ def run_sweep(args: argparse.Namespace) -> None:
     config = read_config(args.config)
     changes, shared = take_overrides(args.overrides, "sweep")
     section = _section(config.pop("sweep", {}), changes, shared, args.config)
-    draws, seed = section.pop("draws", None), section.pop("seed", 0)
+    draws = section.pop("draws", None)
+    seed = section.pop("seed", 0)
     runs = {
         f"run-{number:03}": [f"--{key}={_as_yaml(value)}" for key, value in settings.items()]
         for number, settings in enumerate(combinations(section, draws if args.draws is None else args.draws, seed), 1)
@@ -38,16 +39,19 @@ def run_sweep(args: argparse.Namespace) -> None:
             experiment_of(name)
         if args.dry_run:
             return print(*(" ".join([name, *own]) for name, own in runs.items()), sep="\n")
-        has_runs, others = any(args.out.glob("run-*/*")), set(args.out.glob("*")) - set(args.out.glob("run-*"))
+        has_runs = any(args.out.glob("run-*/*"))
+        others = set(args.out.glob("*")) - set(args.out.glob("run-*"))
         check_folder(args.out, "sweep", args.resume, holds_one=has_runs, is_empty=not others)
-        read_as, data = None, None
+        read_as = None
+        data = None
         for number, name in enumerate(runs, 1):
             experiment = experiment_of(name)  # anew, since that seeds the global generators
             if is_finished(args.out / name, experiment.dump()):
                 continue
             if data is not None and experiment.config.data == read_as:
                 experiment.datamodule = data
-            read_as, data = experiment.config.data, experiment.datamodule
+            read_as = experiment.config.data
+            data = experiment.datamodule
             rank_zero_only(print)(f"Run {number} of {len(runs)}:", *runs[name], file=sys.stderr)
             carry_out(experiment, args.out / name, args.resume)
     rank_zero_only(compare)([args.out])

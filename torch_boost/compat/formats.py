@@ -80,7 +80,8 @@ def _renamed(state: State, **names: str) -> State:
 
 def _as_trees(stumps: State) -> State:
     """Format 1 held only the stumps' `votes` [rounds, members, 2 sides, outputs]."""
-    votes, n_stumps = stumps["votes"], len(stumps["feature"])
+    votes = stumps["votes"]
+    n_stumps = len(stumps["feature"])
     if votes.ndim != 4 or votes.shape[2] != 2 or votes.shape[:2].numel() != n_stumps:
         raise ValueError("'votes' has the wrong type or shape")
     sizes = torch.ones(votes.shape[:2], dtype=torch.int64, device=votes.device)
@@ -97,7 +98,9 @@ def _with_blank_records(trees: State) -> State:
 
 def _with_listed_sets(splits: State) -> State:
     """Format 1 had a flag for each category of a split's feature, which said whether it goes left."""
-    flags, feature, n_categories = splits["sets"], splits["feature"], splits["n_categories"]
+    flags = splits["sets"]
+    feature = splits["feature"]
+    n_categories = splits["n_categories"]
     if feature.dtype != torch.int64 or ((feature < 0) | (feature >= len(n_categories))).any():
         raise ValueError("a feature is out of range")
     n_flags = n_categories[feature]

@@ -66,7 +66,8 @@ def estimator_attributes(estimator: Any, attributes: State) -> State:
         return attributes
     from torch_boost import unpickle_estimator
 
-    old, errors = attributes, attributes.get("validation_errors_")
+    old = attributes
+    errors = attributes.get("validation_errors_")
     fitted = _schema_state(old["_schema"]) | {"classes": old["_classes"], "model": old["_model"], "out_of_bag": None}
     fitted |= {"target": old.get("target_name_"), "backend": old.get("backend_"), "seed": old.get("_last_seed")}
     fitted |= {"validation_errors": None if errors is None else errors.tolist()}

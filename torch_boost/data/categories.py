@@ -22,7 +22,8 @@ def text_codes(column: pd.Series, categories: np.ndarray, name: object) -> np.nd
     codes, distinct = pd.factorize(column)
     places = text_places(list(distinct), categories)
     if (places < 0).any():
-        held, kind = held_in(column), type(_value(str(distinct[0])))
+        held = held_in(column)
+        kind = type(_value(str(distinct[0])))
         if (places < 0).all() and held != "text" and len(categories) and not _has_values(categories, kind):
             raise ValueError(
                 f"Column {name!r} held text in training, such as {categories[0]!r}, but now holds {held}, "
@@ -79,8 +80,10 @@ def as_known_numbers(values: np.ndarray, categories: np.ndarray) -> np.ndarray:
     """
     values = values.astype(np.float64)
     with np.errstate(over="ignore"):
-        narrow, own = categories.astype(np.float32), values.astype(np.float32)
-    first, after = narrow.searchsorted(own), narrow.searchsorted(own, "right")
+        narrow = categories.astype(np.float32)
+        own = values.astype(np.float32)
+    first = narrow.searchsorted(own)
+    after = narrow.searchsorted(own, "right")
     nearest = np.append(categories, np.nan)[first]
     # Whole numbers are codes, of which neighbours mean different things.
     rounded = ((own == values) | (own == nearest)) & ((values != np.floor(values)) | (nearest != np.floor(nearest)))

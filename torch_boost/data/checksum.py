@@ -18,7 +18,8 @@ def hash_rows(X: Any, y: Any) -> np.ndarray:
     if getattr(X, "ndim", None) != 2:  # documents, or the like
         X = np.array([str(sample) for sample in X], object)[:, None]
     X = as_csr(X) if is_sparse(X) else X
-    cells, hashes = X.iloc if isinstance(X, pd.DataFrame) else X, np.zeros(X.shape[0], np.uint64)
+    cells = X.iloc if isinstance(X, pd.DataFrame) else X
+    hashes = np.zeros(X.shape[0], np.uint64)
     for target in _hash_cells(y).reshape(len(hashes), -1).T if len(hashes) else ():
         hashes = hashes * _FACTOR + target
     for place in range(0, X.shape[1], -(-X.shape[1] // MOST_COLUMNS)):

@@ -18,9 +18,11 @@ class Rows:
     """A checked table, which is encoded and sent to the device only when, and as far as, a model asks."""
 
     def __init__(self, given: Any, schema: Schema, device: torch.device, encoded: Matrix | None = None) -> None:
-        self.is_sparse, self._encoded = is_sparse(given), encoded
+        self.is_sparse = is_sparse(given)
+        self._encoded = encoded
         self.given = as_csr(given) if self.is_sparse and not isinstance(given, pd.DataFrame) else given
-        self.schema, self.device = schema, device
+        self.schema = schema
+        self.device = device
         self.shape: tuple[int, int] = given.shape if schema.is_table else (len(given), 1)
         self._original: tuple[Any, np.ndarray] | None = None  # a frame, and these rows' numbers in it
 
@@ -49,7 +51,8 @@ class Rows:
 
     def __getitem__(self, chosen: slice | Tensor) -> "Rows":
         index = chosen.cpu().numpy() if isinstance(chosen, Tensor) else chosen
-        given, encoded = take_rows(self.given, index), self._encoded
+        given = take_rows(self.given, index)
+        encoded = self._encoded
         if encoded is not None:
             encoded = given if encoded is self.given else encoded[index]
         rows = Rows(given, self.schema, self.device, encoded)
@@ -70,7 +73,8 @@ class Rows:
         if not self.schema.is_table:
             return self.given
         if original and self._original is not None:
-            X, places = take_rows(*self._original), features.tolist()
+            X = take_rows(*self._original)
+            places = features.tolist()
             if len(places) == X.shape[1]:
                 return X
             if isinstance(X, pd.DataFrame):

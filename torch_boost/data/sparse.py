@@ -112,7 +112,8 @@ class SparseMatrix:
         Only stored cells are written and wiped, so a block's zeros cost no time.
         """
         csr = self.csr[:, columns.cpu().numpy()]
-        step, data = max(1, BLOCK_CELLS // len(columns)), csr.data
+        step = max(1, BLOCK_CELLS // len(columns))
+        data = csr.data
         block = torch.zeros((min(step, len(self)), len(columns)), dtype=self.dtype, device=self.device)
         for first in range(0, max(1, len(self)), step):
             ends = csr.indptr[first : first + step + 1]

@@ -132,7 +132,9 @@ class Schema:
         return torch.from_numpy(np.stack(encoded).T)
 
     def _column(self, place: int, column: pd.Series) -> np.ndarray:
-        name, found, held = self.name_of(place), self.categories[place], columns.held_in(column)
+        name = self.name_of(place)
+        found = self.categories[place]
+        held = columns.held_in(column)
         if is_text(found):
             return text_codes(column, found, name)
         if place in self.empty or (found is not None and not len(found)):
@@ -296,7 +298,8 @@ def check_names(fitted: Sequence[object], given: Sequence[object]) -> None:
     if given == fitted:
         return
     message = "The feature names should match those that were passed during fit.\n"
-    unseen, lacking = set(given) - set(fitted), set(fitted) - set(given)
+    unseen = set(given) - set(fitted)
+    lacking = set(fitted) - set(given)
     if unseen:
         message += "Feature names unseen at fit time:\n" + _bullets(unseen)
     if lacking:

@@ -45,7 +45,8 @@ def make_labels(y: Any, n_rows: int, sample_weight: Any = None, class_weight: An
     if not weights.all():
         # A row of weight zero counts as absent, and so does a class that has only such rows.
         kept = np.bincount(codes[weights > 0], minlength=len(classes)) > 0
-        classes, codes = classes[kept], np.maximum(np.cumsum(kept) - 1, 0)[codes]
+        classes = classes[kept]
+        codes = np.maximum(np.cumsum(kept) - 1, 0)[codes]
     return Target(
         classes,
         torch.from_numpy(codes.astype(np.int16)),
@@ -228,8 +229,10 @@ def class_factors(class_weight: Any, classes: np.ndarray, codes: np.ndarray, wei
 
 def _product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Multiply weights up to a common power of two, so that none overflows or vanishes."""
-    (first, first_power), (second, second_power) = np.frexp(first), np.frexp(second)
-    mantissa, power = first * second, first_power + second_power
+    (first, first_power) = np.frexp(first)
+    (second, second_power) = np.frexp(second)
+    mantissa = first * second
+    power = first_power + second_power
     if not mantissa.any():
         raise ValueError("class_weight leaves every row with zero weight.")
     return np.ldexp(mantissa, np.maximum(power - power[mantissa > 0].max(), -1000))

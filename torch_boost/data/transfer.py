@@ -26,10 +26,8 @@ def _from_row_blocks(device: torch.device, values: Tensor, step: int) -> Iterato
     n_rows, n_features = values.shape
     fitting = int(min(n_features + step, free_bytes(device) / (4 * n_rows * values.element_size())))
     for group in values.split(step * max(1, fitting // step), 1):
-        columns, n_block = (
-            torch.empty(group.T.shape, dtype=values.dtype, device=device),
-            max(1, BLOCK_CELLS // group.shape[1]),
-        )
+        columns = torch.empty(group.T.shape, dtype=values.dtype, device=device)
+        n_block = max(1, BLOCK_CELLS // group.shape[1])
         for target, block in zip(columns.split(n_block, 1), group.split(n_block), strict=True):
             target.copy_(block.to(device).T)
         yield from columns.split(step)

@@ -34,7 +34,8 @@ class DistributedBagging:
 
     def fit(self, bagging: Bagging, data: Data, batch: Batch, draws: Draws) -> Iterator[Ensemble]:
         """Yield each wave's members, in their order."""
-        group, members = self._group, range(len(draws.seeds))
+        group = self._group
+        members = range(len(draws.seeds))
 
         def fit_own(wave: range) -> tuple[Ensemble | None, str]:
             first, last = (-(-rank * len(wave) // group.size) for rank in (group.rank, group.rank + 1))
@@ -46,5 +47,6 @@ class DistributedBagging:
         step = group.size * min(group.each(lambda: len(next(bagging.member_chunks(data, batch, [draws])))))
         for first in members[::step]:
             found = group.each(partial(fit_own, members[first : first + step]))
-            parts, self.backend_name = [part for part, _ in found if part is not None], found[0][1]
+            parts = [part for part, _ in found if part is not None]
+            self.backend_name = found[0][1]
             yield parts[0].joined(parts).to(data.device)

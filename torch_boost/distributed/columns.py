@@ -54,7 +54,8 @@ def exchange(group: Group, rows: Matrix, sizes: list[int], schema: Schema) -> Ow
     """Trade this rank's `rows` for its columns, which stay on the device that the rows were on."""
     edges = [-(-rank * schema.n_features // group.size) for rank in range(group.size + 1)]
     spans = [slice(*pair) for pair in pairwise(edges)]
-    features, own = range(schema.n_features)[spans[group.rank]], Schema(schema.categories[spans[group.rank]] or [None])
+    features = range(schema.n_features)[spans[group.rank]]
+    own = Schema(schema.categories[spans[group.rank]] or [None])
     if isinstance(rows, SparseMatrix):
         return OwnColumns(group, schema, features, Table(_stored_cells(group, rows, sizes, spans), own))
     return OwnColumns(group, schema, features, Table(_all_cells(group, rows, sizes, spans), own))
@@ -79,7 +80,8 @@ def _all_cells(group: Group, rows: Tensor, sizes: list[int], spans: list[slice])
         check_memory("Holding this rank's columns", shape[0] * shape[1] * rows.element_size(), rows.device)
         return rows.new_empty(shape) if features else rows.new_zeros(shape)
 
-    values, step = group.together(allocate), max(1, EXCHANGED_CELLS // rows.shape[1])
+    values = group.together(allocate)
+    step = max(1, EXCHANGED_CELLS // rows.shape[1])
     for first in range(0, max(sizes), step):
         places = [own[first : first + step] for own in values[:, : len(features)].split(sizes)]
         parts = group.exchanged([rows[first : first + step, span] for span in spans], [own.numel() for own in places])

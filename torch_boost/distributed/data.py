@@ -28,19 +28,24 @@ class DistributedData(Data):
         self, group: Group, values: Matrix, sizes: list[int], schema: Schema, device: torch.device, backend: str
     ) -> None:
         """`values` are this rank's rows, and `sizes` every rank's number of them."""
-        self.group, self._sizes, self._own = group, sizes, exchange(group, values, sizes, schema)
+        self.group = group
+        self._sizes = sizes
+        self._own = exchange(group, values, sizes, schema)
         predicted = values if len(values) else dense(values).new_zeros((1, schema.n_features))  # `of_all_rows` drops it
         super().__init__(Rows(predicted, schema, device, predicted), None, backend)
-        self.n_rows, self._local = sum(sizes), Data.of(self._own.table, device, backend)
+        self.n_rows = sum(sizes)
+        self._local = Data.of(self._own.table, device, backend)
 
     def index_occurring_categories(self) -> None:
         """Do as `Data.recoded` does, for a schema with categories that no rank's rows have."""
-        own, self._local = self._own, self._local.recoded(self._own.table.schema)
+        own = self._own
+        self._local = self._local.recoded(self._own.table.schema)
         table = self._local._indexed
         assert table is not None
         by_rank = self.group.each(lambda: table.schema.categories[: len(own.features)])
         schema = Schema([found for part in by_rank for found in part])
-        self._own, self._indexed = replace(own, schema=schema, table=table), Table(self.rows.values, schema)
+        self._own = replace(own, schema=schema, table=table)
+        self._indexed = Table(self.rows.values, schema)
 
     def _make_backend(self, n_classes: int) -> Backend:
         # Back ends round differently, and do not send the same messages.
@@ -70,7 +75,8 @@ class DistributedData(Data):
 
     def gathered(self, chosen: Tensor) -> Rows:
         edges = torch.tensor([0, *self._sizes], device="cpu").cumsum(0)
-        sizes, rank = torch.searchsorted(chosen, edges).diff().tolist(), self.group.rank
+        sizes = torch.searchsorted(chosen, edges).diff().tolist()
+        rank = self.group.rank
         own = self.rows[chosen.split(sizes)[rank] - edges[rank]].values
         if isinstance(self._own.table.values, SparseMatrix):
             values: Matrix = SparseMatrix.of(sparse.vstack(self.group.each(lambda: as_csr(own)), "csr")).to(self.device)

@@ -24,7 +24,8 @@ class Group:
                 "distributed=True needs a process group. Start the script with torchrun and call "
                 "torch.distributed.init_process_group() before fit, or pass distributed=False."
             )
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self.rank = dist.get_rank()
+        self.size = dist.get_world_size()
         self.wire = wire_device(dist.get_backend_config(), device)
 
     def each(self, work: Callable[[], Result]) -> list[Result]:
@@ -34,7 +35,8 @@ class Group:
             message: Any = pickle.dumps(work(), pickle.HIGHEST_PROTOCOL)
         except Exception as error:
             kind = next((kind for kind in _PASSED_ON if isinstance(error, kind)), RuntimeError)
-            failure, message = error, (kind, str(error) if isinstance(error, kind) else repr(error))
+            failure = error
+            message = (kind, str(error) if isinstance(error, kind) else repr(error))
         messages: list[Any] = [None] * self.size
         with torch.cuda.device(self.wire if self.wire.type == "cuda" else -1):  # NCCL sends from the current device
             dist.all_gather_object(messages, message)

@@ -43,7 +43,10 @@ class DistributedBackend:
     """A `Backend` whose splits name features of the whole table. Its `columns` are only this rank's."""
 
     def __init__(self, own: OwnColumns, backend: Backend) -> None:
-        self.own, self._backend, self.name, self.columns = own, backend, backend.name, backend.columns
+        self.own = own
+        self._backend = backend
+        self.name = backend.name
+        self.columns = backend.columns
         self.most_categories = int(own.schema.n_categories.max())
 
     def search(self, problem: Problem, weights: Tensor, labels: Tensor) -> SplitInfo:
@@ -79,13 +82,15 @@ class DistributedBackend:
 
     def _of_whole_table(self, found: SplitInfo) -> SplitInfo:
         """Return this rank's splits with the whole table's feature numbers and width of sets."""
-        where, sets = found.where.clone(), found.left_categories
+        where = found.where.clone()
+        sets = found.left_categories
         where[..., FEATURE] += self.own.features.start * (where[..., FEATURE] >= 0)
         return SplitInfo(where, pad(sets, (0, self.most_categories - sets.shape[-1])), found.class_weights)
 
     def merged(self, found: SplitInfo, *more: Tensor) -> tuple[SplitInfo, list[Tensor]]:
         """Return each member's split, and `more` [members, ...], from the rank that has one. Nothing is read."""
-        mine, parts = found.where[..., FEATURE] >= 0, (*self._of_whole_table(found), *more)
+        mine = found.where[..., FEATURE] >= 0
+        parts = (*self._of_whole_table(found), *more)
         taken, *theirs = self.own.group.merged(mine, *(only(mine, part) for part in parts))
         # Where no rank has a split, all have found the same constant stump.
         where, sets, shares, *rest = (
@@ -101,10 +106,12 @@ class _DistributedLogWeights:
     xp: ModuleType = torch
 
     def __init__(self, backend: DistributedBackend, weights: Any) -> None:
-        self._backend, self._weights = backend, weights
+        self._backend = backend
+        self._weights = weights
 
     def best_splits(self) -> SplitInfo:
-        found, goes_right = self._weights.best_splits(), self._weights.goes_right()
+        found = self._weights.best_splits()
+        goes_right = self._weights.goes_right()
         splits, (bits,) = self._backend.merged(found, packed(goes_right))
         self._goes_right = unpacked(bits, goes_right.shape[1])
         return splits
@@ -122,7 +129,10 @@ class _DistributedRunningSums:
     xp: ModuleType = np
 
     def __init__(self, backend: DistributedBackend, weights: RunningSums, best_rank: BestRank) -> None:
-        self._own, self._weights, self._best_rank, state = backend.own, weights, best_rank, weights.state
+        self._own = backend.own
+        self._weights = weights
+        self._best_rank = best_rank
+        state = weights.state
         self._for_update = {
             "sums": state.found.side_sums,
             "side": state.changes.marked_side,
@@ -138,11 +148,15 @@ class _DistributedRunningSums:
         self._words = self._message.view(np.int64).reshape(len(self._message), -1)
 
     def best_splits(self) -> SplitInfo:
-        found, message, group = self._weights.best_splits(), self._message, self._own.group
+        found = self._weights.best_splits()
+        message = self._message
+        group = self._own.group
         winners = self._best_rank.winners.numpy()
         if group.rank in winners:
             found.where[..., FEATURE] += self._own.features.start * (found.where[..., FEATURE] >= 0)
-            message["where"], message["class_weights"], message["left_categories"] = found.where, found.class_weights, 0
+            message["where"] = found.where
+            message["class_weights"] = found.class_weights
+            message["left_categories"] = 0
             message["left_categories"][..., : found.left_categories.shape[-1]] = found.left_categories
             for name, part in self._for_update.items():
                 message[name] = part

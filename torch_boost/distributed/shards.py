@@ -111,7 +111,8 @@ def _described(schema: Schema, other: Schema) -> str:
 
 def encoded_shard(shards: Shards, schema: Schema) -> Matrix:
     """Return this rank's rows as numbers, in the widest type that any rank needs, and sparse if any rank's are."""
-    group, X = shards.group, shards.X
+    group = shards.group
+    X = shards.X
     none = torch.empty((0, schema.n_features), dtype=torch.float32, device="cpu")
     own = group.together(lambda: none if X is None else schema.values(X))
     wide, any_sparse = np.any(group.each(lambda: (own.dtype == torch.float64, isinstance(own, SparseMatrix))), 0)
@@ -125,7 +126,8 @@ def encoded_shard(shards: Shards, schema: Schema) -> Matrix:
 
 def whole_table(shards: Shards, as_numbers: bool) -> Any:
     """Return all ranks' rows as one matrix. Plain numbers travel `as_numbers` if that is allowed, without pickle."""
-    group, X = shards.group, shards.X
+    group = shards.group
+    X = shards.X
     plain = X is None or isinstance(X, Tensor) or (isinstance(X, np.ndarray) and X.dtype.kind in "biuf")
     if all(group.each(lambda: plain and as_numbers)):
         own = dense(encoded_shard(shards, shards.outline))
@@ -170,7 +172,8 @@ def check_alike(settings: list[dict[str, Any]]) -> None:
     """Raise unless all ranks have the same `settings`."""
     for rank, own in enumerate(settings):
         for name in settings[0] | own:
-            first, other = settings[0].get(name), own.get(name)
+            first = settings[0].get(name)
+            other = own.get(name)
             # 1 and 1.0 are a count and a share, and NaN is not equal to itself.
             if repr(first) != repr(other) and (first != other or isinstance(first, int | float)):
                 raise ValueError(
@@ -190,9 +193,15 @@ class _Seen(NamedTuple):
 
 def find_schema(shards: Shards, categorical_features: Any) -> Schema:
     """Return what `encode_table` would find in all the rows. A column is categorical if it is so on any rank."""
-    group, X, names, n_features = shards.group, shards.X, shards.outline.names, shards.outline.n_features
+    group = shards.group
+    X = shards.X
+    names = shards.outline.names
+    n_features = shards.outline.n_features
     named = group.together(lambda: named_columns(categorical_features, names, n_features))
-    categorical, dates, durations, empty = set(named), set(), set(), []
+    categorical = set(named)
+    dates = set()
+    durations = set()
+    empty = []
     typed = has_column_types(X)
 
     def frame(places: Any) -> pd.DataFrame:
@@ -216,7 +225,8 @@ def find_schema(shards: Shards, categorical_features: Any) -> Schema:
         durations |= {place for seen in by_rank if seen.is_durations}
         empty += [] if held else [place]
 
-    places, n_rows = sorted(categorical), sum(shards.sizes)
+    places = sorted(categorical)
+    n_rows = sum(shards.sizes)
     labels = list(map(shards.outline.name_of, places))
 
     def distinct() -> list[np.ndarray] | None:
@@ -232,7 +242,8 @@ def find_schema(shards: Shards, categorical_features: Any) -> Schema:
 
 
 def _seen(column: pd.Series) -> _Seen:
-    is_dates, is_durations = columns.is_dates(column), columns.is_durations(column)
+    is_dates = columns.is_dates(column)
+    is_durations = columns.is_durations(column)
     values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
     holds = "dates" if is_dates else "text" if infer_dtype(values) == "string" else "numbers"
     holds = "durations" if is_durations else holds

@@ -34,10 +34,13 @@ class DistributedTreeBuilder(TreeBuilder):
         self._own = own
 
     def best_splits(self, evaluator: Evaluator, features: Tensor) -> NodeSplits:
-        own, owned, group = self._own, self._own.owns(features), self._own.group
+        own = self._own
+        owned = self._own.owns(features)
+        group = self._own.group
         # Each node's features of this rank, in the order of their draw; then others', to fill the longest list.
         drawn = (~owned).to(torch.uint8).argsort(dim=1, stable=True)[:, : max(1, int(owned.sum(1).max()))]
-        scan, places = Scan(self.ordinals, evaluator, own.features.start), own.places(features.gather(1, drawn))
+        scan = Scan(self.ordinals, evaluator, own.features.start)
+        places = own.places(features.gather(1, drawn))
         scores, tries = scan.scores(places)
         tried = drawn[:, tries[:, 0]]
         scores = scores.where(owned.gather(1, tried), torch.inf)
@@ -54,7 +57,8 @@ class DistributedTreeBuilder(TreeBuilder):
         return NodeSplits(lowest, where.where(lowest.isfinite()[:, None], -1), group.joined(sets, sizes.tolist()))
 
     def goes_right(self, entries: Entries, where: Tensor, sets: Tensor) -> Tensor:
-        mine, here = self._own.owns(where[:, FEATURE])[entries.node], where.clone()
+        mine = self._own.owns(where[:, FEATURE])[entries.node]
+        here = where.clone()
         here[:, FEATURE] = self._own.places(where[:, FEATURE])
         (bits,) = self._own.group.merged(packed(super().goes_right(entries, here, sets) & mine))
         return unpacked(bits, len(mine))

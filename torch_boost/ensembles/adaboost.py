@@ -72,7 +72,9 @@ class AdaBoost:
     """A `Variant`. Everything that a round touches stays on the data's device."""
 
     def __init__(self, params: AdaBoostParams, data: Data, batch: Batch, earlier: AdaBoostHistory | None) -> None:
-        self._params, self._batch, self._is_warm = params, batch, bool(earlier)
+        self._params = params
+        self._batch = batch
+        self._is_warm = bool(earlier)
         self._log_start: Tensor | None = None  # of the total weight that earlier rounds leave on these rows
         if params.one_against_rest(batch.n_classes):
             needed = 36 * len(batch) * batch.n_classes * data.n_rows
@@ -82,7 +84,8 @@ class AdaBoost:
         running = torch.ones(len(batch), dtype=torch.bool, device=data.device)
         if earlier is not None:
             margins = _margins(data, earlier, batch.y)
-            log_total, log_weights = log_weights.logsumexp(1), log_weights - margins
+            log_total = log_weights.logsumexp(1)
+            log_weights = log_weights - margins
             self._log_start = (log_weights.logsumexp(1) - log_total).cpu()
             still_right = ((margins > 0) | log_weights.isinf()).all(1)
             running = ~(earlier.perfect().to(data.device) & still_right)
@@ -90,10 +93,13 @@ class AdaBoost:
                 running &= batch.live_classes().sum(1) > 1
 
         self.learner = params.boosted(data, batch, log_weights, len(earlier or ()))
-        self._n_classes, self._device, xp = max(batch.n_classes, 2), data.device, self.learner.xp
+        self._n_classes = max(batch.n_classes, 2)
+        self._device = data.device
+        xp = self.learner.xp
         n_rows = batch.counts.sum(1).double()
         n_live = batch.live_classes().sum(1).clamp(min=2) if batch.n_classes > 2 else torch.full_like(n_rows, 2)
-        slack, fixed = tolerance(data.n_rows), self.learner.leaves_are_classes
+        slack = tolerance(data.n_rows)
+        fixed = self.learner.leaves_are_classes
         terms = Terms(float(params.learning_rate), self._n_classes, n_live.double(), n_rows, slack, fixed)
         self.rule = RULES[params.variant](terms, xp)
         self.running = as_array(running, xp)
@@ -143,8 +149,10 @@ class AdaBoost:
         log_shrinks = largest + by_learner((shrinks - largest.flatten()[owner]).exp(), "sum").log()
         strengths = by_learner((class_weights * margins.abs()).sum(1), "sum")
 
-        voted, n_rounds = alphas > 0, int(alphas.any(1).sum())
-        log_shrinks, self._log_start = starting_from(self._log_start, log_shrinks * voted, earlier), None
+        voted = alphas > 0
+        n_rounds = int(alphas.any(1).sum())
+        log_shrinks = starting_from(self._log_start, log_shrinks * voted, earlier)
+        self._log_start = None
         record = (strengths, errors * voted, alphas.where(errors == mistakes, -alphas), log_shrinks)
         fits = [each.fit for each in rounds[:n_rounds]]
         counts = self.learner.leaf_counts(fits)

@@ -51,8 +51,10 @@ class AdaBoostR2:
     """A `Variant`. A row's loss is its miss, relative to the round's largest. Learners get weights, not resamples."""
 
     def __init__(self, params: R2Params, data: Data, batch: Batch, earlier: AdaBoostHistory | None) -> None:
-        self._params, self._batch = params, batch
-        self._data, self._weights = data, RoundWeights(data, batch, batch.log_masses(), len(earlier or ()))
+        self._params = params
+        self._batch = batch
+        self._data = data
+        self._weights = RoundWeights(data, batch, batch.log_masses(), len(earlier or ()))
         self.running = torch.ones(len(batch), dtype=torch.bool, device=data.device)
         self._log_start: Tensor | None = None  # of the total weight that earlier rounds leave on these rows
         if earlier is not None:
@@ -67,7 +69,8 @@ class AdaBoostR2:
         is_first = self._weights.round == 0
         fitted = self._params.learner.fit_in_chunks(self._data, self._weights.next_batch())
         ensemble = fitted.take(fitted.numbers().T)
-        losses, masses = self._losses(ensemble.on(self._data.rows)), self._weights.masses
+        losses = self._losses(ensemble.on(self._data.rows))
+        masses = self._weights.masses
         error = exact_sums(masses * losses) / exact_sums(masses)
         useful = self.running & (error < 0.5 - tolerance(self._data.n_rows))
         alpha = (self._params.learning_rate / 2 * ((1 - error) / (error + 1e-300)).log()).where(useful, 0.0)
@@ -93,7 +96,8 @@ class AdaBoostR2:
         grids, *record = zip(*rounds, strict=True)
         errors, alphas, log_shrinks = (torch.stack(column).cpu() for column in record)
         alphas = outvoting(alphas, (errors == 0) & (alphas > 0), earlier)
-        log_shrinks, self._log_start = starting_from(self._log_start, log_shrinks, earlier), None
+        log_shrinks = starting_from(self._log_start, log_shrinks, earlier)
+        self._log_start = None
         model = grids[0].joined(grids)
         no_classes = errors.new_empty((int(model.leaf_counts().sum()), 0))
         return AdaBoostHistory(model, alphas, errors * (alphas > 0), alphas, log_shrinks, no_classes).part(len(errors))

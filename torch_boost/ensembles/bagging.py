@@ -65,7 +65,8 @@ class Bagging(Learner):
 
     def plan(self, batch: Batch, owner: int, first: int = 0) -> Draws:
         """Return the draws of one ensemble of `batch`, from its member number `first` on."""
-        copies, features = batch.counts[owner], batch.features[owner].cpu()
+        copies = batch.counts[owner]
+        features = batch.features[owner].cpu()
         n_rows = int(copies.sum())
         size = n_rows if self.max_samples is None else self.max_samples
         size = int(size) if isinstance(size, Integral) else max(1, round(size * n_rows))
@@ -76,12 +77,14 @@ class Bagging(Learner):
                 f"max_samples asks for {size:,} different rows, but only {n_rows:,} have weight. Draw fewer, or set "
                 "bootstrap=True."
             )
-        n_features, odd = count_features(self.max_features, len(features)), (copies != 1).nonzero()[:, 0]
+        n_features = count_features(self.max_features, len(features))
+        odd = (copies != 1).nonzero()[:, 0]
         check_members(self.n_members, "members", MEMBER_BYTES + 24 * len(features) * (n_features < len(features)))
         seeds = child_seeds(batch.seeds[owner].cpu(), Stream.MEMBERS, torch.arange(first, self.n_members, device="cpu"))
         features = draw_features(features, n_features, seeds) if n_features < len(features) else features[None]
         odd_rows = torch.stack([odd, copies[odd]]).cpu()
-        features, chances = features.expand(len(seeds), -1), self._chances(batch, owner)
+        features = features.expand(len(seeds), -1)
+        chances = self._chances(batch, owner)
         return Draws(seeds, features, size, bool(self.bootstrap), len(copies), odd_rows, chances)
 
     def _chances(self, batch: Batch, owner: int) -> Tensor | None:
@@ -93,7 +96,8 @@ class Bagging(Learner):
             return None
         own = batch.take(torch.tensor([owner], device="cpu"))
         classes, codes = own.named_by(self.class_weight)
-        y, masses = codes[0].cpu().numpy(), own.masses()[0].cpu().numpy()
+        y = codes[0].cpu().numpy()
+        masses = own.masses()[0].cpu().numpy()
         factors = class_factors(self.class_weight, classes, y, masses)[y] * (masses > 0)
         if not factors.any():
             raise ValueError("class_weight leaves every row with zero weight.")
@@ -107,9 +111,11 @@ class Bagging(Learner):
 
     def fit_members(self, data: Data, batch: Batch, draws: Sequence[Draws], chunk: range) -> Ensemble:
         """Fit one chunk of members as one batch."""
-        each, drawn = len(draws[0].seeds), []
+        each = len(draws[0].seeds)
+        drawn = []
         for owner in range(chunk[0] // each, chunk[-1] // each + 1):
-            own, plan = slice(max(0, chunk.start - owner * each), chunk.stop - owner * each), draws[owner]
+            own = slice(max(0, chunk.start - owner * each), chunk.stop - owner * each)
+            plan = draws[owner]
             with data.between_kernels():
                 drawn.append((plan.counts(own, data.device), plan.features[own], plan.seeds[own]))
         counts, features, seeds = (_cat(column).to(data.device) for column in zip(*drawn, strict=True))
@@ -140,7 +146,8 @@ def out_of_bag(model: BaggedModel, X: Input, checksum: int | None) -> Iterator[t
     if any(draws.n_rows != len(X) for draws in model.draws):
         raise ValueError("Out-of-bag results need the very rows that all the members were trained on.")
     total = torch.zeros((len(X), model.n_outputs), dtype=torch.float64, device=model.device)
-    n_voters, votes = total.new_zeros(len(X), dtype=torch.int64), model.ensemble.round_outputs(X)
+    n_voters = total.new_zeros(len(X), dtype=torch.int64)
+    votes = model.ensemble.round_outputs(X)
     for draws in model.draws:
         for member in range(len(draws.seeds)):
             left_out = draws.counts(slice(member, member + 1), model.device)[0] == 0

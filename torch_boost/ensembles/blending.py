@@ -97,7 +97,8 @@ class CrossFitted(HeterogeneousEnsemble):
             folds = Folds(whole.counts < 0, whole.counts > 0)
         else:
             folds = self.splitting.folds(data, whole)
-        models, outputs = {}, []
+        models = {}
+        outputs = []
         for name, learner, own in self.seeded(whole):
             with _blaming(name):
                 models[name], found = held_out(learner, data, own, folds)
@@ -115,7 +116,8 @@ class CrossFitted(HeterogeneousEnsemble):
 
     def _own_score(self, data: Data, scored: Batch, outputs: Sequence[Tensor], scorer: Scorer) -> float:
         """Score each row by a combiner that has not seen it either. One that memorises would otherwise look perfect."""
-        folds, blended = self.splitting.scoring_folds(scored), torch.zeros_like(outputs[0])
+        folds = self.splitting.scoring_folds(scored)
+        blended = torch.zeros_like(outputs[0])
         if len(folds.test) < 2:
             return torch.nan
         try:

@@ -121,7 +121,8 @@ class Booster(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the index and the weights, which follow from the table and the rounds."""
-        labels, others = self._labels, {k: v for k, v in super().__getstate__().items() if k not in _DERIVED}
+        labels = self._labels
+        others = {k: v for k, v in super().__getstate__().items() if k not in _DERIVED}
         stored = {"version": VERSION, "arguments": self._arguments, "history": self._history().state()}
         stored |= {"values": self._table.values, **schema_state(self._table.schema), "device": self._data.device}
         stored |= {"classes": labels.classes, "y": labels.y, "weights": labels.weights, "target": labels.name}
@@ -131,7 +132,8 @@ class Booster(nn.Module):
         super().__setstate__(compat.booster_attributes(state))
         stored = vars(self).pop("_stored")
         stored = current(stored, stored["version"])
-        self._arguments, self._table = stored["arguments"], Table(stored["values"], schema_from_state(stored))
+        self._arguments = stored["arguments"]
+        self._table = Table(stored["values"], schema_from_state(stored))
         self._labels = Target(*(stored[name] for name in ("classes", "y", "weights", "given_weights", "target")))
         self._index(stored["device"])
         with trusted():

@@ -101,9 +101,11 @@ def _shorten(steps: list[float], features: list[int], signs: tuple[int, ...]) ->
     least, most = steps.copy(), steps.copy()  # among the leaves below each node
     for number, node in reversed(list(enumerate(splits))):
         children = slice(2 * number + 1, 2 * number + 3)
-        least[node], most[node] = min(least[children]), max(most[children])
+        least[node] = min(least[children])
+        most[node] = max(most[children])
 
-    floor, ceiling = [least[0]] * len(steps), [most[0]] * len(steps)
+    floor = [least[0]] * len(steps)
+    ceiling = [most[0]] * len(steps)
     for number, node in enumerate(splits):
         lower, upper = (2 * number + 1, 2 * number + 2)[:: signs[features[node]] or 1]
         floor[lower] = floor[upper] = floor[node]

@@ -82,7 +82,8 @@ class Validated(MetaLearner):
         return ModelList.of([self._fit_one(data, member) for member in batch.singles()])
 
     def _fit_one(self, data: Data, member: Batch) -> Boosted:
-        params, settings = self.learner, self.validation
+        params = self.learner
+        settings = self.validation
         assert settings.share is not None
         rest, held_out = hold_out(data, member, settings.share, member.masses()[0])
         validation = Validation(settings, [held_out], params.validation_errors, member.classes)
@@ -105,10 +106,15 @@ class BoostingDriver:
     ) -> None:
         if not params.stops_by_itself and (validation is None or validation.patience is None):
             check_members(params.n_rounds, "rounds", len(batch) * ROUND_BYTES)
-        self.variant, self.validation = params.start(data, batch, earlier), validation
+        self.variant = params.start(data, batch, earlier)
+        self.validation = validation
         self.n_rounds = params.n_rounds - len(earlier or ())  # that `run` may add
-        self._params, self._n_members, self._on_cpu = params, len(batch), data.device.type == "cpu"
-        self._history, self._recent, self._n_earlier = earlier, list[Any](), len(earlier or ())
+        self._params = params
+        self._n_members = len(batch)
+        self._on_cpu = data.device.type == "cpu"
+        self._history = earlier
+        self._recent = list[Any]()
+        self._n_earlier = len(earlier or ())
 
     def step(self) -> None:
         """Add one round. A step past a stop adds nothing, so that a late read only costs time."""
@@ -139,12 +145,14 @@ class BoostingDriver:
         """Return all the rounds to which some member added."""
         if self._history is None or self._recent:
             later = self.variant.history(self._recent, self._history)
-            self._history, self._recent = later if self._history is None else self._history.then(later), []
+            self._history = later if self._history is None else self._history.then(later)
+            self._recent = []
         return self._history
 
     def model(self, member: int = 0, n_rounds: int | None = None, stop_reason: str | None = None) -> Boosted:
         """Return the model of one member of the batch so far, or after its first `n_rounds`."""
-        history, width = self.history(), len(self.variant.running) // self._n_members
+        history = self.history()
+        width = len(self.variant.running) // self._n_members
         own = slice(member * width, (member + 1) * width)
         if self._n_members > 1 or n_rounds is not None:
             history = history.part(len(history) if n_rounds is None else n_rounds, own)

@@ -49,8 +49,10 @@ class Splitting:
 
     def folds(self, data: Data, member: Batch) -> Folds:
         """Return the folds of one member of a batch."""
-        present, y = (member.counts[0] > 0).numpy(force=True), member.y[0].numpy(force=True)
-        rows, cv = np.flatnonzero(present), self.cv
+        present = (member.counts[0] > 0).numpy(force=True)
+        y = member.y[0].numpy(force=True)
+        rows = np.flatnonzero(present)
+        cv = self.cv
         if isinstance(cv, Real):
             cv = self._splitter(y[rows] if member.n_classes else None, int(member.seeds) % 2**32)
         if not type(cv).__module__.startswith("sklearn.") or isinstance(cv, splitters.PredefinedSplit):
@@ -100,7 +102,8 @@ class Splitting:
             parts = place * SCORING_FOLDS // (place.max() + 1)
         else:
             labels = member.y[0][present].long() * bool(member.n_classes)
-            sizes, order = labels.bincount(), labels.argsort(stable=True)
+            sizes = labels.bincount()
+            order = labels.argsort(stable=True)
             place = order.argsort() - ragged.starts(sizes)[labels]
             parts = place * SCORING_FOLDS // sizes[labels]
         fold = torch.full_like(present, -1, dtype=torch.int64).masked_scatter_(present, parts)
@@ -131,10 +134,12 @@ def held_out(learner: Learner, data: Data, member: Batch, folds: Folds) -> tuple
     """
     total = torch.zeros((data.n_rows, member.n_classes or 1), dtype=torch.float64, device=data.device)
     if isinstance(learner, Prefit):
-        model, rows = learner.model_for(data, member.classes), folds.test.any(0).nonzero()[:, 0]
+        model = learner.model_for(data, member.classes)
+        rows = folds.test.any(0).nonzero()[:, 0]
         return model, total.index_copy_(0, rows, model.on(data.rows[rows]))
 
-    n_folds, times = len(folds.test), folds.test.sum(0)
+    n_folds = len(folds.test)
+    times = folds.test.sum(0)
     train = torch.cat([folds.train, torch.ones_like(folds.train[:1])])
     for chunk in learner.chunks(data, member.n_classes, range(n_folds + 1)):
         models = learner.fit(data, on_rows(member, train[chunk.start : chunk.stop])).singles()

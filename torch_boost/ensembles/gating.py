@@ -16,8 +16,12 @@ from torch_boost.models.combiners import Gate
 from torch_boost.models.ensemble import one_hot
 from torch_boost.models.linear import linear_layer
 
-HIDDEN_UNITS, BATCH_SIZE, LEARNING_RATE = 32, 256, 0.01
-STEPS_PER_CHECK, MOST_CHECKS, PATIENCE = 25, 120, 8
+HIDDEN_UNITS = 32
+BATCH_SIZE = 256
+LEARNING_RATE = 0.01
+STEPS_PER_CHECK = 25
+MOST_CHECKS = 120
+PATIENCE = 8
 CHECKED_SHARE, MOST_CHECKED_CELLS = 0.2, 2**20  # of the rows, which decide when to stop
 LEAST_START = 0.05  # the share that is spread evenly at the start, so that every member gets a gradient
 LEAST_GAIN = 1e-3  # of the linear blend's loss, for a check to count as progress
@@ -28,7 +32,8 @@ def fit_gate(data: Data, member: Batch, outputs: Sequence[Tensor]) -> Gate:
 
     The gate starts as the linear blend, and moves away from it only as far as that helps on rows set aside.
     """
-    masses, generator = member.masses()[0], torch.Generator().manual_seed(int(member.seeds))
+    masses = member.masses()[0]
+    generator = torch.Generator().manual_seed(int(member.seeds))
     rows = masses.nonzero()[:, 0]
     rows = rows[torch.randperm(len(rows), generator=generator, device="cpu").to(data.device)]
     start = torch.from_numpy(fixed_weights(outputs, Scorer(member.y[0], masses, member.classes, None), "linear"))
@@ -43,13 +48,16 @@ def fit_gate(data: Data, member: Batch, outputs: Sequence[Tensor]) -> Gate:
         misses = torch.stack([own[chosen] / 2 - target / 2 for own in outputs], 1)  # the gates sum to one
         return gate.inputs(data.rows.values[chosen]), misses, masses[chosen] / masses[rows[:n_checked]].mean()
 
-    checked, trained = prepared(rows[:n_checked]), rows[n_checked:]
+    checked = prepared(rows[:n_checked])
+    trained = rows[n_checked:]
     unit = checked[1].abs().mean().clamp(min=1e-300)
 
     def loss(inputs: Tensor, misses: Tensor, weights: Tensor) -> Tensor:
         return ((gate.gates(inputs)[..., None] * misses).sum(1) / unit).square().sum(1) @ weights / len(weights)
 
-    best, least, waited = copy.deepcopy(gate), float(loss(*checked)), 0
+    best = copy.deepcopy(gate)
+    least = float(loss(*checked))
+    waited = 0
     least_gain = LEAST_GAIN * least
     optimizer = torch.optim.Adam(gate.requires_grad_().parameters(), LEARNING_RATE, fused=True)
     for _ in range(MOST_CHECKS):
@@ -62,7 +70,9 @@ def fit_gate(data: Data, member: Batch, outputs: Sequence[Tensor]) -> Gate:
                     optimizer.step()
                     optimizer.zero_grad()
         if (now := float(loss(*checked))) < least - least_gain:
-            best, least, waited = copy.deepcopy(gate).requires_grad_(False), now, 0
+            best = copy.deepcopy(gate).requires_grad_(False)
+            least = now
+            waited = 0
         elif (waited := waited + 1) == PATIENCE:
             break
     return best

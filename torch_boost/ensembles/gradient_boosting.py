@@ -207,19 +207,22 @@ class GradientBoosting:
             return self._history(rounds)
 
     def _history(self, rounds: list[_Round]) -> GradientHistory:
-        trees, learner = trimmed(self._data, [tree for own in rounds for tree in own.trees]), self._params.learner
+        trees = trimmed(self._data, [tree for own in rounds for tree in own.trees])
+        learner = self._params.learner
         model = learner.model(self._data, trees, len(self.running))
         padded = (step for own in rounds for step in own.steps)
         steps = [step[: len(tree.where)] for tree, step in zip(trees, padded, strict=True)]
         weight, value = (torch.cat([getattr(tree, name) for tree in trees]).cpu() for name in ("weight", "value"))
-        sizes, roots = model.sizes.flatten().cpu(), value[:, 0] * (weight + learner.l2_regularization).sqrt()
+        sizes = model.sizes.flatten().cpu()
+        roots = value[:, 0] * (weight + learner.l2_regularization).sqrt()
         losses = torch.stack([own.losses for own in rounds]).repeat_interleave(self._n_outputs, 1).cpu()
         model = model.with_leaf_values(torch.cat(steps)[~model.is_split, None])
         strengths = _roots_of_gains(roots, model.is_split.cpu(), sizes).view(model.shape)
         return GradientHistory(model, strengths, losses.nan_to_num())
 
     def model(self, history: GradientHistory, member: int, stop_reason: str) -> GradientBoosted:
-        params, n_classes = self._params, self._batch.n_classes
+        params = self._params
+        n_classes = self._batch.n_classes
         return GradientBoosted(history, params.variant, stop_reason, n_classes, params.quantile, params.tweedie_power)
 
 
@@ -230,7 +233,8 @@ def _quick(tensor: Tensor) -> Array:
 
 def _roots_of_gains(roots: Tensor, is_split: Tensor, sizes: Tensor) -> Tensor:
     """Return the root of each tree's gain, its leaves' scores less its root's, given the roots of all nodes' scores."""
-    tree, unit = torch.repeat_interleave(2 * sizes + 1), roots.abs().max()
+    tree = torch.repeat_interleave(2 * sizes + 1)
+    unit = roots.abs().max()
     scores = (roots / unit).nan_to_num().square()
     gains = scores.new_zeros(len(sizes)).index_add_(0, tree, scores * ~is_split)
     return (gains - scores[ragged.starts(2 * sizes + 1)]).clamp(min=0).sqrt() * unit

@@ -34,7 +34,8 @@ def leaf_sums(terms: Tensor, leaves: Tensor, n_nodes: int) -> Tensor:
 
 def quantiles(values: Tensor, weights: Tensor, levels: Sequence[float]) -> Tensor:
     """Return the quantiles [members, outputs] of `values` [members, outputs, rows], at one level or each output's."""
-    root, levels = values.new_zeros(values.shape[2], dtype=torch.int32), [*levels] * (values.shape[1] // len(levels))
+    root = values.new_zeros(values.shape[2], dtype=torch.int32)
+    levels = [*levels] * (values.shape[1] // len(levels))
     found = [
         leaf_quantiles(output, own[0], root, 1, level)
         for outputs, own in zip(values, weights, strict=True)
@@ -49,13 +50,15 @@ def least_loss(slopes: Callable[[Tensor], Slopes], start: Tensor, precision: flo
     Newton's steps are taken while they converge. Otherwise the search widens until it has passed the least loss, and
     then bisects, so it needs no curvature. Where the loss falls for ever, it goes downhill by 1.
     """
-    point, done = start, torch.zeros_like(start, dtype=torch.bool)
+    point = start
+    done = torch.zeros_like(start, dtype=torch.bool)
     low, high, stride = (torch.full_like(start, sign * torch.inf) for sign in (-1, 1, 1))
     for _ in range(MOST_TRIALS):
         gradient, curvature, size = slopes(point)
         done |= gradient.isfinite() & (gradient.abs() <= BALANCED * size)
         beyond = (gradient > 0).where(~gradient.isnan(), point > start)
-        low, high = low.where(beyond, point), high.where(~beyond, point)
+        low = low.where(beyond, point)
+        high = high.where(~beyond, point)
 
         newton = point - gradient / curvature
         converges = newton.isfinite() & (low <= newton) & (newton <= high) & ((newton - point).abs() <= stride / 2)

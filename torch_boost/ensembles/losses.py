@@ -94,7 +94,8 @@ class Loss:
             return float((shares[own] * losses).sum()), (shares[own] * first).sum(2)[0].cpu().numpy()
 
         for member, point in enumerate(start):  # each logit changes the others' slopes, so they move together
-            own, limits = slice(member, member + 1), {"gtol": 1e-12, "ftol": 1e-16, "maxiter": 100}
+            own = slice(member, member + 1)
+            limits = {"gtol": 1e-12, "ftol": 1e-16, "maxiter": 100}
             found = minimize(slope, point.cpu().numpy(), (own,), "L-BFGS-B", jac=True, options=limits)
             point.copy_(point.new_tensor(found.x))
         return start
@@ -118,7 +119,8 @@ class LogLoss(_ClassLoss):
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
         if raw.shape[1] > 1:
-            logs, own = raw.log_softmax(1), y.long()
+            logs = raw.log_softmax(1)
+            own = y.long()
             shares = logs.exp()
             hessians = shares.addcmul(shares, shares, value=-1).mul_(2)  # twice the diagonal bounds the whole matrix
             return Derivatives(-logs.gather(1, own), shares.scatter_(1, own, shares.gather(1, own) - 1), hessians)
@@ -181,7 +183,8 @@ class Quantile(Loss):
         return quantiles(y - offset, shares, self.levels)
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
-        misses, levels = raw - y, raw.new_tensor(self.levels)[:, None]
+        misses = raw - y
+        levels = raw.new_tensor(self.levels)[:, None]
         slopes = misses.sign().clamp_(-levels, 1 - levels).mul_(self.scale)
         return Derivatives(misses.mul_(slopes), slopes, raw.new_zeros(()).expand_as(raw))
 
@@ -239,15 +242,18 @@ class Tweedie(Loss):
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
         if self.power == 1:
-            means, logs = raw.exp(), y.clamp(min=torch.finfo(y.dtype).tiny).log_()
+            means = raw.exp()
+            logs = y.clamp(min=torch.finfo(y.dtype).tiny).log_()
             misses = means - y
             return Derivatives(misses.addcmul(y, logs.sub_(raw)).mul_(2), misses, means)
         if self.power == 2:
             logs = y.log().sub_(raw)
             ratios = logs.exp()
             return Derivatives((ratios - logs).sub_(1).mul_(2), 1 - ratios, ratios)
-        down, up = self.power - 1, 2 - self.power
-        seen, expected = (raw * -down).exp_().mul_(y), (raw * up).exp_()
+        down = self.power - 1
+        up = 2 - self.power
+        seen = (raw * -down).exp_().mul_(y)
+        expected = (raw * up).exp_()
         losses = (seen / down).add_(expected, alpha=1 / up).sub_(y**up, alpha=1 / (down * up)).mul_(2)
         return Derivatives(losses, expected - seen, (seen * down).add_(expected, alpha=up))
 

@@ -124,7 +124,8 @@ class Objective:
         self._data.by_chunks(take_steps, self.n_outputs)
         self.loss = self.loss.adapted(self._raw, self._y, self.weights)
         sums, flags = zip(*self._data.by_chunks(self._differentiate, self.n_outputs), strict=True)
-        losses, refitted = torch.stack(sums).sum(0), torch.stack(flags).any(0)
+        losses = torch.stack(sums).sum(0)
+        refitted = torch.stack(flags).any(0)
         self.refitted = None
         # Squared error that began finite stays so, and needs no line search. So its rounds never wait for the device.
         if (leaves and isinstance(self.loss, SquaredError)) or not (~losses.isfinite()[:, None] | refitted).any():
@@ -137,7 +138,9 @@ class Objective:
 
     def _differentiate(self, rows: slice) -> tuple[Tensor, Tensor]:
         losses, first, second = self.loss.derivatives(self._raw[..., rows], self._y[..., rows])
-        gradients, hessians, weights = self.gradients[..., rows], self.hessians[..., rows], self.weights[..., rows]
+        gradients = self.gradients[..., rows]
+        hessians = self.hessians[..., rows]
+        weights = self.weights[..., rows]
         torch.mul(first, weights, out=gradients)
         torch.clamp(second, min=LEAST_HESSIAN, out=hessians)
         if not self._alike:
@@ -146,12 +149,16 @@ class Objective:
         return losses.sum(2).mean(1), self.loss.refitted(gradients, second)
 
     def _not_finite(self) -> ValueError:
-        losses, what = self.loss.losses(self._raw, self._y), "The loss"
+        losses = self.loss.losses(self._raw, self._y)
+        what = "The loss"
         if losses.isfinite().all() and not self.gradients.isfinite().all():
-            losses, what = self.gradients, "The loss's derivative"
+            losses = self.gradients
+            what = "The loss's derivative"
         worst = int(losses.abs().nan_to_num(torch.inf, torch.inf).argmax())
         member, output, row = map(int, np.unravel_index(worst, losses.shape))
-        value, raw, y = losses[member, output, row].item(), self._raw[member, :, row], self._y[member, :, row]
+        value = losses[member, output, row].item()
+        raw = self._raw[member, :, row]
+        y = self._y[member, :, row]
         way_out = "Make it finite for every raw score" if self.loss.is_foreign else "Check the offset and the targets"
         return ValueError(
             f"{what} is {'NaN' if value != value else value} in row {row}, where raw is {raw.squeeze().tolist()} "
@@ -167,7 +174,8 @@ class Objective:
         if not isinstance(self.loss, Quantile):
             start = self._raw.new_zeros((len(leaves.of_rows), n_nodes))
             return least_loss(lambda steps: self._leaf_sums(self.loss.slopes, steps, leaves), start, LEAF_PRECISION)
-        misses, levels = (self._y - self._raw).flatten(0, 1), self.loss.levels
+        misses = (self._y - self._raw).flatten(0, 1)
+        levels = self.loss.levels
         found = [
             leaf_quantiles(
                 misses[tree], leaves.weights[tree // self.n_outputs, 0], own, n_nodes, levels[tree % len(levels)]
@@ -178,7 +186,8 @@ class Objective:
 
     def _leaf_sums(self, terms: Callable[[Tensor, Tensor], Slopes], steps: Tensor, leaves: Leaves) -> Tensor:
         def add_up(rows: slice) -> Tensor:
-            own, raw = torch.stack([leaf[rows] for leaf in leaves.of_rows]).long(), self._raw[..., rows]
+            own = torch.stack([leaf[rows] for leaf in leaves.of_rows]).long()
+            raw = self._raw[..., rows]
             found = terms(steps.gather(1, own).view_as(raw).add_(raw), self._y[..., rows])
             weighted = ((term * leaves.weights[..., rows]).expand_as(raw).flatten(0, 1) for term in found)
             return torch.stack([leaf_sums(term, own, steps.shape[1]) for term in weighted])

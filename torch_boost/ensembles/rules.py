@@ -42,7 +42,9 @@ class Discrete:
     two_classes_only = False
 
     def __init__(self, terms: Terms, xp: ModuleType) -> None:
-        self._xp, self._half_rate, self._tie = xp, terms.learning_rate / 2, 1 - terms.tolerance
+        self._xp = xp
+        self._half_rate = terms.learning_rate / 2
+        self._tie = 1 - terms.tolerance
         self._wrong_classes = as_array(terms.live_classes - 1, xp)
         self._classes = as_array(torch.arange(terms.n_classes, device=terms.n_rows.device), xp)
         self._chosen = terms.leaves_are_classes
@@ -59,8 +61,10 @@ class Discrete:
         return xp.where(right, alpha, -alpha), error, error
 
     def _vote_as_chosen(self, class_weights: Array) -> tuple[Array, Array, Array]:
-        xp, right = self._xp, self._classes[:, None] == self._classes
-        error, hits = (class_weights * ~right).sum((1, 2)), (class_weights * right).sum((1, 2))
+        xp = self._xp
+        right = self._classes[:, None] == self._classes
+        error = (class_weights * ~right).sum((1, 2))
+        hits = (class_weights * right).sum((1, 2))
         alpha = (self._half_rate * xp.log((hits * self._wrong_classes + _TINY) / (error + _TINY)))[:, None, None]
         error = xp.where(hits > 0, error, 1.0)
         return xp.where(right, alpha, -alpha), error, xp.minimum(error, hits) if len(right) == 2 else error
@@ -78,7 +82,8 @@ class Gentle:
 
     def vote(self, class_weights: Array) -> tuple[Array, Array, Array]:
         """Return the margins, and twice over the errors of the votes' signs [members]."""
-        negative, positive = class_weights[..., 0], class_weights[..., 1]
+        negative = class_weights[..., 0]
+        positive = class_weights[..., 1]
         margins = self._leaf_votes(negative, positive)[..., None] * self._signs
         error = self._xp.minimum(negative, positive).sum(1)
         return margins, error, error

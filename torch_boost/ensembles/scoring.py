@@ -46,14 +46,19 @@ class Scorer:
     def __init__(self, y: Tensor, masses: Tensor, classes: np.ndarray, scoring: Any) -> None:
         """`y` [rows] holds places among `classes`, or values if there are none. Rows without mass do not count."""
         check_scorer(scoring)
-        self.y, self.masses, self.classes, self.scoring = y, masses / masses.max(), classes, scoring
+        self.y = y
+        self.masses = masses / masses.max()
+        self.classes = classes
+        self.scoring = scoring
         if scoring is not None:
             self._rows = masses.nonzero()[:, 0]
-            truth, weights = y[self._rows].numpy(force=True), self.masses[self._rows].numpy(force=True)
+            truth = y[self._rows].numpy(force=True)
+            weights = self.masses[self._rows].numpy(force=True)
             self._absent = np.delete(classes, truth).tolist() if len(classes) else []
             if scoring in ONE_SIDED and len(classes) == 2 and 1 not in classes.tolist():
                 classes = np.arange(2)  # the second is the positive one, as in an AUC
-            self._labels, self._truth = classes, classes[truth] if len(classes) else truth
+            self._labels = classes
+            self._truth = classes[truth] if len(classes) else truth
             self._scorer = check_scoring(scoring=scoring)
             if self._absent and isinstance(scoring, str) and scoring in LOSSES:
                 told = {"labels": classes, **({"pos_label": classes[-1]} if scoring == "neg_brier_score" else {})}

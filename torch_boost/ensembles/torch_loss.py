@@ -86,7 +86,8 @@ class TorchLoss(Loss):
     def _called(self, raw: Tensor, y: Tensor) -> Tensor:
         """Return the function's result for `raw` [outputs, rows], once it is known to be one loss per row."""
         y = y.to(torch.int64 if len(raw) > 1 and not self._regression else torch.float64, copy=True)
-        raw, y = raw.T.squeeze(1), y.T.squeeze(1)
+        raw = raw.T.squeeze(1)
+        y = y.T.squeeze(1)
         try:
             losses = self._function(raw, y)
         except Exception as error:

@@ -54,7 +54,9 @@ class _RunningScores:
     """One set's raw scores, which are carried from round to round."""
 
     def __init__(self, held_out: ValidationSet, error: Error, classes: np.ndarray, scoring: Any) -> None:
-        self._held_out, self._error, self._weights = held_out, error, held_out.weights / held_out.weights.max()
+        self._held_out = held_out
+        self._error = error
+        self._weights = held_out.weights / held_out.weights.max()
         self._raw: Tensor | None = None
         self._scorer = None
         if scoring is not None:
@@ -84,7 +86,8 @@ class Validation:
     """The curves of one or more sets. The last set picks the best round."""
 
     def __init__(self, params: ValidationParams, sets: list[ValidationSet], error: Error, classes: np.ndarray) -> None:
-        scoring, self.patience = params.scoring, params.patience
+        scoring = params.scoring
+        self.patience = params.patience
         self._running = [_RunningScores(each, error, classes, scoring) for each in sets]
         self.curves: list[Curves] = [{"error": []} | ({} if scoring is None else {"score": []}) for _ in sets]
         self.n_rounds = self.best_round = 0  # counted from 1; the earliest of equals
@@ -138,7 +141,8 @@ def held_out_rows(batch: Batch, share: float) -> Tensor:
     present = batch.counts[0].cpu().nonzero()[:, 0]
     strata = batch.y[0].cpu()[present].long() if batch.n_classes else torch.zeros_like(present)
     shuffled = hashed(hashed(batch.seeds[0].cpu(), Stream.ROWS), torch.arange(len(present), device="cpu")).argsort()
-    by_stratum, sizes = shuffled[strata[shuffled].argsort(stable=True)], strata.bincount()
+    by_stratum = shuffled[strata[shuffled].argsort(stable=True)]
+    sizes = strata.bincount()
     mask = torch.zeros(batch.counts.shape[1], dtype=torch.bool, device="cpu")
     for rows, quota in zip(by_stratum.split(sizes.tolist()), _quotas(sizes.numpy(), share), strict=True):
         mask[present[rows[:quota]]] = True

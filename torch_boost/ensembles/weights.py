@@ -17,7 +17,8 @@ CELLS_AT_ONCE = {"cpu": 2**18, "cuda": 2**25}  # on the CPU, what fits in a core
 
 def fixed_weights(outputs: Sequence[Tensor], scorer: Scorer, method: str) -> np.ndarray:
     """Return a weight for each member's `outputs` [rows, classes or 1]. Only linear ones need not sum to one."""
-    factor, equal = reduced(outputs, scorer), np.full(len(outputs), 1 / len(outputs))
+    factor = reduced(outputs, scorer)
+    equal = np.full(len(outputs), 1 / len(outputs))
     if method == "uniform":
         return equal
     if method == "linear":
@@ -32,11 +33,14 @@ def reduced(outputs: Sequence[Tensor], scorer: Scorer) -> np.ndarray:
     It is the triangular factor of the weighted `[outputs, target]`, built a few rows at a time. The normal equations
     would be quicker, but square the condition number, and good members are nearly collinear.
     """
-    (n_rows, width), n_columns, device = outputs[0].shape, len(outputs) + 1, scorer.y.device
+    (n_rows, width) = outputs[0].shape
+    n_columns = len(outputs) + 1
+    device = scorer.y.device
     step = max(1, max(CELLS_AT_ONCE.get(device.type, 2**22) // n_columns, 8 * n_columns) // width)
     factor = torch.zeros((0, n_columns), dtype=torch.float64, device=device)
     for first in range(0, n_rows, step):
-        y, roots = scorer.y[first : first + step], scorer.masses[first : first + step, None].sqrt()
+        y = scorer.y[first : first + step]
+        roots = scorer.masses[first : first + step, None].sqrt()
         target = one_hot(y, width) if len(scorer.classes) else y[:, None]
         block = torch.stack([*(own[first : first + step] for own in outputs), target])  # float64, like the target
         block = block.mul_(roots).masked_fill_(roots == 0, 0.0).flatten(1)
@@ -61,7 +65,9 @@ def _greedy(outputs: Sequence[Tensor], scorer: Scorer, factor: np.ndarray, n_ste
     Squared error breaks ties in the score. For values without a scorer it is the score, and `factor` is enough.
     """
     by_rows = scorer.scoring is not None or len(scorer.classes) > 0
-    counts, total, history = np.zeros(len(outputs)), scorer.masses.new_zeros(outputs[0].shape), []
+    counts = np.zeros(len(outputs))
+    total = scorer.masses.new_zeros(outputs[0].shape)
+    history = []
     counted = scorer.masses[:, None] > 0
     for size in range(1, n_steps + 1):
         candidates = (counts + np.eye(len(outputs))) / size

@@ -89,7 +89,8 @@ class Bagged(HomogeneousEstimator):
     def _learner(self) -> Bagging:
         check_flag("oob_score", self.oob_score)
         check_flag("warm_start", self.warm_start)
-        member, voting = as_learner(self._template(), self._regression), getattr(self, "voting", "soft")
+        member = as_learner(self._template(), self._regression)
+        voting = getattr(self, "voting", "soft")
         draws = (self.max_samples, self._features_per_member(), self.bootstrap)
         return Bagging(member, self.n_estimators, *draws, voting, self.memory_budget, self._steering())
 
@@ -117,10 +118,13 @@ class Bagged(HomogeneousEstimator):
         learner = replace(learner, class_weight=class_weight, most_at_once=most_at_once)
         if task.batch.n_targets > 1:
             learner = replace(learner, learner=EachTarget(learner.learner, task.batch.n_targets))
-        (data, _, batch, group), parts, records = task, list[Ensemble](), []
+        (data, _, batch, group) = task
+        parts = list[Ensemble]()
+        records = []
         if self._is_warm():
             earlier = self._earlier_model(task)
-            parts, records = [earlier.members.to(data.device)], earlier.draws
+            parts = [earlier.members.to(data.device)]
+            records = earlier.draws
         first = parts[0].shape[0] if parts else 0
         draws = replace(learner.plan(batch, 0, first), checksum=_checksum(learner, task))
         if self.oob_score and not self.bootstrap and draws.size == batch.counts.sum():
@@ -154,7 +158,8 @@ class Bagged(HomogeneousEstimator):
                 stacklevel=4,
             )
         ((total, n_voters),) = deque(out_of_bag(self._model, task.data.rows, checksum), maxlen=1)
-        scores, has_weight = (total / n_voters[:, None]).cpu(), task.target.weights > 0
+        scores = (total / n_voters[:, None]).cpu()
+        has_weight = task.target.weights > 0
         scored = (n_voters > 0).cpu() & has_weight
         if n_never := int(has_weight.sum() - scored.sum()):
             warnings.warn(

@@ -87,7 +87,8 @@ class Estimator(Storable, BaseEstimator):
             What it gives: `predict`, with a label that is not a number as its place in `classes_`; `predict_proba`; or
             `predict_log_proba`, whose softmax is that. A regressor has only the first.
         """
-        device, labels = self.module_.device, self._classes
+        device = self.module_.device
+        labels = self._classes
         check_choice("output", output, ("predict",) if self._regression else ("predict", "proba", "logits"))
         labels = labels if labels.dtype.kind in "biuf" else np.arange(len(labels))
         return Output(self._model, output, torch.tensor(labels, device=device))
@@ -99,9 +100,11 @@ class Estimator(Storable, BaseEstimator):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the state that `save` writes, and beside it the arguments and all other attributes as they are."""
-        others, fitted = self.__getstate__(), None
+        others = self.__getstate__()
+        fitted = None
         if isinstance(vars(self).get("_model"), Model) and isinstance(others, dict):  # a subclass may differ in both
-            others, fitted = {k: v for k, v in others.items() if k not in self._derived}, self._pickled_state()
+            others = {k: v for k, v in others.items() if k not in self._derived}
+            fitted = self._pickled_state()
         return unpickle_estimator, (type(self), VERSION, fitted), others
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -213,13 +216,20 @@ class Estimator(Storable, BaseEstimator):
     def _describe(self, schema: Schema, classes: np.ndarray, target_name: str | None, backend: str) -> None:
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)
-        self._schema, self._classes, self.target_name_, self.backend_ = schema, classes, target_name, backend
-        self.n_features_in_, self.categories_, self.date_features_ = schema.n_features, schema.categories, schema.dates
-        self.duration_features_, self.empty_features_ = schema.durations or (), schema.empty
+        self._schema = schema
+        self._classes = classes
+        self.target_name_ = target_name
+        self.backend_ = backend
+        self.n_features_in_ = schema.n_features
+        self.categories_ = schema.categories
+        self.date_features_ = schema.dates
+        self.duration_features_ = schema.durations or ()
+        self.empty_features_ = schema.empty
         self.read_options_: ReadOptions | None = None  # these two are for `record_file`
         self.offset_name_: str | None = None
         if len(classes):
-            self.classes_, self.n_classes_ = classes, len(classes)
+            self.classes_ = classes
+            self.n_classes_ = len(classes)
         if schema.names is not None and all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
 
@@ -254,7 +264,8 @@ class Estimator(Storable, BaseEstimator):
 
     def _restore(self, state: dict[str, Any]) -> None:
         """Check and take over `_fitted_state()`."""
-        schema, classes = schema_from_state(state), array_from_state(state["classes"])
+        schema = schema_from_state(state)
+        classes = array_from_state(state["classes"])
         require(schema.names is None or len(schema.names) == schema.n_features, "names and columns differ in number")
         require(schema.is_table, "it was not fitted on a table")
         model = Model.from_state(state["model"])
@@ -320,9 +331,11 @@ def record_file(
     estimator: Estimator, names: Sequence[str], options: ReadOptions | None, offset: str | None = None
 ) -> None:
     """Tell a fitted estimator how its file was read, and the features' `names`, which a sparse matrix cannot carry."""
-    estimator._schema, estimator._built = replace(estimator._schema, names=list(names)), []
+    estimator._schema = replace(estimator._schema, names=list(names))
+    estimator._built = []
     estimator.feature_names_in_ = np.array(names, dtype=object)
-    estimator.read_options_, estimator.offset_name_ = options, offset
+    estimator.read_options_ = options
+    estimator.offset_name_ = offset
 
 
 def check_arguments(estimator: Estimator) -> None:

@@ -84,7 +84,8 @@ class BoostedEstimator(HomogeneousEstimator):
         """Each round's fitted learner; a list per round where each class has a learner of its own."""
         check_is_fitted(self)
         if not self._built:
-            template, width = self._fitted_template, self._model.ensemble.shape[1]
+            template = self._fitted_template
+            width = self._model.ensemble.shape[1]
             classes = self._learner_classes()
             built = [as_estimator(template, model, self, classes) for model in self._model.learners()]
             self._built.extend(built if width == 1 else (built[at : at + width] for at in range(0, len(built), width)))
@@ -145,7 +146,8 @@ class BoostedEstimator(HomogeneousEstimator):
         callbacks = task.together(lambda: checked_callbacks(callbacks))
         task, validation = self._validation(learner, task, given)
         earlier = self._earlier_history(learner, task)
-        driver, stop_reason = BoostingDriver(learner, task.data, task.batch, earlier, validation), None
+        driver = BoostingDriver(learner, task.data, task.batch, earlier, validation)
+        stop_reason = None
 
         def publish(model: Boosted | None = None) -> None:
             driver.validate()
@@ -196,7 +198,8 @@ class BoostedEstimator(HomogeneousEstimator):
 
     def _validation(self, params: BoostingParams, task: Task, given: dict[str, Any]) -> tuple[Task, Validation | None]:
         """Return the task without any rows that are held out of it, and what judges its rounds."""
-        settings, target = self._validation_params(), task.target
+        settings = self._validation_params()
+        target = task.target
         sets = read_sets(task, given, type(self).__name__, params.reads_numbers)
         if not sets and settings.share is not None:
             rest, *sets = hold_out(task.data, task.batch, settings.share, target.given_weights)
@@ -216,7 +219,8 @@ class BoostedEstimator(HomogeneousEstimator):
         return ValidationParams(self.early_stopping_rounds, self.validation_fraction, self.scoring)
 
     def _as_member(self) -> Learner:
-        settings, params = self._validation_params(), cast(BoostingParams, self._learner())
+        settings = self._validation_params()
+        params = cast(BoostingParams, self._learner())
         if settings.share is None and settings.patience is not None:
             raise ValueError(
                 "A member gets no eval_set, so its early_stopping_rounds needs a validation_fraction. Set that, or "
@@ -244,7 +248,8 @@ class BoostedEstimator(HomogeneousEstimator):
             for place, own in enumerate(curves)
         }
         last = {name: np.array(values, np.float64) for name, values in curves[-1].items()} if curves else {}
-        self.validation_errors_, self.validation_scores_ = last.get("error"), last.get("score")
+        self.validation_errors_ = last.get("error")
+        self.validation_scores_ = last.get("score")
         self.best_iteration_ = int(merits(curves[-1]).argmax()) + 1 if curves and curves[-1]["error"] else None
 
     def _fitted_state(self) -> dict[str, Any]:

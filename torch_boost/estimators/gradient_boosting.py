@@ -52,12 +52,14 @@ class _GradientBoosting(OffsetEstimator):
 
     def _learner(self) -> GradientParams:
         refuse_peer_values(self)
-        name, quantile = self._loss_name(), _checked_quantile(self.quantile)
+        name = self._loss_name()
+        quantile = _checked_quantile(self.quantile)
         if self.huber_delta is not None:
             check_positive("huber_delta", self.huber_delta, np.inf)
         if not isinstance(self.tweedie_power, Real) or not 1 <= self.tweedie_power <= 2:
             raise ValueError(f"tweedie_power must be from 1 (Poisson) to 2 (gamma), not {self.tweedie_power!r}.")
-        levels, power = tuple(np.ravel(quantile).tolist()), float(self.tweedie_power)
+        levels = tuple(np.ravel(quantile).tolist())
+        power = float(self.tweedie_power)
         delta = None if self.huber_delta is None else float(self.huber_delta)
         return GradientParams(
             TreeLearner(Criterion.NEWTON, **{name: getattr(self, name) for name in _AS_ANY_TREE + NEWTON_ARGUMENTS}),
@@ -102,7 +104,8 @@ class _GradientBoosting(OffsetEstimator):
         return target
 
     def _same_variant(self, variant: str) -> tuple[bool, str]:
-        params, model = self._learner(), self._model
+        params = self._learner()
+        model = self._model
         asked = (params.variant, params.quantile, params.tweedie_power)
         return asked == (variant, model.quantile, model.tweedie_power), "loss, quantile and tweedie_power"
 

@@ -61,7 +61,8 @@ class HeterogeneousEstimator(Estimator):
         """The members, fitted on all the rows. A trained one is given back as it came."""
         check_is_fitted(self)
         if not self._built:
-            given, pairs = self._as_fitted(), zip(self._model.names, self._model.readers(), strict=True)
+            given = self._as_fitted()
+            pairs = zip(self._model.names, self._model.readers(), strict=True)
             self._built.extend([self._as_estimator(given[name], model) for name, model in pairs])
         return self._built
 
@@ -89,15 +90,21 @@ class HeterogeneousEstimator(Estimator):
             metric, scores, shares = self._scores_on(X, y, sample_weight)
         elif model.out_of_fold is not None:
             found = model.out_of_fold
-            metric, scores, shares = found.metric, found.scores.tolist(), found.shares
+            metric = found.metric
+            scores = found.scores.tolist()
+            shares = found.shares
         else:
-            metric, scores, shares = "score", [np.nan] * (len(model.names) + 1), model.combiner.weights
+            metric = "score"
+            scores = [np.nan] * (len(model.names) + 1)
+            shares = model.combiner.weights
         columns = {metric: scores, "weight": [*shares.tolist(), np.nan]}
         return pd.DataFrame(columns, pd.Index([*model.names, OWN_ROW], name="member"))
 
     def _scores_on(self, X: Any, y: Any, sample_weight: Any) -> tuple[str, list[float], torch.Tensor]:
-        rows, model = fitted(self).rows(X), self._model
-        y, weights = fitted(self).truth(y, len(rows)), torch.from_numpy(row_weights(sample_weight, len(rows)))
+        rows = fitted(self).rows(X)
+        model = self._model
+        y = fitted(self).truth(y, len(rows))
+        weights = torch.from_numpy(row_weights(sample_weight, len(rows)))
         scoring = None if str(scoring := getattr(self, "scoring", None)).startswith(NOT_STORED) else scoring
         scorer = Scorer(y.to(rows.device), weights.to(rows.device), self._classes, scoring)
         if scorer.scoring is not None and len(self._classes) and (y < 0).any():

@@ -76,7 +76,8 @@ class HomogeneousEstimator(Estimator):
             (task.target.n_targets == fitted(self).n_targets, "number of targets"),
             (extends(task.data.schema, self._schema), "columns and categories"),
         )
-        kept, unit = self._model.n_stages, self._model.stage_name.removesuffix("s")
+        kept = self._model.n_stages
+        unit = self._model.stage_name.removesuffix("s")
         if self.n_estimators < kept:
             raise ValueError(f"n_estimators={self.n_estimators} is less than the {kept} {unit}s that warm_start keeps.")
         if self.n_estimators == kept:
@@ -143,7 +144,8 @@ class HomogeneousEstimator(Estimator):
         def check() -> tuple[Learner, Shard, torch.device, int]:
             check_flag("distributed", self.distributed)
             check_flag("warm_start", self.warm_start)
-            learner, shard = self._distributed_learner(), read_shard(X, y, sample_weight, extra.get("offset"))
+            learner = self._distributed_learner()
+            shard = read_shard(X, y, sample_weight, extra.get("offset"))
             device = resolve_device(self.device, home_of(X if shard.X is None else shard.X))
             check_backend(self.backend, device)
             return learner, shard, device, self._seed()
@@ -156,7 +158,8 @@ class HomogeneousEstimator(Estimator):
             target = self._target(shards.y, sum(shards.sizes), shards.sample_weight)
         except ValueError as error:
             raise ValueError(f"In the rows of all ranks, counted in rank order: {error}") from error
-        data, seed = self._distributed_data(learner, shards, device), group.each(lambda: seed)[0]
+        data = self._distributed_data(learner, shards, device)
+        seed = group.each(lambda: seed)[0]
         task = group.together(lambda: Task.of(data, target, seed, group))
         return self._start(learner, task, **extra)
 

@@ -22,7 +22,8 @@ class Relabelled(ClassifierMixin, BaseEstimator):
     """A fitted member that took only the codes 0, 1, 2 and so on, answering with the `labels` that they stand for."""
 
     def __init__(self, estimator: Any, labels: np.ndarray) -> None:
-        self.estimator, self.labels = estimator, labels
+        self.estimator = estimator
+        self.labels = labels
 
     @property
     def classes_(self) -> np.ndarray:
@@ -70,7 +71,8 @@ def as_learner(estimator: Any, regression: bool, keeps_seeds: bool = False) -> L
     check_member(estimator, regression)
     if not is_ours(estimator):
         return SklearnLearner(estimator, keeps_seeds)
-    learner, class_weight = estimator._as_member(), estimator._class_weight()
+    learner = estimator._as_member()
+    class_weight = estimator._class_weight()
     if isinstance(learner, Bagging) and learner.class_weight is not None:  # it steers the draws instead
         class_weight = None
     seed = seed_of(estimator.random_state) if keeps_seeds and estimator.random_state is not None else None

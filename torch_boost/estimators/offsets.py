@@ -63,7 +63,8 @@ class OffsetEstimator(BoostedEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the weighted accuracy, or R². For a list of quantiles, it is their mean `d2_pinball_score`."""
-        model, decisions = fitted(self), self._from_raw(X, self._decide, offset)
+        model = fitted(self)
+        decisions = self._from_raw(X, self._decide, offset)
         return model.metric(model.truth(y, len(decisions)), sample_weight)(decisions)
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Any]:

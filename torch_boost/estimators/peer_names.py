@@ -98,7 +98,8 @@ REASONS = {name: reason for reason, theirs in _NOT_NEEDED for name in theirs.spl
 
 def advice(estimator: Any, name: str) -> str:
     """Say what an `estimator` class takes in place of the argument `name`; nothing if that is no known name."""
-    constructor, fit = _arguments(estimator.__init__), _arguments(estimator.fit)
+    constructor = _arguments(estimator.__init__)
+    fit = _arguments(estimator.fit)
     ours, how = OURS.get(name, (name, ""))
     if ours in constructor:
         return f" Pass {ours}{how} to the constructor." if ours == name else f" Set {ours}{how}."

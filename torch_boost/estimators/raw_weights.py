@@ -61,7 +61,8 @@ def blend_weights(
     first = members[0]
     weights = torch.from_numpy(row_weights(sample_weight, len(first))).to(first.device)
     if first.ndim == 1:
-        classes, target = np.empty(0), make_values(y, len(first)).y
+        classes = np.empty(0)
+        target = make_values(y, len(first)).y
     else:
         classes, target = _labels(y, len(first), first.shape[1], classes)
     scorer = Scorer(target.to(first.device), weights, classes, scoring)

@@ -30,7 +30,8 @@ class _Stacking(CrossFittedEstimator):
     def final_estimator_(self) -> Any:
         """The fitted final estimator. The default is a module with a torch `layer`, `coef_` and `intercept_`."""
         check_is_fitted(self)
-        model, stacker = self._model, self._model.combiner
+        model = self._model
+        stacker = self._model.combiner
         if isinstance(stacker.final, Linear):
             return stacker.final
         if already_fitted(self.final_estimator) is not None:

@@ -52,7 +52,8 @@ def load(path: FilePath, device: Device = "cpu") -> Any:
 
 def unpickle_estimator(cls: Any, version: int, fitted: dict[str, Any] | None) -> Any:
     """Rebuild a pickled estimator, but for its arguments. Pickles name this function, so its signature is fixed."""
-    estimator, fitted = cls.__new__(cls), current(fitted, version)
+    estimator = cls.__new__(cls)
+    fitted = current(fitted, version)
     if fitted is not None:
         flat = fitted["model"].flat
         with trusted():

@@ -72,11 +72,15 @@ class DecisionStumpClassifier(Classifier):
     def _adopt(self, model: Stumps) -> None:
         require(isinstance(model, Stumps) and model.shape == (1, 1), "it does not hold one stump")
         super()._adopt(model)
-        splits, (left, right) = model.splits, model.leaf_values
-        self.feature_, self.missing_left_ = int(splits.feature), bool(splits.missing_left)
-        self.threshold_, self.left_categories_ = np.float64(splits.threshold.item()), None
+        splits = model.splits
+        (left, right) = model.leaf_values
+        self.feature_ = int(splits.feature)
+        self.missing_left_ = bool(splits.missing_left)
+        self.threshold_ = np.float64(splits.threshold.item())
+        self.left_categories_ = None
         categories = self.categories_[self.feature_]
         if categories is not None and (left_categories := splits.left_categories(0)).any():
-            self.threshold_, self.left_categories_ = np.float64(np.nan), categories[left_categories.cpu().numpy()]
+            self.threshold_ = np.float64(np.nan)
+            self.left_categories_ = categories[left_categories.cpu().numpy()]
         if len(self.classes_) <= 2:
             self.sign_ = int(right.argmax() - left.argmax())

@@ -55,7 +55,9 @@ class Trained:
         if not isinstance(module, nn.Module):
             raise TypeError(f"module must be an instance of torch.nn.Module, not {module!r}.")
         check_choice("output", output, ("logits", "proba", "values"))
-        self.module, self.output, self.classes = module, output, classes
+        self.module = module
+        self.output = output
+        self.classes = classes
 
     @property
     def classes_(self) -> list[Any] | None:
@@ -122,7 +124,8 @@ def with_their_classes(target: Target, fitted: Iterable[Any]) -> Target:
 
 def with_their_categories(data: Data, fitted: Iterable[Any]) -> Data:
     """Add the text categories that frozen members of ours know, so that these predict as they do alone."""
-    given, categories = data.rows.as_given(torch.arange(data.n_features, device="cpu")), list(data.schema.categories)
+    given = data.rows.as_given(torch.arange(data.n_features, device="cpu"))
+    categories = list(data.schema.categories)
     for member in filter(is_ours, fitted):
         for place, known in enumerate(member._schema.categories[: data.n_features]):
             if is_text(known) and is_text(own := categories[place]):

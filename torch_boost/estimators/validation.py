@@ -55,7 +55,8 @@ def _holds_rows(item: Any) -> bool:
 
 def read_sets(task: Task, arguments: dict[str, Any], owner: str, reads_numbers: bool) -> list[ValidationSet]:
     """Check the validation rows among `arguments` against the training table. Each rank gets those of all."""
-    group, data = task.group, task.data
+    group = task.group
+    data = task.data
     sets = task.together(lambda: given_sets(**arguments))
     if group is not None:
         check_alike(group.each(lambda: {"The number of pairs in eval_set": len(sets)}))
@@ -75,7 +76,10 @@ def read_sets(task: Task, arguments: dict[str, Any], owner: str, reads_numbers: 
         offset = None if given.offset is None else torch.from_numpy(row_offsets(given.offset, len(rows)))
         if not weights.all():
             kept = weights.nonzero()[:, 0]
-            rows, y, weights, offset = rows[kept], y[kept], weights[kept], None if offset is None else offset[kept]
+            rows = rows[kept]
+            y = y[kept]
+            weights = weights[kept]
+            offset = None if offset is None else offset[kept]
         offset = None if offset is None else offset.to(data.device)
         return ValidationSet(rows, y.to(data.device), weights.to(data.device), offset)
 

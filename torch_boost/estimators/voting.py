@@ -27,7 +27,8 @@ class _Voting(HeterogeneousEstimator):
 
     def _learner(self) -> Voting:
         check_choice("voting", voting := getattr(self, "voting", "soft"), ("hard", "soft"))
-        members, names = self._member_learners(), [name for name, _ in self._pairs()]
+        members = self._member_learners()
+        names = [name for name, _ in self._pairs()]
         try:
             given = self.weights.tolist() if hasattr(self.weights, "tolist") else self.weights
             weights = np.ones(len(names)) if given is None else np.array(given, np.float64)

@@ -41,7 +41,8 @@ def joined_schema(own: Schema, known: Schema) -> Schema:
         return own
     if own.matches(known) and (own.dates, own.durations, own.empty) == (known.dates, known.durations, known.empty):
         return own
-    categories, filled = list(known.categories), set(known.empty) - set(own.empty)
+    categories = list(known.categories)
+    filled = set(known.empty) - set(own.empty)
     for place, (old, new) in enumerate(zip(known.categories, own.categories, strict=True)):
         if place in filled:  # these rows are the first to tell its kind
             categories[place] = new
@@ -63,7 +64,8 @@ def joined_schema(own: Schema, known: Schema) -> Schema:
         return tuple(sorted((set(earlier) - filled) | (set(now) & filled)))
 
     durations = own.durations if known.durations is None else of_kind(known.durations, own.durations or ())
-    dates, empty = of_kind(known.dates, own.dates), of_kind(known.empty, ())
+    dates = of_kind(known.dates, own.dates)
+    empty = of_kind(known.empty, ())
     return replace(known, categories=categories, dates=dates, durations=durations, empty=empty)
 
 

@@ -49,7 +49,9 @@ def to_xgboost(model: Any, path: FilePath, *, reference: Any = None, category_na
     """
     if Path(path).suffix == ".ubj":
         raise ValueError(f"XGBoost would read '{path}' as binary, but the file is JSON. End its name in .json.")
-    trees, module, schema = sum_of_trees("to_xgboost", model), fitted(model).module, fitted(model).schema
+    trees = sum_of_trees("to_xgboost", model)
+    module = fitted(model).module
+    schema = fitted(model).schema
     if (covers := leaf_covers(model, trees, reference)) is None:
         covers = torch.ones_like(trees.covers)
         warnings.warn(
@@ -136,7 +138,8 @@ def _category_names(names: list[np.ndarray]) -> dict[str, Any]:
     """Return the table by which XGBoost recodes a DataFrame's categories."""
     if not any(map(len, names)):
         return {"enc": [], "feature_segments": [], "sorted_idx": []}
-    columns, order = list[dict[str, Any]](), list[int]()
+    columns = list[dict[str, Any]]()
+    order = list[int]()
     for own in names:
         if own.dtype.kind == "i":
             columns.append({"type": INT64, "values": own.tolist()})
@@ -150,7 +153,8 @@ def _category_names(names: list[np.ndarray]) -> dict[str, Any]:
 
 
 def _warn_of_differences(model: Any, trees: Trees, coded: list[tuple[np.ndarray, np.ndarray] | None]) -> None:
-    keys, splits = model.feature_labels_, trees.splits
+    keys = model.feature_labels_
+    splits = trees.splits
 
     def named(features: list[int]) -> str:
         more = f" and {len(features) - MOST_NAMED:,} more" if len(features) > MOST_NAMED else ""

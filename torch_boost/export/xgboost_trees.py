@@ -22,9 +22,11 @@ def xgboost_trees(trees: Trees, covers: Tensor, gains: Tensor, codes: np.ndarray
     """Return an entry for each tree and output, given the trees' `gains` and the `codes` of all the categories."""
     if trees.leaf_values.numel() and (largest := float(trees.leaf_values.abs().max())) > LARGEST:
         raise ValueError(f"A leaf holds {largest:g}, which is beyond XGBoost's float32. Scale y down, and fit again.")
-    nodes, splits = Nodes.of(trees, covers), trees.splits
+    nodes = Nodes.of(trees, covers)
+    splits = trees.splits
     tree, parent, left, is_split = (_host(part) for part in (nodes.tree, nodes.parent, nodes.left, trees.is_split))
-    by_set, missing_left = _host(splits.n_categories[splits.feature] > 0), _host(splits.missing_left)
+    by_set = _host(splits.n_categories[splits.feature] > 0)
+    missing_left = _host(splits.missing_left)
     roots = _host(nodes.levels[0])
 
     def by_node(of_splits: np.ndarray) -> np.ndarray:
@@ -33,8 +35,10 @@ def xgboost_trees(trees: Trees, covers: Tensor, gains: Tensor, codes: np.ndarray
         return found
 
     # A set goes the other way than missing values, so where those go right, the two children change places.
-    swapped, order = left[by_node(by_set & ~missing_left)], np.arange(len(tree))
-    order[swapped], order[swapped + 1] = swapped + 1, swapped
+    swapped = left[by_node(by_set & ~missing_left)]
+    order = np.arange(len(tree))
+    order[swapped] = swapped + 1
+    order[swapped + 1] = swapped
     totals = tree_covers(trees, covers).clamp(1, 1e30)  # only the ratios matter, and float32 must hold them all
     shared = {
         "default_left": by_node(by_set | missing_left).astype(np.int64),
@@ -51,7 +55,8 @@ def xgboost_trees(trees: Trees, covers: Tensor, gains: Tensor, codes: np.ndarray
     conditions = by_node(_conditions(_host(splits.threshold)))[order]
     firsts = ragged.starts(splits.n_categories)[splits.feature].repeat_interleave(splits.set_sizes)
     sets = np.split(codes[_host(firsts + splits.sets)], _host(splits.set_sizes.cumsum(0)))
-    split_numbers, entries = _host(nodes.split)[order], list[dict[str, Any]]()
+    split_numbers = _host(nodes.split)[order]
+    entries = list[dict[str, Any]]()
     for root, size in zip(roots, _host(2 * trees.sizes.flatten() + 1).tolist(), strict=True):
         own = slice(root, root + size)
         entry: dict[str, Any] = {name: values[own].tolist() for name, values in shared.items()}

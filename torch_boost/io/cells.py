@@ -78,7 +78,8 @@ def find_decimal_mark(cells: Iterable[str], separator: str, thousands: str | Non
         return "," if thousands == "." else "."
     if separator == ",":
         return "."  # A quoted "1,2" is as likely a list as a number, so it takes the option.
-    marks, doubtful = set(), None
+    marks = set()
+    doubtful = None
     for cell in cells:
         found = re.fullmatch(rf"[-+]?[\d.,{SPACES}]*([.,])\d+(?:[eE][-+]?\d+)?", cell)
         if re.fullmatch(GROUPED_OR_DECIMAL, cell):

@@ -70,7 +70,8 @@ def convert(cells: Cells, reading: Reading, options: ReadOptions) -> pd.Series:
 
 
 def _from_typed(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series | None:
-    values, stored = cells.values, cells.values.type
+    values = cells.values
+    stored = cells.values.type
     if pa.types.is_boolean(stored):
         return values.to_pandas() if reading is Kind.LABEL else from_typed(values.cast(pa.int64()), options)
     if pa.types.is_integer(stored) or pa.types.is_floating(stored):
@@ -84,7 +85,8 @@ def _from_typed(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series 
 
 
 def _from_text(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series:
-    may_be_text, may_be_dates = reading in (Kind.FEATURE, Kind.LABEL), reading not in (Kind.NUMBER, Kind.VALUE)
+    may_be_text = reading in (Kind.FEATURE, Kind.LABEL)
+    may_be_dates = reading not in (Kind.NUMBER, Kind.VALUE)
     if not (options.date_format and may_be_dates) and (clean := parse_clean(cells, options)) is not None:
         return clean
     cells = _trimmed(cells, options.missing_markers)

@@ -46,8 +46,10 @@ class DelimitedSource:
         return ", ".join(parts)
 
     def blocks(self, request: Request) -> Iterator[Block]:
-        n_lines_read, first_empty = self._layout.n_lines_before_data, math.inf
-        floats, markers = self._floats(request), self.options.missing_markers
+        n_lines_read = self._layout.n_lines_before_data
+        first_empty = math.inf
+        floats = self._floats(request)
+        markers = self.options.missing_markers
         with self._text.open() as text:
             for _ in range(n_lines_read):
                 text.readline()
@@ -81,7 +83,8 @@ class DelimitedSource:
 
     def _with_floats(self, table: pa.Table, floats: set[int]) -> pa.Table:
         """Convert those columns in a block that was parsed as text, where nothing in them needs explaining."""
-        columns, markers = table.columns, pa.array(sorted(self.options.missing_markers), pa.string())
+        columns = table.columns
+        markers = pa.array(sorted(self.options.missing_markers), pa.string())
         for position in floats:
             if columns[position].type == pa.string():
                 text = pc.utf8_trim_whitespace(columns[position])
@@ -93,7 +96,9 @@ class DelimitedSource:
         self, source: Iterator[str], n_before: int, n_lines: int
     ) -> tuple[pa.Table, np.ndarray, int, list[int]]:
         """Give the rows, their lines, the last line read, and the lines that may be rows of missing cells."""
-        rows, lines, empty = [], [], []
+        rows = []
+        lines = []
+        empty = []
         for record in split_records(source, self._layout.separator, n_before):
             if any(record.cells):
                 rows.append(self._full_row(record))
@@ -122,7 +127,9 @@ def _parse_regular(
     block: str, n_lines: int, layout: Layout, floats: Collection[int], markers: frozenset[str]
 ) -> pa.Table | None:
     """Give the columns as text, or as float64 for those among `floats`. Give None for any block that is in doubt."""
-    separator, width, has_quotes = layout.separator, len(layout.names), '"' in block
+    separator = layout.separator
+    width = len(layout.names)
+    has_quotes = '"' in block
     if separator == WHITESPACE:
         if has_quotes:
             return None

@@ -19,7 +19,8 @@ from torch_boost.io.source import BLOCK_CELLS, Block, Request
 class NpySource:
     """An array of rows by columns, which are numbered, or of records, whose fields name the columns."""
 
-    description, unit = "NumPy array, memory-mapped", "row"
+    description = "NumPy array, memory-mapped"
+    unit = "row"
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         try:
@@ -36,7 +37,8 @@ class NpySource:
                 f"The array has the shape {array.shape} and the type {array.dtype}, but a table has rows and columns "
                 "of real numbers or text. Save features and target together, as numpy.column_stack([X, y])."
             )
-        self.n_rows, width = len(array), len(fields) if fields else array.shape[1]
+        self.n_rows = len(array)
+        width = len(fields) if fields else array.shape[1]
         check_size("The array", self.n_rows, width)
         self.names = list(fields or map(str, range(width)))
         self.options = replace(options, header=bool(fields))
@@ -64,7 +66,8 @@ def as_arrow(column: np.ndarray, name: str) -> pa.ChunkedArray:
 
 
 class ParquetSource:
-    description, unit = "Parquet", "row"
+    description = "Parquet"
+    unit = "row"
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self._path = path

@@ -66,7 +66,9 @@ def find_layout(lines: list[str], options: ReadOptions, expected_names: Sequence
     separator = options.separator
     check_size("The first line", 1, max(map("".join(lines[:1]).count, SEPARATORS)))
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\n', lines[0])):
-        separator, lines, n_skipped = separator or declared[1], lines[1:], n_skipped + 1
+        separator = separator or declared[1]
+        lines = lines[1:]
+        n_skipped = n_skipped + 1
     separator = separator or _find_separator(lines)
     records = _sample(lines, separator, n_skipped)
     if not records:
@@ -74,7 +76,9 @@ def find_layout(lines: list[str], options: ReadOptions, expected_names: Sequence
         raise ValueError("The file is empty." if not n_skipped else f"There is nothing after line {n_skipped}.")
 
     if not options.header:
-        start, n_title_lines, n_before = 0, n_skipped, records[0].first_line - 1
+        start = 0
+        n_title_lines = n_skipped
+        n_before = records[0].first_line - 1
         width = _usual_width(records)
         while width > 1 and not any(any(record.cells[width - 1 :]) for record in records):
             width -= 1
@@ -84,7 +88,9 @@ def find_layout(lines: list[str], options: ReadOptions, expected_names: Sequence
         header = records[position]
         if options.skip_rows is None:
             _refuse_data_as_header(header, expected_names)
-        start, n_title_lines, n_before = position + 1, header.first_line - 1, header.last_line
+        start = position + 1
+        n_title_lines = header.first_line - 1
+        n_before = header.last_line
         if options.units_row and start < len(records):
             start, n_before = start + 1, records[start].last_line
         names = _column_names(header, records[start:], separator)
@@ -97,7 +103,8 @@ def find_layout(lines: list[str], options: ReadOptions, expected_names: Sequence
 
 
 def _column_names(header: Record, rows: list[Record], separator: str) -> list[str]:
-    names, width = list(header.cells), _usual_width(rows)
+    names = list(header.cells)
+    width = _usual_width(rows)
     if names[0] == "#" and any(names[1:]) and len(names) == width + 1:  # numpy.savetxt's comment mark, before a space
         names.pop(0)
     # R and pandas print row numbers under no name. Between commas, an extra cell may be half of a number.

@@ -43,26 +43,35 @@ def is_libsvm_without_labels(head: Sequence[str], options: ReadOptions) -> bool:
 class LibsvmSource:
     """The columns are the label and the indices. Only those that a request names one by one are made dense."""
 
-    description, unit = "LIBSVM", "line"
+    description = "LIBSVM"
+    unit = "line"
 
     def __init__(self, text: TextFile, options: ReadOptions, has_labels: bool) -> None:
-        self._text, self.options, self.has_labels = text, replace(options, header=False), has_labels
-        self.n_rows, self._n_cells, self.first_index, self.last_index = 0, 0, 1, 0
+        self._text = text
+        self.options = replace(options, header=False)
+        self.has_labels = has_labels
+        self.n_rows = 0
+        self._n_cells = 0
+        self.first_index = 1
+        self.last_index = 0
         for lines in self._batches(n_dense=0):
             _, rows = self._parse(lines)
-            self.n_rows, self._n_cells = self.n_rows + len(lines), self._n_cells + rows.nnz
+            self.n_rows = self.n_rows + len(lines)
+            self._n_cells = self._n_cells + rows.nnz
             self.first_index = int(rows.indices.min(initial=self.first_index))
             self.last_index = int(rows.indices.max(initial=self.last_index))
         self.cover(self.first_index, self.last_index)
 
     def cover(self, first: int, last: int) -> None:
         """Have a column for each index from `first` to `last`, since a file leaves out those that are always zero."""
-        self.first_index, self.last_index = min(first, self.first_index), max(last, self.last_index)
+        self.first_index = min(first, self.first_index)
+        self.last_index = max(last, self.last_index)
         check_size("The table", self.n_rows, self.last_index - self.first_index + 1)
         self.names = [LABEL, *map(str, range(self.first_index, self.last_index + 1))]
 
     def blocks(self, request: Request) -> Iterator[Block]:
-        names, indices = [self.names[position] for position in request.positions], np.array(request.sparse, np.int64)
+        names = [self.names[position] for position in request.positions]
+        indices = np.array(request.sparse, np.int64)
         dense_indices = [int(name) for name in dict.fromkeys(names) if name != LABEL]
         if request.whole and len(indices):  # the blocks and their sum, of values and their indices
             check_memory(f"Reading {self._n_cells:,} stored cells", 2 * 12 * self._n_cells)
@@ -75,13 +84,15 @@ class LibsvmSource:
             yield Block(cells, np.array([number for number, _ in lines]), rows[:, indices] if len(indices) else None)
 
     def _batches(self, n_dense: int) -> Iterator[Lines]:
-        lines, n_bytes = Lines(), 0
+        lines = Lines()
+        n_bytes = 0
         for number, row in self._rows():
             lines.append((number, row))
             n_bytes += LINE_BYTES + CELL_BYTES * row.count(":") + 8 * n_dense
             if n_bytes >= BLOCK_BYTES:
                 yield lines
-                lines, n_bytes = [], 0
+                lines = []
+                n_bytes = 0
         if lines:
             yield lines
 
@@ -116,7 +127,8 @@ def _parse_rows(rows: list[str]) -> tuple[np.ndarray, sparse.csr_matrix]:
     """Give the labels, and a matrix whose column numbers are the indices."""
     text = pc.replace_substring_regex(pa.array(rows, pa.large_string()), r"^(\S+)\s+qid:\S+", r"\1")
     words = pc.ascii_split_whitespace(text)
-    labels, cells = pc.list_element(words, 0).cast(pa.float64()).to_numpy(), pc.list_slice(words, 1)
+    labels = pc.list_element(words, 0).cast(pa.float64()).to_numpy()
+    cells = pc.list_slice(words, 1)
     pairs = pc.split_pattern(cells.flatten(), ":")
     if (pc.list_value_length(pairs).to_numpy() != 2).any():
         raise ValueError("a cell is not index:value")

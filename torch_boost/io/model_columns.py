@@ -67,7 +67,8 @@ class ModelColumns:
     def read_labelled(self, path: FilePath, options: ReadOptions | None = None) -> Labelled:
         """Give the features and the labels. A label that is none of the classes is kept, with a warning."""
         file = self._open(path, options)
-        (readings, sparse_names), target = self._readings(file), file.find_target(self.target)
+        (readings, sparse_names) = self._readings(file)
+        target = file.find_target(self.target)
         if target in readings:
             raise ValueError(f"{file.path}: Column {target!r} is a feature, so it cannot be the {option('target')}.")
         readings[target] = Kind.VALUE if self.classes is None else self.classes

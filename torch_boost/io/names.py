@@ -35,7 +35,8 @@ def explain_absence(absent: Sequence[str], names: Sequence[str], has_header: boo
     problem = f"There is no column {listing(absent)}."
     if not has_header:
         return f"{problem} Without a header, the columns are {names[0]} to {names[-1]}."
-    problem, no_header = f"{problem} The columns are {listing(names)}.", option("header", False)
+    problem = f"{problem} The columns are {listing(names)}."
+    no_header = option("header", False)
     if all(name.isdigit() for name in absent):
         return f"{problem} If the file has no header, pass {no_header}."
     if hint := suggestion(absent[0], names, cutoff=0.6):

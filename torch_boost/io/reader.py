@@ -76,7 +76,8 @@ class TableFile:
                 stacklevel=2,
             )
         indices = indices or range(source.first_index, source.first_index + n_features)
-        first, last = min(indices), max(indices)
+        first = min(indices)
+        last = max(indices)
         with self.naming_errors():
             if source.first_index < min(1, first) or (source.first_index > first and source.last_index > last):
                 raise ValueError(
@@ -143,7 +144,8 @@ class TableFile:
         with self.naming_errors():
             if not isinstance(self._source, NpySource):
                 self._check_room(self._source.n_rows, len(readings))
-            blocks, n_rows = list[Block](), 0
+            blocks = list[Block]()
+            n_rows = 0
             for block in self._blocks(request):
                 if blocks:  # a compressed file's size says little about its rows
                     self._check_room(n_rows, len(readings))
@@ -191,11 +193,13 @@ class TableFile:
 
     def _convert(self, block: Block, request: Request, readings: Mapping[str, Reading]) -> Contents:
         def cells(name: str, place: int) -> Cells:
-            table, position = block.cells, request.positions[place]
+            table = block.cells
+            position = request.positions[place]
             values = as_arrow(table[:, position], name) if isinstance(table, np.ndarray) else table.column(place)
             return Cells(name, values, block.row_numbers, self._source.unit)
 
-        options, places = self._source.options, {name: place for place, name in enumerate(readings)}
+        options = self._source.options
+        places = {name: place for place, name in enumerate(readings)}
         as_they_are = {}
         if isinstance(block.cells, np.ndarray) and not options.missing:
             positions = zip(readings, request.positions, strict=False)
@@ -296,7 +300,8 @@ def _open_source(path: Path, options: ReadOptions, expected_names: Sequence[str]
 
 
 def _first_lines(text: TextFile, n_skipped: int) -> list[str]:
-    head, size = [], 0
+    head = []
+    size = 0
     with text.open() as lines:
         for line in itertools.islice(lines, n_skipped, n_skipped + SAMPLE_LINES):
             head.append(line)

@@ -87,7 +87,8 @@ def read_training_table(
         )
     target = file.find_target(None if target is None else str(target))
     weight, offset = (file.find([name])[0] if name else None for name in (weight, offset))
-    ignored, as_text = set(file.find_listed(ignore)), set(file.find_listed(categorical))
+    ignored = set(file.find_listed(ignore))
+    as_text = set(file.find_listed(categorical))
     if target in ignored or target == weight:
         raise ValueError(
             f"Column {target!r} is the {option('target')}, so it cannot also be ignored or be the {option('weight')}."
@@ -104,7 +105,8 @@ def read_training_table(
     readings |= dict.fromkeys(as_text - left_out, Kind.TEXT)
     sparse_kinds: dict[str, Kind] = {}
     if file.stays_sparse(readings.values()):
-        sparse_kinds, readings = dict.fromkeys(readings, Kind.NUMBER), {}
+        sparse_kinds = dict.fromkeys(readings, Kind.NUMBER)
+        readings = {}
     readings[target] = Kind.VALUE if regression else Kind.TEXT if target in as_text else Kind.LABEL
     readings |= {name: Kind.NUMBER for name in (weight, offset) if name}
     X, matrix, _ = file.read_whole(readings, sparse_kinds)
@@ -112,7 +114,8 @@ def read_training_table(
         with file.naming_errors():
             _check_rows(X, target, file.has_header)
     y = checked_target(X.pop(target), file)
-    weights, offsets = X.pop(weight) if weight else None, checked_offset(X.pop(offset), file) if offset else None
+    weights = X.pop(weight) if weight else None
+    offsets = checked_offset(X.pop(offset), file) if offset else None
     regression = _holds_values(y) if regression is None else regression
     if not regression and y.dtype.kind == "f":  # a classifier takes no fractions, so they are labels as written
         y = y.astype("int64") if _is_whole(y) else file.read({target: Kind.TEXT})[target]
@@ -207,5 +210,6 @@ def _refuse_words_on_top(text: pd.DataFrame, target: str, has_header: bool) -> N
 
 
 def _ends_in_its_sum(column: pd.Series) -> bool:
-    last, above = column.iloc[-1], column.iloc[:-1].astype(float)
+    last = column.iloc[-1]
+    above = column.iloc[:-1].astype(float)
     return bool(pd.notna(last) and last != 0 and np.isfinite(above.max()) and np.isclose(above.sum(), last, 1e-4, 0))

@@ -33,7 +33,8 @@ class Batch:
     @classmethod
     def whole(cls, data: Data, target: Target, seed: int) -> "Batch":
         """Return one member, which has each row of positive weight once."""
-        device, weights = data.device, target.weights[None]
+        device = data.device
+        weights = target.weights[None]
         equal = bool((weights == 1).all())
         counts = torch.ones((), dtype=torch.int32, device=device).expand_as(weights)
         return cls(

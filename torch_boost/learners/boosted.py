@@ -26,7 +26,9 @@ class RoundWeights:
     xp: ModuleType = torch
 
     def __init__(self, data: Data, batch: Batch, log_weights: Tensor, first_round: int) -> None:
-        self.data, self.batch, self.round = data, batch, first_round
+        self.data = data
+        self.batch = batch
+        self.round = first_round
         self.logs = log_weights - log_weights.amax(1, keepdim=True)
         self._least = (batch.counts > 0).double() * LEAST_WEIGHT
         self.masses = self.logs.exp().clamp_(min=self._least)  # the rows' whole weights, the largest of which is 1
@@ -72,7 +74,8 @@ class BoostedTrees(RoundWeights):
             return self._grow()
 
     def scale(self, log_factors: Tensor, running: Tensor) -> None:
-        y, width = self.batch.y, log_factors.shape[2]
+        y = self.batch.y
+        width = log_factors.shape[2]
         by_node = [own[leaves].flatten() for own, leaves in zip(log_factors, self._leaves, strict=True)]
 
         def of_rows(member: int, rows: slice) -> Tensor:
@@ -114,7 +117,8 @@ class BoostedAny(RoundWeights):
 
     def __init__(self, learner: Learner, data: Data, batch: Batch, log_weights: Tensor, first_round: int) -> None:
         super().__init__(data, batch, log_weights, first_round)
-        self._learner, self._width = learner, max(batch.n_classes, 2)
+        self._learner = learner
+        self._width = max(batch.n_classes, 2)
 
     def fit(self) -> tuple[list[Model], Tensor]:
         models = self._learner.fit_in_chunks(self.data, self.next_batch()).singles()

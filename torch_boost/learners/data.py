@@ -32,9 +32,12 @@ class Data:
 
     def __init__(self, rows: Rows, table: Table | None, backend: str) -> None:
         check_backend(backend, rows.device)
-        self.rows, self.schema, self.device = rows, rows.schema, rows.device
+        self.rows = rows
+        self.schema = rows.schema
+        self.device = rows.device
         self.n_rows, self.n_features = rows.shape
-        self._table, self._wanted = table, backend
+        self._table = table
+        self._wanted = backend
         self.on_cpu_kernels = is_numba(backend, self.device)
         self.has_weight: Tensor | None = None  # [rows]: those from which bins are found, if not all
         self.backend_name = "torch"  # the back end that has searched this table, if any has
@@ -55,7 +58,8 @@ class Data:
         data.rows.standing_like(self.rows)
         data.has_weight = self.has_weight
         # The back ends number a column's categories by sorting it, so they are told only of those that occur.
-        known, places = schema.category_values(), np.flatnonzero(schema.n_categories).tolist()
+        known = schema.category_values()
+        places = np.flatnonzero(schema.n_categories).tolist()
         occurring: list[np.ndarray | None] = [None] * schema.n_features
         for place, column in zip(places, each_column(values, places), strict=True):
             occurring[place] = np.intersect1d(known[place].numpy(), column)
@@ -114,7 +118,8 @@ class Data:
         """
         if self.device.type != "cpu":
             return [work(slice(None))]
-        chunks, found = self.chunks(width), dict[int, Result]()
+        chunks = self.chunks(width)
+        found = dict[int, Result]()
 
         def on_chunk(number: int) -> None:
             with serial_torch(), torch.no_grad():

@@ -25,9 +25,12 @@ def fit_features(data: Data, features: Tensor, masses: Tensor) -> FiniteInputs:
 
     A missing value stands as its column's mean, and an infinity as the column's furthest finite value.
     """
-    values, known, rows = data.rows.values, data.schema.category_values(), masses.nonzero()[:, 0]
+    values = data.rows.values
+    known = data.schema.category_values()
+    rows = masses.nonzero()[:, 0]
     is_categorical = torch.from_numpy(data.schema.n_categories).to(features)[features] > 0
-    places, weighted = features[is_categorical].tolist(), rows.cpu().numpy()
+    places = features[is_categorical].tolist()
+    weighted = rows.cpu().numpy()
     kept = [
         _commonest(column[weighted], known[place].numpy())
         for place, column in zip(places, each_column(values, places), strict=True)
@@ -59,8 +62,11 @@ def _fillers(X: Tensor, masses: Tensor) -> Tensor:
 
 def _sparse_fillers(X: sparse.csr_array, masses: np.ndarray) -> Tensor:
     """Return the same from the stored cells."""
-    (n_rows, n_columns), finite, weights = X.shape, np.isfinite(X.data), masses.repeat(np.diff(X.indptr))
-    columns, cells = X.indices[finite], X.data[finite].astype(np.float64)
+    (n_rows, n_columns) = X.shape
+    finite = np.isfinite(X.data)
+    weights = masses.repeat(np.diff(X.indptr))
+    columns = X.indices[finite]
+    cells = X.data[finite].astype(np.float64)
     has_absent = np.bincount(X.indices, minlength=n_columns) < n_rows
     least, greatest = np.where(has_absent, 0.0, [[np.inf], [-np.inf]])
     np.minimum.at(least, columns, cells)
@@ -82,13 +88,16 @@ class LinearLearner(Learner):
         return ModelList.of([self._fit_one(data, member) for member in batch.singles()])
 
     def _fit_one(self, data: Data, member: Batch) -> Linear:
-        masses, kept = member.masses()[0], member.counts[0] > 0
+        masses = member.masses()[0]
+        kept = member.counts[0] > 0
         features = fit_features(data, member.features[0], masses)
-        X, y = _inputs(features, data.rows.values[kept], not member.n_classes), member.y[0][kept].numpy(force=True)
+        X = _inputs(features, data.rows.values[kept], not member.n_classes)
+        y = member.y[0][kept].numpy(force=True)
         largest = 1.0 if member.weights is None else float(member.weights[0][kept].max())
         weights = masses[kept].numpy(force=True) * np.clip(largest, *WEIGHT_RANGE)
 
-        weight, bias = np.zeros((member.n_classes or 1, len(features))), np.zeros(member.n_classes or 1)
+        weight = np.zeros((member.n_classes or 1, len(features)))
+        bias = np.zeros(member.n_classes or 1)
         if not member.n_classes:
             weight[0], bias[0] = _ridge(X, y, weights)
         elif len(present := np.unique(y)) > 1:
@@ -122,9 +131,12 @@ def _ridge(X: Any, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray | flo
 def _solved(solver: Any, X: Any, y: np.ndarray, weights: np.ndarray, reach: float) -> tuple[np.ndarray, Any]:
     """Return the coefficients and intercepts for `X`. Columns with a value beyond `reach` are solved standardised."""
     largest = abs(X).max(0).toarray().ravel() if sparse.issparse(X) else np.abs(X).max(0)
-    wild, shift, spread = largest > reach, np.zeros_like(largest), np.ones_like(largest)
+    wild = largest > reach
+    shift = np.zeros_like(largest)
+    spread = np.ones_like(largest)
     scaler = StandardScaler(with_mean=False).fit(X / np.maximum(largest, 1.0), sample_weight=weights)
-    shift[wild], spread[wild] = (scaler.mean_ * largest)[wild], (scaler.scale_ * largest)[wild]
+    shift[wild] = (scaler.mean_ * largest)[wild]
+    spread[wild] = (scaler.scale_ * largest)[wild]
     if sparse.issparse(X):
         shift *= np.abs(shift) > spread  # which leaves a column of mostly zeros as sparse as it is
     solver.fit((X - (in_every_row(shift, len(y)) if sparse.issparse(X) else shift)) / spread, y, weights)

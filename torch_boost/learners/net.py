@@ -81,9 +81,13 @@ class NetLearner(Learner):
         return ModelList.of([member.net for member in members])
 
     def _member(self, data: Data, batch: Batch) -> _Member:
-        X, seed, masses = data.rows.values, int(batch.seeds), batch.masses()[0]
-        inputs, shares = self._inputs(data, batch.features[0]), masses / masses.sum()
-        scaling, y = self._scaling(data, inputs, shares), batch.y[0]
+        X = data.rows.values
+        seed = int(batch.seeds)
+        masses = batch.masses()[0]
+        inputs = self._inputs(data, batch.features[0])
+        shares = masses / masses.sum()
+        scaling = self._scaling(data, inputs, shares)
+        y = batch.y[0]
         target = scaling.new_tensor([1.0, 0.0])
         if not batch.n_classes and self.standardize:
             target[1] = shares @ y
@@ -113,14 +117,17 @@ class NetLearner(Learner):
     def _scaling(self, data: Data, inputs: Inputs, shares: Tensor) -> Tensor:
         """Return `Net.scaling`, from the member's own rows."""
         scaling = shares.new_tensor([[0.0], [0.0], [1.0]]).repeat(1, len(inputs.columns))
-        rows, plain = shares.nonzero()[:, 0], inputs.category.isnan().nonzero()[:, 0]
+        rows = shares.nonzero()[:, 0]
+        plain = inputs.category.isnan().nonzero()[:, 0]
         for part, block in column_blocks(data.rows.values, rows, inputs.columns[plain]):
-            places, X = plain[part], block.double()
+            places = plain[part]
+            X = block.double()
             refuse_infinity(X, inputs.columns[places], data.schema.names)
             mean = (shares[rows] @ X.nan_to_num() / (shares[rows] @ (X == X).double())).nan_to_num()
             scaling[0, places] = mean
             if self.standardize:
-                scaling[1, places], scaling[2, places] = mean, _spread((X - mean).nan_to_num(), shares[rows], mean)
+                scaling[1, places] = mean
+                scaling[2, places] = _spread((X - mean).nan_to_num(), shares[rows], mean)
         return scaling
 
     def _train(self, X: Matrix, stack: list[_Member], together: bool) -> Iterator[None]:
@@ -128,10 +135,12 @@ class NetLearner(Learner):
         runner = Vmapped(networks) if together else Unbatched(networks[0])
         optimizer = torch.optim.AdamW(runner.parameters, float(self.lr), weight_decay=self.weight_decay, fused=True)
         rows, y, weights = (torch.stack(column) for column in list(zip(*stack, strict=True))[2:])
-        weights, is_class = weights.to(network_dtype(networks[0])), stack[0].net.n_classes > 0
+        weights = weights.to(network_dtype(networks[0]))
+        is_class = stack[0].net.n_classes > 0
         shufflers = [torch.Generator().manual_seed(member.seed) for member in stack]
         # Nearly equal batches: a last one of a single row would break batch normalisation.
-        n_rows, n_steps = rows.shape[1], -(-rows.shape[1] // self.batch_size)
+        n_rows = rows.shape[1]
+        n_steps = -(-rows.shape[1] // self.batch_size)
         ends = [n_rows * step // n_steps for step in range(n_steps + 1)]
         ahead = max(1, GATHERED_CELLS // (len(stack) * ends[1] * max(X.shape[1], stack[0].net.scaling.shape[1])))
         for epoch in range(self.epochs):
@@ -139,7 +148,8 @@ class NetLearner(Learner):
             with seeded(epoch if together else stack[0].seed + epoch, X.device), torch.enable_grad():
                 for first in range(0, n_steps, ahead):
                     cuts = ends[first : first + ahead + 1]
-                    chosen, sizes = order[:, cuts[0] : cuts[-1]], torch.tensor(cuts, device="cpu").diff().tolist()
+                    chosen = order[:, cuts[0] : cuts[-1]]
+                    sizes = torch.tensor(cuts, device="cpu").diff().tolist()
                     parts = (_inputs(X, stack, rows.gather(1, chosen)), y.gather(1, chosen), weights.gather(1, chosen))
                     for inputs, wanted, weight in zip(*(part.split(sizes, 1) for part in parts), strict=True):
                         optimizer.zero_grad()
@@ -157,7 +167,8 @@ class NetLearner(Learner):
 
 def _inputs(X: Matrix, stack: list[_Member], rows: Tensor) -> Tensor:
     """Return what the members' networks read [members, rows, inputs] for `rows` [members, rows]."""
-    nets, values = [member.net for member in stack], dense(X, rows.flatten()).unflatten(0, rows.shape).double()
+    nets = [member.net for member in stack]
+    values = dense(X, rows.flatten()).unflatten(0, rows.shape).double()
     columns, category = (torch.stack([net.inputs.get_buffer(name) for net in nets]) for name in ("columns", "category"))
     if columns.shape[1] != X.shape[1] or not category.isnan().all():
         values = torch.stack([net.inputs(own) for net, own in zip(nets, values, strict=True)])

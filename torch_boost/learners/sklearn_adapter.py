@@ -62,9 +62,11 @@ class SklearnLearner(Learner):
         return SklearnAdapter(fitted, data.schema, features, places, method, original)
 
     def _fit_one(self, data: Data, member: Batch) -> Model:
-        seed, features = int(member.seeds), member.features[0].clone()
+        seed = int(member.seeds)
+        features = member.features[0].clone()
         drawn, weights = self._sample(member, seed)
-        rows, y = data.rows[drawn], member.y[0].cpu()[drawn].numpy()
+        rows = data.rows[drawn]
+        y = member.y[0].cpu()[drawn].numpy()
         if member.n_classes and (y == y[0]).all():  # which many estimators refuse
             shares = torch.arange(member.n_classes, device=data.device) == int(y[0])
             return Constant(shares.double(), data.n_features)
@@ -82,7 +84,8 @@ class SklearnLearner(Learner):
                 except Exception as error:  # code that expects another container can raise anything
                     what = {"codes": "the labels as 0, 1, 2 and so on", "vector": "y as a NumPy vector"}
                     refusals.append((what.get(labels.form, "X converted"), error))
-        refusal, told = refusals[0][1], {str(refusals[0][1])}
+        refusal = refusals[0][1]
+        told = {str(refusals[0][1])}
         for form, other in refusals:
             if str(other) not in told:
                 told.add(str(other))
@@ -121,7 +124,8 @@ def tried_on(model: SklearnAdapter, rows: Rows) -> SklearnAdapter:
 def _forms_of_target(member: Batch, rows: np.ndarray, y: np.ndarray) -> Iterator[_Labels]:
     """Yield the distinct forms of the target of these `rows`, whose values or places among the classes are `y`."""
     vector = member.classes[y] if member.n_classes else y
-    places, given = {label: place for place, label in enumerate(member.classes.tolist())}, member.given_y
+    places = {label: place for place, label in enumerate(member.classes.tolist())}
+    given = member.given_y
     if given is not None and not (isinstance(given, np.ndarray) and (given.ndim, given.dtype) == (1, vector.dtype)):
         yield _Labels("given", take_rows(given, rows), places)
     yield _Labels("vector", vector, places)

@@ -65,7 +65,8 @@ class BoostedStumps:
     leaves_are_classes = False
 
     def __init__(self, data: Data, problem: Problem, log_weights: Tensor, labels: Tensor) -> None:
-        self._data, self._n_members = data, len(labels)
+        self._data = data
+        self._n_members = len(labels)
         self._weights = data.backend(problem.n_classes).boost(problem, log_weights, labels)
         self.xp = self._weights.xp
 

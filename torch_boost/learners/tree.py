@@ -137,7 +137,8 @@ class TreeLearner(Learner):
     def model(self, data: Data, grown: Sequence[TreeArrays], n_members: int = 1) -> Trees:
         """Return the trees as one module."""
         where, set_sizes, sets, weight, value = map(torch.cat, zip(*(tree[:-1] for tree in grown), strict=True))
-        is_split, sizes = where[:, FEATURE] >= 0, where.new_tensor([len(tree.where) // 2 for tree in grown])
+        is_split = where[:, FEATURE] >= 0
+        sizes = where.new_tensor([len(tree.where) // 2 for tree in grown])
         gains = self._gains(*(part.cpu() for part in (is_split, sizes, weight, value))).to(data.device)
         splits = data.splits(where[is_split], set_sizes[is_split], sets, self.max_bins)
         return Trees(splits, is_split, sizes.view(-1, n_members), gains, weight[~is_split], value[~is_split])

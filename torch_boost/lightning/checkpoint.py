@@ -12,7 +12,8 @@ from torch_boost.estimators.base import Estimator, is_fitted
 from torch_boost.estimators.storage import argument_state, estimator_from_state, estimator_state
 from torch_boost.models import file
 
-FORMAT, VERSION = "torch_boost.lightning", 1
+FORMAT = "torch_boost.lightning"
+VERSION = 1
 # These say how a model is reached, or how far it goes, so a resumed run may change them.
 FREE_TO_CHANGE = ("backend", "device", "distributed", "memory_budget", "n_jobs", "verbose", "warm_start")
 

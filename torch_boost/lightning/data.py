@@ -82,10 +82,19 @@ class TableData(LightningDataModule):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.train, self.validation, self.test, self.groups = train, validation, test, groups
-        self.target, self.weight, self.read_options = target, weight, read_options
-        self.ignore, self.categorical = _names(ignore), _names(categorical)
-        self.n_rows, self.n_features, self.sharded, self.seed = n_rows, n_features, sharded, seed
+        self.train = train
+        self.validation = validation
+        self.test = test
+        self.groups = groups
+        self.target = target
+        self.weight = weight
+        self.read_options = read_options
+        self.ignore = _names(ignore)
+        self.categorical = _names(categorical)
+        self.n_rows = n_rows
+        self.n_features = n_features
+        self.sharded = sharded
+        self.seed = seed
         self.stratify = stratify
         self.parts: dict[str, Part] = {}  # after `setup`, this rank's rows of "train", "validation" and "test"
         self._loaded_for: object = None
@@ -175,10 +184,12 @@ class TableData(LightningDataModule):
         self, files: list[Any], held_out: dict[str, float], rank: Rank, regression: bool | None
     ) -> ColumnsByFile:
         if len(files) >= rank.n_ranks:  # whole files are dealt out
-            files, rank = rank.shard(files), Rank()
+            files = rank.shard(files)
+            rank = Rank()
         elif len(files) > 1:
             raise ValueError(f"{len(files)} files cannot be dealt to {rank.n_ranks} ranks. Give one, or one for each.")
-        pieces, columns = [], []
+        pieces = []
+        columns = []
         for path in files:
             whole, found = self._read(path, regression)
             pieces.append(split(whole, held_out, self.seed, rank, self.stratify))
@@ -190,7 +201,8 @@ class TableData(LightningDataModule):
         if not os.path.exists(path):
             known = listing([*BUNDLED, *GENERATED])
             raise FileNotFoundError(f"There is no file '{path}'. The tables that need no file are {known}.")
-        groups, weight = _names(self.groups), None if self.weight is None else str(self.weight)
+        groups = _names(self.groups)
+        weight = None if self.weight is None else str(self.weight)
         roles: dict[str, Any] = {"ignore": self.ignore + groups, "categorical": self.categorical, "weight": weight}
         table = read_training_table(path, self.target, self.read_options, regression=regression, **roles)
         grouping = table.file.read({groups[0]: Kind.TEXT}).iloc[:, 0] if groups else None

@@ -54,7 +54,8 @@ class Fitting:
     """Drives the estimator's own `Training`. What cannot be resumed is done in one step."""
 
     def __init__(self, estimator: Estimator, parts: dict[str, Part], arguments: dict[str, Any]) -> None:
-        train, extra = parts["train"], dict[str, Any]()
+        train = parts["train"]
+        extra = dict[str, Any]()
         if getattr(estimator, "early_stopping_rounds", None) is not None:
             if "validation" in parts:
                 extra["eval_set"] = parts["validation"][:2]
@@ -64,15 +65,19 @@ class Fitting:
             extra["groups"] = train.groups
         if hasattr(estimator, "memory_budget") and estimator.memory_budget is None and "validation" in parts:
             extra["most_at_once"] = max(LEAST_BATCH, -(-estimator.n_estimators // LEAST_STEPS))
-        self._estimator, self._arguments = estimator, arguments
+        self._estimator = estimator
+        self._arguments = arguments
         with working(estimator, arguments):
             self.training = begin_training(estimator, train.X, train.y, train.weights, **extra)
-        self.n_done, self._is_published = 0, True
+        self.n_done = 0
+        self._is_published = True
         self.has_stepped = self.is_finished = False
 
     def step(self) -> None:
         """Do one round or chunk, and finish if it was the last."""
-        training, self.has_stepped, self._is_published = self.training, True, False
+        training = self.training
+        self.has_stepped = True
+        self._is_published = False
         with working(self._estimator, self._arguments):
             for n_units in training.steps:
                 self.n_done += n_units

@@ -33,7 +33,8 @@ def measured(estimator: Any, batches: Sequence[Predicted], scorers: Sequence[str
     """Return the everyday measures of all the `batches`, and what the named `scorers` give."""
     if not batches:
         return {}
-    (scores, truth), classes = map(torch.cat, zip(*batches, strict=True)), fitted(estimator).classes
+    (scores, truth) = map(torch.cat, zip(*batches, strict=True))
+    classes = fitted(estimator).classes
     known = (truth >= 0).double() if len(classes) else scores.new_ones(len(truth))
     found = measure_scores(estimator, scores, truth)
     return found | {name: Scorer(truth, known, classes, name)(scores) for name in scorers if name not in found}

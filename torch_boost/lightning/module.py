@@ -75,7 +75,8 @@ class EnsembleModule(LightningModule):
                 "Those of other libraries can be its members."
             )
         self.estimator: Any = estimator
-        self.log_train_error, self.keep_best_round = log_train_error, keep_best_round
+        self.log_train_error = log_train_error
+        self.keep_best_round = keep_best_round
         self.scorers = scorer_names(scorers)
         # Lightning counts steps through an optimizer, and DDP refuses a module without a parameter. This one is idle.
         self.idle = nn.Parameter(torch.zeros((), device="cpu"))
@@ -125,7 +126,9 @@ class EnsembleModule(LightningModule):
         """There is no gradient to take."""
 
     def on_fit_start(self) -> None:
-        estimator, trainer, parts = self.estimator, self.trainer, self._data().parts
+        estimator = self.estimator
+        trainer = self.trainer
+        parts = self._data().parts
         if estimator is None:
             raise ValueError("There is nothing to fit. Pass an estimator to EnsembleModule.")
         check_ranks(estimator, trainer.world_size)
@@ -153,7 +156,8 @@ class EnsembleModule(LightningModule):
             arguments: dict[str, Any] = {"device": self._device_for_work()}
             arguments |= {"warm_start": True} if goes_on and hasattr(estimator, "warm_start") else {}
             arguments |= {"distributed": trainer.world_size > 1} if hasattr(estimator, "distributed") else {}
-            self.fitting, self._progress["finished_at"] = Fitting(estimator, parts, arguments), None
+            self.fitting = Fitting(estimator, parts, arguments)
+            self._progress["finished_at"] = None
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
         if self.fitting is not None and not self.fitting.is_finished:
@@ -166,7 +170,8 @@ class EnsembleModule(LightningModule):
         self.fitting.step()
         trainer, every = self.trainer, self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         if self.fitting.is_finished:
-            trainer.should_stop, self._progress["finished_at"] = True, self.most_steps
+            trainer.should_stop = True
+            self._progress["finished_at"] = self.most_steps
         if trainer.should_stop or (every and (trainer.global_step + 1) % every == 0):
             self._log(self._training_metrics())
         return self.idle
@@ -222,7 +227,8 @@ class EnsembleModule(LightningModule):
             arguments = self.estimator.get_params(deep=False)
             vars(self.estimator).clear()
             vars(self.estimator).update({**(vars(saved) if saved else {}), **arguments})
-        self.fitting, self._progress = None, {name: state.get(name) for name in self._progress}
+        self.fitting = None
+        self._progress = {name: state.get(name) for name in self._progress}
 
     def _heed_early_stopping(self, fitting: Fitting) -> None:
         """A run that `EarlyStopping` has ended is complete, unlike one that is out of time: resuming adds nothing."""
@@ -278,14 +284,16 @@ class EnsembleModule(LightningModule):
 
     def _recorded(self, prefix: str, batches: Sequence[Predicted]) -> dict[str, float]:
         measures = measured(self.estimator, batches, self._all_scorers())
-        found, scores = {f"{prefix}_{name}": value for name, value in measures.items()}, self._progress["scores"]
+        found = {f"{prefix}_{name}": value for name, value in measures.items()}
+        scores = self._progress["scores"]
         if found:
             size = model_size(self.estimator)
             scores[size] = {**scores.get(size, {}), **found}
         return found
 
     def _log_batches(self, prefix: str) -> None:
-        batches, self._batches = self._batches, ()
+        batches = self._batches
+        self._batches = ()
         self._log(self._recorded(prefix, batches))
 
     def _log(self, metrics: dict[str, float], logger: bool | None = None) -> None:

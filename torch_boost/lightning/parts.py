@@ -62,7 +62,8 @@ def _split_ranges(count: int, held_out: dict[str, float], unit: str = "rows") ->
         raise ValueError(f"Holding out {' and '.join(held_out)} leaves none of the {count:,} {unit} to train on.")
     ranges = {"train": range(start)}
     for name, size in sizes.items():
-        ranges[name], start = range(start, start + size), start + size
+        ranges[name] = range(start, start + size)
+        start = start + size
     return ranges
 
 
@@ -71,9 +72,11 @@ def split(whole: Part, held_out: dict[str, float], seed: int, rank: Rank, strati
     if not held_out:
         return {"train": rank.shard_part(whole)}
     if whole.groups is None:
-        unit, groups = "rows", np.arange(whole.n_rows)
+        unit = "rows"
+        groups = np.arange(whole.n_rows)
     else:
-        unit, (groups, _) = "groups", pd.factorize(pd.Series(whole.groups.tolist()), use_na_sentinel=False)
+        unit = "groups"
+        (groups, _) = pd.factorize(pd.Series(whole.groups.tolist()), use_na_sentinel=False)
     n_groups = int(groups.max()) + 1
     shuffled = np.random.RandomState(seed).permutation(n_groups)[groups]  # a stream that NumPy promises to keep
     if stratify:  # each class is spread evenly over the order, so that any range of it has its share
@@ -126,7 +129,8 @@ def generated(
 ) -> dict[str, Part]:
     """Return a rank's shard of each part of one of `GENERATED`. Only the blocks that it touches are made."""
     make, usual, _ = GENERATED[name]
-    n_rows, n_features = n_rows or GENERATED_ROWS, n_features or usual
+    n_rows = n_rows or GENERATED_ROWS
+    n_features = n_features or usual
     shards = {part: rank.shard(rows) for part, rows in _split_ranges(n_rows, held_out).items()}
     check_memory("Generating the table", 8 * n_features * sum(map(len, shards.values())))
     pieces: dict[str, list[Part]] = {part: [] for part in shards}

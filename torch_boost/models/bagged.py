@@ -68,7 +68,8 @@ class BaggedModel(Model, kind="bagged"):
 
     def __init__(self, members: Ensemble, hard: bool, draws: Sequence[Draws]) -> None:
         super().__init__()
-        self.members, self.draws = members, list(draws)
+        self.members = members
+        self.draws = list(draws)
         self.whole_votes = members.hardened() if hard else None
 
     @property
@@ -81,7 +82,8 @@ class BaggedModel(Model, kind="bagged"):
         return self.members.n_outputs
 
     def scores(self, X: Input) -> Tensor:
-        n_members, total = self.members.shape[0], self.ensemble.scores(X)
+        n_members = self.members.shape[0]
+        total = self.ensemble.scores(X)
         if not torch.compiler.is_compiling() and total.isinf().any():  # the mean may yet fit
             return sum((outputs / n_members for outputs in self.ensemble.round_outputs(X)), torch.zeros_like(total))
         return total / total.new_full((), n_members)  # CUDA would multiply by a plain number's rounded reciprocal
@@ -107,12 +109,14 @@ class BaggedModel(Model, kind="bagged"):
         return [self.members]
 
     def state(self) -> dict[str, Any]:
-        hard, draws = self.whole_votes is not None, [vars(draws) for draws in self.draws]
+        hard = self.whole_votes is not None
+        draws = [vars(draws) for draws in self.draws]
         return {"kind": self.kind, "members": self.members.state(), "hard": hard, "draws": draws}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "BaggedModel":
-        members, draws = Ensemble.from_state(state["members"]), [Draws.from_state(part) for part in state["draws"]]
+        members = Ensemble.from_state(state["members"])
+        draws = [Draws.from_state(part) for part in state["draws"]]
         n_members = sum(len(part.seeds) for part in draws)
         require(n_members and members.shape[0] == n_members, "members and draws differ in number")
         require(members.shape[1] in (1, members.n_outputs), "a member has several outputs for one target")

@@ -31,8 +31,11 @@ class Blend(Model, kind="blend"):
         self, members: dict[str, Model], combiner: Combiner, hard: bool = False, out_of_fold: OutOfFold | None = None
     ) -> None:
         super().__init__()
-        self.names, self.members = list(members), nn.ModuleList(members.values())
-        self.combiner, self.hard, self.out_of_fold = combiner, hard, out_of_fold
+        self.names = list(members)
+        self.members = nn.ModuleList(members.values())
+        self.combiner = combiner
+        self.hard = hard
+        self.out_of_fold = out_of_fold
 
     @property
     def n_outputs(self) -> int:
@@ -61,7 +64,8 @@ class Blend(Model, kind="blend"):
     def uniform_members(self) -> ModelList | None:
         if not isinstance(self.combiner, WeightedSum):
             return None
-        weights, members = self.combiner.weights, ModelList.of(self.readers())
+        weights = self.combiner.weights
+        members = ModelList.of(self.readers())
         if not (weights == weights[0]).all() or not (self.combiner.mean or abs(weights.sum() - 1) < 1e-12):
             return None
         return members.hardened() if self.hard else members
@@ -69,7 +73,8 @@ class Blend(Model, kind="blend"):
     def additive_terms(self) -> Trees | None:
         if self.hard or not isinstance(self.combiner, WeightedSum):
             return None
-        used, weights = list(self.combiner.uses(len(self.members))), self.combiner.weights
+        used = list(self.combiner.uses(len(self.members)))
+        weights = self.combiner.weights
         shares = weights / weights.sum() if self.combiner.mean else weights
         return summed_terms([self.readers()[member] for member in used], shares[used].tolist())
 
@@ -97,7 +102,8 @@ class Blend(Model, kind="blend"):
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "Blend":
-        names, models = state["names"], [Model.from_state(member) for member in state["members"]]
+        names = state["names"]
+        models = [Model.from_state(member) for member in state["members"]]
         require(all(isinstance(name, str) for name in names), "a member's name is not text")
         require(len(set(names)) == len(names) == len(models), "names and members differ in number")
         require(len({model.n_outputs for model in models}) == 1, "the members differ in their outputs")

@@ -26,7 +26,10 @@ class Boosted(Model):
         """`variant` is the algorithm or the loss."""
         super().__init__()
         require(isinstance(variant, str) and stop_reason in STOP_REASONS, "boosting's variant or stop is unknown")
-        self.history, self.ensemble, self.variant, self.stop_reason = history, history.ensemble, variant, stop_reason
+        self.history = history
+        self.ensemble = history.ensemble
+        self.variant = variant
+        self.stop_reason = stop_reason
 
     def link(self, raw: Tensor) -> Tensor:
         """Return the scores [rows, outputs] that a raw score stands for."""
@@ -119,9 +122,11 @@ class BoostedClasses(Boosted, kind="boosted_classes"):
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "BoostedClasses":
-        history, live = AdaBoostHistory.from_state(state["history"]), state["live"]
+        history = AdaBoostHistory.from_state(state["history"])
+        live = state["live"]
         require_tensor(live, "live", torch.bool, None)
-        n_votes, n_members = len(live) if len(live) > 2 else 1, history.ensemble.shape[1]
+        n_votes = len(live) if len(live) > 2 else 1
+        n_members = history.ensemble.shape[1]
         fits = history.ensemble.n_outputs == n_votes and n_members in (1, n_votes)
         n_classes = 2 if n_members > 1 else max(2, len(live))
         require(
@@ -191,7 +196,9 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
     ) -> None:
         """`n_classes` is 0 for regression. The last two are None under any loss but their own."""
         super().__init__(history, variant, stop_reason)
-        self.n_classes, self.quantile, self.tweedie_power = n_classes, quantile, tweedie_power
+        self.n_classes = n_classes
+        self.quantile = quantile
+        self.tweedie_power = tweedie_power
 
     @property
     def n_outputs(self) -> int:
@@ -237,8 +244,11 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "GradientBoosted":
-        history, n_classes = GradientHistory.from_state(state["history"]), int(state["n_classes"])
-        trees, quantile, power = history.ensemble, state.get("quantile"), state.get("tweedie_power")
+        history = GradientHistory.from_state(state["history"])
+        n_classes = int(state["n_classes"])
+        trees = history.ensemble
+        quantile = state.get("quantile")
+        power = state.get("tweedie_power")
         require(isinstance(trees, Trees) and len(history), "gradient boosting needs a round of trees")
         n_outputs = trees.shape[1] if not n_classes else n_classes if n_classes > 2 else 1
         require(n_classes >= 0 and trees.shape[1] == trees.n_outputs == n_outputs, "the classes do not match the trees")

@@ -45,7 +45,8 @@ class WeightedSum(Combiner):
     def __init__(self, weights: Tensor, mean: bool) -> None:
         super().__init__()
         self.register_buffer("weights", weights)
-        self.mean, self._used = mean, _nonzero(weights)
+        self.mean = mean
+        self._used = _nonzero(weights)
 
     def uses(self, n_members: int) -> Sequence[int]:
         return self._used
@@ -88,7 +89,9 @@ class Gate(Combiner):
 
     def __init__(self, features: FiniteInputs, scaling: Tensor, hidden: nn.Linear, last: nn.Linear) -> None:
         super().__init__()
-        self.features, self.hidden, self.last = features, hidden, last
+        self.features = features
+        self.hidden = hidden
+        self.last = last
         self.register_buffer("scaling", scaling)
         self.row_width = 4 * len(features) + 2 * len(hidden.bias)
 
@@ -132,7 +135,9 @@ class Stacker(Combiner):
 
     def __init__(self, final: Model, passthrough: bool) -> None:
         super().__init__()
-        self.final, self.passthrough, self.row_width = final, passthrough, final.row_width
+        self.final = final
+        self.passthrough = passthrough
+        self.row_width = final.row_width
 
     def forward(self, outputs: Sequence[Tensor], X: Input) -> Tensor:
         values = stacked(outputs, X if self.passthrough else None)
@@ -174,11 +179,13 @@ def stacked(outputs: Sequence[Tensor], X: Input | None) -> Matrix:
 
 def passed_through(values: Matrix, X: Rows) -> Rows:
     """Return the `stacked` values as rows. If `X` has names, an outside estimator can read its columns as given."""
-    n_own, names = values.shape[1] - X.shape[1], X.schema.names
+    n_own = values.shape[1] - X.shape[1]
+    names = X.schema.names
     rows = Rows(values, Schema([*[None] * n_own, *X.schema.categories]), values.device, values)
     if not names or not all(isinstance(name, str) for name in names):
         return rows
-    given, prefix = X.as_given(torch.arange(len(names), device="cpu")), "output_"
+    given = X.as_given(torch.arange(len(names), device="cpu"))
+    prefix = "output_"
     if not isinstance(given, pd.DataFrame):
         given = pd.DataFrame(dense(values)[:, n_own:].numpy(force=True), columns=names)
     while any(str(name).startswith(prefix) for name in names):

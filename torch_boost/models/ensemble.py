@@ -137,7 +137,8 @@ class ModelList(Ensemble, kind="model_list"):
         return torch.stack(list(self.round_outputs(X)), 1)
 
     def round_outputs(self, X: Input) -> Iterator[Tensor]:
-        (n_rounds, n_members), models = self.shape, self.singles()
+        (n_rounds, n_members) = self.shape
+        models = self.singles()
         for round_ in range(n_rounds):
             own = models[round_ * n_members : (round_ + 1) * n_members]
             if self.leaf_values.shape[2]:
@@ -204,7 +205,8 @@ class ModelList(Ensemble, kind="model_list"):
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
-        models, count = self.singles(), self.leaf_values.shape[:2].numel()
+        models = self.singles()
+        count = self.leaf_values.shape[:2].numel()
         if models and len(models) != count:  # boosting decides its own length, so two fits need not agree
             self.models = nn.ModuleList(models[:count] + [copy.deepcopy(models[-1]) for _ in range(len(models), count)])
 

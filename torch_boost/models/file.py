@@ -15,7 +15,8 @@ from torch_boost import compat
 from torch_boost.data.table import Schema
 from torch_boost.io.atomic import FilePath, replacing
 
-FORMAT, VERSION = "torch_boost", 3
+FORMAT = "torch_boost"
+VERSION = 3
 # What reading a damaged state can raise.
 DAMAGE = (AttributeError, IndexError, KeyError, OverflowError, RuntimeError, TypeError, ValueError)
 

@@ -35,7 +35,8 @@ class Inputs(FittedModule):
 
     def kept_sparse(self, X: SparseMatrix) -> SparseMatrix:
         """Return what `forward` does, without the inputs that an absent cell leaves at zero."""
-        cells, device = X.double().csr[:, self.columns.cpu().numpy()], self.columns.device
+        cells = X.double().csr[:, self.columns.cpu().numpy()]
+        device = self.columns.device
         absent = self._of_cells(torch.zeros_like(self.category), slice(None)).cpu().numpy()  # 1 for the category 0
         stored = self._of_cells(torch.from_numpy(cells.data).to(device), torch.from_numpy(cells.indices).to(device))
         cells.data = stored.cpu().numpy() - absent[cells.indices]
@@ -71,7 +72,8 @@ class FiniteInputs(Inputs):
         return len(self.columns)
 
     def _of_cells(self, cells: Tensor, inputs: slice | Tensor) -> Tensor:
-        X, fillers = super()._of_cells(cells, inputs), self.fillers[:, inputs]
+        X = super()._of_cells(cells, inputs)
+        fillers = self.fillers[:, inputs]
         finite = torch.where(X.isinf(), torch.where(X < 0, fillers[1], fillers[2]), X)
         return torch.where(X == X, finite, fillers[0])
 
@@ -94,7 +96,8 @@ def layer_from_state(state: dict[str, Any], n_inputs: int) -> nn.Linear:
     require(weight.numel() and weight.abs().max() < 1e150, "a layer is empty, or its weights would overflow")
     layer = linear_layer(weight, require_numbers(state["bias"], "bias", len(weight)))
     if isinstance(weight, nn.Parameter):  # from a pickle, where it may be trainable, and known to an optimizer
-        layer.weight, layer.bias = weight, state["bias"]
+        layer.weight = weight
+        layer.bias = state["bias"]
     return layer
 
 
@@ -105,7 +108,8 @@ class Linear(Model, kind="linear"):
 
     def __init__(self, features: FiniteInputs, layer: nn.Linear, live: Tensor) -> None:
         super().__init__()
-        self.features, self.layer = features, layer
+        self.features = features
+        self.layer = layer
         self.register_buffer("live", live)
 
     @property
@@ -141,7 +145,8 @@ class Linear(Model, kind="linear"):
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "Linear":
-        features, live = FiniteInputs.from_state(state), state["live"]
+        features = FiniteInputs.from_state(state)
+        live = state["live"]
         layer = layer_from_state(state, len(features))
         require_tensor(live, "live", torch.bool, None)
         require(len(layer.bias) == max(1, len(live)) and live.any() == bool(len(live)), "the classes do not match")

@@ -21,7 +21,8 @@ def running_medians(values: Tensor, votes: Tensor, first: int = 0) -> Iterator[T
 
     Each row is sorted once. A tree of sums over its sorted places takes a vote, and finds the half, in few steps.
     """
-    (n_rows, n_rounds), rows = values.shape, torch.arange(len(values), device=values.device)
+    (n_rows, n_rounds) = values.shape
+    rows = torch.arange(len(values), device=values.device)
     ascending, order = values.sort(1)
     places = torch.empty_like(order).scatter_(1, order, torch.arange(n_rounds, device=order.device).expand_as(order))
     widths = [FAN_OUT**level for level in range(n_rounds.bit_length()) if FAN_OUT**level < max(n_rounds, 2)]
@@ -34,13 +35,15 @@ def running_medians(values: Tensor, votes: Tensor, first: int = 0) -> Iterator[T
     add(slice(first))
     for last, total in enumerate(votes.cumsum(0)[first:], first):
         add(slice(last, last + 1))
-        place, wanted = torch.zeros_like(rows), (total / 2).expand(n_rows)
+        place = torch.zeros_like(rows)
+        wanted = (total / 2).expand(n_rows)
         for sums in levels.values():
             children = sums[rows, place.clamp(max=sums.shape[1] - 1)]
             below = children.cumsum(1)
             child = (below[:, :-1] < wanted[:, None]).sum(1)
             own = children[rows, child]
-            place, wanted = place * FAN_OUT + child, wanted - (below[rows, child] - own)
+            place = place * FAN_OUT + child
+            wanted = wanted - (below[rows, child] - own)
         medians = ascending[rows, place.clamp(max=n_rounds - 1), None]
         tied = torch.minimum(wanted, own - wanted) <= NEAR_TIE * total
         medians[tied] = weighted_median(values[tied, : last + 1], votes[: last + 1])

@@ -36,7 +36,9 @@ class Net(NetworkModel, kind="net"):
     ) -> None:
         """`about` has the number of features and of classes, which is 0 for regression."""
         super().__init__()
-        self.network, self.inputs, (self.n_features, self.n_classes) = network.eval(), inputs, about
+        self.network = network.eval()
+        self.inputs = inputs
+        (self.n_features, self.n_classes) = about
         self.register_buffer("scaling", scaling)
         self.register_buffer("target", target)
 
@@ -49,7 +51,8 @@ class Net(NetworkModel, kind="net"):
         return ACTIVATIONS + self.scaling.shape[1]
 
     def scores(self, X: Input) -> Tensor:
-        names, X = X.schema.names if isinstance(X, Rows) else None, numeric(X)
+        names = X.schema.names if isinstance(X, Rows) else None
+        X = numeric(X)
         if X.ndim != 2 or X.shape[1] != self.n_features:
             raise ValueError(f"X must have the shape [rows, {self.n_features}], not {list(X.shape)}.")
         inputs = self.inputs(X)
@@ -74,8 +77,11 @@ class Net(NetworkModel, kind="net"):
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
-        inputs, network = Inputs.from_state(state), state["network"]
-        n_inputs, n_features, n_classes = len(inputs.columns), int(state["n_features"]), int(state["n_classes"])
+        inputs = Inputs.from_state(state)
+        network = state["network"]
+        n_inputs = len(inputs.columns)
+        n_features = int(state["n_features"])
+        n_classes = int(state["n_classes"])
         inputs.check_columns(n_features)
         require(n_classes >= 0, "the number of classes is negative")
         scaling = require_numbers(state["scaling"], "scaling", 3, n_inputs)
@@ -98,15 +104,19 @@ def _default_layers(network: nn.Module) -> dict[str, Any] | None:
 
 def _default_network(layers: dict[str, Any], n_inputs: int, n_outputs: int) -> nn.Module:
     """Check and rebuild the network of `_default_layers`."""
-    dtype, n_hidden, built = layers["hidden"]["weight"].dtype, len(layers["hidden"]["weight"]), []
+    dtype = layers["hidden"]["weight"].dtype
+    n_hidden = len(layers["hidden"]["weight"])
+    built = []
     require(dtype in (torch.float32, torch.float64), "a layer has the wrong type")
     for name, shape in (("hidden", (n_hidden, n_inputs)), ("last", (n_outputs, n_hidden))):
-        weight, bias = layers[name]["weight"], layers[name]["bias"]
+        weight = layers[name]["weight"]
+        bias = layers[name]["bias"]
         require_tensor(weight, "weight", dtype, *shape)
         require_tensor(bias, "bias", dtype, shape[0])
         built.append(layer := linear_layer(weight, bias).requires_grad_())
         if isinstance(weight, nn.Parameter):  # from a pickle, where it may be frozen, or known to an optimizer
-            layer.weight, layer.bias = weight, bias
+            layer.weight = weight
+            layer.bias = bias
     return nn.Sequential(built[0], nn.ReLU(), built[1])
 
 

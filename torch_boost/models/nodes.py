@@ -25,8 +25,10 @@ class Nodes(NamedTuple):
     @classmethod
     def of(cls, trees: Trees, covers: Tensor) -> "Nodes":
         """Link the nodes of `trees`, whose leaves have these `covers`."""
-        is_split, n_nodes = trees.is_split, 2 * trees.sizes.flatten() + 1
-        tree, split = torch.repeat_interleave(n_nodes), is_split.cumsum(0) - 1
+        is_split = trees.is_split
+        n_nodes = 2 * trees.sizes.flatten() + 1
+        tree = torch.repeat_interleave(n_nodes)
+        split = is_split.cumsum(0) - 1
         parent = torch.arange(len(tree), device=tree.device)
         left = torch.where(is_split, 2 * split + tree + 1, parent)
         levels = [ragged.starts(n_nodes)]
@@ -34,9 +36,11 @@ class Nodes(NamedTuple):
             levels.append(torch.cat([left[inner], left[inner] + 1]))
             parent[levels[-1]] = inner.repeat(2)
 
-        cover, values = covers.new_zeros(len(tree)), covers.new_zeros((len(tree), trees.leaf_values.shape[1]))
+        cover = covers.new_zeros(len(tree))
+        values = covers.new_zeros((len(tree), trees.leaf_values.shape[1]))
         shares = covers / tree_covers(trees, covers)[tree[~is_split]]
-        cover[~is_split], values[~is_split] = shares.clamp(min=LEAST_COVER), trees.leaf_values
+        cover[~is_split] = shares.clamp(min=LEAST_COVER)
+        values[~is_split] = trees.leaf_values
         for level in reversed(levels[1:]):
             cover.index_add_(0, parent[level], cover[level])
         return cls(tree, parent, left, split, cover, values, levels)

@@ -17,7 +17,8 @@ class Output(Model, kind="output"):
 
     def __init__(self, model: Model, output: str, labels: Tensor) -> None:
         super().__init__()
-        self.model, self.output = model, output
+        self.model = model
+        self.output = output
         self.register_buffer("labels", labels)
 
     @property

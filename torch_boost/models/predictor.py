@@ -17,10 +17,13 @@ from torch_boost.models.splits import Splits
 
 def pack_trees(splits: Splits, is_split: Tensor, sizes: Tensor) -> PackedTrees:
     """Return the kernels' table, on the host, for trees with `sizes` [trees] splits."""
-    splits, sizes = Splits(*(buffer.cpu() for buffer in splits.state_dict().values())), sizes.cpu()
-    inner, feature = is_split.cpu().numpy(), splits.feature.numpy()
+    splits = Splits(*(buffer.cpu() for buffer in splits.state_dict().values()))
+    sizes = sizes.cpu()
+    inner = is_split.cpu().numpy()
+    feature = splits.feature.numpy()
     table = np.empty((len(inner), 2), np.int64)
-    table[:, 0], table[:, 1] = np.arange(len(inner)) << 32, np.array(np.inf).view(np.int64)
+    table[:, 0] = np.arange(len(inner)) << 32
+    table[:, 1] = np.array(np.inf).view(np.int64)
     by_set = splits.n_categories.numpy()[feature] > 0
     child = 2 * np.arange(len(feature)) + np.arange(1, len(sizes) + 1).repeat(sizes.numpy())
     flags = BY_SET * by_set | MISSING_RIGHT * ~splits.missing_left.numpy()
@@ -34,7 +37,8 @@ class DeviceTrees:
     """Packed trees on a device, for the Triton kernel."""
 
     def __init__(self, packed: PackedTrees, device: torch.device) -> None:
-        self.device, self._packed = device, [torch.from_numpy(part).to(device) for part in packed]
+        self.device = device
+        self._packed = [torch.from_numpy(part).to(device) for part in packed]
 
     @staticmethod
     def serve(X: Tensor) -> bool:
@@ -96,7 +100,8 @@ def tabulate(splits: Splits, sides: Tensor) -> Steps:
     flat_sides = sides.cpu().numpy().reshape(n_rounds * n_members, 2, n_outputs)
 
     features = np.unique(lists["feature"])
-    edges, heights = [np.empty(0)], [np.empty((0, n_members * n_outputs))]
+    edges = [np.empty(0)]
+    heights = [np.empty((0, n_members * n_outputs))]
     for feature in features:
         own = np.flatnonzero(lists["feature"] == feature)
         wide = np.zeros((2, len(own), n_members, n_outputs))

@@ -19,7 +19,8 @@ class TreeShap:
     """Explains trees whose leaves have these `covers`. It reads only the `features` that they split on."""
 
     def __init__(self, trees: Trees, covers: Tensor) -> None:
-        self._trees, self._nodes = trees, (nodes := Nodes.of(trees, covers))
+        self._trees = trees
+        self._nodes = (nodes := Nodes.of(trees, covers))
         self.features, self._splits = trees.splits.narrowed()
         feature = torch.zeros_like(nodes.parent).masked_scatter(trees.is_split, self._splits.feature)[nodes.parent]
         self._paths = _paths(nodes, feature, nodes.tree % trees.shape[1])
@@ -31,7 +32,8 @@ class TreeShap:
 
     def __call__(self, X: Input) -> Tensor:
         """Return the values [rows, `features`, outputs]."""
-        trees, paths = self._trees, self._paths
+        trees = self._trees
+        paths = self._paths
         X = self._splits.coded(dense(trees.splits.checked(X), columns=self.features).double().contiguous())
         out = X.new_zeros((len(self.features), trees.shape[1], paths.values.shape[1], len(X)))
         if trees.depth and self.packed is not None:
@@ -50,7 +52,9 @@ class TreeShap:
 
 
 def _paths(nodes: Nodes, feature: Tensor, member: Tensor) -> Paths:
-    parent, earlier, depth = nodes.parent, nodes.parent.clone(), torch.zeros_like(nodes.parent)
+    parent = nodes.parent
+    earlier = nodes.parent.clone()
+    depth = torch.zeros_like(nodes.parent)
     searching = torch.arange(len(parent), device=parent.device)
     while len(searching):
         above = earlier[searching]
@@ -58,7 +62,8 @@ def _paths(nodes: Nodes, feature: Tensor, member: Tensor) -> Paths:
         earlier[searching] = parent[earlier[searching]]
 
     share = nodes.cover / nodes.cover[parent]
-    passing, n_features = share.clone(), torch.zeros_like(depth)
+    passing = share.clone()
+    n_features = torch.zeros_like(depth)
     for number, level in enumerate(nodes.levels[1:], 1):
         depth[level] = number
         passing[level] *= passing[earlier[level]]

@@ -28,8 +28,12 @@ class SklearnAdapter(Model, kind="sklearn_adapter"):
         """
         super().__init__()
         # In a tuple, since an estimator that is also a module must not be moved or cast with ours.
-        self._held, self._schema, self._places, self._method = (estimator,), schema, places, method
-        self._n_outputs, self._original = max(places.values(), default=0) + 1, original
+        self._held = (estimator,)
+        self._schema = schema
+        self._places = places
+        self._method = method
+        self._n_outputs = max(places.values(), default=0) + 1
+        self._original = original
         self.register_buffer("features", features)
 
     @property
@@ -89,7 +93,8 @@ class SklearnAdapter(Model, kind="sklearn_adapter"):
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "SklearnAdapter":
-        places, original = dict(state["places"]), state.get("original", False)
+        places = dict(state["places"])
+        original = state.get("original", False)
         return cls(state["estimator"], schema_from_state(state), state["features"], places, state["method"], original)
 
     def _call(self, method: str, X: Input) -> np.ndarray:

@@ -62,7 +62,8 @@ class Splits(FittedModule):
 
     def take(self, numbers: Tensor) -> "Splits":
         """Return the splits with these numbers."""
-        lists, sets = (getattr(self, name)[numbers] for name in _PER_SPLIT), ragged.places(self.set_sizes, numbers)
+        lists = (getattr(self, name)[numbers] for name in _PER_SPLIT)
+        sets = ragged.places(self.set_sizes, numbers)
         return Splits(*lists, self.sets[sets], self.n_categories, self.categories)
 
     def chunks(self, sizes: Tensor) -> list["Splits"]:
@@ -79,7 +80,8 @@ class Splits(FittedModule):
         places = [torch.searchsorted(values[feature].to(old), old) for feature, old in self._known().items()]
         first = ragged.starts(self.n_categories)[self.feature].repeat_interleave(self.set_sizes)
         self.sets = torch.cat([first[:0], *places])[first + self.sets].int()
-        self.n_categories, self.categories = n_categories, categories
+        self.n_categories = n_categories
+        self.categories = categories
 
     def narrowed(self) -> tuple[Tensor, "Splits"]:
         """Return the features that are read, and the same splits for a table of only those."""
@@ -94,7 +96,8 @@ class Splits(FittedModule):
 
     def left_categories(self, number: int) -> Tensor:
         """Say which of its feature's categories one split sends left."""
-        first, missing_left = int(self.set_sizes[:number].sum()), self.missing_left[number]
+        first = int(self.set_sizes[:number].sum())
+        missing_left = self.missing_left[number]
         left = missing_left.repeat(int(self.n_categories[self.feature[number]]))
         left[self.sets[first : first + int(self.set_sizes[number])]] = ~missing_left
         return left
@@ -131,8 +134,10 @@ class Splits(FittedModule):
     def goes_left(self, values: Tensor, numbers: Tensor) -> Tensor:
         """Say whether the splits with these `numbers` send `values` left, each `coded` and of its split's feature."""
         # Masks are combined with & and |, since onnxruntime has no `where` for booleans.
-        values, missing_left = values.double(), self.missing_left[numbers]
-        left, as_missing = values <= self.threshold[numbers], values != values
+        values = values.double()
+        missing_left = self.missing_left[numbers]
+        left = values <= self.threshold[numbers]
+        as_missing = values != values
         if len(self.categories):
             as_missing = as_missing | (self.n_categories[self.feature[numbers]] > 0)
         if len(self.sets):
@@ -195,7 +200,8 @@ def _find(lists: Tensor, first: Tensor, size: Tensor, wanted: Tensor) -> tuple[T
 
     No loop depends on values, and there is no `searchsorted`, which ONNX lacks.
     """
-    place, last = torch.zeros_like(wanted, dtype=torch.int64), len(lists) - 1
+    place = torch.zeros_like(wanted, dtype=torch.int64)
+    last = len(lists) - 1
     for bit in reversed(range(min(last, MAX_CATEGORIES).bit_length())):
         further = place + 2**bit
         reached = (further < size) & (lists[(first + further).clamp(max=last)].double() <= wanted)

@@ -40,10 +40,12 @@ def read_tree(
     listed: Callable[[np.ndarray], str] = lambda categories: ", ".join(map(str, categories)),
 ) -> list[NodeText]:
     """Return the nodes of a single tree or stump, in their order. `decimals` may also be a format, such as ".6g"."""
-    names, splits = display_names(schema, feature_names), tree.splits
+    names = display_names(schema, feature_names)
+    splits = tree.splits
     lists = (splits.feature, splits.threshold, splits.missing_left)
     coming = enumerate(zip(*(part.tolist() for part in lists), strict=True))
-    leaves, nodes = iter(tree.leaf_values.cpu().numpy()), []
+    leaves = iter(tree.leaf_values.cpu().numpy())
+    nodes = []
     for is_split in _layout(tree):
         if not is_split:
             own = next(leaves)
@@ -51,7 +53,8 @@ def read_tree(
             nodes.append(NodeText((), (), _prediction(own, classes, decimals), value))
             continue
         number, (feature, threshold, missing_left) = next(coming)
-        name, known = names[feature], schema.categories[feature]
+        name = names[feature]
+        known = schema.categories[feature]
         if known is not None:
             left = splits.left_categories(number).cpu().numpy()
             sides = [f"{name} in {{{listed(known[side])}}}" if side.any() else "" for side in (left, ~left)]
@@ -68,7 +71,8 @@ def read_tree(
 
 def tree_text(nodes: list[NodeText], max_depth: int | None) -> str:
     """Return `nodes` as indented rules, down to `max_depth` splits."""
-    lines, waiting = [], [(0, 0, "")]
+    lines = []
+    waiting = [(0, 0, "")]
     while waiting:
         number, depth, condition = waiting.pop()
         node = nodes[number]

@@ -21,7 +21,9 @@ class TrainedNet(NetworkModel, kind="trained_net"):
 
     def __init__(self, network: nn.Module, output: str, n_outputs: int, n_features: int) -> None:
         super().__init__()
-        self.network, self.output, self._n_outputs = network.eval(), output, n_outputs
+        self.network = network.eval()
+        self.output = output
+        self._n_outputs = n_outputs
         self.register_buffer("columns", torch.arange(n_features, device="cpu"))
 
     @property
@@ -98,7 +100,9 @@ class Aligned(Model, kind="aligned"):
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "Aligned":
-        model, n_codes, sources = Model.from_state(state["model"]), state["n_codes"], state["sources"]
+        model = Model.from_state(state["model"])
+        n_codes = state["n_codes"]
+        sources = state["sources"]
         require_tensor(sources, "sources", torch.int64, None)
         require(len(sources) and (sources < model.n_outputs).all(), "a class is out of range")
         require_tensor(n_codes, "n_codes", torch.int64, None)

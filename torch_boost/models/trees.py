@@ -44,10 +44,14 @@ class Trees(Ensemble, kind="trees"):
         self._predictor: Any = None  # derived when first needed
         self._narrowed: tuple[Tensor, Trees] | None = None  # likewise
         self._on_device: DeviceTrees | None = None
-        sizes, before = self.sizes.cpu().numpy().ravel(), np.append(0, self.is_split.cpu().numpy().cumsum())
-        roots, n_nodes, self.depth = (2 * sizes + 1).cumsum() - 2 * sizes - 1, np.ones_like(sizes), 0
+        sizes = self.sizes.cpu().numpy().ravel()
+        before = np.append(0, self.is_split.cpu().numpy().cumsum())
+        roots = (2 * sizes + 1).cumsum() - 2 * sizes - 1
+        n_nodes = np.ones_like(sizes)
+        self.depth = 0
         while (n_nodes <= 2 * sizes).any():  # the nodes down to the next level are the root and the splits' children
-            n_nodes, self.depth = 1 + 2 * (before[roots + n_nodes] - before[roots]), self.depth + 1
+            n_nodes = 1 + 2 * (before[roots + n_nodes] - before[roots])
+            self.depth = self.depth + 1
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -83,7 +87,8 @@ class Trees(Ensemble, kind="trees"):
 
     def nodes(self, X: Input) -> Tensor:
         """Return the node that each row ends in [rows, trees], numbered from each tree's root."""
-        node_of_leaf, roots = (~self.is_split).nonzero()[:, 0], self._roots()
+        node_of_leaf = (~self.is_split).nonzero()[:, 0]
+        roots = self._roots()
         return in_chunks(X, len(roots), lambda rows: node_of_leaf[self.leaves(rows)] - roots)
 
     def each(self, X: Input) -> Tensor:
@@ -127,14 +132,16 @@ class Trees(Ensemble, kind="trees"):
         return cls(Splits.joined([part.splits for part in parts]), *lists)
 
     def take(self, numbers: Tensor) -> Self:
-        sizes, numbers = self.sizes.flatten(), numbers.to(self.device)
+        sizes = self.sizes.flatten()
+        numbers = numbers.to(self.device)
         splits, nodes, leaves = (ragged.places(each, numbers.flatten()) for each in (sizes, 2 * sizes + 1, sizes + 1))
         lists = (self.is_split[nodes], sizes[numbers], self.gains[splits], self.covers[leaves])
         return type(self)(self.splits.take(splits), *lists, self.leaf_values[leaves])
 
     def singles(self) -> list[Model]:
         sizes = self.sizes.flatten()
-        nodes, gains = self.is_split.split((2 * sizes + 1).tolist()), self.gains.split(sizes.tolist())
+        nodes = self.is_split.split((2 * sizes + 1).tolist())
+        gains = self.gains.split(sizes.tolist())
         leaves = (each.split((sizes + 1).tolist()) for each in (self.covers, self.leaf_values))
         return list(map(type(self), self.splits.chunks(sizes), nodes, sizes[:, None, None], gains, *leaves))
 

@@ -55,9 +55,11 @@ def _errors(it: Subject) -> Iterator[Card]:
     labels = {"training": short(it.names[0]), "validation": short(held_out)}
     column, name = ("validation", held_out) if "validation" in table else ("training", it.names[0])
     if table.index.name == "round":
-        title, text = "Error by round", f"The error on {name} is lowest in round {table[column].idxmin():,}."
+        title = "Error by round"
+        text = f"The error on {name} is lowest in round {table[column].idxmin():,}."
     else:
-        title, text = "Error by member count", "The error of the first members together."
+        title = "Error by member count"
+        text = "The error of the first members together."
     if "U" in table:
         text += f" U is the total weight that boosting leaves on the rows of {it.names[0]}. It bounds their error."
     yield Card(title, text, curves.draw_errors(it.model, table, labels, Figure()))
@@ -97,7 +99,8 @@ def _quantiles(it: Subject) -> Iterator[Card]:
     if not (levels := fitted(it.model).levels):
         return
     (model, X, y), name = it.judged()
-    truth, predicted = labelled(model, X, y).y.cpu(), fitted(model).scores(X).cpu()
+    truth = labelled(model, X, y).y.cpu()
+    predicted = fitted(model).scores(X).cpu()
     is_below = truth.reshape(len(truth), -1) <= predicted
     shares = is_below.reshape(-1, len(levels)).double().mean(0).tolist()
     table = pd.DataFrame({"quantile": map(percent, levels), "rows at or below it": map("{:.1%}".format, shares)})
@@ -131,8 +134,11 @@ def _bounds(it: Subject) -> Iterator[Card]:
 def _mistakes(it: Subject) -> Iterator[Card]:
     if fitted(it.model).is_regression:
         return
-    ((model, X, y), name), classes, table = it.judged(), it.model.classes_, []
-    truth, predicted = labelled(model, X, y).y.cpu().numpy(), fitted(model).decisions(X).cpu().numpy()
+    ((model, X, y), name) = it.judged()
+    classes = it.model.classes_
+    table = []
+    truth = labelled(model, X, y).y.cpu().numpy()
+    predicted = fitted(model).decisions(X).cpu().numpy()
     for place in np.unique(truth[truth >= 0]):
         own = predicted[truth == place]
         wrong = own[own != place]
@@ -144,7 +150,9 @@ def _mistakes(it: Subject) -> Iterator[Card]:
 
 
 def _margins(it: Subject) -> Iterator[Card]:
-    found, module, stages = analysis.margins(it.model, it.X, it.y), fitted(it.model).module, None
+    found = analysis.margins(it.model, it.X, it.y)
+    module = fitted(it.model).module
+    stages = None
     if isinstance(module, BoostedClasses) and (n_rounds := len(module.history)):
         stages = sorted({max(1, n_rounds // 20), max(1, n_rounds // 4), n_rounds})
     unit = "the rounds' votes" if isinstance(module, BoostedClasses) else "probability"
@@ -156,7 +164,8 @@ def _margins(it: Subject) -> Iterator[Card]:
 def _hardest(it: Subject) -> Iterator[Card]:
     table = analysis.hardest_rows(it.model, it.X, it.y)
     if "weight" in table:
-        text, table["weight"] = "Boosting weighs these most.", table["weight"].map(lambda share: f"{100 * share:.3g}%")
+        text = "Boosting weighs these most."
+        table["weight"] = table["weight"].map(lambda share: f"{100 * share:.3g}%")
     else:
         text = "These have the largest misses." if fitted(it.model).is_regression else "These have the lowest margins."
     if not fitted(it.model).is_regression:
@@ -234,15 +243,18 @@ def _shapes(it: Subject) -> Iterator[Card]:
 
 
 def _tree(it: Subject) -> Iterator[Card]:
-    model, title = it.model, "The tree"
+    model = it.model
+    title = "The tree"
     if (module := fitted(model).module).n_stages is not None:
         if not module.n_stages or not all(type(reader) is Trees for reader in module.readers()):
             return
-        model, title = model.estimators_[0], "The first tree"
+        model = model.estimators_[0]
+        title = "The first tree"
         if isinstance(model, list):
             classes = fitted(it.model).classes
             output = f"{classes[0]} against the rest" if len(classes) else "the first output"
-            model, title = model[0], f"The first tree for {output}"
+            model = model[0]
+            title = f"The first tree for {output}"
     if isinstance(fitted(model).module, Trees):
         text = "Read it from left to right, down to three splits."
         yield Card(title, text, nodes.tree(model, ax=Figure()), wide=True)

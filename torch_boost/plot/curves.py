@@ -34,7 +34,8 @@ def error_curves(
 
 def loss_curves(model: Any, *, ax: Where = None) -> Figure:
     """Draw `analysis.loss_curves`: gradient boosting's own loss, as its fit recorded it."""
-    table, ax = analysis.loss_curves(model), axes(ax)
+    table = analysis.loss_curves(model)
+    ax = axes(ax)
     _lines(ax, table, {"training": "training", "validation": "validation"})
     ax.set_ylabel("mean loss")
     ax.grid(axis="y", alpha=0.25)
@@ -77,7 +78,8 @@ def draw_bounds(table: pd.DataFrame, label: str, where: Where) -> Figure:
 
 
 def _lines(ax: Axes, table: pd.DataFrame, labels: dict[str, str]) -> None:
-    names, lines = [name for name in labels if name in table], []
+    names = [name for name in labels if name in table]
+    lines = []
     for name in names:
         colour, dashes = STYLES.get(name, (ORANGE, "-"))
         values = table[name].clip(upper=2) if name == "U" else table[name]

@@ -19,7 +19,9 @@ from torch_boost.plot import canvas
 from torch_boost.plot.canvas import BLUE, GREY, LARGEST, LITERAL, ORANGE, SIZE, Where, axes, figure_of, short
 from torch_boost.plot.rows import one_row, spread_evenly
 
-MOST_CATEGORIES, MOST_CLASSES, N_SHAPES = 16, 6, 6
+MOST_CATEGORIES = 16
+MOST_CLASSES = 6
+N_SHAPES = 6
 SCORE_NAMES: dict[type, str] = {BoostedClasses: "votes for", GradientBoosted: "raw score of"}
 
 
@@ -93,9 +95,11 @@ def draw_parts(model: Any, found: Any, n: int, last: str, ax: Where) -> Figure:
     parts = found.reshape(len(found), -1)[:, score]
     order = np.argsort(-np.abs(parts[:-1]), kind="stable")
     shown, others = np.split(order, [whole_number("n", n)])
-    labels, lengths = canvas.told_apart(canvas.feature_name(model, place) for place in shown), list(parts[shown])
+    labels = canvas.told_apart(canvas.feature_name(model, place) for place in shown)
+    lengths = list(parts[shown])
     if len(others):
-        labels, lengths = [*labels, f"{len(others):,} more"], [*lengths, parts[others].sum()]
+        labels = [*labels, f"{len(others):,} more"]
+        lengths = [*lengths, parts[others].sum()]
     ax = axes(ax, canvas.bars_size(len(labels) + 1))
     colours = [*np.where(np.array(lengths) < 0, BLUE, ORANGE), GREY]
     canvas.bars(ax, [*labels, last], [*lengths, parts[-1]], colours, "+.3g")
@@ -121,7 +125,8 @@ def score_name(model: Any, score: int, is_only: bool) -> str:
 
 def _draw_shape(ax: Axes, model: Any, place: int, shape: analysis.ShapeFunction, column: np.ndarray) -> None:
     levels = np.vstack([shape.values.reshape(len(shape.values), np.size(shape.missing)), shape.missing])
-    n_scores, is_only = levels.shape[1], np.ndim(shape.missing) == 0
+    n_scores = levels.shape[1]
+    is_only = np.ndim(shape.missing) == 0
     # Of two probabilities, one tells all. Of many scores, those that the feature moves most are drawn.
     scores = np.arange(n_scores)[-1:] if n_scores <= 2 else np.sort(np.argsort(-np.ptp(levels, axis=0))[:MOST_CLASSES])
     colours = canvas.class_colours(n_scores)[scores if n_scores > 2 else [0]]
@@ -131,7 +136,8 @@ def _draw_shape(ax: Axes, model: Any, place: int, shape: analysis.ShapeFunction,
         ax.set_xlabel(label, **LITERAL)
     else:
         assert shape.thresholds is not None
-        cuts, is_date = shape.thresholds.clip(-LARGEST, LARGEST), place in fitted(model).schema.dates
+        cuts = shape.thresholds.clip(-LARGEST, LARGEST)
+        is_date = place in fitted(model).schema.dates
         cuts, column = (canvas.days(cuts), canvas.days(column)) if is_date else (cuts, column)
         handles = _draw_steps(ax, cuts, levels[:, scores], colours, column)
         ax.set_ylabel(label, **LITERAL)

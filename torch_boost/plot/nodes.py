@@ -40,10 +40,13 @@ def tree(model: Any, *, max_depth: int | None = 3, feature_names: Any = None, ax
     names = [short(name, LINE - 8) for name in display_names(about.schema, feature_names)]
     nodes = read_tree(module, about.schema, about.classes, names, ".6g", _listed)
     depths, heights = _lay_out(nodes, max_depth)
-    n_levels, n_ends = max(depths.values()), int(max(heights.values())) + 1
-    ax, colours = axes(ax, (COLUMN * (n_levels + 0.9), ROW * n_ends + 0.5)), _colours(nodes, len(about.classes))
+    n_levels = max(depths.values())
+    n_ends = int(max(heights.values())) + 1
+    ax = axes(ax, (COLUMN * (n_levels + 0.9), ROW * n_ends + 0.5))
+    colours = _colours(nodes, len(about.classes))
     for number, depth in depths.items():
-        node, height = nodes[number], heights[number]
+        node = nodes[number]
+        height = heights[number]
         if node.children and depth != max_depth:
             for condition, child in zip(node.conditions, node.children, strict=True):
                 ax.plot([depth, depth, depth + 1], [height, heights[child], heights[child]], color=GREY, linewidth=0.8)
@@ -60,7 +63,9 @@ def tree(model: Any, *, max_depth: int | None = 3, feature_names: Any = None, ax
 
 def _lay_out(nodes: list[NodeText], max_depth: int | None) -> tuple[dict[int, int], dict[int, float]]:
     """Return each drawn node's depth and height. The ends get whole heights, and a split its children's mean."""
-    depths, heights, waiting = {}, dict[int, float](), [(0, 0)]
+    depths = {}
+    heights = dict[int, float]()
+    waiting = [(0, 0)]
     while waiting:
         number, depth = waiting.pop()
         depths[number] = depth
@@ -85,7 +90,8 @@ def _listed(categories: np.ndarray) -> str:
 
 def _summary(nodes: list[NodeText], number: int, regression: bool) -> str:
     """Describe the leaves under a split that is not drawn."""
-    values, waiting = [], [number]
+    values = []
+    waiting = [number]
     while waiting:
         node = nodes[waiting.pop()]
         waiting += node.children
@@ -95,11 +101,13 @@ def _summary(nodes: list[NodeText], number: int, regression: bool) -> str:
 
 def _colours(nodes: list[NodeText], n_classes: int) -> np.ndarray:
     """Return pale colours [nodes, 4]: for a leaf that of its class, or darker for a larger value."""
-    values, is_split = np.array([node.value for node in nodes]), np.array([bool(node.children) for node in nodes])
+    values = np.array([node.value for node in nodes])
+    is_split = np.array([bool(node.children) for node in nodes])
     if n_classes:
         colours = class_colours(n_classes)[values.astype(int)]
     else:
         ranks = np.sort(values[~is_split]).searchsorted(values) / (~is_split).sum()
         colours = colormaps["Blues"](0.2 + 0.8 * ranks)
-    colours[is_split], colours[:, 3] = 0.75, 0.35
+    colours[is_split] = 0.75
+    colours[:, 3] = 0.35
     return colours

@@ -32,7 +32,8 @@ VALUE_MEASURES = {
     "r2": ("R²", ".4f"),
 }
 SHORT_CELL = 9  # letters; a longer cell may wrap, so that its table fits a phone
-FACT, DOT = "<div><dt>{}</dt><dd>{}</dd><dd><small>{}</small></dd></div>", " \N{MIDDLE DOT} "
+FACT = "<div><dt>{}</dt><dd>{}</dd><dd><small>{}</small></dd></div>"
+DOT = " \N{MIDDLE DOT} "
 STYLE = """
 * { box-sizing: border-box; }
 body { margin: 0 auto; max-width: 1280px; padding: 1rem clamp(.6rem, 3vw, 2rem) 3rem; background: #f5f6f8;
@@ -87,7 +88,8 @@ def report(
     fitted(model)
     if eval_set is not None and not (isinstance(eval_set, tuple | list) and len(eval_set) == 2):
         raise ValueError("eval_set must be one pair, (X_val, y_val).")
-    subject, title = Subject(model, X, y, eval_set, names), escape(title)
+    subject = Subject(model, X, y, eval_set, names)
+    title = escape(title)
     with replacing(path) as scratch, style.context(["default", DRAWING]), warnings.catch_warnings(), torch.no_grad():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         facts = "".join(FACT.format(*map(_text, fact)) for fact in _measures(subject))
@@ -103,7 +105,8 @@ def report(
 
 
 def _description(model: Any) -> str:
-    module, facts = fitted(model).module, [f"features: {model.n_features_in_:,}"]
+    module = fitted(model).module
+    facts = [f"features: {model.n_features_in_:,}"]
     if module.n_stages is not None:
         stop = STOPS.get(getattr(model, "stop_reason_", ""))
         size = f"{module.stage_name.removesuffix('s')}s: {module.n_stages:,}"

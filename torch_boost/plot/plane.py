@@ -60,15 +60,18 @@ def decision_boundary(
     >>> figure.axes[0].get_xlabel()
     'x[0]'
     """
-    places, X = _two_features(model, features), as_matrix(X)
-    kept, X = spread_evenly(len(fitted(model).rows(X))), as_csr(X) if is_sparse(X) else X
+    places = _two_features(model, features)
+    X = as_matrix(X)
+    kept = spread_evenly(len(fitted(model).rows(X)))
+    X = as_csr(X) if is_sparse(X) else X
     truth = None if y is None else labelled(model, X, y).y.cpu().numpy()[kept]
     n_points = whole_number("resolution", resolution)
     sample = _sample(X, kept, [*places, *fitted(model).schema.categorical])
     across, up = (_side(model, sample, place, n_points, X) for place in places)
     predicted = _predict(model, X, sample, places, across.values, up.values)
 
-    ax, n_classes = axes(ax, (SIZE[0], 3.6)), len(fitted(model).classes)
+    ax = axes(ax, (SIZE[0], 3.6))
+    n_classes = len(fitted(model).classes)
     if n_classes:
         palette = canvas.class_colours(n_classes)
         colouring: dict[str, Any] = {"cmap": ListedColormap(palette), "norm": Normalize(-0.5, n_classes - 0.5)}
@@ -156,7 +159,8 @@ def _side(model: Any, sample: dict[int, pd.Series], place: int, n_points: int, X
     elif columns.is_durations(column):
         values = pd.to_timedelta(values.round().astype(np.int64), unit="us")
     if columns.is_dates(column) or place in fitted(model).schema.dates:
-        edges, points = canvas.days(edges), canvas.days(points)
+        edges = canvas.days(edges)
+        points = canvas.days(points)
     return _Side(values, (edges[0], edges[-1]), points)
 
 
@@ -176,7 +180,9 @@ def _predict(
 ) -> np.ndarray:
     """Return the class numbers or values [up, across]."""
     typical = {place: column.iloc[[_typical(model, column, place)]].array for place, column in sample.items()}
-    n_cells, step, parts = len(across) * len(up), max(1, GRID_CELLS // len(typical)), []
+    n_cells = len(across) * len(up)
+    step = max(1, GRID_CELLS // len(typical))
+    parts = []
     for first in range(0, n_cells, step):
         cells = np.arange(first, min(first + step, n_cells))
         filled = {place: value.repeat(len(cells)) for place, value in typical.items()}

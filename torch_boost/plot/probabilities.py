@@ -74,14 +74,17 @@ def _draw(
 ) -> Axes:
     if fitted(model).is_regression:
         raise refusal(what, "a classifier", model, "residuals draws a regressor's misses.")
-    truth, n_classes = labelled(model, *data).y.cpu().numpy(), len(model.classes_)
+    truth = labelled(model, *data).y.cpu().numpy()
+    n_classes = len(model.classes_)
     counts = np.bincount(truth[truth >= 0], minlength=n_classes)
     places = np.array([1]) if n_classes == 2 else np.sort(np.argsort(-counts, kind="stable")[:MOST_CLASSES])
     if not len(places := places[(counts[places] > 0) & (counts[places] < len(truth))]):
         raise NotApplicableError(f"{what} needs rows of at least two classes, but y has only one.")
     shares = fitted(model).scores(data[0], lambda scores: scores[:, places].clamp(0, 1)).numpy(force=True)
     is_alone = len(places) == 1  # several curves leave no corner free, so their legend goes above them
-    ax, lines, labels = axes(where, (SIZE[0], SIZE[1] + (0 if is_alone else 0.18 * len(places)))), [], []
+    ax = axes(where, (SIZE[0], SIZE[1] + (0 if is_alone else 0.18 * len(places))))
+    lines = []
+    labels = []
     colours = canvas.class_colours(n_classes)[places if n_classes > 2 else [0]]
     for place, own, name, colour in zip(
         places, shares.T, canvas.told_apart(model.classes_[places]), colours, strict=True

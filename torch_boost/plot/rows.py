@@ -43,9 +43,11 @@ def margins(model: Any, X: Any, y: Any, *, n_estimators: int | Sequence[int] | N
     """
     stages = np.atleast_1d(np.array(n_estimators, object)).tolist()
     found = [torch.as_tensor(analysis.margins(model, X, y, n_estimators=stage), device="cpu") for stage in stages]
-    ax, lines = axes(ax), []
+    ax = axes(ax)
+    lines = []
     for values, shade in zip(found, np.linspace(0.9, 0.4, len(found))[::-1], strict=True):
-        ordered, kept = np.sort(values.numpy()), spread_evenly(len(values))
+        ordered = np.sort(values.numpy())
+        kept = spread_evenly(len(values))
         shares = (kept + 1) / len(ordered)
         lines += ax.step([-1, *ordered[kept], 1], [0, *shares, 1], where="post", color=colormaps["Blues"](shade))
     ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":")
@@ -59,7 +61,8 @@ def margins(model: Any, X: Any, y: Any, *, n_estimators: int | Sequence[int] | N
 def hardest_rows(model: Any, X: Any, y: Any, n: int = 10, *, sample_weight: Any = None, ax: Where = None) -> Figure:
     """Draw `analysis.hardest_rows` as bars of their weight or, without boosting, their margin or residual."""
     table = analysis.hardest_rows(model, X, y, n, sample_weight=sample_weight)
-    ax, measure = axes(ax, bars_size(len(table))), table.columns[-1]
+    ax = axes(ax, bars_size(len(table)))
+    measure = table.columns[-1]
     labels = [f"{label:.4g}" if fitted(model).is_regression else short(label, 14) for label in table["label"]]
     names = [f"row {short(row, 14)} ({label})" for row, label in zip(table.index, labels, strict=True)]
     bars(ax, names, table[measure], BLUE, ".3g")
@@ -97,7 +100,8 @@ def _true_and_predicted(what: str, model: Any, X: Any, y: Any) -> tuple[np.ndarr
 
 def _cloud(where: Where, across: np.ndarray, up: np.ndarray) -> Axes:
     """Draw a dot for each row and target."""
-    ax, colours = axes(where), class_colours(across.shape[1])
+    ax = axes(where)
+    colours = class_colours(across.shape[1])
     dots: dict[str, Any] = {"s": 8, "alpha": 0.4, "linewidths": 0, "rasterized": True}
     clouds = [ax.scatter(x, y, color=colour, **dots) for x, y, colour in zip(across.T, up.T, colours, strict=True)]
     if len(clouds) > 1:

@@ -20,7 +20,8 @@ from torch_boost.plot.canvas import GREY, LITERAL, SIZE, Where, axes, figure_of
 from torch_boost.plot.features import draw_parts, score_name
 from torch_boost.plot.rows import given_rows, one_row, spread_evenly
 
-MOST_ROWS, N_BINS = 500, 60
+MOST_ROWS = 500
+N_BINS = 60
 COLOURS = colormaps["coolwarm"].with_extremes(bad=GREY)
 
 
@@ -45,7 +46,8 @@ def shap_values(
     >>> [label.get_text() for label in figure.axes[0].get_yticklabels()]
     ['x[1] (4)', 'x[0] (1)']
     """
-    about, n_scores = fitted(model), sum_of_trees("shap_values", model).n_outputs
+    about = fitted(model)
+    n_scores = sum_of_trees("shap_values", model).n_outputs
     if output is not None and output not in range(n_scores):
         raise ValueError(f"output must be the number of one of the model's {n_scores} scores, from 0, not {output!r}.")
     most = min(MOST_ROWS, max(1, CHUNK_CELLS // (about.schema.n_features * n_scores)))
@@ -59,7 +61,8 @@ def shap_values(
     values[:, [about.schema.categories[place] is not None for place in shown]] = np.nan
     ranks = (pd.DataFrame(values).rank() - 0.5) / pd.DataFrame(values).count()
 
-    ax, parts = axes(ax, (SIZE[0], 1.0 + 0.28 * max(len(shown), 4))), found[:, shown, output]
+    ax = axes(ax, (SIZE[0], 1.0 + 0.28 * max(len(shown), 4)))
+    parts = found[:, shown, output]
     heights = np.stack([line + _swarm(own) for line, own in enumerate(parts.T)], 1)
     dots: dict[str, Any] = {"s": 7, "linewidths": 0, "vmin": 0, "vmax": 1, "plotnonfinite": True, "rasterized": True}
     cloud = ax.scatter(parts.ravel(), heights.ravel(), c=ranks.to_numpy().ravel(), cmap=COLOURS, **dots)

@@ -6,7 +6,9 @@ from torch_boost.kernels.cpu.runtime.jit import entry, inline
 from torch_boost.kernels.cpu.runtime.threads import for_each, stop_if_cancelled, thread_count
 from torch_boost.kernels.hashing import FIRST_FACTOR, SECOND_FACTOR, STEP
 
-_STEP, _FIRST, _SECOND = np.uint64(STEP), np.uint64(FIRST_FACTOR), np.uint64(SECOND_FACTOR)
+_STEP = np.uint64(STEP)
+_FIRST = np.uint64(FIRST_FACTOR)
+_SECOND = np.uint64(SECOND_FACTOR)
 _DRAWS_AT_ONCE = 2**21  # after which Python gets the chance to see an interrupt
 
 
@@ -26,7 +28,8 @@ def count_draws(
 
     They are drawn evenly, unless `ends` has the running sums of their whole-number chances.
     """
-    counts, ends = np.zeros((len(keys), n_rows), np.int32), np.empty(0, np.int64) if ends is None else ends
+    counts = np.zeros((len(keys), n_rows), np.int32)
+    ends = np.empty(0, np.int64) if ends is None else ends
 
     def count(member: int) -> None:
         for first in range(0, size, _DRAWS_AT_ONCE):
@@ -44,7 +47,9 @@ def _count(pool: np.ndarray, ends: np.ndarray, numbers: tuple[int, int], key: in
             counts[np.uint64(pool[np.uint64(hashed(key, number)) % np.uint64(len(pool))])] += 1
         return
     for number in range(numbers[0], numbers[1]):
-        point, place, width = hashed(key, number) % ends[-1], 0, len(ends)
+        point = hashed(key, number) % ends[-1]
+        place = 0
+        width = len(ends)
         while width > 1:
             place += width // 2 * (ends[place + width // 2 - 1] <= point)
             width -= width // 2

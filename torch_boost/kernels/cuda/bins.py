@@ -60,7 +60,8 @@ class Index:
     @cached_property
     def bin_of_cell(self) -> Tensor:
         """Each cell's bin [features, rows], int32."""
-        order, (n_features, n_rows) = self.columns.order, self.columns.order.shape
+        order = self.columns.order
+        (n_features, n_rows) = self.columns.order.shape
         step = max(1, BINNED_CELLS // n_rows)
         needed = n_rows * (4 * n_features + 28 * min(step, n_features))
         check_memory(f"Binning {n_rows:,} x {n_features:,} values", needed, order.device)
@@ -83,7 +84,8 @@ def cut_bins(columns: SortedColumns, length: int) -> Index:
 
 def _threshold_bins(columns: SortedColumns, numeric: list[int], length: int) -> ThresholdBins:
     """Put an edge at the last threshold of every `length` places, or at their end if they have none."""
-    n_rows, device = columns.order.shape[1], columns.order.device
+    n_rows = columns.order.shape[1]
+    device = columns.order.device
     features = torch.tensor(numeric, device=device)
     starts = torch.arange(0, n_rows, length, device=device)
     steps = torch.arange(1, length + 1, dtype=torch.int16, device=device)
@@ -100,7 +102,8 @@ def _threshold_bins(columns: SortedColumns, numeric: list[int], length: int) -> 
 
 def _category_bins(columns: SortedColumns, categorical: list[int], length: int) -> CategoryBins:
     """Put an edge after each category, and after every `length` places."""
-    n_rows, device = columns.order.shape[1], columns.order.device
+    n_rows = columns.order.shape[1]
+    device = columns.order.device
     features = torch.tensor(categorical, device=device)
     ends = value_ends(columns, columns.n_categories)[features]
     regular = torch.arange(length, max(length, n_rows), length, device=device).expand(len(features), -1)
@@ -130,8 +133,11 @@ def _sum_bins(
     chunk, rest = peel(tl.program_id(0), (n_classes + CLASSES - 1) // CLASSES)
     group, rest = peel(rest, (n_edges + BINS - 1) // BINS)
     feature, block = peel(rest, n_features)
-    lane, step, own = tl.arange(0, WIDTH)[None, :], tl.arange(0, PLACES), tl.arange(0, CLASSES)[:, None]
-    member, label = block * WIDTH + lane, chunk * CLASSES + own
+    lane = tl.arange(0, WIDTH)[None, :]
+    step = tl.arange(0, PLACES)
+    own = tl.arange(0, CLASSES)[:, None]
+    member = block * WIDTH + lane
+    label = chunk * CLASSES + own
     kept = (member < n_members) & (label < n_classes)
     begun = kept & (tl.broadcast_to(first_row, kept.shape) > 0)  # by the bands of earlier rows
     first_class = (chunk * CLASSES).to(tl.int32)
@@ -202,10 +208,8 @@ def left_sums(words: Tensor, index: Index, bins: BinEdges, n_members: int, n_cla
     sums = words.new_empty((n_members, n_classes, n_features, n_edges))
     n_bands = count_bands(8 * n_rows * width, words.device) if tiling.bands is None else tiling.bands
     if not n_bands and width == 1:  # wider gathers fill their sectors, and lose little by missing the cache
-        n_programs, tensors = (
-            n_members * n_features * ceil_div(n_rows, tiling.block),
-            (words, index.bin_of_cell, bins.features),
-        )
+        n_programs = n_members * n_features * ceil_div(n_rows, tiling.block)
+        tensors = (words, index.bin_of_cell, bins.features)
         launch(_add_words, n_programs, sums.zero_(), *tensors, *sums.shape[1:], n_rows, warps=8, ROWS=tiling.block)
         return running_sums(sums)
 

@@ -59,19 +59,23 @@ def check_search(device: torch.device) -> None:
     """Raise unless searches and rounds agree with the reference, for every criterion and width of a batch."""
     from torch_boost.kernels.cuda.search import TritonBackend
 
-    rng, (table, signal) = np.random.default_rng(1), _table()
-    ours, plain = TritonBackend(table, device, 3), TorchBackend(table, torch.device("cpu"), 3)
+    rng = np.random.default_rng(1)
+    (table, signal) = _table()
+    ours = TritonBackend(table, device, 3)
+    plain = TorchBackend(table, torch.device("cpu"), 3)
     weights = torch.tensor(rng.random((2, N_ROWS)) ** 40 * (rng.random((2, N_ROWS)) < 0.8))
     two, three = (torch.tensor(np.digitize(signal, bins)).expand(2, -1) for bins in ([0.5], [0.0, 1.0]))
 
     for criterion, width, bands in ((Criterion.GINI, 4, 1), (Criterion.ENTROPY, 1, 0)):
         ours.tiling = ours.tiling._replace(width=width, bands=bands)
-        problem, fixed = Problem(criterion, 3), quantise(weights[:1])
+        problem = Problem(criterion, 3)
+        fixed = quantise(weights[:1])
         reference = plain.search(problem, fixed, three[:1])
         _compare(ours.search(problem, fixed.to(device), three[:1].to(device)), reference)
     for criterion, width, bands in ((Criterion.ERROR, 1, 2), (Criterion.EXPONENTIAL, 16, 1)):
         ours.tiling = ours.tiling._replace(width=width, bands=bands)
-        problem, factors = Problem(criterion, 2), torch.tensor(rng.standard_normal((2, 2, 2)))
+        problem = Problem(criterion, 2)
+        factors = torch.tensor(rng.standard_normal((2, 2, 2)))
         found = ours.boost(problem, weights.log().to(device), two.to(device))
         expected = plain.boost(problem, weights.log(), two)
         _compare(found.best_splits(), expected.best_splits())
@@ -93,9 +97,12 @@ def check_trees(device: torch.device) -> None:
     """Raise unless trees agree with the reference, for each kind of criterion."""
     from torch_boost.kernels.cuda.search import TritonBackend
 
-    rng, (table, signal) = np.random.default_rng(1), _table()
-    ours, plain = TritonBackend(table, device, 3), TorchBackend(table, torch.device("cpu"), 3)
-    counts, one = torch.tensor(rng.integers(0, 3, (1, N_ROWS))).int(), torch.ones(1, dtype=torch.int64)
+    rng = np.random.default_rng(1)
+    (table, signal) = _table()
+    ours = TritonBackend(table, device, 3)
+    plain = TorchBackend(table, torch.device("cpu"), 3)
+    counts = torch.tensor(rng.integers(0, 3, (1, N_ROWS))).int()
+    one = torch.ones(1, dtype=torch.int64)
     rest = (
         counts * torch.tensor(rng.random(N_ROWS)),
         counts,
@@ -111,10 +118,8 @@ def check_trees(device: torch.device) -> None:
         (TreeParams(Criterion.SQUARED_ERROR, 0, 1, 0, 2), signal),
     ):
         sample = Sample(torch.tensor(y)[None], *rest)
-        (found,), (expected,) = (
-            ours.grower(params, Sample(*(part.to(device) for part in sample)))(),
-            plain.grower(params, sample)(),
-        )
+        (found,) = ours.grower(params, Sample(*(part.to(device) for part in sample)))()
+        (expected,) = plain.grower(params, sample)()
         same = torch.equal(found.node_of_row.cpu(), expected.node_of_row)
         if not same or not torch.allclose(found.value[: len(expected.value)].cpu(), expected.value, 1e-9, 1e-12):
             raise ArithmeticError(f"their splits {found.where.tolist()} differ from the reference's in rows or value")
@@ -133,16 +138,12 @@ def check_prediction(device: torch.device) -> None:
     links = [1 << 32, 1 << 32, 3 << 32 | 1 << FLAG_BITS | BY_SET | MISSING_RIGHT, 3 << 32, 4 << 32]
     tests = np.array([0.25, np.inf, 0, np.inf, np.inf]).view(np.int64) + np.array([0, 0, 1, 0, 0])
     trees = (np.stack([links, tests], 1), np.array([0, 0, 0, 1, 2], np.int32), np.array([2], np.int32))
-    leaves, root = (
-        np.where(X[:, 0] > 0.25, 2 - (X[:, 1] == 2), 0),
-        torch.zeros((1, 1), dtype=torch.int64, device=device),
-    )
+    leaves = np.where(X[:, 0] > 0.25, 2 - (X[:, 1] == 2), 0)
+    root = torch.zeros((1, 1), dtype=torch.int64, device=device)
     for n_outputs, dtype in ((1, torch.float32), (3, torch.float64)):
         steps = Steps(np.array([1]), np.array([0, len(edges)]), edges, rng.random((len(edges), n_outputs)))
-        rows, on_device = (
-            torch.tensor(X).to(device, dtype),
-            [torch.tensor(part, device=device) for part in (*steps, *trees)],
-        )
+        rows = torch.tensor(X).to(device, dtype)
+        on_device = [torch.tensor(part, device=device) for part in (*steps, *trees)]
         found = torch.stack([sum_steps(on_device[:4], rows), sum_leaves(on_device[4:], root, rows, on_device[3])])
         if not np.array_equal(found.cpu().numpy(), steps.heights[[places, leaves]]):
             raise ArithmeticError("their predictions differ from the reference's")

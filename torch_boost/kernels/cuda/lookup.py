@@ -16,7 +16,8 @@ OUTPUTS = 8  # per program, where there is more than one
 @triton.jit
 def count_below(edges: tl.tensor, n_edges: tl.tensor, values: tl.tensor) -> tl.tensor:
     """Return how many of the ascending `edges` lie below each value. The last is never counted."""
-    count, width = tl.full(values.shape, 0, tl.int64), n_edges.to(tl.int64)
+    count = tl.full(values.shape, 0, tl.int64)
+    width = n_edges.to(tl.int64)
     while width > 1:
         half = width >> 1
         count += tl.where(tl.load(edges + count + half - 1) < values, half, 0)
@@ -41,11 +42,14 @@ def _sum_steps(
     OUTPUTS: tl.constexpr,
 ) -> None:
     chunk, tile = peel(tl.program_id(0), (n_outputs + OUTPUTS - 1) // OUTPUTS)
-    row, output = tile * ROWS + tl.arange(0, ROWS), chunk * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
+    row = tile * ROWS + tl.arange(0, ROWS)
+    output = chunk * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
     kept = (row < n_rows)[:, None] & (output < n_outputs)
-    sums, function = tl.full((ROWS, OUTPUTS), 0, tl.float64), tl.full((), 0, tl.int64)
+    sums = tl.full((ROWS, OUTPUTS), 0, tl.float64)
+    function = tl.full((), 0, tl.int64)
     while function < n_functions:
-        start, missing = tl.load(first + function), tl.load(first + function + 1) - 1
+        start = tl.load(first + function)
+        missing = tl.load(first + function + 1) - 1
         cell = X + row * row_stride + tl.load(features + function) * feature_stride
         value = tl.load(cell, mask=row < n_rows, other=0.0).to(tl.float64)
         step = tl.where(value == value, start + count_below(edges + start, missing - start, value), missing)

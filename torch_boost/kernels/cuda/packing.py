@@ -58,7 +58,8 @@ def _pack(
     WIDTH: tl.constexpr,
 ) -> None:
     tile, block = peel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
-    row, lane = tile * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, WIDTH)[None, :]
+    row = tile * ROWS + tl.arange(0, ROWS)[:, None]
+    lane = tl.arange(0, WIDTH)[None, :]
     member = tl.minimum(block * WIDTH + lane, n_members - 1)  # spare lanes repeat the last member
     inside = tl.broadcast_to(row < n_rows, (ROWS, WIDTH))
     label = tl.load(classes + member * class_stride + row, mask=inside, other=0).to(tl.int64)

@@ -20,7 +20,8 @@ MISSING_RIGHT, BY_SET, FLAG_BITS, SIZE_BITS = map(
 @triton.jit
 def _in_set(sets: tl.tensor, span: tl.tensor, category: tl.tensor) -> tl.tensor:
     """Say whether each category is in the set that its `span` names. NaN is in none."""
-    place, size = span >> SIZE_BITS, span - (span >> SIZE_BITS << SIZE_BITS)
+    place = span >> SIZE_BITS
+    size = span - (span >> SIZE_BITS << SIZE_BITS)
     while tl.max(size, 0) > 1:
         half = size >> 1
         place += tl.where(tl.load(sets + place + half, mask=size > 1, other=0).to(tl.float64) <= category, half, 0)
@@ -48,15 +49,18 @@ def _sum_leaves(
 ) -> None:
     chunk, rest = peel(tl.program_id(0), (n_outputs + OUTPUTS - 1) // OUTPUTS)
     member, tile = peel(rest, n_members)
-    row, output = tile * ROWS + tl.arange(0, ROWS), chunk * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
+    row = tile * ROWS + tl.arange(0, ROWS)
+    output = chunk * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
     kept = (row < n_rows)[:, None] & (output < n_outputs)
     X += tl.minimum(row, n_rows - 1) * row_stride
-    sums, round = tl.full((ROWS, OUTPUTS), 0, tl.float64), tl.full((), 0, tl.int64)
+    sums = tl.full((ROWS, OUTPUTS), 0, tl.float64)
+    round = tl.full((), 0, tl.int64)
     while round < n_rounds:
         node = tl.full((ROWS,), 0, tl.int64) + tl.load(roots + round * n_members + member)
         link = tl.load(table + 2 * node)
         while tl.max((link >> 32) - node, 0) > 0:  # a leaf sends every row to itself
-            test, by_set = tl.load(table + 2 * node + 1), (link & BY_SET) != 0
+            test = tl.load(table + 2 * node + 1)
+            by_set = (link & BY_SET) != 0
             value = tl.load(X + ((link & 0xFFFFFFFF) >> FLAG_BITS) * feature_stride).to(tl.float64)
             as_missing = ((link & MISSING_RIGHT) != 0) ^ _in_set(sets, tl.where(by_set, test, 0), value)
             right = tl.where(by_set | (value != value), as_missing, value > test.to(tl.float64, bitcast=True))
@@ -71,7 +75,9 @@ def _sum_leaves(
 
 def sum_leaves(trees: Sequence[Tensor], roots: Tensor, X: Tensor, leaf_values: Tensor) -> Tensor:
     """Do as the CPU's `sum_leaves`, for `PackedTrees` whose arrays are tensors on the device of `X`."""
-    (table, leaf, sets), (n_rounds, n_members), n_outputs = trees, roots.shape, leaf_values.shape[1]
+    (table, leaf, sets) = trees
+    (n_rounds, n_members) = roots.shape
+    n_outputs = leaf_values.shape[1]
     out = torch.empty((len(X), n_members * n_outputs), dtype=torch.float64, device=X.device)
     tensors = (X, table, leaf, sets if len(sets) else leaf, roots.contiguous(), leaf_values.double().contiguous())
     sizes = (len(X), *X.stride(), n_rounds, n_members, n_outputs)

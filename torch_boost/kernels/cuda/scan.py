@@ -56,12 +56,16 @@ def score_cuts(
     """Score the cut after each place of a gathered `bin`; infinity where there is none, or it is not allowed."""
     entries, fixed, classes = bin
     whole, inverse, _ = node
-    left, right = no_terms(fixed, criterion), no_terms(fixed, criterion)
-    side, missing, k = tl.full(fixed.shape, 0, tl.int64), tl.full((), 0, tl.int64), tl.full((), 0, tl.int64)
+    left = no_terms(fixed, criterion)
+    right = no_terms(fixed, criterion)
+    side = tl.full(fixed.shape, 0, tl.int64)
+    missing = tl.full((), 0, tl.int64)
+    k = tl.full((), 0, tl.int64)
     while k < column[2]:
         edges, shift, total = class_sums(column, k, missing_left)
         own = tl.cumsum(tl.where(classes == k.to(tl.int32), fixed, 0), 0) + (tl.load(edges + edge - 1) + shift)
-        left, right = fold(left, own, inverse, criterion), fold(right, total - own, inverse, criterion)
+        left = fold(left, own, inverse, criterion)
+        right = fold(right, total - own, inverse, criterion)
         side += own
         missing += shift
         k += 1
@@ -126,7 +130,8 @@ class ThresholdSplits(NamedTuple):
 @triton.jit
 def first_at_most(scores: tl.tensor, count: tl.tensor, enough: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
     """Return the place of the first of `count` scores that is `enough` or less, or `count`."""
-    found, start = count.to(tl.int64), tl.full((), 0, tl.int64)
+    found = count.to(tl.int64)
+    start = tl.full((), 0, tl.int64)
     while start < found:
         place = start + tl.arange(0, BLOCK)
         score = tl.load(scores + place, mask=place < count, other=INFINITY)
@@ -140,11 +145,13 @@ def _row_holding(
     column: tl.tuple, rows: tl.tuple, order: tl.tensor, edges: tl.tensor, position: tl.tensor, PLACES: tl.constexpr
 ) -> tl.tensor:
     """Return the row at which a node's running sum reaches `position`. No weightless row is walked over."""
-    low, high = tl.full((), 0, tl.int64), column[4].to(tl.int64)
+    low = tl.full((), 0, tl.int64)
+    high = column[4].to(tl.int64)
     while high - low > 1:
         middle = (low + high) >> 1
         passed = sum_at(column, middle) >= position
-        low, high = tl.where(passed, low, middle), tl.where(passed, middle, high)
+        low = tl.where(passed, low, middle)
+        high = tl.where(passed, middle, high)
     entries, fixed, _ = gather_bin(rows, order, edges, high, PLACES)
     through = tl.cumsum(fixed, 0) + sum_at(column, low)
     return tl.max(tl.where((through >= position) & (through - fixed < position), entries & ROW_BITS, -1), 0)
@@ -191,8 +198,10 @@ def _choose(
     order += tl.load(features + feature) * n_rows
     edges += feature * n_edges
 
-    bin, step = gather_bin(rows, order, edges, edge, PLACES), tl.arange(0, PLACES)
-    rank, placement = tl.full((), 2 * PLACES, tl.int64), tl.full((), 0, tl.int64)
+    bin = gather_bin(rows, order, edges, edge, PLACES)
+    step = tl.arange(0, PLACES)
+    rank = tl.full((), 2 * PLACES, tl.int64)
+    placement = tl.full((), 0, tl.int64)
     while placement <= tl.minimum(missing, 1):
         good = score_cuts(column, node, bin, edge, placement, criterion) <= enough
         rank = tl.minimum(rank, tl.min(tl.where(good, step.to(tl.int64) * 2 + placement, 2 * PLACES), 0))
@@ -229,15 +238,18 @@ class BinScan:
         self, index: Index, left: Tensor, words: Tensor, problem: Problem, shares: Tensor, tiling: Tiling
     ) -> None:
         assert index.numeric is not None
-        self._left, self._tiling = left, tiling
+        self._left = left
+        self._tiling = tiling
         tensors = (left, words, index.columns.order, *index.numeric.bins, index.numeric.present, shares)
         self._arguments = (*tensors, *left.shape[1:], *words.shape[2:])
         self._sizes = {"criterion": int(problem.criterion), "PLACES": 2 * tiling.bin, **BIN_LAUNCH}
 
     def lowest(self, floors: Tensor, cutoffs: Tensor) -> Tensor:
         """Return the best score in each bin whose floor is within its cutoff, or infinity [nodes, features, edges]."""
-        lowest, most = torch.empty_like(floors), self._tiling.scanned_bins
-        n_columns, n_edges = lowest.shape[:2].numel(), lowest.shape[2]
+        lowest = torch.empty_like(floors)
+        most = self._tiling.scanned_bins
+        n_columns = lowest.shape[:2].numel()
+        n_edges = lowest.shape[2]
         groups = self._tiling.scan_groups(n_columns, n_edges)
         arguments = (floors, cutoffs, *self._arguments, groups)
         launch(_scan_bins, n_columns * groups, lowest, *arguments, BINS=most, **self._sizes)
@@ -245,7 +257,8 @@ class BinScan:
 
     def choose(self, by_node: Tensor, by_feature: Tensor, by_bin: Tensor) -> ThresholdSplits:
         """Choose, given the lowest scores. Those `by_node` include the categories'."""
-        left, (count, n_classes) = self._left, self._left.shape[:2]
+        left = self._left
+        (count, n_classes) = self._left.shape[:2]
         class_weights = left.new_empty((count, 2, n_classes), dtype=torch.float64)
         splits = ThresholdSplits(left.new_empty((count, 5)), class_weights, left.new_empty((count, n_classes)))
         arguments = (by_node, by_feature, by_bin, *self._arguments)

@@ -78,7 +78,8 @@ def open_column(
 def sum_at(column: tl.tuple, edge: tl.tensor) -> tl.tensor:
     """Return the sum of all classes left of one edge."""
     left, stride, n_classes, _, _ = column
-    fixed, first = tl.full((), 0, tl.int64), tl.full((), 0, tl.int64)
+    fixed = tl.full((), 0, tl.int64)
+    first = tl.full((), 0, tl.int64)
     while first < n_classes:
         classes = first + tl.arange(0, CLASSES)
         fixed += tl.sum(tl.load(left + classes * stride + edge, mask=classes < n_classes, other=0), 0)
@@ -109,7 +110,9 @@ def score_to_beat(column: tl.tuple, node: tl.tuple, criterion: tl.tensor) -> tl.
     """Return the constant stump's score, or minus infinity where one class has all the weight."""
     left, stride, n_classes, _, last = column
     whole, inverse, _ = node
-    terms, n_live, k = no_terms(whole, criterion), tl.full((), 0, tl.int64), tl.full((), 0, tl.int64)
+    terms = no_terms(whole, criterion)
+    n_live = tl.full((), 0, tl.int64)
+    k = tl.full((), 0, tl.int64)
     while k < n_classes:
         total = tl.load(left + k * stride + last)
         terms = fold(terms, total, inverse, criterion)
@@ -140,7 +143,8 @@ def _corner_floor(
     inverse = 1.0 / tl.maximum(whole, 1).to(tl.float64)
     own0, shift0, total0 = class_sums(column, 0, missing_left)
     own1, shift1, total1 = class_sums(column, 1, missing_left)
-    floor, corner = tl.full(end.shape, INFINITY, tl.float64), 0
+    floor = tl.full(end.shape, INFINITY, tl.float64)
+    corner = 0
     while corner < 4:
         left0 = tl.load(own0 + tl.where(corner < 2, start, end)) + shift0
         left1 = tl.load(own1 + tl.where((corner & 1) == 0, start, end)) + shift1
@@ -153,7 +157,8 @@ def _corner_floor(
 @triton.jit
 def _term(own: tl.tensor, others: tl.tensor, criterion: tl.tensor) -> tl.tensor:
     """Return one class's part of a side's Gini impurity or entropy."""
-    weight, side = own.to(tl.float64), tl.maximum(own + others, 1).to(tl.float64)
+    weight = own.to(tl.float64)
+    side = tl.maximum(own + others, 1).to(tl.float64)
     if criterion == GINI:  # noqa: SIM108 - a branch, so that no logarithm is taken in vain
         each = others.to(tl.float64) / side
     else:
@@ -168,17 +173,23 @@ def _class_by_class_floor(
     """Bound any number of classes: each one's term is concave in its own weight and that of the others."""
     start, end = bin
     before, after = sides
-    floor, k = tl.full(end.shape, 0, tl.float64), tl.full((), 0, tl.int64)
-    left_most, right_most = tl.full(end.shape, 0, tl.int64), tl.full(end.shape, 0, tl.int64)
+    floor = tl.full(end.shape, 0, tl.float64)
+    k = tl.full((), 0, tl.int64)
+    left_most = tl.full(end.shape, 0, tl.int64)
+    right_most = tl.full(end.shape, 0, tl.int64)
     while k < column[2]:
         edges, shift, total = class_sums(column, k, missing_left)
-        low, high = tl.load(edges + start) + shift, tl.load(edges + end) + shift
+        low = tl.load(edges + start) + shift
+        high = tl.load(edges + end) + shift
         if criterion == ERROR:
-            left_most, right_most = tl.maximum(left_most, high), tl.maximum(right_most, total - low)
+            left_most = tl.maximum(left_most, high)
+            right_most = tl.maximum(right_most, total - low)
         else:
-            least, corner = tl.full(end.shape, INFINITY, tl.float64), 0
+            least = tl.full(end.shape, INFINITY, tl.float64)
+            corner = 0
             while corner < 4:
-                own, others = tl.where(corner < 2, low, high), tl.where((corner & 1) == 0, before - low, after - high)
+                own = tl.where(corner < 2, low, high)
+                others = tl.where((corner & 1) == 0, before - low, after - high)
                 on_right = _term(total - own, whole - total - others, criterion)
                 least = tl.minimum(least, _term(own, others, criterion) + on_right)
                 corner += 1
@@ -208,12 +219,16 @@ def _score_ends(
     """Return the score of each bin's end, and the sums left of its start and of its end."""
     start, end = bin
     whole, inverse, _ = node
-    before, after, k = tl.full(end.shape, 0, tl.int64), tl.full(end.shape, 0, tl.int64), tl.full((), 0, tl.int64)
-    left, right = no_terms(end, criterion), no_terms(end, criterion)
+    before = tl.full(end.shape, 0, tl.int64)
+    after = tl.full(end.shape, 0, tl.int64)
+    k = tl.full((), 0, tl.int64)
+    left = no_terms(end, criterion)
+    right = no_terms(end, criterion)
     while k < column[2]:
         edges, shift, total = class_sums(column, k, missing_left)
         fixed = tl.load(edges + end) + shift
-        left, right = fold(left, fixed, inverse, criterion), fold(right, total - fixed, inverse, criterion)
+        left = fold(left, fixed, inverse, criterion)
+        right = fold(right, total - fixed, inverse, criterion)
         before += tl.load(edges + start) + shift
         after += fixed
         k += 1
@@ -244,7 +259,8 @@ def _bound_bins(
     end = tl.minimum(edge, n_edges - 1)
     bin = (tl.maximum(end - 1, 0), end)
 
-    floor, reached = tl.full((BINS,), INFINITY, tl.float64), tl.full((BINS,), INFINITY, tl.float64)
+    floor = tl.full((BINS,), INFINITY, tl.float64)
+    reached = tl.full((BINS,), INFINITY, tl.float64)
     missing_left = tl.full((), 0, tl.int64)
     while missing_left <= tl.minimum(missing, 1):
         score, before, after = _score_ends(column, node, bin, missing_left, criterion)

@@ -39,7 +39,8 @@ class MemberBlock(NamedTuple):
 
 def node_bytes(n_rows: int, n_categories: list[int], n_classes: int, tiling: Tiling) -> int:
     """Return the scratch memory that searching one node takes."""
-    n_edges, n_sets = ceil_div(n_rows, tiling.bin) + 2, sum(map(bool, n_categories))
+    n_edges = ceil_div(n_rows, tiling.bin) + 2
+    n_sets = sum(map(bool, n_categories))
     by_category = n_sets * (max(n_categories) + 2) * n_classes * (BYTES_PER_SUM + 16)
     return 8 * len(n_categories) * n_edges * (n_classes + 2) + by_category
 
@@ -56,8 +57,11 @@ class Search:
 
     def __init__(self, index: Index, problem: Problem, n_members: int, tiling: Tiling, budget: int, held: int) -> None:
         """Refuse a search that does not fit beside `held` more bytes per row and member."""
-        self.index, self.problem, self.tiling = index, problem, tiling
-        n_rows, device = index.columns.order.shape[1], index.columns.order.device
+        self.index = index
+        self.problem = problem
+        self.tiling = tiling
+        n_rows = index.columns.order.shape[1]
+        device = index.columns.order.device
         scratch = node_bytes(n_rows, index.columns.n_categories, problem.n_classes, tiling)
         self._width = tiling.width or member_width(min(n_members, budget // scratch), self.problem.n_classes)
         self._step = self._width * max(1, budget // (scratch * self._width))
@@ -76,7 +80,8 @@ class Search:
     def __call__(self, weights: Tensor, classes: Tensor, scale: tuple[Tensor, Tensor] | None = None) -> SplitInfo:
         """Search under weights as `pack` takes them."""
         words = pack(weights, classes, self.problem.n_classes, self._width, self.tiling, scale)
-        members, blocks = range(len(weights)), words.split(self._step // self._width)
+        members = range(len(weights))
+        blocks = words.split(self._step // self._width)
         found = [
             self._search(MemberBlock(own, members[first : first + self._step]))
             for first, own in zip(members[:: self._step], blocks, strict=True)
@@ -103,7 +108,8 @@ class Search:
         """Choose among thresholds that tie with or beat the best `set_score` [nodes]. Return the lower score too."""
         numeric = self.index.numeric
         assert numeric is not None
-        left, barred = self._left_sums(part, numeric.bins), self._barred_features(part, numeric.bins)
+        left = self._left_sums(part, numeric.bins)
+        barred = self._barred_features(part, numeric.bins)
         scan = BinScan(self.index, left, part.words, self.problem, self._shares, self.tiling)
         by_bin = scan.lowest(*bound_bins(left, numeric, self.problem, self._shares, self.tiling, barred))
         by_feature = by_bin.amin(2)
@@ -119,10 +125,12 @@ class Search:
     def _search_with_categories(self, part: MemberBlock, categorical: CategoryBins) -> SplitInfo:
         left = self._left_sums(part, categorical.bins)
         sums = left.gather(-1, categorical.end_edges.expand(*left.shape[:2], -1, -1)).diff().transpose(1, 2)
-        scores, total = best_set_score(self._evaluator, sums), left[:, :, 0, -1]
+        scores = best_set_score(self._evaluator, sums)
+        total = left[:, :, 0, -1]
         if (barred := self._barred_features(part, categorical.bins)) is not None:
             scores = scores.masked_fill(barred, torch.inf)
-        choice, lowest = None, scores.amin(1)
+        choice = None
+        lowest = scores.amin(1)
         if self.index.numeric is not None:
             choice, lowest = self._thresholds(part, lowest)
         else:
@@ -138,7 +146,8 @@ class Search:
         if choice is not None:
             other = choice.where[:, FEATURE]
             by_set = (good.any(1) & ((other < 0) | (where[:, FEATURE] < other)))[:, None]
-            where, on_left = where.where(by_set, choice.where), on_left.where(by_set, choice.left)
+            where = where.where(by_set, choice.where)
+            on_left = on_left.where(by_set, choice.left)
             goes_left = goes_left & by_set
         return settle(self.problem, SplitInfo(where, goes_left[:, :-1], on_left), total, cutoff)
 
@@ -157,7 +166,9 @@ class TritonBackend:
         trusts_trees: Callable[[], bool] = lambda: True,
     ) -> None:
         """`trusts_trees` is asked before the first tree, so that stumps do not wait for those kernels to compile."""
-        self.tiling, self.budget, self._trusts_trees = tiling or Tiling(), DEVICE_BUDGET_BYTES, trusts_trees
+        self.tiling = tiling or Tiling()
+        self.budget = DEVICE_BUDGET_BYTES
+        self._trusts_trees = trusts_trees
         n_rows, n_features = table.values.shape
         searching = n_rows * (WORD_BYTES + HELD_BYTES + CALLER_BYTES)
         searching += node_bytes(n_rows, table.schema.n_categories.tolist(), n_classes, self.tiling)

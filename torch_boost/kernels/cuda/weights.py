@@ -95,15 +95,19 @@ class TritonWeights:
     xp: ModuleType = torch
 
     def __init__(self, search: "Search", log_weights: Tensor, classes: Tensor) -> None:
-        self._search, self._classes, self._rows = search, classes, search.tiling.block
+        self._search = search
+        self._classes = classes
+        self._rows = search.tiling.block
         self._log_weights = log_weights.to(torch.float64, memory_format=torch.contiguous_format, copy=True)
         self._peaks = self._log_weights.amax(1)
         self._tiles = (len(log_weights), ceil_div(log_weights.shape[1], self._rows))
-        columns, categorical = search.index.columns, search.index.categorical
+        columns = search.index.columns
+        categorical = search.index.categorical
         self._set_numbers = torch.full_like(columns.n_present, -1)
         self._ends = columns.n_present  # not read, if no feature has a set number
         if categorical is not None:
-            self._ends, features = categorical.ends, categorical.bins.features
+            self._ends = categorical.ends
+            features = categorical.bins.features
             self._set_numbers.scatter_(0, features, torch.arange(len(features), device=features.device))
 
     def peaks_and_bounds(self) -> tuple[Tensor, Tensor]:
@@ -119,9 +123,12 @@ class TritonWeights:
 
     def goes_right(self) -> Tensor:
         """Say which rows the last splits send right [members, rows]."""
-        columns, n_rows = self._search.index.columns, self._log_weights.shape[1]
-        sides, n_tiles = torch.empty_like(self._log_weights, dtype=torch.int8), self._tiles[0] * self._tiles[1]
-        where, sets = self._splits.where.contiguous(), self._splits.left_categories
+        columns = self._search.index.columns
+        n_rows = self._log_weights.shape[1]
+        sides = torch.empty_like(self._log_weights, dtype=torch.int8)
+        n_tiles = self._tiles[0] * self._tiles[1]
+        where = self._splits.where.contiguous()
+        sets = self._splits.left_categories
         in_set = sets.contiguous().view(torch.int8) if sets.numel() else sides
         index = (columns.order, columns.n_present, self._set_numbers, self._ends, sets.shape[-1])
         launch(_mark_sides, n_tiles, sides, where, in_set, *index, n_rows, ROWS=self._rows)
@@ -132,7 +139,8 @@ class TritonWeights:
 
     def scale_sides(self, log_factors: Tensor, goes_right: Tensor) -> None:
         """As `scale`, for a split that is given by its rows."""
-        sides, peaks = goes_right.contiguous().view(torch.int8), self._peaks.new_empty(self._tiles)
+        sides = goes_right.contiguous().view(torch.int8)
+        peaks = self._peaks.new_empty(self._tiles)
         n_rows = self._log_weights.shape[1]
         n_classes = self._search.problem.n_classes
         factors = log_factors.double().expand(len(peaks), 2, n_classes).contiguous()

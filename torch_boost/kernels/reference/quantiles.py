@@ -18,7 +18,8 @@ def leaf_quantiles(values: Tensor, weights: Tensor, leaves: Tensor, n_nodes: int
     order = values.argsort(stable=True)
     order = order[weights[order] > 0]
     leaves, by_leaf = leaves[order].long().sort(stable=True)
-    values, weights = values[order[by_leaf]], weights[order[by_leaf]]
+    values = values[order[by_leaf]]
+    weights = weights[order[by_leaf]]
     edges = torch.searchsorted(leaves, torch.arange(n_nodes + 1, device=leaves.device))
     # As shares of their own leaf, the weights of a light one are not lost in the running sum.
     below = (weights / repeatable_sums(weights, leaves, n_nodes)[leaves]).cumsum(0)

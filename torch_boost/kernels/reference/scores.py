@@ -37,7 +37,8 @@ class SplitEvaluator(NamedTuple):
 
         A split with an empty or too light side scores infinity.
         """
-        weight, whole = left.sum(-2), total.sum(-2)
+        weight = left.sum(-2)
+        whole = total.sum(-2)
         allowed = torch.minimum(weight, whole - weight) >= (whole.double() * self.least_share).long().clamp(min=1)
         return (impurity(self.criterion, left) + impurity(self.criterion, total - left)).where(allowed, torch.inf)
 
@@ -64,7 +65,8 @@ def missing_goes_left(left: Tensor, total: Tensor, slack: Tensor) -> Tensor:
 def _orders(evaluator: SplitEvaluator, sums: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield each order of the categories [..., categories], and the scores of its prefixes."""
     n_classes = sums.shape[-2]
-    weight, total = sums.sum(-2), sums.sum(-1, keepdim=True)
+    weight = sums.sum(-2)
+    total = sums.sum(-1, keepdim=True)
     for by_class in [1] if n_classes == 2 else range(n_classes):
         share = sums[..., by_class, :].double() / weight.double()
         if n_classes > 2:  # equal shares must stay equal under rounding error, since their order matters here

@@ -45,7 +45,8 @@ class TorchBackend:
         self._is_categorical = torch.tensor(self.columns.n_categories, device=device) > 0
         counts = self.columns.n_categories
         self._category_ends = value_ends(self.columns, counts) if any(counts) else None
-        self._any_missing, self._few_cuts = True, None
+        self._any_missing = True
+        self._few_cuts = None
         if device.type != "meta":  # what is known of the values saves work, and changes no result
             self._any_missing = bool((self.columns.n_present < n_rows).any())
             n_values = torch.stack([(order >= 0).sum() for order in self.columns.order]).tolist()
@@ -63,7 +64,8 @@ class TorchBackend:
         return LogWeights(partial(self.search, problem), self.columns, log_weights, labels)
 
     def search(self, problem: Problem, weights: Tensor, labels: Tensor) -> SplitInfo:
-        (n_members, n_rows), found = weights.shape, []
+        (n_members, n_rows) = weights.shape
+        found = []
         classes = torch.arange(problem.n_classes, device=weights.device)[:, None]
         for members in torch.arange(n_members, device=weights.device).split(self._fitting(n_rows, problem)):
             own = problem if problem.allowed is None else problem._replace(allowed=problem.allowed[members])
@@ -83,7 +85,8 @@ class TorchBackend:
         lowest = lowest if problem.allowed is None else lowest.where(problem.allowed, torch.inf)
 
         total = weights.sum(-1)
-        best, slack = lowest.amin(1), total.sum(-1).double() * tolerance(n_rows)
+        best = lowest.amin(1)
+        slack = total.sum(-1).double() * tolerance(n_rows)
         cutoff = (best if problem.allreduce_best is None else problem.allreduce_best(best, slack)) + slack
         feature = first_true(lowest <= cutoff[:, None])
         cumulative = self._cumulative(weights, feature[:, None])
@@ -94,7 +97,8 @@ class TorchBackend:
             goes_left, set_left = first_set(evaluator, sums, cutoff, slack)
             by_set = self._is_categorical[feature, None]
             where = torch.where(by_set, set_split(feature, goes_left[:, -1]), where)
-            left, goes_left = torch.where(by_set, set_left, left), goes_left & by_set
+            left = torch.where(by_set, set_left, left)
+            goes_left = goes_left & by_set
         return settle(problem, SplitInfo(where, goes_left[:, :-1], left), total, cutoff)
 
     def _cumulative(self, weights: Tensor, features: Tensor) -> Tensor:
@@ -118,7 +122,8 @@ class TorchBackend:
         self, evaluator: SplitEvaluator, cumulative: Tensor, features: Tensor, cuts: Tensor | None
     ) -> Tensor:
         """Score `cuts`, or else the cut after each row [members, features, cuts, missing right and perhaps left]."""
-        left, total = cumulative[..., 1:] if cuts is None else _at(cumulative, cuts), cumulative[..., -1:]
+        left = cumulative[..., 1:] if cuts is None else _at(cumulative, cuts)
+        total = cumulative[..., -1:]
         scores = evaluator.scores(left, total).unsqueeze(-1)
         if self._any_missing:
             missing = total - _at(cumulative, self.columns.n_present[features][..., None])
@@ -132,14 +137,16 @@ class TorchBackend:
         """Return where each member's `feature` first scores `cutoff` or less, and the sums on the left."""
         scores = self._threshold_scores(evaluator, cumulative, feature[:, None], None)[:, 0]
         first = first_true(scores.flatten(1) <= cutoff[:, None])
-        cut, missing_left = first // scores.shape[-1] + 1, first % scores.shape[-1] == 1
+        cut = first // scores.shape[-1] + 1
+        missing_left = first % scores.shape[-1] == 1
         cuts = torch.stack([cut, self.columns.n_present[feature]], 1)
         left, present = _at(cumulative, cuts[:, None])[:, 0].unbind(-1)
         cumulative = cumulative[:, 0]
         total = cumulative[..., -1]
 
         # The rows beside the threshold are those at which the running weight reaches and leaves its value at the cut.
-        weight, at_cut = cumulative.sum(1), left.sum(1, keepdim=True)
+        weight = cumulative.sum(1)
+        at_cut = left.sum(1, keepdim=True)
         places = torch.cat([torch.searchsorted(weight, at_cut), torch.searchsorted(weight, at_cut, right=True)], 1) - 1
         rows = self.columns.order[feature[:, None], places.clamp(0, weight.shape[1] - 2)] & ROW_BITS
         high_row = rows[:, 1].where((left != present).any(1), -1)
@@ -156,7 +163,8 @@ def value_ends(columns: SortedColumns, counts: list[int]) -> Tensor:
     The shape is [features, most values + 2].
     """
     ends = columns.n_present[:, None].repeat(1, max(counts) + 2)
-    ends[:, 0], ends[:, -1] = 0, columns.order.shape[1]
+    ends[:, 0] = 0
+    ends[:, -1] = columns.order.shape[1]
     for feature, count in enumerate(counts):
         if count:
             finished = (columns.order[feature] >= 0).cumsum(0)

@@ -13,7 +13,9 @@ def add_shap_values(paths: Paths, follows: Tensor, out: Tensor) -> None:
     for level in levels:
         followed[level] = follows[level] & followed[paths.earlier[level]]
 
-    t, o, z = paths.points, followed[..., None], paths.passing[:, None, None]
+    t = paths.points
+    o = followed[..., None]
+    z = paths.passing[:, None, None]
     factors = z * (1 - t) + o * t  # [nodes, rows, points]
     slopes = torch.where(o, (1 - z) / factors, -1 / (1 - t))
     slopes = (slopes - slopes[paths.earlier]) * paths.weights

@@ -18,8 +18,10 @@ class LogWeights:
     xp: ModuleType = torch
 
     def __init__(self, search: Search, columns: SortedColumns, log_weights: Tensor, labels: Tensor) -> None:
-        self._search, self._columns = search, columns
-        self._log_weights, self._labels = log_weights, labels
+        self._search = search
+        self._columns = columns
+        self._log_weights = log_weights
+        self._labels = labels
 
     def best_splits(self) -> SplitInfo:
         self._splits = self._search(quantise_logs(self._log_weights), self._labels)

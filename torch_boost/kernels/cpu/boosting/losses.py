@@ -13,7 +13,8 @@ from torch_boost.kernels.cpu.runtime.jit import fused, inline, kernel, reordered
 from torch_boost.kernels.cpu.runtime.spans import Floats
 
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds a float to a whole number, which its low bits then hold
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_LN2_HIGH = 0.6931471803691238
+_LN2_LOW = 1.9082149292705877e-10
 _SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _LOGS = np.log(np.arange(256.0).clip(min=1))
 _MOST_FACTORS = 64  # so many sums of fewer than 2^15 classes cannot overflow

@@ -10,12 +10,12 @@ def leaf_quantiles(
     values: np.ndarray, weights: np.ndarray, leaves: np.ndarray, n_nodes: int, level: float, tie: float
 ) -> np.ndarray:
     """Return the quantile of each node's rows [nodes], and 0 for a node without weight."""
-    n_threads, grouped, found = thread_count(len(values)), np.empty((2, len(values))), np.zeros(n_nodes)
+    n_threads = thread_count(len(values))
+    grouped = np.empty((2, len(values)))
+    found = np.zeros(n_nodes)
     step = max(1, -(-len(values) // n_threads))
-    parts, counts = (
-        [slice(step * n, step * (n + 1)) for n in range(n_threads)],
-        np.zeros((n_threads, n_nodes), np.int64),
-    )
+    parts = [slice(step * n, step * (n + 1)) for n in range(n_threads)]
+    counts = np.zeros((n_threads, n_nodes), np.int64)
     for_each(lambda n: _count(leaves[parts[n]], counts[n]), range(n_threads), n_threads)
     ends = counts.sum(0).cumsum()
     starts = ends - counts.sum(0)
@@ -43,7 +43,8 @@ def _group(values: np.ndarray, weights: np.ndarray, leaves: np.ndarray, places: 
     for row in range(len(leaves)):
         leaf = np.uint32(leaves[row])
         place = np.uint64(places[leaf])
-        out[0, place], out[1, place] = values[row], weights[row]
+        out[0, place] = values[row]
+        out[1, place] = weights[row]
         places[leaf] += 1
 
 
@@ -53,7 +54,8 @@ def _select_each(
 ) -> None:
     for node in range(len(ends)):
         own = slice(starts[node], ends[node])
-        values, weights = grouped[0][own], grouped[1][own]
+        values = grouped[0][own]
+        weights = grouped[1][own]
         below, at, above = _weigh(values, weights, 0.0)
         total = below + at + above
         # From zero outwards, the quantile is the first value that leaves no more than its share beyond it.
@@ -67,7 +69,8 @@ def _select_each(
 @kernel
 def _select(values: np.ndarray, weights: np.ndarray, wanted: float) -> float:
     """Return the least value at or below which the `wanted` weight lies. Both arrays are overwritten."""
-    n_kept, draw = len(values), 1
+    n_kept = len(values)
+    draw = 1
     while True:
         draw = draw * 48271 % 2147483647  # a pivot from a fixed place would be slow on ordered rows
         pivot = values[draw % n_kept]
@@ -75,16 +78,20 @@ def _select(values: np.ndarray, weights: np.ndarray, wanted: float) -> float:
         if below >= wanted and below > 0:
             n_kept = _keep_below(values[:n_kept], weights[:n_kept], pivot)
         elif below + at < wanted and above > 0:
-            n_kept, wanted = _keep_above(values[:n_kept], weights[:n_kept], 1.0, pivot), wanted - (below + at)
+            n_kept = _keep_above(values[:n_kept], weights[:n_kept], 1.0, pivot)
+            wanted = wanted - (below + at)
         else:
             return pivot
 
 
 @reordered
 def _weigh(values: np.ndarray, weights: np.ndarray, pivot: float) -> tuple[float, float, float]:
-    below, at, above = 0.0, 0.0, 0.0
+    below = 0.0
+    at = 0.0
+    above = 0.0
     for place in range(len(values)):
-        value, weight = values[place], weights[place]
+        value = values[place]
+        weight = weights[place]
         below += weight if value < pivot else 0.0
         at += weight if value == pivot else 0.0
         above += weight if value > pivot else 0.0
@@ -96,8 +103,10 @@ def _keep_above(values: np.ndarray, weights: np.ndarray, sign: float, pivot: flo
     """Multiply the values by `sign`, move those above `pivot` that have weight to the front, and count them."""
     n_kept = np.uint64(0)
     for place in range(len(values)):
-        value, weight = sign * values[place], weights[place]
-        values[n_kept], weights[n_kept] = value, weight
+        value = sign * values[place]
+        weight = weights[place]
+        values[n_kept] = value
+        weights[n_kept] = weight
         n_kept += np.uint64((value > pivot) & (weight > 0))
     return int(np.int64(n_kept))
 
@@ -107,6 +116,7 @@ def _keep_below(values: np.ndarray, weights: np.ndarray, pivot: float) -> int:
     n_kept = np.uint64(0)
     for place in range(len(values)):
         value = values[place]
-        values[n_kept], weights[n_kept] = value, weights[place]
+        values[n_kept] = value
+        weights[n_kept] = weights[place]
         n_kept += np.uint64(value < pivot)
     return int(np.int64(n_kept))

@@ -16,7 +16,8 @@ from torch_boost.kernels.cpu.runtime.threads import for_each, spans, stop_if_can
 _INFINITY = 0x7F800000
 _MISSING = 2**31 - 1  # the key of any NaN, above that of infinity
 _TILE_ROWS = 256
-_DIGITS, _DIGIT_BITS = 3, 11
+_DIGITS = 3
+_DIGIT_BITS = 11
 _RADIX = 2**_DIGIT_BITS
 _FEWEST_RADIX_ROWS = 10_000  # for fewer, it is not worth its compiling
 BLOCK_WIDTH = 8  # features whose codes lie side by side, so that a row's update reads one cache line for them all
@@ -42,7 +43,8 @@ def sort_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for_each(lambda rows: _transpose(values, rows.start, rows.stop, narrow), pieces, n_threads)
 
     def sort(features: slice) -> None:
-        keys, counts = np.empty((2, n_rows), np.uint64), np.empty((_DIGITS, _RADIX), np.int32)
+        keys = np.empty((2, n_rows), np.uint64)
+        counts = np.empty((_DIGITS, _RADIX), np.int32)
         for feature in range(n_features)[features]:
             stop_if_cancelled()
             if values.dtype == np.float64:
@@ -74,7 +76,8 @@ def _sort_wide(column: np.ndarray, order: np.ndarray) -> int:
     rows = rows[column[rows].argsort()]
     values = column[rows]
     rows[:-1] += TIED * (values[1:] == values[:-1])
-    order[: len(rows)], order[len(rows) :] = rows, np.flatnonzero(missing) + TIED
+    order[: len(rows)] = rows
+    order[len(rows) :] = np.flatnonzero(missing) + TIED
     return len(rows)
 
 
@@ -93,7 +96,9 @@ def _radix_sort(bits: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> int:
 
     NumPy's sort of the same keys is as fast on some processors, and five times slower on others.
     """
-    n_rows, source, target = len(bits), keys[0], keys[1]
+    n_rows = len(bits)
+    source = keys[0]
+    target = keys[1]
     for row in range(n_rows):
         size = bits[row] & ROW_BITS
         key = _MISSING if size > _INFINITY else -size if bits[row] < 0 else size  # both zeros get the same key
@@ -171,7 +176,8 @@ def column_of(bins: BinnedColumns, feature: int) -> np.ndarray:
 
 def cut_bins(columns: SortedColumns, wanted: float) -> BinnedColumns:
     """Cut each column into about the `wanted` number of bins, and lay their codes out in blocks."""
-    order, n_present = columns.order.numpy(), columns.n_present.numpy()
+    order = columns.order.numpy()
+    n_present = columns.n_present.numpy()
     n_features, n_rows = order.shape
     n_threads = thread_count(order.size)
     n_bins = int(max(2, min(wanted, MAX_BINS)))
@@ -259,7 +265,8 @@ def _write_codes(bins: BinnedColumns, block: int, column: np.ndarray) -> None:
     first_feature = bins.blocks[block]
     width = bins.blocks[block + 1] - first_feature
     for feature in range(first_feature, first_feature + width):
-        order, last_bin = column_of(bins, feature), bins.first[feature + 1] - 1
+        order = column_of(bins, feature)
+        last_bin = bins.first[feature + 1] - 1
         # Scattering into one column stays in the cache; scattering into the block would not.
         for bin in range(bins.first[feature], last_bin + 1):
             code = bin - bins.first[first_feature]

@@ -24,18 +24,21 @@ _NEGATIVE, _POSITIVE, _MISSING, _ZERO_ROW = range(4)
 
 def sort_stored(X: SparseMatrix, n_categories: np.ndarray) -> SparseColumns:
     """Sort all stored cells by value at once, and deal them out to their columns in that order."""
-    (n_rows, n_features), (indptr, indices, data) = X.shape, (part.numpy() for part in (X.indptr, X.indices, X.data))
+    (n_rows, n_features) = X.shape
+    (indptr, indices, data) = (part.numpy() for part in (X.indptr, X.indices, X.data))
     if len(data) > MAX_STORED:
         raise ValueError(f"The sparse X stores {len(data):,} cells, and at most {MAX_STORED:,} fit. Use fewer rows.")
     check_memory(f"Indexing {len(data):,} stored values", 32 * len(data) + 200 * n_features)
     by_value = sort_values(data[:, None])[0][0] if len(data) else indices
-    found, rows = np.zeros((n_features, 4), np.int32), np.empty_like(indices)
+    found = np.zeros((n_features, 4), np.int32)
+    rows = np.empty_like(indices)
     _count_cells(indptr, indices, data, found, rows)
 
     has_zero = found[:, _ZERO_ROW] < n_rows
     n_present = found[:, :_MISSING].sum(1) + has_zero
     offsets = np.append(0, (n_present + found[:, _MISSING]).cumsum())
-    zero, order = np.where(has_zero, found[:, _NEGATIVE], np.int64(-1)), np.empty(offsets[-1], np.int32)
+    zero = np.where(has_zero, found[:, _NEGATIVE], np.int64(-1))
+    order = np.empty(offsets[-1], np.int32)
     order[(offsets[:-1] + zero)[has_zero]] = found[has_zero, _ZERO_ROW]
     cursors = np.stack([offsets[:-1], np.where(has_zero, offsets[:-1] + zero, -1), np.full(n_features, -1)], 1)
     _deal(by_value, (rows, indices, data), cursors, order)
@@ -49,7 +52,9 @@ def _count_cells(
     """Count each column's cells of each kind, and find its first row that is zero. Write each cell's row."""
     for row in range(len(indptr) - 1):
         for cell in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            rows[cell], value, feature = row, data[cell], np.uint64(indices[cell])
+            rows[cell] = row
+            value = data[cell]
+            feature = np.uint64(indices[cell])
             if value != 0:
                 found[feature, _NEGATIVE if value < 0 else _POSITIVE if value > 0 else _MISSING] += 1
                 found[feature, _ZERO_ROW] += found[feature, _ZERO_ROW] == row
@@ -58,7 +63,8 @@ def _count_cells(
 @entry
 def _deal(by_value: np.ndarray, cells: tuple, cursors: np.ndarray, order: np.ndarray) -> None:
     """`cursors` has each column's next place in `order`, the place of its zero, and the ordinal that it got last."""
-    (rows, indices, data), ordinal = cells, 0
+    (rows, indices, data) = cells
+    ordinal = 0
     for place in range(len(by_value)):
         cell = np.uint64(by_value[place] & ROW_BITS)
         if data[cell] != 0:
@@ -67,17 +73,20 @@ def _deal(by_value: np.ndarray, cells: tuple, cursors: np.ndarray, order: np.nda
             order[to] = rows[cell] | (TIED if data[cell] != data[cell] else 0)
             if cursor[2] == ordinal:
                 order[to - 1] |= TIED
-            cursor[0], cursor[2] = to + 1, ordinal
+            cursor[0] = to + 1
+            cursor[2] = ordinal
         ordinal += by_value[place] >= 0
 
 
 def cut_stored(columns: SparseColumns) -> BinnedColumns:
     """Cut each column into bins. `list_by_row` gives them their blocks and codes."""
     n_features = len(columns.zero)
-    found, first = np.empty(len(columns.order) + n_features, np.int64), np.zeros(n_features + 1, np.int64)
+    found = np.empty(len(columns.order) + n_features, np.int64)
+    first = np.zeros(n_features + 1, np.int64)
     zero_bin = np.full(n_features, -1)
     _cut_columns(columns, found, first, zero_bin)
-    found, categorical = found[: first[-1]], columns.n_categories > 0
+    found = found[: first[-1]]
+    categorical = columns.n_categories > 0
     in_columns = (columns.n_rows, columns.order, columns.offsets, categorical, first, found >> 1, found % 2 == 1)
     return BinnedColumns(*in_columns, blocks=first[:0], zero_bin=zero_bin)
 
@@ -85,7 +94,8 @@ def cut_stored(columns: SparseColumns) -> BinnedColumns:
 @entry
 def _cut_columns(columns: SparseColumns, found: np.ndarray, first: np.ndarray, zero_bin: np.ndarray) -> None:
     for feature in range(len(zero_bin)):
-        order, zero = columns.order[columns.offsets[feature] :][: columns.n_present[feature]], columns.zero[feature]
+        order = columns.order[columns.offsets[feature] :][: columns.n_present[feature]]
+        zero = columns.zero[feature]
         wanted = min(max(FEWEST_BINS, int(BINS_PER_ROOT * math.sqrt(len(order)))), MAX_BINS)
         n_bins = cut_column(order, columns.n_categories[feature] or wanted, zero, found[first[feature] :])
         first[feature + 1] = first[feature] + n_bins
@@ -108,7 +118,8 @@ def is_summed(bins: BinnedColumns) -> np.ndarray:
 
 def with_codes(bins: BinnedColumns, codes: np.ndarray, bin_bytes: int) -> BinnedColumns:
     """Return `bins` with each row's `codes` [bins], but for those of -1, in blocks of about equal work."""
-    sizes, n_threads = bin_sizes(bins), thread_count(len(bins.order))
+    sizes = bin_sizes(bins)
+    n_threads = thread_count(len(bins.order))
     work = np.append(0, ((sizes + _BIN_COST) * (codes >= 0)).cumsum())[bins.first]
     n_cached = np.count_nonzero(codes >= 0) * bin_bytes / CACHED_BYTES
     n_blocks = n_threads * max(1, int(min(n_cached, len(bins.order) / bins.n_rows / _SHORTEST_LIST) / n_threads + 0.5))

@@ -38,12 +38,17 @@ def sum_steps(steps: Steps, values: np.ndarray) -> np.ndarray:
 def _sum_steps(steps: Steps, values: np.ndarray, column: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
     n_outputs = out.shape[1]
     for tile in range(0, len(values), _TILE_ROWS):
-        rows, sums = values[tile : tile + _TILE_ROWS], out[tile : tile + _TILE_ROWS]
+        rows = values[tile : tile + _TILE_ROWS]
+        sums = out[tile : tile + _TILE_ROWS]
         for function in range(len(steps.features)):
-            feature, first, last = np.uint64(steps.features[function]), steps.first[function], steps.first[function + 1]
-            edges, heights = steps.edges[first:last], steps.heights[first:last]
+            feature = np.uint64(steps.features[function])
+            first = steps.first[function]
+            last = steps.first[function + 1]
+            edges = steps.edges[first:last]
+            heights = steps.heights[first:last]
             for row in range(len(rows)):
-                column[row], places[row] = rows[row, feature], 0
+                column[row] = rows[row, feature]
+                places[row] = 0
             # Many edges are searched by halving, all rows in step. Few are counted, which vectorizes.
             width = len(edges) - 1
             while width > 1 and len(edges) > 48:
@@ -52,8 +57,10 @@ def _sum_steps(steps: Steps, values: np.ndarray, column: np.ndarray, places: np.
                     places[row] += half * np.uint64(edges[places[row] + half - np.uint64(1)] < column[row])
                 width -= width // 2
             for step in range(0, width - 1, 4):
-                a, b = edges[step], edges[step + 1]
-                c, d = edges[min(step + 2, width)], edges[min(step + 3, width)]
+                a = edges[step]
+                b = edges[step + 1]
+                c = edges[min(step + 2, width)]
+                d = edges[min(step + 3, width)]
                 for row in range(len(rows)):
                     value = column[row]
                     places[row] += np.uint64((a < value) + (b < value) + (c < value) + (d < value))

@@ -8,7 +8,10 @@ from torch_boost.kernels.cpu.runtime.instructions import reinterpret
 from torch_boost.kernels.cpu.runtime.jit import entry, inline, splice
 from torch_boost.kernels.cpu.runtime.threads import for_each, stop_if_cancelled, thread_count
 
-MISSING_RIGHT, BY_SET, FLAG_BITS, SIZE_BITS = 1, 2, 2, 16
+MISSING_RIGHT = 1
+BY_SET = 2
+FLAG_BITS = 2
+SIZE_BITS = 16
 _TILE_BYTES = 2**23  # many rows for each tree that is brought into the cache
 _GROUP_ROWS = 256  # few enough to stay in the first cache from root to leaf
 _STEPS_PER_DROP = 4
@@ -67,7 +70,10 @@ def _run(
 def _descend(
     trees: PackedTrees, chosen: tuple, values: np.ndarray, space: np.ndarray, leaf_values: np.ndarray, out: tuple
 ) -> None:
-    (roots, first_tree), (sums, leaves), n_outputs, reached = chosen, out, leaf_values.shape[1], space[0]
+    (roots, first_tree) = chosen
+    (sums, leaves) = out
+    n_outputs = leaf_values.shape[1]
+    reached = space[0]
     plain = not len(trees.sets) and values.shape[1] <= 8 * (len(roots) - first_tree)  # or looking costs too much
     for row in range(len(values) if plain else 0):
         for feature in range(values.shape[1]):
@@ -88,7 +94,8 @@ def _descend(
 @inline
 def in_set(sets: np.ndarray, span: int, category: int) -> bool:
     """Say whether a category is in the set that `span` names."""
-    place, size = span >> SIZE_BITS, span & (2**SIZE_BITS - 1)
+    place = span >> SIZE_BITS
+    size = span & (2**SIZE_BITS - 1)
     while size > 1:
         place += size // 2 * (sets[place + size // 2] <= category)
         size -= size // 2
@@ -98,30 +105,42 @@ def in_set(sets: np.ndarray, span: int, category: int) -> bool:
 @splice
 def _reach_leaves(trees: PackedTrees, root: int, group: np.ndarray, space: np.ndarray, plain: bool) -> None:
     """Write the node at which each row of `group` ends to `space[0]`. It is `plain` without sets or missing values."""
-    table, n_moving = trees.table, len(group)
-    reached, moving, at, moved = space[0], space[1], space[2], space[3]
+    table = trees.table
+    n_moving = len(group)
+    reached = space[0]
+    moving = space[1]
+    at = space[2]
+    moved = space[3]
     for place in range(n_moving):
-        moving[place], at[place] = place, root
+        moving[place] = place
+        at[place] = root
     while n_moving:
         # Rows that have arrived are dropped in a pass of their own. A store whose address waits for a comparison
         # would hold up the loads of the rows after it.
         for _ in range(_STEPS_PER_DROP - 1 if plain else 0):
             for place in range(n_moving):
-                link, test = table[at[place], 0], table[at[place], 1]
+                link = table[at[place], 0]
+                test = table[at[place], 1]
                 value = group[moving[place], np.uint64((link & 0xFFFFFFFF) >> FLAG_BITS)]
                 at[place] = (link >> 32) + (value > reinterpret(test))
         for _ in range(1 if plain else _STEPS_PER_DROP):
             for place in range(n_moving):
                 node = at[place]
-                link, test = table[node, 0], table[node, 1]
+                link = table[node, 0]
+                test = table[node, 1]
                 value = group[moving[place], np.uint64((link & 0xFFFFFFFF) >> FLAG_BITS)]
                 right = np.int64(value > reinterpret(test))
                 if (link & BY_SET != 0) | (value != value):
                     right = (link & MISSING_RIGHT) ^ (value == value and in_set(trees.sets, test, int(value)))
                 child = np.uint64((link >> 32) + right)
-                at[place], moved[place] = child, child != node
-        n_stepped, n_moving = n_moving, 0
+                at[place] = child
+                moved[place] = child != node
+        n_stepped = n_moving
+        n_moving = 0
         for place in range(n_stepped):
-            row, node = moving[place], at[place]
-            moving[np.uint64(n_moving)], at[np.uint64(n_moving)], reached[row] = row, node, node
+            row = moving[place]
+            node = at[place]
+            moving[np.uint64(n_moving)] = row
+            at[np.uint64(n_moving)] = node
+            reached[row] = node
             n_moving += int(moved[place] != 0)

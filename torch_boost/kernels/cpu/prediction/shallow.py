@@ -13,7 +13,8 @@ from torch_boost.kernels.cpu.runtime.jit import entry, inline
 from torch_boost.kernels.cpu.runtime.threads import for_each, thread_count
 
 MOST_SPLITS, FEWEST_ROWS = 127, 256  # beyond these, following each row down the tree is faster
-_WORD, _WORDS = 64, 4
+_WORD = 64
+_WORDS = 4
 _TILE = _WORD * _WORDS
 _CELLS_AT_ONCE = 2**24  # rows times trees, after which Python gets the chance to see an interrupt
 
@@ -40,7 +41,8 @@ def sum_shallow(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_
     step = _TILE * max(1, min(_CELLS_AT_ONCE // roots.size, len(values) // (4 * n_threads)) // _TILE)
 
     def work(first: int) -> None:
-        tile, reach = np.zeros(len(features) * _TILE, values.dtype), np.empty((2 * MOST_SPLITS + 1, _WORDS), np.uint64)
+        tile = np.zeros(len(features) * _TILE, values.dtype)
+        reach = np.empty((2 * MOST_SPLITS + 1, _WORDS), np.uint64)
         space = (tile, reach, np.zeros(_TILE, np.uint8), np.empty((out.shape[1], _TILE)))
         _sum_tiles(nodes, values[first : first + step], space, out[first : first + step])
 
@@ -50,7 +52,8 @@ def sum_shallow(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_
 
 @entry
 def _sum_tiles(nodes: _Nodes, values: np.ndarray, space: tuple, out: np.ndarray) -> None:
-    (tile, reach, leaves, sums), n_outputs = space, nodes.leaf_values.shape[1]
+    (tile, reach, leaves, sums) = space
+    n_outputs = nodes.leaf_values.shape[1]
     for first in range(0, len(values), _TILE):
         rows = values[first : first + _TILE]
         for column in range(len(nodes.features)):
@@ -73,25 +76,32 @@ def _sum_tiles(nodes: _Nodes, values: np.ndarray, space: tuple, out: np.ndarray)
 @inline
 def _find_leaves(nodes: _Nodes, root: int, tile: np.ndarray, reach: np.ndarray, leaves: np.ndarray) -> int:
     """Write each row's leaf, counted from the tree's first, and return the number of that one."""
-    table, place, n_splits, node = nodes.trees.table, np.uint64(0), np.uint64(0), np.uint64(root)
+    table = nodes.trees.table
+    place = np.uint64(0)
+    n_splits = np.uint64(0)
+    node = np.uint64(root)
     for word in range(_WORDS):
         reach[0, word] = ~np.uint64(0)
     while place <= n_splits + n_splits:
-        link, node = table[np.uint64(root) + place, 0], np.uint64(root) + place
+        link = table[np.uint64(root) + place, 0]
+        node = np.uint64(root) + place
         if link >> 32 == np.int64(node):
             for word in range(_WORDS):
                 _fill(leaves, word * _WORD, reach[place, word], np.uint8(place - n_splits))
         else:
-            left, start = n_splits + n_splits + np.uint64(1), nodes.start[node]
+            left = n_splits + n_splits + np.uint64(1)
+            start = nodes.start[node]
             for word in range(_WORDS):
-                here, at = reach[place, word], start + word * _WORD
+                here = reach[place, word]
+                at = start + word * _WORD
                 if link & BY_SET:
                     right = _by_set(nodes.trees, node, tile[at:], here)
                 elif link & MISSING_RIGHT:
                     right = _above_or_missing(tile, at, nodes.threshold[node])
                 else:
                     right = _above(tile, at, nodes.threshold[node])
-                reach[left, word], reach[left + np.uint64(1), word] = here & ~right, here & right
+                reach[left, word] = here & ~right
+                reach[left + np.uint64(1), word] = here & right
             n_splits += np.uint64(1)
         place += np.uint64(1)
     return nodes.trees.leaf[node] - np.int64(n_splits)
@@ -99,7 +109,8 @@ def _find_leaves(nodes: _Nodes, root: int, tile: np.ndarray, reach: np.ndarray, 
 
 @inline
 def _by_set(trees: PackedTrees, node: np.uint64, values: np.ndarray, rows: np.uint64) -> np.uint64:
-    listed, span = np.uint64(0), trees.table[node, 1]
+    listed = np.uint64(0)
+    span = trees.table[node, 1]
     while rows:
         row = np.uint64(lowest_bit(rows))
         listed |= np.uint64(values[row] == values[row] and in_set(trees.sets, span, int(values[row]))) << row
@@ -126,7 +137,8 @@ def _comparison(method: str) -> Any:
 
 
 # Each returns a bit for each of the 64 floats from `array[index]` on.
-_above, _above_or_missing = _comparison("fcmp_ordered"), _comparison("fcmp_unordered")
+_above = _comparison("fcmp_ordered")
+_above_or_missing = _comparison("fcmp_unordered")
 
 
 @intrinsic
@@ -134,10 +146,8 @@ def _fill(_: Any, array: Any, index: Any, bits: Any, value: Any) -> Any:
     """Write `value` to those of the 64 bytes from `array[index]` on whose `bits` are set."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        values, chosen = (
-            _spread(builder, arguments[3]),
-            builder.bitcast(arguments[2], ir.VectorType(ir.IntType(1), _WORD)),
-        )
+        values = _spread(builder, arguments[3])
+        chosen = builder.bitcast(arguments[2], ir.VectorType(ir.IntType(1), _WORD))
         target = vector_at(context, builder, signature.args, arguments, values.type)
         builder.store(builder.select(chosen, values, builder.load(target, align=1)), target, align=1)
 

@@ -28,8 +28,10 @@ class _Walk(NamedTuple):
 
 def add_shap_values(trees: PackedTrees, paths: Paths, values: np.ndarray, out: np.ndarray) -> None:
     """Add to `out` [features, members, outputs, rows] for the coded rows `values`."""
-    roots, n_depths = np.flatnonzero(paths.depth == 0), int(paths.depth.max()) + 1
-    n_points, n_outputs = len(paths.points), paths.values.shape[1]
+    roots = np.flatnonzero(paths.depth == 0)
+    n_depths = int(paths.depth.max()) + 1
+    n_points = len(paths.points)
+    n_outputs = paths.values.shape[1]
     row_cells = len(paths.depth) * n_points * n_outputs
     n_threads = thread_count(len(values) * row_cells)
     tile = min(_TILE, -(-len(values) // n_threads))
@@ -52,9 +54,11 @@ def _walk_trees(
     trees: PackedTrees, paths: Paths, roots: np.ndarray, rows: np.ndarray, walk: _Walk, out: np.ndarray, first_row: int
 ) -> None:
     for root in roots:
-        node, descending = root, True
+        node = root
+        descending = True
         while descending or node != root:
-            parent, child = paths.parent[node], trees.table[node, 0] >> 32
+            parent = paths.parent[node]
+            child = trees.table[node, 0] >> 32
             is_left = trees.table[parent, 0] >> 32 == node
             if descending:
                 if node != root:
@@ -65,13 +69,16 @@ def _walk_trees(
                 node, descending = child, child != node
             else:
                 _leave(paths, node, walk, out[paths.feature[node], paths.member[node]], first_row)
-                node, descending = node + 1 if is_left else parent, is_left
+                node = node + 1 if is_left else parent
+                descending = is_left
 
 
 @kernel
 def _send(trees: PackedTrees, node: int, rows: np.ndarray, right: np.ndarray) -> None:
-    link, test = trees.table[node, 0], trees.table[node, 1]
-    feature, missing_right = np.uint64((link & 0xFFFFFFFF) >> FLAG_BITS), link & MISSING_RIGHT != 0
+    link = trees.table[node, 0]
+    test = trees.table[node, 1]
+    feature = np.uint64((link & 0xFFFFFFFF) >> FLAG_BITS)
+    missing_right = link & MISSING_RIGHT != 0
     for row in range(len(rows)):
         value = rows[row, feature]
         if link & BY_SET:
@@ -83,12 +90,18 @@ def _send(trees: PackedTrees, node: int, rows: np.ndarray, right: np.ndarray) ->
 @kernel
 def _enter(paths: Paths, node: int, is_left: bool, walk: _Walk) -> None:
     """Put the node's factor into the product, in place of its feature's earlier one."""
-    depth, earlier, share = paths.depth[node], paths.earlier[node], paths.share[node]
-    states, above, right = walk.states[depth], walk.states[paths.depth[earlier]], walk.right[depth - 1]
+    depth = paths.depth[node]
+    earlier = paths.earlier[node]
+    share = paths.share[node]
+    states = walk.states[depth]
+    above = walk.states[paths.depth[earlier]]
+    right = walk.right[depth - 1]
     for row in range(len(states)):
         states[row] = (above[row] == _FOLLOWS) * (_STRAYS_HERE + (right[row] != is_left))
     for point in range(len(paths.points)):
-        t, products, parents = paths.points[point], walk.products[depth, point], walk.products[depth - 1, point]
+        t = paths.points[point]
+        products = walk.products[depth, point]
+        parents = walk.products[depth - 1, point]
         inverse = 1 / (paths.passing[earlier] * (1 - t) + t)
         strays = paths.passing[node] * (1 - t) * inverse
         follows = strays + t * inverse
@@ -102,11 +115,9 @@ def _begin_sums(paths: Paths, node: int, walk: _Walk) -> None:
     depth = paths.depth[node]
     for output in range(paths.values.shape[1]):
         for point in range(len(paths.points)):
-            value, sums, products = (
-                paths.values[node, output],
-                walk.sums[depth, output, point],
-                walk.products[depth, point],
-            )
+            value = paths.values[node, output]
+            sums = walk.sums[depth, output, point]
+            products = walk.products[depth, point]
             for row in range(len(sums)):
                 sums[row] = value * products[row]
 
@@ -114,14 +125,19 @@ def _begin_sums(paths: Paths, node: int, walk: _Walk) -> None:
 @fused
 def _leave(paths: Paths, node: int, walk: _Walk, out: np.ndarray, first_row: int) -> None:
     """Credit the node's feature in `out` [outputs, all rows], and hand its sums to its parent."""
-    depth, z, earlier_z = paths.depth[node], paths.passing[node], paths.passing[paths.earlier[node]]
+    depth = paths.depth[node]
+    z = paths.passing[node]
+    earlier_z = paths.passing[paths.earlier[node]]
     states = walk.states[depth]
     for point in range(len(paths.points)):
-        t, weight = paths.points[point], paths.weights[point]
+        t = paths.points[point]
+        weight = paths.weights[point]
         replaced = (1 - earlier_z) / (earlier_z * (1 - t) + t)
-        strays, follows = weight * (-1 / (1 - t) - replaced), weight * ((1 - z) / (z * (1 - t) + t) - replaced)
+        strays = weight * (-1 / (1 - t) - replaced)
+        follows = weight * ((1 - z) / (z * (1 - t) + t) - replaced)
         for output in range(len(out)):
-            sums, parents = walk.sums[depth, output, point], walk.sums[depth - 1, output, point]
+            sums = walk.sums[depth, output, point]
+            parents = walk.sums[depth - 1, output, point]
             credits = out[output][first_row:]
             for row in range(len(states)):
                 slope = strays if states[row] == _STRAYS_HERE else 0.0

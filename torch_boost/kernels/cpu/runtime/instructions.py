@@ -46,7 +46,8 @@ def _prefetch(to_write: bool) -> Any:
 
 
 # Each starts loading `array[index]` into the cache. An index out of range is harmless.
-prefetch, prefetch_to_write = _prefetch(False), _prefetch(True)
+prefetch = _prefetch(False)
+prefetch_to_write = _prefetch(True)
 
 
 @intrinsic
@@ -193,4 +194,5 @@ def _atomic(operation: str) -> Any:
 
 
 # Each takes (array, index, value), and returns the int64 that was there.
-atomic_add, atomic_max = _atomic("add"), _atomic("max")
+atomic_add = _atomic("add")
+atomic_max = _atomic("max")

@@ -33,7 +33,9 @@ if hasattr(os, "register_at_fork"):  # a child would wait for ever for a lock th
 class _Compiling(event.Listener):
     """Tells someone at a terminal, once, what they are waiting for, and keeps the garbage collector out of the way."""
 
-    told, depth, collecting = False, 0, False
+    told = False
+    depth = 0
+    collecting = False
 
     def on_start(self, started: Any) -> None:
         if self.depth or str(started.data["dispatcher"].__module__).startswith("torch_boost."):
@@ -41,7 +43,8 @@ class _Compiling(event.Listener):
         if self.depth == 1:
             if not self.told and sys.stderr and sys.stderr.isatty():
                 print("torch_boost is compiling its CPU kernels, which it keeps for later runs...", file=sys.stderr)
-            self.told, self.collecting = True, gc.isenabled()
+            self.told = True
+            self.collecting = gc.isenabled()
             gc.disable()  # it would walk all of torch's objects again and again
 
     def on_end(self, ended: Any) -> None:
@@ -169,7 +172,9 @@ class _CalleeLibrary(_Library):
     """Holds a function only for an entry to link. Numba would link all that it calls, and make machine code."""
 
     def finalize(self) -> None:
-        self.callees, self._linkable, self._linking_libraries = self._linking_libraries, self._final_module, []
+        self.callees = self._linking_libraries
+        self._linkable = self._final_module
+        self._linking_libraries = []
         for function in self._linkable.functions:
             if not function.is_declaration and function.linkage.name != "internal":
                 function.linkage = "linkonce_odr"

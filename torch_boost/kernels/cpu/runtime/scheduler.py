@@ -58,7 +58,8 @@ class Scheduler:
     def __init__(self, n_threads: int, function: Kernel, *arguments: Any) -> None:
         self.board = np.zeros(_CLAIMS + _LINE * _PIECES_PER_THREAD * n_threads, np.int64)
         self.dismiss = weakref.finalize(self, self.board.put, _DISMISSED, 1)
-        self._function, self._arguments = function, arguments
+        self._function = function
+        self._arguments = arguments
         self._helpers: list[Future[None] | None] = [None] * (n_threads - 1)
         if n_threads > 1:
             _with_helpers[id(self)] = self
@@ -86,7 +87,8 @@ class Scheduler:
 
     def is_left_to_helpers(self) -> bool:
         """Say whether the leader rests while helpers are still at work on the open phase."""
-        board, ticket = self.board, self.board[_TICKET]
+        board = self.board
+        ticket = self.board[_TICKET]
         is_open = board[_RESTING] == ticket and board[_DONE] < board[_NOTICES + ticket % 2] // _KINDS
         return is_open and any(helper is not None and not helper.done() for helper in self._helpers)
 
@@ -163,7 +165,8 @@ def count_pieces(board: np.ndarray, phase: Phase) -> int:
 @inline
 def claim(board: np.ndarray, phase: Phase, thread: int, turn: int) -> tuple[int, int]:
     """Return the items of a piece, or none if it is taken, as is every piece of a phase that is over."""
-    n_pieces, n_threads = count_pieces(board, phase), (len(board) - _CLAIMS) // (_LINE * _PIECES_PER_THREAD)
+    n_pieces = count_pieces(board, phase)
+    n_threads = (len(board) - _CLAIMS) // (_LINE * _PIECES_PER_THREAD)
     # Starting at its own share, a thread finds the same data in its cache each time that a phase comes round.
     piece = ((thread * n_pieces + n_threads - 1) // n_threads + turn) % n_pieces
     place = _CLAIMS + _LINE * piece

@@ -33,7 +33,8 @@ def is_rare(bins: BinnedColumns, feature: int) -> bool:
 @kernel
 def bound_block(state: SearchState, member: int, block: int, thread: int) -> None:
     """Bound the features of a block, but for the rare ones."""
-    bins, sums = state.bins, state.sums
+    bins = state.bins
+    sums = state.sums
     total = sums.block_total[member, block]
     for k in range(sums.total.shape[1] if is_sparse(bins) and not block else 0):
         sums.total[member, k] = total[k]
@@ -47,7 +48,8 @@ def bound_block(state: SearchState, member: int, block: int, thread: int) -> Non
 def _sum_zeros(bins: BinnedColumns, by_bin: np.ndarray, feature: int, total: np.ndarray) -> None:
     zero = bins.zero_bin[np.uint64(feature)] if is_sparse(bins) else -1
     for k in range(len(by_bin) if zero >= 0 else 0):
-        rest, own = total[k], by_bin[k]
+        rest = total[k]
+        own = by_bin[k]
         for bin in range(np.uint64(bins.first[feature]), np.uint64(bins.first[feature + 1])):
             rest -= own[bin]
         own[np.uint64(zero)] += rest
@@ -56,7 +58,10 @@ def _sum_zeros(bins: BinnedColumns, by_bin: np.ndarray, feature: int, total: np.
 @kernel
 def count_fewest(state: SearchState, member: int, cutoff: float, thread: int) -> int:
     """Return the stored cells that a rare column needs to reach the cutoff, even if all its rows are the heaviest."""
-    total, zeros, heaviest, fewest = state.sums.total[member], state.scratch.classes[thread, TOTAL], 0.0, 0
+    total = state.sums.total[member]
+    zeros = state.scratch.classes[thread, TOTAL]
+    heaviest = 0.0
+    fewest = 0
     for level in state.changes.heaviest[member]:
         heaviest = max(heaviest, level + 1)
     while is_sparse(state.bins) and _RARE * fewest < state.bins.n_rows:
@@ -75,7 +80,9 @@ def bound_rare(state: SearchState, member: int, feature: int, cutoff: float, thr
 
     The zeros stay together in any split, and more rows never lower a side's impurity. So theirs is a floor.
     """
-    bins, sums, zeros = state.bins, state.sums, state.scratch.classes[thread, TOTAL]
+    bins = state.bins
+    sums = state.sums
+    zeros = state.scratch.classes[thread, TOTAL]
     _sum_zeros(bins, sums.by_bin[member], feature, sums.total[member])
     for k in range(len(zeros)):
         zeros[k] = sums.by_bin[member, k, bins.zero_bin[feature]]
@@ -87,11 +94,16 @@ def bound_rare(state: SearchState, member: int, feature: int, cutoff: float, thr
 @kernel
 def bound_feature(state: SearchState, member: int, feature: int, thread: int) -> float:
     """Write the floors of a feature's bins, and return a score that one of its splits reaches."""
-    bins, sums = state.bins, state.sums
-    left, scores, classes = state.scratch.left[thread], state.scratch.scores[thread], state.scratch.classes[thread]
-    first, last = bins.first[feature], bins.first[feature + 1] - 1
+    bins = state.bins
+    sums = state.sums
+    left = state.scratch.left[thread]
+    scores = state.scratch.scores[thread]
+    classes = state.scratch.classes[thread]
+    first = bins.first[feature]
+    last = bins.first[feature + 1] - 1
     for k in range(len(left)):
-        bin_sums, edges = sums.by_bin[member, k, first:last], left[k]
+        bin_sums = sums.by_bin[member, k, first:last]
+        edges = left[k]
         edges[0] = left_sum = 0
         for bin in range(len(bin_sums)):
             left_sum += bin_sums[bin]
@@ -118,11 +130,15 @@ def bound_feature(state: SearchState, member: int, feature: int, thread: int) ->
 @kernel
 def set_cutoff(state: SearchState, member: int) -> None:
     """Find the score above which no split of a member can win or tie."""
-    sums, total, scale, n_present_classes = state.sums, state.sums.total[member], state.weights.scale[member], 0
+    sums = state.sums
+    total = state.sums.total[member]
+    scale = state.weights.scale[member]
+    n_present_classes = 0
     for k in range(len(total)):
         n_present_classes += total[k] > 0
     sums.unsplit[member] = impurity(sums.criterion, total, scale)
-    reached, weight = least(sums.reached[member]), weigh(total, scale)
+    reached = least(sums.reached[member])
+    weight = weigh(total, scale)
     # A split that only ties with the constant stump loses to it. Under the error criterion, most splits often do.
     cutoff = min(reached + (sums.tolerance + ROUNDING) * weight, sums.unsplit[member] - ROUNDING * weight)
     sums.cutoff[member] = cutoff if n_present_classes > 1 else -np.inf

@@ -50,12 +50,14 @@ def first_cut(node: NodeTotals, column: Column, space: tuple, cutoff: float, eno
     n_placements = 2 if any_weight(node.missing) else 1
     for k in range(n_classes):
         before[k] = 0
-    lowest, summed = np.inf, 0
+    lowest = np.inf
+    summed = 0
     for bin in range(len(column.floor)):
         if column.floor[bin] > cutoff:
             continue
         for k in range(n_classes):
-            passed, fixed = column.sums[k, column.first_bin + summed : column.first_bin + bin], before[k]
+            passed = column.sums[k, column.first_bin + summed : column.first_bin + bin]
+            fixed = before[k]
             for place in range(len(passed)):
                 fixed += passed[place]
             before[k] = fixed
@@ -76,7 +78,8 @@ def first_cut(node: NodeTotals, column: Column, space: tuple, cutoff: float, eno
         column.floor[bin] = floor  # so that picking the split need not scan this bin again
         for place in range(n_cuts if floor <= cutoff else 0):
             for missing_left in range(n_placements):
-                score, cut = scores[missing_left, place], end - n_cuts + place + 1
+                score = scores[missing_left, place]
+                cut = end - n_cuts + place + 1
                 if score > cutoff or score >= lowest or column.order[cut - 1] < 0:
                     continue
                 if _parts_rows(node, left, place, missing_left):
@@ -91,18 +94,24 @@ def first_cut(node: NodeTotals, column: Column, space: tuple, cutoff: float, eno
 @kernel
 def _gather(column: Column, order: np.ndarray, left: np.ndarray, before: np.ndarray) -> None:
     """Write the sums left of the cut after each row of `order`, and advance `before` past them."""
-    level, labels = column.level, column.labels
+    level = column.level
+    labels = column.labels
     for place in range(len(order)):
         prefetch(level, order[place] & ROW_BITS)
         prefetch(labels, order[place] & ROW_BITS)
     if len(before) == 2:
-        left0, left1, sum0, sum1 = left[0], left[1], before[0], before[1]
+        left0 = left[0]
+        left1 = left[1]
+        sum0 = before[0]
+        sum1 = before[1]
         for place in range(len(order)):
             row = np.uint64(order[place] & ROW_BITS)
-            own, fixed = labels[row], to_fixed(level[row])
+            own = labels[row]
+            fixed = to_fixed(level[row])
             left0[place] = sum0 = sum0 + (fixed & -np.int64(own == 0))
             left1[place] = sum1 = sum1 + (fixed & -np.int64(own == 1))
-        before[0], before[1] = sum0, sum1
+        before[0] = sum0
+        before[1] = sum1
         return
     for place in range(len(order)):
         row = np.uint64(order[place] & ROW_BITS)
@@ -136,7 +145,9 @@ def nearest_row(column: Column, place: int, step: int) -> int:
 def scan_features(state: SearchState, member: int, first: int, last: int, thread: int) -> None:
     """Write the best score of each of some features, or infinity if it cannot win or tie."""
     sums = state.sums
-    floors, allowed, lowest = sums.lowest_floor[member], sums.allowed[member], sums.lowest[member]
+    floors = sums.lowest_floor[member]
+    allowed = sums.allowed[member]
+    lowest = sums.lowest[member]
     cutoff = sums.cutoff[member]
     slack = (sums.tolerance + ROUNDING) * weigh(sums.total[member], state.weights.scale[member])
     fewest = count_fewest(state, member, cutoff, thread)
@@ -158,18 +169,26 @@ def scan_features(state: SearchState, member: int, first: int, last: int, thread
 @kernel
 def scan_feature(state: SearchState, member: int, feature: int, thread: int, enough: float) -> float:
     """Return a feature's best score within the cutoff. If a split scores `enough`, write the first such instead."""
-    bins, sums, found = state.bins, state.sums, state.found
-    left, scores, classes = state.scratch.left[thread], state.scratch.scores[thread], state.scratch.classes[thread]
+    bins = state.bins
+    sums = state.sums
+    found = state.found
+    left = state.scratch.left[thread]
+    scores = state.scratch.scores[thread]
+    classes = state.scratch.classes[thread]
     n_classes = len(left)
-    first, last = bins.first[feature], bins.first[feature + 1] - 1
-    missing, before, where = classes[MISSING], classes[BEFORE], found.where[member]
+    first = bins.first[feature]
+    last = bins.first[feature + 1] - 1
+    missing = classes[MISSING]
+    before = classes[BEFORE]
+    where = found.where[member]
     for k in range(n_classes):
         missing[k] = sums.by_bin[member, k, last]
     node = NodeTotals(sums.criterion, sums.least_share, sums.total[member], state.weights.scale[member], missing)
     weight = weigh(node.total, node.scale)
 
     if bins.categorical[feature]:
-        ranked, category_sums = state.scratch.ranked[thread], sums.by_bin[member, :, first : last + 1]
+        ranked = state.scratch.ranked[thread]
+        category_sums = sums.by_bin[member, :, first : last + 1]
         lowest, size = first_set(node, category_sums, (left, scores[0], ranked), enough)
         if not size:
             return lowest
@@ -224,9 +243,14 @@ def _write_side(
 @kernel
 def choose_feature(state: SearchState, member: int) -> tuple[int, float]:
     """Write the constant stump. Return the first feature that beats it, or -1, and the score that counts as a tie."""
-    sums, found = state.sums, state.found
+    sums = state.sums
+    found = state.found
     where = found.where[member]
-    where[FEATURE], where[CUT], where[LOW_ROW], where[HIGH_ROW], where[MISSING_LEFT] = -1, 0, -1, -1, 0
+    where[FEATURE] = -1
+    where[CUT] = 0
+    where[LOW_ROW] = -1
+    where[HIGH_ROW] = -1
+    where[MISSING_LEFT] = 0
     for category in range(found.left_categories.shape[1]):
         found.left_categories[member, category] = False
     for k in range(sums.total.shape[1]):

@@ -9,7 +9,9 @@ from torch_boost.kernels.cpu.runtime.instructions import reinterpret, smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.interface import SHARE_STEPS, Criterion
 
-ERROR, GINI, ENTROPY = int(Criterion.ERROR), int(Criterion.GINI), int(Criterion.ENTROPY)
+ERROR = int(Criterion.ERROR)
+GINI = int(Criterion.GINI)
+ENTROPY = int(Criterion.ENTROPY)
 EXPONENTIAL = int(Criterion.EXPONENTIAL)
 ROUNDING = 2.0**-44  # of a node's weight: more than the error of a floor, far less than the tolerance
 _TINY = 1e-100  # keeps an empty side from dividing by zero
@@ -47,7 +49,9 @@ def impurity(criterion: int, sums: np.ndarray, scale: np.ndarray) -> float:
     """Return the score of one side with these fixed-point `sums` [classes]."""
     if len(sums) == 2 and criterion != ENTROPY:
         return two_class_score(criterion, sums[0] * scale[0], sums[1] * scale[1], 0.0, 0.0)
-    side, most, score = weigh(sums, scale), 0.0, 0.0
+    side = weigh(sums, scale)
+    most = 0.0
+    score = 0.0
     for k in range(len(sums)):
         most = max(most, sums[k] * scale[k])
         score += class_term(criterion, sums[k] * scale[k], side) if criterion != ERROR else 0.0
@@ -59,7 +63,8 @@ def two_class_score(criterion: int, left0: float, left1: float, right0: float, r
     if criterion == ERROR:
         return smaller(left0, left1) + smaller(right0, right1)
     if criterion == GINI:
-        left, right = left0 + left1 + _TINY, right0 + right1 + _TINY
+        left = left0 + left1 + _TINY
+        right = right0 + right1 + _TINY
         return 2.0 * (left0 * left1 * right + right0 * right1 * left) / (left * right)
     return 2.0 * (math.sqrt(left0 * left1) + math.sqrt(right0 * right1))
 
@@ -67,10 +72,15 @@ def two_class_score(criterion: int, left0: float, left1: float, right0: float, r
 @inline
 def _two_class_loop(criterion: int, node: NodeTotals, left: tuple, shift: int, out: np.ndarray) -> None:
     sum0, sum1 = left
-    shift0, shift1, total0, total1 = shift * node.missing[0], shift * node.missing[1], node.total[0], node.total[1]
-    scale0, scale1 = node.scale[0], node.scale[1]
+    shift0 = shift * node.missing[0]
+    shift1 = shift * node.missing[1]
+    total0 = node.total[0]
+    total1 = node.total[1]
+    scale0 = node.scale[0]
+    scale1 = node.scale[1]
     for cut in range(len(out)):
-        left0, left1 = sum0[cut] + shift0, sum1[cut] + shift1
+        left0 = sum0[cut] + shift0
+        left1 = sum1[cut] + shift1
         out[cut] = two_class_score(
             criterion, left0 * scale0, left1 * scale1, (total0 - left0) * scale0, (total1 - left1) * scale1
         )
@@ -105,9 +115,12 @@ def score_cuts(node: NodeTotals, left: np.ndarray, missing_left: int, out: np.nd
         left_side = right_side = left_most = right_most = score = 0.0
         for k in range(len(node.total)):
             left_sum = left[k, cut] + missing_left * node.missing[k]
-            on_left, on_right = left_sum * node.scale[k], (node.total[k] - left_sum) * node.scale[k]
-            left_side, right_side = left_side + on_left, right_side + on_right
-            left_most, right_most = max(left_most, on_left), max(right_most, on_right)
+            on_left = left_sum * node.scale[k]
+            on_right = (node.total[k] - left_sum) * node.scale[k]
+            left_side = left_side + on_left
+            right_side = right_side + on_right
+            left_most = max(left_most, on_left)
+            right_most = max(right_most, on_right)
         if node.criterion == ERROR:
             score = (left_side - left_most) + (right_side - right_most)
         else:
@@ -139,7 +152,9 @@ def class_floor(criterion: int, own: tuple[float, float, float], every: tuple[fl
     A class's term is concave in its own weight and that of the other classes, so it is least at a corner of
     the box that the bin spans in those two.
     """
-    (low, high, total), (before, after, whole), lowest = own, every, np.inf
+    (low, high, total) = own
+    (before, after, whole) = every
+    lowest = np.inf
     for corner in range(4):
         left = high if corner & 1 else low
         side = left + (after - high if corner & 2 else before - low)
@@ -154,16 +169,21 @@ def class_by_class_floor(node: NodeTotals, left: np.ndarray, bin: int, missing_l
     whole = before = after = left_most = right_most = 0.0
     for k in range(len(node.total)):
         shift = missing_left * node.missing[k]
-        low, high = (left[k, bin] + shift) * node.scale[k], (left[k, bin + 1] + shift) * node.scale[k]
+        low = (left[k, bin] + shift) * node.scale[k]
+        high = (left[k, bin + 1] + shift) * node.scale[k]
         total = node.total[k] * node.scale[k]
-        whole, before, after = whole + total, before + low, after + high
-        left_most, right_most = max(left_most, high), max(right_most, total - low)
+        whole = whole + total
+        before = before + low
+        after = after + high
+        left_most = max(left_most, high)
+        right_most = max(right_most, total - low)
     if node.criterion == ERROR:
         return whole - left_most - right_most
     floor = 0.0
     for k in range(len(node.total)):
         shift = missing_left * node.missing[k]
-        low, high = (left[k, bin] + shift) * node.scale[k], (left[k, bin + 1] + shift) * node.scale[k]
+        low = (left[k, bin] + shift) * node.scale[k]
+        high = (left[k, bin + 1] + shift) * node.scale[k]
         floor += class_floor(node.criterion, (low, high, node.total[k] * node.scale[k]), (before, after, whole))
     return floor
 
@@ -192,7 +212,9 @@ def bound_bins(
 ) -> float:
     """Write the `floor` of each bin, given their edges `left` [classes, bins + 1]. Return the best edge's score."""
     n_bins = len(floor)
-    edges, first_corner, second_corner = scores[0, : n_bins + 1], scores[1, :n_bins], scores[2, :n_bins]
+    edges = scores[0, : n_bins + 1]
+    first_corner = scores[1, :n_bins]
+    second_corner = scores[2, :n_bins]
     any_divisible = False
     for bin in range(n_bins):
         if divisible[bin]:
@@ -231,7 +253,8 @@ def sort_by(ranked: np.ndarray, keys: np.ndarray) -> None:
     while gap > 1:
         gap = max(1, gap * 4 // 9)
         for end in range(gap, len(ranked)):
-            item, place = ranked[end], end
+            item = ranked[end]
+            place = end
             while place >= gap and _after(keys, ranked[place - gap], item):
                 ranked[place] = ranked[place - gap]
                 place -= gap

@@ -46,7 +46,8 @@ class NumbaBackend:
     name = "numba"
 
     def __init__(self, table: Table, device: torch.device, n_classes: int) -> None:
-        (n_rows, n_features), self._n_classes = table.values.shape, n_classes
+        (n_rows, n_features) = table.values.shape
+        self._n_classes = n_classes
         self.columns: SortedColumns | SparseColumns
         if isinstance(table.values, SparseMatrix):
             self.columns = sort_stored(table.values, table.schema.n_categories)
@@ -79,7 +80,8 @@ class NumbaBackend:
     def _start(self, problem: Problem, task: int, level: Tensor, labels: Tensor) -> "RunningSums":
         n_threads = thread_count(len(labels) * self._bins.order.size)
         state = allocate(self._bins, problem, len(labels), n_threads)
-        state.weights.level[:], state.weights.labels[:] = level.numpy(), labels.numpy()
+        state.weights.level[:] = level.numpy()
+        state.weights.labels[:] = labels.numpy()
         state.weights.task[:] = task
         return RunningSums(state, problem)
 
@@ -91,7 +93,9 @@ class RunningSums:
     _compiled: Any = None  # `allocate` always gives the same types
 
     def __init__(self, state: SearchState, problem: Problem) -> None:
-        self.state, self._weights, self._allreduce_best = state, state.weights, problem.allreduce_best
+        self.state = state
+        self._weights = state.weights
+        self._allreduce_best = problem.allreduce_best
         self._views = SplitInfo(*state.found[:3])
         self._tasks = np.array([SEARCHED, SCALE])
         if RunningSums._compiled is None:
@@ -100,7 +104,8 @@ class RunningSums:
 
     def search(self) -> SplitInfo:
         """Carry out each member's task, and search it. The next search overwrites the result."""
-        weights, sums = self._weights, self.state.sums
+        weights = self._weights
+        sums = self.state.sums
         if self._allreduce_best is None:
             self._lead(-1)
             return self._views
@@ -134,8 +139,11 @@ class RunningSums:
 @entry
 def _work(board: np.ndarray, thread: int, state: SearchState, halt: int) -> None:
     """Help with any search, or lead one as thread 0: to its end or, unless that is -1, through the phase `halt`."""
-    weights, sums, n_members = state.weights, state.sums, len(state.weights.task)
-    phase, finished = scheduler.current_phase(board), False
+    weights = state.weights
+    sums = state.sums
+    n_members = len(state.weights.task)
+    phase = scheduler.current_phase(board)
+    finished = False
     while phase.kind != scheduler.LEAVE and not finished:
         per_member = phase.n_items // n_members
         for turn in range(scheduler.count_pieces(board, phase)):
@@ -178,9 +186,12 @@ def _items_per_member(state: SearchState, phase: int) -> int:
 
 @splice
 def _do(state: SearchState, phase: int, member: int, item: int, thread: int) -> None:
-    bins, weights, sums = state.bins, state.weights, state.sums
+    bins = state.bins
+    weights = state.weights
+    sums = state.sums
     if phase == _MARK:
-        where, categories = state.found.where[member], state.found.left_categories[member]
+        where = state.found.where[member]
+        categories = state.found.left_categories[member]
         state.changes.marked_side[member] = mark_smaller_side(bins, where, categories, state.changes.marks[member])
     elif phase == _PLAN:
         plan(weights, state.changes, state.found, member)
@@ -189,7 +200,8 @@ def _do(state: SearchState, phase: int, member: int, item: int, thread: int) -> 
     elif phase == _SUM:
         _sum_block(state, member, item, thread)
     elif phase == _SCAN:
-        n_features, n_spans = len(bins.categorical), min(len(bins.categorical), _MOST_SPANS)
+        n_features = len(bins.categorical)
+        n_spans = min(len(bins.categorical), _MOST_SPANS)
         scan_features(state, member, n_features * item // n_spans, n_features * (item + 1) // n_spans, thread)
     else:
         feature, enough = choose_feature(state, member)
@@ -200,9 +212,12 @@ def _do(state: SearchState, phase: int, member: int, item: int, thread: int) -> 
 
 @kernel
 def _sum_block(state: SearchState, member: int, block: int, thread: int) -> None:
-    bins, sums, task = state.bins, state.sums, state.weights.task[member]
+    bins = state.bins
+    sums = state.sums
+    task = state.weights.task[member]
     for k in range(sums.by_bin.shape[1] if task != SCALE else 0):
-        stale, sums.block_total[member, block, k] = sums.by_bin[member, k], 0
+        stale = sums.by_bin[member, k]
+        sums.block_total[member, block, k] = 0
         for bin in range(np.uint64(bins.first[bins.blocks[block]]), np.uint64(bins.first[bins.blocks[block + 1]])):
             stale[bin] = 0
     if is_sparse(bins):

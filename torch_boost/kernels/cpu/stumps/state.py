@@ -91,8 +91,10 @@ class SearchState(NamedTuple):
 
 def allocate(bins: BinnedColumns, problem: Problem, n_members: int, n_threads: int) -> SearchState:
     """Allocate for the searches of `n_members` members."""
-    n_features, n_rows = len(bins.categorical), bins.n_rows
-    n_classes, n_bins = problem.n_classes, len(bins.start)
+    n_features = len(bins.categorical)
+    n_rows = bins.n_rows
+    n_classes = problem.n_classes
+    n_bins = len(bins.start)
     bin_counts = np.diff(bins.first)
     n_cuts = 1 + max(bin_counts.max(), np.diff(bins.start)[bins.divisible[:-1]].max(initial=0))
     needed = 27 * n_members * (n_rows + n_features) + 8 * (
@@ -101,7 +103,8 @@ def allocate(bins: BinnedColumns, problem: Problem, n_members: int, n_threads: i
     check_memory(f"Searching {n_rows:,} x {n_features:,} values in {n_classes:,} classes", needed)
 
     chunk_rows = 64 * -(-n_rows // (64 * max(1, 2 * n_threads // n_members)))
-    by_side, by_chunk = (n_members, 2, n_classes), (n_members, -(-n_rows // chunk_rows))
+    by_side = (n_members, 2, n_classes)
+    by_chunk = (n_members, -(-n_rows // chunk_rows))
     weights = RowWeights(
         level=np.empty((n_members, n_rows)),
         labels=np.empty((n_members, n_rows), np.uint16),

@@ -27,7 +27,8 @@ from torch_boost.kernels.cpu.stumps.state import (
 )
 from torch_boost.kernels.interface import CUT, FEATURE, MIN_FIXED_SUM, MISSING_LEFT
 
-TARGET_SUM, MAX_FIXED_SUM = 2.0**60, 2.0**62
+TARGET_SUM = 2.0**60
+MAX_FIXED_SUM = 2.0**62
 _SMALLEST_SCALE = 1e-200  # a class that has rows never weighs 0
 _AHEAD = 128  # entries
 _ONE = np.uint64(1)
@@ -52,17 +53,20 @@ def _log_of(level: float) -> float:
 @kernel
 def plan(weights: RowWeights, changes: Changes, found: SplitArrays, member: int) -> None:
     """Decide what a member's marked rows, and its others, are multiplied by."""
-    log_scale, scale = weights.log_scale[member], weights.scale[member]
+    log_scale = weights.log_scale[member]
+    scale = weights.scale[member]
     if weights.task[member] == SCALE:
         touched = changes.marked_side[member]
         changes.every_row[member] = False
         for k in range(len(log_scale)):
-            kept, marked = found.side_sums[member, 1 - touched, k], found.side_sums[member, touched, k]
+            kept = found.side_sums[member, 1 - touched, k]
+            marked = found.side_sums[member, touched, k]
             base = weights.log_factors[member, 1 - touched if kept else touched, k]
             step = weights.log_factors[member, touched, k] - base if marked else 0.0
             rescale = 0.0
             if kept and marked and not MIN_FIXED_SUM <= kept + marked * math.exp(step) <= MAX_FIXED_SUM:
-                log_kept, log_marked = math.log(kept), math.log(marked) + step
+                log_kept = math.log(kept)
+                log_marked = math.log(marked) + step
                 log_total = max(log_kept, log_marked) + math.log1p(math.exp(-abs(log_kept - log_marked)))
                 rescale = math.log(TARGET_SUM) - log_total
                 changes.every_row[member] = True
@@ -84,7 +88,8 @@ def plan(weights: RowWeights, changes: Changes, found: SplitArrays, member: int)
 @inline
 def _levels_from_logs(level: np.ndarray, labels: np.ndarray, log_scale: np.ndarray, total: np.ndarray) -> None:
     for k in range(len(total)):
-        log_scale[k], total[k] = -np.inf, 0.0
+        log_scale[k] = -np.inf
+        total[k] = 0.0
     for row in range(len(level)):
         log_scale[labels[row]] = max(log_scale[labels[row]], level[row])
     for row in range(len(level)):
@@ -126,13 +131,15 @@ def mark_smaller_side(bins: BinnedColumns, where: np.ndarray, left_categories: n
     feature = where[FEATURE]
     if feature < 0:
         return 0
-    order, starts = column_of(bins, feature), bins.start[bins.first[feature] : bins.first[feature + 1]]
+    order = column_of(bins, feature)
+    starts = bins.start[bins.first[feature] : bins.first[feature + 1]]
     n_present = starts[len(starts) - 1]
     n_left = where[CUT] + where[MISSING_LEFT] * (len(order) - n_present)
     if bins.categorical[feature]:
         for category in range(len(starts) - 1):
             n_left += left_categories[category] * (starts[category + 1] - starts[category])
-    left, zero = 2 * n_left <= len(order), bins.zero_bin[feature] if is_sparse(bins) else -1
+    left = 2 * n_left <= len(order)
+    zero = bins.zero_bin[feature] if is_sparse(bins) else -1
     if zero >= 0:
         by_set = bins.categorical[feature]
         left = not (left_categories[zero - bins.first[feature]] if by_set else bins.start[zero] < where[CUT])
@@ -158,10 +165,13 @@ def _mark(order: np.ndarray, first: int, last: int, marks: np.ndarray) -> None:
 @kernel
 def list_changes(weights: RowWeights, changes: Changes, member: int, chunk: int) -> None:
     """Update the levels of one chunk of rows, and list their changes in fixed point in row order."""
-    level, labels, marks = weights.level[member], weights.labels[member], changes.marks[member]
+    level = weights.level[member]
+    labels = weights.labels[member]
+    marks = changes.marks[member]
     first = chunk * changes.chunk_rows
     last = min(first + changes.chunk_rows, len(level))
-    entries, count = changes.entries[member, 2 * first :], 0
+    entries = changes.entries[member, 2 * first :]
+    count = 0
     heaviest = changes.heaviest[member, chunk] if weights.task[member] == SCALE else 1.0
 
     if weights.task[member] == FROM_FIXED:
@@ -170,21 +180,27 @@ def list_changes(weights: RowWeights, changes: Changes, member: int, chunk: int)
     if weights.task[member] == FROM_FIXED or weights.task[member] == FROM_LOGS:
         for row in range(np.uint64(first), np.uint64(last)):
             place = np.uint64(2 * count)
-            entries[place], entries[place + _ONE] = np.int64(row) | labels[row] << 32, to_fixed(level[row])
-            count, heaviest = count + (level[row] > -np.inf), max(heaviest, level[row])
+            entries[place] = np.int64(row) | labels[row] << 32
+            entries[place + _ONE] = to_fixed(level[row])
+            count = count + (level[row] > -np.inf)
+            heaviest = max(heaviest, level[row])
     else:
-        factors, log_factors = changes.factors[member], changes.log_factors[member]
+        factors = changes.factors[member]
+        log_factors = changes.log_factors[member]
         every_row = changes.every_row[member]
         for word in range(first // 64, (last + 63) // 64):
-            marked, later = marks[word], marks[min(word + 8, len(marks) - 1)]
+            marked = marks[word]
+            later = marks[min(word + 8, len(marks) - 1)]
             waiting = ~np.uint64(0) >> np.uint64(max(0, 64 * word + 64 - last)) if every_row else marked
             while waiting:
                 bit = np.uint64(lowest_bit(waiting))
                 waiting &= waiting - _ONE
-                at, side = np.uint64(64 * word) + bit, (marked >> bit) & _ONE
+                at = np.uint64(64 * word) + bit
+                side = (marked >> bit) & _ONE
                 prefetch_to_write(level, 64 * word + 512 + lowest_bit(later))
                 later &= later - _ONE
-                label, old = labels[at], level[at]
+                label = labels[at]
+                old = level[at]
                 factor = factors[side, label]
                 new = old * factor
                 if factor == 1.0:
@@ -200,20 +216,27 @@ def list_changes(weights: RowWeights, changes: Changes, member: int, chunk: int)
                 # The other threads have read these lines, and taking them back is slow unless it is begun early.
                 prefetch_to_write(entries, 2 * (count + _AHEAD))
                 place = np.uint64(2 * count)
-                level[at], entries[place], entries[place + _ONE] = new, np.int64(at) | label << 32, change
-                count, heaviest = count + 1, max(heaviest, new)
-    changes.counts[member, chunk], changes.heaviest[member, chunk] = count, heaviest
+                level[at] = new
+                entries[place] = np.int64(at) | label << 32
+                entries[place + _ONE] = change
+                count = count + 1
+                heaviest = max(heaviest, new)
+    changes.counts[member, chunk] = count
+    changes.heaviest[member, chunk] = heaviest
 
 
 @kernel
 def add_changes(bins: BinnedColumns, changes: Changes, sums: np.ndarray, member: int, block: int) -> None:
     """Add a member's listed changes to its `sums` [classes * bins] of one block of features."""
-    n_rows, n_bins = bins.n_rows, len(bins.start)
+    n_rows = bins.n_rows
+    n_bins = len(bins.start)
     first_feature = bins.blocks[block]
     width = bins.blocks[block + 1] - first_feature
-    codes, sums = bins.codes[first_feature * n_rows :], sums[bins.first[first_feature] :]
+    codes = bins.codes[first_feature * n_rows :]
+    sums = sums[bins.first[first_feature] :]
     for chunk in range(changes.counts.shape[1]):
-        listed, count = changes.entries[member, 2 * chunk * changes.chunk_rows :], changes.counts[member, chunk]
+        listed = changes.entries[member, 2 * chunk * changes.chunk_rows :]
+        count = changes.counts[member, chunk]
         # The usual widths are spelled out, so that the innermost loop is unrolled.
         if width == BLOCK_WIDTH:
             _add(codes, BLOCK_WIDTH, listed, count, sums, n_bins)
@@ -228,15 +251,20 @@ def add_changes(bins: BinnedColumns, changes: Changes, sums: np.ndarray, member:
 @kernel
 def add_stored_changes(bins: BinnedColumns, changes: Changes, sums: Sums, member: int, block: int) -> None:
     """Do the same for a sparse table, and keep the block's totals."""
-    starts, codes, total = bins.by_row.starts[block], bins.by_row.labels, sums.block_total[member, block]
+    starts = bins.by_row.starts[block]
+    codes = bins.by_row.labels
+    total = sums.block_total[member, block]
     for chunk in range(changes.counts.shape[1]):
-        listed, count = changes.entries[member, 2 * chunk * changes.chunk_rows :], changes.counts[member, chunk]
+        listed = changes.entries[member, 2 * chunk * changes.chunk_rows :]
+        count = changes.counts[member, chunk]
         for entry in range(count):
             later = listed[2 * min(entry + 4, count - 1)] & ROW_BITS
             prefetch(starts, listed[2 * (entry + 8)] & ROW_BITS)
             for line in range(starts[later], starts[later + 1], 16):
                 prefetch(codes, line)
-            row, label, change = listed[2 * entry] & ROW_BITS, listed[2 * entry] >> 32, listed[2 * entry + 1]
+            row = listed[2 * entry] & ROW_BITS
+            label = listed[2 * entry] >> 32
+            change = listed[2 * entry + 1]
             class_sums = offset(sums.by_member[member], label * len(bins.start))
             for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
                 class_sums[np.uint64(codes[cell])] += change
@@ -248,7 +276,9 @@ def _add(codes: np.ndarray, width: int, listed: np.ndarray, count: int, sums: np
     for entry in range(count):
         prefetch(listed, 2 * (entry + 4 * PREFETCH_ROWS))
         prefetch(codes, (listed[np.uint64(2 * (entry + PREFETCH_ROWS))] & ROW_BITS) * width)
-        key, change = listed[np.uint64(2 * entry)], listed[np.uint64(2 * entry + 1)]
-        row_codes, class_sums = offset(codes, (key & ROW_BITS) * width), offset(sums, (key >> 32) * n_bins)
+        key = listed[np.uint64(2 * entry)]
+        change = listed[np.uint64(2 * entry + 1)]
+        row_codes = offset(codes, (key & ROW_BITS) * width)
+        class_sums = offset(sums, (key >> 32) * n_bins)
         for column in range(width):
             class_sums[row_codes[column]] += change

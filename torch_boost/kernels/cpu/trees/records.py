@@ -11,7 +11,9 @@ from torch_boost.kernels.cpu.runtime.vectors import Lanes
 GRADIENT, SIZE = 0, 1  # the gradient, and its absolute value, shifted right by `Scale.size_shift`
 FIRST_CLASS, SECOND_CLASS = 0, 1  # the weights of two classes
 CLASS_LANE = 0  # with more classes, a cell has a lane for each from `CLASSES` on, and a row names its own here
-WEIGHT, COUNT, CLASSES = 2, 3, 4
+WEIGHT = 2
+COUNT = 3
+CLASSES = 4
 
 MISSING = 0  # as a code or an ordinal. Values are numbered from 1, in ascending order
 CHUNK_ROWS = 2**12  # a thread's unit of work. Floats are summed chunk by chunk, so threads do not change the result

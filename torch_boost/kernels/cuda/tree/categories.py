@@ -14,7 +14,9 @@ class SetSearch:
     """New nodes, given their sums `left` of each edge [nodes, lanes, categorical features, edges]."""
 
     def __init__(self, bins: CategoryBins, left: Tensor, evaluator: FusedEvaluator) -> None:
-        params, self._features, self._evaluator = evaluator.params, bins.bins.features, evaluator
+        params = evaluator.params
+        self._features = bins.bins.features
+        self._evaluator = evaluator
         sums = signed(left.gather(-1, bins.end_edges.expand(*left.shape[:2], -1, -1)).diff().transpose(0, 1), params)
         rare = sums[..., :-1] * (sums[COUNT, ..., :-1] < params.min_category_count)
         sums[..., :-1] -= rare
@@ -35,17 +37,20 @@ class SetSearch:
         sums = self._sums[:, self._nodes, chosen]
         order, left, scores = (part.squeeze(-2) for part in self._prefixes(sums[:, :, None], lane))
         last = first_true(scores <= cutoff[:, None])
-        on_left, seen = order.argsort() <= last[:, None], sums[COUNT] > 0
+        on_left = order.argsort() <= last[:, None]
+        seen = sums[COUNT] > 0
 
         whole = self._evaluator.nodes.total[WEIGHT]
         heavier = (2 * left[WEIGHT, self._nodes, last] - whole).double() >= -self._evaluator.tolerance * whole.double()
-        missing_left, none = torch.where(seen[:, -1], on_left[:, -1], heavier), torch.full_like(chosen, -1)
+        missing_left = torch.where(seen[:, -1], on_left[:, -1], heavier)
+        none = torch.full_like(chosen, -1)
         where = torch.stack([self._features[chosen], none + 1, none, none, missing_left], 1)
         return where, (seen & (on_left != missing_left[:, None]))[:, :-1]
 
     def _prefixes(self, sums: Tensor, lane: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the order of the groups by each node's `lane`, the sums of its prefixes, and their scores."""
-        evaluator, seen = self._evaluator, sums[COUNT] > 0
+        evaluator = self._evaluator
+        seen = sums[COUNT] > 0
         node = self._nodes.repeat_interleave(seen.shape[1:].numel())
         order = evaluator.means(sums.flatten(1), node, lane).view_as(seen).where(seen, torch.inf).argsort(stable=True)
         left = sums.gather(-1, order.expand_as(sums)).cumsum(-1)

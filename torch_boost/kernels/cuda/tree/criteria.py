@@ -38,7 +38,8 @@ def open_node(
 def _newton(fixed_gradient: tl.tensor, weight: tl.tensor, penalties: tl.tuple) -> tl.tuple:
     """Return a side's score and its step."""
     h_unit, l2, l1, low, high = penalties
-    gradient, curvature = fixed_gradient.to(tl.float64), tl.maximum(weight, 1).to(tl.float64) * h_unit + l2
+    gradient = fixed_gradient.to(tl.float64)
+    curvature = tl.maximum(weight, 1).to(tl.float64) * h_unit + l2
     step = (tl.minimum(tl.maximum(gradient, -l1), l1) - gradient) / curvature
     step = tl.minimum(tl.maximum(step, low), high)
     return step * (2.0 * gradient + curvature * step) + 2.0 * l1 * tl.abs(step), step
@@ -57,18 +58,22 @@ def score_cuts(sums: tl.constexpr, cuts: tl.tuple, node: tl.tuple) -> tl.tuple:
         tl.minimum(count, all_rows - count) >= least_count
     )
     if criterion < SQUARED_ERROR:
-        inverse, k = 1.0 / tl.maximum(whole, 1).to(tl.float64), tl.full((), 0, tl.int64)
-        left, right = no_terms(weight, criterion), no_terms(weight, criterion)
+        inverse = 1.0 / tl.maximum(whole, 1).to(tl.float64)
+        k = tl.full((), 0, tl.int64)
+        left = no_terms(weight, criterion)
+        right = no_terms(weight, criterion)
         while k < n_own:
             own, total = sums(cuts, k)
-            left, right = fold(left, own, inverse, criterion), fold(right, total - own, inverse, criterion)
+            left = fold(left, own, inverse, criterion)
+            right = fold(right, total - own, inverse, criterion)
             k += 1
         score = impurity(left, weight, inverse, criterion) + impurity(right, whole - weight, inverse, criterion)
     else:
         gradient, of_node = sums(cuts, 0)
         if n_own == 2:
             negative, all_negative = sums(cuts, 1)
-            gradient, of_node = gradient - negative, of_node - all_negative
+            gradient = gradient - negative
+            of_node = of_node - all_negative
         left_score, left_step = _newton(gradient, weight, penalties)
         right_score, right_step = _newton(of_node - gradient, whole - weight, penalties)
         ordered = direction.to(tl.float64) * (right_step - left_step) >= 0
@@ -90,10 +95,13 @@ def gradient_floor(starts: tl.tuple, ends: tl.tuple, weights: tl.tuple, penaltie
     lightest, heaviest, whole = weights
     plus_before, plus = edge_sums(starts, 0)
     minus_before, minus = edge_sums(starts, 1)
-    lowest, highest = plus_before - edge_sums(ends, 1)[0], edge_sums(ends, 0)[0] - minus_before
-    floor, corner = tl.full(lowest.shape, INFINITY, tl.float64), 0
+    lowest = plus_before - edge_sums(ends, 1)[0]
+    highest = edge_sums(ends, 0)[0] - minus_before
+    floor = tl.full(lowest.shape, INFINITY, tl.float64)
+    corner = 0
     while corner < 4:
-        gradient, weight = tl.where(corner < 2, lowest, highest), tl.where((corner & 1) == 0, lightest, heaviest)
+        gradient = tl.where(corner < 2, lowest, highest)
+        weight = tl.where((corner & 1) == 0, lightest, heaviest)
         on_right = _newton(plus - minus - gradient, whole - weight, penalties)[0]
         floor = tl.minimum(floor, _newton(gradient, weight, penalties)[0] + on_right)
         corner += 1
@@ -147,8 +155,10 @@ class FusedEvaluator(Evaluator):
 
     def ordered_scores(self, left: Tensor, node: Tensor, directions: Tensor) -> Tensor:
         """As `scores`, on features that the nodes may use, and in which each has one of `directions` [nodes]."""
-        (n_lanes, n_cuts), total = left.shape, self.nodes.total.contiguous()
-        scores, tensors = left.new_empty(n_cuts, dtype=torch.float64), (left.contiguous(), node, total, directions)
+        (n_lanes, n_cuts) = left.shape
+        total = self.nodes.total.contiguous()
+        scores = left.new_empty(n_cuts, dtype=torch.float64)
+        tensors = (left.contiguous(), node, total, directions)
         sizes = (n_lanes - 2, n_cuts, total.shape[1])
         launch(_score_listed, ceil_div(n_cuts, CUTS), scores, *tensors, *self.arguments, *sizes, warps=8, CUTS=CUTS)
         return scores

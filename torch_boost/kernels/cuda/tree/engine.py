@@ -22,7 +22,8 @@ HISTOGRAM_BYTES, LEAST_HISTOGRAM_BYTES = 24, 2**26  # what a member's level may 
 
 def node_bytes(index: Index, n_classes: int) -> int:
     """Return what searching a node takes: its bins' sums, their running sums, half of its parent's, and scores."""
-    lanes, n_bytes = 8 * ((n_classes or 2) + 2), 64 * len(index.columns.order)
+    lanes = 8 * ((n_classes or 2) + 2)
+    n_bytes = 64 * len(index.columns.order)
     n_edges = sum(kind.bins.edges.numel() for kind in (index.numeric, index.categorical) if kind is not None)
     n_bytes += n_edges * (lanes * 5 // 2 + 16)
     return n_bytes + (index.categorical.ends.numel() * (6 * lanes + 64) if index.categorical else 0)
@@ -35,7 +36,9 @@ class TritonTreeBuilder(TreeBuilder):
 
     def __init__(self, index: Index, tiling: Tiling) -> None:
         n_features, n_rows = index.columns.order.shape
-        self._device, self.tiling, self.budget = index.columns.order.device, tiling, BUDGET_BYTES
+        self._device = index.columns.order.device
+        self.tiling = tiling
+        self.budget = BUDGET_BYTES
         check_memory(
             f"Indexing {n_rows:,} x {n_features:,} values for trees", n_rows * (8 * n_features + 32), self._device
         )
@@ -45,7 +48,8 @@ class TritonTreeBuilder(TreeBuilder):
 
     def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
         """Grow one tree per member, as many at a time as fit the budget. The trees may end in spare nodes."""
-        (n_members, n_rows), n_levels = sample.weights.shape, self.count_levels(params)
+        (n_members, n_rows) = sample.weights.shape
+        n_levels = self.count_levels(params)
         n_nodes = 2 if params.max_leaves else 2 ** (n_levels - 1)
         needed = n_rows * ROW_BYTES + n_nodes * node_bytes(self._index, params.n_classes)
         if n_levels < params.max_depth and not params.max_leaves:

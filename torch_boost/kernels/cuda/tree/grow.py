@@ -44,10 +44,13 @@ def _route(
     row = tile * ROWS + tl.arange(0, ROWS)
     node = tl.load(node_of_row + member * n_rows + row, mask=row < n_rows, other=-1).to(tl.int64)
     left_child = tl.load(child + node, mask=node >= 0, other=0)
-    moves, where = left_child > 0, where + node * 5
-    feature, low_row = tl.load(where + FEATURE, mask=moves, other=0), tl.load(where + LOW_ROW, mask=moves, other=0)
+    moves = left_child > 0
+    where = where + node * 5
+    feature = tl.load(where + FEATURE, mask=moves, other=0)
+    low_row = tl.load(where + LOW_ROW, mask=moves, other=0)
     ordinal = tl.load(ordinals + feature * n_rows + row, mask=moves, other=0)
-    present, by_set = ordinal != tl.load(missing + feature), low_row < 0
+    present = ordinal != tl.load(missing + feature)
+    by_set = low_row < 0
     highest_left = tl.load(ordinals + feature * n_rows + low_row, mask=moves & ~by_set, other=0)
     in_set = tl.load(listed + node * most_categories + ordinal, mask=moves & present & by_set, other=0)
     as_missing = tl.load(where + MISSING_LEFT, mask=moves, other=0) == in_set
@@ -68,9 +71,14 @@ class Growth:
         constraints: Constraints,
         tiling: Tiling,
     ) -> None:
-        self._ordinals, self._params, self._sample, self._constraints = ordinals, params, sample, constraints
-        self._rows, self._tile = TreeRows(params, sample, tiling), tiling.block // 4
-        self._search, self._n_members = HistogramSearch(index, self._rows, tiling), len(sample.keys)
+        self._ordinals = ordinals
+        self._params = params
+        self._sample = sample
+        self._constraints = constraints
+        self._rows = TreeRows(params, sample, tiling)
+        self._tile = tiling.block // 4
+        self._search = HistogramSearch(index, self._rows, tiling)
+        self._n_members = len(sample.keys)
         self._most_categories = max(index.columns.n_categories)
         self._made: Made | None = None
         self._add(roots(sample, constraints), None, searched=True)
@@ -104,7 +112,9 @@ class Growth:
             self._split(self._numbers.gather(1, best)[:, 0], None, searched=done + 1 < n_leaves)
 
     def _split(self, chosen: Tensor, scales: Scales | None, searched: bool) -> None:
-        made, (n_members, n_rows), first = self.made, self._rows.node.shape, len(self.made.member)
+        made = self.made
+        (n_members, n_rows) = self._rows.node.shape
+        first = len(self.made.member)
         numbers = torch.arange(first, first + 2 * len(chosen), device=chosen.device)
         made.child[chosen] = numbers[::2].where(made.gain[chosen] >= 0, made.child[chosen])
         made.gain.index_fill_(0, chosen, -1.0)
@@ -117,17 +127,22 @@ class Growth:
 
     def _add(self, new: New, scales: Scales | None, searched: bool, split_on: Tensor | None = None) -> None:
         """Weigh the `new` nodes, whose parents have these `scales` and were `split_on` these features."""
-        params, sample, earlier = self._params, self._sample, self._made
+        params = self._params
+        sample = self._sample
+        earlier = self._made
         first = 0 if earlier is None else len(earlier.member)
         nodes, self._scales, inherits, n_rows = self._rows.weigh(first, new.limits.T, scales)
         if params.monotone and split_on is not None:
             limits = self._constraints.child_limits(nodes.limits[:, ::2], split_on, nodes.value)
-            new, nodes = new._replace(limits=limits.T), nodes._replace(limits=limits, value=nodes.value.clamp(*limits))
+            new = new._replace(limits=limits.T)
+            nodes = nodes._replace(limits=limits, value=nodes.value.clamp(*limits))
 
-        where, gain = new.member.new_full((len(new.member), 5), -1), torch.full_like(nodes.weight, -1.0)
+        where = new.member.new_full((len(new.member), 5), -1)
+        gain = torch.full_like(nodes.weight, -1.0)
         listed = inherits.new_zeros((len(inherits), self._most_categories))
         if searched:
-            root, wanted = earlier or nodes, may_split(params, sample, new, nodes)
+            root = earlier or nodes
+            wanted = may_split(params, sample, new, nodes)
             least = least_shares(params, sample, root.weight[new.member], nodes)
             evaluator = FusedEvaluator(params, nodes, least, sample, new.member, self._constraints, new.path)
             turns = draw_turns(sample.features[new.member], new.key, params.n_drawn, len(self._ordinals.of_row))
@@ -147,9 +162,12 @@ class Growth:
 
     def trees(self) -> list[TreeArrays]:
         """Return the trees, each of which ends in its spare nodes, and its `sets` in spare entries."""
-        made, numbers, exists = self.made, self._numbers, self._exists()
+        made = self.made
+        numbers = self._numbers
+        exists = self._exists()
         keys = (made.depth[numbers] * len(exists) + self._places).where(exists[numbers], 2**62)
-        order, is_split = numbers.gather(1, keys.argsort(stable=True)), made.child > 0
+        order = numbers.gather(1, keys.argsort(stable=True))
+        is_split = made.child > 0
         in_tree = pad((order.flatten().argsort() % order.shape[1]).int(), (0, 1))  # absent rows take the last entry
         listed = (self._listed & is_split[:, None])[order]
         sets = (~listed).flatten(1).to(torch.uint8).argsort(stable=True) % max(1, self._most_categories)
@@ -164,8 +182,10 @@ class Growth:
 
     def unfinished(self) -> tuple[Entries, Made, Tensor]:
         """Return the rows, the nodes that are not spare and their sets, as `TreeBuilder.finish` takes them."""
-        sample, exists = self._sample, self._exists()
-        number, kept = exists.cumsum(0) - 1, exists.nonzero()[:, 0]
+        sample = self._sample
+        exists = self._exists()
+        number = exists.cumsum(0) - 1
+        kept = exists.nonzero()[:, 0]
         made = Made(*(part[kept] for part in self.made._replace(child=number[self.made.child])))
         node, category = self._listed[kept].nonzero().unbind(1)
         own = (self._rows.node >= 0).nonzero(as_tuple=True)

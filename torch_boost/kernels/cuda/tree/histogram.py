@@ -35,7 +35,8 @@ def _add_rows(
     tile, rest = peel(tl.program_id(0), (4 * n_rows + WORDS - 1) // WORDS)
     member, group = peel(rest, n_members)
     word = tile * WORDS + tl.arange(0, WORDS)
-    row, part = word >> 2, word & 3
+    row = word >> 2
+    part = word & 3
     node = tl.load(node_of_row + member * n_rows + row, mask=(row < n_rows) & (part < 3), other=-1) - first
     wanted = tl.load(summed + node, mask=node >= 0, other=0) != 0
     records += (member * n_rows + row) * 4
@@ -63,12 +64,14 @@ def _accumulate(
 ) -> None:
     chunk, rest = peel(tl.program_id(0), (n_lanes + 3) // 4)
     feature, node = peel(rest, n_features)
-    by_sibling, lane = tl.load(subtracted + node).to(tl.int64), chunk * 4 + tl.arange(0, 4)[None, :]
+    by_sibling = tl.load(subtracted + node).to(tl.int64)
+    lane = chunk * 4 + tl.arange(0, 4)[None, :]
     cells += ((node ^ by_sibling) * n_features + feature) * n_edges * n_lanes + lane
     left += ((node * n_lanes + lane) * n_features + feature) * n_edges
     parents += (((node >> 1) * n_lanes + lane) * n_features + feature) * n_edges
 
-    before, start = tl.full((1, 4), 0, tl.int64), tl.full((), 0, tl.int64)
+    before = tl.full((1, 4), 0, tl.int64)
+    start = tl.full((), 0, tl.int64)
     while start < n_edges:
         edge = start + tl.arange(0, BINS)[:, None]
         inside = (edge < n_edges) & (lane < n_lanes)
@@ -102,7 +105,9 @@ def left_sums(
     rows: TreeRows, bins: Tensor, cut: BinEdges, plan: Plan, parents: Tensor | None, tiling: Tiling
 ) -> Tensor:
     """Return the sums left of each edge of `cut` [nodes, lanes, features, edges], as `parents` has them for theirs."""
-    n_nodes, n_lanes, (n_features, n_edges) = len(plan.summed), rows.n_own + 2, cut.edges.shape
+    n_nodes = len(plan.summed)
+    n_lanes = rows.n_own + 2
+    (n_features, n_edges) = cut.edges.shape
     cells = rows.records.new_zeros((n_nodes, n_features, n_edges, n_lanes))
     n_members, n_rows = rows.node.shape
     at_once = max(1, tiling.cached_bytes // (8 * n_lanes * n_edges * ceil_div(n_nodes, 2 * n_members)))

@@ -39,11 +39,14 @@ def _open(tables: tl.tuple, sizes: tl.tuple, number: tl.tensor, feature: tl.tens
 def _floor(column: tl.tuple, node: tl.tuple, bin: tl.tuple, missing_left: tl.tensor) -> tl.tensor:
     """Return what no allowed cut in a bin scores less than; infinity if the bin has none of the node's rows."""
     criterion, n_own, least_weight, least_count, _, penalties = node
-    starts, ends = (column, bin[0], missing_left), (column, bin[1], missing_left)
+    starts = (column, bin[0], missing_left)
+    ends = (column, bin[1], missing_left)
     before, whole = edge_sums(starts, n_own)
     fewest, all_rows = edge_sums(starts, n_own + 1)
-    after, most = edge_sums(ends, n_own)[0], edge_sums(ends, n_own + 1)[0]
-    lightest, heaviest = tl.maximum(before, least_weight), tl.minimum(after, whole - least_weight)
+    after = edge_sums(ends, n_own)[0]
+    most = edge_sums(ends, n_own + 1)[0]
+    lightest = tl.maximum(before, least_weight)
+    heaviest = tl.minimum(after, whole - least_weight)
     if criterion < SQUARED_ERROR:
         floor = class_floor(column, whole, bin, (before, after), missing_left, criterion)
     else:
@@ -72,11 +75,14 @@ def _bound_tree_bins(
     group, rest = peel(tl.program_id(0), (n_edges + BINS - 1) // BINS)
     feature, number = peel(rest, n_features)
     edge = group * BINS + tl.arange(0, BINS)
-    score, floor = tl.full((BINS,), INFINITY, tl.float64), tl.full((BINS,), INFINITY, tl.float64)
+    score = tl.full((BINS,), INFINITY, tl.float64)
+    floor = tl.full((BINS,), INFINITY, tl.float64)
     if tl.load(usable + rest) != 0:
-        tables, sizes = (left, present, directions, least, constants), (criterion, n_own, n_features, n_edges)
+        tables = (left, present, directions, least, constants)
+        sizes = (criterion, n_own, n_features, n_edges)
         column, node, missing = _open(tables, sizes, number, feature)
-        end, missing_left = tl.minimum(edge, n_edges - 1), tl.full((), 0, tl.int64)
+        end = tl.minimum(edge, n_edges - 1)
+        missing_left = tl.full((), 0, tl.int64)
         while missing_left <= tl.minimum(missing, 1):
             own, weight = score_cuts(edge_sums, (column, end, missing_left), node)
             score = tl.minimum(score, tl.where(weight > missing * missing_left, own, INFINITY))
@@ -97,7 +103,8 @@ def _gather_bin(rows: tl.tuple, edge: tl.tensor, PLACES: tl.constexpr) -> tl.tup
     row = (entries & ROW_BITS).to(tl.int64)
     mine = tl.load(node_of_row + row, mask=inside, other=-1) == number
     records += row * 4
-    own, weight = tl.load(records, mask=mine, other=0), tl.load(records + 1, mask=mine, other=0)
+    own = tl.load(records, mask=mine, other=0)
+    weight = tl.load(records + 1, mask=mine, other=0)
     return entries, own, weight, tl.load(records + 2, mask=mine, other=0), tl.load(records + 3, mask=mine, other=0)
 
 
@@ -151,13 +158,16 @@ def _scan_tree_bins(
     waiting = tl.where((floor <= tl.load(cutoffs + rest)) & (floor < INFINITY), own, n_edges)
     edge = tl.min(waiting, 0)
     if edge < n_edges:
-        tables, sizes = (left, present, directions, least, constants), (criterion, n_own, n_features, n_edges)
-        opened, start = _open(tables, sizes, number, feature), number // per_member * n_rows
+        tables = (left, present, directions, least, constants)
+        sizes = (criterion, n_own, n_features, n_edges)
+        opened = _open(tables, sizes, number, feature)
+        start = number // per_member * n_rows
         in_order = order + tl.load(features + feature) * n_rows
         rows = (in_order, edges + feature * n_edges, node_of_row + start, records + start * 4, first + number)
         while edge < n_edges:
             bin = _gather_bin(rows, edge, PLACES)
-            lowest, missing_left = tl.full((), INFINITY, tl.float64), tl.full((), 0, tl.int64)
+            lowest = tl.full((), INFINITY, tl.float64)
+            missing_left = tl.full((), 0, tl.int64)
             while missing_left <= tl.minimum(opened[2], 1):
                 lowest = tl.minimum(lowest, tl.min(_score_bin(opened, bin, edge, missing_left), 0))
                 missing_left += 1
@@ -170,11 +180,13 @@ def _row_holding(
     weights: tl.tensor, last: tl.tensor, rows: tl.tuple, position: tl.tensor, PLACES: tl.constexpr
 ) -> tl.tensor:
     """Return the row at which the node's running weight reaches `position`, given its `weights` left of each edge."""
-    low, high = tl.full((), 0, tl.int64), last.to(tl.int64)
+    low = tl.full((), 0, tl.int64)
+    high = last.to(tl.int64)
     while high - low > 1:
         middle = (low + high) >> 1
         passed = tl.load(weights + middle) >= position
-        low, high = tl.where(passed, low, middle), tl.where(passed, middle, high)
+        low = tl.where(passed, low, middle)
+        high = tl.where(passed, middle, high)
     entries, _, weight, _, _ = _gather_bin(rows, high, PLACES)
     through = tl.load(weights + low) + tl.cumsum(weight, 0)
     return tl.max(tl.where((through >= position) & (through - weight < position), entries & ROW_BITS, -1), 0)
@@ -207,16 +219,22 @@ def _choose_threshold(
     PLACES: tl.constexpr,
 ) -> None:
     number = tl.program_id(0).to(tl.int64)
-    feature, enough = tl.load(chosen + number), tl.load(cutoffs + number)
+    feature = tl.load(chosen + number)
+    enough = tl.load(cutoffs + number)
     if feature >= 0:
-        tables, sizes = (left, present, directions, least, constants), (criterion, n_own, n_features, n_edges)
-        opened, start = _open(tables, sizes, number, feature), number // per_member * n_rows
+        tables = (left, present, directions, least, constants)
+        sizes = (criterion, n_own, n_features, n_edges)
+        opened = _open(tables, sizes, number, feature)
+        start = number // per_member * n_rows
         in_order = order + tl.load(features + feature) * n_rows
         rows = (in_order, edges + feature * n_edges, node_of_row + start, records + start * 4, first + number)
         edge = first_at_most(scores + (number * n_features + feature) * n_edges, n_edges, enough, BLOCK)
 
-        bin, step, missing = _gather_bin(rows, edge, PLACES), tl.arange(0, PLACES).to(tl.int64), opened[2]
-        rank, placement = tl.full((), 2 * PLACES, tl.int64), tl.full((), 0, tl.int64)
+        bin = _gather_bin(rows, edge, PLACES)
+        step = tl.arange(0, PLACES).to(tl.int64)
+        missing = opened[2]
+        rank = tl.full((), 2 * PLACES, tl.int64)
+        placement = tl.full((), 0, tl.int64)
         while placement <= tl.minimum(missing, 1):
             good = _score_bin(opened, bin, edge, placement) <= enough
             rank = tl.minimum(rank, tl.min(tl.where(good, step * 2 + placement, 2 * PLACES), 0))
@@ -241,8 +259,11 @@ class ThresholdSearch:
         self, index: Index, rows: TreeRows, first: int, left: Tensor, evaluator: FusedEvaluator, tiling: Tiling
     ) -> None:
         assert index.numeric is not None
-        numeric, (n_members, n_rows) = index.numeric, rows.node.shape
-        self._has_cut, self._tiling, directions = numeric.has_cut, tiling, evaluator.directions(numeric.bins.features)
+        numeric = index.numeric
+        (n_members, n_rows) = rows.node.shape
+        self._has_cut = numeric.has_cut
+        self._tiling = tiling
+        directions = evaluator.directions(numeric.bins.features)
         self._rows: tuple[Tensor | int, ...] = (
             index.columns.order,
             *numeric.bins,
@@ -258,7 +279,8 @@ class ThresholdSearch:
 
     def bound(self, usable: Tensor) -> Tensor:
         """Return the best score at an edge of each feature that is `usable` [nodes, features], or else infinity."""
-        bins, tensors = self._tiling.bounded_bins, (self._scores, self._floors, usable.view(torch.int8), self._has_cut)
+        bins = self._tiling.bounded_bins
+        tensors = (self._scores, self._floors, usable.view(torch.int8), self._has_cut)
         n_programs = usable.numel() * ceil_div(self._scores.shape[2], bins)
         launch(_bound_tree_bins, n_programs, *tensors, *self._nodes, **NO_SPILLS, BINS=bins)
         return self._scores.amin(2)

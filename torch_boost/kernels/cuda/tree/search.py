@@ -24,7 +24,8 @@ def _follow_swaps(turns: tl.tensor, others: tl.tensor, n_items: tl.int64, ITEMS:
     """Write the place at which each item ends, if step `j` swaps the places `j` and `others[j]`."""
     tile, node = peel(tl.program_id(0), (n_items + ITEMS - 1) // ITEMS)
     item = tile * ITEMS + tl.arange(0, ITEMS)
-    place, step = item, tl.full((), 0, tl.int64)
+    place = item
+    step = tl.full((), 0, tl.int64)
     while step < n_items:
         other = tl.load(others + node * n_items + step)
         place = tl.where(place == step, other, tl.where(place == other, step, place))
@@ -55,20 +56,27 @@ class HistogramSearch:
     """Searches one batch's nodes, step after step. It keeps the last nodes' sums, from which to subtract."""
 
     def __init__(self, index: Index, rows: TreeRows, tiling: Tiling) -> None:
-        self._index, self._rows, self._tiling = index, rows, tiling
+        self._index = index
+        self._rows = rows
+        self._tiling = tiling
         self._left: dict[str, Tensor] = {}
 
     def __call__(self, plan: Plan, evaluator: FusedEvaluator, turns: Tensor) -> Found:
         """All features are summed and bounded at once. The first draw that has a split then decides."""
-        numeric, categorical, usable = self._index.numeric, self._index.categorical, turns < NEVER
+        numeric = self._index.numeric
+        categorical = self._index.categorical
+        usable = turns < NEVER
         for kind, own in (("numeric", numeric), ("categorical", categorical)):
             if own is not None:
-                bins, parents = self._index.bin_of_cell, self._left.get(kind)
+                bins = self._index.bin_of_cell
+                parents = self._left.get(kind)
                 self._left[kind] = left_sums(self._rows, bins, own.bins, plan, parents, self._tiling)
 
-        draws, scores = turns // evaluator.params.n_drawn, torch.empty_like(turns, dtype=torch.float64)
+        draws = turns // evaluator.params.n_drawn
+        scores = torch.empty_like(turns, dtype=torch.float64)
         if categorical is not None:
-            sets, features = SetSearch(categorical, self._left["categorical"], evaluator), categorical.bins.features
+            sets = SetSearch(categorical, self._left["categorical"], evaluator)
+            features = categorical.bins.features
             scores[:, features] = sets.lowest(usable[:, features])
         if numeric is not None:
             cuts = ThresholdSearch(self._index, self._rows, plan.first, self._left["numeric"], evaluator, self._tiling)
@@ -80,13 +88,16 @@ class HistogramSearch:
             scores[:, features] = cuts.scan(cutoffs.index_select(1, features))
 
         lowest, draw = _lowest(scores, draws)
-        cutoff, possible = evaluator.within(lowest), lowest.isfinite()
+        cutoff = evaluator.within(lowest)
+        possible = lowest.isfinite()
         feature = turns.where((scores <= cutoff[:, None]) & (draws == draw), NEVER).argmin(1)
-        where, listed = turns.new_full((len(turns), 5), -1), usable[:, :0]
+        where = turns.new_full((len(turns), 5), -1)
+        listed = usable[:, :0]
         if categorical is not None:
             chosen = _place(feature, categorical.bins.features, possible)
             by_set, listed = sets.choose(chosen.clamp(min=0), cutoff)
-            where, listed = by_set.where(chosen[:, None] >= 0, -1), listed & (chosen[:, None] >= 0)
+            where = by_set.where(chosen[:, None] >= 0, -1)
+            listed = listed & (chosen[:, None] >= 0)
         if numeric is not None:
             cuts.choose(where, _place(feature, numeric.bins.features, possible), cutoff)
         return Found(lowest, where, listed)

@@ -138,16 +138,19 @@ def _quantise(
     scales += node
     exact = tl.load(weights + row, mask=new, other=0) / tl.load(scales + LARGEST * n_nodes, mask=new, other=1)
     exact *= tl.load(scales + WEIGHT_SCALE * n_nodes, mask=new, other=0)
-    weight, target = tl.maximum((exact + 0.5).to(tl.int64), 1), tl.load(y + row, mask=new, other=0)
+    weight = tl.maximum((exact + 0.5).to(tl.int64), 1)
+    target = tl.load(y + row, mask=new, other=0)
     if criterion < SQUARED_ERROR:
-        own, lane = weight, target.to(tl.int64)
+        own = weight
+        lane = target.to(tl.int64)
     else:
         gradient = _relative(target, scales, n_nodes, new, criterion)
         if criterion == NEWTON:
             gradient *= tl.load(scales + GRADIENT_SCALE * n_nodes, mask=new, other=0)
         else:
             gradient = exact * (gradient - tl.load(scales + CENTRE * n_nodes, mask=new, other=0))
-        own, lane = (tl.abs(gradient) + 0.5).to(tl.int64), (gradient < 0).to(tl.int64)
+        own = (tl.abs(gradient) + 0.5).to(tl.int64)
+        lane = (gradient < 0).to(tl.int64)
 
     words, part = _side_by_side(own, weight, tl.load(counts + row, mask=new, other=0).to(tl.int64))
     tl.store(records + row[:, None] * 4 + part, tl.where(part < 3, words, lane[:, None]), mask=new[:, None])
@@ -168,8 +171,11 @@ class TreeRows:
     """Each member's rows [members, rows]: the node that they are in, or -1 if they are absent, and their records."""
 
     def __init__(self, params: TreeParams, sample: Sample, tiling: Tiling) -> None:
-        self._params, self._tile, self.n_own = params, tiling.block // 4, params.n_classes or 2
-        self._y, self._weights = sample.y.double().contiguous(), sample.weights.contiguous()
+        self._params = params
+        self._tile = tiling.block // 4
+        self.n_own = params.n_classes or 2
+        self._y = sample.y.double().contiguous()
+        self._weights = sample.weights.contiguous()
         self._counts = sample.counts.int().contiguous()
         self.node = (self._counts > 0) * torch.arange(1, len(self._y) + 1, dtype=torch.int32, device=self._y.device)[
             :, None
@@ -181,7 +187,8 @@ class TreeRows:
 
         Siblings keep the scales of their `parents` where those are fine enough for both.
         """
-        n_nodes, criterion = limits.shape[1], int(self._params.criterion)
+        n_nodes = limits.shape[1]
+        criterion = int(self._params.criterion)
         bits = self._pass(_find_extremes, (first, n_nodes, 4), -(2**63)).amax(0).T
         bits[2].bitwise_not_()
         largest, high, low, _ = (bits ^ (bits >> 63 & 2**63 - 1)).view(torch.float64)
@@ -202,7 +209,8 @@ class TreeRows:
 
     def _pass(self, function: object, sums: tuple[int, int, int], start: int, *arguments: Tensor | int) -> Tensor:
         """Run a kernel over all rows. `sums` is the first node, and the shape of each stripe of what it returns."""
-        (first, n_nodes, width), n_cells = sums, self.node.numel()
+        (first, n_nodes, width) = sums
+        n_cells = self.node.numel()
         n_stripes = 2 ** max(0, min(STRIPED_SUMS // (n_nodes * width), n_cells // n_nodes).bit_length() - 1)
         found = self.records.new_full((n_stripes, n_nodes, width), start)
         arguments = (self.node, self._y, self._weights, *arguments, first, n_nodes, n_cells, n_stripes)
@@ -220,11 +228,15 @@ class TreeRows:
         return Scales(*torch.stack(theirs).where(inherits, torch.stack(own))), inherits
 
     def _nodes(self, totals: Tensor, scales: Scales, size: Tensor, limits: Tensor) -> Nodes:
-        params, total, none = self._params, signed(totals, self._params), totals.new_empty(0)
-        whole, spread = total[WEIGHT].double(), (totals[0] + totals[1]).double()
+        params = self._params
+        total = signed(totals, self._params)
+        none = totals.new_empty(0)
+        whole = total[WEIGHT].double()
+        spread = (totals[0] + totals[1]).double()
         weight = whole / scales.weight * scales.largest
         if params.n_classes:
-            value, size = total[:WEIGHT] / whole, ((total[:WEIGHT] > 0).sum(0) > 1).double()
+            value = total[:WEIGHT] / whole
+            size = ((total[:WEIGHT] > 0).sum(0) > 1).double()
         elif params.criterion == Criterion.NEWTON:
             gradient = total[:1].double() / scales.gradient * scales.unit
             value = newton_step(gradient, weight + params.l2, params.l1, limits)

@@ -23,7 +23,8 @@ class Constraints:
         def listed(numbers: list[int]) -> Tensor:
             return torch.tensor(numbers, dtype=torch.int64, device=device)
 
-        self._directions, self._n_groups = listed([*params.monotone, 0]), len(params.interactions)
+        self._directions = listed([*params.monotone, 0])
+        self._n_groups = len(params.interactions)
         self._group = listed([number for number, group in enumerate(params.interactions) for _ in group])
         self._feature = listed([feature for group in params.interactions for feature in group])
         self._features = torch.arange(1 + max(map(max, params.interactions), default=-1), device=device)

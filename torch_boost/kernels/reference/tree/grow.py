@@ -87,7 +87,8 @@ class TreeBuilder:
 
     def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
         """Grow one tree per member."""
-        (n_members, n_rows), device = sample.weights.shape, sample.weights.device
+        (n_members, n_rows) = sample.weights.shape
+        device = sample.weights.device
         check_memory(f"Growing trees on {n_rows:,} rows", n_members * n_rows * row_bytes(params.n_classes), device)
         owner, row = sample.counts.nonzero().unbind(1)
         entries = Entries(
@@ -101,10 +102,12 @@ class TreeBuilder:
         self, params: TreeParams, sample: Sample, constraints: Constraints, entries: Entries, made: Made, sets: Tensor
     ) -> list[TreeArrays]:
         """Go on from nodes that have been `made` and searched."""
-        n_members, device = len(sample.keys), sample.keys.device
+        n_members = len(sample.keys)
+        device = sample.keys.device
         while len(chosen := _next_to_split(made, params.max_leaves, n_members)):
             n_made = len(made.member)
-            made.child[chosen], made.gain[chosen] = 2 * torch.arange(len(chosen), device=device), -1.0
+            made.child[chosen] = 2 * torch.arange(len(chosen), device=device)
+            made.gain[chosen] = -1.0
             places = torch.isin(entries.node, chosen).nonzero()[:, 0]
             moving = Entries(*(part[places] for part in entries))
             moving = moving._replace(node=made.child[moving.node] + self.goes_right(moving, made.where, sets))
@@ -134,10 +137,14 @@ class TreeBuilder:
         member, key, _, limits, path = new
         nodes = quantise(entries, limits.T, params)
         root_weight, root_size = (nodes.weight, nodes.size) if made is None else (made.weight, made.size)
-        least, wanted = least_shares(params, sample, root_weight[member], nodes), may_split(params, sample, new, nodes)
-        where, gain = member.new_full((len(member), 5), -1), torch.full_like(nodes.weight, -1.0)
+        least = least_shares(params, sample, root_weight[member], nodes)
+        wanted = may_split(params, sample, new, nodes)
+        where = member.new_full((len(member), 5), -1)
+        gain = torch.full_like(nodes.weight, -1.0)
 
-        features, n_features, sets = sample.features[member], sample.features.shape[1], [member[:0]]
+        features = sample.features[member]
+        n_features = sample.features.shape[1]
+        sets = [member[:0]]
         for first in range(0, n_features, params.n_drawn):
             if not wanted.any():
                 break
@@ -152,7 +159,8 @@ class TreeBuilder:
                 params, _subset(nodes, wanted), least[own], sample, member[own], constraints, path[own]
             )
             found = self.best_splits(evaluator, features[own, first : drawn.stop])
-            where[own], gain[own] = found.where, evaluator.gains(found.score, root_size[member[own]])
+            where[own] = found.where
+            gain[own] = evaluator.gains(found.score, root_size[member[own]])
             sets.append(own[found.sets >> CATEGORY_BITS] << CATEGORY_BITS | found.sets % 2**CATEGORY_BITS)
             wanted[own] = found.score.isinf()
         later = Made(*new, nodes.weight, nodes.size, nodes.value.T, where, gain, torch.zeros_like(member))
@@ -167,11 +175,10 @@ class TreeBuilder:
 
     def goes_right(self, entries: Entries, where: Tensor, sets: Tensor) -> Tensor:
         """Say which side each entry takes, given the splits of all nodes."""
-        of_row, (feature, low_row, missing_left) = (
-            self.ordinals.of_row,
-            where[:, [FEATURE, LOW_ROW, MISSING_LEFT]][entries.node].T,
-        )
-        ordinal, as_missing = of_row[feature, entries.row], missing_left == 0
+        of_row = self.ordinals.of_row
+        (feature, low_row, missing_left) = where[:, [FEATURE, LOW_ROW, MISSING_LEFT]][entries.node].T
+        ordinal = of_row[feature, entries.row]
+        as_missing = missing_left == 0
         by_threshold = torch.where(
             ordinal == self.ordinals.missing[feature], as_missing, ordinal > of_row[feature, low_row]
         )
@@ -189,10 +196,8 @@ def _next_to_split(made: Made, max_leaves: int, n_members: int) -> Tensor:
     """Return all the nodes that can be split or, under a limit, each member's best."""
     if not max_leaves:
         return (made.gain >= 0).nonzero()[:, 0]
-    most, numbers = (
-        reduced(made.gain, made.member, n_members, "amax"),
-        torch.arange(len(made.gain), device=made.gain.device),
-    )
+    most = reduced(made.gain, made.member, n_members, "amax")
+    numbers = torch.arange(len(made.gain), device=made.gain.device)
     best = numbers.where(made.gain >= (most * (1 - GAIN_TIE))[made.member], len(numbers))
     return reduced(best, made.member, n_members, "amin")[(most >= 0) & (made.member.bincount() < 2 * max_leaves - 1)]
 
@@ -202,7 +207,9 @@ def _by_tree(made: Made, sets: Tensor, entries: Entries, sample: Sample) -> list
     levels = [torch.arange(len(sample.keys), device=sets.device)]
     while len(left := (child := made.child[levels[-1]])[child > 0]):
         levels.append(torch.stack([left, left + 1], 1).flatten())
-    order, sizes, is_split = torch.cat(levels), made.member.bincount(), made.child > 0
+    order = torch.cat(levels)
+    sizes = made.member.bincount()
+    is_split = made.child > 0
     order = order[made.member[order].argsort(stable=True)]
     number = order.argsort() - ragged.starts(sizes)[made.member]
     node_of_row = torch.zeros_like(sample.weights, dtype=torch.int32)

@@ -27,7 +27,8 @@ def find_ordinals(columns: SortedColumns) -> Ordinals:
     """Return the ordinals, on the device of `columns`."""
     n_features, n_rows = columns.order.shape
     check_memory(f"Indexing {n_rows:,} x {n_features:,} values", n_rows * (4 * n_features + 20), columns.order.device)
-    of_row, missing = torch.empty_like(columns.order), torch.empty_like(columns.n_present)
+    of_row = torch.empty_like(columns.order)
+    missing = torch.empty_like(columns.n_present)
     step = max(1, 2**18 // n_rows)
     for first in range(0, n_features, step):
         order = columns.order[first : first + step]
@@ -60,7 +61,9 @@ class Scan:
 
     def __init__(self, ordinals: Ordinals, evaluator: Evaluator, first_feature: int = 0) -> None:
         self._first_feature = first_feature  # of `ordinals`, among those of all ranks
-        self._ordinals, self._evaluator, self._nodes = ordinals, evaluator, evaluator.nodes
+        self._ordinals = ordinals
+        self._evaluator = evaluator
+        self._nodes = evaluator.nodes
         self._n_nodes = len(self._nodes.weight)
         self._sizes = self._nodes.node.bincount(minlength=self._n_nodes)
         self._node = torch.repeat_interleave(self._sizes)  # of each entry, once sorted
@@ -70,7 +73,8 @@ class Scan:
 
         A try is a place in `features` [nodes, drawn], and the lane that orders its categories or else -1.
         """
-        by_set, n_classes = self._ordinals.categorical[features].any(0).tolist(), self._evaluator.params.n_classes
+        by_set = self._ordinals.categorical[features].any(0).tolist()
+        n_classes = self._evaluator.params.n_classes
         orders = [1] if n_classes == 2 else range(n_classes or 1)
         tries = [(place, lane) for place, is_set in enumerate(by_set) for lane in (orders if is_set else [-1])]
         lowest = []
@@ -82,16 +86,18 @@ class Scan:
     def first(self, features: Tensor, scores: Tensor, tries: Tensor, cutoff: Tensor) -> tuple[Tensor, Tensor]:
         """Return `where` and `sets` for the first split that scores `cutoff` [nodes] or less, if that is finite."""
         places, lanes = tries[first_true(scores <= cutoff[:, None])].unbind(1)
-        feature, any_set = features.gather(1, places[:, None])[:, 0], bool((tries[:, 1] >= 0).any())
+        feature = features.gather(1, places[:, None])[:, 0]
+        any_set = bool((tries[:, 1] >= 0).any())
         return self._first(feature, self._cuts(feature, lanes.clamp(min=0) if any_set else None), cutoff)
 
     def _cuts(self, feature: Tensor, by_lane: Tensor | None) -> _Cuts:
-        nodes, node, missing = self._nodes, self._node, self._ordinals.missing[feature]
-        ordinal, by_set = (
-            self._ordinals.of_row[feature[nodes.node], nodes.row].long(),
-            self._ordinals.categorical[feature],
-        )
-        keys, cost = nodes.node << 32 | ordinal, torch.zeros_like(nodes.weight)
+        nodes = self._nodes
+        node = self._node
+        missing = self._ordinals.missing[feature]
+        ordinal = self._ordinals.of_row[feature[nodes.node], nodes.row].long()
+        by_set = self._ordinals.categorical[feature]
+        keys = nodes.node << 32 | ordinal
+        cost = torch.zeros_like(nodes.weight)
         if by_lane is not None:
             groups, group = keys.unique(return_inverse=True)
             counts = reduced(nodes.lanes[COUNT], group, len(groups), "sum")[group]
@@ -102,7 +108,8 @@ class Scan:
             keys = torch.where(by_set[nodes.node], nodes.node << 32 | means.argsort(stable=True).argsort()[group], keys)
             cost = (self._evaluator.group_cost * ((groups >> 32).bincount() - 1).clamp(min=1)).where(by_set, 0.0)
         keys, order = keys.sort()
-        ordinal, first = ordinal[order], ragged.starts(self._sizes)
+        ordinal = ordinal[order]
+        first = ragged.starts(self._sizes)
 
         # One flat sum uses a whole GPU. It wraps around over many nodes and lanes, which differences do not notice.
         running = pad(nodes.lanes[:, order], (1, 0))
@@ -124,23 +131,23 @@ class Scan:
         return _Cuts(order, ordinal, torch.stack(scores, 1).where(is_cut[:, None], torch.inf), left[WEIGHT])
 
     def _first(self, feature: Tensor, cuts: _Cuts, cutoff: Tensor) -> tuple[Tensor, Tensor]:
-        node, n_entries, possible = self._node, len(self._node), cutoff.isfinite()
+        node = self._node
+        n_entries = len(self._node)
+        possible = cutoff.isfinite()
         numbers = torch.arange(2 * n_entries, device=node.device).view(-1, 2)
         good = numbers.where(cuts.scores <= cutoff[node, None], 2 * n_entries - 1)
         first = reduced(good.amin(1), node, self._n_nodes, "amin")
-        last_left, missing, by_set = first // 2, self._ordinals.missing[feature], self._ordinals.categorical[feature]
+        last_left = first // 2
+        missing = self._ordinals.missing[feature]
+        by_set = self._ordinals.categorical[feature]
         first_right = (last_left + 1).clamp(max=n_entries - 1)
         low_row, high_row = (self._nodes.row[cuts.order[place]] for place in (last_left, first_right))
-        low_row, high_row = (
-            low_row.where(~by_set, -1),
-            high_row.where((cuts.ordinal[first_right] != missing) & ~by_set, -1),
-        )
+        low_row = low_row.where(~by_set, -1)
+        high_row = high_row.where((cuts.ordinal[first_right] != missing) & ~by_set, -1)
 
-        is_missing, on_left, whole = (
-            cuts.ordinal == missing[node],
-            numbers[:, 0] <= first[node],
-            self._nodes.total[WEIGHT],
-        )
+        is_missing = cuts.ordinal == missing[node]
+        on_left = numbers[:, 0] <= first[node]
+        whole = self._nodes.total[WEIGHT]
         seen, in_set = reduced(torch.stack([is_missing, is_missing & on_left]).long(), node, self._n_nodes, "sum") > 0
         heavier = (2 * cuts.left_weight[last_left] - whole).double() >= -self._evaluator.tolerance * whole.double()
         missing_left = torch.where(seen, torch.where(by_set, in_set, first % 2 == 1), heavier)

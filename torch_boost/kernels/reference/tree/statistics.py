@@ -82,7 +82,8 @@ def _scaled(values: Tensor, node: Tensor, n_nodes: int) -> tuple[Tensor, Tensor,
 
 def quantise(entries: Entries, limits: Tensor, params: TreeParams) -> Nodes:
     """Return the nodes that `entries` make up, whose values lie within `limits` [2, nodes]."""
-    node, n_nodes = entries.node, limits.shape[1]
+    node = entries.node
+    n_nodes = limits.shape[1]
     exact, scale, largest = _scaled(entries.weight, node, n_nodes)
     fixed = (exact + 0.5).long().clamp_(min=1)
     if params.n_classes:
@@ -96,15 +97,18 @@ def quantise(entries: Entries, limits: Tensor, params: TreeParams) -> Nodes:
         upper = (entries.y / 2 - low[node] / 2) / size.where(size > 0, 1.0)[node]
         shares = torch.stack([1 - upper, upper])
         parts = torch.maximum((exact * shares + 0.5).long(), shares > 0)
-        fixed, sums = parts.sum(0), reduced(parts, node, n_nodes, "sum")
+        fixed = parts.sum(0)
+        sums = reduced(parts, node, n_nodes, "sum")
         centre = sums[1] / sums.sum(0).double()
         own = (exact * (upper - centre[node])).round().long()[None]
 
     lanes = torch.cat([own, fixed[None], entries.count[None]])
-    total, spread = reduced(lanes, node, n_nodes, "sum"), reduced(own[0].abs(), node, n_nodes, "sum").double()
+    total = reduced(lanes, node, n_nodes, "sum")
+    spread = reduced(own[0].abs(), node, n_nodes, "sum").double()
     weight = total[WEIGHT].double() / scale * largest
     if params.n_classes:
-        value, size = total[:WEIGHT] / total[WEIGHT].double(), ((total[:WEIGHT] > 0).sum(0) > 1).double()
+        value = total[:WEIGHT] / total[WEIGHT].double()
+        size = ((total[:WEIGHT] > 0).sum(0) > 1).double()
     elif params.criterion == Criterion.NEWTON:
         value = newton_step(total[:1].double() / gradient_scale * steepest, weight + params.l2, params.l1, limits)
         size = spread / gradient_scale * steepest
@@ -126,13 +130,18 @@ class Evaluator:
         constraints: Constraints,
         paths: Tensor,
     ) -> None:
-        self._constraints, self._paths = constraints, paths
-        self.params, self.nodes, self.tolerance = params, nodes, tolerance(sample.weights.shape[1])
+        self._constraints = constraints
+        self._paths = paths
+        self.params = params
+        self.nodes = nodes
+        self.tolerance = tolerance(sample.weights.shape[1])
         self._min_leaf = sample.min_leaf[member]
         self._whole = whole = nodes.total[WEIGHT].double()
         self._least = (least_share.clamp(max=1) * whole).ceil().long().clamp(min=1)
-        self._penalised, self._cost = nodes.weight + params.l2, sample.group_cost[member]
-        self._h_unit, self._l2 = nodes.weight / self._penalised, params.l2 / self._penalised * whole
+        self._penalised = nodes.weight + params.l2
+        self._cost = sample.group_cost[member]
+        self._h_unit = nodes.weight / self._penalised
+        self._l2 = params.l2 / self._penalised * whole
         self.unsplit = self._impurity(nodes.total, slice(None))
 
     @cached_property
@@ -195,11 +204,15 @@ class Evaluator:
 
     def gains(self, score: Tensor, root_size: Tensor) -> Tensor:
         """Return the gains of splits with this `score` [nodes], on a scale that a tree shares; -1 if too small."""
-        nodes, params, gain, slack = self.nodes, self.params, self.unsplit - score, self.within(score) - score
+        nodes = self.nodes
+        params = self.params
+        gain = self.unsplit - score
+        slack = self.within(score) - score
         least: Tensor | float = -torch.inf
         if params.criterion == Criterion.NEWTON:
             unit = self._whole / nodes.spread.square() / self._penalised
-            worth, least = (nodes.size / root_size).square() * unit, params.min_gain / nodes.size / unit / nodes.size
+            worth = (nodes.size / root_size).square() * unit
+            least = params.min_gain / nodes.size / unit / nodes.size
         else:
             worth = (nodes.size / root_size).square() * nodes.weight / self._whole
         return (gain * worth * (gain > slack)).where(score.isfinite() & (gain - slack > least), -1.0)
