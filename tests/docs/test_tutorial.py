@@ -10,7 +10,7 @@ from matplotlib import pyplot
 
 from torch_boost.cli.main import main
 
-PAGE = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "tutorial.md").read_text()
 
 
 def run_command(line):
