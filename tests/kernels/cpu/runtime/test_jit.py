@@ -12,21 +12,21 @@ import numpy as np
 import pytest
 from numba.core import caching, dispatcher
 
-from torch_boost.kernels.cpu.runtime import jit
+from torch_boost.kernels.cpu.runtime import disk_cache, jit
 
 SMALL_KERNEL = """
 from torch_boost.kernels.cpu.runtime.instructions import atomic_add, smaller
 
 @inline
-def clipped(value, most):
-    return smaller(value, most)
+def clipped(value, limit):
+    return smaller(value, limit)
 
 @kernel
-def total(values, most):
-    found = 0.0
+def total(values, limit):
+    result = 0.0
     for value in values:
-        found += clipped(value, most)
-    return found
+        result += clipped(value, limit)
+    return result
 
 @splice
 def both(values):
@@ -39,8 +39,21 @@ def work(values, calls):
 """
 
 
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", "")
+    path = tmp_path / "small.py"
+    path.write_text(SMALL_KERNEL)
+    return path
+
+
+def load_kernel(source):
+    """Define the small kernel as a new process would."""
+    return runpy.run_path(str(source), vars(jit), run_name=__name__)["work"]
+
+
 def test_a_kernel_can_be_specialised_and_call_every_kind_of_callee(source):
-    work = runpy.run_path(str(source), vars(jit), run_name=__name__)["work"]
+    work = load_kernel(source)
     values = np.arange(5.0)
     calls = np.zeros(1, np.int64)
     assert jit.specialise(work, values, calls)(values, calls) == work(values, calls) == 16.0
@@ -48,17 +61,10 @@ def test_a_kernel_can_be_specialised_and_call_every_kind_of_callee(source):
 
 
 def compiled_afresh(source):
-    """Run the small kernel as a new process would, and say whether it had to be compiled."""
-    work = runpy.run_path(str(source), vars(jit), run_name=__name__)["work"]
+    """Run the small kernel, and say whether it had to be compiled."""
+    work = load_kernel(source)
     assert work(np.arange(5.0), np.zeros(1, np.int64)) == 16.0
     return not work.stats.cache_hits
-
-
-@pytest.fixture
-def source(tmp_path, monkeypatch):
-    monkeypatch.setattr("numba.config.CACHE_DIR", "")
-    (path := tmp_path / "small.py").write_text(SMALL_KERNEL)
-    return path
 
 
 def one_bit_flipped(stored):
@@ -66,7 +72,7 @@ def one_bit_flipped(stored):
     return stored[:middle] + bytes([stored[middle] ^ 1]) + stored[middle + 1 :]
 
 
-def test_a_damaged_cache_is_compiled_afresh_and_mended(source):
+def test_a_damaged_cache_is_compiled_afresh_and_repaired(source):
     assert compiled_afresh(source)
     for ending, damage in [
         ("nbi", lambda _: b""),
@@ -89,19 +95,24 @@ def test_a_full_disk_only_costs_the_cache(source, monkeypatch):
     assert compiled_afresh(source)
 
 
-def test_the_checksum_covers_every_file_that_kernels_take_code_or_constants_from():
-    needed = set(Path(jit.__file__).parents[1].rglob("*.py"))
-    for node in [node for path in needed for node in ast.walk(ast.parse(path.read_text()))]:
+def files_that_lend_to(path):
+    """Yield the package's files from which a module imports a kernel or a number."""
+    for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("torch_boost"):
             module = import_module(node.module)
-            taken = [getattr(module, alias.name, None) for alias in node.names]
-            if any(isinstance(value, int | float | dispatcher.Dispatcher) for value in taken):
-                needed.add(Path(module.__file__))
-    assert needed <= set(jit._FILES)
+            imported = [getattr(module, alias.name, None) for alias in node.names]
+            if any(isinstance(value, int | float | dispatcher.Dispatcher) for value in imported):
+                yield Path(module.__file__)
+
+
+def test_the_checksum_covers_every_file_that_kernels_take_code_or_constants_from():
+    for path in Path(jit.__file__).parents[1].rglob("*.py"):
+        assert {path, *files_that_lend_to(path)} <= set(disk_cache.SOURCE_FILES)
 
 
 def test_other_peoples_kernels_compile_as_before(capsys):
-    exec("def one_more(number): return number + 1", space := {})  # which has no module
-    assert numba.njit(space["one_more"])(1) == 2
+    namespace = {}
+    exec("def one_more(number): return number + 1", namespace)  # which has no module
+    assert numba.njit(namespace["one_more"])(1) == 2
     assert gc.isenabled()
     assert capsys.readouterr().err == ""
