@@ -16,9 +16,10 @@ _DRAWS_AT_ONCE = 2**21  # after which Python gets the chance to see an interrupt
 def hashed(seed: int, number: int) -> np.int64:
     """Return 63 random bits."""
     bits = np.uint64(seed) + np.uint64(number + 1) * _STEP
-    bits = (bits ^ bits >> np.uint64(30)) * _FIRST
-    bits = (bits ^ bits >> np.uint64(27)) * _SECOND
-    return np.int64((bits ^ bits >> np.uint64(31)) >> np.uint64(1))
+    bits = (bits ^ (bits >> np.uint64(30))) * _FIRST
+    bits = (bits ^ (bits >> np.uint64(27))) * _SECOND
+    bits ^= bits >> np.uint64(31)
+    return np.int64(bits >> np.uint64(1))
 
 
 def count_draws(
@@ -26,31 +27,38 @@ def count_draws(
 ) -> np.ndarray:
     """Count `size` draws with replacement per key, from the rows listed in `pool`.
 
-    They are drawn evenly, unless `ends` has the running sums of their whole-number chances.
+    They are drawn uniformly, unless `ends` has the cumulative sums of their integer sampling weights.
     """
     counts = np.zeros((len(keys), n_rows), np.int32)
-    ends = np.empty(0, np.int64) if ends is None else ends
 
     def count(member: int) -> None:
         for first in range(0, size, _DRAWS_AT_ONCE):
             stop_if_cancelled()
-            _count(pool, ends, (first, min(first + _DRAWS_AT_ONCE, size)), keys[member], counts[member])
+            last = min(first + _DRAWS_AT_ONCE, size)
+            if ends is None:
+                _count_uniform(pool, keys[member], first, last, counts[member])
+            else:
+                _count_weighted(pool, ends, keys[member], first, last, counts[member])
 
     for_each(count, range(len(keys)), thread_count(size * len(keys)))
     return counts
 
 
 @entry
-def _count(pool: np.ndarray, ends: np.ndarray, numbers: tuple[int, int], key: int, counts: np.ndarray) -> None:
-    if not len(ends):
-        for number in range(numbers[0], numbers[1]):
-            counts[np.uint64(pool[np.uint64(hashed(key, number)) % np.uint64(len(pool))])] += 1
-        return
-    for number in range(numbers[0], numbers[1]):
+def _count_uniform(pool: np.ndarray, key: int, first: int, last: int, counts: np.ndarray) -> None:
+    for number in range(first, last):
+        index = np.uint64(hashed(key, number)) % np.uint64(len(pool))
+        counts[np.uint64(pool[index])] += 1
+
+
+@entry
+def _count_weighted(pool: np.ndarray, ends: np.ndarray, key: int, first: int, last: int, counts: np.ndarray) -> None:
+    for number in range(first, last):
         point = hashed(key, number) % ends[-1]
-        place = 0
+        index = 0
         width = len(ends)
         while width > 1:
-            place += width // 2 * (ends[place + width // 2 - 1] <= point)
-            width -= width // 2
-        counts[pool[place]] += 1
+            half = width // 2
+            index += half * (ends[index + half - 1] <= point)  # a branch would be mispredicted
+            width -= half
+        counts[pool[index]] += 1

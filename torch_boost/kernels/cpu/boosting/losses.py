@@ -13,32 +13,36 @@ from torch_boost.kernels.cpu.runtime.jit import fused, inline, kernel, reordered
 from torch_boost.kernels.cpu.runtime.spans import Floats
 
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds a float to a whole number, which its low bits then hold
-_LN2_HIGH = 0.6931471803691238
+_LN2_HIGH = 0.6931471803691238  # log(2) in two parts, of which the first times a small integer is exact
 _LN2_LOW = 1.9082149292705877e-10
-_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))  # of exp, highest power first
+_EXPONENT_BIAS = 1023  # of a float64
+_MANTISSA_BITS = 52
 _LOGS = np.log(np.arange(256.0).clip(min=1))
-_MOST_FACTORS = 64  # so many sums of fewer than 2^15 classes cannot overflow
+_MAX_FACTORS = 64  # so many sums of fewer than 2^15 classes cannot overflow
 
 
 @kernel
 def logistic(member: Scores, first: int, last: int, scratch: Floats) -> float:
+    """The log loss of two classes, from one raw score."""
     raw = member.raw[0][first:last]
     labels = member.labels[first:]
     derivatives = member.derivatives[0][2 * first :]
     least_hessian = member.least_hessian
-    sums = scratch[: len(raw)]
+    sums = scratch[: len(raw)]  # at first the odds of the less likely class, which cannot overflow
     gaps = scratch[TILE:]
     for row in range(len(raw)):
         sums[row] = -abs(raw[row])
     _exponentiate(sums)
+
     for row in range(len(raw)):
         sign = 2.0 * labels[row] - 1.0
         margin = sign * raw[row]
         odds = sums[row]
-        likelier = 1 / (1 + odds)
-        rarer = odds * likelier
-        derivatives[2 * row] = -sign * (likelier if margin < 0 else rarer)
-        derivatives[2 * row + 1] = larger(rarer * likelier, least_hessian)
+        high_probability = 1 / (1 + odds)
+        low_probability = odds * high_probability
+        derivatives[2 * row] = -sign * (high_probability if margin < 0 else low_probability)
+        derivatives[2 * row + 1] = larger(low_probability * high_probability, least_hessian)
         sums[row] = 1 + odds
         gaps[row] = -smaller(margin, 0.0)
     return _log_loss(member, first, sums, gaps)
@@ -46,6 +50,7 @@ def logistic(member: Scores, first: int, last: int, scratch: Floats) -> float:
 
 @kernel
 def softmax(member: Scores, first: int, last: int, scratch: Floats) -> float:
+    """The log loss of several classes, from a raw score for each."""
     labels = member.labels[first:last]
     least_hessian = member.least_hessian
     sums = scratch[: len(labels)]
@@ -59,6 +64,7 @@ def softmax(member: Scores, first: int, last: int, scratch: Floats) -> float:
         for row in range(len(labels)):
             highest[row] = larger(highest[row], raw[row])
 
+    # Each class's odds against the likeliest wait among its derivatives until their sum is known.
     for label in range(len(member.raw)):
         raw = member.raw[label][first:]
         derivatives = member.derivatives[label][2 * first :]
@@ -70,11 +76,12 @@ def softmax(member: Scores, first: int, last: int, scratch: Floats) -> float:
             derivatives[2 * row] = odds[row]
             derivatives[2 * row + 1] = odds[row]
 
-    gaps = highest
+    gaps = highest  # both reuse memory that has served its purpose
     inverses = odds
     for row in range(len(labels)):
         gaps[row] -= member.raw[labels[row]][first + row]
         inverses[row] = 1 / sums[row]
+
     for label in range(len(member.raw)):
         derivatives = member.derivatives[label][2 * first :]
         for row in range(len(labels)):
@@ -86,6 +93,7 @@ def softmax(member: Scores, first: int, last: int, scratch: Floats) -> float:
 
 @kernel
 def squared_error(member: Scores, first: int, last: int, scratch: Floats) -> float:
+    """The squared error, averaged over the outputs. The derivatives are those of half of it."""
     losses = scratch[: last - first]
     total = 0.0
     for output in range(len(member.raw)):
@@ -103,6 +111,7 @@ def squared_error(member: Scores, first: int, last: int, scratch: Floats) -> flo
 
 @kernel
 def poisson(member: Scores, first: int, last: int, scratch: Floats) -> float:
+    """The Poisson deviance, for raw scores that are the logarithms of means."""
     least_hessian = member.least_hessian
     means = scratch[: last - first]
     losses = scratch[TILE:][: last - first]
@@ -115,6 +124,7 @@ def poisson(member: Scores, first: int, last: int, scratch: Floats) -> float:
             means[row] = raw[row]
             losses[row] = _log_count(targets[row])
         _exponentiate(means)
+
         for row in range(len(means)):
             residual = means[row] - targets[row]
             derivatives[2 * row] = residual
@@ -126,7 +136,7 @@ def poisson(member: Scores, first: int, last: int, scratch: Floats) -> float:
 
 @kernel
 def pinball(member: Scores, first: int, last: int, scratch: Floats) -> float:
-    """It has no curvature, so a row's second derivative is taken to be 1."""
+    """The quantile loss. It has no curvature, so a row's second derivative is taken to be 1."""
     losses = scratch[: last - first]
     total = 0.0
     for output in range(len(member.raw)):
@@ -137,7 +147,7 @@ def pinball(member: Scores, first: int, last: int, scratch: Floats) -> float:
         slope_below = -member.scale * member.levels[output]
         for row in range(len(losses)):
             residual = raw[row] - targets[row]
-            slope = slope_above * (residual > 0) + slope_below * (residual < 0)
+            slope = slope_above * (residual > 0) + slope_below * (residual < 0)  # branchless, and 0 at the kink
             derivatives[2 * row] = slope
             derivatives[2 * row + 1] = 1.0
             losses[row] = residual * slope
@@ -154,19 +164,25 @@ def _log_count(count: float) -> float:
 
 @fused
 def _exponentiate(values: Floats) -> None:
-    """Replace numbers by their exponentials. Unlike `math.exp`, this vectorizes."""
+    """Replace numbers by their exponentials. Unlike `math.exp`, this vectorizes.
+
+    With `value = doublings * log(2) + rest`, the result is a power of two times a short series in `rest`.
+    """
     for index in range(len(values)):
         value = values[index]
         rounded = value * (1 / math.log(2)) + _ROUNDER
         doublings = rounded - _ROUNDER
         rest = value - doublings * _LN2_HIGH - doublings * _LN2_LOW
+
         odd = even = 0.0  # two short chains of the series' terms finish sooner than one long one
         for term in range(0, len(_SERIES), 2):
             odd = odd * (rest * rest) + _SERIES[term]
             even = even * (rest * rest) + _SERIES[term + 1]
-        power = (odd * rest + even) * reinterpret(reinterpret(rounded) + 1023 << 52)
-        power = power if value < 709.0 else np.inf
-        values[index] = power if value > -708.0 else 0.0
+
+        power_of_two = reinterpret((reinterpret(rounded) + _EXPONENT_BIAS) << _MANTISSA_BITS)
+        result = (odd * rest + even) * power_of_two
+        result = result if value < 709.0 else np.inf
+        values[index] = result if value > -708.0 else 0.0
 
 
 @inline
@@ -176,14 +192,16 @@ def _log_loss(member: Scores, first: int, sums: Floats, gaps: Floats) -> float:
         for row in range(len(sums)):
             sums[row] = math.log(sums[row]) + gaps[row]
         return weighted_sum(member, first, sums)
+
     total = 0.0
-    for start in range(0, len(sums), _MOST_FACTORS):
-        total += _log_of_product(sums[start : start + _MOST_FACTORS], gaps[start:])
+    for start in range(0, len(sums), _MAX_FACTORS):
+        total += _log_of_product(sums[start : start + _MAX_FACTORS], gaps[start:])
     return total
 
 
 @reordered
 def _log_of_product(sums: Floats, gaps: Floats) -> float:
+    """Return the sum of `log(sums) + gaps`, with one logarithm."""
     product = 1.0
     gap = 0.0
     for row in range(len(sums)):

@@ -1,5 +1,6 @@
 """The one pass that a round makes over the rows: add the trees' steps to the raw scores, and write the derivatives."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -22,7 +23,7 @@ class Scores(Struct):
     targets: list[Floats]  # [outputs][rows], if there are none
     weights: Floats  # empty if all are 1
     levels: Floats  # [outputs], for the pinball loss
-    scale: float
+    scale: float  # of the pinball loss
     least_hessian: float
 
 
@@ -45,7 +46,7 @@ class RoundPass:
     """Some members' rows, bound to a loss once, so that a round takes one call."""
 
     def __init__(self, members: list[Scores], differentiate: Kernel, n_threads: int) -> None:
-        n_chunks = -(-len(members[0].raw[0]) // CHUNK_ROWS)
+        n_chunks = math.ceil(len(members[0].raw[0]) / CHUNK_ROWS)
         self._n_threads = n_threads
         self._losses = np.empty((len(members), n_chunks))
         self._state = _Pass(
@@ -70,15 +71,16 @@ class RoundPass:
 
 @kernel
 def _advance_chunk(state: _Pass, item: int, thread: int) -> None:
-    number = item // state.n_chunks
-    member = state.members[number]
+    member_index = item // state.n_chunks
+    member = state.members[member_index]
     start = item % state.n_chunks * CHUNK_ROWS
     end = min(start + CHUNK_ROWS, len(member.raw[0]))
+
     loss = 0.0
     for first in range(start, end, TILE):
         last = min(first + TILE, end)
         if len(state.steps):
-            _add_steps(state, number, first, last)
+            _add_steps(state, member_index, first, last)
         loss += state.differentiate(member, first, last, state.scratch[thread])
         if len(member.weights):
             _weigh_derivatives(member, first, last)
@@ -86,11 +88,11 @@ def _advance_chunk(state: _Pass, item: int, thread: int) -> None:
 
 
 @inline
-def _add_steps(state: _Pass, number: int, first: int, last: int) -> None:
-    outputs = state.members[number].raw
+def _add_steps(state: _Pass, member_index: int, first: int, last: int) -> None:
+    outputs = state.members[member_index].raw
     n_nodes = len(state.steps) // len(state.leaves)
     for output in range(len(outputs)):
-        tree = number * len(outputs) + output
+        tree = member_index * len(outputs) + output
         steps = state.steps[tree * n_nodes :]
         leaves = state.leaves[tree][first:]
         raw = outputs[output][first:last]
@@ -117,6 +119,7 @@ def weighted_sum(member: Scores, first: int, losses: Floats) -> float:
         for row in range(len(losses)):
             total += losses[row]
         return total
+
     weights = member.weights[first:]
     for row in range(len(losses)):
         total += losses[row] * weights[row]

@@ -1,5 +1,7 @@
 """Drawing each round's rows, as `ensembles.sampling` describes."""
 
+import math
+
 import numpy as np
 
 from torch_boost.kernels.cpu.draws import hashed
@@ -12,21 +14,26 @@ _CHUNK_ROWS = 2**14
 
 
 class _Draw(Struct):
-    given: list[Int32s]  # [members][rows]
-    numbers: list[Int32s]  # [members][rows]
+    member_counts: list[Int32s]  # [members][rows]
+    numbers: list[Int32s]  # [members][rows]: what is hashed for each row
     counts: list[Int32s]  # [trees][rows]
     keys: Int64s  # [trees]
-    limit: int
+    limit: int  # a row is drawn if its hash is less
     n_drawn: Int64s  # [trees, chunks]
 
 
 class Subsample:
-    """Overwrites the trees' `counts`, of which each member has equally many, with its `given` ones or with 0."""
+    """Overwrites the trees' `counts` with their member's, or with 0. Each member has equally many trees."""
 
-    def __init__(self, given: np.ndarray, numbers: np.ndarray, counts: np.ndarray, limit: int, n_threads: int) -> None:
+    def __init__(
+        self, member_counts: np.ndarray, numbers: np.ndarray, counts: np.ndarray, limit: int, n_threads: int
+    ) -> None:
+        n_trees, n_rows = counts.shape
         self._n_threads = n_threads
-        self._n_drawn = np.empty((len(counts), -(-counts.shape[1] // _CHUNK_ROWS)), np.int64)
-        self._state = _Draw(given=given, numbers=numbers, counts=counts, limit=limit, n_drawn=self._n_drawn.ravel())
+        self._n_drawn = np.empty((n_trees, math.ceil(n_rows / _CHUNK_ROWS)), np.int64)
+        self._state = _Draw(
+            member_counts=member_counts, numbers=numbers, counts=counts, limit=limit, n_drawn=self._n_drawn.ravel()
+        )
 
     def draw(self, keys: np.ndarray) -> bool:
         """Keep the rows whose numbers hash to less than the limit, and say whether every tree has one."""
@@ -39,16 +46,19 @@ class Subsample:
 def _draw_chunk(state: _Draw, item: int, thread: int) -> None:
     n_chunks = len(state.n_drawn) // len(state.counts)
     tree = item // n_chunks
-    member = tree // (len(state.counts) // len(state.given))
+    trees_per_member = len(state.counts) // len(state.member_counts)
+    member = tree // trees_per_member
     first = item % n_chunks * _CHUNK_ROWS
+
     counts = state.counts[tree][first : first + _CHUNK_ROWS]
-    given = state.given[member][first:]
+    member_counts = state.member_counts[member][first:]
     numbers = state.numbers[member][first:]
     key = state.keys[tree]
     limit = state.limit
+
     n_drawn = 0
     for row in range(len(counts)):
-        count = given[row] * (hashed(key, numbers[row]) < limit)  # a branch would be mispredicted
+        count = member_counts[row] * (hashed(key, numbers[row]) < limit)  # a branch would be mispredicted
         counts[row] = count
         n_drawn += count
     state.n_drawn[item] = n_drawn

@@ -1,5 +1,7 @@
 """A dense table as the codes that trees are grown on: 0 for a missing value, or else its bin's number from 1."""
 
+import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +10,13 @@ from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import ROW_BITS, SortedColumns
 from torch_boost.data.table import Table
 from torch_boost.kernels.bins import Bins, bin_fractions
-from torch_boost.kernels.cpu.runtime.jit import entry
-from torch_boost.kernels.cpu.runtime.spans import aligned
-from torch_boost.kernels.cpu.runtime.threads import for_each, spans, thread_count
+from torch_boost.kernels.cpu.runtime.jit import entry, inline
+from torch_boost.kernels.cpu.runtime.spans import LINE_BYTES, aligned
+from torch_boost.kernels.cpu.runtime.threads import for_each, split_range, thread_count
 
-LINE_BYTES = 64
 _TILE_ROWS = 256
 _BLOCK_ROWS = 8192  # that are copied from the columns at a time
-_MOST_WHOLE = 256  # a column with no more values than this may have a bin for each, which are never joined
+_MAX_WHOLE_VALUES = 256  # a column with no more values than this may have a bin for each, which are never joined
 
 
 class ExactBins(NamedTuple):
@@ -28,51 +29,94 @@ class ExactBins(NamedTuple):
     first_ordinals: list[np.ndarray]
 
 
+class _ColumnBins(NamedTuple):
+    """One feature's part of `ExactBins`."""
+
+    codes: np.ndarray
+    ordinals: np.ndarray
+    starts: np.ndarray
+    first_ordinals: np.ndarray
+
+
+class _PaddedEdges(NamedTuple):
+    """Each feature's edges, padded with infinities to a power of two, so that a binary search stays in range."""
+
+    edges: np.ndarray
+    starts: np.ndarray  # [features + 1]
+
+
 def binned_codes(table: Table, bins: Bins) -> tuple[np.ndarray, np.ndarray]:
     """Return the codes [features, rows] and each feature's number of bins. Each category is a bin."""
     values = table.values.cpu().numpy()  # type: ignore[union-attr]
     n_rows, n_features = values.shape
-    categories = table.schema.category_values()
-    edges = [(known[:-1] if len(known) else bins.edges(feature)).numpy() for feature, known in enumerate(categories)]
-    n_bins = np.array([len(own) + 1 for own in edges])
+    edges = _edges_by_feature(table, bins)
+    n_bins = np.array([len(feature_edges) + 1 for feature_edges in edges])
     dtype = np.dtype(np.uint8 if n_bins.max() <= np.iinfo(np.uint8).max else np.uint16)
     check_memory(f"Binning {n_rows:,} x {n_features:,} values", 3 * values.size * dtype.itemsize)
 
-    sizes = 2 ** np.ceil(np.log2(n_bins)).astype(np.int64)  # so that a binary search needs no check of its range
-    starts = np.append(0, sizes.cumsum())
-    padded = np.full(starts[-1], np.inf)
-    for start, own in zip(starts, edges, strict=False):
-        padded[start : start + len(own)] = own
+    padded = _pad_edges(edges, n_bins)
     codes = np.empty((n_features, n_rows), dtype)
 
     def write(rows: slice) -> None:
-        tile = (np.empty(_TILE_ROWS), np.empty(_TILE_ROWS, np.uint64))
-        _write_codes(values, rows.start, min(rows.stop, n_rows), (padded, starts), tile, codes)
+        column = np.empty(_TILE_ROWS)
+        n_below = np.empty(_TILE_ROWS, np.uint64)
+        _write_codes(values, rows.start, min(rows.stop, n_rows), padded, column, n_below, codes)
 
     n_threads = thread_count(values.size)
-    for_each(write, spans(n_rows, n_threads, n_features), n_threads)
+    for_each(write, split_range(n_rows, n_threads, n_features), n_threads)
     return codes, n_bins
 
 
+def _edges_by_feature(table: Table, bins: Bins) -> list[np.ndarray]:
+    edges = []
+    for feature, categories in enumerate(table.schema.category_values()):
+        feature_edges = categories[:-1] if len(categories) else bins.edges(feature)
+        edges.append(feature_edges.numpy())
+    return edges
+
+
+def _pad_edges(edges: list[np.ndarray], n_bins: np.ndarray) -> _PaddedEdges:
+    sizes = 2 ** np.ceil(np.log2(n_bins)).astype(np.int64)
+    starts = np.append(0, sizes.cumsum())
+    padded = np.full(starts[-1], np.inf)
+    for start, feature_edges in zip(starts[:-1], edges, strict=True):
+        padded[start : start + len(feature_edges)] = feature_edges
+    return _PaddedEdges(padded, starts)
+
+
 @entry
-def _write_codes(values: np.ndarray, first: int, last: int, search: tuple, tile: tuple, codes: np.ndarray) -> None:
-    """The rows of a tile take each step of their binary searches together, so that none waits for the step before."""
-    edges, starts = search
-    column, found = tile
-    for start in range(first, last, _TILE_ROWS):
-        n_rows = min(_TILE_ROWS, last - start)
+def _write_codes(
+    values: np.ndarray,
+    first: int,
+    last: int,
+    padded: _PaddedEdges,
+    column: np.ndarray,
+    n_below: np.ndarray,
+    codes: np.ndarray,
+) -> None:
+    """Write the codes of the rows from `first` up to `last`. `column` and `n_below` are working space for a tile.
+
+    The rows of a tile take each step of their binary searches together, so that none waits for the step before.
+    """
+    edges, starts = padded
+    for tile in range(first, last, _TILE_ROWS):
+        n_rows = min(_TILE_ROWS, last - tile)
         for feature in range(values.shape[1]):
             for row in range(n_rows):
-                column[row] = values[np.uint64(start + row), feature]
-                found[row] = 0
+                column[row] = values[np.uint64(tile + row), feature]
+                n_below[row] = 0
+
             step = (starts[feature + 1] - starts[feature]) // 2
             while step:
                 probed = edges[starts[feature] + step - 1 :]
                 for row in range(n_rows):
-                    found[row] += np.uint64(step * (probed[found[row]] < column[row]))
+                    # A branch would be mispredicted.
+                    n_below[row] += np.uint64(step * (probed[n_below[row]] < column[row]))
                 step //= 2
+
             for row in range(n_rows):
-                codes[feature, np.uint64(start + row)] = found[row] + np.uint64(1) if column[row] == column[row] else 0
+                is_present = column[row] == column[row]
+                codes[feature, np.uint64(tile + row)] = n_below[row] + np.uint64(1) if is_present else 0
 
 
 def exact_bins(columns: SortedColumns, n_bins: int) -> ExactBins:
@@ -84,40 +128,48 @@ def exact_bins(columns: SortedColumns, n_bins: int) -> ExactBins:
     n_present = columns.n_present.tolist()
     n_features, n_rows = order.shape
     check_memory(f"Indexing {n_rows:,} x {n_features:,} values for trees", 9 * order.size)
-    nothing = [np.empty(0)] * n_features
-    found = ExactBins(
-        np.empty(order.shape, np.uint16), np.empty_like(order), np.empty(n_features, bool), nothing, nothing.copy()
+    bins = ExactBins(
+        codes=np.empty(order.shape, np.uint16),
+        ordinals=np.empty_like(order),
+        is_whole=np.empty(n_features, bool),
+        starts=[np.empty(0)] * n_features,
+        first_ordinals=[np.empty(0)] * n_features,
     )
     fractions = np.append(bin_fractions(n_bins), np.inf)
 
-    def write(feature: int) -> None:
+    def cut(feature: int) -> None:
         n_values = int(np.count_nonzero(order[feature] >= 0))
-        is_whole = columns.n_categories[feature] > 0 or n_values <= min(n_bins, _MOST_WHOLE)
-        starts = np.empty((max(n_values, 1) if is_whole else n_bins) + 1, np.int32)
-        first_ordinals = np.empty_like(starts)
-        limits = fractions[:0] if is_whole else fractions * n_present[feature]
-        by_row = (found.codes[feature], found.ordinals[feature])
-        _cut_sorted(order[feature], n_present[feature], limits, by_row, (starts, first_ordinals))
-        found.is_whole[feature] = is_whole
-        found.starts[feature] = starts
-        found.first_ordinals[feature] = first_ordinals
+        is_whole = columns.n_categories[feature] > 0 or n_values <= min(n_bins, _MAX_WHOLE_VALUES)
+        if is_whole:
+            limits = np.empty(0)
+            starts = np.empty(max(n_values, 1) + 1, np.int32)
+        else:
+            limits = fractions * n_present[feature]
+            starts = np.empty(n_bins + 1, np.int32)
 
-    for_each(write, range(n_features), thread_count(order.size))
-    return found
+        out = _ColumnBins(bins.codes[feature], bins.ordinals[feature], starts, np.empty_like(starts))
+        _cut_sorted(order[feature], n_present[feature], limits, out)
+        bins.is_whole[feature] = is_whole
+        bins.starts[feature] = out.starts
+        bins.first_ordinals[feature] = out.first_ordinals
+
+    for_each(cut, range(n_features), thread_count(order.size))
+    return bins
 
 
 @entry
-def _cut_sorted(order: np.ndarray, n_present: int, limits: np.ndarray, by_row: tuple, by_bin: tuple) -> None:
+def _cut_sorted(order: np.ndarray, n_present: int, limits: np.ndarray, out: _ColumnBins) -> None:
     """Put each tie in the bin of its middle index or, without `limits`, in a bin of its own."""
-    codes, ordinals = by_row
-    starts, first_ordinals = by_bin
-    first = n_started = 0
+    codes, ordinals, starts, first_ordinals = out
+    n_started = 0
     ordinal = 1
+    first = 0
     while first < n_present:
         last = first + 1
-        while order[last - 1] < 0:
+        while order[last - 1] < 0:  # tied with the next
             last += 1
-        while limits[n_started] <= (first + last) / 2 if len(limits) else n_started < ordinal:
+
+        while _reaches_bin(n_started, limits, (first + last) / 2, ordinal):
             starts[n_started] = first
             first_ordinals[n_started] = ordinal
             n_started += 1
@@ -127,12 +179,21 @@ def _cut_sorted(order: np.ndarray, n_present: int, limits: np.ndarray, by_row: t
             ordinals[row] = ordinal
         ordinal += 1
         first = last
-    for later in range(n_started, len(starts)):
-        starts[later] = n_present
-        first_ordinals[later] = ordinal
+
+    for bin in range(n_started, len(starts)):
+        starts[bin] = n_present
+        first_ordinals[bin] = ordinal
     for index in range(n_present, len(order)):
         codes[order[index] & ROW_BITS] = 0
         ordinals[order[index] & ROW_BITS] = 0
+
+
+@inline
+def _reaches_bin(bin: int, limits: np.ndarray, middle: float, ordinal: int) -> bool:
+    """Say whether the tie with this middle index and ordinal belongs to `bin` or a later one."""
+    if len(limits):
+        return limits[bin] <= middle
+    return bin < ordinal
 
 
 def by_row(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -141,16 +202,19 @@ def by_row(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     A record's size is a power of two, so that none straddles two cache lines.
     """
     n_features, n_rows = codes.shape
-    n_blocks = -(-n_features * codes.itemsize // LINE_BYTES)
+    n_blocks = math.ceil(n_features * codes.itemsize / LINE_BYTES)
     first_features = np.arange(n_blocks + 1) * n_features // n_blocks
-    record_size = 1 << (int(np.diff(first_features).max()) - 1).bit_length()
+    max_width = int(np.diff(first_features).max())
+    record_size = 1 << (max_width - 1).bit_length()
     blocks = aligned((n_blocks, n_rows + LINE_BYTES, record_size), codes.dtype)
 
     def copy(item: tuple[int, int]) -> None:
-        block, first = item
-        own = codes[first_features[block] : first_features[block + 1], first : first + _BLOCK_ROWS]
-        blocks[block, first : first + own.shape[1], : len(own)] = own.T
+        block, first_row = item
+        features = slice(first_features[block], first_features[block + 1])
+        records = codes[features, first_row : first_row + _BLOCK_ROWS].T
+        n_records, width = records.shape
+        blocks[block, first_row : first_row + n_records, :width] = records
 
-    items = ((block, first) for block in range(n_blocks) for first in range(0, n_rows, _BLOCK_ROWS))
+    items = itertools.product(range(n_blocks), range(0, n_rows, _BLOCK_ROWS))
     for_each(copy, items, thread_count(codes.size))
     return blocks, first_features

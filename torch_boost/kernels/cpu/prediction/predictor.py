@@ -1,146 +1,206 @@
 """Sending rows down trees. The rows of a group go down together, without branches, so that their loads overlap."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from torch_boost.kernels.cpu.runtime.instructions import reinterpret
-from torch_boost.kernels.cpu.runtime.jit import entry, inline, splice
+from torch_boost.kernels.cpu.runtime.jit import entry, inline
 from torch_boost.kernels.cpu.runtime.threads import for_each, stop_if_cancelled, thread_count
 
 MISSING_RIGHT = 1
 BY_SET = 2
 FLAG_BITS = 2
 SIZE_BITS = 16
+LINK, TEST = range(2)  # the columns of `PackedTrees.table`
+
 _TILE_BYTES = 2**23  # many rows for each tree that is brought into the cache
 _GROUP_ROWS = 256  # few enough to stay in the first cache from root to leaf
 _STEPS_PER_DROP = 4
 _DESCENTS_AT_ONCE = 2**20  # rows times trees, after which Python gets the chance to see an interrupt
+_MAX_CHECKS_PER_TREE = 8  # features a tree, beyond which looking for missing values costs more than it saves
 
 
 class PackedTrees(NamedTuple):
-    """Nodes, numbered through all trees. A leaf sends every row left, to itself."""
+    """Nodes, numbered through all trees. A leaf sends every row left, to itself.
 
-    # [nodes, 2], int64: `left child << 32 | feature << FLAG_BITS | flags`; the threshold's bits, or the set's
-    # `start << SIZE_BITS | size`
-    table: np.ndarray
+    A node's *link* is `left child << 32 | feature << FLAG_BITS | flags`. Its *test* is the threshold's bits or, with
+    the flag `BY_SET`, its set's `start << SIZE_BITS | size`.
+    """
+
+    table: np.ndarray  # [nodes, 2], int64: the link and the test
     leaf: np.ndarray  # [nodes], int32: a leaf's number
     sets: np.ndarray
 
 
+class _Outputs(NamedTuple):
+    """What is done with the leaves that rows reach. An array without columns is not written."""
+
+    leaf_values: np.ndarray  # [leaves, outputs]
+    sums: np.ndarray  # [rows, members * outputs]
+    leaves: np.ndarray  # [rows, trees]
+
+
+class _Descent(NamedTuple):
+    """A group of rows on its way down a tree. The last three have an entry for each row that is still moving."""
+
+    reached: np.ndarray  # each row's last node
+    rows: np.ndarray
+    nodes: np.ndarray
+    has_moved: np.ndarray  # in the last step
+
+
 def find_leaves(trees: PackedTrees, roots: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Return the leaf that each row of `values` reaches from each root [rows, trees]."""
-    out = np.empty((len(values), len(roots)), np.int64)
-    _run(trees, roots, values, np.empty((0, 0)), np.empty((len(values), 0)), out)
-    return out
+    leaves = np.empty((len(values), len(roots)), np.int64)
+    no_sums = np.empty((len(values), 0))
+    _descend_in_tiles(trees, roots, values, _Outputs(np.empty((0, 0)), no_sums, leaves))
+    return leaves
 
 
 def sum_leaves(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_values: np.ndarray) -> np.ndarray:
     """Return `leaf_values` [leaves, outputs] summed over `roots` [rounds, members], as [rows, members * outputs]."""
-    out = np.zeros((len(values), roots.shape[1] * leaf_values.shape[1]))
-    _run(trees, roots.ravel(), values, leaf_values, out, np.empty((len(values), 0), np.int64))
-    return out
+    sums = np.zeros((len(values), roots.shape[1] * leaf_values.shape[1]))
+    no_leaves = np.empty((len(values), 0), np.int64)
+    _descend_in_tiles(trees, roots.ravel(), values, _Outputs(leaf_values, sums, no_leaves))
+    return sums
 
 
-def _run(
-    trees: PackedTrees,
-    roots: np.ndarray,
-    values: np.ndarray,
-    leaf_values: np.ndarray,
-    sums: np.ndarray,
-    leaves: np.ndarray,
-) -> None:
+def _descend_in_tiles(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, outputs: _Outputs) -> None:
     n_threads = thread_count(10 * len(values) * len(roots))
     n_tiles = n_threads * (1 + values.nbytes // (n_threads * _TILE_BYTES))
-    tile = max(_GROUP_ROWS, -(-len(values) // n_tiles))
-    step = max(1, _DESCENTS_AT_ONCE // (tile * (1 + leaf_values.shape[1] // 64)))
+    tile_rows = max(_GROUP_ROWS, math.ceil(len(values) / n_tiles))
+    descent_cost = 1 + outputs.leaf_values.shape[1] // 64
+    trees_at_once = max(1, _DESCENTS_AT_ONCE // (tile_rows * descent_cost))
 
-    def work(rows: slice) -> None:
-        space = np.empty((4, _GROUP_ROWS), np.uint64)
-        for first in range(0, len(roots), step):
+    def descend_tile(first_row: int) -> None:
+        rows = slice(first_row, first_row + tile_rows)
+        tile_outputs = _Outputs(outputs.leaf_values, outputs.sums[rows], outputs.leaves[rows])
+        scratch = np.empty((len(_Descent._fields), _GROUP_ROWS), np.uint64)
+        for first_tree in range(0, len(roots), trees_at_once):
             stop_if_cancelled()
-            _descend(
-                trees, (roots[: first + step], first), values[rows], space, leaf_values, (sums[rows], leaves[rows])
-            )
+            _descend(trees, roots[: first_tree + trees_at_once], first_tree, values[rows], scratch, tile_outputs)
 
-    for_each(work, (slice(first, first + tile) for first in range(0, len(values), tile)), n_threads)
+    for_each(descend_tile, range(0, len(values), tile_rows), n_threads)
+
+
+@inline
+def left_child_of(link: int) -> int:
+    """Return a node's left child. The right one comes next."""
+    return link >> 32
+
+
+@inline
+def feature_of(link: int) -> np.uint64:
+    """Return the feature that a node splits on."""
+    return np.uint64((link & 0xFFFFFFFF) >> FLAG_BITS)
+
+
+@inline
+def in_set(sets: np.ndarray, test: int, value: float) -> bool:
+    """Say whether a value is a category of the set that a node's `test` names. A missing value is in no set."""
+    if math.isnan(value):
+        return False
+    category = int(value)
+    index = test >> SIZE_BITS
+    size = test & (2**SIZE_BITS - 1)
+    while size > 1:
+        index += size // 2 * (sets[index + size // 2] <= category)  # a branch would be mispredicted
+        size -= size // 2
+    return size > 0 and sets[index] == category
 
 
 @entry
 def _descend(
-    trees: PackedTrees, chosen: tuple, values: np.ndarray, space: np.ndarray, leaf_values: np.ndarray, out: tuple
+    trees: PackedTrees, roots: np.ndarray, first_tree: int, values: np.ndarray, scratch: np.ndarray, outputs: _Outputs
 ) -> None:
-    (roots, first_tree) = chosen
-    (sums, leaves) = out
+    """Send all rows of `values` down the trees from `first_tree` on."""
+    leaf_values, sums, leaves = outputs
     n_outputs = leaf_values.shape[1]
-    reached = space[0]
-    plain = not len(trees.sets) and values.shape[1] <= 8 * (len(roots) - first_tree)  # or looking costs too much
-    for row in range(len(values) if plain else 0):
-        for feature in range(values.shape[1]):
-            plain &= values[row, feature] == values[row, feature]
+    descent = _Descent(scratch[0], scratch[1], scratch[2], scratch[3])
+    is_worth_checking = values.shape[1] <= _MAX_CHECKS_PER_TREE * (len(roots) - first_tree)
+    is_plain = len(trees.sets) == 0 and is_worth_checking and _is_complete(values)
+
     for tree in range(first_tree, len(roots)):
-        column = tree * n_outputs % max(1, sums.shape[1])
-        for first in range(0, len(values), len(reached)):
-            group = values[first : first + len(reached)]
-            _reach_leaves(trees, roots[tree], group, space, plain)
-            for place in range(len(group)):
-                leaf = np.uint64(trees.leaf[reached[place]])
+        first_column = tree * n_outputs % max(1, sums.shape[1])
+        for first_row in range(0, len(values), _GROUP_ROWS):
+            group = values[first_row : first_row + _GROUP_ROWS]
+            _reach_leaves(trees, roots[tree], group, descent, is_plain)
+            for index in range(len(group)):
+                row = np.uint64(first_row + index)
+                leaf = np.uint64(trees.leaf[descent.reached[index]])
                 if leaves.shape[1]:
-                    leaves[first + place, tree] = leaf
+                    leaves[row, tree] = leaf
                 for output in range(n_outputs):
-                    sums[np.uint64(first + place), np.uint64(column + output)] += leaf_values[leaf, output]
+                    sums[row, np.uint64(first_column + output)] += leaf_values[leaf, output]
 
 
 @inline
-def in_set(sets: np.ndarray, span: int, category: int) -> bool:
-    """Say whether a category is in the set that `span` names."""
-    place = span >> SIZE_BITS
-    size = span & (2**SIZE_BITS - 1)
-    while size > 1:
-        place += size // 2 * (sets[place + size // 2] <= category)
-        size -= size // 2
-    return size > 0 and sets[place] == category
+def _is_complete(values: np.ndarray) -> bool:
+    """Say whether no value is missing. Without an early return, the loop vectorizes."""
+    is_complete = True
+    for row in range(len(values)):
+        for feature in range(values.shape[1]):
+            is_complete &= values[row, feature] == values[row, feature]
+    return is_complete
 
 
-@splice
-def _reach_leaves(trees: PackedTrees, root: int, group: np.ndarray, space: np.ndarray, plain: bool) -> None:
-    """Write the node at which each row of `group` ends to `space[0]`. It is `plain` without sets or missing values."""
-    table = trees.table
+@inline
+def _reach_leaves(trees: PackedTrees, root: int, group: np.ndarray, descent: _Descent, is_plain: bool) -> None:
+    """Write the node at which each row of `group` ends. It is plain if there are no sets or missing values.
+
+    Rows that have arrived are dropped in a pass of their own. A store whose address waits for a comparison would hold
+    up the loads of the rows after it.
+    """
     n_moving = len(group)
-    reached = space[0]
-    moving = space[1]
-    at = space[2]
-    moved = space[3]
-    for place in range(n_moving):
-        moving[place] = place
-        at[place] = root
+    for index in range(n_moving):
+        descent.rows[index] = index
+        descent.nodes[index] = root
+
+    n_plain_steps = _STEPS_PER_DROP - 1 if is_plain else 0  # the last step must note which rows have moved
     while n_moving:
-        # Rows that have arrived are dropped in a pass of their own. A store whose address waits for a comparison
-        # would hold up the loads of the rows after it.
-        for _ in range(_STEPS_PER_DROP - 1 if plain else 0):
-            for place in range(n_moving):
-                link = table[at[place], 0]
-                test = table[at[place], 1]
-                value = group[moving[place], np.uint64((link & 0xFFFFFFFF) >> FLAG_BITS)]
-                at[place] = (link >> 32) + (value > reinterpret(test))
-        for _ in range(1 if plain else _STEPS_PER_DROP):
-            for place in range(n_moving):
-                node = at[place]
-                link = table[node, 0]
-                test = table[node, 1]
-                value = group[moving[place], np.uint64((link & 0xFFFFFFFF) >> FLAG_BITS)]
-                right = np.int64(value > reinterpret(test))
-                if (link & BY_SET != 0) | (value != value):
-                    right = (link & MISSING_RIGHT) ^ (value == value and in_set(trees.sets, test, int(value)))
-                child = np.uint64((link >> 32) + right)
-                at[place] = child
-                moved[place] = child != node
-        n_stepped = n_moving
-        n_moving = 0
-        for place in range(n_stepped):
-            row = moving[place]
-            node = at[place]
-            moving[np.uint64(n_moving)] = row
-            at[np.uint64(n_moving)] = node
-            reached[row] = node
-            n_moving += int(moved[place] != 0)
+        for _ in range(n_plain_steps):
+            _step_by_thresholds(trees.table, group, descent, n_moving)
+        for _ in range(_STEPS_PER_DROP - n_plain_steps):
+            _step(trees, group, descent, n_moving)
+        n_moving = _drop_arrived(descent, n_moving)
+
+
+@inline
+def _step_by_thresholds(table: np.ndarray, group: np.ndarray, descent: _Descent, n_moving: int) -> None:
+    for index in range(n_moving):
+        link = table[descent.nodes[index], LINK]
+        test = table[descent.nodes[index], TEST]
+        value = group[descent.rows[index], feature_of(link)]
+        descent.nodes[index] = left_child_of(link) + (value > reinterpret(test))  # a branch would be mispredicted
+
+
+@inline
+def _step(trees: PackedTrees, group: np.ndarray, descent: _Descent, n_moving: int) -> None:
+    for index in range(n_moving):
+        node = descent.nodes[index]
+        link = trees.table[node, LINK]
+        test = trees.table[node, TEST]
+        value = group[descent.rows[index], feature_of(link)]
+
+        goes_right = np.int64(value > reinterpret(test))
+        if (link & BY_SET != 0) | math.isnan(value):  # one branch, where `or` would make two
+            goes_right = (link & MISSING_RIGHT) ^ in_set(trees.sets, test, value)
+        child = np.uint64(left_child_of(link) + goes_right)
+        descent.nodes[index] = child
+        descent.has_moved[index] = child != node
+
+
+@inline
+def _drop_arrived(descent: _Descent, n_stepped: int) -> int:
+    """Note each row's node, move the rows that have not arrived to the front, and return their number."""
+    n_moving = 0
+    for index in range(n_stepped):
+        row = descent.rows[index]
+        node = descent.nodes[index]
+        descent.rows[np.uint64(n_moving)] = row
+        descent.nodes[np.uint64(n_moving)] = node
+        descent.reached[row] = node
+        n_moving += int(descent.has_moved[index] != 0)  # branchless: the next row overwrites one that has arrived
+    return n_moving

@@ -1,154 +1,158 @@
 """Summing shallow trees. A split compares 64 rows at once, and a node holds one bit for each row that reaches it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
-from torch_boost.kernels.cpu.prediction.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT, PackedTrees, in_set
-from torch_boost.kernels.cpu.runtime.instructions import lowest_bit, vector_at
+from torch_boost.kernels.cpu.prediction.predictor import (
+    BY_SET,
+    FLAG_BITS,
+    LINK,
+    MISSING_RIGHT,
+    TEST,
+    PackedTrees,
+    in_set,
+    left_child_of,
+)
+from torch_boost.kernels.cpu.runtime.instructions import lowest_bit
 from torch_boost.kernels.cpu.runtime.jit import entry, inline
+from torch_boost.kernels.cpu.runtime.masks import WORD_BITS, above, above_or_missing, fill_where
 from torch_boost.kernels.cpu.runtime.threads import for_each, thread_count
 
-MOST_SPLITS, FEWEST_ROWS = 127, 256  # beyond these, following each row down the tree is faster
-_WORD = 64
-_WORDS = 4
-_TILE = _WORD * _WORDS
+# Beyond these, following each row down the tree is faster.
+MOST_SPLITS = 127
+FEWEST_ROWS = 256
+
+_TILE_WORDS = 4
+_TILE_ROWS = WORD_BITS * _TILE_WORDS
 _CELLS_AT_ONCE = 2**24  # rows times trees, after which Python gets the chance to see an interrupt
+_ONE = np.uint64(1)
 
 
 class _Nodes(NamedTuple):
     trees: PackedTrees
     roots: np.ndarray
     features: np.ndarray  # those that some split reads
-    start: np.ndarray  # [nodes]: where the split's feature begins in a tile
+    start: np.ndarray  # [nodes]: where the split's feature begins in `_Tile.values`
     threshold: np.ndarray  # [nodes], of the rows' type
     leaf_values: np.ndarray
 
 
+class _Tile(NamedTuple):
+    """A thread's working space for the rows in hand."""
+
+    values: np.ndarray  # [features * rows]
+    reach: np.ndarray  # [nodes of a tree, words]: a bit for each row that reaches the node
+    leaves: np.ndarray  # [rows], uint8: counted from the tree's first
+    sums: np.ndarray  # [members * outputs, rows]
+
+
 def sum_shallow(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_values: np.ndarray) -> np.ndarray:
     """Return what `sum_leaves` does, bit for bit, for trees of at most `MOST_SPLITS`."""
-    features, column = np.unique((trees.table[:, 0] & 0xFFFFFFFF) >> FLAG_BITS, return_inverse=True)
-    exact = trees.table[:, 1].view(np.float64)
-    with np.errstate(all="ignore"):
-        near = exact.astype(values.dtype)
-        threshold = np.where(near > exact, np.nextafter(near, -np.inf), near)
-    nodes = _Nodes(trees, roots.ravel(), features, column * _TILE, threshold, leaf_values)
+    split_features = (trees.table[:, LINK] & 0xFFFFFFFF) >> FLAG_BITS
+    features, columns = np.unique(split_features, return_inverse=True)
+    thresholds = _round_down(trees.table[:, TEST].view(np.float64), values.dtype)
+    nodes = _Nodes(trees, roots.ravel(), features, columns * _TILE_ROWS, thresholds, leaf_values)
     out = np.empty((len(values), roots.shape[1] * leaf_values.shape[1]))
+
     n_threads = thread_count(len(values) * roots.size)
-    step = _TILE * max(1, min(_CELLS_AT_ONCE // roots.size, len(values) // (4 * n_threads)) // _TILE)
+    wanted_rows = min(_CELLS_AT_ONCE // roots.size, len(values) // (4 * n_threads))
+    rows_at_once = _TILE_ROWS * max(1, wanted_rows // _TILE_ROWS)
 
-    def work(first: int) -> None:
-        tile = np.zeros(len(features) * _TILE, values.dtype)
-        reach = np.empty((2 * MOST_SPLITS + 1, _WORDS), np.uint64)
-        space = (tile, reach, np.zeros(_TILE, np.uint8), np.empty((out.shape[1], _TILE)))
-        _sum_tiles(nodes, values[first : first + step], space, out[first : first + step])
+    def sum_rows(first_row: int) -> None:
+        rows = slice(first_row, first_row + rows_at_once)
+        tile = _Tile(
+            values=np.zeros(len(features) * _TILE_ROWS, values.dtype),
+            reach=np.empty((2 * MOST_SPLITS + 1, _TILE_WORDS), np.uint64),
+            leaves=np.zeros(_TILE_ROWS, np.uint8),
+            sums=np.empty((out.shape[1], _TILE_ROWS)),
+        )
+        _sum_tiles(nodes, values[rows], tile, out[rows])
 
-    for_each(work, range(0, len(values), step), n_threads)
+    for_each(sum_rows, range(0, len(values), rows_at_once), n_threads)
     return out
 
 
+def _round_down(thresholds: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Return thresholds of `dtype` that split values of that type as the float64 ones do."""
+    with np.errstate(all="ignore"):
+        nearest = thresholds.astype(dtype)
+        return np.where(nearest > thresholds, np.nextafter(nearest, -np.inf), nearest)
+
+
 @entry
-def _sum_tiles(nodes: _Nodes, values: np.ndarray, space: tuple, out: np.ndarray) -> None:
-    (tile, reach, leaves, sums) = space
+def _sum_tiles(nodes: _Nodes, values: np.ndarray, tile: _Tile, out: np.ndarray) -> None:
+    sums = tile.sums
     n_outputs = nodes.leaf_values.shape[1]
-    for first in range(0, len(values), _TILE):
-        rows = values[first : first + _TILE]
+    for first_row in range(0, len(values), _TILE_ROWS):
+        rows = values[first_row : first_row + _TILE_ROWS]
         for column in range(len(nodes.features)):
             for row in range(len(rows)):
-                tile[np.uint64(column * _TILE + row)] = rows[row, np.uint64(nodes.features[column])]
+                tile.values[np.uint64(column * _TILE_ROWS + row)] = rows[row, np.uint64(nodes.features[column])]
         for output in range(len(sums)):
-            for row in range(_TILE):
+            for row in range(_TILE_ROWS):
                 sums[output, row] = 0.0
+
         for tree in range(len(nodes.roots)):
-            own = nodes.leaf_values[_find_leaves(nodes, nodes.roots[tree], tile, reach, leaves) :]
+            first_leaf = _find_leaves(nodes, nodes.roots[tree], tile)
+            leaf_values = nodes.leaf_values[first_leaf:]
             for output in range(n_outputs):
                 total = sums[tree * n_outputs % len(sums) + output]
-                for row in range(_TILE):
-                    total[row] += own[leaves[row], output]
+                for row in range(_TILE_ROWS):
+                    total[row] += leaf_values[tile.leaves[row], output]
+
         for row in range(len(rows)):
             for output in range(len(sums)):
-                out[first + row, output] = sums[output, row]
+                out[first_row + row, output] = sums[output, row]
 
 
 @inline
-def _find_leaves(nodes: _Nodes, root: int, tile: np.ndarray, reach: np.ndarray, leaves: np.ndarray) -> int:
-    """Write each row's leaf, counted from the tree's first, and return the number of that one."""
-    table = nodes.trees.table
-    place = np.uint64(0)
+def _find_leaves(nodes: _Nodes, root: int, tile: _Tile) -> int:
+    """Write each row's leaf, counted from the tree's first, and return the number of that one.
+
+    Nodes are visited in their stored order, in which a tree's split number `n` has its children at `2 * n + 1` and
+    `2 * n + 2`.
+    """
+    reach = tile.reach
+    for word in range(_TILE_WORDS):
+        reach[0, word] = ~np.uint64(0)
+
+    index = np.uint64(0)
     n_splits = np.uint64(0)
     node = np.uint64(root)
-    for word in range(_WORDS):
-        reach[0, word] = ~np.uint64(0)
-    while place <= n_splits + n_splits:
-        link = table[np.uint64(root) + place, 0]
-        node = np.uint64(root) + place
-        if link >> 32 == np.int64(node):
-            for word in range(_WORDS):
-                _fill(leaves, word * _WORD, reach[place, word], np.uint8(place - n_splits))
+    while index <= n_splits + n_splits:
+        node = np.uint64(root) + index
+        link = nodes.trees.table[node, LINK]
+        is_leaf = left_child_of(link) == np.int64(node)
+        if is_leaf:
+            for word in range(_TILE_WORDS):
+                fill_where(tile.leaves, word * WORD_BITS, reach[index, word], np.uint8(index - n_splits))
         else:
-            left = n_splits + n_splits + np.uint64(1)
+            left = n_splits + n_splits + _ONE
             start = nodes.start[node]
-            for word in range(_WORDS):
-                here = reach[place, word]
-                at = start + word * _WORD
+            for word in range(_TILE_WORDS):
+                rows = reach[index, word]
+                first_value = start + word * WORD_BITS
                 if link & BY_SET:
-                    right = _by_set(nodes.trees, node, tile[at:], here)
+                    goes_right = _right_by_set(nodes.trees, node, tile.values[first_value:], rows)
                 elif link & MISSING_RIGHT:
-                    right = _above_or_missing(tile, at, nodes.threshold[node])
+                    goes_right = above_or_missing(tile.values, first_value, nodes.threshold[node])
                 else:
-                    right = _above(tile, at, nodes.threshold[node])
-                reach[left, word] = here & ~right
-                reach[left + np.uint64(1), word] = here & right
-            n_splits += np.uint64(1)
-        place += np.uint64(1)
-    return nodes.trees.leaf[node] - np.int64(n_splits)
+                    goes_right = above(tile.values, first_value, nodes.threshold[node])
+                reach[left, word] = rows & ~goes_right
+                reach[left + _ONE, word] = rows & goes_right
+            n_splits += _ONE
+        index += _ONE
+    return nodes.trees.leaf[node] - np.int64(n_splits)  # the last node is the last of `n_splits + 1` leaves
 
 
 @inline
-def _by_set(trees: PackedTrees, node: np.uint64, values: np.ndarray, rows: np.uint64) -> np.uint64:
+def _right_by_set(trees: PackedTrees, node: np.uint64, values: np.ndarray, rows: np.uint64) -> np.uint64:
+    """Return a bit for each of the `rows` that goes right. The other rows' bits mean nothing."""
+    test = trees.table[node, TEST]
     listed = np.uint64(0)
-    span = trees.table[node, 1]
     while rows:
         row = np.uint64(lowest_bit(rows))
-        listed |= np.uint64(values[row] == values[row] and in_set(trees.sets, span, int(values[row]))) << row
-        rows &= rows - np.uint64(1)
-    return ~listed if trees.table[node, 0] & MISSING_RIGHT else listed
-
-
-def _spread(builder: Any, value: Any) -> Any:
-    single = builder.insert_element(ir.VectorType(value.type, _WORD)(ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), _WORD)(None))
-
-
-def _comparison(method: str) -> Any:
-    @intrinsic
-    def compare(_: Any, array: Any, index: Any, threshold: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            limit = _spread(builder, arguments[2])
-            values = builder.load(vector_at(context, builder, signature.args, arguments, limit.type), align=4)
-            return builder.bitcast(getattr(builder, method)(">", values, limit), ir.IntType(_WORD))
-
-        return types.uint64(array, index, array.dtype), build
-
-    return compare
-
-
-# Each returns a bit for each of the 64 floats from `array[index]` on.
-_above = _comparison("fcmp_ordered")
-_above_or_missing = _comparison("fcmp_unordered")
-
-
-@intrinsic
-def _fill(_: Any, array: Any, index: Any, bits: Any, value: Any) -> Any:
-    """Write `value` to those of the 64 bytes from `array[index]` on whose `bits` are set."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        values = _spread(builder, arguments[3])
-        chosen = builder.bitcast(arguments[2], ir.VectorType(ir.IntType(1), _WORD))
-        target = vector_at(context, builder, signature.args, arguments, values.type)
-        builder.store(builder.select(chosen, values, builder.load(target, align=1)), target, align=1)
-
-    return types.void(array, index, types.uint64, types.uint8), build
+        listed |= np.uint64(in_set(trees.sets, test, values[row])) << row
+        rows &= rows - _ONE
+    return ~listed if trees.table[node, LINK] & MISSING_RIGHT else listed

@@ -12,8 +12,8 @@ from numba.extending import intrinsic
 from torch_boost.kernels.cpu.runtime.spans import SpanType
 
 
-def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """Return a pointer to `array[index]`, given those two first. The array may be a span, and the index any number."""
+def element_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """For an intrinsic whose first arguments are an array or a span, and an index: return a pointer to that item."""
     kind = signature.args[0]
     index = context.cast(builder, arguments[1], signature.args[1], types.intp)
     if isinstance(kind, SpanType):
@@ -22,23 +22,25 @@ def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.gep(context.make_array(kind)(context, builder, arguments[0]).data, [index])
 
 
-def vector_at(context: Any, builder: Any, kinds: Any, arguments: Any, vector: Any) -> Any:
-    """For an intrinsic: return a pointer to the `vector` that starts at `array[index]`, given those two."""
-    return builder.bitcast(_element(context, builder, types.void(*kinds), arguments), vector.as_pointer())
-
-
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _hide(builder: Any, value: Any) -> Any:
+    """Pass a value through empty assembly code, which the optimiser cannot see into."""
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], False)
 
 
 def _prefetch(to_write: bool) -> Any:
     @intrinsic
     def fetch(_: Any, array: Any, index: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            address = builder.bitcast(_element(context, builder, signature, arguments), cgutils.voidptr_t)
-            write, keep, data = (ir.IntType(32)(flag) for flag in (int(to_write), 3, 1))
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, write, keep, data)
+            address = builder.bitcast(element_pointer(context, builder, signature, arguments), cgutils.voidptr_t)
+            access = ir.IntType(32)(int(to_write))
+            into_first_cache = ir.IntType(32)(3)
+            as_data = ir.IntType(32)(1)
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, access, into_first_cache, as_data)
 
         return types.void(array, index), build
 
@@ -46,8 +48,8 @@ def _prefetch(to_write: bool) -> Any:
 
 
 # Each starts loading `array[index]` into the cache. An index out of range is harmless.
-prefetch = _prefetch(False)
-prefetch_to_write = _prefetch(True)
+prefetch = _prefetch(to_write=False)
+prefetch_to_write = _prefetch(to_write=True)
 
 
 @intrinsic
@@ -55,8 +57,7 @@ def offset(_: Any, array: Any, index: Any) -> Any:
     """Return a pointer to `array[index]`, which the optimiser cannot fold back into each later index."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _element(context, builder, signature, arguments)
-        return builder.asm(ir.FunctionType(address.type, [address.type]), "", "=r,0", [address], False)
+        return _hide(builder, element_pointer(context, builder, signature, arguments))
 
     return types.CPointer(array.dtype)(array, index), build
 
@@ -66,14 +67,14 @@ def opaque(_: Any, value: Any) -> Any:
     """Return an int64 as it is, but so that the optimiser no longer knows where it came from."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.asm(ir.FunctionType(arguments[0].type, [arguments[0].type]), "", "=r,0", arguments, False)
+        return _hide(builder, arguments[0])
 
     return types.int64(types.int64), build
 
 
 @intrinsic
 def lowest_bit(_: Any, word: Any) -> Any:
-    """Return the place of the lowest set bit of a uint64, or 64."""
+    """Return the position of the lowest set bit of a uint64, or 64."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], cgutils.false_bit)
@@ -112,22 +113,16 @@ def larger(_: Any, first: Any, second: Any) -> Any:
     return types.float64(types.float64, types.float64), build
 
 
-def _extreme(name: str) -> Any:
-    @intrinsic
-    def choose(_: Any, first: Any, second: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 2)
-            function = cgutils.get_or_insert_function(builder.module, kind, name)
-            return builder.call(function, arguments, fastmath=("nnan", "nsz"))
+@intrinsic
+def minimum(_: Any, first: Any, second: Any) -> Any:
+    """Return what `smaller` does, in a form that lets a loop that keeps a running minimum be vectorized."""
 
-        return types.float64(types.float64, types.float64), build
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 2)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.minnum.f64")
+        return builder.call(function, arguments, fastmath=("nnan", "nsz"))
 
-    return choose
-
-
-# As `smaller` and `larger`, but a loop that keeps its extreme with these can be vectorized. NaN must not reach them.
-minimum = _extreme("llvm.minnum.f64")
-maximum = _extreme("llvm.maxnum.f64")
+    return types.float64(types.float64, types.float64), build
 
 
 @intrinsic
@@ -166,7 +161,8 @@ def atomic_load(_: Any, array: Any, index: Any) -> Any:
     """Read an int64, and see everything that its writer did before."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(_element(context, builder, signature, arguments), "acquire", 8, typ=ir.IntType(64))
+        address = element_pointer(context, builder, signature, arguments)
+        return builder.load_atomic(address, "acquire", 8, typ=ir.IntType(64))
 
     return types.int64(array, index), build
 
@@ -176,7 +172,8 @@ def atomic_store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """Write an int64, after everything that this thread did before."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store_atomic(arguments[2], _element(context, builder, signature, arguments), "release", 8)
+        address = element_pointer(context, builder, signature, arguments)
+        builder.store_atomic(arguments[2], address, "release", 8)
 
     return types.void(array, index, types.int64), build
 
@@ -185,7 +182,7 @@ def _atomic(operation: str) -> Any:
     @intrinsic
     def update(_: Any, array: Any, index: Any, value: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            address = _element(context, builder, signature, arguments)
+            address = element_pointer(context, builder, signature, arguments)
             return builder.atomic_rmw(operation, address, arguments[2], "acq_rel")
 
         return types.int64(array, index, types.int64), build

@@ -2,7 +2,7 @@
 
 Handing work to a Python thread takes 80 µs, and a phase may last 10. So the leader, thread 0, announces each phase on
 a board, and everyone claims pieces of it from there. A helper that is late or absent costs nothing, since the leader
-does whatever is unclaimed. Every thread takes its share of a phase in the same way:
+does whatever is unclaimed. Every thread takes part in a phase in the same way:
 
     for turn in range(count_pieces(board, phase)):
         first, last = claim(board, phase, thread, turn)
@@ -34,9 +34,18 @@ from torch_boost.kernels.cpu.runtime.instructions import (
 )
 from torch_boost.kernels.cpu.runtime.jit import Kernel, inline
 
-LEAVE = -1
+LEADER = 0  # the thread
+LEAVE = -1  # the kind of phase that sends a helper away
+
+# The slots of a board. Those that several threads write have a cache line each.
 _LINE = 8  # int64s in a cache line
-_TICKET, _RESTING, _DISMISSED, _NOTICES, _DONE, _CLAIMS = 0, 1, 2, 3, _LINE, 2 * _LINE  # places on the board
+_TICKET = 0  # of the open phase
+_RESTING = 1  # the ticket at which the leader began to rest
+_DISMISSED = 2
+_NOTICES = 3  # two slots, for even and odd tickets: `n_items * _KINDS + kind`
+_DONE = _LINE  # how many items of the open phase
+_CLAIMS = 2 * _LINE  # then a line for each piece: the last ticket under which it was claimed
+
 _KINDS = 256
 _PIECES_PER_THREAD = 8
 _SPINS = 1000  # some tens of microseconds, after which a waiting thread offers its core to others
@@ -68,7 +77,7 @@ class Scheduler:
         """Start the helpers that are not running. They leave when the leader has rested for a while."""
         self.board[_DISMISSED] = 0
         for index, helper in enumerate(self._helpers):
-            if helper is None or helper.done():
+            if not _is_running(helper):
                 self._helpers[index] = threads.start(self._function, self.board, index + 1, *self._arguments)
 
     @contextmanager
@@ -87,10 +96,19 @@ class Scheduler:
 
     def is_left_to_helpers(self) -> bool:
         """Say whether the leader rests while helpers are still at work on the open phase."""
-        board = self.board
         ticket = self.board[_TICKET]
-        is_open = board[_RESTING] == ticket and board[_DONE] < board[_NOTICES + ticket % 2] // _KINDS
-        return is_open and any(helper is not None and not helper.done() for helper in self._helpers)
+        is_resting = self.board[_RESTING] == ticket
+        n_items = self.board[_NOTICES + ticket % 2] // _KINDS
+        is_open = self.board[_DONE] < n_items
+        return is_resting and is_open and any(map(_is_running, self._helpers))
+
+    def forget_helpers(self) -> None:
+        """Start afresh in a forked child, which has none of its parent's threads."""
+        self._helpers = [None] * len(self._helpers)
+
+
+def _is_running(helper: Future[None] | None) -> bool:
+    return helper is not None and not helper.done()
 
 
 _with_helpers = weakref.WeakValueDictionary[int, Scheduler]()
@@ -99,13 +117,14 @@ _with_helpers = weakref.WeakValueDictionary[int, Scheduler]()
 def _before_fork() -> None:
     """Let helpers finish what they have claimed. A child has none, and its leader would wait for those pieces."""
     for reference in _with_helpers.valuerefs():
-        while (scheduler := reference()) is not None and scheduler.is_left_to_helpers():
+        scheduler = reference()
+        while scheduler is not None and scheduler.is_left_to_helpers():
             time.sleep(1e-4)
 
 
 def _after_fork() -> None:
     for scheduler in _with_helpers.values():
-        scheduler._helpers = [None] * len(scheduler._helpers)
+        scheduler.forget_helpers()
 
 
 if hasattr(os, "register_at_fork"):
@@ -145,32 +164,43 @@ def current_phase(board: np.ndarray) -> Phase:
 @inline
 def next_phase(board: np.ndarray, phase: Phase) -> Phase:
     """Wait for a later phase, or return one of kind `LEAVE`."""
-    idle = n_polls = 0
+    n_polls = 0
+    n_idle_polls = 0  # those while the leader rests
     while atomic_load(board, _TICKET) == phase.ticket:
-        if idle >= _IDLE_POLLS or atomic_load(board, _DISMISSED):
+        if n_idle_polls >= _IDLE_POLLS or atomic_load(board, _DISMISSED):
             return Phase(phase.ticket, np.int64(LEAVE), np.int64(0))  # type: ignore[arg-type]
         waited = _wait(n_polls)
         n_polls += waited
-        idle += waited * (atomic_load(board, _RESTING) == phase.ticket)
+        if atomic_load(board, _RESTING) == phase.ticket:
+            n_idle_polls += waited
     return current_phase(board)
+
+
+@inline
+def _count_threads(board: np.ndarray) -> int:
+    return (len(board) - _CLAIMS) // (_LINE * _PIECES_PER_THREAD)
 
 
 @inline
 def count_pieces(board: np.ndarray, phase: Phase) -> int:
     """Return how many turns a thread takes at `claim`: a single one if it is alone."""
-    most = (len(board) - _CLAIMS) // _LINE
-    return min(phase.n_items, most if most > _PIECES_PER_THREAD else 1)
+    n_threads = _count_threads(board)
+    max_pieces = _PIECES_PER_THREAD * n_threads if n_threads > 1 else 1
+    return min(phase.n_items, max_pieces)
 
 
 @inline
 def claim(board: np.ndarray, phase: Phase, thread: int, turn: int) -> tuple[int, int]:
     """Return the items of a piece, or none if it is taken, as is every piece of a phase that is over."""
     n_pieces = count_pieces(board, phase)
-    n_threads = (len(board) - _CLAIMS) // (_LINE * _PIECES_PER_THREAD)
-    # Starting at its own share, a thread finds the same data in its cache each time that a phase comes round.
-    piece = ((thread * n_pieces + n_threads - 1) // n_threads + turn) % n_pieces
-    place = _CLAIMS + _LINE * piece
-    if atomic_load(board, place) < phase.ticket and atomic_max(board, place, phase.ticket) < phase.ticket:
+    n_threads = _count_threads(board)
+    # Starting at a piece of its own, a thread finds the same data in its cache each time that a phase comes round.
+    first_piece = (thread * n_pieces + n_threads - 1) // n_threads
+    piece = (first_piece + turn) % n_pieces
+
+    slot = _CLAIMS + _LINE * piece
+    looks_free = atomic_load(board, slot) < phase.ticket  # a read is cheaper than a failed write
+    if looks_free and atomic_max(board, slot, phase.ticket) < phase.ticket:
         return piece * phase.n_items // n_pieces, (piece + 1) * phase.n_items // n_pieces
     return 0, 0
 

@@ -26,6 +26,7 @@ Int32s = Annotated[np.ndarray, types.int32]
 Int64s = Annotated[np.ndarray, types.int64]
 Floats = Annotated[np.ndarray, types.float64]
 
+LINE_BYTES = 64  # of the cache
 INT64 = ir.IntType(64)
 ADDRESS = cgutils.voidptr_t
 _SPAN = ir.LiteralStructType([ADDRESS, INT64])
@@ -100,14 +101,20 @@ class SpanType(StoredType):
     def address(self, builder: Any, span: Any, index: Any, n_read: int = 1) -> Any:
         """Return where an item lies. `n_read` items from there on must exist."""
         if config.BOUNDSCHECK and n_read:
-            end = builder.add(index, INT64(n_read))
-            is_beyond = builder.icmp_signed(">", end, builder.extract_value(span, 1))
-            with builder.if_then(builder.or_(is_beyond, cgutils.is_neg_int(builder, index)), likely=False):
-                cgutils.printf(builder, f"Index %ld is out of range in {builder.function.name:.120}\n", index)
-                builder.call(builder.module.declare_intrinsic("llvm.trap", fnty=ir.FunctionType(ir.VoidType(), [])), [])
+            _trap_if_out_of_range(builder, span, index, n_read)
         item = ir.ArrayType(ir.IntType(8), memory_dtype(self.item).itemsize)
         first = builder.bitcast(builder.extract_value(span, 0), item.as_pointer())
         return builder.bitcast(builder.gep(first, [index], inbounds=n_read > 0), ADDRESS)
+
+
+def _trap_if_out_of_range(builder: Any, span: Any, index: Any, n_read: int) -> None:
+    end = builder.add(index, INT64(n_read))
+    is_beyond = builder.icmp_signed(">", end, builder.extract_value(span, 1))
+    is_negative = cgutils.is_neg_int(builder, index)
+    with builder.if_then(builder.or_(is_beyond, is_negative), likely=False):
+        cgutils.printf(builder, f"Index %ld is out of range in {builder.function.name:.120}\n", index)
+        trap = builder.module.declare_intrinsic("llvm.trap", fnty=ir.FunctionType(ir.VoidType(), []))
+        builder.call(trap, [])
 
 
 def _make_span(builder: Any, address: Any, length: Any) -> Any:
@@ -150,7 +157,8 @@ def _slice(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     stop = builder.extract_value(ends, 1)
     length = builder.extract_value(span, 1)
     stop = builder.select(builder.icmp_signed("<", stop, length), stop, length)
-    return _make_span(builder, signature.args[0].address(builder, span, start, n_read=0), builder.sub(stop, start))
+    first = signature.args[0].address(builder, span, start, n_read=0)
+    return _make_span(builder, first, builder.sub(stop, start))
 
 
 @type_callable(operator.setitem)
@@ -227,6 +235,6 @@ as_uint16s = viewer(types.uint16)
 def aligned(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """Return zeros that start on a cache line, so that no vector straddles two. Untouched pages cost no memory."""
     n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(n_bytes + 128, np.uint8)  # nor does the last line hold what another thread writes
-    first = -memory.ctypes.data % 64
+    memory = np.zeros(n_bytes + 2 * LINE_BYTES, np.uint8)  # nor does the last line hold what another thread writes
+    first = -memory.ctypes.data % LINE_BYTES
     return memory[first : first + n_bytes].view(dtype).reshape(shape)

@@ -15,7 +15,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.typing.templates import AttributeTemplate, signature
+from numba.core.typing import templates
 from numba.extending import (
     infer_getattr,
     intrinsic,
@@ -29,7 +29,7 @@ from torch_boost.kernels.cpu.runtime import spans
 from torch_boost.kernels.cpu.runtime.jit import Kernel, machine_code
 from torch_boost.kernels.cpu.runtime.spans import ADDRESS, INT64, SpanType, StoredType, memory_dtype, stored_type
 
-_PLAIN = {int: types.int64, float: types.float64, bool: types.boolean, type(None): types.none}
+_PLAIN = {int: types.int64, float: types.float64, bool: types.boolean, None: types.none, type(None): types.none}
 _C_TYPES: dict[Any, Any] = {types.int64: ctypes.c_int64, types.float64: ctypes.c_double, types.none: None}
 
 
@@ -69,7 +69,8 @@ class Struct:
                 return
             vars(self)[name] = value
             if isinstance(kind, SpanType) and _is_address(kind.item):
-                value = self._tables[name] = _address_table(kind.item, value)
+                value = _address_table(kind.item, value)
+                self._tables[name] = value
             self._memory[name] = _stored_form(kind, value)
 
 
@@ -125,13 +126,14 @@ class _KernelType(StoredType, types.Callable):
 
     def get_call_type(self, context: Any, arguments: Any, keywords: Any) -> Any:
         pairs = zip(arguments, self.arguments, strict=True)
-        fits = all(context.can_convert(given, wanted) is not None for given, wanted in pairs)
-        return signature(self.result, *self.arguments, recvr=self) if fits else None
+        if any(context.can_convert(actual, declared) is None for actual, declared in pairs):
+            return None
+        return templates.signature(self.result, *self.arguments, recvr=self)
 
     def get_call_signatures(self) -> Any:
         return [self.result(*self.arguments)], False
 
-    def get_impl_key(self, given: Any) -> Any:
+    def get_impl_key(self, signature: Any) -> Any:
         return _KernelType
 
 
@@ -149,16 +151,22 @@ _layout: Callable[[type], _Layout] = cache(_lay_out)
 
 
 def _numba_type(hint: Any) -> Any:
+    """Return the Numba type that an annotation stands for."""
     origin = get_origin(hint)
-    parts = get_args(hint)
     if origin is Annotated:
-        item = _numba_type(parts[1]) if isinstance(parts[1], type) else parts[1]
-        return SpanType(item) if parts[0] is np.ndarray else item
+        python_type, item = get_args(hint)
+        if isinstance(item, type):
+            item = _numba_type(item)
+        return SpanType(item) if python_type is np.ndarray else item
     if origin is list:
-        return SpanType(_numba_type(parts[0]))
+        (item,) = get_args(hint)
+        return SpanType(_numba_type(item))
     if origin is Callable:
-        return _KernelType(_numba_type(parts[1] or type(None)), *map(_numba_type, parts[0]))
-    return _PLAIN.get(hint) or _ReferenceType(hint)
+        arguments, result = get_args(hint)
+        return _KernelType(_numba_type(result), *map(_numba_type, arguments))
+    if hint in _PLAIN:
+        return _PLAIN[hint]
+    return _ReferenceType(hint)
 
 
 def _is_address(kind: Any) -> bool:
@@ -191,16 +199,19 @@ def _address_table(item: Any, values: Any) -> np.ndarray:
     """Return what a `list` field points to. A matrix is the list of its rows."""
     if not isinstance(values, np.ndarray) or not values.size:
         return np.array([_stored_form(item, value) for value in values], item.dtype)
+
+    first_address, length = _stored_form(item, values[0])
     table = np.empty(len(values), item.dtype)
-    first, table["length"] = _stored_form(item, values[0])
-    table["address"] = first + values.strides[0] * np.arange(len(values))
+    table["address"] = first_address + values.strides[0] * np.arange(len(values))
+    table["length"] = length
     return table
 
 
 @cache
 def _kernel_type(kernel: Any) -> _KernelType:
     hints = get_type_hints(kernel.py_func, include_extras=True)
-    return _KernelType(_numba_type(hints.pop("return")), *map(_numba_type, hints.values()))
+    result = hints.pop("return")
+    return _KernelType(_numba_type(result), *map(_numba_type, hints.values()))
 
 
 @cache
@@ -219,7 +230,7 @@ def from_python(kernel: Any) -> Kernel:
 
 
 @infer_getattr
-class _Fields(AttributeTemplate):
+class _Fields(templates.AttributeTemplate):
     key = _ReferenceType
 
     def generic_resolve(self, reference: _ReferenceType, name: str) -> Any:
@@ -239,8 +250,8 @@ def _read_field(context: Any, builder: Any, reference: _ReferenceType, base: Any
 
 
 @lower_setattr_generic(_ReferenceType)
-def _write_field(context: Any, builder: Any, given: Any, arguments: Any, name: str) -> None:
-    spans.store(context, builder, *_field(builder, given.args[0], arguments[0], name), arguments[1])
+def _write_field(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:
+    spans.store(context, builder, *_field(builder, signature.args[0], arguments[0], name), arguments[1])
 
 
 @type_callable(bool)
@@ -251,13 +262,13 @@ def _type_is_set(context: Any) -> Any:
 
 @lower_builtin(bool, _ReferenceType)
 @lower_builtin(bool, _KernelType)
-def _is_set(context: Any, builder: Any, given: Any, arguments: Any) -> Any:
+def _is_set(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return cgutils.is_not_null(builder, arguments[0])
 
 
 @lower_builtin(operator.not_, _ReferenceType)
 @lower_builtin(operator.not_, _KernelType)
-def _is_unset(context: Any, builder: Any, given: Any, arguments: Any) -> Any:
+def _is_unset(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return cgutils.is_null(builder, arguments[0])
 
 
@@ -267,15 +278,15 @@ def _call(builder: Any, function: Any, result: Any, arguments: Any) -> Any:
 
 
 @lower_builtin(_KernelType, _KernelType, types.VarArg(types.Any))
-def _call_kernel(context: Any, builder: Any, given: Any, arguments: Any) -> Any:
-    return _call(builder, arguments[0], context.get_value_type(given.return_type), arguments[1:])
+def _call_kernel(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return _call(builder, arguments[0], context.get_value_type(signature.return_type), arguments[1:])
 
 
 @intrinsic
 def address_of(_: Any, value: Any) -> Any:
     """In a kernel, return the address of a struct, or of the kernel in a `Callable` field."""
 
-    def build(context: Any, builder: Any, given: Any, arguments: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ptrtoint(arguments[0], INT64)
 
     return types.int64(value), build
@@ -285,8 +296,9 @@ def address_of(_: Any, value: Any) -> Any:
 def call_task(_: Any, task: Any, state: Any, item: Any, thread: Any) -> Any:
     """In a kernel, call `task(state, item, thread)`, given the addresses of the first two."""
 
-    def build(context: Any, builder: Any, given: Any, arguments: Any) -> None:
-        function, struct = (builder.inttoptr(argument, ADDRESS) for argument in arguments[:2])
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        function = builder.inttoptr(arguments[0], ADDRESS)
+        struct = builder.inttoptr(arguments[1], ADDRESS)
         _call(builder, function, context.get_value_type(types.none), [struct, *arguments[2:]])
 
     return types.void(*[types.int64] * 4), build

@@ -28,9 +28,14 @@ class Team:
 
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
-        self.board = board = Board(n_threads=n_threads, lead=_lead)
-        self._helpers = scheduler.Scheduler(n_threads, lambda _, thread: from_python(_help)(board, thread))
+        board = Board(n_threads=n_threads, lead=_lead)
+
+        def help_out(slots: Any, thread: int) -> None:
+            from_python(_help)(board, thread)
+
+        self._helpers = scheduler.Scheduler(n_threads, help_out)
         board.slots = self._helpers.board
+        self.board = board
         if n_threads > 1:
             kernel_address(_help)  # a helper that compiled it would hold the GIL
 
@@ -46,19 +51,19 @@ class Team:
             lead(*arguments)
 
 
-class _OwnTeams(threading.local):
+class _ThreadTeams(threading.local):
     def __init__(self) -> None:
         self.by_size: dict[int, Team] = {}
 
 
-_own = _OwnTeams()
+_teams = _ThreadTeams()
 
 
 def team_of(n_threads: int) -> Team:
     """Return this thread's team of a size, so that the passes of a round all find the same helpers."""
-    if n_threads not in _own.by_size:
-        _own.by_size[n_threads] = Team(n_threads)
-    return _own.by_size[n_threads]
+    if n_threads not in _teams.by_size:
+        _teams.by_size[n_threads] = Team(n_threads)
+    return _teams.by_size[n_threads]
 
 
 @inline
@@ -71,12 +76,12 @@ def for_each(board: Board, task: Any, state: Any, n_items: int) -> None:
 def _lead(board: Board, task: int, state: int, n_items: int) -> None:
     if board.n_threads == 1 or n_items <= 1:
         for item in range(n_items):
-            call_task(task, state, item, 0)
+            call_task(task, state, item, scheduler.LEADER)
         return
     board.task = task
     board.state = state
     phase = scheduler.announce(board.slots, 0, n_items)
-    _take_part(board, phase, 0)
+    _take_part(board, phase, scheduler.LEADER)
     scheduler.wait_until_done(board.slots, phase)
 
 

@@ -3,11 +3,12 @@
 Numba's own `parallel=True` would change torch's thread count, and kill forked DataLoader workers.
 """
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, lru_cache
 from threading import Event
@@ -54,7 +55,8 @@ def _cores_at(second: int) -> int:
 
 def thread_count(n_cells: int) -> int:
     """Return how many threads to use on work of this size."""
-    wanted = min(requested_threads.get() or torch.get_num_threads(), n_cells // CELLS_PER_THREAD, MAX_THREADS)
+    allowed = requested_threads.get() or torch.get_num_threads()
+    wanted = min(allowed, n_cells // CELLS_PER_THREAD, MAX_THREADS)
     return min(wanted, usable_cores()) if wanted > 1 else 1
 
 
@@ -66,8 +68,10 @@ def _openmp() -> ThreadpoolController:
 @contextmanager
 def torch_within_cores() -> Iterator[None]:
     """Keep this thread's torch operations to the usable cores. Torch itself knows nothing of a container's limit."""
-    too_many = torch.get_num_threads() > usable_cores()
-    with _openmp().limit(limits=usable_cores()) if too_many else nullcontext():
+    if torch.get_num_threads() <= usable_cores():
+        yield
+        return
+    with _openmp().limit(limits=usable_cores()):
         yield
 
 
@@ -86,8 +90,8 @@ def serial_torch() -> Iterator[None]:
             library.set_num_threads(1)
         yield
     finally:
-        for library, own in before:
-            library.set_num_threads(own)
+        for library, count in before:
+            library.set_num_threads(count)
         requested_threads.reset(token)
 
 
@@ -106,48 +110,55 @@ def for_each(function: Callable[[Item], Any], items: Iterable[Item], n_threads: 
 
     After an error or an interrupt, the other threads stop at their next item, or their next `stop_if_cancelled`.
     """
-    waiting = list(items)[::-1]
-    if min(n_threads, len(waiting)) <= 1:
-        for item in reversed(waiting):
+    items = list(items)
+    n_threads = min(n_threads, len(items))
+    if n_threads <= 1:
+        for item in items:
             stop_if_cancelled()
             function(item)
         return
-    _free_cores.get()()
+
+    free_cores = _free_cores.get()
+    free_cores()
+    waiting = items[::-1]
     cancelled = Event()
-
-    def work() -> None:
-        token = _cancelled.set(cancelled)
-        try:
-            while not cancelled.is_set():
-                try:
-                    item = waiting.pop()
-                except IndexError:
-                    return
-                function(item)
-        except BaseException as error:
-            if not (cancelled.is_set() and isinstance(error, CancelledError)):  # the cause is raised instead
-                cancelled.set()
-                raise
-        finally:
-            _cancelled.reset(token)
-
-    others = []
+    helpers = []
     try:
-        for _ in range(min(n_threads, len(waiting)) - 1):
-            others.append(start(work))
-        work()
-        wait(others)
+        for _ in range(n_threads - 1):
+            helpers.append(start(_work_through, function, waiting, cancelled))
+        _work_through(function, waiting, cancelled)
+        wait(helpers)
     except BaseException:
         cancelled.set()
-        wait(others)
+        wait(helpers)
         raise
-    for other in others:
-        other.result()
+    for helper in helpers:
+        helper.result()
+
+
+def _work_through(function: Callable[[Item], Any], waiting: list[Item], cancelled: Event) -> None:
+    """Call `function` on items from the end of a list that other threads take from too, until any of them fails."""
+    token = _cancelled.set(cancelled)
+    try:
+        while not cancelled.is_set():
+            try:
+                item = waiting.pop()
+            except IndexError:
+                return
+            function(item)
+    except BaseException as error:
+        if cancelled.is_set() and isinstance(error, CancelledError):
+            return  # the thread that failed raises the cause
+        cancelled.set()
+        raise
+    finally:
+        _cancelled.reset(token)
 
 
 def stop_if_cancelled() -> None:
     """Give up a long item of a `for_each` that has failed elsewhere. Only the main thread sees Ctrl-C itself."""
-    if (cancelled := _cancelled.get()) is not None and cancelled.is_set():
+    cancelled = _cancelled.get()
+    if cancelled is not None and cancelled.is_set():
         raise CancelledError
 
 
@@ -155,7 +166,7 @@ def run_interruptibly(kernel: Callable[[], Any], give_up: Callable[[], Any]) -> 
     """Run a long kernel on another thread, so that this one sees an interrupt. `give_up` makes the kernel return."""
     running = start(kernel)
     try:
-        while wait([running], 0.05).not_done:
+        while wait([running], timeout=0.05).not_done:
             stop_if_cancelled()
     except BaseException:
         give_up()
@@ -164,7 +175,9 @@ def run_interruptibly(kernel: Callable[[], Any], give_up: Callable[[], Any]) -> 
     running.result()
 
 
-def spans(n_items: int, n_threads: int, item_cells: int = 1) -> list[slice]:
+def split_range(n_items: int, n_threads: int, item_cells: int = 1) -> list[slice]:
     """Cut a range into a few pieces per thread, and into more if those would be long."""
-    step = max(1, min(-(-n_items // (4 * n_threads if n_threads > 1 else 1)), CELLS_AT_ONCE // max(item_cells, 1)))
-    return [slice(first, first + step) for first in range(0, n_items, step)]
+    n_pieces = 4 * n_threads if n_threads > 1 else 1
+    max_length = CELLS_AT_ONCE // max(item_cells, 1)
+    length = max(1, min(math.ceil(n_items / n_pieces), max_length))
+    return [slice(first, first + length) for first in range(0, n_items, length)]

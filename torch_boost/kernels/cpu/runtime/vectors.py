@@ -60,13 +60,16 @@ as_pairs = viewer(_PAIR)
 as_lanes = viewer(_LANES)
 
 
-def _define(function: Any, instruction: str) -> None:
+def _define_operator(function: Any, instruction: str) -> None:
+    """Make an operator on a vector, and another vector or a number, the LLVM instruction of this name."""
+
     @type_callable(function)
     def declare(context: Any) -> Any:
         def typer(vector: Any, other: Any) -> Any:
             if not isinstance(vector, VectorType):
                 return None
-            return vector(vector, vector.item if isinstance(other, types.Integer) else vector)
+            operand = vector.item if isinstance(other, types.Integer) else vector
+            return vector(vector, operand)
 
         return typer
 
@@ -79,21 +82,21 @@ def _define(function: Any, instruction: str) -> None:
         return getattr(builder, instruction)(vector, other)
 
 
-for _function, _instruction in [
-    (operator.add, "add"),
-    (operator.iadd, "add"),
-    (operator.sub, "sub"),
-    (operator.isub, "sub"),
-    (operator.mul, "mul"),
-    (operator.and_, "and_"),
-    (operator.rshift, "ashr"),
-]:
-    _define(_function, _instruction)
+_define_operator(operator.add, "add")
+_define_operator(operator.iadd, "add")
+_define_operator(operator.sub, "sub")
+_define_operator(operator.isub, "sub")
+_define_operator(operator.mul, "mul")
+_define_operator(operator.and_, "and_")
+_define_operator(operator.rshift, "ashr")
 
 
 @type_callable(operator.getitem)
 def _type_lane(context: Any) -> Any:
-    return lambda vector, index: vector.item(vector, types.int64) if isinstance(vector, VectorType) else None
+    def typer(vector: Any, index: Any) -> Any:
+        return vector.item(vector, types.int64) if isinstance(vector, VectorType) else None
+
+    return typer
 
 
 @lower_builtin(operator.getitem, VectorType, types.int64)
@@ -136,9 +139,12 @@ def store(_: Any, span: Any, index: Any, vector: Any) -> Any:
     """Write a vector to a span, from an index on."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector.store(builder, span.address(builder, *arguments[:2], n_read=vector.length), arguments[2])
+        address = span.address(builder, *arguments[:2], n_read=vector.length)
+        vector.store(builder, address, arguments[2])
 
-    return (types.void(span, types.int64, vector), build) if span.item == vector.item else None
+    if span.item != vector.item:
+        return None
+    return types.void(span, types.int64, vector), build
 
 
 @intrinsic
@@ -147,9 +153,12 @@ def add_to(_: Any, span: Any, index: Any, vector: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = span.address(builder, *arguments[:2], n_read=vector.length)
-        vector.store(builder, address, builder.add(vector.load(builder, address), arguments[2]))
+        total = builder.add(vector.load(builder, address), arguments[2])
+        vector.store(builder, address, total)
 
-    return (types.void(span, types.int64, vector), build) if span.item == vector.item else None
+    if span.item != vector.item:
+        return None
+    return types.void(span, types.int64, vector), build
 
 
 @intrinsic

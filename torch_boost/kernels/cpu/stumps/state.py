@@ -1,5 +1,6 @@
 """The arrays that the kernels of one search share. All are allocated here, once."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,25 @@ from torch_boost.kernels.cpu.index.bins import BinnedColumns
 from torch_boost.kernels.interface import Problem, least_share, tolerance
 
 PREFETCH_ROWS = 32
-FROM_FIXED, FROM_LOGS, SCALE, SEARCHED = range(4)  # what a member's weights wait for
+WORD_ROWS = 64  # in one word of `Changes.marks`
+_PADDING = 16  # int64s that keep two threads' sums on different cache lines
+
+# A member's task: what must happen to its weights before it is searched.
+FROM_FIXED = 0  # its levels hold fixed-point weights, which have not been summed
+FROM_LOGS = 1  # its levels hold logarithms
+SCALE = 2  # they are to be multiplied by `RowWeights.log_factors`
+SEARCHED = 3  # nothing: its split is up to date
+
 TOTAL, MISSING, BEFORE = range(3)  # rows of `Scratch.classes`
+
+
+class Rules(NamedTuple):
+    """The `Problem`, in the types that a kernel takes."""
+
+    criterion: int
+    tolerance: float  # the fraction of a member's weight within which scores tie
+    min_fraction: float  # of the weight, on each side of a split
+    allowed: np.ndarray  # [members, features], bool
 
 
 class RowWeights(NamedTuple):
@@ -31,39 +49,40 @@ class RowWeights(NamedTuple):
 class Changes(NamedTuple):
     """The rows whose fixed-point weights change in this round, listed chunk by chunk."""
 
-    marks: np.ndarray  # [members, rows / 64], uint64: the smaller side
-    marked_side: np.ndarray  # [members]
+    marks: np.ndarray  # [members, words], uint64: a bit for each row, which is set on the smaller side
+    marked_side: np.ndarray  # [members]: 0 for the left, 1 for the right
     log_factors: np.ndarray  # [members, 2, classes]: for the rows that are not marked, and those that are
     factors: np.ndarray  # the same, exponentiated
     every_row: np.ndarray  # [members], bool: whether rows that are not marked change too
-    chunk_rows: int  # a multiple of 64
-    heaviest: np.ndarray  # [members, chunks]: no row of the chunk has a higher level
+    chunk_rows: int  # a multiple of `WORD_ROWS`
+    max_level: np.ndarray  # [members, chunks]: no row of the chunk has a higher level
     counts: np.ndarray  # [members, chunks]: the entries of each chunk, which begin where its rows do
     entries: np.ndarray  # [members, 2 * rows], int64: `label << 32 | row`, then the difference in fixed point
 
 
 class Sums(NamedTuple):
-    """What is known of each member."""
+    """Each member's fixed-point weight of each class, as int64."""
 
-    criterion: int
-    tolerance: float
-    least_share: float
-    allowed: np.ndarray  # [members, features], bool
-    by_bin: np.ndarray  # [members, classes, bins], int64
-    by_member: np.ndarray  # the same memory, as [members, classes * bins]
-    total: np.ndarray  # [members, classes], int64
-    block_total: np.ndarray  # [members, blocks, classes]: the same, which each block of a sparse table keeps
-    floor: np.ndarray  # [members, bins]: no cut in the bin, or at its end, scores less
-    lowest_floor: np.ndarray  # [members, features]
+    by_bin: np.ndarray  # [members, classes, bins]
+    flat: np.ndarray  # the same memory, as [members, classes * bins]
+    total: np.ndarray  # [members, classes]
+    block_total: np.ndarray  # [members, blocks, classes]: the same, of which each block of a sparse table has a copy
+
+
+class Bounds(NamedTuple):
+    """What is known so far of each member's scores. Lower is better."""
+
+    by_bin: np.ndarray  # [members, bins]: no cut in the bin, or at its end, scores less
+    by_feature: np.ndarray  # [members, features]: no split on the feature scores less
     reached: np.ndarray  # [members, features]: a score that some split is known to reach, or infinity
     unsplit: np.ndarray  # [members]: the constant stump's score
     cutoff: np.ndarray  # [members]: only a score of at most this can win or tie
-    lowest: np.ndarray  # [members, features]: the feature's best score, if that is within the cutoff
+    best: np.ndarray  # [members, features]: the feature's best score, if that is within the cutoff
     best_of_ranks: np.ndarray  # [members]: what `Problem.allreduce_best` returned, or infinity
 
 
 class SplitArrays(NamedTuple):
-    """The result, laid out as in `SplitInfo`."""
+    """The result. The first three are laid out as in `SplitInfo`."""
 
     where: np.ndarray
     left_categories: np.ndarray
@@ -81,77 +100,143 @@ class Scratch(NamedTuple):
 
 
 class SearchState(NamedTuple):
+    """Everything that a search reads and writes."""
+
     bins: BinnedColumns
+    rules: Rules
     weights: RowWeights
     changes: Changes
     sums: Sums
+    bounds: Bounds
     found: SplitArrays
     scratch: Scratch
 
 
+class _Sizes(NamedTuple):
+    members: int
+    rows: int
+    features: int
+    classes: int
+    bins: int
+    blocks: int
+    categories: int  # of the feature that has the most
+    cuts: int  # that are scored at once: the edges of a feature's bins, or the rows of a bin
+    threads: int
+
+
 def allocate(bins: BinnedColumns, problem: Problem, n_members: int, n_threads: int) -> SearchState:
     """Allocate for the searches of `n_members` members."""
-    n_features = len(bins.categorical)
-    n_rows = bins.n_rows
-    n_classes = problem.n_classes
-    n_bins = len(bins.start)
-    bin_counts = np.diff(bins.first)
-    n_cuts = 1 + max(bin_counts.max(), np.diff(bins.start)[bins.divisible[:-1]].max(initial=0))
-    needed = 27 * n_members * (n_rows + n_features) + 8 * (
-        n_members * (n_classes + 1) * n_bins + n_threads * n_classes * n_cuts
+    bins_per_feature = np.diff(bins.first)
+    longest_scan = np.diff(bins.start)[bins.divisible[:-1]].max(initial=0)
+    sizes = _Sizes(
+        members=n_members,
+        rows=bins.n_rows,
+        features=len(bins.categorical),
+        classes=problem.n_classes,
+        bins=len(bins.start),
+        blocks=len(bins.blocks) - 1,
+        categories=bins_per_feature[bins.categorical].max(initial=1) - 1,
+        cuts=1 + max(bins_per_feature.max(), longest_scan),
+        threads=n_threads,
     )
-    check_memory(f"Searching {n_rows:,} x {n_features:,} values in {n_classes:,} classes", needed)
+    check_memory(f"Searching {sizes.rows:,} x {sizes.features:,} values in {sizes.classes:,} classes", _n_bytes(sizes))
+    return SearchState(
+        bins=bins,
+        rules=_rules(problem, sizes),
+        weights=_row_weights(sizes),
+        changes=_changes(sizes),
+        sums=_sums(sizes),
+        bounds=_bounds(sizes),
+        found=_split_arrays(sizes),
+        scratch=_scratch(sizes),
+    )
 
-    chunk_rows = 64 * -(-n_rows // (64 * max(1, 2 * n_threads // n_members)))
-    by_side = (n_members, 2, n_classes)
-    by_chunk = (n_members, -(-n_rows // chunk_rows))
-    weights = RowWeights(
-        level=np.empty((n_members, n_rows)),
-        labels=np.empty((n_members, n_rows), np.uint16),
-        log_scale=np.zeros((n_members, n_classes)),
-        scale=np.empty((n_members, n_classes)),
-        task=np.empty(n_members, np.int64),
-        log_factors=np.empty(by_side),
-    )
-    changes = Changes(
-        marks=np.empty((n_members, -(-n_rows // 64)), np.uint64),
-        log_factors=np.empty(by_side),
-        factors=np.empty(by_side),
-        marked_side=np.empty(n_members, np.int64),
-        every_row=np.empty(n_members, bool),
-        chunk_rows=chunk_rows,
-        heaviest=np.empty(by_chunk),
-        counts=np.empty(by_chunk, np.int64),
-        entries=np.empty((n_members, 2 * (n_rows + PREFETCH_ROWS)), np.int64),
-    )
-    by_bin = np.empty((n_members, n_classes, n_bins), np.int64)
-    sums = Sums(
+
+def _n_bytes(sizes: _Sizes) -> int:
+    """Return about how much memory the large arrays take."""
+    by_row_and_feature = 27 * sizes.members * (sizes.rows + sizes.features)
+    by_bin = 8 * sizes.members * (sizes.classes + 1) * sizes.bins
+    scratch = 8 * sizes.threads * sizes.classes * sizes.cuts
+    return by_row_and_feature + by_bin + scratch
+
+
+def _rules(problem: Problem, sizes: _Sizes) -> Rules:
+    if problem.allowed is None:
+        allowed = np.ones((sizes.members, sizes.features), bool)
+    else:
+        allowed = problem.allowed.numpy().copy()
+    return Rules(
         criterion=int(problem.criterion),
-        tolerance=tolerance(n_rows),
-        least_share=float(least_share(problem, n_rows)),
-        allowed=np.ones((n_members, n_features), bool) if problem.allowed is None else problem.allowed.numpy().copy(),
+        tolerance=tolerance(sizes.rows),
+        min_fraction=float(least_share(problem, sizes.rows)),
+        allowed=allowed,
+    )
+
+
+def _row_weights(sizes: _Sizes) -> RowWeights:
+    return RowWeights(
+        level=np.empty((sizes.members, sizes.rows)),
+        labels=np.empty((sizes.members, sizes.rows), np.uint16),
+        log_scale=np.zeros((sizes.members, sizes.classes)),
+        scale=np.empty((sizes.members, sizes.classes)),
+        task=np.empty(sizes.members, np.int64),
+        log_factors=np.empty((sizes.members, 2, sizes.classes)),
+    )
+
+
+def _changes(sizes: _Sizes) -> Changes:
+    n_words = math.ceil(sizes.rows / WORD_ROWS)
+    wanted_chunks = max(1, 2 * sizes.threads // sizes.members)
+    chunk_rows = WORD_ROWS * math.ceil(n_words / wanted_chunks)
+    n_chunks = math.ceil(sizes.rows / chunk_rows)
+    return Changes(
+        marks=np.empty((sizes.members, n_words), np.uint64),
+        marked_side=np.empty(sizes.members, np.int64),
+        log_factors=np.empty((sizes.members, 2, sizes.classes)),
+        factors=np.empty((sizes.members, 2, sizes.classes)),
+        every_row=np.empty(sizes.members, bool),
+        chunk_rows=chunk_rows,
+        max_level=np.empty((sizes.members, n_chunks)),
+        counts=np.empty((sizes.members, n_chunks), np.int64),
+        entries=np.empty((sizes.members, 2 * (sizes.rows + PREFETCH_ROWS)), np.int64),
+    )
+
+
+def _sums(sizes: _Sizes) -> Sums:
+    by_bin = np.empty((sizes.members, sizes.classes, sizes.bins), np.int64)
+    return Sums(
         by_bin=by_bin,
-        by_member=by_bin.reshape(n_members, -1),
-        total=np.empty((n_members, n_classes), np.int64),
-        block_total=np.empty((n_members, len(bins.blocks) - 1, n_classes + 16), np.int64),  # lines apart
-        floor=np.empty((n_members, n_bins)),
-        lowest_floor=np.empty((n_members, n_features)),
-        reached=np.full((n_members, n_features), np.inf),
-        unsplit=np.empty(n_members),
-        cutoff=np.empty(n_members),
-        lowest=np.empty((n_members, n_features)),
-        best_of_ranks=np.full(n_members, np.inf),
+        flat=by_bin.reshape(sizes.members, -1),
+        total=np.empty((sizes.members, sizes.classes), np.int64),
+        block_total=np.empty((sizes.members, sizes.blocks, sizes.classes + _PADDING), np.int64),
     )
-    found = SplitArrays(
-        where=np.empty((n_members, 5), np.int64),
-        left_categories=np.empty((n_members, bin_counts[bins.categorical].max(initial=1) - 1), bool),
-        class_weights=np.empty((n_members, 2, n_classes)),
-        side_sums=np.empty((n_members, 2, n_classes), np.int64),
+
+
+def _bounds(sizes: _Sizes) -> Bounds:
+    return Bounds(
+        by_bin=np.empty((sizes.members, sizes.bins)),
+        by_feature=np.empty((sizes.members, sizes.features)),
+        reached=np.full((sizes.members, sizes.features), np.inf),
+        unsplit=np.empty(sizes.members),
+        cutoff=np.empty(sizes.members),
+        best=np.empty((sizes.members, sizes.features)),
+        best_of_ranks=np.full(sizes.members, np.inf),
     )
-    scratch = Scratch(
-        left=np.empty((n_threads, n_classes, n_cuts), np.int64),
-        classes=np.empty((n_threads, 3, n_classes), np.int64),
-        scores=np.empty((n_threads, 3, n_cuts)),
-        ranked=np.empty((n_threads, n_cuts), np.int64),
+
+
+def _split_arrays(sizes: _Sizes) -> SplitArrays:
+    return SplitArrays(
+        where=np.empty((sizes.members, 5), np.int64),
+        left_categories=np.empty((sizes.members, sizes.categories), bool),
+        class_weights=np.empty((sizes.members, 2, sizes.classes)),
+        side_sums=np.empty((sizes.members, 2, sizes.classes), np.int64),
     )
-    return SearchState(bins, weights, changes, sums, found, scratch)
+
+
+def _scratch(sizes: _Sizes) -> Scratch:
+    return Scratch(
+        left=np.empty((sizes.threads, sizes.classes, sizes.cuts), np.int64),
+        classes=np.empty((sizes.threads, 3, sizes.classes), np.int64),
+        scores=np.empty((sizes.threads, 3, sizes.cuts)),
+        ranked=np.empty((sizes.threads, sizes.cuts), np.int64),
+    )
