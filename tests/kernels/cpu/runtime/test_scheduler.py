@@ -9,7 +9,7 @@ from torch_boost.kernels.cpu.runtime.jit import entry, kernel
 
 
 @kernel
-def take_share(board, phase, thread, tally):
+def take_part(board, phase, thread, tally):
     for turn in range(scheduler.count_pieces(board, phase)):
         first, last = scheduler.claim(board, phase, thread, turn)
         for item in range(first, last):
@@ -21,7 +21,7 @@ def take_share(board, phase, thread, tally):
 def help_out(board, thread, tally):
     phase = scheduler.current_phase(board)
     while phase.kind != scheduler.LEAVE:
-        take_share(board, phase, thread, tally)
+        take_part(board, phase, thread, tally)
         phase = scheduler.next_phase(board, phase)
 
 
@@ -30,10 +30,12 @@ def count_wrong_items(board, kinds, sizes, tally):
     wrong = 0
     for step in range(len(kinds)):
         phase = scheduler.announce(board, kinds[step], sizes[step])
-        take_share(board, phase, 0, tally)
+        take_part(board, phase, scheduler.LEADER, tally)
         scheduler.wait_until_done(board, phase)
         for item in range(len(tally)):
-            wrong += tally[item] != (kinds[step] if item < sizes[step] else 0)
+            expected = kinds[step] if item < sizes[step] else 0
+            if tally[item] != expected:
+                wrong += 1
             tally[item] = 0
     return wrong
 
@@ -55,9 +57,11 @@ def idle_board():
 def test_each_item_of_each_phase_is_done_once(n_threads):
     rng = np.random.default_rng(0)
     tally = np.zeros(40, np.int64)
+    kinds = rng.integers(1, 256, 50_000)
+    sizes = rng.integers(0, len(tally) + 1, 50_000)
     threads = started(n_threads, tally)
     try:
-        wrong = count_wrong_items(threads.board, rng.integers(1, 256, 50_000), rng.integers(0, 41, 50_000), tally)
+        wrong = count_wrong_items(threads.board, kinds, sizes, tally)
     finally:
         threads.dismiss()
     assert wrong == 0

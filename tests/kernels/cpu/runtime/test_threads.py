@@ -110,13 +110,14 @@ def test_seeded_nets_repeat_in_threads():
     network = torch.nn.Sequential(torch.nn.LazyLinear(8), torch.nn.Dropout(0.5), torch.nn.Linear(8, 1))
     rows = torch.utils.data.Subset(torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(y)), range(128))
 
-    def fitted(seed):
+    def predictions(seed):
         net = tb.NetRegressor(network, epochs=3, batch_size=16, random_state=seed)
-        return (tb.BaggingRegressor(net, 2, random_state=seed) if seed % 2 else net).fit(rows).predict(X)
+        model = tb.BaggingRegressor(net, 2, random_state=seed) if seed % 2 else net
+        return model.fit(rows).predict(X)
 
-    alone = [fitted(seed) for seed in range(4)]
+    alone = [predictions(seed) for seed in range(4)]
     with ThreadPoolExecutor(4) as pool:
-        np.testing.assert_allclose(list(pool.map(fitted, range(4))), alone, atol=1e-6)
+        np.testing.assert_allclose(list(pool.map(predictions, range(4))), alone, atol=1e-6)
 
 
 def test_the_cause_is_raised_when_a_worker_stops_the_others():
@@ -170,8 +171,13 @@ def test_ctrl_c_stops_long_trees_and_keeps_the_last_model(model, monkeypatch):
 
 def test_short_pieces_predict_the_same(monkeypatch):
     X, y = noisy(200, n_classes=3)
-    models = tb.GradientBoostingClassifier(n_estimators=3).fit(X, y), tb.AdaBoostClassifier().fit(X, y)
-    expected = [model.predict_proba(X) for model in models], models[0].apply(X)
+    trees = tb.GradientBoostingClassifier(n_estimators=3).fit(X, y)
+    stumps = tb.AdaBoostClassifier().fit(X, y)
+
+    def outputs():
+        return trees.predict_proba(X), trees.apply(X), stumps.predict_proba(X)
+
+    expected = outputs()
     monkeypatch.setattr(predictor, "_DESCENTS_AT_ONCE", 512)
     monkeypatch.setattr(threads, "CELLS_AT_ONCE", 100)
-    np.testing.assert_equal(([model.predict_proba(X) for model in models], models[0].apply(X)), expected)
+    np.testing.assert_equal(outputs(), expected)

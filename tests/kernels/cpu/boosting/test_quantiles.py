@@ -1,3 +1,5 @@
+"""Each leaf's quantile, by selection and by sorting."""
+
 import numpy as np
 import torch
 from hypothesis import given, settings
@@ -11,21 +13,22 @@ from torch_boost.kernels.reference import quantiles as by_sorting
 
 def shortest_best_step(values, weights, level):
     steps = np.append(0, values)
-    misses = values - steps[:, None]
-    losses = np.maximum(level * misses, (level - 1) * misses) @ weights
+    residuals = values - steps[:, None]
+    losses = np.maximum(level * residuals, (level - 1) * residuals) @ weights
     return min(steps[losses <= losses.min() * (1 + 1e-12)], key=abs)
 
 
 @settings(max_examples=40)
 @given(st.integers(0, 2**32), st.sampled_from([0.05, 0.25, 0.5, 0.9]))
-def test_selecting_and_sorting_find_the_shortest_step_of_least_loss(seed, level):
+def test_selecting_and_sorting_find_the_shortest_step_of_minimum_loss(seed, level):
     rng = np.random.default_rng(seed)
     n_rows = rng.choice([1, 4, 20, 120])
-    values = column(rng, rng.choice(["smooth", "ties", "spike", "constant"]), n_rows) + rng.choice([-3, 0, 3])
+    kind = rng.choice(["smooth", "ties", "spike", "constant"])
+    values = column(rng, kind, n_rows) + rng.choice([-3, 0, 3])
     leaves = rng.integers(1, 4, n_rows)
     weights = random_weights(rng, rng.choice(["equal", "counts", "real", "skewed"]), n_rows) * 1e-50**leaves
     expected = [shortest_best_step(values[leaves == node], weights[leaves == node], level) for node in range(5)]
-    arguments = *map(torch.from_numpy, (values, weights, leaves)), 5, level
+    arguments = (torch.from_numpy(values), torch.from_numpy(weights), torch.from_numpy(leaves), 5, level)
     assert leaf_quantiles(*arguments).tolist() == expected
     assert by_sorting.leaf_quantiles(*arguments, TIE).tolist() == expected
 
@@ -35,7 +38,7 @@ def test_threads_that_share_the_rows_find_what_sorting_does():
     values = rng.normal(size=100_001)
     weights = rng.integers(0, 3, 100_001) / 2
     leaves = rng.integers(1, 40, 100_001)
-    arguments = *map(torch.from_numpy, (values, weights, leaves)), 41, 0.9
+    arguments = (torch.from_numpy(values), torch.from_numpy(weights), torch.from_numpy(leaves), 41, 0.9)
     token = requested_threads.set(2)
     try:
         assert leaf_quantiles(*arguments).tolist() == by_sorting.leaf_quantiles(*arguments, TIE).tolist()
