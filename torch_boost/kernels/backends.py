@@ -68,6 +68,9 @@ def _dense_backend(name: str, table: Table, device: torch.device, n_classes: int
 
 def _takes_triton(name: str, check: Check, device: torch.device) -> bool:
     """Say whether the kernels that `check` tries are to run. If they fail, "triton" raises and "auto" warns."""
-    if name == "triton" and (cause := fault(check, device)) is not None:
+    if name != "triton":
+        return name == "auto" and device.type == "cuda" and trusted(check, device)
+    cause = fault(check, device)
+    if cause is not None:
         raise RuntimeError(f"The Triton kernels cannot be used on {device} ({cause}). Pass backend='auto' or 'torch'.")
-    return name == "triton" or (name == "auto" and device.type == "cuda" and trusted(check, device))
+    return True

@@ -34,7 +34,7 @@ _ROWS_AT_ONCE = 2**16
 class ColumnBins(NamedTuple):
     """One column's bins, in ascending order."""
 
-    lowest: np.ndarray  # each bin's least and greatest value
+    lowest: np.ndarray  # each bin's minimum and maximum
     highest: np.ndarray
     is_cut: bool
 
@@ -88,7 +88,8 @@ class Bins:
         return columns.T
 
     def _numbers(self, column: Tensor, feature: int) -> Tensor:
-        numbers = torch.searchsorted(self.edges(feature).to(column.device), column.double()) - int(self.zero[feature])
+        edges = self.edges(feature).to(column.device)
+        numbers = torch.searchsorted(edges, column.double()) - int(self.zero[feature])
         return column.where(column.isnan(), numbers.to(column.dtype))
 
     def beside(self, feature: Tensor, numbers: Tensor) -> Tensor:
@@ -96,16 +97,18 @@ class Bins:
 
         A threshold of a cut column is the edge halfway between its two bins. An unbinned column keeps its entries.
         """
-        device = numbers.device
         if not len(self.lowest):
             return numbers.to(self.lowest.dtype)
-        first = self.first.to(device)
-        is_binned = first[feature + 1] > first[feature]
-        bins = numbers.nan_to_num().where(is_binned[:, None], 0).long() + self.zero.to(device)[feature, None]
-        middle = bins.sum(1) // 2
+        device = numbers.device
+        first_bins = self.first.to(device)
+        first = first_bins[feature]
+        is_binned = first_bins[feature + 1] > first
         is_cut = self.is_cut.to(device)[feature]
-        low = (first[feature] + middle.where(is_cut, bins[:, 0])).clamp(0, len(self.lowest) - 1)
-        high = (first[feature] + (middle + 1).where(is_cut, bins[:, 1])).clamp(0, len(self.lowest) - 1)
+        bins = numbers.nan_to_num().where(is_binned[:, None], 0).long() + self.zero.to(device)[feature, None]
+
+        middle = bins.sum(1) // 2
+        low = (first + torch.where(is_cut, middle, bins[:, 0])).clamp(0, len(self.lowest) - 1)
+        high = (first + torch.where(is_cut, middle + 1, bins[:, 1])).clamp(0, len(self.lowest) - 1)
         values = torch.stack([self.highest.to(device)[low], self.lowest.to(device)[high]], 1)
         return values.where(is_binned[:, None], numbers.to(values.dtype))
 
@@ -113,59 +116,72 @@ class Bins:
 def find_bins(table: Table, max_bins: int, has_weight: Tensor | None = None) -> Bins:
     """Return the bins of a table, by the rows that `has_weight` [rows] marks; by default, by all."""
     values = table.values
-    if not isinstance(values, SparseMatrix):  # the least that any binned form takes, which is known before the work
-        check_memory(f"Binning {len(values):,} x {values.shape[1]:,} values", 2 * values.numel(), values.device)
-    rows = None if has_weight is None or has_weight.all() else has_weight.cpu().nonzero()[:, 0]
-    sampled = _sample(len(values) if rows is None else len(rows))
-    sample = rows if sampled is None else sampled if rows is None else rows[sampled]
     features = np.flatnonzero(table.schema.n_categories == 0)
-    is_sparse = isinstance(values, SparseMatrix)
     if isinstance(values, SparseMatrix):
         n_stored = np.bincount(values.csr.indices, minlength=values.shape[1])
         features = features[n_stored[features] >= max_bins]  # no other can have too many values
+    else:  # any binned form takes at least this much, which is known before the work
+        check_memory(f"Binning {len(values):,} x {values.shape[1]:,} values", 2 * values.numel(), values.device)
 
-    found = _bin_columns(values, sample, features, max_bins)
-    if sampled is not None:
-        few_valued = [feature for feature in features.tolist() if not found[feature].is_cut]
-        found |= _bin_columns(values, rows, np.array(few_valued, np.int64), max_bins)
-    kept = {feature: found[feature] for feature in features.tolist() if found[feature].is_cut or not is_sparse}
-    return _gathered(kept, values, is_sparse)
+    rows = None
+    if has_weight is not None and not has_weight.all():
+        rows = has_weight.cpu().nonzero()[:, 0]
+    columns = _bin_by_sample(values, rows, features, max_bins)
+    if isinstance(values, SparseMatrix):
+        columns = {feature: column for feature, column in columns.items() if column.is_cut}
+    return _gather_columns(columns, values)
 
 
-def _sample(n_rows: int) -> Tensor | None:
-    """Return about `SAMPLE_ROWS` indices among so many, in order; None for all. They depend on nothing else."""
+def _bin_by_sample(values: Matrix, rows: Tensor | None, features: np.ndarray, max_bins: int) -> dict[int, ColumnBins]:
+    """Bin columns by a sample of `rows`. One that the sample leaves uncut may have rare values, so it is read whole."""
+    n_rows = len(values) if rows is None else len(rows)
     if n_rows <= SAMPLE_ROWS:
-        return None
+        return _bin_columns(values, rows, features, max_bins)
+
+    sample = _sample(n_rows)
+    if rows is not None:
+        sample = rows[sample]
+    columns = _bin_columns(values, sample, features, max_bins)
+    uncut = [feature for feature in features.tolist() if not columns[feature].is_cut]
+    return columns | _bin_columns(values, rows, np.array(uncut, np.int64), max_bins)
+
+
+def _sample(n_rows: int) -> Tensor:
+    """Return about `SAMPLE_ROWS` ascending indices below `n_rows`. They depend on nothing else."""
     key = torch.tensor(Stream.BINS, device="cpu")
     limit = 2**63 * SAMPLE_ROWS // n_rows
+    chunks = []
     with serial_torch():
-        chunks = (
-            torch.arange(first, min(first + _ROWS_AT_ONCE, n_rows), device="cpu")
-            for first in range(0, n_rows, _ROWS_AT_ONCE)
-        )
-        return torch.cat([indices[hashed(key, indices) < limit] for indices in chunks])
+        for first in range(0, n_rows, _ROWS_AT_ONCE):
+            indices = torch.arange(first, min(first + _ROWS_AT_ONCE, n_rows), device="cpu")
+            chunks.append(indices[hashed(key, indices) < limit])
+        return torch.cat(chunks)
 
 
 def _bin_columns(values: Matrix, rows: Tensor | None, features: np.ndarray, max_bins: int) -> dict[int, ColumnBins]:
     """Return the bins of some columns, by all or some `rows`."""
     n_rows = len(values) if rows is None else len(rows)
-    found: dict[int, ColumnBins] = {}
+    columns: dict[int, ColumnBins] = {}
     if not len(features):
-        return found
+        return columns
     if isinstance(values, SparseMatrix):
-        csc = (values if rows is None else values[rows]).csr[:, features].tocsc()
+        selected = values if rows is None else values[rows]
+        csc = selected.csr[:, features].tocsc()
         for index, feature in enumerate(features.tolist()):
-            found[feature] = _bin_column(csc.data[csc.indptr[index] : csc.indptr[index + 1]], n_rows, max_bins)
-        return found
+            columns[feature] = _bin_column(csc.data[csc.indptr[index] : csc.indptr[index + 1]], n_rows, max_bins)
+        return columns
 
-    def work(group: np.ndarray) -> None:
-        for feature, column in zip(group.tolist(), _read_columns(values, rows, group), strict=True):
-            found[feature] = _bin_column(column, n_rows, max_bins)
+    def bin_group(group: np.ndarray) -> None:
+        for feature, cells in zip(group.tolist(), _read_columns(values, rows, group), strict=True):
+            columns[feature] = _bin_column(cells, n_rows, max_bins)
 
     n_threads = thread_count(n_rows * len(features))
-    step = max(1, min(_COLUMNS_AT_ONCE, len(features) // (2 * n_threads), _COLUMNS_AT_ONCE * SAMPLE_ROWS // n_rows))
-    for_each(work, (features[first : first + step] for first in range(0, len(features), step)), n_threads)
-    return found
+    for_two_groups_each = len(features) // (2 * n_threads)
+    within_memory = _COLUMNS_AT_ONCE * SAMPLE_ROWS // n_rows
+    step = max(1, min(_COLUMNS_AT_ONCE, for_two_groups_each, within_memory))
+    groups = (features[first : first + step] for first in range(0, len(features), step))
+    for_each(bin_group, groups, n_threads)
+    return columns
 
 
 def _read_columns(values: Tensor, rows: Tensor | None, features: np.ndarray) -> Iterable[np.ndarray]:
@@ -178,20 +194,29 @@ def _read_columns(values: Tensor, rows: Tensor | None, features: np.ndarray) -> 
 
 def _bin_column(cells: np.ndarray, n_rows: int, max_bins: int) -> ColumnBins:
     """Return the bins of a column that has these `cells`, and zeros in the rest of its rows."""
+    values, counts = _count_distinct(cells, n_implicit_zeros=n_rows - len(cells))
+    if len(values) <= max_bins:
+        return ColumnBins(values, values, is_cut=False)
+
+    ends = counts.cumsum()
+    middles = ends - counts / 2
+    firsts = middles.searchsorted(ends[-1] * bin_fractions(max_bins))
+    firsts = np.unique(firsts[firsts < len(values)])
+    lasts = np.append(firsts[1:], len(values)) - 1
+    return ColumnBins(values[firsts], values[lasts], is_cut=True)
+
+
+def _count_distinct(cells: np.ndarray, n_implicit_zeros: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return a column's distinct values in ascending order, and how many rows have each."""
     values = sorted_present(cells)
-    if n_rows > len(cells):
+    if n_implicit_zeros:
         values = np.insert(values, values.searchsorted(0), 0)
     starts = np.flatnonzero(np.append(len(values) > 0, values[1:] != values[:-1]))
     counts = np.diff(starts, append=len(values))
     values = values[starts] + 0  # without a negative zero
-    if n_rows > len(cells):
-        counts[values.searchsorted(0)] += n_rows - len(cells) - 1
-    if len(values) <= max_bins:
-        return ColumnBins(values, values, is_cut=False)
-    ends = counts.cumsum()
-    starts = (ends - counts / 2).searchsorted(ends[-1] * bin_fractions(max_bins))
-    starts = np.unique(starts[starts < len(values)])
-    return ColumnBins(values[starts], values[np.append(starts[1:], len(values)) - 1], is_cut=True)
+    if n_implicit_zeros:
+        counts[values.searchsorted(0)] += n_implicit_zeros - 1
+    return values, counts
 
 
 def bin_fractions(n_bins: int) -> np.ndarray:
@@ -199,22 +224,29 @@ def bin_fractions(n_bins: int) -> np.ndarray:
     return np.sin(np.pi * np.arange(n_bins) / (2 * n_bins)) ** 2
 
 
-def _gathered(columns: dict[int, ColumnBins], values: Matrix, is_sparse: bool) -> Bins:
+def _gather_columns(columns: dict[int, ColumnBins], values: Matrix) -> Bins:
+    """Put the bins of some of a table's columns end to end."""
     n_features = values.shape[1]
-    nothing = torch.empty(0, dtype=values.dtype, device="cpu").numpy()
+    no_values = torch.empty(0, dtype=values.dtype, device="cpu").numpy()
+    lowest = [no_values]
+    highest = [no_values]
     n_bins = np.zeros(n_features + 1, np.int64)
     is_cut = np.zeros(n_features, bool)
-    for feature, column in columns.items():
+    for feature in sorted(columns):
+        column = columns[feature]
+        lowest.append(column.lowest)
+        highest.append(column.highest)
         n_bins[feature + 1] = len(column.lowest)
         is_cut[feature] = column.is_cut
+
     bins = Bins(
-        lowest=torch.from_numpy(np.concatenate([nothing, *(column.lowest for column in columns.values())])),
-        highest=torch.from_numpy(np.concatenate([nothing, *(column.highest for column in columns.values())])),
+        lowest=torch.from_numpy(np.concatenate(lowest)),
+        highest=torch.from_numpy(np.concatenate(highest)),
         first=torch.from_numpy(n_bins.cumsum()),
         is_cut=torch.from_numpy(is_cut),
         zero=torch.zeros(n_features, dtype=torch.int64, device="cpu"),
     )
-    if is_sparse:
+    if isinstance(values, SparseMatrix):
         for feature in columns:
             bins.zero[feature] = (bins.edges(feature) < 0).sum()
     return bins

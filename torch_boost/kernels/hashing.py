@@ -4,7 +4,10 @@ from enum import IntEnum
 
 from torch import Tensor
 
-STEP, FIRST_FACTOR, SECOND_FACTOR = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB  # SplitMix64
+# The constants of SplitMix64
+STEP = 0x9E3779B97F4A7C15
+FIRST_FACTOR = 0xBF58476D1CE4E5B9
+SECOND_FACTOR = 0x94D049BB133111EB
 
 
 class Stream(IntEnum):
@@ -32,4 +35,5 @@ def child_seeds(seed: Tensor, stream: Stream, number: Tensor | int) -> Tensor:
 
 
 def _shifted(bits: Tensor, count: int) -> Tensor:
+    """Shift right as if unsigned: torch's `>>` would copy the sign bit."""
     return (bits >> count) & (2 ** (64 - count) - 1)

@@ -8,37 +8,24 @@ feature, then the lowest threshold, then missing values on the right.
 """
 
 from collections.abc import Callable
-from enum import IntEnum
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from torch_boost.data.sorted import SortedColumns, SparseColumns
-
-if TYPE_CHECKING:
-    from torch_boost.kernels.trees import Grower, Sample, TreeParams
+from torch_boost.kernels.criterion import Criterion
+from torch_boost.kernels.trees import Grower, Sample, TreeParams
 
 Array = Any  # a tensor or, where the back end's `xp` is NumPy, an array
 # For a table whose columns lie on several ranks. Given each member's lowest score here, and the slack within which
 # scores tie, it returns the lowest of all ranks where the split is this rank's to pick, and minus infinity elsewhere.
 AllreduceBest = Callable[[Tensor, Tensor], Tensor]
 
-FEATURE, CUT, LOW_ROW, HIGH_ROW, MISSING_LEFT = range(5)
-MIN_FIXED_SUM = 2.0**58  # in a member's total
-SHARE_STEPS = 2.0**40  # beyond two classes, categories are ordered by a share rounded to this many steps
-
-
-class Criterion(IntEnum):
-    """What a split minimises, summed over its two sides. Each is concave in a side's sums."""
-
-    ERROR = 0  # the weight outside the heaviest class
-    GINI = 1
-    ENTROPY = 2
-    EXPONENTIAL = 3  # 2 * sqrt(w0 * w1), the loss that confidence-rated votes leave; two classes only
-    SQUARED_ERROR = 4  # of a tree's targets around their side's mean
-    NEWTON = 5  # -G^2 / (H + l2), of a tree's gradients and second derivatives
+FEATURE, CUT, LOW_ROW, HIGH_ROW, MISSING_LEFT = range(5)  # the columns of `SplitInfo.where`
+MIN_FIXED_SUM = 2.0**58  # a member's fixed-point weights add up to at least this
+SHARE_STEPS = 2.0**40  # beyond two classes, categories are ordered by a class's fraction, rounded to this many steps
 
 
 class Problem(NamedTuple):
@@ -46,7 +33,7 @@ class Problem(NamedTuple):
 
     criterion: Criterion
     n_classes: int
-    min_share: float = 0.0  # of the weight, that each side of a split must have
+    min_share: float = 0.0  # the fraction of the weight that each side of a split must have
     allowed: Tensor | None = None  # [members, features], bool: those that a member may split on; by default all
     allreduce_best: AllreduceBest | None = None  # then a member whose split is another rank's gets none here
 
@@ -63,8 +50,8 @@ class SplitInfo(NamedTuple):
     """
 
     where: Array  # [members, 5], int64
-    left_categories: Array  # [members, most categories of any feature], bool
-    class_weights: Array  # [members, 2 sides, classes], float64 shares of its weight; 0 only if no row is there
+    left_categories: Array  # [members, categories of the feature that has most], bool
+    class_weights: Array  # [members, 2 sides, classes], float64 fractions of its weight; 0 only if no row is there
 
 
 class BoostedWeights(Protocol):
@@ -100,7 +87,7 @@ class Backend(Protocol):
     def boost(self, problem: Problem, log_weights: Tensor, labels: Tensor) -> BoostedWeights:
         """Start from `log_weights` [members, rows]."""
 
-    def grower(self, params: "TreeParams", sample: "Sample") -> "Grower":
+    def grower(self, params: TreeParams, sample: Sample) -> Grower:
         """Return a function that grows a tree for each member."""
 
 
@@ -112,7 +99,7 @@ def feature_mask(features: Tensor, n_features: int) -> Tensor | None:
 
 
 def tolerance(n_rows: int) -> float:
-    """Return the share of a node's weight below which a difference is rounding error.
+    """Return the fraction of a node's weight below which a difference is rounding error.
 
     Each row may be off by one in fixed point; the first term covers the floating-point arithmetic of many rounds.
     """
@@ -120,7 +107,7 @@ def tolerance(n_rows: int) -> float:
 
 
 def least_share(problem: Problem, n_rows: int) -> float:
-    """Return the share that a side is held to, so that rounding does not reject one of exactly `min_share`."""
+    """Return the problem's minimum fraction, lowered so that rounding does not reject a side that just meets it."""
     return max(0.0, problem.min_share - tolerance(n_rows))
 
 
@@ -130,10 +117,12 @@ def quantise(weights: Tensor, alive: Tensor | None = None) -> Tensor:
     The scale is a power of two, so whole-number weights keep their ratios exactly. A row that is `alive`, by
     default one of positive weight, gets at least 1.
     """
-    alive = weights > 0 if alive is None else alive
+    if alive is None:
+        alive = weights > 0
     power = torch.frexp(weights.amax(1, keepdim=True)).exponent.long()
     half = power // 2  # in two steps, since 2**-power itself may not be a float64
     weights = weights * _power_of_two(-half) * _power_of_two(half - power + 1)  # the largest is in [1, 2)
+
     # Fewer than 2**31 rows of at most 2**31 each cannot overflow. The bound exceeds the true total by less than
     # rows / 2**30 <= 2, and that total is at least 1. So the results add up to more than 2**61 / 6 > MIN_FIXED_SUM,
     # and to less than 2**61 + rows.
@@ -144,7 +133,8 @@ def quantise(weights: Tensor, alive: Tensor | None = None) -> Tensor:
 
 def quantise_logs(log_weights: Tensor) -> Tensor:
     """Return `quantise(exp(log_weights))`, where only minus infinity is a weight of zero."""
-    return quantise((log_weights - log_weights.amax(1, keepdim=True)).exp(), log_weights > -torch.inf)
+    weights = (log_weights - log_weights.amax(1, keepdim=True)).exp()
+    return quantise(weights, alive=log_weights > -torch.inf)
 
 
 def _power_of_two(exponent: Tensor) -> Tensor:

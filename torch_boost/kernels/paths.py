@@ -1,6 +1,6 @@
 """What SHAP's kernels read of trees, and the sum that they work out.
 
-On the path to a leaf of value `v`, let `z[j]` be the share of the cover that passes all the splits on feature `j`,
+On the path to a leaf of value `v`, let `z[j]` be the fraction of the cover that passes all the splits on feature `j`,
 and `o[j]` be 1 if the row passes them and otherwise 0. With `f[j](t) = z[j] * (1 - t) + o[j] * t`, the leaf adds
 
     v * integral from 0 to 1 of prod(f) * (o[i] - z[i]) / f[i]
@@ -21,10 +21,10 @@ class Paths(NamedTuple):
     parent: Any  # [nodes], int64
     depth: Any  # [nodes], int64
     feature: Any  # [nodes], int64: that of the parent's split
-    member: Any  # [nodes], int64: the tree's place in its round
+    member: Any  # [nodes], int64: the tree's index in its round
     earlier: Any  # [nodes], int64: the last node above with the same `feature`, or else the root
-    share: Any  # [nodes]: of the parent's cover
-    passing: Any  # [nodes]: `z`, the product of the shares so far on this feature
+    share: Any  # [nodes]: the node's fraction of its parent's cover
+    passing: Any  # [nodes]: `z`, the product of those fractions so far on this feature
     values: Any  # [nodes, outputs]; zeros but in leaves
     points: Any  # [points], between 0 and 1
     weights: Any  # [points]

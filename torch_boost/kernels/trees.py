@@ -9,12 +9,11 @@ are `hashed(key, 0)` and `hashed(key, 1)`. If no drawn feature can split it, it 
 that tie, the one drawn first wins. A tree that uses all its features does not shuffle them.
 
 Categories with too few rows in a node are pooled with its missing values. The groups are ordered by their mean, and
-every prefix is a candidate, whose gain pays `Sample.group_cost`.
-Beyond two classes, each class's share gives one order. Back ends may order a category
-differently if it weighs less than its node's rounding error.
+every prefix is a candidate, whose gain pays `Sample.group_cost`. Beyond two classes, each class's fraction gives one
+order. Back ends may order a category differently if it weighs less than its node's rounding error.
 
 A Newton node's value `w` minimises its score, `2 G w + (H + l2) w^2 + 2 l1 |w|`, within the range that its ancestors
-allow. That least score is concave in `G` and `H`, so the bounds hold under every constraint. A split on a monotone
+allow. That minimum is concave in `G` and `H`, so the bounds hold under every constraint. A split on a monotone
 feature must put its sides' values in order, and their ranges then meet halfway between the two. All the splits on the
 way to a leaf use features of one group of `interactions`; a feature that is drawn but may not be used cannot split.
 
@@ -26,10 +25,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from torch_boost.kernels.interface import Criterion
+from torch_boost.kernels.criterion import Criterion
 
 NODE_TOTAL = 2.0**60  # what a node's weights add up to in fixed point
-LEAST_WEIGHT = 2.0**-900  # beside a largest of 1, so that a node's scale is still a float64
+LEAST_WEIGHT = 2.0**-900  # relative to a largest weight of 1, so that a node's scale is still a float64
 MEAN_STEPS = 2.0**32  # categories' mean gradients are rounded to this many steps of the node's mean size, so ties tie
 GAIN_TIE = 1e-9  # the relative difference within which two leaves' gains tie
 
@@ -42,7 +41,7 @@ class TreeParams(NamedTuple):
     max_depth: int
     max_leaves: int  # 0 for no limit
     n_drawn: int  # features for each split
-    min_share: float = 0.0  # of the root's weight, in each leaf
+    min_share: float = 0.0  # the fraction of the root's weight that each leaf must have
     min_weight: float = 0.0  # in each leaf
     l2: float = 0.0  # NEWTON only, as is `min_gain`
     min_gain: float = 0.0
@@ -55,7 +54,7 @@ class TreeParams(NamedTuple):
 
     @property
     def clips_steps(self) -> bool:
-        """Whether a node's value may be another than `-G / (H + l2)`."""
+        """Whether a node's value may differ from `-G / (H + l2)`."""
         return self.l1 > 0 or any(self.monotone)
 
 
@@ -79,7 +78,7 @@ class TreeArrays(NamedTuple):
     set_sizes: Tensor  # [nodes], int64
     sets: Tensor  # int32: for each node in turn, the categories that go the other way than missing values, ascending
     weight: Tensor  # [nodes], float64
-    value: Tensor  # [nodes, outputs], float64: the classes' shares, the mean target, or the Newton step
+    value: Tensor  # [nodes, outputs], float64: the classes' fractions, the mean target, or the Newton step
     node_of_row: Tensor  # [rows], int32: the leaf of each row that is present, and 0 for the others
 
 
