@@ -10,10 +10,10 @@ import torch
 
 from torch_boost.data.table import Table, encode_table
 from torch_boost.kernels.cpu.prediction.lookup import Steps
-from torch_boost.kernels.cpu.prediction.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT
+from torch_boost.kernels.cpu.prediction.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT, PackedTrees
 from torch_boost.kernels.interface import Criterion, Problem, SplitInfo, quantise
 from torch_boost.kernels.reference.search import TorchBackend
-from torch_boost.kernels.trees import Sample, TreeParams
+from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
 Check = Callable[[torch.device], None]
 N_ROWS = 1100  # more than two bins
@@ -40,7 +40,8 @@ def fault(check: Check, device: torch.device) -> str | None:
 @cache
 def trusted(check: Check, device: torch.device) -> bool:
     """Say whether `check` passes on `device`, and warn once if not."""
-    if (cause := fault(check, device)) is not None:
+    cause = fault(check, device)
+    if cause is not None:
         message = f"The Triton kernels cannot be used on {device} ({cause}). The slower plain-torch path runs instead."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return cause is None
@@ -60,69 +61,83 @@ def check_search(device: torch.device) -> None:
     from torch_boost.kernels.cuda.search import TritonBackend
 
     rng = np.random.default_rng(1)
-    (table, signal) = _table()
-    ours = TritonBackend(table, device, 3)
-    plain = TorchBackend(table, torch.device("cpu"), 3)
-    weights = torch.tensor(rng.random((2, N_ROWS)) ** 40 * (rng.random((2, N_ROWS)) < 0.8))
-    two, three = (torch.tensor(np.digitize(signal, bins)).expand(2, -1) for bins in ([0.5], [0.0, 1.0]))
+    table, signal = _table()
+    backend = TritonBackend(table, device, 3)
+    reference = TorchBackend(table, torch.device("cpu"), 3)
+    weights = torch.tensor(rng.random((2, N_ROWS)) ** 40)  # of very different sizes
+    weights[torch.tensor(rng.random((2, N_ROWS)) >= 0.8)] = 0
 
+    fixed = quantise(weights[:1])
+    labels = torch.tensor(np.digitize(signal, [0.0, 1.0]))[None]
     for criterion, width, bands in ((Criterion.GINI, 4, 1), (Criterion.ENTROPY, 1, 0)):
-        ours.tiling = ours.tiling._replace(width=width, bands=bands)
+        backend.tiling = backend.tiling._replace(width=width, bands=bands)
         problem = Problem(criterion, 3)
-        fixed = quantise(weights[:1])
-        reference = plain.search(problem, fixed, three[:1])
-        _compare(ours.search(problem, fixed.to(device), three[:1].to(device)), reference)
+        splits = backend.search(problem, fixed.to(device), labels.to(device))
+        _compare_splits(splits, reference.search(problem, fixed, labels))
+
+    labels = torch.tensor(np.digitize(signal, [0.5])).expand(2, -1)
+    running = torch.ones(2, dtype=torch.bool)
     for criterion, width, bands in ((Criterion.ERROR, 1, 2), (Criterion.EXPONENTIAL, 16, 1)):
-        ours.tiling = ours.tiling._replace(width=width, bands=bands)
+        backend.tiling = backend.tiling._replace(width=width, bands=bands)
         problem = Problem(criterion, 2)
-        factors = torch.tensor(rng.standard_normal((2, 2, 2)))
-        found = ours.boost(problem, weights.log().to(device), two.to(device))
-        expected = plain.boost(problem, weights.log(), two)
-        _compare(found.best_splits(), expected.best_splits())
-        running = torch.ones(2, dtype=torch.bool)
-        found.scale(factors.to(device), running.to(device))
-        expected.scale(factors, running)
-        if not torch.allclose(found.log_weights().softmax(1).cpu(), expected.log_weights().softmax(1), 1e-12, 0):
+        actual = backend.boost(problem, weights.log().to(device), labels.to(device))
+        expected = reference.boost(problem, weights.log(), labels)
+        _compare_splits(actual.best_splits(), expected.best_splits())
+
+        log_factors = torch.tensor(rng.standard_normal((2, 2, 2)))
+        actual.scale(log_factors.to(device), running.to(device))
+        expected.scale(log_factors, running)
+        new_weights = actual.log_weights().softmax(1).cpu()
+        if not torch.allclose(new_weights, expected.log_weights().softmax(1), rtol=1e-12, atol=0):
             raise ArithmeticError("their weights differ from the reference's")
 
 
-def _compare(found: SplitInfo, expected: SplitInfo) -> None:
-    where, sets, shares = (part.cpu() for part in found)
-    same = torch.equal(where, expected.where) and torch.equal(sets, expected.left_categories)
-    if not same or not torch.allclose(shares, expected.class_weights, 0, 1e-14):
-        raise ArithmeticError(f"their splits {where.tolist()} differ from the reference's in place, set or weight")
+def _compare_splits(actual: SplitInfo, expected: SplitInfo) -> None:
+    where = actual.where.cpu()
+    same_sets = torch.equal(actual.left_categories.cpu(), expected.left_categories)
+    same_weights = torch.allclose(actual.class_weights.cpu(), expected.class_weights, rtol=0, atol=1e-14)
+    if not (torch.equal(where, expected.where) and same_sets and same_weights):
+        raise ArithmeticError(f"their splits {where.tolist()} differ from the reference's in position, set or weight")
 
 
 def check_trees(device: torch.device) -> None:
     """Raise unless trees agree with the reference, for each kind of criterion."""
     from torch_boost.kernels.cuda.search import TritonBackend
 
+    table, signal = _table()
+    backend = TritonBackend(table, device, 3)
+    reference = TorchBackend(table, torch.device("cpu"), 3)
+    newton = TreeParams(Criterion.NEWTON, 0, max_depth=2, max_leaves=0, n_drawn=2, l2=1.0, l1=0.5, monotone=(-1, 0))
+    entropy = TreeParams(Criterion.ENTROPY, 3, max_depth=2, max_leaves=0, n_drawn=1)
+    squared_error = TreeParams(Criterion.SQUARED_ERROR, 0, max_depth=1, max_leaves=0, n_drawn=2)
+    for params, y in ((newton, signal - 1), (entropy, np.digitize(signal, [0.0, 1.0])), (squared_error, signal)):
+        sample = _sample(y)
+        (actual,) = backend.grower(params, Sample(*(field.to(device) for field in sample)))()
+        (expected,) = reference.grower(params, sample)()
+        _compare_trees(actual, expected)
+
+
+def _sample(y: np.ndarray) -> Sample:
+    """Return one member with random counts and weights."""
     rng = np.random.default_rng(1)
-    (table, signal) = _table()
-    ours = TritonBackend(table, device, 3)
-    plain = TorchBackend(table, torch.device("cpu"), 3)
     counts = torch.tensor(rng.integers(0, 3, (1, N_ROWS))).int()
-    one = torch.ones(1, dtype=torch.int64)
-    rest = (
-        counts * torch.tensor(rng.random(N_ROWS)),
-        counts,
-        torch.arange(2)[None],
-        one,
-        2 * one,
-        one,
-        0.0 * one.double(),
+    return Sample(
+        y=torch.tensor(y)[None],
+        weights=counts * torch.tensor(rng.random(N_ROWS)),
+        counts=counts,
+        features=torch.arange(2)[None],
+        keys=torch.tensor([1]),
+        min_split=torch.tensor([2]),
+        min_leaf=torch.tensor([1]),
+        group_cost=torch.zeros(1, dtype=torch.float64),
     )
-    for params, y in (
-        (TreeParams(Criterion.NEWTON, 0, 2, 0, 2, l2=1.0, l1=0.5, monotone=(-1, 0)), signal - 1),
-        (TreeParams(Criterion.ENTROPY, 3, 2, 0, 1), np.digitize(signal, [0.0, 1.0])),
-        (TreeParams(Criterion.SQUARED_ERROR, 0, 1, 0, 2), signal),
-    ):
-        sample = Sample(torch.tensor(y)[None], *rest)
-        (found,) = ours.grower(params, Sample(*(part.to(device) for part in sample)))()
-        (expected,) = plain.grower(params, sample)()
-        same = torch.equal(found.node_of_row.cpu(), expected.node_of_row)
-        if not same or not torch.allclose(found.value[: len(expected.value)].cpu(), expected.value, 1e-9, 1e-12):
-            raise ArithmeticError(f"their splits {found.where.tolist()} differ from the reference's in rows or value")
+
+
+def _compare_trees(actual: TreeArrays, expected: TreeArrays) -> None:
+    values = actual.value[: len(expected.value)].cpu()  # the kernels' trees may end in spare nodes
+    same_rows = torch.equal(actual.node_of_row.cpu(), expected.node_of_row)
+    if not same_rows or not torch.allclose(values, expected.value, rtol=1e-9, atol=1e-12):
+        raise ArithmeticError(f"their splits {actual.where.tolist()} differ from the reference's in rows or value")
 
 
 def check_prediction(device: torch.device) -> None:
@@ -131,19 +146,26 @@ def check_prediction(device: torch.device) -> None:
     from torch_boost.kernels.cuda.predictor import sum_leaves
 
     rng = np.random.default_rng(0)
-    edges = np.array([-1.0, 0.0, 0.5, np.inf, np.inf])
     X = rng.choice([-np.inf, -1.0, 0.25, 0.5, 2.0, np.inf, np.nan], (150, 2))
-    places = np.where(np.isnan(X[:, 1]), len(edges) - 1, edges.searchsorted(X[:, 1]))
-    # A root that tests the first column against 0.25, and a right child that looks for the second in the set {2}.
-    links = [1 << 32, 1 << 32, 3 << 32 | 1 << FLAG_BITS | BY_SET | MISSING_RIGHT, 3 << 32, 4 << 32]
-    tests = np.array([0.25, np.inf, 0, np.inf, np.inf]).view(np.int64) + np.array([0, 0, 1, 0, 0])
-    trees = (np.stack([links, tests], 1), np.array([0, 0, 0, 1, 2], np.int32), np.array([2], np.int32))
-    leaves = np.where(X[:, 0] > 0.25, 2 - (X[:, 1] == 2), 0)
+    edges = np.array([-1.0, 0.0, 0.5, np.inf, np.inf])
+    step_of_row = np.where(np.isnan(X[:, 1]), len(edges) - 1, edges.searchsorted(X[:, 1]))
+    leaf_of_row = np.select([~(X[:, 0] > 0.25), X[:, 1] == 2], [0, 1], default=2)
+    tree = [torch.tensor(array, device=device) for array in _packed_tree()]
     root = torch.zeros((1, 1), dtype=torch.int64, device=device)
+
     for n_outputs, dtype in ((1, torch.float32), (3, torch.float64)):
-        steps = Steps(np.array([1]), np.array([0, len(edges)]), edges, rng.random((len(edges), n_outputs)))
         rows = torch.tensor(X).to(device, dtype)
-        on_device = [torch.tensor(part, device=device) for part in (*steps, *trees)]
-        found = torch.stack([sum_steps(on_device[:4], rows), sum_leaves(on_device[4:], root, rows, on_device[3])])
-        if not np.array_equal(found.cpu().numpy(), steps.heights[[places, leaves]]):
+        heights = rng.random((len(edges), n_outputs))
+        steps = Steps(np.array([1]), np.array([0, len(edges)]), edges, heights)
+        by_steps = sum_steps([torch.tensor(array, device=device) for array in steps], rows).cpu().numpy()
+        by_tree = sum_leaves(tree, root, rows, torch.tensor(heights, device=device)).cpu().numpy()
+        if not np.array_equal(by_steps, heights[step_of_row]) or not np.array_equal(by_tree, heights[leaf_of_row]):
             raise ArithmeticError("their predictions differ from the reference's")
+
+
+def _packed_tree() -> PackedTrees:
+    """Return a root that tests column 0 against 0.25, with a right child that looks for column 1 in the set {2}."""
+    links = [1 << 32, 1 << 32, 3 << 32 | 1 << FLAG_BITS | BY_SET | MISSING_RIGHT, 3 << 32, 4 << 32]
+    tests = np.array([0.25, np.inf, 0, np.inf, np.inf]).view(np.int64)
+    tests[2] = 1  # the set starts at 0, and has one category
+    return PackedTrees(np.stack([links, tests], 1), np.array([0, 0, 0, 1, 2], np.int32), np.array([2], np.int32))

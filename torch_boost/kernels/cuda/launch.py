@@ -18,7 +18,7 @@ INFINITY = tl.constexpr(float("inf"))
 class Tiling(NamedTuple):
     """How work is shared out. It changes no result. Blocks are powers of two, chosen by calculation, not timed."""
 
-    bin: int = 512  # places of a sorted column per bin; a bin that ends a tie may have almost twice as many
+    bin: int = 512  # entries of a sorted column per bin; a bin that ends a tie may have almost twice as many
     cells: int = 512  # gathered at once by a warp that sums bins
     sums: int = 128  # members times classes, kept in that warp's registers
     summed_bins: int = 8  # per program
@@ -27,13 +27,15 @@ class Tiling(NamedTuple):
     scanners: int = 2048  # programs among which a small search shares its bins, so that it still fills the card
     block: int = 1024  # of a pass over rows or scores
     width: int | None = None  # members whose weights lie side by side; None chooses by their number
-    bands: int | None = None  # passes over the index, each for a share of the rows; 0 for atomics; None by the L2 cache
+    bands: int | None = None  # passes over the index, each for some of the rows; 0 for atomics; None by the L2 cache
     cached_bytes: int = 24 * 2**20  # of the histograms that a tree's rows are added to at a time
     levels: int = 10  # of a tree that may have histograms
 
     def scan_groups(self, n_columns: int, n_edges: int) -> int:
         """Return among how many programs the bins of each of `n_columns` are scanned."""
-        return max(ceil_div(n_edges, self.scanned_bins), min(n_edges // 2, self.scanners // n_columns))
+        needed = ceil_div(n_edges, self.scanned_bins)
+        to_fill_the_card = min(n_edges // 2, self.scanners // n_columns)
+        return max(needed, to_fill_the_card)
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -47,17 +49,18 @@ def kernel(function: Callable[..., None]) -> Any:
 
 
 def launch(function: Any, n_programs: int, first: Tensor, /, *rest: Tensor | int, warps: int = 4, **sizes: int) -> None:
-    """Queue a kernel on the current stream of the device of `first`."""
+    """Queue a kernel on the current stream of the device of `first`. Tensors go by position, and sizes by name."""
     if first.is_meta or not n_programs:
         return
-    with torch.cuda.device(first.device) if first.is_cuda else nullcontext():
+    on_its_device = torch.cuda.device(first.device) if first.is_cuda else nullcontext()
+    with on_its_device:
         # Only a grid's first axis goes beyond 65,535.
         function[(n_programs,)](first, *rest, num_warps=warps, **OPTIONS, **sizes)
 
 
 def ceil_div(count: int, size: int) -> int:
     """Return how many blocks of `size` hold `count` things."""
-    return -(-count // size)
+    return (count + size - 1) // size
 
 
 @triton.jit

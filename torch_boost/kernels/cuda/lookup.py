@@ -44,7 +44,7 @@ def _sum_steps(
     chunk, tile = peel(tl.program_id(0), (n_outputs + OUTPUTS - 1) // OUTPUTS)
     row = tile * ROWS + tl.arange(0, ROWS)
     output = chunk * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
-    kept = (row < n_rows)[:, None] & (output < n_outputs)
+    inside = (row < n_rows)[:, None] & (output < n_outputs)
     sums = tl.full((ROWS, OUTPUTS), 0, tl.float64)
     function = tl.full((), 0, tl.int64)
     while function < n_functions:
@@ -53,18 +53,35 @@ def _sum_steps(
         cell = X + row * row_stride + tl.load(features + function) * feature_stride
         value = tl.load(cell, mask=row < n_rows, other=0.0).to(tl.float64)
         step = tl.where(value == value, start + count_below(edges + start, missing - start, value), missing)
-        sums += tl.load(heights + step[:, None] * n_outputs + output, mask=kept, other=0.0)
+        sums += tl.load(heights + step[:, None] * n_outputs + output, mask=inside, other=0.0)
         function += 1
-    tl.store(out + row[:, None] * n_outputs + output, sums, mask=kept)
+    tl.store(out + row[:, None] * n_outputs + output, sums, mask=inside)
 
 
 def sum_steps(steps: Sequence[Tensor], X: Tensor) -> Tensor:
     """Return the sum [rows, outputs] on `X` [rows, features] of `Steps` whose arrays are tensors on its device."""
-    features, _, _, heights = steps
-    out = torch.empty((len(X), heights.shape[1]), dtype=torch.float64, device=X.device)
+    features, first, edges, heights = steps
+    n_outputs = heights.shape[1]
+    out = torch.empty((len(X), n_outputs), dtype=torch.float64, device=X.device)
     if not len(features):
         return out.zero_()
-    outputs = 1 if out.shape[1] == 1 else OUTPUTS
-    n_programs = ceil_div(len(X), ROWS) * ceil_div(out.shape[1], outputs)
-    launch(_sum_steps, n_programs, out, X, *steps, *out.shape, *X.stride(), len(features), ROWS=ROWS, OUTPUTS=outputs)
+
+    outputs_at_once = 1 if n_outputs == 1 else OUTPUTS
+    launch(
+        _sum_steps,
+        ceil_div(len(X), ROWS) * ceil_div(n_outputs, outputs_at_once),
+        out,
+        X,
+        features,
+        first,
+        edges,
+        heights,
+        n_rows=len(X),
+        n_outputs=n_outputs,
+        row_stride=X.stride(0),
+        feature_stride=X.stride(1),
+        n_functions=len(features),
+        ROWS=ROWS,
+        OUTPUTS=outputs_at_once,
+    )
     return out

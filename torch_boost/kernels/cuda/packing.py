@@ -5,6 +5,8 @@ their bits are `LARGE` in the word, and stand in full in the block's second half
 at most 2**18 of its rows go there, and the second half is hardly touched where the table is large.
 """
 
+from typing import NamedTuple
+
 import torch
 import triton
 import triton.language as tl
@@ -14,6 +16,13 @@ from torch_boost.kernels.cuda.launch import INFINITY, Tiling, ceil_div, kernel, 
 
 WEIGHT_BITS = tl.constexpr(44)
 LARGE = tl.constexpr(2**44 - 1)
+
+
+class LogScale(NamedTuple):
+    """What turns log weights into fixed point."""
+
+    peaks: Tensor  # [members]: the largest log weight
+    bounds: Tensor  # [members], int64: on the weights' sum, as in `quantise`
 
 
 @triton.jit
@@ -37,8 +46,8 @@ def _quantise(log_weights: tl.tensor, peak: tl.tensor, bound: tl.tensor) -> tl.t
     scale = ((61 + 30 + 1023 - exponent) << 52).to(tl.float64, bitcast=True)
     scaled = tl.exp(below_peak(log_weights, peak)) * scale
     fixed = scaled.to(tl.int64)
-    rest = scaled - fixed.to(tl.float64)
-    fixed += ((rest > 0.5) | ((rest == 0.5) & ((fixed & 1) == 1))).to(tl.int64)
+    remainder = scaled - fixed.to(tl.float64)
+    fixed += ((remainder > 0.5) | ((remainder == 0.5) & ((fixed & 1) == 1))).to(tl.int64)
     return tl.maximum(fixed, (log_weights > -INFINITY).to(tl.int64))
 
 
@@ -81,19 +90,32 @@ def as_int32_rows(classes: Tensor) -> Tensor:
 
 
 def pack(
-    weights: Tensor,
-    classes: Tensor,
-    n_classes: int,
-    width: int,
-    tiling: Tiling,
-    scale: tuple[Tensor, Tensor] | None = None,
+    weights: Tensor, classes: Tensor, n_classes: int, width: int, tiling: Tiling, scale: LogScale | None = None
 ) -> Tensor:
-    """Return the words of fixed-point weights [members, rows]; or of log weights, given their peaks and bounds."""
+    """Return the words of fixed-point `weights` [members, rows]; or of log weights, given their `scale`."""
     n_members, n_rows = weights.shape
-    words = torch.empty((ceil_div(n_members, width), 2, n_rows, width), dtype=torch.int64, device=weights.device)
-    rows = max(1, tiling.block // width)
-    tensors = (words, weights, classes, *(scale or (words, words)))
-    counts = (classes.stride(0), n_members, n_rows, n_classes)
-    n_programs = len(words) * ceil_div(n_rows, rows)
-    launch(_pack, n_programs, *tensors, *counts, warps=8, LOGS=scale is not None, ROWS=rows, WIDTH=width)
+    n_blocks = ceil_div(n_members, width)
+    words = torch.empty((n_blocks, 2, n_rows, width), dtype=torch.int64, device=weights.device)
+    has_logs = scale is not None
+    if scale is None:
+        scale = LogScale(words, words)  # never read
+
+    rows_at_once = max(1, tiling.block // width)
+    launch(
+        _pack,
+        n_blocks * ceil_div(n_rows, rows_at_once),
+        words,
+        weights,
+        classes,
+        scale.peaks,
+        scale.bounds,
+        class_stride=classes.stride(0),
+        n_members=n_members,
+        n_rows=n_rows,
+        n_classes=n_classes,
+        LOGS=has_logs,
+        ROWS=rows_at_once,
+        WIDTH=width,
+        warps=8,
+    )
     return words

@@ -12,21 +12,25 @@ from torch_boost.kernels.cuda.launch import ceil_div, kernel, launch, peel
 
 ROWS = 32  # per program: one warp, which waits only for its own deepest row
 OUTPUTS = 4  # per program
-MISSING_RIGHT, BY_SET, FLAG_BITS, SIZE_BITS = map(
-    tl.constexpr, (packed.MISSING_RIGHT, packed.BY_SET, packed.FLAG_BITS, packed.SIZE_BITS)
-)
+
+MISSING_RIGHT = tl.constexpr(packed.MISSING_RIGHT)
+BY_SET = tl.constexpr(packed.BY_SET)
+FLAG_BITS = tl.constexpr(packed.FLAG_BITS)
+SIZE_BITS = tl.constexpr(packed.SIZE_BITS)
 
 
 @triton.jit
 def _in_set(sets: tl.tensor, span: tl.tensor, category: tl.tensor) -> tl.tensor:
     """Say whether each category is in the set that its `span` names. NaN is in none."""
-    place = span >> SIZE_BITS
+    position = span >> SIZE_BITS
     size = span - (span >> SIZE_BITS << SIZE_BITS)
     while tl.max(size, 0) > 1:
         half = size >> 1
-        place += tl.where(tl.load(sets + place + half, mask=size > 1, other=0).to(tl.float64) <= category, half, 0)
+        position += tl.where(
+            tl.load(sets + position + half, mask=size > 1, other=0).to(tl.float64) <= category, half, 0
+        )
         size -= half
-    return (size > 0) & (tl.load(sets + place, mask=size > 0, other=0).to(tl.float64) == category)
+    return (size > 0) & (tl.load(sets + position, mask=size > 0, other=0).to(tl.float64) == category)
 
 
 @kernel
@@ -51,7 +55,7 @@ def _sum_leaves(
     member, tile = peel(rest, n_members)
     row = tile * ROWS + tl.arange(0, ROWS)
     output = chunk * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
-    kept = (row < n_rows)[:, None] & (output < n_outputs)
+    inside = (row < n_rows)[:, None] & (output < n_outputs)
     X += tl.minimum(row, n_rows - 1) * row_stride
     sums = tl.full((ROWS, OUTPUTS), 0, tl.float64)
     round = tl.full((), 0, tl.int64)
@@ -67,20 +71,38 @@ def _sum_leaves(
             node = (link >> 32) + right.to(tl.int64)
             link = tl.load(table + 2 * node)
         sums += tl.load(
-            leaf_values + tl.load(leaf + node).to(tl.int64)[:, None] * n_outputs + output, mask=kept, other=0
+            leaf_values + tl.load(leaf + node).to(tl.int64)[:, None] * n_outputs + output, mask=inside, other=0
         )
         round += 1
-    tl.store(out + (row[:, None] * n_members + member) * n_outputs + output, sums, mask=kept)
+    tl.store(out + (row[:, None] * n_members + member) * n_outputs + output, sums, mask=inside)
 
 
 def sum_leaves(trees: Sequence[Tensor], roots: Tensor, X: Tensor, leaf_values: Tensor) -> Tensor:
     """Do as the CPU's `sum_leaves`, for `PackedTrees` whose arrays are tensors on the device of `X`."""
-    (table, leaf, sets) = trees
-    (n_rounds, n_members) = roots.shape
+    table, leaf, sets = trees
+    if not len(sets):
+        sets = leaf  # never read, but an empty tensor has no address
+    n_rounds, n_members = roots.shape
     n_outputs = leaf_values.shape[1]
     out = torch.empty((len(X), n_members * n_outputs), dtype=torch.float64, device=X.device)
-    tensors = (X, table, leaf, sets if len(sets) else leaf, roots.contiguous(), leaf_values.double().contiguous())
-    sizes = (len(X), *X.stride(), n_rounds, n_members, n_outputs)
-    n_programs = ceil_div(len(X), ROWS) * n_members * ceil_div(n_outputs, OUTPUTS)
-    launch(_sum_leaves, n_programs, out, *tensors, *sizes, warps=1, ROWS=ROWS, OUTPUTS=OUTPUTS)
+    launch(
+        _sum_leaves,
+        ceil_div(len(X), ROWS) * n_members * ceil_div(n_outputs, OUTPUTS),
+        out,
+        X,
+        table,
+        leaf,
+        sets,
+        roots.contiguous(),
+        leaf_values.double().contiguous(),
+        n_rows=len(X),
+        row_stride=X.stride(0),
+        feature_stride=X.stride(1),
+        n_rounds=n_rounds,
+        n_members=n_members,
+        n_outputs=n_outputs,
+        ROWS=ROWS,
+        OUTPUTS=OUTPUTS,
+        warps=1,
+    )
     return out

@@ -25,10 +25,13 @@ from torch_boost.kernels.cuda.scores import (
 )
 from torch_boost.kernels.interface import Problem
 
-BIN_LAUNCH = {"warps": 8, **NO_SPILLS}  # a bin is then at most four places for each thread
-FEATURE, CUT, LOW_ROW, HIGH_ROW, MISSING_LEFT = map(
-    tl.constexpr, (interface.FEATURE, interface.CUT, interface.LOW_ROW, interface.HIGH_ROW, interface.MISSING_LEFT)
-)
+BIN_LAUNCH = {"warps": 8, **NO_SPILLS}  # a bin is then at most four entries for each thread
+
+FEATURE = tl.constexpr(interface.FEATURE)
+CUT = tl.constexpr(interface.CUT)
+LOW_ROW = tl.constexpr(interface.LOW_ROW)
+HIGH_ROW = tl.constexpr(interface.HIGH_ROW)
+MISSING_LEFT = tl.constexpr(interface.MISSING_LEFT)
 
 
 @triton.jit
@@ -39,12 +42,14 @@ def open_rows(words: tl.tensor, member: tl.tensor, n_rows: tl.tensor, width: tl.
 
 
 @triton.jit
-def gather_bin(rows: tl.tuple, order: tl.tensor, edges: tl.tensor, edge: tl.tensor, PLACES: tl.constexpr) -> tl.tuple:
-    """Return a bin's entries of `order`, their weights, and their classes. Spare places are tied."""
+def gather_bin(
+    rows: tl.tuple, order: tl.tensor, edges: tl.tensor, edge: tl.tensor, POSITIONS: tl.constexpr
+) -> tl.tuple:
+    """Return a bin's entries of `order`, their weights, and their classes. Spare positions are tied."""
     words, width, half = rows
-    place = tl.load(edges + edge - 1) + tl.arange(0, PLACES)
-    inside = place < tl.load(edges + edge)
-    entries = tl.load(order + place, mask=inside, other=-1)
+    position = tl.load(edges + edge - 1) + tl.arange(0, POSITIONS)
+    inside = position < tl.load(edges + edge)
+    entries = tl.load(order + position, mask=inside, other=-1)
     fixed, classes = gather(words + (entries & ROW_BITS).to(tl.int64) * width, half, inside)
     return entries, fixed, classes
 
@@ -53,9 +58,9 @@ def gather_bin(rows: tl.tuple, order: tl.tensor, edges: tl.tensor, edge: tl.tens
 def score_cuts(
     column: tl.tuple, node: tl.tuple, bin: tl.tuple, edge: tl.tensor, missing_left: tl.tensor, criterion: tl.tensor
 ) -> tl.tensor:
-    """Score the cut after each place of a gathered `bin`; infinity where there is none, or it is not allowed."""
+    """Score the cut after each entry of a gathered `bin`; infinity where there is none, or it is not allowed."""
     entries, fixed, classes = bin
-    whole, inverse, _ = node
+    node_sum, inverse, _ = node
     left = no_terms(fixed, criterion)
     right = no_terms(fixed, criterion)
     side = tl.full(fixed.shape, 0, tl.int64)
@@ -63,20 +68,20 @@ def score_cuts(
     k = tl.full((), 0, tl.int64)
     while k < column[2]:
         edges, shift, total = class_sums(column, k, missing_left)
-        own = tl.cumsum(tl.where(classes == k.to(tl.int32), fixed, 0), 0) + (tl.load(edges + edge - 1) + shift)
-        left = fold(left, own, inverse, criterion)
-        right = fold(right, total - own, inverse, criterion)
-        side += own
+        class_left = tl.cumsum(tl.where(classes == k.to(tl.int32), fixed, 0), 0) + (tl.load(edges + edge - 1) + shift)
+        left = fold(left, class_left, inverse, criterion)
+        right = fold(right, total - class_left, inverse, criterion)
+        side += class_left
         missing += shift
         k += 1
-    score = impurity(left, side, inverse, criterion) + impurity(right, whole - side, inverse, criterion)
+    score = impurity(left, side, inverse, criterion) + impurity(right, node_sum - side, inverse, criterion)
     return tl.where((entries >= 0) & is_allowed(side, missing, node), score, INFINITY)
 
 
 @kernel
 def _scan_bins(
     lowest: tl.tensor,
-    floors: tl.tensor,
+    bounds: tl.tensor,
     cutoffs: tl.tensor,
     left: tl.tensor,
     words: tl.tensor,
@@ -84,7 +89,7 @@ def _scan_bins(
     features: tl.tensor,
     edges: tl.tensor,
     present: tl.tensor,
-    shares: tl.tensor,
+    fractions: tl.tensor,
     n_classes: tl.int64,
     n_features: tl.int64,
     n_edges: tl.int64,
@@ -93,30 +98,31 @@ def _scan_bins(
     n_groups: tl.int64,
     criterion: tl.int64,
     BINS: tl.constexpr,
-    PLACES: tl.constexpr,
+    POSITIONS: tl.constexpr,
 ) -> None:
+    """Write the lowest score in each of a group of one column's bins; infinity if its bound is beyond the cutoff."""
     group, rest = peel(tl.program_id(0), n_groups)
     feature, number = peel(rest, n_features)
     # Survivors are mostly neighbours, so neighbours go to different programs.
-    own = group + tl.arange(0, BINS) * n_groups
-    floor = tl.load(floors + rest * n_edges + own, mask=own < n_edges, other=INFINITY)
-    waiting = tl.where((floor <= tl.load(cutoffs + number)) & (floor < INFINITY), own, n_edges)
-    found = tl.full((BINS,), INFINITY, tl.float64)
+    bins = group + tl.arange(0, BINS) * n_groups
+    bound = tl.load(bounds + rest * n_edges + bins, mask=bins < n_edges, other=INFINITY)
+    waiting = tl.where((bound <= tl.load(cutoffs + number)) & (bound < INFINITY), bins, n_edges)
+    scores = tl.full((BINS,), INFINITY, tl.float64)
     edge = tl.min(waiting, 0)
     if edge < n_edges:
         column = open_column(left, present, number, feature, n_classes, n_features, n_edges)
-        node, missing = open_node(column, shares)
+        node, missing = open_node(column, fractions)
         rows = open_rows(words, number, n_rows, width)
         in_order = order + tl.load(features + feature) * n_rows
         while edge < n_edges:
-            bin = gather_bin(rows, in_order, edges + feature * n_edges, edge, PLACES)
+            bin = gather_bin(rows, in_order, edges + feature * n_edges, edge, POSITIONS)
             missing_left = tl.full((), 0, tl.int64)
             while missing_left <= tl.minimum(missing, 1):
                 score = tl.min(score_cuts(column, node, bin, edge, missing_left, criterion), 0)
-                found = tl.where(own == edge, tl.minimum(found, score), found)
+                scores = tl.where(bins == edge, tl.minimum(scores, score), scores)
                 missing_left += 1
             edge = tl.min(tl.where(waiting > edge, waiting, n_edges), 0)
-    tl.store(lowest + rest * n_edges + own, found, mask=own < n_edges)
+    tl.store(lowest + rest * n_edges + bins, scores, mask=bins < n_edges)
 
 
 class ThresholdSplits(NamedTuple):
@@ -128,33 +134,33 @@ class ThresholdSplits(NamedTuple):
 
 
 @triton.jit
-def first_at_most(scores: tl.tensor, count: tl.tensor, enough: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
-    """Return the place of the first of `count` scores that is `enough` or less, or `count`."""
-    found = count.to(tl.int64)
+def first_at_most(scores: tl.tensor, count: tl.tensor, cutoff: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
+    """Return the index of the first of `count` scores that is `cutoff` or less, or `count`."""
+    first = count.to(tl.int64)
     start = tl.full((), 0, tl.int64)
-    while start < found:
-        place = start + tl.arange(0, BLOCK)
-        score = tl.load(scores + place, mask=place < count, other=INFINITY)
-        found = tl.minimum(found, tl.min(tl.where(score <= enough, place, count), 0))
+    while start < first:
+        position = start + tl.arange(0, BLOCK)
+        score = tl.load(scores + position, mask=position < count, other=INFINITY)
+        first = tl.minimum(first, tl.min(tl.where(score <= cutoff, position, count), 0))
         start += BLOCK
-    return found
+    return first
 
 
 @triton.jit
 def _row_holding(
-    column: tl.tuple, rows: tl.tuple, order: tl.tensor, edges: tl.tensor, position: tl.tensor, PLACES: tl.constexpr
+    column: tl.tuple, rows: tl.tuple, order: tl.tensor, edges: tl.tensor, target: tl.tensor, POSITIONS: tl.constexpr
 ) -> tl.tensor:
-    """Return the row at which a node's running sum reaches `position`. No weightless row is walked over."""
+    """Return the row at which a node's running sum reaches `target`. No weightless row is walked over."""
     low = tl.full((), 0, tl.int64)
     high = column[4].to(tl.int64)
     while high - low > 1:
         middle = (low + high) >> 1
-        passed = sum_at(column, middle) >= position
+        passed = sum_at(column, middle) >= target
         low = tl.where(passed, low, middle)
         high = tl.where(passed, middle, high)
-    entries, fixed, _ = gather_bin(rows, order, edges, high, PLACES)
+    entries, fixed, _ = gather_bin(rows, order, edges, high, POSITIONS)
     through = tl.cumsum(fixed, 0) + sum_at(column, low)
-    return tl.max(tl.where((through >= position) & (through - fixed < position), entries & ROW_BITS, -1), 0)
+    return tl.max(tl.where((through >= target) & (through - fixed < target), entries & ROW_BITS, -1), 0)
 
 
 @kernel
@@ -171,7 +177,7 @@ def _choose(
     features: tl.tensor,
     edges: tl.tensor,
     present: tl.tensor,
-    shares: tl.tensor,
+    fractions: tl.tensor,
     n_classes: tl.int64,
     n_features: tl.int64,
     n_edges: tl.int64,
@@ -179,32 +185,33 @@ def _choose(
     width: tl.int64,
     criterion: tl.int64,
     BLOCK: tl.constexpr,
-    PLACES: tl.constexpr,
+    POSITIONS: tl.constexpr,
 ) -> None:
+    """Write one node's split: the first feature, then bin, then cut whose score ties with the lowest."""
     number = tl.program_id(0).to(tl.int64)
     weight = sum_at(open_column(left, present, number, 0, n_classes, n_features, n_edges), n_edges - 1).to(tl.float64)
-    slack = weight * tl.load(shares + TOLERANCE)
-    enough = tl.load(by_node + number) + slack
+    slack = weight * tl.load(fractions + TOLERANCE)
+    cutoff = tl.load(by_node + number) + slack
 
     # A node without a split takes the same steps on some bin, and what they find is dropped.
-    first = first_at_most(by_feature + number * n_features, n_features, enough, BLOCK)
+    first = first_at_most(by_feature + number * n_features, n_features, cutoff, BLOCK)
     feature = tl.minimum(first, n_features - 1)
-    edge = first_at_most(by_bin + (number * n_features + feature) * n_edges, n_edges, enough, BLOCK)
+    edge = first_at_most(by_bin + (number * n_features + feature) * n_edges, n_edges, cutoff, BLOCK)
     edge = tl.maximum(tl.minimum(edge, n_edges - 1), 1)
     column = open_column(left, present, number, feature, n_classes, n_features, n_edges)
-    node, missing = open_node(column, shares)
-    splits = (first < n_features) & (enough < score_to_beat(column, node, criterion))
+    node, missing = open_node(column, fractions)
+    splits = (first < n_features) & (cutoff < score_to_beat(column, node, criterion))
     rows = open_rows(words, number, n_rows, width)
     order += tl.load(features + feature) * n_rows
     edges += feature * n_edges
 
-    bin = gather_bin(rows, order, edges, edge, PLACES)
-    step = tl.arange(0, PLACES)
-    rank = tl.full((), 2 * PLACES, tl.int64)
+    bin = gather_bin(rows, order, edges, edge, POSITIONS)
+    step = tl.arange(0, POSITIONS)
+    rank = tl.full((), 2 * POSITIONS, tl.int64)
     placement = tl.full((), 0, tl.int64)
     while placement <= tl.minimum(missing, 1):
-        good = score_cuts(column, node, bin, edge, placement, criterion) <= enough
-        rank = tl.minimum(rank, tl.min(tl.where(good, step.to(tl.int64) * 2 + placement, 2 * PLACES), 0))
+        ties = score_cuts(column, node, bin, edge, placement, criterion) <= cutoff
+        rank = tl.minimum(rank, tl.min(tl.where(ties, step.to(tl.int64) * 2 + placement, 2 * POSITIONS), 0))
         placement += 1
     passed = tl.where(step <= (rank >> 1), bin[1], 0)
     at_cut = sum_at(column, edge - 1) + tl.sum(passed, 0)
@@ -213,16 +220,17 @@ def _choose(
 
     k = tl.full((), 0, tl.int64)
     while k < n_classes:
-        own, shift, total = class_sums(column, k, missing_left)
-        fixed = tl.where(splits, tl.load(own + edge - 1) + shift + tl.sum(tl.where(bin[2] == k, passed, 0), 0), 0)
+        class_edges, shift, total = class_sums(column, k, missing_left)
+        before_bin = tl.load(class_edges + edge - 1) + shift
+        fixed = tl.where(splits, before_bin + tl.sum(tl.where(bin[2] == k, passed, 0), 0), 0)
         tl.store(left_sums + number * n_classes + k, fixed)
         sides = class_weights + number * 2 * n_classes + k
         tl.store(sides, fixed.to(tl.float64) / tl.maximum(weight, 1.0))
         tl.store(sides + n_classes, (total - fixed).to(tl.float64) / tl.maximum(weight, 1.0))
         k += 1
 
-    low_row = _row_holding(column, rows, order, edges, at_cut, PLACES)
-    high_row = _row_holding(column, rows, order, edges, at_cut + 1, PLACES)
+    low_row = _row_holding(column, rows, order, edges, at_cut, POSITIONS)
+    high_row = _row_holding(column, rows, order, edges, at_cut + 1, POSITIONS)
     where += number * 5
     tl.store(where + FEATURE, tl.where(splits, tl.load(features + feature), -1))
     tl.store(where + CUT, tl.where(splits, tl.load(edges + edge - 1) + (rank >> 1) + 1, 0))
@@ -235,32 +243,54 @@ class BinScan:
     """The scan and the choice, given the sums `left` of each edge [nodes, classes, features, edges]."""
 
     def __init__(
-        self, index: Index, left: Tensor, words: Tensor, problem: Problem, shares: Tensor, tiling: Tiling
+        self, index: Index, left: Tensor, words: Tensor, problem: Problem, fractions: Tensor, tiling: Tiling
     ) -> None:
         assert index.numeric is not None
         self._left = left
         self._tiling = tiling
-        tensors = (left, words, index.columns.order, *index.numeric.bins, index.numeric.present, shares)
-        self._arguments = (*tensors, *left.shape[1:], *words.shape[2:])
-        self._sizes = {"criterion": int(problem.criterion), "PLACES": 2 * tiling.bin, **BIN_LAUNCH}
 
-    def lowest(self, floors: Tensor, cutoffs: Tensor) -> Tensor:
-        """Return the best score in each bin whose floor is within its cutoff, or infinity [nodes, features, edges]."""
-        lowest = torch.empty_like(floors)
-        most = self._tiling.scanned_bins
-        n_columns = lowest.shape[:2].numel()
-        n_edges = lowest.shape[2]
-        groups = self._tiling.scan_groups(n_columns, n_edges)
-        arguments = (floors, cutoffs, *self._arguments, groups)
-        launch(_scan_bins, n_columns * groups, lowest, *arguments, BINS=most, **self._sizes)
+        # Both kernels take these.
+        bins = index.numeric.bins
+        self._tensors = (left, words, index.columns.order, bins.features, bins.edges, index.numeric.present, fractions)
+        _, n_classes, n_features, n_edges = left.shape
+        _, _, n_rows, width = words.shape
+        self._sizes = {
+            "n_classes": n_classes,
+            "n_features": n_features,
+            "n_edges": n_edges,
+            "n_rows": n_rows,
+            "width": width,
+            "criterion": int(problem.criterion),
+            "POSITIONS": 2 * tiling.bin,
+            **BIN_LAUNCH,
+        }
+
+    def lowest(self, bounds: Tensor, cutoffs: Tensor) -> Tensor:
+        """Return the best score in each bin whose bound is within its cutoff, or infinity [nodes, features, edges]."""
+        n_nodes, n_features, n_edges = bounds.shape
+        n_groups = self._tiling.scan_groups(n_nodes * n_features, n_edges)
+        lowest = torch.empty_like(bounds)
+        launch(
+            _scan_bins,
+            n_nodes * n_features * n_groups,
+            lowest,
+            bounds,
+            cutoffs,
+            *self._tensors,
+            n_groups=n_groups,
+            BINS=self._tiling.scanned_bins,
+            **self._sizes,
+        )
         return lowest
 
     def choose(self, by_node: Tensor, by_feature: Tensor, by_bin: Tensor) -> ThresholdSplits:
         """Choose, given the lowest scores. Those `by_node` include the categories'."""
-        left = self._left
-        (count, n_classes) = self._left.shape[:2]
-        class_weights = left.new_empty((count, 2, n_classes), dtype=torch.float64)
-        splits = ThresholdSplits(left.new_empty((count, 5)), class_weights, left.new_empty((count, n_classes)))
-        arguments = (by_node, by_feature, by_bin, *self._arguments)
-        launch(_choose, count, *splits, *arguments, BLOCK=self._tiling.block, **self._sizes)
+        n_nodes, n_classes = self._left.shape[:2]
+        splits = ThresholdSplits(
+            where=self._left.new_empty((n_nodes, 5)),
+            class_weights=self._left.new_empty((n_nodes, 2, n_classes), dtype=torch.float64),
+            left=self._left.new_empty((n_nodes, n_classes)),
+        )
+        lowest = (by_node, by_feature, by_bin)
+        launch(_choose, n_nodes, *splits, *lowest, *self._tensors, BLOCK=self._tiling.block, **self._sizes)
         return splits

@@ -1,11 +1,13 @@
-"""The split criteria: the scores of the bins' edges, and a floor for any cut inside each bin.
+"""The split criteria: the scores of the bins' edges, and a lower bound for any cut inside each bin.
 
 Classes are folded in one at a time, so that their number costs no registers. The criterion is an argument, on which all
 threads branch alike, so that each kernel is compiled once. Two tuples travel between the helpers:
 
 - a `column` is one feature as one node sees it: a pointer to the first class's sums left of each edge, the
   stride to the next class, the number of classes, the edge at which missing values begin, and the last edge;
-- a `node` is its fixed-point sum, the reciprocal of that, and the least sum that a side may have.
+- a `node` is its fixed-point sum, the reciprocal of that, and the minimum sum that a side may have.
+
+`missing_left` is 0 or 1, and multiplies the missing rows' sums, so that one loop tries both sides without a branch.
 """
 
 import torch
@@ -17,10 +19,19 @@ from torch_boost.kernels.cuda.bins import ThresholdBins
 from torch_boost.kernels.cuda.launch import INFINITY, NO_SPILLS, Tiling, ceil_div, kernel, launch, peel
 from torch_boost.kernels.interface import Criterion, Problem
 
-ERROR, GINI, ENTROPY, EXPONENTIAL, SQUARED_ERROR, NEWTON = (tl.constexpr(int(criterion)) for criterion in Criterion)
-TOLERANCE, LEAST_SHARE = tl.constexpr(0), tl.constexpr(1)  # places in a search's `shares`
+ERROR = tl.constexpr(int(Criterion.ERROR))
+GINI = tl.constexpr(int(Criterion.GINI))
+ENTROPY = tl.constexpr(int(Criterion.ENTROPY))
+EXPONENTIAL = tl.constexpr(int(Criterion.EXPONENTIAL))
+SQUARED_ERROR = tl.constexpr(int(Criterion.SQUARED_ERROR))
+NEWTON = tl.constexpr(int(Criterion.NEWTON))
+
+# Indices into a search's `fractions` of a node's weight
+TOLERANCE = tl.constexpr(0)
+MIN_FRACTION = tl.constexpr(1)
+
 CLASSES = tl.constexpr(128)  # summed at once
-ROUNDING = tl.constexpr(2.0**-44)  # of a node's weight: more than the error of a floor, far less than the tolerance
+ROUNDING = tl.constexpr(2.0**-44)  # of a node's weight: more than the error of a bound, far less than the tolerance
 
 
 @triton.jit
@@ -38,7 +49,7 @@ def fold(terms: tl.tensor, fixed: tl.tensor, inverse: tl.tensor, criterion: tl.t
     elif criterion == GINI:
         terms += weight * weight
     elif criterion == ENTROPY:
-        terms += weight * tl.log(tl.maximum(weight, 1.0) * inverse)  # of a share, so that little cancels later
+        terms += weight * tl.log(tl.maximum(weight, 1.0) * inverse)  # of a fraction, so that little cancels later
     else:
         terms *= weight
     return terms
@@ -91,26 +102,26 @@ def sum_at(column: tl.tuple, edge: tl.tensor) -> tl.tensor:
 def class_sums(column: tl.tuple, k: tl.tensor, missing_left: tl.tensor) -> tl.tuple:
     """Return a pointer to class `k`'s sums left of each edge, what missing values add to those, and its total."""
     left, stride, _, present, last = column
-    own = left + k * stride
-    total = tl.load(own + last)
-    return own, (total - tl.load(own + present)) * missing_left, total
+    edges = left + k * stride
+    total = tl.load(edges + last)
+    return edges, (total - tl.load(edges + present)) * missing_left, total
 
 
 @triton.jit
-def open_node(column: tl.tuple, shares: tl.tensor) -> tl.tuple:
+def open_node(column: tl.tuple, fractions: tl.tensor) -> tl.tuple:
     """Return the `node`, and its sum of the rows that are missing in this column."""
-    whole = sum_at(column, column[4])
-    weight = whole.to(tl.float64)
-    least = tl.maximum((weight * tl.load(shares + LEAST_SHARE)).to(tl.int64), 1)
-    return (whole, 1.0 / tl.maximum(weight, 1.0), least), whole - sum_at(column, column[3])
+    node_sum = sum_at(column, column[4])
+    weight = node_sum.to(tl.float64)
+    min_sum = tl.maximum((weight * tl.load(fractions + MIN_FRACTION)).to(tl.int64), 1)
+    return (node_sum, 1.0 / tl.maximum(weight, 1.0), min_sum), node_sum - sum_at(column, column[3])
 
 
 @triton.jit
 def score_to_beat(column: tl.tuple, node: tl.tuple, criterion: tl.tensor) -> tl.tensor:
     """Return the constant stump's score, or minus infinity where one class has all the weight."""
     left, stride, n_classes, _, last = column
-    whole, inverse, _ = node
-    terms = no_terms(whole, criterion)
+    node_sum, inverse, _ = node
+    terms = no_terms(node_sum, criterion)
     n_live = tl.full((), 0, tl.int64)
     k = tl.full((), 0, tl.int64)
     while k < n_classes:
@@ -118,14 +129,14 @@ def score_to_beat(column: tl.tuple, node: tl.tuple, criterion: tl.tensor) -> tl.
         terms = fold(terms, total, inverse, criterion)
         n_live += (total > 0).to(tl.int64)
         k += 1
-    return tl.where(n_live > 1, impurity(terms, whole, inverse, criterion), -INFINITY)
+    return tl.where(n_live > 1, impurity(terms, node_sum, inverse, criterion), -INFINITY)
 
 
 @triton.jit
 def is_allowed(on_left: tl.tensor, missing_on_left: tl.tensor, node: tl.tuple) -> tl.tensor:
     """Say which cuts leave both sides enough, and the left one more than missing values."""
-    whole, _, least = node
-    return (on_left >= least) & (whole - on_left >= least) & (on_left > missing_on_left)
+    node_sum, _, min_sum = node
+    return (on_left >= min_sum) & (node_sum - on_left >= min_sum) & (on_left > missing_on_left)
 
 
 @triton.jit
@@ -135,81 +146,81 @@ def _two_classes(first: tl.tensor, second: tl.tensor, inverse: tl.tensor, criter
 
 
 @triton.jit
-def _corner_floor(
-    column: tl.tuple, whole: tl.tensor, bin: tl.tuple, missing_left: tl.tensor, criterion: tl.tensor
+def _corner_bound(
+    column: tl.tuple, node_sum: tl.tensor, bin: tl.tuple, missing_left: tl.tensor, criterion: tl.tensor
 ) -> tl.tensor:
-    """Bound two classes: a cut lies in the box between the bin's edges, and a concave score is least at a corner."""
+    """Bound two classes: a cut lies in the box between the bin's edges, and a concave score is lowest at a corner."""
     start, end = bin
-    inverse = 1.0 / tl.maximum(whole, 1).to(tl.float64)
-    own0, shift0, total0 = class_sums(column, 0, missing_left)
-    own1, shift1, total1 = class_sums(column, 1, missing_left)
-    floor = tl.full(end.shape, INFINITY, tl.float64)
+    inverse = 1.0 / tl.maximum(node_sum, 1).to(tl.float64)
+    edges0, shift0, total0 = class_sums(column, 0, missing_left)
+    edges1, shift1, total1 = class_sums(column, 1, missing_left)
+    bound = tl.full(end.shape, INFINITY, tl.float64)
     corner = 0
     while corner < 4:
-        left0 = tl.load(own0 + tl.where(corner < 2, start, end)) + shift0
-        left1 = tl.load(own1 + tl.where((corner & 1) == 0, start, end)) + shift1
+        left0 = tl.load(edges0 + tl.where(corner < 2, start, end)) + shift0
+        left1 = tl.load(edges1 + tl.where((corner & 1) == 0, start, end)) + shift1
         on_right = _two_classes(total0 - left0, total1 - left1, inverse, criterion)
-        floor = tl.minimum(floor, _two_classes(left0, left1, inverse, criterion) + on_right)
+        bound = tl.minimum(bound, _two_classes(left0, left1, inverse, criterion) + on_right)
         corner += 1
-    return floor
+    return bound
 
 
 @triton.jit
-def _term(own: tl.tensor, others: tl.tensor, criterion: tl.tensor) -> tl.tensor:
+def _term(of_class: tl.tensor, others: tl.tensor, criterion: tl.tensor) -> tl.tensor:
     """Return one class's part of a side's Gini impurity or entropy."""
-    weight = own.to(tl.float64)
-    side = tl.maximum(own + others, 1).to(tl.float64)
+    weight = of_class.to(tl.float64)
+    side = tl.maximum(of_class + others, 1).to(tl.float64)
     if criterion == GINI:  # noqa: SIM108 - a branch, so that no logarithm is taken in vain
-        each = others.to(tl.float64) / side
+        per_weight = others.to(tl.float64) / side
     else:
-        each = tl.log(side / tl.maximum(weight, 1.0))
-    return weight * each
+        per_weight = tl.log(side / tl.maximum(weight, 1.0))
+    return weight * per_weight
 
 
 @triton.jit
-def _class_by_class_floor(
-    column: tl.tuple, whole: tl.tensor, bin: tl.tuple, sides: tl.tuple, missing_left: tl.tensor, criterion: tl.tensor
+def _class_by_class_bound(
+    column: tl.tuple, node_sum: tl.tensor, bin: tl.tuple, sides: tl.tuple, missing_left: tl.tensor, criterion: tl.tensor
 ) -> tl.tensor:
     """Bound any number of classes: each one's term is concave in its own weight and that of the others."""
     start, end = bin
     before, after = sides
-    floor = tl.full(end.shape, 0, tl.float64)
+    bound = tl.full(end.shape, 0, tl.float64)
     k = tl.full((), 0, tl.int64)
-    left_most = tl.full(end.shape, 0, tl.int64)
-    right_most = tl.full(end.shape, 0, tl.int64)
+    left_max = tl.full(end.shape, 0, tl.int64)
+    right_max = tl.full(end.shape, 0, tl.int64)
     while k < column[2]:
         edges, shift, total = class_sums(column, k, missing_left)
         low = tl.load(edges + start) + shift
         high = tl.load(edges + end) + shift
         if criterion == ERROR:
-            left_most = tl.maximum(left_most, high)
-            right_most = tl.maximum(right_most, total - low)
+            left_max = tl.maximum(left_max, high)
+            right_max = tl.maximum(right_max, total - low)
         else:
-            least = tl.full(end.shape, INFINITY, tl.float64)
+            term_bound = tl.full(end.shape, INFINITY, tl.float64)
             corner = 0
             while corner < 4:
-                own = tl.where(corner < 2, low, high)
+                of_class = tl.where(corner < 2, low, high)
                 others = tl.where((corner & 1) == 0, before - low, after - high)
-                on_right = _term(total - own, whole - total - others, criterion)
-                least = tl.minimum(least, _term(own, others, criterion) + on_right)
+                on_right = _term(total - of_class, node_sum - total - others, criterion)
+                term_bound = tl.minimum(term_bound, _term(of_class, others, criterion) + on_right)
                 corner += 1
-            floor += least
+            bound += term_bound
         k += 1
     if criterion == ERROR:
-        floor = (whole - left_most - right_most).to(tl.float64)
-    return floor
+        bound = (node_sum - left_max - right_max).to(tl.float64)
+    return bound
 
 
 @triton.jit
-def class_floor(
-    column: tl.tuple, whole: tl.tensor, bin: tl.tuple, sides: tl.tuple, missing_left: tl.tensor, criterion: tl.tensor
+def class_bound(
+    column: tl.tuple, node_sum: tl.tensor, bin: tl.tuple, sides: tl.tuple, missing_left: tl.tensor, criterion: tl.tensor
 ) -> tl.tensor:
-    """Return what no cut in a `bin` scores less than. `sides` are the sums left of its start and of its end."""
+    """Return a lower bound on the cuts in a `bin`. `sides` are the sums left of its start and of its end."""
     if column[2] == 2:
-        floor = _corner_floor(column, whole, bin, missing_left, criterion)
+        bound = _corner_bound(column, node_sum, bin, missing_left, criterion)
     else:
-        floor = _class_by_class_floor(column, whole, bin, sides, missing_left, criterion)
-    return floor
+        bound = _class_by_class_bound(column, node_sum, bin, sides, missing_left, criterion)
+    return bound
 
 
 @triton.jit
@@ -218,7 +229,7 @@ def _score_ends(
 ) -> tl.tuple:
     """Return the score of each bin's end, and the sums left of its start and of its end."""
     start, end = bin
-    whole, inverse, _ = node
+    node_sum, inverse, _ = node
     before = tl.full(end.shape, 0, tl.int64)
     after = tl.full(end.shape, 0, tl.int64)
     k = tl.full((), 0, tl.int64)
@@ -232,66 +243,87 @@ def _score_ends(
         before += tl.load(edges + start) + shift
         after += fixed
         k += 1
-    return impurity(left, after, inverse, criterion) + impurity(right, whole - after, inverse, criterion), before, after
+    score = impurity(left, after, inverse, criterion) + impurity(right, node_sum - after, inverse, criterion)
+    return score, before, after
 
 
 @kernel
 def _bound_bins(
-    floors: tl.tensor,
+    bounds: tl.tensor,
     cutoffs: tl.tensor,
     left: tl.tensor,
     has_cut: tl.tensor,
     present: tl.tensor,
-    shares: tl.tensor,
+    fractions: tl.tensor,
     n_classes: tl.int64,
     n_features: tl.int64,
     n_edges: tl.int64,
     criterion: tl.int64,
     BINS: tl.constexpr,
 ) -> None:
+    """Write the bounds of a group of one column's bins, and the cutoff that their edges set."""
     group, rest = peel(tl.program_id(0), (n_edges + BINS - 1) // BINS)
     feature, number = peel(rest, n_features)
     column = open_column(left, present, number, feature, n_classes, n_features, n_edges)
-    node, missing = open_node(column, shares)
-    whole, _, least = node
+    node, missing = open_node(column, fractions)
+    node_sum, _, min_sum = node
     edge = group * BINS + tl.arange(0, BINS)
     cuttable = tl.load(has_cut + feature * n_edges + edge, mask=edge < n_edges, other=0) != 0
     end = tl.minimum(edge, n_edges - 1)
     bin = (tl.maximum(end - 1, 0), end)
 
-    floor = tl.full((BINS,), INFINITY, tl.float64)
-    reached = tl.full((BINS,), INFINITY, tl.float64)
+    bound = tl.full((BINS,), INFINITY, tl.float64)
+    edge_score = tl.full((BINS,), INFINITY, tl.float64)
     missing_left = tl.full((), 0, tl.int64)
     while missing_left <= tl.minimum(missing, 1):
         score, before, after = _score_ends(column, node, bin, missing_left, criterion)
         allowed = cuttable & is_allowed(after, missing * missing_left, node)
-        reached = tl.minimum(reached, tl.where(allowed, score, INFINITY))
-        inside = class_floor(column, whole, bin, (before, after), missing_left, criterion)
-        floor = tl.minimum(floor, tl.where(cuttable & (after >= least) & (whole - before >= least), inside, INFINITY))
+        edge_score = tl.minimum(edge_score, tl.where(allowed, score, INFINITY))
+        bin_bound = class_bound(column, node_sum, bin, (before, after), missing_left, criterion)
+        may_hold_cut = cuttable & (after >= min_sum) & (node_sum - before >= min_sum)
+        bound = tl.minimum(bound, tl.where(may_hold_cut, bin_bound, INFINITY))
         missing_left += 1
 
     # A split that only ties with the constant stump loses to it. Under the error criterion, most splits often do.
-    weight = whole.to(tl.float64)
-    hopeful = floor <= score_to_beat(column, node, criterion) - weight * ROUNDING
-    tl.store(floors + rest * n_edges + edge, tl.where(hopeful, floor, INFINITY), mask=edge < n_edges)
-    tl.store(cutoffs + tl.program_id(0), tl.min(reached, 0) + weight * (tl.load(shares + TOLERANCE) + ROUNDING))
+    weight = node_sum.to(tl.float64)
+    may_win = bound <= score_to_beat(column, node, criterion) - weight * ROUNDING
+    tl.store(bounds + rest * n_edges + edge, tl.where(may_win, bound, INFINITY), mask=edge < n_edges)
+    tl.store(cutoffs + tl.program_id(0), tl.min(edge_score, 0) + weight * (tl.load(fractions + TOLERANCE) + ROUNDING))
 
 
 def bound_bins(
-    left: Tensor, numeric: ThresholdBins, problem: Problem, shares: Tensor, tiling: Tiling, barred: Tensor | None = None
+    left: Tensor,
+    numeric: ThresholdBins,
+    problem: Problem,
+    fractions: Tensor,
+    tiling: Tiling,
+    barred: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Return each bin's floor [nodes, features, edges], and the score above which no cut can win or tie [nodes].
+    """Return each bin's bound [nodes, features, edges], and the score above which no cut can win or tie [nodes].
 
-    `left` is [nodes, classes, features, edges]. A bin that cannot hold the split has an infinite floor, as have all
+    `left` is [nodes, classes, features, edges]. A bin that cannot hold the split has an infinite bound, as have all
     those of a feature that is `barred` [nodes, features].
     """
-    n_nodes, _, n_features, n_edges = left.shape
-    floors = left.new_empty((n_nodes, n_features, n_edges), dtype=torch.float64)
-    cutoffs = floors.new_empty((n_nodes, n_features * ceil_div(n_edges, tiling.bounded_bins)))
-    tensors = (floors, cutoffs, left, numeric.has_cut, numeric.present, shares)
-    sizes = {"criterion": int(problem.criterion), "BINS": tiling.bounded_bins}
-    launch(_bound_bins, cutoffs.numel(), *tensors, *left.shape[1:], **NO_SPILLS, **sizes)
-    if barred is not None:  # nor may its edges prune the bins of other features
-        for scores in (floors, cutoffs.view(n_nodes, n_features, -1)):
-            scores.masked_fill_(barred[..., None], torch.inf)
-    return floors, cutoffs.amin(1)
+    n_nodes, n_classes, n_features, n_edges = left.shape
+    bounds = left.new_empty((n_nodes, n_features, n_edges), dtype=torch.float64)
+    cutoffs = bounds.new_empty((n_nodes, n_features, ceil_div(n_edges, tiling.bounded_bins)))
+    launch(
+        _bound_bins,
+        cutoffs.numel(),
+        bounds,
+        cutoffs,
+        left,
+        numeric.has_cut,
+        numeric.present,
+        fractions,
+        n_classes=n_classes,
+        n_features=n_features,
+        n_edges=n_edges,
+        criterion=int(problem.criterion),
+        BINS=tiling.bounded_bins,
+        **NO_SPILLS,
+    )
+    if barred is not None:
+        bounds.masked_fill_(barred[..., None], torch.inf)
+        cutoffs.masked_fill_(barred[..., None], torch.inf)  # nor may its edges prune the bins of other features
+    return bounds, cutoffs.flatten(1).amin(1)

@@ -15,18 +15,19 @@ from torch_boost.data.sorted import sort_columns, sorting_bytes
 from torch_boost.data.table import Table
 from torch_boost.kernels.cuda.bins import BinEdges, CategoryBins, Index, cut_bins, left_sums
 from torch_boost.kernels.cuda.launch import Tiling, ceil_div
-from torch_boost.kernels.cuda.packing import as_int32_rows, pack
+from torch_boost.kernels.cuda.packing import LogScale, as_int32_rows, pack
 from torch_boost.kernels.cuda.scan import BinScan, ThresholdSplits
 from torch_boost.kernels.cuda.scores import bound_bins
 from torch_boost.kernels.cuda.tree.engine import TritonTreeBuilder
 from torch_boost.kernels.cuda.weights import HELD_BYTES, TritonWeights
 from torch_boost.kernels.interface import FEATURE, Problem, SplitInfo, least_share, tolerance
 from torch_boost.kernels.reference.scores import SplitEvaluator, best_set_score, first_set, first_true
-from torch_boost.kernels.reference.search import BYTES_PER_SUM, DEVICE_BUDGET_BYTES, set_split, settle
+from torch_boost.kernels.reference.search import BYTES_PER_SUM, DEVICE_BUDGET_BYTES, join_splits, set_split, settle
 from torch_boost.kernels.reference.tree.grow import TreeBuilder
 from torch_boost.kernels.trees import Grower, Sample, TreeParams
 
 WORD_BYTES = 16  # per row and member
+CLASS_BYTES = 4  # per row and member
 CALLER_BYTES = 24  # per row: the labels and weights that a fit starts from
 
 
@@ -40,9 +41,10 @@ class MemberBlock(NamedTuple):
 def node_bytes(n_rows: int, n_categories: list[int], n_classes: int, tiling: Tiling) -> int:
     """Return the scratch memory that searching one node takes."""
     n_edges = ceil_div(n_rows, tiling.bin) + 2
-    n_sets = sum(map(bool, n_categories))
-    by_category = n_sets * (max(n_categories) + 2) * n_classes * (BYTES_PER_SUM + 16)
-    return 8 * len(n_categories) * n_edges * (n_classes + 2) + by_category
+    by_bin = 8 * len(n_categories) * n_edges * (n_classes + 2)
+    n_categorical = sum(count > 0 for count in n_categories)
+    by_category = n_categorical * (max(n_categories) + 2) * n_classes * (BYTES_PER_SUM + 16)
+    return by_bin + by_category
 
 
 def member_width(n_members: int, n_classes: int) -> int:
@@ -55,101 +57,120 @@ def member_width(n_members: int, n_classes: int) -> int:
 class Search:
     """A search of one size, which may be run many times. Members are taken as many at a time as fit the `budget`."""
 
-    def __init__(self, index: Index, problem: Problem, n_members: int, tiling: Tiling, budget: int, held: int) -> None:
-        """Refuse a search that does not fit beside `held` more bytes per row and member."""
-        self.index = index
-        self.problem = problem
-        self.tiling = tiling
+    def __init__(
+        self, index: Index, problem: Problem, n_members: int, tiling: Tiling, budget: int, held_bytes: int
+    ) -> None:
+        """Refuse a search that does not fit beside `held_bytes` more per row and member."""
+        self._index = index
+        self._problem = problem
+        self._tiling = tiling
         n_rows = index.columns.order.shape[1]
         device = index.columns.order.device
-        scratch = node_bytes(n_rows, index.columns.n_categories, problem.n_classes, tiling)
-        self._width = tiling.width or member_width(min(n_members, budget // scratch), self.problem.n_classes)
-        self._step = self._width * max(1, budget // (scratch * self._width))
-        if problem.allreduce_best is not None:  # all ranks must take the same steps, whatever their number of columns
-            self._width = self._step = 1
-        words = WORD_BYTES * n_rows * self._width * ceil_div(n_members, self._width)
-        needed = words + held * n_rows * n_members + scratch * min(n_members, self._step)
+
+        scratch_bytes = node_bytes(n_rows, index.columns.n_categories, problem.n_classes, tiling)
+        if problem.allreduce_best is None:
+            self._width = tiling.width or member_width(min(n_members, budget // scratch_bytes), problem.n_classes)
+            self._members_at_once = self._width * max(1, budget // (scratch_bytes * self._width))
+        else:  # all ranks must take the same steps, whatever their number of columns
+            self._width = 1
+            self._members_at_once = 1
+        word_bytes = WORD_BYTES * n_rows * self._width * ceil_div(n_members, self._width)
+        needed = word_bytes + held_bytes * n_rows * n_members + scratch_bytes * min(n_members, self._members_at_once)
         check_memory(f"Searching {n_rows:,} rows for {n_members:,} members", needed, device)
 
         self._evaluator = SplitEvaluator(problem.criterion, least_share(problem, n_rows))
         self._tolerance = tolerance(n_rows)
-        self._shares = torch.full((2,), self._tolerance, dtype=torch.float64, device=device)
-        self._shares[1:].fill_(self._evaluator.least_share)  # a copy from the host would wait for the stream
+        self._fractions = torch.full((2,), self._tolerance, dtype=torch.float64, device=device)
+        self._fractions[1:].fill_(self._evaluator.min_fraction)  # a copy from the host would wait for the stream
         self._barred = None if problem.allowed is None else ~problem.allowed
 
-    def __call__(self, weights: Tensor, classes: Tensor, scale: tuple[Tensor, Tensor] | None = None) -> SplitInfo:
+    def __call__(self, weights: Tensor, classes: Tensor, scale: LogScale | None = None) -> SplitInfo:
         """Search under weights as `pack` takes them."""
-        words = pack(weights, classes, self.problem.n_classes, self._width, self.tiling, scale)
-        members = range(len(weights))
-        blocks = words.split(self._step // self._width)
-        found = [
-            self._search(MemberBlock(own, members[first : first + self._step]))
-            for first, own in zip(members[:: self._step], blocks, strict=True)
-        ]
-        return found[0] if len(found) == 1 else SplitInfo(*map(torch.cat, zip(*found, strict=True)))
+        words = pack(weights, classes, self._problem.n_classes, self._width, self._tiling, scale)
+        parts = []
+        for number, block_words in enumerate(words.split(self._members_at_once // self._width)):
+            first = number * self._members_at_once
+            members = range(first, min(first + self._members_at_once, len(weights)))
+            parts.append(self._search(MemberBlock(block_words, members)))
+        return join_splits(parts)
 
-    def _left_sums(self, part: MemberBlock, bins: BinEdges) -> Tensor:
-        return left_sums(part.words, self.index, bins, len(part.members), self.problem.n_classes, self.tiling)
+    def _search(self, block: MemberBlock) -> SplitInfo:
+        if self._index.categorical is not None:
+            return self._search_with_categories(block, self._index.categorical)
+        splits, _ = self._search_thresholds(block, set_score=None)
+        no_sets = block.words.new_empty((len(block.members), 0), dtype=torch.bool)
+        return SplitInfo(splits.where, no_sets, splits.class_weights)
 
-    def _barred_features(self, part: MemberBlock, bins: BinEdges) -> Tensor | None:
-        """Say which features of `bins` each node may not split on [nodes, features]."""
-        if self._barred is None:
-            return None
-        return self._barred[part.members.start : part.members.stop].index_select(1, bins.features)
-
-    def _search(self, part: MemberBlock) -> SplitInfo:
-        if (categorical := self.index.categorical) is not None:
-            return self._search_with_categories(part, categorical)
-        choice = self._thresholds(part, None)[0]
-        no_sets = part.words.new_empty((len(choice.where), 0), dtype=torch.bool)
-        return SplitInfo(choice.where, no_sets, choice.class_weights)
-
-    def _thresholds(self, part: MemberBlock, set_score: Tensor | None) -> tuple[ThresholdSplits, Tensor]:
+    def _search_thresholds(self, block: MemberBlock, set_score: Tensor | None) -> tuple[ThresholdSplits, Tensor]:
         """Choose among thresholds that tie with or beat the best `set_score` [nodes]. Return the lower score too."""
-        numeric = self.index.numeric
+        numeric = self._index.numeric
         assert numeric is not None
-        left = self._left_sums(part, numeric.bins)
-        barred = self._barred_features(part, numeric.bins)
-        scan = BinScan(self.index, left, part.words, self.problem, self._shares, self.tiling)
-        by_bin = scan.lowest(*bound_bins(left, numeric, self.problem, self._shares, self.tiling, barred))
+        left = self._left_sums(block, numeric.bins)
+        barred = self._barred_features(block, numeric.bins)
+        bounds, cutoffs = bound_bins(left, numeric, self._problem, self._fractions, self._tiling, barred)
+
+        scan = BinScan(self._index, left, block.words, self._problem, self._fractions, self._tiling)
+        by_bin = scan.lowest(bounds, cutoffs)
         by_feature = by_bin.amin(2)
-        by_node = by_feature.amin(1) if set_score is None else by_feature.amin(1).minimum(set_score)
+        by_node = by_feature.amin(1)
+        if set_score is not None:
+            by_node = by_node.minimum(set_score)
         by_node = self._of_all_ranks(by_node, left)
         return scan.choose(by_node, by_feature, by_bin), by_node
 
-    def _of_all_ranks(self, lowest: Tensor, left: Tensor) -> Tensor:
-        if self.problem.allreduce_best is None:
-            return lowest
-        return self.problem.allreduce_best(lowest, left[:, :, 0, -1].sum(-1).double() * self._tolerance)
-
-    def _search_with_categories(self, part: MemberBlock, categorical: CategoryBins) -> SplitInfo:
-        left = self._left_sums(part, categorical.bins)
-        sums = left.gather(-1, categorical.end_edges.expand(*left.shape[:2], -1, -1)).diff().transpose(1, 2)
+    def _search_with_categories(self, block: MemberBlock, categorical: CategoryBins) -> SplitInfo:
+        left = self._left_sums(block, categorical.bins)
+        at_ends = left.gather(-1, categorical.end_edges.expand(*left.shape[:2], -1, -1))
+        sums = at_ends.diff().transpose(1, 2)  # [nodes, features, classes, categories and then missing]
         scores = best_set_score(self._evaluator, sums)
-        total = left[:, :, 0, -1]
-        if (barred := self._barred_features(part, categorical.bins)) is not None:
+        barred = self._barred_features(block, categorical.bins)
+        if barred is not None:
             scores = scores.masked_fill(barred, torch.inf)
-        choice = None
-        lowest = scores.amin(1)
-        if self.index.numeric is not None:
-            choice, lowest = self._thresholds(part, lowest)
-        else:
-            lowest = self._of_all_ranks(lowest, left)
 
+        thresholds = None
+        if self._index.numeric is None:
+            lowest = self._of_all_ranks(scores.amin(1), left)
+        else:
+            thresholds, lowest = self._search_thresholds(block, scores.amin(1))
+        total = left[:, :, 0, -1]
         slack = total.sum(-1).double() * self._tolerance
         cutoff = lowest + slack
-        good = scores <= cutoff[:, None]
-        first = first_true(good)
-        own = sums.gather(1, first[:, None, None, None].expand(-1, 1, *sums.shape[2:]))[:, 0]
-        goes_left, on_left = first_set(self._evaluator, own, cutoff, slack)
-        where = set_split(categorical.bins.features[first], goes_left[:, -1])
-        if choice is not None:
-            other = choice.where[:, FEATURE]
-            by_set = (good.any(1) & ((other < 0) | (where[:, FEATURE] < other)))[:, None]
-            where = where.where(by_set, choice.where)
-            on_left = on_left.where(by_set, choice.left)
-            goes_left = goes_left & by_set
-        return settle(self.problem, SplitInfo(where, goes_left[:, :-1], on_left), total, cutoff)
+
+        ties = scores <= cutoff[:, None]
+        first = first_true(ties)
+        first_sums = sums.gather(1, first[:, None, None, None].expand(-1, 1, *sums.shape[2:]))[:, 0]
+        goes_left, on_left = first_set(self._evaluator, first_sums, cutoff, slack)
+        splits = SplitInfo(set_split(categorical.bins.features[first], goes_left[:, -1]), goes_left[:, :-1], on_left)
+        if thresholds is not None:
+            splits = _on_lower_feature(splits, ties.any(1), thresholds)
+        return settle(self._problem, splits, total, cutoff)
+
+    def _left_sums(self, block: MemberBlock, bins: BinEdges) -> Tensor:
+        return left_sums(block.words, self._index, bins, len(block.members), self._problem.n_classes, self._tiling)
+
+    def _barred_features(self, block: MemberBlock, bins: BinEdges) -> Tensor | None:
+        """Say which features of `bins` each node may not split on [nodes, features]."""
+        if self._barred is None:
+            return None
+        return self._barred[block.members.start : block.members.stop].index_select(1, bins.features)
+
+    def _of_all_ranks(self, lowest: Tensor, left: Tensor) -> Tensor:
+        if self._problem.allreduce_best is None:
+            return lowest
+        slack = left[:, :, 0, -1].sum(-1).double() * self._tolerance
+        return self._problem.allreduce_best(lowest, slack)
+
+
+def _on_lower_feature(sets: SplitInfo, has_set: Tensor, thresholds: ThresholdSplits) -> SplitInfo:
+    """Return each node's set or its threshold, as `settle` takes them. Where it has both, the lower feature wins."""
+    threshold_feature = thresholds.where[:, FEATURE]
+    is_first = (threshold_feature < 0) | (sets.where[:, FEATURE] < threshold_feature)
+    by_set = (has_set & is_first)[:, None]
+    return SplitInfo(
+        where=torch.where(by_set, sets.where, thresholds.where),
+        left_categories=sets.left_categories & by_set,
+        class_weights=torch.where(by_set, sets.class_weights, thresholds.left),
+    )
 
 
 class TritonBackend:
@@ -169,12 +190,14 @@ class TritonBackend:
         self.tiling = tiling or Tiling()
         self.budget = DEVICE_BUDGET_BYTES
         self._trusts_trees = trusts_trees
+
         n_rows, n_features = table.values.shape
-        searching = n_rows * (WORD_BYTES + HELD_BYTES + CALLER_BYTES)
-        searching += node_bytes(n_rows, table.schema.n_categories.tolist(), n_classes, self.tiling)
-        index = n_rows * n_features * (4 + 9 / self.tiling.bin)
-        needed = index + max(sorting_bytes(table), searching)
+        search_bytes = n_rows * (WORD_BYTES + HELD_BYTES + CALLER_BYTES)
+        search_bytes += node_bytes(n_rows, table.schema.n_categories.tolist(), n_classes, self.tiling)
+        index_bytes = n_rows * n_features * (4 + 9 / self.tiling.bin)
+        needed = index_bytes + max(sorting_bytes(table), search_bytes)
         check_memory(f"Searching {n_rows:,} x {n_features:,} values in {n_classes:,} classes", needed, device)
+
         self.columns = sort_columns(table, device)
         self.index = cut_bins(self.columns, self.tiling.bin)
 
@@ -187,8 +210,9 @@ class TritonBackend:
 
     def boost(self, problem: Problem, log_weights: Tensor, classes: Tensor) -> TritonWeights:
         search = Search(self.index, problem, len(log_weights), self.tiling, self.budget, HELD_BYTES)
-        return TritonWeights(search, log_weights, as_int32_rows(classes.expand_as(log_weights)))
+        classes = as_int32_rows(classes.expand_as(log_weights))
+        return TritonWeights(search, self.index, self.tiling, log_weights, classes, problem.n_classes)
 
     def search(self, problem: Problem, weights: Tensor, classes: Tensor) -> SplitInfo:
-        search = Search(self.index, problem, len(weights), self.tiling, self.budget, held=4)
+        search = Search(self.index, problem, len(weights), self.tiling, self.budget, CLASS_BYTES)
         return search(weights.contiguous(), as_int32_rows(classes.expand_as(weights)))

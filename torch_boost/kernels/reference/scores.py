@@ -1,6 +1,6 @@
 """The split criteria on fixed-point class sums, and the best set of categories under them.
 
-Categories are ordered by their share of one class, and every prefix is scored. For two classes the best of all
+Categories are ordered by their fraction of one class, and every prefix is scored. For two classes the best of all
 sets is such a prefix. For more, each class gives one order, which is a heuristic. Missing is one more category.
 """
 
@@ -30,21 +30,28 @@ class SplitEvaluator(NamedTuple):
     """How splits are scored."""
 
     criterion: Criterion
-    least_share: float | Tensor  # of the node's weight, on each side
+    min_fraction: float  # of the node's weight, on each side
 
     def scores(self, left: Tensor, total: Tensor) -> Tensor:
         """Score splits from their `left` sums [..., classes, splits] and the node's `total` [..., classes, 1].
 
         A split with an empty or too light side scores infinity.
         """
-        weight = left.sum(-2)
-        whole = total.sum(-2)
-        allowed = torch.minimum(weight, whole - weight) >= (whole.double() * self.least_share).long().clamp(min=1)
-        return (impurity(self.criterion, left) + impurity(self.criterion, total - left)).where(allowed, torch.inf)
+        left_weight = left.sum(-2)
+        node_weight = total.sum(-2)
+        min_weight = (node_weight.double() * self.min_fraction).long().clamp(min=1)
+        allowed = torch.minimum(left_weight, node_weight - left_weight) >= min_weight
+        scores = impurity(self.criterion, left) + impurity(self.criterion, total - left)
+        return scores.where(allowed, torch.inf)
+
+
+def ordering_classes(n_classes: int) -> range:
+    """Return the classes whose fractions each give an order of the categories. Two classes need only one order."""
+    return range(1, 2) if n_classes == 2 else range(n_classes)
 
 
 def first_true(mask: Tensor) -> Tensor:
-    """Return the place of the first true entry along the last axis, or 0 where there is none."""
+    """Return the index of the first true entry along the last axis, or 0 where there is none."""
     return mask.to(torch.uint8).argmax(-1)
 
 
@@ -67,11 +74,11 @@ def _orders(evaluator: SplitEvaluator, sums: Tensor) -> Iterator[tuple[Tensor, T
     n_classes = sums.shape[-2]
     weight = sums.sum(-2)
     total = sums.sum(-1, keepdim=True)
-    for by_class in [1] if n_classes == 2 else range(n_classes):
-        share = sums[..., by_class, :].double() / weight.double()
-        if n_classes > 2:  # equal shares must stay equal under rounding error, since their order matters here
-            share = (share * SHARE_STEPS).round()
-        order = share.masked_fill(weight == 0, torch.inf).argsort(dim=-1, stable=True)
+    for by_class in ordering_classes(n_classes):
+        fraction = sums[..., by_class, :].double() / weight.double()
+        if n_classes > 2:  # equal fractions must stay equal under rounding error, since their order matters here
+            fraction = (fraction * SHARE_STEPS).round()
+        order = fraction.masked_fill(weight == 0, torch.inf).argsort(dim=-1, stable=True)
         left = sums.gather(-1, order.unsqueeze(-2).expand_as(sums)).cumsum(-1)
         yield order, evaluator.scores(left, total)
 
@@ -88,11 +95,13 @@ def first_set(evaluator: SplitEvaluator, sums: Tensor, cutoff: Tensor, slack: Te
     """
     weightless = sums.sum(-2) == 0
     chosen = torch.zeros_like(weightless)
-    places = torch.arange(sums.shape[-1], device=sums.device)
+    ranks = torch.arange(sums.shape[-1], device=sums.device)
     for order, scores in _orders(evaluator, sums):
-        good = scores <= cutoff.unsqueeze(-1)
-        prefix = torch.zeros_like(chosen).scatter(-1, order, places <= first_true(good).unsqueeze(-1))
-        chosen |= prefix & good.any(-1, keepdim=True) & ~chosen.any(-1, keepdim=True)
-    left = (sums * chosen.unsqueeze(-2)).sum(-1)
+        reaches_cutoff = scores <= cutoff.unsqueeze(-1)
+        prefix = torch.zeros_like(chosen).scatter(-1, order, ranks <= first_true(reaches_cutoff).unsqueeze(-1))
+        is_first_order = reaches_cutoff.any(-1, keepdim=True) & ~chosen.any(-1, keepdim=True)
+        chosen |= prefix & is_first_order
+
+    left = sums.where(chosen.unsqueeze(-2), 0).sum(-1)
     missing_left = torch.where(weightless[..., -1], missing_goes_left(left, sums.sum(-1), slack), chosen[..., -1])
     return torch.where(weightless, missing_left.unsqueeze(-1), chosen), left

@@ -23,9 +23,9 @@ def add_shap_values(paths: Paths, follows: Tensor, out: Tensor) -> None:
     for level in levels:
         products[level] *= products[paths.parent[level]]
 
-    places = paths.feature * out.shape[1] + paths.member
+    targets = paths.feature * out.shape[1] + paths.member
     for output, values in enumerate(paths.values.T):
         sums = products * values[:, None, None]
         for level in reversed(levels):
             sums.index_add_(0, paths.parent[level], sums[level])
-        out.flatten(0, 1)[:, output].index_add_(0, places, (sums * slopes).sum(2))
+        out.flatten(0, 1)[:, output].index_add_(0, targets, (sums * slopes).sum(2))

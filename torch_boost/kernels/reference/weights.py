@@ -36,7 +36,7 @@ class LogWeights:
 
     def scale_sides(self, log_factors: Tensor, goes_right: Tensor) -> None:
         """As `scale`, for a split that is given by its rows."""
-        cells = goes_right * log_factors.shape[-1] + self._labels
+        cells = goes_right.long() * log_factors.shape[-1] + self._labels
         self._log_weights = scaled(self._log_weights, log_factors, cells)
 
     def log_weights(self) -> Tensor:
@@ -53,10 +53,15 @@ def rows_going_left(columns: SortedColumns, splits: SplitInfo) -> Tensor:
     """Return which rows each split sends left [members, rows]. Rows without weight may go either way."""
     feature = splits.where[..., FEATURE].clamp(min=0)
     order = columns.order[feature]
-    places = torch.arange(order.shape[-1], device=order.device)
-    left = places < splits.where[..., CUT, None]
-    if most := splits.left_categories.shape[-1]:
+    positions = torch.arange(order.shape[-1], device=order.device)
+    left = positions < splits.where[..., CUT, None]
+
+    max_categories = splits.left_categories.shape[-1]
+    if max_categories:
         ends_value = (order >= 0).long()
-        left |= splits.left_categories.gather(-1, (ends_value.cumsum(-1) - ends_value).clamp(max=most - 1))
-    left = left.where(places < columns.n_present[feature][..., None], splits.where[..., MISSING_LEFT, None] == 1)
+        category = (ends_value.cumsum(-1) - ends_value).clamp(max=max_categories - 1)
+        left |= splits.left_categories.gather(-1, category)
+
+    is_present = positions < columns.n_present[feature][..., None]
+    left = torch.where(is_present, left, splits.where[..., MISSING_LEFT, None] == 1)
     return torch.empty_like(left).scatter_(-1, (order & ROW_BITS).long(), left)

@@ -145,9 +145,9 @@ class FusedEvaluator(Evaluator):
         """The `least`, `constants` and `criterion` from which a kernel opens a node."""
         clipping = [self._l1, *self._limits]
         if not self.params.clips_steps:
-            clipping = [torch.full_like(self._whole, value) for value in (0, -torch.inf, torch.inf)]
-        constants = torch.stack([self._h_unit, self._l2, *clipping, self.tolerance * self._whole], 1)
-        return torch.stack([self._least, self._min_leaf], 1), constants, int(self.params.criterion)
+            clipping = [torch.full_like(self._weight, value) for value in (0, -torch.inf, torch.inf)]
+        constants = torch.stack([self._curvature_unit, self._l2, *clipping, self.tolerance * self._weight], 1)
+        return torch.stack([self._min_weight, self._min_leaf], 1), constants, int(self.params.criterion)
 
     def scores(self, left: Tensor, node: Tensor, feature: Tensor) -> Tensor:
         scores = self.ordered_scores(left, node, self.directions(feature))

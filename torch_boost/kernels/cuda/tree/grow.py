@@ -19,7 +19,7 @@ from torch_boost.kernels.cuda.tree.search import NEVER, HistogramSearch, draw_tu
 from torch_boost.kernels.cuda.tree.statistics import Scales, TreeRows
 from torch_boost.kernels.reference.scores import first_true
 from torch_boost.kernels.reference.tree.constraints import Constraints
-from torch_boost.kernels.reference.tree.grow import Made, New, children, least_shares, may_split, roots
+from torch_boost.kernels.reference.tree.grow import GrownNodes, NewNodes, children, may_split, min_fractions, roots
 from torch_boost.kernels.reference.tree.scan import CATEGORY_BITS, Ordinals
 from torch_boost.kernels.reference.tree.statistics import Entries
 from torch_boost.kernels.trees import GAIN_TIE, Sample, TreeArrays, TreeParams
@@ -80,13 +80,13 @@ class Growth:
         self._search = HistogramSearch(index, self._rows, tiling)
         self._n_members = len(sample.keys)
         self._most_categories = max(index.columns.n_categories)
-        self._made: Made | None = None
+        self._made: GrownNodes | None = None
         self._add(roots(sample, constraints), None, searched=True)
         self._numbers = self.made.member[:, None]  # [members, nodes]: each member's nodes, in the order made
         self._places = torch.zeros_like(self._numbers)  # the same: what orders a level's nodes from left to right
 
     @property
-    def made(self) -> Made:
+    def made(self) -> GrownNodes:
         assert self._made is not None
         return self._made
 
@@ -125,7 +125,7 @@ class Growth:
         new = children(made, chosen, self._constraints, draws=self._params.n_drawn < self._sample.features.shape[1])
         self._add(new, scales, searched, made.where[chosen, interface.FEATURE])
 
-    def _add(self, new: New, scales: Scales | None, searched: bool, split_on: Tensor | None = None) -> None:
+    def _add(self, new: NewNodes, scales: Scales | None, searched: bool, split_on: Tensor | None = None) -> None:
         """Weigh the `new` nodes, whose parents have these `scales` and were `split_on` these features."""
         params = self._params
         sample = self._sample
@@ -143,15 +143,15 @@ class Growth:
         if searched:
             root = earlier or nodes
             wanted = may_split(params, sample, new, nodes)
-            least = least_shares(params, sample, root.weight[new.member], nodes)
+            least = min_fractions(params, sample, root.weight[new.member], nodes)
             evaluator = FusedEvaluator(params, nodes, least, sample, new.member, self._constraints, new.path)
             turns = draw_turns(sample.features[new.member], new.key, params.n_drawn, len(self._ordinals.of_row))
             turns = turns.where(wanted[:, None] & evaluator.usable(), NEVER)
             score, where, listed = self._search(plan_sums(first, wanted, inherits, n_rows), evaluator, turns)
             gain = evaluator.gains(score, root.size[new.member])
 
-        later = Made(*new, nodes.weight, nodes.size, nodes.value.T, where, gain, torch.zeros_like(new.member))
-        self._made = later if earlier is None else Made(*map(torch.cat, zip(earlier, later, strict=True)))
+        later = GrownNodes(*new, nodes.weight, nodes.size, nodes.value.T, where, gain, torch.zeros_like(new.member))
+        self._made = later if earlier is None else GrownNodes(*map(torch.cat, zip(earlier, later, strict=True)))
         self._listed: Tensor = listed if earlier is None else torch.cat([self._listed, listed])
 
     def _exists(self) -> Tensor:
@@ -180,13 +180,13 @@ class Growth:
         lists = (where, listed.sum(-1), sets.int(), weight, value, in_tree[self._rows.node])
         return [TreeArrays(*tree) for tree in zip(*lists, strict=True)]
 
-    def unfinished(self) -> tuple[Entries, Made, Tensor]:
+    def unfinished(self) -> tuple[Entries, GrownNodes, Tensor]:
         """Return the rows, the nodes that are not spare and their sets, as `TreeBuilder.finish` takes them."""
         sample = self._sample
         exists = self._exists()
         number = exists.cumsum(0) - 1
         kept = exists.nonzero()[:, 0]
-        made = Made(*(part[kept] for part in self.made._replace(child=number[self.made.child])))
+        made = GrownNodes(*(part[kept] for part in self.made._replace(child=number[self.made.child])))
         node, category = self._listed[kept].nonzero().unbind(1)
         own = (self._rows.node >= 0).nonzero(as_tuple=True)
         rows = (number[self._rows.node[own]], own[1], sample.y[own], sample.weights[own], sample.counts[own].long())

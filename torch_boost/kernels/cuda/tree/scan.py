@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_boost.kernels.cuda.bins import ROW_BITS, Index
 from torch_boost.kernels.cuda.launch import INFINITY, NO_SPILLS, Tiling, ceil_div, kernel, launch, peel
 from torch_boost.kernels.cuda.scan import BIN_LAUNCH, CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT, first_at_most
-from torch_boost.kernels.cuda.scores import SQUARED_ERROR, class_floor, class_sums, open_column
+from torch_boost.kernels.cuda.scores import SQUARED_ERROR, class_bound, class_sums, open_column
 from torch_boost.kernels.cuda.tree.criteria import (
     N_CONSTANTS,
     SLACK,
@@ -48,7 +48,7 @@ def _floor(column: tl.tuple, node: tl.tuple, bin: tl.tuple, missing_left: tl.ten
     lightest = tl.maximum(before, least_weight)
     heaviest = tl.minimum(after, whole - least_weight)
     if criterion < SQUARED_ERROR:
-        floor = class_floor(column, whole, bin, (before, after), missing_left, criterion)
+        floor = class_bound(column, whole, bin, (before, after), missing_left, criterion)
     else:
         floor = gradient_floor(starts, ends, (lightest, heaviest, whole), penalties)
     enough = (lightest <= heaviest) & (tl.maximum(fewest, least_count) <= tl.minimum(most, all_rows - least_count))

@@ -1,5 +1,7 @@
 """What limits a Newton tree: the L1 penalty, each node's range of values, and the features that may interact."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -7,8 +9,9 @@ from torch_boost.kernels.trees import TreeParams
 
 
 def newton_step(gradient: Tensor, curvature: Tensor, l1: Tensor | float, limits: Tensor) -> Tensor:
-    """Return the value within `limits` [2, ...] of least `newton_score`. The `curvature` is `H + l2`."""
-    return (-gradient.sign() * (gradient.abs() - l1).clamp(min=0) / curvature).clamp(limits[0], limits[1])
+    """Return the value within `limits` [2, ...] that minimises `newton_score`. The `curvature` is `H + l2`."""
+    shrunk_size = (gradient.abs() - l1).clamp(min=0)
+    return (-gradient.sign() * shrunk_size / curvature).clamp(limits[0], limits[1])
 
 
 def newton_score(gradient: Tensor, curvature: Tensor, l1: Tensor | float, step: Tensor) -> Tensor:
@@ -20,14 +23,15 @@ class Constraints:
     """The constraints of `TreeParams`, as tensors. A node's `path` says which features its ancestors split on."""
 
     def __init__(self, params: TreeParams, device: torch.device) -> None:
-        def listed(numbers: list[int]) -> Tensor:
-            return torch.tensor(numbers, dtype=torch.int64, device=device)
+        as_tensor = partial(torch.tensor, dtype=torch.int64, device=device)
+        self._directions = as_tensor([*params.monotone, 0])  # without constraints, every feature reads the 0
 
-        self._directions = listed([*params.monotone, 0])
+        # One entry for each feature of each group.
+        grouped = [feature for group in params.interactions for feature in group]
+        self._grouped_feature = as_tensor(grouped)
+        self._group = as_tensor([number for number, group in enumerate(params.interactions) for _ in group])
         self._n_groups = len(params.interactions)
-        self._group = listed([number for number, group in enumerate(params.interactions) for _ in group])
-        self._feature = listed([feature for group in params.interactions for feature in group])
-        self._features = torch.arange(1 + max(map(max, params.interactions), default=-1), device=device)
+        self._features = torch.arange(max(grouped, default=-1) + 1, device=device)
 
     def direction(self, feature: Tensor) -> Tensor:
         """Return 1 where values must not fall as a `feature` rises, -1 where they must not rise, or else 0."""
@@ -44,14 +48,15 @@ class Constraints:
     def usable(self, paths: Tensor) -> Tensor:
         """Say which features share a group with the whole of each path [nodes, features]."""
         on_path = paths.int()
-        shared = on_path.new_zeros((len(paths), self._n_groups)).index_add_(1, self._group, on_path[:, self._feature])
-        is_open = (shared == on_path.sum(1, keepdim=True)).int()
-        return torch.zeros_like(on_path).index_add_(1, self._feature, is_open[:, self._group]) > 0
+        n_on_path = on_path.new_zeros((len(paths), self._n_groups))
+        n_on_path.index_add_(1, self._group, on_path[:, self._grouped_feature])
+        has_whole_path = (n_on_path == on_path.sum(1, keepdim=True)).int()
+        return torch.zeros_like(on_path).index_add_(1, self._grouped_feature, has_whole_path[:, self._group]) > 0
 
     def child_limits(self, limits: Tensor, feature: Tensor, values: Tensor) -> Tensor:
         """Return the range [2, 2 * nodes] of each child, given its parent's and the children's own `values`."""
         middle = (values.view(-1, 2) / 2).sum(1, keepdim=True)
         side = self.direction(feature)[:, None] * (2 * torch.arange(2, device=feature.device) - 1)  # 1 for the upper
-        return torch.stack(
-            [middle.where(side > 0, limits[0, :, None]), middle.where(side < 0, limits[1, :, None])]
-        ).flatten(1)
+        lower = torch.where(side > 0, middle, limits[0, :, None])
+        upper = torch.where(side < 0, middle, limits[1, :, None])
+        return torch.stack([lower, upper]).flatten(1)

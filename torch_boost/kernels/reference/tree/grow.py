@@ -13,7 +13,7 @@ from torch_boost.kernels.hashing import hashed
 from torch_boost.kernels.interface import FEATURE, LOW_ROW, MISSING_LEFT, tolerance
 from torch_boost.kernels.reference.tree.constraints import Constraints
 from torch_boost.kernels.reference.tree.scan import CATEGORY_BITS, NodeSplits, Scan, find_ordinals
-from torch_boost.kernels.reference.tree.statistics import COUNT, Entries, Evaluator, Nodes, quantise, reduced
+from torch_boost.kernels.reference.tree.statistics import COUNT, Entries, Evaluator, Nodes, quantise, reduce_by_node
 from torch_boost.kernels.trees import GAIN_TIE, Grower, Sample, TreeArrays, TreeParams
 
 
@@ -22,8 +22,8 @@ def row_bytes(n_classes: int) -> int:
     return 300 + 80 * max(n_classes, 2)
 
 
-class New(NamedTuple):
-    """What nodes inherit."""
+class NewNodes(NamedTuple):
+    """Nodes that are yet to be searched, with what they inherit."""
 
     member: Tensor
     key: Tensor
@@ -32,8 +32,8 @@ class New(NamedTuple):
     path: Tensor  # as in `Constraints`
 
 
-class Made(NamedTuple):
-    """The nodes of all members, in the order in which they were made."""
+class GrownNodes(NamedTuple):
+    """The nodes of all members, in the order in which they were made. The first fields are those of `NewNodes`."""
 
     member: Tensor
     key: Tensor
@@ -48,29 +48,47 @@ class Made(NamedTuple):
     child: Tensor  # the left one, or 0
 
 
-def roots(sample: Sample, constraints: Constraints) -> New:
+class _TreeProblem(NamedTuple):
+    """What stays the same while a batch of trees grows."""
+
+    params: TreeParams
+    sample: Sample
+    constraints: Constraints
+
+
+def roots(sample: Sample, constraints: Constraints) -> NewNodes:
     """Return each member's root."""
-    members = torch.arange(len(sample.keys), device=sample.keys.device)
-    unlimited = (torch.arange(2, dtype=torch.float64, device=members.device) - 0.5).expand(len(members), 2) * torch.inf
-    return New(members, sample.keys, torch.zeros_like(members), unlimited, constraints.root_paths(len(members)))
+    n_members = len(sample.keys)
+    members = torch.arange(n_members, device=sample.keys.device)
+    limits = members.new_full((n_members, 2), torch.inf, dtype=torch.float64)
+    limits[:, 0].neg_()
+    return NewNodes(members, sample.keys, torch.zeros_like(members), limits, constraints.root_paths(n_members))
 
 
-def children(made: Made, chosen: Tensor, constraints: Constraints, draws: bool = True) -> New:
+def children(grown: GrownNodes, chosen: Tensor, constraints: Constraints, draws: bool = True) -> NewNodes:
     """Return the two children of each `chosen` node, still with its limits. Only a tree that `draws` needs keys."""
-    member, depth, limits = (part[chosen].repeat_interleave(2, 0) for part in (made.member, made.depth, made.limits))
-    keys = hashed(made.key[chosen, None], torch.arange(2, device=chosen.device)).flatten() if draws else member
-    return New(member, keys, depth + 1, limits, constraints.child_paths(made.path[chosen], made.where[chosen, FEATURE]))
+    member = grown.member[chosen].repeat_interleave(2, 0)
+    keys = member
+    if draws:
+        keys = hashed(grown.key[chosen, None], torch.arange(2, device=chosen.device)).flatten()
+    return NewNodes(
+        member=member,
+        key=keys,
+        depth=grown.depth[chosen].repeat_interleave(2, 0) + 1,
+        limits=grown.limits[chosen].repeat_interleave(2, 0),
+        path=constraints.child_paths(grown.path[chosen], grown.where[chosen, FEATURE]),
+    )
 
 
-def may_split(params: TreeParams, sample: Sample, new: New, nodes: Nodes) -> Tensor:
+def may_split(params: TreeParams, sample: Sample, new: NewNodes, nodes: Nodes) -> Tensor:
     """Say which nodes are searched."""
     return (new.depth < params.max_depth) & (nodes.size > 0) & (nodes.total[COUNT] >= sample.min_split[new.member])
 
 
-def least_shares(params: TreeParams, sample: Sample, root_weight: Tensor, nodes: Nodes) -> Tensor:
-    """Return the share of each node's weight that a side must have."""
-    least = (params.min_share * root_weight).clamp(min=params.min_weight)
-    return least / nodes.weight - tolerance(sample.weights.shape[1])
+def min_fractions(params: TreeParams, sample: Sample, root_weight: Tensor, nodes: Nodes) -> Tensor:
+    """Return the fraction of each node's weight that a side must have."""
+    min_weight = (params.min_share * root_weight).clamp(min=params.min_weight)
+    return min_weight / nodes.weight - tolerance(sample.weights.shape[1])
 
 
 class TreeBuilder:
@@ -87,140 +105,178 @@ class TreeBuilder:
 
     def grow(self, params: TreeParams, sample: Sample) -> list[TreeArrays]:
         """Grow one tree per member."""
-        (n_members, n_rows) = sample.weights.shape
+        n_members, n_rows = sample.weights.shape
         device = sample.weights.device
         check_memory(f"Growing trees on {n_rows:,} rows", n_members * n_rows * row_bytes(params.n_classes), device)
-        owner, row = sample.counts.nonzero().unbind(1)
+
+        member, row = sample.counts.nonzero().unbind(1)
         entries = Entries(
-            owner.clone(), row, sample.y[owner, row], sample.weights[owner, row], sample.counts[owner, row].long()
+            node=member.clone(),  # a root has its member's number
+            row=row,
+            y=sample.y[member, row],
+            weight=sample.weights[member, row],
+            count=sample.counts[member, row].long(),
         )
         constraints = Constraints(params, device)
-        made, sets = self._search(params, sample, constraints, entries, roots(sample, constraints), None)
-        return self.finish(params, sample, constraints, entries, made, sets)
+        grown, sets = self._search(_TreeProblem(params, sample, constraints), entries, roots(sample, constraints), None)
+        return self.finish(params, sample, constraints, entries, grown, sets)
 
     def finish(
-        self, params: TreeParams, sample: Sample, constraints: Constraints, entries: Entries, made: Made, sets: Tensor
-    ) -> list[TreeArrays]:
-        """Go on from nodes that have been `made` and searched."""
-        n_members = len(sample.keys)
-        device = sample.keys.device
-        while len(chosen := _next_to_split(made, params.max_leaves, n_members)):
-            n_made = len(made.member)
-            made.child[chosen] = 2 * torch.arange(len(chosen), device=device)
-            made.gain[chosen] = -1.0
-            places = torch.isin(entries.node, chosen).nonzero()[:, 0]
-            moving = Entries(*(part[places] for part in entries))
-            moving = moving._replace(node=made.child[moving.node] + self.goes_right(moving, made.where, sets))
-            made.child[chosen] += n_made
-            entries.node[places] = moving.node + n_made
-
-            new = children(made, chosen, constraints)
-            if params.monotone:
-                values = quantise(moving, new.limits.T, params).value
-                limits = constraints.child_limits(made.limits[chosen].T, made.where[chosen, FEATURE], values)
-                new = new._replace(limits=limits.T)
-            later, later_sets = self._search(params, sample, constraints, moving, new, made)
-            made = Made(*map(torch.cat, zip(made, later, strict=True)))
-            sets = torch.cat([sets, later_sets + (n_made << CATEGORY_BITS)])
-        return _by_tree(made, sets, entries, sample)
-
-    def _search(
         self,
         params: TreeParams,
         sample: Sample,
         constraints: Constraints,
         entries: Entries,
-        new: New,
-        made: Made | None,
-    ) -> tuple[Made, Tensor]:
-        """Weigh the `new` nodes, and find their splits."""
-        member, key, _, limits, path = new
-        nodes = quantise(entries, limits.T, params)
-        root_weight, root_size = (nodes.weight, nodes.size) if made is None else (made.weight, made.size)
-        least = least_shares(params, sample, root_weight[member], nodes)
-        wanted = may_split(params, sample, new, nodes)
-        where = member.new_full((len(member), 5), -1)
-        gain = torch.full_like(nodes.weight, -1.0)
+        grown: GrownNodes,
+        sets: Tensor,
+    ) -> list[TreeArrays]:
+        """Go on from nodes that have been `grown` and searched."""
+        problem = _TreeProblem(params, sample, constraints)
+        while True:
+            chosen = _next_to_split(grown, params.max_leaves, len(sample.keys))
+            if not len(chosen):
+                return _by_tree(grown, sets, entries, sample)
+            moved = self._split(grown, sets, entries, chosen)
 
-        features = sample.features[member]
-        n_features = sample.features.shape[1]
-        sets = [member[:0]]
+            new = children(grown, chosen, constraints)
+            if params.monotone:
+                values = quantise(moved, new.limits.T, params).value
+                limits = constraints.child_limits(grown.limits[chosen].T, grown.where[chosen, FEATURE], values)
+                new = new._replace(limits=limits.T)
+
+            searched, new_sets = self._search(problem, moved, new, grown)
+            sets = torch.cat([sets, new_sets + (len(grown.member) << CATEGORY_BITS)])
+            grown = GrownNodes(*map(torch.cat, zip(grown, searched, strict=True)))
+
+    def _split(self, grown: GrownNodes, sets: Tensor, entries: Entries, chosen: Tensor) -> Entries:
+        """Send the `chosen` nodes' entries to their children, in place. Return those, with the children from 0 on."""
+        n_grown = len(grown.member)
+        grown.child[chosen] = n_grown + 2 * torch.arange(len(chosen), device=chosen.device)
+        grown.gain[chosen] = -1.0
+
+        indices = torch.isin(entries.node, chosen).nonzero()[:, 0]
+        moved = Entries(*(field[indices] for field in entries))
+        child = grown.child[moved.node] + self.goes_right(moved, grown.where, sets)
+        entries.node[indices] = child
+        return moved._replace(node=child - n_grown)
+
+    def _search(
+        self, problem: _TreeProblem, entries: Entries, new: NewNodes, earlier: GrownNodes | None
+    ) -> tuple[GrownNodes, Tensor]:
+        """Weigh the `new` nodes, and return them with their splits, and their sets."""
+        params, sample, constraints = problem
+        nodes = quantise(entries, new.limits.T, params)
+        from_roots = nodes if earlier is None else earlier  # either begins with each member's root
+        min_fraction = min_fractions(params, sample, from_roots.weight[new.member], nodes)
+        needs_split = may_split(params, sample, new, nodes)
+        where = new.member.new_full((len(new.member), 5), -1)
+        gain = torch.full_like(nodes.weight, -1.0)
+        sets = [new.member[:0]]
+
+        features = sample.features[new.member]
+        n_features = features.shape[1]
         for first in range(0, n_features, params.n_drawn):
-            if not wanted.any():
+            if not needs_split.any():
                 break
-            drawn = range(first, min(first + params.n_drawn, n_features))
-            for step in drawn if params.n_drawn < n_features else ():
-                other = (step + hashed(key, 2 + step) % (n_features - step))[:, None]
-                taken = features.gather(1, other)
-                features.scatter_(1, other, features[:, step, None].clone())
-                features[:, step] = taken[:, 0]
-            own = wanted.nonzero()[:, 0]
+            last = min(first + params.n_drawn, n_features)
+            if params.n_drawn < n_features:
+                _shuffle(features, new.key, range(first, last))
+
+            searched = needs_split.nonzero()[:, 0]
+            member = new.member[searched]
+            subset = nodes.subset(needs_split)
             evaluator = self.evaluator_type(
-                params, _subset(nodes, wanted), least[own], sample, member[own], constraints, path[own]
+                params, subset, min_fraction[searched], sample, member, constraints, new.path[searched]
             )
-            found = self.best_splits(evaluator, features[own, first : drawn.stop])
-            where[own] = found.where
-            gain[own] = evaluator.gains(found.score, root_size[member[own]])
-            sets.append(own[found.sets >> CATEGORY_BITS] << CATEGORY_BITS | found.sets % 2**CATEGORY_BITS)
-            wanted[own] = found.score.isinf()
-        later = Made(*new, nodes.weight, nodes.size, nodes.value.T, where, gain, torch.zeros_like(member))
-        return later, torch.cat(sets).sort().values
+            splits = self.best_splits(evaluator, features[searched, first:last])
+            where[searched] = splits.where
+            gain[searched] = evaluator.gains(splits.score, from_roots.size[member])
+            sets.append(searched[splits.sets >> CATEGORY_BITS] << CATEGORY_BITS | splits.sets % 2**CATEGORY_BITS)
+            needs_split[searched] = splits.score.isinf()
+
+        grown = GrownNodes(*new, nodes.weight, nodes.size, nodes.value.T, where, gain, torch.zeros_like(new.member))
+        return grown, torch.cat(sets).sort().values
 
     def best_splits(self, evaluator: Evaluator, features: Tensor) -> NodeSplits:
         """Return each node's best split among its `features` [nodes, drawn]."""
         scan = Scan(self.ordinals, evaluator)
         scores, tries = scan.scores(features)
         lowest = scores.amin(1)
-        return NodeSplits(lowest, *scan.first(features, scores, tries, evaluator.within(lowest)))
+        where, sets = scan.first(features, scores, tries, evaluator.within(lowest))
+        return NodeSplits(lowest, where, sets)
 
     def goes_right(self, entries: Entries, where: Tensor, sets: Tensor) -> Tensor:
         """Say which side each entry takes, given the splits of all nodes."""
         of_row = self.ordinals.of_row
-        (feature, low_row, missing_left) = where[:, [FEATURE, LOW_ROW, MISSING_LEFT]][entries.node].T
+        feature, low_row, missing_left = where[:, [FEATURE, LOW_ROW, MISSING_LEFT]][entries.node].T
         ordinal = of_row[feature, entries.row]
-        as_missing = missing_left == 0
-        by_threshold = torch.where(
-            ordinal == self.ordinals.missing[feature], as_missing, ordinal > of_row[feature, low_row]
-        )
+        missing_right = missing_left == 0
+        is_missing = ordinal == self.ordinals.missing[feature]
+        by_threshold = torch.where(is_missing, missing_right, ordinal > of_row[feature, low_row])
         if not len(sets):
             return by_threshold
-        by_set = as_missing ^ torch.isin(entries.node << CATEGORY_BITS | ordinal, sets)
+        by_set = missing_right ^ torch.isin(entries.node << CATEGORY_BITS | ordinal, sets)
         return torch.where(self.ordinals.categorical[feature], by_set, by_threshold)
 
 
-def _subset(nodes: Nodes, kept: Tensor) -> Nodes:
-    return nodes if kept.all() else nodes.subset(kept)
+def _shuffle(features: Tensor, keys: Tensor, steps: range) -> None:
+    """Take some `steps` of each node's Fisher-Yates shuffle of its `features` [nodes, features], in place."""
+    n_features = features.shape[1]
+    for step in steps:
+        other = (step + hashed(keys, 2 + step) % (n_features - step))[:, None]
+        drawn = features.gather(1, other)
+        features.scatter_(1, other, features[:, step, None].clone())
+        features[:, step] = drawn[:, 0]
 
 
-def _next_to_split(made: Made, max_leaves: int, n_members: int) -> Tensor:
+def _next_to_split(grown: GrownNodes, max_leaves: int, n_members: int) -> Tensor:
     """Return all the nodes that can be split or, under a limit, each member's best."""
     if not max_leaves:
-        return (made.gain >= 0).nonzero()[:, 0]
-    most = reduced(made.gain, made.member, n_members, "amax")
-    numbers = torch.arange(len(made.gain), device=made.gain.device)
-    best = numbers.where(made.gain >= (most * (1 - GAIN_TIE))[made.member], len(numbers))
-    return reduced(best, made.member, n_members, "amin")[(most >= 0) & (made.member.bincount() < 2 * max_leaves - 1)]
+        return (grown.gain >= 0).nonzero()[:, 0]
+    max_gain = reduce_by_node(grown.gain, grown.member, n_members, "amax")
+    is_best = grown.gain >= (max_gain * (1 - GAIN_TIE))[grown.member]
+    numbers = torch.arange(len(grown.gain), device=grown.gain.device)
+    first_best = reduce_by_node(numbers.where(is_best, len(numbers)), grown.member, n_members, "amin")
+    has_room = grown.member.bincount() < 2 * max_leaves - 1
+    return first_best[(max_gain >= 0) & has_room]
 
 
-def _by_tree(made: Made, sets: Tensor, entries: Entries, sample: Sample) -> list[TreeArrays]:
-    """Put the nodes tree after tree, and level by level."""
-    levels = [torch.arange(len(sample.keys), device=sets.device)]
-    while len(left := (child := made.child[levels[-1]])[child > 0]):
-        levels.append(torch.stack([left, left + 1], 1).flatten())
+def _level_order(grown: GrownNodes, n_members: int) -> Tensor:
+    """Return the nodes' numbers tree after tree, level by level, and from left to right."""
+    levels = []
+    level = torch.arange(n_members, device=grown.child.device)
+    while len(level):
+        levels.append(level)
+        left = grown.child[level]
+        left = left[left > 0]
+        level = torch.stack([left, left + 1], 1).flatten()
     order = torch.cat(levels)
-    sizes = made.member.bincount()
-    is_split = made.child > 0
-    order = order[made.member[order].argsort(stable=True)]
-    number = order.argsort() - ragged.starts(sizes)[made.member]
-    node_of_row = torch.zeros_like(sample.weights, dtype=torch.int32)
-    node_of_row[made.member[entries.node], entries.row] = number[entries.node].int()
+    return order[grown.member[order].argsort(stable=True)]
 
+
+def _by_tree(grown: GrownNodes, sets: Tensor, entries: Entries, sample: Sample) -> list[TreeArrays]:
+    """Return each member's nodes as a tree."""
+    n_members = len(sample.keys)
+    order = _level_order(grown, n_members)
+    n_nodes = grown.member.bincount()
+    number_in_tree = order.argsort() - ragged.starts(n_nodes)[grown.member]
+    node_of_row = torch.zeros_like(sample.weights, dtype=torch.int32)
+    node_of_row[grown.member[entries.node], entries.row] = number_in_tree[entries.node].int()
+
+    is_split = grown.child > 0
     sets = sets[is_split[sets >> CATEGORY_BITS]]
     set_sizes = (sets >> CATEGORY_BITS).bincount(minlength=len(order))
-    sets = (sets[ragged.places(set_sizes, order)] % 2**CATEGORY_BITS).int()
-    where, own_sizes, weight, value = (
-        part[order].split(sizes.tolist())
-        for part in (made.where.where(is_split[:, None], -1), set_sizes, made.weight, made.value)
+    categories = (sets[ragged.places(set_sizes, order)] % 2**CATEGORY_BITS).int()
+    n_categories = reduce_by_node(set_sizes, grown.member, n_members, "sum")
+
+    tree_sizes = n_nodes.tolist()
+    trees = zip(
+        grown.where.where(is_split[:, None], -1)[order].split(tree_sizes),
+        set_sizes[order].split(tree_sizes),
+        categories.split(n_categories.tolist()),
+        grown.weight[order].split(tree_sizes),
+        grown.value[order].split(tree_sizes),
+        node_of_row,
+        strict=True,
     )
-    own_sets = sets.split(reduced(set_sizes, made.member, len(sizes), "sum").tolist())
-    return [TreeArrays(*tree) for tree in zip(where, own_sizes, own_sets, weight, value, node_of_row, strict=True)]
+    return [TreeArrays(*fields) for fields in trees]
