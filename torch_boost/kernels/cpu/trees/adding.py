@@ -9,7 +9,7 @@ from torch_boost.kernels.cpu.runtime.vectors import add_to, as_lanes, as_pairs, 
 from torch_boost.kernels.cpu.trees.records import CLASS_LANE, LOOKAHEAD, WEIGHT
 from torch_boost.kernels.cpu.trees.state import ReadRows, Scratch, Tree
 
-MOST_BLOCK_FEATURES = 64
+MAX_BLOCK_FEATURES = 64
 ROW_TILE = 16  # rows whose cells are found at a time
 COLUMN_TILE = 4096  # rows whose lanes are read at a time, to be added down every column
 
@@ -48,7 +48,7 @@ def _add_rows(tree: Tree, scratch: Scratch, read: ReadRows, words: Any) -> None:
             prefetch(block, later[index] * record_bytes)
             prefetch(weights, later[index] * stride)
             word = words[index]
-            for offset in scratch.offsets[MOST_BLOCK_FEATURES * index :][:n_features]:
+            for offset in scratch.offsets[MAX_BLOCK_FEATURES * index :][:n_features]:
                 add_to(cells, offset, word)
         if tree.params.n_classes > 2:
             _add_classes(scratch, len(rows), n_features)
@@ -61,8 +61,8 @@ def _write_biases(tree: Tree, scratch: Scratch) -> None:
     shifts = tree.index.shifts[tree.histograms.summation.level]
     first_cell = tree.index.first_cell
     for feature in range(piece.first_feature, piece.last_feature):
-        own_cell = first_cell[feature] - first_cell[piece.first_feature]
-        scratch.biases[feature - piece.first_feature] = ((own_cell + 1) << shifts[feature]) - 1
+        feature_start = first_cell[feature] - first_cell[piece.first_feature]
+        scratch.biases[feature - piece.first_feature] = ((feature_start + 1) << shifts[feature]) - 1
 
 
 @inline
@@ -79,7 +79,7 @@ def _find_cells(tree: Tree, scratch: Scratch, rows: Int32s, block: Any) -> None:
         shift = load_eight(shifts, feature)
         for index in range(len(rows)):
             cell = (load_eight(codes, rows[index] * record_size + feature) + bias) >> shift
-            store(offsets, MOST_BLOCK_FEATURES * index + feature, cell * cell_words)
+            store(offsets, MAX_BLOCK_FEATURES * index + feature, cell * cell_words)
 
 
 @inline
@@ -87,7 +87,7 @@ def _add_classes(scratch: Scratch, n_rows: int, n_features: int) -> None:
     for index in range(n_rows):
         cells = scratch.cells[scratch.words[4 * index + CLASS_LANE] :]
         weight = scratch.words[4 * index + WEIGHT]
-        for offset in scratch.offsets[MOST_BLOCK_FEATURES * index :][:n_features]:
+        for offset in scratch.offsets[MAX_BLOCK_FEATURES * index :][:n_features]:
             cells[offset] += weight
 
 
@@ -140,7 +140,7 @@ def _add_tile(tree: Tree, scratch: Scratch, cells: Any, words: Any, first_row: i
         feature += 4
     while feature < len(columns):
         codes = as_codes(columns[feature])[first_row:]
-        own_cells = cells[first_cell[feature] - first_cell[0] :]
+        feature_cells = cells[first_cell[feature] - first_cell[0] :]
         for index in range(len(words)):
-            own_cells[codes[index]] += words[index]
+            feature_cells[codes[index]] += words[index]
         feature += 1

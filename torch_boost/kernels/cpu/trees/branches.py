@@ -65,13 +65,13 @@ def grow_subtrees(tree: Tree, item: int, thread: int) -> None:
 
 
 @inline
-def _take_over(tree: Tree, branch: Tree, given: OpenNode) -> None:
+def _take_over(tree: Tree, branch: Tree, root: OpenNode) -> None:
     """Make a node the only one that waits in a branch, and set numbers aside for all that can lie below it."""
-    most_leaves = min(given.last - given.first, 1 << min(tree.params.max_depth - given.depth, 31))
-    branch.n_nodes = atomic_add(tree.branches.counters, _N_NODES, 2 * (most_leaves - 1))
+    max_leaves = min(root.last - root.first, 1 << min(tree.params.max_depth - root.depth, 31))
+    branch.n_nodes = atomic_add(tree.branches.counters, _N_NODES, 2 * (max_leaves - 1))
     branch.member = tree.member
     branch.root = tree.root
-    branch.waiting[0] = given
+    branch.waiting[0] = root
     branch.n_waiting = 1
     node = branch.waiting[0]
 

@@ -25,12 +25,13 @@ _STEPS_IN_A_SECOND = 10**9  # rows times features times levels
 _BINNED_ROW_BYTES = 16
 _ROW_BYTES = 100
 _NODE_BYTES = 200
-_MOST_SHARED_DEPTH = 12  # deeper trees are mostly small nodes, on which threads cannot work together
+_MAX_SHARED_DEPTH = 12  # deeper trees are mostly small nodes, on which threads cannot work together
 
 
 def count_threads(n_trees: int, n_rows: int, n_features: int) -> int:
     """Return how many threads grow some trees. Several need no sharing of nodes, so threads pay sooner."""
-    return thread_count((10 * n_trees if n_trees > 1 else 1) * n_rows * n_features)
+    n_cells = n_rows * n_features
+    return thread_count(10 * n_trees * n_cells if n_trees > 1 else n_cells)
 
 
 class TreeEngine:
@@ -43,9 +44,11 @@ class TreeEngine:
         self._indexed_for: tuple[int, int] | None = None
         if isinstance(table, SparseColumns):
             self._stored = cut_stored(table)
+        elif isinstance(table, SortedColumns):
+            self._index = exact_index(table)
         else:
-            self._index = exact_index(table) if isinstance(table, SortedColumns) else binned_index(*table)
-        self._kept_for: tuple[Index, Needs] | None = None
+            self._index = binned_index(*table)
+        self._workspaces_for: tuple[Index, Needs] | None = None
         self._workspaces: dict[tuple[int, int], Tree] = {}
 
     def grower(self, params: TreeParams, sample: Sample) -> Grower:
@@ -56,9 +59,9 @@ class TreeEngine:
         """Return the table's index. A sparse one leaves out the columns that have too few cells to fill a leaf."""
         if self._stored is not None:
             rows_in_leaf = int(sample.min_leaf.min()) // max(1, int(sample.counts.max()))
-            fewest = 2 ** max(0, rows_in_leaf.bit_length() - 1)  # a power of two, so that it seldom changes
-            if self._indexed_for != (cell_width(params.n_classes), fewest):
-                self._indexed_for = (cell_width(params.n_classes), fewest)
+            min_stored = 2 ** max(0, rows_in_leaf.bit_length() - 1)  # a power of two, so that it seldom changes
+            if self._indexed_for != (cell_width(params.n_classes), min_stored):
+                self._indexed_for = (cell_width(params.n_classes), min_stored)
                 self._index = sparse_index(self._stored, *self._indexed_for)
         return self._index
 
@@ -72,8 +75,8 @@ class TreeEngine:
 
     def workspace(self, index: Index, needs: Needs, n_threads: int, number: int = 0) -> Tree:
         """Return one of the workspaces for so many threads."""
-        if (index, needs) != self._kept_for:
-            self._kept_for = (index, needs)
+        if (index, needs) != self._workspaces_for:
+            self._workspaces_for = (index, needs)
             self._workspaces = {}
         if (n_threads, number) not in self._workspaces:
             tree = allocate(index, needs, n_threads)
@@ -84,7 +87,7 @@ class TreeEngine:
 
     def count_alone(self, params: TreeParams, n_members: int, n_threads: int) -> int:
         """Return how many members are grown by one thread each."""
-        if n_members > 1 and params.max_depth > _MOST_SHARED_DEPTH:
+        if n_members > 1 and params.max_depth > _MAX_SHARED_DEPTH:
             return n_members
         return n_members - n_members % n_threads
 
@@ -116,14 +119,14 @@ class _Growth:
         self._engine = engine
         self._n_threads = count_threads(n_members, n_rows, int(index.n_features))
         self._n_outputs = params.n_classes or 1
-        n_cells = n_rows * max(1.0, index.row_cells * params.n_drawn / engine.count_features())
-        self._n_steps = n_members * n_cells * min(params.max_depth, 200) * (25 if params.n_classes > 2 else 1)
+        self._n_steps = _estimate_steps(params, sample, index.row_cells * params.n_drawn / engine.count_features())
 
         n_nodes = count_nodes(params, n_rows)
         row_bytes = _ROW_BYTES if hasattr(index, "sorted") else _BINNED_ROW_BYTES
         tree_bytes = row_bytes * n_rows + n_nodes * (_NODE_BYTES + 8 * params.n_classes)
         work = f"Growing trees on {n_rows:,} rows in {self._n_outputs:,} classes"
         check_memory(work, tree_bytes * min(self._n_threads, n_members))
+
         self._batch = batch.Batch(
             members=[_member(sample, number, n_nodes, self._n_outputs) for number in range(n_members)],
             keys=sample.keys.numpy(),
@@ -136,6 +139,7 @@ class _Growth:
             grow_alone=batch.grow_alone,
         )
         self._leaves = [torch.from_numpy(member.node_of_row) for member in self._batch.members]
+
         is_newton = params.criterion == Criterion.NEWTON
         packs = is_newton and hasattr(index, "codes") and int(sample.counts.max()) <= 1
         min_leaf = min(int(sample.min_leaf.min()), n_rows)
@@ -168,9 +172,9 @@ class _Growth:
         if team is not self._team:
             self._bind(team)
         self._engine.run(team, self._batch, self._trees, self._n_steps)
-        most_listed = max(member.n_in_sets for member in self._batch.members)
-        if most_listed > self._needs.n_sets:
-            self._needs = self._needs._replace(n_sets=4 * int(most_listed))
+        max_listed = max(member.n_in_sets for member in self._batch.members)
+        if max_listed > self._needs.n_sets:
+            self._needs = self._needs._replace(n_sets=4 * int(max_listed))
             self._bind(team)
             return self.grow()
         return [self._read(member, leaves) for member, leaves in zip(self._batch.members, self._leaves, strict=True)]
@@ -187,13 +191,22 @@ class _Growth:
         )
 
 
+def _estimate_steps(params: TreeParams, sample: Sample, drawn_cells: float) -> float:
+    """Return roughly how much work a batch is, if a node reads so many `drawn_cells` of each row."""
+    n_members, n_rows = sample.weights.shape
+    n_steps = n_members * n_rows * max(1.0, drawn_cells) * min(params.max_depth, 200)
+    return 25 * n_steps if params.n_classes > 2 else n_steps
+
+
 def _member(sample: Sample, number: int, n_nodes: int, n_outputs: int) -> Member:
     """Return a member that reads the sample's own memory, if that is laid out in a way that kernels know."""
     y = sample.y[number].numpy()
     weights = sample.weights[number].numpy()
     counts = sample.counts[number].numpy()
+    has_one_count = counts.strides == (0,)
     member = Member(
-        count_stride=counts.strides != (0,),
+        counts=np.ascontiguousarray(counts[:1] if has_one_count else counts),
+        count_stride=0 if has_one_count else 1,
         features=np.ascontiguousarray(sample.features[number].numpy()),
         where=np.empty(5 * n_nodes, np.int64),
         set_sizes=np.empty(n_nodes, np.int64),
@@ -201,7 +214,7 @@ def _member(sample: Sample, number: int, n_nodes: int, n_outputs: int) -> Member
         value=np.empty(n_outputs * n_nodes),
         node_of_row=np.empty(len(weights), np.int32),
     )
-    member.counts = np.ascontiguousarray(counts if member.count_stride else counts[:1])
+
     is_interleaved = y.dtype == weights.dtype and y.strides == weights.strides == (16,)
     member.stride = 2 if is_interleaved else 1
     as_span = _with_gaps if is_interleaved else np.ascontiguousarray

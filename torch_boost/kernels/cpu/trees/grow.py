@@ -7,6 +7,7 @@ from torch_boost.kernels.cpu.runtime.instructions import larger
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.vectors import lanes
 from torch_boost.kernels.cpu.trees import branches, constraints, partition
+from torch_boost.kernels.cpu.trees.access import is_given_up, own_feature, run
 from torch_boost.kernels.cpu.trees.records import (
     COUNT,
     FIRST_CLASS,
@@ -19,7 +20,7 @@ from torch_boost.kernels.cpu.trees.records import (
 )
 from torch_boost.kernels.cpu.trees.search.draws import take_features
 from torch_boost.kernels.cpu.trees.search.node import find_split
-from torch_boost.kernels.cpu.trees.state import Tree, is_given_up, own_feature, run
+from torch_boost.kernels.cpu.trees.state import Tree
 from torch_boost.kernels.trees import GAIN_TIE
 
 ADD_COST = 0.6  # of adding a row to one feature's histogram, in about nanoseconds
@@ -84,7 +85,7 @@ def _plant(tree: Tree) -> None:
     root.depth = 0
     root.key = tree.member.key
     root.slot = -1
-    root.tag = len(tree.tags) > 0
+    root.tag = 1 if len(tree.tags) else 0
     root.total = lanes(0, 0, 0, count)
     root.lower_bound = -np.inf
     root.upper_bound = np.inf
@@ -114,13 +115,13 @@ def _choose_waiting(tree: Tree) -> int:
 def _best_waiting(tree: Tree) -> int:
     """Return the node whose split gains most; of those that tie, the one made first."""
     waiting = tree.waiting[: tree.n_waiting]
-    most = 0.0
+    max_gain = 0.0
     for node in waiting:
-        most = larger(most, node.gain)
+        max_gain = larger(max_gain, node.gain)
     chosen = -1
     for index in range(len(waiting)):
         is_earliest = chosen < 0 or waiting[index].number < waiting[chosen].number
-        if waiting[index].gain >= most * (1 - GAIN_TIE) and is_earliest:
+        if waiting[index].gain >= max_gain * (1 - GAIN_TIE) and is_earliest:
             chosen = index
     return chosen
 
@@ -139,8 +140,8 @@ def _add_node(tree: Tree, node: OpenNode, first_absent: int, last_absent: int) -
     leaf.set_size = 0
     node.number = tree.n_nodes
     node.level = 0
-    most_rows = tree.index.most_rows
-    while node.level + 1 < len(most_rows) and most_rows[node.level + 1] >= node.last - node.first:
+    max_rows = tree.index.max_rows
+    while node.level + 1 < len(max_rows) and max_rows[node.level + 1] >= node.last - node.first:
         node.level += 1
     tree.n_nodes += 1
 

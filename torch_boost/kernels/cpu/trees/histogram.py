@@ -7,8 +7,9 @@ packs a row into two words, the cells are half as large, and are flushed before 
 from torch_boost.kernels.cpu.runtime.jit import kernel
 from torch_boost.kernels.cpu.runtime.spans import Int64s
 from torch_boost.kernels.cpu.runtime.vectors import add_to, lanes, load, load_pair, store
+from torch_boost.kernels.cpu.trees.access import run, running_sums
 from torch_boost.kernels.cpu.trees.criteria.newton import SIZE_BITS
-from torch_boost.kernels.cpu.trees.state import Tree, run, running_sums
+from torch_boost.kernels.cpu.trees.state import Tree
 
 CACHED_BYTES = 600_000  # of cells that are added to at once: with the rows passing by, they fit a 1 MB cache
 FIRST_CACHE_BYTES = 32_000
@@ -62,9 +63,9 @@ def sum_piece(tree: Tree, item: int, thread: int) -> None:
     n_pieces = (len(blocks) - 1) * summation.n_slices
     piece.block = item % n_pieces // summation.n_slices
     n_features = blocks[piece.block + 1] - blocks[piece.block]
-    own_slice = item % summation.n_slices
-    piece.first_feature = blocks[piece.block] + n_features * own_slice // summation.n_slices
-    piece.last_feature = blocks[piece.block] + n_features * (own_slice + 1) // summation.n_slices
+    slice_number = item % summation.n_slices
+    piece.first_feature = blocks[piece.block] + n_features * slice_number // summation.n_slices
+    piece.last_feature = blocks[piece.block] + n_features * (slice_number + 1) // summation.n_slices
     part = item // n_pieces
     n_rows = summation.last - summation.first
     first = summation.first + n_rows * part // summation.n_parts
@@ -72,11 +73,11 @@ def sum_piece(tree: Tree, item: int, thread: int) -> None:
 
     out = histograms.partial[part - 1] if part else histograms.slots[summation.slot]
     first_cell = tree.index.first_cell
-    most_rows = (1 << tree.node.scale.count_bits) - 1 if tree.criterion.pack else n_rows
+    max_rows = (1 << tree.node.scale.count_bits) - 1 if tree.criterion.pack else n_rows
     piece.last = first
     while piece.last < last:
         piece.first = piece.last
-        piece.last = min(piece.first + most_rows, last)
+        piece.last = min(piece.first + max_rows, last)
         if summation.by_columns:
             histograms.add_columns(tree, scratch)
         else:

@@ -12,17 +12,16 @@ from torch_boost.kernels.cpu.index.bins import BinnedColumns
 from torch_boost.kernels.cpu.index.codes import binned_codes, by_row, exact_bins
 from torch_boost.kernels.cpu.runtime.jit import entry
 from torch_boost.kernels.cpu.trees import ordinals
+from torch_boost.kernels.cpu.trees.layouts import BinValues, Codes, SortedIndex, SparseIndex
 from torch_boost.kernels.cpu.trees.records import MISSING, SparseColumn
 from torch_boost.kernels.cpu.trees.sparse import columns as sparse_columns
-from torch_boost.kernels.cpu.trees.state import BinValues, Codes, Index, SortedIndex, SparseIndex
+from torch_boost.kernels.cpu.trees.state import Index
 
-FEWEST_BINS = 24
+MIN_BINS = 24
 CACHED_BINS = 1000  # of each feature; beyond about this many, adding a row misses the cache
 ROOT_BINS = 3.0  # times sqrt(rows): more bins cost more to sum, fewer leave more rows to scan
 NODE_BINS = 7.5  # the same for a node
-_SPACER_CELLS = (
-    4  # after a feature of many bins, since equal sizes would put all features' cells in the same cache sets
-)
+_SPACER_CELLS = 4  # after a feature of many bins, or else equal sizes would put all in the same cache sets
 _SPARE_SHIFTS = 8  # which a vector may read past the last feature
 
 
@@ -30,10 +29,10 @@ def binned_index(table: Table, bins: Bins) -> Index:
     """Return the index of a dense table that is searched only at the edges of its `bins`."""
     codes, n_bins = binned_codes(table, bins)
     index = _dense_index(codes, table.schema.n_categories > 0, n_bins, np.zeros((1, len(n_bins)), np.int64))
-    own_bins = bins.first.diff().numpy()
+    n_numeric_bins = bins.first.diff().numpy()
     values = np.zeros(index.n_cells)
-    values[_ragged_indices(index.first_cell, own_bins)] = bins.lowest.numpy()
-    index.most_rows = np.array([index.n_rows])
+    values[_ragged_indices(index.first_cell, n_numeric_bins)] = bins.lowest.numpy()
+    index.max_rows = np.array([index.n_rows])
     index.bins = BinValues(is_cut=bins.is_cut.numpy(), values=values)
     index.read_ordinals = ordinals.read_codes
     return index
@@ -44,22 +43,24 @@ def exact_index(columns: SortedColumns) -> Index:
     n_features, n_rows = columns.order.shape
     fineness = min(1.0, 28 / n_features) ** 0.4  # all features are summed but only a few scanned, so many want few bins
     wanted = ROOT_BINS * fineness * math.sqrt(n_rows)
-    root_bins = max(FEWEST_BINS, int(min(wanted, math.sqrt(wanted * CACHED_BINS))))
-    levels = np.arange(int(math.log2(root_bins / FEWEST_BINS)) + 1)
+    root_bins = max(MIN_BINS, int(min(wanted, math.sqrt(wanted * CACHED_BINS))))
+    levels = np.arange(int(math.log2(root_bins / MIN_BINS)) + 1)
 
-    found = exact_bins(columns, root_bins)
-    n_bins = np.array([len(starts) - 1 for starts in found.starts])
-    index = _dense_index(found.codes, np.array(columns.n_categories) > 0, n_bins, levels[:, None] * ~found.is_whole)
-    index.most_rows = (2 * (root_bins / 2**levels / NODE_BINS / fineness) ** 2).astype(np.int64)
+    bins = exact_bins(columns, root_bins)
+    n_bins = np.array([len(starts) - 1 for starts in bins.starts])
+    shifts = np.where(bins.is_whole, 0, levels[:, None])
+    index = _dense_index(bins.codes, np.array(columns.n_categories) > 0, n_bins, shifts)
+    index.max_rows = (2 * (root_bins / 2**levels / NODE_BINS / fineness) ** 2).astype(np.int64)
+
     cells = _ragged_indices(index.first_cell, n_bins + 1)
     bin_start, first_ordinal = np.zeros((2, index.n_cells), np.int32)
-    bin_start[cells] = np.concatenate(found.starts)
-    first_ordinal[cells] = np.concatenate(found.first_ordinals)
+    bin_start[cells] = np.concatenate(bins.starts)
+    first_ordinal[cells] = np.concatenate(bins.first_ordinals)
     index.sorted = SortedIndex(
         order=columns.order.numpy().reshape(-1),
         offsets=n_rows * np.arange(n_features + 1),
-        ordinals=found.ordinals,
-        is_divisible=~found.is_whole,
+        ordinals=bins.ordinals,
+        is_divisible=~bins.is_whole,
         bin_start=bin_start,
         first_ordinal=first_ordinal,
     )
@@ -70,8 +71,9 @@ def exact_index(columns: SortedColumns) -> Index:
 def _dense_index(codes: np.ndarray, is_categorical: np.ndarray, n_bins: np.ndarray, shifts: np.ndarray) -> Index:
     n_features, n_rows = codes.shape
     blocks, first_feature = by_row(codes)
-    first_cell = np.append(0, np.cumsum(n_bins + 1 + _SPACER_CELLS * (n_bins > 60)))
-    level_bins = -(-n_bins >> shifts)
+    n_spacers = np.where(n_bins > 60, _SPACER_CELLS, 0)
+    first_cell = np.append(0, np.cumsum(n_bins + 1 + n_spacers))
+    level_bins = np.ceil(n_bins / 2**shifts).astype(np.int64)
     return Index(
         n_rows=n_rows,
         n_features=n_features,
@@ -97,13 +99,13 @@ def _ragged_indices(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.arange(sizes.sum()) + (starts[: len(sizes)] - (sizes.cumsum() - sizes)).repeat(sizes)
 
 
-def sparse_index(bins: BinnedColumns, width: int, fewest: int) -> Index:
-    """Return the index for cells of `width` lanes, and for splits that need the `fewest` stored cells."""
+def sparse_index(bins: BinnedColumns, width: int, min_stored: int) -> Index:
+    """Return the index for cells of `width` lanes, and for splits that need at least `min_stored` stored cells."""
     sizes = sparse.bin_sizes(bins)
     n_bins = np.diff(bins.first)  # with one for the missing rows
     n_features = len(n_bins)
     n_stored = np.diff(bins.offsets) - (bins.zero_bin >= 0)
-    is_summed = sparse.is_summed(bins) & (n_stored >= fewest).repeat(n_bins)
+    is_summed = sparse.is_summed(bins) & (n_stored >= min_stored).repeat(n_bins)
     next_cell = np.append(1, 1 + is_summed.cumsum())
     cell = np.where(is_summed, next_cell[:-1], -1)
     bins = sparse.with_codes(bins, cell, 8 * width)
@@ -121,18 +123,18 @@ def sparse_index(bins: BinnedColumns, width: int, fewest: int) -> Index:
     first_ordinal[bins.first[1:] - 1] = np.diff(first_value)
     values[~is_summed.repeat(sizes)] = -1
 
-    kept = np.flatnonzero(n_stored >= fewest)
+    splittable = np.flatnonzero(n_stored >= min_stored)
     return Index(
         n_rows=bins.n_rows,
         n_features=n_features,
-        row_cells=n_stored[kept].sum() / bins.n_rows,
+        row_cells=n_stored[splittable].sum() / bins.n_rows,
         is_categorical=bins.categorical,
         first_cell=bins.first,
         n_cells=next_cell[-1],
         n_bins=(n_bins - 1).astype(np.int32)[None],
         shifts=np.zeros((1, n_features), np.int32),
-        most_rows=np.array([bins.n_rows]),
-        level_cells=next_cell[-1:] + len(kept),
+        max_rows=np.array([bins.n_rows]),
+        level_cells=next_cell[-1:] + len(splittable),
         sorted=SortedIndex(
             order=bins.order,
             offsets=bins.offsets,
@@ -141,8 +143,8 @@ def sparse_index(bins: BinnedColumns, width: int, fewest: int) -> Index:
             first_ordinal=first_ordinal.astype(np.int32),
         ),
         sparse=SparseIndex(
-            fewest=fewest,
-            kept=kept,
+            min_stored=min_stored,
+            splittable=splittable,
             columns=columns,
             zero_bin=bins.zero_bin,
             cell=cell,

@@ -2,7 +2,8 @@
 
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s
-from torch_boost.kernels.cpu.trees.state import Tree, is_given_up, run
+from torch_boost.kernels.cpu.trees.access import is_given_up, run
+from torch_boost.kernels.cpu.trees.state import Tree
 from torch_boost.kernels.interface import CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
 
 _SPAN_ROWS = 2**15  # whose leaves stay in the cache while every leaf's rows are looked through

@@ -9,8 +9,9 @@ import numpy as np
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s
 from torch_boost.kernels.cpu.runtime.vectors import count_bits, load_eight, permuted, sign_bits, store
+from torch_boost.kernels.cpu.trees.access import chunk_of, count_chunks, run
 from torch_boost.kernels.cpu.trees.records import CHUNK_ROWS, MISSING, ROW_MASK, Chunk, Node
-from torch_boost.kernels.cpu.trees.state import Tree, chunk_of, count_chunks, run
+from torch_boost.kernels.cpu.trees.state import Tree
 
 NO_ORDINAL = 2**31 - 1
 
@@ -70,16 +71,16 @@ def divide_chunk(tree: Tree, chunk: int, thread: int) -> None:
     rows = divided_rows(tree, chunk)
     ordinals = tree.scratch[thread].ordinals[: len(rows)]
     tree.index.read_ordinals(tree, division.feature, rows, ordinals)
-    found = tree.chunks[chunk]
+    result = tree.chunks[chunk]
     if tree.index.is_categorical[division.feature]:
         in_set = tree.categories.in_set
         missing_left = division.missing_left
         for index in range(len(rows)):
             ordinals[index] = -(in_set[ordinals[index]] ^ missing_left)
-        found.low = 0
-        found.high = NO_ORDINAL << 32
+        result.low = 0
+        result.high = NO_ORDINAL << 32
     else:
-        _find_neighbours(tree, rows, ordinals, found)
+        _find_neighbours(tree, rows, ordinals, result)
         first_right = np.int32(division.last_left + 1)
         missing_mark = np.int32(-division.missing_left)
         for index in range(len(rows)):
@@ -89,7 +90,7 @@ def divide_chunk(tree: Tree, chunk: int, thread: int) -> None:
 
 
 @inline
-def _find_neighbours(tree: Tree, rows: Int32s, ordinals: Int32s, found: Chunk) -> None:
+def _find_neighbours(tree: Tree, rows: Int32s, ordinals: Int32s, result: Chunk) -> None:
     """Write the keys beside the threshold. The loops stay within 32 bits, so that each vector takes twice the rows."""
     last_left = np.int32(tree.division.last_left)
     low = np.int32(MISSING)
@@ -98,14 +99,15 @@ def _find_neighbours(tree: Tree, rows: Int32s, ordinals: Int32s, found: Chunk) -
         ordinal = np.int32(ordinals[index])
         low = max(low, ordinal if ordinal <= last_left else np.int32(MISSING))
         high = min(high, ordinal if ordinal > last_left else np.int32(NO_ORDINAL))
-    low_row = high_row = np.int32(0)
+    low_row = np.int32(0)
+    high_row = np.int32(0)
     if tree.index.sorted:
         for index in range(len(rows)):
             row = np.int32(rows[index])
             low_row = max(low_row, row if ordinals[index] == low else np.int32(0))
             high_row = max(high_row, row if ordinals[index] == high else np.int32(0))
-    found.low = int(np.int64(low) << 32 | low_row)
-    found.high = int(np.int64(high) << 32 | high_row)
+    result.low = int(np.int64(low) << 32 | low_row)
+    result.high = int(np.int64(high) << 32 | high_row)
 
 
 @kernel
@@ -163,10 +165,10 @@ def merge(tree: Tree) -> None:
 @kernel
 def merge_chunk(tree: Tree, chunk: int, thread: int) -> None:
     division = tree.division
-    found = tree.chunks[chunk]
+    result = tree.chunks[chunk]
     sides = chunk_of(tree.sides[division.first : division.last], chunk)
-    left = tree.rows[found.left_start :][: found.n_left]
-    right = tree.rows[found.right_start :][: len(sides) - found.n_left]
+    left = tree.rows[result.left_start :][: result.n_left]
+    right = tree.rows[result.right_start :][: len(sides) - result.n_left]
     for index in range(len(left)):
         left[index] = sides[index]
     for index in range(len(right)):
@@ -174,7 +176,8 @@ def merge_chunk(tree: Tree, chunk: int, thread: int) -> None:
     if division.tagged_side >= 0:
         tags = tree.tags
         tag = division.tag
-        for row in right if division.tagged_side else left:
+        tagged = right if division.tagged_side else left
+        for row in tagged:
             tags[row] = tag
 
 

@@ -8,12 +8,13 @@ import numpy as np
 from torch_boost.kernels.cpu.runtime.instructions import smaller
 from torch_boost.kernels.cpu.runtime.jit import kernel
 from torch_boost.kernels.cpu.runtime.vectors import load, store
+from torch_boost.kernels.cpu.trees.access import chunk_of, count_chunks, own_feature, run
 from torch_boost.kernels.cpu.trees.partition import divided_rows, write_sides
 from torch_boost.kernels.cpu.trees.records import CHUNK_ROWS
 from torch_boost.kernels.cpu.trees.search.draws import position_of
-from torch_boost.kernels.cpu.trees.state import Tree, chunk_of, count_chunks, own_feature, run
+from torch_boost.kernels.cpu.trees.state import Tree
 
-SCORES = 0  # the least of all ranks' `scores[first:last]`
+SCORES = 0  # the minimum of all ranks' `scores[first:last]`
 WORDS = 1  # the `words` of the feature's owner, and its `goes_left[first:last]`
 N_WORDS = 5
 

@@ -8,8 +8,10 @@ from torch_boost.kernels.cpu.runtime.structs import Record
 from torch_boost.kernels.cpu.runtime.vectors import Lanes
 
 # A *cell* holds the sums of some rows' four integer lanes. The first two depend on the criterion:
-GRADIENT, SIZE = 0, 1  # the gradient, and its absolute value, shifted right by `Scale.size_shift`
-FIRST_CLASS, SECOND_CLASS = 0, 1  # the weights of two classes
+GRADIENT = 0
+SIZE = 1  # the gradient's absolute value, shifted right by `Scale.size_shift`
+FIRST_CLASS = 0  # with two classes, their weights
+SECOND_CLASS = 1
 CLASS_LANE = 0  # with more classes, a cell has a lane for each from `CLASSES` on, and a row names its own here
 WEIGHT = 2
 COUNT = 3
@@ -64,8 +66,8 @@ class Scale(Record):
     # For Newton trees
     count_bits: int  # of a packed cell
     size_shift: int
-    least_mean_weight: float  # a node whose mean lanes are smaller needs a scale of its own
-    least_mean_size: float
+    min_mean_weight: float  # a node whose mean lanes are smaller needs a scale of its own
+    min_mean_size: float
 
     # For squared error: a target is `low + 2 * half_range * fraction`, and its gradient is `fraction - centre`.
     low: float
@@ -95,7 +97,7 @@ class OpenNode(Record):
     half_range: float  # of its targets, for squared error
     score: float  # as a leaf
     slack: float  # within which scores tie
-    least_weight: int  # of a side
+    min_side_weight: int
 
     # Its best split
     gain: float
@@ -125,7 +127,7 @@ class Measure(Record):
     heaviest: float
     y: float  # the sum of the gradients, or of the weighted targets
     size: float  # the sum of the gradients' absolute values
-    low: float  # the least and the greatest target
+    low: float  # the minimum and the maximum target
     high: float  # for gradients, the greatest absolute value
 
 

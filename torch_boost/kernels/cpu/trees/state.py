@@ -5,12 +5,11 @@
 
 from collections.abc import Callable
 
-from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Bools, Bytes, Floats, Int16s, Int32s, Int64s
 from torch_boost.kernels.cpu.runtime.structs import Struct
-from torch_boost.kernels.cpu.runtime.team import Board, for_each
+from torch_boost.kernels.cpu.runtime.team import Board
+from torch_boost.kernels.cpu.trees.layouts import BinValues, Codes, SortedIndex, SparseIndex
 from torch_boost.kernels.cpu.trees.records import (
-    CHUNK_ROWS,
     Candidate,
     Candidates,
     Chunks,
@@ -21,64 +20,12 @@ from torch_boost.kernels.cpu.trees.records import (
     OpenNode,
     OpenNodes,
     Piece,
-    SparseColumns,
     Summation,
 )
 
 Step = Callable[["Tree"], None]
 Task = Callable[["Tree", int, int], None]
 ReadRows = Callable[["Tree", Int32s, Int64s], None]
-FEWEST_SHARED_CELLS = 2000  # a shorter loop is over before a helper has seen it
-
-
-class Codes(Struct):
-    """A dense table's bins, twice over. A code has one byte or two."""
-
-    code_size: int
-    columns: list[Bytes]  # [features][rows]
-    blocks: list[Bytes]  # [blocks][rows, record_size]: some features' codes, with each row's in one cache line
-    record_size: int
-    first_feature: Int64s  # [blocks + 1]
-
-
-class BinValues(Struct):
-    """What a binned table's codes stand for."""
-
-    is_cut: Bools  # [features]: whether a bin may hold several values
-    values: Floats  # from a feature's first cell on: if not, each bin's
-
-
-class SortedIndex(Struct):
-    """What an exact search needs beside the bins. An *ordinal* numbers a column's distinct values."""
-
-    order: Int32s  # as in `SortedColumns`, column after column
-    offsets: Int64s  # [features + 1]
-    ordinals: list[Int32s]  # [features][rows], if the table is dense
-    is_divisible: Bools  # [features]: whether any of its bins holds several values
-    # For each bin of a feature from its first cell on, and then for its missing values:
-    bin_start: Int32s  # the bin's first index in the sorted column
-    first_ordinal: Int32s
-
-
-class SparseIndex(Struct):
-    """A sparse histogram has a node's total in cell 0, and then each bin's own sums, without the zeros.
-
-    A *value* is an ordinal, counted through all features.
-    """
-
-    fewest: int  # stored cells that a split needs. A column with fewer has no cells, and is in no row's list
-    kept: Int64s  # the other features
-    columns: SparseColumns
-    zero_bin: Int64s  # [features], or -1
-    cell: Int64s  # [bins], or -1
-    is_divisible: Bools  # [cells]
-    first_value: Int64s  # [features + 1]
-    feature: Int32s  # [values]
-    first_feature: Int64s  # [blocks + 1]
-    block: Int64s  # [features]
-    row_starts: list[Int32s]  # [blocks][rows + 2]: where each row's list begins in the next two
-    cells: Int32s
-    values: Int32s
 
 
 class Index(Struct):
@@ -95,7 +42,7 @@ class Index(Struct):
     n_cells: int  # of a histogram
     n_bins: list[Int32s]  # [levels][features]
     shifts: list[Int32s]  # [levels][features]: how often its bins are halved
-    most_rows: Int64s  # [levels]: of a node that the level serves
+    max_rows: Int64s  # [levels]: of a node that the level serves
     level_cells: Int64s  # [levels]: the cells that are used
     codes: Codes  # if it is dense
     bins: BinValues  # if it is dense and binned
@@ -362,51 +309,3 @@ class Tree(Struct):
     candidates: list[Candidates]  # [threads][features]: the first list gathers all
     n_candidates: int
     scratch: list[Scratch]
-
-
-@kernel
-def run(tree: Tree, task: Task, n_items: int, n_cells: int) -> None:
-    """Run a task on every item, together with the helpers if the items have enough cells."""
-    if n_cells >= FEWEST_SHARED_CELLS:
-        for_each(tree.board, task, tree, n_items)
-        return
-    for item in range(n_items):
-        task(tree, item, 0)
-
-
-@inline
-def is_given_up(tree: Tree) -> bool:
-    """Say whether the tree was cancelled, or its sets need more room."""
-    return tree.is_cancelled or tree.n_in_sets[0] > len(tree.sets)
-
-
-@inline
-def count_chunks(first: int, last: int) -> int:
-    """Return the chunks in which `Tree.rows[first:last]` are passed over."""
-    return (last - first + CHUNK_ROWS - 1) // CHUNK_ROWS
-
-
-@inline
-def chunk_of(rows: Int32s, chunk: int) -> Int32s:
-    """Return one of those chunks."""
-    return rows[chunk * CHUNK_ROWS : (chunk + 1) * CHUNK_ROWS]
-
-
-@inline
-def node_rows(tree: Tree) -> Int32s:
-    """Return the rows of the node in hand."""
-    return tree.rows[tree.node.first : tree.node.last]
-
-
-@inline
-def running_sums(tree: Tree, feature: int) -> Int64s:
-    """Return the histogram of the node in hand, from a feature's cell 0 on."""
-    cells = tree.sparse.expanded if tree.sparse else tree.histograms.slots[tree.node.slot]
-    return cells[tree.index.first_cell[feature] * tree.params.width :]
-
-
-@inline
-def own_feature(tree: Tree, feature: int) -> int:
-    """Return a feature's number in this rank's index, or -1 if it is another rank's."""
-    own = feature - tree.first_feature
-    return own if 0 <= own < tree.n_own_features else -1

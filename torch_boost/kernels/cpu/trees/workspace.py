@@ -3,6 +3,7 @@
 Memory is allocated for the worst case, since pages that a tree never touches cost nothing.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -52,10 +53,10 @@ EDGE_COST = 3.0  # of a binned histogram's cell
 CELL_COST = 6.0  # of one that is bounded
 SCAN_COST = 4800.0  # of refining and scanning a feature, which in a small node most features need
 
-MOST_HISTOGRAM_CLASSES = 60
-MOST_SLOTS = 64
+MAX_HISTOGRAM_CLASSES = 60
+MAX_SLOTS = 64
 HISTOGRAM_BYTES = 2**30
-_MOST_WAITING = 32  # the smaller child is split first, so each waiting node has twice the rows of the next
+_MAX_WAITING = 32  # the smaller child is split first, so each waiting node has twice the rows of the next
 
 
 class Needs(NamedTuple):
@@ -71,11 +72,11 @@ class Needs(NamedTuple):
 
 def cell_width(n_classes: int) -> int:
     """Return the lanes of a cell: whole vectors of four."""
-    return CLASSES if n_classes <= 2 else CLASSES + -(-n_classes // 4) * 4
+    return CLASSES if n_classes <= 2 else CLASSES + 4 * math.ceil(n_classes / 4)
 
 
 def count_nodes(params: TreeParams, n_rows: int) -> int:
-    """Return the most nodes that a tree can have."""
+    """Return the maximum number of a tree's nodes."""
     return 2 * min(n_rows, 2 ** min(params.max_depth, 31), params.max_leaves or n_rows)
 
 
@@ -83,10 +84,10 @@ def allocate(index: Index, needs: Needs, n_threads: int) -> Tree:
     """Return the workspace in which `n_threads` grow one tree."""
     params = needs.params
     n_rows = int(index.n_rows)
-    n_chunks = -(-n_rows // CHUNK_ROWS)
+    n_chunks = math.ceil(n_rows / CHUNK_ROWS)
     n_nodes = count_nodes(params, n_rows)
     width = cell_width(params.n_classes)
-    most_waiting = min(params.max_leaves, n_rows) or _MOST_WAITING + _count_subtrees(n_threads)
+    max_waiting = min(params.max_leaves, n_rows) if params.max_leaves else _MAX_WAITING + _count_subtrees(n_threads)
     tree = Tree(
         board=team_of(n_threads).board,
         index=index,
@@ -102,7 +103,7 @@ def allocate(index: Index, needs: Needs, n_threads: int) -> Tree:
         by_level=np.empty(n_nodes, np.int64),
         sets=np.empty(needs.n_sets, np.int32),
         n_in_sets=aligned(1, np.int64),
-        waiting=OpenNode.array(most_waiting + 2),
+        waiting=OpenNode.array(max_waiting + 2),
         rows=aligned(n_rows + 4 * LOOKAHEAD, np.int32),
         sides=aligned(n_rows, np.int32),
         permutations=partition.PERMUTATIONS,
@@ -154,14 +155,14 @@ def _params(needs: Needs, n_rows: int) -> Params:
 
 
 def _constraints(needs: Needs) -> Constraints:
-    found = Constraints(directions=np.array(needs.params.monotone, np.int64))
+    struct = Constraints(directions=np.array(needs.params.monotone, np.int64))
     if needs.params.interactions:
-        found.group_starts = np.cumsum([0, *map(len, needs.params.interactions)])
-        found.grouped = np.array([feature for group in needs.params.interactions for feature in group], np.int64)
-        found.is_usable = np.empty(needs.n_features, bool)
-        found.is_on_path = np.empty(needs.n_features, bool)
-        found.mark_usable = constraints.mark_usable
-    return found
+        struct.group_starts = np.cumsum([0, *map(len, needs.params.interactions)])
+        struct.grouped = np.array([feature for group in needs.params.interactions for feature in group], np.int64)
+        struct.is_usable = np.empty(needs.n_features, bool)
+        struct.is_on_path = np.empty(needs.n_features, bool)
+        struct.mark_usable = constraints.mark_usable
+    return struct
 
 
 def _criterion(needs: Needs, has_bounds: bool) -> Criterion:
@@ -194,9 +195,9 @@ def _histograms(index: Index, needs: Needs, n_threads: int) -> Histograms:
     params = needs.params
     width = cell_width(params.n_classes)
     size = int(index.n_cells) * width
-    most_open = (params.max_leaves or params.max_depth + _count_subtrees(n_threads)) + 1
-    n_slots = min(most_open, MOST_SLOTS, HISTOGRAM_BYTES // (8 * size))
-    if params.n_classes > MOST_HISTOGRAM_CLASSES or not n_slots:
+    max_waiting = params.max_leaves or params.max_depth + _count_subtrees(n_threads)
+    n_slots = min(max_waiting + 1, MAX_SLOTS, HISTOGRAM_BYTES // (8 * size))
+    if params.n_classes > MAX_HISTOGRAM_CLASSES or not n_slots:
         return Histograms(free=np.empty(0, np.int64))
 
     n_cells = index.level_cells * (params.n_classes if params.n_classes > 2 else 1)
@@ -234,8 +235,8 @@ def _add_searches(tree: Tree, needs: Needs) -> None:
         tree.by_histogram = _histogram_search(index)
 
     # If even the smallest node would gain little by sorting, that search is not worth its compiling.
-    least_sorting_cost = tree.params.sort_cost * index.row_cells * 2 * needs.min_leaf
-    if not has_histograms or 2 * least_sorting_cost < tree.histograms.costs[-1]:
+    min_sorting_cost = tree.params.sort_cost * index.row_cells * 2 * needs.min_leaf
+    if not has_histograms or 2 * min_sorting_cost < tree.histograms.costs[-1]:
         tree.lanes = aligned(4 * index.n_rows, np.int64)
         tree.by_sorting = Search(
             start=sorting.start,
@@ -253,13 +254,14 @@ def _add_searches(tree: Tree, needs: Needs) -> None:
 
 
 def _histogram_search(index: Index) -> Search:
+    method = bounds if hasattr(index, "sorted") else edges
+    search = Search(try_feature=method.try_feature, scan=method.scan)
     if hasattr(index, "sparse"):
-        search = Search(start=sparse_histogram.read_total, try_drawn=sparse_histogram.try_drawn)
+        search.start = sparse_histogram.read_total
+        search.try_drawn = sparse_histogram.try_drawn
     else:
-        search = Search(start=histogram.read_total)
-        search.try_drawn = bounds.try_drawn if hasattr(index, "sorted") else edges.try_drawn
-    search.try_feature = bounds.try_feature if hasattr(index, "sorted") else edges.try_feature
-    search.scan = bounds.scan if hasattr(index, "sorted") else edges.scan
+        search.start = histogram.read_total
+        search.try_drawn = method.try_drawn
     return search
 
 
@@ -269,7 +271,7 @@ def _sparse_work(index: Index, width: int) -> SparseWork:
         expand=sparse_histogram.expand,
         screen=sparse_histogram.screen,
         return_tag=sparse_columns.return_tag,
-        n_screened=np.empty(-(-index.n_features // sparse_histogram.SCREENED), np.int64),
+        n_screened=np.empty(math.ceil(index.n_features / sparse_histogram.SCREENED), np.int64),
         runs=np.empty(len(index.sparse.values) + 1, np.int64),
         spare_runs=np.empty(len(index.sparse.values) + 1, np.int64),
         first_run=np.empty(index.n_features, np.int64),
@@ -278,7 +280,7 @@ def _sparse_work(index: Index, width: int) -> SparseWork:
 
 
 def _count_groups(index: Index) -> int:
-    """Return the most groups of categories, and one to spare."""
+    """Return the maximum number of groups of categories, and one to spare."""
     return 2 + int(index.n_bins[0][index.is_categorical].max(initial=0))
 
 
@@ -290,8 +292,8 @@ def _scratch(tree: Tree) -> Scratch:
     n_cuts = TILE + int(index.n_bins[0].max()) + 4
     scratch = Scratch(
         words=aligned(4 * adding.COLUMN_TILE, np.int64),
-        offsets=aligned(adding.ROW_TILE * adding.MOST_BLOCK_FEATURES, np.int32),
-        biases=aligned(adding.MOST_BLOCK_FEATURES, np.int32),
+        offsets=aligned(adding.ROW_TILE * adding.MAX_BLOCK_FEATURES, np.int32),
+        biases=aligned(adding.MAX_BLOCK_FEATURES, np.int32),
         ordinals=aligned(n_rows, np.int32),
         left=aligned(max(4 * n_cuts, width * max(n_groups, n_cuts // bounds.GROUP + 2)), np.int64),
         scores=aligned((2, n_cuts), np.float64),

@@ -5,13 +5,14 @@ import numpy as np
 from torch_boost.kernels.cpu.runtime.instructions import nearest, smaller
 from torch_boost.kernels.cpu.runtime.jit import kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s
+from torch_boost.kernels.cpu.trees.access import chunk_of, node_rows
 from torch_boost.kernels.cpu.trees.criteria.measures import TOTAL_WEIGHT, measure_node
 from torch_boost.kernels.cpu.trees.records import WEIGHT, Measure
-from torch_boost.kernels.cpu.trees.state import Tree, chunk_of, node_rows
+from torch_boost.kernels.cpu.trees.state import Tree
 from torch_boost.kernels.trees import NODE_TOTAL
 
 UNIT = 1 / TOTAL_WEIGHT  # what a lane of 1 counts in a score
-_LEAST_SLACK = 2.0**17  # in fixed point: rounding then all but never moves a score across the edge of a tie
+_MIN_SLACK = 2.0**17  # in fixed point: rounding then all but never moves a score across the edge of a tie
 
 
 @kernel
@@ -20,7 +21,7 @@ def measure(tree: Tree, chunk: int, thread: int) -> None:
 
 
 @kernel
-def _measure_rows(tree: Tree, rows: Int32s, found: Measure) -> None:
+def _measure_rows(tree: Tree, rows: Int32s, out: Measure) -> None:
     weights = tree.member.weights
     stride = tree.member.stride
     total = 0.0
@@ -28,8 +29,8 @@ def _measure_rows(tree: Tree, rows: Int32s, found: Measure) -> None:
     for row in rows:
         total += weights[row * stride]
         lightest = smaller(lightest, weights[row * stride])
-    found.weight = total
-    found.lightest = lightest
+    out.weight = total
+    out.lightest = lightest
 
 
 @kernel
@@ -39,7 +40,7 @@ def prepare(tree: Tree, may_split: bool) -> bool:
     node = tree.node
     scale = node.scale
     slack = tree.params.tolerance * node.total[WEIGHT]
-    if node.depth == 0 or slack < 2 * (node.last - node.first) or slack < _LEAST_SLACK:
+    if node.depth == 0 or slack < 2 * (node.last - node.first) or slack < _MIN_SLACK:
         measured = measure_node(tree)
         scale.node = node.number
         scale.weight_factor = TOTAL_WEIGHT / measured.weight
@@ -52,7 +53,7 @@ def prepare(tree: Tree, may_split: bool) -> bool:
 
 @kernel
 def summarise_leaf(tree: Tree, number: int, thread: int) -> None:
-    """Write a leaf's weight and class shares, on a scale of its own, so that they do not depend on how it was found."""
+    """Write a leaf's weight and class fractions, on a scale of its own, so that how it was found does not matter."""
     leaf = tree.nodes[tree.by_level[number]]
     if leaf.child:
         return

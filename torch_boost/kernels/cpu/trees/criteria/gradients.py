@@ -94,7 +94,7 @@ def _score_cuts(tree: Tree, cells: Int64s, omitted: Int64s, out: Floats, directi
 
 @inline
 def _bound_cuts(tree: Tree, cells: Int64s, omitted: Int64s, out: Floats, score_cut: Kernel) -> float:
-    """A cut's sums lie within a box that its bin's edges span, and a concave score is least at a corner."""
+    """A cut's sums lie within a box that its bin's edges span, and a concave score is lowest at a corner."""
     node = _scoring(tree.node)
     limits = limits_of(tree)
     size_shift = tree.node.scale.size_shift
@@ -113,12 +113,12 @@ def _bound_cuts(tree: Tree, cells: Int64s, omitted: Int64s, out: Floats, score_c
         change = after[4 * cut + GRADIENT] - cells[4 * cut + GRADIENT]
 
         # The size lane is rounded down in every row. It is the sum of the rises and the falls, and `change` their gap.
-        most_rows = min(count_after - count_before, n_rows)
-        size = (after[4 * cut + SIZE] - cells[4 * cut + SIZE] + most_rows) << size_shift
+        max_rows = min(count_after - count_before, n_rows)
+        size = (after[4 * cut + SIZE] - cells[4 * cut + SIZE] + max_rows) << size_shift
         highest_gradient = gradient_before + (size >> 1) + (change >> 1) + 1
         lowest_gradient = gradient_before - (size >> 1) + (change >> 1) - 1
-        lightest = max(weight_before, limits.least_weight)
-        heaviest = min(weight_after, limits.most_weight)
+        lightest = max(weight_before, limits.min_weight)
+        heaviest = min(weight_after, limits.max_weight)
         light = smaller(score_cut(node, lowest_gradient, lightest, 0), score_cut(node, highest_gradient, lightest, 0))
         heavy = smaller(score_cut(node, lowest_gradient, heaviest, 0), score_cut(node, highest_gradient, heaviest, 0))
         has_cut = may_hold_cut(limits, weight_before, weight_after, count_before, count_after)
@@ -130,13 +130,13 @@ def _bound_cuts(tree: Tree, cells: Int64s, omitted: Int64s, out: Floats, score_c
 
 @kernel
 def score_cuts(tree: Tree, cells: Int64s, omitted: Int64s, out: Floats, direction: int) -> float:
-    """Score the cuts with `cells[i] - omitted` on their left, and return the least. One not allowed gets infinity."""
+    """Score the cuts with `cells[i] - omitted` on their left, and return the lowest. One not allowed gets infinity."""
     return _score_cuts(tree, cells, omitted, out, direction, _score)
 
 
 @kernel
 def bound_cuts(tree: Tree, cells: Int64s, omitted: Int64s, out: Floats) -> float:
-    """Lower `out[i]` to what any cut between cells `i` and `i + 1` could score, and return the least."""
+    """Lower `out[i]` to what any cut between cells `i` and `i + 1` could score, and return the lowest."""
     return _bound_cuts(tree, cells, omitted, out, _score)
 
 

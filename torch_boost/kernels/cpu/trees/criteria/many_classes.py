@@ -45,15 +45,18 @@ def _score(tree: Tree, cell: Int64s, omitted: Int64s) -> float:
     criterion = tree.params.criterion
     total = tree.total
     classes = tree.classes[: tree.n_classes]
-    left_side = right_side = left_most = right_most = 0.0
+    left_side = 0.0
+    right_side = 0.0
+    left_max = 0.0
+    right_max = 0.0
     for lane in classes:
         left = cell[lane] - omitted[lane]
         left_side += left * UNIT
         right_side += (total[lane] - left) * UNIT
-        left_most = larger(left_most, left * UNIT)
-        right_most = larger(right_most, (total[lane] - left) * UNIT)
+        left_max = larger(left_max, left * UNIT)
+        right_max = larger(right_max, (total[lane] - left) * UNIT)
     if criterion == ERROR:
-        return (left_side - left_most) + (right_side - right_most)
+        return (left_side - left_max) + (right_side - right_max)
     score = 0.0
     for lane in classes:
         left = cell[lane] - omitted[lane]
@@ -82,9 +85,11 @@ def bound_cuts(tree: Tree, cells: Int64s, omitted: Int64s, out: Floats) -> float
     for cut in range(len(out)):
         before = cells[tree.params.width * cut :]
         after = before[tree.params.width :]
-        weights = (before[WEIGHT] - omitted[WEIGHT], after[WEIGHT] - omitted[WEIGHT])
-        counts = (before[COUNT] - omitted[COUNT], after[COUNT] - omitted[COUNT])
-        if may_hold_cut(limits, weights[0], weights[1], counts[0], counts[1]):
+        weight_before = before[WEIGHT] - omitted[WEIGHT]
+        weight_after = after[WEIGHT] - omitted[WEIGHT]
+        count_before = before[COUNT] - omitted[COUNT]
+        count_after = after[COUNT] - omitted[COUNT]
+        if may_hold_cut(limits, weight_before, weight_after, count_before, count_after):
             out[cut] = smaller(out[cut], _bound(tree, before, after, omitted))
         lowest = smaller(lowest, out[cut])
     return lowest
@@ -95,16 +100,18 @@ def _bound(tree: Tree, before: Int64s, after: Int64s, omitted: Int64s) -> float:
     criterion = tree.params.criterion
     whole = tree.node.total[WEIGHT] * UNIT
     of_all = ((before[WEIGHT] - omitted[WEIGHT]) * UNIT, (after[WEIGHT] - omitted[WEIGHT]) * UNIT, whole)
-    bound = left_most = right_most = 0.0
+    bound = 0.0
+    left_max = 0.0
+    right_max = 0.0
     for lane in tree.classes[: tree.n_classes]:
         low = (before[lane] - omitted[lane]) * UNIT
         high = (after[lane] - omitted[lane]) * UNIT
         total = tree.total[lane] * UNIT
-        left_most = larger(left_most, high)
-        right_most = larger(right_most, total - low)
+        left_max = larger(left_max, high)
+        right_max = larger(right_max, total - low)
         if criterion != ERROR:
             bound += class_floor(criterion, (low, high, total), of_all)
-    return whole - left_most - right_most if criterion == ERROR else bound
+    return whole - left_max - right_max if criterion == ERROR else bound
 
 
 @kernel
@@ -116,8 +123,9 @@ def score_keys(tree: Tree, scratch: Scratch, keys: Int64s, lanes: Int64s, first:
     limits = limits_of(tree)
     tile = keys[first : first + TILE]
     has_missing = scratch.missing[COUNT] > 0
+    n_placements = 2 if has_missing else 1  # of the missing rows: right, and then left
     lowest = np.inf
-    for missing_left in range(2 if has_missing else 1):
+    for missing_left in range(n_placements):
         omitted = tree.nothing if missing_left else scratch.missing
         scores = scratch.scores[missing_left]
         _estimate_side(tree, scratch, tile, lanes, omitted, 1)

@@ -4,8 +4,9 @@ import numpy as np
 
 from torch_boost.kernels.cpu.runtime.instructions import larger, smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
+from torch_boost.kernels.cpu.trees.access import count_chunks, run
 from torch_boost.kernels.cpu.trees.records import Measure
-from torch_boost.kernels.cpu.trees.state import Tree, count_chunks, run
+from torch_boost.kernels.cpu.trees.state import Tree
 from torch_boost.kernels.interface import Criterion
 from torch_boost.kernels.trees import NODE_TOTAL
 

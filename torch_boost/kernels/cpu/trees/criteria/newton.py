@@ -13,15 +13,16 @@ import numpy as np
 from torch_boost.kernels.cpu.runtime.instructions import larger, nearest, reinterpret, smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s, Int64s
+from torch_boost.kernels.cpu.trees.access import chunk_of, node_rows
 from torch_boost.kernels.cpu.trees.criteria.gradients import score_as_leaf
 from torch_boost.kernels.cpu.trees.criteria.measures import TINY, measure_node
 from torch_boost.kernels.cpu.trees.records import COUNT, GRADIENT, SIZE, WEIGHT, OpenNode
-from torch_boost.kernels.cpu.trees.state import Tree, chunk_of, node_rows
+from torch_boost.kernels.cpu.trees.state import Tree
 
-MOST_COUNT_BITS = 16
+MAX_COUNT_BITS = 16
 SIZE_BITS = 8  # of the largest row. A size only bounds, so it can be coarse
 _HEADROOM = 1 + 2.0**-10  # for the rows' rounding
-_LEAST_SIZE = 1e-289  # of a node's gradients, whose factor would overflow below it
+_MIN_SIZE = 1e-289  # of a node's gradients, whose factor would overflow below it
 _LIGHT = 2.0**-8  # of the mean lane for which a scale was chosen
 _MANTISSA = 2**52 - 1
 
@@ -31,7 +32,11 @@ def measure(tree: Tree, chunk: int, thread: int) -> None:
     gradients = tree.member.y
     weights = tree.member.weights
     stride = tree.member.stride
-    total_weight = heaviest = total_gradient = total_size = steepest = 0.0
+    total_weight = 0.0
+    heaviest = 0.0
+    total_gradient = 0.0
+    total_size = 0.0
+    steepest = 0.0
     lightest = np.inf
     for row in chunk_of(node_rows(tree), chunk):
         gradient = gradients[row * stride]
@@ -42,13 +47,13 @@ def measure(tree: Tree, chunk: int, thread: int) -> None:
         total_gradient += gradient
         total_size += abs(gradient)
         steepest = larger(steepest, abs(gradient))
-    found = tree.measures[chunk]
-    found.weight = total_weight
-    found.lightest = lightest
-    found.heaviest = heaviest
-    found.y = total_gradient
-    found.size = total_size
-    found.high = steepest
+    out = tree.measures[chunk]
+    out.weight = total_weight
+    out.lightest = lightest
+    out.heaviest = heaviest
+    out.y = total_gradient
+    out.size = total_size
+    out.high = steepest
 
 
 @kernel
@@ -62,8 +67,8 @@ def prepare(tree: Tree, may_split: bool) -> bool:
 @inline
 def _is_too_light(node: OpenNode) -> bool:
     n_rows = node.last - node.first
-    has_light_weights = node.total[WEIGHT] < node.scale.least_mean_weight * n_rows
-    return has_light_weights or node.total[SIZE] < node.scale.least_mean_size * n_rows
+    has_light_weights = node.total[WEIGHT] < node.scale.min_mean_weight * n_rows
+    return has_light_weights or node.total[SIZE] < node.scale.min_mean_size * n_rows
 
 
 @inline
@@ -77,23 +82,23 @@ def _choose_scale(tree: Tree) -> None:
     node.weight = measured.weight
 
     bits = 1
-    while n_rows >> bits and bits < MOST_COUNT_BITS:
+    while n_rows >> bits and bits < MAX_COUNT_BITS:
         bits += 1
     scale.node = node.number
     scale.count_bits = bits
     scale.size_shift = 63 - 2 * bits - SIZE_BITS
-    most_weight = smaller(measured.weight, measured.heaviest * (1 << bits))
-    scale.weight_unit = _power_of_two_above(most_weight) / (1 << (63 - bits - SIZE_BITS))
+    max_weight = smaller(measured.weight, measured.heaviest * (1 << bits))
+    scale.weight_unit = _power_of_two_above(max_weight) / (1 << (63 - bits - SIZE_BITS))
     scale.weight_factor = 1 / scale.weight_unit
     scale.gradient_unit = 1.0
     scale.gradient_factor = 0.0
-    if measured.size > _LEAST_SIZE:
-        most_size = smaller(measured.size, measured.high * (1 << bits))
-        scale.gradient_unit = _power_of_two_above(most_size) / (1 << (63 - bits))
+    if measured.size > _MIN_SIZE:
+        max_size = smaller(measured.size, measured.high * (1 << bits))
+        scale.gradient_unit = _power_of_two_above(max_size) / (1 << (63 - bits))
         scale.gradient_factor = 1 / scale.gradient_unit
     scale.lightest = max(nearest(measured.lightest * scale.weight_factor), 1)
-    scale.least_mean_weight = _LIGHT * measured.weight * scale.weight_factor / n_rows
-    scale.least_mean_size = _LIGHT * measured.size * scale.gradient_factor / (1 << scale.size_shift) / n_rows
+    scale.min_mean_weight = _LIGHT * measured.weight * scale.weight_factor / n_rows
+    scale.min_mean_size = _LIGHT * measured.size * scale.gradient_factor / (1 << scale.size_shift) / n_rows
 
     # Curvatures are relative to the node's, so that no score overflows.
     curvature = measured.weight + params.l2

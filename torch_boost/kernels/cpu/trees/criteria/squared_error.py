@@ -7,14 +7,15 @@ import numpy as np
 from torch_boost.kernels.cpu.runtime.instructions import larger, nearest, smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s, Int64s
+from torch_boost.kernels.cpu.trees.access import chunk_of, node_rows
 from torch_boost.kernels.cpu.trees.criteria.gradients import score_as_leaf
 from torch_boost.kernels.cpu.trees.criteria.measures import TINY, TOTAL_WEIGHT, measure_node
 from torch_boost.kernels.cpu.trees.records import COUNT, GRADIENT, SIZE, WEIGHT, Measure
-from torch_boost.kernels.cpu.trees.state import Tree, chunk_of, node_rows
+from torch_boost.kernels.cpu.trees.state import Tree
 from torch_boost.kernels.trees import NODE_TOTAL
 
 _SHRINK = 2.0**-33  # keeps a sum of targets finite
-_LEAST_SLACK = 2.0**15  # in fixed point: well above the floating-point error of a score
+_MIN_SLACK = 2.0**15  # in fixed point: well above the floating-point error of a score
 
 
 @kernel
@@ -23,12 +24,14 @@ def measure(tree: Tree, chunk: int, thread: int) -> None:
 
 
 @kernel
-def _measure_rows(tree: Tree, rows: Int32s, found: Measure) -> None:
+def _measure_rows(tree: Tree, rows: Int32s, out: Measure) -> None:
     targets = tree.member.y
     weights = tree.member.weights
     stride = tree.member.stride
-    total_weight = total = 0.0
-    lightest = low = np.inf
+    total_weight = 0.0
+    total = 0.0
+    lightest = np.inf
+    low = np.inf
     high = -np.inf
     for row in rows:
         target = targets[row * stride]
@@ -38,11 +41,11 @@ def _measure_rows(tree: Tree, rows: Int32s, found: Measure) -> None:
         total += weight * _SHRINK * target
         low = smaller(low, target)
         high = larger(high, target)
-    found.weight = total_weight
-    found.lightest = lightest
-    found.y = total
-    found.low = low
-    found.high = high
+    out.weight = total_weight
+    out.lightest = lightest
+    out.y = total
+    out.low = low
+    out.high = high
 
 
 @inline
@@ -61,14 +64,14 @@ def prepare(tree: Tree, may_split: bool) -> bool:
     if not node.half_range > 0:
         return False
     rounding_error = 2 * math.sqrt(node.last - node.first)  # gradients are rounded to the nearest, so it mostly cancels
-    if node.depth == 0 or _slack(tree) < larger(rounding_error, _LEAST_SLACK):
+    if node.depth == 0 or _slack(tree) < larger(rounding_error, _MIN_SLACK):
         _choose_scale(tree, measured)
     return True
 
 
 @inline
 def _slack(tree: Tree) -> float:
-    """Squared error is half the Gini impurity of the targets, scaled to their range, as shares of two classes."""
+    """Squared error is half the Gini impurity of the targets, scaled to their range, as fractions of two classes."""
     narrowed = tree.node.half_range / tree.node.scale.half_range
     return tree.params.tolerance * tree.node.total[WEIGHT] * narrowed * narrowed / 2
 
@@ -139,7 +142,8 @@ def summarise_leaf(tree: Tree, number: int, thread: int) -> None:
     if not half_range > 0:
         return
     weight_factor = NODE_TOTAL / measured.weight
-    lower = upper = 0
+    lower = 0
+    upper = 0
     for row in rows:
         weight = member.weights[row * member.stride] * weight_factor
         fraction = _half_range(measured.low, member.y[row * member.stride]) / half_range

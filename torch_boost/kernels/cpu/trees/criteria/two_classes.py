@@ -87,7 +87,7 @@ def _score_cuts(criterion: int, tree: Tree, cells: Int64s, omitted: Int64s, out:
 
 @inline
 def _bound_cuts(criterion: int, tree: Tree, cells: Int64s, omitted: Int64s, out: Floats) -> float:
-    """Each class's weight left of a cut lies between its bin's edges, and a concave score is least at a corner."""
+    """Each class's weight left of a cut lies between its bin's edges, and a concave score is lowest at a corner."""
     totals = _totals(tree)
     limits = limits_of(tree)
     omitted_first = omitted[FIRST_CLASS]

@@ -6,6 +6,7 @@ from torch_boost.data.sorted import ROW_BITS
 from torch_boost.kernels.cpu.runtime.instructions import larger, prefetch
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s, Int64s, as_uint16s
+from torch_boost.kernels.cpu.trees.access import node_rows, running_sums
 from torch_boost.kernels.cpu.trees.criteria.measures import tie_threshold
 from torch_boost.kernels.cpu.trees.records import COUNT, LOOKAHEAD, Candidate
 from torch_boost.kernels.cpu.trees.search.keys import (
@@ -16,7 +17,7 @@ from torch_boost.kernels.cpu.trees.search.keys import (
     score_both_ways,
     sort_keys,
 )
-from torch_boost.kernels.cpu.trees.state import Scratch, Tree, node_rows, running_sums
+from torch_boost.kernels.cpu.trees.state import Scratch, Tree
 
 _FILTER_COST = 1.0  # of looking at a row of the node, against one of the sorted column
 

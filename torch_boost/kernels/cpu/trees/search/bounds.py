@@ -9,11 +9,12 @@ from torch_boost.kernels.cpu.runtime.instructions import smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Floats, Int64s
 from torch_boost.kernels.cpu.runtime.vectors import load, store
+from torch_boost.kernels.cpu.trees.access import node_rows, run, running_sums
 from torch_boost.kernels.cpu.trees.records import COUNT, Candidate
 from torch_boost.kernels.cpu.trees.search.bins import cutoff_for, scan_bins
 from torch_boost.kernels.cpu.trees.search.draws import list_drawn
 from torch_boost.kernels.cpu.trees.search.node import lowest_score, share_best
-from torch_boost.kernels.cpu.trees.state import Scratch, Tree, node_rows, run, running_sums
+from torch_boost.kernels.cpu.trees.state import Scratch, Tree
 
 GROUP = 8  # bins that are bounded together first
 _BOUND, _REFINE, _SCAN = range(3)

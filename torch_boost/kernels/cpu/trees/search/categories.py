@@ -7,6 +7,7 @@ from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int64s
 from torch_boost.kernels.cpu.runtime.vectors import add_to, load, store
 from torch_boost.kernels.cpu.stumps.scores import sort_by
+from torch_boost.kernels.cpu.trees.access import running_sums
 from torch_boost.kernels.cpu.trees.records import (
     CLASSES,
     COUNT,
@@ -18,7 +19,7 @@ from torch_boost.kernels.cpu.trees.records import (
     Candidate,
 )
 from torch_boost.kernels.cpu.trees.search.keys import add_row
-from torch_boost.kernels.cpu.trees.state import Scratch, Tree, running_sums
+from torch_boost.kernels.cpu.trees.state import Scratch, Tree
 from torch_boost.kernels.interface import SHARE_STEPS
 from torch_boost.kernels.trees import MEAN_STEPS
 
@@ -79,7 +80,7 @@ def _keep_or_pool(tree: Tree, scratch: Scratch, n_groups: int, ordinal: int) -> 
 
 @inline
 def _mean(tree: Tree, group: Int64s, lane: int) -> float:
-    """Return what a group is ordered by: its smoothed mean gradient, or its smoothed share of the class in `lane`."""
+    """Return what a group is ordered by: its mean gradient, or its fraction of the class in `lane`, smoothed."""
     total = tree.total
     added = tree.params.category_smoothing / total[COUNT]
     mean = (group[lane] + added * total[lane]) / (group[WEIGHT] + added * total[WEIGHT])
@@ -88,6 +89,14 @@ def _mean(tree: Tree, group: Int64s, lane: int) -> float:
     if tree.params.n_classes > 2:
         return np.rint(mean * SHARE_STEPS)
     return np.rint(mean * (total[WEIGHT] / ((total[SIZE] << tree.node.scale.size_shift) + 1)) * MEAN_STEPS)
+
+
+@inline
+def _first_ordering_lane(tree: Tree) -> int:
+    """Return the first of the lanes that each give an order of the groups."""
+    if tree.params.n_classes > 2:
+        return CLASSES
+    return SECOND_CLASS if tree.params.n_classes else GRADIENT
 
 
 @kernel
@@ -105,7 +114,7 @@ def _try_sets(tree: Tree, scratch: Scratch, candidate: Candidate, n_groups: int,
     ranking = scratch.ranking[:n_groups]
     scores = scratch.scores[0]
 
-    first_lane = CLASSES if tree.params.n_classes > 2 else SECOND_CLASS if tree.params.n_classes else GRADIENT
+    first_lane = _first_ordering_lane(tree)
     n_orders = tree.params.n_classes if tree.params.n_classes > 2 else 1
     for by_lane in range(first_lane, first_lane + n_orders):
         for group in range(n_groups):

@@ -5,8 +5,9 @@ import numpy as np
 from torch_boost.kernels.cpu.draws import hashed
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.structs import address_of
+from torch_boost.kernels.cpu.trees.access import own_feature
 from torch_boost.kernels.cpu.trees.constraints import direction, is_usable
-from torch_boost.kernels.cpu.trees.state import Draw, Tree, own_feature
+from torch_boost.kernels.cpu.trees.state import Draw, Tree
 
 
 @inline

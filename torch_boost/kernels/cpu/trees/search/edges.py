@@ -6,10 +6,11 @@ from torch_boost.kernels.cpu.runtime.instructions import smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int64s
 from torch_boost.kernels.cpu.runtime.vectors import load
+from torch_boost.kernels.cpu.trees.access import run, running_sums
 from torch_boost.kernels.cpu.trees.records import COUNT, Candidate
 from torch_boost.kernels.cpu.trees.search.draws import list_drawn
 from torch_boost.kernels.cpu.trees.search.node import lowest_score
-from torch_boost.kernels.cpu.trees.state import Tree, run, running_sums
+from torch_boost.kernels.cpu.trees.state import Tree
 
 
 @kernel

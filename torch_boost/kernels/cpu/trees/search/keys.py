@@ -139,10 +139,10 @@ def sort_keys(unsorted: Int64s, keys: Int64s, counts: Int32s) -> None:
     n_bits = 1
     while (highest - lowest) >> n_bits:
         n_bits += 1
-    most_bits = 1
-    while most_bits < DIGIT_BITS and n_keys >> most_bits:
-        most_bits += 1
-    n_passes = (n_bits + most_bits - 1) // most_bits
+    max_bits = 1
+    while max_bits < DIGIT_BITS and n_keys >> max_bits:
+        max_bits += 1
+    n_passes = (n_bits + max_bits - 1) // max_bits
     digit_bits = (n_bits + n_passes - 1) // n_passes
     source = unsorted
     target = keys[:n_keys]

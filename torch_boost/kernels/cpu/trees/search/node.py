@@ -21,7 +21,7 @@ def find_split(tree: Tree, search: Search) -> bool:
     node.total = load(tree.total, 0)
     if not tree.criterion.set_limits(tree):
         return False
-    _set_least_weight(tree)
+    _set_min_side_weight(tree)
     if tree.constraints.mark_usable:
         tree.constraints.mark_usable(tree)
 
@@ -44,12 +44,12 @@ def find_split(tree: Tree, search: Search) -> bool:
 
 
 @inline
-def _set_least_weight(tree: Tree) -> None:
+def _set_min_side_weight(tree: Tree) -> None:
     node = tree.node
     params = tree.params
     weight = float(node.total[WEIGHT])
-    least = larger(params.min_weight, params.min_share * tree.root.weight) / node.scale.weight_unit
-    node.least_weight = max(math.ceil(smaller(least, weight) - params.tolerance * weight), node.scale.lightest)
+    min_weight = larger(params.min_weight, params.min_share * tree.root.weight) / node.scale.weight_unit
+    node.min_side_weight = max(math.ceil(smaller(min_weight, weight) - params.tolerance * weight), node.scale.lightest)
 
 
 @inline

@@ -4,11 +4,12 @@ import numpy as np
 
 from torch_boost.kernels.cpu.runtime.jit import kernel
 from torch_boost.kernels.cpu.runtime.vectors import lanes, load, store
+from torch_boost.kernels.cpu.trees.access import node_rows, run
 from torch_boost.kernels.cpu.trees.records import CLASS_LANE, CLASSES, WEIGHT, Candidate
 from torch_boost.kernels.cpu.trees.search.draws import list_drawn
 from torch_boost.kernels.cpu.trees.search.keys import scan_all, sort_keys
 from torch_boost.kernels.cpu.trees.search.node import lowest_score, share_best
-from torch_boost.kernels.cpu.trees.state import Tree, node_rows, run
+from torch_boost.kernels.cpu.trees.state import Tree
 
 
 @kernel

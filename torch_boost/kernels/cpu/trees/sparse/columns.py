@@ -3,9 +3,10 @@
 from torch_boost.data.sorted import ROW_BITS
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s
+from torch_boost.kernels.cpu.trees.access import node_rows
 from torch_boost.kernels.cpu.trees.ordinals import gather
 from torch_boost.kernels.cpu.trees.records import LENT_TAG, MISSING
-from torch_boost.kernels.cpu.trees.state import Tree, node_rows
+from torch_boost.kernels.cpu.trees.state import Tree
 
 _SEARCH_COST = 24  # of looking a cell up in its row, against passing one in its column
 

@@ -9,13 +9,14 @@ import numpy as np
 from torch_boost.kernels.cpu.runtime.instructions import prefetch, smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.vectors import add_to, lanes, load, store
+from torch_boost.kernels.cpu.trees.access import own_feature, run, running_sums
 from torch_boost.kernels.cpu.trees.constraints import direction
 from torch_boost.kernels.cpu.trees.records import CLASS_LANE, COUNT, TILE, WEIGHT
 from torch_boost.kernels.cpu.trees.search import bounds, draws
 from torch_boost.kernels.cpu.trees.search.bins import cutoff_for
 from torch_boost.kernels.cpu.trees.search.node import share_best
 from torch_boost.kernels.cpu.trees.sparse.columns import lend_tag
-from torch_boost.kernels.cpu.trees.state import Scratch, Tree, own_feature, run, running_sums
+from torch_boost.kernels.cpu.trees.state import Scratch, Tree
 
 SCREENED = 1024  # features that a thread screens at a time
 _LOOKAHEAD = 4  # rows that are prefetched
@@ -96,20 +97,20 @@ def try_drawn(tree: Tree) -> float:
 
 
 @inline
-def _goes_by_kept(tree: Tree) -> bool:
-    return len(tree.index.sparse.kept) < tree.params.n_drawn
+def _goes_by_splittable(tree: Tree) -> bool:
+    return len(tree.index.sparse.splittable) < tree.params.n_drawn
 
 
 @inline
 def _count_drawn(tree: Tree) -> int:
-    return len(tree.index.sparse.kept) if _goes_by_kept(tree) else tree.draw.last - tree.draw.first
+    return len(tree.index.sparse.splittable) if _goes_by_splittable(tree) else tree.draw.last - tree.draw.first
 
 
 @inline
 def _drawn_feature(tree: Tree, position: int) -> int:
     """Return one of the latest draw's features, by its number on this rank, or -1 if it is not to be tried."""
-    if _goes_by_kept(tree):
-        feature = tree.index.sparse.kept[position]
+    if _goes_by_splittable(tree):
+        feature = tree.index.sparse.splittable[position]
     else:
         feature = own_feature(tree, tree.draw.features[tree.draw.first + position])
     return feature if feature >= 0 and draws.is_drawn(tree, feature) else -1
@@ -129,7 +130,8 @@ def screen(tree: Tree, piece: int, thread: int) -> None:
     min_leaf = tree.member.min_leaf
     edges = scratch.left
     tree.sparse.n_screened[piece] = 0
-    n_waiting = n_edges = 0
+    n_waiting = 0
+    n_edges = 0
     for position in range(piece * SCREENED, min((piece + 1) * SCREENED, _count_drawn(tree))):
         feature = _drawn_feature(tree, position)
         if feature < 0:
@@ -158,7 +160,8 @@ def screen(tree: Tree, piece: int, thread: int) -> None:
         n_waiting += 1
         if n_edges >= TILE:
             _screen_waiting(tree, scratch, piece, n_waiting, n_edges)
-            n_waiting = n_edges = 0
+            n_waiting = 0
+            n_edges = 0
     if n_waiting:
         _screen_waiting(tree, scratch, piece, n_waiting, n_edges)
 
@@ -176,7 +179,8 @@ def _screen_waiting(tree: Tree, scratch: Scratch, piece: int, n_waiting: int, n_
     edge = 0
     for feature in scratch.listed[:n_waiting]:
         column = index.columns[feature]
-        score = bound = np.inf
+        score = np.inf
+        bound = np.inf
         for cell in range(column.first, column.last):
             edge += cell == column.zero
             score = smaller(score, smaller(scores[edge], scores[edge + 1]))

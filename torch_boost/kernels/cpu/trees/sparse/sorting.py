@@ -9,13 +9,14 @@ from torch_boost.kernels.cpu.runtime.instructions import prefetch
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int64s
 from torch_boost.kernels.cpu.runtime.vectors import lanes, load, store
+from torch_boost.kernels.cpu.trees.access import node_rows, own_feature
 from torch_boost.kernels.cpu.trees.records import CLASS_LANE, COUNT, MISSING, ROW_MASK, WEIGHT, Candidate
 from torch_boost.kernels.cpu.trees.search import draws
 from torch_boost.kernels.cpu.trees.search.bins import pick_tagged
 from torch_boost.kernels.cpu.trees.search.keys import copy_cell, read_keyed_rows, scan_all, sort_keys
 from torch_boost.kernels.cpu.trees.search.sorting import try_listed
 from torch_boost.kernels.cpu.trees.sparse.columns import column_entries, lend_tag, zero_ordinal
-from torch_boost.kernels.cpu.trees.state import Scratch, Tree, node_rows, own_feature
+from torch_boost.kernels.cpu.trees.state import Scratch, Tree
 
 _LOOKAHEAD = 4  # rows that are prefetched
 _VISIT_COST = 40  # of beginning a column, against passing one of its cells
@@ -53,11 +54,11 @@ def _sort_cells(tree: Tree) -> int:
     first_drawn = tree.draw.first
     last_drawn = tree.draw.last
     n_keys = 0
-    for own in range(tree.node.first, tree.node.last):
-        row = rows[own]
+    for row_index in range(tree.node.first, tree.node.last):
+        row = rows[row_index]
         for starts in index.row_starts:
-            prefetch(starts, rows[own + _LOOKAHEAD])
-            for line in range(starts[rows[own + 1]], starts[rows[own + 1] + 1], 16):
+            prefetch(starts, rows[row_index + _LOOKAHEAD])
+            for line in range(starts[rows[row_index + 1]], starts[rows[row_index + 1] + 1], 16):
                 prefetch(index.values, line)
             for value in index.values[starts[row] : starts[row + 1]]:  # without branches, which would be mispredicted
                 position = positions[index.feature[value]]
@@ -80,7 +81,7 @@ def _list_runs(tree: Tree, n_keys: int) -> None:
         last = first + 1
         while runs[last] >> 32 < index.first_value[feature + 1]:
             last += 1
-        if last - first >= index.fewest and draws.is_drawn(tree, feature):
+        if last - first >= index.min_stored and draws.is_drawn(tree, feature):
             tree.sparse.first_run[feature] = first
             draws.write_candidate(tree, tree.n_candidates, feature)
             tree.n_candidates += 1
@@ -98,7 +99,7 @@ def scan(tree: Tree, candidate: Candidate, threshold: float, thread: int) -> Non
         present, missing = column_entries(tree, candidate.feature)
         n_keys = pick_tagged(tree, missing, MISSING, keys) if len(missing) else 0
         n_keys += pick_tagged(tree, present, 1, keys[n_keys:])
-    if n_keys < tree.index.sparse.fewest:
+    if n_keys < tree.index.sparse.min_stored:
         return
     read_keyed_rows(tree, scratch, keys[:n_keys])
     n_keys = _insert_zeros(tree, scratch, n_keys, zero_ordinal(tree, candidate.feature))
