@@ -18,66 +18,77 @@ class Shadow:
         self.size = tensor.element_size()
         count = 1 + sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
         self.end = self.start + count * self.size
-        self.reader, self.writer = np.full((2, count), NOBODY)
+        self.reader = np.full(count, NOBODY)
+        self.writer = np.full(count, NOBODY)
         self.atomic = np.zeros(count, bool)
 
     def combine(self, addresses):
-        places = (addresses - self.start) // self.size
-        assert (self.reader[places] == NOBODY).all(), "a race: an atomic changes an element that is read"
-        assert (self.writer[places] == NOBODY).all(), "a race: an atomic changes an element that is written"
-        self.atomic[places] = True
+        indices = (addresses - self.start) // self.size
+        assert (self.reader[indices] == NOBODY).all(), "a race: an atomic changes an element that is read"
+        assert (self.writer[indices] == NOBODY).all(), "a race: an atomic changes an element that is written"
+        self.atomic[indices] = True
 
     def touch(self, addresses, program, writing):
-        places = (addresses - self.start) // self.size
-        assert not self.atomic[places].any(), "a race: an atomic changes this element"
-        reader = self.reader[places]
-        writer = self.writer[places]
+        indices = (addresses - self.start) // self.size
+        assert not self.atomic[indices].any(), "a race: an atomic changes this element"
+        reader = self.reader[indices]
+        writer = self.writer[indices]
         unshared = (reader == NOBODY) | (reader == program)
         assert ((writer == NOBODY) | (writer == program)).all(), "a race: another program writes this element"
         if writing:
             assert unshared.all(), "a race: another program reads this element"
-            self.writer[places] = program
+            self.writer[indices] = program
         else:
-            self.reader[places] = np.where(unshared, program, SEVERAL)
+            self.reader[indices] = np.where(unshared, program, SEVERAL)
 
 
 def watch_memory(monkeypatch):
     """Fail a launch that reaches outside its tensors, or whose result could depend on the order of its programs."""
     builder = interpreter.interpreter_builder
     run_grid = interpreter.GridExecutor.__call__
-    shadows = []
+    run_load = builder.create_masked_load
+    run_store = builder.create_masked_store
     run_atomic = builder.create_atomic_rmw
+    shadows = []
 
     def run_watched(executor, *arguments, **options):
-        shadows[:] = [Shadow(given) for given in arguments if torch.is_tensor(given) and given.numel()]
+        shadows[:] = [Shadow(argument) for argument in arguments if torch.is_tensor(argument) and argument.numel()]
         return run_grid(executor, *arguments, **options)
 
-    def reached(pointers, mask):
-        addresses = pointers.data[np.broadcast_to(mask.data.astype(bool), pointers.data.shape)]
+    def unmasked(pointers, mask):
+        return pointers.data[np.broadcast_to(mask.data.astype(bool), pointers.data.shape)]
+
+    def shadow_of(addresses):
+        low = int(addresses.min())
+        high = int(addresses.max())
+        for shadow in shadows:
+            if shadow.start <= low and high < shadow.end:
+                return shadow
+        raise AssertionError("an access outside the kernel's tensors")
+
+    def touch(pointers, mask, writing):
+        addresses = unmasked(pointers, mask)
         if addresses.size:
-            low = int(addresses.min())
-            high = int(addresses.max())
-            shadow = next((own for own in shadows if own.start <= low and high < own.end), None)
-            assert shadow is not None, "an access outside the kernel's tensors"
-            yield shadow, addresses
+            shadow_of(addresses).touch(addresses, builder.grid_idx[0], writing)
 
-    def watched(access, writing):
-        def checked(pointers, *rest, **options):
-            for shadow, addresses in reached(pointers, rest[int(writing)]):
-                shadow.touch(addresses, builder.grid_idx[0], writing)
-            return access(pointers, *rest, **options)
+    def load(pointers, mask, *rest, **options):
+        touch(pointers, mask, writing=False)
+        return run_load(pointers, mask, *rest, **options)
 
-        return checked
+    def store(pointers, values, mask, *rest, **options):
+        touch(pointers, mask, writing=True)
+        return run_store(pointers, values, mask, *rest, **options)
 
     def atomic(operation, pointers, values, mask, *rest):
         assert values.dtype.is_int(), "an atomic on floats, whose result depends on the order"
-        for shadow, addresses in reached(pointers, mask):
-            shadow.combine(addresses)
+        addresses = unmasked(pointers, mask)
+        if addresses.size:
+            shadow_of(addresses).combine(addresses)
         return run_atomic(operation, pointers, values, mask, *rest)
 
     monkeypatch.setattr(interpreter.GridExecutor, "__call__", run_watched)
-    monkeypatch.setattr(builder, "create_masked_load", watched(builder.create_masked_load, writing=False))
-    monkeypatch.setattr(builder, "create_masked_store", watched(builder.create_masked_store, writing=True))
+    monkeypatch.setattr(builder, "create_masked_load", load)
+    monkeypatch.setattr(builder, "create_masked_store", store)
     monkeypatch.setattr(builder, "create_atomic_rmw", atomic)
 
 

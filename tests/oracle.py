@@ -39,6 +39,7 @@ class Split(NamedTuple):
 
 
 def threshold_candidates(x, w):
+    """Yield the threshold, the side of missing values and the left rows of every split on a numeric column."""
     missing = np.isnan(x)
     values = np.unique(x[~missing & (w > 0)]).tolist()
     has_missing = (w[missing] > 0).any()
@@ -47,59 +48,86 @@ def threshold_candidates(x, w):
         if not low <= threshold < high:
             threshold = low
         left = x <= threshold
-        for missing_left in (False, True) if has_missing else (w[left].sum() >= w[~left].sum() - TIE,):
+        left_is_heavier = w[left].sum() >= w[~left].sum() - TIE
+        placements = [False, True] if has_missing else [left_is_heavier]
+        for missing_left in placements:
             yield threshold, missing_left, left | (missing & missing_left)
     if has_missing and values:
         yield math.inf, False, ~missing
 
 
-def set_candidates(x, y, w, n_classes):
-    """Every set for two classes; beyond, the prefixes of the categories in order of each class's share."""
+def category_groups(x, w):
+    """Return the rows of each category, and then the missing rows, as far as they have weight."""
     groups = [x == value for value in np.unique(x[~np.isnan(x)])] + [np.isnan(x)]
-    groups = [rows for rows in groups if w[rows].any()]
-    if n_classes == 2:
-        sets = [chosen for size in range(1, len(groups)) for chosen in itertools.combinations(groups, size)]
-    else:
-        orders = [
-            sorted(groups, key=lambda rows: round(w[rows & (y == k)].sum() / w[rows].sum(), 11))
-            for k in range(n_classes)
-        ]
-        sets = [order[:size] for order in orders for size in range(1, len(groups))]
-    for chosen in sets:
-        left = np.any(chosen, 0)
-        yield math.nan, bool(left[np.isnan(x)].any()), left
+    return [rows for rows in groups if w[rows].any()]
 
 
-def best_split(X, y, w, criterion, n_classes, categorical=(), allow_constant=True, min_share=0):
-    """Score every candidate from scratch, and return the first that ties with the best."""
-    w = w / w.sum() if w.any() else w
+def set_candidate(x, groups):
+    left = np.any(groups, 0)
+    return math.nan, bool(left[np.isnan(x)].any()), left
+
+
+def all_sets(x, w):
+    groups = category_groups(x, w)
+    for size in range(1, len(groups)):
+        for chosen in itertools.combinations(groups, size):
+            yield set_candidate(x, chosen)
+
+
+def ordered_sets(x, y, w, n_classes):
+    """Yield the prefixes of the categories in order of their mean target, or of each class's fraction."""
+    groups = category_groups(x, w)
+    targets = [y == k for k in range(n_classes)] if n_classes else [(y - y.min()) / np.ptp(y)]
+    for target in targets:
+        order = sorted(groups, key=lambda rows: round(np.average(target[rows], weights=w[rows]), 11))
+        for size in range(1, len(groups)):
+            yield set_candidate(x, order[:size])
+
+
+def best_split(X, y, w, criterion, n_classes, categorical=(), min_share=0):
+    """Score every stump from scratch, and return the first that ties with the best."""
+    if w.any():
+        w = w / w.sum()
     nobody = np.zeros(len(y), bool)
     constant = Split(score(criterion, y, w, nobody, n_classes), -1, -math.inf, False, nobody)
-    splits = [constant] if allow_constant else []
-    for feature, x in enumerate(np.asarray(X, np.float64).T):
-        candidates = set_candidates(x, y, w, n_classes) if feature in categorical else threshold_candidates(x, w)
-        splits += [Split(score(criterion, y, w, left, n_classes), feature, *how, left) for *how, left in candidates]
-    splits = [s for s in splits if s is constant or min(w[s.left].sum(), w[~s.left].sum()) >= min_share - TIE]
-    if not splits or len(np.unique(y[w > 0])) < 2:
+    if len(np.unique(y[w > 0])) < 2:
         return constant
-    lowest = min(split.score for split in splits)
-    return next(split for split in splits if split.score <= lowest + TIE)
+
+    splits = [constant]
+    for feature, x in enumerate(np.asarray(X, np.float64).T):
+        if feature not in categorical:
+            candidates = threshold_candidates(x, w)
+        elif n_classes == 2:
+            candidates = all_sets(x, w)
+        else:
+            candidates = ordered_sets(x, y, w, n_classes)
+        for threshold, missing_left, left in candidates:
+            if min(w[left].sum(), w[~left].sum()) >= min_share - TIE:
+                splits.append(Split(score(criterion, y, w, left, n_classes), feature, threshold, missing_left, left))
+    return tied_for_best(splits)[0]
 
 
-def heaviest(weights):
+def tied_for_best(splits, tie=TIE):
+    lowest = min((split.score for split in splits), default=0)
+    return [split for split in splits if split.score <= lowest + tie]
+
+
+def majority_class(weights):
     return next(k for k, weight in enumerate(weights) if weight >= max(weights) * (1 - TIE))
 
 
 def adaboost(X, y, w, n_rounds, algorithm="discrete", rate=1.0, criterion=None):
     """Return the training rows' scores [rows, classes] and each round's error, up to any perfect learner."""
     n_classes = y.max() + 1
-    own = {"discrete": "error" if n_classes == 2 else "gini", "real": "exponential", "gentle": "gini"}[algorithm]
+    if criterion is None:
+        discrete = "error" if n_classes == 2 else "gini"
+        criterion = {"discrete": discrete, "real": "exponential", "gentle": "gini"}[algorithm]
     smoothing = 0.5 / np.count_nonzero(w)
     w = w / w.sum()
     scores = np.zeros((len(y), n_classes))
     errors = []
     for _ in range(n_rounds):
-        left = best_split(X, y, w, criterion or own, n_classes).left
+        left = best_split(X, y, w, criterion, n_classes).left
         sides = [(rows, class_weights(y, w, rows, n_classes)) for rows in (left, ~left) if w[rows].any()]
         error = sum(impurity("error", weights) for _, weights in sides)
         if error == 0 or error >= 1 - 1 / n_classes - TIE:
@@ -108,7 +136,7 @@ def adaboost(X, y, w, n_rounds, algorithm="discrete", rate=1.0, criterion=None):
         for rows, weights in sides:
             if algorithm == "discrete":
                 vote = rate * (math.log((1 - error) / error) + math.log(n_classes - 1)) / 2
-                choice = heaviest(weights)
+                choice = majority_class(weights)
             elif algorithm == "real":
                 vote = rate * math.log((weights[1] + smoothing) / (weights[0] + smoothing)) / 2
                 choice = 1
@@ -137,35 +165,28 @@ def node_score(criterion, y, w, left):
     return sum(math.fsum(w * (y - np.average(y, weights=w)) ** 2) for y, w in sides)
 
 
-def ordered_sets(x, y, w, n_classes):
-    """The prefixes of the categories in order of their mean target, or of each class's share."""
-    groups = [rows for rows in [x == value for value in np.unique(x[~np.isnan(x)])] + [np.isnan(x)] if rows.any()]
-    for target in [(y - y.min()) / np.ptp(y)] if not n_classes else [y == k for k in range(n_classes)]:
-        order = sorted(groups, key=lambda rows: round(np.average(target[rows], weights=w[rows]), 11))
-        for size in range(1, len(groups)):
-            left = np.any(order[:size], 0)
-            yield math.nan, bool(left[np.isnan(x)].any()), left
-
-
 def best_node_splits(X, y, w, criterion, n_classes, categorical, limits, root_weight):
     """Return, in order, all the splits of a node's rows that tie for the best; none if it must be a leaf."""
     if len(y) < limits.min_samples_split or len(np.unique(y)) < 2:
         return []
-    least = limits.min_weight_fraction_leaf * root_weight / w.sum()
+    min_weight = limits.min_weight_fraction_leaf * root_weight / w.sum()
     w = w / w.sum()
+    best_set_is_a_prefix = n_classes <= 2 and limits.min_samples_leaf == 1 and not min_weight
+
     splits = []
-    every_set = n_classes <= 2 and limits.min_samples_leaf == 1 and not least
     for feature, x in enumerate(np.asarray(X, np.float64).T):
         if feature not in categorical:
             candidates = threshold_candidates(x, w)
+        elif best_set_is_a_prefix:
+            candidates = all_sets(x, w)
         else:
-            candidates = set_candidates(x, y, w, 2) if every_set else ordered_sets(x, y, w, n_classes)
-        for *how, left in candidates:
-            enough_rows = min(left.sum(), (~left).sum()) >= limits.min_samples_leaf
-            if enough_rows and min(w[left].sum(), w[~left].sum()) >= least - TIE:
-                splits.append(Split(node_score(criterion, y, w, left), feature, *how, left))
-    lowest = min((split.score for split in splits), default=0)
-    return [split for split in splits if split.score <= lowest + TIE]
+            candidates = ordered_sets(x, y, w, n_classes)
+        for threshold, missing_left, left in candidates:
+            has_rows = min(left.sum(), (~left).sum()) >= limits.min_samples_leaf
+            has_weight = min(w[left].sum(), w[~left].sum()) >= min_weight - TIE
+            if has_rows and has_weight:
+                splits.append(Split(node_score(criterion, y, w, left), feature, threshold, missing_left, left))
+    return tied_for_best(splits)
 
 
 class Penalties(NamedTuple):
@@ -177,7 +198,7 @@ class Penalties(NamedTuple):
 
 
 def newton_leaf(gradients, hessians, penalties, limits=(-math.inf, math.inf)):
-    """Return a leaf's score and its value, which is the best of all that could be the least of the pieces."""
+    """Return a leaf's score and its value. The score is piecewise quadratic, so each piece's minimum is tried."""
     total = math.fsum(gradients)
     l1 = penalties.l1_regularization
     curvature = math.fsum(hessians) + penalties.l2_regularization
@@ -198,45 +219,57 @@ def best_newton_split(X, gradients, hessians, penalties, limits=(-math.inf, math
         return rows.sum() >= penalties.min_samples_leaf and hessians[rows].sum() >= penalties.min_child_weight - TIE
 
     X = np.asarray(X, np.float64)
-    (unsplit, _) = leaf(slice(None))
-    splits = [
-        Split(leaf(left)[0] + leaf(~left)[0] - unsplit, feature, *how, left)
-        for feature, direction in sorted((directions or dict.fromkeys(range(X.shape[1]), 0)).items())
-        for *how, left in threshold_candidates(X[:, feature], hessians)
-        if allowed(left) and allowed(~left) and (not direction or direction * (leaf(~left)[1] - leaf(left)[1]) >= 0)
-    ]
-    lowest = min((split.score for split in splits), default=0)
+    if not directions:
+        directions = dict.fromkeys(range(X.shape[1]), 0)
+    unsplit_score, _ = leaf(slice(None))
+    splits = []
+    for feature, direction in sorted(directions.items()):
+        for threshold, missing_left, left in threshold_candidates(X[:, feature], hessians):
+            if not allowed(left) or not allowed(~left):
+                continue
+            left_score, left_value = leaf(left)
+            right_score, right_value = leaf(~left)
+            if direction * (right_value - left_value) >= 0:
+                splits.append(Split(left_score + right_score - unsplit_score, feature, threshold, missing_left, left))
+
     tie = TIE * np.abs(gradients).sum() ** 2 / hessians.sum()
-    return next(s for s in splits if s.score <= lowest + tie) if -lowest > penalties.min_gain + tie else None
+    best_gain = max((-split.score for split in splits), default=0)
+    return tied_for_best(splits, tie)[0] if best_gain > penalties.min_gain + tie else None
 
 
 def adaboost_r2(fit, y, w, n_rounds, loss, rate):
     """Return Drucker's prediction for the training rows, given `fit(weights)`, which predicts them."""
     w = w / w.sum()
-    values = []
+    predictions = []
     votes = []
     for _ in range(n_rounds):
-        misses = np.abs((found := fit(w)) - y) * (w > 0)
-        misses = misses / misses.max()
-        losses = {"linear": misses, "square": misses**2, "exponential": 1 - np.exp(-misses)}[loss]
-        if (error := w @ losses) >= 0.5:
+        prediction = fit(w)
+        residuals = np.where(w > 0, np.abs(prediction - y), 0)
+        residuals = residuals / residuals.max()
+        losses = {"linear": residuals, "square": residuals**2, "exponential": 1 - np.exp(-residuals)}[loss]
+        error = w @ losses
+        if error >= 0.5:
             break
-        values.append(found)
+        predictions.append(prediction)
         votes.append(rate * math.log((1 - error) / error))
         w = w * (error / (1 - error)) ** (rate * (1 - losses))
         w = w / w.sum()
-    votes = np.array(votes)
-    return np.array([min(v for v in row if 2 * votes[row <= v].sum() >= votes.sum()) for row in np.array(values).T])
+    return np.array([weighted_median(row, np.array(votes)) for row in np.array(predictions).T])
+
+
+def weighted_median(values, weights):
+    return min(value for value in values if 2 * weights[values <= value].sum() >= weights.sum())
 
 
 def bin_numbers(column, has_weight, max_bins):
     """Return a column with its bins' numbers in place of its values, if it has too many for a bin each."""
-    values = sorted(float(value) for value in column[has_weight] if value == value)
+    values = sorted(column[has_weight & ~np.isnan(column)].tolist())
     distinct = sorted(set(values))
     if len(distinct) <= max_bins:
         return column
     starts = [len(values) * math.sin(math.pi * k / (2 * max_bins)) ** 2 for k in range(max_bins)]
     middles = [values.index(value) + values.count(value) / 2 for value in distinct]
     bins = [sum(start <= middle for start in starts) for middle in middles]
-    numbers = {value: sorted(set(bins)).index(own) for value, own in zip(distinct, bins, strict=True)}
+    filled_bins = sorted(set(bins))
+    numbers = {value: filled_bins.index(bin) for value, bin in zip(distinct, bins, strict=True)}
     return np.array([numbers.get(float(value), np.nan) for value in column], column.dtype)

@@ -43,12 +43,17 @@ def outputs(model, X, y, w):
     """Return what a model, fitted on all the rows, predicts for those that have weight."""
     with warnings.catch_warnings(action="ignore"):  # that no tree has a split
         model.fit(X, y, w)
-    return (model.predict_proba if is_classifier(model) else model.predict)(X[w > 0])
+    predict = model.predict_proba if is_classifier(model) else model.predict
+    return predict(X[w > 0])
 
 
 def numbered(X, w, max_bins, categorical=()):
-    columns = [own if f in categorical else oracle.bin_numbers(own, w > 0, max_bins) for f, own in enumerate(X.T)]
-    return np.stack(columns, 1)
+    """Return `X` with bin numbers in its numeric columns."""
+    X = X.copy()
+    for feature in range(X.shape[1]):
+        if feature not in categorical:
+            X[:, feature] = oracle.bin_numbers(X[:, feature], w > 0, max_bins)
+    return X
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
@@ -59,9 +64,9 @@ def test_a_binned_fit_is_the_exact_fit_of_the_bin_numbers(model, on):
         X, y, w, _, categorical = sample
         assume(len(set(y[w > 0])) > 1)
         options = {"categorical_features": categorical, **on}
-        found = outputs(with_bins(model, max_bins, **options), X, y, w)
+        actual = outputs(with_bins(model, max_bins, **options), X, y, w)
         expected = outputs(with_bins(model, None, **options), numbered(X, w, max_bins, categorical), y, w)
-        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
+        np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-9)
 
     check()
 
@@ -91,8 +96,9 @@ def test_a_threshold_lies_halfway_between_two_bins():
 
 def test_a_narrow_numpy_integer_is_as_good_a_number_of_bins():
     X, y = noisy(600)
-    found, expected = (tb.DecisionTreeClassifier(max_bins=own).fit(X, y) for own in (np.uint8(200), 200))
-    torch.testing.assert_close(found.module_.state_dict(), expected.module_.state_dict())
+    actual = tb.DecisionTreeClassifier(max_bins=np.uint8(200)).fit(X, y)
+    expected = tb.DecisionTreeClassifier(max_bins=200).fit(X, y)
+    torch.testing.assert_close(actual.module_.state_dict(), expected.module_.state_dict())
 
 
 def test_rare_extremes_stand_out():
@@ -119,14 +125,14 @@ def test_a_long_column_has_the_bins_of_the_definition(dtype):
     column[rng.random(len(column)) < 0.1] = np.nan
     column[:2] = np.inf, -np.inf
     table = encode_table(column[:, None], None)
-    found = bins.find_bins(table, 20).numbered(table.values)
-    np.testing.assert_array_equal(found[:, 0], oracle.bin_numbers(column, np.ones(len(column), bool), 20))
+    actual = bins.find_bins(table, 20).numbered(table.values)
+    np.testing.assert_array_equal(actual[:, 0], oracle.bin_numbers(column, np.ones(len(column), bool), 20))
 
 
 def test_a_sample_gives_about_the_bins_of_all_rows(monkeypatch):
     monkeypatch.setattr(bins, "SAMPLE_ROWS", 5000)
-    found = bins.find_bins(encode_table(np.linspace(0, 1, 100_000)[:, None], None), 16)
-    np.testing.assert_allclose(found.edges(0), bins.bin_fractions(16)[1:], atol=0.02)
+    actual = bins.find_bins(encode_table(np.linspace(0, 1, 100_000)[:, None], None), 16)
+    np.testing.assert_allclose(actual.edges(0), bins.bin_fractions(16)[1:], atol=0.02)
 
 
 def test_rows_without_weight_or_held_out_do_not_move_the_bins():
@@ -153,7 +159,8 @@ def test_rows_that_a_round_does_not_draw_move_as_the_model_predicts(max_bins):
     X, y = with_zeros(200)
     model = tb.GradientBoostingClassifier(**SMALL, subsample=0.2, max_bins=max_bins, categorical_features=[2])
     model.set_params(n_estimators=10, max_depth=5).fit(X, y)
-    np.testing.assert_allclose(model.loss_curve_, [log_loss(y, shares) for shares in model.staged_predict_proba(X)])
+    losses = [log_loss(y, probabilities) for probabilities in model.staged_predict_proba(X)]
+    np.testing.assert_allclose(model.loss_curve_, losses)
 
 
 @pytest.mark.parametrize("max_bins", [255, None])
@@ -166,7 +173,8 @@ def test_no_packed_cell_overflows_on_a_tie_of_many_rows(weights, max_bins):
     X = np.stack([np.zeros(n_rows), is_high, rng.random(n_rows) < 0.2], 1)
     y = np.where(is_high, 1e9, -1e9) + 1e7 * X[:, 2]
     w = np.exp(10 * rng.standard_normal(n_rows)) if weights == "spread" else np.ones(n_rows)
-    w[7] *= 1e6 if weights == "one heavy" else 1
+    if weights == "one heavy":
+        w[7] = 1e6
     options = {"min_samples_leaf": 1, "min_child_weight": 0, "l2_regularization": 0, "max_bins": max_bins}
     model = tb.GradientBoostingRegressor(n_estimators=1, learning_rate=1, max_depth=2, **options).fit(X, y, w)
     np.testing.assert_allclose(model.predict(X), y, rtol=1e-4)
@@ -187,8 +195,9 @@ def test_threads_do_not_change_a_bit(shape, subsample):
     X, y = noisy(*shape)
     X[::7, 0] = np.nan
     model = tb.GradientBoostingClassifier(n_estimators=3, subsample=subsample, random_state=0)
-    one, *more = (clone(model).set_params(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 2, 5))
-    for other in more:
+    one = clone(model).set_params(n_jobs=1).fit(X, y)
+    for n_jobs in (2, 5):
+        other = clone(model).set_params(n_jobs=n_jobs).fit(X, y)
         torch.testing.assert_close(other.module_.state_dict(), one.module_.state_dict(), rtol=0, atol=0)
         np.testing.assert_array_equal(other.loss_curve_, one.loss_curve_)
 
@@ -200,7 +209,8 @@ def test_threads_that_grow_subtrees_give_the_tree_of_one_thread(form, max_bins, 
     X, y = with_zeros(12_000, 20, n_classes)
     X[:, 2] = np.random.default_rng(0).integers(0, 40, len(X))
     tree = tb.DecisionTreeClassifier(max_bins=max_bins, max_features=0.7, categorical_features=[2], random_state=0)
-    one, four = (clone(tree).set_params(n_jobs=n_jobs).fit(form(X), y) for n_jobs in (1, 4))
+    one = clone(tree).set_params(n_jobs=1).fit(form(X), y)
+    four = clone(tree).set_params(n_jobs=4).fit(form(X), y)
     assert len(one.module_.splits.sets) > 100
     torch.testing.assert_close(four.module_.state_dict(), one.module_.state_dict(), rtol=0, atol=0)
 

@@ -9,27 +9,28 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import torch_boost as tb
-from tests.learners.test_tree import CRITERIA, PATHS, assert_same_trees, grown_by, targets
+from tests.learners.growing import CRITERIA, PATHS, assert_same_trees, fitted_state, forest_of, targets
 from tests.tables import samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree has a split")
 
 
 def assert_all_paths_agree(model, X, *data):
-    expected = grown_by("both", model, X, *data)
+    expected = fitted_state(model, X, *data)
     stored = sparse.csr_array(X)
     for path in PATHS:
-        assert_same_trees(grown_by(path, model, stored, *data), expected)
+        assert_same_trees(fitted_state(model, stored, *data, path=path), expected)
 
 
 @settings(max_examples=80)
 @given(samples(), CRITERIA, st.integers(0, 2**32))
 def test_awkward_forests(sample, criterion, seed):
     rng = np.random.default_rng(seed)
-    X = np.where(rng.random(sample.X.shape) < rng.choice([0, 0.5, 0.9, 1], sample.X.shape[1]), 0, sample.X)
-    forest = tb.RandomForestRegressor if criterion == "squared_error" else tb.RandomForestClassifier
+    draws = rng.random(sample.X.shape)
+    zero_fractions = rng.choice([0, 0.5, 0.9, 1], sample.X.shape[1])
+    X = np.where(draws < zero_fractions, 0, sample.X)
     options = {"max_features": [1, 0.6, None][seed % 3], "min_samples_leaf": int(rng.choice([1, 1, 2, 9]))}
-    model = forest(2, criterion=criterion, categorical_features=sample.categorical, random_state=0, **options)
+    model = forest_of(criterion, 2, categorical_features=sample.categorical, **options)
     assert_all_paths_agree(model, X, targets(sample, criterion), sample.w)
 
 
@@ -39,7 +40,9 @@ def words(n_classes):
     rng = np.random.default_rng(0)
     X = rng.poisson(3 / np.arange(1, 1301), (1200, 1300)) * np.ones(1300, np.float32)
     X[:, ::3] *= rng.standard_normal((1200, 434))
-    X[:, 9], X[:, 700], X[:, 1200] = X[:, 9] + 10, 0, X[:, 5]
+    X[:, 9] += 10
+    X[:, 700] = 0
+    X[:, 1200] = X[:, 5]
     signal = np.tanh(X[:, :300]) @ rng.standard_normal(300) + rng.standard_normal(1200) / 3
     X[::7, 3] = np.nan
     X[::50, 40] = np.nan
@@ -63,11 +66,12 @@ def test_trees_on_many_words(model, n_classes):
 
 @pytest.mark.parametrize(("variant", "n_classes"), [("discrete", 2), ("discrete", 3), ("real", 2), ("gentle", 3)])
 def test_stumps_on_many_words(variant, n_classes):
-    (X, y, w) = words(n_classes)
+    X, y, w = words(n_classes)
+    w = np.where(w > 0.1, w, 0)
     model = tb.AdaBoostClassifier(n_estimators=60, algorithm=variant, categorical_features=[1])
-    found, expected = (grown_by("both", model, table, y, w * (w > 0.1)) for table in (sparse.csr_array(X), X))
+    expected = fitted_state(model, X, y, w)
     assert (np.count_nonzero(X, 0)[expected["splits.feature"]] < len(X) / 64).any()  # rare ones win too
-    assert_same_trees(found, expected)
+    assert_same_trees(fitted_state(model, sparse.csr_array(X), y, w), expected)
 
 
 @pytest.mark.parametrize("variant", ["discrete", "real", "gentle"])
@@ -76,9 +80,9 @@ def test_a_column_of_one_cell_wins_once_its_row_has_grown_heavy(variant):
     X = np.column_stack([y, np.eye(900, 40)]).astype(np.float32)
     y[:6] = 1 - y[:6]
     model = tb.AdaBoostClassifier(n_estimators=25, algorithm=variant)
-    found, expected = (grown_by("both", model, table, y, None) for table in (sparse.csr_array(X), X))
+    expected = fitted_state(model, X, y)
     assert expected["splits.feature"][0] == 0 < expected["splits.feature"].max()
-    assert_same_trees(found, expected)
+    assert_same_trees(fitted_state(model, sparse.csr_array(X), y), expected)
 
 
 def test_a_table_that_stores_nothing():

@@ -1,4 +1,6 @@
-"""Compile each specialisation that the back end launches, with no GPU: `python -m tests.kernels.compiling 80 90`.
+"""Compile each specialisation that the back end launches, with no GPU:
+
+    python -m tests.kernels.cuda.compiling 80 90
 
 Searches run on meta tensors, and Triton binds their real arguments. One JSON line is printed per kernel.
 """
@@ -40,39 +42,63 @@ MODULES = (
     statistics,
     tree_scan,
 )
+META = torch.device("meta")
+N_ROWS = 20
 
 
-def launch_everything():
-    meta = torch.device("meta")
-    cases = zip(list(Criterion)[:4], [(None, 1, 0), ([1], 1, 1), (None, 3, 1), (None, 32, 1)], strict=True)
-    for criterion, (categorical, n_members, bands) in cases:
-        backend = TritonBackend(
-            encode_table(np.arange(40.0).reshape(20, 2) % 3, categorical), meta, 2, Tiling(bands=bands)
-        )
-        fixed = torch.empty((n_members, 20), dtype=torch.int64, device=meta)
+def on_meta(shape, dtype=torch.int64):
+    return torch.empty(shape, dtype=dtype, device=META)
+
+
+def make_backend(categorical, tiling=None):
+    X = np.arange(2.0 * N_ROWS).reshape(N_ROWS, 2) % 3
+    return TritonBackend(encode_table(X, categorical), META, 2, tiling)
+
+
+def launch_stumps():
+    for criterion, categorical, n_members, bands in (
+        (Criterion.ERROR, None, 1, 0),
+        (Criterion.GINI, [1], 1, 1),
+        (Criterion.ENTROPY, None, 3, 1),
+        (Criterion.EXPONENTIAL, None, 32, 1),
+    ):
+        backend = make_backend(categorical, Tiling(bands=bands))
         problem = Problem(criterion, 2)
-        backend.search(problem, fixed, fixed)
-        boosted = backend.boost(problem, fixed.double(), fixed)
-        boosted.scale(boosted.best_splits().class_weights, fixed[:, 0].bool())
+        fixed = on_meta((n_members, N_ROWS))
+        labels = on_meta((n_members, N_ROWS))
+        backend.search(problem, fixed, labels)
+        boosted = backend.boost(problem, fixed.double(), labels)
+        boosted.scale(boosted.best_splits().class_weights, on_meta(n_members, torch.bool))
+
+
+def launch_trees():
     for criterion, n_classes, max_leaves in (
         (Criterion.NEWTON, 0, 0),
         (Criterion.SQUARED_ERROR, 0, 3),
         (Criterion.GINI, 3, 0),
     ):
-        backend = TritonBackend(encode_table(np.arange(40.0).reshape(20, 2) % 3, [1]), meta, 2)
-        rows = torch.empty((2, 20), dtype=torch.float64, device=meta)
-        each = torch.empty(2, dtype=torch.int64, device=meta)
         sample = Sample(
-            rows.short() if n_classes else rows, rows, rows.int(), rows[:, :2].long(), each, each, each, each.double()
+            y=on_meta((2, N_ROWS), torch.int16 if n_classes else torch.float64),
+            weights=on_meta((2, N_ROWS), torch.float64),
+            counts=on_meta((2, N_ROWS), torch.int32),
+            features=on_meta((2, 2)),
+            keys=on_meta(2),
+            min_split=on_meta(2),
+            min_leaf=on_meta(2),
+            group_cost=on_meta(2, torch.float64),
         )
-        backend.grower(TreeParams(criterion, n_classes, 2, max_leaves, 1), sample)()
+        params = TreeParams(criterion, n_classes, max_depth=2, max_leaves=max_leaves, n_drawn=1)
+        make_backend([1]).grower(params, sample)()
+
+
+def launch_prediction():
     for dtype, n_outputs in itertools.product((torch.float32, torch.float64), (1, 3)):
-        numbers = torch.empty(2, dtype=torch.int64, device=meta)
-        heights = torch.empty(4, n_outputs, device=meta)
-        lookup.sum_steps((numbers, numbers, numbers.double(), heights.double()), heights.to(dtype))
-        predictor.sum_leaves(
-            (numbers[None], numbers.int(), numbers.int()), numbers[None], heights.to(dtype), heights.double()
-        )
+        X = on_meta((4, 2), dtype)
+        values = on_meta((4, n_outputs), torch.float64)
+        steps = (on_meta(2), on_meta(2), on_meta(2, torch.float64), values)
+        trees = (on_meta((1, 2)), on_meta(2, torch.int32), on_meta(2, torch.int32))
+        lookup.sum_steps(steps, X)
+        predictor.sum_leaves(trees, on_meta((1, 2)), X, values)
 
 
 def describe(compiled):
@@ -98,8 +124,8 @@ def main(architectures):
     compiled = {}
 
     def compile_only(function, n_programs, *arguments, warps=4, **sizes):
-        found = function.warmup(*arguments, grid=(n_programs,), num_warps=warps, **OPTIONS, **sizes)
-        compiled[found.hash] = found
+        kernel = function.warmup(*arguments, grid=(n_programs,), num_warps=warps, **OPTIONS, **sizes)
+        compiled[kernel.hash] = kernel
 
     for module in MODULES:
         module.launch = compile_only
@@ -110,9 +136,11 @@ def main(architectures):
             get_current_target=lambda arch=arch: GPUTarget("cuda", arch, 32),
         )
         triton.runtime.driver.set_active(card)
-        launch_everything()
-    for found in compiled.values():
-        print(json.dumps(describe(found)))
+        launch_stumps()
+        launch_trees()
+        launch_prediction()
+    for kernel in compiled.values():
+        print(json.dumps(describe(kernel)))
 
 
 if __name__ == "__main__":

@@ -32,10 +32,11 @@ def fitted(X, y, n_rounds, **arguments):
     return tb.AdaBoostClassifier(n_estimators=n_rounds, **arguments).fit(X, y).module_
 
 
-def assert_same_stumps(found, expected):
-    lists = (model.splits.state_dict() for model in (found, expected))
-    torch.testing.assert_close(*lists, atol=0, rtol=0, check_device=False)
-    torch.testing.assert_close(found.leaf_values, expected.leaf_values, atol=1e-10, rtol=0, check_device=False)
+def assert_same_stumps(actual, expected):
+    torch.testing.assert_close(
+        actual.splits.state_dict(), expected.splits.state_dict(), atol=0, rtol=0, check_device=False
+    )
+    torch.testing.assert_close(actual.leaf_values, expected.leaf_values, atol=1e-10, rtol=0, check_device=False)
 
 
 @pytest.mark.parametrize("algorithm", ["discrete", "real", "gentle"])
@@ -47,42 +48,43 @@ def test_rounds_are_the_brute_forces(triton_device, algorithm):
     assert model.fit(X, y, w).backend_ == "triton"
     np.testing.assert_allclose(model.estimator_errors_, errors, atol=1e-12)
     table = StepTable(tabulate(model.module_.splits, model.module_.sides))
-    for found in (model.decision_function(X), table.by_triton(torch.tensor(X, device=triton_device)).cpu()[:, 0]):
-        np.testing.assert_allclose(np.asarray(found)[w > 0], (scores[:, 1] - scores[:, 0])[w > 0], atol=1e-10)
+    for actual in (model.decision_function(X), table.by_triton(torch.tensor(X, device=triton_device)).cpu()[:, 0]):
+        np.testing.assert_allclose(np.asarray(actual)[w > 0], (scores[:, 1] - scores[:, 0])[w > 0], atol=1e-10)
 
 
 @pytest.mark.parametrize("algorithm", ["discrete", "gentle"])
 def test_rounds_with_categories_and_three_classes_are_the_references(triton_device, algorithm):
     X, y = awkward(200, 3)
     shared = {"n_rounds": 3, "algorithm": algorithm, "categorical_features": [1]}
-    found = fitted(X, y, backend="triton", device=triton_device, **shared)
-    assert_same_stumps(found, fitted(X, y, backend="torch", **shared))
-    assert {0, 1} <= set(found.splits.feature.tolist())
+    actual = fitted(X, y, backend="triton", device=triton_device, **shared)
+    assert_same_stumps(actual, fitted(X, y, backend="torch", **shared))
+    assert {0, 1} <= set(actual.splits.feature.tolist())
 
 
 def test_members_keep_their_own_features_and_weights_however_small_and_after_a_stop(triton_device):
     rng = np.random.default_rng(0)
-    (X, y) = awkward(150)
+    X, y = awkward(150)
     log_weights = torch.tensor(rng.poisson(1.0, (4, 150))).double().log()
     log_weights[1] += torch.linspace(-900, 100, 150)
     log_weights[2, y == 1] = -torch.inf  # one class, so no split
     table = encode_table(X, [1])
     problem = Problem(Criterion.GINI, 2)
     labels = torch.tensor(y).expand(4, -1)
-    given = log_weights.to(triton_device, copy=True)
+    on_device = log_weights.to(triton_device, copy=True)
     allowed = torch.tensor([[0, 1, 1], [1, 1, 1], [1, 1, 1], [1, 0, 0]]).bool()
     backend = TritonBackend(table, triton_device, 2, Tiling(block=64))
-    found = backend.boost(problem._replace(allowed=allowed.to(triton_device)), given, labels.to(triton_device))
+    actual = backend.boost(problem._replace(allowed=allowed.to(triton_device)), on_device, labels.to(triton_device))
     expected = TorchBackend(table, torch.device("cpu"), 2).boost(problem._replace(allowed=allowed), log_weights, labels)
     running = torch.tensor([True, True, False, True])
     for size in (1, 400, 1):
-        torch.testing.assert_close(found.best_splits(), expected.best_splits(), atol=1e-12, rtol=0, check_device=False)
-        factors = size * torch.tensor(rng.standard_normal((4, 2, 2))) * running[:, None, None]
-        found.scale(factors.to(triton_device), running.to(triton_device))
+        torch.testing.assert_close(actual.best_splits(), expected.best_splits(), atol=1e-12, rtol=0, check_device=False)
+        factors = size * torch.tensor(rng.standard_normal((4, 2, 2)))
+        factors[~running] = 0
+        actual.scale(factors.to(triton_device), running.to(triton_device))
         expected.scale(factors, running)
-        logs = found.log_weights().cpu()
+        logs = actual.log_weights().cpu()
         torch.testing.assert_close(logs - logs.amax(1, keepdim=True), expected.log_weights(), atol=1e-11, rtol=0)
-    assert torch.equal(given.cpu(), log_weights)
+    assert torch.equal(on_device.cpu(), log_weights)
 
 
 def test_fused_fixed_point_weights_are_those_of_the_quantiser(triton_device, monkeypatch):
@@ -90,10 +92,15 @@ def test_fused_fixed_point_weights_are_those_of_the_quantiser(triton_device, mon
     log_weights[:, ::5] = -torch.inf
     packed = []
     pack = search.pack
-    monkeypatch.setattr(search, "pack", lambda *arguments: packed.append(pack(*arguments)) or packed[0])
+
+    def recording_pack(*arguments):
+        packed.append(pack(*arguments))
+        return packed[-1]
+
+    monkeypatch.setattr(search, "pack", recording_pack)
     backend = TritonBackend(encode_table(np.zeros((1500, 1))), triton_device, 2)
-    given = log_weights.to(triton_device)
-    backend.boost(Problem(Criterion.ERROR, 2), given, torch.zeros_like(given).long()).best_splits()
+    on_device = log_weights.to(triton_device)
+    backend.boost(Problem(Criterion.ERROR, 2), on_device, torch.zeros_like(on_device).long()).best_splits()
     short, full = packed[0].cpu()[..., 0].unbind(1)
     fixed = full.where(short == 2**44 - 1, short)
     expected = quantise_logs(log_weights)
@@ -123,7 +130,8 @@ def test_the_prediction_kernel_gives_the_cpus_bits(triton_device, n_classes, dty
 @pytest.mark.parametrize("algorithm", ["discrete", "real", "gentle"])
 def test_a_large_fit_is_the_cpus_and_the_same_every_time(algorithm):
     X, y = workload(4_000_000, 7)  # whose words need more than one band
-    first, second = (fitted(X, y, 30, algorithm=algorithm, backend="triton", device="cuda") for _ in range(2))
+    first = fitted(X, y, 30, algorithm=algorithm, backend="triton", device="cuda")
+    second = fitted(X, y, 30, algorithm=algorithm, backend="triton", device="cuda")
     torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)
     assert_same_stumps(first, fitted(X, y, 30, algorithm=algorithm, backend="numba"))
 
@@ -148,10 +156,10 @@ def test_rounds_follow_the_current_stream_and_never_wait_for_it():
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 def test_a_device_other_than_the_current_one():
     X, y = awkward(5000)
-    found = fitted(X, y, 10, backend="triton", device="cuda:1")
+    actual = fitted(X, y, 10, backend="triton", device="cuda:1")
     expected = fitted(X, y, 10, backend="numba")
-    assert_same_stumps(found, expected)
-    torch.testing.assert_close(found(torch.tensor(X, device="cuda:1")).cpu(), expected(torch.tensor(X)))
+    assert_same_stumps(actual, expected)
+    torch.testing.assert_close(actual(torch.tensor(X, device="cuda:1")).cpu(), expected(torch.tensor(X)))
     assert torch.cuda.current_device() == 0
 
 

@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 import torch
@@ -7,7 +5,7 @@ from hypothesis import given, settings
 
 pytest.importorskip("triton")
 
-from tests import tables
+from tests.kernels.cuda.examples import EFFORT, narrow_samples
 from tests.kernels.test_search import CRITERIA, check_split
 from tests.tables import Sample, random_weights
 from torch_boost.data.synthetic import make_table as workload
@@ -24,16 +22,6 @@ CPU = torch.device("cpu")
 # Blocks so small that 90 rows span several of every kind.
 SMALL = Tiling(bin=16, cells=16, sums=4, summed_bins=4, bounded_bins=4, scanned_bins=4, scanners=1, block=32)
 ROWS = (1, 2, 7, 30, 90, 90)
-EFFORT = int(os.getenv("TRITON_TEST_EFFORT", 10 if torch.cuda.is_available() else 1))  # multiplies the examples
-
-
-def samples(columns=4, **arguments):
-    """Tables of few columns, since the interpreter's time goes by the number of programs."""
-    return tables.samples(**arguments).map(lambda sample: narrowed(sample, columns))
-
-
-def narrowed(sample, columns):
-    return sample._replace(X=sample.X[:, :columns], categorical=[own for own in sample.categorical if own < columns])
 
 
 def search(device, sample, problem, weights, labels):
@@ -45,16 +33,16 @@ def search(device, sample, problem, weights, labels):
 
 def check_against_reference(backend, table, problem, fixed, labels):
     device = backend.columns.order.device
-    found = backend.search(problem, fixed.to(device), labels.to(device))
+    actual = backend.search(problem, fixed.to(device), labels.to(device))
     expected = TorchBackend(table, CPU, problem.n_classes).search(problem, fixed, labels)
-    torch.testing.assert_close(found, expected, atol=0, rtol=0, check_device=False)
-    return found
+    torch.testing.assert_close(actual, expected, atol=0, rtol=0, check_device=False)
+    return actual
 
 
 @pytest.mark.parametrize("criterion", CRITERIA)
 def test_the_split_is_the_brute_forces(triton_device, criterion):
     @settings(max_examples=5 * EFFORT)
-    @given(samples(classes=(2,), rows=ROWS) if criterion == "exponential" else samples(rows=ROWS))
+    @given(narrow_samples(classes=(2,), rows=ROWS) if criterion == "exponential" else narrow_samples(rows=ROWS))
     def check(sample):
         problem = Problem(Criterion[criterion.upper()], sample.n_classes)
         table, splits = search(triton_device, sample, problem, sample.w[None], sample.y[None])
@@ -64,9 +52,9 @@ def test_the_split_is_the_brute_forces(triton_device, criterion):
 
 
 @pytest.mark.parametrize("min_share", [0.1, 0.5])
-def test_each_side_keeps_its_least_share(triton_device, min_share):
+def test_each_side_keeps_its_minimum_fraction(triton_device, min_share):
     @settings(max_examples=3 * EFFORT)
-    @given(samples(rows=(30, 60), categories=False) | samples(rows=(30,), classes=(3,)))
+    @given(narrow_samples(rows=(30, 60), categories=False) | narrow_samples(rows=(30,), classes=(3,)))
     def check(sample):
         problem = Problem(Criterion.GINI, sample.n_classes, min_share=min_share)
         table, splits = search(triton_device, sample, problem, sample.w[None], sample.y[None])
@@ -77,14 +65,14 @@ def test_each_side_keeps_its_least_share(triton_device, min_share):
 
 def test_every_member_gets_its_own_best_split(triton_device):
     @settings(max_examples=4 * EFFORT)
-    @given(samples(columns=2, classes=(2, 3), rows=(5, 30)))
+    @given(narrow_samples(n_columns=2, classes=(2, 3), rows=(5, 30)))
     def check(sample):
         rng = np.random.default_rng(len(sample.y))
         weights = random_weights(rng, "counts", (2, len(sample.y)))
         problem = Problem(Criterion.GINI, sample.n_classes)
         table, splits = search(triton_device, sample, problem, weights, sample.y[None])
-        for member, own in enumerate(weights):
-            check_split(table, splits, member, sample, own, "gini")
+        for member, member_weights in enumerate(weights):
+            check_split(table, splits, member, sample, member_weights, "gini")
 
     check()
 
@@ -105,7 +93,7 @@ def test_a_member_splits_only_on_the_features_it_is_allowed(triton_device, categ
     splits = backend.search(problem, fixed, labels.to(triton_device))
     assert splits.where[1:, 0].tolist() == [0, 2, -1]
     for member in range(4):
-        sample = Sample(X * allowed[member], y, None, 2, categorical)  # a constant column has no split
+        sample = Sample(np.where(allowed[member], X, 0), y, None, 2, categorical)  # a constant column has no split
         check_split(table, splits, member, sample, np.ones(60), "gini")
 
 
@@ -127,11 +115,11 @@ def test_bin_sums_are_exactly_those_of_the_sorted_fixed_point_weights(
     tiling = Tiling(bands=bands)
     index = TritonBackend(encode_table(X), triton_device, 2, tiling).index
     words = pack(fixed.to(triton_device), labels.to(triton_device), n_classes, width, tiling)
-    found = left_sums(words, index, index.numeric.bins, n_members, n_classes, tiling)
+    actual = left_sums(words, index, index.numeric.bins, n_members, n_classes, tiling)
 
-    by_class = fixed.numpy()[:, None] * (labels.numpy()[:, None] == np.arange(n_classes)[:, None])
+    by_class = np.where(labels.numpy()[:, None] == np.arange(n_classes)[:, None], fixed.numpy()[:, None], 0)
     running = np.pad(by_class[..., X[:, 0].argsort(kind="stable")].cumsum(-1), ((0, 0), (0, 0), (1, 0)))
-    np.testing.assert_array_equal(found.cpu()[:, :, 0], running[..., index.numeric.bins.edges[0].cpu()])
+    np.testing.assert_array_equal(actual.cpu()[:, :, 0], running[..., index.numeric.bins.edges[0].cpu()])
 
 
 @pytest.mark.parametrize(
@@ -157,9 +145,9 @@ def test_most_bins_are_never_scanned_where_a_feature_tells(triton_device, n_clas
     index = TritonBackend(encode_table(X), triton_device, n_classes, tiling).index
     words = pack(quantise(torch.ones_like(labels).double()), labels.int(), n_classes, 1, tiling)
     left = left_sums(words, index, index.numeric.bins, 1, n_classes, tiling)
-    shares = torch.tensor([tolerance(len(X)), 0], dtype=torch.float64, device=triton_device)
-    floors, cutoff = bound_bins(left, index.numeric, Problem(Criterion.GINI, n_classes), shares, tiling)
-    assert 1 <= (floors <= cutoff).sum() <= 4 < floors.numel() / 10
+    fractions = torch.tensor([tolerance(len(X)), 0], dtype=torch.float64, device=triton_device)
+    bounds, cutoff = bound_bins(left, index.numeric, Problem(Criterion.GINI, n_classes), fractions, tiling)
+    assert 1 <= (bounds <= cutoff).sum() <= 4 < bounds.numel() / 10
 
 
 def test_more_classes_than_fit_in_a_block(triton_device):
@@ -167,9 +155,8 @@ def test_more_classes_than_fit_in_a_block(triton_device):
     table = encode_table(rng.standard_normal((400, 1)))
     labels = torch.tensor(rng.integers(0, 131, (1, 400)))
     fixed = quantise(torch.tensor(rng.random((1, 400))))
-    check_against_reference(
-        TritonBackend(table, triton_device, 131), table, Problem(Criterion.GINI, 131), fixed, labels
-    )
+    backend = TritonBackend(table, triton_device, 131)
+    check_against_reference(backend, table, Problem(Criterion.GINI, 131), fixed, labels)
 
 
 @pytest.mark.parametrize(("budget", "dtype"), [(1, torch.uint8), (2**32, torch.int16)])

@@ -13,8 +13,8 @@ pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels a
 
 @kernel
 def _copy(cells: tl.tensor, source: tl.int64, target: tl.int64, stride: tl.int64):
-    own = cells + tl.program_id(0) * stride
-    tl.store(own + target, tl.load(own + source))
+    first = cells + tl.program_id(0) * stride
+    tl.store(first + target, tl.load(first + source))
 
 
 @kernel

@@ -10,7 +10,7 @@ import pytest
 
 pytest.importorskip("triton")
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 SPECIALISATIONS = {
     "_pack": 6,  # from fixed point or logarithms, in three widths
     "_sum_bins": 3,
@@ -21,16 +21,18 @@ SPECIALISATIONS = {
 
 def test_every_specialisation_compiles_without_spills_float_atomics_or_narrow_arithmetic():
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.kernels.compiling", "80", "90"]
+    command = [sys.executable, "-m", "tests.kernels.cuda.compiling", "80", "90"]
     done = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     kernels = [json.loads(line) for line in done.stdout.splitlines()]
     sources = (path.read_text() for path in (ROOT / "torch_boost" / "kernels" / "cuda").rglob("*.py"))
     declared = {name: 1 for source in sources for name in re.findall(r"@kernel\ndef (\w+)", source)}
     for arch in (80, 90):
-        assert Counter(found["name"] for found in kernels if found["arch"] == arch) == declared | SPECIALISATIONS
-    for found in kernels:
-        assert (found["stack"], found["local"], found["float_atomics"]) == (0, 0, 0), found
-        assert found["shared"] <= 48 * 1024, found
-        assert found["narrow_products"] == 0, found  # an offset could wrap
-        assert found["float32"] == 0 or found["name"] in ("_sum_steps", "_sum_leaves"), found  # a constant was rounded
+        assert Counter(kernel["name"] for kernel in kernels if kernel["arch"] == arch) == declared | SPECIALISATIONS
+    for kernel in kernels:
+        assert (kernel["stack"], kernel["local"], kernel["float_atomics"]) == (0, 0, 0), kernel
+        assert kernel["shared"] <= 48 * 1024, kernel
+        assert kernel["narrow_products"] == 0, kernel  # an offset could wrap
+        assert kernel["float32"] == 0 or kernel["name"] in ("_sum_steps", "_sum_leaves"), (
+            kernel
+        )  # a constant was rounded

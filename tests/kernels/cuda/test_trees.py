@@ -15,9 +15,18 @@ pytest.importorskip("triton")
 import torch_boost as tb
 from tests import oracle
 from tests.conftest import needs_cuda
-from tests.kernels.test_triton_search import EFFORT, samples
-from tests.learners.test_tree import CRITERIA, LIMITS, assert_same_trees, large_table, paths, targets, tree_of
-from tests.learners.test_tree_constraints import grown
+from tests.kernels.cuda.examples import EFFORT, narrow_samples
+from tests.learners.growing import (
+    CRITERIA,
+    LIMITS,
+    assert_is_the_brute_forces,
+    assert_same_trees,
+    fitted_state,
+    large_table,
+    newton_tree,
+    targets,
+    tree_of,
+)
 from tests.tables import noisy
 from torch_boost.data.synthetic import make_table as workload
 from torch_boost.estimators.base import begin_training
@@ -27,7 +36,7 @@ from torch_boost.kernels.cuda.launch import Tiling
 from torch_boost.kernels.cuda.tree import grow, scan
 from torch_boost.kernels.cuda.tree.search import ITEMS, draw_turns
 from torch_boost.kernels.hashing import hashed
-from torch_boost.kernels.interface import Criterion
+from torch_boost.kernels.interface import FEATURE, Criterion
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.predictor import DeviceTrees
 from torch_boost.models.trees import Trees
@@ -35,6 +44,7 @@ from torch_boost.models.trees import Trees
 # Blocks so small that 90 rows span several of every kind, and that a third level is sorted.
 SMALL = Tiling(bin=16, bounded_bins=4, scanned_bins=4, scanners=1, block=256, cached_bytes=1, levels=2)
 WIDE = Tiling(bin=32, scanners=1, block=2048, levels=3)  # few programs, by whose number the interpreter's time goes
+ON_CUDA = {"backend": "triton", "device": "cuda"}
 
 
 @pytest.fixture
@@ -49,20 +59,17 @@ def tiled(triton_device, monkeypatch):
     return use
 
 
-def state(model, *data):
-    return {name: part.cpu() for name, part in model.fit(*data).module_.state_dict().items()}
-
-
 def assert_is_the_cpus(model, on, *data):
-    expected = state(model.set_params(backend="numba", device="cpu"), *data)
-    assert_same_trees(state(model.set_params(**on), *data), expected)
+    expected = fitted_state(model.set_params(backend="numba", device="cpu"), *data)
+    assert_same_trees(fitted_state(model.set_params(**on), *data), expected)
     assert model.backend_ == "triton"
 
 
 def awkward(n_rows, n_classes=2):
     """Missing values, a categorical column with a rare category, and a long tie."""
     X, y = noisy(n_rows, 3, n_classes)
-    X[:, 1], X[:, 2] = (X[:, 1] + y).round(), X[:, 2].clip(-9, 0.3)
+    X[:, 1] = (X[:, 1] + y).round()
+    X[:, 2] = X[:, 2].clip(-9, 0.3)
     X[::7, 0] = np.nan
     X[::11, 1] = np.nan
     return X, y, np.random.default_rng(0).exponential(size=n_rows)
@@ -70,44 +77,36 @@ def awkward(n_rows, n_classes=2):
 
 def test_every_split_is_the_brute_forces(tiled):
     @settings(max_examples=4 * EFFORT, phases=[Phase.generate])
-    @given(samples(columns=2, rows=(1, 7, 45, 90, 90)), CRITERIA, LIMITS)
+    @given(narrow_samples(n_columns=2, rows=(1, 7, 45, 90, 90)), CRITERIA, LIMITS)
     def check(sample, criterion, limits):
         limits = limits._replace(max_depth=min(limits.max_depth, 3))
         tree = tree_of(criterion, **limits._asdict(), categorical_features=sample.categorical)
         assert_is_the_cpus(tree, tiled(SMALL), sample.X, targets(sample, criterion), sample.w)
-        X, y, w = (part[sample.w > 0] for part in (sample.X, targets(sample, criterion), sample.w))
-        y, n_classes = (y, 0) if criterion == "squared_error" else (tree.classes_.searchsorted(y), tree.n_classes_)
-        through, splits = paths(tree, X)
-        for number, rows in enumerate(through[splits]):
-            best = oracle.best_node_splits(
-                X[rows], y[rows], w[rows], criterion, n_classes, sample.categorical, limits, w.sum()
-            )
-            left = through[2 * number + 1][rows]
-            assert tree.module_.splits.feature[number] == best[0].feature
-            assert any(np.array_equal(left, split.left ^ flip) for split in best for flip in (False, True))
+        assert_is_the_brute_forces(tree, sample, criterion, limits)
 
     check()
 
 
 def test_constrained_newton_trees_are_the_cpus_and_their_roots_the_brute_forces(tiled):
     @settings(max_examples=3 * EFFORT, phases=[Phase.generate])
-    @given(samples(columns=2, rows=(45, 90), categories=False), st.integers(0, 2**32))
+    @given(narrow_samples(n_columns=2, rows=(45, 90), categories=False), st.integers(0, 2**32))
     def check(sample, seed):
         rng = np.random.default_rng(seed)
-        (n_rows, n_features) = sample.X.shape
+        n_rows, n_features = sample.X.shape
         data = (sample.X, sample.y - sample.y.mean() + rng.normal(size=n_rows) / 3, rng.uniform(0.1, 1, n_rows))
         penalties = oracle.Penalties(rng.choice([1, 3]), 0.5, rng.choice([0, 1.0]), 0.01, rng.choice([0, 0.7]))
         monotone = tuple(rng.integers(-1, 2, n_features).tolist())
-        groups = ((0,), (*range(1, n_features),) or (0,))
-        learner = TreeLearner(
-            Criterion.NEWTON, 3, monotone=monotone, interactions=groups[: 2 * (seed % 2)], **penalties._asdict()
-        )
-        found = grown(learner, *data, **tiled(WIDE))
-        expected = grown(learner, *data, "numba", "cpu")
-        assert torch.equal(found.node_of_row, expected.node_of_row)
-        torch.testing.assert_close(found[3:5], expected[3:5], rtol=1e-9, atol=1e-12)
+        groups = ()
+        if seed % 2:  # the first feature is apart from the others, if there are any
+            groups = ((0,), tuple(range(1, n_features)) or (0,))
+        learner = TreeLearner(Criterion.NEWTON, 3, monotone=monotone, interactions=groups, **penalties._asdict())
+        actual = newton_tree(learner, *data, **tiled(WIDE))
+        expected = newton_tree(learner, *data, "numba", "cpu")
+        assert torch.equal(actual.node_of_row, expected.node_of_row)
+        torch.testing.assert_close(actual.weight, expected.weight, rtol=1e-9, atol=1e-12)
+        torch.testing.assert_close(actual.value, expected.value, rtol=1e-9, atol=1e-12)
         best = oracle.best_newton_split(*data, penalties, (-math.inf, math.inf), dict(enumerate(monotone)))
-        assert found.where[0, 0] == (best.feature if best else -1)
+        assert actual.where[0, FEATURE] == (best.feature if best else -1)
 
     check()
 
@@ -122,18 +121,17 @@ def test_constrained_newton_trees_are_the_cpus_and_their_roots_the_brute_forces(
         (tb.GradientBoostingClassifier(n_estimators=1, max_depth=2, subsample=0.8, min_samples_leaf=5), 3),
         (tb.GradientBoostingRegressor(n_estimators=2, max_depth=2, min_samples_leaf=40), 2),
     ],
-    ids=lambda given: type(given).__name__,
+    ids=lambda value: type(value).__name__,
 )
 def test_ensembles_are_the_cpus(tiled, model, n_classes):
-    assert_is_the_cpus(
-        model.set_params(categorical_features=[1], random_state=0), tiled(WIDE), *awkward(150, n_classes)
-    )
+    model.set_params(categorical_features=[1], random_state=0)
+    assert_is_the_cpus(model, tiled(WIDE), *awkward(150, n_classes))
 
 
 def test_a_sparse_table_is_binned_a_few_columns_at_a_time_and_gives_the_cpus_tree(tiled, monkeypatch):
     monkeypatch.setattr(bins, "BINNED_CELLS", 200)
     X, y, w = awkward(100)
-    X = sparse.csr_array(np.hstack([X[:, 2:] < -9, X * (np.abs(X) > 0.2)]))
+    X = sparse.csr_array(np.hstack([X[:, 2:] < -9, np.where(np.abs(X) <= 0.2, 0, X)]))
     assert_is_the_cpus(tb.DecisionTreeClassifier(max_depth=2, categorical_features=[2]), tiled(WIDE), X, y, w)
 
 
@@ -160,49 +158,49 @@ def test_a_node_draws_again_if_its_features_cannot_split_it(tiled):
     assert_is_the_cpus(tb.RandomForestClassifier(2, max_features=1, max_depth=2, random_state=0), tiled(WIDE), X, y)
 
 
-def test_a_sibling_is_subtracted_unless_a_light_node_needs_its_own_scale(tiled):
+@pytest.mark.parametrize(("right_weight", "n_subtracted"), [(1.0, 1), (1e-9, 0)])
+def test_a_sibling_is_subtracted_unless_a_light_node_needs_its_own_scale(tiled, right_weight, n_subtracted):
     X = np.arange(64.0)[:, None]
-    on = tiled(WIDE)
-    gradients = np.where(X[:, 0] < 40, 1.0, -1.0) + np.sin(X[:, 0]) / 2
+    weights = np.where(X[:, 0] < 40, 1.0, right_weight)
+    gradients = (np.where(X[:, 0] < 40, 1.0, -1.0) + np.sin(X[:, 0]) / 2) * weights
     learner = TreeLearner(Criterion.NEWTON, 2, min_samples_leaf=8)
-    for lighter, n_subtracted in ((1.0, 1), (1e-9, 0)):
-        weights = np.where(X[:, 0] < 40, 1.0, lighter)
-        with mock.patch.object(
-            grow.HistogramSearch, "__call__", autospec=True, side_effect=grow.HistogramSearch.__call__
-        ) as searched:
-            found = grown(learner, X, gradients * weights, weights, **on)
-        assert searched.call_args.args[1].subtracted.sum() == n_subtracted
-        torch.testing.assert_close(
-            found[3:], grown(learner, X, gradients * weights, weights, "numba", "cpu")[3:], rtol=1e-9, atol=0
-        )
+    call = grow.HistogramSearch.__call__
+    with mock.patch.object(grow.HistogramSearch, "__call__", autospec=True, side_effect=call) as searched:
+        actual = newton_tree(learner, X, gradients, weights, **tiled(WIDE))
+    assert searched.call_args.args[1].subtracted.sum() == n_subtracted
+
+    expected = newton_tree(learner, X, gradients, weights, "numba", "cpu")
+    assert torch.equal(actual.node_of_row, expected.node_of_row)
+    torch.testing.assert_close(actual.weight, expected.weight, rtol=1e-9, atol=0)
+    torch.testing.assert_close(actual.value, expected.value, rtol=1e-9, atol=0)
 
 
 def test_most_bins_are_never_scanned_where_a_feature_tells(tiled):
     X = noisy(2000, 2)[0]
     with mock.patch.object(scan, "launch", wraps=scan.launch) as launched:
-        grown(TreeLearner(Criterion.NEWTON, 1), X, np.sign(X[:, 0] - 0.3), np.ones(2000), **tiled(WIDE))
-    floors, cutoffs = launched.call_args_list[1].args[3:5]
-    assert 1 <= (floors <= cutoffs[..., None]).sum() <= 8 < floors.numel() / 10
+        newton_tree(TreeLearner(Criterion.NEWTON, 1), X, np.sign(X[:, 0] - 0.3), np.ones(2000), **tiled(WIDE))
+    bounds, cutoffs = launched.call_args_list[1].args[3:5]
+    assert 1 <= (bounds <= cutoffs[..., None]).sum() <= 8 < bounds.numel() / 10
 
 
 def test_members_that_grow_one_at_a_time_have_the_same_bits(tiled, monkeypatch):
     forest = tb.RandomForestClassifier(2, max_depth=1, random_state=0, **tiled(WIDE))
     data = noisy(60, 2)
-    together = state(forest, *data)
+    together = fitted_state(forest, *data)
     monkeypatch.setattr("torch_boost.kernels.cuda.tree.engine.BUDGET_BYTES", 1)
-    assert_same_trees(state(forest, *data), together, slack=0)
+    assert_same_trees(fitted_state(forest, *data), together, tolerance=0)
 
 
 @pytest.mark.parametrize(
-    ("model", "dtype"),
+    ("model", "n_classes", "dtype"),
     [
-        (tb.RandomForestClassifier(2, max_depth=4), torch.float32),
-        (tb.GradientBoostingClassifier(n_estimators=2, max_depth=2), torch.float64),
+        (tb.RandomForestClassifier(2, max_depth=4), 5, torch.float32),
+        (tb.GradientBoostingClassifier(n_estimators=2, max_depth=2), 3, torch.float64),
     ],
     ids=["outputs", "members"],
 )
-def test_the_prediction_kernel_gives_the_cpus_bits(triton_device, monkeypatch, model, dtype):
-    X, y, _ = awkward(300, 5 if dtype == torch.float32 else 3)
+def test_the_prediction_kernel_gives_the_cpus_bits(triton_device, monkeypatch, model, n_classes, dtype):
+    X, y, _ = awkward(300, n_classes)
     model.set_params(categorical_features=[1], random_state=0).fit(X, y)
     trees = next(part for part in model.module_.modules() if isinstance(part, Trees))
     assert trees.splits.set_sizes.max() > 1
@@ -234,10 +232,9 @@ def test_the_prediction_kernel_gives_the_cpus_bits(triton_device, monkeypatch, m
 )
 def test_large_fits_are_the_cpus_and_the_same_every_time(model, n_classes):
     data = large_table(200_000, n_classes)
-    assert_is_the_cpus(
-        model.set_params(categorical_features=[1], random_state=0), {"backend": "triton", "device": "cuda"}, *data
-    )
-    assert_same_trees(state(model, *data), state(model, *data), slack=0)
+    model.set_params(categorical_features=[1], random_state=0)
+    assert_is_the_cpus(model, ON_CUDA, *data)
+    assert_same_trees(fitted_state(model, *data), fitted_state(model, *data), tolerance=0)
 
 
 @needs_cuda
@@ -255,4 +252,4 @@ def test_rounds_of_squared_error_never_wait_for_the_device():
 @needs_cuda
 def test_a_tree_on_millions_of_rows_is_the_cpus():
     model = tb.GradientBoostingClassifier(n_estimators=2)
-    assert_is_the_cpus(model, {"backend": "triton", "device": "cuda"}, *workload(4_000_000, 7))
+    assert_is_the_cpus(model, ON_CUDA, *workload(4_000_000, 7))

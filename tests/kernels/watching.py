@@ -1,0 +1,37 @@
+"""Watching the torch operations of a fit, mostly on meta tensors, which have shapes but no data."""
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+META = torch.device("meta")
+
+
+class Watch(TorchDispatchMode):
+    """Notes the tensors that torch operations return, other than views."""
+
+    def __init__(self):
+        super().__init__()
+        self.made = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **options or {})
+        if not function.is_view:
+            outputs = result if isinstance(result, tuple) else [result]
+            self.made += filter(torch.is_tensor, outputs)
+        return result
+
+    def stayed_on_meta(self):
+        """Say whether nothing but single numbers was made on the host."""
+        return all(made.is_meta or made.ndim == 0 for made in self.made)
+
+
+class Reads(Watch):
+    """Counts the values that the host asks for, and answers 0."""
+
+    count = 0
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        if function is not torch.ops.aten._local_scalar_dense.default or not arguments[0].is_meta:
+            return super().__torch_dispatch__(function, types, arguments, options)
+        self.count += 1
+        return torch.zeros((), dtype=arguments[0].dtype).item()
