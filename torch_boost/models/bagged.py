@@ -1,6 +1,6 @@
 """Members with equal votes, and the record of the rows that each one drew."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +11,7 @@ from torch_boost.data.limits import MAX_ROWS
 from torch_boost.data.rows import Input
 from torch_boost.kernels.draws import draw_rows
 from torch_boost.models.base import Model, require, require_tensor
-from torch_boost.models.ensemble import Ensemble
-from torch_boost.models.trees import Trees
+from torch_boost.models.ensemble import Ensemble, divided
 
 MOST_CHANCES = 2**24  # of one row; the sum over all rows leaves the 63 random bits a margin against bias
 
@@ -86,11 +85,14 @@ class BaggedModel(Model, kind="bagged"):
         total = self.ensemble.scores(X)
         if not torch.compiler.is_compiling() and total.isinf().any():  # the mean may yet fit
             return sum((outputs / n_members for outputs in self.ensemble.round_outputs(X)), torch.zeros_like(total))
-        return total / total.new_full((), n_members)  # CUDA would multiply by a plain number's rounded reciprocal
+        return divided(total, n_members)
 
     @property
     def n_stages(self) -> int:
         return self.members.shape[0]
+
+    def stages(self, X: Input) -> Iterator[Tensor]:
+        return self.ensemble.running_means(X)
 
     def first(self, n_stages: int) -> "BaggedModel":
         return BaggedModel(self.ensemble.part(0, n_stages), False, ())
@@ -98,7 +100,7 @@ class BaggedModel(Model, kind="bagged"):
     def uniform_members(self) -> Ensemble:
         return self.ensemble
 
-    def additive_terms(self) -> Trees | None:
+    def additive_terms(self) -> Ensemble | None:
         trees = self.ensemble.additive_terms()
         return None if trees is None else trees.with_leaf_values(trees.leaf_values * (1 / self.n_stages))
 

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import accumulate
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +11,6 @@ from torch import Tensor, nn
 from torch_boost import compat
 from torch_boost.data.rows import Input, Rows, numeric
 from torch_boost.models.file import VERSION, current
-
-if TYPE_CHECKING:
-    from torch_boost.models.ensemble import Ensemble
-    from torch_boost.models.trees import Trees
 
 CHUNK_CELLS = 2**24  # of working memory, in the rows that are predicted at once
 _TORCH_SETTINGS = vars(nn.Module()).keys() - {"_buffers", "_modules", "_parameters"}  # the mode, and hooks
@@ -101,10 +96,7 @@ class Model(FittedModule):
 
     def stages(self, X: Input) -> Iterator[Tensor]:
         """Yield the scores of the first round or member, of the first two, and so on."""
-        members = self.uniform_members()
-        assert members is not None
-        totals = enumerate(accumulate(members.round_outputs(X)), 1)
-        return (total / total.new_full((), count) for count, total in totals)  # as `BaggedModel.scores` divides
+        raise NotImplementedError
 
     def first(self, n_stages: int) -> "Model | None":
         """Return the model of the earliest stages, or None if it is not built so."""
@@ -114,12 +106,12 @@ class Model(FittedModule):
         """Return, by name, what training recorded of each stage [stages]."""
         return {}
 
-    def uniform_members(self) -> "Ensemble | None":
-        """Return the members, as they vote, if the model is their plain mean."""
+    def uniform_members(self) -> "Model | None":
+        """Return the `Ensemble` of the members, as they vote, if the model is their plain mean."""
         return None
 
-    def additive_terms(self) -> "Trees | None":
-        """Return trees whose sum is the raw score, if there are such."""
+    def additive_terms(self) -> "Model | None":
+        """Return the `Trees` whose sum is the raw score, if there are such."""
         return None
 
     @property

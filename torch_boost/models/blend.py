@@ -1,6 +1,6 @@
 """Different models over one table, combined into one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from torch_boost.data.rows import Input
 from torch_boost.models.base import Model, normalised, require, require_tensor
 from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, combiner_from_state
-from torch_boost.models.ensemble import ModelList, one_hot, summed_terms
-from torch_boost.models.trees import Trees
+from torch_boost.models.ensemble import Ensemble, ModelList, one_hot, summed_terms
 
 
 @dataclass(frozen=True)
@@ -61,6 +60,11 @@ class Blend(Model, kind="blend"):
         parts = [weight * own for weight, own in found if own is not None]
         return normalised(torch.stack(parts).sum(0)) if parts and len(parts) == len(found) else None
 
+    def stages(self, X: Input) -> Iterator[Tensor]:
+        members = self.uniform_members()
+        assert members is not None, "only a plain mean has stages"
+        return members.running_means(X)
+
     def uniform_members(self) -> ModelList | None:
         if not isinstance(self.combiner, WeightedSum):
             return None
@@ -70,7 +74,7 @@ class Blend(Model, kind="blend"):
             return None
         return members.hardened() if self.hard else members
 
-    def additive_terms(self) -> Trees | None:
+    def additive_terms(self) -> Ensemble | None:
         if self.hard or not isinstance(self.combiner, WeightedSum):
             return None
         used = list(self.combiner.uses(len(self.members)))

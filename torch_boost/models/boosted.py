@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_boost.data.rows import Input
 from torch_boost.models.base import Model, require, require_tensor
-from torch_boost.models.ensemble import Constant, ModelList
+from torch_boost.models.ensemble import Constant, Ensemble, ModelList
 from torch_boost.models.history import AdaBoostHistory, GradientHistory, History
 from torch_boost.models.median import running_medians, weighted_median
 from torch_boost.models.trees import Trees
@@ -94,7 +94,7 @@ class BoostedClasses(Boosted, kind="boosted_classes"):
     def first(self, n_stages: int) -> "BoostedClasses":
         return BoostedClasses(self.history.part(n_stages), self.variant, self.stop_reason, self.live)
 
-    def additive_terms(self) -> Trees | None:
+    def additive_terms(self) -> Ensemble | None:
         return self.ensemble.additive_terms()
 
     def learners(self) -> list[Model]:

@@ -2,16 +2,14 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from itertools import accumulate
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input
 from torch_boost.models.base import Model, likeliest, normalised, require, require_numbers
-
-if TYPE_CHECKING:
-    from torch_boost.models.trees import Trees
 
 
 class Ensemble(Model):
@@ -65,6 +63,14 @@ class Ensemble(Model):
         """Yield the same, a round at a time."""
         raise NotImplementedError
 
+    def running_means(self, X: Input) -> Iterator[Tensor]:
+        """Yield the mean output of the first round, of the first two, and so on."""
+        for count, total in enumerate(accumulate(self.round_outputs(X)), 1):
+            yield divided(total, count)
+
+    def additive_terms(self) -> "Ensemble | None":
+        return None
+
     def weighted_importances(self, weights: Tensor) -> Tensor | None:
         """Return the sum of the learners' importances under `weights` [learners], all on the CPU."""
         raise NotImplementedError
@@ -87,6 +93,11 @@ class Ensemble(Model):
         return self.with_leaf_values(one_hot(likeliest(self.leaf_values.flatten(0, -2)), self.leaf_values.shape[-1]))
 
 
+def divided(total: Tensor, count: int) -> Tensor:
+    """Return `total / count`, rounded alike on every device. CUDA would multiply by a plain number's reciprocal."""
+    return total / total.new_full((), count)
+
+
 def one_hot(choices: Tensor, n_classes: int) -> Tensor:
     """Return float64 votes [..., classes]."""
     return (choices[..., None] == torch.arange(n_classes, device=choices.device)).double()
@@ -99,15 +110,20 @@ def leaf_probabilities(class_weights: Tensor, tolerance: float) -> Tensor:
     return class_weights / class_weights.sum(-1, keepdim=True).clamp(min=torch.finfo(torch.float64).tiny)
 
 
-def summed_terms(models: Sequence[Model], weights: Sequence[float | Tensor] | None = None) -> "Trees | None":
+def summed_terms(models: Sequence[Model], weights: Sequence[float | Tensor]) -> Ensemble | None:
     """Return trees that add up to the weighted sum of the `models`' scores, if each of those is a sum of trees."""
     parts = []
-    for model, weight in zip(models, weights or [1.0] * len(models), strict=True):
-        if model.has_link or (trees := model.additive_terms()) is None:
+    for model, weight in zip(models, weights, strict=True):
+        trees = None if model.has_link else model.additive_terms()
+        if not isinstance(trees, Ensemble):
             return None
         parts.append(trees.with_leaf_values(trees.leaf_values * weight))
+    if not parts:
+        return None
+
     # Stumps can join deeper trees, but not the other way round.
-    return max(parts, key=lambda trees: trees.kind == "trees").joined(parts) if parts else None
+    deepest = next((trees for trees in parts if trees.kind == "trees"), parts[0])
+    return deepest.joined(parts)
 
 
 class ModelList(Ensemble, kind="model_list"):
@@ -179,7 +195,7 @@ class ModelList(Ensemble, kind="model_list"):
         found = [own for model in self.singles() if (own := model.importances()) is not None]
         return weights @ torch.stack(found) if found and len(found) == len(weights) else None
 
-    def additive_terms(self) -> "Trees | None":
+    def additive_terms(self) -> Ensemble | None:
         n_rounds, n_targets = self.shape
         if self.leaf_values.shape[2]:
             return None
