@@ -13,7 +13,7 @@ from torch_boost.kernels.draws import draw_rows
 from torch_boost.models.base import Model, require, require_tensor
 from torch_boost.models.ensemble import Ensemble, divided
 
-MOST_CHANCES = 2**24  # of one row; the sum over all rows leaves the 63 random bits a margin against bias
+MOST_CHANCES = 2**24  # a row's largest sampling weight; the sum leaves the 63 random bits a margin against bias
 
 
 @dataclass(frozen=True)
@@ -22,19 +22,19 @@ class Draws:
 
     seeds: Tensor  # [members]
     features: Tensor  # [members, features that it may use]
-    size: int
+    size: int  # the rows that each member draws
     with_replacement: bool
     n_rows: int
     odd_rows: Tensor  # [2, rows that the table did not hold exactly once]: the row, and its copies
-    chances: Tensor | None = None  # [rows], int32: in proportion to which each copy is drawn, if not evenly
+    chances: Tensor | None = None  # [rows], int32: the sampling weight of each copy of a row; None if all are equal
     checksum: int | None = None  # of the rows, where it is known
 
     def counts(self, members: slice, device: torch.device) -> Tensor:
         """Return how often these members drew each row [members, rows]."""
-        rows, copies = self.odd_rows.to(device)
-        copies = copies.new_ones(self.n_rows).index_copy_(0, rows, copies)
-        chances = None if self.chances is None else self.chances.to(device)
-        return draw_rows(copies, self.size, self.seeds[members].to(device), self.with_replacement, chances)
+        odd_rows, odd_copies = self.odd_rows.to(device)
+        copies = odd_copies.new_ones(self.n_rows).index_copy_(0, odd_rows, odd_copies)
+        sampling_weights = None if self.chances is None else self.chances.to(device)
+        return draw_rows(copies, self.size, self.seeds[members].to(device), self.with_replacement, sampling_weights)
 
     def first(self, n_members: int) -> "Draws":
         """Return the draws of the earliest members."""
@@ -44,26 +44,29 @@ class Draws:
     def from_state(cls, state: dict[str, Any]) -> "Draws":
         """Check and rebuild a record from its fields."""
         draws = cls(**state)
-        require_tensor(draws.seeds, "seeds", torch.int64, None)
-        require_tensor(draws.features, "features", torch.int64, len(draws.seeds), None)
-        require_tensor(draws.odd_rows, "odd_rows", torch.int64, 2, None)
-        rows, copies = draws.odd_rows
-        require(0 < draws.size <= MAX_ROWS and 0 < draws.n_rows <= MAX_ROWS, "a draw's size is out of range")
-        require((rows >= 0).all() and (rows < draws.n_rows).all(), "a drawn row is out of range")
-        require((copies >= 0).all() and (copies <= MAX_ROWS).all(), "a row's copies are out of range")
-        require(len(rows.unique()) == len(rows) and len(rows) - copies.sum() < draws.n_rows, "a draw has no rows")
-        if draws.chances is not None:
-            require_tensor(draws.chances, "chances", torch.int32, draws.n_rows)
-            drawable = (draws.chances > 0).index_fill(0, rows[copies == 0], False)
-            require(
-                drawable.any() and 0 <= draws.chances.min() <= draws.chances.max() <= MOST_CHANCES,
-                "a chance is out of range",
-            )
+        draws._validate()
         return draws
+
+    def _validate(self) -> None:
+        require_tensor(self.seeds, "seeds", torch.int64, None)
+        require_tensor(self.features, "features", torch.int64, len(self.seeds), None)
+        require_tensor(self.odd_rows, "odd_rows", torch.int64, 2, None)
+        require(0 < self.size <= MAX_ROWS and 0 < self.n_rows <= MAX_ROWS, "a draw's size is out of range")
+
+        rows, copies = self.odd_rows
+        require((rows >= 0).all() and (rows < self.n_rows).all(), "a drawn row is out of range")
+        require((copies >= 0).all() and (copies <= MAX_ROWS).all(), "a row's copies are out of range")
+        require(len(rows.unique()) == len(rows) and len(rows) - copies.sum() < self.n_rows, "a draw has no rows")
+
+        if self.chances is not None:
+            require_tensor(self.chances, "chances", torch.int32, self.n_rows)
+            drawable = (self.chances > 0).index_fill(0, rows[copies == 0], False)
+            in_range = 0 <= self.chances.min() <= self.chances.max() <= MOST_CHANCES
+            require(drawable.any() and in_range, "a sampling weight is out of range")
 
 
 class BaggedModel(Model, kind="bagged"):
-    """The mean of the members' outputs or, under a hard vote, the share of them that predicts each class."""
+    """The mean of the members' outputs or, under a hard vote, the fraction of them that predicts each class."""
 
     def __init__(self, members: Ensemble, hard: bool, draws: Sequence[Draws]) -> None:
         super().__init__()
@@ -83,7 +86,7 @@ class BaggedModel(Model, kind="bagged"):
     def scores(self, X: Input) -> Tensor:
         n_members = self.members.shape[0]
         total = self.ensemble.scores(X)
-        if not torch.compiler.is_compiling() and total.isinf().any():  # the mean may yet fit
+        if not torch.compiler.is_compiling() and total.isinf().any():  # the sum overflowed, but the mean may not
             return sum((outputs / n_members for outputs in self.ensemble.round_outputs(X)), torch.zeros_like(total))
         return divided(total, n_members)
 
@@ -95,14 +98,16 @@ class BaggedModel(Model, kind="bagged"):
         return self.ensemble.running_means(X)
 
     def first(self, n_stages: int) -> "BaggedModel":
-        return BaggedModel(self.ensemble.part(0, n_stages), False, ())
+        return BaggedModel(self.ensemble.part(0, n_stages), hard=False, draws=())
 
     def uniform_members(self) -> Ensemble:
         return self.ensemble
 
     def additive_terms(self) -> Ensemble | None:
         trees = self.ensemble.additive_terms()
-        return None if trees is None else trees.with_leaf_values(trees.leaf_values * (1 / self.n_stages))
+        if trees is None:
+            return None
+        return trees.with_leaf_values(trees.leaf_values * (1 / self.n_stages))
 
     def importances(self) -> Tensor | None:
         return self.members.importances()
@@ -111,9 +116,12 @@ class BaggedModel(Model, kind="bagged"):
         return [self.members]
 
     def state(self) -> dict[str, Any]:
-        hard = self.whole_votes is not None
-        draws = [vars(draws) for draws in self.draws]
-        return {"kind": self.kind, "members": self.members.state(), "hard": hard, "draws": draws}
+        return {
+            "kind": self.kind,
+            "members": self.members.state(),
+            "hard": self.whole_votes is not None,
+            "draws": [vars(draws) for draws in self.draws],
+        }
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "BaggedModel":

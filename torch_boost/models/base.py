@@ -12,7 +12,7 @@ from torch_boost import compat
 from torch_boost.data.rows import Input, Rows, numeric
 from torch_boost.models.file import VERSION, current
 
-CHUNK_CELLS = 2**24  # of working memory, in the rows that are predicted at once
+CHUNK_CELLS = 2**24  # the numbers of working memory for the rows that are predicted at once
 _TORCH_SETTINGS = vars(nn.Module()).keys() - {"_buffers", "_modules", "_parameters"}  # the mode, and hooks
 _trusted = ContextVar("trusted", default=False)
 
@@ -45,14 +45,15 @@ class Model(FittedModule):
 
     kinds: ClassVar[dict[str, type["Model"]]] = {}
     kind: ClassVar[str]
-    foreign: ClassVar[bool] = False  # whether its state holds an object from outside, which only a pickle can store
+    foreign: ClassVar[bool] = False  # whether its state holds a third-party object, which only a pickle can store
     stage_name: ClassVar[str] = "members"  # what `stages` counts
     flat = True  # whether `forward` drops the last axis of a single score
 
     def __init_subclass__(cls, kind: str = "") -> None:
         super().__init_subclass__()
         if kind:
-            cls.kind, Model.kinds[kind] = kind, cls
+            cls.kind = kind
+            Model.kinds[kind] = cls
 
     @property
     def n_outputs(self) -> int:
@@ -73,25 +74,27 @@ class Model(FittedModule):
         raise NotImplementedError
 
     def on(self, X: Input, finish: Callable[[Tensor], Tensor] = lambda scores: scores) -> Tensor:
-        """Return `finish` of the scores, worked out in chunks of bounded memory."""
+        """Return `finish(scores)`, computed in chunks of bounded memory."""
         return in_chunks(X, self.row_width, lambda rows: finish(self.scores(rows)))
 
     def choices(self, X: Input) -> Tensor:
-        """Return the class that each row is predicted as."""
+        """Return the index of each row's predicted class."""
         return self.on(X, likeliest)
 
     def forward(self, X: Tensor) -> Tensor:
         """Return the scores [rows, outputs] of `X` [rows, features], or [rows] if there is one score."""
         scores = self.on(X)
-        return (scores[:, 0] if self.flat and self.n_outputs == 1 else scores).to(output_dtype(X))
+        if self.flat and self.n_outputs == 1:
+            scores = scores[:, 0]
+        return scores.to(output_dtype(X))
 
     def importances(self) -> Tensor | None:
-        """Return each feature's share of the model [features] on the CPU, or None if it cannot tell."""
+        """Return the feature importances [features] on the CPU, or None if the model has none."""
         return None
 
     @property
     def n_stages(self) -> int | None:
-        """The number of rounds or members that were added one by one; None if the model is not built so."""
+        """The number of rounds or members that were added one by one; None if the model has no stages."""
         return None
 
     def stages(self, X: Input) -> Iterator[Tensor]:
@@ -99,7 +102,7 @@ class Model(FittedModule):
         raise NotImplementedError
 
     def first(self, n_stages: int) -> "Model | None":
-        """Return the model of the earliest stages, or None if it is not built so."""
+        """Return the model of the first `n_stages` stages, or None if it has no stages."""
         return None
 
     def records(self) -> dict[str, Tensor]:
@@ -142,20 +145,24 @@ class Model(FittedModule):
         """Check and rebuild what `state` returned. A pickle may hold a model that it has rebuilt already."""
         if isinstance(state, Model):
             return state
-        kind = Model.kinds.get(state["kind"])
-        if kind is None or not issubclass(kind, cls) or (kind.foreign and not _trusted.get()):
+
+        model_class = Model.kinds.get(state["kind"])
+        if model_class is None or not issubclass(model_class, cls) or (model_class.foreign and not _trusted.get()):
             raise ValueError(f"it holds a model of the kind {state['kind']!r}, which cannot stand there")
-        model = kind._rebuilt(state)
+
+        model = model_class._rebuilt(state)
         require(model.n_outputs > 0, "a model has no outputs")
         return model
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
+        """Check and rebuild the state of this kind of model."""
         raise NotImplementedError
 
     def __reduce__(self) -> tuple[Any, ...]:
         settings = {name: value for name, value in vars(self).items() if name in _TORCH_SETTINGS and value}
-        return unpickle_model, (VERSION, self.state()), {**settings, "training": self.training, "flat": self.flat}
+        settings |= {"training": self.training, "flat": self.flat}
+        return unpickle_model, (VERSION, self.state()), settings
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(compat.module_attributes(self, state))
@@ -183,25 +190,32 @@ def in_chunks(X: Input, row_width: int, work: Callable[[Input], Tensor]) -> Tens
     """Return `work(X)`, a few rows at a time."""
     if torch.compiler.is_compiling():  # a loop over the rows would fix their number in the graph
         return work(X)
-    X = X if isinstance(X, Rows) else numeric(X)  # since torch cannot slice a sparse tensor
-    parts = row_slices(X, row_width)
-    return work(X) if len(parts) < 2 else torch.cat([work(X[own]) for own in parts])
+    if not isinstance(X, Rows):
+        X = numeric(X)  # torch cannot slice a sparse tensor
+
+    chunks = row_slices(X, row_width)
+    if len(chunks) < 2:
+        return work(X)
+    return torch.cat([work(X[chunk]) for chunk in chunks])
 
 
 def row_slices(X: Input, row_width: int) -> list[slice]:
-    """Cut `X` into parts of bounded memory, for work that holds `row_width` numbers for each row."""
-    n_encoded = X.shape[1] if isinstance(X, Rows) and not X.is_sparse else 0
-    step = max(1, CHUNK_CELLS // max(1, row_width + n_encoded))
-    return [slice(first, first + step) for first in range(0, len(X), step)]
+    """Cut `X` into chunks of bounded memory, for work that holds `row_width` numbers for each row."""
+    if isinstance(X, Rows) and not X.is_sparse:
+        row_width += X.shape[1]  # each chunk is encoded when it is read
+    chunk_rows = max(1, CHUNK_CELLS // max(1, row_width))
+    return [slice(start, start + chunk_rows) for start in range(0, len(X), chunk_rows)]
 
 
-def likeliest(shares: Tensor) -> Tensor:
-    """Return the place of the largest entry along the last axis; of equals, the first."""
-    return (shares[..., 1] > shares[..., 0]).long() if shares.shape[-1] == 2 else shares.argmax(-1)
+def likeliest(probabilities: Tensor) -> Tensor:
+    """Return the index of the largest entry along the last axis; of equals, the first."""
+    if probabilities.shape[-1] == 2:
+        return (probabilities[..., 1] > probabilities[..., 0]).long()
+    return probabilities.argmax(-1)
 
 
 def normalised(totals: Tensor) -> Tensor:
-    """Return `totals` as shares of their sum, or zeros."""
+    """Return `totals` as fractions of their sum, or zeros."""
     return totals / totals.sum() if totals.any() else totals
 
 
@@ -211,15 +225,17 @@ def output_dtype(X: Tensor) -> torch.dtype:
 
 
 def require(condition: Any, fault: str) -> None:
-    """Raise unless `condition` holds for tensors that came from outside."""
+    """Raise unless `condition` holds of a loaded state. `fault` says what is wrong with it."""
     if not _trusted.get() and not condition:
         raise ValueError(fault)
 
 
 def require_tensor(tensor: Tensor, name: str, dtype: torch.dtype, *shape: int | None) -> None:
     """Raise unless `tensor` has this dtype and shape, where None is any size."""
-    fits = tensor.ndim == len(shape) and all(size in (None, has) for size, has in zip(shape, tensor.shape, strict=True))
-    require(tensor.dtype == dtype and fits, f"'{name}' has the wrong type or shape")
+    has_shape = tensor.ndim == len(shape) and all(
+        expected in (None, actual) for expected, actual in zip(shape, tensor.shape, strict=True)
+    )
+    require(tensor.dtype == dtype and has_shape, f"'{name}' has the wrong type or shape")
 
 
 def require_numbers(tensor: Tensor, name: str, *shape: int | None) -> Tensor:

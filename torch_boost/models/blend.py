@@ -19,8 +19,17 @@ class OutOfFold:
 
     predictions: Tensor  # [members, rows, outputs]; NaN in rows that no fold held out
     scores: Tensor  # [members + 1]: the members', then the blend's
-    shares: Tensor  # [members]
+    shares: Tensor  # [members]: each one's weight in the blend
     metric: str
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], n_members: int, n_outputs: int) -> "OutOfFold":
+        """Check and rebuild a record from its fields."""
+        record = cls(**state)
+        require_tensor(record.predictions, "predictions", torch.float64, n_members, None, n_outputs)
+        require_tensor(record.scores, "scores", torch.float64, n_members + 1)
+        require_tensor(record.shares, "shares", torch.float64, n_members)
+        return record
 
 
 class Blend(Model, kind="blend"):
@@ -46,19 +55,30 @@ class Blend(Model, kind="blend"):
 
     def outputs(self, X: Input, chosen: Sequence[int] | None = None) -> list[Tensor]:
         """Return the output [rows, outputs] of each member, or of the `chosen` ones."""
-        members = self.readers() if chosen is None else [self.readers()[place] for place in chosen]
-        return [one_hot(member.choices(X), self.n_outputs) if self.hard else member.on(X) for member in members]
+        members = self.readers()
+        if chosen is not None:
+            members = [members[index] for index in chosen]
+        if self.hard:
+            return [one_hot(member.choices(X), self.n_outputs) for member in members]
+        return [member.on(X) for member in members]
 
     def scores(self, X: Input) -> Tensor:
-        return self.combiner(self.outputs(X, self.combiner.uses(len(self.members))), X)
+        used = self.combiner.uses(len(self.members))
+        return self.combiner(self.outputs(X, used), X)
 
     def importances(self) -> Tensor | None:
         if not isinstance(self.combiner, WeightedSum):
             return None
-        pairs = zip(self.combiner.weights.tolist(), self.readers(), strict=True)
-        found = [(weight, member.importances()) for weight, member in pairs if weight]
-        parts = [weight * own for weight, own in found if own is not None]
-        return normalised(torch.stack(parts).sum(0)) if parts and len(parts) == len(found) else None
+
+        weighted = []
+        for weight, member in zip(self.combiner.weights.tolist(), self.readers(), strict=True):
+            if not weight:
+                continue
+            importances = member.importances()
+            if importances is None:
+                return None
+            weighted.append(weight * importances)
+        return normalised(torch.stack(weighted).sum(0)) if weighted else None
 
     def stages(self, X: Input) -> Iterator[Tensor]:
         members = self.uniform_members()
@@ -66,21 +86,21 @@ class Blend(Model, kind="blend"):
         return members.running_means(X)
 
     def uniform_members(self) -> ModelList | None:
-        if not isinstance(self.combiner, WeightedSum):
+        if not isinstance(self.combiner, WeightedSum) or not self.combiner.is_plain_mean():
             return None
-        weights = self.combiner.weights
         members = ModelList.of(self.readers())
-        if not (weights == weights[0]).all() or not (self.combiner.mean or abs(weights.sum() - 1) < 1e-12):
-            return None
         return members.hardened() if self.hard else members
 
     def additive_terms(self) -> Ensemble | None:
         if self.hard or not isinstance(self.combiner, WeightedSum):
             return None
-        used = list(self.combiner.uses(len(self.members)))
+
         weights = self.combiner.weights
-        shares = weights / weights.sum() if self.combiner.mean else weights
-        return summed_terms([self.readers()[member] for member in used], shares[used].tolist())
+        if self.combiner.mean:
+            weights = weights / weights.sum()
+        members = self.readers()
+        used = list(self.combiner.uses(len(members)))
+        return summed_terms([members[index] for index in used], weights[used].tolist())
 
     def readers(self) -> list[Model]:
         return list(self.members)  # type: ignore[arg-type]
@@ -100,9 +120,14 @@ class Blend(Model, kind="blend"):
                 raise TypeError(f"The {name} prevents saving. {error}") from error
 
     def state(self) -> dict[str, Any]:
-        members = [member.state() for member in self.readers()]
-        about = {"names": self.names, "hard": self.hard, "out_of_fold": self.out_of_fold and vars(self.out_of_fold)}
-        return {"kind": self.kind, "members": members, "combiner": self.combiner.state(), **about}
+        return {
+            "kind": self.kind,
+            "members": [member.state() for member in self.readers()],
+            "combiner": self.combiner.state(),
+            "names": self.names,
+            "hard": self.hard,
+            "out_of_fold": None if self.out_of_fold is None else vars(self.out_of_fold),
+        }
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "Blend":
@@ -111,11 +136,10 @@ class Blend(Model, kind="blend"):
         require(all(isinstance(name, str) for name in names), "a member's name is not text")
         require(len(set(names)) == len(names) == len(models), "names and members differ in number")
         require(len({model.n_outputs for model in models}) == 1, "the members differ in their outputs")
-        out_of_fold = None if state["out_of_fold"] is None else OutOfFold(**state["out_of_fold"])
-        if out_of_fold is not None:
-            shape = (len(models), None, models[0].n_outputs)
-            require_tensor(out_of_fold.predictions, "predictions", torch.float64, *shape)
-            require_tensor(out_of_fold.scores, "scores", torch.float64, len(models) + 1)
-            require_tensor(out_of_fold.shares, "shares", torch.float64, len(models))
+
+        out_of_fold = None
+        if state["out_of_fold"] is not None:
+            out_of_fold = OutOfFold.from_state(state["out_of_fold"], len(models), models[0].n_outputs)
+
         members = dict(zip(names, models, strict=True))
         return cls(members, combiner_from_state(state["combiner"]), bool(state["hard"]), out_of_fold)

@@ -48,9 +48,10 @@ class Boosted(Model):
 
     def staged_raw(self, X: Input, first: int = 0, raw: Tensor | None = None) -> Iterator[Tensor]:
         """Yield the raw score after each round from number `first` on, given `raw`, the one before that."""
-        later = self.ensemble.part(first, self.n_stages) if first else self.ensemble
-        for outputs in later.round_outputs(X):
-            yield (raw := outputs if raw is None else raw + outputs)
+        later_rounds = self.ensemble.part(first, self.n_stages) if first else self.ensemble
+        for outputs in later_rounds.round_outputs(X):
+            raw = outputs if raw is None else raw + outputs
+            yield raw
 
     @property
     def n_stages(self) -> int:
@@ -73,15 +74,19 @@ class Boosted(Model):
         return [self.ensemble]
 
     def state(self) -> dict[str, Any]:
-        about = {"variant": self.variant, "stop_reason": self.stop_reason}
-        return {"kind": self.kind, "history": self.history.state(), **about}
+        return {
+            "kind": self.kind,
+            "history": self.history.state(),
+            "variant": self.variant,
+            "stop_reason": self.stop_reason,
+        }
 
 
 class BoostedClasses(Boosted, kind="boosted_classes"):
-    """A class that had no weight in training has the probability zero."""
+    """AdaBoost's weighted vote. A class that had no weight in training has the probability zero."""
 
     history: AdaBoostHistory
-    live: Tensor  # [classes], bool
+    live: Tensor  # [classes], bool: whether the class had weight in training
 
     def __init__(self, history: AdaBoostHistory, variant: str, stop_reason: str, live: Tensor) -> None:
         super().__init__(history, variant, stop_reason)
@@ -112,9 +117,10 @@ class BoostedClasses(Boosted, kind="boosted_classes"):
             return torch.ones_like(votes)
         if votes.shape[1] == 1:
             return (2 * torch.cat([-votes, votes], 1)).sigmoid()
+
         logits = 2 * votes
-        if self.ensemble.shape[1] > 1:  # the logarithm of each class's logistic
-            logits = logits.clamp(max=0) - (-logits.abs()).exp().log1p()
+        if self.ensemble.shape[1] > 1:  # each class was boosted against the rest
+            logits = logits.clamp(max=0) - (-logits.abs()).exp().log1p()  # log(sigmoid(logits))
         return logits.where(self.live.to(votes.device), -torch.inf).softmax(1)
 
     def state(self) -> dict[str, Any]:
@@ -125,19 +131,19 @@ class BoostedClasses(Boosted, kind="boosted_classes"):
         history = AdaBoostHistory.from_state(state["history"])
         live = state["live"]
         require_tensor(live, "live", torch.bool, None)
+
         n_votes = len(live) if len(live) > 2 else 1
         n_members = history.ensemble.shape[1]
-        fits = history.ensemble.n_outputs == n_votes and n_members in (1, n_votes)
-        n_classes = 2 if n_members > 1 else max(2, len(live))
-        require(
-            fits and live.any() and history.leaf_weights.shape[1] == n_classes, "the classes do not match the votes"
-        )
+        n_learner_classes = 2 if n_members > 1 else max(2, len(live))
+        votes_match = history.ensemble.n_outputs == n_votes and n_members in (1, n_votes)
+        leaves_match = history.leaf_weights.shape[1] == n_learner_classes
+        require(votes_match and leaves_match and live.any(), "the classes do not match the votes")
         require((4 * history.ensemble.leaf_values.abs().sum()).isfinite(), "the votes are too large to add up")
         return cls(history, state["variant"], state["stop_reason"], live)
 
 
 class BoostedValues(Boosted, kind="boosted_values"):
-    """The weighted median of the rounds' values, which is also the raw score."""
+    """AdaBoost.R2's weighted median of the rounds' predictions, which is also the raw score."""
 
     history: AdaBoostHistory
     alphas: Tensor  # [rounds]
@@ -161,7 +167,8 @@ class BoostedValues(Boosted, kind="boosted_values"):
         return raw
 
     def staged_raw(self, X: Input, first: int = 0, raw: Tensor | None = None) -> Iterator[Tensor]:
-        yield from running_medians(torch.cat(list(self.ensemble.round_outputs(X)), 1), self.alphas, first)
+        predictions = torch.cat(list(self.ensemble.round_outputs(X)), 1)
+        yield from running_medians(predictions, self.alphas, first)
 
     def state(self) -> dict[str, Any]:
         state = super().state()
@@ -206,9 +213,11 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
 
     @property
     def link_name(self) -> str:
-        """What the raw score is of the prediction: its "identity", "log" or "logit", or the logits of a "softmax"."""
+        """The link function: "identity", "log", "logit" or "softmax"."""
+        if self.n_classes > 2:
+            return "softmax"
         if self.n_classes:
-            return "softmax" if self.n_classes > 2 else "logit"
+            return "logit"
         return "log" if self.variant in LOG_LINK_LOSSES else "identity"
 
     @property
@@ -223,36 +232,45 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
     def link(self, raw: Tensor) -> Tensor:
         if self.n_classes > 2:
             return raw.softmax(1)
-        if self.n_classes:
-            return torch.cat([-raw, raw], 1).sigmoid() if self.n_classes == 2 else torch.ones_like(raw)
-        if isinstance(self.quantile, list):
-            return raw.sort(1).values[:, [sorted(self.quantile).index(level) for level in self.quantile]]
+        if self.n_classes == 2:
+            return torch.cat([-raw, raw], 1).sigmoid()
+        if self.n_classes == 1:
+            return torch.ones_like(raw)
+        if isinstance(self.quantile, list):  # sorted, so that quantiles never cross
+            ranks = [sorted(self.quantile).index(level) for level in self.quantile]
+            return raw.sort(1).values[:, ranks]
         return raw.exp() if self.link_name == "log" else raw
 
     def first(self, n_stages: int) -> "GradientBoosted":
-        return GradientBoosted(self.history.part(n_stages), self.variant, self.stop_reason, **self._about())
+        return GradientBoosted(self.history.part(n_stages), self.variant, self.stop_reason, **self._loss_settings())
 
     def additive_terms(self) -> Trees | None:
         return None if self.has_several_quantiles else self.ensemble
 
-    def _about(self) -> dict[str, Any]:
-        about = {"n_classes": self.n_classes, "quantile": self.quantile, "tweedie_power": self.tweedie_power}
-        return {name: value for name, value in about.items() if value is not None}
+    def _loss_settings(self) -> dict[str, Any]:
+        settings = {"n_classes": self.n_classes, "quantile": self.quantile, "tweedie_power": self.tweedie_power}
+        return {name: value for name, value in settings.items() if value is not None}
 
     def state(self) -> dict[str, Any]:
-        return {**super().state(), **self._about()}
+        return {**super().state(), **self._loss_settings()}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "GradientBoosted":
         history = GradientHistory.from_state(state["history"])
-        n_classes = int(state["n_classes"])
         trees = history.ensemble
-        quantile = state.get("quantile")
-        power = state.get("tweedie_power")
         require(isinstance(trees, Trees) and len(history), "gradient boosting needs a round of trees")
-        n_outputs = trees.shape[1] if not n_classes else n_classes if n_classes > 2 else 1
+
+        n_classes = int(state["n_classes"])
+        n_outputs = trees.shape[1]
+        if n_classes:
+            n_outputs = n_classes if n_classes > 2 else 1
         require(n_classes >= 0 and trees.shape[1] == trees.n_outputs == n_outputs, "the classes do not match the trees")
+
+        quantile = state.get("quantile")
         if isinstance(quantile, list):
             require(len({float(level) for level in quantile}) == n_outputs, "the quantiles do not match the trees")
-        require(isinstance(power, float) == (state["variant"] == "tweedie"), "the Tweedie power is missing or spare")
+
+        power = state.get("tweedie_power")
+        is_tweedie = state["variant"] == "tweedie"
+        require(isinstance(power, float) == is_tweedie, "the Tweedie power does not match the loss")
         return cls(history, state["variant"], state["stop_reason"], n_classes, quantile, power)

@@ -1,4 +1,4 @@
-"""The three ways in which a blend makes one output of its members': fixed weights, a gate, or another model."""
+"""The three ways in which a blend combines its members' outputs: fixed weights, a gate, or another model."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from torch_boost.data.table import Schema
 from torch_boost.models.base import FittedModule, Model, in_chunks, require, require_numbers
 from torch_boost.models.linear import FiniteInputs, Linear, layer_from_state
 
-GATE_REACH = 6.0  # standard deviations, beyond which a gate tells no values apart
+GATE_CLIP = 6.0  # the standard deviations at which a gate's inputs are clipped
 
 
 class Combiner(FittedModule):
@@ -26,7 +26,7 @@ class Combiner(FittedModule):
         return range(n_members)
 
     def shares(self, n_members: int, X: Input) -> Tensor:
-        """Return a weight [members] that sums up each member's part on these rows; NaN where there is none."""
+        """Return each member's overall weight [members] on these rows; NaN if the combiner has no such thing."""
         raise NotImplementedError
 
     def check(self, n_members: int, n_outputs: int, n_categories: list[int]) -> None:
@@ -50,6 +50,11 @@ class WeightedSum(Combiner):
 
     def uses(self, n_members: int) -> Sequence[int]:
         return self._used
+
+    def is_plain_mean(self) -> bool:
+        """Say whether the result is the unweighted mean of all members."""
+        is_mean = self.mean or abs(self.weights.sum() - 1) < 1e-12
+        return bool(is_mean and (self.weights == self.weights[0]).all())
 
     def forward(self, outputs: Sequence[Tensor], X: Input) -> Tensor:
         total = self.weights[self._used[0]] * outputs[0]
@@ -79,11 +84,12 @@ class WeightedSum(Combiner):
 
 
 def _nonzero(weights: Tensor) -> list[int]:
+    """Return the members that have weight, or else the first, which gives the output its shape."""
     return weights.nonzero()[:, 0].tolist() or [0]
 
 
 class Gate(Combiner):
-    """One hidden layer reads the standardised row, and shares it out among the members by a softmax."""
+    """One hidden layer reads the standardised row, and a softmax gives each member's weight for it."""
 
     scaling: Tensor  # [2, inputs]: what is subtracted, and what is divided by
 
@@ -97,7 +103,8 @@ class Gate(Combiner):
 
     def inputs(self, X: Matrix) -> Tensor:
         """Return what the hidden layer reads [rows, inputs]."""
-        return ((self.features(X) - self.scaling[0]) / self.scaling[1]).clamp(-GATE_REACH, GATE_REACH)
+        standardised = (self.features(X) - self.scaling[0]) / self.scaling[1]
+        return standardised.clamp(-GATE_CLIP, GATE_CLIP)
 
     def gates(self, inputs: Tensor) -> Tensor:
         """Return the members' weights [rows, members]."""
@@ -118,8 +125,13 @@ class Gate(Combiner):
         self.features.check_columns(len(n_categories))
 
     def state(self) -> dict[str, Any]:
-        layers = {"hidden": dict(self.hidden._parameters), "last": dict(self.last._parameters)}
-        return {"kind": "gate", "scaling": self.scaling, **self.features._buffers, **layers}
+        return {
+            "kind": "gate",
+            "scaling": self.scaling,
+            **self.features._buffers,
+            "hidden": dict(self.hidden._parameters),
+            "last": dict(self.last._parameters),
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Gate":
@@ -127,7 +139,8 @@ class Gate(Combiner):
         scaling = require_numbers(state["scaling"], "scaling", 2, len(features))
         require((scaling[1] > 0).all(), "a spread is not positive")
         hidden = layer_from_state(state["hidden"], len(features))
-        return cls(features, scaling, hidden, layer_from_state(state["last"], len(hidden.bias)))
+        last = layer_from_state(state["last"], len(hidden.bias))
+        return cls(features, scaling, hidden, last)
 
 
 class Stacker(Combiner):
@@ -141,22 +154,32 @@ class Stacker(Combiner):
 
     def forward(self, outputs: Sequence[Tensor], X: Input) -> Tensor:
         values = stacked(outputs, X if self.passthrough else None)
-        if self.passthrough and isinstance(X, Rows) and any(getattr(part, "foreign", False) for part in self.modules()):
+        if self.passthrough and isinstance(X, Rows) and self._has_foreign_model():
             return self.final.scores(passed_through(values, X))
         return self.final.scores(values)
 
+    def _has_foreign_model(self) -> bool:
+        return any(getattr(module, "foreign", False) for module in self.modules())
+
     def shares(self, n_members: int, X: Input) -> Tensor:
         width = stacked_width(self.final.n_outputs)
+        n_stacked = n_members * width
         if isinstance(self.final, Linear):
-            own = torch.from_numpy(self.final.coef_).reshape(width, -1)[:, : n_members * width]
-            return own.unflatten(1, (n_members, width)).diagonal(0, 0, 2).mean(1)  # from each class to itself
-        if (importances := self.final.importances()) is None:
+            coefficients = torch.from_numpy(self.final.coef_).reshape(width, -1)[:, :n_stacked]
+            by_member = coefficients.unflatten(1, (n_members, width))
+            return by_member.diagonal(0, 0, 2).mean(1)  # from each class to itself
+
+        importances = self.final.importances()
+        if importances is None:
             return torch.full((n_members,), torch.nan, dtype=torch.float64, device="cpu")
-        return importances[: n_members * width].view(n_members, width).sum(1)
+        return importances[:n_stacked].view(n_members, width).sum(1)
 
     def check(self, n_members: int, n_outputs: int, n_categories: list[int]) -> None:
         require(self.final.n_outputs == n_outputs, "the final model and the members differ in their outputs")
-        self.final.check_columns([0] * n_members * stacked_width(n_outputs) + n_categories * self.passthrough)
+        final_n_categories = [0] * (n_members * stacked_width(n_outputs))
+        if self.passthrough:
+            final_n_categories += n_categories
+        self.final.check_columns(final_n_categories)
 
     def state(self) -> dict[str, Any]:
         return {"kind": "stacker", "final": self.final.state(), "passthrough": self.passthrough}
@@ -178,25 +201,35 @@ def stacked(outputs: Sequence[Tensor], X: Input | None) -> Matrix:
 
 
 def passed_through(values: Matrix, X: Rows) -> Rows:
-    """Return the `stacked` values as rows. If `X` has names, an outside estimator can read its columns as given."""
-    n_own = values.shape[1] - X.shape[1]
+    """Return the `stacked` values as rows. If `X` has names, a third-party estimator can read its columns as given."""
+    n_stacked = values.shape[1] - X.shape[1]
+    schema = Schema([*[None] * n_stacked, *X.schema.categories])  # the outputs are numeric
+    rows = Rows(values, schema, values.device, values)
+
     names = X.schema.names
-    rows = Rows(values, Schema([*[None] * n_own, *X.schema.categories]), values.device, values)
     if not names or not all(isinstance(name, str) for name in names):
         return rows
-    given = X.as_given(torch.arange(len(names), device="cpu"))
+
+    features = X.as_given(torch.arange(len(names), device="cpu"))
+    if not isinstance(features, pd.DataFrame):
+        features = pd.DataFrame(dense(values)[:, n_stacked:].numpy(force=True), columns=names)
+    outputs = dense(values, columns=torch.arange(n_stacked, device=values.device))
+    output_frame = pd.DataFrame(outputs.numpy(force=True)).add_prefix(_unused_prefix(names))
+    frame = pd.concat([output_frame, features.reset_index(drop=True)], axis="columns")
+    return rows.standing_for(frame.set_axis(features.index))
+
+
+def _unused_prefix(names: Sequence[Any]) -> str:
+    """Return a prefix for the outputs' columns that none of the features' `names` starts with."""
     prefix = "output_"
-    if not isinstance(given, pd.DataFrame):
-        given = pd.DataFrame(dense(values)[:, n_own:].numpy(force=True), columns=names)
     while any(str(name).startswith(prefix) for name in names):
         prefix = f"_{prefix}"
-    outputs = dense(values, columns=torch.arange(n_own, device=values.device))
-    own = pd.DataFrame(outputs.numpy(force=True)).add_prefix(prefix)
-    return rows.standing_for(pd.concat([own, given.reset_index(drop=True)], axis="columns").set_axis(given.index))
+    return prefix
 
 
 def combiner_from_state(state: dict[str, Any]) -> Combiner:
     """Check and rebuild what a combiner's `state` returned."""
-    kinds = {"weights": WeightedSum.from_state, "gate": Gate.from_state, "stacker": Stacker.from_state}
-    require(state["kind"] in kinds, f"it combines its members by {state['kind']!r}, which is unknown")
-    return kinds[state["kind"]](state)
+    builders = {"weights": WeightedSum.from_state, "gate": Gate.from_state, "stacker": Stacker.from_state}
+    kind = state["kind"]
+    require(kind in builders, f"it combines its members by {kind!r}, which is unknown")
+    return builders[kind](state)

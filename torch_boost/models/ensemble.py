@@ -53,14 +53,15 @@ class Ensemble(Model):
 
     def learners(self, leaf_weights: Tensor) -> list[Model]:
         """Return each boosted learner as it was fitted, given its class weights [leaves, classes]."""
-        return self.with_leaf_values(leaf_probabilities(leaf_weights.to(self.device), 0.0)).singles()
+        probabilities = leaf_probabilities(leaf_weights.to(self.device), tolerance=0.0)
+        return self.with_leaf_values(probabilities).singles()
 
     def each(self, X: Input) -> Tensor:
         """Return what each round adds to `scores(X)` [rows, rounds, members * outputs]."""
         raise NotImplementedError
 
     def round_outputs(self, X: Input) -> Iterator[Tensor]:
-        """Yield the same, a round at a time."""
+        """Yield what each round adds to `scores(X)` [rows, members * outputs], a round at a time."""
         raise NotImplementedError
 
     def running_means(self, X: Input) -> Iterator[Tensor]:
@@ -90,7 +91,8 @@ class Ensemble(Model):
 
     def hardened(self) -> Self:
         """Return the same classifiers, each casting one whole vote for its likeliest class."""
-        return self.with_leaf_values(one_hot(likeliest(self.leaf_values.flatten(0, -2)), self.leaf_values.shape[-1]))
+        leaf_classes = likeliest(self.leaf_values.flatten(0, -2))
+        return self.with_leaf_values(one_hot(leaf_classes, self.leaf_values.shape[-1]))
 
 
 def divided(total: Tensor, count: int) -> Tensor:
@@ -104,10 +106,12 @@ def one_hot(choices: Tensor, n_classes: int) -> Tensor:
 
 
 def leaf_probabilities(class_weights: Tensor, tolerance: float) -> Tensor:
-    """Normalise the last axis. Classes that tie for heaviest come out equal, so that the lowest is predicted."""
-    heaviest = class_weights.amax(-1, keepdim=True)
-    class_weights = torch.where(class_weights >= heaviest * (1 - tolerance), heaviest, class_weights)
-    return class_weights / class_weights.sum(-1, keepdim=True).clamp(min=torch.finfo(torch.float64).tiny)
+    """Normalise the last axis. Classes that tie for the majority come out equal, so that the lowest is predicted."""
+    largest = class_weights.amax(-1, keepdim=True)
+    is_tied = class_weights >= largest * (1 - tolerance)
+    class_weights = torch.where(is_tied, largest, class_weights)
+    totals = class_weights.sum(-1, keepdim=True)
+    return class_weights / totals.clamp(min=torch.finfo(torch.float64).tiny)
 
 
 def summed_terms(models: Sequence[Model], weights: Sequence[float | Tensor]) -> Ensemble | None:
@@ -127,7 +131,10 @@ def summed_terms(models: Sequence[Model], weights: Sequence[float | Tensor]) -> 
 
 
 class ModelList(Ensemble, kind="model_list"):
-    """A classifier's leaves are the classes that it predicts. With no leaves, a model gives its own scores."""
+    """Any models as an ensemble.
+
+    A classifier's leaves are the classes that it predicts. With no leaves, a model gives its own scores.
+    """
 
     leaf_values: Tensor  # [rounds, members, leaves, outputs]
 
@@ -146,6 +153,10 @@ class ModelList(Ensemble, kind="model_list"):
     def shape(self) -> tuple[int, int]:
         return self.leaf_values.shape[0], self.leaf_values.shape[1]
 
+    @property
+    def _n_leaves(self) -> int:
+        return self.leaf_values.shape[2]
+
     def scores(self, X: Input) -> Tensor:
         return sum(self.round_outputs(X), self.leaf_values.new_zeros((X.shape[0], self.n_outputs)))
 
@@ -153,22 +164,20 @@ class ModelList(Ensemble, kind="model_list"):
         return torch.stack(list(self.round_outputs(X)), 1)
 
     def round_outputs(self, X: Input) -> Iterator[Tensor]:
-        (n_rounds, n_members) = self.shape
+        n_rounds, n_members = self.shape
         models = self.singles()
         for round_ in range(n_rounds):
-            own = models[round_ * n_members : (round_ + 1) * n_members]
-            if self.leaf_values.shape[2]:
-                yield torch.cat(
-                    [self.leaf_values[round_, place][model.choices(X)] for place, model in enumerate(own)], 1
-                )
+            members = models[round_ * n_members : (round_ + 1) * n_members]
+            if self._n_leaves:
+                outputs = [self.leaf_values[round_, index][model.choices(X)] for index, model in enumerate(members)]
             else:
-                yield torch.cat([model.on(X) for model in own], 1)
+                outputs = [model.on(X) for model in members]
+            yield torch.cat(outputs, 1)
 
     @classmethod
     def joined(cls, parts: Sequence["ModelList"]) -> "ModelList":
-        return cls(
-            [model for part in parts for model in part.singles()], torch.cat([part.leaf_values for part in parts])
-        )
+        models = [model for part in parts for model in part.singles()]
+        return cls(models, torch.cat([part.leaf_values for part in parts]))
 
     def take(self, numbers: Tensor) -> "ModelList":
         models = self.singles()
@@ -179,7 +188,7 @@ class ModelList(Ensemble, kind="model_list"):
         return list(self.models)  # type: ignore[arg-type]
 
     def leaf_counts(self) -> Tensor:
-        return torch.full((len(self.models),), self.leaf_values.shape[2], device="cpu")
+        return torch.full((len(self.models),), self._n_leaves, device="cpu")
 
     def with_leaf_values(self, leaf_values: Tensor) -> "ModelList":
         return ModelList(self.singles(), leaf_values.view(*self.shape, -1, leaf_values.shape[-1]))
@@ -192,15 +201,18 @@ class ModelList(Ensemble, kind="model_list"):
         return ModelList(self.singles(), one_hots.expand(*self.shape, -1, -1))
 
     def weighted_importances(self, weights: Tensor) -> Tensor | None:
-        found = [own for model in self.singles() if (own := model.importances()) is not None]
-        return weights @ torch.stack(found) if found and len(found) == len(weights) else None
+        by_model = [model.importances() for model in self.singles()]
+        available = [importances for importances in by_model if importances is not None]
+        if not available or len(available) != len(weights):
+            return None
+        return weights @ torch.stack(available)
 
     def additive_terms(self) -> Ensemble | None:
-        n_rounds, n_targets = self.shape
-        if self.leaf_values.shape[2]:
+        if self._n_leaves:
             return None
-        own_column = torch.eye(n_targets, dtype=torch.float64, device=self.device)
-        return summed_terms(self.singles(), [*own_column] * n_rounds)
+        n_rounds, n_targets = self.shape
+        target_masks = list(torch.eye(n_targets, dtype=torch.float64, device=self.device))  # each adds to one target
+        return summed_terms(self.singles(), target_masks * n_rounds)
 
     def readers(self) -> list[Model]:
         return self.singles()
@@ -212,29 +224,33 @@ class ModelList(Ensemble, kind="model_list"):
     def _rebuilt(cls, state: dict[str, Any]) -> "ModelList":
         models = [Model.from_state(model) for model in state["models"]]
         leaf_values = require_numbers(state["leaf_values"], "leaf_values", None, None, None, None)
-        require(leaf_values.shape[:2].numel() == len(models), "leaf values and models differ in number")
-        if leaf_values.shape[2]:
-            require(all(model.n_outputs <= leaf_values.shape[2] for model in models), "a model has too many classes")
+        n_rounds, n_members, n_leaves, n_outputs = leaf_values.shape
+        require(n_rounds * n_members == len(models), "leaf values and models differ in number")
+        if n_leaves:
+            require(all(model.n_outputs <= n_leaves for model in models), "a model has too many classes")
         else:
-            require(all(model.n_outputs == leaf_values.shape[3] for model in models), "models differ in their outputs")
+            require(all(model.n_outputs == n_outputs for model in models), "models differ in their outputs")
         return cls(models, leaf_values)
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
+
+        # Boosting decides its own length, so two fits need not agree.
         models = self.singles()
-        count = self.leaf_values.shape[:2].numel()
-        if models and len(models) != count:  # boosting decides its own length, so two fits need not agree
-            self.models = nn.ModuleList(models[:count] + [copy.deepcopy(models[-1]) for _ in range(len(models), count)])
+        n_loaded = self.leaf_values.shape[:2].numel()
+        if models and len(models) != n_loaded:
+            added = [copy.deepcopy(models[-1]) for _ in range(len(models), n_loaded)]
+            self.models = nn.ModuleList(models[:n_loaded] + added)
 
 
 class Constant(Model, kind="constant"):
-    """The same class shares for every row."""
+    """The same class probabilities for every row."""
 
-    shares: Tensor
+    shares: Tensor  # [classes]: the probabilities
 
-    def __init__(self, shares: Tensor, n_features: int) -> None:
+    def __init__(self, probabilities: Tensor, n_features: int) -> None:
         super().__init__()
-        self.register_buffer("shares", shares)
+        self.register_buffer("shares", probabilities)
         self.n_features = n_features
 
     @property

@@ -19,6 +19,7 @@ FORMAT = "torch_boost"
 VERSION = 3
 # What reading a damaged state can raise.
 DAMAGE = (AttributeError, IndexError, KeyError, OverflowError, RuntimeError, TypeError, ValueError)
+_PICKLE_READERS = {".pkl": "pickle", ".ckpt": "EnsembleModule.load_from_checkpoint"}  # by suffix
 
 
 def write_state(path: FilePath, state: dict[str, Any]) -> None:
@@ -34,22 +35,14 @@ def read_state(path: FilePath) -> dict[str, Any]:
     """Return what `write_state` wrote, in the current format, with its tensors on the CPU."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no model file at '{path}'.")
-    try:
-        with safetensors.safe_open(os.fspath(path), framework="pt") as file:
-            metadata = file.metadata() or {}
-            _check_format(path, metadata)
-            names = file.keys()
-            tensors = {name: file.get_tensor(name).clone() for name in names}  # a copy, in case the file changes
-    except safetensors.SafetensorError as error:
-        if reader := {".pkl": "pickle", ".ckpt": "EnsembleModule.load_from_checkpoint"}.get(Path(path).suffix):
-            raise ValueError(f"'{path}' is not a model file. If you trust it, open it with {reader}.") from error
-        raise ValueError(f"'{path}' is not a model file, or is damaged or truncated: {error}") from error
+    metadata, tensors = _read_safetensors(path)
+
     text = metadata.get("state", "")
     if metadata.get("checksum") != _checksum(text, tensors):
         raise ValueError(f"'{path}' is damaged: its contents do not match its checksum.")
+
     try:
-        state = json.loads(text, object_hook=lambda item: tensors[item["tensor"]] if set(item) == {"tensor"} else item)
-        return compat.upgraded(state, int(metadata["format_version"]))
+        return compat.upgraded(_with_tensors(text, tensors), int(metadata["format_version"]))
     except DAMAGE as error:
         raise ValueError(f"'{path}' is damaged: {error!r}.") from error
 
@@ -78,25 +71,50 @@ def array_from_state(state: dict[str, Any] | np.ndarray) -> np.ndarray:
     dtype = np.dtype(state["dtype"])
     if dtype.kind not in "biufUO" or dtype.itemsize > 16:
         raise ValueError(f"labels have the type {dtype}")
-    if (values := np.array(state["values"], dtype)).ndim != 1:
+    values = np.array(state["values"], dtype)
+    if values.ndim != 1:
         raise ValueError("labels are not a list")
     return values
 
 
 def schema_state(schema: Schema) -> dict[str, Any]:
     """Return a table's columns as plain values."""
-    categories = [None if found is None else array_state(found) for found in schema.categories]
-    durations = None if schema.durations is None else list(schema.durations)
-    types = {"dates": list(schema.dates), "durations": durations, "empty": list(schema.empty)}
-    return {"names": schema.names, "categories": categories, **types, "is_table": schema.is_table}
+    return {
+        "names": schema.names,
+        "categories": [None if column is None else array_state(column) for column in schema.categories],
+        "dates": list(schema.dates),
+        "durations": None if schema.durations is None else list(schema.durations),
+        "empty": list(schema.empty),
+        "is_table": schema.is_table,
+    }
 
 
 def schema_from_state(state: dict[str, Any]) -> Schema:
     """Rebuild what `schema_state` returned."""
-    categories = [None if found is None else array_from_state(found) for found in state["categories"]]
-    durations = None if state.get("durations") is None else tuple(state["durations"])
-    types = tuple(state["dates"]), durations, tuple(state.get("empty", ()))
-    return Schema(categories, state["names"], *types, bool(state.get("is_table", True)))
+    durations = state.get("durations")
+    return Schema(
+        categories=[None if column is None else array_from_state(column) for column in state["categories"]],
+        names=state["names"],
+        dates=tuple(state["dates"]),
+        durations=None if durations is None else tuple(durations),
+        empty=tuple(state.get("empty", ())),
+        is_table=bool(state.get("is_table", True)),
+    )
+
+
+def _read_safetensors(path: FilePath) -> tuple[dict[str, str], dict[str, Tensor]]:
+    """Return a model file's metadata and tensors."""
+    try:
+        with safetensors.safe_open(os.fspath(path), framework="pt") as file:
+            metadata = file.metadata() or {}
+            _check_format(path, metadata)
+            names = file.keys()
+            tensors = {name: file.get_tensor(name).clone() for name in names}  # a copy, in case the file changes
+    except safetensors.SafetensorError as error:
+        if reader := _PICKLE_READERS.get(Path(path).suffix):
+            raise ValueError(f"'{path}' is not a model file. If you trust it, open it with {reader}.") from error
+        raise ValueError(f"'{path}' is not a model file, or is damaged or truncated: {error}") from error
+    return metadata, tensors
 
 
 def _check_format(path: FilePath, metadata: dict[str, str]) -> None:
@@ -109,22 +127,34 @@ def _check_format(path: FilePath, metadata: dict[str, str]) -> None:
 
 
 def _without_tensors(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
+    """Return `value` with a reference in place of each tensor, which is added to `tensors` under its path."""
     if isinstance(value, Tensor):
         tensors[name] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
         return {"tensor": name}
     if isinstance(value, dict):
         return {key: _without_tensors(item, f"{name}.{key}".lstrip("."), tensors) for key, item in value.items()}
     if isinstance(value, list):
+        # A wide table has a None for each numeric column, so those are spared the call.
         return [
-            None if item is None else _without_tensors(item, f"{name}.{place}", tensors)  # a wide table has many
-            for place, item in enumerate(value)
+            None if item is None else _without_tensors(item, f"{name}.{index}", tensors)
+            for index, item in enumerate(value)
         ]
     return value
 
 
+def _with_tensors(text: str, tensors: dict[str, Tensor]) -> Any:
+    """Parse the JSON of what `_without_tensors` returned, and put the tensors back."""
+
+    def resolve(item: dict[str, Any]) -> Any:
+        return tensors[item["tensor"]] if set(item) == {"tensor"} else item
+
+    return json.loads(text, object_hook=resolve)
+
+
 def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
-    total = zlib.crc32(text.encode())
+    checksum = zlib.crc32(text.encode())
     for name, tensor in sorted(tensors.items()):
-        total = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), total)
-        total = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data if tensor.numel() else b"", total)
-    return f"{total:08x}"
+        checksum = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), checksum)
+        if tensor.numel():
+            checksum = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, checksum)
+    return f"{checksum:08x}"

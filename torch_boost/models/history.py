@@ -29,7 +29,8 @@ class History:
     def part(self, n_rounds: int, members: slice = slice(None)) -> Self:
         """Return the earliest rounds of some members."""
         record = {name: values[:n_rounds, members] for name, values in self._record().items()}
-        return type(self)(self.ensemble.take(self.ensemble.numbers()[:n_rounds, members]), **record)
+        ensemble = self.ensemble.take(self.ensemble.numbers()[:n_rounds, members])
+        return type(self)(ensemble, **record)
 
     def then(self, later: Self) -> Self:
         """Return these rounds followed by `later`."""
@@ -49,7 +50,7 @@ class History:
         return {"train_loss": self.loss_curve()}
 
     def importances(self) -> Tensor | None:
-        """Return each feature's share of the strengths; zeros if no learner depends on a feature."""
+        """Return the feature importances, weighted by the strengths; zeros if no learner depends on a feature."""
         totals = self.ensemble.weighted_importances(self.strengths.flatten())
         return None if totals is None else normalised(totals)
 
@@ -61,13 +62,17 @@ class History:
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Check and rebuild what `state` returned."""
         ensemble = Ensemble.from_state(state["ensemble"])
-        shapes = {field.name: field.metadata.get("shape", ensemble.shape) for field in fields(cls)[1:]}
-        return cls(ensemble, **{name: require_numbers(state[name], name, *shapes[name]).cpu() for name in shapes})
+        record = {}
+        for entry in fields(cls):
+            if entry.name != "ensemble":
+                shape = entry.metadata.get("shape", ensemble.shape)
+                record[entry.name] = require_numbers(state[entry.name], entry.name, *shape).cpu()
+        return cls(ensemble, **record)
 
 
 @dataclass(frozen=True)
 class GradientHistory(History):
-    """A member is an output, and a strength the root of a tree's gain, which itself could overflow."""
+    """A member is an output. A strength is the square root of a tree's gain, since the gain could overflow."""
 
     losses: Tensor  # the mean over the training rows, after the round
 
@@ -90,20 +95,24 @@ class AdaBoostHistory(History):
 
     def part(self, n_rounds: int, members: slice = slice(None)) -> Self:
         """Return the earliest rounds of some members, without those at the end in which none of them voted."""
-        n_rounds = min(n_rounds, int(self.alphas[:, members].any(1).sum()))
-        leaves = ragged.places(self.ensemble.leaf_counts(), self.ensemble.numbers()[:n_rounds, members].flatten())
+        n_voting_rounds = int(self.alphas[:, members].any(1).sum())
+        n_rounds = min(n_rounds, n_voting_rounds)
+        learners = self.ensemble.numbers()[:n_rounds, members].flatten()
+        leaves = ragged.places(self.ensemble.leaf_counts(), learners)
         return replace(super().part(n_rounds, members), leaf_weights=self.leaf_weights[leaves])
 
     def perfect(self) -> Tensor:
         """Say which members [members] have had a learner without error, or a reversed one that was always wrong."""
-        return torch.where(self.alphas < 0, self.errors == 1, (self.errors == 0) & (self.alphas > 0)).any(0)
+        always_right = (self.alphas > 0) & (self.errors == 0)
+        always_wrong = (self.alphas < 0) & (self.errors == 1)
+        return (always_right | always_wrong).any(0)
 
     def stop_reason(self) -> str:
         return "perfect" if self.perfect().all() else "chance"
 
     def loss_curve(self) -> Tensor:
         """Return the total weight `U` after each round, averaged over the members."""
-        return self.log_shrinks.cumsum(0).clamp(max=690).exp().mean(1)
+        return self.log_shrinks.cumsum(0).clamp(max=690).exp().mean(1)  # exp overflows soon after
 
     def records(self) -> dict[str, Tensor]:
         return {"learner_error": self.errors.mean(1), "alpha": self.alphas.mean(1), **super().records()}
@@ -111,20 +120,25 @@ class AdaBoostHistory(History):
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         history = super().from_state(state)
-        fits = len(history.leaf_weights) == history.ensemble.leaf_counts().sum()
-        require(fits, "leaves and their weights differ in number")
+        n_leaves = history.ensemble.leaf_counts().sum()
+        require(len(history.leaf_weights) == n_leaves, "leaves and their weights differ in number")
         return history
 
 
 def outvoting(alphas: Tensor, perfect: Tensor, earlier: AdaBoostHistory | None) -> Tensor:
     """Return `alphas` [rounds, members], where each `perfect` learner outvotes all others, the `earlier` too."""
-    reach = 0.0 if earlier is None else earlier.alphas.abs().sum(0)
-    return torch.where(perfect, reach + (alphas * ~perfect).sum(0) + PERFECT_VOTE, alphas)
+    earlier_votes = 0.0 if earlier is None else earlier.alphas.abs().sum(0)
+    imperfect_votes = alphas.masked_fill(perfect, 0.0).sum(0)
+    return torch.where(perfect, earlier_votes + imperfect_votes + PERFECT_VOTE, alphas)
 
 
 def starting_from(log_start: Tensor | None, log_shrinks: Tensor, earlier: AdaBoostHistory | None) -> Tensor:
-    """Return `log_shrinks` [rounds, members], whose first also takes the total weight over to a warm start's rows."""
+    """Return `log_shrinks` [rounds, members] for a warm start, whose rows have the total weight `exp(log_start)`.
+
+    If those are other rows than the `earlier` rounds had, the first new round takes up the difference.
+    """
     if log_start is None or earlier is None:
         return log_shrinks
     jump = log_start - earlier.log_shrinks.sum(0)
-    return torch.cat([log_shrinks[:1] + jump * (jump.abs() > 1e-6), log_shrinks[1:]])  # less is the same rows' rounding
+    jump = jump.masked_fill(jump.abs() <= 1e-6, 0.0)  # the same rows differ by this much through rounding
+    return torch.cat([log_shrinks[:1] + jump, log_shrinks[1:]])

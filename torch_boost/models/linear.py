@@ -24,22 +24,26 @@ class Inputs(FittedModule):
 
     @staticmethod
     def of(features: Tensor, n_categories: Tensor, categories: Tensor) -> "Inputs":
-        """Return an input for each of the `features`' `categories`, which lie end to end, or one for its number."""
+        """Return one input for each numeric feature, and one for each of the `categories`, which lie end to end."""
         widths = n_categories.clamp(min=1)
         category = categories.new_full((int(widths.sum()),), torch.nan)
-        category[(n_categories > 0).repeat_interleave(widths)] = categories
+        is_one_hot = (n_categories > 0).repeat_interleave(widths)
+        category[is_one_hot] = categories
         return Inputs(features.repeat_interleave(widths), category)
 
     def forward(self, X: Matrix) -> Tensor:
-        return self._of_cells(dense(X, columns=self.columns).double(), slice(None))
+        return self._of_cells(dense(X, columns=self.columns).double())
 
     def kept_sparse(self, X: SparseMatrix) -> SparseMatrix:
         """Return what `forward` does, without the inputs that an absent cell leaves at zero."""
-        cells = X.double().csr[:, self.columns.cpu().numpy()]
         device = self.columns.device
-        absent = self._of_cells(torch.zeros_like(self.category), slice(None)).cpu().numpy()  # 1 for the category 0
-        stored = self._of_cells(torch.from_numpy(cells.data).to(device), torch.from_numpy(cells.indices).to(device))
-        cells.data = stored.cpu().numpy() - absent[cells.indices]
+        cells = X.double().csr[:, self.columns.cpu().numpy()]
+        stored_values = torch.from_numpy(cells.data).to(device)
+        stored_inputs = torch.from_numpy(cells.indices).to(device)
+
+        stored = self._of_cells(stored_values, stored_inputs).cpu().numpy()
+        absent = self._of_cells(torch.zeros_like(self.category)).cpu().numpy()  # 1 for the category 0
+        cells.data = stored - absent[cells.indices]
         return SparseMatrix.of(cells + in_every_row(absent, len(X))).to(X.device)
 
     def check_columns(self, n_features: int) -> None:
@@ -53,14 +57,15 @@ class Inputs(FittedModule):
         require_tensor(state["category"], "category", torch.float64, len(state["columns"]))
         return cls(state["columns"], state["category"])
 
-    def _of_cells(self, cells: Tensor, inputs: slice | Tensor) -> Tensor:
+    def _of_cells(self, cells: Tensor, inputs: slice | Tensor = slice(None)) -> Tensor:
         """Return the `inputs` that `cells` make, which match along the last axis."""
         category = self.category[inputs]
-        return torch.where(category == category, (category == cells).double(), cells)
+        is_one_hot = category == category  # not NaN
+        return torch.where(is_one_hot, (category == cells).double(), cells)
 
 
 class FiniteInputs(Inputs):
-    """The same as finite numbers, for a gate or a linear layer."""
+    """`Inputs` with missing and infinite values filled in, for a gate or a linear layer."""
 
     fillers: Tensor  # [3, inputs]: what stands for a missing value, for minus infinity and for infinity
 
@@ -71,22 +76,34 @@ class FiniteInputs(Inputs):
     def __len__(self) -> int:
         return len(self.columns)
 
-    def _of_cells(self, cells: Tensor, inputs: slice | Tensor) -> Tensor:
+    def _of_cells(self, cells: Tensor, inputs: slice | Tensor = slice(None)) -> Tensor:
         X = super()._of_cells(cells, inputs)
         fillers = self.fillers[:, inputs]
-        finite = torch.where(X.isinf(), torch.where(X < 0, fillers[1], fillers[2]), X)
+        extreme = torch.where(X < 0, fillers[1], fillers[2])
+        finite = torch.where(X.isinf(), extreme, X)
         return torch.where(X == X, finite, fillers[0])
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "FiniteInputs":
         plain = Inputs.from_state(state)
-        return cls(plain.columns, plain.category, require_numbers(state["fillers"], "fillers", 3, len(plain.columns)))
+        fillers = require_numbers(state["fillers"], "fillers", 3, len(plain.columns))
+        return cls(plain.columns, plain.category, fillers)
 
 
 def linear_layer(weight: Tensor, bias: Tensor) -> nn.Linear:
     """Return a layer with these values, which are not for training. Torch's random generator is left alone."""
     layer = nn.Linear(weight.shape[1], len(weight), device="meta")
-    layer.weight, layer.bias = (nn.Parameter(part.detach(), requires_grad=False) for part in (weight, bias))
+    layer.weight = nn.Parameter(weight.detach(), requires_grad=False)
+    layer.bias = nn.Parameter(bias.detach(), requires_grad=False)
+    return layer
+
+
+def restored_layer(weight: Tensor, bias: Tensor, trainable: bool) -> nn.Linear:
+    """Return a layer with stored values. A pickle's parameters are kept as they are, as an optimizer may know them."""
+    layer = linear_layer(weight, bias).requires_grad_(trainable)
+    if isinstance(weight, nn.Parameter):
+        layer.weight = weight
+        layer.bias = bias  # type: ignore[assignment]
     return layer
 
 
@@ -94,15 +111,12 @@ def layer_from_state(state: dict[str, Any], n_inputs: int) -> nn.Linear:
     """Check and rebuild a float64 layer from the entries of its `state_dict`."""
     weight = require_numbers(state["weight"], "weight", None, n_inputs)
     require(weight.numel() and weight.abs().max() < 1e150, "a layer is empty, or its weights would overflow")
-    layer = linear_layer(weight, require_numbers(state["bias"], "bias", len(weight)))
-    if isinstance(weight, nn.Parameter):  # from a pickle, where it may be trainable, and known to an optimizer
-        layer.weight = weight
-        layer.bias = state["bias"]
-    return layer
+    bias = require_numbers(state["bias"], "bias", len(weight))
+    return restored_layer(weight, bias, trainable=False)
 
 
 class Linear(Model, kind="linear"):
-    """A value, or the softmax of one logit per class. A class that had no weight has the probability zero."""
+    """Linear regression, or the softmax of one logit per class. A class that had no weight has probability zero."""
 
     live: Tensor  # [classes], bool; none for regression
 
@@ -123,19 +137,27 @@ class Linear(Model, kind="linear"):
         return self._as_scikit_learn(self.layer.bias)
 
     def _as_scikit_learn(self, values: Tensor) -> np.ndarray:
-        found = values.numpy(force=True).copy()
-        return found[1:] - found[:1] if len(self.live) == 2 else found if len(self.live) else found[0]
+        by_output = values.numpy(force=True).copy()
+        if len(self.live) == 0:
+            return by_output[0]
+        if len(self.live) == 2:
+            return by_output[1:] - by_output[:1]
+        return by_output
 
     @property
     def n_outputs(self) -> int:
         return len(self.layer.bias)
 
     def scores(self, X: Input) -> Tensor:
-        if isinstance(X := numeric(X), SparseMatrix):
-            found = self.features.kept_sparse(X).times(self.layer.weight.T) + self.layer.bias
+        X = numeric(X)
+        if isinstance(X, SparseMatrix):
+            raw = self.features.kept_sparse(X).times(self.layer.weight.T) + self.layer.bias
         else:
-            found = in_chunks(X, 4 * len(self.features), lambda rows: self.layer(self.features(rows)))
-        return found.where(self.live, -torch.inf).softmax(1) if len(self.live) else found
+            raw = in_chunks(X, 4 * len(self.features), lambda rows: self.layer(self.features(rows)))
+
+        if not len(self.live):
+            return raw
+        return raw.where(self.live, -torch.inf).softmax(1)
 
     def check_columns(self, n_categories: list[int]) -> None:
         self.features.check_columns(len(n_categories))
@@ -146,8 +168,8 @@ class Linear(Model, kind="linear"):
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "Linear":
         features = FiniteInputs.from_state(state)
-        live = state["live"]
         layer = layer_from_state(state, len(features))
+        live = state["live"]
         require_tensor(live, "live", torch.bool, None)
         require(len(layer.bias) == max(1, len(live)) and live.any() == bool(len(live)), "the classes do not match")
         return cls(features, layer, live)

@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import torch
 from torch import Tensor
 
 from torch_boost.data.rows import Input
@@ -33,8 +32,11 @@ class Output(Model, kind="output"):
             return self.model(X)
         if self.output == "predict":
             return self.labels[self.model.choices(X)]
-        shares = self.model.on(X)
-        return (torch.log(shares) if self.output == "logits" else shares).to(output_dtype(X))
+
+        probabilities = self.model.on(X)
+        if self.output == "logits":
+            return probabilities.log().to(output_dtype(X))
+        return probabilities.to(output_dtype(X))
 
     def state(self) -> dict[str, Any]:
         # Only a pickle holds this kind, so the model can bring its own settings, such as `flat`.

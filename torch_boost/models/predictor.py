@@ -4,6 +4,8 @@ Numbered through all trees, split `j` of tree `t` has the left child `2j + t + 1
 function per feature, whose cost to evaluate hardly grows with the stumps.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,20 +19,28 @@ from torch_boost.models.splits import Splits
 
 def pack_trees(splits: Splits, is_split: Tensor, sizes: Tensor) -> PackedTrees:
     """Return the kernels' table, on the host, for trees with `sizes` [trees] splits."""
-    splits = Splits(*(buffer.cpu() for buffer in splits.state_dict().values()))
-    sizes = sizes.cpu()
-    inner = is_split.cpu().numpy()
-    feature = splits.feature.numpy()
-    table = np.empty((len(inner), 2), np.int64)
-    table[:, 0] = np.arange(len(inner)) << 32
+    splits = splits.on_cpu()
+    is_inner = is_split.cpu().numpy()
+    n_nodes = len(is_inner)
+
+    # A leaf sends every row left, to itself.
+    table = np.empty((n_nodes, 2), np.int64)
+    table[:, 0] = np.arange(n_nodes) << 32
     table[:, 1] = np.array(np.inf).view(np.int64)
+
+    feature = splits.feature.numpy()
+    tree = np.arange(len(sizes)).repeat(sizes.cpu().numpy())
+    left_child = 2 * np.arange(len(feature)) + tree + 1
     by_set = splits.n_categories.numpy()[feature] > 0
-    child = 2 * np.arange(len(feature)) + np.arange(1, len(sizes) + 1).repeat(sizes.numpy())
-    flags = BY_SET * by_set | MISSING_RIGHT * ~splits.missing_left.numpy()
-    spans = (ragged.starts(splits.set_sizes) << SIZE_BITS | splits.set_sizes).numpy()
-    table[inner, 0] = child << 32 | feature << FLAG_BITS | flags
-    table[inner, 1] = np.where(by_set, spans, splits.threshold.numpy().view(np.int64))
-    return PackedTrees(table, (~inner).cumsum(dtype=np.int32) - 1, splits.sets.numpy())
+    flags = np.where(by_set, BY_SET, 0) | np.where(splits.missing_left.numpy(), 0, MISSING_RIGHT)
+    table[is_inner, 0] = left_child << 32 | feature << FLAG_BITS | flags
+
+    set_spans = ragged.starts(splits.set_sizes) << SIZE_BITS | splits.set_sizes
+    threshold_bits = splits.threshold.numpy().view(np.int64)
+    table[is_inner, 1] = np.where(by_set, set_spans.numpy(), threshold_bits)
+
+    leaf_numbers = (~is_inner).cumsum(dtype=np.int32) - 1
+    return PackedTrees(table, leaf_numbers, splits.sets.numpy())
 
 
 class DeviceTrees:
@@ -47,7 +57,7 @@ class DeviceTrees:
 
     def sum_leaves(self, roots: Tensor, X: Tensor, leaf_values: Tensor) -> Tensor:
         """Return `leaf_values` summed over `roots` [rounds, members], for the `coded` rows `X`."""
-        from torch_boost.kernels.cuda import predictor
+        from torch_boost.kernels.cuda import predictor  # needs Triton, which may not be installed
 
         return predictor.sum_leaves(self._packed, roots, X, leaf_values)
 
@@ -59,8 +69,10 @@ def descend(splits: Splits, is_split: Tensor, start: tuple[Tensor, Tensor], dept
     node = roots.expand(X.shape[0], -1)
     for _ in range(depth):
         numbers = splits_before[node].clamp(max=len(splits.feature) - 1)
-        left = splits.goes_left(X.gather(1, splits.feature[numbers]), numbers)
-        node = torch.where(is_split[node], 2 * numbers + trees + 2 - left.long(), node)
+        goes_left = splits.goes_left(X.gather(1, splits.feature[numbers]), numbers)
+        left_child = 2 * numbers + trees + 1
+        child = torch.where(goes_left, left_child, left_child + 1)
+        node = torch.where(is_split[node], child, node)
     return node - splits_before[node]
 
 
@@ -85,67 +97,92 @@ class StepTable:
 
     def by_triton(self, X: Tensor) -> Tensor:
         """Evaluate with the Triton kernel, from a copy of the functions that stays on the device."""
-        from torch_boost.kernels.cuda import lookup
+        from torch_boost.kernels.cuda import lookup  # needs Triton, which may not be installed
 
         if not self._on_device or self._on_device[0].device != X.device:
             self._on_device = [torch.from_numpy(part).contiguous().to(X.device) for part in self._steps]
         return lookup.sum_steps(self._on_device, X)
 
 
+class _Outputs(NamedTuple):
+    """What the stumps on one feature add to the model's outputs."""
+
+    left: np.ndarray  # [stumps, members * outputs]
+    right: np.ndarray  # [stumps, members * outputs]
+    missing: np.ndarray  # [1, members * outputs]: all of them together, for a missing value
+
+
 def tabulate(splits: Splits, sides: Tensor) -> Steps:
     """Return the step functions of stumps with `sides` [rounds, members, 2 sides, outputs]."""
-    n_rounds, n_members, _, n_outputs = sides.shape
-    lists = {name: buffer.cpu().numpy() for name, buffer in splits.named_buffers()}
-    ends = np.cumsum(lists["n_categories"])
-    flat_sides = sides.cpu().numpy().reshape(n_rounds * n_members, 2, n_outputs)
+    _, n_members, _, n_outputs = sides.shape
+    splits = splits.on_cpu()
+    side_values = sides.cpu().numpy()
+    feature_of_stump = splits.feature.numpy()
+    thresholds = splits.threshold.numpy()
+    missing_left = splits.missing_left.numpy()
+    categories = splits.categories_by_feature()
 
-    features = np.unique(lists["feature"])
+    features = np.unique(feature_of_stump)
     edges = [np.empty(0)]
     heights = [np.empty((0, n_members * n_outputs))]
-    for feature in features:
-        own = np.flatnonzero(lists["feature"] == feature)
-        wide = np.zeros((2, len(own), n_members, n_outputs))
-        wide[:, np.arange(len(own)), own % n_members] = flat_sides[own].swapaxes(0, 1)
-        left, right = wide.reshape(2, len(own), -1)
-        missing = np.where(lists["missing_left"][own, None], left, right).sum(0, keepdims=True)
-        if len(known := lists["categories"][ends[feature] - lists["n_categories"][feature] : ends[feature]]):
-            chosen = splits.take(torch.from_numpy(own).to(sides.device)).cpu()
-            goes_left = chosen.missing_left.numpy()[:, None].repeat(len(known), 1)
-            goes_left[np.arange(len(own)).repeat(chosen.set_sizes.numpy()), chosen.sets.numpy()] ^= True
-            cuts, levels = _category_steps(known, goes_left, left, right, missing)
+    for feature in features.tolist():
+        stumps = np.flatnonzero(feature_of_stump == feature)
+        outputs = _stump_outputs(side_values, missing_left, stumps)
+        if feature in categories:
+            feature_splits = splits.take(torch.from_numpy(stumps))
+            cuts, levels = _category_steps(feature_splits, categories[feature].numpy(), outputs)
         else:
-            cuts, levels = _threshold_steps(lists["threshold"][own], left, right)
+            cuts, levels = _threshold_steps(thresholds[stumps], outputs)
         edges.append(np.append(cuts, [np.inf, np.inf]))
-        heights.append(np.concatenate([levels, missing]))
-    return Steps(features, np.cumsum([len(part) for part in edges]), np.concatenate(edges), np.concatenate(heights))
+        heights.append(np.concatenate([levels, outputs.missing]))
+
+    first = np.cumsum([len(part) for part in edges])
+    return Steps(features, first, np.concatenate(edges), np.concatenate(heights))
 
 
-def _threshold_steps(thresholds: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    cuts, place = np.unique(thresholds, return_inverse=True)
-    below, above = np.zeros((2, len(cuts) + 1, left.shape[1]))
-    np.add.at(below, place, left)
-    np.add.at(above, place + 1, right)
+def _stump_outputs(sides: np.ndarray, missing_left: np.ndarray, stumps: np.ndarray) -> _Outputs:
+    """Return the outputs of the stumps with these numbers. Each has zeros in the columns of other members."""
+    _, n_members, _, n_outputs = sides.shape
+    rounds, members = np.divmod(stumps, n_members)
+    by_member = np.zeros((2, len(stumps), n_members, n_outputs))
+    by_member[:, np.arange(len(stumps)), members] = sides[rounds, members].swapaxes(0, 1)
+
+    left, right = by_member.reshape(2, len(stumps), -1)
+    missing = np.where(missing_left[stumps, None], left, right).sum(0, keepdims=True)
+    return _Outputs(left, right, missing)
+
+
+def _threshold_steps(thresholds: np.ndarray, outputs: _Outputs) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct thresholds, and the sum of the stumps below, between and above them."""
+    cuts, cut_of_stump = np.unique(thresholds, return_inverse=True)
+    below, above = np.zeros((2, len(cuts) + 1, outputs.left.shape[1]))
+    np.add.at(below, cut_of_stump, outputs.left)
+    np.add.at(above, cut_of_stump + 1, outputs.right)
     return cuts, below[::-1].cumsum(0)[::-1] + above.cumsum(0)
 
 
-def _category_steps(
-    known: np.ndarray, goes_left: np.ndarray, left: np.ndarray, right: np.ndarray, missing: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _category_steps(splits: Splits, categories: np.ndarray, outputs: _Outputs) -> tuple[np.ndarray, np.ndarray]:
     """Give each category a step as narrow as a float64, and the values between them the height of missing."""
-    cuts = np.stack([np.nextafter(known, -np.inf), known], 1).ravel()
-    levels = missing.repeat(len(cuts) + 1, 0)
-    levels[1::2] = np.einsum("sc,so->co", goes_left, left) + np.einsum("sc,so->co", ~goes_left, right)
-    if known[0] == -np.inf:  # no edge can lie below it
+    goes_left = splits.missing_left.numpy()[:, None].repeat(len(categories), 1)  # [stumps, categories]
+    stump_of_entry = np.arange(len(goes_left)).repeat(splits.set_sizes.numpy())
+    goes_left[stump_of_entry, splits.sets.numpy()] ^= True
+
+    cuts = np.stack([np.nextafter(categories, -np.inf), categories], 1).ravel()
+    levels = outputs.missing.repeat(len(cuts) + 1, 0)
+    levels[1::2] = np.einsum("sc,so->co", goes_left, outputs.left) + np.einsum("sc,so->co", ~goes_left, outputs.right)
+    if categories[0] == -np.inf:  # no edge can lie below it
         levels[0] = levels[1]
     return cuts, levels
 
 
 def look_up(steps: Steps, X: Tensor) -> Tensor:
     """Evaluate `steps` on the device of `X`, in plain torch."""
-    edges, heights = (torch.from_numpy(part).to(X.device) for part in (steps.edges, steps.heights))
-    out = heights.new_zeros((len(X), heights.shape[1]))
-    for feature, first, last in zip(steps.features.tolist(), steps.first[:-1], steps.first[1:], strict=True):
+    edges = torch.from_numpy(steps.edges).to(X.device)
+    heights = torch.from_numpy(steps.heights).to(X.device)
+    totals = heights.new_zeros((len(X), heights.shape[1]))
+    for feature, start, stop in zip(steps.features.tolist(), steps.first[:-1], steps.first[1:], strict=True):
         column = X[:, feature].double().contiguous()
-        place = torch.searchsorted(edges[first:last], column).masked_fill(column.isnan(), int(last - first - 1))
-        out += heights[first:last][place]
-    return out
+        missing_step = int(stop - start - 1)
+        step = torch.searchsorted(edges[start:stop], column).masked_fill(column.isnan(), missing_step)
+        totals += heights[start:stop][step]
+    return totals

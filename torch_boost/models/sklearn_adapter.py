@@ -20,19 +20,26 @@ class SklearnAdapter(Model, kind="sklearn_adapter"):
     features: Tensor  # the columns that it was fitted on
 
     def __init__(
-        self, estimator: Any, schema: Schema, features: Tensor, places: dict[Any, int], method: str, original: bool
+        self,
+        estimator: Any,
+        schema: Schema,
+        features: Tensor,
+        class_indices: dict[Any, int],
+        method: str,
+        original: bool,
     ) -> None:
-        """`places` gives each label's class, and is empty for regression. `method` names what gives the scores.
+        """`class_indices` maps the estimator's labels to our classes, and is empty for regression.
 
-        `original` says whether it reads the frame that rows stand for, such as one of Polars, or their converted form.
+        `method` names what gives the scores. `original` says whether the estimator reads the user's own frame, such as
+        one of Polars, or its converted form.
         """
         super().__init__()
         # In a tuple, since an estimator that is also a module must not be moved or cast with ours.
         self._held = (estimator,)
         self._schema = schema
-        self._places = places
+        self._class_indices = class_indices
         self._method = method
-        self._n_outputs = max(places.values(), default=0) + 1
+        self._n_outputs = max(class_indices.values(), default=0) + 1
         self._original = original
         self.register_buffer("features", features)
 
@@ -40,71 +47,104 @@ class SklearnAdapter(Model, kind="sklearn_adapter"):
     def estimator(self) -> Any:
         return self._held[0]
 
+    @property
+    def _estimator_name(self) -> str:
+        return type(self.estimator).__name__
+
     def stands_for(self, classes: np.ndarray) -> np.ndarray | None:
         """Return the labels that the estimator's 0, 1, 2 and so on mean, or None if it has the `classes` itself."""
-        labels = classes[list(self._places.values())]
-        return None if labels.tolist() == list(self._places) else labels
+        labels = classes[list(self._class_indices.values())]
+        return None if labels.tolist() == list(self._class_indices) else labels
 
     @property
     def n_outputs(self) -> int:
         return self._n_outputs
 
     def scores(self, X: Input) -> Tensor:
-        if self._places and self._method == "predict":
+        if self._class_indices and self._method == "predict":
             return one_hot(self.choices(X), self.n_outputs)
-        found = torch.tensor(self._call(self._method, X).astype(np.float64), device=self.device).reshape(len(X), -1)
-        if not found.isfinite().all():
-            raise ValueError(f"{type(self.estimator).__name__}.{self._method} returned NaN or infinity.")
-        if self._method == "decision_function" and found.shape[1] == 1:
-            found = torch.cat([-found, found], 1)
-        columns = self._classes(getattr(self.estimator, "classes_", list(self._places))) if self._places else [0]
-        if found.shape[1] != len(columns):
+
+        outputs = self._outputs(X)
+        columns = self._output_columns()
+        if outputs.shape[1] != len(columns):
             raise ValueError(
-                f"{type(self.estimator).__name__}.{self._method} returned {found.shape[1]} values for each row, "
+                f"{self._estimator_name}.{self._method} returned {outputs.shape[1]} values for each row, "
                 f"not {len(columns)}."
             )
-        scores = found.new_zeros((len(X), self.n_outputs))
+
+        scores = outputs.new_zeros((len(X), self.n_outputs))
         if self._method == "decision_function":
-            scores += found.amin(1, keepdim=True)  # for the classes that it has not seen
-        scores[:, columns] = found
+            scores += outputs.amin(1, keepdim=True)  # for the classes that it has not seen
+        scores[:, columns] = outputs
         return scores
 
     def choices(self, X: Input) -> Tensor:
         def choose(rows: Input) -> Tensor:
-            distinct, which = np.unique(self._call("predict", rows).ravel(), return_inverse=True)
-            return torch.from_numpy(np.array(self._classes(distinct), np.int64)[which]).to(self.device)
+            labels, label_of_row = np.unique(self._call("predict", rows).ravel(), return_inverse=True)
+            classes = np.array(self._classes(labels), np.int64)
+            return torch.from_numpy(classes[label_of_row]).to(self.device)
 
         return in_chunks(X, 1, choose)
 
     def importances(self) -> Tensor | None:
-        found = getattr(self.estimator, "feature_importances_", None)
-        if found is None or len(found) != len(self.features):
+        reported = getattr(self.estimator, "feature_importances_", None)
+        if reported is None or len(reported) != len(self.features):
             return None
-        own = torch.tensor(np.asarray(found, np.float64), device="cpu")
-        return normalised(own.new_zeros(self._schema.n_features).index_copy(0, self.features.cpu(), own))
+        importances = torch.zeros(self._schema.n_features, dtype=torch.float64, device="cpu")
+        importances[self.features.cpu()] = torch.tensor(np.asarray(reported, np.float64), device="cpu")
+        return normalised(importances)
 
     def check_savable(self) -> None:
-        raise TypeError(f"A {type(self.estimator).__name__} cannot be stored as tensors. Use pickle for this model.")
+        raise TypeError(f"A {self._estimator_name} cannot be stored as tensors. Use pickle for this model.")
 
     def state(self) -> dict[str, Any]:
-        about = {"estimator": self.estimator, "places": list(self._places.items()), "method": self._method}
-        about["original"] = self._original
-        return {"kind": self.kind, "features": self.features, **about, **schema_state(self._schema)}
+        return {
+            "kind": self.kind,
+            "features": self.features,
+            "estimator": self.estimator,
+            "places": list(self._class_indices.items()),
+            "method": self._method,
+            "original": self._original,
+            **schema_state(self._schema),
+        }
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "SklearnAdapter":
-        places = dict(state["places"])
-        original = state.get("original", False)
-        return cls(state["estimator"], schema_from_state(state), state["features"], places, state["method"], original)
+        return cls(
+            estimator=state["estimator"],
+            schema=schema_from_state(state),
+            features=state["features"],
+            class_indices=dict(state["places"]),
+            method=state["method"],
+            original=state.get("original", False),
+        )
+
+    def _outputs(self, X: Input) -> Tensor:
+        """Return the estimator's scores [rows, its own outputs]."""
+        returned = self._call(self._method, X).astype(np.float64)
+        outputs = torch.tensor(returned, device=self.device).reshape(len(X), -1)
+        if not outputs.isfinite().all():
+            raise ValueError(f"{self._estimator_name}.{self._method} returned NaN or infinity.")
+        if self._method == "decision_function" and outputs.shape[1] == 1:
+            return torch.cat([-outputs, outputs], 1)
+        return outputs
+
+    def _output_columns(self) -> list[int]:
+        """Return which of our outputs each of the estimator's is."""
+        if not self._class_indices:
+            return [0]
+        return self._classes(getattr(self.estimator, "classes_", list(self._class_indices)))
 
     def _call(self, method: str, X: Input) -> np.ndarray:
         rows = X if isinstance(X, Rows) else Rows(X, self._schema, X.device)
-        found = getattr(self.estimator, method)(rows.as_given(self.features, self._original))
-        return found.detach().cpu().numpy() if isinstance(found, Tensor) else np.asarray(found)
+        result = getattr(self.estimator, method)(rows.as_given(self.features, self._original))
+        return result.detach().cpu().numpy() if isinstance(result, Tensor) else np.asarray(result)
 
     def _classes(self, labels: Any) -> list[int]:
+        """Return the index of each label's class."""
         labels = np.asarray(labels).tolist()
-        if unknown := [label for label in labels if label not in self._places]:
-            name = type(self.estimator).__name__
-            raise ValueError(f"{name} has the class {unknown[0]!r}, which is not among {list(self._places)}.")
-        return [self._places[label] for label in labels]
+        for label in labels:
+            if label not in self._class_indices:
+                known = list(self._class_indices)
+                raise ValueError(f"{self._estimator_name} has the class {label!r}, which is not among {known}.")
+        return [self._class_indices[label] for label in labels]

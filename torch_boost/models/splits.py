@@ -33,74 +33,114 @@ class Splits(FittedModule):
     missing_left: Tensor  # [splits], bool
     needs_float64: Tensor  # [splits], bool: float32 may not keep apart the training values beside the threshold
     set_sizes: Tensor  # [splits], int64
-    sets: Tensor  # int32: for each split in turn, its set, as ascending places in the feature's categories
+    sets: Tensor  # int32: for each split in turn, its set, as ascending indices into the feature's categories
     n_categories: Tensor  # [features], int64; 0 for a numeric feature
     categories: Tensor  # float64: for each feature in turn, its categories' values in ascending order
 
-    def __init__(self, *buffers: Tensor) -> None:
-        """Take the buffers in the order in which they are declared."""
+    def __init__(
+        self,
+        feature: Tensor,
+        threshold: Tensor,
+        missing_left: Tensor,
+        needs_float64: Tensor,
+        set_sizes: Tensor,
+        sets: Tensor,
+        n_categories: Tensor,
+        categories: Tensor,
+    ) -> None:
         super().__init__()
-        for name, buffer in zip(_BUFFERS, buffers, strict=True):
-            self.register_buffer(name, buffer)
+        self.register_buffer("feature", feature)
+        self.register_buffer("threshold", threshold)
+        self.register_buffer("missing_left", missing_left)
+        self.register_buffer("needs_float64", needs_float64)
+        self.register_buffer("set_sizes", set_sizes)
+        self.register_buffer("sets", sets)
+        self.register_buffer("n_categories", n_categories)
+        self.register_buffer("categories", categories)
 
     @classmethod
     def between(cls, schema: Schema, where: Tensor, beside: Tensor, set_sizes: Tensor, sets: Tensor) -> "Splits":
         """Return the splits `where` [splits, 5], with thresholds between the values `beside` them [splits, 2]."""
-        n_categories, categories = (part.to(where.device) for part in schema.joined_categories())
         threshold = midpoints(beside[:, 0], beside[:, 1])
         threshold = threshold.where(where[:, HIGH_ROW] >= 0, torch.inf)
         threshold = threshold.where(where[:, LOW_ROW] >= 0, -torch.inf)
-        feature = where[:, FEATURE].clamp(min=0)
-        close = _needs_float64(beside, threshold)
-        return cls(feature, threshold, where[:, MISSING_LEFT] == 1, close, set_sizes, sets, n_categories, categories)
+        n_categories, categories = schema.joined_categories()
+        return cls(
+            feature=where[:, FEATURE].clamp(min=0),
+            threshold=threshold,
+            missing_left=where[:, MISSING_LEFT] == 1,
+            needs_float64=_needs_float64(beside, threshold),
+            set_sizes=set_sizes,
+            sets=sets,
+            n_categories=n_categories.to(where.device),
+            categories=categories.to(where.device),
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Splits"]) -> "Splits":
         """Return one list of all the splits of `parts`, which are on the same table."""
-        lists = (torch.cat([getattr(part, name) for part in parts]) for name in (*_PER_SPLIT, "sets"))
-        return cls(*lists, parts[0].n_categories, parts[0].categories)
+        buffers = {name: torch.cat([getattr(part, name) for part in parts]) for name in (*_PER_SPLIT, "sets")}
+        return parts[0]._replace(**buffers)
+
+    def _replace(self, **changes: Tensor) -> "Splits":
+        """Return new splits that have these buffers, and share the others."""
+        buffers: dict[str, Any] = self._buffers | changes
+        return Splits(**buffers)
+
+    def on_cpu(self) -> "Splits":
+        """Return the same splits on the CPU. Unlike `cpu`, this leaves the module itself where it is."""
+        return Splits(**{name: getattr(self, name).cpu() for name in _BUFFERS})
 
     def take(self, numbers: Tensor) -> "Splits":
         """Return the splits with these numbers."""
-        lists = (getattr(self, name)[numbers] for name in _PER_SPLIT)
-        sets = ragged.places(self.set_sizes, numbers)
-        return Splits(*lists, self.sets[sets], self.n_categories, self.categories)
+        per_split = {name: getattr(self, name)[numbers] for name in _PER_SPLIT}
+        set_entries = ragged.places(self.set_sizes, numbers)
+        return self._replace(**per_split, sets=self.sets[set_entries])
 
     def chunks(self, sizes: Tensor) -> list["Splits"]:
         """Return consecutive lists of these sizes."""
-        set_ends = pad(self.set_sizes.cumsum(0), (1, 0))[pad(sizes.cumsum(0), (1, 0))]
-        lists = [getattr(self, name).split(sizes.tolist()) for name in _PER_SPLIT]
-        lists.append(self.sets.split(set_ends.diff().tolist()))
-        return [Splits(*own, self.n_categories, self.categories) for own in zip(*lists, strict=True)]
+        split_bounds = pad(sizes.cumsum(0), (1, 0))
+        set_bounds = pad(self.set_sizes.cumsum(0), (1, 0))[split_bounds]
+        pieces = {name: getattr(self, name).split(sizes.tolist()) for name in _PER_SPLIT}
+        pieces["sets"] = self.sets.split(set_bounds.diff().tolist())
+        return [self._replace(**{name: pieces[name][chunk] for name in pieces}) for chunk in range(len(sizes))]
 
     def extend_categories(self, schema: Schema) -> None:
         """Take each feature's categories from `schema`, which has the present ones. No row changes its side."""
-        n_categories, categories = (part.to(self.feature.device) for part in schema.joined_categories())
-        values = schema.category_values()
-        places = [torch.searchsorted(values[feature].to(old), old) for feature, old in self._known().items()]
-        first = ragged.starts(self.n_categories)[self.feature].repeat_interleave(self.set_sizes)
-        self.sets = torch.cat([first[:0], *places])[first + self.sets].int()
-        self.n_categories = n_categories
-        self.categories = categories
+        extended = schema.category_values()
+        new_indices = [self.feature.new_empty(0)]
+        for feature, present in self.categories_by_feature().items():
+            new_indices.append(torch.searchsorted(extended[feature].to(present), present))
+        feature_starts = ragged.starts(self.n_categories)[self.feature].repeat_interleave(self.set_sizes)
+        self.sets = torch.cat(new_indices)[feature_starts + self.sets].int()
+
+        n_categories, categories = schema.joined_categories()
+        self.n_categories = n_categories.to(self.feature.device)
+        self.categories = categories.to(self.feature.device)
 
     def narrowed(self) -> tuple[Tensor, "Splits"]:
         """Return the features that are read, and the same splits for a table of only those."""
-        features, places = pad(self.feature, (1, 0)).unique(return_inverse=True)  # a leaf reads the first feature
-        lists = (*map(self.get_buffer, _PER_SPLIT[1:]), self.sets, self.n_categories[features])
-        return features, Splits(places[1:], *lists, self.categories[ragged.places(self.n_categories, features)])
+        features, renumbered = pad(self.feature, (1, 0)).unique(return_inverse=True)  # a leaf reads the first feature
+        return features, self._replace(
+            feature=renumbered[1:],
+            n_categories=self.n_categories[features],
+            categories=self.categories[ragged.places(self.n_categories, features)],
+        )
 
-    def _known(self) -> dict[int, Tensor]:
+    def categories_by_feature(self) -> dict[int, Tensor]:
         """Return the categories of each feature that has any."""
         features = self.n_categories.nonzero()[:, 0]
-        return dict(zip(features.tolist(), self.categories.split(self.n_categories[features].tolist()), strict=True))
+        categories = self.categories.split(self.n_categories[features].tolist())
+        return dict(zip(features.tolist(), categories, strict=True))
 
     def left_categories(self, number: int) -> Tensor:
         """Say which of its feature's categories one split sends left."""
-        first = int(self.set_sizes[:number].sum())
+        start = int(self.set_sizes[:number].sum())
+        in_set = self.sets[start : start + int(self.set_sizes[number])]
         missing_left = self.missing_left[number]
-        left = missing_left.repeat(int(self.n_categories[self.feature[number]]))
-        left[self.sets[first : first + int(self.set_sizes[number])]] = ~missing_left
-        return left
+        goes_left = missing_left.repeat(int(self.n_categories[self.feature[number]]))
+        goes_left[in_set] = ~missing_left
+        return goes_left
 
     def by_feature(self, amounts: Tensor) -> Tensor:
         """Add up `amounts` [splits] for each feature, on the CPU."""
@@ -118,67 +158,79 @@ class Splits(FittedModule):
         return X.detach().double() if torch.compiler.is_compiling() else exact_tensor(X)
 
     def coded(self, X: Tensor) -> Tensor:
-        """Return `X` with each category as its place in the feature's list, or NaN if it is not there."""
+        """Return `X` with each category as its index in the feature's list, or NaN if it is not there."""
         if not len(self.categories):
             return X
         if torch.compiler.is_compiling():
-            place, known = _find(self.categories, ragged.starts(self.n_categories), self.n_categories, X)
-            return torch.where(self.n_categories > 0, torch.where(known, place.double(), torch.nan), X)
+            index, is_known = _find(self.categories, ragged.starts(self.n_categories), self.n_categories, X)
+            codes = torch.where(is_known, index.double(), torch.nan)
+            return torch.where(self.n_categories > 0, codes, X)
+
         X = X.to(torch.float64, copy=True)
-        for feature, known in self._known().items():
+        for feature, categories in self.categories_by_feature().items():
             column = X[:, feature].contiguous()
-            place = torch.searchsorted(known, column).clamp(max=len(known) - 1)
-            X[:, feature] = torch.where(known[place] == column, place, torch.nan)
+            index = torch.searchsorted(categories, column).clamp(max=len(categories) - 1)
+            X[:, feature] = torch.where(categories[index] == column, index, torch.nan)
         return X
 
     def goes_left(self, values: Tensor, numbers: Tensor) -> Tensor:
         """Say whether the splits with these `numbers` send `values` left, each `coded` and of its split's feature."""
         # Masks are combined with & and |, since onnxruntime has no `where` for booleans.
         values = values.double()
-        missing_left = self.missing_left[numbers]
-        left = values <= self.threshold[numbers]
-        as_missing = values != values
+        by_threshold = values <= self.threshold[numbers]
+
+        as_missing = values != values  # a category counts as missing too, but goes the other way if it is in the set
         if len(self.categories):
             as_missing = as_missing | (self.n_categories[self.feature[numbers]] > 0)
+        missing_left = self.missing_left[numbers]
         if len(self.sets):
-            in_set = _find(self.sets, ragged.starts(self.set_sizes)[numbers], self.set_sizes[numbers], values)[1]
+            _, in_set = _find(self.sets, ragged.starts(self.set_sizes)[numbers], self.set_sizes[numbers], values)
             missing_left = missing_left ^ in_set
-        return left | (as_missing & missing_left)
+        return by_threshold | (as_missing & missing_left)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Splits":
         """Check and rebuild a module from the entries of its `state_dict`."""
-        splits = cls(*(state[name] for name in _BUFFERS))
-        splits._validate()
+        splits = cls(**{name: state[name] for name in _BUFFERS})
+        splits._validate_shapes()
+        splits._validate_values()
+        splits._validate_sets()
         return splits
 
-    def _validate(self) -> None:
+    def _validate_shapes(self) -> None:
         require_tensor(self.feature, "feature", torch.int64, None)
-        require_tensor(self.threshold, "threshold", torch.float64, len(self.feature))
-        require_tensor(self.missing_left, "missing_left", torch.bool, len(self.feature))
-        require_tensor(self.needs_float64, "needs_float64", torch.bool, len(self.feature))
-        require_tensor(self.set_sizes, "set_sizes", torch.int64, len(self.feature))
+        n_splits = len(self.feature)
+        require_tensor(self.threshold, "threshold", torch.float64, n_splits)
+        require_tensor(self.missing_left, "missing_left", torch.bool, n_splits)
+        require_tensor(self.needs_float64, "needs_float64", torch.bool, n_splits)
+        require_tensor(self.set_sizes, "set_sizes", torch.int64, n_splits)
         require_tensor(self.n_categories, "n_categories", torch.int64, None)
         require_tensor(self.categories, "categories", torch.float64, sum(self.n_categories.tolist()))
+
+    def _validate_values(self) -> None:
         require((self.n_categories >= 0).all(), "a feature has a negative number of categories")
         require(((self.feature >= 0) & (self.feature < len(self.n_categories))).all(), "a feature is out of range")
         require(not self.threshold.isnan().any(), "a threshold is NaN")
-        for known in self._known().values():
-            require((known[1:] > known[:-1]).all() and not known.isnan().any(), "categories are out of order")
+        for categories in self.categories_by_feature().values():
+            is_ascending = (categories[1:] > categories[:-1]).all()
+            require(is_ascending and not categories.isnan().any(), "categories are out of order")
 
-        most = self.n_categories[self.feature]
-        require(((self.set_sizes >= 0) & (self.set_sizes <= most)).all(), "the size of a set is out of range")
+    def _validate_sets(self) -> None:
+        n_categories = self.n_categories[self.feature]  # [splits]
+        require(((self.set_sizes >= 0) & (self.set_sizes <= n_categories)).all(), "the size of a set is out of range")
         require_tensor(self.sets, "sets", torch.int32, int(self.set_sizes.sum()))
-        require((self.threshold[most > 0] == -torch.inf).all(), "a split on categories has a threshold")
-        owner = torch.repeat_interleave(self.set_sizes)
-        require(((self.sets >= 0) & (self.sets < most[owner])).all(), "a category is out of range")
-        require(((self.sets.diff() > 0) | (owner.diff() > 0)).all(), "a set is out of order")
+        require((self.threshold[n_categories > 0] == -torch.inf).all(), "a split on categories has a threshold")
+
+        split_of_entry = torch.repeat_interleave(self.set_sizes)
+        require(((self.sets >= 0) & (self.sets < n_categories[split_of_entry])).all(), "a category is out of range")
+        require(((self.sets.diff() > 0) | (split_of_entry.diff() > 0)).all(), "a set is out of order")
 
 
 def as_sets(where: Tensor, left_categories: Tensor, n_categories: Tensor) -> tuple[Tensor, Tensor]:
-    """Return `set_sizes` and `sets` for splits that say of every category whether it goes left [splits, most]."""
+    """Return `set_sizes` and `sets` for splits that say of every category whether it goes left [splits, categories]."""
     exists = torch.arange(left_categories.shape[1], device=where.device) < n_categories[where[:, FEATURE], None]
-    in_set = exists & (left_categories != (where[:, MISSING_LEFT, None] == 1))
+    missing_left = where[:, MISSING_LEFT, None] == 1
+    in_set = exists & (left_categories != missing_left)
     return in_set.sum(1), in_set.nonzero()[:, 1].int()
 
 
@@ -192,18 +244,24 @@ def values_beside(values: Matrix, where: Tensor) -> Tensor:
 def _needs_float64(beside: Tensor, threshold: Tensor) -> Tensor:
     """Say where float32 rounds a value `beside` a threshold, and cannot tell one of the two from it."""
     rounded = beside.float()
-    return threshold.isfinite() & (rounded != beside).any(1) & (rounded == threshold.float()[:, None]).any(1)
+    is_inexact = (rounded != beside).any(1)
+    meets_threshold = (rounded == threshold.float()[:, None]).any(1)
+    return threshold.isfinite() & is_inexact & meets_threshold
 
 
-def _find(lists: Tensor, first: Tensor, size: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the place of each `wanted` in the ascending `lists[first : first + size]`, and whether it is there.
+def _find(lists: Tensor, start: Tensor, size: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the index of each `wanted` in the ascending `lists[start : start + size]`, and whether it is there.
 
-    No loop depends on values, and there is no `searchsorted`, which ONNX lacks.
+    This is a binary search, since ONNX lacks `searchsorted`. No loop depends on values.
     """
-    place = torch.zeros_like(wanted, dtype=torch.int64)
     last = len(lists) - 1
+
+    def entry(index: Tensor) -> Tensor:
+        return lists[(start + index).clamp(max=last)].double()
+
+    index = torch.zeros_like(wanted, dtype=torch.int64)
     for bit in reversed(range(min(last, MAX_CATEGORIES).bit_length())):
-        further = place + 2**bit
-        reached = (further < size) & (lists[(first + further).clamp(max=last)].double() <= wanted)
-        place = torch.where(reached, further, place)
-    return place, (size > 0) & (lists[(first + place).clamp(max=last)].double() == wanted)
+        further = index + 2**bit
+        is_reached = (further < size) & (entry(further) <= wanted)
+        index = torch.where(is_reached, further, index)
+    return index, (size > 0) & (entry(index) == wanted)

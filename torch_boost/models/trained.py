@@ -11,8 +11,6 @@ from torch_boost.data.sparse import dense
 from torch_boost.models.base import Model, require, require_tensor
 from torch_boost.models.net import ACTIVATIONS, NetworkModel, as_logits, run_network
 
-_LISTS = ("sources", "n_codes", "codes", "n_categories")
-
 
 class TrainedNet(NetworkModel, kind="trained_net"):
     """A user's network whose `output` is "logits", "proba" or "values"."""
@@ -35,18 +33,23 @@ class TrainedNet(NetworkModel, kind="trained_net"):
         return ACTIVATIONS + len(self.columns)
 
     def scores(self, X: Input) -> Tensor:
-        found = run_network(self.network, dense(numeric(X)).clone())  # a network may work in place
+        outputs = run_network(self.network, dense(numeric(X)).clone())  # a network may work in place
         if self.output == "logits":
-            found = as_logits(found).softmax(1)
-        elif self.output == "proba" and found.shape[1] == 1:
-            found = torch.cat([1 - found, found], 1)
-        if not torch.compiler.is_compiling() and not found.isfinite().all():
+            outputs = as_logits(outputs).softmax(1)
+        elif self.output == "proba" and outputs.shape[1] == 1:
+            outputs = torch.cat([1 - outputs, outputs], 1)
+        if not torch.compiler.is_compiling() and not outputs.isfinite().all():
             raise ValueError("The trained network returned NaN or infinity. Does X have missing values?")
-        return found
+        return outputs
 
     def state(self) -> dict[str, Any]:
-        about = {"network": self.network, "output": self.output, "n_outputs": self.n_outputs}
-        return {"kind": self.kind, **about, "columns": self.columns}
+        return {
+            "kind": self.kind,
+            "network": self.network,
+            "output": self.output,
+            "n_outputs": self.n_outputs,
+            "columns": self.columns,
+        }
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "TrainedNet":
@@ -66,8 +69,10 @@ class Aligned(Model, kind="aligned"):
     def __init__(self, model: Model, sources: Tensor, n_codes: Tensor, codes: Tensor, n_categories: Tensor) -> None:
         super().__init__()
         self.model = model
-        for name, tensor in zip(_LISTS, (sources, n_codes, codes, n_categories), strict=True):
-            self.register_buffer(name, tensor)
+        self.register_buffer("sources", sources)
+        self.register_buffer("n_codes", n_codes)
+        self.register_buffer("codes", codes)
+        self.register_buffer("n_categories", n_categories)
 
     @property
     def n_outputs(self) -> int:
@@ -75,15 +80,21 @@ class Aligned(Model, kind="aligned"):
 
     @property
     def row_width(self) -> int:
-        return self.model.row_width + 4 * len(self.n_codes) * bool(len(self.codes))
+        recoding_width = 4 * len(self.n_codes) if len(self.codes) else 0
+        return self.model.row_width + recoding_width
 
     def scores(self, X: Input) -> Tensor:
         if len(self.codes):
-            X = dense(numeric(X)).double()
-            known = (X >= 0) & (self.n_codes > X)
-            places = torch.where(known, ragged.starts(self.n_codes) + X, 0.0).long()
-            X = torch.where(known, self.codes[places], torch.where(self.n_codes > 0, torch.nan, X))
-        return self.model.scores(X)[:, self.sources.clamp(min=0)] * (self.sources >= 0)
+            X = self._recoded(dense(numeric(X)).double())
+        scores = self.model.scores(X)[:, self.sources.clamp(min=0)]
+        return scores.where(self.sources >= 0, 0.0)
+
+    def _recoded(self, X: Tensor) -> Tensor:
+        """Return `X` with the model's own code for each of the blend's categories, and NaN for any other."""
+        is_category = (X >= 0) & (self.n_codes > X)
+        indices = torch.where(is_category, ragged.starts(self.n_codes) + X, 0.0).long()
+        other_cells = torch.where(self.n_codes > 0, torch.nan, X)
+        return torch.where(is_category, self.codes[indices], other_cells)
 
     def importances(self) -> Tensor | None:
         return self.model.importances()
@@ -101,12 +112,13 @@ class Aligned(Model, kind="aligned"):
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "Aligned":
         model = Model.from_state(state["model"])
-        n_codes = state["n_codes"]
         sources = state["sources"]
         require_tensor(sources, "sources", torch.int64, None)
         require(len(sources) and (sources < model.n_outputs).all(), "a class is out of range")
+
+        n_codes = state["n_codes"]
         require_tensor(n_codes, "n_codes", torch.int64, None)
         require((n_codes >= 0).all(), "a feature has a negative number of categories")
         require_tensor(state["codes"], "codes", torch.float64, sum(n_codes.tolist()))
         require_tensor(state["n_categories"], "n_categories", torch.int64, len(n_codes))
-        return cls(model, *(state[name] for name in _LISTS))
+        return cls(model, sources, n_codes, state["codes"], state["n_categories"])

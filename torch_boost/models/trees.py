@@ -17,7 +17,8 @@ from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.predictor import DeviceTrees, StepTable, descend, pack_trees, tabulate
 from torch_boost.models.splits import Splits
 
-_LISTS = ("is_split", "sizes", "gains", "covers", "leaf_values")
+_BUFFERS = ("is_split", "sizes", "gains", "covers", "leaf_values")
+_STAGED_CELLS = 2**22  # the outputs that `round_outputs` computes at once
 
 
 class Trees(Ensemble, kind="trees"):
@@ -28,30 +29,41 @@ class Trees(Ensemble, kind="trees"):
 
     is_split: Tensor  # [nodes], bool
     sizes: Tensor  # [rounds, members], int64: each tree's splits
-    gains: Tensor  # [splits], float64: each split's share of its tree's fall in impurity
+    gains: Tensor  # [splits], float64: each split's fraction of its tree's decrease in impurity
     covers: Tensor  # [leaves], float64: the weight, or H, of each leaf's rows; zeros in a tree from release 1
     leaf_values: Tensor  # [leaves, outputs]
 
-    def __init__(self, splits: Splits, *lists: Tensor) -> None:
-        """Take the buffers in the order in which they are declared."""
+    def __init__(
+        self, splits: Splits, is_split: Tensor, sizes: Tensor, gains: Tensor, covers: Tensor, leaf_values: Tensor
+    ) -> None:
         super().__init__()
-        self.splits = splits  # [splits]
-        for name, tensor in zip(_LISTS, lists, strict=True):
-            self.register_buffer(name, tensor)
-        self._derive()
+        self.splits = splits
+        self.register_buffer("is_split", is_split)
+        self.register_buffer("sizes", sizes)
+        self.register_buffer("gains", gains)
+        self.register_buffer("covers", covers)
+        self.register_buffer("leaf_values", leaf_values)
+        self._reset_derived()
 
-    def _derive(self) -> None:
-        self._predictor: Any = None  # derived when first needed
-        self._narrowed: tuple[Tensor, Trees] | None = None  # likewise
+    def _reset_derived(self) -> None:
+        """Measure the depth, and forget the faster forms, each of which is made when it is first needed."""
+        self.depth = self._measure_depth()
+        self._packed_trees: PackedTrees | None = None
         self._on_device: DeviceTrees | None = None
-        sizes = self.sizes.cpu().numpy().ravel()
-        before = np.append(0, self.is_split.cpu().numpy().cumsum())
-        roots = (2 * sizes + 1).cumsum() - 2 * sizes - 1
-        n_nodes = np.ones_like(sizes)
-        self.depth = 0
-        while (n_nodes <= 2 * sizes).any():  # the nodes down to the next level are the root and the splits' children
-            n_nodes = 1 + 2 * (before[roots + n_nodes] - before[roots])
-            self.depth = self.depth + 1
+        self._narrowed: tuple[Tensor, Trees] | None = None
+
+    def _measure_depth(self) -> int:
+        tree_nodes = 2 * self.sizes.cpu().numpy().ravel() + 1
+        roots = tree_nodes.cumsum() - tree_nodes
+        splits_before = np.append(0, self.is_split.cpu().numpy().cumsum())
+
+        depth = 0
+        n_reached = np.ones_like(tree_nodes)  # each tree's nodes down to `depth`
+        while (n_reached < tree_nodes).any():
+            n_splits = splits_before[roots + n_reached] - splits_before[roots]
+            n_reached = 1 + 2 * n_splits  # the root, and those splits' children
+            depth += 1
+        return depth
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -63,19 +75,24 @@ class Trees(Ensemble, kind="trees"):
             return self._by_blocks(X, Trees.scores)
         if not self.shape[0]:  # onnxruntime cannot reshape the values of no rounds
             return X.new_zeros((X.shape[0], self.n_outputs), dtype=torch.float64)
+
         if self._by_kernel(X):
             roots = self._roots().view(self.shape).numpy()
-            add = sum_shallow if len(X) >= FEWEST_ROWS and self.sizes.max() <= MOST_SPLITS else sum_leaves
-            return torch.from_numpy(add(self._packed(), roots, self._coded(X), self.leaf_values.numpy()))
+            is_shallow = len(X) >= FEWEST_ROWS and self.sizes.max() <= MOST_SPLITS
+            kernel = sum_shallow if is_shallow else sum_leaves
+            return torch.from_numpy(kernel(self._packed(), roots, self._coded(X), self.leaf_values.numpy()))
         if DeviceTrees.serve(X):
             return self._by_triton(X, self._roots().view(self.shape), self.leaf_values)
-        return in_chunks(X, self.sizes.numel() * (1 + self.leaf_values.shape[1]), lambda rows: self.each(rows).sum(1))
+
+        row_width = self.sizes.numel() * (1 + self.leaf_values.shape[1])
+        return in_chunks(X, row_width, lambda rows: self.each(rows).sum(1))
 
     def leaves(self, X: Input, trees: Tensor | None = None) -> Tensor:
         """Return the leaf that each row reaches in all or some `trees` [rows, trees], numbered through all trees."""
         X = self.splits.checked(X)
         if isinstance(X, SparseMatrix):
             return self._by_blocks(X, lambda narrow, block: narrow.leaves(block, trees))
+
         trees = torch.arange(self.sizes.numel(), device=X.device) if trees is None else trees.to(X.device)
         roots = self._roots()[trees]
         if self._by_kernel(X):
@@ -95,15 +112,19 @@ class Trees(Ensemble, kind="trees"):
         return self.leaf_values[self.leaves(X)].reshape(X.shape[0], self.shape[0], self.n_outputs)
 
     def round_outputs(self, X: Input) -> Iterator[Tensor]:
-        for rounds in self.numbers().split(max(1, 2**22 // (len(X) * self.n_outputs or 1))) if self.shape[0] else ():
-            leaves = self.leaves(X, rounds.flatten()).unflatten(1, rounds.shape).transpose(0, 1)
-            yield from self.leaf_values[leaves].flatten(2).unbind()
+        if not self.shape[0]:
+            return
+        cells_per_round = max(1, len(X) * self.n_outputs)
+        for rounds in self.numbers().split(max(1, _STAGED_CELLS // cells_per_round)):
+            leaves = self.leaves(X, rounds.flatten()).unflatten(1, rounds.shape)  # [rows, rounds, members]
+            yield from self.leaf_values[leaves.transpose(0, 1)].flatten(2).unbind()
 
     def _by_blocks(self, X: SparseMatrix, work: Callable[[Any, Tensor], Tensor]) -> Tensor:
-        """Return `work` of these trees on only the features that they read, of which a few rows at a time are dense."""
+        """Return `work(trees, block)` for dense blocks of rows, which have only the features that the trees read."""
         if self._narrowed is None or self._narrowed[0].device != X.device:
             features, splits = self.splits.narrowed()
-            self._narrowed = features, type(self)(splits, *map(self.get_buffer, _LISTS))
+            narrow = type(self)(splits, self.is_split, self.sizes, self.gains, self.covers, self.leaf_values)
+            self._narrowed = features, narrow
         features, narrow = self._narrowed
         return torch.cat([work(narrow, block) for block in X.blocks(features)])
 
@@ -119,31 +140,46 @@ class Trees(Ensemble, kind="trees"):
         return self.splits.coded(X).numpy()
 
     def _packed(self) -> PackedTrees:
-        if self._predictor is None:
-            self._predictor = pack_trees(self.splits, self.is_split, self.sizes.flatten())
-        return self._predictor
+        if self._packed_trees is None:
+            self._packed_trees = pack_trees(self.splits, self.is_split, self.sizes.flatten())
+        return self._packed_trees
 
     def _roots(self) -> Tensor:
         return ragged.starts(2 * self.sizes.flatten() + 1)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        lists = (torch.cat([part.get_buffer(name) for part in parts]) for name in _LISTS)
-        return cls(Splits.joined([part.splits for part in parts]), *lists)
+        buffers = {name: torch.cat([part.get_buffer(name) for part in parts]) for name in _BUFFERS}
+        return cls(Splits.joined([part.splits for part in parts]), **buffers)
 
     def take(self, numbers: Tensor) -> Self:
-        sizes = self.sizes.flatten()
         numbers = numbers.to(self.device)
-        splits, nodes, leaves = (ragged.places(each, numbers.flatten()) for each in (sizes, 2 * sizes + 1, sizes + 1))
-        lists = (self.is_split[nodes], sizes[numbers], self.gains[splits], self.covers[leaves])
-        return type(self)(self.splits.take(splits), *lists, self.leaf_values[leaves])
+        sizes = self.sizes.flatten()
+        splits = ragged.places(sizes, numbers.flatten())
+        nodes = ragged.places(2 * sizes + 1, numbers.flatten())
+        leaves = ragged.places(sizes + 1, numbers.flatten())
+        return type(self)(
+            splits=self.splits.take(splits),
+            is_split=self.is_split[nodes],
+            sizes=sizes[numbers],
+            gains=self.gains[splits],
+            covers=self.covers[leaves],
+            leaf_values=self.leaf_values[leaves],
+        )
 
     def singles(self) -> list[Model]:
         sizes = self.sizes.flatten()
-        nodes = self.is_split.split((2 * sizes + 1).tolist())
-        gains = self.gains.split(sizes.tolist())
-        leaves = (each.split((sizes + 1).tolist()) for each in (self.covers, self.leaf_values))
-        return list(map(type(self), self.splits.chunks(sizes), nodes, sizes[:, None, None], gains, *leaves))
+        n_leaves = (sizes + 1).tolist()
+        arguments_by_tree = zip(
+            self.splits.chunks(sizes),
+            self.is_split.split((2 * sizes + 1).tolist()),
+            sizes[:, None, None],
+            self.gains.split(sizes.tolist()),
+            self.covers.split(n_leaves),
+            self.leaf_values.split(n_leaves),
+            strict=True,
+        )
+        return [type(self)(*arguments) for arguments in arguments_by_tree]
 
     def leaf_counts(self) -> Tensor:
         return self.sizes.flatten().cpu() + 1
@@ -152,7 +188,8 @@ class Trees(Ensemble, kind="trees"):
         return type(self)(self.splits, self.is_split, self.sizes, self.gains, self.covers, leaf_values)
 
     def weighted_importances(self, weights: Tensor) -> Tensor:
-        return self.splits.by_feature(self.gains.cpu() * weights.repeat_interleave(self.sizes.flatten().cpu()))
+        split_weights = weights.repeat_interleave(self.sizes.flatten().cpu())
+        return self.splits.by_feature(self.gains.cpu() * split_weights)
 
     def additive_terms(self) -> Self:
         return self
@@ -165,22 +202,28 @@ class Trees(Ensemble, kind="trees"):
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
-        is_split, sizes, gains, covers, leaf_values = (state[name] for name in _LISTS)
         splits = Splits.from_state(state)
         n_splits = len(splits.feature)
+
+        sizes = state["sizes"]
         require_tensor(sizes, "sizes", torch.int64, None, None)
         require((sizes >= 0).all() and sum(sizes.flatten().tolist()) == n_splits, "trees and splits differ in number")
-        require_numbers(gains, "gains", n_splits)
-        require_numbers(leaf_values, "leaf_values", n_splits + sizes.numel(), None)
-        require((require_numbers(covers, "covers", len(leaf_values)) >= 0).all(), "a cover is negative")
-        _check_structure(is_split, sizes.flatten())
-        return cls(splits, is_split, sizes, gains, covers, leaf_values)
+        n_leaves = n_splits + sizes.numel()
+
+        gains = require_numbers(state["gains"], "gains", n_splits)
+        leaf_values = require_numbers(state["leaf_values"], "leaf_values", n_leaves, None)
+        covers = require_numbers(state["covers"], "covers", n_leaves)
+        require((covers >= 0).all(), "a cover is negative")
+        _check_structure(state["is_split"], sizes.flatten())
+        return cls(splits, state["is_split"], sizes, gains, covers, leaf_values)
 
     def _check_loadable(self, state_dict: dict[str, Tensor], prefix: str) -> None:
         """Hold a `state_dict` to a model file's checks, since kernels trust their indices."""
-        given = {name.rpartition(".")[2]: state_dict.get(prefix + name, own) for name, own in self.state_dict().items()}
+        state = {}
+        for key, present in self.state_dict().items():
+            state[key.removeprefix("splits.")] = state_dict.get(prefix + key, present)
         try:
-            self._rebuilt(given)
+            self._rebuilt(state)
         except ValueError as error:
             raise ValueError(
                 f"The state_dict does not fit {type(self).__name__}: {error}. Load all its tensors, and cast none."
@@ -188,7 +231,7 @@ class Trees(Ensemble, kind="trees"):
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
-        self._derive()
+        self._reset_derived()
 
 
 class Stumps(Trees, kind="stumps"):
@@ -200,19 +243,24 @@ class Stumps(Trees, kind="stumps"):
     @classmethod
     def of(cls, splits: Splits, sides: Tensor, covers: Tensor | None = None) -> Self:
         """Return the stumps whose leaves have the values `sides` [rounds, members, 2, outputs], and these `covers`."""
-        covers = sides.new_zeros(sides.shape[:3]) if covers is None else covers
+        if covers is None:
+            covers = sides.new_zeros(sides.shape[:3])
         sizes = torch.ones(sides.shape[:2], dtype=torch.int64, device=sides.device)
         is_split = torch.arange(3 * sizes.numel(), device=sides.device) % 3 == 0
-        return cls(splits, is_split, sizes, sizes.flatten().double(), covers.flatten(), sides.flatten(0, 2))
+        gains = sizes.flatten().double()
+        return cls(splits, is_split, sizes, gains, covers.flatten(), sides.flatten(0, 2))
 
     @property
     def sides(self) -> Tensor:
         """The leaves' values [rounds, members, 2, outputs]."""
         return self.leaf_values.view(*self.shape, 2, self.leaf_values.shape[1])
 
-    def _derive(self) -> None:
-        self._predictor = self._narrowed = self._on_device = None
-        self.depth = int(self.sizes.numel() > 0)
+    def _reset_derived(self) -> None:
+        super()._reset_derived()
+        self._step_table: StepTable | None = None
+
+    def _measure_depth(self) -> int:
+        return 1 if self.sizes.numel() else 0
 
     def scores(self, X: Input) -> Tensor:
         if torch.compiler.is_compiling():
@@ -220,20 +268,22 @@ class Stumps(Trees, kind="stumps"):
         X = self.splits.checked(X)
         if isinstance(X, SparseMatrix):
             return self._by_blocks(X, Stumps.scores)
-        if self._predictor is None:
-            self._predictor = StepTable(tabulate(self.splits, self.sides))
-        return self._predictor(X)
+        if self._step_table is None:
+            self._step_table = StepTable(tabulate(self.splits, self.sides))
+        return self._step_table(X)
 
     def _by_kernel(self, X: Tensor) -> bool:
         return False  # one level of plain torch is fast enough, and needs no compiling
 
     def learners(self, leaf_weights: Tensor) -> list[Model]:
         sides = leaf_weights.unflatten(0, (len(leaf_weights) // 2, 2))
-        sides = torch.where(sides.any(2, keepdim=True), sides, sides.sum(1, keepdim=True))  # the constant's empty side
+        has_weight = sides.any(2, keepdim=True)  # a constant stump's empty side takes the other's weights
+        sides = torch.where(has_weight, sides, sides.sum(1, keepdim=True))
         return super().learners(sides.flatten(0, 1))
 
     def weighted_importances(self, weights: Tensor) -> Tensor:
-        return super().weighted_importances(weights * self.depend_on_rows().flatten().cpu())
+        is_constant = ~self.depend_on_rows().flatten().cpu()
+        return super().weighted_importances(weights.masked_fill(is_constant, 0.0))
 
     def depend_on_rows(self) -> Tensor:
         """Say which stumps' sides differ [rounds, members]."""
@@ -242,14 +292,17 @@ class Stumps(Trees, kind="stumps"):
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
         stumps = super()._rebuilt(state)
-        require((stumps.sizes == 1).all(), "a stump has more or less than one split")
+        require((stumps.sizes == 1).all(), "a stump does not have exactly one split")
         return stumps
 
 
 def _check_structure(is_split: Tensor, sizes: Tensor) -> None:
     """Raise unless every node but a root is the child of an earlier split in its tree, and every child exists."""
-    require_tensor(is_split, "is_split", torch.bool, int((2 * sizes + 1).sum()))
-    tree = torch.repeat_interleave(2 * sizes + 1)
-    waiting = (2 * is_split - 1).cumsum(0) + tree + 1  # after each node, the children of its tree that are yet to come
-    is_last = torch.zeros_like(is_split).index_fill(0, (2 * sizes + 1).cumsum(0) - 1, True)
-    require(torch.equal(waiting == 0, is_last) and (waiting >= 0).all(), "a node is out of range in its tree")
+    n_nodes = 2 * sizes + 1
+    require_tensor(is_split, "is_split", torch.bool, int(n_nodes.sum()))
+
+    # A tree starts with one node pending, its root. Each node uses one up, and a split adds two.
+    tree = torch.repeat_interleave(n_nodes)
+    n_pending = torch.where(is_split, 1, -1).cumsum(0) + tree + 1
+    is_last = torch.zeros_like(is_split).index_fill(0, n_nodes.cumsum(0) - 1, True)
+    require(torch.equal(n_pending == 0, is_last) and (n_pending >= 0).all(), "a node is out of range in its tree")
