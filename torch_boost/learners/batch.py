@@ -21,7 +21,7 @@ class Batch:
     """
 
     classes: np.ndarray  # the labels of the shared class axis; none for regression
-    y: Tensor  # [members, rows]: int16 places among the classes, or float64 values; or [members, targets, rows]
+    y: Tensor  # [members, rows]: int16 class indices, or float64 targets; or [members, targets, rows]
     counts: Tensor  # [members, rows], int32
     weights: Tensor | None  # [members, rows], float64: of each copy of a row, positive if it has any; None for all 1
     features: Tensor  # [members, features that it may use], int64, ascending
@@ -35,15 +35,18 @@ class Batch:
         """Return one member, which has each row of positive weight once."""
         device = data.device
         weights = target.weights[None]
-        equal = bool((weights == 1).all())
-        counts = torch.ones((), dtype=torch.int32, device=device).expand_as(weights)
+        is_unweighted = bool((weights == 1).all())
+        if is_unweighted:
+            counts = torch.ones((), dtype=torch.int32, device=device).expand_as(weights)
+        else:
+            counts = (weights > 0).to(device, torch.int32)
         return cls(
-            target.classes,
-            target.y.to(device).t().contiguous()[None],
-            counts if equal else (weights > 0).to(device, torch.int32),
-            None if equal else weights.to(device),
-            torch.arange(data.n_features, device=device)[None],
-            torch.tensor([seed], device=device),
+            classes=target.classes,
+            y=target.y.to(device).t().contiguous()[None],
+            counts=counts,
+            weights=None if is_unweighted else weights.to(device),
+            features=torch.arange(data.n_features, device=device)[None],
+            seeds=torch.tensor([seed], device=device),
             given_y=target.given,
         )
 
@@ -60,15 +63,26 @@ class Batch:
 
     def take(self, members: Tensor) -> "Batch":
         """Return the members with these numbers."""
-
-        def pick(rows: Tensor) -> Tensor:
-            shared = len(rows) == 1 or rows.stride(0) == 0
-            return rows[:1].expand(len(members), *rows.shape[1:]) if shared else rows[members]
-
         members = members.to(self.seeds.device)
-        y, counts, features = map(pick, (self.y, self.counts, self.features))
-        weights = None if self.weights is None else pick(self.weights)
-        return replace(self, y=y, counts=counts, weights=weights, features=features, seeds=self.seeds[members])
+
+        def pick(by_member: Tensor) -> Tensor:
+            is_shared = len(by_member) == 1 or by_member.stride(0) == 0
+            if is_shared:
+                return by_member[:1].expand(len(members), *by_member.shape[1:])
+            return by_member[members]
+
+        return replace(
+            self,
+            y=pick(self.y),
+            counts=pick(self.counts),
+            weights=None if self.weights is None else pick(self.weights),
+            features=pick(self.features),
+            seeds=self.seeds[members],
+        )
+
+    def _repeated(self, n_times: int) -> "Batch":
+        """Return each member `n_times` in a row."""
+        return self.take(torch.arange(len(self), device="cpu").repeat_interleave(n_times))
 
     def singles(self) -> Iterator["Batch"]:
         """Yield each member alone."""
@@ -77,48 +91,64 @@ class Batch:
     def against_the_rest(self) -> "Batch":
         """Return each member once per class, with that class as True and the others as False."""
         classes = torch.arange(self.n_classes, device=self.y.device)
-        y = (self.y[:, None] == classes[:, None]).to(torch.int16).flatten(0, 1)
-        each = self.take(torch.arange(len(self), device="cpu").repeat_interleave(self.n_classes))
-        return replace(each, classes=np.array([False, True]), y=y, labels=(self.classes, self.y[0]), given_y=None)
+        is_class = self.y[:, None] == classes[:, None]  # [members, classes, rows]
+        return replace(
+            self._repeated(self.n_classes),
+            classes=np.array([False, True]),
+            y=is_class.to(torch.int16).flatten(0, 1),
+            labels=(self.classes, self.y[0]),
+            given_y=None,
+        )
 
     def by_target(self) -> "Batch":
         """Return each member once per target, with that target alone."""
-        each = self.take(torch.arange(len(self), device="cpu").repeat_interleave(self.n_targets))
-        return replace(each, y=self.y.flatten(0, -2), given_y=None)
+        return replace(self._repeated(self.n_targets), y=self.y.flatten(0, -2), given_y=None)
 
     def named_by(self, class_weight: object) -> tuple[np.ndarray, Tensor]:
-        """Return the classes that `class_weight` is about, and each row's [members, rows]. A dict names the user's."""
-        classes, codes = self.labels if self.labels and isinstance(class_weight, Mapping) else (self.classes, self.y)
-        return classes, codes.expand(len(self), -1)
+        """Return the classes that `class_weight` refers to, and each row's index among them [members, rows].
+
+        A dict names the user's classes, even where one of them is fitted against the rest.
+        """
+        if self.labels is not None and isinstance(class_weight, Mapping):
+            classes, y = self.labels
+            return classes, y.expand(len(self), -1)
+        return self.classes, self.y.expand(len(self), -1)
 
     def masses(self) -> Tensor:
-        """Return each row's whole weight [members, rows], on a scale where the heaviest copy weighs 1."""
+        """Return each row's weight times its count [members, rows], on a scale where the largest weight is 1."""
         if self.weights is None:
             return self.counts.double()
-        weights = self.weights * (self.counts > 0)
-        return weights.div_(weights.amax(1, keepdim=True)).clamp_(min=LEAST_WEIGHT).mul_(self.counts)
+        weights = self.weights.where(self.counts > 0, 0.0)
+        weights /= weights.amax(1, keepdim=True)
+        return weights.clamp_(min=LEAST_WEIGHT).mul_(self.counts)
 
     def weighted(self, masses: Tensor) -> "Batch":
-        """Return these members with the whole weights `masses`, each at most 1, scaled so that copies average 1.
+        """Return these members with the `masses`, each at most 1, scaled so that the copies' weights average 1.
 
-        Outside estimators need that scale: their penalties and least weights are absolute.
+        Third-party estimators need that scale: their penalties and minimum weights are absolute.
         """
         scale = self.counts.sum(1) / exact_sums(masses)
         return replace(self, weights=masses * scale[:, None] / self.counts.clamp(min=1))
 
     def log_masses(self) -> Tensor:
-        """Return the logarithms of the rows' whole weights, with nothing lost to their range."""
+        """Return the logarithms of the rows' weights times their counts, with nothing lost to their range."""
         logs = self.counts.double().log_()
         return logs if self.weights is None else logs.add_(self.weights.log())
 
     def live_classes(self) -> Tensor:
         """Say which classes each member has rows of [members, classes]."""
-        places = self.y.long().where(self.counts > 0, self.n_classes)
-        return places.new_zeros((len(self), self.n_classes + 1), dtype=torch.bool).scatter_(1, places, True)[:, :-1]
+        spare_class = self.n_classes  # for the absent rows
+        classes = self.y.long().where(self.counts > 0, spare_class)
+        is_live = classes.new_zeros((len(self), self.n_classes + 1), dtype=torch.bool)
+        return is_live.scatter_(1, classes, True)[:, :spare_class]
 
 
-def exact_sums(shares: Tensor) -> Tensor:
-    """Add up `shares` [members, rows], each from 0 to 1, to a result that no thread count or device changes."""
-    high = (shares * 2.0**30).floor()
-    low = ((shares * 2.0**30 - high) * 2.0**30).ceil()
-    return (high.long().sum(1).double() + low.long().sum(1).double() * 2.0**-30) * 2.0**-30
+def exact_sums(fractions: Tensor) -> Tensor:
+    """Add up `fractions` [members, rows], each from 0 to 1, to a result that no thread count or device changes.
+
+    Each is cut into two integers of 30 bits, whose sums are exact in any order.
+    """
+    scale = 2.0**30
+    high = (fractions * scale).floor()
+    low = ((fractions * scale - high) * scale).ceil()
+    return (high.long().sum(1).double() + low.long().sum(1).double() / scale) / scale

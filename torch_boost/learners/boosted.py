@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from torch_boost.kernels.hashing import Stream, child_seeds, hashed
 from torch_boost.kernels.interface import FEATURE, quantise_logs, tolerance
-from torch_boost.kernels.trees import LEAST_WEIGHT
+from torch_boost.kernels.trees import LEAST_WEIGHT, TreeArrays
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
@@ -30,8 +30,8 @@ class RoundWeights:
         self.batch = batch
         self.round = first_round
         self.logs = log_weights - log_weights.amax(1, keepdim=True)
-        self._least = (batch.counts > 0).double() * LEAST_WEIGHT
-        self.masses = self.logs.exp().clamp_(min=self._least)  # the rows' whole weights, the largest of which is 1
+        self._min_masses = torch.zeros_like(self.logs).masked_fill_(batch.counts > 0, LEAST_WEIGHT)
+        self.masses = self.logs.exp().clamp_(min=self._min_masses)  # weights times counts; the largest is 1
 
     def next_batch(self, weighted: bool = True) -> Batch:
         """Return the next round's batch."""
@@ -47,11 +47,12 @@ class RoundWeights:
                 logs[rows].add_(log_factors(member, rows))
             return self.logs[:, rows].amax(1, keepdim=True)
 
-        def settle(rows: slice) -> None:  # the rows that matter stay near 0, where floats are dense
-            torch.maximum(self.logs[:, rows].sub_(largest).exp(), self._least[:, rows], out=self.masses[:, rows])
+        def renormalise(rows: slice) -> None:  # the rows that matter stay near 0, where floats are dense
+            logs = self.logs[:, rows].sub_(largest)
+            torch.maximum(logs.exp(), self._min_masses[:, rows], out=self.masses[:, rows])
 
         largest = torch.stack(self.data.by_chunks(add)).amax(0)
-        self.data.by_chunks(settle)
+        self.data.by_chunks(renormalise)
         return largest[:, 0]
 
     def log_weights(self) -> Tensor:
@@ -74,40 +75,58 @@ class BoostedTrees(RoundWeights):
             return self._grow()
 
     def scale(self, log_factors: Tensor, running: Tensor) -> None:
-        y = self.batch.y
-        width = log_factors.shape[2]
-        by_node = [own[leaves].flatten() for own, leaves in zip(log_factors, self._leaves, strict=True)]
+        n_classes = log_factors.shape[2]
+        by_node = [  # for each member [nodes * classes]
+            by_leaf[leaves].flatten() for by_leaf, leaves in zip(log_factors, self._leaf_of_node, strict=True)
+        ]
 
         def of_rows(member: int, rows: slice) -> Tensor:
-            return by_node[member].index_select(0, y[member, rows].add(self._nodes[member][rows], alpha=width))
+            nodes = self._node_of_row[member][rows]
+            cells = self.batch.y[member, rows].add(nodes, alpha=n_classes)  # node * n_classes + class, in one pass
+            return by_node[member].index_select(0, cells)
 
         self.scale_rows(of_rows)
 
     def _grow(self) -> tuple[Trees, Tensor]:
-        self._sample.keys.copy_(hashed(self.next_batch(weighted=False).seeds, Stream.NODES))
+        seeds = self.next_batch(weighted=False).seeds
+        self._sample.keys.copy_(hashed(seeds, Stream.NODES))
         grown = trimmed(self.data, self._grower())
-        is_leaf = [tree.where[:, FEATURE] < 0 for tree in grown]
-        shares = [
-            (tree.value * (tree.weight / tree.weight[0])[:, None])[own]
-            for tree, own in zip(grown, is_leaf, strict=True)
-        ]
-        self._leaves = [(own.cumsum(0) - 1).clamp_(min=0) for own in is_leaf]  # of each node
-        self._nodes = [tree.node_of_row for tree in grown]
+
+        self._node_of_row = [tree.node_of_row for tree in grown]
+        self._leaf_of_node = []
+        leaf_weights = []
+        for tree in grown:
+            is_leaf = tree.where[:, FEATURE] < 0
+            self._leaf_of_node.append((is_leaf.cumsum(0) - 1).clamp_(min=0))
+            leaf_weights.append(_class_weights(tree)[is_leaf])
+
         trees = self._learner.model(self.data, grown, len(grown))
-        trees.leaf_values = trees.leaf_values.new_empty((len(trees.leaf_values), 0))
-        return trees, pad_sequence(shares, batch_first=True)
+        trees.leaf_values = trees.leaf_values.new_empty((len(trees.leaf_values), 0))  # `ensemble` puts the votes there
+        return trees, pad_sequence(leaf_weights, batch_first=True)
 
     def leaf_counts(self, fits: Sequence[Trees]) -> Tensor:
-        return torch.cat([torch.empty(0, dtype=torch.int64, device="cpu"), *(fit.leaf_counts() for fit in fits)])
+        if not fits:
+            return torch.empty(0, dtype=torch.int64, device="cpu")
+        return torch.cat([fit.leaf_counts() for fit in fits])
 
     def ensemble(self, fits: Sequence[Trees], votes: Tensor) -> Trees:
         if fits:
             return Trees.joined(fits).with_leaf_values(votes)
-        none = torch.empty((0, 5), dtype=torch.int64, device=votes.device)
-        splits = self.data.splits(none, none.flatten(), none.flatten().int())
+
+        empty = torch.empty(0, dtype=torch.int64, device=votes.device)
         return Trees(
-            splits, none.bool().flatten(), none.view(0, len(self.batch)), votes.flatten(), votes.flatten(), votes
+            splits=self.data.splits(where=empty.view(0, 5), set_sizes=empty, sets=empty.int()),
+            is_split=empty.bool(),
+            sizes=empty.view(0, len(self.batch)),
+            gains=empty.double(),
+            covers=empty.double(),
+            leaf_values=votes,
         )
+
+
+def _class_weights(tree: TreeArrays) -> Tensor:
+    """Return each node's weight in each class [nodes, classes], as a fraction of the root's weight."""
+    return tree.value * (tree.weight / tree.weight[0])[:, None]
 
 
 class BoostedAny(RoundWeights):
@@ -118,33 +137,48 @@ class BoostedAny(RoundWeights):
     def __init__(self, learner: Learner, data: Data, batch: Batch, log_weights: Tensor, first_round: int) -> None:
         super().__init__(data, batch, log_weights, first_round)
         self._learner = learner
-        self._width = max(batch.n_classes, 2)
+        self._n_classes = max(batch.n_classes, 2)
 
     def fit(self) -> tuple[list[Model], Tensor]:
         models = self._learner.fit_in_chunks(self.data, self.next_batch()).singles()
-        shares = self._confusion(models)
-        if self.round == 1:  # without a first vote, the model would not even know the heaviest class
-            n_live = (shares.sum(1) > 0).sum(1).clamp(min=2)
-            edges = shares.diagonal(0, 1, 2).sum(1) - 1 / n_live.double()
-            useless = (edges.abs() if self._width == 2 else edges) <= tolerance(self.data.n_rows)
-            for member in useless.nonzero()[:, 0].tolist():
-                models[member] = Constant(shares[member].sum(0)[: self.batch.n_classes], self.data.n_features)
-            shares = self._confusion(models) if useless.any() else shares
-        return models, shares
+        confusion = self._confusion(models)
+        if self.round != 1:
+            return models, confusion
+
+        # Without a first vote, the model would not even know the majority class.
+        useless = self._is_no_better_than_chance(confusion)
+        for member in useless.nonzero()[:, 0].tolist():
+            class_priors = confusion[member].sum(0)[: self.batch.n_classes]
+            models[member] = Constant(class_priors, self.data.n_features)
+        if useless.any():
+            confusion = self._confusion(models)
+        return models, confusion
 
     def scale(self, log_factors: Tensor, running: Tensor) -> None:
         self.scale_rows(lambda member, rows: log_factors[member].take(self._cells[member, rows]))
 
     def _confusion(self, models: list[Model]) -> Tensor:
+        """Return fractions of the weight [members, predicted class, true class], and keep each row's cell."""
         choices = [self.data.of_all_rows(model.choices(self.data.rows)) for model in models]
-        self._cells = torch.stack(choices) * self._width + self.batch.y
-        units = quantise_logs(self.logs)
-        sums = units.new_zeros((len(models), self._width**2)).scatter_add_(1, self._cells, units)
-        return (sums.double() / sums.sum(1, keepdim=True).double()).view(-1, self._width, self._width)
+        self._cells = torch.stack(choices) * self._n_classes + self.batch.y
+
+        fixed_weights = quantise_logs(self.logs)
+        sums = fixed_weights.new_zeros((len(models), self._n_classes**2)).scatter_add_(1, self._cells, fixed_weights)
+        fractions = sums.double() / sums.sum(1, keepdim=True).double()
+        return fractions.view(-1, self._n_classes, self._n_classes)
+
+    def _is_no_better_than_chance(self, confusion: Tensor) -> Tensor:
+        """Say which members' learners [members] would get no vote."""
+        n_live_classes = (confusion.sum(1) > 0).sum(1).clamp(min=2)
+        accuracy = confusion.diagonal(0, 1, 2).sum(1)
+        edge = accuracy - 1 / n_live_classes.double()
+        if self._n_classes == 2:
+            edge = edge.abs()  # a learner that is worse than chance is reversed
+        return edge <= tolerance(self.data.n_rows)
 
     def leaf_counts(self, fits: Sequence[list[Model]]) -> Tensor:
-        return torch.full((len(fits) * len(self.batch),), self._width, device="cpu")
+        return torch.full((len(fits) * len(self.batch),), self._n_classes, device="cpu")
 
     def ensemble(self, fits: Sequence[list[Model]], votes: Tensor) -> ModelList:
-        shape = (len(fits), len(self.batch), self._width, votes.shape[-1])
+        shape = (len(fits), len(self.batch), self._n_classes, votes.shape[-1])
         return ModelList([model for models in fits for model in models], votes.view(shape))

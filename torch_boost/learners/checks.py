@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+_FEATURE_RULES = {"sqrt": np.sqrt, "log2": np.log2}
 
-def whole_number(name: str, value: Any, least: int = 1) -> int:
-    """Return an argument that must be an integer of at least `least`."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+def whole_number(name: str, value: Any, minimum: int = 1) -> int:
+    """Return an argument that must be an integer of at least `minimum`."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
     return int(value)
 
 
@@ -26,10 +28,10 @@ def check_flag(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be True or False, not {value!r}.")
 
 
-def check_positive(name: str, value: Any, most: float) -> None:
-    """Raise unless `0 < value <= most`."""
-    if not isinstance(value, Real) or not 0 < float(value) <= most:
-        raise ValueError(f"{name} must be above 0 and at most {most:g}, not {value!r}.")
+def check_positive(name: str, value: Any, maximum: float) -> None:
+    """Raise unless `0 < value <= maximum`."""
+    if not isinstance(value, Real) or not 0 < float(value) <= maximum:
+        raise ValueError(f"{name} must be above 0 and at most {maximum:g}, not {value!r}.")
 
 
 def check_not_negative(name: str, value: Any) -> None:
@@ -38,34 +40,38 @@ def check_not_negative(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a number of at least 0, not {value!r}.")
 
 
-def check_leaf_share(value: Any) -> None:
-    """Raise unless two leaves can each have this share of the weight."""
+def check_leaf_fraction(value: Any) -> None:
+    """Raise unless two leaves can each have this fraction of the weight."""
     if not isinstance(value, Real) or not 0 <= float(value) <= 0.5:
         raise ValueError(f"min_weight_fraction_leaf must be from 0 to 0.5, not {value!r}.")
 
 
-def check_amount(name: str, value: Any, least: int = 1, most_share: float = 1.0) -> None:
-    """Raise unless `value` is a count of at least `least`, or a share of at most `most_share`."""
+def check_amount(name: str, value: Any, minimum: int = 1, most_share: float = 1.0) -> None:
+    """Raise unless `value` is a count of at least `minimum`, or a fraction of at most `most_share`."""
     if isinstance(value, bool) or not isinstance(value, Real):
-        fits = False
+        is_valid = False
+    elif isinstance(value, Integral):
+        is_valid = int(value) >= minimum
     else:
-        fits = int(value) >= least if isinstance(value, Integral) else 0 < float(value) <= most_share
-    if not fits:
-        share = "a share above 0 and at most 1" if most_share == 1 else "a multiple above 0"
-        raise ValueError(f"{name} must be a whole number of at least {least}, or {share}, not {value!r}.")
+        is_valid = 0 < float(value) <= most_share
+
+    if not is_valid:
+        fraction = "a fraction above 0 and at most 1" if most_share == 1 else "a multiple above 0"
+        raise ValueError(f"{name} must be a whole number of at least {minimum}, or {fraction}, not {value!r}.")
 
 
 def count_features(max_features: Any, n_features: int | None) -> int:
     """Return how many features `max_features` stands for. Without `n_features`, it is only checked."""
-    rules = {"sqrt": np.sqrt, "log2": np.log2}
-    if isinstance(max_features, str):
-        check_choice("max_features, if it is text,", max_features, rules)
-        return max(1, int(rules[max_features](n_features or 1)))
+    n_available = n_features or 1
     if max_features is None:
-        return n_features or 1
+        return n_available
+    if isinstance(max_features, str):
+        check_choice("max_features, if it is text,", max_features, _FEATURE_RULES)
+        return max(1, int(_FEATURE_RULES[max_features](n_available)))
+
     check_amount("max_features", max_features)
     if not isinstance(max_features, Integral):
-        return max(1, int(max_features * (n_features or 1) + 1e-9))
+        return max(1, int(max_features * n_available + 1e-9))  # 0.29 * 100 is just below 29
     if n_features is not None and int(max_features) > n_features:
         raise ValueError(f"max_features is {max_features}, but there are only {n_features} features to draw from.")
     return int(max_features)

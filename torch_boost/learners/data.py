@@ -1,5 +1,6 @@
 """The training table, with the indexes that all learners fitted on it share."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
@@ -21,11 +22,11 @@ from torch_boost.learners.binned import BinCodes, BinNumbers, TreeTable
 from torch_boost.models.splits import Splits, values_beside
 
 Result = TypeVar("Result")
-CHUNK_CELLS = 2**16
+CHUNK_CELLS = 2**16  # the numbers in a chunk of rows, which stays in the cache
 
 
 class Data:
-    """Each index is built when a learner first asks for it, so that nets and outside estimators cost no sort."""
+    """Each index is built when a learner first asks for it, so nets and third-party estimators cost no sort."""
 
     fits_singly = False  # whether the members of a batch must be fitted one by one
     routes_absent = False  # as a `TreeTable`
@@ -36,18 +37,19 @@ class Data:
         self.schema = rows.schema
         self.device = rows.device
         self.n_rows, self.n_features = rows.shape
+        self.has_weight: Tensor | None = None  # [rows]: those from which bins are found, if not all
         self._table = table
+        self._indexed: Table | None = None  # where the schema has categories that no row has: the table without them
+
         self._wanted = backend
         self.on_cpu_kernels = is_numba(backend, self.device)
-        self.has_weight: Tensor | None = None  # [rows]: those from which bins are found, if not all
         self.backend_name = "torch"  # the back end that has searched this table, if any has
         self._backend: Backend | None = None
-        self._binned: dict[int, TreeTable] = {}
-        self._indexed: Table | None = None  # where the schema has categories that no row has: the table without them
+        self._binned: dict[int, TreeTable] = {}  # by `max_bins`
 
     @classmethod
     def of(cls, table: Table, device: torch.device, backend: str, given: Any = None) -> "Data":
-        """Return `table` for training on `device`. Other libraries' estimators read `given`, by default its numbers."""
+        """Return `table` for training on `device`. Third-party estimators read `given`, by default its numbers."""
         rows = Rows(table.values if given is None else given, table.schema, device, table.values)
         return cls(rows, table, backend)
 
@@ -57,18 +59,19 @@ class Data:
         data = Data.of(Table(values, schema), self.device, self._wanted, self.rows.given)
         data.rows.standing_like(self.rows)
         data.has_weight = self.has_weight
+
         # The back ends number a column's categories by sorting it, so they are told only of those that occur.
-        known = schema.category_values()
-        places = np.flatnonzero(schema.n_categories).tolist()
+        categories = schema.category_values()
+        features = np.flatnonzero(schema.n_categories).tolist()
         occurring: list[np.ndarray | None] = [None] * schema.n_features
-        for place, column in zip(places, each_column(values, places), strict=True):
-            occurring[place] = np.intersect1d(known[place].numpy(), column)
+        for feature, column in zip(features, each_column(values, features), strict=True):
+            occurring[feature] = np.intersect1d(categories[feature].numpy(), column)
         data._indexed = Table(values, Schema(occurring))
         return data
 
     @property
     def table(self) -> Table:
-        assert self._table is not None, "only outside estimators were expected"
+        assert self._table is not None, "only third-party estimators were expected"
         return self._table
 
     def backend(self, n_classes: int) -> Backend:
@@ -95,6 +98,7 @@ class Data:
         if self.on_cpu_kernels and not isinstance(table.values, SparseMatrix):
             self.backend_name = "numba"
             return BinCodes(table, bins)
+
         numbered = Data.of(Table(bins.numbered(table.values), table.schema), self.device, self._wanted)
         self.backend_name = numbered.backend(2).name
         return BinNumbers(numbered, bins)
@@ -118,39 +122,50 @@ class Data:
         """
         if self.device.type != "cpu":
             return [work(slice(None))]
+
         chunks = self.chunks(width)
-        found = dict[int, Result]()
+        results: dict[int, Result] = {}
 
         def on_chunk(number: int) -> None:
             with serial_torch(), torch.no_grad():
-                found[number] = work(chunks[number])
+                results[number] = work(chunks[number])
 
         for_each(on_chunk, range(len(chunks)), thread_count(self.n_rows * width))
-        return [found[number] for number in range(len(chunks))]
+        return [results[number] for number in range(len(chunks))]
 
     def chunks(self, width: int = 1) -> list[slice]:
-        """Cut the rows in a way that the threads do not change."""
-        n_chunks = 2 * -(-self.n_rows * width // (2 * CHUNK_CELLS))  # even, so that two threads end together
-        step = 64 * max(16, -(-self.n_rows // (64 * n_chunks)), CHUNK_CELLS // (256 * width))
-        return [slice(first, min(first + step, self.n_rows)) for first in range(0, self.n_rows, step)]
+        """Cut the rows into chunks of about `CHUNK_CELLS`, which do not depend on the number of threads."""
+        n_chunks = _round_up(self.n_rows * width / CHUNK_CELLS, 2)  # even, so that two threads end together
+        min_rows = 64 * max(16, CHUNK_CELLS // (256 * width))
+        chunk_rows = max(min_rows, _round_up(self.n_rows / n_chunks, 64))
+        return [slice(start, min(start + chunk_rows, self.n_rows)) for start in range(0, self.n_rows, chunk_rows)]
 
     def splits(self, where: Tensor, set_sizes: Tensor, sets: Tensor, max_bins: int | None = None) -> Splits:
         """Return the splits that a search or a tree engine has found, with their thresholds."""
         beside = self.for_trees(max_bins).beside(where)
-        splits = Splits.between((self._indexed or self).schema, where, beside, set_sizes, sets)
+        splits = Splits.between(self._indexed_schema, where, beside, set_sizes, sets)
         if self._indexed is not None:
             splits.extend_categories(self.schema)
         return splits
 
+    @property
+    def _indexed_schema(self) -> Schema:
+        """The columns as the back end knows them."""
+        return self.schema if self._indexed is None else self._indexed.schema
+
     @cached_property
     def n_categories(self) -> Tensor:
         """Each feature's number of categories, as the back end knows them; 0 for a numeric one."""
-        return torch.from_numpy((self._indexed or self).schema.n_categories).to(self.device)
+        return torch.from_numpy(self._indexed_schema.n_categories).to(self.device)
 
     def gathered(self, chosen: Tensor) -> Rows:
         """Return the rows with these ascending numbers, whichever ranks have them."""
         return self.rows[chosen]
 
     def of_all_rows(self, values: Tensor) -> Tensor:
-        """Return what was worked out from `rows` for all `n_rows`, which on several ranks are more."""
+        """Return `values`, which were computed from `rows`, joined with those of any other ranks."""
         return values
+
+
+def _round_up(value: float, multiple: int) -> int:
+    return multiple * math.ceil(value / multiple)

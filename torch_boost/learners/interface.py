@@ -1,5 +1,6 @@
 """The one idea of this package: a learner takes weights for a batch of members, and returns a model for each."""
 
+import math
 from collections.abc import Generator, Iterator, Sequence
 from types import ModuleType
 from typing import Any, Protocol
@@ -45,7 +46,7 @@ class Learner:
 
     def steps(self, data: Data, batch: Batch) -> Generator[None, None, Ensemble]:
         """Fit, and pause between the `n_steps` parts of the work."""
-        yield from ()
+        yield from ()  # a generator that never pauses
         return self.fit(data, batch)
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
@@ -59,15 +60,16 @@ class Learner:
         return int(min(DEVICE_BUDGET_BYTES, free_bytes(data.device) / 4))
 
     def chunks(
-        self, data: Data, n_classes: int, members: range, budget: int | None = None, most: int | None = None
+        self, data: Data, n_classes: int, members: range, budget: int | None = None, max_members: int | None = None
     ) -> Iterator[range]:
-        """Cut `members` into batches that fit the budget, and hold about `most` at most."""
+        """Cut `members` into batches that fit the budget, and hold no more than about `max_members`."""
         size = max(1, (budget or self.budget(data)) // self.member_bytes(data, n_classes))
-        size = min(size, most or size)
+        if max_members:
+            size = min(size, max_members)
         if budget is None and data.device.type == "cpu":
             n_threads = thread_count(data.n_rows * data.n_features * len(members))
-            size = -(-size // n_threads) * n_threads
-        return (members[first : first + size] for first in range(0, len(members), size))
+            size = n_threads * math.ceil(size / n_threads)  # so that no thread is idle
+        return (members[start : start + size] for start in range(0, len(members), size))
 
     def fit_in_chunks(self, data: Data, batch: Batch) -> Ensemble:
         """Return `fit`, within the memory budget."""
@@ -99,7 +101,7 @@ class BoostedLearner(Protocol):
     leaves_are_classes: bool  # whether leaf `k` holds the rows that it predicts as class `k`
 
     def fit(self) -> tuple[Any, Array]:
-        """Fit each member's learner. Return them, and their leaves' shares of weight [members, leaves, classes].
+        """Fit each member's learner. Return them, and their leaves' fractions of the weight [members, leaves, classes].
 
         A member with fewer leaves than others has zeros after its own.
         """

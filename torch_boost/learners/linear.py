@@ -17,7 +17,12 @@ from torch_boost.learners.interface import Learner
 from torch_boost.models.ensemble import ModelList
 from torch_boost.models.linear import FiniteInputs, Inputs, Linear, linear_layer
 
-MOST_CATEGORIES = 64  # of one column that get an input each; rarer ones share the input of all zeros
+MAX_ONE_HOT = 64  # the categories of one column that get an input each; rarer ones share the input of all zeros
+WEIGHT_RANGE = (1e-3, 1e6)  # for the largest weight. The penalty is absolute, so any beyond would drown it or the data
+
+# Beside larger values than these, such as dates, the solvers lose the other columns.
+LOGISTIC_MAX_VALUE = 100.0
+RIDGE_MAX_VALUE = 1e7
 
 
 def fit_features(data: Data, features: Tensor, masses: Tensor) -> FiniteInputs:
@@ -26,59 +31,77 @@ def fit_features(data: Data, features: Tensor, masses: Tensor) -> FiniteInputs:
     A missing value stands as its column's mean, and an infinity as the column's furthest finite value.
     """
     values = data.rows.values
-    known = data.schema.category_values()
     rows = masses.nonzero()[:, 0]
-    is_categorical = torch.from_numpy(data.schema.n_categories).to(features)[features] > 0
-    places = features[is_categorical].tolist()
-    weighted = rows.cpu().numpy()
-    kept = [
-        _commonest(column[weighted], known[place].numpy())
-        for place, column in zip(places, each_column(values, places), strict=True)
-    ]
-    sizes = torch.zeros_like(features).masked_scatter(is_categorical, features.new_tensor(list(map(len, kept))))
-    inputs = Inputs.of(features, sizes, torch.from_numpy(np.concatenate([np.empty(0), *kept])).to(data.device))
+    inputs = _one_hot_inputs(data, features, rows)
+
     if isinstance(values, SparseMatrix):
-        fillers = _sparse_fillers(values[rows].csr[:, inputs.columns.cpu().numpy()], masses[rows].cpu().numpy())
+        columns = values[rows].csr[:, inputs.columns.cpu().numpy()]
+        fillers = _sparse_fillers(columns, masses[rows].cpu().numpy())
     else:
         blocks = column_blocks(values, rows, inputs.columns)
         fillers = torch.cat([_fillers(block.double(), masses[rows]) for _, block in blocks], 1)
     fillers = fillers.to(data.device)
-    fillers = fillers.where(inputs.category.isnan() & fillers[1].isfinite(), 0.0)
-    return FiniteInputs(inputs.columns, inputs.category, fillers)
+
+    is_numeric = inputs.category.isnan()
+    has_finite_value = fillers[1].isfinite()
+    return FiniteInputs(inputs.columns, inputs.category, fillers.where(is_numeric & has_finite_value, 0.0))
 
 
-def _commonest(column: np.ndarray, categories: np.ndarray) -> np.ndarray:
+def _one_hot_inputs(data: Data, features: Tensor, rows: Tensor) -> Inputs:
+    """Return an input for each numeric feature, and for each category that is among the most frequent in `rows`."""
+    is_categorical = torch.from_numpy(data.schema.n_categories).to(features)[features] > 0
+    categorical = features[is_categorical].tolist()
+    known = data.schema.category_values()
+    row_numbers = rows.cpu().numpy()
+    frequent = [
+        _most_frequent(column[row_numbers], known[feature].numpy())
+        for feature, column in zip(categorical, each_column(data.rows.values, categorical), strict=True)
+    ]
+
+    n_categories = torch.zeros_like(features)
+    n_categories[is_categorical] = features.new_tensor([len(categories) for categories in frequent])
+    joined = np.concatenate([np.empty(0), *frequent])
+    return Inputs.of(features, n_categories, torch.from_numpy(joined).to(data.device))
+
+
+def _most_frequent(column: np.ndarray, categories: np.ndarray) -> np.ndarray:
     seen, counts = np.unique(column[np.isin(column, categories)], return_counts=True)
-    return np.sort(seen[np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]])
+    by_frequency = np.argsort(-counts, kind="stable")
+    return np.sort(seen[by_frequency[:MAX_ONE_HOT]])
 
 
 def _fillers(X: Tensor, masses: Tensor) -> Tensor:
-    """Return the mean, least and greatest of each column's finite values [3, columns]; with none, no finite least."""
+    """Return the mean, minimum and maximum of each column's finite values [3, columns].
+
+    The minimum is infinite if there are none.
+    """
     finite = X.isfinite()
-    weights = masses[:, None] * finite
+    weights = masses[:, None].where(finite, 0.0)
     mean = (weights / weights.sum(0) * X.where(finite, 0.0)).sum(0)
-    return torch.stack([mean, X.where(finite, torch.inf).amin(0), X.where(finite, -torch.inf).amax(0)])
+    minimum = X.where(finite, torch.inf).amin(0)
+    maximum = X.where(finite, -torch.inf).amax(0)
+    return torch.stack([mean, minimum, maximum])
 
 
 def _sparse_fillers(X: sparse.csr_array, masses: np.ndarray) -> Tensor:
-    """Return the same from the stored cells."""
-    (n_rows, n_columns) = X.shape
+    """Return what `_fillers` does, from the stored cells. An absent cell is a zero."""
+    n_rows, n_columns = X.shape
     finite = np.isfinite(X.data)
-    weights = masses.repeat(np.diff(X.indptr))
     columns = X.indices[finite]
     cells = X.data[finite].astype(np.float64)
     has_absent = np.bincount(X.indices, minlength=n_columns) < n_rows
-    least, greatest = np.where(has_absent, 0.0, [[np.inf], [-np.inf]])
-    np.minimum.at(least, columns, cells)
-    np.maximum.at(greatest, columns, cells)
-    absent = (masses.sum() - np.bincount(X.indices, weights, n_columns)).clip(0) * has_absent
-    totals = absent + np.bincount(columns, weights[finite], n_columns)
+
+    minimum = np.where(has_absent, 0.0, np.inf)
+    maximum = np.where(has_absent, 0.0, -np.inf)
+    np.minimum.at(minimum, columns, cells)
+    np.maximum.at(maximum, columns, cells)
+
+    weights = masses.repeat(np.diff(X.indptr))  # of each stored cell
+    stored_weight = np.bincount(X.indices, weights, n_columns)
+    absent_weight = np.where(has_absent, (masses.sum() - stored_weight).clip(0), 0.0)
+    totals = absent_weight + np.bincount(columns, weights[finite], n_columns)
     mean = np.bincount(columns, weights[finite] / totals[columns] * cells, n_columns)
-    return torch.from_numpy(np.stack([mean, least, greatest]))
-
-
-WEIGHT_RANGE = (1e-3, 1e6)  # for the largest weight. The penalty is absolute, so any beyond would drown it or the data
-LOGISTIC_REACH, RIDGE_REACH = 100.0, 1e7  # beside larger values, such as dates, the solvers lose the other columns
+    return torch.from_numpy(np.stack([mean, minimum, maximum]))
 
 
 class LinearLearner(Learner):
@@ -89,26 +112,26 @@ class LinearLearner(Learner):
 
     def _fit_one(self, data: Data, member: Batch) -> Linear:
         masses = member.masses()[0]
-        kept = member.counts[0] > 0
+        present = member.counts[0] > 0
         features = fit_features(data, member.features[0], masses)
-        X = _inputs(features, data.rows.values[kept], not member.n_classes)
-        y = member.y[0][kept].numpy(force=True)
-        largest = 1.0 if member.weights is None else float(member.weights[0][kept].max())
-        weights = masses[kept].numpy(force=True) * np.clip(largest, *WEIGHT_RANGE)
 
-        weight = np.zeros((member.n_classes or 1, len(features)))
-        bias = np.zeros(member.n_classes or 1)
-        if not member.n_classes:
-            weight[0], bias[0] = _ridge(X, y, weights)
-        elif len(present := np.unique(y)) > 1:
-            own = present if len(present) > 2 else present[1:]  # of two classes, the first has the logit zero
-            weight[own], bias[own] = _solved(LogisticRegression(max_iter=1000), X, y, weights, LOGISTIC_REACH)
-        live = member.live_classes()[0] if member.n_classes else kept[:0].clone()
-        return Linear(features, linear_layer(torch.from_numpy(weight), torch.from_numpy(bias)), live).to(data.device)
+        X = _solver_table(features, data.rows.values[present], for_ridge=not member.n_classes)
+        y = member.y[0][present].numpy(force=True)
+        largest_weight = 1.0 if member.weights is None else float(member.weights[0][present].max())
+        weights = masses[present].numpy(force=True) * np.clip(largest_weight, *WEIGHT_RANGE)
+
+        if member.n_classes:
+            coefficients, intercepts = _logistic(X, y, weights, member.n_classes)
+            live = member.live_classes()[0]
+        else:
+            coefficients, intercepts = _ridge(X, y, weights)
+            live = present.new_empty(0)
+        layer = linear_layer(torch.from_numpy(coefficients), torch.from_numpy(intercepts))
+        return Linear(features, layer, live).to(data.device)
 
 
-def _inputs(features: FiniteInputs, X: Matrix, for_ridge: bool) -> Any:
-    """Return the solver's table, as an array or as SciPy's sparse rows."""
+def _solver_table(features: FiniteInputs, X: Matrix, for_ridge: bool) -> Any:
+    """Return the inputs as an array, or as SciPy's sparse rows."""
     if isinstance(X, Tensor):
         check_memory("The final learner's inputs", 40 * len(X) * len(features), X.device)
         return features(X).numpy(force=True)
@@ -118,26 +141,51 @@ def _inputs(features: FiniteInputs, X: Matrix, for_ridge: bool) -> Any:
     return features.kept_sparse(X).csr
 
 
-def _ridge(X: Any, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray | float, float]:
+def _logistic(X: Any, y: np.ndarray, weights: np.ndarray, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the coefficients [classes, inputs] and the intercepts [classes]; zeros for a class that `y` lacks."""
+    coefficients = np.zeros((n_classes, X.shape[1]))
+    intercepts = np.zeros(n_classes)
+    classes = np.unique(y)
+    if len(classes) < 2:
+        return coefficients, intercepts
+
+    if len(classes) == 2:
+        classes = classes[1:]  # the first has the logit zero
+    solver = LogisticRegression(max_iter=1000)
+    coefficients[classes], intercepts[classes] = _solve(solver, X, y, weights, LOGISTIC_MAX_VALUE)
+    return coefficients, intercepts
+
+
+def _ridge(X: Any, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the coefficients [1, inputs] and the intercept [1]."""
     if len(y) == 1:  # no row is left to choose the penalty by
-        return 0.0, y[0]
+        return np.zeros((1, X.shape[1])), np.array(y, np.float64)
+
     # As with weights: in units so small or large, the absolute penalty would flatten the model, or squares overflow.
     spread = np.abs(y - y[0]).max()
     unit = 1.0 if spread == 0 else spread / np.clip(spread, 1.0, 1e6)
-    weight, bias = _solved(RidgeCV(), X / unit, y / unit, weights, RIDGE_REACH)
-    return weight, bias * unit
+    coefficients, intercept = _solve(RidgeCV(), X / unit, y / unit, weights, RIDGE_MAX_VALUE)
+    return np.array([coefficients], np.float64), np.array([intercept * unit], np.float64)
 
 
-def _solved(solver: Any, X: Any, y: np.ndarray, weights: np.ndarray, reach: float) -> tuple[np.ndarray, Any]:
-    """Return the coefficients and intercepts for `X`. Columns with a value beyond `reach` are solved standardised."""
+def _solve(solver: Any, X: Any, y: np.ndarray, weights: np.ndarray, max_value: float) -> tuple[np.ndarray, Any]:
+    """Return the coefficients and intercepts for `X`. Columns that exceed `max_value` are solved standardised."""
+    shift, spread = _standardisation(X, weights, max_value)
+    shifts = in_every_row(shift, len(y)) if sparse.issparse(X) else shift
+    solver.fit((X - shifts) / spread, y, weights)
+
+    coefficients = solver.coef_ / spread
+    return coefficients, solver.intercept_ - coefficients @ shift
+
+
+def _standardisation(X: Any, weights: np.ndarray, max_value: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return what to subtract from each column and to divide it by: 0 and 1, unless it exceeds `max_value`."""
     largest = abs(X).max(0).toarray().ravel() if sparse.issparse(X) else np.abs(X).max(0)
-    wild = largest > reach
-    shift = np.zeros_like(largest)
-    spread = np.ones_like(largest)
     scaler = StandardScaler(with_mean=False).fit(X / np.maximum(largest, 1.0), sample_weight=weights)
-    shift[wild] = (scaler.mean_ * largest)[wild]
-    spread[wild] = (scaler.scale_ * largest)[wild]
+
+    is_large = largest > max_value
+    shift = np.where(is_large, scaler.mean_ * largest, 0.0)
+    spread = np.where(is_large, scaler.scale_ * largest, 1.0)
     if sparse.issparse(X):
-        shift *= np.abs(shift) > spread  # which leaves a column of mostly zeros as sparse as it is
-    solver.fit((X - (in_every_row(shift, len(y)) if sparse.issparse(X) else shift)) / spread, y, weights)
-    return solver.coef_ / spread, solver.intercept_ - (solver.coef_ / spread) @ shift
+        shift[np.abs(shift) <= spread] = 0.0  # which leaves a column of mostly zeros as sparse as it is
+    return shift, spread

@@ -1,5 +1,6 @@
 """Any torch network as a learner, trained by Adam on a weighted loss."""
 
+import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -27,7 +28,7 @@ class _Member(NamedTuple):
     net: Net
     seed: int
     rows: Tensor  # each as often as it was drawn
-    y: Tensor  # for those rows; standardised, if they are values
+    y: Tensor  # for those rows; standardised, for regression
     weights: Tensor  # for those rows, with the mean 1
 
 
@@ -46,7 +47,7 @@ class NetLearner(Learner):
     def __post_init__(self) -> None:
         if self.module is not None and not isinstance(self.module, nn.Module):
             raise TypeError(f"module must be an instance of torch.nn.Module, not {self.module!r}.")
-        if self.module is not None and not any(part.requires_grad for part in self.module.parameters()):
+        if self.module is not None and not any(weight.requires_grad for weight in self.module.parameters()):
             raise ValueError("module has no parameter to train. To blend a trained network, wrap it in Trained.")
         whole_number("epochs", self.epochs)
         whole_number("batch_size", self.batch_size)
@@ -59,148 +60,227 @@ class NetLearner(Learner):
         return self.epochs
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
-        parts = () if self.module is None else self.module.parameters()
-        n_parameters = sum(part.numel() for part in parts if not nn.parameter.is_lazy(part))
+        parameters = [] if self.module is None else list(self.module.parameters())
+        n_parameters = sum(parameter.numel() for parameter in parameters if not nn.parameter.is_lazy(parameter))
         return 64 * data.n_rows + 24 * n_parameters + 2**13 * min(self.batch_size, data.n_rows)
 
     def budget(self, data: Data) -> int:
         return CPU_BUDGET_BYTES if data.device.type == "cpu" else super().budget(data)
 
     def steps(self, data: Data, batch: Batch) -> Generator[None, None, ModelList]:
-        n_dense = min(data.n_rows, 4 * self.batch_size * len(batch)) if data.rows.is_sparse else data.n_rows
-        check_memory("Training a network on X", 8 * n_dense * data.n_features, data.device)
+        n_dense_rows = data.n_rows
+        if data.rows.is_sparse:
+            n_dense_rows = min(data.n_rows, 4 * self.batch_size * len(batch))
+        check_memory("Training a network on X", 8 * n_dense_rows * data.n_features, data.device)
+
         X = data.rows.values
         members = [self._member(data, member) for member in batch.singles()]
-        groups: dict[tuple[int, int], list[_Member]] = {}
-        for member in members:
-            groups.setdefault((len(member.rows), len(member.net.inputs.columns)), []).append(member)
-        for group in groups.values():
-            together = can_be_vmapped(group[0].net.network, _inputs(X, group[:1], group[0].rows[None, [0, -1]])[0])
-            for stack in [group] if together else [[member] for member in group]:
-                yield from self._train(X, stack, together)
+        for group in _groups_of_one_shape(members):
+            first = group[0]
+            trial_inputs = _network_inputs(X, [first], first.rows[None, [0, -1]])[0]
+            if can_be_vmapped(first.net.network, trial_inputs):
+                yield from self._train(X, group, vmapped=True)
+            else:
+                for member in group:
+                    yield from self._train(X, [member], vmapped=False)
         return ModelList.of([member.net for member in members])
 
     def _member(self, data: Data, batch: Batch) -> _Member:
-        X = data.rows.values
-        seed = int(batch.seeds)
+        """Return the untrained model of a batch of one member, with what it is trained on."""
         masses = batch.masses()[0]
+        fractions = masses / masses.sum()
         inputs = self._inputs(data, batch.features[0])
-        shares = masses / masses.sum()
-        scaling = self._scaling(data, inputs, shares)
+        scaling = self._input_scaling(data, inputs, fractions)
+
         y = batch.y[0]
         target = scaling.new_tensor([1.0, 0.0])
-        if not batch.n_classes and self.standardize:
-            target[1] = shares @ y
-            target[0] = _spread(y[:, None] - target[1], shares)[0]
-        y = y.long() if batch.n_classes else (y - target[1]) / target[0]
+        if batch.n_classes:
+            y = y.long()
+        elif self.standardize:
+            mean = fractions @ y
+            spread = _spread(y[:, None] - mean, fractions)[0]
+            target = torch.stack([spread, mean])
+            y = (y - mean) / spread
 
         check_draw(int(batch.counts.sum()), data.device)
         rows = torch.repeat_interleave(batch.counts[0].long())
-        network = fresh_network(self.module, len(inputs.columns), max(batch.n_classes, 1), seed)
-        if any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in network.modules()):
-            # On CUDA an index out of range ends the process's use of the device, so the host tries the extremes first.
-            blocks = (scaled(inputs(X[some]), scaling) for some in rows.split(max(1, GATHERED_CELLS // X.shape[1])))
-            extremes = torch.cat([torch.stack(block.aminmax(dim=0)) for block in blocks]).aminmax(dim=0)
-            _check_outputs(network.cpu().eval(), torch.stack(extremes).cpu(), batch)
-        network = network.to(data.device, X.dtype if self.module is None else None)
-        _check_outputs(network.eval(), scaled(inputs(X[rows[[0, -1]]]), scaling), batch)
-        weights = (shares / batch.counts[0])[rows] * len(rows)
-        net = Net(network, inputs, scaling, target, (data.n_features, batch.n_classes))
-        return _Member(net, seed, rows, y[rows], weights)
+        weights = (fractions / batch.counts[0])[rows] * len(rows)
+
+        network = self._network(data, batch, inputs, scaling, rows)
+        net = Net(network, inputs, scaling, target, data.n_features, batch.n_classes)
+        return _Member(net, int(batch.seeds), rows, y[rows], weights)
 
     def _inputs(self, data: Data, features: Tensor) -> Inputs:
         """The default network reads categories one-hot. A user's module has fixed inputs, and gets their codes."""
-        n_categories, categories = (part.to(data.device) for part in data.schema.joined_categories())
-        n_categories = n_categories * (self.module is None)
-        return Inputs.of(features, n_categories[features], categories[ragged.places(n_categories, features)])
+        n_categories, categories = data.schema.joined_categories()
+        n_categories = n_categories.to(data.device)
+        if self.module is not None:
+            n_categories = torch.zeros_like(n_categories)
+        chosen = ragged.places(n_categories, features)
+        return Inputs.of(features, n_categories[features], categories.to(data.device)[chosen])
 
-    def _scaling(self, data: Data, inputs: Inputs, shares: Tensor) -> Tensor:
-        """Return `Net.scaling`, from the member's own rows."""
-        scaling = shares.new_tensor([[0.0], [0.0], [1.0]]).repeat(1, len(inputs.columns))
-        rows = shares.nonzero()[:, 0]
-        plain = inputs.category.isnan().nonzero()[:, 0]
-        for part, block in column_blocks(data.rows.values, rows, inputs.columns[plain]):
-            places = plain[part]
+    def _input_scaling(self, data: Data, inputs: Inputs, fractions: Tensor) -> Tensor:
+        """Return `Net.scaling`, from the rows that have `fractions` [rows] of the member's weight."""
+        scaling = fractions.new_tensor([[0.0], [0.0], [1.0]]).repeat(1, len(inputs.columns))
+        filler, shift, spread = scaling
+        rows = fractions.nonzero()[:, 0]
+        fractions = fractions[rows]
+        numeric_inputs = inputs.category.isnan().nonzero()[:, 0]
+
+        for part, block in column_blocks(data.rows.values, rows, inputs.columns[numeric_inputs]):
+            chosen = numeric_inputs[part]
             X = block.double()
-            refuse_infinity(X, inputs.columns[places], data.schema.names)
-            mean = (shares[rows] @ X.nan_to_num() / (shares[rows] @ (X == X).double())).nan_to_num()
-            scaling[0, places] = mean
+            refuse_infinity(X, inputs.columns[chosen], data.schema.names)
+            present_fraction = fractions @ (~X.isnan()).double()
+            mean = (fractions @ X.nan_to_num() / present_fraction).nan_to_num()
+            filler[chosen] = mean
             if self.standardize:
-                scaling[1, places] = mean
-                scaling[2, places] = _spread((X - mean).nan_to_num(), shares[rows], mean)
+                shift[chosen] = mean
+                spread[chosen] = _spread((X - mean).nan_to_num(), fractions, mean)
         return scaling
 
-    def _train(self, X: Matrix, stack: list[_Member], together: bool) -> Iterator[None]:
-        networks = [in_training(member.net.network) for member in stack]
-        runner = Vmapped(networks) if together else Unbatched(networks[0])
+    def _network(self, data: Data, batch: Batch, inputs: Inputs, scaling: Tensor, rows: Tensor) -> nn.Module:
+        """Return a fresh network on the device, once it has shown that it can take the member's `rows`."""
+        X = data.rows.values
+        network = fresh_network(self.module, len(inputs.columns), max(batch.n_classes, 1), int(batch.seeds))
+        if any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in network.modules()):
+            # On CUDA an index out of range ends the process's use of the device, so the host tries the extremes first.
+            chunks = rows.split(max(1, GATHERED_CELLS // X.shape[1]))
+            by_chunk = [_extremes(scaled(inputs(X[chunk]), scaling)) for chunk in chunks]
+            _check_outputs(network.cpu().eval(), _extremes(torch.cat(by_chunk)).cpu(), batch)
+
+        dtype = X.dtype if self.module is None else None  # a user's module keeps its own
+        network = network.to(data.device, dtype)
+        _check_outputs(network.eval(), scaled(inputs(X[rows[[0, -1]]]), scaling), batch)
+        return network
+
+    def _train(self, X: Matrix, group: list[_Member], vmapped: bool) -> Iterator[None]:
+        """Train the members' networks in place, and pause between epochs."""
+        networks = [in_training(member.net.network) for member in group]
+        runner = Vmapped(networks) if vmapped else Unbatched(networks[0])
         optimizer = torch.optim.AdamW(runner.parameters, float(self.lr), weight_decay=self.weight_decay, fused=True)
-        rows, y, weights = (torch.stack(column) for column in list(zip(*stack, strict=True))[2:])
-        weights = weights.to(network_dtype(networks[0]))
-        is_class = stack[0].net.n_classes > 0
-        shufflers = [torch.Generator().manual_seed(member.seed) for member in stack]
-        # Nearly equal batches: a last one of a single row would break batch normalisation.
-        n_rows = rows.shape[1]
-        n_steps = -(-rows.shape[1] // self.batch_size)
-        ends = [n_rows * step // n_steps for step in range(n_steps + 1)]
-        ahead = max(1, GATHERED_CELLS // (len(stack) * ends[1] * max(X.shape[1], stack[0].net.scaling.shape[1])))
+        minibatches = _Minibatches(X, group, self.batch_size)
+        is_classifier = group[0].net.n_classes > 0
+
         for epoch in range(self.epochs):
-            order = torch.stack([torch.randperm(n_rows, generator=own, device="cpu") for own in shufflers]).to(X.device)
-            with seeded(epoch if together else stack[0].seed + epoch, X.device), torch.enable_grad():
-                for first in range(0, n_steps, ahead):
-                    cuts = ends[first : first + ahead + 1]
-                    chosen = order[:, cuts[0] : cuts[-1]]
-                    sizes = torch.tensor(cuts, device="cpu").diff().tolist()
-                    parts = (_inputs(X, stack, rows.gather(1, chosen)), y.gather(1, chosen), weights.gather(1, chosen))
-                    for inputs, wanted, weight in zip(*(part.split(sizes, 1) for part in parts), strict=True):
-                        optimizer.zero_grad()
-                        (_losses(runner(inputs), wanted, is_class) * weight).mean(1).sum().backward()
-                        optimizer.step()
+            seed = epoch if vmapped else group[0].seed + epoch
+            with seeded(seed, X.device), torch.enable_grad():
+                for inputs, y, weights in minibatches.epoch():
+                    optimizer.zero_grad()
+                    losses = _losses(runner(inputs), y, is_classifier)
+                    (losses * weights).mean(1).sum().backward()
+                    optimizer.step()
             if epoch + 1 < self.epochs:
                 yield
+
         optimizer.zero_grad()
         runner.write_back()
-        if not all(part.isfinite().all() for part in runner.parameters):
+        if not all(parameter.isfinite().all() for parameter in runner.parameters):
             raise ValueError("Training diverged: a parameter is not finite. Lower lr, or pass standardize=True.")
         for network in networks:
             network.eval()
 
 
-def _inputs(X: Matrix, stack: list[_Member], rows: Tensor) -> Tensor:
+class _Minibatches:
+    """The shuffled rows of members that are trained together."""
+
+    def __init__(self, X: Matrix, group: list[_Member], batch_size: int) -> None:
+        self._X = X
+        self._group = group
+        self._shufflers = [torch.Generator().manual_seed(member.seed) for member in group]
+
+        net = group[0].net
+        self._rows = torch.stack([member.rows for member in group])
+        self._y = torch.stack([member.y for member in group])
+        self._weights = torch.stack([member.weights for member in group]).to(network_dtype(net.network))
+
+        # Nearly equal batches: a last one of a single row would break batch normalisation.
+        n_rows = self._rows.shape[1]
+        n_steps = math.ceil(n_rows / batch_size)
+        sizes = [n_rows * (step + 1) // n_steps - n_rows * step // n_steps for step in range(n_steps)]
+
+        # The inputs of a block of steps are gathered at once.
+        cells_per_step = len(group) * sizes[0] * max(X.shape[1], len(net.inputs.columns))
+        block_steps = max(1, GATHERED_CELLS // cells_per_step)
+        self._blocks = [sizes[start : start + block_steps] for start in range(0, n_steps, block_steps)]
+
+    def epoch(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Yield each step's inputs [members, rows, inputs], and its targets and weights [members, rows]."""
+        n_rows = self._rows.shape[1]
+        orders = [torch.randperm(n_rows, generator=shuffler, device="cpu") for shuffler in self._shufflers]
+        order = torch.stack(orders).to(self._X.device)
+
+        block_orders = order.split([sum(sizes) for sizes in self._blocks], 1)
+        for sizes, chosen in zip(self._blocks, block_orders, strict=True):
+            inputs = _network_inputs(self._X, self._group, self._rows.gather(1, chosen))
+            y = self._y.gather(1, chosen)
+            weights = self._weights.gather(1, chosen)
+            yield from zip(inputs.split(sizes, 1), y.split(sizes, 1), weights.split(sizes, 1), strict=True)
+
+
+def _groups_of_one_shape(members: list[_Member]) -> list[list[_Member]]:
+    """Group the members that have as many rows and as many inputs, and so can be trained together."""
+    groups: dict[tuple[int, int], list[_Member]] = {}
+    for member in members:
+        shape = (len(member.rows), len(member.net.inputs.columns))
+        groups.setdefault(shape, []).append(member)
+    return list(groups.values())
+
+
+def _network_inputs(X: Matrix, group: list[_Member], rows: Tensor) -> Tensor:
     """Return what the members' networks read [members, rows, inputs] for `rows` [members, rows]."""
-    nets = [member.net for member in stack]
+    nets = [member.net for member in group]
     values = dense(X, rows.flatten()).unflatten(0, rows.shape).double()
-    columns, category = (torch.stack([net.inputs.get_buffer(name) for net in nets]) for name in ("columns", "category"))
-    if columns.shape[1] != X.shape[1] or not category.isnan().all():
-        values = torch.stack([net.inputs(own) for net, own in zip(nets, values, strict=True)])
-    return scaled(values, torch.stack([net.scaling for net in nets])).to(network_dtype(nets[0].network))
+
+    category = torch.stack([net.inputs.category for net in nets])
+    reads_table_as_it_is = category.shape[1] == X.shape[1] and category.isnan().all()
+    if not reads_table_as_it_is:
+        values = torch.stack([net.inputs(net_values) for net, net_values in zip(nets, values, strict=True)])
+
+    scaling = torch.stack([net.scaling for net in nets])
+    return scaled(values, scaling).to(network_dtype(nets[0].network))
 
 
-def _losses(found: Tensor, y: Tensor, is_class: bool) -> Tensor:
-    found = found.reshape(*y.shape, -1)
-    if not is_class:
-        return (found[..., 0] - y.to(found.dtype)).square()
-    return nn.functional.cross_entropy(as_logits(found).transpose(1, 2), y, reduction="none")
+def _losses(outputs: Tensor, y: Tensor, is_classifier: bool) -> Tensor:
+    """Return each row's cross-entropy or squared error [members, rows]."""
+    outputs = outputs.reshape(*y.shape, -1)
+    if is_classifier:
+        return nn.functional.cross_entropy(as_logits(outputs).transpose(1, 2), y, reduction="none")
+    return (outputs[..., 0] - y.to(outputs.dtype)).square()
 
 
-def _spread(centred: Tensor, shares: Tensor, mean: Tensor | float = 0.0) -> Tensor:
+def _spread(centred: Tensor, fractions: Tensor, mean: Tensor | float = 0.0) -> Tensor:
     """Return each column's standard deviation, or 1 where it is constant but for rounding."""
-    reach = centred.abs().amax(0)
-    spread = (shares @ (centred / reach).square()).sqrt() * reach
-    return spread.where(spread > 1e-14 * torch.as_tensor(mean, device=spread.device).abs(), 1.0)
+    largest = centred.abs().amax(0)  # taken out of the squares, which might overflow
+    spread = (fractions @ (centred / largest).square()).sqrt() * largest
+    rounding_error = 1e-14 * torch.as_tensor(mean, device=spread.device).abs()
+    return spread.where(spread > rounding_error, 1.0)
+
+
+def _extremes(X: Tensor) -> Tensor:
+    """Return each column's minimum and maximum [2, columns]."""
+    return torch.stack(X.aminmax(dim=0))
 
 
 def _check_outputs(network: nn.Module, X: Tensor, batch: Batch) -> None:
-    n_classes = batch.n_classes
+    """Raise unless the network takes `X`, and returns as many outputs as the task needs."""
     try:
         with seeded(int(batch.seeds), X.device), torch.no_grad():  # a lazy layer draws its parameters here
-            width = run_network(network, X).shape[1]
+            n_outputs = run_network(network, X).shape[1]
     except RuntimeError as error:
         raise ValueError(f"The module cannot take rows of {X.shape[1]} features: {error}") from error
     except IndexError as error:
         raise ValueError(
             f"The module cannot take these rows: {error}. An embedding needs standardize=False."
         ) from error
-    if width not in ((1, 2) if n_classes in (1, 2) else (n_classes or 1,)):
-        wanted = f"one logit for each of the {n_classes} classes" if n_classes else "one value"
-        wanted += ", since algorithm 'real' or 'gentle' sets each class against the rest" * bool(batch.labels)
-        raise ValueError(f"The module returns {width} outputs for each row, but must return {wanted}.")
+
+    if not batch.n_classes:
+        allowed = [1]
+        expected = "one value"
+    else:
+        allowed = [1, 2] if batch.n_classes <= 2 else [batch.n_classes]
+        expected = f"one logit for each of the {batch.n_classes} classes"
+    if batch.labels is not None:
+        expected += ", since algorithm 'real' or 'gentle' sets each class against the rest"
+    if n_outputs not in allowed:
+        raise ValueError(f"The module returns {n_outputs} outputs for each row, but must return {expected}.")

@@ -48,15 +48,21 @@ def fresh_network(template: nn.Module | None, n_inputs: int, n_outputs: int, see
                 nn.Linear(HIDDEN_UNITS, n_outputs, device="cpu"),
             )
         network = copy.deepcopy(template).cpu()
-        frozen = [(part, part.clone()) for part in network.parameters() if not part.requires_grad]
-        kept = {inner for layer in _frozen_layers(network) for inner in layer.modules()}
-        for layer in reversed(list(network.modules())):  # a parent's own scheme comes last, as in its constructor
-            reset = getattr(layer, "reset_parameters", None) or getattr(layer, "_reset_parameters", None)
-            if reset is not None and layer not in kept:
-                reset()
-        for part, values in frozen:
-            part.copy_(values)
+        _reinitialise(network)
         return network
+
+
+def _reinitialise(network: nn.Module) -> None:
+    frozen_values = [(weight, weight.clone()) for weight in network.parameters() if not weight.requires_grad]
+    frozen_layers = {inner for layer in _frozen_layers(network) for inner in layer.modules()}
+
+    for layer in reversed(list(network.modules())):  # a parent's own scheme comes last, as in its constructor
+        reset = getattr(layer, "reset_parameters", None) or getattr(layer, "_reset_parameters", None)
+        if reset is not None and layer not in frozen_layers:
+            reset()
+
+    for weight, values in frozen_values:  # a layer may be only partly frozen
+        weight.copy_(values)
 
 
 def in_training(network: nn.Module) -> nn.Module:
@@ -66,12 +72,19 @@ def in_training(network: nn.Module) -> nn.Module:
         layer.eval()
         for inner in layer.modules():
             if isinstance(inner, nn.RNNBase):  # cuDNN passes gradients back through these only in training mode
-                inner.train().dropout = 0.0
+                inner.train()
+                inner.dropout = 0.0
     return network
 
 
 def _frozen_layers(network: nn.Module) -> list[nn.Module]:
-    return [layer for layer in network.modules() if {part.requires_grad for part in layer.parameters()} == {False}]
+    """Return the layers that have parameters, none of which is trained."""
+    return [layer for layer in network.modules() if _is_frozen(layer)]
+
+
+def _is_frozen(layer: nn.Module) -> bool:
+    parameters = list(layer.parameters())
+    return bool(parameters) and not any(parameter.requires_grad for parameter in parameters)
 
 
 class Vmapped:
@@ -79,22 +92,22 @@ class Vmapped:
 
     def __init__(self, networks: Sequence[nn.Module]) -> None:
         self._networks = networks
-        self._state = stack_module_state(list(networks))
-        self.parameters = [part for part in self._state[0].values() if part.requires_grad]
-        frame = copy.deepcopy(networks[0])  # functional_call does not restore a layer that is registered twice
-        self._call = vmap(lambda state, X: functional_call(frame, state, (X,)), randomness="same")
+        parameters, buffers = stack_module_state(list(networks))
+        self._stacked = parameters | buffers  # by name, each [members, ...]
+        self.parameters = [parameter for parameter in parameters.values() if parameter.requires_grad]
+        template = copy.deepcopy(networks[0])  # functional_call does not restore a layer that is registered twice
+        self._call = vmap(lambda state, X: functional_call(template, state, (X,)), randomness="same")
 
     def __call__(self, X: Tensor) -> Tensor:
         """Return the outputs of `X` [members, rows, inputs]."""
-        return self._call(self._state, X)
+        return self._call(self._stacked, X)
 
     def write_back(self) -> None:
         """Give each network its trained values."""
-        stacked = self._state[0] | self._state[1]
         with torch.no_grad():
             for member, network in enumerate(self._networks):
-                for name, part in (*network.named_parameters(), *network.named_buffers()):
-                    part.copy_(stacked[name][member])
+                for name, tensor in (*network.named_parameters(), *network.named_buffers()):
+                    tensor.copy_(self._stacked[name][member])
 
 
 class Unbatched:
@@ -102,7 +115,7 @@ class Unbatched:
 
     def __init__(self, network: nn.Module) -> None:
         self._network = network
-        self.parameters = [part for part in network.parameters() if part.requires_grad]
+        self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
 
     def __call__(self, X: Tensor) -> Tensor:
         return self._network(X[0])[None]
@@ -115,7 +128,8 @@ def can_be_vmapped(network: nn.Module, X: Tensor) -> bool:
     """Try a training step of two copies on `X` [rows, inputs]."""
     try:
         with seeded(0, X.device), torch.enable_grad():
-            Vmapped([in_training(copy.deepcopy(network)) for _ in range(2)])(torch.stack([X, X])).sum().backward()
+            pair = Vmapped([in_training(copy.deepcopy(network)) for _ in range(2)])
+            pair(torch.stack([X, X])).sum().backward()
     except (RuntimeError, TypeError, ValueError):  # such as a branch on a value, or a recurrent layer
         return False
     return True

@@ -23,6 +23,7 @@ from torch_boost.models.ensemble import Constant, ModelList
 from torch_boost.models.sklearn_adapter import SklearnAdapter
 
 TRIED_ROWS = 32
+_FORM_NAMES = {"given": "X converted", "vector": "y as a NumPy vector", "codes": "the labels as 0, 1, 2 and so on"}
 
 
 class _Labels(NamedTuple):
@@ -30,7 +31,14 @@ class _Labels(NamedTuple):
 
     form: str  # "given", "vector" or "codes"
     y: Any
-    places: dict[Any, int]  # each label's class
+    class_indices: dict[Any, int]  # of each label
+
+
+class _Refusal(NamedTuple):
+    """What an estimator raised on one form of the target."""
+
+    form: str
+    error: Exception
 
 
 @dataclass(frozen=True)
@@ -46,8 +54,7 @@ class SklearnLearner(Learner):
     reads_numbers = False
 
     def fit(self, data: Data, batch: Batch) -> ModelList:
-        class_weights = _named(self.estimator, "class_weight").values() if batch.labels else ()
-        if any(isinstance(value, Mapping) for value in class_weights):
+        if batch.labels is not None and _has_class_weight_dict(self.estimator):
             raise ValueError(
                 f"Under algorithm 'real' or 'gentle', this {type(self.estimator).__name__} is fitted on one class "
                 "against the rest, so its class_weight cannot name labels. Give class_weight to AdaBoostClassifier."
@@ -55,63 +62,73 @@ class SklearnLearner(Learner):
         return ModelList.of([self._fit_one(data, member) for member in batch.singles()])
 
     def adopt(
-        self, fitted: Any, data: Data, features: Tensor, places: dict[Any, int], original: bool
+        self, fitted: Any, data: Data, features: Tensor, class_indices: dict[Any, int], original: bool
     ) -> SklearnAdapter:
-        """Return a fitted estimator as a model. `places` gives each of its labels' class."""
-        method = next((name for name in self.methods if places and hasattr(fitted, name)), "predict")
-        return SklearnAdapter(fitted, data.schema, features, places, method, original)
+        """Return a fitted estimator as a model. `class_indices` maps its labels to our classes."""
+        method = "predict"
+        if class_indices:
+            method = next((name for name in self.methods if hasattr(fitted, name)), "predict")
+        return SklearnAdapter(fitted, data.schema, features, class_indices, method, original)
 
     def _fit_one(self, data: Data, member: Batch) -> Model:
         seed = int(member.seeds)
         features = member.features[0].clone()
-        drawn, weights = self._sample(member, seed)
+        drawn, fit_arguments = self._sample(member, seed)
         rows = data.rows[drawn]
         y = member.y[0].cpu()[drawn].numpy()
         if member.n_classes and (y == y[0]).all():  # which many estimators refuse
-            shares = torch.arange(member.n_classes, device=data.device) == int(y[0])
-            return Constant(shares.double(), data.n_features)
-        refusals: list[tuple[str, Exception]] = []
-        for original in (True, False)[not rows.has_original :]:
+            is_the_class = torch.arange(member.n_classes, device=data.device) == int(y[0])
+            return Constant(is_the_class.double(), data.n_features)
+
+        def attempt(original: bool, labels: _Labels) -> Model:
+            estimator = self._seeded_clone(seed)
+            estimator.fit(rows.as_given(features, original), labels.y, **fit_arguments)
+            model = self.adopt(estimator, data, features, labels.class_indices, original)
+            if original or labels.form == "given":
+                return tried_on(model, rows)
+            return model
+
+        refusals: list[_Refusal] = []
+        forms_of_table = [True, False] if rows.has_original else [False]  # whether it is the user's own frame
+        for original in forms_of_table:
             for labels in _forms_of_target(member, drawn.numpy(), y):
-                if labels.form == "codes" and not isinstance(refusals[-1][1], ValueError):
+                if labels.form == "codes" and not isinstance(refusals[-1].error, ValueError):
                     continue
                 try:
-                    fitted = self._fitted(rows.as_given(features, original), labels.y, weights, seed)
-                    model = self.adopt(fitted, data, features, labels.places, original)
-                    return tried_on(model, rows) if original or labels.form == "given" else model
+                    return attempt(original, labels)
                 except MemoryError:
                     raise
                 except Exception as error:  # code that expects another container can raise anything
-                    what = {"codes": "the labels as 0, 1, 2 and so on", "vector": "y as a NumPy vector"}
-                    refusals.append((what.get(labels.form, "X converted"), error))
-        refusal = refusals[0][1]
-        told = {str(refusals[0][1])}
-        for form, other in refusals:
-            if str(other) not in told:
-                told.add(str(other))
-                refusal.add_note(f"It also refused {form}: {other}")
-        raise refusal
+                    refusals.append(_Refusal(labels.form, error))
+        raise _first_error(refusals)
 
     def _sample(self, member: Batch, seed: int) -> tuple[Tensor, dict[str, np.ndarray]]:
-        """Return the rows to fit on, and their weights. An estimator without weights gets a weighted resample."""
+        """Return the rows to fit on, and their weights as keyword arguments of `fit`.
+
+        An estimator that takes no weights gets a weighted resample.
+        """
         check_draw(int(member.counts.sum()))
         rows = torch.repeat_interleave(member.counts[0].cpu().long())
         if member.weights is None:
             return rows, {}
+
         weights = member.weights[0].cpu()[rows].numpy()
-        if (name := _weight_argument(self.estimator)) is not None:
-            return rows, {name: weights}
+        argument = _weight_argument(self.estimator)
+        if argument is not None:
+            return rows, {argument: weights}
         if (weights == weights[0]).all():
             return rows, {}
-        weights = weights / weights.max()
-        return rows[np.sort(np.random.default_rng(seed).choice(len(rows), len(rows), p=weights / weights.sum()))], {}
 
-    def _fitted(self, X: Any, y: Any, weights: dict[str, np.ndarray], seed: int) -> Any:
+        weights = weights / weights.max()  # or their sum might overflow
+        resampled = np.random.default_rng(seed).choice(len(rows), len(rows), p=weights / weights.sum())
+        return rows[np.sort(resampled)], {}
+
+    def _seeded_clone(self, seed: int) -> Any:
         estimator = clone(self.estimator, safe=False)
-        given = _named(estimator, "random_state")
-        if seeds := {name: seed for name in given if given[name] is None or not self.keeps_seeds}:
+        random_states = _parameters_named(estimator, "random_state")
+        seeds = {name: seed for name, value in random_states.items() if value is None or not self.keeps_seeds}
+        if seeds:
             estimator.set_params(**seeds)
-        estimator.fit(X, y, **weights)
         return estimator
 
 
@@ -122,30 +139,54 @@ def tried_on(model: SklearnAdapter, rows: Rows) -> SklearnAdapter:
 
 
 def _forms_of_target(member: Batch, rows: np.ndarray, y: np.ndarray) -> Iterator[_Labels]:
-    """Yield the distinct forms of the target of these `rows`, whose values or places among the classes are `y`."""
+    """Yield the distinct forms of the target of these `rows`, whose targets or class indices are `y`."""
     vector = member.classes[y] if member.n_classes else y
-    places = {label: place for place, label in enumerate(member.classes.tolist())}
-    given = member.given_y
-    if given is not None and not (isinstance(given, np.ndarray) and (given.ndim, given.dtype) == (1, vector.dtype)):
-        yield _Labels("given", take_rows(given, rows), places)
-    yield _Labels("vector", vector, places)
+    class_indices = {label: index for index, label in enumerate(member.classes.tolist())}
+
+    given_y = member.given_y
+    is_that_vector = isinstance(given_y, np.ndarray) and given_y.ndim == 1 and given_y.dtype == vector.dtype
+    if given_y is not None and not is_that_vector:
+        yield _Labels("given", take_rows(given_y, rows), class_indices)
+    yield _Labels("vector", vector, class_indices)
+    if not member.n_classes:
+        return
+
     # XGBoost takes no labels but 0, 1, 2 and so on, without a gap.
-    if member.n_classes and member.classes[present := np.unique(y)].tolist() != list(range(len(present))):
+    present = np.unique(y)
+    if member.classes[present].tolist() != list(range(len(present))):
         absent = np.setdiff1d(np.arange(member.n_classes), present)
-        yield _Labels("codes", present.searchsorted(y), dict(enumerate([*present.tolist(), *absent.tolist()])))
+        class_of_code = dict(enumerate(present.tolist() + absent.tolist()))
+        yield _Labels("codes", present.searchsorted(y), class_of_code)
 
 
-def _named(estimator: Any, argument: str) -> dict[str, Any]:
-    """Return each `argument` of an estimator, and of those within it."""
-    given = estimator.get_params() if hasattr(estimator, "get_params") else {}
-    return {name: value for name, value in given.items() if name.rpartition("__")[2] == argument}
+def _first_error(refusals: list[_Refusal]) -> Exception:
+    """Return the first refusal's error, with a note for each later one that says something new."""
+    first = refusals[0].error
+    messages = {str(first)}
+    for form, error in refusals[1:]:
+        if str(error) not in messages:
+            messages.add(str(error))
+            first.add_note(f"It also refused {_FORM_NAMES[form]}: {error}")
+    return first
+
+
+def _parameters_named(estimator: Any, name: str) -> dict[str, Any]:
+    """Return the parameters with this `name` of an estimator, and of those within it, by their paths."""
+    parameters = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    return {path: value for path, value in parameters.items() if path.rpartition("__")[2] == name}
+
+
+def _has_class_weight_dict(estimator: Any) -> bool:
+    return any(isinstance(value, Mapping) for value in _parameters_named(estimator, "class_weight").values())
 
 
 def _weight_argument(estimator: Any) -> str | None:
     """Return the argument of `fit` that takes the rows' weights. A pipeline's go to its last step."""
-    if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
-        if any(hasattr(sampler, "fit_resample") for _, sampler in estimator.steps[:-1]):
-            return None  # the last step gets other rows than those that the weights belong to
-        step, last = estimator.steps[-1]
-        return (name := _weight_argument(last)) and f"{step}__{name}"
-    return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
+    if not isinstance(estimator, Pipeline) or get_config()["enable_metadata_routing"]:
+        return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
+
+    if any(hasattr(step, "fit_resample") for _, step in estimator.steps[:-1]):
+        return None  # the last step gets other rows than those that the weights belong to
+    last_name, last_step = estimator.steps[-1]
+    argument = _weight_argument(last_step)
+    return None if argument is None else f"{last_name}__{argument}"

@@ -17,7 +17,7 @@ from torch_boost.kernels.interface import (
     tolerance,
 )
 from torch_boost.learners.batch import Batch
-from torch_boost.learners.checks import check_choice, check_leaf_share
+from torch_boost.learners.checks import check_choice, check_leaf_fraction
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import CRITERIA, Learner
 from torch_boost.models.ensemble import leaf_probabilities
@@ -35,12 +35,16 @@ class StumpLearner(Learner):
 
     def __post_init__(self) -> None:
         check_choice("criterion", self.criterion, ("auto", *CRITERIA))
-        check_leaf_share(self.min_weight_fraction_leaf)
+        check_leaf_fraction(self.min_weight_fraction_leaf)
 
     def problem(self, data: Data, batch: Batch, preferred: Criterion | None = None) -> Problem:
-        """Return what the search is asked. A `preferred` criterion takes the place of "auto"."""
-        usual = Criterion.ERROR if batch.n_classes <= 2 else Criterion.GINI
-        criterion = CRITERIA.get(self.criterion, usual if preferred is None else preferred)
+        """Return what the search is asked. A `preferred` criterion replaces "auto"."""
+        if self.criterion != "auto":
+            criterion = CRITERIA[self.criterion]
+        elif preferred is not None:
+            criterion = preferred
+        else:
+            criterion = Criterion.ERROR if batch.n_classes <= 2 else Criterion.GINI
         allowed = feature_mask(batch.features, data.n_features)
         return Problem(criterion, max(batch.n_classes, 2), float(self.min_weight_fraction_leaf), allowed)
 
@@ -50,13 +54,15 @@ class StumpLearner(Learner):
     def fit(self, data: Data, batch: Batch) -> Stumps:
         if data.fits_singly and len(batch) > 1:
             return Stumps.joined([self.fit(data, member) for member in batch.singles()])
+
         problem = self.problem(data, batch)
         with data.between_kernels():
-            # Counts are whole already. With fewer than 2**31 of them in all, 2**30 for each cannot overflow.
-            fixed = batch.counts.long().mul_(2**30) if batch.weights is None else quantise(batch.masses())
-        splits = data.backend(problem.n_classes).search(problem, fixed, batch.y)
-        shares = leaf_probabilities(splits.class_weights, tolerance(data.n_rows))[..., : batch.n_classes]
-        return _module(data, splits.where, splits.left_categories, shares[:, None], splits.class_weights.sum(-1))
+            weights = _fixed_point_weights(batch)
+        splits = data.backend(problem.n_classes).search(problem, weights, batch.y)
+
+        probabilities = leaf_probabilities(splits.class_weights, tolerance(data.n_rows))
+        sides = probabilities[:, None, :, : batch.n_classes]
+        return _stumps(data, splits.where, splits.left_categories, sides, covers=splits.class_weights.sum(-1))
 
 
 class BoostedStumps:
@@ -84,18 +90,34 @@ class BoostedStumps:
         return torch.full((len(fits) * self._n_members,), 2, device="cpu")
 
     def ensemble(self, fits: Sequence[SplitInfo], leaf_values: Tensor) -> Stumps:
-        leaf_values = leaf_values.view(len(fits), self._n_members, 2, leaf_values.shape[-1])
+        device = leaf_values.device
+        sides = leaf_values.view(len(fits), self._n_members, 2, leaf_values.shape[-1])
         if not fits:
-            none = torch.empty((0, 5), dtype=torch.int64, device=leaf_values.device)
-            return _module(self._data, none, none[..., :0].bool(), leaf_values, leaf_values.sum(-1))
-        where = torch.as_tensor(self.xp.concatenate([fit.where for fit in fits]), device=leaf_values.device)
-        sets = torch.as_tensor(self.xp.concatenate([fit.left_categories for fit in fits]), device=leaf_values.device)
-        covers = self.xp.concatenate([fit.class_weights for fit in fits]).sum(-1)
-        return _module(self._data, where, sets, leaf_values, torch.as_tensor(covers, device=leaf_values.device))
+            where = torch.empty((0, 5), dtype=torch.int64, device=device)
+            left_categories = torch.empty((0, 0), dtype=torch.bool, device=device)
+            return _stumps(self._data, where, left_categories, sides, covers=sides.sum(-1))
+
+        where = torch.as_tensor(self.xp.concatenate([fit.where for fit in fits]), device=device)
+        left_categories = torch.as_tensor(self.xp.concatenate([fit.left_categories for fit in fits]), device=device)
+        class_weights = self.xp.concatenate([fit.class_weights for fit in fits])
+        covers = torch.as_tensor(class_weights.sum(-1), device=device)
+        return _stumps(self._data, where, left_categories, sides, covers)
 
 
-def _module(data: Data, where: Tensor, left_categories: Tensor, sides: Tensor, covers: Tensor) -> Stumps:
+def _fixed_point_weights(batch: Batch) -> Tensor:
+    """Return the rows' weights times their counts as integers [members, rows]."""
+    if batch.weights is None:
+        # Counts are whole already. With fewer than 2**31 of them in all, 2**30 for each cannot overflow.
+        return batch.counts.long().mul_(2**30)
+    return quantise(batch.masses())
+
+
+def _stumps(data: Data, where: Tensor, left_categories: Tensor, sides: Tensor, covers: Tensor) -> Stumps:
+    """Return the model of the splits that a search has found, with `sides` [rounds, members, 2, outputs]."""
+    set_sizes, sets = as_sets(where, left_categories, data.n_categories)
+    splits = data.splits(where, set_sizes, sets)
+
     # The constant stump has no training row on its left, but must answer alike for any row that gets there.
-    constant = (where[:, FEATURE] < 0).view(*sides.shape[:2], 1, 1)
-    splits = data.splits(where, *as_sets(where, left_categories, data.n_categories))
-    return Stumps.of(splits, torch.where(constant, sides[:, :, 1:], sides), covers)
+    is_constant = (where[:, FEATURE] < 0).view(*sides.shape[:2], 1, 1)
+    right_side = sides[:, :, 1:]
+    return Stumps.of(splits, torch.where(is_constant, right_side, sides), covers)

@@ -18,7 +18,7 @@ from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import (
     check_amount,
     check_choice,
-    check_leaf_share,
+    check_leaf_fraction,
     check_not_negative,
     count_features,
     whole_number,
@@ -29,8 +29,9 @@ from torch_boost.models.ensemble import leaf_probabilities
 from torch_boost.models.trees import Trees
 
 CLASS_CRITERIA = {**CRITERIA, "log_loss": Criterion.ENTROPY}
-VALUE_CRITERIA = {"squared_error": Criterion.SQUARED_ERROR}
-MOST_PADDED = 2**16  # nodes and entries of sets, beyond which the memory is worth a wait for the device
+REGRESSION_CRITERIA = {"squared_error": Criterion.SQUARED_ERROR}
+MAX_PADDED = 2**16  # nodes and entries of sets, beyond which the memory is worth a wait for the device
+MAX_COUNT = 2**61  # a larger limit on rows means the same, and might overflow in a kernel
 
 
 @dataclass(frozen=True)
@@ -59,17 +60,14 @@ class TreeLearner(Learner):
         if self.max_depth is not None:
             whole_number("max_depth", self.max_depth)
         if self.max_leaf_nodes is not None:
-            whole_number("max_leaf_nodes", self.max_leaf_nodes, least=2)
-        check_amount("min_samples_split", self.min_samples_split, least=2)
+            whole_number("max_leaf_nodes", self.max_leaf_nodes, minimum=2)
+        check_amount("min_samples_split", self.min_samples_split, minimum=2)
         check_amount("min_samples_leaf", self.min_samples_leaf)
-        check_leaf_share(self.min_weight_fraction_leaf)
+        check_leaf_fraction(self.min_weight_fraction_leaf)
         count_features(self.max_features, None)
         whole_number("min_samples_category", self.min_samples_category)
-        if self.max_bins is not None and not (isinstance(self.max_bins, Integral) and 2 <= self.max_bins <= MAX_BINS):
-            raise ValueError(
-                f"max_bins must be a whole number from 2 to {MAX_BINS}, or None for every threshold, "
-                f"not {self.max_bins!r}."
-            )
+        if self.max_bins is not None:
+            _check_max_bins(self.max_bins)
         for name in ("category_smoothing", "min_child_weight", "l1_regularization", "l2_regularization", "min_gain"):
             check_not_negative(name, getattr(self, name))
 
@@ -80,19 +78,22 @@ class TreeLearner(Learner):
     def fit(self, data: Data, batch: Batch) -> Trees:
         if data.fits_singly and len(batch) > 1:
             return Trees.joined([self.fit(data, member) for member in batch.singles()])
+
         with data.between_kernels():
             trees = self.model(data, self.grow(data, batch, batch.masses()))
         if not self.has_classes:
             return trees
-        shares = leaf_probabilities(trees.leaf_values, tolerance(data.n_rows))
-        return trees.with_leaf_values(shares[:, : batch.n_classes])
+        probabilities = leaf_probabilities(trees.leaf_values, tolerance(data.n_rows))
+        return trees.with_leaf_values(probabilities[:, : batch.n_classes])
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
-        return data.n_rows * (64 if data.on_cpu_kernels else row_bytes(n_classes))
+        bytes_per_row = 64 if data.on_cpu_kernels else row_bytes(n_classes)
+        return data.n_rows * bytes_per_row
 
     def grow(self, data: Data, batch: Batch, weights: Tensor) -> list[TreeArrays]:
-        """Grow each member's tree on its `y` and counts, and on the rows' whole `weights`."""
-        return trimmed(data, self.grower(data, self.sample(batch, weights), batch.n_classes)())
+        """Grow each member's tree on its `y` and counts, and on `weights`, which include the counts."""
+        grower = self.grower(data, self.sample(batch, weights), batch.n_classes)
+        return trimmed(data, grower())
 
     def sample(self, batch: Batch, weights: Tensor) -> Sample:
         """Return what each member's tree is grown on."""
@@ -120,56 +121,75 @@ class TreeLearner(Learner):
             l2=float(self.l2_regularization),
             min_gain=float(self.min_gain),
             category_smoothing=float(self.category_smoothing),
-            min_category_count=min(int(self.min_samples_category), 2**61),
+            min_category_count=min(int(self.min_samples_category), MAX_COUNT),
             l1=float(self.l1_regularization),
             monotone=self.monotone,
             interactions=self.interactions,
             routes_absent=routes_absent,
         )
         grow = data.for_trees(self.max_bins).grower(params, sample)
+        if data.backend_name != "triton":
+            return grow
 
         def grow_within_memory() -> list[TreeArrays]:
             trees = grow()
-            return trees if len(trees[0].where) + len(trees[0].sets) <= MOST_PADDED else trimmed(data, trees)
+            padded_size = len(trees[0].where) + len(trees[0].sets)
+            return trees if padded_size <= MAX_PADDED else trimmed(data, trees)
 
-        return grow_within_memory if data.backend_name == "triton" else grow
+        return grow_within_memory
 
     def model(self, data: Data, grown: Sequence[TreeArrays], n_members: int = 1) -> Trees:
         """Return the trees as one module."""
-        where, set_sizes, sets, weight, value = map(torch.cat, zip(*(tree[:-1] for tree in grown), strict=True))
+        where = torch.cat([tree.where for tree in grown])
+        set_sizes = torch.cat([tree.set_sizes for tree in grown])
+        sets = torch.cat([tree.sets for tree in grown])
+        weight = torch.cat([tree.weight for tree in grown])
+        value = torch.cat([tree.value for tree in grown])
+
         is_split = where[:, FEATURE] >= 0
         sizes = where.new_tensor([len(tree.where) // 2 for tree in grown])
-        gains = self._gains(*(part.cpu() for part in (is_split, sizes, weight, value))).to(data.device)
-        splits = data.splits(where[is_split], set_sizes[is_split], sets, self.max_bins)
-        return Trees(splits, is_split, sizes.view(-1, n_members), gains, weight[~is_split], value[~is_split])
+        gains = self._gain_fractions(is_split.cpu(), sizes.cpu(), weight.cpu(), value.cpu())
+        return Trees(
+            splits=data.splits(where[is_split], set_sizes[is_split], sets, self.max_bins),
+            is_split=is_split,
+            sizes=sizes.view(-1, n_members),
+            gains=gains.to(data.device),
+            covers=weight[~is_split],
+            leaf_values=value[~is_split],
+        )
 
-    def _gains(self, is_split: Tensor, sizes: Tensor, weight: Tensor, value: Tensor) -> Tensor:
-        """Return each split's share of its tree's gain."""
+    def _gain_fractions(self, is_split: Tensor, sizes: Tensor, weight: Tensor, value: Tensor) -> Tensor:
+        """Return each split's fraction of its tree's gain, given the nodes' `weight` and `value`."""
         tree = torch.repeat_interleave(sizes)
         left = 2 * torch.arange(len(tree), device="cpu") + tree + 1
+        right = left + 1
 
         def relative(amounts: Tensor) -> Tensor:  # to the largest in their tree, or their squares might overflow
             largest = amounts.new_zeros(len(sizes)).scatter_reduce_(0, tree, amounts.abs().amax(0), "amax")
             return (amounts / largest[tree]).nan_to_num()
 
         if self.criterion == Criterion.NEWTON:
-            roots = value[:, 0] * (weight + self.l2_regularization).sqrt()
-            scores = relative(torch.stack([roots[left], roots[left + 1], roots[is_split]])).square()
-            gains = (scores[0] + scores[1] - scores[2]).clamp(min=0)
+            sqrt_scores = value[:, 0] * (weight + self.l2_regularization).sqrt()
+            by_split = torch.stack([sqrt_scores[left], sqrt_scores[right], sqrt_scores[is_split]])
+            left_score, right_score, parent_score = relative(by_split).square()
+            gains = (left_score + right_score - parent_score).clamp(min=0)
         elif self.criterion == Criterion.SQUARED_ERROR:
-            gap = relative((value[left] / 2 - value[left + 1] / 2).T)[0]
-            gains = weight[left] * (weight[left + 1] / weight[is_split]) * gap.square()
+            half_gap = value[left] / 2 - value[right] / 2  # the whole gap might overflow
+            gains = weight[left] * (weight[right] / weight[is_split]) * relative(half_gap.T)[0].square()
         else:
-            mass = weight * _IMPURITIES[self.criterion](value)
-            gains = mass[is_split] - mass[left] - mass[left + 1]
-            gains *= gains > 1e-12 * weight[is_split]  # a split that gains only rounding error
-        return (gains / gains.new_zeros(len(sizes)).index_add_(0, tree, gains)[tree]).nan_to_num()
+            weighted_impurity = weight * _IMPURITIES[self.criterion](value)
+            gains = weighted_impurity[is_split] - weighted_impurity[left] - weighted_impurity[right]
+            is_rounding_error = gains <= 1e-12 * weight[is_split]
+            gains[is_rounding_error] = 0.0
+
+        tree_gains = gains.new_zeros(len(sizes)).index_add_(0, tree, gains)
+        return (gains / tree_gains[tree]).nan_to_num()
 
 
 _IMPURITIES = {
-    Criterion.ERROR: lambda shares: 1 - shares.amax(1),
-    Criterion.GINI: lambda shares: 1 - shares.square().sum(1),
-    Criterion.ENTROPY: lambda shares: -shares.xlogy(shares).sum(1),
+    Criterion.ERROR: lambda probabilities: 1 - probabilities.amax(1),
+    Criterion.GINI: lambda probabilities: 1 - probabilities.square().sum(1),
+    Criterion.ENTROPY: lambda probabilities: -probabilities.xlogy(probabilities).sum(1),
 }
 
 
@@ -177,18 +197,36 @@ def trimmed(data: Data, trees: list[TreeArrays]) -> list[TreeArrays]:
     """Return `trees` without the spare nodes that the Triton engine gives them. This reads the device once."""
     if data.backend_name != "triton":
         return trees
-    sizes = [torch.stack([2 * (tree.where[:, FEATURE] >= 0).sum() + 1, tree.set_sizes.sum()]) for tree in trees]
-    return [
-        TreeArrays(where[:n], set_sizes[:n], sets[:n_listed].clone(), weight[:n], value[:n], node_of_row)
-        for (where, set_sizes, sets, weight, value, node_of_row), (n, n_listed) in zip(
-            trees, torch.stack(sizes).tolist(), strict=True
+    sizes = torch.stack([_used_sizes(tree) for tree in trees]).tolist()
+    return [_cut(tree, n_nodes, n_set_entries) for tree, (n_nodes, n_set_entries) in zip(trees, sizes, strict=True)]
+
+
+def _used_sizes(tree: TreeArrays) -> Tensor:
+    """Return the number of nodes and of entries of sets that a padded tree really has [2], on its device."""
+    n_splits = (tree.where[:, FEATURE] >= 0).sum()
+    return torch.stack([2 * n_splits + 1, tree.set_sizes.sum()])
+
+
+def _cut(tree: TreeArrays, n_nodes: int, n_set_entries: int) -> TreeArrays:
+    return tree._replace(
+        where=tree.where[:n_nodes],
+        set_sizes=tree.set_sizes[:n_nodes],
+        sets=tree.sets[:n_set_entries].clone(),
+        weight=tree.weight[:n_nodes],
+        value=tree.value[:n_nodes],
+    )
+
+
+def _check_max_bins(max_bins: Any) -> None:
+    if not isinstance(max_bins, Integral) or not 2 <= int(max_bins) <= MAX_BINS:
+        raise ValueError(
+            f"max_bins must be a whole number from 2 to {MAX_BINS}, or None for every threshold, not {max_bins!r}."
         )
-    ]
 
 
 def named_criterion(name: str, regression: bool) -> Criterion:
     """Return the criterion that a tree's argument names."""
-    choices = VALUE_CRITERIA if regression else CLASS_CRITERIA
+    choices = REGRESSION_CRITERIA if regression else CLASS_CRITERIA
     check_choice("criterion", name, choices)
     return choices[name]
 
@@ -196,5 +234,5 @@ def named_criterion(name: str, regression: bool) -> Criterion:
 def count_rows(amount: Any, counts: Tensor) -> Tensor:
     """Return a count, or a fraction of each member's `counts` [members, rows], as a count [members]."""
     if isinstance(amount, Integral):
-        return counts.new_full(counts.shape[:1], min(int(amount), 2**61), dtype=torch.int64)
+        return counts.new_full(counts.shape[:1], min(int(amount), MAX_COUNT), dtype=torch.int64)
     return (counts.sum(1).double() * amount).ceil().long()

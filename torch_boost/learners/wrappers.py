@@ -32,7 +32,7 @@ class EachTarget(MetaLearner):
 
 @dataclass(frozen=True)
 class Adjusted(MetaLearner):
-    """Balanced class weights are worked out on each member's own rows."""
+    """A learner with its own class weights or seed. Balanced weights are computed on each member's rows."""
 
     learner: Learner
     class_weight: Any = None
@@ -42,12 +42,17 @@ class Adjusted(MetaLearner):
         if self.seed is not None:
             batch = replace(batch, seeds=torch.full_like(batch.seeds, self.seed))
         if self.class_weight is not None:
-            classes, codes = batch.named_by(self.class_weight)
-            pairs = zip(batch.masses().cpu().numpy(), codes.cpu().numpy(), strict=True)
-            masses = np.stack([with_class_weights(own, self.class_weight, classes, y) for own, y in pairs])
-            weights = torch.from_numpy(masses).to(data.device) / batch.counts.clamp(min=1)
-            batch = replace(batch, counts=batch.counts * (weights > 0), weights=weights)
+            batch = self._with_class_weights(batch, data.device)
         return self.learner.fit(data, batch)
+
+    def _with_class_weights(self, batch: Batch, device: torch.device) -> Batch:
+        classes, y = batch.named_by(self.class_weight)
+        masses = [
+            with_class_weights(member_masses, self.class_weight, classes, member_y)
+            for member_masses, member_y in zip(batch.masses().cpu().numpy(), y.cpu().numpy(), strict=True)
+        ]
+        weights = torch.from_numpy(np.stack(masses)).to(device) / batch.counts.clamp(min=1)
+        return replace(batch, counts=batch.counts.where(weights > 0, 0), weights=weights)
 
 
 @dataclass(frozen=True)
