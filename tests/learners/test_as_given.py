@@ -1,4 +1,4 @@
-"""Outside members get X and y as the user gave them."""
+"""Third-party members get X and y as the user gave them."""
 
 import pickle
 
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:A column-vector y")
 
 Y = np.arange(40) % 2
 COLUMNS = {"size": Y + np.linspace(0, 0.5, 40), "shop": np.array(["east", "west"])[Y].tolist()}
-TEXTS = [f"{('late broken', 'quick tidy')[label]} parcel" for label in Y]
+TEXTS = ["quick tidy parcel" if label else "late broken parcel" for label in Y]
 ENSEMBLES = {
     "voting": lambda task, member: getattr(tb, f"Voting{task}")([("m", member)]),
     "blending": lambda task, member: getattr(tb, f"Blending{task}")([("m", member)], cv=2),
@@ -45,7 +45,8 @@ class Witness(BaseEstimator):
 
     def predict(self, X):
         assert type(X) is type(self.X_)
-        return np.floor(np.asarray(X[:, 0] if isinstance(X, np.ndarray) else X["size"])).astype(int)
+        size = X[:, 0] if isinstance(X, np.ndarray) else np.asarray(X["size"])
+        return np.floor(size).astype(int)
 
 
 class Nearest(BaseEstimator):
@@ -94,7 +95,8 @@ def test_a_frame_stays_in_its_library(ensemble, wrap):
     X = wrap(COLUMNS)
     y = pd.Series(Y, name="label")
     model = pickle.loads(pickle.dumps(ensemble("Classifier", Witness()).fit(X, y)))
-    assert (type(model.estimators_[0].X_), model.estimators_[0].y_.name) == (type(X), "label")
+    assert type(model.estimators_[0].X_) is type(X)
+    assert model.estimators_[0].y_.name == "label"
     assert model.score(X, y) == 1
 
 
@@ -102,7 +104,9 @@ def test_a_frame_stays_in_its_library(ensemble, wrap):
 def test_drawn_columns_and_mixed_members_keep_the_library(wrap):
     X = wrap(COLUMNS)
     mixed = tb.VotingClassifier([("m", Witness()), ("tree", tb.DecisionTreeClassifier())]).fit(X, Y)
-    assert (type(mixed.estimators_[0].X_), mixed.score(X, Y)) == (type(X), 1)
+    assert type(mixed.estimators_[0].X_) is type(X)
+    assert mixed.score(X, Y) == 1
+
     X = wrap({"a": COLUMNS["size"], "b": -COLUMNS["size"]})
     bagged = tb.BaggingClassifier(GaussianNB(), 4, max_features=1, random_state=0).fit(X, Y)
     assert bagged.score(X, Y) == 1
@@ -113,8 +117,10 @@ def test_drawn_columns_and_mixed_members_keep_the_library(wrap):
 def test_a_member_that_only_takes_pandas_gets_polars_converted(frozen):
     numbers = make_column_transformer(("passthrough", make_column_selector(dtype_include="number")))
     member = make_pipeline(FunctionTransformer(lambda X: X.assign(one=1.0)), numbers, LogisticRegression())
-    member = FrozenEstimator(member.fit(pd.DataFrame(COLUMNS), Y)) if frozen else member
-    assert tb.VotingClassifier([("m", member)]).fit(X := pl.DataFrame(COLUMNS), Y).score(X, Y) == 1
+    if frozen:
+        member = FrozenEstimator(member.fit(pd.DataFrame(COLUMNS), Y))
+    X = pl.DataFrame(COLUMNS)
+    assert tb.VotingClassifier([("m", member)]).fit(X, Y).score(X, Y) == 1
 
 
 @every_ensemble
@@ -123,7 +129,8 @@ def test_a_column_target_keeps_its_shape_and_type(ensemble, wrap):
     X = COLUMNS["size"][:, None].astype(np.float32)
     y = Y[:, None].astype(np.float32)
     seen = ensemble("Regressor", Witness()).fit(wrap(X), wrap(y)).estimators_[0]
-    assert (type(seen.y_), seen.y_.dtype, seen.X_.dtype) == (np.ndarray, np.float32, np.float32)
+    assert type(seen.y_) is np.ndarray
+    assert seen.y_.dtype == seen.X_.dtype == np.float32
     np.testing.assert_array_equal(seen.y_, np.floor(seen.X_))
 
 

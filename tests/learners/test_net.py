@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from torch import nn
 
 import torch_boost as tb
 from tests.tables import noisy
-from torch_boost.learners import net
+from torch_boost.learners.networks import Vmapped
 
 
 class Branching(nn.Linear):
@@ -56,7 +57,7 @@ def frozen():
     return network
 
 
-NETWORKS = {
+NETWORKS = {  # how each is built, and whether `vmap` can run it
     "plain": (mlp, True),
     "dropout": (lambda: mlp(nn.Dropout(0.3)), True),
     "batch norm": (lambda: mlp(nn.BatchNorm1d(6)), True),
@@ -74,16 +75,17 @@ def classifier(network, **options):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_each_bagged_net_is_the_one_fitted_alone_in_any_chunk(device, name, monkeypatch):
-    (X, y) = noisy(50, n_classes=3)
-    w = np.linspace(0.5, 2, 50)
-    (build, stacks) = NETWORKS[name]
+def test_each_bagged_net_is_the_one_fitted_alone_in_any_chunk(device, name):
+    X, y = noisy(50, n_classes=3)
     X[::9, 1] = np.nan
-    sizes = []
-    vmapped = net.Vmapped
-    monkeypatch.setattr(net, "Vmapped", lambda networks: sizes.append(len(networks)) or vmapped(networks))
-    model = tb.BaggingClassifier(classifier(build(), standardize=True), 3, device=device, random_state=0).fit(X, y, w)
-    assert sizes == [3] * stacks
+    w = np.linspace(0.5, 2, 50)
+    build, can_be_vmapped = NETWORKS[name]
+    model = tb.BaggingClassifier(classifier(build(), standardize=True), 3, device=device, random_state=0)
+    with mock.patch("torch_boost.learners.net.Vmapped", wraps=Vmapped) as vmapped:
+        model.fit(X, y, w)
+    group_sizes = [len(call.args[0]) for call in vmapped.call_args_list]
+    assert group_sizes == ([3] if can_be_vmapped else [])
+
     for member, rows in zip(model.estimators_, model.estimators_samples_, strict=True):
         alone = clone(member).set_params(device=device).fit(X[rows], y[rows], w[rows])
         np.testing.assert_allclose(member.predict_proba(X), alone.predict_proba(X), atol=1e-7)
@@ -92,8 +94,9 @@ def test_each_bagged_net_is_the_one_fitted_alone_in_any_chunk(device, name, monk
 
 
 def test_bagged_default_regressors_on_feature_subsets_are_those_fitted_alone(device):
-    X, y = noisy(60)
-    X[:, 1], y = X[:, 1] > 0, 100 + 30 * X[:, 0]
+    X, _ = noisy(60)
+    X[:, 1] = X[:, 1] > 0
+    y = 100 + 30 * X[:, 0]
     options = {"max_features": 2, "categorical_features": [1], "device": device, "random_state": 0}
     model = tb.BaggingRegressor(tb.NetRegressor(epochs=2), 5, **options).fit(X, y)
     members = (model.estimators_, model.estimators_samples_, model.estimators_features_)
@@ -104,7 +107,7 @@ def test_bagged_default_regressors_on_feature_subsets_are_those_fitted_alone(dev
 
 @pytest.mark.parametrize("n_outputs", [1, 3])
 def test_training_is_adamw_on_the_weighted_loss(n_outputs):
-    X, y = (torch.tensor(part) for part in noisy(40, n_classes=3))
+    X, y = map(torch.tensor, noisy(40, n_classes=3))
     w = torch.linspace(0, 3, 40).double()
     kind = tb.NetRegressor if n_outputs == 1 else tb.NetClassifier
     model = kind(mlp(n_outputs=n_outputs).double(), epochs=5, lr=1e-300, weight_decay=0.1, random_state=3)
@@ -124,7 +127,8 @@ def test_frozen_layers_are_kept_and_the_others_start_afresh():
     template[1].running_mean += 5
     before = copy.deepcopy(template.double().state_dict())
     model = tb.BaggingClassifier(classifier(template), 2, random_state=0).fit(*noisy(50, n_classes=3))
-    first, second = (member.module_.network.state_dict() for member in model.estimators_)
+    first = model.estimators_[0].module_.network.state_dict()
+    second = model.estimators_[1].module_.network.state_dict()
     for name in ("0.weight", "0.bias", "1.weight", "1.running_mean"):
         assert torch.equal(first[name], before[name])
     assert (first["3.weight"] - second["3.weight"]).abs().max() > 0.3
@@ -133,9 +137,9 @@ def test_frozen_layers_are_kept_and_the_others_start_afresh():
 
 def test_dropout_and_batch_norm_act_in_training_only():
     X, y = noisy(49, n_classes=3)
-    plain, dropped, normed = (
-        classifier(NETWORKS[name][0](), random_state=0).fit(X, y) for name in ("plain", "dropout", "batch norm")
-    )
+    plain = classifier(mlp(), random_state=0).fit(X, y)
+    dropped = classifier(mlp(nn.Dropout(0.3)), random_state=0).fit(X, y)
+    normed = classifier(mlp(nn.BatchNorm1d(6)), random_state=0).fit(X, y)
     assert not np.allclose(plain.predict_proba(X), dropped.predict_proba(X))
     assert normed.module_.network[1].num_batches_tracked == 2 * 4
     for model in (dropped, normed):
@@ -171,7 +175,7 @@ def test_the_default_net_reads_categories_and_missing_values():
 
 
 @pytest.mark.parametrize(
-    ("options", "named"),
+    ("options", "message"),
     [
         ({"module": nn.Linear(5, 3)}, "cannot take rows of 4 features"),
         ({"module": nn.Linear(4, 2)}, "one logit for each of the 3 classes"),
@@ -183,8 +187,8 @@ def test_the_default_net_reads_categories_and_missing_values():
         ({"epochs": 0}, "epochs must be"),
     ],
 )
-def test_a_net_that_cannot_be_trained_is_refused_with_the_cause(options, named):
-    with pytest.raises((TypeError, ValueError), match=named):
+def test_a_net_that_cannot_be_trained_is_refused_with_the_cause(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
         tb.NetClassifier(**{"epochs": 2} | options).fit(*noisy(30, n_classes=3))
 
 
@@ -205,7 +209,7 @@ def test_a_users_network_points_to_pickle_instead_of_saving(layers, tmp_path):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_blend_of_default_nets_is_saved(dtype, tmp_path):
-    (X, y) = noisy(40)
+    X, y = noisy(40)
     net = tb.NetRegressor(epochs=1)
     blend = tb.BlendingRegressor([("net", net), ("bag", tb.BaggingRegressor(net, 2))], cv=2).fit(X.astype(dtype), y)
     blend.save(tmp_path / "model")
@@ -217,7 +221,7 @@ def test_a_blend_of_default_nets_is_saved(dtype, tmp_path):
 def test_a_default_net_that_was_changed_is_copied_as_it_is(tmp_path):
     X, y = noisy(30)
     model = tb.NetClassifier(epochs=1).fit(X, y)
-    model.module_.network[1].register_forward_hook(lambda layer, given, found: 2 * found)
+    model.module_.network[1].register_forward_hook(lambda layer, inputs, output: 2 * output)
     np.testing.assert_array_equal(copy.deepcopy(model).predict_proba(X), model.predict_proba(X))
     with pytest.raises(TypeError, match="Use pickle"):
         model.save(tmp_path / "model")

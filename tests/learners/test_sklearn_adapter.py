@@ -35,7 +35,8 @@ class Contrary(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X):
-        return self.classes_[(self.stump_.predict(X) == self.classes_[0]).astype(int)]
+        first = self.classes_[0]
+        return np.where(self.stump_.predict(X) == first, self.classes_[-1], first)
 
 
 class Unweighted:
@@ -64,7 +65,8 @@ def test_a_learner_worse_than_chance_is_reversed_and_boosting_goes_on(device, al
 
 def test_a_learner_that_is_always_wrong_is_perfect_once_reversed():
     model = tb.AdaBoostClassifier(Contrary()).fit([[0], [1], [2]], ["a", "b", "b"])
-    assert (model.stop_reason_, model.estimator_errors_.tolist()) == ("perfect", [1])
+    assert model.stop_reason_ == "perfect"
+    assert model.estimator_errors_.tolist() == [1]
     assert model.predict([[0], [2]]).tolist() == ["a", "b"]
 
 
@@ -72,12 +74,13 @@ def test_a_learner_no_better_than_chance_among_three_classes_leaves_the_majority
     model = tb.AdaBoostClassifier(DummyClassifier(strategy="constant", constant=0))
     with pytest.warns(UserWarning, match="chance"):
         model.fit(np.eye(6), [0, 1, 1, 2, 2, 2])
-    assert (model.stop_reason_, model.predict(np.eye(6)[:1]).tolist()) == ("chance", [2])
+    assert model.stop_reason_ == "chance"
+    assert model.predict(np.eye(6)[:1]).tolist() == [2]
 
 
 @pytest.mark.parametrize("size", [1e-200, 1, 1e200])
-def test_an_outside_learner_gets_weights_of_mean_one(size):
-    (X, y) = noisy()
+def test_a_third_party_learner_gets_weights_of_mean_one(size):
+    X, y = noisy()
     w = size * np.linspace(1, 2, 300)
     for member in tb.AdaBoostClassifier(Contrary(), n_estimators=3).fit(X, y, w).estimators_:
         assert member.weights_.mean() == pytest.approx(1)
@@ -88,7 +91,8 @@ def test_a_learner_without_weights_gets_a_weighted_resample():
     w = np.where(X[:, 1] > 0, 9, X[:, 1] > -1)
     model = tb.AdaBoostClassifier(Unweighted(), n_estimators=2, random_state=0).fit(X, y, w)
     first, second = model.estimators_
-    assert (len(first.seen), first.seen[:, 1].min() > -1) == (np.count_nonzero(w), True)
+    assert len(first.seen) == np.count_nonzero(w)
+    assert first.seen[:, 1].min() > -1
     assert np.mean(first.seen[:, 1] > 0) == pytest.approx(np.average(X[:, 1] > 0, weights=w), abs=0.02)
     assert model.estimator_errors_[0] == pytest.approx(np.average(first.predict(X) != y, weights=w))
     was_wrong = np.isin(second.seen[:, 0], X[first.predict(X) != y, 0])
@@ -96,19 +100,17 @@ def test_a_learner_without_weights_gets_a_weighted_resample():
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_boosting_an_outside_learner_is_scikit_learns(n_classes):
+def test_boosting_a_third_party_learner_is_scikit_learns(n_classes):
     X, y = noisy(n_classes=n_classes)
-    ours, theirs = (
-        kind(GaussianNB(), n_estimators=3).fit(X, NAMES[y])
-        for kind in (tb.AdaBoostClassifier, ensemble.AdaBoostClassifier)
-    )
-    np.testing.assert_allclose(2 * ours.estimator_weights_, theirs.estimator_weights_)
-    np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
+    ours = tb.AdaBoostClassifier(GaussianNB(), n_estimators=3).fit(X, NAMES[y])
+    baseline = ensemble.AdaBoostClassifier(GaussianNB(), n_estimators=3).fit(X, NAMES[y])
+    np.testing.assert_allclose(2 * ours.estimator_weights_, baseline.estimator_weights_)
+    np.testing.assert_array_equal(ours.predict(X), baseline.predict(X))
 
 
 @pytest.mark.parametrize("loss", ["linear", "square", "exponential"])
 @pytest.mark.parametrize("learner", [LinearRegression(), tb.DecisionTreeRegressor(max_depth=2)], ids=["linear", "tree"])
-def test_boosted_values_are_druckers(on, learner, loss):
+def test_boosted_regression_is_druckers(on, learner, loss):
     X = noisy(80)[0]
     w = np.arange(80) % 5
     y = X[:, 0] ** 2 + X[:, 1]
@@ -125,8 +127,10 @@ def test_a_bagged_member_is_a_clone_fitted_on_its_draw_and_votes_one_hot_without
     total = 0
     for rows, features in zip(model.estimators_samples_, model.estimators_features_, strict=True):
         alone = clone(member).fit(X[rows][:, features], y[rows])
-        own = X[:, features]
-        total += alone.predict_proba(own) if hasattr(alone, "predict_proba") else np.eye(3)[alone.predict(own)]
+        if hasattr(alone, "predict_proba"):
+            total += alone.predict_proba(X[:, features])
+        else:
+            total += np.eye(3)[alone.predict(X[:, features])]
     np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).predict_proba(wrap(X)), total / 3)
 
 
@@ -159,9 +163,11 @@ def test_a_pipeline_reads_the_table_as_it_was_given(kind):
 def test_members_get_seeds_of_their_own_from_the_ensembles():
     X, y = noisy()
     model = tb.BaggingClassifier(DecisionTreeClassifier(max_features=1, random_state=7), 3, bootstrap=False)
-    seeds = [[each.random_state for each in model.set_params(random_state=1).fit(X, y).estimators_] for _ in "ab"]
-    assert seeds[0] == seeds[1]
-    assert len(set(seeds[0])) == 3
+    model.set_params(random_state=1)
+    seeds = [member.random_state for member in model.fit(X, y).estimators_]
+    seeds_of_refit = [member.random_state for member in model.fit(X, y).estimators_]
+    assert seeds == seeds_of_refit
+    assert len(set(seeds)) == 3
 
 
 @pytest.mark.parametrize(("kind", "size"), [(tb.AdaBoostClassifier, 1e-9), (tb.BaggingClassifier, 1)])
@@ -173,6 +179,6 @@ def test_xgboost_learns_under_text_labels_and_is_boosted_on_weights_of_any_scale
     assert model.feature_importances_.argmax() == 0
 
 
-def test_an_outside_member_points_to_pickle_instead_of_saving(tmp_path):
+def test_a_third_party_member_points_to_pickle_instead_of_saving(tmp_path):
     with pytest.raises(TypeError, match="Use pickle"):
         tb.BaggingClassifier(GaussianNB(), 2).fit(*noisy()).save(tmp_path / "model")

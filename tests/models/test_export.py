@@ -23,7 +23,8 @@ def hard_rows(model):
     """Return unseen rows, with unseen categories, and values on and just above the thresholds."""
     X = zoo.fitted("stump").encode(zoo.table(seed=1)[0])
     state = model.module_.state_dict()
-    cuts = torch.cat([X[1, :1], *(part for name, part in state.items() if name.endswith("threshold"))])
+    thresholds = [tensor for name, tensor in state.items() if name.endswith("threshold")]
+    cuts = torch.cat([X[1, :1], *thresholds])
     cuts = cuts[cuts.isfinite()][:30]
     X[: 2 * len(cuts), 0] = torch.cat([cuts, cuts.nextafter(cuts + 1)])
     X[::5, 2] += 0.25
@@ -34,9 +35,9 @@ def hard_rows(model):
 @cache
 def small(name):
     """Finding categories is most of a graph, and the same in every model. So all but one take them for numbers."""
-    X, y = zoo.table()
     if name == "gradient boosting":
         return zoo.fitted(name)
+    X, y = zoo.table()
     return zoo.fit(zoo.NATIVE[name], zoo.fitted("stump").encode(X).numpy(), y)
 
 
@@ -46,14 +47,14 @@ def module_of(name):
 
 @cache
 def exported(name):
-    model = small(name)
-    return torch.export.export(
-        module_of(name), (hard_rows(model)[:5],), dynamic_shapes=({0: torch.export.Dim("rows")},)
-    )
+    example = hard_rows(small(name))[:5]
+    any_number_of_rows = {0: torch.export.Dim("rows")}
+    return torch.export.export(module_of(name), (example,), dynamic_shapes=(any_number_of_rows,))
 
 
 def in_onnxruntime(program):
-    runtime, _ = (pytest.importorskip(needed) for needed in ("onnxruntime", "onnxscript"))
+    runtime = pytest.importorskip("onnxruntime")
+    pytest.importorskip("onnxscript")
     graph = torch.onnx.export(program, input_names=["X"], verbose=False).model_proto
     session = runtime.InferenceSession(graph.SerializeToString())
     return lambda X: session.run(None, {"X": X.numpy()})[0]
@@ -84,8 +85,8 @@ def test_inductor_compiles_a_network_that_ends_in_trees(device):
     network = nn.Sequential(nn.Flatten(), copy.deepcopy(model.module_)).to(device)
     # Neither probing the compiler nor a header for later runs is worth its seconds here.
     options = {"cpp.vec_isa_ok": True, "cpp_cache_precompile_headers": False, "compile_threads": 1}
-    found = torch.compile(network, fullgraph=True, options=options)(X[:, None].to(device))
-    torch.testing.assert_close(found.cpu(), model.predict(X))
+    compiled = torch.compile(network, fullgraph=True, options=options)
+    torch.testing.assert_close(compiled(X[:, None].to(device)).cpu(), model.predict(X))
 
 
 @pytest.mark.parametrize("name", [*EACH_PART, "bagged nets"])

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 import torch
 
@@ -16,12 +18,10 @@ def test_each_running_median_is_that_of_the_rounds_so_far(n_rounds, spread, devi
         assert torch.equal(torch.stack(list(running_medians(values, votes, first))), expected[first:])
 
 
-def test_rows_are_not_sorted_again_in_each_round(monkeypatch):
+def test_rows_are_not_sorted_again_in_each_round():
     random = torch.Generator().manual_seed(0)
-    sorted_cells = []
-    values, votes = torch.rand(21, 100, generator=random, dtype=torch.float64).split(20)
-    monkeypatch.setattr(
-        median, "weighted_median", lambda *parts: sorted_cells.append(parts[0].numel()) or weighted_median(*parts)
-    )
-    assert len(list(running_medians(values, votes[0]))) == 100
-    assert sum(sorted_cells) == 0
+    values = torch.rand(20, 100, generator=random, dtype=torch.float64)
+    votes = torch.rand(100, generator=random, dtype=torch.float64)
+    with mock.patch.object(median, "weighted_median", wraps=weighted_median) as sort:
+        assert len(list(running_medians(values, votes))) == 100
+    assert sum(call.args[0].numel() for call in sort.call_args_list) == 0

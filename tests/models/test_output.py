@@ -20,12 +20,12 @@ def test_each_output_is_the_estimators(name):
     X = model.encode(table)
     with torch.no_grad():
         predicted = model.as_module("predict")(X).numpy()
-        np.testing.assert_array_equal(
-            predicted if is_regressor(model) else model.classes_[predicted], model.predict(table)
-        )
-        if not is_regressor(model):
-            torch.testing.assert_close(model.as_module("proba")(X), model.predict_proba(X))
-            torch.testing.assert_close(model.as_module("logits")(X).softmax(1), model.predict_proba(X))
+        if is_regressor(model):
+            np.testing.assert_array_equal(predicted, model.predict(table))
+            return
+        np.testing.assert_array_equal(model.classes_[predicted], model.predict(table))
+        torch.testing.assert_close(model.as_module("proba")(X), model.predict_proba(X))
+        torch.testing.assert_close(model.as_module("logits")(X).softmax(1), model.predict_proba(X))
 
 
 @pytest.mark.parametrize("labels", [[3, -7], [True, False], [5, 5]])
@@ -46,6 +46,7 @@ def test_an_output_that_the_model_lacks_is_refused():
 
 
 def test_a_copy_keeps_the_axis_of_a_list_of_one_quantile():
-    (X, y) = noisy(40)
-    model = tb.GradientBoostingRegressor(loss="quantile", quantile=[0.5], n_estimators=1)
-    assert copy.deepcopy(model.fit(X, y).as_module())(torch.tensor(X)).shape == model.predict(X).shape == (40, 1)
+    X, y = noisy(40)
+    model = tb.GradientBoostingRegressor(loss="quantile", quantile=[0.5], n_estimators=1).fit(X, y)
+    module = copy.deepcopy(model.as_module())
+    assert module(torch.tensor(X)).shape == model.predict(X).shape == (40, 1)
