@@ -1,4 +1,4 @@
-"""AdaBoost on classes, for a batch of members."""
+"""AdaBoost for classification, for a batch of members."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -28,6 +28,8 @@ from torch_boost.models.history import AdaBoostHistory, outvoting, starting_from
 
 @dataclass(frozen=True)
 class AdaBoostParams(BoostingParams):
+    """`variant` names one of the `RULES`."""
+
     stops_by_itself = True
 
     def __post_init__(self) -> None:
@@ -42,7 +44,8 @@ class AdaBoostParams(BoostingParams):
         return AdaBoost(self, data, batch, earlier)
 
     def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        predicted = likeliest(model.link(raw.flatten(0, 1))).view(raw.shape[:2])
+        probabilities = model.link(raw.flatten(0, 1))
+        predicted = likeliest(probabilities).view(raw.shape[:2])
         return (weights * (predicted != y)).sum(1) / weights.sum()
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
@@ -51,7 +54,7 @@ class AdaBoostParams(BoostingParams):
         return self.learner.member_bytes(data, n_classes)
 
     def boosted(self, data: Data, batch: Batch, log_weights: Tensor, first_round: int) -> BoostedLearner:
-        """Return the learner, with the weights that it is boosted from."""
+        """Return the learner, bound to row weights that start at `log_weights` [members, rows]."""
         if isinstance(self.learner, StumpLearner):
             problem = self.learner.problem(data, batch, RULES[self.variant].criterion)
             return BoostedStumps(data, problem, log_weights, batch.y)
@@ -61,11 +64,19 @@ class AdaBoostParams(BoostingParams):
 
 
 class _Round(NamedTuple):
-    fit: Any
-    class_weights: Array
-    margins: Array
+    fit: Any  # the members' learners, as `BoostedLearner.fit` returns them
+    class_weights: Array  # [members, leaves, classes]
+    margins: Array  # this and the errors are as in `Vote`
     error: Array
-    mistakes: Array  # the error that is left once the learner is reversed, if it is
+    effective_error: Array
+
+
+class _Start(NamedTuple):
+    """The state before the first round of a fit."""
+
+    log_weights: Tensor  # [members, rows]
+    running: Tensor  # [members]
+    log_shrink: Tensor | None  # [members]: of the factor by which earlier rounds change these rows' total weight
 
 
 class AdaBoost:
@@ -74,103 +85,173 @@ class AdaBoost:
     def __init__(self, params: AdaBoostParams, data: Data, batch: Batch, earlier: AdaBoostHistory | None) -> None:
         self._params = params
         self._batch = batch
-        self._is_warm = bool(earlier)
-        self._log_start: Tensor | None = None  # of the total weight that earlier rounds leave on these rows
-        if params.one_against_rest(batch.n_classes):
-            needed = 36 * len(batch) * batch.n_classes * data.n_rows
-            check_memory(f"Boosting {batch.n_classes:,} classes against the rest", needed, data.device)
-            batch = batch.against_the_rest()
-        log_weights = batch.log_masses()
-        running = torch.ones(len(batch), dtype=torch.bool, device=data.device)
-        if earlier is not None:
-            margins = _margins(data, earlier, batch.y)
-            log_total = log_weights.logsumexp(1)
-            log_weights = log_weights - margins
-            self._log_start = (log_weights.logsumexp(1) - log_total).cpu()
-            still_right = ((margins > 0) | log_weights.isinf()).all(1)
-            running = ~(earlier.perfect().to(data.device) & still_right)
-            if earlier:  # on rows of one class a constant is perfect, and would outvote all that has been learned
-                running &= batch.live_classes().sum(1) > 1
-
-        self.learner = params.boosted(data, batch, log_weights, len(earlier or ()))
-        self._n_classes = max(batch.n_classes, 2)
         self._device = data.device
+        self._is_warm = bool(earlier)
+
+        if params.one_against_rest(batch.n_classes):
+            n_bytes = 36 * len(batch) * batch.n_classes * data.n_rows
+            check_memory(f"Boosting {batch.n_classes:,} classes against the rest", n_bytes, data.device)
+            batch = batch.against_the_rest()
+        self._n_classes = max(batch.n_classes, 2)
+
+        start = _cold_start(data, batch) if earlier is None else _warm_start(data, batch, earlier)
+        self.learner = params.boosted(data, batch, start.log_weights, len(earlier or ()))
         xp = self.learner.xp
-        n_rows = batch.counts.sum(1).double()
-        n_live = batch.live_classes().sum(1).clamp(min=2) if batch.n_classes > 2 else torch.full_like(n_rows, 2)
-        slack = tolerance(data.n_rows)
-        fixed = self.learner.leaves_are_classes
-        terms = Terms(float(params.learning_rate), self._n_classes, n_live.double(), n_rows, slack, fixed)
+        self.running = as_array(start.running, xp)
+        self._starting_log_shrink = start.log_shrink
+
+        terms = self._rule_terms(data, batch)
         self.rule = RULES[params.variant](terms, xp)
-        self.running = as_array(running, xp)
-        self._chance = as_array(1 - 1 / terms.live_classes - slack, xp)
+        self._chance_error = as_array(1 - 1 / terms.live_classes - terms.tolerance, xp)
+
         # Threads that share a large tree's sum over leaves round it differently, and later rounds magnify that.
-        self._in_one_order = serial_torch if xp is torch and data.device.type == "cpu" else nullcontext
+        sums_on_threads = xp is torch and data.device.type == "cpu"
+        self._repeatable_sums = serial_torch if sums_on_threads else nullcontext
+
+    def _rule_terms(self, data: Data, batch: Batch) -> Terms:
+        n_rows = batch.counts.sum(1).double()
+        if batch.n_classes > 2:
+            live_classes = batch.live_classes().sum(1).clamp(min=2).double()
+        else:
+            live_classes = torch.full_like(n_rows, 2)
+        return Terms(
+            learning_rate=float(self._params.learning_rate),
+            n_classes=self._n_classes,
+            live_classes=live_classes,
+            n_rows=n_rows,
+            tolerance=tolerance(data.n_rows),
+            leaves_are_classes=self.learner.leaves_are_classes,
+        )
 
     def fit_round(self) -> _Round:
+        """Fit one learner per member, and shift weight onto its mistakes."""
         fit, class_weights = self.learner.fit()
-        with self._in_one_order():
-            margins, error, mistakes = self.rule.vote(class_weights)  # [members, leaves, classes], then [members] twice
-        useful = self.running & (mistakes < self._chance)
-        margins = margins * useful[:, None, None]
-        self.running = useful & (mistakes > 0)
-        self.learner.scale(-margins, self.running)
-        return _Round(fit, class_weights, margins, error, mistakes)
+        with self._repeatable_sums():
+            vote = self.rule.vote(class_weights)
 
-    @cached_property
-    def _live(self) -> Tensor:
-        # All the rows have all the classes, and so had the rows of the first fit.
-        if len(self._batch) == 1 and (self._batch.counts.stride() == (0, 0) or self._is_warm):
-            return torch.ones((1, self._batch.n_classes), dtype=torch.bool, device=self._device)
-        return self._batch.live_classes()
+        # A member stops at a learner that is no better than chance, which gets no vote, or at a perfect one.
+        has_vote = self.running & (vote.effective_error < self._chance_error)
+        self.running = has_vote & (vote.effective_error > 0)
+        margins = vote.margins * has_vote[:, None, None]
+
+        self.learner.scale(-margins, self.running)  # each row's weight is multiplied by exp(-margin)
+        return _Round(fit, class_weights, margins, vote.error, vote.effective_error)
 
     def model(self, history: AdaBoostHistory, member: int, stop_reason: str) -> BoostedClasses:
-        return BoostedClasses(history, self._params.variant, stop_reason, self._live[member])
+        return BoostedClasses(history, self._params.variant, stop_reason, self._live_classes[member])
+
+    @cached_property
+    def _live_classes(self) -> Tensor:
+        """Which classes each member can predict [members, classes]."""
+        batch = self._batch
+        has_every_row = batch.counts.stride() == (0, 0)
+        # The whole table has every class, and so had the rows of the fit that a warm start continues.
+        if len(batch) == 1 and (has_every_row or self._is_warm):
+            return torch.ones((1, batch.n_classes), dtype=torch.bool, device=self._device)
+        return batch.live_classes()
 
     def history(self, rounds: list[_Round], earlier: AdaBoostHistory | None) -> AdaBoostHistory:
         n_members = len(self.running)
-        class_weights, margins = (self._joined([each[part] for each in rounds], self._n_classes) for part in (1, 2))
-        errors, mistakes = (self._joined([each[part] for each in rounds], n_members) for part in (3, 4))
-        widths = torch.tensor([each.margins.shape[1] for each in rounds], dtype=torch.int64, device="cpu")
-        widths = widths.repeat_interleave(n_members)
-        owner = torch.repeat_interleave(widths)  # of each leaf: its learner's number
+        leaves = _LeafGroups(rounds, n_members)
 
-        def by_learner(values: Tensor, how: str) -> Tensor:
-            found = values.new_zeros(len(errors) * n_members).scatter_reduce_(0, owner, values, how, include_self=False)
-            return found.view(-1, n_members)
+        # The first two are [leaves, classes]. The errors, and what is reduced over leaves, are [rounds, members].
+        class_weights = self._concatenated([record.class_weights for record in rounds], self._n_classes)
+        margins = self._concatenated([record.margins for record in rounds], self._n_classes)
+        errors = self._concatenated([record.error for record in rounds], n_members)
+        effective_errors = self._concatenated([record.effective_error for record in rounds], n_members)
 
-        alphas = by_learner(margins.abs().amax(1), "amax")
-        perfect = (mistakes == 0) & (alphas > 0)
-        alphas = outvoting(alphas, perfect, earlier)
-        whole = perfect.flatten()[owner]
-        margins[whole] = margins[whole].sign() * alphas.flatten()[owner[whole], None]
-        shrinks = (class_weights.log() - margins).logsumexp(1)
-        largest = by_learner(shrinks, "amax")
-        log_shrinks = largest + by_learner((shrinks - largest.flatten()[owner]).exp(), "sum").log()
-        strengths = by_learner((class_weights * margins.abs()).sum(1), "sum")
+        # A perfect learner's vote would be infinite. It gets one that outvotes all the others together.
+        alphas = leaves.reduce(margins.abs().amax(1), "amax")
+        is_perfect = (effective_errors == 0) & (alphas > 0)
+        alphas = outvoting(alphas, is_perfect, earlier)
+        in_perfect = leaves.per_leaf(is_perfect)
+        margins[in_perfect] = margins[in_perfect].sign() * leaves.per_leaf(alphas)[in_perfect, None]
 
-        voted = alphas > 0
-        n_rounds = int(alphas.any(1).sum())
-        log_shrinks = starting_from(self._log_start, log_shrinks * voted, earlier)
-        self._log_start = None
-        record = (strengths, errors * voted, alphas.where(errors == mistakes, -alphas), log_shrinks)
-        fits = [each.fit for each in rounds[:n_rounds]]
-        counts = self.learner.leaf_counts(fits)
-        leaves = ragged.spans(ragged.starts(widths)[: len(counts)], counts)
-        leaf_values = margins[leaves, 1:] if self._n_classes == 2 else margins[leaves].clamp_(min=0)
-        model = self.learner.ensemble(fits, leaf_values.to(self._device))
-        strengths, errors, alphas, log_shrinks = (part[:n_rounds] for part in record)
-        return AdaBoostHistory(model, strengths, errors, alphas, log_shrinks, class_weights[leaves])
+        has_vote = alphas > 0
+        log_shrinks = leaves.logsumexp((class_weights.log() - margins).logsumexp(1))
+        log_shrinks = starting_from(self._starting_log_shrink, log_shrinks * has_vote, earlier)
+        self._starting_log_shrink = None
+        strengths = leaves.reduce((class_weights * margins.abs()).sum(1), "sum")
+        signed_alphas = alphas.where(errors == effective_errors, -alphas)
 
-    def _joined(self, parts: list[Array], width: int) -> Tensor:
+        n_rounds = int(alphas.any(1).sum())  # without those at the end in which no member voted
+        fits = [record.fit for record in rounds[:n_rounds]]
+        real_leaves = leaves.without_padding(self.learner.leaf_counts(fits))
+        return AdaBoostHistory(
+            ensemble=self.learner.ensemble(fits, self._leaf_values(margins[real_leaves])),
+            strengths=strengths[:n_rounds],
+            errors=(errors * has_vote)[:n_rounds],
+            alphas=signed_alphas[:n_rounds],
+            log_shrinks=log_shrinks[:n_rounds],
+            leaf_weights=class_weights[real_leaves],
+        )
+
+    def _leaf_values(self, margins: Tensor) -> Tensor:
+        """Return what each leaf adds to the scores: one signed score for two classes, or else one for each class."""
+        if self._n_classes == 2:
+            return margins[:, 1:].clone().to(self._device)  # a view would keep the other column alive
+        return margins.clamp(min=0).to(self._device)
+
+    def _concatenated(self, parts: list[Array], width: int) -> Tensor:
+        """Return the rounds' arrays as one tensor [any, width], on the CPU."""
         if not parts:
             return torch.empty((0, width), dtype=torch.float64, device="cpu")
-        return torch.as_tensor(self.learner.xp.concatenate([part.reshape(-1, width) for part in parts]), device="cpu")
+        joined = self.learner.xp.concatenate([part.reshape(-1, width) for part in parts])
+        return torch.as_tensor(joined, device="cpu")
 
 
-def _margins(data: Data, earlier: AdaBoostHistory, labels: Tensor) -> Tensor:
+class _LeafGroups:
+    """The leaves of many rounds, end to end and grouped by learner. A round's learners are padded to equal size."""
+
+    def __init__(self, rounds: list[_Round], n_members: int) -> None:
+        sizes = torch.tensor([record.margins.shape[1] for record in rounds], dtype=torch.int64, device="cpu")
+        self._sizes = sizes.repeat_interleave(n_members)  # [learners]
+        self._learner_of_leaf = torch.repeat_interleave(self._sizes)
+        self._n_members = n_members
+
+    def reduce(self, values: Tensor, reduction: str) -> Tensor:
+        """Reduce `values` [leaves] to one for each learner [rounds, members]."""
+        reduced = values.new_zeros(len(self._sizes))
+        reduced.scatter_reduce_(0, self._learner_of_leaf, values, reduction, include_self=False)
+        return reduced.view(-1, self._n_members)
+
+    def logsumexp(self, values: Tensor) -> Tensor:
+        """Return `log(sum(exp(values)))` of each learner's leaves [rounds, members]."""
+        largest = self.reduce(values, "amax")
+        return largest + self.reduce((values - self.per_leaf(largest)).exp(), "sum").log()
+
+    def per_leaf(self, values: Tensor) -> Tensor:
+        """Repeat the learners' `values` [rounds, members] for each of their leaves."""
+        return values.flatten()[self._learner_of_leaf]
+
+    def without_padding(self, leaf_counts: Tensor) -> Tensor:
+        """Return the indices of the real leaves of the first learners, which have `leaf_counts` of them."""
+        return ragged.spans(ragged.starts(self._sizes)[: len(leaf_counts)], leaf_counts)
+
+
+def _cold_start(data: Data, batch: Batch) -> _Start:
+    running = torch.ones(len(batch), dtype=torch.bool, device=data.device)
+    return _Start(batch.log_masses(), running, None)
+
+
+def _warm_start(data: Data, batch: Batch, earlier: AdaBoostHistory) -> _Start:
+    """Return the state in which the `earlier` rounds leave these rows, which need not be those that they saw."""
+    margins = _total_margins(data, earlier, batch.y)
+    log_sample_weights = batch.log_masses()
+    log_weights = log_sample_weights - margins
+    log_shrink = log_weights.logsumexp(1) - log_sample_weights.logsumexp(1)
+
+    all_correct = ((margins > 0) | log_weights.isinf()).all(1)
+    running = ~(earlier.perfect().to(data.device) & all_correct)
+    if len(earlier) > 0:  # on rows of one class a constant is perfect, and would outvote all that has been learned
+        running &= batch.live_classes().sum(1) > 1
+    return _Start(log_weights, running, log_shrink.cpu())
+
+
+def _total_margins(data: Data, earlier: AdaBoostHistory, labels: Tensor) -> Tensor:
     """Return the sum of each row's margins over the `earlier` rounds [members, rows]."""
     scores = data.of_all_rows(earlier.ensemble.to(data.device).on(data.rows))
     if earlier.ensemble.leaf_values.shape[-1] == 1:
         return scores.T * (2 * labels - 1)
-    return 2 * scores.T.gather(0, labels.long()) - scores.sum(1)
+    true_class_scores = scores.T.gather(0, labels.long())
+    return 2 * true_class_scores - scores.sum(1)  # the votes for its class, less those for the others

@@ -17,16 +17,19 @@ from torch_boost.models.boosted import Boosted, BoostedValues
 from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.history import AdaBoostHistory, outvoting, starting_from
 
+# Each takes the size of a residual relative to the round's largest, from 0 to 1.
 LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
-    "linear": lambda miss: miss,
+    "linear": lambda residual: residual,
     "square": torch.square,
-    "exponential": lambda miss: -(-miss).expm1(),
+    "exponential": lambda residual: -(-residual).expm1(),
 }
-LONE_VOTE = 1e-300  # of a first learner that does not beat chance, which is kept so that there is a prediction
+MIN_FIRST_ALPHA = 1e-300  # a first learner keeps a vote even if it does not beat chance, so that there is a prediction
 
 
 @dataclass(frozen=True)
 class R2Params(BoostingParams):
+    """`variant` names one of the `LOSSES`."""
+
     stops_by_itself = True
 
     def __post_init__(self) -> None:
@@ -37,18 +40,19 @@ class R2Params(BoostingParams):
         return AdaBoostR2(self, data, batch, earlier)
 
     def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        return (weights * (raw[..., 0] - y).square()).sum(1) / weights.sum()
+        residuals = raw[..., 0] - y
+        return (weights * residuals.square()).sum(1) / weights.sum()
 
 
 class _Round(NamedTuple):
-    ensemble: Ensemble
-    error: Tensor
+    ensemble: Ensemble  # one round of all members
+    error: Tensor  # [members], as are the next two
     alpha: Tensor
     log_shrink: Tensor
 
 
 class AdaBoostR2:
-    """A `Variant`. A row's loss is its miss, relative to the round's largest. Learners get weights, not resamples."""
+    """A `Variant`. Learners get weights, not resamples."""
 
     def __init__(self, params: R2Params, data: Data, batch: Batch, earlier: AdaBoostHistory | None) -> None:
         self._params = params
@@ -56,48 +60,80 @@ class AdaBoostR2:
         self._data = data
         self._weights = RoundWeights(data, batch, batch.log_masses(), len(earlier or ()))
         self.running = torch.ones(len(batch), dtype=torch.bool, device=data.device)
-        self._log_start: Tensor | None = None  # of the total weight that earlier rounds leave on these rows
-        if earlier is not None:
-            self._log_start = torch.zeros(len(batch), dtype=torch.float64, device="cpu")
-            rounds = earlier.ensemble.to(data.device).round_outputs(data.rows)
-            for values, alpha in zip(rounds, earlier.alphas.to(data.device), strict=True):
-                losses = self._losses(values)
-                self._log_start += self._reweight(losses, alpha).cpu()
-                self.running = losses.any(1)
+        self._starting_log_shrink = None if earlier is None else self._replay(earlier)
+
+    def _replay(self, earlier: AdaBoostHistory) -> Tensor:
+        """Reweight the rows by each of the `earlier` rounds, and return the logarithm of the total weight's change."""
+        data = self._data
+        log_shrink = torch.zeros(len(self._batch), dtype=torch.float64, device="cpu")
+        rounds = earlier.ensemble.to(data.device).round_outputs(data.rows)
+        for predictions, alpha in zip(rounds, earlier.alphas.to(data.device), strict=True):
+            losses = self._losses(predictions)
+            log_shrink += self._reweight(losses, alpha).cpu()
+            self.running = losses.any(1)
+        return log_shrink
 
     def fit_round(self) -> _Round:
-        is_first = self._weights.round == 0
-        fitted = self._params.learner.fit_in_chunks(self._data, self._weights.next_batch())
-        ensemble = fitted.take(fitted.numbers().T)
-        losses = self._losses(ensemble.on(self._data.rows))
-        masses = self._weights.masses
-        error = exact_sums(masses * losses) / exact_sums(masses)
-        useful = self.running & (error < 0.5 - tolerance(self._data.n_rows))
-        alpha = (self._params.learning_rate / 2 * ((1 - error) / (error + 1e-300)).log()).where(useful, 0.0)
-        self.running = useful & (error > 0)
-        log_shrink = self._reweight(losses, alpha * self.running)
-        return _Round(ensemble, error, alpha.clamp(min=LONE_VOTE * is_first), log_shrink)
+        """Fit one learner per member, and shift weight onto the rows with the largest residuals."""
+        min_alpha = MIN_FIRST_ALPHA if self._weights.round == 0 else 0.0
+        learners = self._params.learner.fit_in_chunks(self._data, self._weights.next_batch())
+        ensemble = learners.take(learners.numbers().T)
 
-    def _losses(self, values: Tensor) -> Tensor:
-        values = self._data.of_all_rows(values)
-        misses = (values.T / 2 - self._batch.y / 2).abs_() * (self._batch.counts > 0)
-        return LOSSES[self._params.variant]((misses / misses.amax(1, keepdim=True)).nan_to_num_())
+        losses = self._losses(ensemble.on(self._data.rows))
+        weights = self._weights.masses
+        error = exact_sums(weights * losses) / exact_sums(weights)
+        alpha = self._params.learning_rate / 2 * ((1 - error) / (error + 1e-300)).log()
+
+        # A member stops at a learner that is no better than chance, which gets no vote, or at a perfect one.
+        has_vote = self.running & (error < 0.5 - tolerance(self._data.n_rows))
+        self.running = has_vote & (error > 0)
+        alpha = alpha.where(has_vote, 0.0)
+
+        log_shrink = self._reweight(losses, alpha.where(self.running, 0.0))
+        return _Round(ensemble, error, alpha.clamp(min=min_alpha), log_shrink)
+
+    def _losses(self, predictions: Tensor) -> Tensor:
+        """Return each row's loss [members, rows], from 0 to 1, given the `predictions` [rows, members]."""
+        predictions = self._data.of_all_rows(predictions)
+        residuals = (predictions.T / 2 - self._batch.y / 2).abs_()  # halved, since the difference could overflow
+        residuals = residuals * (self._batch.counts > 0)
+        relative = (residuals / residuals.amax(1, keepdim=True)).nan_to_num_()
+        return LOSSES[self._params.variant](relative)
 
     def _reweight(self, losses: Tensor, alpha: Tensor) -> Tensor:
-        """Multiply each weight by `beta ** (1 - loss)`, and return the logarithm of the total's change."""
-        before = exact_sums(self._weights.masses)
-        largest = self._weights.scale_rows(lambda member, rows: -2 * alpha[member] * (1 - losses[member, rows]))
-        return largest + (exact_sums(self._weights.masses) / before).log()
+        """Multiply each weight by `beta ** (1 - loss)`, and return the logarithm of the total weight's change."""
+
+        def log_factors(member: int, rows: slice) -> Tensor:
+            log_beta = -2 * alpha[member]
+            return log_beta * (1 - losses[member, rows])
+
+        total_before = exact_sums(self._weights.masses)
+        log_rescaling = self._weights.scale_rows(log_factors)
+        total_after = exact_sums(self._weights.masses)
+        return log_rescaling + (total_after / total_before).log()
 
     def model(self, history: AdaBoostHistory, member: int, stop_reason: str) -> BoostedValues:
         return BoostedValues(history, self._params.variant, stop_reason)
 
     def history(self, rounds: list[_Round], earlier: AdaBoostHistory | None) -> AdaBoostHistory:
-        grids, *record = zip(*rounds, strict=True)
-        errors, alphas, log_shrinks = (torch.stack(column).cpu() for column in record)
-        alphas = outvoting(alphas, (errors == 0) & (alphas > 0), earlier)
-        log_shrinks = starting_from(self._log_start, log_shrinks, earlier)
-        self._log_start = None
-        model = grids[0].joined(grids)
-        no_classes = errors.new_empty((int(model.leaf_counts().sum()), 0))
-        return AdaBoostHistory(model, alphas, errors * (alphas > 0), alphas, log_shrinks, no_classes).part(len(errors))
+        ensemble = rounds[0].ensemble.joined([record.ensemble for record in rounds])
+        errors = torch.stack([record.error for record in rounds]).cpu()
+
+        alphas = torch.stack([record.alpha for record in rounds]).cpu()
+        is_perfect = (errors == 0) & (alphas > 0)
+        alphas = outvoting(alphas, is_perfect, earlier)
+
+        log_shrinks = torch.stack([record.log_shrink for record in rounds]).cpu()
+        log_shrinks = starting_from(self._starting_log_shrink, log_shrinks, earlier)
+        self._starting_log_shrink = None
+
+        n_leaves = int(ensemble.leaf_counts().sum())
+        history = AdaBoostHistory(
+            ensemble=ensemble,
+            strengths=alphas,
+            errors=errors * (alphas > 0),
+            alphas=alphas,
+            log_shrinks=log_shrinks,
+            leaf_weights=errors.new_empty((n_leaves, 0)),  # regression has no classes
+        )
+        return history.part(len(rounds))  # which drops the rounds at the end in which no member voted

@@ -21,7 +21,7 @@ from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.file import VERSION, current, schema_from_state, schema_state
 from torch_boost.models.history import AdaBoostHistory
 
-_DERIVED = ("_arguments", "_table", "_labels", "_data", "_driver")  # from what a pickle has under "_stored"
+_REBUILT_ON_UNPICKLING = ("_arguments", "_table", "_labels", "_data", "_driver")  # from the entry "_stored"
 
 
 class Booster(nn.Module):
@@ -66,14 +66,20 @@ class Booster(nn.Module):
         backend: str = "auto",
     ) -> None:
         super().__init__()
-        self._arguments: dict[str, Any] = {"algorithm": algorithm, "learning_rate": learning_rate, "backend": backend}
-        self._arguments |= {"criterion": criterion, "min_weight_fraction_leaf": min_weight_fraction_leaf}
+        self._arguments: dict[str, Any] = {
+            "algorithm": algorithm,
+            "learning_rate": learning_rate,
+            "backend": backend,
+            "criterion": criterion,
+            "min_weight_fraction_leaf": min_weight_fraction_leaf,
+        }
         self._params()  # which checks them before the table is read
+
         X, y, sample_weight = unpack(X, y, sample_weight)
         self._table = encode_table(X, categorical_features)
         self._labels = make_labels(y, len(self._table.values), sample_weight, class_weight)
         self.classes = self._labels.classes
-        self._index(resolve_device(device, self._table.values.device))
+        self._move_table(resolve_device(device, self._table.values.device))
         self._start(None)
 
     def step(self) -> None:
@@ -83,7 +89,8 @@ class Booster(nn.Module):
     @property
     def weights(self) -> Tensor:
         """The rows' weights [rows], which sum to 1; [classes, rows] where each class is set against the rest."""
-        return cast(AdaBoost, self._driver.variant).learner.log_weights().softmax(1).squeeze(0)
+        adaboost = cast(AdaBoost, self._driver.variant)
+        return adaboost.learner.log_weights().softmax(1).squeeze(0)
 
     @property
     def errors(self) -> Tensor:
@@ -113,51 +120,72 @@ class Booster(nn.Module):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         history = AdaBoostHistory.from_state(current(state, state.get("version"), "The state has format version"))
-        mine, theirs = (each.ensemble.state_dict() for each in (self._history(), history))
-        same = all(torch.equal(mine[name].cpu(), theirs[name].cpu()) for name in mine if name.endswith("categories"))
-        if not same or any(mine[name].shape[1] != theirs[name].shape[1] for name in ("sizes", "leaf_values")):
+        if not _can_continue(self._history().ensemble, history.ensemble):
             raise ValueError("This state is from a Booster with other columns, classes or another algorithm.")
         self._start(history)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the index and the weights, which follow from the table and the rounds."""
-        labels = self._labels
-        others = {k: v for k, v in super().__getstate__().items() if k not in _DERIVED}
-        stored = {"version": VERSION, "arguments": self._arguments, "history": self._history().state()}
-        stored |= {"values": self._table.values, **schema_state(self._table.schema), "device": self._data.device}
-        stored |= {"classes": labels.classes, "y": labels.y, "weights": labels.weights, "target": labels.name}
-        return {**others, "_stored": {**stored, "given_weights": labels.given_weights}}
+        state = {name: value for name, value in super().__getstate__().items() if name not in _REBUILT_ON_UNPICKLING}
+        state["_stored"] = {
+            "version": VERSION,
+            "arguments": self._arguments,
+            "history": self._history().state(),
+            "values": self._table.values,
+            **schema_state(self._table.schema),
+            "device": self._data.device,
+            "classes": self._labels.classes,
+            "y": self._labels.y,
+            "weights": self._labels.weights,
+            "target": self._labels.name,
+            "given_weights": self._labels.given_weights,
+        }
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(compat.booster_attributes(state))
         stored = vars(self).pop("_stored")
         stored = current(stored, stored["version"])
+
         self._arguments = stored["arguments"]
         self._table = Table(stored["values"], schema_from_state(stored))
-        self._labels = Target(*(stored[name] for name in ("classes", "y", "weights", "given_weights", "target")))
-        self._index(stored["device"])
+        self._labels = Target(
+            stored["classes"], stored["y"], stored["weights"], stored["given_weights"], stored["target"]
+        )
+        self._move_table(stored["device"])
         with trusted():
             self._start(AdaBoostHistory.from_state(stored["history"]))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Follow `to`, `cuda` and `cpu` to their device, and ignore their dtype."""
         device = fn(torch.empty(0, device=self._data.device)).device
         if device != self._data.device:
             history = self._history()
-            self._index(device)
+            self._move_table(device)
             self._start(history)
         return self
 
     def _params(self) -> AdaBoostParams:
-        given = self._arguments
-        stump = StumpLearner(given["criterion"], given["min_weight_fraction_leaf"])
-        return AdaBoostParams(stump, 1, given["learning_rate"], given["algorithm"])
+        arguments = self._arguments
+        stump = StumpLearner(arguments["criterion"], arguments["min_weight_fraction_leaf"])
+        return AdaBoostParams(stump, 1, arguments["learning_rate"], arguments["algorithm"])
 
     def _history(self) -> AdaBoostHistory:
         return cast(AdaBoostHistory, self._driver.history())
 
-    def _index(self, device: torch.device) -> None:
+    def _move_table(self, device: torch.device) -> None:
         self._data = Data.of(self._table, device, self._arguments["backend"])
 
     def _start(self, earlier: AdaBoostHistory | None) -> None:
         batch = Batch.whole(self._data, self._labels, seed=0)
         self._driver = BoostingDriver(self._params(), self._data, batch, earlier)
+
+
+def _can_continue(ensemble: Ensemble, loaded: Ensemble) -> bool:
+    """Say whether two ensembles have the same categories, and equally many members and outputs."""
+    state = ensemble.state_dict()
+    loaded_state = loaded.state_dict()
+    for name, values in state.items():
+        if name.endswith("categories") and not torch.equal(values.cpu(), loaded_state[name].cpu()):
+            return False
+    return all(state[name].shape[1] == loaded_state[name].shape[1] for name in ("sizes", "leaf_values"))

@@ -12,18 +12,26 @@ from torch import Tensor
 
 from torch_boost.kernels.interface import Array, Criterion
 
-_TINY = 1e-300
+_TINY = 1e-300  # keeps a ratio finite when a weight is 0
 
 
 class Terms(NamedTuple):
-    """What a rule knows of its members, as tensors."""
+    """What a rule needs to know about the members that it is used for."""
 
     learning_rate: float
     n_classes: int
-    live_classes: Tensor  # [members], float64: how many of them have weight, and at least 2
-    n_rows: Tensor  # [members], float64: the rows that have weight
-    tolerance: float
-    leaves_are_classes: bool
+    live_classes: Tensor  # [members], float64: how many classes have weight, and at least 2
+    n_rows: Tensor  # [members], float64: how many rows have weight
+    tolerance: float  # the relative difference within which two weights tie
+    leaves_are_classes: bool  # whether leaf `k` holds the rows that the learner predicts as class `k`
+
+
+class Vote(NamedTuple):
+    """What a rule makes of one round's learners."""
+
+    margins: Array  # [members, leaves, classes]
+    error: Array  # [members]: the learner's weighted error
+    effective_error: Array  # [members]: the same, but of the reversed learner if its vote is negative
 
 
 def as_array(tensor: Tensor, xp: ModuleType) -> Array:
@@ -34,40 +42,51 @@ def as_array(tensor: Tensor, xp: ModuleType) -> Array:
 class Discrete:
     """Each leaf votes for its class, all with one strength `alpha`. Beyond two classes this is SAMME.
 
-    The leaves of a stump or tree choose their heaviest class. Any other learner has chosen already, and may be wrong
+    The leaves of a stump or tree choose their majority class. Any other learner has chosen already, and may be wrong
     more often than not; with two classes its `alpha` is then negative.
     """
 
-    criterion: Criterion | None = None  # the learner's own
+    criterion: Criterion | None = None  # None leaves the choice to the learner
     two_classes_only = False
 
     def __init__(self, terms: Terms, xp: ModuleType) -> None:
         self._xp = xp
         self._half_rate = terms.learning_rate / 2
-        self._tie = 1 - terms.tolerance
-        self._wrong_classes = as_array(terms.live_classes - 1, xp)
+        self._tie_ratio = 1 - terms.tolerance
+        self._n_other_classes = as_array(terms.live_classes - 1, xp)
         self._classes = as_array(torch.arange(terms.n_classes, device=terms.n_rows.device), xp)
-        self._chosen = terms.leaves_are_classes
+        self._leaves_are_classes = terms.leaves_are_classes
 
-    def vote(self, class_weights: Array) -> tuple[Array, Array, Array]:
-        """Return the margins, the learners' errors [members], and their errors once reversed where that is better."""
-        xp = self._xp
-        if self._chosen:
-            return self._vote_as_chosen(class_weights)
-        heaviest = class_weights >= xp.amax(class_weights, -1)[..., None] * self._tie
-        right = (heaviest * 1).argmax(-1)[..., None] == self._classes
-        error = (class_weights * ~right).sum((1, 2))
-        alpha = (self._half_rate * xp.log((1 - error) * self._wrong_classes / (error + _TINY)))[:, None, None]
-        return xp.where(right, alpha, -alpha), error, error
+    def vote(self, class_weights: Array) -> Vote:
+        """Return the vote of leaves with these `class_weights` [members, leaves, classes]. A member's sum to 1."""
+        if self._leaves_are_classes:
+            return self._vote_for_predicted_class(class_weights)
 
-    def _vote_as_chosen(self, class_weights: Array) -> tuple[Array, Array, Array]:
         xp = self._xp
-        right = self._classes[:, None] == self._classes
-        error = (class_weights * ~right).sum((1, 2))
-        hits = (class_weights * right).sum((1, 2))
-        alpha = (self._half_rate * xp.log((hits * self._wrong_classes + _TINY) / (error + _TINY)))[:, None, None]
-        error = xp.where(hits > 0, error, 1.0)
-        return xp.where(right, alpha, -alpha), error, xp.minimum(error, hits) if len(right) == 2 else error
+        ties_for_majority = class_weights >= xp.amax(class_weights, -1)[..., None] * self._tie_ratio
+        majority_class = (ties_for_majority * 1).argmax(-1)  # torch has no argmax of booleans
+        is_correct = majority_class[..., None] == self._classes
+
+        error = (class_weights * ~is_correct).sum((1, 2))
+        odds = (1 - error) * self._n_other_classes / (error + _TINY)
+        alpha = (self._half_rate * xp.log(odds))[:, None, None]
+        return Vote(xp.where(is_correct, alpha, -alpha), error, error)
+
+    def _vote_for_predicted_class(self, confusion: Array) -> Vote:
+        """Return the vote of learners with these `confusion` matrices [members, predicted class, true class]."""
+        xp = self._xp
+        is_correct = self._classes[:, None] == self._classes
+        error = (confusion * ~is_correct).sum((1, 2))
+        accuracy = (confusion * is_correct).sum((1, 2))
+
+        odds = (accuracy * self._n_other_classes + _TINY) / (error + _TINY)
+        alpha = (self._half_rate * xp.log(odds))[:, None, None]
+        margins = xp.where(is_correct, alpha, -alpha)
+
+        error = xp.where(accuracy > 0, error, 1.0)  # exactly 1 for a learner that is always wrong
+        if len(self._classes) == 2:
+            return Vote(margins, error, xp.minimum(error, accuracy))
+        return Vote(margins, error, error)
 
 
 class Gentle:
@@ -78,15 +97,15 @@ class Gentle:
 
     def __init__(self, terms: Terms, xp: ModuleType) -> None:
         self._xp = xp
-        self._signs = as_array(terms.n_rows.new_tensor([-terms.learning_rate, terms.learning_rate]), xp)
+        self._signed_rates = as_array(terms.n_rows.new_tensor([-terms.learning_rate, terms.learning_rate]), xp)
 
-    def vote(self, class_weights: Array) -> tuple[Array, Array, Array]:
-        """Return the margins, and twice over the errors of the votes' signs [members]."""
+    def vote(self, class_weights: Array) -> Vote:
+        """Return the vote of leaves with these `class_weights` [members, leaves, 2]. The error is that of its sign."""
         negative = class_weights[..., 0]
         positive = class_weights[..., 1]
-        margins = self._leaf_votes(negative, positive)[..., None] * self._signs
+        margins = self._leaf_votes(negative, positive)[..., None] * self._signed_rates
         error = self._xp.minimum(negative, positive).sum(1)
-        return margins, error, error
+        return Vote(margins, error, error)
 
     def _leaf_votes(self, negative: Array, positive: Array) -> Array:
         return (positive - negative) / (positive + negative + _TINY)
