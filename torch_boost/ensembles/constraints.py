@@ -1,4 +1,4 @@
-"""Monotone and interaction constraints: the arguments as features' numbers, and changed leaves back in order."""
+"""Monotone and interaction constraints: reading the user's arguments, and keeping changed leaves in order."""
 
 from collections.abc import Iterable, Mapping
 from itertools import combinations
@@ -18,101 +18,155 @@ from torch_boost.learners.checks import check_choice
 GROUP_SIZES = {"no_interactions": 1, "pairwise": 2}
 GROUP_BYTES = 150  # as a tuple, and in the lists that hold it
 
+FeatureGroup = tuple[int, ...]  # ascending
+
 
 def monotone_signs(monotonic_cst: Any, schema: Schema, n_classes: int) -> tuple[int, ...]:
     """Return -1, 0 or 1 for each feature; nothing if all are free."""
     if monotonic_cst is None:
         return ()
-    if isinstance(monotonic_cst, Mapping | pd.Series):
-        named = {_place("monotonic_cst", column, schema): sign for column, sign in monotonic_cst.items()}
-        signs = [named.get(place, 0) for place in range(schema.n_features)]
-    elif len(signs := _listed(monotonic_cst, "monotonic_cst must be a list or a dict")) != schema.n_features:
-        raise ValueError(
-            f"monotonic_cst has {len(signs)} entries, but X has {schema.n_features} columns. Give one for each, or a "
-            "dict of the constrained ones."
-        )
-    for place, sign in enumerate(signs):
-        column = schema.name_of(place)
+
+    signs = _sign_of_each_feature(monotonic_cst, schema)
+    for feature, sign in enumerate(signs):
+        column = schema.name_of(feature)
         if not isinstance(sign, Real) or sign not in (-1, 0, 1):
             raise ValueError(f"monotonic_cst must be -1, 0 or 1 for each column, but is {sign!r} for {column!r}.")
-        if sign and schema.categories[place] is not None:
+        if sign and schema.categories[feature] is not None:
             raise ValueError(
                 f"monotonic_cst constrains the categorical column {column!r}, which has no order. Pass it as numbers, "
                 "or leave it free."
             )
-    if any(signs) and n_classes > 2:
+
+    if not any(signs):
+        return ()
+    if n_classes > 2:
         raise ValueError(
-            f"monotonic_cst is for values or two classes, but y has {n_classes}, whose probabilities cannot all rise."
+            f"monotonic_cst is for regression or two classes, but y has {n_classes}, whose probabilities cannot all "
+            "rise."
         )
-    return tuple(map(int, signs)) if any(signs) else ()
+    return tuple(map(int, signs))
 
 
-def interaction_groups(interaction_cst: Any, schema: Schema) -> tuple[tuple[int, ...], ...]:
-    """Return groups of features that together have them all; none if any may meet."""
-    features = range(schema.n_features)
+def _sign_of_each_feature(monotonic_cst: Any, schema: Schema) -> list[Any]:
+    if isinstance(monotonic_cst, Mapping | pd.Series):
+        signs = [0] * schema.n_features
+        for column, sign in monotonic_cst.items():
+            signs[_feature_index("monotonic_cst", column, schema)] = sign
+        return signs
+
+    signs = _as_list(monotonic_cst, "monotonic_cst must be a list or a dict")
+    if len(signs) != schema.n_features:
+        raise ValueError(
+            f"monotonic_cst has {len(signs)} entries, but X has {schema.n_features} columns. Give one for each, or a "
+            "dict of the constrained ones."
+        )
+    return signs
+
+
+def interaction_groups(interaction_cst: Any, schema: Schema) -> tuple[FeatureGroup, ...]:
+    """Return groups that together hold all the features; none if any two features may interact."""
+    if interaction_cst is None:
+        return ()
     if isinstance(interaction_cst, str):
-        check_choice("interaction_cst, if it is text,", interaction_cst, GROUP_SIZES)
-        n_groups = comb(len(features), size := GROUP_SIZES[interaction_cst])
-        way_out = "Name the groups, or use fewer columns."
-        check_memory(
-            f"interaction_cst={interaction_cst!r}, of {n_groups:,} groups,", GROUP_BYTES * n_groups, way_out=way_out
-        )
-        groups = list(combinations(features, size))
+        groups = _all_combinations(interaction_cst, schema.n_features)
     else:
-        rule = "interaction_cst must be a list of groups, each a list of columns"
-        given = [_listed(group, rule) for group in _listed(() if interaction_cst is None else interaction_cst, rule)]
-        groups = [tuple(sorted({_place("interaction_cst", column, schema) for column in group})) for group in given]
-    groups.append(tuple(sorted(set(features).difference(*groups))))
-    return () if tuple(features) in groups else tuple(dict.fromkeys(filter(None, groups)))
+        groups = _listed_groups(interaction_cst, schema)
+
+    all_features = tuple(range(schema.n_features))
+    unlisted = tuple(sorted(set(all_features).difference(*groups)))
+    groups.append(unlisted)
+    if all_features in groups:
+        return ()
+    return tuple(dict.fromkeys(group for group in groups if group))  # each once, in their order
 
 
-def _listed(given: Any, rule: str) -> list[Any]:
-    given = given.tolist() if hasattr(given, "tolist") else given
-    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
-        raise ValueError(f"{rule}, not {given!r}.")
-    return list(given)
+def _all_combinations(name: str, n_features: int) -> list[FeatureGroup]:
+    check_choice("interaction_cst, if it is text,", name, GROUP_SIZES)
+    size = GROUP_SIZES[name]
+    n_groups = comb(n_features, size)
+    check_memory(
+        f"interaction_cst={name!r}, of {n_groups:,} groups,",
+        GROUP_BYTES * n_groups,
+        way_out="Name the groups, or use fewer columns.",
+    )
+    return list(combinations(range(n_features), size))
 
 
-def _place(argument: str, column: Any, schema: Schema) -> int:
-    if isinstance(column, Integral) and not isinstance(column, bool) and 0 <= int(column) < schema.n_features:
+def _listed_groups(interaction_cst: Any, schema: Schema) -> list[FeatureGroup]:
+    requirement = "interaction_cst must be a list of groups, each a list of columns"
+    column_lists = [_as_list(group, requirement) for group in _as_list(interaction_cst, requirement)]
+    groups = []
+    for columns in column_lists:
+        features = {_feature_index("interaction_cst", column, schema) for column in columns}
+        groups.append(tuple(sorted(features)))
+    return groups
+
+
+def _as_list(value: Any, requirement: str) -> list[Any]:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
+        raise ValueError(f"{requirement}, not {value!r}.")
+    return list(value)
+
+
+def _feature_index(argument: str, column: Any, schema: Schema) -> int:
+    """Return the index of a `column` that an `argument` gives by name or by position."""
+    is_position = isinstance(column, Integral) and not isinstance(column, bool)
+    if is_position and 0 <= int(column) < schema.n_features:
         return int(column)
-    if isinstance(column, str) and column in (names := list(schema.names or ())):
-        return names.index(column)
-    hint = " X has no column names, so give positions." * (isinstance(column, str) and schema.names is None)
-    hint += " A number is a position, counted from 0." * isinstance(column, Integral)
-    raise ValueError(f"{argument} names {column!r}, which is not among X's {schema.n_features} columns.{hint}")
+    if isinstance(column, str) and schema.names is not None and column in schema.names:
+        return list(schema.names).index(column)
+
+    message = f"{argument} names {column!r}, which is not among X's {schema.n_features} columns."
+    if isinstance(column, str) and schema.names is None:
+        message += " X has no column names, so give positions."
+    if isinstance(column, Integral):
+        message += " A number is a position, counted from 0."
+    raise ValueError(message)
 
 
 def made_monotone(steps: Tensor, trees: list[TreeArrays], signs: tuple[int, ...]) -> Tensor:
     """Return the leaves' `steps` [trees, nodes], shortened until each constrained split has its sides in order.
 
-    No step grows or turns round, so one that lowered its rows' convex loss still does.
+    No step grows or changes its sign, so one that lowered its rows' convex loss still does.
     """
     if not signs:
         return steps
-    ordered = steps.tolist()
-    for own, tree in zip(ordered, trees, strict=True):
-        _shorten(own, tree.where[:, FEATURE].tolist(), signs)
-    return steps.new_tensor(ordered)
+    by_tree = steps.tolist()
+    for tree_steps, tree in zip(by_tree, trees, strict=True):
+        _shorten(tree_steps, tree.where[:, FEATURE].tolist(), signs)
+    return steps.new_tensor(by_tree)
 
 
 def _shorten(steps: list[float], features: list[int], signs: tuple[int, ...]) -> None:
-    splits = [node for node, feature in enumerate(features) if feature >= 0]
-    least, most = steps.copy(), steps.copy()  # among the leaves below each node
-    for number, node in reversed(list(enumerate(splits))):
-        children = slice(2 * number + 1, 2 * number + 3)
-        least[node] = min(least[children])
-        most[node] = max(most[children])
+    """Clip one tree's leaf `steps` in place. Split number `j` has the children `2j + 1` and `2j + 2`."""
+    split_nodes = [node for node, feature in enumerate(features) if feature >= 0]
 
-    floor = [least[0]] * len(steps)
-    ceiling = [most[0]] * len(steps)
-    for number, node in enumerate(splits):
-        lower, upper = (2 * number + 1, 2 * number + 2)[:: signs[features[node]] or 1]
-        floor[lower] = floor[upper] = floor[node]
-        ceiling[lower] = ceiling[upper] = ceiling[node]
-        if signs[features[node]]:
-            ceiling[lower] = min(ceiling[node], max(least[upper], 0.0))
-            floor[upper] = max(floor[node], min(most[lower], 0.0))
+    # Upwards: the range of the leaves below each node.
+    smallest = steps.copy()
+    largest = steps.copy()
+    for split, node in reversed(list(enumerate(split_nodes))):
+        children = slice(2 * split + 1, 2 * split + 3)
+        smallest[node] = min(smallest[children])
+        largest[node] = max(largest[children])
+
+    # Downwards: the range that each node's ancestors allow. No bound pushes a step away from 0.
+    lower_bound = [smallest[0]] * len(steps)
+    upper_bound = [largest[0]] * len(steps)
+    for split, node in enumerate(split_nodes):
+        left = 2 * split + 1
+        right = left + 1
+        for child in (left, right):
+            lower_bound[child] = lower_bound[node]
+            upper_bound[child] = upper_bound[node]
+
+        sign = signs[features[node]]
+        if sign != 0:
+            low_side, high_side = (left, right) if sign > 0 else (right, left)
+            upper_bound[low_side] = min(upper_bound[node], max(smallest[high_side], 0.0))
+            lower_bound[high_side] = max(lower_bound[node], min(largest[low_side], 0.0))
+
     for node, feature in enumerate(features):
         if feature < 0:
-            steps[node] = min(max(steps[node], floor[node]), ceiling[node])
+            steps[node] = min(max(steps[node], lower_bound[node]), upper_bound[node])

@@ -12,7 +12,7 @@ from torch_boost.data.targets import row_offsets
 from torch_boost.ensembles.constraints import interaction_groups, made_monotone, monotone_signs
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.losses import Loss
-from torch_boost.ensembles.objective import Leaves, Objective
+from torch_boost.ensembles.objective import Leaves, make_objective
 from torch_boost.ensembles.sampling import RoundSampler
 from torch_boost.ensembles.validation import ValidationSet
 from torch_boost.kernels.cpu.runtime.threads import serial_torch
@@ -24,10 +24,11 @@ from torch_boost.learners.data import Data
 from torch_boost.learners.tree import TreeLearner, trimmed
 from torch_boost.models.boosted import Boosted, GradientBoosted
 from torch_boost.models.history import GradientHistory
+from torch_boost.models.trees import Trees
 
-MOST_HALVINGS = 60
+MAX_HALVINGS = 60
 NOISE_GAIN = 0.64  # 2 / pi: what the best set gains by chance for each category, in variances of a gradient
-FULL_SMOOTHING = 10.0
+FULL_SMOOTHING = 10.0  # the `category_smoothing` from which a set pays all of `NOISE_GAIN`
 _NO_ROWS = torch.empty(0, dtype=torch.int32, device="cpu")
 
 
@@ -61,6 +62,7 @@ class GradientParams(BoostingParams):
                 checked_offset(held_out.offset, len(held_out.y), n_outputs, batch.n_classes)
         except ValueError as error:
             raise ValueError(f"In the validation rows: {error}") from error
+
         if held_out.offset is None and batch.offset is not None:
             warnings.warn(
                 "The training rows have an offset, but the validation rows are scored without one. Pass offset_val "
@@ -69,17 +71,21 @@ class GradientParams(BoostingParams):
             )
 
     def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        """A label that training did not see has no loss that a round could change, and is left out."""
-        if not y.is_floating_point():
+        if not y.is_floating_point():  # a label that training did not see has no loss that a round could change
             weights = weights * (y >= 0)
             y = y.clamp(min=0)
-        if isinstance(self.quantile, list):
+        if isinstance(self.quantile, list):  # several quantiles are scored as they are predicted: in order
             raw = model.link(raw.flatten(0, 1)).view_as(raw)
-        raw = raw.transpose(1, 2)  # the rounds stand in for a loss's members
-        y = y.reshape(len(y), -1).T.expand(len(raw), -1, -1)
-        weights = weights.expand(len(raw), 1, -1)
+
+        # A loss takes [members, outputs, rows], and here the rounds stand in for the members.
+        n_rounds = len(raw)
+        raw = raw.transpose(1, 2)
+        y = y.reshape(len(y), -1).T.expand(n_rounds, -1, -1)
+        weights = weights.expand(n_rounds, 1, -1)
+
         losses = self.loss.adapted(raw, y, weights).losses(raw, y).mean(1, keepdim=True)
-        return (losses * weights).where(weights > 0, 0.0).sum((1, 2)) / weights[0].sum().clamp(min=1e-300)
+        totals = (losses * weights).where(weights > 0, 0.0).sum((1, 2))
+        return totals / weights[0].sum().clamp(min=1e-300)
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         return self.loss.n_outputs(n_classes, 1) * (32 * data.n_rows + self.learner.member_bytes(data, 0))
@@ -98,7 +104,7 @@ def checked_offset(offset: Any, n_rows: int, n_outputs: int, n_classes: int) -> 
 
 class _Round(NamedTuple):
     trees: list[TreeArrays]  # for each member and output in turn, without their rows
-    steps: Tensor  # [members * outputs, most nodes]: what each leaf adds
+    steps: Tensor  # [trees, nodes of the largest]: what each leaf adds to the raw scores
     losses: Tensor  # [members]
 
 
@@ -110,44 +116,66 @@ class GradientBoosting:
         self._data = data
         self._batch = batch
         self._round = len(earlier or ())
+
         with serial_torch():  # whose sums do not depend on the threads
-            self._objective = Objective(params.loss, data, batch)
-            self._n_outputs = self._objective.n_outputs
-            self._baseline = None
-            if earlier:
-                self._objective.restart(data.of_all_rows(earlier.ensemble.to(data.device).on(data.rows)).T)
-            else:
-                self._baseline = self._objective.baseline()
-                self._objective.restart(self._baseline[..., None])
-            self._objective.advance()
+            self._objective = make_objective(params.loss, data, batch)
+            self._start_scores(earlier)
             self._bind_trees()
-        self.running = torch.ones(len(batch) * self._n_outputs, dtype=torch.bool, device=data.device)
+        self.running = torch.ones(len(batch) * self._objective.n_outputs, dtype=torch.bool, device=data.device)
+
+        # With a rate above 1, a step of any size can overshoot.
+        self._safe_step = params.loss.safe_step if params.learning_rate <= 1 else 0.0
+        self._may_overshoot = params.loss.is_custom or self._safe_step < torch.inf
+
+    def _start_scores(self, earlier: GradientHistory | None) -> None:
+        """Start the raw scores at the best constant, or where `earlier` rounds leave them, and differentiate."""
+        data = self._data
+        self._baseline: Tensor | None = None  # [members, outputs], until the first round's leaves take it over
+        if earlier:
+            scores = data.of_all_rows(earlier.ensemble.to(data.device).on(data.rows))
+            self._objective.restart(scores.T)
+        else:
+            self._baseline = self._objective.baseline()
+            self._objective.restart(self._baseline[..., None])
+        self._objective.advance()
 
     def _bind_trees(self) -> None:
         """Give the learner one sample, which reads the objective's derivatives and which each round draws anew."""
         learner = self._params.learner
         data = self._data
-        trees = self._batch.take(torch.arange(len(self._batch), device="cpu").repeat_interleave(self._n_outputs))
-        trees = replace(trees, y=self._objective.gradients.flatten(0, 1))
-        sample = learner.sample(trees, self._objective.hessians.flatten(0, 1))
+        objective = self._objective
+
+        member_of_tree = torch.arange(len(self._batch), device="cpu").repeat_interleave(objective.n_outputs)
+        tree_batch = replace(self._batch.take(member_of_tree), y=objective.gradients.flatten(0, 1))
+        sample = learner.sample(tree_batch, objective.hessians.flatten(0, 1))
         self._sampler = RoundSampler(learner, self._params.subsample, data, self._batch, sample)
+
         self._routes_absent = self._sampler.draws_rows and data.for_trees(learner.max_bins).routes_absent
-        self._grow = learner.grower(data, self._sampler.sample, 0, self._routes_absent)
+        self._grow_trees = learner.grower(data, self._sampler.sample, 0, self._routes_absent)
         self._has_group_cost = bool(learner.category_smoothing and data.schema.n_categories.any())
 
     def fit_round(self) -> _Round:
+        """Grow a tree per member and output on the gradients and Hessians, and add its shrunken leaves."""
         with serial_torch():
             self._sampler.draw(self._round)
             if self._has_group_cost:
                 self._write_group_cost()
-            trees = self._grow()
-            leaves = self._leaves(trees)
-            steps = self._halved(self._steps(trees, leaves), trees, leaves)
+            trees = self._grow_trees()
+            leaves = self._route_rows(trees)
+
+            steps = _newton_steps(trees)
+            if self._objective.needs_line_search is not None:
+                steps = self._line_search(steps, trees, leaves)
+            self._shrink(steps)
+            if self._may_overshoot:
+                steps = self._backtrack(steps, trees, leaves)
+
             if self._baseline is not None:  # it joins the first leaves, so that the model is a plain sum of trees
                 steps = steps + self._baseline.view(-1, 1)
                 self._baseline = None
                 self._objective.restart(0.0)
-            losses = self._objective.advance(steps, leaves.of_rows)
+            losses = self._objective.advance(steps, leaves.of_rows)  # which also writes the next round's derivatives
+
         self._round += 1
         return _Round([tree._replace(node_of_row=_NO_ROWS) for tree in trees], steps, losses)
 
@@ -158,67 +186,69 @@ class GradientBoosting:
         strength = min(1.0, self._params.learner.category_smoothing / FULL_SMOOTHING)
         torch.mul(variance, NOISE_GAIN * strength, out=sample.group_cost)
 
-    def _leaves(self, trees: list[TreeArrays]) -> Leaves:
-        data = self._data
+    def _route_rows(self, trees: list[TreeArrays]) -> Leaves:
+        """Return the leaf of every row, also of those that the round did not draw."""
         counts = self._sampler.sample.counts if self._sampler.draws_rows else None
         if counts is None or self._routes_absent:
             return Leaves([tree.node_of_row for tree in trees], self._objective.weights, counts)
+
+        data = self._data
         model = self._params.learner.model(data, trimmed(data, trees))
         nodes = data.of_all_rows(model.nodes(data.rows.values))
         return Leaves(list(nodes.T), self._objective.weights, counts)
 
-    def _steps(self, trees: list[TreeArrays], leaves: Leaves) -> Tensor:
-        """Return what each leaf would add [trees, nodes]: the rate times its Newton step, or its step of least loss."""
+    def _line_search(self, steps: Tensor, trees: list[TreeArrays], leaves: Leaves) -> Tensor:
+        """Return `steps`, with the steps of minimum loss in the trees for which Newton's will not do."""
         objective = self._objective
-        steps = trees[0].value.new_zeros((len(trees), max(tree.where.shape[0] for tree in trees)))
-        for own, tree in zip(_quick(steps), trees, strict=True):
-            is_leaf = _quick(tree.where)[:, FEATURE] < 0
-            own[: len(is_leaf)] = _quick(tree.value)[:, 0] * is_leaf
-        if objective.refitted is not None:
-            best = made_monotone(objective.best_steps(steps.shape[1], leaves), trees, self._params.learner.monotone)
-            steps = best.where(objective.refitted.view(-1, 1), steps)
-        longest = objective.loss.longest_step
-        scaled = _quick(steps)
-        scaled[:] = (scaled * float(self._params.learning_rate)).clip(-longest, longest)
-        return steps
+        assert objective.needs_line_search is not None
+        best = objective.best_steps(steps.shape[1], leaves)
+        best = made_monotone(best, trees, self._params.learner.monotone)
+        return best.where(objective.needs_line_search.view(-1, 1), steps)
 
-    def _halved(self, steps: Tensor, trees: list[TreeArrays], leaves: Leaves) -> Tensor:
-        """Halve each step for as long as its rows' loss would rise, if it is large or its whole tree's would."""
+    def _shrink(self, steps: Tensor) -> None:
+        """Multiply `steps` by the learning rate, and clip them, in place."""
+        limit = self._params.loss.max_step
+        values = _fast_view(steps)
+        values[:] = (values * float(self._params.learning_rate)).clip(-limit, limit)
+
+    def _backtrack(self, steps: Tensor, trees: list[TreeArrays], leaves: Leaves) -> Tensor:
+        """Halve each step for as long as its rows' loss would rise, if it is large or its whole tree's loss would."""
         objective = self._objective
-        loss = objective.loss
-        large_step = loss.large_step if self._params.learning_rate <= 1 else 0.0
-        if large_step == torch.inf and not loss.is_foreign:
-            return steps
-        before = None
-        for _ in range(MOST_HALVINGS):
-            if not loss.is_foreign and not (abs(_quick(steps)) > large_step).any():
+        allowed_losses = None
+        for _ in range(MAX_HALVINGS):
+            needs_check = self._params.loss.is_custom or (abs(_fast_view(steps)) > self._safe_step).any()
+            if not needs_check:
                 break
-            large = steps.abs() > large_step
-            before = objective.leaf_losses(steps * 0, leaves) if before is None else before
-            excess = objective.leaf_losses(steps, leaves) - (before + 1e-12 * before.abs())
-            rises = ~(excess <= 0) & (large | ~(excess.sum(1, keepdim=True) <= 0))  # NaN counts as a rise
-            if not rises.any():
+            if allowed_losses is None:
+                current_losses = objective.leaf_losses(steps * 0, leaves)
+                allowed_losses = current_losses + 1e-12 * current_losses.abs()
+
+            excess = objective.leaf_losses(steps, leaves) - allowed_losses
+            leaf_rises = ~(excess <= 0)  # so that NaN counts as a rise
+            tree_rises = ~(excess.sum(1, keepdim=True) <= 0)
+            is_large = steps.abs() > self._safe_step
+            overshoots = leaf_rises & (is_large | tree_rises)
+            if not overshoots.any():
                 break
-            steps = made_monotone(steps.where(~rises, steps / 2), trees, self._params.learner.monotone)
+
+            steps = torch.where(overshoots, steps / 2, steps)
+            steps = made_monotone(steps, trees, self._params.learner.monotone)
         return steps
 
     def history(self, rounds: list[_Round], earlier: GradientHistory | None) -> GradientHistory:
-        with self._data.between_kernels():
-            return self._history(rounds)
-
-    def _history(self, rounds: list[_Round]) -> GradientHistory:
-        trees = trimmed(self._data, [tree for own in rounds for tree in own.trees])
         learner = self._params.learner
-        model = learner.model(self._data, trees, len(self.running))
-        padded = (step for own in rounds for step in own.steps)
-        steps = [step[: len(tree.where)] for tree, step in zip(trees, padded, strict=True)]
-        weight, value = (torch.cat([getattr(tree, name) for tree in trees]).cpu() for name in ("weight", "value"))
-        sizes = model.sizes.flatten().cpu()
-        roots = value[:, 0] * (weight + learner.l2_regularization).sqrt()
-        losses = torch.stack([own.losses for own in rounds]).repeat_interleave(self._n_outputs, 1).cpu()
-        model = model.with_leaf_values(torch.cat(steps)[~model.is_split, None])
-        strengths = _roots_of_gains(roots, model.is_split.cpu(), sizes).view(model.shape)
-        return GradientHistory(model, strengths, losses.nan_to_num())
+        with self._data.between_kernels():
+            trees = trimmed(self._data, [tree for record in rounds for tree in record.trees])
+            model = learner.model(self._data, trees, len(self.running))
+
+            padded_steps = (steps for record in rounds for steps in record.steps)
+            node_steps = torch.cat([steps[: len(tree.where)] for tree, steps in zip(trees, padded_steps, strict=True)])
+            model = model.with_leaf_values(node_steps[~model.is_split, None])
+
+            strengths = _sqrt_gains(trees, model, learner.l2_regularization)
+            losses = torch.stack([record.losses for record in rounds])
+            losses = losses.repeat_interleave(self._objective.n_outputs, 1).cpu()
+            return GradientHistory(model, strengths, losses.nan_to_num())
 
     def model(self, history: GradientHistory, member: int, stop_reason: str) -> GradientBoosted:
         params = self._params
@@ -226,15 +256,35 @@ class GradientBoosting:
         return GradientBoosted(history, params.variant, stop_reason, n_classes, params.quantile, params.tweedie_power)
 
 
-def _quick(tensor: Tensor) -> Array:
+def _newton_steps(trees: list[TreeArrays]) -> Tensor:
+    """Return each leaf's `-G / (H + l2)` [trees, nodes of the largest], with 0 for splits and padding."""
+    sizes = [tree.where.shape[0] for tree in trees]
+    steps = trees[0].value.new_zeros((len(trees), max(sizes)))
+    for tree_steps, tree, size in zip(_fast_view(steps), trees, sizes, strict=True):
+        is_leaf = _fast_view(tree.where)[:, FEATURE] < 0
+        tree_steps[:size] = _fast_view(tree.value)[:, 0] * is_leaf
+    return steps
+
+
+def _fast_view(tensor: Tensor) -> Array:
     """Return a view for work on a few numbers. After a tree has emptied the caches, a torch call takes 30 µs."""
     return tensor.numpy() if tensor.is_cpu else tensor
 
 
-def _roots_of_gains(roots: Tensor, is_split: Tensor, sizes: Tensor) -> Tensor:
-    """Return the root of each tree's gain, its leaves' scores less its root's, given the roots of all nodes' scores."""
-    tree = torch.repeat_interleave(2 * sizes + 1)
-    unit = roots.abs().max()
-    scores = (roots / unit).nan_to_num().square()
-    gains = scores.new_zeros(len(sizes)).index_add_(0, tree, scores * ~is_split)
-    return (gains - scores[ragged.starts(2 * sizes + 1)]).clamp(min=0).sqrt() * unit
+def _sqrt_gains(trees: list[TreeArrays], model: Trees, l2_regularization: float) -> Tensor:
+    """Return the square root of each tree's gain [rounds, members]: its leaves' scores, less its root's.
+
+    A node's score is `value**2 * (weight + l2)`, which could overflow, so it is taken relative to the largest.
+    """
+    weights = torch.cat([tree.weight for tree in trees]).cpu()
+    values = torch.cat([tree.value for tree in trees]).cpu()
+    sqrt_scores = values[:, 0] * (weights + l2_regularization).sqrt()
+    scale = sqrt_scores.abs().max()
+    scores = (sqrt_scores / scale).nan_to_num().square()
+
+    n_nodes = 2 * model.sizes.flatten().cpu() + 1
+    tree_of_node = torch.repeat_interleave(n_nodes)
+    leaf_scores = scores.masked_fill(model.is_split.cpu(), 0.0)
+    leaf_totals = scores.new_zeros(len(n_nodes)).index_add_(0, tree_of_node, leaf_scores)
+    gains = leaf_totals - scores[ragged.starts(n_nodes)]
+    return (gains.clamp(min=0).sqrt() * scale).view(model.shape)

@@ -1,6 +1,7 @@
-"""The built-in losses of gradient boosting.
+"""The built-in losses of gradient boosting. A new one is a subclass of `Loss`, and an entry in `named_loss`.
 
 Raw scores are [members, outputs, rows]. Targets are [members, 1 or outputs, rows], and weights [members, 1, rows].
+The derivatives are worked out in place where they can be, since they run on every row in every round.
 """
 
 from dataclasses import dataclass, replace
@@ -12,14 +13,14 @@ from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from torch_boost.ensembles.line_search import Slopes, least_loss, quantiles
+from torch_boost.ensembles.line_search import Slopes, find_minima, quantiles
 from torch_boost.kernels.cpu.boosting import losses as kernels
 from torch_boost.kernels.cpu.runtime.jit import Kernel
 
-CERTAIN = 1000.0  # the raw score that sets a class without rows apart; its exponential underflows to exactly 0
-LOG_OF_NOTHING = -100.0  # the starting score under a log link if every target is 0
-LARGEST_TARGET = 1e150  # whose square is still a float
-HUBER_LEVEL = 0.9
+MAX_LOGIT = 1000.0  # the raw score that sets a class without rows apart; its exponential underflows to exactly 0
+LOG_OF_ZERO = -100.0  # the starting score under a log link if every target is 0
+MAX_TARGET = 1e150  # whose square is still a float
+HUBER_LEVEL = 0.9  # the quantile of the residuals' sizes that Huber's `delta` is by default
 
 
 class Derivatives(NamedTuple):
@@ -31,12 +32,12 @@ class Derivatives(NamedTuple):
 
 
 class Loss:
-    """Outputs that are targets or quantiles each have a loss of their own, and classes share one."""
+    """Subclasses give `baseline` and `derivatives`. Each target or quantile has a loss, and classes share one."""
 
-    large_step = 1.0  # beyond this, a Newton step may raise the loss
-    longest_step = 30.0
-    is_foreign = False  # if so, a step of any size may raise it
-    refits_leaves = False  # whether it is split with h = 1, after which a leaf takes its step of least loss
+    safe_step = 1.0  # a Newton step beyond this may raise the loss, and so is checked
+    max_step = 30.0  # steps are clipped to this
+    is_custom = False  # whether it is a user's own, for which no step is safe
+    refits_leaves = False  # whether trees are split with h = 1, after which a leaf takes its step of minimum loss
 
     def n_outputs(self, n_classes: int, n_targets: int) -> int:
         """Return how many raw scores a row has. `n_classes` is 0 for regression."""
@@ -44,93 +45,112 @@ class Loss:
 
     def check_targets(self, y: Tensor) -> None:
         """Raise unless all of `y`, which has any shape, lies in the loss's domain."""
-        if (largest := float(y.abs().max())) > LARGEST_TARGET:
-            raise ValueError(f"y holds {largest:g}, whose loss would overflow. Scale it to at most {LARGEST_TARGET:g}.")
+        largest = float(y.abs().max())
+        if largest > MAX_TARGET:
+            raise ValueError(f"y holds {largest:g}, whose loss would overflow. Scale it to at most {MAX_TARGET:g}.")
 
     def kernel(self, n_outputs: int) -> Kernel | None:
-        """Return the CPU's own `derivatives`, if `kernels.cpu.boosting.losses` has them."""
+        """Return the compiled twin of `derivatives`, if `kernels.cpu.boosting.losses` has one."""
         return None
 
     def adapted(self, raw: Tensor, y: Tensor, weights: Tensor) -> Self:
-        """Return the loss for these rows as they now stand."""
+        """Return the loss with any settings that depend on the current raw scores brought up to date."""
         return self
 
-    def baseline(self, offset: Tensor, y: Tensor, shares: Tensor) -> Tensor:
-        """Return the constants [members, outputs] to add to `offset` for the least loss. The `shares` sum to 1."""
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        """Return the constants [members, outputs] to add to `offset` for the minimum loss. The `weights` sum to 1."""
         raise NotImplementedError
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
-        """Return tensors that the caller must not change."""
+        """Return each row's loss and derivatives, as tensors that the caller must not change."""
         raise NotImplementedError
 
     def losses(self, raw: Tensor, y: Tensor) -> Tensor:
+        """Return each row's loss."""
         return self.derivatives(raw, y).losses
 
-    def slopes(self, raw: Tensor, y: Tensor) -> Slopes:
-        """Return what a line search adds up."""
-        _, first, second = self.derivatives(raw, y)
-        return first, second, first.abs()
+    def slopes(self, raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return each row's terms of the `Slopes` that a line search follows."""
+        _, gradients, hessians = self.derivatives(raw, y)
+        return gradients, hessians, gradients.abs()
 
-    def refitted(self, gradients: Tensor, hessians: Tensor) -> Tensor:
-        """Say for which outputs [members, outputs] these rows need refitted leaves."""
+    def needs_line_search(self, gradients: Tensor, hessians: Tensor) -> Tensor:
+        """Say for which outputs [members, outputs] a Newton step will not do on these rows."""
         return gradients.new_full(gradients.shape[:2], self.refits_leaves, dtype=torch.bool)
 
-    def _searched(self, start: Tensor, offset: Tensor, y: Tensor, shares: Tensor) -> Tensor:
+    def _search_baseline(self, start: Tensor, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         """Return the `baseline` that lies downhill from `start`, for each output by itself."""
 
-        def slopes(point: Tensor) -> Slopes:
-            return [(shares * part).sum(2) for part in self.slopes(offset + point[..., None], y)]
+        def summed_slopes(point: Tensor) -> Slopes:
+            return [(weights * term).sum(2) for term in self.slopes(offset + point[..., None], y)]
 
-        return least_loss(slopes, start, 1e-15)
+        return find_minima(summed_slopes, start, 1e-15)
 
-    def _searched_for_classes(self, offset: Tensor, y: Tensor, shares: Tensor) -> Tensor:
-        """Return the `baseline` that lies downhill from the classes' shares."""
-        start = _log_odds(y, shares, offset.shape[1]) - (shares * offset).sum(2)
-        if offset.shape[1] == 1:
-            return self._searched(start, offset, y, shares)
+    def _search_class_baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        """Return the `baseline` that lies downhill from the class priors."""
+        n_outputs = offset.shape[1]
+        logits = _prior_logits(y, weights, n_outputs) - (weights * offset).sum(2)
+        if n_outputs == 1:
+            return self._search_baseline(logits, offset, y, weights)
 
-        def slope(point: np.ndarray, own: slice) -> tuple[float, np.ndarray]:
-            losses, first, _ = self.derivatives(offset[own] + offset.new_tensor(point)[:, None], y[own])
-            return float((shares[own] * losses).sum()), (shares[own] * first).sum(2)[0].cpu().numpy()
+        def loss_and_gradient(point: np.ndarray, member: slice) -> tuple[float, np.ndarray]:
+            raw = offset[member] + offset.new_tensor(point)[:, None]
+            losses, gradients, _ = self.derivatives(raw, y[member])
+            gradient = (weights[member] * gradients).sum(2)[0]
+            return float((weights[member] * losses).sum()), gradient.cpu().numpy()
 
-        for member, point in enumerate(start):  # each logit changes the others' slopes, so they move together
-            own = slice(member, member + 1)
-            limits = {"gtol": 1e-12, "ftol": 1e-16, "maxiter": 100}
-            found = minimize(slope, point.cpu().numpy(), (own,), "L-BFGS-B", jac=True, options=limits)
-            point.copy_(point.new_tensor(found.x))
-        return start
-
-
-def _log_odds(y: Tensor, shares: Tensor, n_outputs: int) -> Tensor:
-    logs = torch.cat([shares.where(y == k, 0.0).sum(2) for k in range(max(n_outputs, 2))], 1).log()
-    return (logs if n_outputs > 1 else logs.diff()).clamp(-CERTAIN, CERTAIN)
+        # Each logit changes the others' gradients, so they are searched together.
+        options = {"gtol": 1e-12, "ftol": 1e-16, "maxiter": 100}
+        for number, start in enumerate(logits):
+            member = slice(number, number + 1)
+            result = minimize(loss_and_gradient, start.cpu().numpy(), (member,), "L-BFGS-B", jac=True, options=options)
+            logits[number] = logits.new_tensor(result.x)
+        return logits
 
 
-class _ClassLoss(Loss):
+def _prior_logits(y: Tensor, weights: Tensor, n_outputs: int) -> Tensor:
+    """Return the raw scores [members, outputs] that give each class its fraction of the weight."""
+    n_classes = max(n_outputs, 2)
+    priors = torch.cat([weights.where(y == label, 0.0).sum(2) for label in range(n_classes)], 1)
+    logits = priors.log() if n_outputs > 1 else priors.log().diff()
+    return logits.clamp(-MAX_LOGIT, MAX_LOGIT)
+
+
+class _ClassificationLoss(Loss):
     """The raw score is the log odds of the second of two classes; beyond two, each class's logit."""
 
-    def baseline(self, offset: Tensor, y: Tensor, shares: Tensor) -> Tensor:
-        return self._searched_for_classes(offset, y, shares) if offset.any() else _log_odds(y, shares, offset.shape[1])
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        if offset.any():
+            return self._search_class_baseline(offset, y, weights)
+        return _prior_logits(y, weights, offset.shape[1])
 
 
-class LogLoss(_ClassLoss):
+class LogLoss(_ClassificationLoss):
+    """Cross-entropy: logistic for two classes, and softmax beyond."""
+
     def kernel(self, n_outputs: int) -> Kernel:
         return kernels.softmax if n_outputs > 1 else kernels.logistic
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
         if raw.shape[1] > 1:
-            logs = raw.log_softmax(1)
-            own = y.long()
-            shares = logs.exp()
-            hessians = shares.addcmul(shares, shares, value=-1).mul_(2)  # twice the diagonal bounds the whole matrix
-            return Derivatives(-logs.gather(1, own), shares.scatter_(1, own, shares.gather(1, own) - 1), hessians)
-        signs = y.double().mul_(-2).add_(1)
-        against = raw * signs
-        wrong = against.sigmoid()
-        return Derivatives(softplus(against, threshold=40), signs.mul_(wrong), wrong.mul_(against.neg_().sigmoid_()))
+            labels = y.long()
+            log_p = raw.log_softmax(1)
+            p = log_p.exp()
+            hessians = p.addcmul(p, p, value=-1).mul_(2)  # twice the diagonal, p (1 - p), bounds the whole matrix
+            gradients = p.scatter_(1, labels, p.gather(1, labels) - 1)
+            return Derivatives(-log_p.gather(1, labels), gradients, hessians)
+
+        signs = y.double().mul_(-2).add_(1)  # 1 for the first class, and -1 for the second
+        wrong_logit = raw * signs
+        losses = softplus(wrong_logit, threshold=40)
+        p_wrong = wrong_logit.sigmoid()
+        p_right = wrong_logit.neg_().sigmoid_()
+        gradients = signs.mul_(p_wrong)
+        hessians = p_wrong.mul_(p_right)
+        return Derivatives(losses, gradients, hessians)
 
 
-class Exponential(_ClassLoss):
+class Exponential(_ClassificationLoss):
     """AdaBoost's loss, whose margin is half the log odds."""
 
     def n_outputs(self, n_classes: int, n_targets: int) -> int:
@@ -139,27 +159,29 @@ class Exponential(_ClassLoss):
         return 1
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
-        halves = 0.5 - y.double()
-        losses = (raw * halves).exp_()
-        return Derivatives(losses, halves.mul_(losses), losses / 4)
+        half_signs = 0.5 - y.double()
+        losses = (raw * half_signs).exp_()
+        return Derivatives(losses, half_signs.mul_(losses), losses / 4)
 
 
 class SquaredError(Loss):
     """The derivatives are those of half the squared error, so that a row's Hessian is its weight."""
 
-    large_step = longest_step = torch.inf
+    safe_step = torch.inf
+    max_step = torch.inf
 
     def kernel(self, n_outputs: int) -> Kernel:
         return kernels.squared_error
 
-    def baseline(self, offset: Tensor, y: Tensor, shares: Tensor) -> Tensor:
-        rest = y - offset
-        rough = (shares * rest).sum(2)
-        return rough + (shares * (rest - rough[..., None])).sum(2)  # exact for equal targets
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        residuals = y - offset
+        mean = (weights * residuals).sum(2)
+        correction = (weights * (residuals - mean[..., None])).sum(2)  # which makes the mean of equal targets exact
+        return mean + correction
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
-        misses = raw - y
-        return Derivatives(misses.square(), misses, misses.new_ones(()).expand_as(misses))
+        residuals = raw - y
+        return Derivatives(residuals.square(), residuals, residuals.new_ones(()).expand_as(residuals))
 
 
 @dataclass(frozen=True)
@@ -168,7 +190,9 @@ class Quantile(Loss):
 
     levels: tuple[float, ...]
     scale: float = 1.0
-    large_step = longest_step = torch.inf
+
+    safe_step = torch.inf
+    max_step = torch.inf
     refits_leaves = True
 
     def n_outputs(self, n_classes: int, n_targets: int) -> int:
@@ -179,44 +203,50 @@ class Quantile(Loss):
     def kernel(self, n_outputs: int) -> Kernel:
         return kernels.pinball
 
-    def baseline(self, offset: Tensor, y: Tensor, shares: Tensor) -> Tensor:
-        return quantiles(y - offset, shares, self.levels)
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        return quantiles(y - offset, weights, self.levels)
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
-        misses = raw - y
+        residuals = raw - y
         levels = raw.new_tensor(self.levels)[:, None]
-        slopes = misses.sign().clamp_(-levels, 1 - levels).mul_(self.scale)
-        return Derivatives(misses.mul_(slopes), slopes, raw.new_zeros(()).expand_as(raw))
+        gradients = residuals.sign().clamp_(-levels, 1 - levels).mul_(self.scale)
+        return Derivatives(residuals.mul_(gradients), gradients, raw.new_zeros(()).expand_as(raw))
 
 
 @dataclass(frozen=True)
 class Huber(Loss):
-    """Half the squared error up to a miss of `delta`, and a straight line beyond."""
+    """Half the squared error up to a residual of `delta`, and a straight line beyond."""
 
-    delta: float | None  # None follows the misses
-    limits: Tensor | None = None  # [members, outputs, 1]: `delta` for the rows that it was adapted to
-    large_step = longest_step = torch.inf
+    delta: float | None  # None follows the residuals
+    current_deltas: Tensor | None = None  # [members, outputs, 1]: `delta` for the rows that it was adapted to
+
+    safe_step = torch.inf
+    max_step = torch.inf
     refits_leaves = True
 
     def adapted(self, raw: Tensor, y: Tensor, weights: Tensor) -> Self:
         if self.delta is not None:
-            return replace(self, limits=raw.new_tensor(self.delta))
-        sizes = (raw - y).abs_()
-        limits = quantiles(sizes, weights, [HUBER_LEVEL])
-        if not limits.all():  # most rows are hit exactly, and with a limit of 0 the others would not pull at all
-            least = sizes.where((sizes > 0) & (weights > 0), torch.inf).amin(2)
-            limits = limits.where(limits > 0, least.nan_to_num(posinf=0))
-        return replace(self, limits=limits[..., None])
+            return replace(self, current_deltas=raw.new_tensor(self.delta))
 
-    def baseline(self, offset: Tensor, y: Tensor, shares: Tensor) -> Tensor:
-        median = quantiles(y - offset, shares, [0.5])
-        return self.adapted(offset + median[..., None], y, shares)._searched(median, offset, y, shares)
+        sizes = (raw - y).abs_()
+        deltas = quantiles(sizes, weights, [HUBER_LEVEL])
+        if not deltas.all():  # most rows are hit exactly, and with a delta of 0 the others would not pull at all
+            smallest = sizes.where((sizes > 0) & (weights > 0), torch.inf).amin(2)
+            deltas = deltas.where(deltas > 0, smallest.nan_to_num(posinf=0))
+        return replace(self, current_deltas=deltas[..., None])
+
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        median = quantiles(y - offset, weights, [0.5])
+        at_median = self.adapted(offset + median[..., None], y, weights)
+        return at_median._search_baseline(median, offset, y, weights)
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
-        assert self.limits is not None
-        misses = raw - y
-        slopes = misses.clamp(-self.limits, self.limits)
-        return Derivatives(misses.add(slopes, alpha=-0.5).mul_(slopes), slopes, (slopes == misses).double())
+        assert self.current_deltas is not None
+        residuals = raw - y
+        gradients = residuals.clamp(-self.current_deltas, self.current_deltas)
+        losses = residuals.add(gradients, alpha=-0.5).mul_(gradients)
+        is_quadratic = gradients == residuals
+        return Derivatives(losses, gradients, is_quadratic.double())
 
 
 @dataclass(frozen=True)
@@ -227,35 +257,45 @@ class Tweedie(Loss):
 
     def check_targets(self, y: Tensor) -> None:
         super().check_targets(y)
-        if (least := float(y.min())) < 0 or (least == 0 and self.power == 2):
+        smallest = float(y.min())
+        allows_zero = self.power != 2
+        if smallest < 0 or (smallest == 0 and not allows_zero):
             name = {1.0: "Poisson", 2.0: "gamma"}.get(self.power, "Tweedie")
-            domain = "above 0" if self.power == 2 else "of at least 0"
-            other = "'tweedie' with a power below 2" if least == 0 else "another loss"
-            raise ValueError(f"y holds {least:g}, but the {name} loss needs targets {domain}. Use {other}.")
+            domain = "of at least 0" if allows_zero else "above 0"
+            alternative = "'tweedie' with a power below 2" if smallest == 0 else "another loss"
+            raise ValueError(f"y holds {smallest:g}, but the {name} loss needs targets {domain}. Use {alternative}.")
 
     def kernel(self, n_outputs: int) -> Kernel | None:
         return kernels.poisson if self.power == 1 else None
 
-    def baseline(self, offset: Tensor, y: Tensor, shares: Tensor) -> Tensor:
-        logs = shares.log() + (1 - self.power) * offset
-        return ((logs + y.log()).logsumexp(2) - (logs + offset).logsumexp(2)).nan_to_num(neginf=LOG_OF_NOTHING)
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        log_weights = weights.log() + (1 - self.power) * offset
+        log_observed = (log_weights + y.log()).logsumexp(2)
+        log_expected = (log_weights + offset).logsumexp(2)
+        return (log_observed - log_expected).nan_to_num(neginf=LOG_OF_ZERO)
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
         if self.power == 1:
             means = raw.exp()
-            logs = y.clamp(min=torch.finfo(y.dtype).tiny).log_()
-            misses = means - y
-            return Derivatives(misses.addcmul(y, logs.sub_(raw)).mul_(2), misses, means)
+            log_ratios = y.clamp(min=torch.finfo(y.dtype).tiny).log_().sub_(raw)
+            residuals = means - y
+            losses = residuals.addcmul(y, log_ratios).mul_(2)
+            return Derivatives(losses, residuals, means)
+
         if self.power == 2:
-            logs = y.log().sub_(raw)
-            ratios = logs.exp()
-            return Derivatives((ratios - logs).sub_(1).mul_(2), 1 - ratios, ratios)
-        down = self.power - 1
-        up = 2 - self.power
-        seen = (raw * -down).exp_().mul_(y)
-        expected = (raw * up).exp_()
-        losses = (seen / down).add_(expected, alpha=1 / up).sub_(y**up, alpha=1 / (down * up)).mul_(2)
-        return Derivatives(losses, expected - seen, (seen * down).add_(expected, alpha=up))
+            log_ratios = y.log().sub_(raw)
+            ratios = log_ratios.exp()
+            losses = (ratios - log_ratios).sub_(1).mul_(2)
+            return Derivatives(losses, 1 - ratios, ratios)
+
+        # Half the deviance is y * mean**-a / a + mean**b / b - y**b / (a * b).
+        a = self.power - 1
+        b = 2 - self.power
+        observed = (raw * -a).exp_().mul_(y)
+        expected = (raw * b).exp_()
+        losses = (observed / a).add_(expected, alpha=1 / b).sub_(y**b, alpha=1 / (a * b)).mul_(2)
+        hessians = (observed * a).add_(expected, alpha=b)
+        return Derivatives(losses, expected - observed, hessians)
 
 
 CLASS_LOSSES = ("log_loss", "exponential")

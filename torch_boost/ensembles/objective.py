@@ -1,5 +1,6 @@
 """The training rows' raw scores under a loss, and every pass that gradient boosting makes over them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.ensembles.line_search import Slopes, leaf_quantiles, leaf_sums, least_loss
+from torch_boost.ensembles.line_search import find_minima, leaf_quantiles, leaf_sums
 from torch_boost.ensembles.losses import Loss, Quantile, SquaredError
 from torch_boost.kernels.cpu.boosting.scores import RoundPass, Scores
 from torch_boost.kernels.cpu.runtime.jit import Kernel
@@ -18,8 +19,10 @@ from torch_boost.kernels.cpu.trees.engine import count_threads
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 
-LEAST_HESSIAN = 1e-16  # of a row of weight 1
-LEAF_PRECISION = 1e-7
+MIN_HESSIAN = 1e-16  # of a row of weight 1
+LEAF_PRECISION = 1e-7  # relative, for a leaf's line search
+
+RowTerms = Callable[[Tensor, Tensor], Sequence[Tensor]]  # given raw scores and targets, some quantities of each row
 
 
 @dataclass
@@ -36,67 +39,55 @@ class Leaves:
         if self.counts is None:
             return self.row_weights
         n_outputs = len(self.counts) // len(self.row_weights)
-        return self.row_weights * (self.counts[::n_outputs, None] > 0)
+        is_drawn = self.counts[::n_outputs, None] > 0
+        return self.row_weights * is_drawn
+
+
+def make_objective(loss: Loss, data: Data, batch: Batch) -> "Objective":
+    """Return the compiled objective if the back end has a kernel for `loss`, and otherwise the one in plain torch."""
+    kernel = loss.kernel(loss.n_outputs(batch.n_classes, batch.n_targets))
+    if data.on_cpu_kernels and kernel is not None:
+        return CompiledObjective(loss, data, batch, kernel)
+    return Objective(loss, data, batch)
 
 
 class Objective:
     """`gradients` and `hessians` [members, outputs, rows] are weighted, and are those that the trees are grown on."""
 
-    refitted: Tensor | None = None  # [members, outputs]: those whose leaves need a line search, if any do
-
     def __init__(self, loss: Loss, data: Data, batch: Batch) -> None:
         self._data = data
         self.n_outputs = loss.n_outputs(batch.n_classes, batch.n_targets)
         shape = (len(batch), self.n_outputs, data.n_rows)
-        check_memory(f"Boosting {self.n_outputs:,} scores of each row", 32 * torch.Size(shape).numel(), data.device)
-        self._n_rows = batch.counts.sum(1)
-        self._alike = batch.weights is None and bool((batch.counts == 1).all())
-        if self._alike:
-            self.weights = torch.ones((), dtype=torch.float64, device=data.device).expand(len(batch), 1, data.n_rows)
-        else:
-            masses = batch.masses()[:, None]
-            self.weights = masses.mul_(self._n_rows[:, None, None] / masses.sum(2, keepdim=True))  # with a mean of 1
+        check_memory(f"Boosting {self.n_outputs:,} scores of each row", 32 * math.prod(shape), data.device)
 
-        self._y = _from_present_rows(batch.y if batch.y.ndim == 3 else batch.y[:, None], batch)
+        self._n_rows = batch.counts.sum(1)  # [members]
+        self._is_unweighted = batch.weights is None and bool((batch.counts == 1).all())
+        self.weights = self._row_weights(batch)
+
+        y = batch.y if batch.y.ndim == 3 else batch.y[:, None]
+        self._y = _fill_absent_rows(y, batch)
         loss.check_targets(self._y)
         if batch.offset is None:
             self._offset = self.weights.new_zeros(()).expand(shape)
         else:
-            self._offset = _from_present_rows(batch.offset.T[None], batch).expand(shape)
+            self._offset = _fill_absent_rows(batch.offset.T[None], batch).expand(shape)
         self.loss = loss.adapted(self._offset, self._y, self.weights)
 
         self._raw = self.weights.new_empty(shape)
-        self._pass: RoundPass | None = None
-        if data.on_cpu_kernels:  # which fetch a row's two derivatives together
-            derivatives = torch.from_numpy(aligned((*shape, 2), np.float64))  # NumPy asks for huge pages
-            self.gradients, self.hessians = derivatives.unbind(3)
-            if (kernel := loss.kernel(self.n_outputs)) is not None:
-                self._bind(kernel, derivatives.flatten(2))
-        else:
-            self.gradients, self.hessians = self.weights.new_empty((2, *shape))
+        self._derivatives = _empty_derivatives(shape, data)
+        self.gradients, self.hessians = self._derivatives.unbind(3)
+        self.needs_line_search: Tensor | None = None  # [members, outputs]: whose leaves need one, if any do
 
-    def _bind(self, kernel: Kernel, derivatives: Tensor) -> None:
-        members = []
-        for raw, own, y, weights in zip(self._raw, derivatives, self._y, self.weights, strict=True):
-            member = Scores(raw=raw.numpy(), derivatives=own.numpy(), least_hessian=LEAST_HESSIAN)
-            if y.is_floating_point():
-                member.targets = y.contiguous().expand_as(raw).numpy()
-            else:
-                member.labels = y[0].contiguous().numpy()
-            if not self._alike:
-                member.weights = weights[0].numpy()
-            if isinstance(self.loss, Quantile):
-                member.levels = np.resize(np.array(self.loss.levels, np.float64), self.n_outputs)
-                member.scale = self.loss.scale
-            members.append(member)
-        n_threads = count_threads(len(members) * self.n_outputs, self._data.n_rows, self._data.n_features)
-        self._pass = RoundPass(members, kernel, n_threads)
-        self._bound_leaves: list[Tensor] = []
-        if self.loss.refits_leaves:
-            self.refitted = self._raw.new_ones(self._raw.shape[:2], dtype=torch.bool)
+    def _row_weights(self, batch: Batch) -> Tensor:
+        """Return the rows' weights [members, 1, rows], with a mean of 1."""
+        data = self._data
+        if self._is_unweighted:
+            return torch.ones((), dtype=torch.float64, device=data.device).expand(len(batch), 1, data.n_rows)
+        weights = batch.masses()[:, None]
+        return weights.mul_(self._n_rows[:, None, None] / weights.sum(2, keepdim=True))
 
     def baseline(self) -> Tensor:
-        """Return the constant scores of least loss [members, outputs]."""
+        """Return the constant scores of minimum loss [members, outputs]."""
         return self.loss.baseline(self._offset, self._y, self.weights / self._n_rows[:, None, None])
 
     def restart(self, scores: Tensor | float) -> None:
@@ -105,99 +96,154 @@ class Objective:
 
     def advance(self, steps: Tensor | None = None, leaves: Sequence[Tensor] = ()) -> Tensor:
         """Take any `steps` [trees, nodes] by the rows' `leaves`, write the derivatives, and return the mean losses."""
-        steps = self._raw.new_empty((0, 0)) if steps is None else steps
-        if self._pass is None:
-            return self._advance_by_torch(steps, leaves) / self._n_rows
-        if list(map(id, leaves)) != list(map(id, self._bound_leaves)):  # the CPU engine writes to the same each time
-            self._bound_leaves = list(leaves)
-            self._pass.set_leaves([own.int().contiguous().numpy() for own in leaves])
-        losses = self._pass.advance(steps.numpy())
-        if not np.isfinite(losses).all():
-            raise self._not_finite()
-        return torch.from_numpy(losses / self._n_rows.numpy())
-
-    def _advance_by_torch(self, steps: Tensor, leaves: Sequence[Tensor]) -> Tensor:
-        def take_steps(rows: slice) -> None:
-            for raw, values, own in zip(self._raw.flatten(0, 1), steps, leaves, strict=False):
-                raw[rows].add_(values.index_select(0, own[rows]))
-
-        self._data.by_chunks(take_steps, self.n_outputs)
+        if steps is not None:
+            self._add_steps(steps, leaves)
         self.loss = self.loss.adapted(self._raw, self._y, self.weights)
-        sums, flags = zip(*self._data.by_chunks(self._differentiate, self.n_outputs), strict=True)
-        losses = torch.stack(sums).sum(0)
-        refitted = torch.stack(flags).any(0)
-        self.refitted = None
+
+        chunk_losses, chunk_flags = zip(*self._data.by_chunks(self._differentiate, self.n_outputs), strict=True)
+        losses = torch.stack(chunk_losses).sum(0)
+        needs_line_search = torch.stack(chunk_flags).any(0)
+
+        self.needs_line_search = None
         # Squared error that began finite stays so, and needs no line search. So its rounds never wait for the device.
-        if (leaves and isinstance(self.loss, SquaredError)) or not (~losses.isfinite()[:, None] | refitted).any():
-            return losses
-        if not losses.isfinite().all():
-            raise self._not_finite()
-        self.refitted = refitted
-        torch.where(refitted[..., None], self.weights, self.hessians, out=self.hessians)
-        return losses
+        if steps is not None and isinstance(self.loss, SquaredError):
+            return losses / self._n_rows
+
+        needs_attention = ~losses.isfinite()[:, None] | needs_line_search  # both in one read of the device
+        if needs_attention.any():
+            if not losses.isfinite().all():
+                raise self._not_finite_error()
+            self.needs_line_search = needs_line_search
+            torch.where(needs_line_search[..., None], self.weights, self.hessians, out=self.hessians)  # split on h = 1
+        return losses / self._n_rows
+
+    def _add_steps(self, steps: Tensor, leaves: Sequence[Tensor]) -> None:
+        def add_to_chunk(rows: slice) -> None:
+            for raw, tree_steps, leaf_of_row in zip(self._raw.flatten(0, 1), steps, leaves, strict=True):
+                raw[rows].add_(tree_steps.index_select(0, leaf_of_row[rows]))
+
+        self._data.by_chunks(add_to_chunk, self.n_outputs)
 
     def _differentiate(self, rows: slice) -> tuple[Tensor, Tensor]:
+        """Write these rows' derivatives. Return their summed loss [members], and `Loss.needs_line_search`."""
         losses, first, second = self.loss.derivatives(self._raw[..., rows], self._y[..., rows])
-        gradients = self.gradients[..., rows]
-        hessians = self.hessians[..., rows]
         weights = self.weights[..., rows]
-        torch.mul(first, weights, out=gradients)
-        torch.clamp(second, min=LEAST_HESSIAN, out=hessians)
-        if not self._alike:
+        gradients = torch.mul(first, weights, out=self.gradients[..., rows])
+        hessians = torch.clamp(second, min=MIN_HESSIAN, out=self.hessians[..., rows])
+        if not self._is_unweighted:
             losses = losses * weights
             hessians.mul_(weights)
-        return losses.sum(2).mean(1), self.loss.refitted(gradients, second)
+        return losses.sum(2).mean(1), self.loss.needs_line_search(gradients, second)
 
-    def _not_finite(self) -> ValueError:
-        losses = self.loss.losses(self._raw, self._y)
-        what = "The loss"
-        if losses.isfinite().all() and not self.gradients.isfinite().all():
-            losses = self.gradients
-            what = "The loss's derivative"
-        worst = int(losses.abs().nan_to_num(torch.inf, torch.inf).argmax())
-        member, output, row = map(int, np.unravel_index(worst, losses.shape))
-        value = losses[member, output, row].item()
-        raw = self._raw[member, :, row]
-        y = self._y[member, :, row]
-        way_out = "Make it finite for every raw score" if self.loss.is_foreign else "Check the offset and the targets"
-        return ValueError(
-            f"{what} is {'NaN' if value != value else value} in row {row}, where raw is {raw.squeeze().tolist()} "
-            f"and y is {y.squeeze().tolist()}. {way_out}."
-        )
+    def _not_finite_error(self) -> ValueError:
+        """Return an error that names the row whose loss or gradient is worst."""
+        values = self.loss.losses(self._raw, self._y)
+        subject = "The loss"
+        if values.isfinite().all() and not self.gradients.isfinite().all():
+            values = self.gradients
+            subject = "The loss's derivative"
+
+        worst = int(values.abs().nan_to_num(torch.inf, torch.inf).argmax())
+        member, output, row = map(int, np.unravel_index(worst, values.shape))
+        value = values[member, output, row].item()
+        raw = self._raw[member, :, row].squeeze().tolist()
+        y = self._y[member, :, row].squeeze().tolist()
+
+        shown = "NaN" if math.isnan(value) else value
+        advice = "Make it finite for every raw score" if self.loss.is_custom else "Check the offset and the targets"
+        return ValueError(f"{subject} is {shown} in row {row}, where raw is {raw} and y is {y}. {advice}.")
 
     def leaf_losses(self, steps: Tensor, leaves: Leaves) -> Tensor:
         """Return the loss of each node's drawn rows [trees, nodes], if all of a member's outputs took their `steps`."""
         return self._leaf_sums(lambda raw, y: [self.loss.losses(raw, y)], steps, leaves)[0]
 
     def best_steps(self, n_nodes: int, leaves: Leaves) -> Tensor:
-        """Return the step of least loss for each node's drawn rows [trees, nodes]."""
-        if not isinstance(self.loss, Quantile):
-            start = self._raw.new_zeros((len(leaves.of_rows), n_nodes))
-            return least_loss(lambda steps: self._leaf_sums(self.loss.slopes, steps, leaves), start, LEAF_PRECISION)
-        misses = (self._y - self._raw).flatten(0, 1)
-        levels = self.loss.levels
-        found = [
-            leaf_quantiles(
-                misses[tree], leaves.weights[tree // self.n_outputs, 0], own, n_nodes, levels[tree % len(levels)]
-            )
-            for tree, own in enumerate(leaves.of_rows)
-        ]
-        return torch.stack(found)
+        """Return the step of minimum loss for each node's drawn rows [trees, nodes]."""
+        if isinstance(self.loss, Quantile):
+            return self._residual_quantiles(self.loss.levels, n_nodes, leaves)
+        start = self._raw.new_zeros((len(leaves.of_rows), n_nodes))
+        return find_minima(lambda steps: self._leaf_sums(self.loss.slopes, steps, leaves), start, LEAF_PRECISION)
 
-    def _leaf_sums(self, terms: Callable[[Tensor, Tensor], Slopes], steps: Tensor, leaves: Leaves) -> Tensor:
-        def add_up(rows: slice) -> Tensor:
-            own = torch.stack([leaf[rows] for leaf in leaves.of_rows]).long()
+    def _residual_quantiles(self, levels: Sequence[float], n_nodes: int, leaves: Leaves) -> Tensor:
+        residuals = (self._y - self._raw).flatten(0, 1)
+        by_tree = []
+        for tree, leaf_of_row in enumerate(leaves.of_rows):
+            weights = leaves.weights[tree // self.n_outputs, 0]
+            level = levels[tree % len(levels)]
+            by_tree.append(leaf_quantiles(residuals[tree], weights, leaf_of_row, n_nodes, level))
+        return torch.stack(by_tree)
+
+    def _leaf_sums(self, terms: RowTerms, steps: Tensor, leaves: Leaves) -> Tensor:
+        """Return the weighted sums of `terms` over each node's rows [terms, trees, nodes], after trial `steps`."""
+
+        def sum_chunk(rows: slice) -> Tensor:
+            nodes = torch.stack([leaf_of_row[rows] for leaf_of_row in leaves.of_rows]).long()
             raw = self._raw[..., rows]
-            found = terms(steps.gather(1, own).view_as(raw).add_(raw), self._y[..., rows])
-            weighted = ((term * leaves.weights[..., rows]).expand_as(raw).flatten(0, 1) for term in found)
-            return torch.stack([leaf_sums(term, own, steps.shape[1]) for term in weighted])
+            trial_raw = steps.gather(1, nodes).view_as(raw).add_(raw)
+            weights = leaves.weights[..., rows]
 
-        return torch.stack(self._data.by_chunks(add_up, self.n_outputs)).sum(0)
+            sums = []
+            for term in terms(trial_raw, self._y[..., rows]):
+                weighted = (term * weights).expand_as(raw).flatten(0, 1)
+                sums.append(leaf_sums(weighted, nodes, steps.shape[1]))
+            return torch.stack(sums)
+
+        return torch.stack(self._data.by_chunks(sum_chunk, self.n_outputs)).sum(0)
 
 
-def _from_present_rows(values: Tensor, batch: Batch) -> Tensor:
+class CompiledObjective(Objective):
+    """On the CPU, a loss that has a `kernel` takes its steps and writes its derivatives in one compiled pass."""
+
+    def __init__(self, loss: Loss, data: Data, batch: Batch, kernel: Kernel) -> None:
+        super().__init__(loss, data, batch)
+        members = [self._kernel_scores(member) for member in range(len(batch))]
+        n_threads = count_threads(len(members) * self.n_outputs, data.n_rows, data.n_features)
+        self._pass = RoundPass(members, kernel, n_threads)
+        self._bound_leaves: list[Tensor] = []
+        if self.loss.refits_leaves:
+            self.needs_line_search = self._raw.new_ones(self._raw.shape[:2], dtype=torch.bool)
+
+    def _kernel_scores(self, member: int) -> Scores:
+        """Return one member's rows as the kernel reads them. The raw scores and derivatives are shared, not copied."""
+        raw = self._raw[member]
+        derivatives = self._derivatives[member].flatten(1)
+        scores = Scores(raw=raw.numpy(), derivatives=derivatives.numpy(), least_hessian=MIN_HESSIAN)
+
+        y = self._y[member]
+        if y.is_floating_point():
+            scores.targets = list(y.contiguous().expand_as(raw).numpy())
+        else:
+            scores.labels = y[0].contiguous().numpy()
+        if not self._is_unweighted:
+            scores.weights = self.weights[member, 0].numpy()
+        if isinstance(self.loss, Quantile):
+            scores.levels = np.resize(np.array(self.loss.levels, np.float64), self.n_outputs)
+            scores.scale = self.loss.scale
+        return scores
+
+    def advance(self, steps: Tensor | None = None, leaves: Sequence[Tensor] = ()) -> Tensor:
+        # The tree engine writes to the same tensors in every round, so they seldom need binding again.
+        if list(map(id, leaves)) != list(map(id, self._bound_leaves)):
+            self._bound_leaves = list(leaves)
+            self._pass.set_leaves([leaf_of_row.int().contiguous().numpy() for leaf_of_row in leaves])
+
+        losses = self._pass.advance(np.empty(0) if steps is None else steps.numpy())
+        if not np.isfinite(losses).all():
+            raise self._not_finite_error()
+        return torch.from_numpy(losses / self._n_rows.numpy())
+
+
+def _empty_derivatives(shape: tuple[int, int, int], data: Data) -> Tensor:
+    """Return room for the gradients and Hessians [members, outputs, rows, 2], laid out as the back end reads them."""
+    if data.on_cpu_kernels:  # which fetch a row's two derivatives together
+        return torch.from_numpy(aligned((*shape, 2), np.float64))  # NumPy asks for huge pages
+    return torch.empty((2, *shape), dtype=torch.float64, device=data.device).movedim(0, 3)
+
+
+def _fill_absent_rows(values: Tensor, batch: Batch) -> Tensor:
     """Return `values` [members, any, rows] with a present row's in place of those of absent rows, which may be wild."""
-    present = (batch.counts > 0)[:, None]
-    if present.all():
+    is_present = (batch.counts > 0)[:, None]
+    if is_present.all():
         return values
-    return values.where(present, values.take_along_dim(present.byte().argmax(2, keepdim=True), 2))
+    first_present = is_present.byte().argmax(2, keepdim=True)
+    return values.where(is_present, values.take_along_dim(first_present, 2))

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from torch_boost.ensembles.losses import Derivatives, Loss
 class TorchLoss(Loss):
     """The function gets one member's rows in the layout of torch's own losses: [rows], or [rows, outputs]."""
 
-    is_foreign = True
+    is_custom = True
 
     def __init__(self, function: Callable[..., Tensor], regression: bool) -> None:
         if isinstance(function, type):
@@ -22,72 +22,80 @@ class TorchLoss(Loss):
         self._function = copy.deepcopy(function).double() if isinstance(function, nn.Module) else function
         self._regression = regression
         if regression:  # its raw scores have no known scale
-            self.longest_step = torch.inf
+            self.max_step = torch.inf
 
     def adapted(self, raw: Tensor, y: Tensor, weights: Tensor) -> Self:
         if isinstance(self._function, nn.Module):
             self._function.to(raw.device)
         return self
 
-    def baseline(self, offset: Tensor, y: Tensor, shares: Tensor) -> Tensor:
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         if not self._regression:
-            return self._searched_for_classes(offset, y, shares)
+            return self._search_class_baseline(offset, y, weights)
 
-        def better(first: Tensor, second: Tensor) -> Tensor:
-            totals = [(shares * self.losses(offset + each[..., None], y)).sum(2) for each in (first, second)]
-            return first.where((totals[0] <= totals[1]) | totals[1].isnan(), second)
+        def mean_loss(constant: Tensor) -> Tensor:
+            return (weights * self.losses(offset + constant[..., None], y)).sum(2)
 
-        # The median suits a loss of the miss, even one that levels off, and 0 suits one that has a link.
-        median = quantiles(y - offset, shares, [0.5])
-        start = better(median, torch.zeros_like(median))
-        found = self._searched(start, offset, y, shares)
-        return start.where(torch.isclose(found, start, rtol=1e-13, atol=0), better(found, start))
+        def better_of(first: Tensor, second: Tensor) -> Tensor:
+            first_loss = mean_loss(first)
+            second_loss = mean_loss(second)
+            return torch.where((first_loss <= second_loss) | second_loss.isnan(), first, second)
+
+        # The median suits a loss of the residual, even one that levels off, and 0 suits one that has a link.
+        median = quantiles(y - offset, weights, [0.5])
+        start = better_of(median, torch.zeros_like(median))
+        searched = self._search_baseline(start, offset, y, weights)
+        has_not_moved = torch.isclose(searched, start, rtol=1e-13, atol=0)
+        return torch.where(has_not_moved, start, better_of(searched, start))
 
     def losses(self, raw: Tensor, y: Tensor) -> Tensor:
+        n_rows = raw.shape[2]
+        by_member = []
         with torch.no_grad():
-            return torch.stack([self._called(*own).reshape(raw.shape[2], -1).T for own in zip(raw, y, strict=True)])
+            for member_raw, member_y in zip(raw, y, strict=True):
+                by_member.append(self._call(member_raw, member_y).reshape(n_rows, -1).T)
+            return torch.stack(by_member)
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
         with torch.inference_mode(False), torch.enable_grad():
-            members = [self._differentiated(*own) for own in zip(raw, y, strict=True)]
-        losses, first, second = (torch.stack(parts) for parts in zip(*members, strict=True))
-        second = second.nan_to_num_(0.0, 0.0, 0.0).clamp_(min=0)
+            by_member = list(map(self._differentiate, raw, y))
+        losses, gradients, hessians = map(torch.stack, zip(*by_member, strict=True))
+
+        hessians.nan_to_num_(0.0, 0.0, 0.0).clamp_(min=0)
         if not self._regression:
-            # Twice the diagonal bounds a softmax's matrix. A row without curvature asks for a step of one logit.
-            second = second.mul_(2 if raw.shape[1] > 1 else 1).where(second > 0, first.abs())
-        return Derivatives(losses.add_(first.sum(1, keepdim=True), alpha=0), first, second)  # NaN if a gradient is
+            if raw.shape[1] > 1:
+                hessians.mul_(2)  # twice the diagonal bounds a softmax's matrix
+            hessians = hessians.where(hessians > 0, gradients.abs())  # without curvature, a step of one logit
 
-    def refitted(self, gradients: Tensor, hessians: Tensor) -> Tensor:
-        return (
-            ((hessians == 0) & (gradients != 0)).any(2) if self._regression else super().refitted(gradients, hessians)
-        )
+        losses.add_(gradients.sum(1, keepdim=True), alpha=0)  # 0 * NaN is NaN, so a bad gradient shows in the loss
+        return Derivatives(losses, gradients, hessians)
 
-    def _differentiated(self, raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def needs_line_search(self, gradients: Tensor, hessians: Tensor) -> Tensor:
+        if not self._regression:
+            return super().needs_line_search(gradients, hessians)
+        lacks_curvature = (hessians == 0) & (gradients != 0)
+        return lacks_curvature.any(2)
+
+    def _differentiate(self, raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return one member's losses, gradients and Hessians, given its `raw` scores [outputs, rows]."""
         raw = raw.clone().requires_grad_()
-        losses = self._called(raw, y)
-        first = _gradient(losses, raw, create_graph=True)
-        if first is None:
+        losses = self._call(raw, y)
+        gradients = _gradient(losses, raw, create_graph=True)
+        if gradients is None:
             raise ValueError(
                 "Autograd finds no path from raw to what loss(raw, y) returns. Use only torch operations on raw, "
                 "without detach, no_grad or NumPy."
             )
-        second = torch.zeros_like(raw)
-        for output, own in enumerate(first):  # rows are independent, so one pass serves them all
-            try:
-                found = _gradient(own, raw, retain_graph=True)
-            except RuntimeError as error:  # some of torch's own losses, which then count as having no curvature
-                if "not implemented" not in str(error):
-                    raise
-                break
-            if found is not None:
-                second[output] = found[output]
-        return losses.detach().reshape(raw.shape[1], -1).T, first.detach(), second
+        hessians = _hessian_diagonal(gradients, raw)
+        return losses.detach().reshape(raw.shape[1], -1).T, gradients.detach(), hessians
 
-    def _called(self, raw: Tensor, y: Tensor) -> Tensor:
+    def _call(self, raw: Tensor, y: Tensor) -> Tensor:
         """Return the function's result for `raw` [outputs, rows], once it is known to be one loss per row."""
-        y = y.to(torch.int64 if len(raw) > 1 and not self._regression else torch.float64, copy=True)
-        raw = raw.T.squeeze(1)
+        is_multiclass = len(raw) > 1 and not self._regression
+        y = y.to(torch.int64 if is_multiclass else torch.float64, copy=True)  # the function may overwrite it
         y = y.T.squeeze(1)
+        raw = raw.T.squeeze(1)
+
         try:
             losses = self._function(raw, y)
         except Exception as error:
@@ -96,18 +104,39 @@ class TorchLoss(Loss):
                 f"{tuple(y.shape)}. It gets some of the rows at a time, and must return the loss of each."
             )
             raise
-        if not isinstance(losses, Tensor):
-            raise TypeError(f"loss(raw, y) must return a tensor with one loss per row, not a {type(losses).__name__}.")
-        if losses.shape not in (y.shape, raw.shape[:1], (len(raw), 1)):
-            found = f"the shape {tuple(losses.shape)}" if losses.ndim else "a scalar"
-            two_classes = " Two classes have one logit a row, as BCEWithLogitsLoss takes, not CrossEntropyLoss."
-            raise ValueError(
-                f"loss(raw, y) returned {found} for {len(raw):,} rows, but must return one loss per row. Leave out "
-                'the mean or the sum; for one of torch\'s losses, pass reduction="none".'
-                + two_classes
-                * (raw.ndim == 1 and not self._regression)
-            )
+
+        n_rows = raw.shape[0]
+        if not isinstance(losses, Tensor) or losses.shape not in (y.shape, (n_rows,), (n_rows, 1)):
+            raise self._bad_result_error(losses, raw)
         return losses.double()
+
+    def _bad_result_error(self, result: Any, raw: Tensor) -> Exception:
+        if not isinstance(result, Tensor):
+            return TypeError(f"loss(raw, y) must return a tensor with one loss per row, not a {type(result).__name__}.")
+
+        described = f"the shape {tuple(result.shape)}" if result.ndim else "a scalar"
+        message = (
+            f"loss(raw, y) returned {described} for {len(raw):,} rows, but must return one loss per row. Leave out "
+            'the mean or the sum; for one of torch\'s losses, pass reduction="none".'
+        )
+        if raw.ndim == 1 and not self._regression:
+            message += " Two classes have one logit a row, as BCEWithLogitsLoss takes, not CrossEntropyLoss."
+        return ValueError(message)
+
+
+def _hessian_diagonal(gradients: Tensor, raw: Tensor) -> Tensor:
+    """Return each gradient's derivative by its own raw score [outputs, rows], or 0 where autograd has none."""
+    hessians = torch.zeros_like(raw)
+    for output, output_gradients in enumerate(gradients):  # rows are independent, so one pass serves them all
+        try:
+            second = _gradient(output_gradients, raw, retain_graph=True)
+        except RuntimeError as error:  # some of torch's own losses cannot be differentiated twice
+            if "not implemented" not in str(error):
+                raise
+            break
+        if second is not None:
+            hessians[output] = second[output]
+    return hessians
 
 
 def _gradient(values: Tensor, raw: Tensor, **options: bool) -> Tensor | None:
