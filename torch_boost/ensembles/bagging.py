@@ -21,12 +21,12 @@ from torch_boost.learners.interface import Learner
 from torch_boost.models.bagged import MOST_CHANCES, BaggedModel, Draws
 from torch_boost.models.ensemble import Ensemble, ModelList
 
-MEMBER_BYTES = 128  # at the least: a seed, a leaf, and their copies while the members are joined
+MEMBER_BYTES = 128  # a lower bound: a seed, a leaf, and their copies while the members are joined
 
 
 @dataclass(frozen=True)
 class Bagging(Learner):
-    """Rows are drawn from those that have weight, evenly or by `class_weight`, and keep their own, with a mean of 1.
+    """Rows that have weight are drawn uniformly, or by `class_weight`. They keep their weights, with a mean of 1.
 
     A member's draws depend only on the seed and its number, never on the chunk that it is fitted in.
     """
@@ -39,7 +39,7 @@ class Bagging(Learner):
     voting: str = "soft"
     memory_budget: int | None = None
     class_weight: Any = None  # only with `bootstrap`
-    most_at_once: int | None = None
+    most_at_once: int | None = None  # members in a chunk
 
     def __post_init__(self) -> None:
         whole_number("n_estimators", self.n_members)
@@ -56,20 +56,48 @@ class Bagging(Learner):
         return self.learner.reads_numbers
 
     def fit(self, data: Data, batch: Batch) -> ModelList:
+        """Fit a *bag* of `n_members` for each member of `batch`."""
         check_members(self.n_members, "members", len(batch) * MEMBER_BYTES)
-        draws = [self.plan(batch, owner) for owner in range(len(batch))]
+        draws = [self.plan(batch, bag) for bag in range(len(batch))]
         parts = [self.fit_members(data, batch, draws, chunk) for chunk in self.member_chunks(data, batch, draws)]
         members = parts[0].joined(parts)
-        numbers = members.numbers().split(self.n_members)
-        return ModelList.of([self.model([members.take(own)], [plan]) for own, plan in zip(numbers, draws, strict=True)])
 
-    def plan(self, batch: Batch, owner: int, first: int = 0) -> Draws:
-        """Return the draws of one ensemble of `batch`, from its member number `first` on."""
-        copies = batch.counts[owner]
-        features = batch.features[owner].cpu()
-        n_rows = int(copies.sum())
-        size = n_rows if self.max_samples is None else self.max_samples
-        size = int(size) if isinstance(size, Integral) else max(1, round(size * n_rows))
+        bags = []
+        for numbers, bag_draws in zip(members.numbers().split(self.n_members), draws, strict=True):
+            bags.append(self.model([members.take(numbers)], [bag_draws]))
+        return ModelList.of(bags)
+
+    def plan(self, batch: Batch, bag: int, first: int = 0) -> Draws:
+        """Return the draws of one bag, from its member number `first` on."""
+        copies = batch.counts[bag]
+        size = self._draw_size(int(copies.sum()))
+
+        features = batch.features[bag].cpu()
+        n_features = count_features(self.max_features, len(features))
+        draws_features = n_features < len(features)
+        feature_bytes = 24 * len(features) if draws_features else 0
+        check_members(self.n_members, "members", MEMBER_BYTES + feature_bytes)
+
+        member_numbers = torch.arange(first, self.n_members, device="cpu")
+        seeds = child_seeds(batch.seeds[bag].cpu(), Stream.MEMBERS, member_numbers)
+        if draws_features:
+            features = draw_features(features, n_features, seeds)
+        features = features.expand(len(seeds), -1)
+
+        not_once = (copies != 1).nonzero()[:, 0]
+        odd_rows = torch.stack([not_once, copies[not_once]]).cpu()
+        sampling_weights = self._sampling_weights(batch, bag)
+        return Draws(seeds, features, size, bool(self.bootstrap), len(copies), odd_rows, sampling_weights)
+
+    def _draw_size(self, n_rows: int) -> int:
+        """Return how many rows a member draws, of `n_rows` that have weight."""
+        if self.max_samples is None:
+            size = n_rows
+        elif isinstance(self.max_samples, Integral):
+            size = int(self.max_samples)
+        else:
+            size = max(1, round(self.max_samples * n_rows))
+
         if size > MAX_ROWS:
             raise ValueError(f"max_samples asks for {size:,} rows in each draw; the limit is {MAX_ROWS:,}.")
         if size > n_rows and not self.bootstrap:
@@ -77,64 +105,75 @@ class Bagging(Learner):
                 f"max_samples asks for {size:,} different rows, but only {n_rows:,} have weight. Draw fewer, or set "
                 "bootstrap=True."
             )
-        n_features = count_features(self.max_features, len(features))
-        odd = (copies != 1).nonzero()[:, 0]
-        check_members(self.n_members, "members", MEMBER_BYTES + 24 * len(features) * (n_features < len(features)))
-        seeds = child_seeds(batch.seeds[owner].cpu(), Stream.MEMBERS, torch.arange(first, self.n_members, device="cpu"))
-        features = draw_features(features, n_features, seeds) if n_features < len(features) else features[None]
-        odd_rows = torch.stack([odd, copies[odd]]).cpu()
-        features = features.expand(len(seeds), -1)
-        chances = self._chances(batch, owner)
-        return Draws(seeds, features, size, bool(self.bootstrap), len(copies), odd_rows, chances)
+        return size
 
-    def _chances(self, batch: Batch, owner: int) -> Tensor | None:
-        """Return the rows' class weights as whole numbers; None where they are all alike.
+    def _sampling_weights(self, batch: Batch, bag: int) -> Tensor | None:
+        """Return whole numbers in proportion to the rows' sampling probabilities; None if those are all equal.
 
-        As weights they would change nothing in a pure leaf, and a full tree has no others.
+        Class weights steer the draws because, as weights, they change nothing in a pure leaf, and a full tree has no
+        others.
         """
         if self.class_weight is None:
             return None
-        own = batch.take(torch.tensor([owner], device="cpu"))
-        classes, codes = own.named_by(self.class_weight)
+
+        member = batch.take(torch.tensor([bag], device="cpu"))
+        classes, codes = member.named_by(self.class_weight)
         y = codes[0].cpu().numpy()
-        masses = own.masses()[0].cpu().numpy()
-        factors = class_factors(self.class_weight, classes, y, masses)[y] * (masses > 0)
+        weights = member.masses()[0].cpu().numpy()
+        has_weight = weights > 0
+        factors = np.where(has_weight, class_factors(self.class_weight, classes, y, weights)[y], 0.0)
         if not factors.any():
             raise ValueError("class_weight leaves every row with zero weight.")
-        chances = np.maximum(np.rint(factors / factors.max() * MOST_CHANCES), factors > 0).astype(np.int32)
-        return None if (chances[masses > 0] == MOST_CHANCES).all() else torch.from_numpy(chances)
+
+        rounded = np.rint(factors / factors.max() * MOST_CHANCES).astype(np.int32)
+        rounded[(rounded == 0) & (factors > 0)] = 1  # rounding must not rule a row out
+        if (rounded[has_weight] == MOST_CHANCES).all():
+            return None
+        return torch.from_numpy(rounded)
 
     def member_chunks(self, data: Data, batch: Batch, draws: Sequence[Draws]) -> Iterator[range]:
-        """Cut the members of all `draws`, numbered through, to the memory budget."""
+        """Cut the members, numbered through all the bags, into chunks that fit the memory budget."""
         members = range(len(draws) * len(draws[0].seeds))
         return self.learner.chunks(data, batch.n_classes, members, self.memory_budget, self.most_at_once)
 
     def fit_members(self, data: Data, batch: Batch, draws: Sequence[Draws], chunk: range) -> Ensemble:
         """Fit one chunk of members as one batch."""
-        each = len(draws[0].seeds)
-        drawn = []
-        for owner in range(chunk[0] // each, chunk[-1] // each + 1):
-            own = slice(max(0, chunk.start - owner * each), chunk.stop - owner * each)
-            plan = draws[owner]
+        bag_size = len(draws[0].seeds)
+        counts = []
+        features = []
+        seeds = []
+        for bag in range(chunk[0] // bag_size, chunk[-1] // bag_size + 1):
+            bag_start = bag * bag_size
+            in_chunk = slice(max(0, chunk.start - bag_start), chunk.stop - bag_start)
             with data.between_kernels():
-                drawn.append((plan.counts(own, data.device), plan.features[own], plan.seeds[own]))
-        counts, features, seeds = (_cat(column).to(data.device) for column in zip(*drawn, strict=True))
+                counts.append(draws[bag].counts(in_chunk, data.device))
+            features.append(draws[bag].features[in_chunk])
+            seeds.append(draws[bag].seeds[in_chunk])
+
         if batch.weights is not None:
-            masses = batch.masses()
-            batch = batch.weighted(masses.div_(masses.amax(1, keepdim=True)))
-        members = batch.take(torch.tensor(chunk, device="cpu") // each)
-        return self.learner.fit(data, replace(members, counts=counts, features=features, seeds=seeds))
+            weights = batch.masses()
+            batch = batch.weighted(weights.div_(weights.amax(1, keepdim=True)))
+        bag_of_member = torch.tensor(chunk, device="cpu") // bag_size
+        members = replace(
+            batch.take(bag_of_member),
+            counts=_concatenated(counts, data.device),
+            features=_concatenated(features, data.device),
+            seeds=_concatenated(seeds, data.device),
+        )
+        return self.learner.fit(data, members)
 
     def model(self, parts: Sequence[Ensemble], draws: Sequence[Draws]) -> BaggedModel:
         """Return the fitted chunks as one model."""
-        return BaggedModel(parts[0] if len(parts) == 1 else parts[0].joined(parts), self.voting == "hard", draws)
+        members = parts[0] if len(parts) == 1 else parts[0].joined(parts)
+        return BaggedModel(members, self.voting == "hard", draws)
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         return 16 * data.n_rows  # its own members are chunked by themselves
 
 
-def _cat(parts: Sequence[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
+def _concatenated(parts: list[Tensor], device: torch.device) -> Tensor:
+    joined = parts[0] if len(parts) == 1 else torch.cat(parts)  # `cat` would copy even a single part
+    return joined.to(device)
 
 
 def out_of_bag(model: BaggedModel, X: Input, checksum: int | None) -> Iterator[tuple[Tensor, Tensor]]:
@@ -145,11 +184,15 @@ def out_of_bag(model: BaggedModel, X: Input, checksum: int | None) -> Iterator[t
     """
     if any(draws.n_rows != len(X) for draws in model.draws):
         raise ValueError("Out-of-bag results need the very rows that all the members were trained on.")
+
     total = torch.zeros((len(X), model.n_outputs), dtype=torch.float64, device=model.device)
     n_voters = total.new_zeros(len(X), dtype=torch.int64)
     votes = model.ensemble.round_outputs(X)
     for draws in model.draws:
+        is_same_table = draws.checksum in (None, checksum)
         for member in range(len(draws.seeds)):
-            left_out = draws.counts(slice(member, member + 1), model.device)[0] == 0
-            left_out &= draws.checksum in (None, checksum)
-            yield total.add_(next(votes) * left_out[:, None]), n_voters.add_(left_out)
+            counts = draws.counts(slice(member, member + 1), model.device)[0]
+            left_out = (counts == 0) & is_same_table
+            total += next(votes) * left_out[:, None]
+            n_voters += left_out
+            yield total, n_voters

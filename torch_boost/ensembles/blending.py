@@ -42,13 +42,14 @@ class HeterogeneousEnsemble(Learner):
         return len(self.members) + 1
 
     def seeded(self, batch: Batch) -> Iterator[tuple[str, Learner, Batch]]:
-        """Yield each member, and `batch` with seeds of that member's own."""
+        """Yield each member, with its name and a `batch` that has seeds of its own."""
         for number, (name, learner) in enumerate(self.members.items()):
             yield name, learner, replace(batch, seeds=child_seeds(batch.seeds, Stream.MEMBERS, number))
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _naming_member(name: str) -> Iterator[None]:
+    """Add the member's name to any error."""
     try:
         yield
     except Exception as error:
@@ -64,13 +65,18 @@ class Voting(HeterogeneousEnsemble):
     hard: bool
 
     def steps(self, data: Data, batch: Batch) -> Generator[None, None, ModelList]:
-        fitted = {}
-        for name, learner, own in self.seeded(batch):
-            with _blaming(name):
-                fitted[name] = learner.fit_in_chunks(data, own).singles()
+        fitted = {}  # by name: a model for each member of the batch
+        for name, learner, seeded_batch in self.seeded(batch):
+            with _naming_member(name):
+                fitted[name] = learner.fit_in_chunks(data, seeded_batch).singles()
             yield
-        by_name = ({name: models[place] for name, models in fitted.items()} for place in range(len(batch)))
-        return ModelList.of([Blend(own, WeightedSum(self.weights.to(data.device), True), self.hard) for own in by_name])
+
+        blends = []
+        for index in range(len(batch)):
+            members = {name: models[index] for name, models in fitted.items()}
+            combiner = WeightedSum(self.weights.to(data.device), mean=True)
+            blends.append(Blend(members, combiner, self.hard))
+        return ModelList.of(blends)
 
 
 @dataclass(frozen=True)
@@ -87,57 +93,76 @@ class CrossFitted(HeterogeneousEnsemble):
     def steps(self, data: Data, batch: Batch) -> Generator[None, None, ModelList]:
         n_cells = len(self.members) * data.n_rows * (batch.n_classes or 1)
         check_memory("Keeping the members' held-out predictions", 24 * n_cells, data.device)
+
         blends = []
         for member in batch.singles():
-            blends.append((yield from self._blend(data, member)))
+            blend = yield from self._fit_blend(data, member)
+            blends.append(blend)
         return ModelList.of(blends)
 
-    def _blend(self, data: Data, whole: Batch) -> Generator[None, None, Blend]:
+    def _fit_blend(self, data: Data, batch: Batch) -> Generator[None, None, Blend]:
+        """Fit one blend, on a `batch` of one, and pause after each of its members."""
         if all(isinstance(learner, Prefit) for learner in self.members.values()):
-            folds = Folds(whole.counts < 0, whole.counts > 0)
+            has_weight = batch.counts > 0
+            folds = Folds(torch.zeros_like(has_weight), has_weight)  # nothing is trained, so every row is held out
         else:
-            folds = self.splitting.folds(data, whole)
+            folds = self.splitting.folds(data, batch)
+
         models = {}
         outputs = []
-        for name, learner, own in self.seeded(whole):
-            with _blaming(name):
-                models[name], found = held_out(learner, data, own, folds)
-            outputs.append(found)
+        for name, learner, seeded_batch in self.seeded(batch):
+            with _naming_member(name):
+                model, out_of_fold = held_out(learner, data, seeded_batch, folds)
+            models[name] = model
+            outputs.append(out_of_fold)
             yield
 
         has_prediction = folds.test.any(0)
-        scored = on_rows(whole, has_prediction[None])
+        scored = on_rows(batch, has_prediction[None])
         scorer = Scorer(scored.y[0], scored.masses()[0], scored.classes, self.scoring)
-        scores = [*map(scorer, outputs), self._own_score(data, scored, outputs, scorer)]
+        scores = [scorer(output) for output in outputs]
+        scores.append(self._cross_validated_score(data, scored, outputs, scorer))
         (combiner,) = self.combiners(data, scored, outputs)
-        predictions = torch.stack(outputs).masked_fill_(~has_prediction[:, None], torch.nan).cpu()
-        shares = combiner.shares(len(outputs), data.rows[has_prediction.nonzero()[:, 0]]).cpu()
-        return Blend(models, combiner, False, OutOfFold(predictions, shares.new_tensor(scores), shares, scorer.metric))
 
-    def _own_score(self, data: Data, scored: Batch, outputs: Sequence[Tensor], scorer: Scorer) -> float:
+        predictions = torch.stack(outputs).masked_fill_(~has_prediction[:, None], torch.nan).cpu()
+        scored_rows = data.rows[has_prediction.nonzero()[:, 0]]
+        member_weights = combiner.shares(len(outputs), scored_rows).cpu()
+        record = OutOfFold(predictions, member_weights.new_tensor(scores), member_weights, scorer.metric)
+        return Blend(models, combiner, False, record)
+
+    def _cross_validated_score(self, data: Data, scored: Batch, outputs: Sequence[Tensor], scorer: Scorer) -> float:
         """Score each row by a combiner that has not seen it either. One that memorises would otherwise look perfect."""
         folds = self.splitting.scoring_folds(scored)
-        blended = torch.zeros_like(outputs[0])
         if len(folds.test) < 2:
             return torch.nan
+
+        blended = torch.zeros_like(outputs[0])
         try:
-            for combiner, test in zip(
-                self.combiners(data, on_rows(scored, folds.train), outputs), folds.test, strict=True
-            ):
-                blended[test] = _combined(combiner, data, outputs, test.nonzero()[:, 0])
+            combiners = self.combiners(data, on_rows(scored, folds.train), outputs)
+            for combiner, is_test in zip(combiners, folds.test, strict=True):
+                blended[is_test] = _combined_outputs(combiner, data, outputs, is_test.nonzero()[:, 0])
         except ValueError:  # part of the rows can be too few for a final estimator or a scorer that takes them all
             return torch.nan
         return scorer(blended)
 
 
-def _combined(combiner: Combiner, data: Data, outputs: Sequence[Tensor], rows: Tensor) -> Tensor:
-    used = [outputs[member] for member in combiner.uses(len(outputs))]
-    width = combiner.row_width + data.n_features * (not data.rows.is_sparse) + 3 * len(outputs) * outputs[0].shape[1]
-    return in_chunks(rows, width, lambda some: combiner([own[some] for own in used], data.rows[some]))  # type: ignore[index]
+def _combined_outputs(combiner: Combiner, data: Data, outputs: Sequence[Tensor], rows: Tensor) -> Tensor:
+    """Return what `combiner` makes of these `rows` of the members' `outputs`."""
+    used_outputs = [outputs[member] for member in combiner.uses(len(outputs))]
+
+    def combine(chunk: Any) -> Tensor:
+        return combiner([output[chunk] for output in used_outputs], data.rows[chunk])
+
+    cells_per_row = combiner.row_width + 3 * len(outputs) * outputs[0].shape[1]
+    if not data.rows.is_sparse:
+        cells_per_row += data.n_features
+    return in_chunks(rows, cells_per_row, combine)
 
 
 @dataclass(frozen=True)
 class Blending(CrossFitted):
+    """A weighted sum of the members. Under the method "conditional", the weights depend on the row."""
+
     method: str
 
     def __post_init__(self) -> None:
@@ -161,6 +186,8 @@ class Blending(CrossFitted):
 
 @dataclass(frozen=True)
 class Stacking(CrossFitted):
+    """A `final` learner reads the members' outputs and, with `passthrough`, the features too."""
+
     final: Learner
     passthrough: bool
     backend: str
@@ -173,19 +200,26 @@ class Stacking(CrossFitted):
         return self.passthrough or super().reads_numbers
 
     def combiners(self, data: Data, batch: Batch, outputs: Sequence[Tensor]) -> list[Combiner]:
+        n_members = len(outputs)
+        n_outputs = outputs[0].shape[1]
         values = stacked(outputs, data.rows if self.passthrough else None)
-        schema = stacked_schema(data.schema, len(outputs), outputs[0].shape[1], self.passthrough)
-        n_own = len(outputs) * stacked_width(outputs[0].shape[1])
-        features = torch.arange(n_own, device=data.device).expand(len(batch), -1)
-        features = torch.cat([features, batch.features + n_own], 1) if self.passthrough else features
-        above = Data.of(Table(values, schema), data.device, self.backend)
-        above.has_weight = data.has_weight
+        schema = stacked_schema(data.schema, n_members, n_outputs, self.passthrough)
+        final_data = Data.of(Table(values, schema), data.device, self.backend)
+        final_data.has_weight = data.has_weight
         if self.passthrough and not self.final.reads_numbers:
-            above.rows.standing_like(passed_through(values, data.rows))
-        finals = self.final.fit_in_chunks(above, replace(batch, features=features)).singles()
+            final_data.rows.standing_like(passed_through(values, data.rows))
+
+        n_output_columns = n_members * stacked_width(n_outputs)
+        features = torch.arange(n_output_columns, device=data.device).expand(len(batch), -1)
+        if self.passthrough:
+            features = torch.cat([features, batch.features + n_output_columns], 1)
+
+        finals = self.final.fit_in_chunks(final_data, replace(batch, features=features)).singles()
         return [Stacker(final, bool(self.passthrough)) for final in finals]
 
 
 def stacked_schema(schema: Schema, n_members: int, n_outputs: int, passthrough: bool) -> Schema:
     """Return the columns that the final learner reads."""
-    return Schema([*[None] * n_members * stacked_width(n_outputs), *(schema.categories if passthrough else ())])
+    numeric_columns = [None] * (n_members * stacked_width(n_outputs))
+    passed_columns = schema.categories if passthrough else ()
+    return Schema([*numeric_columns, *passed_columns])

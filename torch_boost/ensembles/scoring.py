@@ -11,7 +11,6 @@ from torch import Tensor
 
 from torch_boost.models.base import likeliest
 
-LOSSES = {"neg_log_loss": log_loss, "neg_brier_score": brier_score_loss}  # that can be told of an absent class
 # These take the label 1 for the positive class.
 ONE_SIDED = ("average_precision", "f1", "jaccard", "precision", "recall", "neg_brier_score", "d2_brier_score")
 
@@ -29,11 +28,13 @@ def takes_three_arguments(function: Any) -> bool:
 
 def check_scorer(scoring: Any) -> None:
     """Raise unless `scoring` is None, the name of a scikit-learn scorer, or a function that can be one."""
-    if not (scoring is None or callable(scoring) or (isinstance(scoring, str) and scoring in get_scorer_names())):
+    if scoring is None or (isinstance(scoring, str) and scoring in get_scorer_names()):
+        return
+    if not callable(scoring):
         raise ValueError(
             f"scoring must be None, a scorer, or one of sklearn.metrics.get_scorer_names(), not {scoring!r}."
         )
-    if callable(scoring) and not takes_three_arguments(scoring):
+    if not takes_three_arguments(scoring):
         raise ValueError(
             "A function for scoring is called as f(estimator, X, y). Turn a metric, f(y_true, y_pred), into one with "
             "sklearn.metrics.make_scorer."
@@ -43,69 +44,106 @@ def check_scorer(scoring: Any) -> None:
 class Scorer:
     """Higher is better. Accuracy and R², the defaults, are worked out on the device, and scorers on the host."""
 
-    def __init__(self, y: Tensor, masses: Tensor, classes: np.ndarray, scoring: Any) -> None:
-        """`y` [rows] holds places among `classes`, or values if there are none. Rows without mass do not count."""
+    def __init__(self, y: Tensor, weights: Tensor, classes: np.ndarray, scoring: Any) -> None:
+        """`y` [rows] holds indices into `classes`, or targets if there are none. Rows without weight do not count."""
         check_scorer(scoring)
         self.y = y
-        self.masses = masses / masses.max()
+        self.weights = weights / weights.max()
         self.classes = classes
         self.scoring = scoring
         if scoring is not None:
-            self._rows = masses.nonzero()[:, 0]
-            truth = y[self._rows].numpy(force=True)
-            weights = self.masses[self._rows].numpy(force=True)
-            self._absent = np.delete(classes, truth).tolist() if len(classes) else []
-            if scoring in ONE_SIDED and len(classes) == 2 and 1 not in classes.tolist():
-                classes = np.arange(2)  # the second is the positive one, as in an AUC
-            self._labels = classes
-            self._truth = classes[truth] if len(classes) else truth
-            self._scorer = check_scoring(scoring=scoring)
-            if self._absent and isinstance(scoring, str) and scoring in LOSSES:
-                told = {"labels": classes, **({"pos_label": classes[-1]} if scoring == "neg_brier_score" else {})}
-                self._scorer = make_scorer(
-                    LOSSES[scoring], response_method="predict_proba", greater_is_better=False, **told
-                )
-            self._weights = {} if (weights == 1).all() else {"sample_weight": weights}
+            self._rows = weights.nonzero()[:, 0]
+            host_y = y[self._rows].numpy(force=True)
+            host_weights = self.weights[self._rows].numpy(force=True)
+            self._sklearn_scorer = _SklearnScorer(scoring, host_y, host_weights, classes)
+
+    @property
+    def is_regression(self) -> bool:
+        return len(self.classes) == 0
 
     @property
     def metric(self) -> str:
         """The name of the score."""
         if self.scoring is None:
-            return "accuracy" if len(self.classes) else "r2"
+            return "r2" if self.is_regression else "accuracy"
         return self.scoring if isinstance(self.scoring, str) else "score"
 
     def __call__(self, outputs: Tensor) -> float:
-        """Return the score of probabilities [rows, classes], or of values [rows, 1]."""
+        """Return the score of probabilities [rows, classes], or of a regression's predictions [rows, 1]."""
         if self.scoring is not None:
-            return self._by_scorer(outputs[self._rows].double().numpy(force=True))
-        if len(self.classes):
-            return float(self.masses @ (likeliest(outputs) == self.y).double() / self.masses.sum())
-        mean = (self.masses / self.masses.sum()) @ self.y
-        misses = (torch.stack([outputs[:, 0].double(), mean.expand_as(self.y)]) - self.y) * self.masses.sqrt()
-        own, trivial = (misses / misses.abs().max()).nan_to_num().square().sum(1).tolist()
-        return 1 - own / trivial if trivial else float(own == 0)
+            return self._sklearn_scorer(outputs[self._rows].double().numpy(force=True))
+        if self.is_regression:
+            return self._r2(outputs[:, 0].double())
+        return self._accuracy(outputs)
 
-    def _by_scorer(self, outputs: np.ndarray) -> float:
-        stand_in = _Probabilities(self._labels) if len(self.classes) else _Values()
+    def _accuracy(self, probabilities: Tensor) -> float:
+        is_correct = likeliest(probabilities) == self.y
+        return float(self.weights @ is_correct.double() / self.weights.sum())
+
+    def _r2(self, predictions: Tensor) -> float:
+        mean = (self.weights / self.weights.sum()) @ self.y
+        residuals = (torch.stack([predictions, mean.expand_as(self.y)]) - self.y) * self.weights.sqrt()
+        residuals = (residuals / residuals.abs().max()).nan_to_num()  # so that their squares cannot overflow
+        residual_sum, total_sum = residuals.square().sum(1).tolist()
+        if total_sum == 0:
+            return 1.0 if residual_sum == 0 else 0.0
+        return 1 - residual_sum / total_sum
+
+
+class _SklearnScorer:
+    """A scikit-learn scorer, bound to some rows. It wants an estimator, and gets one that repeats the predictions."""
+
+    def __init__(self, scoring: Any, y: np.ndarray, weights: np.ndarray, classes: np.ndarray) -> None:
+        self._scoring = scoring
+        self._scorer = check_scoring(scoring=scoring)
+        self._weight_argument = {} if (weights == 1).all() else {"sample_weight": weights}
+        self._is_regression = len(classes) == 0
+        if self._is_regression:
+            self._estimator: BaseEstimator = _RegressorStandIn()
+            self._y = y
+            self._absent_classes = []
+            return
+
+        self._absent_classes = np.delete(classes, y).tolist()
+        if scoring in ONE_SIDED and len(classes) == 2 and 1 not in classes.tolist():
+            classes = np.arange(2)  # the second is the positive one, as in an AUC
+        self._estimator = _ClassifierStandIn(classes)
+        self._y = classes[y]
+
+        # These two can be told of a class that no row has.
+        if self._absent_classes and scoring == "neg_log_loss":
+            self._scorer = _loss_scorer(log_loss, labels=classes)
+        elif self._absent_classes and scoring == "neg_brier_score":
+            self._scorer = _loss_scorer(brier_score_loss, labels=classes, pos_label=classes[-1])
+
+    def __call__(self, outputs: np.ndarray) -> float:
         try:
-            if np.isnan(score := float(self._scorer(stand_in, outputs, self._truth, **self._weights))):
+            score = float(self._scorer(self._estimator, outputs, self._y, **self._weight_argument))
+            if np.isnan(score):
                 raise ValueError("The score is NaN.")
         except (AttributeError, ValueError) as error:
-            if self._absent:
-                cause = f"none of them has the class {self._absent[0]!r}"
-            elif isinstance(error, AttributeError) and not len(self.classes):
-                cause = "the predictions are values, with no class axis"
-            else:
-                cause = str(error).rstrip(".")
-            raise ValueError(f"scoring={self.scoring!r} fails on the validation rows: {cause}.") from error
+            cause = self._likely_cause(error)
+            raise ValueError(f"scoring={self._scoring!r} fails on the validation rows: {cause}.") from error
         return score
 
+    def _likely_cause(self, error: Exception) -> str:
+        if self._absent_classes:
+            return f"none of them has the class {self._absent_classes[0]!r}"
+        if isinstance(error, AttributeError) and self._is_regression:
+            return "the predictions are a regression's, with no class axis"
+        return str(error).rstrip(".")
 
-class _Probabilities(ClassifierMixin, BaseEstimator):
-    """What a scorer calls. The `X` that it is handed holds the predictions."""
+
+def _loss_scorer(loss: Any, **arguments: Any) -> Any:
+    return make_scorer(loss, response_method="predict_proba", greater_is_better=False, **arguments)
+
+
+class _ClassifierStandIn(ClassifierMixin, BaseEstimator):
+    """The `X` that it is handed holds the probabilities."""
 
     def __init__(self, classes: np.ndarray) -> None:
-        self.classes = self.classes_ = classes
+        self.classes = classes
+        self.classes_ = classes
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return self.classes_[X.argmax(1)]
@@ -114,6 +152,8 @@ class _Probabilities(ClassifierMixin, BaseEstimator):
         return X / X.sum(1, keepdims=True)  # a float32 network's rounding would draw warnings
 
 
-class _Values(RegressorMixin, BaseEstimator):
+class _RegressorStandIn(RegressorMixin, BaseEstimator):
+    """The `X` that it is handed holds the predictions."""
+
     def predict(self, X: np.ndarray) -> np.ndarray:
         return X[:, 0] if X.shape[1] == 1 else X

@@ -17,64 +17,95 @@ CELLS_AT_ONCE = {"cpu": 2**18, "cuda": 2**25}  # on the CPU, what fits in a core
 
 def fixed_weights(outputs: Sequence[Tensor], scorer: Scorer, method: str) -> np.ndarray:
     """Return a weight for each member's `outputs` [rows, classes or 1]. Only linear ones need not sum to one."""
-    factor = reduced(outputs, scorer)
-    equal = np.full(len(outputs), 1 / len(outputs))
+    factor = _qr_factor(outputs, scorer)  # which also checks the outputs, so every method needs it
+    uniform = np.full(len(outputs), 1 / len(outputs))
     if method == "uniform":
-        return equal
+        return uniform
+
     if method == "linear":
-        weights = nnls(factor[:, :-1], factor[:, -1], maxiter=100 * len(outputs))[0]
-        return weights if weights.any() or not len(scorer.classes) else equal
-    return _greedy(outputs, scorer, factor, 1 if method == "select" else GREEDY_STEPS)
+        weights, _ = nnls(factor[:, :-1], factor[:, -1], maxiter=100 * len(outputs))
+        if scorer.is_regression or weights.any():
+            return weights
+        return uniform  # all zeros would give no probabilities
+
+    n_steps = 1 if method == "select" else GREEDY_STEPS
+    return _greedy_weights(outputs, scorer, factor, n_steps)
 
 
-def reduced(outputs: Sequence[Tensor], scorer: Scorer) -> np.ndarray:
+def _qr_factor(outputs: Sequence[Tensor], scorer: Scorer) -> np.ndarray:
     """Return `R`, at most [members + 1, members + 1], such that `|R @ (w, -1)|` is proportional to the error of `w`.
 
     It is the triangular factor of the weighted `[outputs, target]`, built a few rows at a time. The normal equations
     would be quicker, but square the condition number, and good members are nearly collinear.
     """
-    (n_rows, width) = outputs[0].shape
+    n_rows, n_outputs = outputs[0].shape
     n_columns = len(outputs) + 1
     device = scorer.y.device
-    step = max(1, max(CELLS_AT_ONCE.get(device.type, 2**22) // n_columns, 8 * n_columns) // width)
+    block_height = max(CELLS_AT_ONCE.get(device.type, 2**22) // n_columns, 8 * n_columns)
+    rows_at_once = max(1, block_height // n_outputs)
+
     factor = torch.zeros((0, n_columns), dtype=torch.float64, device=device)
-    for first in range(0, n_rows, step):
-        y = scorer.y[first : first + step]
-        roots = scorer.masses[first : first + step, None].sqrt()
-        target = one_hot(y, width) if len(scorer.classes) else y[:, None]
-        block = torch.stack([*(own[first : first + step] for own in outputs), target])  # float64, like the target
-        block = block.mul_(roots).masked_fill_(roots == 0, 0.0).flatten(1)
+    for first in range(0, n_rows, rows_at_once):
+        block = _weighted_block(outputs, scorer, slice(first, first + rows_at_once))
         factor = torch.linalg.qr(torch.cat([factor.T, block], 1).T, mode="r").R
+
     if not factor.isfinite().all():
-        raise ValueError(_first_fault(outputs, scorer.masses > 0))
+        raise _not_finite_error(outputs, scorer.weights > 0)
     return (factor / factor.abs().max()).nan_to_num().numpy(force=True)
 
 
-def _first_fault(outputs: Sequence[Tensor], counted: Tensor) -> str:
-    for member, own in enumerate(outputs):
-        if len(rows := (~own.isfinite().all(1) & counted).nonzero()):
-            return (
-                f"Member {member} predicts NaN or infinity in row {int(rows[0])}. Drop that row, or give it weight 0."
+def _weighted_block(outputs: Sequence[Tensor], scorer: Scorer, rows: slice) -> Tensor:
+    """Return some rows of the least-squares problem, transposed: [members + 1, rows * outputs], in float64."""
+    y = scorer.y[rows]
+    target = y[:, None] if scorer.is_regression else one_hot(y, outputs[0].shape[1])
+    block = torch.stack([*(output[rows] for output in outputs), target])
+
+    sqrt_weights = scorer.weights[rows, None].sqrt()
+    block.mul_(sqrt_weights)
+    block.masked_fill_(sqrt_weights == 0, 0.0)  # a row without weight may hold NaN
+    return block.flatten(1)
+
+
+def _not_finite_error(outputs: Sequence[Tensor], has_weight: Tensor) -> ValueError:
+    for member, output in enumerate(outputs):
+        bad_rows = (~output.isfinite().all(1) & has_weight).nonzero()
+        if len(bad_rows):
+            row = int(bad_rows[0])
+            return ValueError(
+                f"Member {member} predicts NaN or infinity in row {row}. Drop that row, or give it weight 0."
             )
-    return "The predictions are so large that their sum of squares overflows. Scale them, and the target, down."
+    return ValueError(
+        "The predictions are so large that their sum of squares overflows. Scale them, and the target, down."
+    )
 
 
-def _greedy(outputs: Sequence[Tensor], scorer: Scorer, factor: np.ndarray, n_steps: int) -> np.ndarray:
+def _greedy_weights(outputs: Sequence[Tensor], scorer: Scorer, factor: np.ndarray, n_steps: int) -> np.ndarray:
     """Add the member that helps most, again and again, and keep the best mean seen (Caruana et al., 2004).
 
-    Squared error breaks ties in the score. For values without a scorer it is the score, and `factor` is enough.
+    Squared error breaks ties in the score. For a regression without a scorer it is the score, and `factor` is enough.
     """
-    by_rows = scorer.scoring is not None or len(scorer.classes) > 0
-    counts = np.zeros(len(outputs))
-    total = scorer.masses.new_zeros(outputs[0].shape)
-    history = []
-    counted = scorer.masses[:, None] > 0
+    n_members = len(outputs)
+    needs_rows = scorer.scoring is not None or not scorer.is_regression
+    has_weight = scorer.weights[:, None] > 0
+
+    times_chosen = np.zeros(n_members)
+    total = scorer.weights.new_zeros(outputs[0].shape)  # of the chosen members' outputs
+    step_merits = []
+    step_weights = []
     for size in range(1, n_steps + 1):
-        candidates = (counts + np.eye(len(outputs))) / size
-        errors = np.linalg.norm(candidates @ factor[:, :-1].T - factor[:, -1], axis=1).astype(np.float32)  # ties tie
-        scores = [scorer(((total + own) / size).where(counted, 0.0)) if by_rows else 0.0 for own in outputs]
-        best = max(range(len(outputs)), key=lambda member: (scores[member], -errors[member]))
-        history.append(((scores[best], -errors[best]), candidates[best]))
-        counts[best] += 1
+        candidates = (times_chosen + np.eye(n_members)) / size  # the weights if each member in turn were added
+        errors = np.linalg.norm(candidates @ factor[:, :-1].T - factor[:, -1], axis=1)
+        errors = errors.astype(np.float32)  # so that rounding does not break ties
+        if needs_rows:
+            scores = [scorer(((total + output) / size).where(has_weight, 0.0)) for output in outputs]
+        else:
+            scores = [0.0] * n_members
+
+        merits = list(zip(scores, -errors, strict=True))
+        best = merits.index(max(merits))
+        step_merits.append(merits[best])
+        step_weights.append(candidates[best])
+        times_chosen[best] += 1
         total += outputs[best]
-    return max(history, key=lambda step: step[0])[1]
+
+    return step_weights[step_merits.index(max(step_merits))]
