@@ -36,17 +36,20 @@ class DistributedBagging:
         """Yield each wave's members, in their order."""
         group = self._group
         members = range(len(draws.seeds))
-
-        def fit_own(wave: range) -> tuple[Ensemble | None, str]:
-            first, last = (-(-rank * len(wave) // group.size) for rank in (group.rank, group.rank + 1))
-            fitted = bagging.fit_members(data, batch, [draws], wave[first:last]).cpu() if first < last else None
-            return fitted, data.backend_name
-
         if not members:
             return
-        step = group.size * min(group.each(lambda: len(next(bagging.member_chunks(data, batch, [draws])))))
-        for first in members[::step]:
-            found = group.each(partial(fit_own, members[first : first + step]))
-            parts = [part for part, _ in found if part is not None]
-            self.backend_name = found[0][1]
+
+        def local_chunk_size() -> int:
+            return len(next(bagging.member_chunks(data, batch, [draws])))
+
+        def fit_local_chunk(wave: range) -> tuple[Ensemble | None, str]:
+            chunk = wave[group.even_spans(len(wave))[group.rank]]
+            fitted = bagging.fit_members(data, batch, [draws], chunk).cpu() if chunk else None
+            return fitted, data.backend_name
+
+        wave_size = group.size * min(group.each(local_chunk_size))
+        for first in members[::wave_size]:
+            by_rank = group.each(partial(fit_local_chunk, members[first : first + wave_size]))
+            _, self.backend_name = by_rank[0]  # the first rank has a member in every wave
+            parts = [fitted for fitted, _ in by_rank if fitted is not None]
             yield parts[0].joined(parts).to(data.device)

@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import replace
+from itertools import chain
 
 import torch
 from scipy import sparse
@@ -30,56 +31,63 @@ class DistributedData(Data):
         """`values` are this rank's rows, and `sizes` every rank's number of them."""
         self.group = group
         self._sizes = sizes
-        self._own = exchange(group, values, sizes, schema)
-        predicted = values if len(values) else dense(values).new_zeros((1, schema.n_features))  # `of_all_rows` drops it
-        super().__init__(Rows(predicted, schema, device, predicted), None, backend)
+        self._columns = exchange(group, values, sizes, schema)
+        if len(values) == 0:  # a rank without rows predicts a dummy, which `of_all_rows` drops
+            values = dense(values).new_zeros((1, schema.n_features))
+        super().__init__(Rows(values, schema, device, values), None, backend)
         self.n_rows = sum(sizes)
-        self._local = Data.of(self._own.table, device, backend)
+        self._local_data = Data.of(self._columns.table, device, backend)
 
     def index_occurring_categories(self) -> None:
         """Do as `Data.recoded` does, for a schema with categories that no rank's rows have."""
-        own = self._own
-        self._local = self._local.recoded(self._own.table.schema)
-        table = self._local._indexed
+        self._local_data = self._local_data.recoded(self._columns.table.schema)
+        table = self._local_data._indexed
         assert table is not None
-        by_rank = self.group.each(lambda: table.schema.categories[: len(own.features)])
-        schema = Schema([found for part in by_rank for found in part])
-        self._own = replace(own, schema=schema, table=table)
+
+        n_local = len(self._columns.features)
+        by_rank = self.group.each(lambda: table.schema.categories[:n_local])
+        schema = Schema(list(chain.from_iterable(by_rank)))
+        self._columns = replace(self._columns, schema=schema, table=table)
         self._indexed = Table(self.rows.values, schema)
 
     def _make_backend(self, n_classes: int) -> Backend:
         # Back ends round differently, and do not send the same messages.
-        names = self.group.each(lambda: self._local.backend(n_classes).name)
+        names = self.group.each(lambda: self._local_data.backend(n_classes).name)
         if len(set(names)) > 1:
             raise ValueError(f"The ranks search with different back ends, {names}. Pass the same backend to all.")
-        return DistributedBackend(self._own, self._local.backend(n_classes))
+        return DistributedBackend(self._columns, self._local_data.backend(n_classes))
 
     def _bin(self, max_bins: int) -> TreeTable:
         """Each rank bins its own columns, of which it has all the rows."""
-        table = self._own.table
+        table = self._columns.table
         bins = self.group.together(lambda: find_bins(table, max_bins, self.has_weight))
-        table = self.group.together(lambda: Table(bins.numbered(table.values), table.schema))
-        numbered = copy(self)
-        numbered._own = replace(self._own, table=table)
-        numbered._local = Data.of(table, self.device, self._wanted)
-        numbered._backend = None
-        self.backend_name = numbered.backend(2).name
-        by_rank = self.group.each(lambda: bins if self._own.features else None)
-        return BinNumbers(numbered, Bins.joined([part for part in by_rank if part is not None]))
+        binned_table = self.group.together(lambda: Table(bins.numbered(table.values), table.schema))
+
+        binned = copy(self)
+        binned._columns = replace(self._columns, table=binned_table)
+        binned._local_data = Data.of(binned_table, self.device, self._wanted)
+        binned._backend = None
+        self.backend_name = binned.backend(2).name
+
+        by_rank = self.group.each(lambda: bins if self._columns.features else None)
+        return BinNumbers(binned, Bins.joined([part for part in by_rank if part is not None]))
 
     def beside(self, where: Tensor) -> Tensor:
-        return self._own.beside(where)
+        return self._columns.beside(where)
 
     def of_all_rows(self, values: Tensor) -> Tensor:
         return self.group.joined(values[: self._sizes[self.group.rank]], self._sizes)
 
     def gathered(self, chosen: Tensor) -> Rows:
-        edges = torch.tensor([0, *self._sizes], device="cpu").cumsum(0)
-        sizes = torch.searchsorted(chosen, edges).diff().tolist()
         rank = self.group.rank
-        own = self.rows[chosen.split(sizes)[rank] - edges[rank]].values
-        if isinstance(self._own.table.values, SparseMatrix):
-            values: Matrix = SparseMatrix.of(sparse.vstack(self.group.each(lambda: as_csr(own)), "csr")).to(self.device)
+        first_rows = torch.tensor([0, *self._sizes], device="cpu").cumsum(0)
+        n_chosen = torch.searchsorted(chosen, first_rows).diff().tolist()  # on each rank
+        local_rows = chosen.split(n_chosen)[rank] - first_rows[rank]
+        local_values = self.rows[local_rows].values
+
+        if isinstance(self._columns.table.values, SparseMatrix):
+            by_rank = self.group.each(lambda: as_csr(local_values))
+            values: Matrix = SparseMatrix.of(sparse.vstack(by_rank, "csr")).to(self.device)
         else:
-            values = self.group.joined(dense(own), sizes)
+            values = self.group.joined(dense(local_values), n_chosen)
         return Rows(values, self.schema, self.device, values)

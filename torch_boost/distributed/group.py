@@ -1,8 +1,10 @@
 """The ranks of `torch.distributed`, and the few ways in which they talk. All ranks must make the same calls."""
 
+import math
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,7 +13,19 @@ from torch.nn.functional import pad
 
 Result = TypeVar("Result")
 
-_PASSED_ON = (ValueError, TypeError, MemoryError)  # any other error reaches the other ranks as a RuntimeError
+
+class _Failure(NamedTuple):
+    """An error, as it travels to the other ranks. The error itself might not survive pickling."""
+
+    kind: type[Exception]
+    message: str
+
+    @classmethod
+    def of(cls, error: Exception) -> "_Failure":
+        for kind in (ValueError, TypeError, MemoryError):
+            if isinstance(error, kind):
+                return cls(kind, str(error))
+        return cls(RuntimeError, repr(error))
 
 
 class Group:
@@ -28,105 +42,130 @@ class Group:
         self.size = dist.get_world_size()
         self.wire = wire_device(dist.get_backend_config(), device)
 
+    def even_spans(self, n_items: int) -> list[slice]:
+        """Divide `n_items` evenly into one consecutive span for each rank. Rank 0 always has the first item."""
+        edges = [math.ceil(rank * n_items / self.size) for rank in range(self.size + 1)]
+        return [slice(start, stop) for start, stop in pairwise(edges)]
+
     def each(self, work: Callable[[], Result]) -> list[Result]:
         """Run `work`, which must not talk to other ranks, and return all ranks' results. If one fails, all raise."""
-        failure = None
+        local_error = None
         try:
-            message: Any = pickle.dumps(work(), pickle.HIGHEST_PROTOCOL)
+            outcome: bytes | _Failure = pickle.dumps(work(), pickle.HIGHEST_PROTOCOL)
         except Exception as error:
-            kind = next((kind for kind in _PASSED_ON if isinstance(error, kind)), RuntimeError)
-            failure = error
-            message = (kind, str(error) if isinstance(error, kind) else repr(error))
-        messages: list[Any] = [None] * self.size
+            local_error = error
+            outcome = _Failure.of(error)
+
+        outcomes: list[Any] = [None] * self.size
         with torch.cuda.device(self.wire if self.wire.type == "cuda" else -1):  # NCCL sends from the current device
-            dist.all_gather_object(messages, message)
-        for rank, sent in enumerate(messages):
-            if isinstance(sent, tuple):
-                raise sent[0](f"On rank {rank}: {sent[1]}") from failure
-        return [pickle.loads(sent) for sent in messages]
+            dist.all_gather_object(outcomes, outcome)
+
+        for rank, received in enumerate(outcomes):
+            if isinstance(received, _Failure):
+                raise received.kind(f"On rank {rank}: {received.message}") from local_error
+        return [pickle.loads(received) for received in outcomes]
 
     def together(self, work: Callable[[], Result]) -> Result:
         """Return this rank's result of `work`, once it is known that no rank has failed."""
-        kept: list[Result] = []
-        self.each(lambda: kept.append(work()))
-        return kept[0]
+        results: list[Result] = []
+        self.each(lambda: results.append(work()))  # the result stays here, and only None is sent
+        return results[0]
 
-    def stacked(self, own: Tensor) -> Tensor:
+    def stacked(self, local: Tensor) -> Tensor:
         """Return every rank's small tensor [ranks, ...]."""
-        sent = torch.stack([own.to(self.wire)] * self.size)
+        sent = torch.stack([local.to(self.wire)] * self.size)
         received = torch.empty_like(sent)
         dist.all_to_all_single(received, sent)  # one hop, where gloo's all_gather goes round a ring
-        return received.to(own.device)
+        return received.to(local.device)
 
-    def joined(self, own: Tensor, sizes: Sequence[int]) -> Tensor:
+    def joined(self, local: Tensor, sizes: Sequence[int]) -> Tensor:
         """Return the rows of all ranks, which have `sizes` of them, in rank order."""
-        whole = own.new_empty((sum(sizes), *own.shape[1:]))
-        for rank, part in enumerate(whole.split(list(sizes))):
-            if len(part):
-                sent = own.to(self.wire).contiguous() if rank == self.rank else torch.empty_like(part, device=self.wire)
-                dist.broadcast(sent, rank)
-                part.copy_(sent)
-        return whole
+        all_rows = local.new_empty((sum(sizes), *local.shape[1:]))
+        for rank, rank_rows in enumerate(all_rows.split(list(sizes))):
+            if len(rank_rows) == 0:
+                continue
+            if rank == self.rank:
+                message = local.to(self.wire).contiguous()
+            else:
+                message = torch.empty_like(rank_rows, device=self.wire)
+            dist.broadcast(message, rank)
+            rank_rows.copy_(message)
+        return all_rows
 
     def exchanged(self, parts: Sequence[Tensor], sizes: Sequence[int]) -> list[Tensor]:
         """Send each rank its entry of `parts`, and return what each has sent here, flat and of these `sizes`."""
-        counts = [part.numel() for part in parts]
-        sent = parts[0].new_empty(sum(counts), device=self.wire)
-        for place, part in zip(sent.split(counts), parts, strict=True):
-            place.view(part.shape).copy_(part)
+        sent_sizes = [part.numel() for part in parts]
+        sent = parts[0].new_empty(sum(sent_sizes), device=self.wire)
+        for slot, part in zip(sent.split(sent_sizes), parts, strict=True):
+            slot.view(part.shape).copy_(part)
+
         received = sent.new_empty(sum(sizes))
-        dist.all_to_all_single(received, sent, list(sizes), counts)
+        dist.all_to_all_single(received, sent, list(sizes), sent_sizes)
         return list(received.split(list(sizes)))
 
-    def lowest(self, own: Tensor) -> Tensor:
-        """Return the least of the ranks' values, entry by entry."""
-        values = own.to(self.wire, memory_format=torch.contiguous_format, copy=True)
+    def minimum(self, local: Tensor) -> Tensor:
+        """Return the minimum of the ranks' values, entry by entry."""
+        values = local.to(self.wire, memory_format=torch.contiguous_format, copy=True)
         dist.all_reduce(values, dist.ReduceOp.MIN)
-        return values.to(own.device)
+        return values.to(local.device)
 
-    def spread(self, words: Tensor, source: int | None = None) -> None:
-        """Overwrite int64 `words` with rank `source`'s or, without one, set each bit that one rank alone has set."""
-        sent = words.to(self.wire)
-        if source is None:
-            dist.all_reduce(sent)  # without a carry, a sum is the bitwise or that NCCL lacks
-        else:
-            dist.broadcast(sent, source)
-        words.copy_(sent)
+    def broadcast(self, values: Tensor, source: int) -> None:
+        """Overwrite `values` with those of the rank `source`."""
+        message = values.to(self.wire)
+        dist.broadcast(message, source)
+        values.copy_(message)
+
+    def merge_bits(self, words: Tensor) -> None:
+        """Overwrite int64 `words` with the bitwise or of all ranks'. No two ranks may have set the same bit."""
+        message = words.to(self.wire)
+        dist.all_reduce(message)  # without a carry, a sum is the bitwise or that NCCL lacks
+        words.copy_(message)
 
     def merged(self, *parts: Tensor) -> list[Tensor]:
         """Return each entry of `parts` from the one rank on which it is not zero. They travel as one message."""
-        sizes = [part.nbytes // 8 + 1 for part in parts]
-        words = parts[0].new_zeros(sum(sizes), dtype=torch.int64)
-        views = [
-            own.view(part.dtype)[: part.numel()].view(part.shape)
-            for own, part in zip(words.split(sizes), parts, strict=True)
-        ]
-        for view, part in zip(views, parts, strict=True):
+        n_words = [part.nbytes // 8 + 1 for part in parts]
+        words = parts[0].new_zeros(sum(n_words), dtype=torch.int64)
+        views = []
+        for slot, part in zip(words.split(n_words), parts, strict=True):
+            view = slot.view(part.dtype)[: part.numel()].view(part.shape)
             view.copy_(part)
-        self.spread(words)
+            views.append(view)
+
+        self.merge_bits(words)
         return views
 
 
 def wire_device(backends: str, device: torch.device) -> torch.device:
     """Return where messages must lie, given a group's `backends`, such as "cpu:gloo,cuda:nccl"."""
-    by_type = dict(pair.split(":") for pair in backends.split(","))
-    if by_type.get(device.type, "gloo") != "gloo":
+    by_device_type = dict(pair.split(":") for pair in backends.split(","))
+    if by_device_type.get(device.type, "gloo") != "gloo":
         return device
-    return torch.device("cpu") if "cpu" in by_type else torch.device("cuda", torch.cuda.current_device())
+    if "cpu" in by_device_type:
+        return torch.device("cpu")
+    return torch.device("cuda", torch.cuda.current_device())
 
 
-def only(mine: Tensor, values: Tensor) -> Tensor:
-    """Return `values` with zeros outside what is `mine`, a mask of their first axes, as `Group.merged` takes them."""
-    return values.masked_fill(~mine.view(*mine.shape, *[1] * (values.ndim - mine.ndim)), 0)
+def broadcastable(mask: Tensor, values: Tensor) -> Tensor:
+    """Return a `mask` of the first axes of `values`, with an axis of 1 for each of the others."""
+    trailing_axes = [1] * (values.ndim - mask.ndim)
+    return mask.view(*mask.shape, *trailing_axes)
 
 
-def packed(flags: Tensor) -> Tensor:
+def zeroed_outside(mask: Tensor, values: Tensor) -> Tensor:
+    """Return `values` with zeros outside a `mask` of their first axes, as `Group.merged` takes them."""
+    return values.masked_fill(~broadcastable(mask, values), 0)
+
+
+def pack_bits(flags: Tensor) -> Tensor:
     """Return the booleans along the last axis as bits of bytes."""
-    flags = pad(flags.to(torch.uint8), (0, -flags.shape[-1] % 8)).unflatten(-1, (-1, 8))
-    return (flags << torch.arange(8, dtype=torch.uint8, device=flags.device)).sum(-1, dtype=torch.uint8)
+    n_padding = -flags.shape[-1] % 8
+    bits = pad(flags.to(torch.uint8), (0, n_padding)).unflatten(-1, (-1, 8))
+    shifts = torch.arange(8, dtype=torch.uint8, device=flags.device)
+    return (bits << shifts).sum(-1, dtype=torch.uint8)
 
 
-def unpacked(bits: Tensor, size: int) -> Tensor:
-    """Return the first `size` booleans that were `packed`."""
-    flags = bits[..., None] >> torch.arange(8, dtype=torch.uint8, device=bits.device) & 1
-    return flags.flatten(-2)[..., :size].bool()
+def unpack_bits(packed: Tensor, size: int) -> Tensor:
+    """Return the first `size` booleans that `pack_bits` was given."""
+    shifts = torch.arange(8, dtype=torch.uint8, device=packed.device)
+    bits = (packed[..., None] >> shifts) & 1
+    return bits.flatten(-2)[..., :size].bool()

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_boost.data.sorted import SparseColumns
-from torch_boost.distributed.columns import OwnColumns
-from torch_boost.distributed.group import Group, only, packed, unpacked
+from torch_boost.distributed.columns import LocalColumns
+from torch_boost.distributed.group import Group, broadcastable, pack_bits, unpack_bits, zeroed_outside
 from torch_boost.distributed.trees import DistributedTreeBuilder, DistributedTreeEngine
 from torch_boost.kernels.cpu.stumps.search import RunningSums
 from torch_boost.kernels.interface import FEATURE, Backend, BoostedWeights, Problem, SplitInfo
@@ -33,71 +33,74 @@ class BestRank:
         self._group = group
 
     def __call__(self, lowest: Tensor, slack: Tensor) -> Tensor:
-        by_rank = self._group.stacked(lowest).T
-        lowest = by_rank.amin(1)
-        self.winners = first_true(by_rank <= (lowest + slack)[:, None])
-        return lowest.where(self.winners == self._group.rank, -torch.inf)
+        by_rank = self._group.stacked(lowest).T  # [members, ranks]
+        best_score = by_rank.amin(1)
+        self.winners = first_true(by_rank <= (best_score + slack)[:, None])
+        return best_score.where(self.winners == self._group.rank, -torch.inf)  # which no split of another rank reaches
 
 
 class DistributedBackend:
     """A `Backend` whose splits name features of the whole table. Its `columns` are only this rank's."""
 
-    def __init__(self, own: OwnColumns, backend: Backend) -> None:
-        self.own = own
+    def __init__(self, local: LocalColumns, backend: Backend) -> None:
+        self.local = local
         self._backend = backend
         self.name = backend.name
         self.columns = backend.columns
-        self.most_categories = int(own.schema.n_categories.max())
+        self.max_categories = int(local.schema.n_categories.max())
 
     def search(self, problem: Problem, weights: Tensor, labels: Tensor) -> SplitInfo:
-        problem = self._own_part(problem, BestRank(self.own.group))
-        return self.merged(self._backend.search(problem, weights, labels))[0]
+        problem = self._local_problem(problem, BestRank(self.local.group))
+        splits, _ = self.merged(self._backend.search(problem, weights, labels))
+        return splits
 
     def boost(self, problem: Problem, log_weights: Tensor, labels: Tensor) -> BoostedWeights:
-        best_rank = BestRank(self.own.group)
-        problem = self._own_part(problem, best_rank)
-        weights = self.own.group.together(lambda: self._backend.boost(problem, log_weights, labels))
-        return (
-            _DistributedRunningSums(self, weights, best_rank)
-            if isinstance(weights, RunningSums)
-            else _DistributedLogWeights(self, weights)
-        )
+        best_rank = BestRank(self.local.group)
+        problem = self._local_problem(problem, best_rank)
+        weights = self.local.group.together(lambda: self._backend.boost(problem, log_weights, labels))
+        if isinstance(weights, RunningSums):
+            return _DistributedRunningSums(self, weights, best_rank)
+        return _DistributedLogWeights(self, weights)
 
     def grower(self, params: TreeParams, sample: Sample) -> Grower:
-        return self._trees.grower(params, sample)
+        return self._tree_engine.grower(params, sample)
 
     @cached_property
-    def _trees(self) -> DistributedTreeBuilder | DistributedTreeEngine:
-        if self.name == "numba" or isinstance(columns := self.columns, SparseColumns):
-            return self.own.group.together(partial(DistributedTreeEngine, self.own, self.columns))
-        return self.own.group.together(partial(DistributedTreeBuilder, self.own, columns))
+    def _tree_engine(self) -> DistributedTreeBuilder | DistributedTreeEngine:
+        columns = self.columns
+        if self.name == "numba" or isinstance(columns, SparseColumns):
+            return self.local.group.together(partial(DistributedTreeEngine, self.local, columns))
+        return self.local.group.together(partial(DistributedTreeBuilder, self.local, columns))
 
-    def _own_part(self, problem: Problem, best_rank: BestRank) -> Problem:
+    def _local_problem(self, problem: Problem, best_rank: BestRank) -> Problem:
+        """Return `problem` for this rank's features alone."""
+        problem = problem._replace(allreduce_best=best_rank)
         if problem.allowed is None:
-            return problem._replace(allreduce_best=best_rank)
-        features = self.own.features or range(1)
-        return problem._replace(
-            allreduce_best=best_rank, allowed=problem.allowed[:, features.start : features.stop].contiguous()
-        )
+            return problem
+        features = self.local.features or range(1)  # a rank without features has one constant column
+        return problem._replace(allowed=problem.allowed[:, features.start : features.stop].contiguous())
 
-    def _of_whole_table(self, found: SplitInfo) -> SplitInfo:
+    def _with_global_features(self, splits: SplitInfo) -> SplitInfo:
         """Return this rank's splits with the whole table's feature numbers and width of sets."""
-        where = found.where.clone()
-        sets = found.left_categories
-        where[..., FEATURE] += self.own.features.start * (where[..., FEATURE] >= 0)
-        return SplitInfo(where, pad(sets, (0, self.most_categories - sets.shape[-1])), found.class_weights)
+        where = splits.where.clone()
+        features = where[..., FEATURE]
+        where[..., FEATURE] = torch.where(features >= 0, features + self.local.features.start, features)
+        n_padding = self.max_categories - splits.left_categories.shape[-1]
+        return SplitInfo(where, pad(splits.left_categories, (0, n_padding)), splits.class_weights)
 
-    def merged(self, found: SplitInfo, *more: Tensor) -> tuple[SplitInfo, list[Tensor]]:
-        """Return each member's split, and `more` [members, ...], from the rank that has one. Nothing is read."""
-        mine = found.where[..., FEATURE] >= 0
-        parts = (*self._of_whole_table(found), *more)
-        taken, *theirs = self.own.group.merged(mine, *(only(mine, part) for part in parts))
+    def merged(self, splits: SplitInfo, *extras: Tensor) -> tuple[SplitInfo, list[Tensor]]:
+        """Return each member's split, and `extras` [members, ...], from the rank that has one. Nothing is read."""
+        has_split = splits.where[..., FEATURE] >= 0
+        local_parts = (*self._with_global_features(splits), *extras)
+        sent = [zeroed_outside(has_split, part) for part in local_parts]
+        any_has_split, *received_parts = self.local.group.merged(has_split, *sent)
+
         # Where no rank has a split, all have found the same constant stump.
-        where, sets, shares, *rest = (
-            torch.where(taken.view(-1, *[1] * (own.ndim - 1)), other, own)
-            for other, own in zip(theirs, parts, strict=True)
-        )
-        return SplitInfo(where, sets, shares), rest
+        parts = []
+        for received, local in zip(received_parts, local_parts, strict=True):
+            parts.append(torch.where(broadcastable(any_has_split, local), received, local))
+        where, left_categories, class_weights, *merged_extras = parts
+        return SplitInfo(where, left_categories, class_weights), merged_extras
 
 
 class _DistributedLogWeights:
@@ -110,10 +113,10 @@ class _DistributedLogWeights:
         self._weights = weights
 
     def best_splits(self) -> SplitInfo:
-        found = self._weights.best_splits()
+        local_splits = self._weights.best_splits()
         goes_right = self._weights.goes_right()
-        splits, (bits,) = self._backend.merged(found, packed(goes_right))
-        self._goes_right = unpacked(bits, goes_right.shape[1])
+        splits, (bits,) = self._backend.merged(local_splits, pack_bits(goes_right))
+        self._goes_right = unpack_bits(bits, goes_right.shape[1])
         return splits
 
     def scale(self, log_factors: Tensor, running: Tensor) -> None:
@@ -129,43 +132,56 @@ class _DistributedRunningSums:
     xp: ModuleType = np
 
     def __init__(self, backend: DistributedBackend, weights: RunningSums, best_rank: BestRank) -> None:
-        self._own = backend.own
+        self._local = backend.local
         self._weights = weights
         self._best_rank = best_rank
+
         state = weights.state
-        self._for_update = {
+        self._update_inputs = {
             "sums": state.found.side_sums,
             "side": state.changes.marked_side,
             "marks": state.changes.marks,
         }
+
+        # A message has one record for each member: its split, and then what the update reads.
+        n_members, *class_weights_shape = state.found.side_sums.shape
         layout = [
             ("where", np.int64, (5,)),
-            ("left_categories", bool, (backend.most_categories,)),
-            ("class_weights", np.float64, state.found.side_sums.shape[1:]),
-            *((name, part.dtype, part.shape[1:]) for name, part in self._for_update.items()),
+            ("left_categories", bool, (backend.max_categories,)),
+            ("class_weights", np.float64, tuple(class_weights_shape)),
+            *((name, array.dtype, array.shape[1:]) for name, array in self._update_inputs.items()),
         ]
-        self._message = np.zeros(len(state.found.side_sums), np.dtype(layout, align=True))
-        self._words = self._message.view(np.int64).reshape(len(self._message), -1)
+        self._message = np.zeros(n_members, np.dtype(layout, align=True))
+        self._words = self._message.view(np.int64).reshape(n_members, -1)
 
     def best_splits(self) -> SplitInfo:
-        found = self._weights.best_splits()
-        message = self._message
-        group = self._own.group
+        local_splits = self._weights.best_splits()
+        group = self._local.group
         winners = self._best_rank.winners.numpy()
         if group.rank in winners:
-            found.where[..., FEATURE] += self._own.features.start * (found.where[..., FEATURE] >= 0)
-            message["where"] = found.where
-            message["class_weights"] = found.class_weights
-            message["left_categories"] = 0
-            message["left_categories"][..., : found.left_categories.shape[-1]] = found.left_categories
-            for name, part in self._for_update.items():
-                message[name] = part
-        if len(winners) > 1:
+            self._write_message(local_splits)
+
+        if len(winners) == 1:
+            group.broadcast(torch.from_numpy(self._words), int(winners[0]))
+        else:
             self._words[winners != group.rank] = 0
-        group.spread(torch.from_numpy(self._words), int(winners[0]) if len(winners) == 1 else None)
-        for name, part in self._for_update.items():
-            part[:] = message[name]
-        return SplitInfo(*(message[name].copy() for name in SplitInfo._fields))
+            group.merge_bits(torch.from_numpy(self._words))
+
+        for name, array in self._update_inputs.items():
+            array[:] = self._message[name]
+        return SplitInfo(*(self._message[name].copy() for name in SplitInfo._fields))
+
+    def _write_message(self, splits: SplitInfo) -> None:
+        features = splits.where[..., FEATURE]
+        features[features >= 0] += self._local.features.start
+
+        message = self._message
+        message["where"] = splits.where
+        message["class_weights"] = splits.class_weights
+        message["left_categories"] = 0
+        message["left_categories"][..., : splits.left_categories.shape[-1]] = splits.left_categories
+        for name, array in self._update_inputs.items():
+            message[name] = array
 
     def scale(self, log_factors: np.ndarray, running: np.ndarray) -> None:
         self._weights.scale(log_factors, running)
