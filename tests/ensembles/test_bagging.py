@@ -26,7 +26,7 @@ MEMBERS = {
     "real stumps": tb.AdaBoostClassifier(n_estimators=4, algorithm="real"),
     "boosted trees": tb.AdaBoostClassifier(tb.DecisionTreeClassifier(max_depth=2), n_estimators=4),
     "gentle trees": tb.AdaBoostClassifier(tb.DecisionTreeClassifier(max_depth=2), n_estimators=3, algorithm="gentle"),
-    "boosted values": tb.AdaBoostRegressor(n_estimators=4),
+    "boosted regression trees": tb.AdaBoostRegressor(n_estimators=4),
     "forest": tb.RandomForestClassifier(2, max_depth=3),
 }
 
@@ -36,8 +36,8 @@ def bagged(member, n_members=3, **options):
     return kind(member, n_members, random_state=0, **options)
 
 
-def shares(model, X, classes):
-    """Return values, or probabilities over all `classes`, of which the model may lack some."""
+def outputs(model, X, classes):
+    """Return a regressor's predictions, or probabilities over all `classes`, of which the model may lack some."""
     if is_regressor(model):
         return model.predict(X)
     return model.predict_proba(X) @ (model.classes_[:, None] == classes)
@@ -49,21 +49,25 @@ def test_each_member_is_the_same_one_fitted_alone_on_its_drawn_rows(on, name):
     @given(samples(rows=(2, 7, 30, 90)), st.sampled_from([None, 0.4, 2.5]), st.sampled_from([1.0, 0.7]))
     def check(sample, max_samples, max_features):
         X, y, w = sample[:3]
-        y = y + np.sin(np.arange(len(y))) if is_regressor(MEMBERS[name]) else y
+        if is_regressor(MEMBERS[name]):
+            y = y + np.sin(np.arange(len(y)))
         options = {"max_samples": max_samples, "max_features": max_features, "categorical_features": sample.categorical}
         model = bagged(MEMBERS[name], **options, **on).fit(X, y, w)
         classes = getattr(model, "classes_", None)
-        found = []
-        members = (model.estimators_, model.estimators_samples_, model.estimators_features_)
-        for member, rows, features in zip(*members, strict=True):
+
+        member_outputs = []
+        members = zip(model.estimators_, model.estimators_samples_, model.estimators_features_, strict=True)
+        for member, rows, features in members:
+            member_outputs.append(outputs(member, X, classes))
             alone = clone(member).set_params(categorical_features=np.isin(features, sample.categorical), **on)
             alone.fit(X[rows][:, features], y[rows], w[rows])
-            found.append(shares(member, X, classes))
+
             # Members share the class axis, which picks a stump's "auto" criterion and the orders of categories.
             lacks_a_class = classes is not None and 1 < alone.n_classes_ < len(classes)
-            if not lacks_a_class or not (sample.categorical or (alone.n_classes_ == 2 and "stump" in name)):
-                np.testing.assert_allclose(found[-1], shares(alone, X[:, features], classes), atol=1e-9)
-        np.testing.assert_allclose(shares(model, X, classes), np.mean(found, 0), atol=1e-9)
+            if lacks_a_class and (sample.categorical or (alone.n_classes_ == 2 and "stump" in name)):
+                continue
+            np.testing.assert_allclose(member_outputs[-1], outputs(alone, X[:, features], classes), atol=1e-9)
+        np.testing.assert_allclose(outputs(model, X, classes), np.mean(member_outputs, 0), atol=1e-9)
 
     check()
 
@@ -75,15 +79,14 @@ def test_chunks_threads_and_warm_starts_never_change_the_model(on, name, monkeyp
     w = np.random.default_rng(0).random(len(y))
     monkeypatch.setattr(threads, "CELLS_PER_THREAD", 50)
     model = bagged(MEMBERS[name], 4, max_features=3, **on)
-    others = [
-        clone(model).set_params(memory_budget=1),
-        clone(model).set_params(n_jobs=3),
-        clone(model).set_params(n_estimators=1, warm_start=True).fit(X, y, w).set_params(n_estimators=4),
-    ]
+    one_by_one = clone(model).set_params(memory_budget=1)
+    threaded = clone(model).set_params(n_jobs=3)
+    warm = clone(model).set_params(n_estimators=1, warm_start=True).fit(X, y, w).set_params(n_estimators=4)
+
     expected = model.set_params(memory_budget=2**30, n_jobs=1).fit(X, y, w).module_.state_dict()
-    for other in others:
+    for other in (one_by_one, threaded, warm):
         torch.testing.assert_close(other.fit(X, y, w).module_.state_dict(), expected, rtol=0, atol=0)
-    np.testing.assert_array_equal(shares(others[1], X, np.arange(3)), shares(model, X, np.arange(3)))
+    np.testing.assert_array_equal(outputs(threaded, X, np.arange(3)), outputs(model, X, np.arange(3)))
 
 
 def test_torchs_threads_do_not_change_trees_on_a_table_that_they_share():
@@ -104,7 +107,12 @@ def test_torchs_threads_do_not_change_trees_on_a_table_that_they_share():
 def test_members_reach_the_search_as_one_batch(monkeypatch):
     sizes = []
     boost = NumbaBackend.boost
-    monkeypatch.setattr(NumbaBackend, "boost", lambda *given: sizes.append(len(given[2])) or boost(*given))
+
+    def recording_boost(backend, problem, log_weights, labels):
+        sizes.append(len(log_weights))
+        return boost(backend, problem, log_weights, labels)
+
+    monkeypatch.setattr(NumbaBackend, "boost", recording_boost)
     bagged(MEMBERS["boosted stumps"], 12).fit(*noisy())
     assert sizes == [12]
 
@@ -123,49 +131,65 @@ def test_every_device_makes_the_same_even_draws(device):
     np.testing.assert_allclose(distinct.double().mean(0), 0.4 * copies, atol=0.12)
 
 
-@pytest.mark.parametrize(("max_samples", "size"), [(None, 225), (1, 1), (0.2, 45), (3.0, 675), (1000, 1000)])
-def test_draws_have_any_size_and_take_only_rows_with_weight(max_samples, size):
+@pytest.mark.parametrize(
+    ("max_samples", "bootstrap", "size"),
+    [
+        (None, True, 225),
+        (None, False, 225),
+        (1, True, 1),
+        (1, False, 1),
+        (0.2, True, 45),
+        (0.2, False, 45),
+        (3.0, True, 675),
+        (1000, True, 1000),
+    ],
+)
+def test_draws_have_any_size_and_take_only_rows_with_weight(max_samples, bootstrap, size):
     w = np.arange(300) % 4
-    for bootstrap in (True, False)[: 1 + (size <= 225)]:
-        model = bagged(MEMBERS["stump"], max_samples=max_samples, bootstrap=bootstrap).fit(*noisy(), w)
-        for rows in model.estimators_samples_:
-            assert (len(rows), w[rows].all()) == (size, True)
-            assert bootstrap or len(set(rows)) == size
+    model = bagged(MEMBERS["stump"], max_samples=max_samples, bootstrap=bootstrap).fit(*noisy(), w)
+    for rows in model.estimators_samples_:
+        assert len(rows) == size
+        assert w[rows].all()
+        if not bootstrap:
+            assert len(set(rows)) == size
 
 
-def test_a_hard_vote_counts_the_members_predictions(on):
+@pytest.mark.parametrize("name", ["stump", "balanced tree", "boosted stumps"])
+def test_a_hard_vote_counts_the_members_predictions(on, name):
     X, y = noisy(n_classes=3)
-    for name in ("stump", "balanced tree", "boosted stumps"):
-        model = bagged(MEMBERS[name], 4, voting="hard", **on).fit(X, y)
-        counts = sum(np.eye(3)[member.predict(X)] for member in model.estimators_)
-        np.testing.assert_array_equal(model.predict_proba(X), counts / 4)
-        np.testing.assert_array_equal(model.predict(X), counts.argmax(1))
+    model = bagged(MEMBERS[name], 4, voting="hard", **on).fit(X, y)
+    counts = sum(np.eye(3)[member.predict(X)] for member in model.estimators_)
+    np.testing.assert_array_equal(model.predict_proba(X), counts / 4)
+    np.testing.assert_array_equal(model.predict(X), counts.argmax(1))
 
 
 @pytest.mark.parametrize("name", ["stump", "tree", "boosted stumps", "regression tree"])
 def test_out_of_bag_results_come_from_the_members_that_left_a_row_out(on, name):
-    (X, y) = noisy(100, n_classes=3)
+    X, y = noisy(100, n_classes=3)
     w = np.arange(100) % 3
     with pytest.warns(UserWarning, match="rows were drawn by every member"):
         model = bagged(MEMBERS[name], oob_score=True, **on).fit(X, y, w)
-    each = np.stack([shares(member, X, np.arange(3)).reshape(100, -1) for member in model.estimators_])
+
+    votes = np.stack([outputs(member, X, np.arange(3)).reshape(100, -1) for member in model.estimators_])
     left_out = np.stack([~np.isin(np.arange(100), rows) for rows in model.estimators_samples_])[..., None]
     with np.errstate(invalid="ignore"):
-        expected = (each * left_out).sum(0) / left_out.sum(0)
-        judged = left_out.any((0, 2))
+        expected = (votes * left_out).sum(0) / left_out.sum(0)
+    has_vote = left_out.any((0, 2))
+
     if is_regressor(model):
-        found = model.oob_prediction_[:, None]
-        score = r2_score(y[judged], expected[judged], sample_weight=w[judged])
+        actual = model.oob_prediction_[:, None]
+        score = r2_score(y[has_vote], expected[has_vote], sample_weight=w[has_vote])
     else:
-        found = model.oob_decision_function_
-        score = np.average(expected.argmax(1) == y, weights=w * judged)
-    np.testing.assert_allclose(found, expected, atol=1e-12)
+        actual = model.oob_decision_function_
+        score = np.average(expected.argmax(1) == y, weights=w * has_vote)
+    np.testing.assert_allclose(actual, expected, atol=1e-12)
     assert model.oob_score_ == pytest.approx(score)
 
 
 def test_the_out_of_bag_score_of_random_labels_is_near_chance():
     X, y = noisy(1000)
-    forest = tb.RandomForestClassifier(40, oob_score=True, random_state=0).fit(X, y := np.roll(y, 1))
+    y = np.roll(y, 1)
+    forest = tb.RandomForestClassifier(40, oob_score=True, random_state=0).fit(X, y)
     assert forest.score(X, y) > 0.99
     assert forest.oob_score_ == pytest.approx(0.5, abs=0.05)
 
@@ -178,7 +202,7 @@ def test_importances_are_the_mean_of_the_members(name):
 
 
 @pytest.mark.parametrize(
-    ("options", "named"),
+    ("options", "message"),
     [
         ({"max_samples": 0}, "max_samples must be"),
         ({"max_samples": 2.0, "bootstrap": False}, "600 different rows, but only 300"),
@@ -195,11 +219,11 @@ def test_importances_are_the_mean_of_the_members(name):
         ({"estimator": torch.nn.Linear(4, 2)}, "Wrap it in NetClassifier"),
     ],
 )
-def test_a_refused_fit_names_its_cause_and_keeps_the_last_model(options, named):
+def test_a_refused_fit_names_its_cause_and_keeps_the_last_model(options, message):
     X, y = noisy()
     model = bagged(MEMBERS["stump"]).fit(X, y)
     before = model.predict_proba(X)
-    with pytest.raises((TypeError, ValueError), match=named):
+    with pytest.raises((TypeError, ValueError), match=message):
         model.set_params(**options).fit(X, y)
     np.testing.assert_array_equal(model.predict_proba(X), before)
 

@@ -1,4 +1,4 @@
-import itertools
+"""Fixed weights for members, from their predictions."""
 
 import numpy as np
 import pytest
@@ -10,10 +10,11 @@ from sklearn import metrics
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_boost as tb
-from torch_boost.ensembles import weights as solving
+from torch_boost.ensembles.weights import CELLS_AT_ONCE, GREEDY_STEPS, METHODS
 
 
 def problem(seed, n_members, n_rows, n_classes=0):
+    """Return the members' predictions, `y`, and the target that least squares aims at: `y`, or it one-hot."""
     rng = np.random.default_rng(seed)
     if not n_classes:
         y = rng.standard_normal(n_rows)
@@ -28,24 +29,25 @@ def problem(seed, n_members, n_rows, n_classes=0):
 @given(st.integers(0, 2**32), st.integers(1, 7), st.sampled_from([1, 3, 40, 700]), st.sampled_from([0, 2, 4]))
 def test_linear_weights_reach_scipys_optimum_on_the_full_problem(seed, n_members, n_rows, n_classes):
     predictions, y, target = problem(seed, n_members, n_rows, n_classes)
-    weights = np.random.default_rng(seed).integers(0, 4, n_rows) + (np.arange(n_rows) == 0)
+    weights = np.random.default_rng(seed).integers(0, 4, n_rows)
+    weights[0] += 1  # so that some row has weight
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(solving.CELLS_AT_ONCE, "cpu", 1)
-        found = tb.blend_weights(predictions, y, sample_weight=weights)
+        patch.setitem(CELLS_AT_ONCE, "cpu", 1)
+        actual = tb.blend_weights(predictions, y, sample_weight=weights)
     A = predictions.repeat(weights, 1).reshape(n_members, -1).T
     b = target.repeat(weights, 0).ravel()
     expected, residual = nnls(A, b)
-    assert (found >= 0).all()
-    assert np.linalg.norm(A @ found - b) == pytest.approx(residual, abs=1e-10)
+    assert (actual >= 0).all()
+    assert np.linalg.norm(A @ actual - b) == pytest.approx(residual, abs=1e-10)
     if n_rows >= 40:
-        np.testing.assert_allclose(found, expected, atol=1e-10)
+        np.testing.assert_allclose(actual, expected, atol=1e-10)
 
 
 def test_nearly_collinear_members_keep_their_digits():
     rng = np.random.default_rng(0)
     predictions = 1e8 + rng.standard_normal((3, 5000))
-    found = tb.blend_weights(predictions, [0.2, 0.3, 0.5] @ predictions)
-    np.testing.assert_allclose(found, [0.2, 0.3, 0.5], atol=1e-6)
+    actual = tb.blend_weights(predictions, [0.2, 0.3, 0.5] @ predictions)
+    np.testing.assert_allclose(actual, [0.2, 0.3, 0.5], atol=1e-6)
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
@@ -66,7 +68,7 @@ def plain_greedy(predictions, score, n_steps):
     return np.bincount(best, minlength=len(predictions)) / len(best)
 
 
-@pytest.mark.parametrize(("method", "n_steps"), [("select", 1), ("greedy", solving.GREEDY_STEPS)])
+@pytest.mark.parametrize(("method", "n_steps"), [("select", 1), ("greedy", GREEDY_STEPS)])
 @pytest.mark.parametrize(
     ("n_classes", "scoring", "score"),
     [
@@ -91,7 +93,7 @@ def test_a_scorer_sees_the_users_labels_and_weights():
     assert tb.blend_weights(predictions, y, "select", scoring="accuracy", sample_weight=[1, 1, 1, 5]).tolist() == [0, 1]
 
 
-@pytest.mark.parametrize("method", solving.METHODS)
+@pytest.mark.parametrize("method", METHODS)
 def test_identical_and_constant_members_get_finite_weights(method):
     y = np.arange(6.0)
     for predictions in (np.stack([y, y, y]), np.ones((3, 6)), np.zeros((3, 6))):
@@ -111,37 +113,39 @@ def test_tensors_give_a_tensor_on_their_device_and_are_not_changed(device, dtype
     before = tensor.clone()
     expected = tb.blend_weights(tensor.double().numpy(force=True), y)
     for form in (tensor, list(tensor)):
-        found = tb.blend_weights(form, torch.tensor(y, device=device), sample_weight=2.0)
-        assert found.device == tensor.device
-        np.testing.assert_allclose(found.cpu(), expected, atol=1e-6)
+        actual = tb.blend_weights(form, torch.tensor(y, device=device), sample_weight=2.0)
+        assert actual.device == tensor.device
+        np.testing.assert_allclose(actual.cpu(), expected, atol=1e-6)
     assert torch.equal(tensor, before)
 
 
-@pytest.mark.parametrize("method", solving.METHODS)
+@pytest.mark.parametrize("method", METHODS)
 def test_no_second_copy_of_the_predictions_is_made(method):
-    largest = []
+    sizes = []
 
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, arguments=(), options=None):
-            result = function(*arguments, **options or {})
+            result = function(*arguments, **(options or {}))
             if not function.is_view:
                 parts = result if isinstance(result, tuple | list) else [result]
-                largest.extend(part.nbytes for part in parts if torch.is_tensor(part))
+                sizes.extend(part.nbytes for part in parts if torch.is_tensor(part))
             return result
 
     predictions = torch.randn(40, 200_000)
     with Watch():
         tb.blend_weights(predictions, predictions[0], method)
-    assert max(largest) < predictions.nbytes / 10
+    assert max(sizes) < predictions.nbytes / 10
 
 
-def test_rows_of_weight_zero_may_hold_nan():
+@pytest.mark.parametrize("scoring", [None, "neg_brier_score"])
+@pytest.mark.parametrize("method", METHODS)
+def test_rows_of_weight_zero_may_hold_nan(method, scoring):
     predictions, y, _ = problem(3, 3, 60, 2)
-    kept = np.arange(60) % 3 > 0
-    spoiled = np.where(kept[:, None], predictions, np.nan)
-    for method, scoring in itertools.product(solving.METHODS, [None, "neg_brier_score"]):
-        expected = tb.blend_weights(predictions[:, kept], y[kept], method, scoring=scoring)
-        np.testing.assert_allclose(tb.blend_weights(spoiled, y, method, sample_weight=kept, scoring=scoring), expected)
+    has_weight = np.arange(60) % 3 > 0
+    spoiled = np.where(has_weight[:, None], predictions, np.nan)
+    expected = tb.blend_weights(predictions[:, has_weight], y[has_weight], method, scoring=scoring)
+    actual = tb.blend_weights(spoiled, y, method, sample_weight=has_weight, scoring=scoring)
+    np.testing.assert_allclose(actual, expected)
 
 
 @pytest.mark.parametrize(
@@ -164,17 +168,18 @@ def test_rows_of_weight_zero_may_hold_nan():
     ],
 )
 def test_bad_input_is_named(arguments, message):
+    defaults = {"predictions": np.ones((2, 2)), "y": [0, 1]}
     with pytest.raises(ValueError, match=message):
-        tb.blend_weights(**{"predictions": np.ones((2, 2)), "y": [0, 1]} | arguments)
+        tb.blend_weights(**(defaults | arguments))
 
 
 def test_rows_that_lack_a_class():
     predictions, y, _ = problem(4, 3, 90, 3)
     predictions = predictions[:, y < 2]
     y = y[y < 2]
-    expected = plain_greedy(predictions, lambda mean: np.log(mean[np.arange(len(y)), y]).mean(), solving.GREEDY_STEPS)
-    found = tb.blend_weights(predictions, y + 1, "greedy", scoring="neg_log_loss", classes=[1, 2, 3])
-    np.testing.assert_allclose(found, expected)
+    expected = plain_greedy(predictions, lambda mean: np.log(mean[np.arange(len(y)), y]).mean(), GREEDY_STEPS)
+    actual = tb.blend_weights(predictions, y + 1, "greedy", scoring="neg_log_loss", classes=[1, 2, 3])
+    np.testing.assert_allclose(actual, expected)
     with pytest.warns(UserWarning, match="If its labels start at 1"):
         tb.blend_weights(predictions, y + 1)
     with pytest.raises(ValueError, match="none of them has the class 2"):

@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import mean_squared_error, r2_score
 
 import torch_boost as tb
-from tests.estimators.test_gradient_boosting import make, table
+from tests.ensembles.gradient_cases import make, table
 
 MODELS = {
     "tree": tb.DecisionTreeRegressor(max_depth=4, max_features=2, random_state=0),
@@ -33,10 +33,10 @@ def targets(seed=0):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_each_target_gets_the_model_that_it_would_alone(name, tmp_path):
-    (X, y) = targets()
+    X, y = targets()
     weights = np.arange(300) % 3
     model = clone(MODELS[name]).fit(X, pd.DataFrame(y), weights)
-    expected = np.stack([clone(model).fit(X, own, weights).predict(X) for own in y.T], 1)
+    expected = np.stack([clone(model).fit(X, target, weights).predict(X) for target in y.T], 1)
     np.testing.assert_allclose(model.predict(X), expected, rtol=1e-9)
     assert model.score(X, y, weights) == pytest.approx(r2_score(y, expected, sample_weight=weights))
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
@@ -46,19 +46,22 @@ def test_each_target_gets_the_model_that_it_would_alone(name, tmp_path):
         assert model.feature_importances_.sum() == pytest.approx(1)
 
 
-def test_a_forests_members_leaves_and_out_of_bag_values_have_an_axis_for_the_targets(tmp_path):
-    (X, y) = targets()
+def test_a_forests_members_leaves_and_out_of_bag_predictions_have_an_axis_for_the_targets(tmp_path):
+    X, y = targets()
     forest = tb.RandomForestRegressor(30, max_depth=2, oob_score=True, random_state=0)
-    alone = [clone(forest).fit(X, own) for own in y.T]
+    alone = [clone(forest).fit(X, target) for target in y.T]
     forest.set_params(n_estimators=25).fit(X, y).save(tmp_path / "forest")
     forest = tb.load(tmp_path / "forest")
     assert forest.oob_prediction_.shape == y.shape
+
     forest.set_params(n_estimators=30, warm_start=True).fit(X, y)
-    np.testing.assert_allclose(forest.oob_prediction_.T, [own.oob_prediction_ for own in alone])
-    assert forest.oob_score_ == pytest.approx(np.mean([own.oob_score_ for own in alone]))
-    np.testing.assert_allclose(forest.feature_importances_, np.mean([own.feature_importances_ for own in alone], 0))
-    np.testing.assert_array_equal(forest.apply(X), np.stack([own.apply(X) for own in alone], 2))
+    np.testing.assert_allclose(forest.oob_prediction_.T, [single.oob_prediction_ for single in alone])
+    assert forest.oob_score_ == pytest.approx(np.mean([single.oob_score_ for single in alone]))
+    importances = np.mean([single.feature_importances_ for single in alone], 0)
+    np.testing.assert_allclose(forest.feature_importances_, importances)
+    np.testing.assert_array_equal(forest.apply(X), np.stack([single.apply(X) for single in alone], 2))
     np.testing.assert_allclose(np.mean([tree.predict(X) for tree in forest.estimators_], 0), forest.predict(X))
+
     tree = forest.estimators_[0]
     np.testing.assert_array_equal(tree.apply(X), forest.apply(X)[:, 0])
     assert tree.export_text().endswith("target 2:\n" + alone[2].estimators_[0].export_text())
@@ -76,27 +79,27 @@ def test_what_takes_one_target_refuses_a_model_of_several():
 def test_other_members_come_as_a_list_for_the_targets():
     X, y = targets()
     bag = clone(MODELS["bagged ridge"]).fit(X, y)
-    found = np.mean([[ridge.predict(X) for ridge in member] for member in bag.estimators_], 0)
-    np.testing.assert_allclose(found.T, bag.predict(X))
+    mean = np.mean([[ridge.predict(X) for ridge in member] for member in bag.estimators_], 0)
+    np.testing.assert_allclose(mean.T, bag.predict(X))
 
 
 def test_boosting_validates_on_the_mean_over_the_targets():
-    (X, y) = targets()
-    (X_val, y_val) = targets(1)
+    X, y = targets()
+    X_val, y_val = targets(1)
     model = make(0, scoring="r2").fit(X, y, eval_set=(X_val, y_val))
-    np.testing.assert_allclose(
-        model.validation_errors_, [mean_squared_error(y_val, own) for own in model.staged_predict(X_val)]
-    )
+    errors = [mean_squared_error(y_val, stage) for stage in model.staged_predict(X_val)]
+    np.testing.assert_allclose(model.validation_errors_, errors)
     np.testing.assert_allclose(model.validation_scores_, list(model.staged_score(X_val, y_val)))
     assert model.loss_curve_[-1] == pytest.approx(mean_squared_error(y, model.predict(X)))
+
     model = make(0, validation_fraction=0.2)
-    alone = [model.fit(X, own).validation_errors_ for own in y.T]
+    alone = [model.fit(X, target).validation_errors_ for target in y.T]
     np.testing.assert_allclose(model.fit(X, y).validation_errors_, np.mean(alone, 0))
 
 
 @pytest.mark.parametrize("name", ["tree", "forest", "boosting"])
 def test_a_column_vector_is_one_target_and_other_widths_are_refused(name):
-    (X, y) = targets()
+    X, y = targets()
     model = clone(MODELS[name])
     with pytest.warns(DataConversionWarning):
         assert model.fit(X, y[:, :1]).predict(X).shape == (300,)

@@ -1,6 +1,7 @@
 """Gradient boosting on a user's own torch loss."""
 
 import pickle
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
@@ -10,47 +11,56 @@ from torch import nn
 from torch.nn import functional
 
 import torch_boost as tb
-from tests.estimators.test_gradient_boosting import make, never_rises, table
-from tests.estimators.test_losses import amounts, regressor
+from tests.ensembles.gradient_cases import make, never_rises, positive_table, regressor, table
 
 
 def half_square(raw, y):
     return (raw - y).square() / 2
 
 
+class Twin(NamedTuple):
+    """A model with a built-in loss, and the same loss as a torch function."""
+
+    model: Any
+    function: Any
+    n_classes: int
+
+
 TWINS = {
-    "two classes": (make(2), nn.BCEWithLogitsLoss(reduction="none"), 2),
-    "three classes": (make(3), nn.CrossEntropyLoss(torch.ones(3), reduction="none"), 3),
-    "exponential": (make(2, loss="exponential"), lambda raw, y: ((0.5 - y) * raw).exp(), 2),
-    "squared error": (make(0), half_square, 0),
-    "poisson": (regressor("poisson"), nn.PoissonNLLLoss(reduction="none"), 0),
-    "gamma": (regressor("gamma"), lambda raw, y: raw + y * (-raw).exp(), 0),
-    "huber": (regressor("huber"), nn.HuberLoss(reduction="none", delta=0.5), 0),
-    "absolute error": (regressor("absolute_error"), nn.L1Loss(reduction="none"), 0),
+    "two classes": Twin(make(2), nn.BCEWithLogitsLoss(reduction="none"), 2),
+    "three classes": Twin(make(3), nn.CrossEntropyLoss(torch.ones(3), reduction="none"), 3),
+    "exponential": Twin(make(2, loss="exponential"), lambda raw, y: ((0.5 - y) * raw).exp(), 2),
+    "squared error": Twin(make(0), half_square, 0),
+    "poisson": Twin(regressor("poisson"), nn.PoissonNLLLoss(reduction="none"), 0),
+    "gamma": Twin(regressor("gamma"), lambda raw, y: raw + y * (-raw).exp(), 0),
+    "huber": Twin(regressor("huber"), nn.HuberLoss(reduction="none", delta=0.5), 0),
+    "absolute error": Twin(regressor("absolute_error"), nn.L1Loss(reduction="none"), 0),
 }
 
 
 @pytest.mark.parametrize("has_offset", [False, True])
 @pytest.mark.parametrize("name", TWINS)
 def test_a_torch_loss_equal_to_a_built_in_one_gives_the_same_model(device, name, has_offset):
-    (model, function, n_classes) = TWINS[name]
-    (X, y, weights) = amounts()
-    y = table(n_classes)[1] if n_classes else y
-    offset = (X[:, :3] if n_classes > 2 else X[:, 2]) / 4 if has_offset else None
-    expected, found = (
-        clone(model)
-        .set_params(n_estimators=3, subsample=0.8, device=device, loss=loss)
-        .fit(X, y, weights, offset=offset)
-        for loss in (model.loss, function)
-    )
-    np.testing.assert_allclose(found.raw_predict(X), expected.raw_predict(X), atol=1e-6)
+    model, function, n_classes = TWINS[name]
+    X, y, weights = positive_table()
+    if n_classes:
+        _, y = table(n_classes)
+    offset = None
+    if has_offset:
+        offset = X[:, :3] / 4 if n_classes > 2 else X[:, 2] / 4
+
+    built_in = clone(model).set_params(n_estimators=3, subsample=0.8, device=device)
+    custom = clone(built_in).set_params(loss=function)
+    built_in.fit(X, y, weights, offset=offset)
+    custom.fit(X, y, weights, offset=offset)
+    np.testing.assert_allclose(custom.raw_predict(X), built_in.raw_predict(X), atol=1e-6)
 
 
 def test_counts_of_a_billion_find_their_start_under_a_link():
-    (X, y, _) = amounts()
-    function = TWINS["poisson"][1]
-    found, expected = (regressor(loss, n_estimators=2).fit(X, y * 1e9).raw_predict(X) for loss in (function, "poisson"))
-    np.testing.assert_allclose(found, expected)
+    X, y, _ = positive_table()
+    built_in = regressor("poisson", n_estimators=2).fit(X, y * 1e9)
+    custom = regressor(TWINS["poisson"].function, n_estimators=2).fit(X, y * 1e9)
+    np.testing.assert_allclose(custom.raw_predict(X), built_in.raw_predict(X))
 
 
 @pytest.mark.parametrize("function", [half_square, lambda raw, y: half_square(raw, y).sum(1)])
@@ -125,13 +135,14 @@ class Scaled(nn.Module):
 
 
 def test_a_module_is_left_alone_and_its_model_is_saved_without_it(tmp_path):
-    (X, y) = table(0)
+    X, y = table(0)
     module = Scaled()
     expected = make(0).fit(X, y).predict(X)
     with torch.inference_mode():
         model = make(0, loss=module, n_estimators=3).fit(torch.tensor(X), torch.tensor(y), eval_set=(X, y))
     assert (module.scale.dtype, module.scale.grad) == (torch.float32, None)
     np.testing.assert_allclose(model.validation_errors_, model.loss_curve_)
+
     model.set_params(n_estimators=8, warm_start=True).save(tmp_path / "model")
     loaded = tb.load(tmp_path / "model")
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
@@ -143,8 +154,7 @@ def test_a_module_is_left_alone_and_its_model_is_saved_without_it(tmp_path):
 
 def test_a_bag_of_torch_losses_is_the_bag_of_the_built_in_one(tmp_path):
     X, y = table(3)
-    bags = [
-        tb.BaggingClassifier(make(3, loss=loss), 2, random_state=0) for loss in ("log_loss", TWINS["three classes"][1])
-    ]
-    bags[1].fit(X, y).save(tmp_path / "bag")
-    np.testing.assert_allclose(tb.load(tmp_path / "bag").predict_proba(X), bags[0].fit(X, y).predict_proba(X))
+    built_in = tb.BaggingClassifier(make(3), 2, random_state=0).fit(X, y)
+    custom = tb.BaggingClassifier(make(3, loss=TWINS["three classes"].function), 2, random_state=0).fit(X, y)
+    custom.save(tmp_path / "bag")
+    np.testing.assert_allclose(tb.load(tmp_path / "bag").predict_proba(X), built_in.predict_proba(X))

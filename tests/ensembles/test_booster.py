@@ -1,3 +1,5 @@
+"""AdaBoost, one round at a time."""
+
 import copy
 import io
 import pickle
@@ -26,14 +28,14 @@ def test_rounds_are_the_brute_forces(on, algorithm):
     @given(samples(classes=(2, 3) if algorithm == "discrete" else (2,), rows=(30, 70), categories=False))
     def check(sample):
         X, y, w = sample[:3]
-        y = np.unique(y[w > 0]).searchsorted(y) * (w > 0)
-        rate = (1.0, 0.5)[X.shape[1] % 2]
+        y = np.where(w > 0, np.unique(y[w > 0]).searchsorted(y), 0)
+        rate = 0.5 if X.shape[1] % 2 else 1.0
         scores, errors = oracle.adaboost(X, y, w, 6, algorithm, rate)
         booster = stepped(tb.Booster(X, y, w, algorithm=algorithm, learning_rate=rate, **on), len(errors))
         np.testing.assert_allclose(booster.errors, errors, atol=1e-12)
         expected = scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
-        found = booster.model().scores(booster.encode(X)).squeeze(1).cpu()
-        np.testing.assert_allclose(found[w > 0], expected[w > 0], atol=1e-10)
+        actual = booster.model().scores(booster.encode(X)).squeeze(1).cpu()
+        np.testing.assert_allclose(actual[w > 0], expected[w > 0], atol=1e-10)
 
     check()
 
@@ -60,10 +62,9 @@ def test_the_back_ends_agree_round_after_round(algorithm, n_classes):
     X[:, 1] = np.round(2 * X[:, 0])
     X[::7, 0] = np.nan
     X[::11, 1] = np.nan
-    fast, plain = (
-        stepped(tb.Booster(X, y, algorithm=algorithm, categorical_features=[1], backend=backend), 60).model()
-        for backend in ("numba", "torch")
-    )
+    options = {"algorithm": algorithm, "categorical_features": [1]}
+    fast = stepped(tb.Booster(X, y, backend="numba", **options), 60).model()
+    plain = stepped(tb.Booster(X, y, backend="torch", **options), 60).model()
     torch.testing.assert_close(fast.splits.state_dict(), plain.splits.state_dict(), atol=0, rtol=0)
     torch.testing.assert_close(fast.leaf_values, plain.leaf_values, atol=1e-10, rtol=0)
 
@@ -78,19 +79,25 @@ def test_a_negligible_row_keeps_its_true_weight_and_can_come_back(on, rate):
     expected = (torch.tensor(w).log() - scores * torch.tensor(2 * y - 1)).softmax(0)
     torch.testing.assert_close(booster.weights.cpu(), expected, rtol=1e-8 * rate, atol=1e-300)
     assert booster.stop_reason is None
-    assert light[-1] > 1e-3 if rate == 1 else max(light) > 0.5  # a high rate throws all the weight back and forth
+    if rate == 1:
+        assert light[-1] > 1e-3
+    else:
+        assert max(light) > 0.5  # a high rate throws all the weight back and forth
+
     # The search must see them too: whatever rows hold the weight, the best stump is wrong on less than half of it.
     before = booster.weights.cpu()
     added = stepped(booster, 1).model().scores(booster.encode(X))[:, 0].cpu() - scores
     assert before[added * torch.tensor(2 * y - 1) <= 0].sum() < 0.5
 
 
-def test_weights_sum_to_one_on_the_device_of_the_table(device):
-    X, y = (torch.tensor(part, device=device) for part in noisy(n_classes=3))
-    for algorithm, shape in (("discrete", (300,)), ("real", (3, 300))):
-        weights = stepped(tb.Booster(X, y, algorithm=algorithm), 3).weights
-        assert (weights.shape, weights.device.type) == (shape, device)
-        np.testing.assert_allclose(weights.sum(-1).cpu(), 1)
+@pytest.mark.parametrize(("algorithm", "shape"), [("discrete", (300,)), ("real", (3, 300))])
+def test_weights_sum_to_one_on_the_device_of_the_table(device, algorithm, shape):
+    X, y = noisy(n_classes=3)
+    booster = tb.Booster(torch.tensor(X, device=device), torch.tensor(y, device=device), algorithm=algorithm)
+    weights = stepped(booster, 3).weights
+    assert weights.shape == shape
+    assert weights.device.type == device
+    np.testing.assert_allclose(weights.sum(-1).cpu(), 1)
 
 
 def test_looking_at_a_booster_does_not_change_its_course(on):
@@ -99,26 +106,31 @@ def test_looking_at_a_booster_does_not_change_its_course(on):
     left_alone = stepped(tb.Booster(X, y, **on), 9)
     models = []
     for _ in range(9):
-        models.append((watched.weights, watched.model()))
+        _ = watched.weights
+        models.append(watched.model())
         watched.step()
-    assert [model.shape[0] for _, model in models] == list(range(9))
+    assert [model.shape[0] for model in models] == list(range(9))
     torch.testing.assert_close(watched.model().state_dict(), left_alone.model().state_dict(), atol=0, rtol=0)
 
 
 def test_steps_after_a_stop_change_nothing(on):
     booster = stepped(tb.Booster([[0], [1]], [0, 1], **on), 4)
-    assert (booster.stop_reason, booster.errors.tolist()) == ("perfect", [0])
+    assert booster.stop_reason == "perfect"
+    assert booster.errors.tolist() == [0]
     assert booster.weights.tolist() == [0.5, 0.5]
 
 
 @pytest.mark.parametrize("algorithm", ["discrete", "gentle"])
 def test_a_new_booster_carries_on_from_a_state_dict(on, algorithm):
     X, y = noisy(n_classes=3)
-    first, second = (tb.Booster(X, y, algorithm=algorithm, **on) for _ in range(2))
-    torch.save(stepped(first, 10).state_dict(), file := io.BytesIO())
+    first = stepped(tb.Booster(X, y, algorithm=algorithm, **on), 10)
+    file = io.BytesIO()
+    torch.save(first.state_dict(), file)
+    second = tb.Booster(X, y, algorithm=algorithm, **on)
     second.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
-    models = [stepped(booster, 10).model().state_dict() for booster in (first, second)]
-    torch.testing.assert_close(*models, atol=1e-12, rtol=0)
+
+    expected = stepped(first, 10).model().state_dict()
+    torch.testing.assert_close(stepped(second, 10).model().state_dict(), expected, atol=1e-12, rtol=0)
     with pytest.raises(ValueError, match="other columns"):
         tb.Booster(X[:, :2], y, algorithm=algorithm).load_state_dict(first.state_dict())
 

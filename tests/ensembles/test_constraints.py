@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import torch_boost as tb
-from tests.estimators.test_gradient_boosting import UNGUARDED, make, never_rises, table
-from tests.estimators.test_losses import amounts, regressor
+from tests.ensembles.gradient_cases import UNREGULARISED, make, never_rises, positive_table, regressor, table
 from torch_boost.data.table import Schema
 from torch_boost.ensembles.constraints import interaction_groups, made_monotone
 from torch_boost.kernels.interface import FEATURE
@@ -18,30 +17,29 @@ from torch_boost.kernels.trees import TreeArrays
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs"),
+    ("options", "xgboost_options"),
     [
         ({"monotonic_cst": [1, 0, 0, 1]}, {"monotone_constraints": (1, 0, 0, 1)}),
         ({"monotonic_cst": {1: -1, 3: -1}}, {"monotone_constraints": (0, -1, 0, -1)}),
         ({"l1_regularization": 3}, {"reg_alpha": 3}),
     ],
 )
-def test_training_scores_are_those_of_xgboosts_exact_method(ours, theirs):
+def test_training_scores_are_those_of_xgboosts_exact_method(options, xgboost_options):
     xgboost = pytest.importorskip("xgboost")
-    (X, y) = table(0, 600)
+    X, y = table(0, 600)
     shared = {"n_estimators": 8, "max_depth": 3, "learning_rate": 0.3, "min_child_weight": 20}
     X = X.astype(np.float32)
-    oracle = xgboost.XGBRegressor(tree_method="exact", base_score=y.mean(), n_jobs=1, **theirs, **shared).fit(X, y)
-    np.testing.assert_allclose(
-        make(0, max_bins=None, **ours, **shared).fit(X, y).predict(X), oracle.predict(X), atol=1e-4
-    )
+    reference = xgboost.XGBRegressor(tree_method="exact", base_score=y.mean(), n_jobs=1, **xgboost_options, **shared)
+    model = make(0, max_bins=None, **options, **shared)
+    np.testing.assert_allclose(model.fit(X, y).predict(X), reference.fit(X, y).predict(X), atol=1e-4)
 
 
 @pytest.mark.parametrize("groups", ["pairwise", "no_interactions", [{0, 1}], [[0, 1], (1, 3), [3, 2]]])
 def test_interactions_are_those_of_scikit_learns_histograms(groups):
-    (X, y, _) = amounts(600)
+    X, y, _ = positive_table(600)
     shared = {"max_depth": 4, "learning_rate": 0.3, "interaction_cst": groups}
-    theirs = HistGradientBoostingRegressor(max_iter=8, l2_regularization=1, **shared).fit(X, y)
-    np.testing.assert_allclose(make(0, **shared).fit(X, y).predict(X), theirs.predict(X), rtol=1e-5)
+    reference = HistGradientBoostingRegressor(max_iter=8, l2_regularization=1, **shared).fit(X, y)
+    np.testing.assert_allclose(make(0, **shared).fit(X, y).predict(X), reference.predict(X), rtol=1e-5)
 
 
 def untidy():
@@ -66,54 +64,78 @@ def untidy():
 )
 def test_a_model_is_monotone_on_a_fine_grid(model):
     X, y = untidy()
-    model.set_params(monotonic_cst={"up": 1, "down": -1}, max_depth=5, **UNGUARDED)
-    model.fit(X, y > 1 if isinstance(model, tb.GradientBoostingClassifier) else y)
+    model.set_params(monotonic_cst={"up": 1, "down": -1}, max_depth=5, **UNREGULARISED)
+    if isinstance(model, tb.GradientBoostingClassifier):
+        y = y > 1
+    model.fit(X, y)
+
     for column, sign in model.monotonic_cst.items():
-        grid = X[:40].loc[np.arange(40).repeat(200)].assign(**{column: np.tile(np.linspace(-3, 3, 200), 40)})
+        grid = X.loc[np.arange(40).repeat(200)].copy()  # 40 rows, each with 200 values of this column
+        grid[column] = np.tile(np.linspace(-3, 3, 200), 40)
         for method in (model.raw_predict, model.predict):
             rises = sign * np.diff(method(grid).astype(float).reshape(40, 200, -1), axis=1)
             assert rises.min() == 0 < rises.max()
-    assert model.subsample < 1 or never_rises(model.loss_curve_)
+    if model.subsample == 1:
+        assert never_rises(model.loss_curve_)
 
 
 def test_a_true_constraint_costs_quantiles_neither_loss_nor_coverage():
-    (X, y) = table(0, 1000)
+    X, y = table(0, 1000)
     held_out = table(0, 2000, seed=1)
-    free, bound = (
-        regressor("quantile", n_estimators=50, monotonic_cst=signs).fit(X, y, eval_set=held_out)
-        for signs in (None, [1, 1, 0, 0])
-    )
+    free = regressor("quantile", n_estimators=50).fit(X, y, eval_set=held_out)
+    bound = regressor("quantile", n_estimators=50, monotonic_cst=[1, 1, 0, 0]).fit(X, y, eval_set=held_out)
     assert bound.validation_errors_[-1] < 1.02 * free.validation_errors_[-1]
     assert (y <= bound.predict(X)).mean() == pytest.approx(0.8, abs=0.03)
+
+
+def random_tree(rng):
+    """Return each node's feature, level by level, with -1 for a leaf."""
+    features = []
+    n_splits = 0
+    while len(features) < 2 * n_splits + 1:
+        if n_splits < 9 and rng.random() < 0.7:
+            features.append(rng.integers(3))
+            n_splits += 1
+        else:
+            features.append(-1)
+    return features
+
+
+def is_monotone(steps, features, signs):
+    """Say whether each constrained split has all the leaves of one side at or below those of the other."""
+    split_nodes = [node for node, feature in enumerate(features) if feature >= 0]
+    left_child = {node: 2 * split + 1 for split, node in enumerate(split_nodes)}
+
+    def leaves(node):
+        if node not in left_child:
+            return [node]
+        return leaves(left_child[node]) + leaves(left_child[node] + 1)
+
+    for node, left in left_child.items():
+        oriented = signs[features[node]] * steps
+        if oriented[leaves(left)].max() > oriented[leaves(left + 1)].min():
+            return False
+    return True
 
 
 @settings(max_examples=40)
 @given(st.integers(0, 2**32))
 def test_leaves_are_put_in_order_by_shortening_only_those_that_must_be(seed):
     rng = np.random.default_rng(seed)
-    features = []
     signs = (1, -1, 0)
-    while len(features) <= 2 * (n_splits := sum(feature >= 0 for feature in features)):
-        features.append(rng.integers(3) if n_splits < 9 and rng.random() < 0.7 else -1)
+    features = random_tree(rng)
     where = torch.zeros((len(features), 5), dtype=torch.int64)
     where[:, FEATURE] = torch.tensor(features)
     trees = [TreeArrays(where, *[None] * 5)]
-    splits = np.flatnonzero(where[:, FEATURE] >= 0).tolist()
+    steps = torch.from_numpy(rng.normal(rng.choice([-2, 0, 2]), size=(1, len(features))))
+    steps[:, where[:, FEATURE] >= 0] = 0
 
-    def leaves(node):
-        first = 2 * splits.index(node) + 1 if node in splits else None
-        return [node] if first is None else leaves(first) + leaves(first + 1)
-
-    def in_order(steps):
-        pairs = [(signs[features[node]], leaves(2 * j + 1), leaves(2 * j + 2)) for j, node in enumerate(splits)]
-        return all((sign * steps[left]).max() <= (sign * steps[right]).min() for sign, left, right in pairs)
-
-    steps = torch.from_numpy(rng.normal(rng.choice([-2, 0, 2]), size=(1, len(features)))) * (where[:, FEATURE] < 0)
-    found = made_monotone(steps, trees, signs)
-    assert in_order(found[0])
-    assert ((found * steps >= 0) & (found.abs() <= steps.abs())).all()
-    assert torch.equal(found, steps) == in_order(steps[0])
-    assert torch.equal(made_monotone(found, trees, signs), found)
+    shortened = made_monotone(steps, trees, signs)
+    assert is_monotone(shortened[0], features, signs)
+    assert (shortened * steps >= 0).all()
+    assert (shortened.abs() <= steps.abs()).all()
+    assert torch.equal(shortened, steps) == is_monotone(steps[0], features, signs)
+    assert torch.equal(made_monotone(shortened, trees, signs), shortened)
 
 
 @pytest.mark.parametrize(("signs", "group"), [(dict, set), (pd.Series, frozenset)])
@@ -134,7 +156,7 @@ def test_names_stand_for_positions_and_survive_a_file(signs, group, tmp_path):
         ({"monotonic_cst": {"up": 2}}, "must be -1, 0 or 1 for each column, but is 2 for 'up'"),
         ({"monotonic_cst": {"kind": 1}}, "the categorical column 'kind'"),
         ({"monotonic_cst": {"UP": 1}}, "monotonic_cst names 'UP'"),
-        ({"monotonic_cst": {"up": 1}}, "for values or two classes, but y has 3"),
+        ({"monotonic_cst": {"up": 1}}, "for regression or two classes, but y has 3"),
         ({"interaction_cst": "pairs"}, "interaction_cst, if it is text, must be one of"),
         ({"interaction_cst": ["up", "down"]}, "interaction_cst must be a list of groups"),
         ({"interaction_cst": [[0, 3]]}, "interaction_cst names 3.*A number is a position"),

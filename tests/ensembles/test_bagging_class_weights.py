@@ -25,9 +25,15 @@ y = RARE[:1000]
     ],
 )
 def test_full_trees_find_more_of_the_rare_class(make):
-    fits = (make(weight).set_params(random_state=0).fit(X, y) for weight in (None, "balanced", {1: 12}))
-    plain, *weighted = (model.predict(ROWS[1000:][RARE[1000:] == 1]).mean() for model in fits)
-    assert min(weighted) > plain + 0.05
+    rare_test_rows = ROWS[1000:][RARE[1000:] == 1]
+
+    def recall(class_weight):
+        model = make(class_weight).set_params(random_state=0).fit(X, y)
+        return model.predict(rare_test_rows).mean()
+
+    unweighted = recall(None)
+    assert recall("balanced") > unweighted + 0.05
+    assert recall({1: 12}) > unweighted + 0.05
 
 
 def test_a_member_has_its_steered_draw_with_the_sample_weights_alone(on, tmp_path):
@@ -56,11 +62,11 @@ def test_without_bootstrap_the_rows_are_weighed():
 
 def test_every_device_makes_the_same_uneven_draws(device):
     copies = torch.tensor([1, 0, 2, 1, 1])
-    chances = torch.tensor([3, 9, 1, 0, 5]).int()
+    sampling_weights = torch.tensor([3, 9, 1, 0, 5]).int()
     seeds = torch.arange(3)
     pool = torch.repeat_interleave(copies)
-    counts = draw_rows(copies, 10_000, seeds, True, chances)
+    counts = draw_rows(copies, 10_000, seeds, True, sampling_weights)
     keys = hashed(seeds, Stream.ROWS).to(device)
-    ends = chances[pool].cumsum(0).to(device)
+    ends = sampling_weights[pool].cumsum(0).to(device)
     assert torch.equal(count_in_torch(pool.to(device), 5, 10_000, keys, True, ends).cpu(), counts)
-    np.testing.assert_allclose(counts.sum(0), 3000 * copies * chances, rtol=0.05)
+    np.testing.assert_allclose(counts.sum(0), 3000 * copies * sampling_weights, rtol=0.05)

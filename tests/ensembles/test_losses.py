@@ -14,13 +14,18 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 import torch_boost as tb
 from experiments import held_out_loss
-from tests.estimators.test_gradient_boosting import UNGUARDED, make, never_rises, table
+from tests.ensembles.gradient_cases import UNREGULARISED, make, never_rises, positive_table, regressor, table
 from torch_boost.kernels.cpu.runtime import threads
+
+
+def mean_huber_loss(y, predicted, sample_weight=None):
+    return np.average(huber(0.5, y - predicted), weights=sample_weight)
+
 
 MEASURES = {
     "squared_error": metrics.mean_squared_error,
     "absolute_error": metrics.mean_absolute_error,
-    "huber": lambda y, found, sample_weight=None: np.average(huber(0.5, y - found), weights=sample_weight),
+    "huber": mean_huber_loss,
     "quantile": partial(metrics.mean_pinball_loss, alpha=0.8),
     "poisson": metrics.mean_poisson_deviance,
     "gamma": metrics.mean_gamma_deviance,
@@ -31,61 +36,57 @@ ROBUST = ("absolute_error", "huber", "quantile")
 every_loss = pytest.mark.parametrize("loss", MEASURES)
 
 
-def regressor(loss, **options):
-    settings = {} if loss == "squared_error" else {"quantile": 0.8, "huber_delta": 0.5, "tweedie_power": 1.3}
-    return make(0, loss=loss, **settings | options)
-
-
-def amounts(n_rows=300, seed=0):
-    """Return features with few enough values for scikit-learn to be exact, positive targets, and weights of mean 1."""
-    (X, y) = table(0, n_rows, seed)
-    weights = np.random.default_rng(seed).uniform(0.5, 1.5, n_rows)
-    return (X * 16).round() / 16, np.exp(2 * y), weights / weights.mean()
-
-
 @pytest.mark.parametrize("loss", ["absolute_error", "quantile", "poisson", "gamma"])
 def test_predictions_are_those_of_scikit_learns_histograms(loss):
     """On this table no split turns on the one row that lies on the starting quantile, whose gradient differs."""
-    (X, y, weights) = amounts(600, seed=1)
+    X, y, weights = positive_table(600, seed=1)
     shared = {"max_depth": 3, "learning_rate": 0.3, "l2_regularization": 1.0}
-    theirs = HistGradientBoostingRegressor(loss, quantile=0.8, max_iter=8, **shared).fit(X, y, weights)
-    np.testing.assert_allclose(regressor(loss, **shared).fit(X, y, weights).predict(X), theirs.predict(X), rtol=1e-5)
+    reference = HistGradientBoostingRegressor(loss, quantile=0.8, max_iter=8, **shared).fit(X, y, weights)
+    np.testing.assert_allclose(regressor(loss, **shared).fit(X, y, weights).predict(X), reference.predict(X), rtol=1e-5)
 
 
-def exponential(y, raw):
+def exponential_derivatives(y, raw):
     losses = np.exp((0.5 - y) * raw)
     return (0.5 - y) * losses, losses / 4
 
 
 @pytest.mark.parametrize(
     ("loss", "objective"),
-    [("tweedie", "reg:tweedie"), ("log_loss", "binary:logistic"), ("exponential", exponential)],
+    [("tweedie", "reg:tweedie"), ("log_loss", "binary:logistic"), ("exponential", exponential_derivatives)],
 )
 def test_scores_with_an_offset_are_those_of_xgboosts_exact_method(loss, objective):
     xgboost = pytest.importorskip("xgboost")
-    (X, y, _) = amounts(600)
+    X, y, _ = positive_table(600)
     offset = np.random.default_rng(1).normal(size=600) / 2
-    model, y = (regressor(loss), y * (y > 2)) if loss == "tweedie" else (make(2, loss=loss), y > 3)
+    if loss == "tweedie":
+        model = regressor(loss)
+        y = np.where(y > 2, y, 0.0)
+        xgboost_only = {"tweedie_variance_power": 1.3}
+    else:
+        model = make(2, loss=loss)
+        y = y > 3
+        xgboost_only = {}
+
     shared = {"n_estimators": 8, "max_depth": 3, "learning_rate": 0.3, "min_child_weight": 5}
     start = clone(model).set_params(learning_rate=1e-300).fit(X, y, offset=offset).raw_predict(X, offset=offset)
     ours = model.set_params(min_samples_leaf=1, **shared).fit(X, y, offset=offset).raw_predict(X, offset=offset)
-    own = {"tweedie_variance_power": 1.3} if loss == "tweedie" else {}
-    theirs = xgboost.XGBRegressor(objective=objective, tree_method="exact", n_jobs=1, **own, **shared)
-    theirs.fit(X, y, base_margin=start)
-    np.testing.assert_allclose(ours, theirs.predict(X, output_margin=True, base_margin=start), atol=1e-4)
+    reference = xgboost.XGBRegressor(objective=objective, tree_method="exact", n_jobs=1, **xgboost_only, **shared)
+    reference.fit(X, y, base_margin=start)
+    np.testing.assert_allclose(ours, reference.predict(X, output_margin=True, base_margin=start), atol=1e-4)
 
 
-def least(measure):
+def minimum_of(measure):
     return minimize_scalar(measure, bounds=(-20, 20), method="bounded", options={"xatol": 1e-10}).fun
 
 
 @every_loss
-def test_the_start_is_the_constant_of_least_loss_beside_the_offset(loss):
-    (X, y, weights) = amounts()
+def test_the_start_is_the_constant_of_minimum_loss_beside_the_offset(loss):
+    X, y, weights = positive_table()
     link = np.exp if loss in LOG_LINKS else np.asarray
     model = regressor(loss, n_estimators=1, learning_rate=1e-300).fit(X, y, weights, offset=X[:, 2])
     measure = partial(MEASURES[loss], y, sample_weight=weights)
-    assert measure(model.predict(X, offset=X[:, 2])) <= least(lambda start: measure(link(start + X[:, 2]))) + 1e-12
+    best = minimum_of(lambda start: measure(link(start + X[:, 2])))
+    assert measure(model.predict(X, offset=X[:, 2])) <= best + 1e-12
 
 
 @pytest.mark.parametrize(("loss", "n_classes"), [("log_loss", 2), ("log_loss", 3), ("exponential", 2)])
@@ -93,27 +94,33 @@ def test_classes_start_where_the_gradients_cancel_and_every_method_takes_the_off
     X, y = table(n_classes)
     offset = 3 + 2 * (X[:, :3] if n_classes > 2 else X[:, 2])
     start = make(n_classes, loss=loss, learning_rate=1e-300).fit(X, y, offset=offset).raw_predict(X, offset=offset)
-    slopes = softmax(start, 1) - np.eye(3)[y] if n_classes > 2 else expit(start) - y
-    np.testing.assert_allclose((exponential(y, start)[0] if loss == "exponential" else slopes).mean(0), 0, atol=1e-7)
+    if loss == "exponential":
+        gradients, _ = exponential_derivatives(y, start)
+    elif n_classes > 2:
+        gradients = softmax(start, 1) - np.eye(3)[y]
+    else:
+        gradients = expit(start) - y
+    np.testing.assert_allclose(gradients.mean(0), 0, atol=1e-7)
 
     model = make(n_classes, loss=loss).fit(X, y, offset=offset)
     raw = model.decision_function(X) + offset
-    shares = softmax(raw if n_classes > 2 else np.c_[0 * raw, raw], 1)
-    expected = {"decision_function": raw, "predict_proba": shares, "predict": shares.argmax(1)}
+    probabilities = softmax(raw if n_classes > 2 else np.c_[0 * raw, raw], 1)
+    expected = {"decision_function": raw, "predict_proba": probabilities, "predict": probabilities.argmax(1)}
     for name, values in expected.items():
         np.testing.assert_allclose(getattr(model, name)(X, offset=offset), values)
         np.testing.assert_allclose(list(getattr(model, f"staged_{name}")(X, offset=offset))[-1], values)
-    np.testing.assert_allclose(model.predict_log_proba(X, offset=offset), np.log(shares), atol=1e-12)
-    accuracy = pytest.approx((shares.argmax(1) == y).mean())
+    np.testing.assert_allclose(model.predict_log_proba(X, offset=offset), np.log(probabilities), atol=1e-12)
+    accuracy = pytest.approx((probabilities.argmax(1) == y).mean())
     assert model.score(X, y, offset=offset) == list(model.staged_score(X, y, offset=offset))[-1] == accuracy
 
 
 @pytest.mark.parametrize("delta", [0.5, None])
-def test_huber_splits_on_clipped_misses_and_each_leaf_has_the_least_loss(delta):
-    X, y, weights = amounts()
+def test_huber_splits_on_clipped_residuals_and_each_leaf_has_the_minimum_loss(delta):
+    X, y, weights = positive_table()
     model = regressor("huber", huber_delta=delta, n_estimators=2, learning_rate=1, l2_regularization=0)
     first, second = model.fit(X, y, weights).staged_predict(X)
-    delta = delta or np.quantile(abs(y - first), 0.9, weights=weights, method="inverted_cdf")
+    if delta is None:
+        delta = np.quantile(abs(y - first), 0.9, weights=weights, method="inverted_cdf")
     tree = tb.DecisionTreeRegressor(max_depth=3, min_samples_leaf=20).fit(X, (y - first).clip(-delta, delta), weights)
     np.testing.assert_array_equal(model.apply(X)[:, 1], tree.apply(X))
     np.testing.assert_allclose(np.bincount(tree.apply(X), weights * (y - second).clip(-delta, delta)), 0, atol=1e-6)
@@ -121,14 +128,15 @@ def test_huber_splits_on_clipped_misses_and_each_leaf_has_the_least_loss(delta):
 
 @every_loss
 def test_the_curves_the_module_a_file_and_a_warm_start_describe_one_model(loss, tmp_path):
-    (X, y, weights) = amounts()
-    (X_val, y_val, _) = amounts(seed=1)
+    X, y, weights = positive_table()
+    X_val, y_val, _ = positive_table(seed=1)
     fit = {"sample_weight": weights, "offset": X[:, 2] / 4, "eval_set": (X_val, y_val, weights, X_val[:, 2] / 4)}
     model = regressor(loss, subsample=0.7).fit(X, y, **fit)
     for curve, rows, truth in ((model.loss_curve_, X, y), (model.validation_errors_, X_val, y_val)):
         stages = model.staged_predict(rows, offset=rows[:, 2] / 4)
-        np.testing.assert_allclose(curve, [MEASURES[loss](truth, found, sample_weight=weights) for found in stages])
+        np.testing.assert_allclose(curve, [MEASURES[loss](truth, stage, sample_weight=weights) for stage in stages])
     np.testing.assert_allclose(model.module_(torch.tensor(X)), model.predict(X))
+
     regressor(loss, subsample=0.7, n_estimators=3).fit(X, y, **fit).save(tmp_path / "model")
     grown = tb.load(tmp_path / "model").set_params(n_estimators=8, warm_start=True).fit(X, y, **fit)
     np.testing.assert_allclose(grown.predict(X), model.predict(X))
@@ -136,9 +144,9 @@ def test_the_curves_the_module_a_file_and_a_warm_start_describe_one_model(loss, 
 
 @every_loss
 def test_integer_weights_are_repeated_rows_and_a_row_without_weight_may_hold_anything(loss):
-    (X, y, _) = amounts()
+    X, y, _ = positive_table()
     counts = np.random.default_rng(0).poisson(1, 300)
-    model = regressor(loss, huber_delta=None, n_estimators=4, **UNGUARDED)
+    model = regressor(loss, huber_delta=None, n_estimators=4, **UNREGULARISED)
     rows = np.arange(300).repeat(counts)
     expected = clone(model).fit(X[rows], y[rows], offset=X[rows, 2]).predict(X)
     model.fit(X, np.where(counts, y, -1e300), counts, offset=np.where(counts, X[:, 2], 1e300))
@@ -147,40 +155,43 @@ def test_integer_weights_are_repeated_rows_and_a_row_without_weight_may_hold_any
 
 @pytest.mark.parametrize("loss", ["huber", "quantile", "poisson"])
 def test_the_scale_of_the_weights_does_not_matter(loss):
-    (X, y, _) = amounts()
+    X, y, _ = positive_table()
     model = regressor(loss, huber_delta=None, n_estimators=3)
-    plain, *scaled = (model.fit(X, y, weight).predict(X) for weight in (None, 1 / 300, 1e6))
-    np.testing.assert_allclose(scaled, [plain, plain])
+    expected = model.fit(X, y).predict(X)
+    for weight in (1 / 300, 1e6):
+        np.testing.assert_allclose(model.fit(X, y, weight).predict(X), expected)
 
 
 @pytest.mark.parametrize("loss", ["huber", "quantile", "tweedie"])
 def test_back_ends_threads_and_batches_fit_one_model(device, loss, monkeypatch):
-    (X, y, _) = amounts()
+    X, y, _ = positive_table()
     model = regressor(loss, huber_delta=None, n_estimators=3)
     bag = tb.BaggingRegressor(model, 2, backend="torch", device=device, random_state=0).fit(X, y)
     for member, rows in zip(bag.estimators_, bag.estimators_samples_, strict=True):
         np.testing.assert_allclose(member.predict(X), clone(model).fit(X[rows], y[rows]).predict(X), rtol=1e-6)
-    X, y, _ = amounts(20_000)
+
+    X, y, _ = positive_table(20_000)
+    X = X[:, :1]
     monkeypatch.setattr(threads, "CELLS_PER_THREAD", 1000)
-    one, two = (
-        model.set_params(n_estimators=1, n_jobs=n_jobs).fit(X[:, :1], y).predict(X[:99, :1]) for n_jobs in (1, 2)
-    )
-    np.testing.assert_array_equal(one, two)
+    one_thread = model.set_params(n_estimators=1, n_jobs=1).fit(X, y).predict(X[:99])
+    two_threads = model.set_params(n_jobs=2).fit(X, y).predict(X[:99])
+    np.testing.assert_array_equal(one_thread, two_threads)
 
 
 @pytest.mark.parametrize("loss", ROBUST)
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_robust_losses_ignore_one_huge_target(loss, sign):
-    (X, y, _) = amounts()
+    X, y, _ = positive_table()
     model = regressor(loss, huber_delta=None)
-    large, huge = (model.fit(X, np.append(y[:-1], sign * size)).predict(X) for size in (1e3, 1e12))
+    large = model.fit(X, np.append(y[:-1], sign * 1e3)).predict(X)
+    huge = model.fit(X, np.append(y[:-1], sign * 1e12)).predict(X)
     np.testing.assert_allclose(huge, large, rtol=1e-6)
 
 
 @pytest.mark.parametrize("loss", ROBUST)
 def test_targets_that_are_nearly_all_alike_are_still_learned(loss):
     X = np.arange(1000.0)[:, None]
-    y = 5.0 * (X[:, 0] >= 950)
+    y = np.where(X[:, 0] >= 950, 5.0, 0.0)
     model = regressor(loss, huber_delta=None, learning_rate=0.5, n_estimators=12, max_bins=None).fit(X, y)
     np.testing.assert_allclose(model.predict(X), y, atol=0.05)
 
@@ -190,9 +201,15 @@ def test_targets_that_are_nearly_all_alike_are_still_learned(loss):
 @pytest.mark.filterwarnings("ignore:No tree has a split")
 def test_hard_counts_give_finite_predictions(loss, kind):
     X = np.arange(20_000.0)[:, None]
-    y = {"few": 1e4 * (X[:, 0] < 2), "nine orders": 10 ** (X[:, 0] % 5000 / 555), "none": 0 * X[:, 0]}[kind]
-    y += 1e-9 * (loss == "gamma")
-    model = regressor(loss, learning_rate=1, n_estimators=6, **UNGUARDED).fit(X, y)
+    targets = {
+        "few": np.where(X[:, 0] < 2, 1e4, 0.0),
+        "nine orders": 10 ** (X[:, 0] % 5000 / 555),
+        "none": np.zeros(len(X)),
+    }
+    y = targets[kind]
+    if loss == "gamma":
+        y += 1e-9
+    model = regressor(loss, learning_rate=1, n_estimators=6, **UNREGULARISED).fit(X, y)
     assert never_rises(model.loss_curve_ + 1e-9)
     assert 0 <= model.predict(X).min() <= model.predict(X).max() < 1e3 * (y.max() + 1e-9)
 
@@ -200,29 +217,31 @@ def test_hard_counts_give_finite_predictions(loss, kind):
 def test_exponential_loss_stays_finite_on_separable_rows():
     X = np.arange(30.0)[:, None]
     y = np.arange(30) > 10
-    model = make(2, loss="exponential", n_estimators=60, learning_rate=30, **UNGUARDED).fit(X, y)
+    model = make(2, loss="exponential", n_estimators=60, learning_rate=30, **UNREGULARISED).fit(X, y)
     assert never_rises(model.loss_curve_)
     np.testing.assert_allclose(model.predict_proba(X)[:, 1], y, atol=1e-12)
 
 
 def test_several_quantiles_are_the_single_ones_put_in_order(tmp_path):
-    (X, y, _) = amounts()
+    X, y, _ = positive_table()
     levels = [0.55, 0.45, 0.5]
     model = regressor("quantile", quantile=levels, learning_rate=0.5).fit(X, y, eval_set=(X, y))
     singles = np.stack([clone(model).set_params(quantile=level).fit(X, y).predict(X) for level in levels], 1)
     expected = np.sort(singles)[:, [2, 0, 1]]
     assert (singles != expected).any()
     np.testing.assert_allclose(model.raw_predict(X), singles)
+
     model.save(tmp_path / "model")
-    for own in (model, tb.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
-        for found in (own.predict(X), own.module_(torch.tensor(X)), list(own.staged_predict(X))[-1]):
-            np.testing.assert_allclose(found, expected)
-    for found, measure in (
-        (model.score(X, y), "d2_pinball_score"),
-        (model.validation_errors_[-1], "mean_pinball_loss"),
-    ):
-        each = [getattr(metrics, measure)(y, own, alpha=level) for own, level in zip(expected.T, levels, strict=True)]
-        assert found == pytest.approx(np.mean(each))
+    for copy in (model, tb.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_allclose(copy.predict(X), expected)
+        np.testing.assert_allclose(copy.module_(torch.tensor(X)), expected)
+        np.testing.assert_allclose(list(copy.staged_predict(X))[-1], expected)
+
+    def mean_over_levels(measure):
+        return np.mean([measure(y, column, alpha=level) for column, level in zip(expected.T, levels, strict=True)])
+
+    assert model.score(X, y) == pytest.approx(mean_over_levels(metrics.d2_pinball_score))
+    assert model.validation_errors_[-1] == pytest.approx(mean_over_levels(metrics.mean_pinball_loss))
 
     one = regressor("quantile", quantile=[0.5]).fit(X, y)
     assert one.predict(X).shape == one.module_(torch.tensor(X)).shape == (300, 1)
@@ -245,9 +264,8 @@ def test_held_out_rows_keep_their_offsets_and_rows_without_one_draw_a_warning():
     offset = 100 * X[:, 2]
     expected = clone(model).fit(X, y).validation_errors_
     np.testing.assert_allclose(model.fit(X, y + offset, offset=offset).validation_errors_, expected)
-    assert (
-        model.fit(X, y + offset, offset=offset, X_val=X, y_val=y + offset, offset_val=offset).validation_errors_[-1] < 1
-    )
+    model.fit(X, y + offset, offset=offset, X_val=X, y_val=y + offset, offset_val=offset)
+    assert model.validation_errors_[-1] < 1
     with pytest.warns(UserWarning, match="scored without one"):
         model.fit(X, y + offset, offset=offset, eval_set=(X, y))
     with pytest.raises(ValueError, match="Only gradient boosting takes an offset"):
@@ -278,8 +296,9 @@ def test_held_out_rows_keep_their_offsets_and_rows_without_one_draw_a_warning():
     ],
 )
 def test_bad_input_is_refused_by_name(options, fit, message):
+    arguments = {"X": [[0], [1], [2]], "y": [1, 2, 3]} | fit
     with pytest.raises(ValueError, match=message):
-        make(0, **options).fit(**{"X": [[0], [1], [2]], "y": [1, 2, 3]} | fit)
+        make(0, **options).fit(**arguments)
 
 
 def test_exponential_loss_refuses_three_classes():
@@ -294,7 +313,7 @@ def test_a_setting_without_its_loss_draws_a_warning(setting):
 
 
 def test_three_classes_refuse_an_offset_that_would_shift_them_all():
-    (X, y) = table(3)
+    X, y = table(3)
     model = make(3, n_estimators=1)
     for call in (
         lambda: model.fit(X, y, offset=X[:, 2]),
