@@ -18,14 +18,14 @@ from tests import zoo
 CODES = np.arange(60) % 3
 Y = (CODES == 1).astype(int)
 DATES = pd.Series(pd.Timestamp("2021-03-01") + pd.to_timedelta(CODES, "D"))
-SPANS = DATES - DATES[0]
+DURATIONS = DATES - DATES[0]
 WORDS = np.array(["east", "north", "wést"])[CODES]
 LEVELS = pd.Series(np.array([0.1, 0.2, 1 / 3])[CODES])
 EMPTY = pd.Series(np.full(60, np.nan))
 HUGE = 2**53 + 1
-EVERY_KIND = zoo.NATIVE | {
+ESTIMATORS = zoo.NATIVE | {
     "gradient classes": tb.GradientBoostingClassifier(n_estimators=2),
-    "gradient values": tb.GradientBoostingRegressor(n_estimators=2),
+    "gradient regression": tb.GradientBoostingRegressor(n_estimators=2),
 }
 
 
@@ -48,7 +48,7 @@ SAME_VALUES = {
     "date categories": (DATES.astype("category"), DATES.dt.date),
     "iso text": (DATES.dt.strftime("%Y-%m-%dT%H:%M"), DATES),
     "microseconds": (DATES, DATES.dt.as_unit("us").astype("int64")),
-    "durations": (SPANS, SPANS.astype(object)),
+    "durations": (DURATIONS, DURATIONS.astype(object)),
     "to float64": (LEVELS.astype("float32").astype("category"), LEVELS),
     "to float32": (LEVELS.astype("category"), LEVELS.astype("float32").astype("category")),
     "float edges": (bands(int), bands(float)),
@@ -73,11 +73,11 @@ def test_the_same_values_in_another_type_predict_the_same(name):
         *((DATES, DATES.dt.as_unit(unit).astype("int64")) for unit in ("s", "ms", "ns")),
         (DATES, CODES.astype(float)),
         (DATES, DATES.astype(str)),
-        (DATES, SPANS),
+        (DATES, DURATIONS),
         (CODES, DATES),
         (CODES, DATES.astype("category")),
-        (CODES, SPANS),
-        (SPANS, CODES),
+        (CODES, DURATIONS),
+        (DURATIONS, CODES),
         (DATES.dt.strftime("%d/%m/%Y"), DATES),
         (WORDS, CODES),
         (CODES, WORDS),
@@ -85,7 +85,8 @@ def test_the_same_values_in_another_type_predict_the_same(name):
     ],
 )
 def test_a_column_of_another_kind_is_refused_by_name_also_after_saving(at_fit, later, tmp_path):
-    (model := tree(frame(at_fit))).save(tmp_path / "model")
+    model = tree(frame(at_fit))
+    model.save(tmp_path / "model")
     for copy in (model, tb.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         with pytest.raises(ValueError, match="Column 'c'"):
             copy.predict(frame(later))
@@ -93,7 +94,7 @@ def test_a_column_of_another_kind_is_refused_by_name_also_after_saving(at_fit, l
 
 
 @pytest.mark.parametrize("empty", [EMPTY, EMPTY.astype("category"), EMPTY.astype("string"), [None] * 60, pd.NaT])
-@pytest.mark.parametrize("later", [WORDS, CODES, DATES, SPANS], ids=["text", "numbers", "dates", "durations"])
+@pytest.mark.parametrize("later", [WORDS, CODES, DATES, DURATIONS], ids=["text", "numbers", "dates", "durations"])
 @pytest.mark.filterwarnings("ignore:Column 'c' has categories")
 def test_a_column_that_was_empty_takes_anything(empty, later):
     model = tree(pd.DataFrame({"x": CODES, "c": empty}))
@@ -104,52 +105,59 @@ def test_a_column_that_was_empty_takes_anything(empty, later):
 def test_numeric_categories_of_a_matrix_match_in_either_precision_and_new_ones_warn(wrap):
     X = LEVELS.to_numpy()[:, None]
     narrow = wrap(X.astype(np.float32))
-    assert tree(wrap(X), categorical_features=[0]).predict(narrow).tolist() == Y.tolist()
-    assert tree(narrow, categorical_features=[0]).predict(wide := wrap(X.copy())).tolist() == Y.tolist()
+    wide = wrap(X.copy())
+    assert tree(wide, categorical_features=[0]).predict(narrow).tolist() == Y.tolist()
+    assert tree(narrow, categorical_features=[0]).predict(wide).tolist() == Y.tolist()
     assert wide.tolist() == X.tolist()
-    with pytest.warns(UserWarning, match="Column 0 has categories that training did not, such as 16777217"):
-        tree(wrap(2.0**24 * CODES[:, None]), categorical_features=[0]).predict(wrap(np.array([[2.0**24 + 1]])))
+
+    model = tree(wrap(2.0**24 * CODES[:, None]), categorical_features=[0])
+    with pytest.warns(UserWarning, match="Column 0 has categories that training did not see, such as 16777217"):
+        model.predict(wrap(np.array([[2.0**24 + 1]])))
 
 
-@pytest.mark.parametrize("name", EVERY_KIND)
+@pytest.mark.parametrize("name", ESTIMATORS)
 @pytest.mark.filterwarnings("ignore:.*out.of.bag", "error:Column")
 def test_every_estimator_checks_types_and_warns_of_unseen_categories(name):
     X = pd.DataFrame({"day": DATES, "shop": WORDS, "level": LEVELS.astype("category")})
-    model = clone(EVERY_KIND[name]).set_params(random_state=0)
+    model = clone(ESTIMATORS[name]).set_params(random_state=0)
     model.fit(X, Y + 0.5 if is_regressor(model) else Y)
+
     other = pl.DataFrame({"day": DATES.dt.date.tolist(), "shop": np.char.encode(WORDS), "level": np.float32(LEVELS)})
     np.testing.assert_array_equal(zoo.outputs(model, other), zoo.outputs(model, X))
+
     with pytest.raises(ValueError, match="Column 'day' held dates in training, but now holds numbers"):
         model.predict(X.assign(day=CODES))
-    with pytest.warns(UserWarning, match="Column 'shop' has categories that training did not, such as 'south'"):
+
+    with pytest.warns(UserWarning, match="Column 'shop' has categories that training did not see, such as 'south'"):
         unseen = zoo.outputs(model, X.assign(shop="south"))
     np.testing.assert_array_equal(unseen, zoo.outputs(model, X.assign(shop=None)))
 
 
 def in_arrow(values):
+    """Return one column as a table of Arrow, of pandas with Arrow's types, and of Polars."""
     table = pa.table({"c": values})
     return [table, table.to_pandas(types_mapper=pd.ArrowDtype), pl.from_arrow(table)]
 
 
-def with_gap(values):
+def with_null(values):
     return [None, *values.tolist()[1:]]
 
 
 @pytest.mark.parametrize(
     ("values", "plain"),
     [
-        (pa.array(with_gap(WORDS)).dictionary_encode(), with_gap(WORDS)),
-        (pa.array(with_gap(WORDS)).dictionary_encode("encode"), with_gap(WORDS)),
+        (pa.array(with_null(WORDS)).dictionary_encode(), with_null(WORDS)),
+        (pa.array(with_null(WORDS)).dictionary_encode("encode"), with_null(WORDS)),
         (pa.chunked_array([pa.array(part).dictionary_encode() for part in (WORDS[:7], WORDS[7:])]), WORDS),
-        (pa.array(with_gap(WORDS), pa.large_string()), with_gap(WORDS)),
-        (pa.array(with_gap(WORDS), pa.string_view()), with_gap(WORDS)),
-        (pa.array(with_gap(np.char.encode(WORDS))), with_gap(WORDS)),
+        (pa.array(with_null(WORDS), pa.large_string()), with_null(WORDS)),
+        (pa.array(with_null(WORDS), pa.string_view()), with_null(WORDS)),
+        (pa.array(with_null(np.char.encode(WORDS))), with_null(WORDS)),
         (pa.array(np.char.encode(WORDS).tolist()).dictionary_encode(), WORDS),
-        (pa.array(with_gap(CODES + 2**40), pa.uint64()), with_gap(CODES + 2.0**40)),
-        (pa.array(with_gap(CODES == 1)), with_gap(1.0 * Y)),
+        (pa.array(with_null(CODES + 2**40), pa.uint64()), with_null(CODES + 2.0**40)),
+        (pa.array(with_null(CODES == 1)), with_null(1.0 * Y)),
         (pa.array([Decimal(int(code)) / 4 for code in CODES]), CODES / 4),
         (pa.array(DATES.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")), DATES),
-        (pa.array(SPANS), SPANS),
+        (pa.array(DURATIONS), DURATIONS),
     ],
     ids=lambda values: str(getattr(values, "type", "")),
 )

@@ -9,7 +9,7 @@ import torch_boost as tb
 from tests import zoo
 from tests.tables import noisy
 
-X, y = (torch.tensor(part) for part in noisy(50, n_classes=3))
+X, y = map(torch.tensor, noisy(50, n_classes=3))
 w = torch.linspace(0, 2, 50)
 
 
@@ -30,7 +30,7 @@ def test_a_loader_gives_the_model_of_its_rows(device, name):
 
 
 @pytest.mark.parametrize(
-    "given",
+    "arguments",
     [
         (TensorDataset(X, y), None, w),
         (TensorDataset(X, y, w),),
@@ -39,14 +39,16 @@ def test_a_loader_gives_the_model_of_its_rows(device, name):
         (DataLoader(TensorDataset(X.clone().requires_grad_(), y, w), 64),),
     ],
 )
-def test_weights_stay_with_their_rows(given):
+def test_weights_stay_with_their_rows(arguments):
     expected = tb.AdaBoostClassifier(n_estimators=5).fit(X, y, w).decision_function(X)
-    torch.testing.assert_close(tb.AdaBoostClassifier(n_estimators=5).fit(*given).decision_function(X), expected)
+    model = tb.AdaBoostClassifier(n_estimators=5).fit(*arguments)
+    torch.testing.assert_close(model.decision_function(X), expected)
 
 
 @pytest.mark.parametrize("wrap", [lambda rows: rows, lambda rows: DataLoader(rows, 8)])
 def test_a_stream_of_arrays_and_text_labels_is_taken(wrap):
-    assert tb.DecisionTreeClassifier().fit(wrap(Stream())).predict(X).tolist() == ["abc"[label] for label in y]
+    model = tb.DecisionTreeClassifier().fit(wrap(Stream()))
+    assert model.predict(X).tolist() == ["abc"[label] for label in y]
 
 
 def test_a_booster_takes_a_loader_too():
@@ -59,7 +61,7 @@ def test_a_booster_takes_a_loader_too():
 
 
 @pytest.mark.parametrize(
-    ("given", "named"),
+    ("arguments", "message"),
     [
         ((TensorDataset(X, y), y), "Leave y out"),
         ((DataLoader(TensorDataset(X, y), 8), None, w), "may reorder rows"),
@@ -72,6 +74,6 @@ def test_a_booster_takes_a_loader_too():
         ((Subset(TensorDataset(X, y), []),), "no rows"),
     ],
 )
-def test_a_bad_loader_is_refused_with_its_cause(given, named):
-    with pytest.raises(ValueError, match=named):
-        tb.AdaBoostClassifier().fit(*given)
+def test_a_bad_loader_is_refused_with_its_cause(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        tb.AdaBoostClassifier().fit(*arguments)

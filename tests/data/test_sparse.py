@@ -1,3 +1,5 @@
+"""Sparse matrices of every library and form."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from tests.tables import untidy, with_zeros
-from torch_boost.data import sparse as module
+from torch_boost.data import sparse as sparse_module
 from torch_boost.data.checksum import hash_rows
 from torch_boost.data.sparse import SparseMatrix
 from torch_boost.data.table import encode_table
@@ -36,11 +38,11 @@ def test_every_form_is_encoded_as_its_dense_form_is(form):
     X = with_zeros(20, 6)[0]
     whole = np.nan_to_num(3 * X)
     for table in (X, X.astype(np.float32), whole.astype(np.int8), whole.astype(np.int64) * (2**30 + 1), X > 0):
-        found = encode_table(FORMS[form](table), [2])
+        encoded = encode_table(FORMS[form](table), [2])
         expected = encode_table(table, [2])
-        values = found.values
+        values = encoded.values
         torch.testing.assert_close(values.dense(), expected.values, rtol=0, atol=0, equal_nan=True)
-        np.testing.assert_array_equal(found.schema.categories[2], expected.schema.categories[2])
+        np.testing.assert_array_equal(encoded.schema.categories[2], expected.schema.categories[2])
         assert (values.indptr.dtype, values.indices.dtype) == (torch.int64, torch.int32)
         assert all((row.diff() > 0).all() for row in values.indices.split(values.indptr.diff().tolist()))
         np.testing.assert_array_equal(hash_rows(FORMS[form](table), X[:, 0]), hash_rows(table, X[:, 0]))
@@ -54,14 +56,17 @@ def test_half_precision_and_uncoalesced_tensors():
 def test_canonical_rows_are_shared_and_others_are_left_as_they_were():
     X = with_zeros()[0]
     tidy = sparse.csr_array(X)
-    other = untidy(X)
-    for part in (tidy.data, tidy.indices, tidy.indptr, other.data, other.indices, other.indptr):
+    messy = untidy(X)
+    for part in (tidy.data, tidy.indices, tidy.indptr, messy.data, messy.indices, messy.indptr):
         part.flags.writeable = False
+
     values = encode_table(tidy).values
-    n_stored = other.nnz
     assert np.shares_memory(values.data.numpy(), tidy.data)
     assert np.shares_memory(values.indices.numpy(), tidy.indices)
-    assert len(encode_table(other).values.data) < n_stored == other.nnz
+
+    n_stored = messy.nnz
+    assert len(encode_table(messy).values.data) < n_stored
+    assert messy.nnz == n_stored
 
 
 def test_what_a_float_cannot_hold_is_refused():
@@ -121,14 +126,16 @@ def test_parts_are_those_of_the_dense_form(seed, block_cells):
     rows = torch.tensor(rng.integers(0, 12, 4))
     columns = torch.tensor(rng.permutation(7)[:4])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(module, "BLOCK_CELLS", block_cells)
+        patch.setattr(sparse_module, "BLOCK_CELLS", block_cells)
+        row_blocks = [block.clone() for block in values.blocks(columns)]
+        column_blocks = [block for _, block in sparse_module.column_blocks(values, rows, columns)]
         pairs = [
             (values.at(rows, columns), X[rows, columns]),
             (values.at(rows[:0], columns[:0]), X[0, :0]),
             (values.dense(rows, columns), X[rows][:, columns]),
-            (torch.cat([block.clone() for block in values.blocks(columns)]), X[:, columns]),
-            (torch.cat([block for _, block in module.column_blocks(values, rows, columns)], 1), X[rows][:, columns]),
-            (module.side_by_side(X[:, :2], values).dense(), torch.cat([X[:, :2], X], 1)),
+            (torch.cat(row_blocks), X[:, columns]),
+            (torch.cat(column_blocks, 1), X[rows][:, columns]),
+            (sparse_module.side_by_side(X[:, :2], values).dense(), torch.cat([X[:, :2], X], 1)),
         ]
-    for found, expected in pairs:
-        torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+    for actual, expected in pairs:
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)

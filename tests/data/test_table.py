@@ -1,4 +1,4 @@
-"""Hard values in X."""
+"""Every kind of X, and the values in it that are hard to encode."""
 
 import cProfile
 
@@ -102,13 +102,15 @@ def test_nullable_and_time_columns_are_numbers():
     for column in (pd.array([1, 2, None], "Int64"), pd.array([False, True, None]), stamps, stamps - stamps[0]):
         X = pd.DataFrame({"value": column})
         stump = tb.DecisionStumpClassifier().fit(X, [0, 1, 1])
-        assert (stump.categories_, stump.predict(X).tolist()) == ([None], [0, 1, 1])
-    stump.fit(pd.DataFrame({"value": stamps.as_unit("s")}), [0, 1, 1])
+        assert stump.categories_ == [None]
+        assert stump.predict(X).tolist() == [0, 1, 1]
+
+    stump = tb.DecisionStumpClassifier().fit(pd.DataFrame({"value": stamps.as_unit("s")}), [0, 1, 1])
     assert stump.predict(pd.DataFrame({"value": stamps.as_unit("ns").tz_localize("UTC")})).tolist() == [0, 1, 1]
 
 
 @pytest.mark.parametrize(
-    ("change", "named"),
+    ("change", "message"),
     [
         (lambda X: X[["b", "a", "c"]], "Out of place:\n- a\n- b"),
         (lambda X: X[["a", "c"]], "now missing:\n- b"),
@@ -117,9 +119,9 @@ def test_nullable_and_time_columns_are_numbers():
         (lambda X: X.assign(c=1), "Column 'c' held text in training"),
     ],
 )
-def test_changed_columns_are_named(change, named):
+def test_changed_columns_are_named(change, message):
     X = pd.DataFrame({"a": [0, 1], "b": [1, 0], "c": ["x", "y"]})
-    with pytest.raises(ValueError, match=named):
+    with pytest.raises(ValueError, match=message):
         tb.AdaBoostClassifier().fit(X, [0, 1]).predict(change(X))
 
 
@@ -157,23 +159,30 @@ def test_every_kind_of_table_gives_the_same_model(on, wrap):
     X, y = noisy(80)
     X = (X > 0).astype(np.float64)
     expected = tb.AdaBoostClassifier(n_estimators=5, **on).fit(X, y).predict_proba(X)
-    given = wrap(X.copy())
-    found = tb.AdaBoostClassifier(n_estimators=5, **on).fit(given, y).predict_proba(given)
-    assert isinstance(found, torch.Tensor if isinstance(given, torch.Tensor) else np.ndarray)
-    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+    table = wrap(X.copy())
+    probabilities = tb.AdaBoostClassifier(n_estimators=5, **on).fit(table, y).predict_proba(table)
+    assert isinstance(probabilities, torch.Tensor if isinstance(table, torch.Tensor) else np.ndarray)
+    np.testing.assert_allclose(probabilities, expected, rtol=1e-6)
 
 
 def test_inputs_are_never_modified(on):
-    X, y = (torch.tensor(part) for part in noisy())
-    X[::5, 0], X[:, 1] = torch.nan, -X[:, 1].round()
-    given = (X.float(), y, torch.rand(len(y), dtype=torch.float64))
-    before = [part.numpy().tobytes() for part in given]
-    tb.AdaBoostClassifier(categorical_features=[1], class_weight="balanced", **on).fit(*given).predict(given[0])
-    assert [part.numpy().tobytes() for part in given] == before
+    X, y = map(torch.tensor, noisy())
+    X = X.float()
+    X[::5, 0] = torch.nan
+    X[:, 1] = -X[:, 1].round()
+    weights = torch.rand(len(y), dtype=torch.float64)
+
+    def contents():
+        return [tensor.numpy().tobytes() for tensor in (X, y, weights)]
+
+    before = contents()
+    tb.AdaBoostClassifier(categorical_features=[1], class_weight="balanced", **on).fit(X, y, weights).predict(X)
+    assert contents() == before
 
 
 @pytest.mark.parametrize(
-    ("X", "named"),
+    ("X", "message"),
     [
         (pd.DataFrame({"small": [0.5, 1], "id": [1, 2**53 + 1]}), "Column 'id' holds the integer 9007199254740993"),
         (pd.DataFrame({"id": pd.array([None, 2**63 - 1])}), "Column 'id' holds the integer"),
@@ -186,8 +195,8 @@ def test_inputs_are_never_modified(on):
         (np.empty((0, 3)), "no rows"),
     ],
 )
-def test_a_bad_table_is_refused_with_its_cause(X, named):
-    with pytest.raises(ValueError, match=named):
+def test_a_bad_table_is_refused_with_its_cause(X, message):
+    with pytest.raises(ValueError, match=message):
         tb.AdaBoostClassifier().fit(X, [0, 1])
 
 
@@ -212,10 +221,15 @@ def test_a_large_table_is_predicted_in_chunks(monkeypatch):
     X, y = noisy(n_classes=3)
     model = tb.AdaBoostClassifier().fit(X, y)
     expected = model.predict_proba(X)
-    sizes = []
     scores = model.module_.scores
+    sizes = []
+
+    def recording_scores(rows):
+        sizes.append(len(rows))
+        return scores(rows)
+
     monkeypatch.setattr(base, "CHUNK_CELLS", 100 * (4 + 3))  # features and classes
-    monkeypatch.setattr(model.module_, "scores", lambda rows: sizes.append(len(rows)) or scores(rows))
+    monkeypatch.setattr(model.module_, "scores", recording_scores)
     np.testing.assert_array_equal(model.predict_proba(X), expected)
     assert sizes == [100, 100, 100]
 

@@ -1,4 +1,4 @@
-"""Hard labels and weights."""
+"""Labels, sample weights and class weights that are hard to encode."""
 
 import numpy as np
 import pandas as pd
@@ -26,9 +26,10 @@ def test_labels_come_back_as_given(pair, wrap):
     y = [pair[0], pair[0], pair[1], pair[1]]
     model = tb.AdaBoostClassifier().fit(LINE, wrap(y))
     for X in (LINE, torch.tensor(LINE)):
-        found = model.predict(X)
-        assert [(label, type(label)) for label in found.tolist()] == [(label, type(label)) for label in y]
-    assert isinstance(found, np.ndarray if isinstance(y[0], str) else torch.Tensor)
+        predicted = model.predict(X)
+        assert predicted.tolist() == y
+        assert list(map(type, predicted.tolist())) == list(map(type, y))
+    assert isinstance(predicted, np.ndarray if isinstance(y[0], str) else torch.Tensor)
 
 
 def test_a_column_vector_of_labels_is_taken():
@@ -38,7 +39,7 @@ def test_a_column_vector_of_labels_is_taken():
 
 
 @pytest.mark.parametrize(
-    ("y", "weights", "named"),
+    ("y", "weights", "message"),
     [
         ([0, 1, np.nan, 1], None, r"y is missing \(NaN\) in 1 row\(s\), first in row 2"),
         (["a", "b", None, "a"], None, "y is missing"),
@@ -55,15 +56,15 @@ def test_a_column_vector_of_labels_is_taken():
     ],
 )
 @pytest.mark.parametrize("fit", [tb.AdaBoostClassifier().fit, tb.DecisionStumpClassifier().fit, tb.Booster])
-def test_bad_labels_and_weights_are_refused_with_their_cause(fit, y, weights, named):
-    with pytest.raises(ValueError, match=named):
+def test_bad_labels_and_weights_are_refused_with_their_cause(fit, y, weights, message):
+    with pytest.raises(ValueError, match=message):
         fit(LINE, y, weights)
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(("kind", "options"), MODELS)
-def test_one_class_gives_a_constant_model(on, kind, options):
-    model = kind(**options, **on).fit(LINE, ["only"] * 4)
+@pytest.mark.parametrize(("estimator", "options"), MODELS)
+def test_one_class_gives_a_constant_model(on, estimator, options):
+    model = estimator(**options, **on).fit(LINE, ["only"] * 4)
     assert model.predict([[9.0]]).tolist() == ["only"]
     assert model.predict_proba([[9.0]]).tolist() == [[1.0]]
 
@@ -73,48 +74,52 @@ def test_zero_weight_rows_do_not_move_the_threshold(on):
     assert stump.threshold_ == 5.5
 
 
-@pytest.mark.parametrize(("kind", "options"), MODELS)
+@pytest.mark.parametrize(("estimator", "options"), MODELS)
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_a_row_of_weight_zero_is_absent_with_its_class_and_category(on, kind, options, n_classes):
+def test_a_row_of_weight_zero_is_absent_with_its_class_and_category(on, estimator, options, n_classes):
     X, y = noisy(n_classes=n_classes)
     X[:, 1] = np.round(X[:, 0])
-    w = (np.arange(len(y)) % 4 > 0) * 1.0
+    w = np.ones(len(y))
+    w[::4] = 0
     X[0] = 1e300
     X[4] = np.nan
     y[8] = -1
-    weighted = kind(categorical_features=[1], **options, **on).fit(X, y, w)
-    dropped = kind(categorical_features=[1], **options, **on).fit(X[w > 0], y[w > 0])
+
+    weighted = estimator(categorical_features=[1], **options, **on).fit(X, y, w)
+    dropped = estimator(categorical_features=[1], **options, **on).fit(X[w > 0], y[w > 0])
     np.testing.assert_allclose(weighted.predict_proba(X), dropped.predict_proba(X), atol=1e-12)
 
 
-@pytest.mark.parametrize(("kind", "options"), MODELS[:3])
-def test_integer_weights_are_repeated_rows(on, kind, options):
+@pytest.mark.parametrize(("estimator", "options"), MODELS[:3])
+def test_integer_weights_are_repeated_rows(on, estimator, options):
     X, y = noisy(n_classes=3)
     counts = np.random.default_rng(0).integers(0, 4, len(y))
-    weighted = kind(**options, **on).fit(X, y, counts)
-    repeated = kind(**options, **on).fit(X.repeat(counts, 0), y.repeat(counts))
+    weighted = estimator(**options, **on).fit(X, y, counts)
+    repeated = estimator(**options, **on).fit(X.repeat(counts, 0), y.repeat(counts))
     np.testing.assert_allclose(weighted.predict_proba(X), repeated.predict_proba(X), atol=1e-12)
 
 
 @pytest.mark.filterwarnings("ignore:No tree has a split")
-@pytest.mark.parametrize(("kind", "options"), MODELS)
-def test_weights_of_any_size_give_finite_results(on, kind, options):
+@pytest.mark.parametrize(("estimator", "options"), MODELS)
+def test_weights_of_any_size_give_finite_results(on, estimator, options):
     X, y = noisy()
-    plain = kind(**options, **on).fit(X, y).predict_proba(X)
+    plain = estimator(**options, **on).fit(X, y).predict_proba(X)
     for size in (1e-300, 1e308):
-        np.testing.assert_allclose(kind(**options, **on).fit(X, y, np.full(300, size)).predict_proba(X), plain, 1e-9)
-    model = kind(class_weight={0: 1e300}, **options, **on).fit(X, y, np.logspace(-300, 300, 300))
+        model = estimator(**options, **on).fit(X, y, np.full(300, size))
+        np.testing.assert_allclose(model.predict_proba(X), plain, rtol=1e-9)
+
+    model = estimator(class_weight={0: 1e300}, **options, **on).fit(X, y, np.logspace(-300, 300, 300))
     assert np.isfinite(model.predict_proba(X)).all()
     assert np.isfinite(model.feature_importances_).all()
 
 
-@pytest.mark.parametrize(("kind", "options"), MODELS)
-def test_class_weights_are_sample_weights_by_label(kind, options):
+@pytest.mark.parametrize(("estimator", "options"), MODELS)
+def test_class_weights_are_sample_weights_by_label(estimator, options):
     X, y = noisy(n_classes=4)
     y = np.where(y == 3, "rare", "common")
-    expected = kind(**options).fit(X, y, np.where(y == "rare", 3, 1)).predict_proba(X)
+    expected = estimator(**options).fit(X, y, np.where(y == "rare", 3, 1)).predict_proba(X)
     for class_weight in ({"rare": 3}, "balanced"):
-        found = kind(class_weight=class_weight, **options).fit(X, y).predict_proba(X)
-        np.testing.assert_allclose(found, expected, atol=1e-12)
+        probabilities = estimator(class_weight=class_weight, **options).fit(X, y).predict_proba(X)
+        np.testing.assert_allclose(probabilities, expected, atol=1e-12)
     with pytest.raises(ValueError, match="class_weight names 'rar'"):
-        kind(class_weight={"rar": 3}).fit(X, y)
+        estimator(class_weight={"rar": 3}).fit(X, y)

@@ -1,1 +1,1 @@
-"""Inputs to tensors: validation, label and category codes, sorted columns, files."""
+"""Inputs as tensors: validation, label and category codes, sparse matrices and sorted columns."""

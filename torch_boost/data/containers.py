@@ -1,4 +1,4 @@
-"""Arrow's and Polars' tables, bytes and the other byte order, as the plain types of NumPy and pandas."""
+"""Converting Arrow and Polars tables, bytes and byte-swapped arrays to the plain types of NumPy and pandas."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
 
-BEYOND_ARROW = ("Int128", "UInt128", "Object")  # Polars' types that Arrow has no equal of
+POLARS_ONLY_TYPES = ("Int128", "UInt128", "Object")  # Arrow has no equivalent of these
 
 
 def is_foreign_frame(X: Any) -> bool:
@@ -16,23 +16,26 @@ def is_foreign_frame(X: Any) -> bool:
 
 
 def as_pandas(X: Any) -> pd.DataFrame:
-    """Return a table of Arrow or Polars with every digit. Their own conversion rounds integers beside a null."""
+    """Convert an Arrow or Polars table without loss. Their own conversion rounds integers in a column with nulls."""
     if isinstance(X, pa.Table | pa.RecordBatch):
         return plain_frame(X.to_pandas(types_mapper=pd.ArrowDtype))
     return pd.DataFrame({column.name: _from_polars(column) for column in X.get_columns()})
 
 
 def _from_polars(column: Any) -> pd.Series:
-    if str(column.dtype) in BEYOND_ARROW:
+    if str(column.dtype) in POLARS_ONLY_TYPES:
         return pd.Series(column.to_list(), dtype=object)
-    return _from_arrow(pa.chunked_array([column.to_arrow()])) if column.dtype.is_integer() else column.to_pandas()
+    if column.dtype.is_integer():
+        return _from_arrow(pa.chunked_array([column.to_arrow()]))
+    return column.to_pandas()
 
 
 def _from_arrow(values: pa.ChunkedArray) -> pd.Series:
     if pa.types.is_dictionary(values.type) and any(chunk.dictionary.null_count for chunk in values.chunks):
         return _from_arrow(values.cast(values.type.value_type)).astype("category")  # no category may be null
     if pa.types.is_integer(values.type) and values.null_count:
-        return pd.Series(pd.arrays.IntegerArray(values.fill_null(0).to_numpy(), values.is_null().to_numpy()))
+        integers = values.fill_null(0).to_numpy()
+        return pd.Series(pd.arrays.IntegerArray(integers, mask=values.is_null().to_numpy()))
     return values.to_pandas()
 
 
@@ -40,12 +43,15 @@ def plain_frame(X: Any) -> pd.DataFrame:
     """Return a frame, or an array that is not numeric, as a frame of `plain_column`s."""
     if isinstance(X, np.ndarray):
         X = pd.DataFrame(X.astype(object) if X.dtype.kind in "ST" else X)
+
     X = X.copy(deep=False)
-    for place, dtype in enumerate(X.dtypes):
-        if not (isinstance(dtype, np.dtype) and dtype.kind in "biufmM"):
-            column = X.iloc[:, place]
-            if (plain := plain_column(column)) is not column:
-                X.isetitem(place, plain.array)
+    for position, dtype in enumerate(X.dtypes):
+        if isinstance(dtype, np.dtype) and dtype.kind in "biufmM":
+            continue
+        column = X.iloc[:, position]
+        plain = plain_column(column)
+        if plain is not column:
+            X.isetitem(position, plain.array)
     return X
 
 
@@ -53,27 +59,31 @@ def plain_column(column: pd.Series) -> pd.Series:
     """Return a column without Arrow's types, and with bytes as text."""
     if isinstance(column.dtype, pd.ArrowDtype):
         values = pa.array(column)
-        values = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+        if not isinstance(values, pa.ChunkedArray):
+            values = pa.chunked_array([values])
         column = _from_arrow(values).set_axis(column.index)
+
     if isinstance(column.dtype, pd.CategoricalDtype):
         is_bytes = infer_dtype(column.cat.categories) == "bytes"
-        return column.cat.rename_categories(_decoded) if is_bytes else column
-    if column.dtype.kind == "S" or (column.dtype == object and infer_dtype(column) == "bytes"):
-        return column.astype(object).map(_decoded, na_action="ignore")
-    return column
+        return column.cat.rename_categories(_decode) if is_bytes else column
+
+    is_bytes = column.dtype.kind == "S" or (column.dtype == object and infer_dtype(column) == "bytes")
+    return column.astype(object).map(_decode, na_action="ignore") if is_bytes else column
 
 
-def _decoded(cell: bytes) -> str:
-    return cell.decode(errors="backslashreplace")  # which keeps bytes that are not UTF-8 apart
+def _decode(cell: bytes) -> str:
+    return cell.decode(errors="backslashreplace")  # which keeps bytes that are not UTF-8 distinct
 
 
 def in_native_order(X: Any) -> Any:
     """Return an array or a frame in this machine's byte order, which is the only one that pandas and torch take."""
     if isinstance(X, pd.DataFrame):
         dtypes = zip(X.columns, X.dtypes.tolist(), strict=True)
-        swapped = {name: dtype.newbyteorder("=") for name, dtype in dtypes if _is_swapped(dtype)}
-        return X.astype(swapped) if swapped else X
-    return X.astype(X.dtype.newbyteorder("=")) if _is_swapped(getattr(X, "dtype", None)) else X
+        conversions = {name: dtype.newbyteorder("=") for name, dtype in dtypes if _is_swapped(dtype)}
+        return X.astype(conversions) if conversions else X
+    if _is_swapped(getattr(X, "dtype", None)):
+        return X.astype(X.dtype.newbyteorder("="))
+    return X
 
 
 def _is_swapped(dtype: Any) -> bool:
@@ -81,11 +91,13 @@ def _is_swapped(dtype: Any) -> bool:
 
 
 def take_rows(X: Any, index: slice | np.ndarray) -> Any:
-    """Return some rows of any table, vector or list, in the same kind of container."""
+    """Return the rows at `index` of any table, vector or list, in the same kind of container."""
     if isinstance(X, pd.DataFrame | pd.Series):
         return X.iloc[index]
     if isinstance(index, slice):
         return X[index]
     if isinstance(X, list | tuple):
         return [X[row] for row in index.tolist()]
-    return X.take(index) if isinstance(X, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray) else X[index]
+    if isinstance(X, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
+        return X.take(index)
+    return X[index]

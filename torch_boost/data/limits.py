@@ -1,4 +1,4 @@
-"""What is refused for its size, before anything is allocated."""
+"""Limits on size and memory, which are checked before anything is allocated."""
 
 import psutil
 import torch
@@ -7,7 +7,8 @@ MAX_ROWS = 2**31 - 1  # a row number shares an int32 with one flag
 MAX_FEATURES = 2**21  # HashingVectorizer makes half as many
 MAX_CLASSES = 10_000
 MAX_CATEGORIES = 65_535  # with "missing", a uint16 code
-FEWEST_IDS = 500  # fewer distinct values than this are never taken for identifiers
+MIN_IDS = 500  # fewer distinct values than this are never taken for identifiers
+MIN_CHECKED_BYTES = 2**24  # asking for the free memory costs more than a smaller fit
 
 
 def check_shape(n_rows: int, n_features: int) -> None:
@@ -29,18 +30,18 @@ def check_size(subject: str, n_rows: int, n_features: int) -> None:
 
 
 def check_distinct(subject: str, n_distinct: int, n_rows: int, limit: int, way_out: str) -> None:
-    """Refuse classes or categories that are too many, or that name rows rather than group them."""
+    """Refuse classes or categories that are too many, or so many for the rows that they look like identifiers."""
     if n_distinct > limit:
         raise ValueError(f"{subject} has {n_distinct:,} distinct values; the limit is {limit:,}. {way_out}")
-    if n_distinct >= FEWEST_IDS and 2 * n_distinct > n_rows:
+    if n_distinct >= MIN_IDS and 2 * n_distinct > n_rows:
         raise ValueError(
             f"{subject} has {n_distinct:,} distinct values in {n_rows:,} rows, so it looks like an ID; from "
-            f"{FEWEST_IDS} values on, the limit is half the rows. {way_out}"
+            f"{MIN_IDS} values on, the limit is half the rows. {way_out}"
         )
 
 
 def free_bytes(device: torch.device) -> float:
-    """Return how much more `device` can hold; infinity where that cannot be asked."""
+    """Return the free memory of `device`, or infinity for a kind of device that does not report it."""
     if device.type == "cpu":
         return psutil.virtual_memory().available
     if device.type == "cuda":
@@ -56,8 +57,9 @@ def check_memory(
     way_out: str = "Use fewer rows or columns, or a device with more memory.",
 ) -> None:
     """Refuse `work` if its estimate exceeds the free memory."""
-    if n_bytes < 2**24:  # asking costs more than a small fit
+    if n_bytes < MIN_CHECKED_BYTES:
         return
+
     free = free_bytes(torch.device(device))
     if n_bytes > free:
         raise MemoryError(
@@ -66,12 +68,12 @@ def check_memory(
         )
 
 
-def check_members(n_estimators: int, unit: str, least_bytes: int) -> None:
-    """Refuse more members or rounds than would fit even if each were as small as can be."""
-    n_bytes = min(int(n_estimators) * least_bytes, 1e300)
+def check_members(n_estimators: int, unit: str, min_bytes: int) -> None:
+    """Refuse more members or rounds than would fit in memory even if each took only `min_bytes`."""
+    n_bytes = min(int(n_estimators) * min_bytes, 1e300)  # a larger integer would overflow as a float
     check_memory(f"Holding {n_estimators:,} {unit}, however small,", n_bytes, way_out="Lower n_estimators.")
 
 
 def check_draw(n_rows: int, device: torch.device | str = "cpu") -> None:
-    """Refuse a draw too large for a member that needs each of its rows as often as it was drawn."""
+    """Refuse a bootstrap sample too large for a member that needs a copy of a row for each time it was drawn."""
     check_memory(f"A draw of {n_rows:,} rows", 32 * n_rows, device, "Lower max_samples.")

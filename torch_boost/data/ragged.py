@@ -10,7 +10,7 @@ def starts(sizes: Tensor) -> Tensor:
 
 
 def places(sizes: Tensor, chosen: Tensor) -> Tensor:
-    """Return the places of the entries of the `chosen` lists, list after list.
+    """Return the indices of the entries of the `chosen` lists, list after list.
 
     >>> places(torch.tensor([2, 0, 3]), torch.tensor([2, 0]))
     tensor([2, 3, 4, 0, 1])

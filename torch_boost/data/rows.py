@@ -1,7 +1,7 @@
-"""Rows on their way to a model: our own models read numbers, and outside estimators read the table as given."""
+"""The input of a model: our own models read it as numbers, and third-party estimators as the user gave it."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,17 +14,24 @@ from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, is_sparse
 from torch_boost.data.table import Schema
 
 
+class _Original(NamedTuple):
+    """A frame from which some `Rows` were converted."""
+
+    frame: Any
+    row_numbers: np.ndarray  # of those rows, in the frame
+
+
 class Rows:
-    """A checked table, which is encoded and sent to the device only when, and as far as, a model asks."""
+    """A checked table, which is encoded and sent to the device only when a model asks for its numbers."""
 
     def __init__(self, given: Any, schema: Schema, device: torch.device, encoded: Matrix | None = None) -> None:
-        self.is_sparse = is_sparse(given)
-        self._encoded = encoded
-        self.given = as_csr(given) if self.is_sparse and not isinstance(given, pd.DataFrame) else given
         self.schema = schema
         self.device = device
         self.shape: tuple[int, int] = given.shape if schema.is_table else (len(given), 1)
-        self._original: tuple[Any, np.ndarray] | None = None  # a frame, and these rows' numbers in it
+        self.is_sparse = is_sparse(given)
+        self.given = as_csr(given) if self.is_sparse and not isinstance(given, pd.DataFrame) else given
+        self._encoded = encoded
+        self._original: _Original | None = None
 
     @classmethod
     def checked(cls, X: Any, schema: Schema, device: torch.device, owner: str) -> "Rows":
@@ -33,12 +40,12 @@ class Rows:
         return rows.standing_for(X) if is_foreign_frame(X) else rows
 
     def standing_for(self, frame: Any) -> "Rows":
-        """Keep the frame that these rows were converted from, and return them."""
-        self._original = frame, np.arange(len(self))
+        """Record `frame` as the original that these rows were converted from, and return them."""
+        self._original = _Original(frame, np.arange(len(self)))
         return self
 
     def standing_like(self, other: "Rows") -> "Rows":
-        """Stand for the same frame as `other`, if it has one."""
+        """Take over the original frame of `other`, if it has one, and return these rows."""
         self._original = other._original
         return self
 
@@ -49,45 +56,63 @@ class Rows:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, chosen: slice | Tensor) -> "Rows":
-        index = chosen.cpu().numpy() if isinstance(chosen, Tensor) else chosen
+    def __getitem__(self, selection: slice | Tensor) -> "Rows":
+        index = selection.cpu().numpy() if isinstance(selection, Tensor) else selection
         given = take_rows(self.given, index)
-        encoded = self._encoded
-        if encoded is not None:
-            encoded = given if encoded is self.given else encoded[index]
+
+        if self._encoded is None:
+            encoded = None
+        elif self._encoded is self.given:
+            encoded = given
+        else:
+            encoded = self._encoded[index]
+
         rows = Rows(given, self.schema, self.device, encoded)
         if self._original is not None:
-            rows._original = self._original[0], self._original[1][index]
+            rows._original = _Original(self._original.frame, self._original.row_numbers[index])
         return rows
 
     @cached_property
     def values(self) -> Matrix:
         """The numbers [rows, features], on the device."""
-        return (self.schema.values(self.given) if self._encoded is None else self._encoded).to(self.device)
+        encoded = self.schema.values(self.given) if self._encoded is None else self._encoded
+        return encoded.to(self.device)
 
     def as_given(self, features: Tensor, original: bool = False) -> Any:
         """Return the columns numbered `features`, as an array, a sparse matrix or a DataFrame.
 
-        If `original`, they come from the frame that these rows stand for, where there is one.
+        If `original`, they come from the frame that these rows were converted from, where there is one.
         """
         if not self.schema.is_table:
             return self.given
         if original and self._original is not None:
-            X = take_rows(*self._original)
-            places = features.tolist()
-            if len(places) == X.shape[1]:
-                return X
-            if isinstance(X, pd.DataFrame):
-                return X.iloc[:, places]
-            return X.select([str(self.given.columns[place]) for place in places])
-        X = exact_tensor(self.given).cpu().numpy() if isinstance(self.given, Tensor) else self.given
-        if isinstance(X, np.ndarray) and self.schema.names is not None:
-            X = pd.DataFrame(X, columns=self.schema.names)
-        elif isinstance(X, pd.DataFrame) and self.schema.names is None:
-            X = X.to_numpy()
+            return self._original_columns(self._original, features.tolist())
+
+        X = self._in_training_container()
         if len(features) == X.shape[1]:
             return X
-        return (X.iloc if isinstance(X, pd.DataFrame) else X)[:, features.cpu().numpy()]
+        positions = features.cpu().numpy()
+        return X.iloc[:, positions] if isinstance(X, pd.DataFrame) else X[:, positions]
+
+    def _original_columns(self, original: _Original, positions: list[int]) -> Any:
+        X = take_rows(original.frame, original.row_numbers)
+        if len(positions) == X.shape[1]:
+            return X
+        if isinstance(X, pd.DataFrame):
+            return X.iloc[:, positions]
+        return X.select([str(self.given.columns[position]) for position in positions])
+
+    def _in_training_container(self) -> Any:
+        """Return a dense table as a DataFrame if the model was fitted on named columns, and else as an array."""
+        X = self.given
+        if isinstance(X, Tensor):
+            X = exact_tensor(X).cpu().numpy()
+
+        if isinstance(X, np.ndarray) and self.schema.names is not None:
+            return pd.DataFrame(X, columns=self.schema.names)
+        if isinstance(X, pd.DataFrame) and self.schema.names is None:
+            return X.to_numpy()
+        return X
 
 
 Input = Matrix | Rows
@@ -97,4 +122,6 @@ def numeric(X: Input) -> Matrix:
     """Return `X` as a dense tensor, or as a sparse matrix."""
     if isinstance(X, Rows):
         return X.values
-    return SparseMatrix.of(X) if isinstance(X, Tensor) and X.layout != torch.strided else X
+    if isinstance(X, Tensor) and X.layout != torch.strided:
+        return SparseMatrix.of(X)
+    return X

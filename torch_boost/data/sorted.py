@@ -35,14 +35,18 @@ class SparseColumns(NamedTuple):
     order: np.ndarray  # int32
     offsets: np.ndarray  # [features + 1]: where each column begins in `order`
     n_present: np.ndarray  # [features]
-    zero: np.ndarray  # [features]: the place of the zero in its column, or -1
+    zero: np.ndarray  # [features]: the index of the zero in its column, or -1
     n_categories: np.ndarray  # [features]
+
+
+def _columns_per_chunk(n_rows: int) -> int:
+    return max(1, SORT_CELLS // n_rows)
 
 
 def sorting_bytes(table: Table) -> int:
     """Return the scratch memory of `sort_columns`: a few copies of a chunk's values, and of its int64 rows."""
     n_rows, n_features = table.values.shape
-    n_cells = n_rows * min(n_features, max(1, SORT_CELLS // n_rows))
+    n_cells = n_rows * min(n_features, _columns_per_chunk(n_rows))
     return n_cells * (6 * table.values.dtype.itemsize + 40)
 
 
@@ -51,7 +55,8 @@ def sort_columns(table: Table, device: torch.device) -> SortedColumns:
     n_rows, n_features = table.values.shape
     order = torch.empty((n_features, n_rows), dtype=torch.int32, device=device)
     n_present = torch.empty(n_features, dtype=torch.int64, device=device)
-    step = max(1, SORT_CELLS // n_rows)
+
+    step = _columns_per_chunk(n_rows)
     for start, chunk in zip(range(0, n_features, step), columns_on(device, table.values, step), strict=True):
         # A radix sort tells -0.0 from 0.0, and may put a NaN with its sign bit set first.
         values, rows = torch.where(chunk.isnan(), torch.nan, chunk + 0.0).sort(stable=True)
@@ -68,4 +73,4 @@ def midpoints(low: Tensor, high: Tensor) -> Tensor:
     midpoint = low.double() / 2 + high.double() / 2  # (low + high) / 2 overflows near the largest float
     # Checked in the table's own dtype, in which a user may well compare.
     inside = (low <= midpoint) & (midpoint.to(high.dtype) < high)
-    return torch.where(inside, midpoint, low.double()) + 0.0
+    return torch.where(inside, midpoint, low.double()) + 0.0  # which turns -0.0 into 0.0

@@ -15,10 +15,13 @@ def make_table(n_rows: int, n_features: int = 28, seed: int = 0) -> tuple[np.nda
 
     strengths = np.random.default_rng(1).standard_normal(n_features)
     strengths /= np.sqrt(np.arange(1, n_features + 1))
-    shapes = (lambda x: x, lambda x: np.sin(2 * x), lambda x: np.abs(x) - 0.8)
+    effects = (lambda x: x, lambda x: np.sin(2 * x), lambda x: np.abs(x) - 0.8)
     signal = 0.5 * X[:, 0].astype(np.float64) * X[:, 1]
-    for j, strength in enumerate(strengths):
-        signal += strength * shapes[j % 3](X[:, j])
+    for feature, strength in enumerate(strengths):
+        effect = effects[feature % len(effects)]
+        signal += strength * effect(X[:, feature])
 
     logit = 1.5 * (signal - np.median(signal)) / signal.std()
-    return X, (rng.random(n_rows) < 1 / (1 + np.exp(-logit))).astype(np.int64)
+    probabilities = 1 / (1 + np.exp(-logit))
+    y = (rng.random(n_rows) < probabilities).astype(np.int64)
+    return X, y

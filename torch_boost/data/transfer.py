@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torch_boost.data.limits import free_bytes
-from torch_boost.data.sparse import Matrix, SparseMatrix
+from torch_boost.data.sparse import Matrix, SparseMatrix, flat_indices
 
 BLOCK_CELLS = 2**24  # copied at once
 
@@ -22,22 +21,29 @@ def columns_on(device: torch.device, values: Matrix, step: int) -> Iterator[Tens
 
 
 def _from_row_blocks(device: torch.device, values: Tensor, step: int) -> Iterator[Tensor]:
-    """Read the table in its own order: only once, if a quarter of the device's free memory holds it."""
+    """Copy blocks of rows, as they lie in memory: in one pass, if a quarter of the device's free memory holds it."""
     n_rows, n_features = values.shape
-    fitting = int(min(n_features + step, free_bytes(device) / (4 * n_rows * values.element_size())))
-    for group in values.split(step * max(1, fitting // step), 1):
+    column_bytes = n_rows * values.element_size()
+    n_fitting = int(min(n_features + step, free_bytes(device) / (4 * column_bytes)))  # free_bytes may be infinite
+    columns_per_pass = step * max(1, n_fitting // step)
+
+    for group in values.split(columns_per_pass, 1):
         columns = torch.empty(group.T.shape, dtype=values.dtype, device=device)
-        n_block = max(1, BLOCK_CELLS // group.shape[1])
-        for target, block in zip(columns.split(n_block, 1), group.split(n_block), strict=True):
+        rows_per_block = max(1, BLOCK_CELLS // group.shape[1])
+        for target, block in zip(columns.split(rows_per_block, 1), group.split(rows_per_block), strict=True):
             target.copy_(block.to(device).T)
         yield from columns.split(step)
 
 
 def _from_stored_cells(device: torch.device, values: SparseMatrix, step: int) -> Iterator[Tensor]:
+    """Copy only the stored cells, and make them dense on the device."""
     csc = values.csr.tocsc()
-    for first in range(0, csc.shape[1], step):
+    n_rows, n_features = csc.shape
+    for first in range(0, n_features, step):
         part = csc[:, first : first + step]
-        places = (len(values) * np.arange(part.shape[1])).repeat(np.diff(part.indptr)) + part.indices
-        columns = torch.zeros(part.shape[::-1], dtype=values.dtype, device=device)
-        columns.view(-1).index_copy_(0, torch.from_numpy(places).to(device), torch.from_numpy(part.data).to(device))
+        indices = torch.from_numpy(flat_indices(part.indptr, part.indices, n_rows)).to(device)
+        cells = torch.from_numpy(part.data).to(device)
+
+        columns = torch.zeros((part.shape[1], n_rows), dtype=values.dtype, device=device)
+        columns.view(-1).index_copy_(0, indices, cells)
         yield columns

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torch_boost.data.categories import as_known_numbers, text_places
+from torch_boost.data.categories import as_known_numbers, category_indices
 from torch_boost.io.cells import (
     Cells,
     count,
@@ -182,7 +182,7 @@ def _match(spellings: list[object], known: list[object]) -> list[object]:
 
     values = [match(str(text)) for text in spellings]
     if not by_value:
-        places = text_places(values, np.array(known, dtype=object))
+        places = category_indices(values, np.array(known, dtype=object))
         return [value if place < 0 else known[place] for value, place in zip(values, places, strict=True)]
     numbers = np.sort([value for value in known if isinstance(value, float)])
     matched = as_known_numbers(np.array([value if isinstance(value, float) else np.nan for value in values]), numbers)
