@@ -1,4 +1,4 @@
-""".npy files."""
+""".npy and Parquet files."""
 
 import mmap
 from pathlib import Path
@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from torch_boost.io import ReadOptions, formats, read_training_table
+from tests.io.frames import values
+from torch_boost.io import ReadOptions, TableFile, formats, read_training_table
 
 
 @pytest.fixture(autouse=True)
@@ -16,14 +17,7 @@ def small_blocks_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(formats, "BLOCK_CELLS", 30)
 
 
-@pytest.fixture
-def rows():
-    """Three features with many zeros, then a label."""
-    X = np.random.default_rng(0).integers(0, 3, (40, 3))
-    return np.column_stack([X, X[:, 1] > 0])
-
-
-def later(columns, path):
+def read_features(columns, path):
     return pd.concat(block.X for block in columns.feature_blocks(path)).to_numpy().tolist()
 
 
@@ -34,7 +28,10 @@ def test_an_array_gives_its_columns(rows, dtype, order, target):
     np.save("rows.npy", rows.astype(dtype, order))
     table = read_training_table("rows.npy", target)
     assert table.y.tolist() == rows[:, target].tolist()
-    assert table.X.to_numpy().tolist() == later(table.columns(), "rows.npy") == np.delete(rows, target, 1).tolist()
+
+    features = np.delete(rows, target, 1).tolist()
+    assert table.X.to_numpy().tolist() == features
+    assert read_features(table.columns(), "rows.npy") == features
 
 
 @pytest.mark.skipif(pd.__version__ < "3", reason="earlier versions copy a frame when columns are chosen")
@@ -83,3 +80,26 @@ def test_an_array_cut_anywhere_is_refused(rows):
         Path("rows.npy").write_bytes(whole[:length])
         with pytest.raises(ValueError, match="cut short"):
             read_training_table("rows.npy", -1)
+
+
+def test_parquet_keeps_its_types():
+    stored = {
+        "id": [2**60 + 1, 5],
+        "size": [0.1, None],
+        "code": pd.Categorical(["01", "2"]),
+        "city": ["Paris", None],
+        "day": pd.to_datetime(["2024-01-05", "2024-02-01"]),
+    }
+    pd.DataFrame(stored, index=["a", "b"]).to_parquet("table.parquet")
+    assert values(TableFile("table.parquet").read()) == {name: list(cells) for name, cells in stored.items()}
+
+
+def test_unusable_parquet_is_refused_with_the_cause():
+    path = Path("table.parquet")
+    pd.DataFrame({"tags": [[1], [2, 3]]}).to_parquet(path)
+    with pytest.raises(ValueError, match="--ignore tags"):
+        TableFile(path).read()
+
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(ValueError, match="cut short"):
+        TableFile(path)

@@ -22,14 +22,7 @@ def small_blocks_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(libsvm, "BLOCK_BYTES", 3000)
 
 
-@pytest.fixture
-def rows():
-    """Three features with many zeros, then a label."""
-    X = np.random.default_rng(0).integers(0, 3, (40, 3))
-    return np.column_stack([X, X[:, 1] > 0])
-
-
-def later(columns, path):
+def read_features(columns, path):
     return sparse.vstack([block.X for block in columns.feature_blocks(path)]).toarray().tolist()
 
 
@@ -39,8 +32,9 @@ def test_scikit_learns_files_give_their_rows(rows, zero_based, extras):
     with gzip.open("rows.gz", "wb") as file:
         dump_svmlight_file(rows[:, :3], rows[:, 3], file, zero_based=zero_based, **extras)
     table = read_training_table("rows.gz")
-    assert (table.X.format, table.y.tolist()) == ("csr", rows[:, 3].tolist())
-    assert table.X.toarray().tolist() == later(table.columns(), "rows.gz") == rows[:, :3].tolist()
+    assert table.X.format == "csr"
+    assert table.y.tolist() == rows[:, 3].tolist()
+    assert table.X.toarray().tolist() == read_features(table.columns(), "rows.gz") == rows[:, :3].tolist()
 
 
 @settings(max_examples=40)
@@ -53,21 +47,27 @@ def test_scikit_learns_files_give_their_rows(rows, zero_based, extras):
 )
 def test_cells_in_any_order_and_spelling_are_read_exactly(cells, gap, end, start, spelling):
     cells = [{2: 1.0, 1: -0.5}, *cells]
-    lines = [gap.join(["+1", *(f"{index}:{spelling.format(value)}" for index, value in row.items())]) for row in cells]
+    lines = []
+    for row in cells:
+        pairs = [f"{index}:{spelling.format(value)}" for index, value in row.items()]
+        lines.append(gap.join(["+1", *pairs]))
     Path("rows").write_bytes((start + end.join(lines)).encode())
-    indices = range(min(map(min, filter(None, cells))), max(map(max, filter(None, cells))) + 1)
+
+    used = [index for row in cells for index in row]
+    indices = range(min(used), max(used) + 1)
     table = read_training_table("rows")
     assert [*table.kinds] == list(map(str, indices))
     assert table.X.has_canonical_format
     np.testing.assert_array_equal(table.X.toarray(), [[row.get(index, 0) for index in indices] for row in cells])
 
 
-def test_indices_take_the_parts_that_flags_give_them():
+def test_indices_take_the_roles_that_flags_give_them():
     Path("rows").write_text("1 1:5 2:3 3:-9 4:7\n0 2:1 3:2\n")
     table = read_training_table("rows", options=ReadOptions(missing=("-9",)), ignore=["1"], weight="2")
     np.testing.assert_array_equal(table.X.toarray(), [[np.nan, 7], [2, 0]])
-    assert ([*table.kinds], table.weights.tolist()) == (["3", "4"], [3, 1])
-    assert later(table.columns(), "rows") == [[-9, 7], [2, 0]]
+    assert [*table.kinds] == ["3", "4"]
+    assert table.weights.tolist() == [3, 1]
+    assert read_features(table.columns(), "rows") == [[-9, 7], [2, 0]]
 
 
 def test_a_table_is_dense_where_an_absent_cell_is_not_the_number_zero():
@@ -83,18 +83,18 @@ def test_a_later_file_may_have_fewer_or_more_indices(rows, names):
     columns = ModelColumns.of_model(model)
     Path("fewer").write_text("1 2:5 # a note: 9:1\r\n\r\n0\r\n")
     Path("more").write_text("+1 1:4 7:1\n")
-    assert later(columns, "fewer") == [[0, 5, 0], [0, 0, 0]]
-    assert later(columns, "more") == [[4, 0, 0]]
-    assert columns.read_labelled("fewer")[1].tolist() == [1, 0]
+    assert read_features(columns, "fewer") == [[0, 5, 0], [0, 0, 0]]
+    assert read_features(columns, "more") == [[4, 0, 0]]
+    assert columns.read_labelled("fewer").y.tolist() == [1, 0]
 
 
 def test_a_model_without_indices_warns_of_a_file_that_could_start_at_either(rows):
     columns = ModelColumns.of_model(tb.DecisionStumpClassifier().fit(rows[:, :3], rows[:, 3]))
     Path("rows").write_text("1 2:5\n")
     with pytest.warns(UserWarning, match="add 0:0 to a line"):
-        assert later(columns, "rows") == [[0, 5, 0]]
+        assert read_features(columns, "rows") == [[0, 5, 0]]
     Path("rows").write_text("1 0:0 2:5\n")
-    assert later(columns, "rows") == [[0, 0, 5]]
+    assert read_features(columns, "rows") == [[0, 0, 5]]
 
 
 @pytest.mark.parametrize(("trained", "later"), [("0:1 1:1", "1:1 2:1"), ("1:1 2:1", "0:1 1:1")])

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.io.frames import values
 from torch_boost.data.limits import MAX_FEATURES
 from torch_boost.io import Kind, ReadOptions, TableFile, delimited
 
@@ -21,19 +22,16 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
 @pytest.fixture
 def opened(tmp_path):
-    def open_text(content, landmarks=("label",), **options):
+    def open_text(content, expected_names=("label",), **options):
         path = tmp_path / "table.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return TableFile(path, ReadOptions(**options), landmarks)
+        return TableFile(path, ReadOptions(**options), expected_names)
 
     return open_text
 
 
-def values(frame):
-    return {name: [None if pd.isna(cell) else cell for cell in column] for name, column in frame.items()}
-
-
 def column(*cells, separator=","):
+    """Return the text of a file whose column x has these cells."""
     return f"x{separator}label\n" + "".join(f"{cell}{separator}a\n" for cell in cells)
 
 
@@ -166,7 +164,8 @@ def test_a_column_is_read_as_its_options_say(opened, content, options, expected)
 )
 def test_dates_with_one_possible_reading_are_dates(opened, form):
     days = [pd.Timestamp(2024, 1, 2), pd.Timestamp(2023, 12, 31)]
-    assert values(opened(column(*(day.strftime(form) for day in days), "")).read())["x"] == [*days, None]
+    cells = [day.strftime(form) for day in days]
+    assert values(opened(column(*cells, "")).read())["x"] == [*days, None]
 
 
 def test_times_with_offsets_are_compared_in_utc(opened):
@@ -204,7 +203,7 @@ def test_a_column_that_held_numbers_never_becomes_text_or_dates(opened):
         opened(column(45296)).read({"x": Kind.DATE})
 
 
-def test_near_twin_categories_are_pointed_out(opened):
+def test_near_duplicate_categories_are_pointed_out(opened):
     with pytest.warns(UserWarning, match="'paris' and 'Paris'"):
         opened(column("Paris", "paris")).read()
 
@@ -213,7 +212,7 @@ def test_near_twin_categories_are_pointed_out(opened):
 def test_rows_and_line_numbers_do_not_depend_on_where_blocks_end(opened, monkeypatch, block_size):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block_size)
     file = opened('x,label\n1,a\n\n2,"b\nb\nb"\n3,"c,c"\n,\n4,d')
-    with pytest.warns(UserWarning, match="passed over, first on line 8"):
+    with pytest.warns(UserWarning, match="skipped, first on line 8"):
         frame = pd.concat(block.frame for block in file.read_blocks({"x": Kind.NUMBER, "label": Kind.TEXT}))
     assert values(frame) == {"x": [1, 2, 3, 4], "label": ["a", "b\nb\nb", "c,c", "d"]}
     assert frame.index.tolist() == [2, 4, 7, 9]
@@ -231,28 +230,6 @@ def test_a_late_stray_cell_is_found_and_costs_no_digit(opened, monkeypatch, bloc
 def test_amounts_with_units_are_pointed_out(opened):
     with pytest.warns(UserWarning, match="20 categories, with cells such as '0.5kg'"):
         opened(column(*(f"{n}.5kg" for n in range(20)))).read()
-
-
-def test_parquet_keeps_its_types(tmp_path):
-    stored = {
-        "id": [2**60 + 1, 5],
-        "size": [0.1, None],
-        "code": pd.Categorical(["01", "2"]),
-        "city": ["Paris", None],
-        "day": pd.to_datetime(["2024-01-05", "2024-02-01"]),
-    }
-    pd.DataFrame(stored, index=["a", "b"]).to_parquet(tmp_path / "table.parquet")
-    assert values(TableFile(tmp_path / "table.parquet").read()) == {name: list(cells) for name, cells in stored.items()}
-
-
-def test_unusable_parquet_is_refused_with_the_cause(tmp_path):
-    path = tmp_path / "table.parquet"
-    pd.DataFrame({"tags": [[1], [2, 3]]}).to_parquet(path)
-    with pytest.raises(ValueError, match="--ignore tags"):
-        TableFile(path).read()
-    path.write_bytes(path.read_bytes()[:-20])
-    with pytest.raises(ValueError, match="cut short"):
-        TableFile(path)
 
 
 def test_untidy_public_files(shared_data):

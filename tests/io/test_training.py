@@ -1,4 +1,4 @@
-"""Which column plays which part, and which rows are not data."""
+"""Which column has which role, and which rows are not data."""
 
 import pytest
 
@@ -10,9 +10,9 @@ WORDS = "city,y\n" + "Oslo,yes\nRome,no\n" * 10
 
 @pytest.fixture
 def read(tmp_path):
-    def read_text(text, target="y", options=None, **parts):
+    def read_text(text, target="y", options=None, **arguments):
         (tmp_path / "table.csv").write_text(text)
-        return read_training_table(tmp_path / "table.csv", target, options, **parts)
+        return read_training_table(tmp_path / "table.csv", target, options, **arguments)
 
     return read_text
 
@@ -40,16 +40,17 @@ def test_the_cells_say_whether_the_target_holds_classes(read, labels, regression
     assert read(with_target(labels)).regression is regression
 
 
-def test_the_task_can_be_named_and_the_account_says_so(read):
+def test_the_task_can_be_named_and_the_summary_says_so(read):
     grades = with_target([3, 4, 5] * 4)
     assert "--task regression" in read(grades).describe()
     assert read(grades, regression=True).regression
     table = read(with_target(["0.50", "1"] * 2), regression=False)
-    assert table.y.tolist() == table.columns().read_labelled(table.file.path)[1].tolist() == ["0.50", "1"] * 2
+    read_again = table.columns().read_labelled(table.file.path)
+    assert table.y.tolist() == read_again.y.tolist() == ["0.50", "1"] * 2
 
 
 @pytest.mark.parametrize(
-    ("text", "parts", "message"),
+    ("text", "arguments", "message"),
     [
         (with_target(range(600)), {}, "looks like an ID.*--task regression"),
         ("id,y\n" + "".join(f"row{n},a\n" for n in range(600)), {}, "looks like an ID.*--ignore id"),
@@ -64,12 +65,12 @@ def test_the_task_can_be_named_and_the_account_says_so(read):
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
-def test_a_table_that_would_mislead_is_refused(read, text, parts, message):
+def test_a_table_that_would_mislead_is_refused(read, text, arguments, message):
     with pytest.raises(ValueError, match=message):
-        read(text, **parts)
+        read(text, **arguments)
 
 
-def test_a_rare_first_row_can_be_vouched_for(read):
+def test_a_rare_first_row_is_kept_if_the_target_is_declared_categorical(read):
     assert len(read(WORDS.replace("\n", "\nBonn,maybe\n", 1), categorical=["y"]).X) == 21
 
 

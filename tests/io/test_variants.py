@@ -4,13 +4,14 @@ import csv
 import io
 import traceback
 import warnings
+from typing import NamedTuple
 from unittest import mock
 
-import pandas as pd
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from tests.io.frames import values
 from torch_boost.io import ReadOptions, delimited, read_training_table
 
 NAMES = ["age", "net pay", "city", "label"]
@@ -25,31 +26,50 @@ ROWS = st.lists(
 ).map(lambda rows: [(30, 0.25, "Oslo", "yes"), *rows])
 
 
+class SavedTable(NamedTuple):
+    rows: list
+    target: int  # the position of the labels
+    content: str  # of the file
+    has_header: bool
+
+    def read(self, path):
+        path.write_bytes(self.content.encode())
+        target = "label" if self.has_header else self.target
+        return read_training_table(path, target, ReadOptions(header=self.has_header))
+
+
 @st.composite
-def saved(draw):
-    """Give rows, the place of the target, a file's text for them, and whether it has a header."""
-    rows = draw(ROWS)
+def saved_tables(draw):
     order = draw(st.permutations(range(4)))
+    rows = [[row[position] for position in order] for row in draw(ROWS)]
     separator = draw(st.sampled_from(",;\t| "))
     has_header = draw(st.booleans())
-    missing = draw(st.sampled_from(["?", "NA", ""][: 2 + (separator != " ")]))
+    missing = draw(st.sampled_from(["?", "NA"] if separator == " " else ["?", "NA", ""]))
     decimal = draw(st.sampled_from(".,")) if separator in ";\t" else "."
 
-    def cell(value):
-        return missing if value is None else repr(value).replace(".", decimal) if isinstance(value, float) else value
+    def spell(value):
+        if value is None:
+            return missing
+        if isinstance(value, float):
+            return repr(value).replace(".", decimal)
+        return value
 
     text = io.StringIO()
     text.write(draw(st.sampled_from(["", "\ufeff"])))
+    lines = [[spell(value) for value in row] for row in rows]
     if has_header:
         text.write(draw(st.sampled_from(["", "Survey\n", "Pay in 2024\n\n"])))
+        lines.insert(0, [NAMES[position] for position in order])
+
     quoting = draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
     gap = draw(st.sampled_from(["", "\n", " \n"]))
     writer = csv.writer(text, delimiter=separator, quoting=quoting, lineterminator="\n")
-    for row in [NAMES] * has_header + rows:
-        writer.writerow([cell(row[place]) for place in order])
+    for cells in lines:
+        writer.writerow(cells)
         text.write(gap)
-    content = text.getvalue().replace("\n", draw(st.sampled_from(["\n", "\r\n", "\r"])))
-    return [[row[place] for place in order] for row in rows], order.index(3), content, has_header
+
+    line_end = draw(st.sampled_from(["\n", "\r\n", "\r"]))
+    return SavedTable(rows, order.index(NAMES.index("label")), text.getvalue().replace("\n", line_end), has_header)
 
 
 @pytest.fixture(scope="module")
@@ -58,14 +78,14 @@ def path(tmp_path_factory):
 
 
 @settings(max_examples=150)
-@given(saved(), st.sampled_from([20, 10**6]))
-def test_however_a_table_is_saved_it_reads_the_same(path, case, block_size):
-    rows, target, content, has_header = case
-    path.write_bytes(content.encode())
+@given(saved_tables(), st.sampled_from([20, 10**6]))
+def test_however_a_table_is_saved_it_reads_the_same(path, saved, block_size):
     with mock.patch.object(delimited, "BLOCK_CHARACTERS", block_size):
-        table = read_training_table(path, "label" if has_header else target, ReadOptions(header=has_header))
-    table.X.insert(target, "target", table.y)
-    assert [[None if pd.isna(cell) else cell for cell in row] for row in table.X.astype(object).to_numpy()] == rows
+        table = saved.read(path)
+
+    table.X.insert(saved.target, "target", table.y)
+    columns = values(table.X).values()
+    assert [list(row) for row in zip(*columns, strict=True)] == saved.rows
 
 
 SCRAPS = st.sampled_from(["", *'",;\t \n#:-.e\0', "\ufeff", "1:1", "NA", "inf", "2024-01-05", "9" * 30, "label"])
@@ -77,25 +97,27 @@ def assert_is_a_refusal(error, path):
     while str(error).startswith(str(path)) and error.__context__:
         error = error.__context__
     origin = traceback.extract_tb(error.__traceback__)[-1]
-    assert (type(error), origin.line.split()[0]) == (ValueError, "raise")
+    assert type(error) is ValueError
+    assert origin.line.split()[0] == "raise"
     assert "/torch_boost/" in origin.filename
 
 
 @settings(max_examples=150)
-@given(saved(), st.lists(st.tuples(st.integers(0, 120), st.integers(0, 60), SCRAPS), min_size=1, max_size=3))
-@example((None, 1, "age,label\n30,yes\n40,no\n", True), [(20, 2, "")])  # a label is lost
-def test_a_damaged_file_is_read_or_refused_by_name(path, case, edits):
-    _, target, content, has_header = case
+@given(saved_tables(), st.lists(st.tuples(st.integers(0, 120), st.integers(0, 60), SCRAPS), min_size=1, max_size=3))
+@example(SavedTable([], 1, "age,label\n30,yes\n40,no\n", has_header=True), [(20, 2, "")])  # a label is lost
+def test_a_damaged_file_is_read_or_refused_by_name(path, saved, edits):
+    content = saved.content
     for start, length, scrap in edits:
         content = content[:start] + scrap + content[start + length :]
-    path.write_bytes(content.encode())
+
     try:
         with warnings.catch_warnings(action="ignore"):
-            table = read_training_table(path, "label" if has_header else target, ReadOptions(header=has_header))
+            table = saved._replace(content=content).read(path)
     except ValueError as error:
         assert_is_a_refusal(error, path)
     else:
-        assert 0 < len(table.X) == len(table.y) <= len(content.splitlines()) - has_header
+        n_header_lines = 1 if saved.has_header else 0
+        assert 0 < len(table.X) == len(table.y) <= len(content.splitlines()) - n_header_lines
         assert table.y.notna().all()
         assert table.y.name not in table.X
         assert "table.csv" in table.describe()

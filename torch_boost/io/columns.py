@@ -1,12 +1,6 @@
 """Deciding what a column holds, and converting it."""
 
-import re
-import string
-import unicodedata
-import warnings
-from collections.abc import Iterable
 from dataclasses import replace
-from decimal import Decimal
 from enum import Enum
 
 import numpy as np
@@ -14,25 +8,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torch_boost.data.categories import as_known_numbers, category_indices
-from torch_boost.io.cells import (
-    Cells,
-    count,
-    from_typed,
-    in_utc,
-    is_number,
-    looks_like_dates,
+from torch_boost.io.categories import parse_categories
+from torch_boost.io.cells import Cells, count, matching
+from torch_boost.io.dates import in_utc, looks_like_dates, parse_dates
+from torch_boost.io.numeric import (
     looks_numeric,
-    matching,
-    parse_clean,
-    parse_dates,
+    number_series,
     parse_numbers,
+    parse_plain_numbers,
     warn_of_worded_numbers,
 )
-from torch_boost.io.names import normalize_name
 from torch_boost.io.options import ReadOptions, option
 
-INVISIBLE = "\0 \u200b\u200e\u200f\u202a\u202c\ufeff"  # what pasting from a web page leaves round a cell
+TOTALS = r"\s*(grand )?(totals?|sum|mean|average):?\s*"
 
 
 class Kind(Enum):
@@ -44,167 +32,127 @@ class Kind(Enum):
     NUMBER = "numbers"
     DATE = "dates"
     DURATION = "durations"
-    VALUE = "numbers to be predicted"
+    VALUE = "numbers to be predicted"  # the target of a regression
 
 
-# An array stands for the categories or classes that a model knows, to be matched by value.
+# An array holds the categories or classes that a model knows, to be matched by value.
 Reading = Kind | np.ndarray
 
 
 def convert(cells: Cells, reading: Reading, options: ReadOptions) -> pd.Series:
-    stored = cells.values.type
+    """Return the cells as `reading` asks, or raise an error that names the cell in the way."""
     if isinstance(reading, np.ndarray):
-        markers = options.missing_markers.difference(value for value in reading.tolist() if isinstance(value, str))
-        return parse_categories(_trimmed(cells, markers), reading)
-    if reading is Kind.TEXT or (pa.types.is_dictionary(stored) and reading is Kind.FEATURE):
-        return parse_categories(_trimmed(cells, options.missing_markers))
-    values = _from_typed(cells, reading, options)
-    if values is None:
-        values = _from_text(replace(cells, values=_as_text(cells)), reading, options)
-    found = {"M": Kind.DATE, "m": Kind.DURATION}.get(values.dtype.kind, Kind.NUMBER)
-    if reading is Kind.VALUE and found is Kind.DATE:
-        raise ValueError(f"Regression needs numbers, but column {cells.name!r} holds dates.")
-    if reading in (Kind.NUMBER, Kind.DATE, Kind.DURATION) and reading is not found and values.count():
-        raise ValueError(f"Column {cells.name!r} holds {found.value}, but it held {reading.value} in training.")
-    return values
+        known_texts = {value for value in reading.tolist() if isinstance(value, str)}
+        return parse_categories(cells.trimmed(options.missing_markers - known_texts), reading)
+
+    is_stored_as_categories = pa.types.is_dictionary(cells.values.type)
+    if reading is Kind.TEXT or (reading is Kind.FEATURE and is_stored_as_categories):
+        return parse_categories(cells.trimmed(options.missing_markers))
+
+    column = _from_typed(cells, reading, options)
+    if column is None:
+        column = _from_text(replace(cells, values=cells.text()), reading, options)
+    _check_kind(cells.name, column, reading)
+    return column
+
+
+def _check_kind(name: str, column: pd.Series, expected: Kind) -> None:
+    actual = {"M": Kind.DATE, "m": Kind.DURATION}.get(column.dtype.kind, Kind.NUMBER)
+    if expected is Kind.VALUE and actual is Kind.DATE:
+        raise ValueError(f"Regression needs numbers, but column {name!r} holds dates.")
+    if expected in (Kind.NUMBER, Kind.DATE, Kind.DURATION) and actual is not expected and column.count():
+        raise ValueError(f"Column {name!r} holds {actual.value}, but it held {expected.value} in training.")
 
 
 def _from_typed(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series | None:
+    """Convert cells that the file stores as booleans, numbers, dates or durations. Return None for any others."""
     values = cells.values
-    stored = cells.values.type
-    if pa.types.is_boolean(stored):
-        return values.to_pandas() if reading is Kind.LABEL else from_typed(values.cast(pa.int64()), options)
-    if pa.types.is_integer(stored) or pa.types.is_floating(stored):
-        return from_typed(values, options)
-    if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
+    if pa.types.is_boolean(values.type):
+        if reading is Kind.LABEL:
+            return values.to_pandas()
+        return number_series(values.cast(pa.int64()), options)
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        return number_series(values, options)
+    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         return in_utc(values.to_pandas())
-    if pa.types.is_duration(stored):
-        as_numbers = reading in (Kind.NUMBER, Kind.VALUE, Kind.LABEL)  # in the unit that a model gives durations
-        return values.to_pandas() / pd.Timedelta(1, "us") if as_numbers else values.to_pandas()
+    if pa.types.is_duration(values.type):
+        if reading in (Kind.NUMBER, Kind.VALUE, Kind.LABEL):
+            return values.to_pandas() / pd.Timedelta(1, "us")  # the unit that a model gives durations
+        return values.to_pandas()
     return None
 
 
 def _from_text(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series:
+    """Convert text to the first type that fits: plain numbers, dates, booleans, categories, or other numbers."""
     may_be_text = reading in (Kind.FEATURE, Kind.LABEL)
     may_be_dates = reading not in (Kind.NUMBER, Kind.VALUE)
-    if not (options.date_format and may_be_dates) and (clean := parse_clean(cells, options)) is not None:
-        return clean
-    cells = _trimmed(cells, options.missing_markers)
+
+    if not (may_be_dates and options.date_format):  # under a format such as %Y%m%d, dates look like plain numbers
+        numbers = parse_plain_numbers(cells, options)
+        if numbers is not None:
+            return numbers
+
+    cells = cells.trimmed(options.missing_markers)
+    text = cells.values
     if may_be_text and cells.unit == "line":
         _refuse_totals_row(cells)
-    text = cells.values
-    advice = f" If the column is made of categories, pass {option('categorical', [cells.name])}." * may_be_text
+
+    advice = ""
+    if may_be_text:
+        advice = f" If the column is made of categories, pass {option('categorical', [cells.name])}."
+
     if may_be_dates and looks_like_dates(text, options.date_format):
-        return parse_categories(cells) if reading is Kind.LABEL else parse_dates(cells, options.date_format, advice)
-    if reading is not Kind.LABEL and _is_true_or_false(text):
-        return from_typed(pc.equal(pc.utf8_lower(text), "true").cast(pa.int64()), options)
+        if reading is Kind.LABEL:
+            return parse_categories(cells)
+        return parse_dates(cells, options.date_format, advice)
+
+    if reading is not Kind.LABEL and _are_booleans(text):
+        is_true = pc.equal(pc.utf8_lower(text), "true")
+        return number_series(is_true.cast(pa.int64()), options)
+
     if reading is Kind.VALUE and not looks_numeric(text):
-        place, cell = cells.first(pc.is_valid(text))
+        location, cell = cells.first(pc.is_valid(text))
         raise ValueError(
-            f"Regression needs numbers, but column {cells.name!r} holds text, such as {cell!r} on {place}."
+            f"Regression needs numbers, but column {cells.name!r} holds text, such as {cell!r} on {location}."
         )
+
     if may_be_text and not looks_numeric(text):
         warn_of_worded_numbers(cells)
         return parse_categories(cells)
+
     return parse_numbers(cells, options, advice)
 
 
-def _is_true_or_false(text: pa.ChunkedArray) -> bool:
-    return all(pc.all(matching(part, "true|false")).as_py() for part in (text.drop_null()[:10], text))
-
-
-def _as_text(cells: Cells) -> pa.ChunkedArray:
-    try:
-        return cells.values.cast(pa.string())
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
-        raise ValueError(
-            f"Column {cells.name!r} holds {cells.values.type}, which is not numbers, dates or text. "
-            f"Pass {option('ignore', [cells.name])}."
-        ) from None
-
-
-def as_written(cells: Cells) -> pd.Series:
-    """Give the cells as the file spells them, missing markers too, or as text if it holds them typed."""
-    stored = cells.values.type
-    if pa.types.is_nested(stored):
-        raise ValueError(f"Column {cells.name!r} holds {stored}, which does not fit in a cell of text.")
-    text = _as_text(cells)
-    if pa.types.is_timestamp(stored):
-        text = pc.replace_substring_regex(text, r"\.0+(\D|$)", r"\1")
-    elif cells.unit == "line":  # of the two parsers, only one drops the spaces round a cell
-        text = pc.utf8_trim_whitespace(text)
-    return pd.Series(text.fill_null("").to_numpy(), cells.row_numbers, object, cells.name).rename_axis(cells.unit)
-
-
-def _trimmed(cells: Cells, markers: frozenset[str]) -> Cells:
-    """Give the cells as text without the spaces round it, and null where they are missing."""
-    text = pc.utf8_trim(pc.utf8_trim_whitespace(_as_text(cells)), INVISIBLE)
-    is_missing = pc.is_in(text, pa.array(sorted(markers), pa.string()))
-    return replace(cells, values=pc.if_else(is_missing, None, text))
+def _are_booleans(text: pa.ChunkedArray) -> bool:
+    head = text.drop_null()[:10]  # which rules out most columns cheaply
+    return all(pc.all(matching(part, "true|false")).as_py() for part in (head, text))
 
 
 def _refuse_totals_row(cells: Cells) -> None:
     """Refuse a last row of totals, which a text column would take for one more category."""
-    if not count(matching(cells.values[-1:], r"\s*(grand )?(totals?|sum|mean|average):?\s*")):
+    if not count(matching(cells.values[-1:], TOTALS)):
         return
-    same = pc.equal(cells.values, cells.values[-1])
-    if count(same) == 1:
-        place, cell = cells.first(same)
+
+    equals_last = pc.equal(cells.values, cells.values[-1])
+    if count(equals_last) == 1:
+        location, cell = cells.first(equals_last)
         raise ValueError(
-            f"Column {cells.name!r} has {cell!r} on {place}, which looks like a row of totals. Delete the row; "
+            f"Column {cells.name!r} has {cell!r} on {location}, which looks like a row of totals. Delete the row; "
             f"or, if it is data, pass {option('categorical', [cells.name])}."
         )
 
 
-def parse_categories(cells: Cells, known: np.ndarray | None = None) -> pd.Series:
-    """Give trimmed cells as text; a cell that stands for one of the `known` values becomes that value."""
-    spellings = pc.unique(cells.values).drop_null()
-    codes = pc.index_in(cells.values, spellings).fill_null(-1).to_numpy()
-    values: list[object] = [unicodedata.normalize("NFC", spelling) for spelling in spellings.to_pylist()]
-    if known is None:
-        _warn_of_near_duplicates(cells.name, values)
-    else:
-        values = _match(values, list(dict.fromkeys(known.tolist())))
-        _warn_of_near_duplicates(cells.name, [*known.tolist(), *values], settled=set(known.tolist()))
-    return pd.Series(np.array([*values, None], dtype=object)[codes], dtype=object)
+def as_written(cells: Cells) -> pd.Series:
+    """Return the cells as the file spells them, missing markers too, or as text if it holds them typed."""
+    stored_type = cells.values.type
+    if pa.types.is_nested(stored_type):
+        raise ValueError(f"Column {cells.name!r} holds {stored_type}, which does not fit in a cell of text.")
 
+    text = cells.text()
+    if pa.types.is_timestamp(stored_type):
+        text = pc.replace_substring_regex(text, r"\.0+(\D|$)", r"\1")  # 12:00:00.000 becomes 12:00:00
+    elif cells.unit == "line":  # of the two parsers, only one drops the spaces round a cell
+        text = pc.utf8_trim_whitespace(text)
 
-def _match(spellings: list[object], known: list[object]) -> list[object]:
-    # Reading text turns every line end into "\n", also within quotes.
-    by_text = {re.sub("\r\n?", "\n", str(value)).strip(): value for value in known}
-    by_text |= {unicodedata.normalize("NFC", str(value)).strip(): value for value in known}
-    # Known text is compared as text, so that the codes "01" and "1" stay apart.
-    by_value = {_value_of(str(value)): value for value in known if not isinstance(value, str)}
-
-    def match(text: str) -> object:
-        unseen = float(text.replace(",", ".")) if by_value and is_number(text) else text
-        return by_text.get(text, by_value.get(_value_of(text), unseen))
-
-    values = [match(str(text)) for text in spellings]
-    if not by_value:
-        places = category_indices(values, np.array(known, dtype=object))
-        return [value if place < 0 else known[place] for value, place in zip(values, places, strict=True)]
-    numbers = np.sort([value for value in known if isinstance(value, float)])
-    matched = as_known_numbers(np.array([value if isinstance(value, float) else np.nan for value in values]), numbers)
-    return [new if isinstance(value, float) else value for value, new in zip(values, matched.tolist(), strict=True)]
-
-
-def _value_of(text: str) -> object:
-    if is_number(text):
-        return Decimal(text.replace(",", "."))
-    return {"true": 1, "false": 0}.get(text.lower(), text)
-
-
-def _warn_of_near_duplicates(name: str, values: Iterable[object], settled: set[object] | None = None) -> None:
-    seen: dict[str, object] = {}
-    for value in values:
-        if not isinstance(value, str):
-            continue
-        earlier = seen.setdefault(normalize_name(value).strip(string.whitespace + ".\0") or value, value)
-        if earlier != value and value not in (settled or ()):
-            warnings.warn(
-                f"Column {name!r}: {value!r} and {earlier!r} count as different values. "
-                "If they mean the same, spell them the same.",
-                stacklevel=2,
-            )
-            return
+    index = pd.Index(cells.row_numbers, name=cells.unit)
+    return pd.Series(text.fill_null("").to_numpy(), index=index, dtype=object, name=cells.name)

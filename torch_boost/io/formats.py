@@ -1,6 +1,6 @@
 """The formats that leave no layout to guess: NumPy's .npy and Parquet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -23,24 +23,13 @@ class NpySource:
     unit = "row"
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        try:
-            self._array = array = np.load(path, mmap_mode="r")
-        except (ValueError, EOFError, OverflowError, SyntaxError, TokenError) as error:
-            raise ValueError(
-                f"The .npy file is damaged, cut short, or holds Python objects ({error}). Save an array of numbers."
-            ) from None
-        fields = array.dtype.names
-        types = [array.dtype[name] for name in fields] if fields else [array.dtype]
-        is_table = array.ndim == 1 if fields else array.ndim == 2 and array.shape[1] > 0
-        if not is_table or any(dtype.kind not in "biufSUM" for dtype in types):
-            raise ValueError(
-                f"The array has the shape {array.shape} and the type {array.dtype}, but a table has rows and columns "
-                "of real numbers or text. Save features and target together, as numpy.column_stack([X, y])."
-            )
-        self.n_rows = len(array)
-        width = len(fields) if fields else array.shape[1]
-        check_size("The array", self.n_rows, width)
-        self.names = list(fields or map(str, range(width)))
+        self._array = _load_table(path)
+        self.n_rows = len(self._array)
+
+        fields = self._array.dtype.names
+        n_columns = len(fields) if fields else self._array.shape[1]
+        check_size("The array", self.n_rows, n_columns)
+        self.names = list(fields) if fields else [str(position) for position in range(n_columns)]
         self.options = replace(options, header=bool(fields))
 
     def blocks(self, request: Request) -> Iterator[Block]:
@@ -48,24 +37,56 @@ class NpySource:
         for start in range(0, self.n_rows, step):
             rows = np.asarray(self._array[start : start + step])
             rows = rows.astype(rows.dtype.newbyteorder("="), copy=False)
-            row_numbers = start + 1 + np.arange(len(rows))
-            if rows.dtype.kind in "biuf":
-                yield Block(rows, row_numbers)
-            else:
-                names = [self.names[position] for position in request.positions]
-                columns = [rows[name] if rows.dtype.names else rows[:, int(name)] for name in names]
-                yield Block(pa.table(list(map(as_arrow, columns, names)), names), row_numbers)
+            cells = rows if rows.dtype.kind in "biuf" else self._as_table(rows, request.positions)
+            yield Block(cells, row_numbers=start + 1 + np.arange(len(rows)))
+
+    def _as_table(self, rows: np.ndarray, positions: Sequence[int]) -> pa.Table:
+        names = [self.names[position] for position in positions]
+        columns = []
+        for name, position in zip(names, positions, strict=True):
+            column = rows[name] if rows.dtype.names else rows[:, position]
+            columns.append(as_arrow(column, name))
+        return pa.table(columns, names)
+
+
+def _load_table(path: Path) -> np.ndarray:
+    """Memory-map an array, unless it is not a table."""
+    try:
+        array = np.load(path, mmap_mode="r")
+    except (ValueError, EOFError, OverflowError, SyntaxError, TokenError) as error:
+        raise ValueError(
+            f"The .npy file is damaged, cut short, or holds Python objects ({error}). Save an array of numbers."
+        ) from None
+
+    if array.dtype.names:
+        is_table = array.ndim == 1
+        dtypes = [array.dtype[name] for name in array.dtype.names]
+    else:
+        is_table = array.ndim == 2 and array.shape[1] > 0
+        dtypes = [array.dtype]
+
+    if not is_table or any(dtype.kind not in "biufSUM" for dtype in dtypes):
+        raise ValueError(
+            f"The array has the shape {array.shape} and the type {array.dtype}, but a table has rows and columns "
+            "of real numbers or text. Save features and target together, as numpy.column_stack([X, y])."
+        )
+    return array
 
 
 def as_arrow(column: np.ndarray, name: str) -> pa.ChunkedArray:
+    """Convert a column to Arrow, through the nearest type where Arrow does not have its own."""
     if column.dtype.kind == "f" and column.itemsize not in (4, 8):
         column = exact_floats(column[:, None], [name])[:, 0].astype(np.float64)
-    if column.dtype.kind == "M" and np.datetime_data(column.dtype)[0] in ("Y", "M", "W", "h", "m"):  # not Arrow's units
-        column = column.astype("datetime64[s]")
+    if column.dtype.kind == "M":
+        unit, _ = np.datetime_data(column.dtype)
+        if unit in ("Y", "M", "W", "h", "m"):
+            column = column.astype("datetime64[s]")
     return pa.chunked_array([np.ascontiguousarray(column)])
 
 
 class ParquetSource:
+    """A Parquet file, of which only the requested columns are read."""
+
     description = "Parquet"
     unit = "row"
 
@@ -79,10 +100,14 @@ class ParquetSource:
 
     def blocks(self, request: Request) -> Iterator[Block]:
         names = [self.names[position] for position in request.positions]
+        distinct_names = list(dict.fromkeys(names))
+        batch_size = max(1, BLOCK_CELLS // len(names))
+
         n_rows_read = 0
         with self._open() as file:
-            for batch in file.iter_batches(max(1, BLOCK_CELLS // len(names)), columns=[*dict.fromkeys(names)]):
-                yield Block(pa.table(batch).select(names), n_rows_read + 1 + np.arange(batch.num_rows))
+            for batch in file.iter_batches(batch_size, columns=distinct_names):
+                row_numbers = n_rows_read + 1 + np.arange(batch.num_rows)
+                yield Block(pa.table(batch).select(names), row_numbers)
                 n_rows_read += batch.num_rows
 
     @contextmanager
@@ -90,7 +115,7 @@ class ParquetSource:
         try:
             with pyarrow.parquet.ParquetFile(self._path, pre_buffer=False) as file:
                 yield file
-        except MemoryError:
+        except MemoryError:  # Arrow's own is also an ArrowException
             raise
         except (pa.ArrowException, OSError) as error:
             raise ValueError(f"The Parquet file is damaged or cut short ({error}).") from None

@@ -10,24 +10,29 @@ import pandas as pd
 from scipy import sparse
 
 from torch_boost.io.atomic import FilePath
+from torch_boost.io.checks import check_offset, check_target, first_location
 from torch_boost.io.columns import Kind, Reading
 from torch_boost.io.names import listing
 from torch_boost.io.options import ReadOptions, option
-from torch_boost.io.reader import Contents, TableFile, checked_offset, checked_target
+from torch_boost.io.reader import Contents, TableFile
 
 Features: TypeAlias = pd.DataFrame | sparse.csr_matrix  # the second from a LIBSVM file
 
 
 class Labelled(NamedTuple):
+    """A file's rows, to evaluate a model on."""
+
     X: Features
     y: pd.Series
     offset: pd.Series | None
 
 
 class Unlabelled(NamedTuple):
+    """A block of a file's rows, to predict."""
+
     X: Features
     offset: pd.Series | None
-    kept: list[pd.Series]  # as they are written
+    kept: list[pd.Series]  # the columns to copy to the output, as they are written
 
 
 @dataclass(frozen=True)
@@ -43,102 +48,152 @@ class ModelColumns:
 
     @classmethod
     def of_model(cls, model: Any, target: str | None = None) -> "ModelColumns":
+        """Return the columns of a fitted estimator. `target` overrides the name that it has for the target."""
         names = model.feature_labels_
-        labels = None if hasattr(model, "feature_names_in_") else names
-        special: dict[int, Reading] = dict.fromkeys(model.date_features_, Kind.DATE)
-        special |= dict.fromkeys(model.duration_features_, Kind.DURATION)
-        special |= dict.fromkeys(model.empty_features_, Kind.FEATURE)
-        special |= {position: known for position, known in enumerate(model.categories_) if known is not None}
         features: dict[str, Reading] = dict.fromkeys(map(str, names), Kind.NUMBER)
-        features |= {str(names[position]): reading for position, reading in special.items()}
+        for position in model.date_features_:
+            features[str(names[position])] = Kind.DATE
+        for position in model.duration_features_:
+            features[str(names[position])] = Kind.DURATION
+        for position in model.empty_features_:
+            features[str(names[position])] = Kind.FEATURE
+        for position, categories in enumerate(model.categories_):
+            if categories is not None:
+                features[str(names[position])] = categories
+
         if target is None and model.target_name_ is not None:
             target = str(model.target_name_)
-        return cls(features, target, getattr(model, "classes_", None), labels, model.offset_name_)
+        return cls(
+            features,
+            target,
+            classes=getattr(model, "classes_", None),
+            labels=None if hasattr(model, "feature_names_in_") else names,
+            offset=model.offset_name_,
+        )
 
     def feature_blocks(
         self, path: FilePath, options: ReadOptions | None = None, keep: Sequence[str] = ()
     ) -> Iterator[Unlabelled]:
         """Yield the features, and the columns that `keep` lists as they are written, a few megabytes at a time."""
         file = self._open(path, options)
-        kept = file.find_listed(keep)
-        blocks = file.read_blocks(*self._readings(file, kept), kept)
-        return (Unlabelled(*self._for_model(block, file), block.written) for block in blocks)
+        kept_names = file.find_listed(keep)
+        readings, sparse_names = self._readings(file, kept_names)
+        blocks = file.read_blocks(readings, sparse_names, written=kept_names)
+        return (self._model_inputs(block, file) for block in blocks)
 
     def read_labelled(self, path: FilePath, options: ReadOptions | None = None) -> Labelled:
-        """Give the features and the labels. A label that is none of the classes is kept, with a warning."""
+        """Return the features and the labels. A label that is none of the classes is kept, with a warning."""
         file = self._open(path, options)
-        (readings, sparse_names) = self._readings(file)
+        readings, sparse_names = self._readings(file)
         target = file.find_target(self.target)
         if target in readings:
             raise ValueError(f"{file.path}: Column {target!r} is a feature, so it cannot be the {option('target')}.")
         readings[target] = Kind.VALUE if self.classes is None else self.classes
+
         contents = file.read_whole(readings, sparse_names)
-        y = checked_target(contents.frame.pop(target), file)
-        if self.classes is not None and len(unknown := y[~y.isin(self.classes.tolist())]):
-            problem = (
-                f"{file.path}: {len(unknown):,} of {len(y):,} rows have a label that training did not, such as "
-                f"{unknown.iloc[0]!r} on {y.index.name} {unknown.index[0]}. The classes are {listing([*self.classes])}."
-            )
-            if len(unknown) == len(y):
-                raise ValueError(problem)
-            warnings.warn(f"{problem} Those rows count as mistakes.", stacklevel=2)
-        X, offset = self._for_model(contents, file)
-        return Labelled(X, y.infer_objects(), offset)
+        y = contents.frame.pop(target)
+        with file.naming_errors():
+            check_target(y)
+        if self.classes is not None:
+            _check_labels(y, self.classes, file)
+
+        inputs = self._model_inputs(contents, file)
+        return Labelled(inputs.X, y.infer_objects(), inputs.offset)
 
     def _open(self, path: FilePath, options: ReadOptions | None) -> TableFile:
-        expected_names = [*self.features] if self.labels is None else []
-        return TableFile(path, options, [*expected_names, self.target] if self.target else expected_names)
+        expected_names = list(self.features) if self.labels is None else []
+        if self.target:
+            expected_names.append(self.target)
+        return TableFile(path, options, expected_names)
 
-    def _readings(self, file: TableFile, kept: Sequence[str] = ()) -> tuple[dict[str, Reading], list[str]]:
-        """Give the readings of the features, in the model's order, then of the offset; and the sparse features."""
-        offset: dict[str, Reading] = dict.fromkeys(file.find([self.offset]) if self.offset else [], Kind.NUMBER)
-        names = self._feature_columns(file, [*kept, *offset])
-        if not offset.keys().isdisjoint(names):
+    def _readings(self, file: TableFile, kept_names: Sequence[str] = ()) -> tuple[dict[str, Reading], list[str]]:
+        """Return how to read the dense features, in the model's order, and then the offset; and the sparse features."""
+        offset_reading: dict[str, Reading] = {}
+        if self.offset:
+            offset_reading[file.find_one(self.offset)] = Kind.NUMBER
+
+        names = self._feature_columns(file, other_names=[*kept_names, *offset_reading])
+        if any(name in names for name in offset_reading):
             raise ValueError(
                 f"{file.path}: Column {self.offset!r} is a feature, so it cannot be the {option('offset')}."
             )
-        if file.stays_sparse(self.features.values()):
-            return offset, names
-        return dict(zip(names, self.features.values(), strict=True)) | offset, []
 
-    def _feature_columns(self, file: TableFile, spare: Sequence[str]) -> list[str]:
+        if file.stays_sparse(self.features.values()):
+            return offset_reading, names
+        feature_readings = dict(zip(names, self.features.values(), strict=True))
+        return feature_readings | offset_reading, []
+
+    def _feature_columns(self, file: TableFile, other_names: Sequence[str]) -> list[str]:
+        """Return the file's column for each feature: by name where both have names, and else by position."""
+        has_names = self.labels is None
         if file.is_sparse:
-            is_indexed = self.labels is None and all(name.isdecimal() for name in self.features)
-            return file.sparse_features(len(self.features), list(map(int, self.features)) if is_indexed else None)
-        if self.labels is None and (file.has_header or set(self.features) <= set(file.names)):
+            names_are_indices = has_names and all(name.isdecimal() for name in self.features)
+            indices = [int(name) for name in self.features] if names_are_indices else None
+            return file.sparse_features(len(self.features), indices)
+        if has_names and (file.has_header or set(self.features) <= set(file.names)):
             return file.find(list(self.features))
-        if len(file.names) == len(self.features):
+        return self._columns_by_position(file, other_names)
+
+    def _columns_by_position(self, file: TableFile, other_names: Sequence[str]) -> list[str]:
+        """Return the file's columns in order. While they are too many, leave out the target, and then `other_names`."""
+        n_features = len(self.features)
+        if len(file.names) == n_features:
             return file.names
+
         target = file.counted_from_end(self.target) or self.target
         names = [name for name in file.names if name != target]
-        if len(names) > len(self.features):
-            names = [name for name in names if name not in spare]
-        if len(names) != len(self.features):
+        if len(names) > n_features:
+            names = [name for name in names if name not in other_names]
+        if len(names) != n_features:
             raise ValueError(
                 f"{file.path}: Without names, columns are taken in order, but the file has {len(file.names)} and the "
-                f"model has {len(self.features)} features. Leave only the features, or name the labels with "
+                f"model has {n_features} features. Leave only the features, or name the labels with "
                 f"{option('target')}."
             )
         return names
 
-    def _for_model(self, contents: Contents, file: TableFile) -> tuple[Features, pd.Series | None]:
+    def _model_inputs(self, contents: Contents, file: TableFile) -> Unlabelled:
+        """Separate the offset from the features, and give those the model's names and categories."""
         frame = contents.frame
-        offset = checked_offset(frame.pop(frame.columns[-1]), file) if self.offset else None
+        offset = None
+        if self.offset:
+            offset = frame.pop(frame.columns[-1])
+            with file.naming_errors():
+                check_offset(offset)
+
         if contents.matrix is not None:
-            return contents.matrix, offset
+            return Unlabelled(contents.matrix, offset, contents.written)
+
         for name, reading in zip(frame.columns, self.features.values(), strict=True):
             if isinstance(reading, np.ndarray):
                 frame[name] = self._without_unseen(frame[name], reading)
-        return frame.set_axis(list(self.labels or self.features), axis="columns"), offset
+        X = frame.set_axis(list(self.labels or self.features), axis="columns")
+        return Unlabelled(X, offset, contents.written)
 
     def _without_unseen(self, column: pd.Series, categories: np.ndarray) -> pd.Series:
-        seen = column.isin(categories.tolist())
-        unseen = column[~seen].dropna()
+        """Make the cells that are none of the `categories` missing, with one warning for each column."""
+        is_known = column.isin(categories.tolist())
+        unseen = column[~is_known].dropna()
         if len(unseen) and column.name not in self._warned_of:
             self._warned_of.add(column.name)
             warnings.warn(
-                f"Column {column.name!r} has categories that training did not, such as {unseen.iloc[0]!r} on "
-                f"{column.index.name} {unseen.index[0]}. They count as missing.",
+                f"Column {column.name!r} has categories that training did not see, such as {unseen.iloc[0]!r} on "
+                f"{first_location(unseen)}. They count as missing.",
                 stacklevel=2,
             )
-        return column.where(seen)
+        return column.where(is_known)
+
+
+def _check_labels(y: pd.Series, classes: np.ndarray, file: TableFile) -> None:
+    """Warn of labels that are none of the `classes`, and refuse a file that has no others."""
+    unknown = y[~y.isin(classes.tolist())]
+    if len(unknown) == 0:
+        return
+
+    problem = (
+        f"{file.path}: {len(unknown):,} of {len(y):,} rows have a label that training did not see, such as "
+        f"{unknown.iloc[0]!r} on {first_location(unknown)}. The classes are {listing(list(classes))}."
+    )
+    if len(unknown) == len(y):
+        raise ValueError(problem)
+    warnings.warn(f"{problem} Those rows count as mistakes.", stacklevel=3)

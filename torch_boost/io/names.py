@@ -14,28 +14,34 @@ def normalize_name(name: str) -> str:
 
 
 def find_name(wanted: str, names: Sequence[str]) -> str | None:
-    """Give the exact match, else the only one that differs just in letter case or Unicode form."""
+    """Return the exact match, else the only one that differs just in letter case or Unicode form."""
     if wanted in names:
         return wanted
     alike = [name for name in names if normalize_name(name) == normalize_name(wanted)]
     return alike[0] if len(alike) == 1 else None
 
 
-def listing(names: Sequence[object], most: int = 12) -> str:
-    shown = ", ".join(repr(str(name)) for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+def listing(names: Sequence[object], max_shown: int = 12) -> str:
+    """Return the first names in quotes, and how many more there are."""
+    text = ", ".join(repr(str(name)) for name in names[:max_shown])
+    if len(names) > max_shown:
+        text += f" and {len(names) - max_shown:,} more"
+    return text
 
 
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.7) -> str:
-    """Give a sentence to append that offers the name most like `word`; nothing if none is alike."""
-    return "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(word, known, 1, cutoff))
+    """Return a sentence to append that offers the name most like `word`, or nothing if none is alike."""
+    matches = difflib.get_close_matches(word, known, n=1, cutoff=cutoff)
+    return f" Did you mean {matches[0]!r}?" if matches else ""
 
 
 def explain_absence(absent: Sequence[str], names: Sequence[str], has_header: bool) -> str:
+    """Return the message for `absent` columns, which a file with these `names` lacks."""
     problem = f"There is no column {listing(absent)}."
     if not has_header:
         return f"{problem} Without a header, the columns are {names[0]} to {names[-1]}."
-    problem = f"{problem} The columns are {listing(names)}."
+
+    problem += f" The columns are {listing(names)}."
     no_header = option("header", False)
     if all(name.isdigit() for name in absent):
         return f"{problem} If the file has no header, pass {no_header}."

@@ -33,10 +33,12 @@ class ReadOptions:
 
     @property
     def missing_markers(self) -> frozenset[str]:
+        """The texts that mean a missing cell."""
         return MISSING_MARKERS.union(self.missing).difference(self.not_missing)
 
 
 def as_argument(name: str, value: Any = None) -> str:
+    """Write an option as a Python argument, which is the default wording."""
     return name if value is None else f"{name}={value!r}"
 
 

@@ -1,4 +1,4 @@
-"""A table on disk, whose content tells which format it has."""
+"""A table on disk, in any format: finding its columns by name, and reading its rows."""
 
 import itertools
 import re
@@ -15,27 +15,20 @@ from scipy import sparse
 
 from torch_boost.data.limits import check_memory, check_size
 from torch_boost.io.atomic import FilePath
-from torch_boost.io.cells import Cells, missing_numbers
+from torch_boost.io.cells import Cells
 from torch_boost.io.columns import Kind, Reading, as_written, convert
 from torch_boost.io.delimited import DelimitedSource
-from torch_boost.io.formats import NpySource, ParquetSource, as_arrow
-from torch_boost.io.libsvm import LABEL, LibsvmSource, is_libsvm, is_libsvm_without_labels
+from torch_boost.io.detect import open_source
+from torch_boost.io.formats import NpySource, as_arrow
+from torch_boost.io.libsvm import LABEL, LibsvmSource
 from torch_boost.io.names import explain_absence, find_name, listing
+from torch_boost.io.numeric import missing_numbers
 from torch_boost.io.options import ReadOptions, option
-from torch_boost.io.source import FORMATS_READ, Block, Request, Source, TextFile
+from torch_boost.io.source import Block, Request
 
 MANY_COLUMNS = 100  # beyond these, pandas works faster on a copy that holds them in one piece
-CELL_BYTES = 16  # the least that a cell takes, as it was read and then as a number
-SAMPLE_LINES = 200
-SAMPLE_CHARACTERS = 1 << 20  # of a very wide file, a few lines show the layout
-NUMERIC = (Kind.NUMBER, Kind.FEATURE)
-FROM_END = re.compile(r"-[1-9][0-9]*")
-OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive, an .npz file or a spreadsheet workbook",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet workbook",
-    b"BZh9": "compressed with bzip2",
-    b"\xfd7zX": "compressed with xz",
-}
+MIN_CELL_BYTES = 16  # a cell as it was read, and then as a number
+FROM_END = re.compile(r"-[1-9][0-9]*")  # a column that is counted from the end, such as -1
 
 
 class Contents(NamedTuple):
@@ -56,30 +49,36 @@ class TableFile:
         self.path = Path(path)
         expected_names = [name for name in expected_names if not FROM_END.fullmatch(name)]  # which data may hold too
         with self.naming_errors():
-            self._source = _open_source(self.path, options or ReadOptions(), expected_names)
+            self._source = open_source(self.path, options or ReadOptions(), expected_names)
+
         self.has_header = self._source.options.header
         self.is_delimited = isinstance(self._source, DelimitedSource)
         self.is_sparse = isinstance(self._source, LibsvmSource)
 
     @property
     def names(self) -> list[str]:
+        """The columns' names, without the columns that have none."""
         return [name for name in self._source.names if name]
 
     def sparse_features(self, n_features: int, indices: Sequence[int] | None) -> list[str]:
         """Name a model's features in a LIBSVM file: its `indices` if it has them, or else the first `n_features`."""
         source = self._source
         assert isinstance(source, LibsvmSource)
-        if not indices and source.first_index and source.last_index < n_features:
-            warnings.warn(
-                f"{self.path} has neither the index 0 nor {n_features}, and the model does not know where they start. "
-                "Index 1 is taken as its first feature. If that is index 0, add 0:0 to a line.",
-                stacklevel=2,
-            )
-        indices = indices or range(source.first_index, source.first_index + n_features)
+        if not indices:
+            indices = range(source.first_index, source.first_index + n_features)
+            if source.first_index > 0 and source.last_index < n_features:
+                warnings.warn(
+                    f"{self.path} has neither the index 0 nor {n_features}, and the model does not know where they "
+                    "start. Index 1 is taken as its first feature. If that is index 0, add 0:0 to a line.",
+                    stacklevel=2,
+                )
+
         first = min(indices)
         last = max(indices)
+        is_shifted_down = source.first_index == 0 and first > 0
+        is_shifted_up = source.first_index > first and source.last_index > last
         with self.naming_errors():
-            if source.first_index < min(1, first) or (source.first_index > first and source.last_index > last):
+            if is_shifted_down or is_shifted_up:
                 raise ValueError(
                     f"Its indices run from {source.first_index} to {source.last_index}, but the model's from "
                     f"{first} to {last}. Number them as in training."
@@ -88,32 +87,54 @@ class TableFile:
         return list(map(str, indices))
 
     def stays_sparse(self, features: Iterable[Reading]) -> bool:
-        """Tell whether features are to be read as a sparse matrix, in which an absent cell can only be the number 0."""
+        """Say whether features are to be read as a sparse matrix, in which an absent cell can only be the number 0."""
         return self.is_sparse and all(map(_may_be_numbers, features)) and 0 not in missing_numbers(self._source.options)
 
     def describe(self) -> str:
+        """Say what format and layout the file has."""
+        description = self._source.description
         n_unnamed = len(self._source.names) - len(self.names)
-        return self._source.description + (f", {n_unnamed} unnamed column(s) left out" if n_unnamed else "")
+        if n_unnamed:
+            description += f", {n_unnamed} unnamed column(s) left out"
+        return description
 
     def find(self, wanted: Sequence[str]) -> list[str]:
-        """Give the file's own name for each wanted column, or raise an error that names those it lacks."""
-        exact = set(self.names)
-        if exact.issuperset(wanted):
+        """Return the file's own name for each wanted column, or raise an error that names those it lacks."""
+        names = set(self.names)
+        if names.issuperset(wanted):
             return list(wanted)
-        spare = list(exact.difference(wanted))
-        found = [name if name in exact else find_name(name, spare) for name in wanted]
-        absent = [name for name, match in zip(wanted, found, strict=True) if match is None]
+
+        unclaimed = list(names.difference(wanted))
+        matches = []
+        absent = []
+        for name in wanted:
+            match = name if name in names else find_name(name, unclaimed)
+            if match is None:
+                absent.append(name)
+            else:
+                matches.append(match)
+
         if absent:
             raise ValueError(f"{self.path}: {explain_absence(absent, self.names, self.has_header)}")
-        return [name for name in found if name is not None]
+        return matches
 
-    def find_listed(self, lists: Sequence[str]) -> list[str]:
-        """Find each column once, in lists whose items may be comma-separated. A name may itself hold a comma."""
-        names = [name for text in map(str, lists) for name in ([text] if text in self.names else text.split(","))]
-        return list(dict.fromkeys(self.find([name.strip() for name in names]))) if names else []
+    def find_one(self, wanted: str) -> str:
+        """Return the file's own name for one column."""
+        return self.find([wanted])[0]
+
+    def find_listed(self, items: Sequence[str]) -> list[str]:
+        """Find each column once, in a list whose items may be comma-separated. A name may itself hold a comma."""
+        wanted: list[str] = []
+        for item in map(str, items):
+            names = [item] if item in self.names else item.split(",")
+            wanted.extend(name.strip() for name in names)
+
+        if not wanted:
+            return []
+        return list(dict.fromkeys(self.find(wanted)))
 
     def find_target(self, wanted: str | None) -> str:
-        """Give the target's name. In a LIBSVM file it is the label."""
+        """Return the target's name. In a LIBSVM file it is the label."""
         if isinstance(self._source, LibsvmSource):
             if not self._source.has_labels:
                 raise ValueError(
@@ -121,34 +142,39 @@ class TableFile:
                     "Start each line with its label."
                 )
             return LABEL
+
         if wanted is None:
             raise ValueError(
                 f"{self.path}: Name the column to predict with {option('target')}. There are {listing(self.names)}."
             )
-        return self.counted_from_end(wanted) or self.find([wanted])[0]
+        return self.counted_from_end(wanted) or self.find_one(wanted)
 
     def counted_from_end(self, wanted: str | None) -> str | None:
-        """Give the last column for "-1", the one before for "-2", and so on, unless a column has that name."""
+        """Return the last column for "-1", the one before for "-2", and so on, unless a column has that name."""
         names = self.names
-        if wanted is None or wanted in names or not FROM_END.fullmatch(wanted) or -int(wanted) > len(names):
+        if wanted is None or wanted in names or not FROM_END.fullmatch(wanted):
             return None
-        return names[int(wanted)]
+        index = int(wanted)
+        return names[index] if -index <= len(names) else None
 
     def read(self, readings: Mapping[str, Reading] | None = None) -> pd.DataFrame:
         """Read the named columns, or all of them. The index holds each row's line or row number."""
-        return self.read_whole(dict.fromkeys(self.names, Kind.FEATURE) if readings is None else readings).frame
+        if readings is None:
+            readings = dict.fromkeys(self.names, Kind.FEATURE)
+        return self.read_whole(readings).frame
 
     def read_whole(self, readings: Mapping[str, Reading], sparse_names: Iterable[str] = ()) -> Contents:
         """Read the columns of `readings` as a frame, and a LIBSVM file's `sparse_names` as a matrix."""
-        request = self._request(readings, sparse_names, (), whole=True)
+        request = self._request(readings, sparse_names, written=(), whole=True)
         with self.naming_errors():
-            if not isinstance(self._source, NpySource):
-                self._check_room(self._source.n_rows, len(readings))
-            blocks = list[Block]()
+            if not isinstance(self._source, NpySource):  # which is memory-mapped
+                self._check_size(self._source.n_rows, len(readings))
+
+            blocks: list[Block] = []
             n_rows = 0
             for block in self._blocks(request):
                 if blocks:  # a compressed file's size says little about its rows
-                    self._check_room(n_rows, len(readings))
+                    self._check_size(n_rows, len(readings))
                 blocks.append(block)
                 n_rows += len(block.row_numbers)
             return self._convert(_concatenate(blocks), request, readings)
@@ -162,63 +188,6 @@ class TableFile:
             for block in self._blocks(request):
                 yield self._convert(block, request, readings)
 
-    def _check_room(self, n_rows: int, n_columns: int) -> None:
-        check_size("The table", n_rows, n_columns - 1)
-        check_memory(f"Reading {self.path}", CELL_BYTES * n_rows * n_columns)
-
-    def _request(
-        self, readings: Mapping[str, Reading], sparse_names: Iterable[str], written: Sequence[str], *, whole: bool
-    ) -> Request:
-        found = [*self.find(list(readings)), *written]
-        positions = {name: list[int]() for name in found}
-        for position, name in enumerate(self._source.names):
-            if name in positions:
-                positions[name].append(position)
-        for name in found:
-            if (count := len(positions[name])) > 1:
-                raise ValueError(
-                    f"{self.path}: {count} columns are named {name!r}. Give each its own name or pass "
-                    f"{option('ignore', [name])}. If the file has no header, pass {option('header', False)}."
-                )
-        chosen = [positions[name][0] for name in found]
-        pairs = zip(chosen, readings.values(), strict=False)
-        numeric = {position for position, kind in pairs if _may_be_numbers(kind)}
-        return Request(chosen, numeric.difference(chosen[len(readings) :]), whole, list(map(int, sparse_names)))
-
-    def _blocks(self, request: Request) -> Iterator[Block]:
-        blocks = self._source.blocks(request)
-        if (first := next(blocks, None)) is None:
-            raise ValueError("There are column names but no rows." if self.has_header else "There are no rows.")
-        return itertools.chain([first], blocks)
-
-    def _convert(self, block: Block, request: Request, readings: Mapping[str, Reading]) -> Contents:
-        def cells(name: str, place: int) -> Cells:
-            table = block.cells
-            position = request.positions[place]
-            values = as_arrow(table[:, position], name) if isinstance(table, np.ndarray) else table.column(place)
-            return Cells(name, values, block.row_numbers, self._source.unit)
-
-        options = self._source.options
-        places = {name: place for place, name in enumerate(readings)}
-        as_they_are = {}
-        if isinstance(block.cells, np.ndarray) and not options.missing:
-            positions = zip(readings, request.positions, strict=False)
-            as_they_are = {name: position for name, position in positions if position in request.numeric}
-        columns = {
-            name: convert(cells(name, place), readings[name], options)
-            for name, place in places.items()
-            if name not in as_they_are
-        }
-        # Aligning Series takes time that grows with the square of their number; text needs one to stay objects.
-        arrays = {name: values if values.dtype == object else values.array for name, values in columns.items()}
-        frame = pd.DataFrame(arrays, copy=len(arrays) > MANY_COLUMNS)
-        if as_they_are:
-            frame = pd.concat([_view(block.cells, as_they_are), frame], axis="columns")[list(readings)]
-        frame.index = pd.Index(block.row_numbers, name=self._source.unit)
-        others = list(enumerate(request.positions))[len(readings) :]
-        written = [as_written(cells(self._source.names[position], place)) for place, position in others]
-        return Contents(frame, block.matrix, written)
-
     @contextmanager
     def naming_errors(self) -> Iterator[None]:
         """Put the file's name before the errors that are raised within."""
@@ -227,99 +196,114 @@ class TableFile:
         except ValueError as error:
             raise ValueError(f"{self.path}: {error}") from None
 
+    def _check_size(self, n_rows: int, n_columns: int) -> None:
+        check_size("The table", n_rows, n_columns - 1)  # one column is the target
+        check_memory(f"Reading {self.path}", MIN_CELL_BYTES * n_rows * n_columns)
+
+    def _request(
+        self, readings: Mapping[str, Reading], sparse_names: Iterable[str], written: Sequence[str], *, whole: bool
+    ) -> Request:
+        """Return the request for the columns of `readings`, followed by those in `written`."""
+        positions = self._positions([*self.find(list(readings)), *written])
+        converted = zip(positions[: len(readings)], readings.values(), strict=True)
+        numeric = {position for position, reading in converted if _may_be_numbers(reading)}
+        numeric.difference_update(positions[len(readings) :])  # these must keep their spelling
+        return Request(positions, numeric, whole, sparse=[int(name) for name in sparse_names])
+
+    def _positions(self, names: Sequence[str]) -> list[int]:
+        """Return the position of each named column, unless several have that name."""
+        positions: dict[str, list[int]] = {name: [] for name in names}
+        for position, name in enumerate(self._source.names):
+            if name in positions:
+                positions[name].append(position)
+
+        for name, matches in positions.items():
+            if len(matches) > 1:
+                raise ValueError(
+                    f"{self.path}: {len(matches)} columns are named {name!r}. Give each its own name or pass "
+                    f"{option('ignore', [name])}. If the file has no header, pass {option('header', False)}."
+                )
+        return [positions[name][0] for name in names]
+
+    def _blocks(self, request: Request) -> Iterator[Block]:
+        blocks = self._source.blocks(request)
+        first = next(blocks, None)
+        if first is None:
+            raise ValueError("There are column names but no rows." if self.has_header else "There are no rows.")
+        return itertools.chain([first], blocks)
+
+    def _convert(self, block: Block, request: Request, readings: Mapping[str, Reading]) -> Contents:
+        frame = self._frame(block, request, readings)
+
+        written = []
+        for index in range(len(readings), len(request.positions)):
+            name = self._source.names[request.positions[index]]
+            written.append(as_written(self._cells(block, request, index, name)))
+        return Contents(frame, block.matrix, written)
+
+    def _frame(self, block: Block, request: Request, readings: Mapping[str, Reading]) -> pd.DataFrame:
+        """Convert the columns of `readings`. Those of a numeric array that need no conversion share its memory."""
+        options = self._source.options
+        can_share = isinstance(block.cells, np.ndarray) and not options.missing
+
+        shared_positions = {}
+        converted = {}
+        for index, (name, reading) in enumerate(readings.items()):
+            position = request.positions[index]
+            if can_share and position in request.numeric:
+                shared_positions[name] = position
+            else:
+                column = convert(self._cells(block, request, index, name), reading, options)
+                # Aligning Series takes time that grows with the square of their number; text needs one to stay objects.
+                converted[name] = column if column.dtype == object else column.array
+
+        frame = pd.DataFrame(converted, copy=len(converted) > MANY_COLUMNS)
+        if shared_positions:
+            frame = pd.concat([_view(block.cells, shared_positions), frame], axis="columns")[list(readings)]
+        frame.index = pd.Index(block.row_numbers, name=self._source.unit)
+        return frame
+
+    def _cells(self, block: Block, request: Request, index: int, name: str) -> Cells:
+        """Return the cells of the column that has this `index` in the request."""
+        if isinstance(block.cells, np.ndarray):
+            values = as_arrow(block.cells[:, request.positions[index]], name)
+        else:
+            values = block.cells.column(index)
+        return Cells(name, values, block.row_numbers, self._source.unit)
+
 
 def _may_be_numbers(reading: Reading) -> bool:
-    return isinstance(reading, Kind) and reading in NUMERIC
-
-
-def checked_target(y: pd.Series, file: TableFile) -> pd.Series:
-    """Refuse a target with a missing or infinite cell."""
-    if len(missing := y.index[y.isna()]):
-        raise ValueError(
-            f"{file.path}: The target {y.name!r} is missing in {len(missing):,} row(s), first on {missing.name} "
-            f"{missing[0]}. Fill in or delete them; if a label such as NA is real, "
-            f"pass {option('not_missing', ['NA'])}."
-        )
-    if y.dtype.kind == "f" and len(infinite := y.index[np.isinf(y)]):
-        raise ValueError(f"{file.path}: The target {y.name!r} is infinite on {infinite.name} {infinite[0]}.")
-    return y
-
-
-def checked_offset(offset: pd.Series, file: TableFile) -> pd.Series:
-    """Refuse an offset with a missing or infinite cell."""
-    if len(bad := offset.index[~np.isfinite(offset.astype(float))]):
-        raise ValueError(
-            f"{file.path}: The offset {offset.name!r} is missing or infinite on {bad.name} {bad[0]}. "
-            "Fill it in, or delete the row."
-        )
-    return offset
+    return reading is Kind.NUMBER or reading is Kind.FEATURE
 
 
 def _concatenate(blocks: list[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
+
     tables, row_numbers, matrices = zip(*blocks, strict=True)
-    # A column that one block has left as text is judged as a whole. Floats print with every digit, so none is lost.
-    fields = zip(*(table.schema for table in tables), strict=True)
-    schema = pa.schema(
-        first if all(map(first.equals, rest)) else first.with_type(pa.string()) for first, *rest in fields
-    )
+    schema = _common_schema([table.schema for table in tables])
     cells = pa.concat_tables(table if table.schema == schema else table.cast(schema) for table in tables)
-    return Block(cells, np.concatenate(row_numbers), None if matrices[0] is None else sparse.vstack(matrices, "csr"))
+    matrix = None if matrices[0] is None else sparse.vstack(matrices, "csr")
+    return Block(cells, np.concatenate(row_numbers), matrix)
 
 
-def _view(matrix: np.ndarray, positions: dict[str, int]) -> pd.DataFrame:
-    """Give columns of a matrix as a frame, over the same memory if they stand side by side."""
-    chosen = list(positions.values())
-    is_contiguous = chosen and chosen == list(range(chosen[0], chosen[-1] + 1))
-    if not is_contiguous:
-        check_memory("Copying the chosen columns", matrix.itemsize * len(matrix) * len(chosen))
-    columns = slice(chosen[0], chosen[-1] + 1) if is_contiguous else chosen
-    return pd.DataFrame(matrix[:, columns], columns=list(positions), copy=False)
+def _common_schema(schemas: list[pa.Schema]) -> pa.Schema:
+    """Make text of each column whose type differs between blocks. Floats print with every digit, so none is lost."""
+    fields = []
+    for first, *others in zip(*schemas, strict=True):
+        agree = all(first.equals(other) for other in others)
+        fields.append(first if agree else first.with_type(pa.string()))
+    return pa.schema(fields)
 
 
-def _open_source(path: Path, options: ReadOptions, expected_names: Sequence[str]) -> Source:
-    if path.exists() and not path.is_file():
-        raise ValueError("This is a folder or a pipe. Name a file.")
-    with path.open("rb") as file:
-        magic = file.read(4)
-    if magic in OTHER_FORMATS:
-        raise ValueError(f"This is {OTHER_FORMATS[magic]}. {FORMATS_READ}")
-    if magic == b"\x93NUM":
-        return NpySource(path, options)
-    if magic == b"PAR1" and path.suffix.lower() != ".csv":
-        return ParquetSource(path, options)
-    text = TextFile(path, options.encoding, gzipped=magic.startswith(b"\x1f\x8b"))
-    head = _first_lines(text, options.skip_rows or 0)
-    _refuse_other_text(head)
-    if options.separator is None and is_libsvm(head):
-        return LibsvmSource(text, options, has_labels=True)
-    if options.separator is None and is_libsvm_without_labels(head, options):
-        return LibsvmSource(text, options, has_labels=False)
-    return DelimitedSource(text, head, options, expected_names)
-
-
-def _first_lines(text: TextFile, n_skipped: int) -> list[str]:
-    head = []
-    size = 0
-    with text.open() as lines:
-        for line in itertools.islice(lines, n_skipped, n_skipped + SAMPLE_LINES):
-            head.append(line)
-            size += len(line)
-            if size > SAMPLE_CHARACTERS and len(head) >= 5:
-                break
-    return head
-
-
-def _refuse_other_text(head: list[str]) -> None:
-    filled = [line.strip() for line in head if line.strip()]
-    if not filled:
-        return
-    if "\0" in filled[0]:
-        raise ValueError(f"This is not plain text. For UTF-16, pass {option('encoding', 'utf-16-le')}. {FORMATS_READ}")
-    if any(re.match(r"(?i)@(relation|attribute)\s", line) for line in filled):
-        raise ValueError(f"This is an ARFF file. {FORMATS_READ}")
-    if re.match(r'\[?\s*\{\s*"|[\[{]$', filled[0]):
-        raise ValueError(f"This is a JSON file. {FORMATS_READ}")
-    if re.match(r"(?i)<(\?xml|!doctype|html)", filled[0]):
-        raise ValueError(f"This is an HTML or XML file. {FORMATS_READ}")
+def _view(matrix: np.ndarray, positions_by_name: dict[str, int]) -> pd.DataFrame:
+    """Return columns of a matrix as a frame, over the same memory if they are adjacent."""
+    positions = list(positions_by_name.values())
+    start = positions[0]
+    stop = positions[-1] + 1
+    if positions == list(range(start, stop)):
+        columns = matrix[:, start:stop]
+    else:
+        check_memory("Copying the chosen columns", matrix.itemsize * len(matrix) * len(positions))
+        columns = matrix[:, positions]
+    return pd.DataFrame(columns, columns=list(positions_by_name), copy=False)

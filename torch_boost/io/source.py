@@ -18,6 +18,8 @@ FORMATS_READ = "torch-boost reads delimited text such as CSV, LIBSVM (both also 
 
 
 class Request(NamedTuple):
+    """Which columns to read, and how."""
+
     positions: Sequence[int]  # of the columns to read
     numeric: set[int]  # those among them whose spelling does not matter if they are numbers
     whole: bool  # all rows will be kept, so one block may hold them
@@ -25,12 +27,16 @@ class Request(NamedTuple):
 
 
 class Block(NamedTuple):
+    """Consecutive rows of a file, not yet converted."""
+
     cells: pa.Table | np.ndarray  # the chosen columns; an array [rows, columns] holds only numbers, and every column
     row_numbers: np.ndarray  # [rows], the line or row numbers, from 1
     matrix: sparse.csr_matrix | None = None  # [rows, the request's sparse indices]
 
 
 class Source(Protocol):
+    """The reader of one format."""
+
     description: str
     unit: str  # what a block's `row_numbers` count: "line" or "row"
     names: list[str]  # empty for a column without a name
@@ -41,14 +47,17 @@ class Source(Protocol):
 
 
 class TextFile(NamedTuple):
+    """A text file, which may be gzipped."""
+
     path: Path
     encoding: str
     gzipped: bool
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
+        opener = gzip.open if self.gzipped else open
         try:
-            with (gzip.open if self.gzipped else open)(self.path, "rt", encoding=self.encoding) as text:
+            with opener(self.path, "rt", encoding=self.encoding) as text:
                 if text.read(1) != "\ufeff":  # the byte-order mark
                     text.seek(0)
                 yield text

@@ -1,8 +1,9 @@
-"""A file as a table to learn from: its features, target and weights, and an account of what was read."""
+"""A file as a table to learn from: its features, target and weights, and a summary of what was read."""
 
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,18 +11,22 @@ import pandas as pd
 from torch_boost.data.columns import FLOAT64_INTEGERS
 from torch_boost.data.limits import MAX_CATEGORIES, MAX_CLASSES, check_distinct
 from torch_boost.io.atomic import FilePath
+from torch_boost.io.checks import check_offset, check_rows, check_target, check_weights
 from torch_boost.io.columns import Kind, Reading
 from torch_boost.io.model_columns import Features, ModelColumns
 from torch_boost.io.names import listing
 from torch_boost.io.options import ReadOptions, option
-from torch_boost.io.reader import TableFile, checked_offset, checked_target
+from torch_boost.io.reader import TableFile
 
 FEW_CLASSES = 20
-FEWEST_ROWS = 10  # among fewer, such a row may well be chance
+MAX_LISTED_CLASSES = 8
+KIND_TITLES = {Kind.NUMBER: "numeric", Kind.DATE: "date", Kind.DURATION: "duration", Kind.TEXT: "categorical"}
 
 
 @dataclass(frozen=True)
 class TrainingTable:
+    """What `read_training_table` returns."""
+
     file: TableFile
     X: Features
     kinds: dict[str, Kind]  # of the features, by name
@@ -31,9 +36,11 @@ class TrainingTable:
     offset: pd.Series | None = None
 
     def columns(self) -> ModelColumns:
-        """Say how other files must be read to agree with this one, which is known before any training."""
+        """Return how other files must be read to agree with this one, which is known before any training."""
         features: dict[str, Reading] = {**self.kinds}
-        features |= {name: self.X[name].dropna().unique() for name in self._named(Kind.TEXT)}
+        for name in self._features_of_kind(Kind.TEXT):
+            features[name] = self.X[name].dropna().unique()
+
         classes = None if self.regression else self.y.drop_duplicates().to_numpy()
         offset = None if self.offset is None else str(self.offset.name)
         return ModelColumns(features, str(self.y.name), classes, offset=offset)
@@ -42,30 +49,89 @@ class TrainingTable:
         """Say how the table was understood: rows, kinds of column, missing cells, and the target."""
         X = self.X
         lines = [f"Read {self.file.path} ({self.file.describe()}): {X.shape[0]:,} rows"]
-        titles = {Kind.NUMBER: "numeric", Kind.DATE: "date", Kind.DURATION: "duration", Kind.TEXT: "categorical"}
-        for kind, title in titles.items():
-            if names := self._named(kind):
+        for kind, title in KIND_TITLES.items():
+            if names := self._features_of_kind(kind):
                 lines.append(f"{len(names):,} {title}: {listing(names)}")
+
         if isinstance(X, pd.DataFrame):
             lines.append(f"missing cells: {X.size - X.count().sum():,}")
         else:
-            lines += [f"stored cells: {X.nnz:,}", f"missing cells: {np.isnan(X.data).sum():,}"]
-        parts = {"row weights": self.weights, "offset": self.offset}
-        lines += [f"{title}: {column.name!r}" for title, column in parts.items() if column is not None]
-        return "\n  ".join([*lines, f"target {self.y.name!r}, {self._describe_target()}"])
+            lines.append(f"stored cells: {X.nnz:,}")
+            lines.append(f"missing cells: {np.isnan(X.data).sum():,}")
 
-    def _named(self, wanted: Kind) -> list[str]:
+        if self.weights is not None:
+            lines.append(f"row weights: {self.weights.name!r}")
+        if self.offset is not None:
+            lines.append(f"offset: {self.offset.name!r}")
+
+        target = _describe_regression(self.y) if self.regression else _describe_classes(self.y)
+        lines.append(f"target {self.y.name!r}, {target}")
+        return "\n  ".join(lines)
+
+    def _features_of_kind(self, wanted: Kind) -> list[str]:
         return [name for name, kind in self.kinds.items() if kind is wanted]
 
-    def _describe_target(self) -> str:
-        y = self.y
-        if self.regression:
-            doubt = f" (for classes, pass {option('regression', False)})" * (_is_whole(y) or y.nunique() <= FEW_CLASSES)
-            return f"values for regression: from {y.min():.6g} to {y.max():.6g}, mean {y.mean():.6g}{doubt}"
-        sizes = y.value_counts()
-        shown = ", ".join(f"{label} ({size:,})" for label, size in sizes.head(8).items())
-        doubt = f" (for values, pass {option('regression', True)})" * (len(sizes) > 2 and _is_whole(y))
-        return f"{len(sizes):,} classes: {shown}{', ...' * (len(sizes) > 8)}{doubt}"
+
+def _describe_regression(y: pd.Series) -> str:
+    text = f"for regression: from {y.min():.6g} to {y.max():.6g}, mean {y.mean():.6g}"
+    if _is_whole(y) or y.nunique() <= FEW_CLASSES:
+        text += f" (for classes, pass {option('regression', False)})"
+    return text
+
+
+def _describe_classes(y: pd.Series) -> str:
+    sizes = y.value_counts()
+    listed = [f"{label} ({size:,})" for label, size in sizes.head(MAX_LISTED_CLASSES).items()]
+    if len(sizes) > MAX_LISTED_CLASSES:
+        listed.append("...")
+
+    text = f"{len(sizes):,} classes: {', '.join(listed)}"
+    if len(sizes) > 2 and _is_whole(y):
+        text += f" (for regression, pass {option('regression', True)})"
+    return text
+
+
+class _Roles(NamedTuple):
+    """The columns that are not plain features, by the file's own names."""
+
+    target: str
+    weight: str | None
+    offset: str | None
+    ignored: set[str]
+    categorical: set[str]
+
+    def check(self, regression: bool | None) -> None:
+        """Refuse a column that has two roles."""
+        if self.target in self.ignored or self.target == self.weight:
+            raise ValueError(
+                f"Column {self.target!r} is the {option('target')}, so it cannot also be ignored or be the "
+                f"{option('weight')}."
+            )
+        if self.offset and self.offset in (self.target, self.weight):
+            raise ValueError(
+                f"Column {self.offset!r} is the {option('offset')}, so it cannot also be the target or the weight."
+            )
+        if regression and self.target in self.categorical:
+            raise ValueError(
+                f"The target {self.target!r} cannot be both {option('categorical')} and numeric for "
+                f"{option('regression', True)}."
+            )
+
+    def feature_kinds(self, names: Sequence[str]) -> dict[str, Kind]:
+        """Return how to read each feature among `names`."""
+        not_features = {*self.ignored, self.target, self.weight, self.offset}
+        features = [name for name in names if name not in not_features]
+        return {name: Kind.TEXT if name in self.categorical else Kind.FEATURE for name in features}
+
+    def other_kinds(self, regression: bool | None) -> dict[str, Kind]:
+        """Return how to read the target, the weight and the offset."""
+        if regression:
+            target_kind = Kind.VALUE
+        elif self.target in self.categorical:
+            target_kind = Kind.TEXT
+        else:
+            target_kind = Kind.LABEL
+        return {self.target: target_kind} | {name: Kind.NUMBER for name in (self.weight, self.offset) if name}
 
 
 def read_training_table(
@@ -80,63 +146,90 @@ def read_training_table(
     regression: bool | None = None,
 ) -> TrainingTable:
     """Read features, target and weights. With `regression=None`, the target's cells say whether it holds classes."""
+    file = _open(path, options, target)
+    roles = _Roles(
+        target=file.find_target(None if target is None else str(target)),
+        weight=file.find_one(weight) if weight else None,
+        offset=file.find_one(offset) if offset else None,
+        ignored=set(file.find_listed(ignore)),
+        categorical=set(file.find_listed(categorical)),
+    )
+    roles.check(regression)
+
+    features = roles.feature_kinds(file.names)
+    if file.stays_sparse(features.values()):
+        contents = file.read_whole(roles.other_kinds(regression), sparse_names=features)
+    else:
+        contents = file.read_whole(features | roles.other_kinds(regression))
+
+    frame = contents.frame
+    with file.naming_errors():
+        if file.is_delimited and roles.target not in roles.categorical:
+            check_rows(frame, roles.target, file.has_header)
+        y, weights, offsets = _pop_non_features(frame, roles)
+
+    if regression is None:
+        regression = _is_regression_target(y)
+    if not regression:
+        y = _class_labels(y, file)
+
+    if contents.matrix is not None:
+        X = contents.matrix
+        kinds = dict.fromkeys(features, Kind.NUMBER)
+    else:
+        with file.naming_errors():
+            X = _checked_features(frame, roles.target)
+        kinds = _kinds(X)
+    return TrainingTable(file, X, kinds, y, weights, regression, offsets)
+
+
+def _open(path: FilePath, options: ReadOptions | None, target: str | int | None) -> TableFile:
     file = TableFile(path, options, expected_names=[] if target is None else [str(target)])
     if file.is_sparse and target not in (None, "label", "0", 0):
         raise ValueError(
             f"{file.path}: In a LIBSVM file the target is each line's label. Leave out {option('target')}."
         )
-    target = file.find_target(None if target is None else str(target))
-    weight, offset = (file.find([name])[0] if name else None for name in (weight, offset))
-    ignored = set(file.find_listed(ignore))
-    as_text = set(file.find_listed(categorical))
-    if target in ignored or target == weight:
-        raise ValueError(
-            f"Column {target!r} is the {option('target')}, so it cannot also be ignored or be the {option('weight')}."
-        )
-    if offset and offset in (target, weight):
-        raise ValueError(f"Column {offset!r} is the {option('offset')}, so it cannot also be the target or the weight.")
-    if regression and target in as_text:
-        raise ValueError(
-            f"The target {target!r} cannot be both {option('categorical')} and values for {option('regression', True)}."
-        )
+    return file
 
-    left_out = {*ignored, target, weight, offset}
-    readings = dict.fromkeys((name for name in file.names if name not in left_out), Kind.FEATURE)
-    readings |= dict.fromkeys(as_text - left_out, Kind.TEXT)
-    sparse_kinds: dict[str, Kind] = {}
-    if file.stays_sparse(readings.values()):
-        sparse_kinds = dict.fromkeys(readings, Kind.NUMBER)
-        readings = {}
-    readings[target] = Kind.VALUE if regression else Kind.TEXT if target in as_text else Kind.LABEL
-    readings |= {name: Kind.NUMBER for name in (weight, offset) if name}
-    X, matrix, _ = file.read_whole(readings, sparse_kinds)
-    if file.is_delimited and target not in as_text:
-        with file.naming_errors():
-            _check_rows(X, target, file.has_header)
-    y = checked_target(X.pop(target), file)
-    weights = X.pop(weight) if weight else None
-    offsets = checked_offset(X.pop(offset), file) if offset else None
-    regression = _holds_values(y) if regression is None else regression
-    if not regression and y.dtype.kind == "f":  # a classifier takes no fractions, so they are labels as written
-        y = y.astype("int64") if _is_whole(y) else file.read({target: Kind.TEXT})[target]
+
+def _pop_non_features(frame: pd.DataFrame, roles: _Roles) -> tuple[pd.Series, pd.Series | None, pd.Series | None]:
+    """Remove the target, the weights and the offset from `frame`, and return them checked."""
+    y = frame.pop(roles.target)
+    check_target(y)
+
+    offsets = None
+    if roles.offset:
+        offsets = frame.pop(roles.offset)
+        check_offset(offsets)
+
+    weights = None
+    if roles.weight:
+        weights = frame.pop(roles.weight)
+        check_weights(weights)
+    return y, weights, offsets
+
+
+def _class_labels(y: pd.Series, file: TableFile) -> pd.Series:
+    """Return the target as labels. A classifier takes no fractions, so those are read again, as text."""
+    if y.dtype.kind == "f":
+        y = y.astype("int64") if _is_whole(y) else file.read({y.name: Kind.TEXT})[y.name]
+
+    way_out = f"Is it the right column? If it holds numbers to predict, pass {option('regression', True)}."
     with file.naming_errors():
-        if weights is not None:
-            _check_weights(weights)
-        if not regression:
-            way_out = f"Is it the right column? If it holds values to predict, pass {option('regression', True)}."
-            check_distinct(f"The target {target!r}", y.nunique(), len(y), MAX_CLASSES, way_out)
-        if matrix is not None:
-            return TrainingTable(file, matrix, sparse_kinds, y, weights, regression, offsets)
-        X = _checked_features(X, target)
-        return TrainingTable(file, X, _kinds(X), y, weights, regression, offsets)
+        check_distinct(f"The target {y.name!r}", y.nunique(), len(y), MAX_CLASSES, way_out)
+    return y
 
 
 def _checked_features(X: pd.DataFrame, target: str) -> pd.DataFrame:
-    if empty := [name for name in X.columns[X.iloc[0].isna().to_numpy()] if not X[name].count()]:
+    """Return `X` without its empty columns, unless none is left or one has too many categories."""
+    missing_in_first_row = X.columns[X.iloc[0].isna().to_numpy()]
+    empty = [name for name in missing_in_first_row if X[name].count() == 0]
+    if empty:
         warnings.warn(f"Left out, because every cell is missing: {listing(empty)}.", stacklevel=3)
         X = X.drop(columns=empty)
-    if not len(X.columns):
+    if len(X.columns) == 0:
         raise ValueError(f"There is no column to learn from besides {target!r}.")
+
     for name, kind in _kinds(X).items():
         if kind is Kind.TEXT:
             way_out = f"Pass {option('ignore', [name])}, or group its rare values."
@@ -150,66 +243,21 @@ def _kinds(X: pd.DataFrame) -> dict[str, Kind]:
 
 
 def _is_whole(y: pd.Series) -> bool:
-    return y.dtype.kind in "iu" or (y.dtype.kind == "f" and bool(((y % 1 == 0) & (y.abs() < FLOAT64_INTEGERS)).all()))
+    if y.dtype.kind == "f":
+        return bool(((y % 1 == 0) & (y.abs() < FLOAT64_INTEGERS)).all())
+    return y.dtype.kind in "iu"
 
 
-def _holds_values(y: pd.Series) -> bool:
-    """Tell a target for regression from classes. Whole numbers are classes if they are few and repeat, or are codes.
+def _is_regression_target(y: pd.Series) -> bool:
+    """Tell a regression target from classes. Whole numbers are classes if they are few and repeat, or are codes.
 
-    >>> [_holds_values(pd.Series(y)) for y in (["a", "b"], [0.5, 2], [3, 7, 3, 7], range(100), [120, 95, 310])]
+    >>> [_is_regression_target(pd.Series(y)) for y in (["a", "b"], [0.5, 2], [3, 7, 3, 7], range(100), [120, 95, 310])]
     [False, True, False, False, True]
     """
     if not _is_whole(y):
         return y.dtype.kind == "f"
+
     n_distinct = y.nunique()
     are_few = n_distinct <= max(2, min(FEW_CLASSES, len(y) // 2))
     are_codes = y.min() in (0, 1) and y.max() - y.min() + 1 == n_distinct
     return not (are_few or are_codes)
-
-
-def _check_weights(weights: pd.Series) -> None:
-    if len(bad := weights.index[~weights.astype(float).between(0, float("inf"), inclusive="left")]):
-        raise ValueError(f"The weight {weights.name!r} is missing, negative or infinite on {bad.name} {bad[0]}.")
-
-
-def _check_rows(table: pd.DataFrame, target: str, has_header: bool) -> None:
-    """Refuse a row of names or units, and point out a row of totals."""
-    is_text = np.array([dtype.kind == "O" for dtype in table.dtypes])
-    if is_text.all() and has_header:
-        _refuse_repeated_header(table)
-    if len(table) < FEWEST_ROWS:
-        return
-    if table[target].dtype.kind == "O" and not table.iloc[0, ~is_text].count():
-        _refuse_words_on_top(table.loc[:, is_text].dropna(axis="columns", subset=table.index[:1]), target, has_header)
-    numeric = [name for name, dtype in table.dtypes.items() if dtype.kind in "if"]
-    if len(numeric) > 1 and all(_ends_in_its_sum(table[name]) for name in numeric):
-        warnings.warn(
-            f"Line {table.index[-1]} holds the sums of the rows above it. If it is a row of totals, delete it.",
-            stacklevel=3,
-        )
-
-
-def _refuse_repeated_header(table: pd.DataFrame) -> None:
-    for name in table.columns:
-        table = table[table[name] == name]
-    if len(table):
-        raise ValueError(f"Line {table.index[0]} repeats the header. Delete it.")
-
-
-def _refuse_words_on_top(text: pd.DataFrame, target: str, has_header: bool) -> None:
-    if target not in text or 4 * text[target].nunique() > len(text):
-        return
-    if all((column == column.iloc[0]).sum() == 1 for _, column in text.items()):
-        units = f"units, pass {option('units_row', True)}"
-        cause = units if has_header else f"the columns' names, leave out {option('header', False)}"
-        raise ValueError(
-            f"Line {text.index[0]} has no number, and only words that no other row has, such as "
-            f"{text[target].iloc[0]!r}. If it holds {cause}. "
-            f"If it is data, pass {option('categorical', [target])}."
-        )
-
-
-def _ends_in_its_sum(column: pd.Series) -> bool:
-    last = column.iloc[-1]
-    above = column.iloc[:-1].astype(float)
-    return bool(pd.notna(last) and last != 0 and np.isfinite(above.max()) and np.isclose(above.sum(), last, 1e-4, 0))
