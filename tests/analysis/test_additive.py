@@ -13,14 +13,14 @@ import torch_boost as tb
 from tests import zoo
 from tests.tables import noisy, samples
 from torch_boost import analysis
-from torch_boost.analysis.fitted import labelled
+from torch_boost.analysis.labelled import labelled_rows
 from torch_boost.models import base
 
-SHORT = tb.DecisionTreeClassifier(max_depth=1)
-SUMS = [
+DEPTH_1_TREE = tb.DecisionTreeClassifier(max_depth=1)
+SUMS_OF_STUMPS = [
     tb.AdaBoostClassifier(n_estimators=12),
     tb.AdaBoostClassifier(n_estimators=6, algorithm="real"),
-    tb.AdaBoostClassifier(SHORT, n_estimators=6, algorithm="gentle"),
+    tb.AdaBoostClassifier(DEPTH_1_TREE, n_estimators=6, algorithm="gentle"),
     tb.BaggingClassifier(tb.DecisionStumpClassifier(), 6, voting="hard", max_features=1, random_state=0),
     tb.RandomForestClassifier(6, max_depth=1, max_samples=3, random_state=0),
     tb.RandomForestRegressor(6, max_depth=1, max_features=1, random_state=0),
@@ -37,10 +37,11 @@ def look_up(shape, value):
 
 @pytest.mark.filterwarnings("ignore:No split beats chance")
 @settings(max_examples=120)
-@given(samples(), st.sampled_from(SUMS))
+@given(samples(), st.sampled_from(SUMS_OF_STUMPS))
 def test_contributions_are_the_step_functions_and_add_up_to_the_score(sample, model):
     model = clone(model).set_params(categorical_features=sample.categorical).fit(sample.X, sample.y, sample.w)
-    X = np.vstack([sample.X[:20], *(np.full_like(sample.X[:1], odd) for odd in (np.nan, np.inf, -np.inf, 4))])
+    odd_rows = [np.full_like(sample.X[:1], value) for value in (np.nan, np.inf, -np.inf, 4)]
+    X = np.vstack([sample.X[:20], *odd_rows])
     parts = analysis.contributions(model, X)
     shapes = analysis.shape_functions(model)
     np.testing.assert_allclose(parts.sum(1), zoo.outputs(model, X), atol=1e-11)
@@ -50,25 +51,26 @@ def test_contributions_are_the_step_functions_and_add_up_to_the_score(sample, mo
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("model", SUMS, ids=repr)
+@pytest.mark.parametrize("model", SUMS_OF_STUMPS, ids=repr)
 def test_changing_one_column_moves_the_score_by_its_contribution(model, n_classes):
     model = zoo.fit(model, *zoo.table(n_classes))
-    (X, _) = zoo.table(n_classes, seed=1)
+    X, _ = zoo.table(n_classes, seed=1)
     X.loc[1, "kind"] = "unseen"
     parts = analysis.contributions(model, X)
     shapes = analysis.shape_functions(model)
     assert list(shapes) == list(X.columns)
-    for place, name in enumerate(X.columns):
-        moved = zoo.outputs(model, X.assign(**{name: X[name].array[::-1]})) - zoo.outputs(model, X)
-        np.testing.assert_allclose(moved, parts[::-1, place] - parts[:, place], atol=1e-12)
-        np.testing.assert_array_equal(parts[:, place], [look_up(shapes[name], value) for value in X[name]])
+    for index, name in enumerate(X.columns):
+        with_column_reversed = X.assign(**{name: X[name].array[::-1]})
+        moved = zoo.outputs(model, with_column_reversed) - zoo.outputs(model, X)
+        np.testing.assert_allclose(moved, parts[::-1, index] - parts[:, index], atol=1e-12)
+        np.testing.assert_array_equal(parts[:, index], [look_up(shapes[name], value) for value in X[name]])
 
 
-def test_a_constant_stump_is_no_features_doing():
+def test_a_constant_stump_belongs_to_no_feature():
     X = np.array([[7, 0], [7, 1], [7, 2], [7, 3]])
     y = [0, 1, 1, 0]
     model = tb.AdaBoostClassifier(n_estimators=3).fit(X, y)
-    (constant,) = [place for place, stump in enumerate(model.estimators_) if stump.sign_ == 0]
+    (constant,) = [index for index, stump in enumerate(model.estimators_) if stump.sign_ == 0]
     parts = analysis.contributions(model, X)
     shapes = analysis.shape_functions(model)
     assert not parts[:, 0].any()
@@ -77,7 +79,9 @@ def test_a_constant_stump_is_no_features_doing():
 
 
 def test_a_reference_centres_each_feature_and_keeps_the_sum(device):
-    X, y = (torch.tensor(part, device=device) for part in noisy(100, n_classes=3))
+    X, y = noisy(100, n_classes=3)
+    X = torch.tensor(X, device=device)
+    y = torch.tensor(y, device=device)
     model = tb.AdaBoostClassifier(n_estimators=10).fit(X, y)
     parts = analysis.contributions(model, X, reference=X[:40])
     torch.testing.assert_close(parts.sum(1), model.decision_function(X))
@@ -106,6 +110,12 @@ def test_the_unused_columns_of_a_wide_table_cost_no_arrays_and_no_chunks(monkeyp
     shapes = analysis.shape_functions(model)
     assert len(shapes) == X.shape[1]
     assert len({id(shape.values) for shape in shapes.values()}) <= 4
-    assert (shapes[2000].values.tolist(), shapes[2000].missing, shapes[2000].values.flags.writeable) == ([0], 0, False)
+
+    unused = shapes[2000]
+    assert unused.values.tolist() == [0]
+    assert unused.missing == 0
+    assert not unused.values.flags.writeable
+
     monkeypatch.setattr(base, "CHUNK_CELLS", 2000)
-    assert [len(list(labelled(model, table, y).chunks(2))) for table in (X, X.toarray())] == [1, 60]
+    assert len(list(labelled_rows(model, X, y).chunks(2))) == 1
+    assert len(list(labelled_rows(model, X.toarray(), y).chunks(2))) == 60

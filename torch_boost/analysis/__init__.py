@@ -1,8 +1,9 @@
-"""The theory of ensembles, as numbers about a fitted model. `torch_boost.plot` draws them."""
+"""The numbers that explain a fitted model. `torch_boost.plot` draws them."""
 
 from torch_boost.analysis.additive import ShapeFunction, contributions, shape_functions
 from torch_boost.analysis.curves import error_curves, loss_curves, out_of_bag_curve
-from torch_boost.analysis.fitted import NotApplicableError, importances
+from torch_boost.analysis.features import importances
+from torch_boost.analysis.fitted import NotApplicableError
 from torch_boost.analysis.hardness import hardest_rows, margins
 from torch_boost.analysis.measures import measure
 from torch_boost.analysis.members import Ambiguity, ambiguity, disagreement

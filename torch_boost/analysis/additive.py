@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.analysis.fitted import has_one_score, refusal, sum_of_trees
+from torch_boost.analysis.fitted import has_one_score, not_applicable, sum_of_trees
 from torch_boost.data import ragged
 from torch_boost.data.columns import shared_tensor
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sparse import Matrix, each_column
+from torch_boost.data.table import Schema
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import numbers_like
 from torch_boost.models.predictor import tabulate
@@ -31,7 +32,7 @@ class ShapeFunction(NamedTuple):
 
 
 def shape_functions(model: Any) -> dict[Any, ShapeFunction]:
-    """Return each feature's exact step function, by name or number, for boosted or bagged stumps.
+    """Return each feature's exact step function, by name or index, for boosted or bagged stumps.
 
     The functions and a constant add up to the model's score, as in `shap_values`. Trees of depth 1 count as stumps.
 
@@ -43,14 +44,18 @@ def shape_functions(model: Any) -> dict[Any, ShapeFunction]:
     >>> shape.thresholds, shape.values.round(2)
     (array([0.5, 2.5]), array([ 0.26,  1.35, -0.26]))
     """
-    (shapes, constant) = _decomposed("shape_functions", model)
-    schema = fitted(model).schema
-    shapes = {place: _flat(known, len(constant)) for place, known in schema.categorical.items()} | shapes
-    unused = _flat(None, len(constant))  # one for all, since a wide table has a million
+    used_shapes, constant = _decompose("shape_functions", model)
+    n_scores = len(constant)
+
+    categorical = fitted(model).schema.categorical
+    shapes = {feature: _zero_function(categories, n_scores) for feature, categories in categorical.items()}
+    shapes.update(used_shapes)
+    unused = _zero_function(None, n_scores)  # shared, since a wide table has a million unused features
+
     if has_one_score(model):
-        shapes = {place: _only_score(shape) for place, shape in shapes.items()}
-        unused = _only_score(unused)
-    return {key: shapes.get(place, unused) for place, key in enumerate(model.feature_labels_)}
+        shapes = {feature: _drop_score_axis(shape) for feature, shape in shapes.items()}
+        unused = _drop_score_axis(unused)
+    return {label: shapes.get(feature, unused) for feature, label in enumerate(model.feature_labels_)}
 
 
 def contributions(model: Any, X: Any, *, reference: Any = None) -> Any:
@@ -76,86 +81,122 @@ def contributions(model: Any, X: Any, *, reference: Any = None) -> Any:
     >>> np.allclose(contributions(model, X).sum(1), model.decision_function(X))
     True
     """
-    (shapes, constant) = _decomposed("contributions", model)
-    values = fitted(model).rows(X).values
-    size = (len(values), values.shape[1] + 1, len(constant))
-    check_memory("The table of contributions", 8 * size[0] * size[1] * size[2], values.device)
-    parts = torch.zeros(size, dtype=torch.float64, device=values.device)
+    shapes, constant = _decompose("contributions", model)
+    fitted_model = fitted(model)
+    table = fitted_model.rows(X).values
+
+    size = torch.Size([len(table), table.shape[1] + 1, len(constant)])
+    check_memory("The table of contributions", 8 * size.numel(), table.device)
+    parts = torch.zeros(size, dtype=torch.float64, device=table.device)
     parts[:, -1] = constant
-    known = fitted(model).schema.category_values()
+    for feature, values in _evaluate_all(shapes, fitted_model.schema, table):
+        parts[:, feature] = values
 
-    def heights(table: Matrix) -> Iterator[tuple[int, Tensor]]:
-        for feature, column in zip(shapes, each_column(table, list(shapes)), strict=True):
-            yield feature, _heights(shapes[feature], known[feature], shared_tensor(column).to(values.device))
+    if reference is not None:
+        reference_table = fitted_model.rows(reference).values
+        for feature, values in _evaluate_all(shapes, fitted_model.schema, reference_table):
+            mean = values.mean(0)
+            parts[:, feature] -= mean
+            parts[:, -1] += mean
 
-    for feature, own in heights(values):
-        parts[:, feature] = own
-    for feature, others in heights(fitted(model).rows(reference).values) if reference is not None else ():
-        parts[:, feature] -= others.mean(0)
-        parts[:, -1] += others.mean(0)
     return numbers_like(X, parts[..., 0] if has_one_score(model) else parts)
 
 
-def _heights(shape: ShapeFunction, known: Tensor, column: Tensor) -> Tensor:
-    """Return the function's values [rows, scores] on an encoded column, whose categories stand as `known`."""
+def _evaluate_all(shapes: dict[int, ShapeFunction], schema: Schema, table: Matrix) -> Iterator[tuple[int, Tensor]]:
+    """Yield each feature of `shapes` with its function's values [rows, scores] on an encoded table."""
+    category_codes = schema.category_values()
+    features = list(shapes)
+    for feature, host_column in zip(features, each_column(table, features), strict=True):
+        column = shared_tensor(host_column).to(table.device)
+        yield feature, _evaluate(shapes[feature], category_codes[feature], column)
+
+
+def _evaluate(shape: ShapeFunction, category_codes: Tensor, column: Tensor) -> Tensor:
+    """Return the function's values [rows, scores] on an encoded column."""
     column = column.double().contiguous()
-    levels = torch.from_numpy(np.vstack([shape.values, shape.missing])).to(column.device)
     if shape.categories is None:
-        place = torch.searchsorted(column.new_tensor(shape.thresholds), column)
-        present = ~column.isnan()
+        step = torch.searchsorted(column.new_tensor(shape.thresholds), column)
+        is_present = ~column.isnan()
     else:
-        known = known.to(column.device)
-        place = torch.searchsorted(known, column).clamp(max=len(known) - 1)
-        present = known[place] == column
-    return levels[place.where(present, -1)]
+        category_codes = category_codes.to(column.device)
+        step = torch.searchsorted(category_codes, column).clamp(max=len(category_codes) - 1)
+        is_present = category_codes[step] == column
+
+    heights = torch.from_numpy(np.vstack([shape.values, shape.missing])).to(column.device)
+    return heights[step.where(is_present, -1)]
 
 
-def _decomposed(what: str, model: Any) -> tuple[dict[int, ShapeFunction], Tensor]:
-    """Return the functions of the features that some stump names, and the constant."""
-    stumps, constant = _as_stumps(what, model)
+def _decompose(caller: str, model: Any) -> tuple[dict[int, ShapeFunction], Tensor]:
+    """Return the step function of each feature that some stump splits on, and the constant [scores]."""
+    stumps, constant = _as_stumps(caller, model)
+    splits = stumps.splits
+
     # A stump whose sides vote alike names a feature, but belongs to the constant.
-    alike = ~stumps.depend_on_rows()
-    constant = constant + (stumps.sides[:, :, 0] * alike[..., None]).sum(0).flatten()
-    steps = tabulate(stumps.splits, stumps.sides * ~alike[..., None, None])
-    spans = {feature: slice(*steps.first[place : place + 2]) for place, feature in enumerate(steps.features.tolist())}
+    is_constant = ~stumps.depend_on_rows()  # [rounds, members]
+    constant_votes = stumps.sides[:, :, 0].masked_fill(~is_constant[..., None], 0.0)
+    constant = constant + constant_votes.sum(0).flatten()
+    steps = tabulate(splits, stumps.sides.masked_fill(is_constant[..., None, None], 0.0))
+
+    categories_by_feature = fitted(model).schema.categories
     shapes = {}
-    categories = fitted(model).schema.categories
-    for feature, span in spans.items():
-        cuts = steps.edges[span][:-2]
-        levels = steps.heights[span]
-        if (known := categories[feature]) is not None:
-            if len(known):
-                shapes[feature] = ShapeFunction(None, known, levels[1:-1:2], levels[-1])
-            continue
-        asked = stumps.splits.threshold[(stumps.splits.feature == feature) & ~alike.flatten()].cpu().numpy()
-        is_step = np.isin(cuts, asked) & (cuts < np.inf)  # infinity only sets missing values apart
-        shapes[feature] = ShapeFunction(cuts[is_step], None, levels[:-1][np.append(True, is_step)], levels[-1])
+    for index, feature in enumerate(steps.features.tolist()):
+        span = slice(steps.first[index], steps.first[index + 1])
+        categories = categories_by_feature[feature]
+        if categories is None:
+            is_real_split = (splits.feature == feature) & ~is_constant.flatten()
+            thresholds = splits.threshold[is_real_split].cpu().numpy()
+            shapes[feature] = _numeric_function(steps.edges[span], steps.heights[span], thresholds)
+        elif len(categories):
+            shapes[feature] = _categorical_function(categories, steps.heights[span])
     return shapes, constant
 
 
-def _flat(known: np.ndarray | None, n_scores: int) -> ShapeFunction:
-    levels = np.zeros((2 if known is None else len(known) + 1, n_scores))
-    levels.flags.writeable = False  # features share it
-    return ShapeFunction(np.empty(0) if known is None else None, known, levels[:-1], levels[-1])
+def _numeric_function(edges: np.ndarray, heights: np.ndarray, thresholds: np.ndarray) -> ShapeFunction:
+    """Convert one function of `Steps`, keeping only the edges that are among `thresholds`."""
+    edges = edges[:-2]  # `Steps` ends each function with two infinities
+    is_step = np.isin(edges, thresholds) & (edges < np.inf)  # a threshold of infinity only sets missing values apart
+    starts_step = np.append(True, is_step)
+    return ShapeFunction(
+        thresholds=edges[is_step], categories=None, values=heights[:-1][starts_step], missing=heights[-1]
+    )
 
 
-def _only_score(shape: ShapeFunction) -> ShapeFunction:
+def _categorical_function(categories: np.ndarray, heights: np.ndarray) -> ShapeFunction:
+    """Convert one function of `Steps`, whose heights alternate between a gap and a category."""
+    return ShapeFunction(thresholds=None, categories=categories, values=heights[1:-1:2], missing=heights[-1])
+
+
+def _zero_function(categories: np.ndarray | None, n_scores: int) -> ShapeFunction:
+    """Return the function of a feature that no stump splits on."""
+    thresholds = np.empty(0) if categories is None else None
+    n_steps = 1 if categories is None else len(categories)
+    heights = np.zeros((n_steps + 1, n_scores))
+    heights.flags.writeable = False  # features share it
+    return ShapeFunction(thresholds, categories, values=heights[:-1], missing=heights[-1])
+
+
+def _drop_score_axis(shape: ShapeFunction) -> ShapeFunction:
     return shape._replace(values=shape.values[:, 0], missing=shape.missing[0])
 
 
-def _as_stumps(what: str, model: Any) -> tuple[Stumps, Tensor]:
-    """Return stumps and a constant that add up to the model's score."""
+def _as_stumps(caller: str, model: Any) -> tuple[Stumps, Tensor]:
+    """Return stumps and a constant [scores] that add up to the model's score."""
     needs = "a sum of stumps, or of trees of depth 1"
-    if (trees := sum_of_trees(what, model, needs)).depth > 1:
-        raise refusal(what, needs, model, "shap_values explains deeper trees.")
+    trees = sum_of_trees(caller, model, needs)
+    if trees.depth > 1:
+        raise not_applicable(caller, needs, model, "shap_values explains deeper trees.")
+
+    n_splits = trees.sizes.flatten()  # [trees], 0 or 1
+    tree_of_leaf = torch.repeat_interleave(n_splits + 1)
+
     # Each split becomes a round, which votes only in the columns of its own member.
     n_members = trees.shape[1]
-    values = trees.leaf_values
-    sizes = trees.sizes.flatten()
-    tree = torch.repeat_interleave(sizes + 1)
-    wide = values.new_zeros((len(values), n_members, values.shape[1]))
-    wide[torch.arange(len(values), device=values.device), tree % n_members] = values
-    wide = wide.flatten(1)
-    left = ragged.starts(sizes + 1)[sizes > 0]
-    sides = torch.stack([wide[left], wide[left + 1]], 1)
-    return Stumps.of(trees.splits, sides[:, None]), wide[sizes[tree] == 0].sum(0)
+    n_leaves, n_outputs = trees.leaf_values.shape
+    votes = trees.leaf_values.new_zeros((n_leaves, n_members, n_outputs))
+    votes[torch.arange(n_leaves, device=votes.device), tree_of_leaf % n_members] = trees.leaf_values
+    votes = votes.flatten(1)  # [leaves, scores]
+
+    left_leaf = ragged.starts(n_splits + 1)[n_splits > 0]
+    sides = torch.stack([votes[left_leaf], votes[left_leaf + 1]], 1)
+    is_lone_leaf = n_splits[tree_of_leaf] == 0
+    return Stumps.of(trees.splits, sides[:, None]), votes[is_lone_leaf].sum(0)

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
-from torch_boost.analysis.fitted import CheckedRows, NotApplicableError, labelled, refusal
-from torch_boost.analysis.hardness import exponents
+from torch_boost.analysis.fitted import NotApplicableError, not_applicable
+from torch_boost.analysis.hardness import log_weight_factors
+from torch_boost.analysis.labelled import LabelledRows, labelled_rows
 from torch_boost.ensembles.bagging import out_of_bag
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.validation import given_sets
 from torch_boost.models.bagged import BaggedModel
+from torch_boost.models.base import Model
 from torch_boost.models.boosted import BoostedClasses, GradientBoosted
 
 
@@ -20,7 +22,7 @@ from torch_boost.models.boosted import BoostedClasses, GradientBoosted
 def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_weight: Any = None) -> pd.DataFrame:
     """Return the error after each round of boosting, or each member of a uniform ensemble.
 
-    The error is the share of wrong classes, or the mean squared error.
+    The error is the fraction of misclassified rows, or the mean squared error.
 
     Parameters
     ----------
@@ -49,20 +51,17 @@ def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_wei
     """
     module = fitted(model).module
     if module.n_stages is None and module.uniform_members() is None:
-        raise refusal("error_curves", "boosting, bagging, a forest or an equal vote", model)
-    found = _curves(module, labelled(model, X, y, sample_weight))
-    columns = {"training": found[:, 0]}
-    records_losses = isinstance(module, GradientBoosted) and module.variant != "squared_error"
-    if eval_set is not None:
-        *given, offset = given_sets(eval_set)[-1]
-        if offset is not None:
-            raise ValueError("error_curves predicts without an offset, so leave it out, or see loss_curves.")
-        columns["validation"] = _curves(module, labelled(model, *given))[:, 0]
-    elif (recorded := getattr(model, "validation_errors_", None)) is not None and not records_losses:
-        columns["validation"] = recorded[: len(found)]
+        raise not_applicable("error_curves", "boosting, bagging, a forest or an equal vote", model)
+
+    errors, total_weights = _staged_errors_and_weights(module, labelled_rows(model, X, y, sample_weight))
+    table = pd.DataFrame({"training": errors}, pd.RangeIndex(1, len(errors) + 1, name=module.stage_name))
+
+    validation_errors = _recorded_errors(model) if eval_set is None else _held_out_errors(model, eval_set)
+    if validation_errors is not None:
+        table["validation"] = validation_errors[: len(table)]  # a record goes on beyond the best round
     if isinstance(module, BoostedClasses):
-        columns["U"] = found[:, 1]
-    return pd.DataFrame(columns, pd.RangeIndex(1, len(found) + 1, name=module.stage_name))
+        table["U"] = total_weights
+    return table
 
 
 def loss_curves(model: Any) -> pd.DataFrame:
@@ -83,7 +82,9 @@ def loss_curves(model: Any) -> pd.DataFrame:
     [0.66, 0.63]
     """
     if not isinstance(fitted(model).module, GradientBoosted):
-        raise refusal("loss_curves", "gradient boosting", model, "error_curves follows any model that has rounds.")
+        hint = "error_curves follows any model that has rounds."
+        raise not_applicable("loss_curves", "gradient boosting", model, hint)
+
     recorded = {"training": model.loss_curve_, "validation": model.validation_errors_}
     table = pd.DataFrame({name: pd.Series(losses) for name, losses in recorded.items() if losses is not None})
     return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="round"))
@@ -91,10 +92,10 @@ def loss_curves(model: Any) -> pd.DataFrame:
 
 @torch.no_grad()
 def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> pd.DataFrame:
-    """Return the error by member count, with each row judged only by the members that did not draw it.
+    """Return the error by member count, with each row predicted only by the members that did not draw it.
 
     `X` and `y` must be the training rows, in their order. Only their number is checked. Members that a
-    warm start has kept from other rows judge none.
+    warm start has kept from a fit on other rows do not vote.
 
     Returns
     -------
@@ -111,42 +112,65 @@ def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -
     True
     """
     module = fitted(model).module
-    data = labelled(model, X, y, sample_weight)
+    data = labelled_rows(model, X, y, sample_weight)
     if not isinstance(module, BaggedModel):
-        raise refusal("out_of_bag_curve", "bagging or a forest", model)
-    if sizes := {draws.n_rows for draws in module.draws} - {len(data.rows)}:
-        raise NotApplicableError(
-            f"out_of_bag_curve needs the {sizes.pop():,} rows that the members were drawn from, in their order, but X "
-            f"has {len(data.rows):,}. For other rows, use error_curves."
-        )
+        raise not_applicable("out_of_bag_curve", "bagging or a forest", model)
+    for draws in module.draws:
+        if draws.n_rows != len(data.rows):
+            raise NotApplicableError(
+                f"out_of_bag_curve needs the {draws.n_rows:,} rows that the members were drawn from, in their order, "
+                f"but X has {len(data.rows):,}. For other rows, use error_curves."
+            )
+
     errors = []
-    counts = []
-    for total, n_voters in out_of_bag(module, data.rows, module.draws[-1].checksum):
-        judged = data._replace(weights=data.weights * (n_voters > 0))
-        errors.append(float(judged.mean(data.losses(total / n_voters[:, None])) / judged.weights.sum()))
-        counts.append(int(judged.weights.count_nonzero()))
-    if not counts[-1]:
+    row_counts = []
+    for votes, n_voters in out_of_bag(module, data.rows, module.draws[-1].checksum):
+        left_out = data._replace(weights=data.weights.where(n_voters > 0, 0.0))
+        scores = votes / n_voters[:, None]
+        errors.append(float(left_out.error(scores) / left_out.weights.sum()))
+        row_counts.append(int(left_out.weights.count_nonzero()))
+
+    if not row_counts[-1]:
         raise NotApplicableError("out_of_bag_curve needs rows that a member left out. Fit with bootstrap=True.")
-    return pd.DataFrame({"error": errors, "rows": counts}, pd.RangeIndex(1, len(errors) + 1, name="members"))
+    return pd.DataFrame({"error": errors, "rows": row_counts}, pd.RangeIndex(1, len(errors) + 1, name="members"))
 
 
-def _curves(module: Any, data: CheckedRows) -> Any:
-    """Return the error and `U` of each stage, as an array [stages, 2]."""
-    parts = [
-        torch.tensor(
-            [[float(value) for value in stage] for stage in _stages(module, part)], dtype=torch.float64, device="cpu"
-        )
-        for part in data.chunks(module.row_width)
-    ]
-    return torch.stack(parts).sum(0).view(-1, 2).numpy()
+def _recorded_errors(model: Any) -> np.ndarray | None:
+    """Return the validation errors that the fit recorded, unless it recorded none, or a loss that is not the error."""
+    module = fitted(model).module
+    if isinstance(module, GradientBoosted) and module.variant != "squared_error":
+        return None
+    return getattr(model, "validation_errors_", None)
 
 
-def _stages(module: Any, data: CheckedRows) -> Iterator[tuple[Tensor, Tensor | float]]:
-    if isinstance(module, BoostedClasses):
-        for votes in module.staged_raw(data.rows):
-            weights = exponents(module, votes, data.y).exp()
+def _held_out_errors(model: Any, eval_set: Any) -> np.ndarray:
+    """Return the error after each stage on the last set of rows in `eval_set`."""
+    X, y, sample_weight, offset = given_sets(eval_set)[-1]
+    if offset is not None:
+        raise ValueError("error_curves predicts without an offset, so leave it out, or see loss_curves.")
+    errors, _ = _staged_errors_and_weights(fitted(model).module, labelled_rows(model, X, y, sample_weight))
+    return errors
+
+
+def _staged_errors_and_weights(module: Model, data: LabelledRows) -> tuple[np.ndarray, np.ndarray]:
+    """Return the error and `U` after each stage. `U` is NaN for any model but an AdaBoost classifier."""
+    by_chunk = [list(_chunk_sums(module, chunk)) for chunk in data.chunks(module.row_width)]
+    totals = torch.tensor(by_chunk, dtype=torch.float64, device="cpu").sum(0)
+    errors, total_weights = totals.view(-1, 2).numpy().T
+    return errors, total_weights
+
+
+def _chunk_sums(module: Model, chunk: LabelledRows) -> Iterator[tuple[float, float]]:
+    """Yield what these rows add to the error and to `U`, after each stage."""
+    if not isinstance(module, BoostedClasses):
+        for scores in module.stages(chunk.rows):
+            yield float(chunk.error(scores)), np.nan
+        return
+
+    for votes in module.staged_raw(chunk.rows):
+        factors = log_weight_factors(module, votes, chunk.y).exp()  # [rows, members]
+        row_factors = factors.sum(1)
+        if factors.shape[1] > 1:
             # Against the rest, a wrong row has a weight of at least 2 in its own class and the winner's together.
-            total = weights.sum(1) / min(weights.shape[1], 2)
-            yield data.mean(data.losses(module.link(votes))), data.mean(total)
-    else:
-        yield from ((data.mean(data.losses(scores)), torch.nan) for scores in module.stages(data.rows))
+            row_factors /= 2
+        yield float(chunk.error(module.link(votes))), float(chunk.weighted_sum(row_factors))

@@ -1,4 +1,4 @@
-"""The everyday measures of how well a model predicts labelled rows."""
+"""The standard measures of how well a model predicts labelled rows."""
 
 from typing import Any
 
@@ -7,12 +7,12 @@ import torch
 from sklearn.metrics import get_scorer_names, mean_pinball_loss, r2_score, roc_auc_score
 from torch import Tensor
 
-from torch_boost.analysis.fitted import labelled
+from torch_boost.analysis.labelled import labelled_rows
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.models.base import likeliest
 
-LEAST_PROBABILITY = 1e-15  # keeps the log loss finite under a hard vote, and for a class that training did not see
+MIN_PROBABILITY = 1e-15  # keeps the log loss finite under a hard vote, and for a class that training did not see
 # Gradient boosting's losses, by the name of the measure that equals each.
 LOSS_MEASURES = {"log_loss": "log_loss", "squared_error": "error", "absolute_error": "mae", "quantile": "pinball_loss"}
 
@@ -20,10 +20,10 @@ LOSS_MEASURES = {"log_loss": "log_loss", "squared_error": "error", "absolute_err
 def measure(model: Any, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> dict[str, float]:
     """Return how well `model` predicts `y`, by name. A measure that these rows leave undefined is left out.
 
-    Classes have "error", "log_loss" and "auc". A label that training did not see is a mistake. With more than two
-    classes, the AUC is the mean of each class against the rest, over the classes that the rows have.
+    A classifier has "error", "log_loss" and "auc". A label that training did not see is a mistake. With more than
+    two classes, the AUC is the mean of each class against the rest, over the classes that the rows have.
 
-    Values have "error", which is the mean squared error, "rmse", "mae" and "r2". A model of quantiles adds
+    A regressor has "error", which is the mean squared error, "rmse", "mae" and "r2". A model of quantiles adds
     "pinball_loss", the mean over its levels, and has the others for the level that is nearest the median.
 
     `offset` is for gradient boosting, as in its `predict`.
@@ -32,32 +32,38 @@ def measure(model: Any, X: Any, y: Any, sample_weight: Any = None, *, offset: An
     --------
     >>> import torch_boost as tb
     >>> model = tb.DecisionStumpClassifier().fit([[1], [2], [3], [4]], ["a", "a", "b", "b"])
-    >>> found = measure(model, [[1], [2], [3], [4]], ["a", "b", "b", "b"])
-    >>> found["error"], round(found["auc"], 3)
+    >>> measures = measure(model, [[1], [2], [3], [4]], ["a", "b", "b", "b"])
+    >>> measures["error"], round(measures["auc"], 3)
     (0.25, 0.833)
     """
-    data = labelled(model, X, y, sample_weight)
+    data = labelled_rows(model, X, y, sample_weight)
+    fitted_model = fitted(model)
     if offset is None:
-        return measure_scores(model, fitted(model).scores(X), data.y, data.weights)
-    predict = model.predict if fitted(model).is_regression else model.predict_proba
-    scores = torch.as_tensor(predict(X, offset=offset), device="cpu").reshape(len(data.y), -1)
+        scores = fitted_model.scores(X)
+    else:
+        predict = model.predict if fitted_model.is_regression else model.predict_proba
+        scores = torch.as_tensor(predict(X, offset=offset), device="cpu").reshape(len(data.y), -1)
     return measure_scores(model, scores, data.y, data.weights)
 
 
 def measure_scores(model: Any, scores: Tensor, y: Tensor, weights: Tensor | None = None) -> dict[str, float]:
     """Return `measure` of `scores` [rows, outputs] that `model` has given, against `y` as `FittedModel.truth` codes it.
 
-    An AUC is no sum over rows, so batches and ranks must bring their scores together.
+    An AUC is not a sum over rows, so the caller must gather the scores of all its batches and ranks.
     """
-    masses = np.ones(len(y)) if weights is None else (weights / weights.max()).numpy(force=True)
-    rows = slice(None) if masses.all() else masses > 0
-    given = scores.double().numpy(force=True)[rows]
-    truth = y.numpy(force=True)[rows]
-    if fitted(model).is_regression:
-        found = _of_values(fitted(model), given, truth.reshape(len(truth), -1), masses[rows])
+    sample_weight = np.ones(len(y)) if weights is None else (weights / weights.max()).numpy(force=True)
+    rows = slice(None) if sample_weight.all() else sample_weight > 0  # a slice copies nothing
+    sample_weight = sample_weight[rows]
+    y_score = scores.double().numpy(force=True)[rows]
+    y_true = y.numpy(force=True)[rows]
+
+    fitted_model = fitted(model)
+    if fitted_model.is_regression:
+        measures = _regression_measures(fitted_model, y_true.reshape(len(y_true), -1), y_score, sample_weight)
     else:
-        found = _of_classes(given, likeliest(scores).numpy(force=True)[rows], truth, masses[rows])
-    return {name: float(value) for name, value in found.items()}
+        y_predicted = likeliest(scores).numpy(force=True)[rows]
+        measures = _classification_measures(y_true, y_predicted, y_score, sample_weight)
+    return {name: float(value) for name, value in measures.items()}
 
 
 def higher_is_better(name: str) -> bool:
@@ -65,31 +71,47 @@ def higher_is_better(name: str) -> bool:
     return name == "auc" or name in get_scorer_names()
 
 
-def _of_classes(shares: np.ndarray, chosen: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
-    own_shares = np.where(y >= 0, shares[np.arange(len(y)), y], 0.0)
-    found = {
-        "error": np.average(chosen != y, weights=weights),
-        "log_loss": np.average(-np.log(own_shares.clip(LEAST_PROBABILITY, 1)), weights=weights) + 0.0,  # never -0
+def _classification_measures(
+    y: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray, weights: np.ndarray
+) -> dict[str, Any]:
+    true_class_probability = np.where(y >= 0, probabilities[np.arange(len(y)), y], 0.0)
+    log_losses = -np.log(true_class_probability.clip(MIN_PROBABILITY, 1))
+    measures = {
+        "error": np.average(predicted != y, weights=weights),
+        "log_loss": np.average(log_losses, weights=weights) + 0.0,  # never -0
     }
+
     present = np.unique(y)
-    ranked = present[present >= (1 if shares.shape[1] == 2 else 0)]  # of two classes, the second stands for both
-    if len(present) > 1 and len(ranked):
-        found["auc"] = np.mean([roc_auc_score(y == one, shares[:, one], sample_weight=weights) for one in ranked])
-    return found
+    first_positive = 1 if probabilities.shape[1] == 2 else 0  # of two classes, the second stands for both
+    positives = present[present >= first_positive]
+    if len(present) > 1 and len(positives):
+        aucs = [roc_auc_score(y == code, probabilities[:, code], sample_weight=weights) for code in positives]
+        measures["auc"] = np.mean(aucs)
+    return measures
 
 
-def _of_values(model: FittedModel, predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
-    """Take `predicted` [rows, targets or levels] and `y` [rows, targets]. Targets count alike."""
-    central = predicted[:, model.central_outputs]
-    squared = np.average(np.square(central - y).mean(1), weights=weights)
-    found = {
-        "error": squared,
-        "rmse": np.sqrt(squared),
-        "mae": np.average(np.abs(central - y).mean(1), weights=weights),
+def _regression_measures(
+    fitted_model: FittedModel, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray
+) -> dict[str, Any]:
+    """Compare `y` [rows, targets] with `predicted` [rows, targets or levels]. All targets count equally."""
+    central = predicted[:, fitted_model.central_outputs]
+    residuals = y - central
+    mean_squared_error = np.average(np.square(residuals).mean(1), weights=weights)
+    measures = {
+        "error": mean_squared_error,
+        "rmse": np.sqrt(mean_squared_error),
+        "mae": np.average(np.abs(residuals).mean(1), weights=weights),
     }
-    if np.ptp(y, axis=0).all() and np.isfinite(squared):
-        found["r2"] = r2_score(y, central, sample_weight=weights)
-    if model.levels:
-        pairs = zip(np.split(predicted, len(model.levels), 1), model.levels, strict=True)
-        found["pinball_loss"] = np.mean([mean_pinball_loss(y, own, sample_weight=weights, alpha=q) for own, q in pairs])
-    return found
+
+    every_target_varies = np.ptp(y, axis=0).all()
+    if every_target_varies and np.isfinite(mean_squared_error):
+        measures["r2"] = r2_score(y, central, sample_weight=weights)
+
+    levels = fitted_model.levels
+    if levels:
+        losses = [
+            mean_pinball_loss(y, quantiles, sample_weight=weights, alpha=level)
+            for level, quantiles in zip(levels, np.split(predicted, len(levels), axis=1), strict=True)
+        ]
+        measures["pinball_loss"] = np.mean(losses)
+    return measures

@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from torch_boost.analysis.fitted import labelled, refusal
+from torch_boost.analysis.fitted import not_applicable
+from torch_boost.analysis.labelled import LabelledRows, labelled_rows
 from torch_boost.estimators.base import fitted
 from torch_boost.models.base import likeliest, row_slices
 from torch_boost.models.ensemble import Ensemble, one_hot
@@ -38,25 +40,33 @@ def ambiguity(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> Ambig
     True
     """
     module = fitted(model).module
-    members = _members("ambiguity", model)
-    totals = torch.zeros((members.shape[0] + 1, 2), dtype=torch.float64, device=module.device)
-    for part in labelled(model, X, y, sample_weight).chunks(4 * module.n_outputs):
-        blend = module.on(part.rows)
-        truth = part.y.reshape(len(part.y), -1) if fitted(model).is_regression else one_hot(part.y, module.n_outputs)
-        unknown = 0.0 if fitted(model).is_regression else (part.y < 0).double()  # a class that the model lacks
-        totals[-1, 0] += part.mean((blend - truth).square().sum(1) + unknown)
-        for member, outputs in enumerate(members.round_outputs(part.rows)):
-            totals[member, 0] += part.mean((outputs - truth).square().sum(1) + unknown)
-            totals[member, 1] += part.mean((outputs - blend).square().sum(1))
-    errors, spreads = totals[:-1].T.cpu().numpy()
-    return Ambiguity(float(errors.mean()), float(totals[-1, 0]), float(spreads.mean()), errors)
+    members = _uniform_members("ambiguity", model)
+    data = labelled_rows(model, X, y, sample_weight)
+
+    member_errors = data.weights.new_zeros(members.shape[0])
+    spreads = torch.zeros_like(member_errors)
+    blend_error = data.weights.new_zeros(())
+    for chunk in data.chunks(4 * module.n_outputs):
+        targets, unseen_class_error = _ideal_outputs(chunk, module.n_outputs)
+        blend = module.on(chunk.rows)
+        blend_error += chunk.weighted_sum(_squared_distance(blend, targets) + unseen_class_error)
+        for member, outputs in enumerate(members.round_outputs(chunk.rows)):
+            member_errors[member] += chunk.weighted_sum(_squared_distance(outputs, targets) + unseen_class_error)
+            spreads[member] += chunk.weighted_sum(_squared_distance(outputs, blend))
+
+    return Ambiguity(
+        member_error=float(member_errors.mean()),
+        blend_error=float(blend_error),
+        spread=float(spreads.mean()),
+        member_errors=member_errors.cpu().numpy(),
+    )
 
 
 @torch.no_grad()
 def disagreement(model: Any, X: Any) -> np.ndarray:
-    """Return how far each two members of a uniform ensemble differ [members, members].
+    """Return how much each pair of members of a uniform ensemble differs [members, members].
 
-    That is the share of rows on which they predict different classes, or their mean squared difference.
+    That is the fraction of rows on which they predict different classes, or their mean squared difference.
 
     Examples
     --------
@@ -66,24 +76,37 @@ def disagreement(model: Any, X: Any) -> np.ndarray:
     >>> disagreement(tb.RandomForestClassifier(5).fit(X, y), X).diagonal()
     array([0., 0., 0., 0., 0.])
     """
-    members = _members("disagreement", model)
-    rows = fitted(model).rows(X)
+    members = _uniform_members("disagreement", model)
+    fitted_model = fitted(model)
+    rows = fitted_model.rows(X)
     n_members = members.shape[0]
+
     total = torch.zeros((n_members, n_members), dtype=torch.float64, device=members.device)
-    for own in row_slices(rows, 2 * n_members):
-        outputs = members.round_outputs(rows[own])
-        if fitted(model).is_regression:
-            values = torch.stack([each.flatten() for each in outputs])
+    for chunk in row_slices(rows, 2 * n_members):
+        member_outputs = members.round_outputs(rows[chunk])
+        if fitted_model.is_regression:
+            values = torch.stack([outputs.flatten() for outputs in member_outputs])
             total += torch.cdist(values, values, compute_mode="donot_use_mm_for_euclid_dist").square()
         else:
-            choices = torch.stack([likeliest(each) for each in outputs]).double()
-            total += torch.cdist(choices, choices, p=0)
+            classes = torch.stack([likeliest(outputs) for outputs in member_outputs]).double()
+            total += torch.cdist(classes, classes, p=0)  # the number of rows on which they differ
     return (total / len(rows)).cpu().numpy()
 
 
-def _members(what: str, model: Any) -> Ensemble:
-    if (members := fitted(model).module.uniform_members()) is None:
-        raise refusal(
-            what, "a uniform ensemble", model, "Bagging, forests, and votes or blends with equal weights are."
-        )
+def _uniform_members(caller: str, model: Any) -> Ensemble:
+    members = fitted(model).module.uniform_members()
+    if members is None:
+        hint = "Bagging, forests, and votes or blends with equal weights are."
+        raise not_applicable(caller, "a uniform ensemble", model, hint)
     return members
+
+
+def _ideal_outputs(data: LabelledRows, n_outputs: int) -> tuple[Tensor, Tensor | float]:
+    """Return a perfect model's outputs [rows, outputs], and each row's squared error in a class that has no output."""
+    if data.y.is_floating_point():
+        return data.targets, 0.0
+    return one_hot(data.y, n_outputs), (data.y < 0).double()
+
+
+def _squared_distance(outputs: Tensor, targets: Tensor) -> Tensor:
+    return (outputs - targets).square().sum(1)

@@ -20,7 +20,7 @@ from torch_boost.models.trees import Trees
 def shap_values(model: Any, X: Any, *, reference: Any = None) -> Any:
     """Return each feature's exact path-dependent SHAP value in each row's score, and last the expected score.
 
-    The score is `decision_function` for a boosted classifier, `raw_predict` for gradient boosting of values,
+    The score is `decision_function` for a boosted classifier, `raw_predict` for a gradient boosting regressor,
     `predict_proba` for other classifiers and `predict` for other regressors. Where a feature is left out, a split on it
     averages its two sides by their *covers*: the weight of their training rows or, in boosting, their `H`.
 
@@ -45,29 +45,41 @@ def shap_values(model: Any, X: Any, *, reference: Any = None) -> Any:
            [ 1., -3.,  2.]])
     """
     trees = sum_of_trees("shap_values", model)
-    rows = fitted(model).rows(X)
-    shape = (len(rows), rows.shape[1] + 1, trees.n_outputs)
-    check_memory("The table of SHAP values", 8 * torch.Size(shape).numel(), trees.device, "Pass fewer rows at a time.")
-    with threads(fitted(model).n_jobs):
-        if (covers := leaf_covers(model, trees, reference)) is None:
+    fitted_model = fitted(model)
+    rows = fitted_model.rows(X)
+    size = torch.Size([len(rows), rows.shape[1] + 1, trees.n_outputs])
+    check_memory("The table of SHAP values", 8 * size.numel(), trees.device, "Pass fewer rows at a time.")
+
+    with threads(fitted_model.n_jobs):
+        covers = leaf_covers(model, trees, reference)
+        if covers is None:
             raise NotApplicableError(
                 "This model was trained by release 1, which did not store the weight of each leaf. Pass reference=, "
                 "such as the training rows."
             )
-        explain = TreeShap(trees, covers)
-        found = covers.new_zeros(shape)
-        found[:, -1] = explain.expected_value
-        for own in row_slices(rows, len(explain.features) * (2 + trees.n_outputs)):
-            found[own, explain.features] = explain(rows[own])
-    return numbers_like(X, found[..., 0] if has_one_score(model) else found)
+
+        explainer = TreeShap(trees, covers)
+        values = covers.new_zeros(size)
+        values[:, -1] = explainer.expected_value
+        row_width = len(explainer.features) * (2 + trees.n_outputs)
+        for chunk in row_slices(rows, row_width):
+            values[chunk, explainer.features] = explainer(rows[chunk])
+
+    return numbers_like(X, values[..., 0] if has_one_score(model) else values)
+
+
+def has_covers(trees: Trees) -> bool:
+    """Say whether every tree stores the weights of its leaves. Those of release 1 do not."""
+    return bool(tree_covers(trees, trees.covers).all())
 
 
 def leaf_covers(model: Any, trees: Trees, reference: Any) -> Tensor | None:
-    """Return how many `reference` rows reach each leaf or, without those, the stored covers if all trees have them."""
+    """Return how many `reference` rows reach each leaf or, without those, the stored covers if there are any."""
     if reference is None:
-        return trees.covers if tree_covers(trees, trees.covers).all() else None
+        return trees.covers if has_covers(trees) else None
+
     rows = fitted(model).rows(reference)
     counts = torch.zeros_like(trees.covers)
-    for own in row_slices(rows, trees.sizes.numel()):
-        counts += trees.leaves(rows[own]).flatten().bincount(minlength=len(counts))
+    for chunk in row_slices(rows, trees.sizes.numel()):
+        counts += trees.leaves(rows[chunk]).flatten().bincount(minlength=len(counts))
     return counts

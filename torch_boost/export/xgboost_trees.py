@@ -10,79 +10,119 @@ import torch
 from torch import Tensor
 
 from torch_boost.data import ragged
+from torch_boost.export.xgboost_categories import MAX_CODES
 from torch_boost.models.nodes import Nodes, tree_covers
+from torch_boost.models.splits import Splits
 from torch_boost.models.trees import Trees
 
-LARGEST = float(np.finfo(np.float32).max)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 NO_PARENT = 2**31 - 1
-MOST_CODES = 2**17  # XGBoost keeps a bit for every code up to a split's largest
+NO_CHILD = -1
 
 
 def xgboost_trees(trees: Trees, covers: Tensor, gains: Tensor, codes: np.ndarray) -> list[dict[str, Any]]:
     """Return an entry for each tree and output, given the trees' `gains` and the `codes` of all the categories."""
-    if trees.leaf_values.numel() and (largest := float(trees.leaf_values.abs().max())) > LARGEST:
-        raise ValueError(f"A leaf holds {largest:g}, which is beyond XGBoost's float32. Scale y down, and fit again.")
+    _check_leaves_fit_float32(trees)
     nodes = Nodes.of(trees, covers)
-    splits = trees.splits
-    tree, parent, left, is_split = (_host(part) for part in (nodes.tree, nodes.parent, nodes.left, trees.is_split))
-    by_set = _host(splits.n_categories[splits.feature] > 0)
-    missing_left = _host(splits.missing_left)
-    roots = _host(nodes.levels[0])
+    order = _node_order(trees, nodes)
 
-    def by_node(of_splits: np.ndarray) -> np.ndarray:
-        found = np.zeros(len(tree), of_splits.dtype)
-        found[is_split] = of_splits
-        return found
-
-    # A set goes the other way than missing values, so where those go right, the two children change places.
-    swapped = left[by_node(by_set & ~missing_left)]
-    order = np.arange(len(tree))
-    order[swapped] = swapped + 1
-    order[swapped + 1] = swapped
-    totals = tree_covers(trees, covers).clamp(1, 1e30)  # only the ratios matter, and float32 must hold them all
-    shared = {
-        "default_left": by_node(by_set | missing_left).astype(np.int64),
-        "left_children": np.where(is_split, left - roots[tree], -1),
-        "right_children": np.where(is_split, left - roots[tree] + 1, -1),
-        "parents": np.where(parent == np.arange(len(tree)), NO_PARENT, order[parent] - roots[tree]),
-        "split_indices": by_node(_host(splits.feature)),
-        "split_type": by_node(by_set).astype(np.int64),
-        "loss_changes": _short(by_node(_host(trees.gains)) * _host(gains).clip(max=LARGEST)[tree]),
-        "sum_hessian": _short(_host(nodes.cover * totals[nodes.tree])),
+    # These run through the nodes of all the trees, in XGBoost's order.
+    fields = {
+        **_link_fields(trees, nodes, order),
+        **_split_fields(trees),
+        **_weight_fields(trees, nodes, covers, gains),
     }
-    shared = {name: values[order] for name, values in shared.items()}
-    means = _short(_host(_means(nodes)))[order]
-    conditions = by_node(_conditions(_host(splits.threshold)))[order]
-    firsts = ragged.starts(splits.n_categories)[splits.feature].repeat_interleave(splits.set_sizes)
-    sets = np.split(codes[_host(firsts + splits.sets)], _host(splits.set_sizes.cumsum(0)))
-    split_numbers = _host(nodes.split)[order]
-    entries = list[dict[str, Any]]()
-    for root, size in zip(roots, _host(2 * trees.sizes.flatten() + 1).tolist(), strict=True):
-        own = slice(root, root + size)
-        entry: dict[str, Any] = {name: values[own].tolist() for name, values in shared.items()}
-        on_sets = np.flatnonzero(shared["split_type"][own])
-        entry |= _sets(on_sets, [sets[number] for number in split_numbers[own][on_sets]])
-        sizes = {"num_deleted": 0, "num_feature": len(splits.n_categories), "num_nodes": size, "size_leaf_vector": 1}
-        entry["tree_param"] = {name: str(value) for name, value in sizes.items()}
-        for values in means[own].T:
-            asked = np.where(shared["left_children"][own] >= 0, conditions[own], values)
-            entries.append(
-                {**entry, "id": len(entries), "base_weights": values.tolist(), "split_conditions": asked.tolist()}
-            )
+    fields = {name: values[order] for name, values in fields.items()}
+    means = _as_float32(_numpy(_node_means(nodes)))[order]  # [nodes, outputs]
+    conditions = _by_node(trees, _conditions(_numpy(trees.splits.threshold)))[order]
+    split_of_node = _numpy(nodes.split)[order]
+
+    category_sets = _category_sets(trees.splits, codes)
+    roots = nodes.levels[0].tolist()
+    node_counts = (2 * trees.sizes.flatten() + 1).tolist()
+    entries: list[dict[str, Any]] = []
+    for root, n_nodes in zip(roots, node_counts, strict=True):
+        span = slice(root, root + n_nodes)
+        set_nodes = np.flatnonzero(fields["split_type"][span])
+        sets = [category_sets[split] for split in split_of_node[span][set_nodes]]
+
+        structure: dict[str, Any] = {name: values[span].tolist() for name, values in fields.items()}
+        structure |= _category_fields(set_nodes, sets)
+        structure["tree_param"] = {
+            "num_deleted": "0",
+            "num_feature": str(len(trees.splits.n_categories)),
+            "num_nodes": str(n_nodes),
+            "size_leaf_vector": "1",
+        }
+
+        is_leaf = fields["left_children"][span] == NO_CHILD
+        for values in means[span].T:
+            entry = {**structure, "id": len(entries), "base_weights": values.tolist()}
+            entry["split_conditions"] = np.where(is_leaf, values, conditions[span]).tolist()
+            entries.append(entry)
     return entries
 
 
-def _host(tensor: Tensor) -> np.ndarray:
-    return tensor.numpy(force=True)
+def _check_leaves_fit_float32(trees: Trees) -> None:
+    if not trees.leaf_values.numel():
+        return
+    largest = float(trees.leaf_values.abs().max())
+    if largest > FLOAT32_MAX:
+        raise ValueError(f"A leaf holds {largest:g}, which is beyond XGBoost's float32. Scale y down, and fit again.")
 
 
-def _short(values: np.ndarray) -> np.ndarray:
-    """Round to float32, and return the numbers of the fewest digits that stand for those."""
-    return values.clip(-LARGEST, LARGEST).astype(np.float32).astype(str).astype(np.float64)
+def _node_order(trees: Trees, nodes: Nodes) -> np.ndarray:
+    """Return the permutation from our nodes to XGBoost's. It only swaps siblings, so it is its own inverse.
+
+    Our set goes the other way than missing values, and XGBoost's goes right. So where missing values go right, the
+    two children are swapped.
+    """
+    swaps_children = _is_categorical(trees.splits) & ~_numpy(trees.splits.missing_left)
+    left_children = _numpy(nodes.left)[_by_node(trees, swaps_children)]
+
+    order = np.arange(len(nodes.tree))
+    order[left_children] = left_children + 1
+    order[left_children + 1] = left_children
+    return order
 
 
-def _means(nodes: Nodes) -> Tensor:
-    """Return the mean of each node's leaves [nodes, outputs]."""
+def _link_fields(trees: Trees, nodes: Nodes, order: np.ndarray) -> dict[str, np.ndarray]:
+    """Return each node's children and parent, as XGBoost's indices within the node's own tree."""
+    root = _numpy(nodes.levels[0][nodes.tree])
+    left = _numpy(nodes.left) - root
+    parent = _numpy(nodes.parent)
+    is_split = _numpy(trees.is_split)
+    is_root = parent == np.arange(len(parent))
+    return {
+        "left_children": np.where(is_split, left, NO_CHILD),
+        "right_children": np.where(is_split, left + 1, NO_CHILD),
+        "parents": np.where(is_root, NO_PARENT, order[parent] - root),
+    }
+
+
+def _split_fields(trees: Trees) -> dict[str, np.ndarray]:
+    """Return each node's side for missing values, its feature, and whether that is categorical."""
+    is_categorical = _is_categorical(trees.splits)
+    default_left = is_categorical | _numpy(trees.splits.missing_left)  # `_node_order` makes it so for every set
+    return {
+        "default_left": _by_node(trees, default_left).astype(np.int64),
+        "split_indices": _by_node(trees, _numpy(trees.splits.feature)),
+        "split_type": _by_node(trees, is_categorical).astype(np.int64),
+    }
+
+
+def _weight_fields(trees: Trees, nodes: Nodes, covers: Tensor, gains: Tensor) -> dict[str, np.ndarray]:
+    """Return each node's gain, for importances, and its cover, for SHAP values."""
+    tree_gains = _numpy(gains[nodes.tree]).clip(max=FLOAT32_MAX)
+    totals = tree_covers(trees, covers).clamp(1, 1e30)  # only the ratios matter, and float32 must hold them all
+    return {
+        "loss_changes": _as_float32(_by_node(trees, _numpy(trees.gains)) * tree_gains),
+        "sum_hessian": _as_float32(_numpy(nodes.cover * totals[nodes.tree])),
+    }
+
+
+def _node_means(nodes: Nodes) -> Tensor:
+    """Return the mean of the leaves under each node, weighted by their covers [nodes, outputs]."""
     sums = nodes.values * nodes.cover[:, None]
     for level in reversed(nodes.levels[1:]):
         sums.index_add_(0, nodes.parent[level], sums[level])
@@ -90,23 +130,55 @@ def _means(nodes: Nodes) -> Tensor:
 
 
 def _conditions(thresholds: np.ndarray) -> np.ndarray:
-    """Return the least float32 that goes right.
+    """Return, for each threshold, the smallest float32 that goes right.
 
     Only the float32 nearest to a threshold stands for values on both its sides. It goes where its likeliest source
     does: itself if the table was float32, whose midpoints end in zero bits, and otherwise the shortest decimal.
     """
-    decimal = _short(thresholds)
-    nearest = decimal.astype(np.float32)
-    source = np.where(thresholds.view(np.int64) & 0xFFFF == 0, nearest, decimal)
-    return _short(np.where(source <= thresholds, np.nextafter(nearest, np.float32(LARGEST)), nearest))
+    shortest_decimal = _as_float32(thresholds)
+    nearest = shortest_decimal.astype(np.float32)
+    is_float32_midpoint = (thresholds.view(np.int64) & 0xFFFF) == 0
+    source = np.where(is_float32_midpoint, nearest, shortest_decimal)
+
+    next_above = np.nextafter(nearest, np.float32(FLOAT32_MAX))
+    return _as_float32(np.where(source <= thresholds, next_above, nearest))
 
 
-def _sets(nodes: np.ndarray, sets: list[np.ndarray]) -> dict[str, list[int]]:
-    listed = [own.tolist() or [MOST_CODES] for own in sets]  # XGBoost refuses an empty set; no row has this code
-    sizes = np.array([len(own) for own in listed], np.int64)
+def _category_sets(splits: Splits, codes: np.ndarray) -> list[np.ndarray]:
+    """Return the codes in each split's set."""
+    feature_offsets = ragged.starts(splits.n_categories)[splits.feature]  # into `codes`
+    indices = feature_offsets.repeat_interleave(splits.set_sizes) + splits.sets
+    return np.split(codes[_numpy(indices)], _numpy(splits.set_sizes.cumsum(0)))
+
+
+def _category_fields(set_nodes: np.ndarray, sets: list[np.ndarray]) -> dict[str, list[int]]:
+    """Return the fields that list one tree's categorical nodes and their sets."""
+    code_lists = [codes.tolist() or [MAX_CODES] for codes in sets]  # XGBoost refuses an empty set; no row has this code
+    sizes = np.array([len(codes) for codes in code_lists], np.int64)
     return {
-        "categories": [code for own in listed for code in own],
-        "categories_nodes": nodes.tolist(),
+        "categories": [code for codes in code_lists for code in codes],
+        "categories_nodes": set_nodes.tolist(),
         "categories_segments": (sizes.cumsum() - sizes).tolist(),
         "categories_sizes": sizes.tolist(),
     }
+
+
+def _is_categorical(splits: Splits) -> np.ndarray:
+    return _numpy(splits.n_categories[splits.feature] > 0)
+
+
+def _by_node(trees: Trees, by_split: np.ndarray) -> np.ndarray:
+    """Spread an array [splits] over the nodes, with zeros in the leaves."""
+    is_split = _numpy(trees.is_split)
+    by_node = np.zeros(len(is_split), by_split.dtype)
+    by_node[is_split] = by_split
+    return by_node
+
+
+def _as_float32(values: np.ndarray) -> np.ndarray:
+    """Round to float32, and return each result as the float64 of its shortest decimal, which keeps the file small."""
+    return values.clip(-FLOAT32_MAX, FLOAT32_MAX).astype(np.float32).astype(str).astype(np.float64)
+
+
+def _numpy(tensor: Tensor) -> np.ndarray:
+    return tensor.numpy(force=True)

@@ -4,7 +4,7 @@ Each function returns its figure. `ax` is the axes to draw on, or an empty figur
 """
 
 from torch_boost.plot.curves import bounds, error_curves, loss_curves, out_of_bag_curve
-from torch_boost.plot.features import contributions, importances, shape_functions
+from torch_boost.plot.features import contributions, importances
 from torch_boost.plot.members import ambiguity, disagreement
 from torch_boost.plot.nodes import tree
 from torch_boost.plot.page import report
@@ -12,6 +12,7 @@ from torch_boost.plot.plane import decision_boundary
 from torch_boost.plot.probabilities import calibration_curve, precision_recall_curve, roc_curve
 from torch_boost.plot.rows import hardest_rows, margins, predictions, residuals
 from torch_boost.plot.shap import shap_row, shap_values
+from torch_boost.plot.shapes import shape_functions
 
 __all__ = [
     "ambiguity",

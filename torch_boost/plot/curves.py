@@ -7,16 +7,25 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from torch_boost import analysis
-from torch_boost.analysis.vc import CHANCE
+from torch_boost.analysis.vc import CHANCE_ERROR
 from torch_boost.estimators.base import fitted
 from torch_boost.plot import canvas
-from torch_boost.plot.canvas import ABOVE, BLUE, GREY, ORANGE, RED, Where, axes, error_axis, figure_of, legend, percent
+from torch_boost.plot.canvas import BLUE, GREY, LEGEND_ABOVE, ORANGE, RED, AxesOrFigure
 
-STYLES = {"training": (BLUE, "-"), "validation": (ORANGE, "-"), "U": (GREY, "--"), "vc_bound": (RED, "-")}
+# A colour and a line style for each column that a table of curves may have.
+LINE_STYLES = {
+    "training": (BLUE, "-"),
+    "validation": (ORANGE, "-"),
+    "error": (ORANGE, "-"),
+    "U": (GREY, "--"),
+    "vc_bound": (RED, "-"),
+}
+MAX_MARKED_POINTS = 20  # a longer curve is a plain line
+MAX_LEGEND_LINE = 37  # characters; longer labels go one below another
 
 
 def error_curves(
-    model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_weight: Any = None, ax: Where = None
+    model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_weight: Any = None, ax: AxesOrFigure = None
 ) -> Figure:
     """Draw `analysis.error_curves`: training and validation error, beside AdaBoost's bound `U`.
 
@@ -32,59 +41,68 @@ def error_curves(
     return draw_errors(model, table, {"training": "training", "validation": "validation"}, ax)
 
 
-def loss_curves(model: Any, *, ax: Where = None) -> Figure:
+def loss_curves(model: Any, *, ax: AxesOrFigure = None) -> Figure:
     """Draw `analysis.loss_curves`: gradient boosting's own loss, as its fit recorded it."""
     table = analysis.loss_curves(model)
-    ax = axes(ax)
-    _lines(ax, table, {"training": "training", "validation": "validation"})
+    ax = canvas.prepare_axes(ax)
+    _draw_lines(ax, table, {"training": "training", "validation": "validation"})
     ax.set_ylabel("mean loss")
     ax.grid(axis="y", alpha=0.25)
-    return figure_of(ax)
+    return canvas.figure_of(ax)
 
 
 def bounds(
-    model: Any, X: Any, y: Any, *, delta: float = 0.05, vc_dimension: int | None = None, ax: Where = None
+    model: Any, X: Any, y: Any, *, delta: float = 0.05, vc_dimension: int | None = None, ax: AxesOrFigure = None
 ) -> Figure:
     """Draw `analysis.bounds`: the VC bound on the test error, over a band in which it is vacuous."""
-    return draw_bounds(analysis.bounds(model, X, y, delta=delta, vc_dimension=vc_dimension), "training", ax)
+    table = analysis.bounds(model, X, y, delta=delta, vc_dimension=vc_dimension)
+    return draw_bounds(table, "training", ax)
 
 
-def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None, ax: Where = None) -> Figure:
+def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None, ax: AxesOrFigure = None) -> Figure:
     """Draw `analysis.out_of_bag_curve`: the out-of-bag error by member count."""
     table = analysis.out_of_bag_curve(model, X, y, sample_weight=sample_weight)
     return draw_errors(model, table, {"error": "out of bag"}, ax)
 
 
-def draw_errors(model: Any, table: pd.DataFrame, labels: dict[str, str], where: Where) -> Figure:
+def draw_errors(model: Any, table: pd.DataFrame, labels: dict[str, str], ax: AxesOrFigure) -> Figure:
     """Draw the columns of `table` that have `labels`, and `U`."""
-    ax = axes(where)
-    _lines(ax, table, {**labels, "U": "bound U"})
+    ax = canvas.prepare_axes(ax)
+    _draw_lines(ax, table, {**labels, "U": "bound U"})
     if not fitted(model).is_regression:
         ax.set_ylim(top=min(ax.get_ylim()[1], 1.03))  # with many classes, U may grow without end
-    error_axis(ax, model)
-    return figure_of(ax)
+        ax.yaxis.set_major_formatter(canvas.percent)
+    ax.set_ylim(bottom=0)
+    ax.set_ylabel(canvas.error_name(model))
+    ax.grid(axis="y", alpha=0.25)
+    return canvas.figure_of(ax)
 
 
-def draw_bounds(table: pd.DataFrame, label: str, where: Where) -> Figure:
-    """Draw what `analysis.bounds` returned, with this `label` for the error."""
-    ax = axes(where)
-    _lines(ax, table, {"vc_bound": "VC bound", "U": "bound U", "training": label})
+def draw_bounds(table: pd.DataFrame, error_label: str, ax: AxesOrFigure) -> Figure:
+    """Draw what `analysis.bounds` returned."""
+    ax = canvas.prepare_axes(ax)
+    _draw_lines(ax, table, {"vc_bound": "VC bound", "U": "bound U", "training": error_label})
+
     top = max(ax.get_ylim()[1], 1.0)
-    ax.axhspan(CHANCE, top, color=RED, alpha=0.06, linewidth=0)
+    ax.axhspan(CHANCE_ERROR, top, color=RED, alpha=0.06, linewidth=0)
     ax.text(0.02, 0.98, "vacuous above 50%", transform=ax.transAxes, va="top", color=RED, fontsize="small")
     ax.set(ylim=(0, top), ylabel="error")
-    ax.yaxis.set_major_formatter(percent)
-    return figure_of(ax)
+    ax.yaxis.set_major_formatter(canvas.percent)
+    return canvas.figure_of(ax)
 
 
-def _lines(ax: Axes, table: pd.DataFrame, labels: dict[str, str]) -> None:
-    names = [name for name in labels if name in table]
+def _draw_lines(ax: Axes, table: pd.DataFrame, labels: dict[str, str]) -> None:
+    """Draw a line for each column that is in both `table` and `labels`."""
+    labels = {column: label for column, label in labels.items() if column in table}
+    marker = "." if len(table) <= MAX_MARKED_POINTS else None
     lines = []
-    for name in names:
-        colour, dashes = STYLES.get(name, (ORANGE, "-"))
-        values = table[name].clip(upper=2) if name == "U" else table[name]
-        lines += ax.plot(table.index, values, dashes, color=colour, marker="." if len(table) <= 20 else None)
+    for column in labels:
+        colour, line_style = LINE_STYLES[column]
+        values = table[column].clip(upper=2) if column == "U" else table[column]
+        lines += ax.plot(table.index, values, line_style, color=colour, marker=marker)
     ax.set_xlabel(str(table.index.name))
-    canvas.whole_ticks(ax.xaxis, 6)
-    words = [labels[name] for name in names]
-    legend(ax, lines, words, handlelength=1.4, columnspacing=1, ncols=3 if sum(map(len, words)) < 38 else 1, **ABOVE)
+    canvas.integer_ticks(ax.xaxis, 6)
+
+    texts = list(labels.values())
+    n_columns = 3 if sum(map(len, texts)) <= MAX_LEGEND_LINE else 1
+    canvas.legend(ax, lines, texts, handlelength=1.4, columnspacing=1, ncols=n_columns, **LEGEND_ABOVE)

@@ -19,22 +19,28 @@ from torch_boost.analysis.measures import measure
 from torch_boost.estimators.base import fitted
 from torch_boost.io.atomic import replacing
 from torch_boost.plot.canvas import short
-from torch_boost.plot.cards import TOPICS, Card, Subject
+from torch_boost.plot.cards import SECTIONS
+from torch_boost.plot.cards.base import Card, Dataset, Subject
 
 # Figures keep their text as text, so that the browser's fonts show any alphabet. The salt makes the page repeatable.
-DRAWING = {"svg.fonttype": "none", "svg.hashsalt": "report", "font.sans-serif": ["Arial", "Helvetica", "DejaVu Sans"]}
-STOPS = {"early_stopping": "stopped early", "perfect": "ended by a perfect learner", "chance": "ended at chance"}
-CLASS_MEASURES = {"error": ("Error", ".2%"), "log_loss": ("log loss", ".4f"), "auc": ("AUC", ".4f")}
-VALUE_MEASURES = {
+RC_PARAMS = {"svg.fonttype": "none", "svg.hashsalt": "report", "font.sans-serif": ["Arial", "Helvetica", "DejaVu Sans"]}
+STOP_REASONS = {"early_stopping": "stopped early", "perfect": "ended by a perfect learner", "chance": "ended at chance"}
+
+# Each measure's title and format. The first that the rows define is the headline.
+CLASSIFICATION_MEASURES = {
+    "error": ("Error", ".2%"),
+    "log_loss": ("log loss", ".4f"),
+    "auc": ("AUC", ".4f"),
+}
+REGRESSION_MEASURES = {
     "pinball_loss": ("Pinball loss", ".6g"),
     "rmse": ("RMSE", ".6g"),
     "mae": ("MAE", ".6g"),
     "r2": ("R²", ".4f"),
 }
-SHORT_CELL = 9  # letters; a longer cell may wrap, so that its table fits a phone
-FACT = "<div><dt>{}</dt><dd>{}</dd><dd><small>{}</small></dd></div>"
-DOT = " \N{MIDDLE DOT} "
-STYLE = """
+MAX_UNWRAPPED_CELL = 9  # characters; a longer cell may wrap, so that its table fits a phone
+SEPARATOR = " \N{MIDDLE DOT} "
+CSS = """
 * { box-sizing: border-box; }
 body { margin: 0 auto; max-width: 1280px; padding: 1rem clamp(.6rem, 3vw, 2rem) 3rem; background: #f5f6f8;
   color: #1f2430; font: 16px/1.45 system-ui, sans-serif; }
@@ -78,92 +84,128 @@ def report(
     Parameters
     ----------
     X, y
-        Labelled rows: best those of training, which out-of-bag errors need.
+        Labelled rows, ideally the training rows, which out-of-bag errors need.
     eval_set : (X_val, y_val), optional
-        Held-out rows, whose error is shown beside theirs, and on which predictions and probabilities are judged.
+        Held-out rows, whose error is shown too, and on which predictions and probabilities are evaluated.
     title : str
     names : (str, str)
         What the page calls the two sets of rows.
     """
-    fitted(model)
-    if eval_set is not None and not (isinstance(eval_set, tuple | list) and len(eval_set) == 2):
-        raise ValueError("eval_set must be one pair, (X_val, y_val).")
-    subject = Subject(model, X, y, eval_set, names)
-    title = escape(title)
-    with replacing(path) as scratch, style.context(["default", DRAWING]), warnings.catch_warnings(), torch.no_grad():
+    fitted(model)  # raises for a foreign or unfitted model, before any file is made
+    held_out = None
+    if eval_set is not None:
+        if not isinstance(eval_set, tuple | list) or len(eval_set) != 2:
+            raise ValueError("eval_set must be one pair, (X_val, y_val).")
+        X_val, y_val = eval_set
+        held_out = Dataset(X_val, y_val, names[1])
+    subject = Subject(model, Dataset(X, y, names[0]), held_out)
+
+    with replacing(path) as scratch, style.context(["default", RC_PARAMS]), warnings.catch_warnings(), torch.no_grad():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        facts = "".join(FACT.format(*map(_text, fact)) for fact in _measures(subject))
-        lines = [
-            '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">',
-            '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f"<title>{title}</title><style>{STYLE}</style></head>",
-            f"<body><main><h1>{title}</h1><p>{escape(_description(model))}</p><dl>{facts}</dl>",
-            *_sections(subject),
-            "</main></body></html>\n",
-        ]
-        scratch.write_text("\n".join(lines), encoding="utf-8", errors="replace")
+        scratch.write_text(_page(subject, title), encoding="utf-8", errors="replace")
+
+
+def _page(subject: Subject, title: str) -> str:
+    title = escape(title)
+    measures = _measures(subject.model, subject.training)
+    if subject.held_out is not None:
+        measures += _measures(subject.model, subject.held_out)
+
+    lines = [
+        '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{title}</title><style>{CSS}</style></head>",
+        f"<body><main><h1>{title}</h1><p>{escape(_description(subject.model))}</p><dl>{measures}</dl>",
+        *_sections(subject),
+        "</main></body></html>\n",
+    ]
+    return "\n".join(lines)
 
 
 def _description(model: Any) -> str:
-    module = fitted(model).module
-    facts = [f"features: {model.n_features_in_:,}"]
+    """Return the line under the title: the model's class and its sizes."""
+    fitted_model = fitted(model)
+    module = fitted_model.module
+    facts = [type(model).__name__]
     if module.n_stages is not None:
-        stop = STOPS.get(getattr(model, "stop_reason_", ""))
         size = f"{module.stage_name.removesuffix('s')}s: {module.n_stages:,}"
-        facts.insert(0, f"{size}, {stop}" if stop else size)
-    if not fitted(model).is_regression:
+        stop_reason = getattr(model, "stop_reason_", None)
+        if stop_reason in STOP_REASONS:
+            size += f", {STOP_REASONS[stop_reason]}"
+        facts.append(size)
+
+    facts.append(f"features: {model.n_features_in_:,}")
+    if not fitted_model.is_regression:
         facts.append(f"classes: {len(model.classes_):,}")
     if model.target_name_ is not None:
         facts.append(f"target: {short(model.target_name_, 60)}")
-    return DOT.join([type(model).__name__, *facts])
+    return SEPARATOR.join(facts)
 
 
-def _measures(it: Subject) -> Iterator[tuple[str, str, str]]:
-    """Yield, for each set of rows, its title, its main measure and the others."""
-    shown = VALUE_MEASURES if fitted(it.model).is_regression else CLASS_MEASURES
-    for name, (X, y) in zip(it.names, [(it.X, it.y), *([] if it.eval_set is None else [it.eval_set])], strict=False):
-        found = measure(it.model, X, y)
-        (title, first), *others = (
-            (title, format(found[key], form)) for key, (title, form) in shown.items() if key in found
-        )
-        yield f"{title} on {name} ({len(fitted(it.model).rows(X)):,} rows)", first, DOT.join(map(" ".join, others))
+def _measures(model: Any, data: Dataset) -> str:
+    """Return the box for one set of rows: its headline measure, with the others below."""
+    fitted_model = fitted(model)
+    formats = REGRESSION_MEASURES if fitted_model.is_regression else CLASSIFICATION_MEASURES
+    values = measure(model, data.X, data.y)
+    shown = [(title, format(values[key], spec)) for key, (title, spec) in formats.items() if key in values]
+
+    headline_title, headline_value = shown[0]
+    heading = f"{headline_title} on {data.name} ({len(fitted_model.rows(data.X)):,} rows)"
+    others = SEPARATOR.join(f"{title} {value}" for title, value in shown[1:])
+    return (
+        f"<div><dt>{_text(heading)}</dt><dd>{_text(headline_value)}</dd><dd><small>{_text(others)}</small></dd></div>"
+    )
 
 
 def _sections(subject: Subject) -> Iterator[str]:
-    for topic, makers in TOPICS.items():
-        cards: list[str] = []
-        for make in makers:
+    for heading, card_makers in SECTIONS.items():
+        cards = []
+        for make_cards in card_makers:
             with suppress(NotApplicableError):
-                cards.extend(map(_card, make(subject)))
+                for card in make_cards(subject):
+                    cards.append(_card(card))
         if cards:
-            yield from (f'<section><h2>{topic}</h2><div class="cards">', *cards, "</div></section>")
+            yield f'<section><h2>{heading}</h2><div class="cards">'
+            yield from cards
+            yield "</div></section>"
 
 
 def _card(card: Card) -> str:
-    shown = _image(card.shown, card.title) if isinstance(card.shown, Figure) else _table(card.shown)
+    content = _image(card.content, card.title) if isinstance(card.content, Figure) else _table(card.content)
     opening = '<article class="wide">' if card.wide else "<article>"
-    return f'{opening}<h3>{_text(card.title)}</h3><p>{escape(card.text)}</p><div class="shown">{shown}</div></article>'
+    caption = f"<h3>{_text(card.title)}</h3><p>{escape(card.text)}</p>"
+    return f'{opening}{caption}<div class="shown">{content}</div></article>'
 
 
 def _image(figure: Figure, title: str) -> str:
-    drawing = io.BytesIO()
-    figure.savefig(drawing, format="svg", dpi=150, metadata={"Date": None})
-    return f'<img alt="{_text(title)}" src="data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}">'
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
+    encoded = base64.b64encode(svg.getvalue()).decode()
+    return f'<img alt="{_text(title)}" src="data:image/svg+xml;base64,{encoded}">'
 
 
 def _table(table: pd.DataFrame) -> str:
     head = "".join(f"<th>{_text(name)}</th>" for name in table.columns)
-    body = "".join(f"<tr>{''.join(map(_cell, row))}</tr>" for row in table.itertuples(index=False))
+    body = "".join(_row(cells) for cells in table.itertuples(index=False))
     return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 
+def _row(cells: tuple[Any, ...]) -> str:
+    return "<tr>" + "".join(map(_cell, cells)) + "</tr>"
+
+
 def _cell(value: Any) -> str:
-    if isinstance(value, str) and len(value) > SHORT_CELL:
-        return f'<td title="{escape(value)}">{_text(value, 40).replace("_", "_<wbr>")}</td>'
-    if isinstance(value, str):
+    if isinstance(value, float):
+        return f"<td>{value:.6g}</td>"
+    if not isinstance(value, str):
+        return f"<td>{value:,}</td>"
+    if len(value) <= MAX_UNWRAPPED_CELL:
         return f"<td>{_text(value)}</td>"
-    return f"<td>{value:.6g}</td>" if isinstance(value, float) else f"<td>{value:,}</td>"
+
+    breakable = _text(value, 40).replace("_", "_<wbr>")
+    return f'<td title="{escape(value)}">{breakable}</td>'
 
 
-def _text(words: Any, most: int = 80) -> str:
-    return escape(short(words, most))
+def _text(value: Any, max_length: int = 80) -> str:
+    """Return `value` as one short line of HTML text."""
+    return escape(short(value, max_length))
