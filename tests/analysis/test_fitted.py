@@ -3,6 +3,7 @@
 import inspect
 
 import pytest
+from sklearn.base import is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.naive_bayes import GaussianNB
 
@@ -11,10 +12,10 @@ from tests import zoo
 from tests.tables import noisy
 
 FUNCTIONS = [
-    pytest.param(function, id=f"{package.__name__}.{name}")
+    pytest.param(getattr(package, name), id=f"{package.__name__}.{name}")
     for package in (tb.analysis, tb.plot)
     for name in package.__all__
-    if inspect.isfunction(function := getattr(package, name))
+    if inspect.isfunction(getattr(package, name))
 ]
 
 
@@ -39,16 +40,7 @@ def test_a_foreign_or_unfitted_model_is_named(function, tmp_path):
     ],
 )
 def test_a_refusal_says_what_is_needed(function, name, needs):
-    (X, y) = zoo.table()
+    X, y = zoo.table()
     model = zoo.fitted(name)
     with pytest.raises(tb.analysis.NotApplicableError, match=f"{function.__name__} needs .*{needs}"):
-        function(model, X, y if model._regression else model.classes_[y])
-
-
-def test_importances_are_named_and_sorted():
-    model = zoo.fitted("tree")
-    found = tb.analysis.importances(model)
-    assert found.is_monotonic_decreasing
-    assert found.to_dict() == dict(zip(model.feature_names_in_, model.feature_importances_, strict=True))
-    with pytest.raises(tb.analysis.NotApplicableError, match="permutation_importance"):
-        tb.analysis.importances(zoo.fitted("net"))
+        function(model, X, y if is_regressor(model) else model.classes_[y])

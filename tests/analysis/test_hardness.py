@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 from sklearn.naive_bayes import GaussianNB
 
 import torch_boost as tb
@@ -33,9 +33,9 @@ def test_a_margin_is_the_true_classs_lead_in_a_count_of_votes(learner, n_classes
         np.testing.assert_allclose(analysis.margins(model, X, y, n_estimators=count), expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", [name for name, model in zoo.NATIVE.items() if not model._regression])
+@pytest.mark.parametrize("name", [name for name, model in zoo.NATIVE.items() if not is_regressor(model)])
 def test_margins_are_negative_for_mistakes_and_positive_only_for_hits(name):
-    (X, y) = zoo.table(seed=1)
+    X, y = zoo.table(seed=1)
     model = zoo.fitted(name)
     y = model.classes_[y]
     margins = analysis.margins(model, X, y)
@@ -48,18 +48,19 @@ def test_margins_are_negative_for_mistakes_and_positive_only_for_hits(name):
 
 def test_the_first_members_of_bagging_give_the_margins_of_a_smaller_ensemble():
     X, y = noisy(100, n_classes=3)
-    few, many = (tb.RandomForestClassifier(n, max_depth=2, voting="hard", random_state=0).fit(X, y) for n in (3, 7))
+    few = tb.RandomForestClassifier(3, max_depth=2, voting="hard", random_state=0).fit(X, y)
+    many = clone(few).set_params(n_estimators=7).fit(X, y)
     np.testing.assert_allclose(analysis.margins(many, X, y, n_estimators=3), analysis.margins(few, X, y))
 
 
 def test_a_tensor_gives_a_tensor_on_its_device(device):
     X, y = noisy(80)
     model = tb.AdaBoostClassifier(n_estimators=5).fit(X, y)
-    tensors = [torch.tensor(a, device=device) for a in (X, y)]
+    tensors = [torch.tensor(array, device=device) for array in (X, y)]
     on_device = tb.AdaBoostClassifier(n_estimators=5).fit(*tensors)
-    found = analysis.margins(on_device, *tensors)
-    assert found.device.type == device
-    np.testing.assert_allclose(found.cpu(), analysis.margins(model, X, y))
+    margins = analysis.margins(on_device, *tensors)
+    assert margins.device.type == device
+    np.testing.assert_allclose(margins.cpu(), analysis.margins(model, X, y))
     pd.testing.assert_frame_equal(analysis.hardest_rows(on_device, *tensors), analysis.hardest_rows(model, X, y))
 
 
@@ -78,29 +79,34 @@ def test_the_weights_are_those_of_the_boosting_loop(algorithm, n_classes):
     booster = tb.Booster(torch.tensor(X), torch.tensor(y), algorithm=algorithm)
     for _ in range(12):
         booster.step()
-    table = analysis.hardest_rows(tb.AdaBoostClassifier(n_estimators=12, algorithm=algorithm).fit(X, y), X, y, 1000)
+
+    model = tb.AdaBoostClassifier(n_estimators=12, algorithm=algorithm).fit(X, y)
+    table = analysis.hardest_rows(model, X, y, 1000)
     assert table["weight"].is_monotonic_decreasing
     np.testing.assert_allclose(table["weight"].sort_index(), booster.weights, rtol=1e-6)
 
 
 def test_the_weights_give_the_error_of_the_next_round():
-    (X, y) = noisy(90)
-    given = np.random.default_rng(0).random(90)
-    given[:5] = 0
-    short, long = (tb.AdaBoostClassifier(n_estimators=n, class_weight={1: 3}).fit(X, y, given) for n in (6, 7))
-    weights = analysis.hardest_rows(short, X, y, 90, sample_weight=given)["weight"].sort_index()
+    X, y = noisy(90)
+    sample_weight = np.random.default_rng(0).random(90)
+    sample_weight[:5] = 0
+    short = tb.AdaBoostClassifier(n_estimators=6, class_weight={1: 3}).fit(X, y, sample_weight)
+    long = clone(short).set_params(n_estimators=7).fit(X, y, sample_weight)
+    weights = analysis.hardest_rows(short, X, y, 90, sample_weight=sample_weight)["weight"].sort_index()
     assert list(weights.index) == list(range(5, 90))
-    assert weights @ (long.estimators_[6].predict(X) != y)[5:] == pytest.approx(long.estimator_errors_[6])
+    is_wrong = long.estimators_[6].predict(X) != y
+    assert weights @ is_wrong[5:] == pytest.approx(long.estimator_errors_[6])
 
 
 @pytest.mark.parametrize(("loss", "power"), [("linear", 1), ("square", 2)])
 def test_a_regressors_weights_give_the_error_of_the_next_round(loss, power):
     X, _ = noisy(150)
     y = X[:, 0] + X[:, 1] ** 2
-    short, long = (tb.AdaBoostRegressor(n_estimators=n, loss=loss).fit(X, y) for n in (3, 4))
+    short = tb.AdaBoostRegressor(n_estimators=3, loss=loss).fit(X, y)
+    long = clone(short).set_params(n_estimators=4).fit(X, y)
     table = analysis.hardest_rows(short, X, y, 150).sort_index()
-    misses = np.abs(long.estimators_[3].predict(X) - y)
-    assert table["weight"] @ (misses / misses.max()) ** power == pytest.approx(long.estimator_errors_[3])
+    residuals = np.abs(long.estimators_[3].predict(X) - y)
+    assert table["weight"] @ (residuals / residuals.max()) ** power == pytest.approx(long.estimator_errors_[3])
     np.testing.assert_allclose(table["residual"], y - short.predict(X))
 
 

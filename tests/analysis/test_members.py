@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 from sklearn.linear_model import LinearRegression
 from sklearn.naive_bayes import GaussianNB
 
@@ -29,39 +29,41 @@ UNIFORM = {
 @pytest.mark.parametrize("name", UNIFORM)
 def test_the_average_members_error_is_the_ensembles_plus_the_spread(name, device, monkeypatch):
     model = clone(UNIFORM[name]).set_params(device=device, random_state=0).fit(*noisy(100, n_classes=3))
-    (X, y) = noisy(90, n_classes=3, seed=1)
+    X, y = noisy(90, n_classes=3, seed=1)
     w = np.arange(90) % 3
-    choices = np.array([member.predict(X) for member in model.estimators_])
-    if model._regression:
+    predicted = np.array([member.predict(X) for member in model.estimators_])
+    if is_regressor(model):
         truth = y[:, None]
         blend = model.predict(X)[:, None]
-        outputs = choices[..., None]
-        apart = ((choices[:, None] - choices) ** 2).mean(2)
+        outputs = predicted[..., None]
+        disagreement = ((predicted[:, None] - predicted) ** 2).mean(2)
     else:
         truth = np.eye(3)[y]
         blend = model.predict_proba(X)
-        apart = (choices[:, None] != choices).mean(2)
+        disagreement = (predicted[:, None] != predicted).mean(2)
         soft = np.array([member.predict_proba(X) for member in model.estimators_])
-        outputs = np.eye(3)[choices] if "hard" in name else soft
+        outputs = np.eye(3)[predicted] if "hard" in name else soft
 
     monkeypatch.setattr("torch_boost.models.base.CHUNK_CELLS", 600)
     split = analysis.ambiguity(model, X, y, sample_weight=w)
-    np.testing.assert_allclose(split.member_errors, np.average(((outputs - truth) ** 2).sum(2), 1, w))
-    assert split.blend_error == pytest.approx(np.average(((blend - truth) ** 2).sum(1), 0, w))
-    assert split.spread == pytest.approx(np.average(outputs.var(0).sum(1), 0, w))
+    np.testing.assert_allclose(split.member_errors, np.average(((outputs - truth) ** 2).sum(2), axis=1, weights=w))
+    assert split.blend_error == pytest.approx(np.average(((blend - truth) ** 2).sum(1), weights=w))
+    assert split.spread == pytest.approx(np.average(outputs.var(0).sum(1), weights=w))
     assert split.member_error == pytest.approx(split.blend_error + split.spread, rel=1e-12)
     assert split.spread > 0
-    np.testing.assert_allclose(analysis.disagreement(model, X), apart)
-    wrong = (model.predict(X) - y) ** 2 if model._regression else model.predict(X) != y
-    assert analysis.error_curves(model, X, y)["training"].iloc[-1] == pytest.approx(wrong.mean())
+    np.testing.assert_allclose(analysis.disagreement(model, X), disagreement)
+
+    row_errors = (model.predict(X) - y) ** 2 if is_regressor(model) else model.predict(X) != y
+    assert analysis.error_curves(model, X, y)["training"].iloc[-1] == pytest.approx(row_errors.mean())
 
 
 def test_the_split_adds_up_with_categories_missing_cells_and_an_unknown_label():
-    (X, y) = zoo.table(seed=2)
+    X, y = zoo.table(seed=2)
     model = zoo.fitted("bagged boosting")
     split = analysis.ambiguity(model, X, ["new", *model.classes_[y[1:]]])
     truth = np.vstack([[0, 0, 0], np.eye(3)[y[1:]]])
-    assert split.blend_error == pytest.approx((((model.predict_proba(X) - truth) ** 2).sum() + 1) / len(y))
+    total_error = ((model.predict_proba(X) - truth) ** 2).sum() + 1  # the unknown class has no column, and adds 1
+    assert split.blend_error == pytest.approx(total_error / len(y))
     assert split.member_error == pytest.approx(split.blend_error + split.spread)
 
 
@@ -72,7 +74,6 @@ def test_the_split_adds_up_with_categories_missing_cells_and_an_unknown_label():
 )
 def test_unequal_members_are_refused(model):
     X, y = noisy(60, n_classes=5)
-    with pytest.raises(
-        analysis.NotApplicableError, match=f"uniform ensemble, which this {type(model).__name__} is not"
-    ):
+    message = f"uniform ensemble, which this {type(model).__name__} is not"
+    with pytest.raises(analysis.NotApplicableError, match=message):
         analysis.ambiguity(clone(model).fit(X, y), X, y)

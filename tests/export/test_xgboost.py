@@ -10,7 +10,7 @@ from hypothesis import given, settings
 
 import torch_boost as tb
 from tests import zoo
-from tests.analysis.test_shap import SUMS
+from tests.analysis.sums import SUMS_OF_TREES
 from tests.compat.release_1 import CASES, RELEASE_1
 from tests.tables import noisy, samples
 
@@ -31,34 +31,41 @@ def export(tmp_path_factory):
 
 
 def matrix(booster, values):
-    about = {"feature_names": booster.feature_names, "feature_types": booster.feature_types}
-    return xgboost.DMatrix(np.asarray(values), enable_categorical=True, **about)
+    columns = {"feature_names": booster.feature_names, "feature_types": booster.feature_types}
+    return xgboost.DMatrix(np.asarray(values), enable_categorical=True, **columns)
 
 
 def assert_agrees(booster, model, X, data=None, **options):
-    data = matrix(booster, model.encode(X)) if data is None else data
-    ours = np.atleast_3d(tb.analysis.shap_values(model, X, **options))
-    np.testing.assert_allclose(booster.predict(data, output_margin=True).reshape(len(X), -1), ours.sum(1), **CLOSE)
-    theirs = booster.predict(data, pred_contribs=True).reshape(len(X), -1, ours.shape[1])
-    np.testing.assert_allclose(theirs.swapaxes(1, 2), ours, **CLOSE)
+    if data is None:
+        data = matrix(booster, model.encode(X))
+    shap_values = np.atleast_3d(tb.analysis.shap_values(model, X, **options))
+
+    margins = booster.predict(data, output_margin=True).reshape(len(X), -1)
+    np.testing.assert_allclose(margins, shap_values.sum(1), **CLOSE)
+
+    contributions = booster.predict(data, pred_contribs=True).reshape(len(X), -1, shap_values.shape[1])
+    np.testing.assert_allclose(contributions.swapaxes(1, 2), shap_values, **CLOSE)
 
 
 @pytest.mark.filterwarnings("ignore:XGBoost's categories")
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("name", SUMS)
+@pytest.mark.parametrize("name", SUMS_OF_TREES)
 def test_every_sum_of_trees_predicts_and_is_explained_alike(export, name, n_classes):
     model = zoo.fitted(name, n_classes)
     X = zoo.table(n_classes, seed=1)[0]
     booster = export(model)
     values = model.encode(X).numpy().copy()
     values[:, 2] = pd.Index(model.categories_[2]).get_indexer(values[:, 2])  # which has negative categories
-    assert_agrees(booster, model, X, data := matrix(booster, values))
+    data = matrix(booster, values)
+    assert_agrees(booster, model, X, data)
+
     if isinstance(model, tb.AdaBoostClassifier):
         np.testing.assert_array_equal(model.classes_[booster.predict(data).astype(int)], model.predict(X))
     else:
         expected = getattr(model, "predict_proba", model.predict)(X)
-        is_binary = isinstance(model, tb.GradientBoostingClassifier) and n_classes == 2
-        np.testing.assert_allclose(booster.predict(data), expected[:, 1] if is_binary else expected, **CLOSE)
+        if isinstance(model, tb.GradientBoostingClassifier) and n_classes == 2:
+            expected = expected[:, 1]
+        np.testing.assert_allclose(booster.predict(data), expected, **CLOSE)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -66,8 +73,8 @@ def test_every_sum_of_trees_predicts_and_is_explained_alike(export, name, n_clas
 @given(samples())
 def test_awkward_tables(export, sample):
     X = sample.X.astype(np.float32).clip(-1e38, 1e38)
-    own = {"categorical_features": sample.categorical}
-    for model in (tb.DecisionTreeClassifier(**own), tb.AdaBoostClassifier(n_estimators=4, **own)):
+    options = {"categorical_features": sample.categorical}
+    for model in (tb.DecisionTreeClassifier(**options), tb.AdaBoostClassifier(n_estimators=4, **options)):
         model.fit(X[::2], sample.y[::2], sample.w[::2] + 0.1)
         assert_agrees(export(model, reference=X[:9]), model, X, reference=X[:9])
 
@@ -79,7 +86,8 @@ def test_each_loss_has_its_link(export, loss):
     X, y = noisy(100)
     model = tb.GradientBoostingRegressor(loss=loss, n_estimators=3).fit(X, np.exp(X[:, 0]) + y)
     offset = X[:, 1]
-    assert_agrees(booster := export(model), model, X)
+    booster = export(model)
+    assert_agrees(booster, model, X)
     np.testing.assert_allclose(booster.inplace_predict(X), model.predict(X), **CLOSE)
     np.testing.assert_allclose(booster.inplace_predict(X, base_margin=offset), model.predict(X, offset=offset), **CLOSE)
 
@@ -94,36 +102,44 @@ def test_each_loss_has_its_link(export, loss):
 )
 def test_several_targets(export, model):
     X, y = noisy(100)
-    assert_agrees(booster := export(model.fit(X, np.stack([y, X[:, 1]], 1))), model, X)
+    model.fit(X, np.stack([y, X[:, 1]], 1))
+    booster = export(model)
+    assert_agrees(booster, model, X)
     np.testing.assert_allclose(booster.inplace_predict(X), model.predict(X), **CLOSE)
 
 
 def test_several_quantiles_are_refused(export):
     X, y = noisy(50)
     model = tb.GradientBoostingRegressor(loss="quantile", quantile=[0.1, 0.9], n_estimators=1).fit(X, y)
-    for refused in (lambda: export(model), lambda: tb.analysis.shap_values(model, X)):
-        with pytest.raises(tb.analysis.NotApplicableError, match="a model for each level"):
-            refused()
+    with pytest.raises(tb.analysis.NotApplicableError, match="a model for each level"):
+        export(model)
+    with pytest.raises(tb.analysis.NotApplicableError, match="a model for each level"):
+        tb.analysis.shap_values(model, X)
 
 
 @pytest.mark.filterwarnings("error")
-def test_the_scikit_learn_wrapper_recodes_a_frame_and_rates_features_alike(tmp_path):
+def test_the_scikit_learn_wrapper_recodes_a_frame_and_has_the_same_importances(tmp_path):
     values, y = noisy(200)
     kinds = pd.Categorical(np.array(["b", "a", "c"])[y + (values[:, 1] > 0)], ["c", "b", "a"])
     X = pd.DataFrame({"größe": values[:, 0], "kind": kinds, "code": pd.Categorical(7 + 5 * (values[:, 3] > 0))})
     X.loc[::7, "kind"] = None
     model = tb.GradientBoostingClassifier(n_estimators=5, loss="exponential", min_samples_leaf=5).fit(X, y)
     tb.to_xgboost(model, tmp_path / "model.json")
-    (theirs := xgboost.XGBClassifier(enable_categorical=True, n_jobs=1)).load_model(tmp_path / "model.json")
-    np.testing.assert_allclose(theirs.predict_proba(X), model.predict_proba(X), **CLOSE)
-    gains = pd.Series(theirs.get_booster().get_score(importance_type="total_gain"))[X.columns]
+
+    wrapper = xgboost.XGBClassifier(enable_categorical=True, n_jobs=1)
+    wrapper.load_model(tmp_path / "model.json")
+    np.testing.assert_allclose(wrapper.predict_proba(X), model.predict_proba(X), **CLOSE)
+    gains = pd.Series(wrapper.get_booster().get_score(importance_type="total_gain"))[X.columns]
     np.testing.assert_allclose(gains / gains.sum(), model.feature_importances_, **CLOSE)
 
 
 def test_the_names_of_categories_can_be_left_out_for_treelite(export):
     X, y = zoo.table()
-    model = zoo.fit(zoo.NATIVE["gradient values"], X := X[["size", "kind"]], y)
-    assert_agrees(booster := export(model, category_names=False), model, X)
+    X = X[["size", "kind"]]
+    model = zoo.fit(zoo.NATIVE["gradient values"], X, y)
+    booster = export(model, category_names=False)
+    assert_agrees(booster, model, X)
+
     stored = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
     assert any(tree["categories"] for tree in stored["trees"])
     assert not any(stored["cats"].values())

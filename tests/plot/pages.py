@@ -1,9 +1,12 @@
-"""Reading back a report, and a table whose words would be markup or formulas if they could."""
+"""Reading back a report or a figure, and a table whose words would be markup or formulas if they could."""
 
 import base64
+import io
+import warnings
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pandas as pd
 
@@ -17,7 +20,7 @@ LABELS = np.array(["_low", r"$\no$", '"><b>&amp;'])
 
 def awkward_table(n_classes=3):
     values, y = noisy(120, n_classes=n_classes)
-    kinds = np.array(["_a", "$1 to $2", "<i>"])[y * (values[:, 1] > -0.5)]
+    kinds = np.array(["_a", "$1 to $2", "<i>"])[np.where(values[:, 1] > -0.5, y, 0)]
     X = pd.DataFrame({SCRIPT: values[:, 0], FORMULA: kinds, LONG: values[:, 3]})
     X.loc[::9, [SCRIPT, FORMULA]] = None
     return X, pd.Series(LABELS[y], name="</title><u>")
@@ -26,6 +29,19 @@ def awkward_table(n_classes=3):
 def svg_words(svg):
     """Return each piece of text in a drawing. A formula would be cut into letters."""
     return [node.text for node in ElementTree.fromstring(svg).iter("{http://www.w3.org/2000/svg}text")]
+
+
+def figure_words(figure):
+    """Render a figure, and return each piece of text in it."""
+    svg = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure.savefig(svg, format="svg")
+    return svg_words(svg.getvalue())
+
+
+def bar_lengths(figure):
+    return [bar.get_width() for bar in figure.axes[0].patches]
 
 
 class Page(HTMLParser):
@@ -44,7 +60,8 @@ class Page(HTMLParser):
         self.tags.append(tag)
         self.links += [value for name, value in attributes if name in ("src", "href")]
         if tag == "img":
-            self.drawn += svg_words(base64.b64decode(self.links[-1].partition(",")[2]))
+            _, _, encoded = self.links[-1].partition(",")
+            self.drawn += svg_words(base64.b64decode(encoded))
 
     def handle_data(self, data):
         self.words.append(data)

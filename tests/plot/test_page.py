@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.base import clone, is_regressor
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import root_mean_squared_error
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
@@ -14,7 +16,8 @@ from tests.compat.release_1 import CASES, RELEASE_1
 from tests.plot.pages import FORMULA, LABELS, SCRIPT, Page, awkward_table
 from tests.tables import noisy
 
-EXPECTED = {
+TEXT_READER = make_pipeline(make_column_transformer((OneHotEncoder(), ["kind"])), LogisticRegression())
+EXPECTED_CARDS = {
     "stump": {"The tree", "One row's score", "Margins"},
     "boosted stumps": {"Error by round", "One row's score", "size"},
     "boosted values": {"Error by round", "Predictions", "The first tree"},
@@ -38,41 +41,67 @@ EXPECTED = {
 
 
 @pytest.mark.usefixtures("undrawn")
-@pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.parametrize("name", EXPECTED_CARDS)
 def test_every_kind_of_model_has_a_page(name, tmp_path):
-    (X, y) = zoo.table()
+    X, y = zoo.table()
     model = zoo.fitted(name)
-    y = y if model._regression else model.classes_[y]
+    y = y if is_regressor(model) else model.classes_[y]
     tb.plot.report(model, X, y, tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
-    assert {"Hardest rows", *EXPECTED[name]} <= set(page.titles)
+    assert {"Hardest rows", *EXPECTED_CARDS[name]} <= set(page.titles)
     assert "VC bound" not in page.titles
-    error = (
-        f"{np.mean((model.predict(X) - y) ** 2) ** 0.5:.6g}" if model._regression else f"{1 - model.score(X, y):.2%}"
-    )
-    assert page.words[page.words.index(f"{'RMSE' if model._regression else 'Error'} on X (150 rows)") + 1] == error
+
+    if is_regressor(model):
+        heading = "RMSE on X (150 rows)"
+        error = f"{root_mean_squared_error(y, model.predict(X)):.6g}"
+    else:
+        heading = "Error on X (150 rows)"
+        error = f"{1 - model.score(X, y):.2%}"
+    assert page.words[page.words.index(heading) + 1] == error
+
+
+def assert_errors_are_those_of(predicted, model, X, y):
+    residuals = y - predicted
+    assert tb.analysis.error_curves(model, X, y)["training"].iloc[-1] == pytest.approx(np.mean(residuals**2))
+    assert abs(tb.analysis.hardest_rows(model, X, y, 1)["residual"].item()) == np.abs(residuals).max()
 
 
 @pytest.mark.usefixtures("undrawn")
-@pytest.mark.parametrize("outputs", ["targets", "forest's targets", "quantiles"])
-def test_a_model_of_several_outputs_has_a_page(outputs, tmp_path):
-    (X, y) = noisy(60)
-    model = tb.GradientBoostingRegressor(n_estimators=2, min_samples_leaf=5)
-    if outputs == "quantiles":
-        compared = model.set_params(loss="quantile", quantile=[0.1, 0.6, 0.9]).fit(X, y := X[:, 0]).predict(X)[:, 1]
-    else:
-        model = model if outputs == "targets" else tb.RandomForestRegressor(3, max_depth=2, random_state=0)
-        compared = model.fit(X, y := X[:, :2]).predict(X)
+@pytest.mark.parametrize(
+    "model",
+    [
+        tb.GradientBoostingRegressor(n_estimators=2, min_samples_leaf=5),
+        tb.RandomForestRegressor(3, max_depth=2, random_state=0),
+    ],
+    ids=["boosting", "forest"],
+)
+def test_a_model_of_several_targets_has_a_page(model, tmp_path):
+    X, _ = noisy(60)
+    y = X[:, :2]
+    model = clone(model).fit(X, y)
     tb.plot.report(model, X, y, tmp_path / "page.html")
-    titles = Page(tmp_path / "page.html").titles
-    assert {"Residuals", "Importances", "Hardest rows"} <= set(titles)
-    assert ("SHAP values" in titles) == ("Quantiles" not in titles) == (outputs != "quantiles")
-    if outputs == "quantiles":
-        words = Page(tmp_path / "page.html").words
-        shares = (y[:, None] <= model.predict(X)).mean(0)
-        assert words[words.index("rows at or below it") + 2 :][:5:2] == [f"{share:.1%}" for share in shares]
-    assert tb.analysis.error_curves(model, X, y)["training"].iloc[-1] == pytest.approx(np.mean((compared - y) ** 2))
-    assert abs(tb.analysis.hardest_rows(model, X, y, 1)["residual"].item()) == np.abs(compared - y).max()
+    page = Page(tmp_path / "page.html")
+    assert {"Residuals", "Importances", "Hardest rows", "SHAP values"} <= set(page.titles)
+    assert "Quantiles" not in page.titles
+    assert_errors_are_those_of(model.predict(X), model, X, y)
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_a_model_of_several_quantiles_has_a_page(tmp_path):
+    X, _ = noisy(60)
+    y = X[:, 0]
+    model = tb.GradientBoostingRegressor(loss="quantile", quantile=[0.1, 0.6, 0.9], n_estimators=2, min_samples_leaf=5)
+    predicted = model.fit(X, y).predict(X)
+    tb.plot.report(model, X, y, tmp_path / "page.html")
+    page = Page(tmp_path / "page.html")
+    assert {"Residuals", "Importances", "Hardest rows", "Quantiles"} <= set(page.titles)
+    assert "SHAP values" not in page.titles
+    assert_errors_are_those_of(predicted[:, 1], model, X, y)
+
+    first_cell = page.words.index("rows at or below it") + 1
+    cells = page.words[first_cell : first_cell + 6]  # a level and its coverage, three times
+    coverage = (y[:, None] <= predicted).mean(0)
+    assert cells[1::2] == [f"{fraction:.1%}" for fraction in coverage]
 
 
 @pytest.mark.usefixtures("undrawn")
@@ -95,18 +124,21 @@ def test_users_words_stay_text_and_nothing_is_fetched(tmp_path):
 
 
 @pytest.mark.usefixtures("undrawn")
-def test_outside_members_that_read_text_have_a_page(tmp_path):
-    (X, y) = zoo.table(2)
-    member = make_pipeline(make_column_transformer((OneHotEncoder(), ["kind"])), LogisticRegression())
-    for model, title in (
-        (tb.BaggingClassifier(member, 2), "Disagreement"),
-        (tb.AdaBoostClassifier(member, n_estimators=2), "Error by round"),
-    ):
-        tb.plot.report(model.set_params(random_state=0).fit(X, y), X, y, tmp_path / "page.html")
-        assert {title, "Decision boundary"} <= set(Page(tmp_path / "page.html").titles)
+@pytest.mark.parametrize(
+    ("model", "title"),
+    [
+        (tb.BaggingClassifier(TEXT_READER, 2, random_state=0), "Disagreement"),
+        (tb.AdaBoostClassifier(TEXT_READER, n_estimators=2, random_state=0), "Error by round"),
+    ],
+    ids=["bagging", "boosting"],
+)
+def test_third_party_members_that_read_text_have_a_page(model, title, tmp_path):
+    X, y = zoo.table(2)
+    tb.plot.report(clone(model).fit(X, y), X, y, tmp_path / "page.html")
+    assert {title, "Decision boundary"} <= set(Page(tmp_path / "page.html").titles)
 
 
-EDGES = {
+DEGENERATE_TABLES = {
     "one class": ([[0.0, 1], [1, 0]], [1, 1]),
     "one row": ([[0.0, 1]], [1]),
     "no useful split": ([[0.0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]),
@@ -116,12 +148,12 @@ EDGES = {
 
 
 @pytest.mark.filterwarnings("ignore:No split beats chance", "ignore:The first learner", "error::RuntimeWarning")
-@pytest.mark.parametrize("name", EDGES)
+@pytest.mark.parametrize("name", DEGENERATE_TABLES)
 def test_a_degenerate_table_has_a_page(name, tmp_path, request):
     if name != "extremes":  # whose axes could overflow only when they are drawn
         request.getfixturevalue("undrawn")
     for model in (tb.AdaBoostClassifier(n_estimators=4), tb.RandomForestRegressor(2, max_depth=1, random_state=0)):
-        tb.plot.report(model.fit(*EDGES[name]), *EDGES[name], tmp_path / "page.html")
+        tb.plot.report(model.fit(*DEGENERATE_TABLES[name]), *DEGENERATE_TABLES[name], tmp_path / "page.html")
         assert "Hardest rows" in Page(tmp_path / "page.html").titles
 
 
@@ -137,7 +169,8 @@ def test_tensors_give_the_page_of_arrays(device, tmp_path):
 
 
 def test_a_failure_leaves_the_earlier_page(tmp_path):
-    (path := tmp_path / "page.html").write_text("earlier")
+    path = tmp_path / "page.html"
+    path.write_text("earlier")
     X, y = noisy(20)
     with pytest.raises(ValueError, match="inconsistent numbers"):
         tb.plot.report(tb.DecisionStumpClassifier().fit(X, y), X, y[1:], path)
