@@ -18,11 +18,11 @@ lint: $(VENV)/.installed-dev
 	"$(BIN)/lint-imports"
 
 bench: $(VENV)/.installed-bench
-	"$(BIN)/python" -m experiments.benchmark $(ARGS)
+	"$(BIN)/python" -m experiments.benchmarks $(ARGS)
 
 # Uses the torch that $(PYTHON) already has, since a CUDA machine may reach no registry.
 gpu-check:
-	$(PYTHON) -m experiments.gpu_check $(ARGS)
+	$(PYTHON) -m experiments.benchmarks.gpu.check $(ARGS)
 
 # Checks the last commit. Each copy goes into a venv of its own, which borrows only the dependencies from $(VENV):
 # a folder named in a .pth file does not have its own .pth files run, so the editable install stays out.

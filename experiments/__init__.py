@@ -1,1 +1,1 @@
-"""Benchmarks, and reproductions of published results."""
+"""Benchmarks, examples and reproductions. README.md lists their commands."""

@@ -1,24 +1,29 @@
 import re
 import sys
+from importlib.util import find_spec
 
 import pytest
 import torch
 
-from experiments import gpu, gpu_check, gpu_trees
+from experiments.benchmarks.gpu import check, command, trees
 
 TINY = ["--device", "cpu", "--scale", "1e-6", "--features", "2", "--rounds", "3"]
 
 
-def check(tmp_path, *arguments):
-    status = gpu_check.main([*TINY, "--out", str(tmp_path / "out.md"), "--workers", "1", *arguments])
+def run_check(tmp_path, *arguments):
+    status = check.main([*TINY, "--out", str(tmp_path / "out.md"), "--workers", "1", *arguments])
     return status, (tmp_path / "out.md").read_text()
+
+
+def parts_of(arguments):
+    return arguments[arguments.index("--only") + 1 :]
 
 
 def test_every_part_runs_without_the_optional_libraries(monkeypatch, capsys):
     for name in ("xgboost", "lightgbm", "jsonargparse"):
         monkeypatch.setitem(sys.modules, name, None)
-    parts = [part for part in gpu.PARTS if part not in ("checks", "tuning")]
-    status = gpu.main([*TINY, "--only", *parts])
+    parts = [part for part in command.PARTS if part not in ("checks", "tuning")]
+    status = command.main([*TINY, "--only", *parts])
     text = capsys.readouterr().out
     assert status == 0, text
     assert text.count("\n### ") == len(parts)
@@ -29,26 +34,39 @@ def test_every_part_runs_without_the_optional_libraries(monkeypatch, capsys):
 
 def test_other_tilings_and_xgboost_are_timed(triton_device, capsys):
     pytest.importorskip("xgboost")
-    assert gpu.main([*TINY, "--only", "boosting", *["tuning"] * (triton_device.type == "cpu")]) == 0
+    parts = ["boosting"]
+    if triton_device.type == "cpu":  # on the CPU, Triton's kernels run only under its interpreter
+        parts.append("tuning")
+    assert command.main([*TINY, "--only", *parts]) == 0
     assert re.search(r"XGBoost fits 2 rounds in [\d.]+ s", capsys.readouterr().out)
 
 
 def test_kernels_that_fail_their_check_are_named_and_the_other_parts_run(monkeypatch, capsys):
-    monkeypatch.setattr(gpu_trees, "fault", lambda check, device: "wrong" if check is gpu_trees.check_trees else None)
-    assert gpu.main([*TINY, "--only", "checks", "large"]) == 1
+    monkeypatch.setattr(trees, "fault", lambda checker, device: "wrong" if checker is trees.check_trees else None)
+    assert command.main([*TINY, "--only", "checks", "large"]) == 1
     wanted = r"check_search.*passed.*check_trees.*wrong.*### checks failed.*### A large table"
     assert re.search(wanted, capsys.readouterr().out, re.DOTALL)
 
 
 def test_the_stages_cover_every_part_and_test_with_the_trees_first(tmp_path, monkeypatch):
     commands = []
-    monkeypatch.setattr(gpu_check, "run", lambda arguments, limit, output: commands.append(arguments) or "passed")
-    assert check(tmp_path)[0] == 0
-    first, later = (command[command.index("--only") + 1 :] for command in commands[::2])
-    assert (first[:2], first + later) == (["checks", "boosting"], list(gpu.PARTS))
-    tested = [word for word in commands[1] if word.endswith(".py")]
-    assert all((gpu_check.ROOT / path).is_file() for path in tested)
-    assert [word for word in commands[3] if word.endswith(".py")] == [f"--ignore={path}" for path in tested]
+
+    def record(arguments, limit, output):
+        commands.append(arguments)
+        return check.PASSED
+
+    monkeypatch.setattr(check, "run", record)
+    status, _ = run_check(tmp_path)
+    assert status == 0
+
+    first_benchmark, first_tests, later_benchmark, later_tests = commands
+    assert find_spec(f"{first_benchmark[0]}.__main__")
+    assert parts_of(first_benchmark)[:2] == ["checks", "boosting"]
+    assert parts_of(first_benchmark) + parts_of(later_benchmark) == list(command.PARTS)
+
+    tested = [word for word in first_tests if word.endswith(".py")]
+    assert all((check.ROOT / path).is_file() for path in tested)
+    assert [word for word in later_tests if word.endswith(".py")] == [f"--ignore={path}" for path in tested]
 
 
 def test_a_failing_test_fails_the_check_and_results_are_written_as_they_come(tmp_path):
@@ -56,21 +74,22 @@ def test_a_failing_test_fails_the_check_and_results_are_written_as_they_come(tmp
     (tmp_path / "test_two.py").write_text(
         f"def test_one():\n    assert 1 + 1 == 3\ndef test_two():\n    assert 'F' in {written}[-9:]\n"
     )
-    status, text = check(tmp_path, "--tests", f"'{tmp_path}'", "--only")
+    status, text = run_check(tmp_path, "--tests", f"'{tmp_path}'", "--only")
     assert status == 1
     assert re.search(r"no figure below is a GPU's.* torch 2\..* commit \S+", text)
     assert re.search(r"1 \+ 1.*1 failed, 1 passed.*Tests: failed", text, re.DOTALL)
 
 
 def test_work_past_the_limit_is_stopped(tmp_path):
-    status, text = check(tmp_path, "--limit", "0.1", "--commit", "0a1b2c3")
-    assert (status, text.count("ran out of time")) == (1, 4)
+    status, text = run_check(tmp_path, "--limit", "0.1", "--commit", "0a1b2c3")
+    assert status == 1
+    assert text.count("ran out of time") == 4
     assert text.startswith("# GPU check of commit 0a1b2c3")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a CUDA device")
-def test_without_a_card_the_check_refuses_to_start(tmp_path, capsys):
+def test_without_a_gpu_the_check_refuses_to_start(tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
-        gpu_check.main(["--out", str(tmp_path / "out.md")])
+        check.main(["--out", str(tmp_path / "out.md")])
     assert "'cuda' cannot be used here" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import torch_boost as tb
-from experiments import published, published_runs
+from experiments.reproductions import published, published_runs, verdicts
 from tests.tables import noisy
 
 
@@ -25,26 +25,31 @@ def folder(tmp_path):
 def test_ours_are_measured_and_written_beside_theirs(folder, capsys, monkeypatch):
     monkeypatch.setattr(published_runs, "COURSE_SEEDS", 2)
     monkeypatch.setattr(published_runs, "SPHERE_SEEDS", 1)
-    published.main([str(folder), "--out", str(out := folder / "out"), "--most-rounds", "5"])
+    out = folder / "out"
+    published.main([str(folder), "--out", str(out), "--most-rounds", "5"])
     assert {file.stem for file in out.glob("*.png")} == set(published_runs.PARTS)
     assert capsys.readouterr().out == (out / "results.md").read_text()
+
     table = pd.read_csv(out / "results.csv", dtype=str, index_col=["Data", "Quantity"]).sort_index()
     tree = tb.DecisionTreeClassifier().fit(*noisy(60, 2))
-    found = table.loc[[("course", "full Gini tree: test error")], ["Theirs", "Ours", "Verdict"]]
-    assert found.to_numpy().tolist() == [["0.126", f"{1 - tree.score(*noisy(60, 2, seed=1)):.3f}", "**miss**"]]
+    tree_error = 1 - tree.score(*noisy(60, 2, seed=1))
+    cells = table.loc[[("course", "full Gini tree: test error")], ["Theirs", "Ours", "Verdict"]]
+    assert cells.to_numpy().tolist() == [["0.126", f"{tree_error:.3f}", "**miss**"]]
     assert table.loc[[("letter", "1,000 boosted trees")], "Verdict"].tolist() == ["cut to 5"]
 
 
 @pytest.mark.parametrize(
-    ("share", "verdict"), [(0.087, "lower"), (0.089, "close"), (0.111, "close"), (0.113, "**miss**")]
+    ("fraction", "verdict"), [(0.087, "lower"), (0.089, "close"), (0.111, "close"), (0.113, "**miss**")]
 )
-def test_a_verdict_allows_two_standard_errors(share, verdict):
-    assert published_runs.percent("", "", "10", share, 2500).verdict == verdict
+def test_a_verdict_allows_two_standard_errors(fraction, verdict):
+    assert verdicts.percent("", "", "10", fraction, 2500).verdict == verdict
 
 
-def test_an_exact_figure_must_agree_in_its_last_digit():
-    verdicts = [published_runs.exact("", "", *pair).verdict for pair in (("0.24", 0.244), ("0.24", 0.246), ("0", 0.01))]
-    assert verdicts == ["same", "**miss**", "**miss**"]
+@pytest.mark.parametrize(
+    ("printed", "ours", "verdict"), [("0.24", 0.244, "same"), ("0.24", 0.246, "**miss**"), ("0", 0.01, "**miss**")]
+)
+def test_an_exact_figure_must_agree_in_its_last_digit(printed, ours, verdict):
+    assert verdicts.exact("", "", printed, ours).verdict == verdict
 
 
 def test_missing_files_and_a_used_folder_are_refused_before_any_work(folder, capsys):

@@ -1,0 +1,127 @@
+"""Boosting on two single-threaded ranks over loopback, against one single-threaded process."""
+
+import os
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import distributed as dist
+
+from experiments.benchmarks import gradient_boosting, stumps
+from experiments.benchmarks.measuring import extra_peak_bytes, seconds
+from experiments.benchmarks.size import Size
+from experiments.markdown import table
+from torch_boost.data.synthetic import make_table
+from torch_boost.kernels.cpu.stumps import search
+
+N_RANKS = 2
+ROWS = 1_000_000
+
+
+class Workload(NamedTuple):
+    """The model that is fitted."""
+
+    title: str
+    make_model: Callable[[int], Any]
+    n_rounds: int
+    has_stump_index: bool  # the only kind of index that `index_bytes` measures
+
+
+class RankReport(NamedTuple):
+    """What one process measured."""
+
+    times: list[float]
+    index_bytes: int
+    peak_bytes: int
+    losses: list[float]
+
+
+def boosted_stumps(size: Size) -> Iterator[str]:
+    workload = Workload("`discrete`", stumps.make_ours, size.rounds, has_stump_index=True)
+    return _compare(workload, size)
+
+
+def boosted_trees(size: Size) -> Iterator[str]:
+    n_rounds = gradient_boosting.count_rounds(size)
+    workload = Workload("gradient boosting", gradient_boosting.make_ours, n_rounds, has_stump_index=False)
+    return _compare(workload, size)
+
+
+def index_bytes(model: Any, X: np.ndarray, y: np.ndarray) -> int:
+    """Fit boosted stumps, and return the size of the arrays that this process indexed its columns with."""
+    with mock.patch.object(search, "allocate", wraps=search.allocate) as allocate:
+        model.fit(X, y)
+    index = allocate.call_args.args[0]
+    return sum(part.nbytes for part in index if isinstance(part, np.ndarray))
+
+
+def _compare(workload: Workload, size: Size) -> Iterator[str]:
+    alone = _run_ranks(workload, size, 1)
+    together = _run_ranks(workload, size, N_RANKS)
+    if any(report.losses != alone[0].losses for report in together):
+        raise RuntimeError("The ranks did not fit the model of one process.")
+
+    rows = [_row(reports, _fit_time(alone)) for reports in (alone, together)]
+    header = ("Ranks", "Fit, s", "Times one rank", "Index of a rank, MB", "Extra peak memory of a rank, MB")
+    work = f"{size.rows(ROWS):,} x 28, {workload.n_rounds} rounds of {workload.title}"
+    yield f"### Ranks of one thread each, on gloo: {work}"
+    yield table(header, rows)
+    yield "A fit includes the exchange of rows for columns. Every round's loss is the same in both."
+
+
+def _fit_time(reports: list[RankReport]) -> float:
+    """Return the median time of a fit, which lasts until its slowest rank ends."""
+    times_by_repeat = zip(*(report.times for report in reports), strict=True)
+    return statistics.median(max(times) for times in times_by_repeat)
+
+
+def _row(reports: list[RankReport], one_rank_time: float) -> tuple[object, ...]:
+    time = _fit_time(reports)
+    index = max(report.index_bytes for report in reports)
+    peak = max(report.peak_bytes for report in reports)
+    index_megabytes = f"{index / 1e6:.1f}" if index else ""
+    return len(reports), f"{time:.2f}", f"{one_rank_time / time:.2f}", index_megabytes, f"{peak / 1e6:.0f}"
+
+
+def _run_ranks(workload: Workload, size: Size, n_ranks: int) -> list[RankReport]:
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(n_ranks, get_context("spawn")) as pool:
+        run_rank = partial(_run_rank, workload, size, n_ranks, f"{folder}/store")
+        return list(pool.map(run_rank, range(n_ranks)))
+
+
+def _run_rank(workload: Workload, size: Size, n_ranks: int, store: str, rank: int) -> RankReport:
+    torch.set_num_threads(1)
+    workload.make_model(2).fit(*make_table(100))  # loads the kernels
+    X, y = _shard(size.rows(ROWS), n_ranks, rank)
+    if n_ranks == 1:
+        return _measure(workload, X, y, size.repeats, distributed=False)
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    dist.init_process_group("gloo", f"file://{store}", world_size=n_ranks, rank=rank)
+    report = _measure(workload, X, y, size.repeats, distributed=True)
+    dist.destroy_process_group()
+    return report
+
+
+def _shard(n_rows: int, n_ranks: int, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return a copy of one rank's rows, so that the whole table is freed."""
+    X, y = make_table(n_rows)
+    return np.array_split(X, n_ranks)[rank].copy(), np.array_split(y, n_ranks)[rank].copy()
+
+
+def _measure(workload: Workload, X: np.ndarray, y: np.ndarray, repeats: int, distributed: bool) -> RankReport:
+    short = workload.make_model(2).set_params(distributed=distributed)
+    peak = extra_peak_bytes(partial(short.fit, X, y))
+    index = index_bytes(short, X, y) if workload.has_stump_index else 0
+
+    full = workload.make_model(workload.n_rounds).set_params(distributed=distributed)
+    times = [seconds(partial(full.fit, X, y)) for _ in range(repeats)]
+    return RankReport(times, index, peak, full.loss_curve_.tolist())

@@ -1,0 +1,1 @@
+"""Time and memory on a CUDA device. `command.PARTS` lists the parts."""

@@ -1,0 +1,72 @@
+"""Trees on a CUDA device: the kernels' checks, gradient boosting beside XGBoost, and a forest beside the host."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+
+import torch_boost as tb
+from experiments.benchmarks.gpu.measuring import fit_and_predict, profile, step_ms
+from experiments.benchmarks.gpu.setting import ON_HOST, Setting, xgboost_on
+from experiments.benchmarks.gradient_boosting import DEPTH, LEARNING_RATE
+from experiments.benchmarks.measuring import OURS, seconds, timed
+from experiments.markdown import table
+from torch_boost.estimators.base import begin_training
+from torch_boost.kernels.cuda.check import check_prediction, check_search, check_trees, fault
+
+SPARE_ROUNDS = 5  # for the first round, the warm-up of `step_ms` and the profile
+
+
+def checks(setting: Setting) -> Iterator[str]:
+    yield "### The kernels against the reference, with the time to compile them"
+    problems = []
+    for check in (check_search, check_trees, check_prediction):
+        problem, time = timed(partial(fault, check, setting.device))
+        problems.append(problem)
+        yield f"`{check.__name__}` after {time:.0f} s: {problem or 'passed'}"
+    if any(problems):
+        raise RuntimeError("Some kernels cannot be used.")
+
+
+def boosting(setting: Setting) -> Iterator[str]:
+    n_rounds = max(2, setting.rounds // 5)
+    warm_up = setting.data.head(200)
+    ours = tb.GradientBoostingClassifier(n_estimators=n_rounds + SPARE_ROUNDS, verbose=False, **setting.on_device)
+    ours.fit(warm_up.X, warm_up.y)  # checks and compiles the kernels
+    yield from _single_rounds(ours, n_rounds, setting)
+
+    models = {OURS: ours.set_params(n_estimators=n_rounds)}
+    make_xgboost = xgboost_on(setting.device)
+    if make_xgboost:
+        models["XGBoost"] = make_xgboost(n_estimators=n_rounds, max_depth=DEPTH, learning_rate=LEARNING_RATE)
+    for name, model in models.items():
+        model.fit(warm_up.X, warm_up.y).predict(warm_up.X)
+        torch.cuda.empty_cache()  # XGBoost has an allocator of its own
+        fit, predict, accuracy = fit_and_predict(model, setting.data)
+        yield f"{name} fits {n_rounds} rounds in {fit} s, and predicts in {predict} s, {accuracy}% right."
+
+
+def _single_rounds(model: tb.GradientBoostingClassifier, n_rounds: int, setting: Setting) -> Iterator[str]:
+    """Time a fit a round at a time, and profile its kernels."""
+    data = setting.data
+    training, setup_time = timed(partial(begin_training, model, data.X, data.y, None))
+    step = partial(next, training.steps)
+    setup_time += seconds(step)
+
+    yield setting.heading(f"Gradient boosting at depth {DEPTH}, from a table on the host")
+    yield f"Set-up and the first round take {setup_time:.3f} s, and a later round {step_ms(step, n_rounds):.3f} ms."
+    yield profile(step, 2)
+
+
+def forest(setting: Setting) -> Iterator[str]:
+    data = setting.data.head(setting.rows(1_000_000))
+    n_trees = max(2, setting.rounds // 5)
+
+    rows = []
+    for placement in (setting.on_device, ON_HOST):
+        model = tb.RandomForestClassifier(2, random_state=0, verbose=False, **placement)
+        model.fit(data.X[:5000], data.y[:5000]).predict(data.X[:200])  # compiles the kernels
+        model.set_params(n_estimators=n_trees)
+        rows.append((placement["device"], *fit_and_predict(model, data)))
+    yield f"### A forest of {n_trees} full trees: {data.dimensions()}"
+    yield table(("Device", "Fit, s", "Predict, s", "Test accuracy, %"), rows)
