@@ -4,11 +4,11 @@ from importlib.util import find_spec
 
 import pytest
 
-READS_CONFIGS = find_spec("jsonargparse") is not None
-_IMPORTERS = ["tests/cli/test_sweep.py", "torch_boost/cli/run_*.py", "torch_boost/cli/sweep_runs.py"]
-collect_ignore_glob = [] if READS_CONFIGS else _IMPORTERS
+HAS_JSONARGPARSE = find_spec("jsonargparse") is not None
+_NEED_JSONARGPARSE = ["tests/cli/test_sweep.py", "torch_boost/cli/experiment/*"]
+collect_ignore_glob = [] if HAS_JSONARGPARSE else _NEED_JSONARGPARSE
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("configs") and not READS_CONFIGS:
+    if item.get_closest_marker("configs") and not HAS_JSONARGPARSE:
         pytest.skip("needs jsonargparse")

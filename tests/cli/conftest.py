@@ -61,6 +61,15 @@ def own_seeds():
 
 
 @pytest.fixture
+def calls():
+    """The classes and functions of `named_classes` that this test has called."""
+    from tests.cli.named_classes import calls  # imports Lightning, which most tests here do without
+
+    calls.clear()
+    return calls
+
+
+@pytest.fixture
 def blank_curves(monkeypatch):
     """Drawing its curves is most of a small run's time. The bundled configs' tests draw them."""
-    monkeypatch.setattr("torch_boost.cli.run_folder._curves", lambda *_: Figure((0.1, 0.1)))
+    monkeypatch.setattr("torch_boost.cli.experiment.folder.plot_curves", lambda *_: Figure((0.1, 0.1)))

@@ -9,7 +9,6 @@ import pytest
 from sklearn import metrics
 
 import torch_boost as tb
-from torch_boost.cli.main import parse_arguments
 
 FIT = "fit train.csv --target label"
 TREE = tb.DecisionTreeClassifier
@@ -46,18 +45,33 @@ def percent(name, out):
             "--max-leaf-nodes 5 --min-samples-leaf 4 --min-child-weight 2 --l2-regularization 3 --min-gain 0.5 "
             "--category-smoothing 7 --min-samples-category 9 --subsample 0.7 --max-features 2 --class-weight balanced",
             lambda: tb.GradientBoostingClassifier(
-                **{"n_estimators": 5, "learning_rate": 0.3, "max_depth": None, "max_leaf_nodes": 5},
-                **{"min_samples_leaf": 4, "min_child_weight": 2, "l2_regularization": 3, "min_gain": 0.5},
-                **{"category_smoothing": 7, "min_samples_category": 9, "subsample": 0.7, "max_features": 2},
-                **{"class_weight": "balanced", "random_state": 0},
+                n_estimators=5,
+                learning_rate=0.3,
+                max_depth=None,
+                max_leaf_nodes=5,
+                min_samples_leaf=4,
+                min_child_weight=2,
+                l2_regularization=3,
+                min_gain=0.5,
+                category_smoothing=7,
+                min_samples_category=9,
+                subsample=0.7,
+                max_features=2,
+                class_weight="balanced",
+                random_state=0,
             ),
         ),
         (
             "--model gradient-boosting --n-estimators 5 --loss exponential --l1-regularization 2 --class-weight yes=3 "
             "--monotonic-cst AGE=-1,pay:+1 --interaction-cst age,zone --interaction-cst pay --min-samples-leaf 0.05",
             lambda: tb.GradientBoostingClassifier(
-                **{"n_estimators": 5, "loss": "exponential", "l1_regularization": 2, "class_weight": {"yes": 3}},
-                **{"monotonic_cst": [-1, 1, 0], "interaction_cst": [[0, 2], [1]], "min_samples_leaf": 10},
+                n_estimators=5,
+                loss="exponential",
+                l1_regularization=2,
+                class_weight={"yes": 3},
+                monotonic_cst=[-1, 1, 0],
+                interaction_cst=[[0, 2], [1]],
+                min_samples_leaf=10,
             ),
         ),
         ("--max-leaf-nodes 3 --n-estimators 4", lambda: tb.AdaBoostClassifier(TREE(max_leaf_nodes=3), n_estimators=4)),
@@ -103,7 +117,7 @@ def test_fit_saves_the_model_that_python_fits(cli, table, flags, build):
         ("--model forest --max-features sqrt", lambda: tb.RandomForestRegressor(max_features="sqrt", random_state=0)),
     ],
 )
-def test_a_target_of_values_gets_the_regressor_that_python_fits(cli, table, flags, build):
+def test_a_continuous_target_gets_the_regressor_that_python_fits(cli, table, flags, build):
     fitted = cli(f"fit train.csv --target age --out model {flags}")
     X = table.drop(columns="age")
     y = table["age"]
@@ -119,9 +133,9 @@ def test_a_target_of_values_gets_the_regressor_that_python_fits(cli, table, flag
 
 def test_log_loss_and_auc_are_printed_beside_the_error(cli, table):
     out = cli(f"{FIT} --test train.csv --n-estimators 3 --out model").out
-    shares = tb.load("model").predict_proba(table.drop(columns="label"))[:, 1]
-    log_loss = metrics.log_loss(table["label"], shares)
-    auc = metrics.roc_auc_score(table["label"], shares)
+    probabilities = tb.load("model").predict_proba(table.drop(columns="label"))[:, 1]
+    log_loss = metrics.log_loss(table["label"], probabilities)
+    auc = metrics.roc_auc_score(table["label"], probabilities)
     for name, text in (("training", out), ("test", out), ("test", cli("evaluate model train.csv").out)):
         assert f" rows)\n{name} log loss: {log_loss:.4f}\n{name} AUC: {auc:.4f}\n" in text
 
@@ -135,10 +149,10 @@ def test_the_out_of_bag_error_is_printed(cli, table):
 
 
 def test_fit_says_how_it_understood_the_table(cli, table):
-    account = cli(FIT).err
+    summary = cli(FIT).err
     for fact in ("200 rows", "2 numeric: 'age', 'pay'", "1 categorical: 'zone'", "missing cells: 12", "2 classes"):
-        assert fact in account
-    assert "numba back end" in account
+        assert fact in summary
+    assert "numba back end" in summary
 
 
 def test_columns_take_the_parts_that_flags_give_them(cli, table):
@@ -162,7 +176,7 @@ def test_early_stopping_watches_the_validation_file(cli, table, model):
 
 
 @pytest.mark.parametrize("flag", ["--validation", "--validation-fraction"])
-def test_a_share_is_held_out_as_python_does_and_measured_apart(cli, table, flag):
+def test_a_fraction_is_held_out_as_python_does_and_measured_apart(cli, table, flag):
     flags = f"--model gradient-boosting {flag} .25 --scoring roc_auc --early-stopping-rounds 2 --seed 5"
     out = cli(f"{FIT} {flags} --out model").out
     X = table.drop(columns="label")
@@ -175,15 +189,8 @@ def test_a_share_is_held_out_as_python_does_and_measured_apart(cli, table, flag)
 
 
 def test_gradient_boosting_is_mentioned_only_if_no_model_was_chosen(cli, table):
-    accounts = [cli(f"{FIT} --n-estimators 1 {flags}").err for flags in ("", "--model adaboost")]
-    assert [account.count("gradient-boosting") for account in accounts] == [1, 0]
-
-
-def test_gradient_boosting_has_a_flag_for_each_argument():
-    arguments = {*tb.GradientBoostingClassifier().get_params(), *tb.GradientBoostingRegressor().get_params()}
-    under_other_names = {"random_state", "n_jobs", "categorical_features"}
-    lacking = arguments - under_other_names - set(vars(parse_arguments(["fit", "train.csv"])))
-    assert lacking == {"warm_start", "distributed", "verbose"}
+    summaries = [cli(f"{FIT} --n-estimators 1 {flags}").err for flags in ("", "--model adaboost")]
+    assert [summary.count("gradient-boosting") for summary in summaries] == [1, 0]
 
 
 def test_several_quantiles_get_a_column_each(cli, table):
@@ -193,7 +200,10 @@ def test_several_quantiles_get_a_column_each(cli, table):
     written = pd.read_csv(io.StringIO(cli("predict model train.csv").out))
     assert written.columns.tolist() == ["quantile_0.9", "quantile_0.4"]
     np.testing.assert_allclose(written, expected)
-    losses = [metrics.mean_pinball_loss(table["age"], expected[:, at], alpha=q) for at, q in enumerate((0.9, 0.4))]
+    losses = [
+        metrics.mean_pinball_loss(table["age"], column, alpha=level)
+        for column, level in zip(expected.T, (0.9, 0.4), strict=True)
+    ]
     assert f"training pinball loss: {np.mean(losses):.6g}\n" in out
     assert f"MAE {metrics.mean_absolute_error(table['age'], expected[:, 1]):.6g}" in out
 
@@ -217,9 +227,9 @@ def test_several_quantiles_get_a_column_each(cli, table):
         (f"{FIT} --ignore age,pay,zone", "no column to learn from"),
         (f"{FIT} --model stump --n-estimators 5", "--n-estimators does not apply"),
         (f"{FIT} --early-stopping-rounds 5", "--validation"),
-        (f"{FIT} --scoring roc_auc", "--scoring needs rows"),
+        (f"{FIT} --scoring roc_auc", "--scoring requires a validation set"),
         (f"{FIT} --validation 0.2 --scoring AUC", "such as roc_auc"),
-        (f"{FIT} --validation 20%", "neither a file nor a share"),
+        (f"{FIT} --validation 20%", "neither a file nor a fraction"),
         (f"{FIT} --validation 0.2 --validation-fraction 0.2", "Leave one out"),
         (f"{FIT} --validation 0.2 --model tree", "Use --test"),
         (f"{FIT} --class-weight maybe=2", "but the classes are"),
@@ -235,6 +245,8 @@ def test_several_quantiles_get_a_column_each(cli, table):
         (f"{FIT} --model gradient-boosting --subsample 2", "subsample"),
         (f"{FIT} --subsample 0.5", "--subsample does not apply"),
         ("fit train.csv --target age --algorithm real", "--task classification"),
+        ("fit train.csv --target age --model tree --criterion gini", "--criterion does not apply to regression"),
+        ("fit train.csv --target age --model stump --max-depth 2", "--max-depth does not apply to --model stump"),
         (f"{FIT} --model forest --learning-rate 2", "--learning-rate does not apply"),
         (f"{FIT} --model.depth 3", "unrecognized arguments"),
         (f"{FIT} --n-estimators 0", "whole number"),

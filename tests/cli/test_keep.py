@@ -28,10 +28,10 @@ def rows_of(result):
 @pytest.mark.parametrize("block", [1, 1000])
 def test_cells_keep_their_spelling_even_in_a_feature(cli, monkeypatch, separator, block):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block)
-    rows = [[cell, f"0{place % 2}.10"] for place, cell in enumerate(CELLS)]
+    rows = [[cell, f"0{index % 2}.10"] for index, cell in enumerate(CELLS)]
     pd.DataFrame(rows, columns=["Id", "x"]).iloc[:, ::-1].to_csv("new.csv", sep=separator, index=False)
     result = cli("predict model new.csv --keep id,x --keep id --decimal .")
-    assert rows_of(result) == [["Id", "x", "prediction"], *([*row, "ab"[place % 2]] for place, row in enumerate(rows))]
+    assert rows_of(result) == [["Id", "x", "prediction"], *([*row, "ab"[index % 2]] for index, row in enumerate(rows))]
     assert result.err == ""
 
 

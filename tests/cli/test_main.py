@@ -7,10 +7,10 @@ from torch_boost.cli.main import parse_arguments
     "overrides",
     [["--a.b", "3"], ["--a.b=3"], ["--a.b", "-1", "--c.d.e", "[1, 2]"], ["--model", "M", "--seed_everything", "3"]],
 )
-@pytest.mark.parametrize("place", [1, 2, 4])
-def test_overrides_reach_run_wherever_they_stand(overrides, place):
+@pytest.mark.parametrize("position", [1, 2, 4])
+def test_overrides_reach_run_wherever_they_stand(overrides, position):
     words = ["run", "config.yaml", "--out", "results"]
-    args = parse_arguments(words[:place] + overrides + words[place:])
+    args = parse_arguments(words[:position] + overrides + words[position:])
     assert (str(args.config), str(args.out), args.overrides) == ("config.yaml", "results", overrides)
 
 

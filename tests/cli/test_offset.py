@@ -39,7 +39,7 @@ def test_the_offset_is_no_feature_and_follows_the_rows_everywhere(cli, timed):
     assert (out + cli("evaluate model train.csv").out).count(error) == 4
 
 
-def test_a_held_out_share_and_probabilities_have_their_offsets(cli, timed):
+def test_a_held_out_fraction_and_probabilities_have_their_offsets(cli, timed):
     out = cli(f"{FIT} --target label --validation 0.3").out
     model = tb.load("model")
     assert f"validation log loss: {model.validation_errors_[-1]:.4f}" in out

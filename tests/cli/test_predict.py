@@ -225,13 +225,13 @@ def test_libsvm_rows_without_labels_are_predicted_and_nothing_else(cli):
 
 
 @pytest.mark.parametrize(
-    ("header", "place", "name"), [("a,b,y", -1, "y"), ("a,b,y", -2, "b"), ("-1,b,y", -1, "-1")], ids=str
+    ("header", "index", "name"), [("a,b,y", -1, "y"), ("a,b,y", -2, "b"), ("-1,b,y", -1, "-1")], ids=str
 )
-def test_a_negative_target_counts_from_the_end_under_a_header(cli, header, place, name):
+def test_a_negative_target_counts_from_the_end_under_a_header(cli, header, index, name):
     Path("train.csv").write_text(f"{header}\n" + "-1,-1,-1\n1,1,1\n" * 3)
-    assert cli(f"fit train.csv --target {place} --model tree --out model").status == 0
+    assert cli(f"fit train.csv --target {index} --model tree --out model").status == 0
     assert tb.load("model").target_name_ == name
-    assert "0.00% (0 of 6 rows)" in cli(f"evaluate model train.csv --target {place}").out
+    assert "0.00% (0 of 6 rows)" in cli(f"evaluate model train.csv --target {index}").out
 
 
 def test_files_match_the_types_that_a_model_learned_in_python(cli):

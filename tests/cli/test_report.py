@@ -19,7 +19,7 @@ def test_the_page_has_the_errors_that_evaluate_prints(cli, table, tmp_path):
         assert f" {shown} " in cli(f"evaluate model.safetensors {name}").out
 
 
-def test_files_that_share_a_name_are_told_apart_and_classes_are_judged_on_the_test_rows(cli, tmp_path):
+def test_files_that_share_a_name_are_told_apart_and_classes_are_evaluated_on_the_test_rows(cli, tmp_path):
     for folder, rows in (("old", "0,a\n1,b\n"), ("new", "0,a\n1,a\n1,a\n1,a\n1,b\n")):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "rows.csv").write_text(f"size,label\n{rows}")
@@ -34,7 +34,8 @@ def test_a_stray_label_is_a_mistake_that_is_listed_by_its_line(cli, tmp_path):
     tb.DecisionTreeClassifier().fit([[0], [1]], [0, 1]).save("model.safetensors")
     (tmp_path / "rows.csv").write_text("size,label\n0,0\n1,1\n1,oops\n0,0\n")
     result = cli("report model.safetensors rows.csv --target label")
-    assert (result.status, "count as mistakes" in result.err) == (0, True)
+    assert result.status == 0
+    assert "count as mistakes" in result.err
     words = Page(tmp_path / "report.html").words
     assert "25.00%" in words
     assert words[words.index("oops") - 1] == "4"
@@ -42,4 +43,5 @@ def test_a_stray_label_is_a_mistake_that_is_listed_by_its_line(cli, tmp_path):
 
 def test_an_input_is_not_overwritten(cli, table):
     result = cli("report model.safetensors train.csv --out train.csv")
-    assert (result.status, "would overwrite" in result.err) == (1, True)
+    assert result.status == 1
+    assert "would overwrite" in result.err

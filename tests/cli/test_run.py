@@ -41,7 +41,12 @@ pytestmark = pytest.mark.usefixtures("own_seeds")
 def undrawn_curves(monkeypatch):
     """Figures are built, and kept in this list, but not rendered."""
     figures = []
-    monkeypatch.setattr(Figure, "savefig", lambda self, path, **_: (figures.append(self), path.write_bytes(b"\x89PNG")))
+
+    def savefig(figure, path, **_):
+        figures.append(figure)
+        path.write_bytes(b"\x89PNG")
+
+    monkeypatch.setattr(Figure, "savefig", savefig)
     return figures
 
 
@@ -75,7 +80,8 @@ def test_every_config_runs_and_learns(config, cli, request):
     assert torch.load("out/last.ckpt", weights_only=True)["global_step"] >= 1
     resolved = yaml.safe_load(Path("out/config.yaml").read_text())
     model = tb.load("out/model.safetensors")
-    (data := tb.lightning.TableData(**resolved["data"])).setup()
+    data = tb.lightning.TableData(**resolved["data"])
+    data.setup()
     X, y = data.parts["test"][:2]
     if hasattr(model, "classes_"):
         error = np.mean(model.predict(X) != y)
@@ -90,8 +96,8 @@ def test_every_config_runs_and_learns(config, cli, request):
 
 def test_the_configs_cover_every_way_to_combine_members():
     models = [yaml.safe_load(path.read_text())["model"] for path in CONFIGS.glob("*.yaml")]
-    found = {model["init_args"].get("method", model["class_path"].removesuffix("Classifier")) for model in models}
-    assert found >= {"Voting", "Bagging", "linear", "AdaBoost", "conditional", "Stacking", "DecisionTree"}
+    methods = {model["init_args"].get("method", model["class_path"].removesuffix("Classifier")) for model in models}
+    assert methods >= {"Voting", "Bagging", "linear", "AdaBoost", "conditional", "Stacking", "DecisionTree"}
 
 
 @pytest.mark.parametrize("config", sorted(CONFIGS.glob("gpu/*.yaml")), ids=lambda path: path.stem)
@@ -136,7 +142,7 @@ def test_a_model_of_a_file_works_with_the_other_commands(run, cli, table):
     assert [len([*Path("logs").rglob(name)]) for name in ("metrics.csv", "*.ckpt")] == [1, 1]
 
 
-def test_an_outside_member_is_announced_and_pickled(run):
+def test_a_third_party_member_is_announced_and_pickled(run):
     steps = {"a": "sklearn.preprocessing.StandardScaler", "b": "sklearn.linear_model.LogisticRegression"}
     steps = [[name, {"class_path": path}] for name, path in steps.items()]
     member = {"class_path": "sklearn.pipeline.Pipeline", "init_args": {"steps": steps}}
@@ -146,8 +152,8 @@ def test_an_outside_member_is_announced_and_pickled(run):
     assert err.startswith("warning: ")
     assert "model.pkl, not model.safetensors" in err
     expected = tb.BaggingClassifier(make_pipeline(StandardScaler(), LogisticRegression(C=0.1)), random_state=0)
-    found = pickle.loads(Path("out/model.pkl").read_bytes())
-    np.testing.assert_allclose(found.predict_proba(WINE[0]), expected.fit(*WINE).predict_proba(WINE[0]))
+    model = pickle.loads(Path("out/model.pkl").read_bytes())
+    np.testing.assert_allclose(model.predict_proba(WINE[0]), expected.fit(*WINE).predict_proba(WINE[0]))
 
 
 def test_a_network_is_built_from_its_layers(run):
@@ -211,7 +217,9 @@ def test_a_mistake_is_named_and_leaves_the_folder_free(config, more, message, ru
 
 def test_a_repeated_key_and_another_encoding_are_pointed_out(run, cli):
     status, out, err = run(BOOST.replace("6}", "6, n_estimators: 7}"), "--dry-run")
-    assert (status, "n_estimators: 7" in out, "has the key n_estimators 2 times" in err) == (0, True, True)
+    assert status == 0
+    assert "n_estimators: 7" in out
+    assert "has the key n_estimators 2 times" in err
     Path("a.yaml").write_text(BOOST, encoding="utf-16")
     assert "a.yaml is not UTF-8" in cli("run a.yaml --dry-run").err
 
@@ -252,11 +260,14 @@ def test_an_interrupted_run_says_so_and_resumes(sent, status, run, monkeypatch, 
             signal.raise_signal(sent)
 
     handler = signal.default_int_handler  # a job in the background starts with Ctrl-C ignored
-    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, handler)))
+    previous_handler = signal.signal(signal.SIGINT, handler)
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, previous_handler))
     with monkeypatch.context() as patch:
         patch.setattr(tb.lightning.EnsembleModule, "on_train_batch_end", interrupt)
         stopped = run(BOOST)
-    assert (stopped.status, "--resume" in stopped.err, signal.getsignal(signal.SIGINT)) == (status, True, handler)
+    assert stopped.status == status
+    assert "--resume" in stopped.err
+    assert signal.getsignal(signal.SIGINT) == handler
     assert "Resuming" in run(BOOST, "--resume").err
     assert_same_model("out/model.safetensors", tb.AdaBoostClassifier(n_estimators=6).fit(*WINE))
 
@@ -288,7 +299,7 @@ def test_a_run_that_lightning_stops_saves_its_best_round(run):
 
 
 @pytest.mark.parametrize(
-    ("given", "options"),
+    ("overrides", "options"),
     [
         ("--model.loss quantile --model.quantile [0.1,0.9]", {"loss": "quantile", "quantile": [0.1, 0.9]}),
         ("--model.monotonic_cst.bmi -1 --model.subsample 0.5", {"monotonic_cst": {"bmi": -1}, "subsample": 0.5}),
@@ -298,9 +309,9 @@ def test_a_run_that_lightning_stops_saves_its_best_round(run):
         ),
     ],
 )
-def test_a_config_takes_any_loss_and_constraint(given, options, run):
+def test_a_config_takes_any_loss_and_constraint(overrides, options, run):
     config = "{data: {train: diabetes}, model: {class_path: GradientBoostingRegressor, init_args: {n_estimators: 2}}}"
-    assert run(config, given).status == 0
+    assert run(config, overrides).status == 0
     X, y = load_diabetes(return_X_y=True, as_frame=True)
     expected = tb.GradientBoostingRegressor(n_estimators=2, random_state=0, **options).fit(X, y)
     np.testing.assert_array_equal(tb.load("out/model.safetensors").predict(X), expected.predict(X))
@@ -356,7 +367,8 @@ def test_a_validated_forest_has_a_curve_and_prints_its_out_of_bag_score(run):
         BOOST, "--model RandomForestClassifier --model.oob_score true --model.n_jobs 1 --data.validation 0.2"
     )
     assert pd.read_csv("out/metrics.csv")["n_estimators"].tolist() == [*range(10, 101, 10)]
-    (data := tb.lightning.TableData("wine", validation=0.2)).setup()
+    data = tb.lightning.TableData("wine", validation=0.2)
+    data.setup()
     expected = tb.RandomForestClassifier(oob_score=True, random_state=0).fit(*data.parts["train"][:2])
     assert_same_model("out/model.safetensors", expected)
     assert yaml.safe_load(out)["oob_score"] == pytest.approx(expected.oob_score_, rel=1e-5)
@@ -364,12 +376,12 @@ def test_a_validated_forest_has_a_curve_and_prints_its_out_of_bag_score(run):
 
 def test_advice_on_a_file_names_the_configs_keys(run, cli, table):
     assert "predict with data.target. There are" in run(BOOST, "--data.train train.csv").err
-    given = "--data.train train.csv --data.target label"
+    files = "--data.train train.csv --data.target label"
     assert (
         "leave out data.read_options.header: false;"
-        in run(BOOST, f"{given} --data.read_options.header false --data.target 3").err
+        in run(BOOST, f"{files} --data.read_options.header false --data.target 3").err
     )
-    assert "In YAML, quote" in run(BOOST, f"{given} --model.class_weight '{{yes: 2}}'").err
-    assert run(BOOST.replace("wine", "wine, ignore: zone"), given).status == 0
+    assert "In YAML, quote" in run(BOOST, f"{files} --model.class_weight '{{yes: 2}}'").err
+    assert run(BOOST.replace("wine", "wine, ignore: zone"), files).status == 0
     assert tb.load("out/model.safetensors").feature_names_in_.tolist() == ["age", "pay"]
     assert "load_from_checkpoint" in cli("predict out/last.ckpt train.csv").err

@@ -29,7 +29,8 @@ def test_the_training_file_is_read_again_without_flags(cli, text, flags):
     assert cli(f"fit rows --target -1 --model stump --out model {flags}").status == 0
     result = cli("predict model rows")
     assert result.out == PREDICTED
-    assert [word for word in flags.split() if word.startswith("--") and word not in result.err] in ([], ["--separator"])
+    unannounced = {word for word in flags.split() if word.startswith("--") and word not in result.err}
+    assert unannounced <= {"--separator"}  # which may be detected
     assert "0.00%" in cli("evaluate model rows").out
 
 

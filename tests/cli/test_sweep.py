@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import log_loss
 
 import torch_boost as tb
-from torch_boost.cli.sweep_runs import combinations
+from torch_boost.cli.experiment.sweep import combinations
 from torch_boost.lightning import data as table_data
 
 pytestmark = pytest.mark.usefixtures("own_seeds", "blank_curves")
@@ -23,34 +23,35 @@ model: {class_path: AdaBoostClassifier, init_args: {n_estimators: 2}}
 
 @pytest.fixture
 def blank_comparison(monkeypatch):
-    monkeypatch.setattr("torch_boost.cli.compare._curves", lambda *_: Figure((0.1, 0.1)))
+    monkeypatch.setattr("torch_boost.cli.experiment.comparison._plot_runs", lambda *_: Figure((0.1, 0.1)))
 
 
 def test_the_bundled_sweep_ranks_the_models_that_fit_gives(cli, request):
     status, out, _ = cli("sweep --out out --trainer.val_check_interval 20", CONFIG)
-    found = pd.read_csv("out/comparison.csv")
-    assert (status, len(found)) == (0, 4)
-    assert found.columns[:5].tolist() == [
+    comparison = pd.read_csv("out/comparison.csv")
+    assert (status, len(comparison)) == (0, 4)
+    assert comparison.columns[:5].tolist() == [
         "run",
         "model.learning_rate",
         "model.max_depth",
         "n_estimators",
         "val_log_loss",
     ]
-    assert found["val_log_loss"].is_monotonic_increasing
-    assert [line.split()[0] for line in out.splitlines()[1:]] == found["run"].tolist()
+    assert comparison["val_log_loss"].is_monotonic_increasing
+    assert [line.split()[0] for line in out.splitlines()[1:]] == comparison["run"].tolist()
     assert Path("out/comparison.png").read_bytes().startswith(b"\x89PNG")
 
-    (data := tb.lightning.TableData("breast_cancer", validation=0.3, stratify=True)).setup()
+    data = tb.lightning.TableData("breast_cancer", validation=0.3, stratify=True)
+    data.setup()
     train = data.parts["train"][:2]
-    (X, y) = data.parts["validation"][:2]
-    for name, rate, depth, size, loss in found.iloc[:, :5].to_numpy():
+    X, y = data.parts["validation"][:2]
+    for name, rate, depth, size, loss in comparison.iloc[:, :5].to_numpy():
         model = tb.GradientBoostingClassifier(
             n_estimators=60, learning_rate=rate, max_depth=depth, early_stopping_rounds=10
         )
-        shares = model.fit(*train, eval_set=(X, y)).predict_proba(X)
-        np.testing.assert_array_equal(tb.load(f"out/{name}/model.safetensors").predict_proba(X), shares)
-        assert (size, loss) == (model.best_iteration_, pytest.approx(log_loss(y, shares)))
+        probabilities = model.fit(*train, eval_set=(X, y)).predict_proba(X)
+        np.testing.assert_array_equal(tb.load(f"out/{name}/model.safetensors").predict_proba(X), probabilities)
+        assert (size, loss) == (model.best_iteration_, pytest.approx(log_loss(y, probabilities)))
 
     request.getfixturevalue("blank_comparison")
     assert cli("compare out/run-001 out/run-002 --by val_auc --out two.csv").status == 0
@@ -67,9 +68,12 @@ def test_a_sweep_reads_the_table_once_and_goes_on_after_an_interrupt(cli, table,
     Path("a.yaml").write_text(SMALL + "sweep: {model.algorithm: [real, gentle, discrete]}")
     reads = []
     read = table_data.read_training_table
-    monkeypatch.setattr(
-        table_data, "read_training_table", lambda *given, **roles: reads.append(1) or read(*given, **roles)
-    )
+
+    def counted_read(*arguments, **roles):
+        reads.append(arguments)
+        return read(*arguments, **roles)
+
+    monkeypatch.setattr(table_data, "read_training_table", counted_read)
 
     def interrupt(module, *_):
         if module.estimator.algorithm == "gentle":
@@ -81,7 +85,9 @@ def test_a_sweep_reads_the_table_once_and_goes_on_after_an_interrupt(cli, table,
     assert "run-002', which did not finish" in cli("compare out").err
     assert "pass --resume" in cli("sweep a.yaml --out out").err
     status, _, err = cli("sweep a.yaml --out out --resume")
-    assert (status, "Run 1 of 3" in err, "Run 2 of 3" in err, len(reads)) == (0, False, True, 2)
+    assert (status, len(reads)) == (0, 2)
+    assert "Run 1 of 3" not in err
+    assert "Run 2 of 3" in err
     assert set(pd.read_csv("out/comparison.csv")["model.algorithm"]) == {"real", "gentle", "discrete"}
     assert (
         "has model.learning_rate: 1.0, not 0.5" in cli("sweep a.yaml --out out --resume --model.learning_rate 0.5").err
@@ -96,9 +102,9 @@ def test_a_sweep_reads_the_table_once_and_goes_on_after_an_interrupt(cli, table,
 def test_models_of_different_classes_differ_by_their_class(cli, table):
     Path("a.yaml").write_text(SMALL + "sweep: {model: [DecisionTreeClassifier, DecisionStumpClassifier]}")
     assert cli("sweep a.yaml --out out").status == 0
-    found = pd.read_csv("out/comparison.csv")
-    assert found["model.class_path"].tolist() == ["DecisionTreeClassifier", "DecisionStumpClassifier"]
-    assert "model.max_depth" not in found
+    comparison = pd.read_csv("out/comparison.csv")
+    assert comparison["model.class_path"].tolist() == ["DecisionTreeClassifier", "DecisionStumpClassifier"]
+    assert "model.max_depth" not in comparison
 
 
 @pytest.mark.usefixtures("blank_comparison")
@@ -107,8 +113,8 @@ def test_runs_are_ranked_by_their_loss_or_else_with_a_warning(validation, metric
     model = "{class_path: GradientBoostingRegressor, init_args: {n_estimators: 1, loss: absolute_error}}"
     Path("a.yaml").write_text(f"{{data: {{train: diabetes, validation: {validation}}}, model: {model}}}")
     status, _, err = cli("sweep a.yaml --out out --sweep.model.learning_rate [0.1,0.5]")
-    found = pd.read_csv("out/comparison.csv")
-    assert (status, found.columns[3], found["model.learning_rate"].tolist()) == (0, metric, [0.5, 0.1])
+    comparison = pd.read_csv("out/comparison.csv")
+    assert (status, comparison.columns[3], comparison["model.learning_rate"].tolist()) == (0, metric, [0.5, 0.1])
     assert ("rewards overfitting" in err) == (metric == "train_error")
 
 
@@ -122,10 +128,10 @@ def test_a_flag_fixes_a_listed_key_or_lists_another(cli):
 @settings(max_examples=25)
 @given(st.lists(st.integers(1, 4), min_size=1, max_size=3), st.integers(1, 70), st.integers(0, 9))
 def test_draws_are_distinct_combinations_and_more_begin_with_the_same(sizes, draws, seed):
-    grid = {f"key{place}": list(range(size)) for place, size in enumerate(sizes)}
+    grid = {f"key{index}": list(range(size)) for index, size in enumerate(sizes)}
     every = combinations(grid, None, seed)
     drawn = combinations(grid, draws, seed)
-    assert len(drawn) == min(draws, np.prod(sizes)) == sum(each in drawn for each in every)
+    assert len(drawn) == min(draws, np.prod(sizes)) == sum(combination in drawn for combination in every)
     assert combinations(grid, draws + 1, seed)[:draws] == drawn
 
 

@@ -1,4 +1,4 @@
-"""Measure how well a saved model predicts labelled rows."""
+"""Evaluate a saved model on labelled rows."""
 
 import argparse
 from dataclasses import replace
@@ -14,8 +14,8 @@ from torch_boost.cli.flags import DATA_HELP, add_file_flags, add_hardware_flags
 from torch_boost.cli.saved_flags import options_for
 from torch_boost.io import Labelled, ModelColumns
 
-TARGET_HELP = "the column to compare with (default: as in training)"
-FURTHER_LINES = {"log_loss": "log loss: {:.4f}", "auc": "AUC: {:.4f}", "pinball_loss": "pinball loss: {:.6g}"}
+TARGET_HELP = "the target column (default: as in training)"
+METRIC_FORMATS = {"log_loss": "log loss: {:.4f}", "auc": "AUC: {:.4f}", "pinball_loss": "pinball loss: {:.6g}"}
 
 
 def add_arguments(parser: argparse.ArgumentParser, target_help: str = TARGET_HELP) -> None:
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser, target_help: str = TARGET_HEL
 
 
 def model_columns(model: Any, args: argparse.Namespace) -> ModelColumns:
-    """Give the columns to read for a model, under the arguments of `add_arguments`."""
+    """Return the columns to read for a model, under the arguments of `add_arguments`."""
     columns = ModelColumns.of_model(model, args.target)
     if args.offset is None:
         return columns
@@ -46,17 +46,23 @@ def read_labelled(model: Any, path: Path, args: argparse.Namespace) -> Labelled:
 
 def run(args: argparse.Namespace) -> None:
     model = tb.load(args.model, device=args.device)
-    print(*describe_measures("test", model, *read_labelled(model, args.data, args)), sep="\n")
+    rows = read_labelled(model, args.data, args)
+    print(*describe_metrics("test", model, *rows), sep="\n")
 
 
-def describe_measures(rows_name: str, model: Any, X: Any, y: Any, offset: Any = None) -> list[str]:
-    """Say how well a model does on labelled rows: a line for the error, and one for each further measure."""
-    found = measure(model, X, y, offset=offset)
+def describe_metrics(split: str, model: Any, X: Any, y: Any, offset: Any = None) -> list[str]:
+    """Return a line for the error on the rows called `split`, and one for each further metric."""
+    metrics = measure(model, X, y, offset=offset)
     n_rows = X.shape[0]
     if is_classifier(model):
-        error = f"{found['error']:.2%} ({round(found['error'] * n_rows):,} of {n_rows:,} rows)"
+        n_wrong = round(metrics["error"] * n_rows)
+        error = f"{metrics['error']:.2%} ({n_wrong:,} of {n_rows:,} rows)"
     else:
-        explained = f", R2 {found['r2']:.4f}" if "r2" in found else ""
-        error = f"RMSE {found['rmse']:.6g}, MAE {found['mae']:.6g}{explained} ({n_rows:,} rows)"
-    further = [f"{rows_name} {line.format(found[name])}" for name, line in FURTHER_LINES.items() if name in found]
-    return [f"{rows_name} error: {error}", *further]
+        r2 = f", R2 {metrics['r2']:.4f}" if "r2" in metrics else ""
+        error = f"RMSE {metrics['rmse']:.6g}, MAE {metrics['mae']:.6g}{r2} ({n_rows:,} rows)"
+
+    lines = [f"{split} error: {error}"]
+    for name, template in METRIC_FORMATS.items():
+        if name in metrics:
+            lines.append(f"{split} {template.format(metrics[name])}")
+    return lines

@@ -16,64 +16,72 @@ from torch_boost.io.options import WHITESPACE, ReadOptions
 
 DATA_HELP = "a table: delimited text such as CSV, Parquet, .npy or LIBSVM"
 SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "whitespace": WHITESPACE}
+SEPARATOR_NAMES = {"\t": "tab", WHITESPACE: "whitespace"}
 
 
 class LeftOut(str):
     """A default that can be told from the same text typed as a flag's value."""
 
 
-def natural_number(text: str, least: int = 0) -> int:
-    if not text.isdecimal() or int(text) < least:
-        raise argparse.ArgumentTypeError(f"expected a whole number from {least}, not {text!r}")
+def natural_number(text: str, minimum: int = 0) -> int:
+    if not text.isdecimal() or int(text) < minimum:
+        raise argparse.ArgumentTypeError(f"expected a whole number from {minimum}, not {text!r}")
     return int(text)
 
 
-positive_integer = partial(natural_number, least=1)
+positive_integer = partial(natural_number, minimum=1)
 
 
 def add_file_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("how the files are written").add_argument
+    add = parser.add_argument_group("file format").add_argument
     add("--no-header", action="store_true", help="there is no row of names; columns are numbered from 0")
     add("--separator", type=_separator, metavar="CHAR", help="a character, 'tab' or 'whitespace' (default: detected)")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',' (default: detected)")
-    add("--thousands", choices=[",", ".", " ", "'"], metavar="MARK", help="the mark that groups digits")
+    add("--thousands", choices=[",", ".", " ", "'"], metavar="MARK", help="the thousands separator")
     add("--encoding", type=_encoding, default=LeftOut("utf-8"), metavar="NAME", help="such as cp1252 (default: utf-8)")
     add("--skip-rows", type=natural_number, metavar="N", help="lines above the table (default: detected)")
-    add("--units-row", action="store_true", help="pass over the row under the header")
-    add("--missing", action="append", default=[], metavar="TEXT", help="also means missing; may be repeated")
+    add("--units-row", action="store_true", help="skip the row of units under the header")
+    add("--missing", action="append", default=[], metavar="TEXT", help="a missing-value marker; may be repeated")
     add("--not-missing", action="append", default=[], metavar="TEXT", help="a marker such as NA that is a real value")
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y (default: detected where unambiguous)")
 
 
-def given_file_flags(args: argparse.Namespace) -> dict[str, Any]:
-    """Give the fields of `ReadOptions` that the command line sets."""
+def passed_file_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the fields of `ReadOptions` that the command line sets."""
     values = {field.name: getattr(args, field.name) for field in fields(ReadOptions) if field.name != "header"}
-    values |= {"missing": tuple(map(str.strip, args.missing)), "not_missing": tuple(args.not_missing)}
-    given = {
-        name: value
-        for name, value in values.items()
-        if (value or name == "skip_rows") and not isinstance(value, LeftOut | None)
-    }
-    return given | ({"header": False} if args.no_header else {})
+    values["missing"] = tuple(marker.strip() for marker in args.missing)
+    values["not_missing"] = tuple(args.not_missing)
+
+    passed = {name: value for name, value in values.items() if value and not isinstance(value, LeftOut)}
+    if args.skip_rows == 0:  # unlike the other false values, this is not the same as leaving the flag out
+        passed["skip_rows"] = 0
+    if args.no_header:
+        passed["header"] = False
+    return passed
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
     if args.decimal and args.decimal == args.thousands:
         raise ValueError("--decimal and --thousands must be different marks.")
-    return ReadOptions(**given_file_flags(args))
+    return ReadOptions(**passed_file_flags(args))
 
 
 def as_flag(name: str, value: Any = None) -> str:
     """Write an option of the reader or of an estimator as it is typed."""
     if name == "regression":
         return f"--task {'regression' if value else 'classification'}"
-    flag = ("--no-" if value is False else "--") + name.replace("_", "-")
+
+    prefix = "--no-" if value is False else "--"
+    flag = prefix + name.replace("_", "-")
     if value is None or isinstance(value, bool):
         return flag
     if name in ("decimal", "thousands", "date_format"):  # marks, which would be lost in a sentence without quotes
         return f"{flag} {value!r}"
-    text = value[0] if isinstance(value, list) else {WHITESPACE: "whitespace", "\t": "tab"}.get(value, str(value))
-    return f"{flag}{'=' if name.endswith('missing') and text.startswith('-') else ' '}{shlex.quote(text)}"
+
+    text = value[0] if isinstance(value, list) else SEPARATOR_NAMES.get(value, str(value))
+    if name.endswith("missing") and text.startswith("-"):  # or argparse would take it for a flag
+        return f"{flag}={shlex.quote(text)}"
+    return f"{flag} {shlex.quote(text)}"
 
 
 def one_line(message: object) -> str:
@@ -113,12 +121,14 @@ def _encoding(text: str) -> str:
 
 
 def check_destination(out: Path, inputs: Iterable[Path | None]) -> None:
+    """Refuse an `--out` that cannot be written, or that is one of the `inputs`."""
     if out.exists():
         if not out.is_file():
             raise ValueError(f"--out {out} is a folder or a device. Name a file.")
         for source in inputs:
             if source is not None and source.exists() and out.samefile(source):
                 raise ValueError(f"--out {out} would overwrite the input {source}. Name another file.")
+
     folder = out.resolve().parent
     if not folder.is_dir():
         raise ValueError(f"--out {out}: the folder {folder} does not exist.")

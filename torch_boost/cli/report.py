@@ -6,14 +6,14 @@ from pathlib import Path
 
 import torch_boost as tb
 from torch_boost.cli import evaluate
+from torch_boost.cli.experiment.files import MODEL
 from torch_boost.cli.flags import check_destination
-from torch_boost.cli.run_files import MODEL
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     evaluate.add_arguments(parser)
     add = parser.add_argument
-    add("--test", type=Path, metavar="DATA", help="held-out rows, whose error is shown beside DATA's")
+    add("--test", type=Path, metavar="DATA", help="a test set, whose error is shown beside DATA's")
     add("--out", type=Path, default=Path("report.html"), metavar="FILE", help="the page (default: report.html)")
 
 
@@ -26,13 +26,20 @@ def run(args: argparse.Namespace) -> None:
             f"A report cannot add the offset {offset.name!r}, so its errors would be wrong. Pass --offset none to see "
             "the model without it, and use evaluate for the errors."
         )
-    held_out = args.test and evaluate.read_labelled(model, args.test, args)[:2]
-    names = (args.data.name, args.test.name if args.test else "")
-    if names[0] == names[1]:
-        names = (_with_folder(args.data), _with_folder(args.test))
+    test_set = evaluate.read_labelled(model, args.test, args)[:2] if args.test else None
+
     title = _with_folder(args.model) if args.model.name == MODEL else args.model.name  # every run's has that name
-    tb.plot.report(model, X, y, args.out, eval_set=held_out, title=title, names=names)
+    tb.plot.report(model, X, y, args.out, eval_set=test_set, title=title, names=_file_labels(args.data, args.test))
     print(f"Saved {args.out}", file=sys.stderr)
+
+
+def _file_labels(data: Path, test: Path | None) -> tuple[str, str]:
+    """Return the shortest names that tell the two files apart."""
+    if test is None:
+        return data.name, ""
+    if data.name == test.name:
+        return _with_folder(data), _with_folder(test)
+    return data.name, test.name
 
 
 def _with_folder(path: Path) -> str:

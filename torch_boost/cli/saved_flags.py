@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from torch_boost.cli.flags import as_flag, given_file_flags, read_options
+from torch_boost.cli.flags import as_flag, passed_file_flags, read_options
 from torch_boost.io import ModelColumns, ReadOptions
 
 # These describe one file more than its data, and would take rows off a tidier one without an error.
@@ -18,25 +18,32 @@ OTHER_MARK = {"decimal": "thousands", "thousands": "decimal"}
 def options_for(path: Path, args: argparse.Namespace, saved: ReadOptions | None, columns: ModelColumns) -> ReadOptions:
     """Fill in the flags that `args` lacks from those `saved` in a model, and say which were taken."""
     options = read_options(args)
-    given = given_file_flags(args)
-    usual = asdict(ReadOptions())
     if saved is None or args.no_saved_flags:
         return options
-    taken = {
-        name: value
-        for name, value in asdict(saved).items()
-        if value != usual[name] and name not in given and value != given.get(OTHER_MARK.get(name, ""))
-    }
-    without_layout = {name: value for name, value in taken.items() if name not in LAYOUT}
-    if taken != without_layout and _starts_well(path, replace(options, **without_layout), columns):
-        taken = without_layout
-    if taken:
-        flags = " ".join(flag for name, value in taken.items() for flag in _as_flags(name, value))
+
+    inherited = _inherited_flags(saved, passed_file_flags(args))
+    without_layout = {name: value for name, value in inherited.items() if name not in LAYOUT}
+    if inherited != without_layout and _can_read_first_block(path, replace(options, **without_layout), columns):
+        inherited = without_layout
+
+    if inherited:
+        flags = " ".join(_as_flags(name, value) for name, value in inherited.items())
         print(f"Reading {path} with the model's {flags} (--no-saved-flags leaves them out)", file=sys.stderr)
-    return replace(options, **taken)
+    return replace(options, **inherited)
 
 
-def _starts_well(path: Path, options: ReadOptions, columns: ModelColumns) -> bool:
+def _inherited_flags(saved: ReadOptions, passed: dict[str, Any]) -> dict[str, Any]:
+    """Return the `saved` options that are not defaults, and that no `passed` flag replaces or contradicts."""
+    defaults = asdict(ReadOptions())
+    inherited = {}
+    for name, value in asdict(saved).items():
+        is_contradicted = name in OTHER_MARK and value == passed.get(OTHER_MARK[name])
+        if value != defaults[name] and name not in passed and not is_contradicted:
+            inherited[name] = value
+    return inherited
+
+
+def _can_read_first_block(path: Path, options: ReadOptions, columns: ModelColumns) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):
             next(columns.feature_blocks(path, options))
@@ -45,5 +52,7 @@ def _starts_well(path: Path, options: ReadOptions, columns: ModelColumns) -> boo
     return True
 
 
-def _as_flags(name: str, value: Any) -> list[str]:
-    return [as_flag(name, [item]) for item in value] if isinstance(value, tuple | list) else [as_flag(name, value)]
+def _as_flags(name: str, value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return " ".join(as_flag(name, [item]) for item in value)
+    return as_flag(name, value)

@@ -3,15 +3,13 @@
 import argparse
 from pathlib import Path
 
-OWN_FLAGS = ("--out", "--draws", "--resume", "--dry-run", "--help")  # any other overrides a key of the config
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("config", type=Path, metavar="CONFIG", help="a config of a run, with a section sweep that lists values by key")
     add("--out", type=Path, metavar="DIR", help="a new or empty folder, which gets a folder for each run")
-    add("--draws", type=int, metavar="N", help="try N combinations at random, not all")
-    add("--resume", action="store_true", help="carry on the sweep in DIR, and keep its finished runs")
+    add("--draws", type=int, metavar="N", help="random search: try N combinations, not the whole grid")
+    add("--resume", action="store_true", help="continue the sweep in DIR, and keep its finished runs")
     add("--dry-run", action="store_true", help="check and list the runs, without data or devices")
     parser.epilog = (
         "Set any key for all runs with --section.key VALUE, such as --data.train customers.csv. List values to try "
@@ -22,6 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.out is None and not args.dry_run:
         raise ValueError("Name a folder for the results with --out DIR.")
-    from torch_boost.cli.sweep_runs import run_sweep  # Lightning takes seconds to import
+    from torch_boost.cli.experiment.sweep import run_sweep  # Lightning takes seconds to import
 
     run_sweep(args)

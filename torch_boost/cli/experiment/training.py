@@ -18,9 +18,10 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Callback, ProgressBar
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from torch_boost.cli.run_config import Experiment, read_config
-from torch_boost.cli.run_files import MODEL, PICKLED_MODEL
-from torch_boost.cli.run_folder import RunFolder
+from torch_boost.cli.experiment.config import read_config
+from torch_boost.cli.experiment.files import MODEL, PICKLED_MODEL
+from torch_boost.cli.experiment.folder import RunFolder
+from torch_boost.cli.experiment.setup import Experiment
 from torch_boost.estimators.training import progress
 from torch_boost.lightning.checkpoint import is_storable
 from torch_boost.lightning.fitting import check_ranks
@@ -33,32 +34,40 @@ def run_experiment(args: argparse.Namespace) -> None:
         if args.dry_run:
             print(experiment.dump(), end="")
             return
-        scores = carry_out(experiment, args.out, args.resume)
+        scores = train_and_save(experiment, args.out, args.resume)
     if experiment.model.trainer.is_global_zero:
-        estimator = experiment.model.estimator
-        if hasattr(estimator, "n_estimators"):
-            print(f"n_estimators: {model_size(estimator)}")
-        if hasattr(estimator, "oob_score_"):
-            scores["oob_score"] = estimator.oob_score_
-        print(*(f"{name}: {value:.6g}" for name, value in scores.items()), sep="\n")
+        _print_scores(experiment.model.estimator, scores)
 
 
-def carry_out(experiment: Experiment, out: Path, resume: bool) -> dict[str, float]:
+def _print_scores(estimator: Any, scores: dict[str, float]) -> None:
+    if hasattr(estimator, "n_estimators"):
+        print(f"n_estimators: {model_size(estimator)}")
+    for name, value in scores.items():
+        print(f"{name}: {value:.6g}")
+    if hasattr(estimator, "oob_score_"):
+        print(f"oob_score: {estimator.oob_score_:.6g}")
+
+
+def train_and_save(experiment: Experiment, out: Path, resume: bool) -> dict[str, float]:
     """Train, fill the folder `out`, and return the final scores."""
     folder = RunFolder(out, experiment.dump(), experiment.config.checkpoint_seconds)
-    trainer = _trainer(experiment, folder)
+    trainer = _make_trainer(experiment, folder)
     module = experiment.model
     check_ranks(module.estimator, trainer.world_size)
     if trainer.is_global_zero:
         folder.check(resume)
         if not is_storable(module.estimator):
             warnings.warn(
-                f"A network or another library's object cannot be stored as tensors, so this run writes "
+                f"A network or a third-party estimator cannot be stored as tensors, so this run writes "
                 f"{PICKLED_MODEL}, not {MODEL}. Loading that, or the checkpoint, runs code.",
                 stacklevel=1,
             )
-    _fit(trainer, experiment, folder, resume)
-    scores = {name: value for part in experiment.datamodule.parts for name, value in module.evaluate(part).items()}
+
+    _fit(trainer, experiment, folder.checkpoint() if resume else None)
+
+    scores: dict[str, float] = {}
+    for split in experiment.datamodule.parts:
+        scores |= module.evaluate(split)
     folder.save_progress(trainer, module)
     if trainer.is_global_zero:
         print(f"Saved {folder.save_results(module)}", file=sys.stderr)
@@ -69,64 +78,71 @@ class _Progress(Callback):
     """The bar that `fit` shows. Lightning's own counts steps, of which bagging takes fewer than it has members."""
 
     def __init__(self) -> None:
-        self._open = ExitStack()
+        self._bar = ExitStack()
         self._n_shown = 0
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         if module.fitting is not None:
             training = module.fitting.training
             verbose = trainer.is_global_zero and module.estimator.verbose
-            self._tick = self._open.enter_context(progress(verbose, training.total, training.unit))
+            self._tick = self._bar.enter_context(progress(verbose, training.total, training.unit))
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *batch: Any) -> None:
         self._tick(module.fitting.n_done - self._n_shown)
         self._n_shown = module.fitting.n_done
 
     def on_train_end(self, *context: Any) -> None:
-        self._open.close()
+        self._bar.close()
 
     def on_exception(self, *context: Any) -> None:
-        self._open.close()
+        self._bar.close()
 
 
-def _trainer(experiment: Experiment, folder: RunFolder) -> Trainer:
-    given = experiment.config_init.trainer
-    callbacks = given.callbacks if isinstance(given.callbacks, list) else [given.callbacks] * bool(given.callbacks)
+def _make_trainer(experiment: Experiment, folder: RunFolder) -> Trainer:
+    """Return the config's trainer, with the run's callbacks and our defaults for what the config leaves open."""
+    section = experiment.config_init.trainer
+    callbacks = section.callbacks or []
+    if not isinstance(callbacks, list):
+        callbacks = [callbacks]
+
     settings: dict[str, Any] = {
         "callbacks": [*callbacks, folder],
-        "default_root_dir": given.default_root_dir or folder.path,
+        "default_root_dir": section.default_root_dir or folder.path,
     }
-    if given.val_check_interval is None:
+    if section.val_check_interval is None:
         settings["val_check_interval"] = experiment.validation_interval()
-    if given.enable_progress_bar is None and not any(isinstance(each, ProgressBar) for each in callbacks):
+    has_own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
+    if section.enable_progress_bar is None and not has_own_bar:
         settings["callbacks"].append(_Progress())
         settings["enable_progress_bar"] = False
     return experiment.instantiate_trainer(**settings)
 
 
-def _fit(trainer: Trainer, experiment: Experiment, folder: RunFolder, resume: bool) -> None:
-    checkpoint = folder.checkpoint() if resume else None
-    on_interrupt = signal.getsignal(signal.SIGINT)
-    only_tensors = is_storable(experiment.model.estimator)
+def _fit(trainer: Trainer, experiment: Experiment, checkpoint: Path | None) -> None:
+    weights_only = is_storable(experiment.model.estimator)
     if checkpoint and trainer.is_global_zero:
-        _check_readable(checkpoint, only_tensors)
+        _check_readable(checkpoint, weights_only)
         print(f"Resuming from {checkpoint}", file=sys.stderr)
+
+    sigint_handler = signal.getsignal(signal.SIGINT)
     try:
         with redirect_stdout(sys.stderr):  # where Lightning's progress bars belong
-            trainer.fit(experiment.model, experiment.datamodule, ckpt_path=checkpoint, weights_only=only_tensors)
+            trainer.fit(experiment.model, experiment.datamodule, ckpt_path=checkpoint, weights_only=weights_only)
     except SystemExit as stop:  # Lightning exits with 0 on SIGTERM, and with 1 on Ctrl-C, which it then ignores
-        signal.signal(signal.SIGINT, on_interrupt)
-        print("The run is not complete. Pass --resume to carry it on.", file=sys.stderr)
-        raise SystemExit(128 + signal.SIGTERM) if isinstance(stop, SIGTERMException) else KeyboardInterrupt from None
+        signal.signal(signal.SIGINT, sigint_handler)
+        print("The run is not complete. Pass --resume to continue it.", file=sys.stderr)
+        if isinstance(stop, SIGTERMException):
+            raise SystemExit(128 + signal.SIGTERM) from None
+        raise KeyboardInterrupt from None
     except RuntimeError as error:
         if str(error).startswith("Early stopping conditioned on metric"):  # a mistyped monitor has no type of its own
             raise ValueError(str(error)) from error
         raise
 
 
-def _check_readable(checkpoint: Any, only_tensors: bool) -> None:
+def _check_readable(checkpoint: Path, weights_only: bool) -> None:
     try:
-        torch.load(checkpoint, map_location="cpu", weights_only=only_tensors, mmap=True)
+        torch.load(checkpoint, map_location="cpu", weights_only=weights_only, mmap=True)
     except (EOFError, OSError, RuntimeError, pickle.UnpicklingError) as error:
         raise ValueError(
             f"{checkpoint} is damaged, or is another model's. Name another folder to start anew."
@@ -135,7 +151,7 @@ def _check_readable(checkpoint: Any, only_tensors: bool) -> None:
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    """Keep back Lightning's tips, which are about gradient descent, and report its refusals as ours."""
+    """Suppress Lightning's tips, which are about gradient descent, and report its refusals as ours."""
     with warnings.catch_warnings(), ExitStack() as undo:
         for category in (PossibleUserWarning, DeprecationWarning, FutureWarning):
             warnings.simplefilter("ignore", category)

@@ -1,0 +1,184 @@
+"""Finished runs side by side, as a table and a plot."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+import yaml
+
+from torch_boost.analysis.measures import LOSS_MEASURES, higher_is_better
+from torch_boost.cli.experiment.files import CONFIG, METRICS, has_model
+from torch_boost.cli.flags import one_line
+from torch_boost.cli.model.description import flatten
+from torch_boost.cli.spreadsheets import escape_formula
+from torch_boost.io.atomic import replacing
+from torch_boost.io.names import listing
+
+TABLE = "comparison.csv"
+MAX_LABELLED_CURVES = 10  # the others are grey
+
+
+class Run(NamedTuple):
+    settings: dict[str, Any]  # by the key that overrides each
+    metrics: pd.DataFrame  # by the model's size
+
+    def final_metrics(self) -> pd.Series:
+        """Return the saved model's metrics. Rounds that early stopping dropped have no training loss."""
+        if "train_loss" in self.metrics:
+            saved_rounds = self.metrics.dropna(subset="train_loss")
+            if len(saved_rounds):
+                return saved_rounds.iloc[-1]
+        return self.metrics.iloc[-1]
+
+    def monitored_metrics(self) -> list[str]:
+        """Return the metrics that the config singles out, the likeliest to be meant first."""
+        of_callbacks = [value for key, value in self.settings.items() if key.endswith(".monitor")]
+        scorers = [self.settings.get(key) for key in ("scorers", "scorers.0", "model.scoring")]
+        loss = LOSS_MEASURES.get(self.settings.get("model.loss", ""))
+        return of_callbacks + [f"val_{name}" for name in (*scorers, loss) if name is not None]
+
+
+def compare(folders: list[Path], by: str | None = None, out: Path | None = None) -> None:
+    """Print the table of the runs in `folders`, ranked `by` a metric, and write it and the plot."""
+    is_one_sweep = len(folders) == 1 and not (folders[0] / CONFIG).exists()
+    if out is None:
+        out = folders[0] / TABLE if is_one_sweep else Path(TABLE)
+    if out.suffix.lower() != ".csv" or out.name == METRICS:
+        raise ValueError(f"--out must name a new CSV file, such as {TABLE}, not '{out}'.")
+
+    paths = [path for folder in folders for path in _finished_runs(folder)]
+    if not paths:
+        raise ValueError(f"There is no finished run in {listing(folders)}.")
+    runs = {path.name if is_one_sweep else str(path): _read_run(path) for path in paths}
+
+    scores = pd.DataFrame({name: run.final_metrics() for name, run in runs.items()}).T
+    metric = _ranking_metric(by, scores, list(runs.values()))
+    scores = _ranked(scores, metric)
+    runs = {name: runs[name] for name in scores.index}
+    settings = _differing_settings(runs)
+    table = settings.join(scores).rename_axis("run").reset_index()
+
+    plot_path = out.with_suffix(".png")
+    _write_csv(table, out)
+    with replacing(plot_path) as scratch:
+        _plot_runs(runs, settings, metric).savefig(scratch, dpi=120)
+    print(table.to_string(index=False, na_rep="", float_format=lambda score: f"{score:#.5g}".rstrip(".")))
+    print(f"Saved {out} and {plot_path}", file=sys.stderr)
+
+
+def _finished_runs(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise ValueError(f"There is no folder '{folder}'.")
+    paths = [folder] if (folder / CONFIG).exists() else sorted(path.parent for path in folder.glob(f"*/{CONFIG}"))
+    if not paths:
+        raise ValueError(f"'{folder}' holds no run. Name a folder that 'torch-boost run' or 'sweep' has written.")
+
+    unfinished = [path for path in paths if not has_model(path)]
+    if unfinished:
+        warnings.warn(f"Leaving out {listing(unfinished)}, which did not finish.", stacklevel=1)
+    return [path for path in paths if path not in unfinished]
+
+
+def _read_run(folder: Path) -> Run:
+    try:
+        config = yaml.safe_load((folder / CONFIG).read_text("utf-8"))
+        settings: dict[str, Any] = {}
+        for name, section in config.items():
+            settings |= flatten(section, name)
+
+        metrics = pd.read_csv(folder / METRICS)
+        if metrics["n_estimators"].empty:
+            raise ValueError(f"{METRICS} has no rows")
+        return Run(settings, metrics.astype(float))
+    except (AttributeError, KeyError, ValueError, yaml.YAMLError) as error:
+        raise ValueError(f"The run in '{folder}' is damaged: {one_line(error)}.") from error
+
+
+def _ranking_metric(by: str | None, scores: pd.DataFrame, runs: list[Run]) -> str:
+    available = [name for name in scores if name.startswith(("val_", "test_", "train_"))]
+    if by is None:
+        by = _default_metric(available, runs)
+    if by not in available:
+        raise ValueError(f"--by {by} is not among these runs' metrics: {listing(available, 30)}.")
+    return by
+
+
+def _default_metric(available: list[str], runs: list[Run]) -> str:
+    shared = [name for name in runs[0].monitored_metrics() if all(name in run.monitored_metrics() for run in runs)]
+    metric = next((name for name in (*shared, "val_error") if name in available), "train_error")
+    if metric == "train_error":
+        warnings.warn(
+            "No run has validation rows, so they are ranked by the training error, which rewards overfitting. "
+            "Set data.validation, such as to 0.2.",
+            stacklevel=1,
+        )
+    return metric
+
+
+def _ranked(scores: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Return the models' sizes, `metric` and the validation metrics, best first. Later metrics break ties."""
+    metrics = [metric, *(name for name in scores if name.startswith("val_") and name != metric)]
+    ascending = [not higher_is_better(name.partition("_")[2]) for name in metrics]
+    ranked = scores.sort_values(metrics, ascending=ascending)
+    return ranked[["n_estimators", *metrics]].astype({"n_estimators": int})
+
+
+def _differing_settings(runs: dict[str, Run]) -> pd.DataFrame:
+    """Return, as text, the settings that differ among the runs that have them, or that only some runs set."""
+    table = pd.DataFrame([_as_text(run.settings) for run in runs.values()], index=list(runs))
+    differs = table.fillna("null").nunique() > 1
+    is_class = table.columns.str.endswith(".class_path")
+
+    if any(table[key].nunique(dropna=False) > 1 for key in table.columns[is_class]):
+        # Beside another class of model, each of a class's own arguments would count as a difference.
+        is_fixed_argument = table.columns.str.startswith("model.") & (table.nunique() == 1)
+        differs &= ~is_fixed_argument
+    is_class_of_some_runs = is_class & table.isna().any()
+    return table.loc[:, differs | is_class_of_some_runs]
+
+
+def _as_text(settings: dict[str, Any]) -> dict[str, str]:
+    return {key: "null" if value is None else str(value) for key, value in settings.items()}
+
+
+def _write_csv(table: pd.DataFrame, path: Path) -> None:
+    escaped = table.map(lambda cell: escape_formula(cell) if isinstance(cell, str) else cell)
+    with replacing(path) as scratch:
+        escaped.rename(columns=escape_formula).to_csv(scratch, index=False, lineterminator="\r\n")
+
+
+def _plot_runs(runs: dict[str, Run], settings: pd.DataFrame, metric: str) -> Any:
+    """Draw `metric` by the model's size, with a dot on each saved model. `runs` has the best first."""
+    from matplotlib.figure import Figure  # every command imports this module, and matplotlib is slow to load
+
+    from torch_boost.plot.canvas import legend, short
+
+    figure = Figure(figsize=(8, 4.5 + 0.2 * min(len(runs), MAX_LABELLED_CURVES)), layout="constrained")
+    axes = figure.add_subplot()
+    lines = []
+    labels = []
+    for rank, (name, run) in enumerate(runs.items()):
+        if metric not in run.metrics:
+            continue
+        is_labelled = rank < MAX_LABELLED_CURVES
+        style: dict[str, Any] = {"color": f"C{rank}" if is_labelled else "lightgrey", "zorder": 3 + len(runs) - rank}
+
+        curve = run.metrics.dropna(subset=metric)
+        (line,) = axes.plot(curve["n_estimators"], curve[metric], linewidth=2.2 if rank == 0 else 1.2, **style)
+        final = run.final_metrics()
+        axes.plot(final["n_estimators"], final[metric], "o", markersize=5, **style)
+
+        if is_labelled:
+            values = [f"{key.split('.')[-1]} {value}" for key, value in settings.loc[name].dropna().items()]
+            lines.append(line)
+            labels.append(short(", ".join([name, *values]), 100))
+
+    axes.locator_params("x", integer=True, min_n_ticks=1)
+    axes.set_xlabel("rounds or members; a dot marks the saved model")
+    axes.set_ylabel(metric, parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", alpha=0.25)
+    legend(axes, lines, labels, loc="upper left", bbox_to_anchor=(0, -0.13))
+    return figure

@@ -1,0 +1,147 @@
+"""The folder of a run: what goes into it, when, and what may never be overwritten."""
+
+import pickle
+import time
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from torch_boost.cli.experiment.curves import plot_curves
+from torch_boost.cli.experiment.files import (
+    CHECKPOINT,
+    CONFIG,
+    CURVES,
+    METRICS,
+    MODEL,
+    PICKLED_MODEL,
+    check_folder,
+    has_model,
+)
+from torch_boost.cli.model.build import resolve
+from torch_boost.cli.model.description import flatten
+from torch_boost.estimators.base import record_file
+from torch_boost.io.atomic import replacing
+from torch_boost.lightning import EnsembleModule
+from torch_boost.lightning.checkpoint import FREE_TO_CHANGE, is_storable
+
+WORK_PER_SAVE = 10  # a large model is saved less often, so that saving takes at most about a tenth of the time
+
+
+class RunFolder(Checkpoint):
+    """Writes the config as training starts, and a checkpoint and the metrics after a validation, every few seconds."""
+
+    def __init__(self, path: Path, config: str, seconds_between_saves: float) -> None:
+        self.path = path
+        self._config = config
+        self._seconds_between_saves = seconds_between_saves
+        self._next_save = 0.0
+        self._is_new = not (path / CONFIG).exists()
+        self._wrote_config = False
+
+    def check(self, resume: bool) -> None:
+        """Accept only an empty folder or, with `resume`, one that holds a run of the same data and model."""
+        path = self.path
+        check_folder(path, "run", resume, holds_one=not self._is_new, is_empty=not any(path.glob("*")))
+        if self._is_new:
+            return
+        self._check_same_config()
+        if not self.checkpoint() and has_model(path):
+            raise ValueError(f"The run in {path} has a model, but no {CHECKPOINT} to resume. Name another folder.")
+
+    def checkpoint(self) -> Path | None:
+        path = self.path / CHECKPOINT
+        return path if path.is_file() else None
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        if trainer.is_global_zero:
+            self.path.mkdir(parents=True, exist_ok=True)
+            (self.path / CONFIG).touch(exist_ok=not self._is_new)  # of two runs that start at once, one fails here
+            with replacing(self.path / CONFIG) as scratch:
+                scratch.write_text(self._config, encoding="utf-8")
+            self._wrote_config = True
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *batch: Any) -> None:
+        if not trainer.enable_validation:
+            self._save_if_due(trainer, module)
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        # Lightning skips a step's validation when it resumes from just before it, which would change early stopping.
+        if not trainer.sanity_checking:
+            self._save_if_due(trainer, module)
+
+    def on_exception(self, trainer: Trainer, module: Any, error: BaseException) -> None:
+        """Leave a folder that has no results empty again, so that the corrected config can use it."""
+        if isinstance(error, Exception) and self._is_new and self._wrote_config and not self.checkpoint():
+            (self.path / CONFIG).unlink()
+
+    def save_progress(self, trainer: Trainer, module: EnsembleModule) -> None:
+        """Write the checkpoint and the metrics. Every rank must call this."""
+        if not trainer.is_global_zero:
+            trainer.save_checkpoint(self.path / CHECKPOINT, weights_only=False)  # which only rank 0 writes
+            return
+
+        # Lightning's own writing is atomic only if the temporary folder is on the same disk.
+        with replacing(self.path / CHECKPOINT) as scratch:
+            trainer.save_checkpoint(scratch, weights_only=False)
+        with replacing(self.path / METRICS) as scratch:
+            module.history().to_csv(scratch, index=False)
+
+    def save_results(self, module: EnsembleModule) -> Path:
+        """Write the model and the curves, and return where the model is."""
+        estimator = module.estimator
+        data = module.trainer.datamodule  # type: ignore[attr-defined]
+        if data.file_features:
+            record_file(estimator, data.file_features, data.read_options)
+
+        if is_storable(estimator):
+            model_path = self.path / MODEL
+            estimator.save(model_path)
+        else:
+            model_path = self.path / PICKLED_MODEL
+            with replacing(model_path) as scratch:
+                scratch.write_bytes(pickle.dumps(estimator))
+
+        with replacing(self.path / CURVES) as scratch:
+            plot_curves(module.history(), estimator).savefig(scratch, dpi=120)
+        return model_path
+
+    def _check_same_config(self) -> None:
+        config_path = self.path / CONFIG
+        saved = yaml.safe_load(config_path.read_text(encoding="utf-8"))
+        if not isinstance(saved, dict) or not all(isinstance(saved.get(key), dict) for key in ("data", "model")):
+            raise ValueError(f"{config_path} is not the config of a run. Name a new or empty folder.")
+
+        before = _fixed_settings(saved)
+        after = _fixed_settings(yaml.safe_load(self._config))
+        for key in after | before:
+            if key.startswith("data.") and key not in before:  # the release that began the run had no such key
+                continue
+            old = before.get(key)
+            new = after.get(key)
+            if old != new and repr(old) != repr(new):  # NaN differs from itself, but is written alike
+                raise ValueError(
+                    f"The run in {self.path} has {key}: {old!r}, not {new!r}. Resume it with {config_path} as the "
+                    "config, or name another folder."
+                )
+
+    def _save_if_due(self, trainer: Trainer, module: EnsembleModule) -> None:
+        if trainer.should_stop:  # a run that is ending is saved once it has ended
+            return
+        start = time.monotonic()
+        is_due_on_any_rank = trainer.strategy.reduce_boolean_decision(start >= self._next_save, all=False)
+        if is_due_on_any_rank:
+            self.save_progress(trainer, module)
+            seconds_to_save = time.monotonic() - start
+            self._next_save = start + max(self._seconds_between_saves, WORK_PER_SAVE * seconds_to_save)
+
+
+def _fixed_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """Return the values that a resumed run must keep. Arguments that a later release adds get their defaults."""
+    settings = {f"data.{name}": value for name, value in config["data"].items()}
+    for key, value in flatten(resolve(config["model"])).items():
+        if key != "model.n_estimators" and key.rpartition(".")[2] not in FREE_TO_CHANGE:
+            settings[key] = value
+    return settings

@@ -1,0 +1,136 @@
+"""The runs of a sweep: which they are, and running those that are not finished."""
+
+import argparse
+import itertools
+import math
+import random
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lightning.pytorch.utilities import rank_zero_only
+
+from torch_boost.cli.experiment.comparison import compare
+from torch_boost.cli.experiment.config import Override, overridden_keys, read_config, take_overrides
+from torch_boost.cli.experiment.files import check_folder, is_finished
+from torch_boost.cli.experiment.setup import Experiment
+from torch_boost.cli.experiment.training import quiet_lightning, train_and_save
+from torch_boost.learners.checks import whole_number
+
+MAX_RUNS = 999
+EXAMPLE = "a section such as sweep: {model.learning_rate: [0.1, 0.3]}"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    path: Path  # of the config
+    sections: dict[str, Any]  # all but `sweep`
+    shared_overrides: list[str]
+    runs: dict[str, list[str]]  # each run's own overrides, by the name of its folder
+
+    def experiment(self, name: str) -> Experiment:
+        return Experiment(self.sections, self.path, [*self.shared_overrides, *self.runs[name]])
+
+
+def run_sweep(args: argparse.Namespace) -> None:
+    sweep = _read_sweep(args.config, args.overrides, args.draws)
+    with quiet_lightning():
+        for name in sweep.runs:  # a mistake in the last run should not wait for all the others
+            sweep.experiment(name)
+        if args.dry_run:
+            for name, overrides in sweep.runs.items():
+                print(name, *overrides)
+            return
+
+        has_runs = any(args.out.glob("run-*/*"))
+        other_files = set(args.out.glob("*")) - set(args.out.glob("run-*"))
+        check_folder(args.out, "sweep", args.resume, holds_one=has_runs, is_empty=not other_files)
+        _run_unfinished(sweep, args.out, args.resume)
+    rank_zero_only(compare)([args.out])
+
+
+def _run_unfinished(sweep: Sweep, out: Path, resume: bool) -> None:
+    previous: Experiment | None = None
+    for number, (name, overrides) in enumerate(sweep.runs.items(), 1):
+        experiment = sweep.experiment(name)  # anew, since that seeds the global generators
+        if is_finished(out / name, experiment.dump()):
+            continue
+        if previous is not None and experiment.config.data == previous.config.data:
+            experiment.datamodule = previous.datamodule  # which has read the table already
+        previous = experiment
+
+        rank_zero_only(print)(f"Run {number} of {len(sweep.runs)}:", *overrides, file=sys.stderr)
+        train_and_save(experiment, out / name, resume)
+
+
+def _read_sweep(path: Path, words: list[str], draws: int | None) -> Sweep:
+    sections = read_config(path)
+    sweep_overrides, shared_overrides = take_overrides(words, "sweep")
+    grid = _overridden_section(sections.pop("sweep", {}), sweep_overrides, shared_overrides)
+    draws_in_config = grid.pop("draws", None)
+    seed = grid.pop("seed", 0)
+    _check_grid(grid, path)
+
+    runs = {}
+    for number, settings in enumerate(combinations(grid, draws_in_config if draws is None else draws, seed), 1):
+        runs[f"run-{number:03}"] = [f"--{key}={_as_yaml(value)}" for key, value in settings.items()]
+    return Sweep(path, sections, shared_overrides, runs)
+
+
+def _overridden_section(section: Any, overrides: list[Override], shared_overrides: list[str]) -> dict[str, Any]:
+    """Return the section `sweep`, with its `overrides` and without the keys that are set for all runs."""
+    if not isinstance(section, dict) or any(not keys for keys, _ in overrides):
+        raise ValueError(f"sweep must list values by key, in {EXAMPLE}.")
+    section = {_short_form(str(key)): values for key, values in section.items()}
+    section |= {_short_form(".".join(keys)): values for keys, values in overrides}
+    fixed_keys = {_short_form(key) for key in overridden_keys(shared_overrides)}
+    return {key: values for key, values in section.items() if key not in fixed_keys}
+
+
+def _check_grid(grid: dict[str, Any], path: Path) -> None:
+    if not grid:
+        raise ValueError(f"{path} lists no values to try. Add {EXAMPLE}, or use 'torch-boost run'.")
+    for key, values in grid.items():
+        if not isinstance(values, list) or not values:
+            raise ValueError(f"sweep.{key} must be a list of values to try, as in {EXAMPLE}; not {values!r}.")
+
+
+def combinations(grid: dict[str, list[Any]], draws: int | None, seed: int) -> list[dict[str, Any]]:
+    """Return every combination of the values in `grid`, or `draws` different ones. More draws begin with the same.
+
+    >>> combinations({"a": [1, 2], "b": ["x"]}, None, 0)
+    [{'a': 1, 'b': 'x'}, {'a': 2, 'b': 'x'}]
+    """
+    sizes = [len(values) for values in grid.values()]
+    n_runs = math.prod(sizes)
+    if draws is not None:
+        n_runs = min(n_runs, whole_number("draws", draws))
+    if n_runs > MAX_RUNS:
+        raise ValueError(f"The sweep has {n_runs:,} runs; the limit is {MAX_RUNS}. Try some of them with --draws N.")
+    seed = whole_number("sweep.seed", seed, 0)
+
+    points = itertools.product(*map(range, sizes)) if draws is None else _sample_points(sizes, n_runs, seed)
+    return [{key: grid[key][index] for key, index in zip(grid, point, strict=True)} for point in points]
+
+
+def _sample_points(sizes: list[int], n_points: int, seed: int) -> list[tuple[int, ...]]:
+    """Return different points of a grid of these `sizes`, in the order in which they were drawn."""
+    uniform = random.Random(seed).random  # the one stream that Python promises to keep
+    points: dict[tuple[int, ...], None] = {}  # an ordered set
+    while len(points) < n_points:
+        point = tuple(int(uniform() * size) for size in sizes)
+        points[point] = None
+    return list(points)
+
+
+def _short_form(key: str) -> str:
+    if key.startswith("model.") and ".init_args." in key:
+        return key.replace(".init_args", "")
+    return key
+
+
+def _as_yaml(value: Any) -> str:
+    text = yaml.safe_dump(value, default_flow_style=True, sort_keys=False, allow_unicode=True, width=math.inf)
+    return text.removesuffix("\n...\n").strip()
