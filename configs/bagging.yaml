@@ -1,4 +1,4 @@
-# Bagged full trees, each on a draw of the rows with replacement.
+# Bagged full trees, each on a bootstrap sample of the rows.
 seed_everything: 0
 log_train_error: true
 data:

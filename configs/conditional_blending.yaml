@@ -1,4 +1,4 @@
-# A learned gate shares out each row among the members.
+# A learned gate weighs the members for each row.
 seed_everything: 0
 data:
   train: synthetic

@@ -1,4 +1,4 @@
-# Boosted stumps on eight GPUs. Each generates its share of the rows, and searches its share of the columns.
+# Boosted stumps on eight GPUs. Each generates its shard of the rows, and searches its part of the columns.
 # Checked with --dry-run only; it has not been run on a GPU.
 seed_everything: 0
 data:

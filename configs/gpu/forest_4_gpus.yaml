@@ -1,4 +1,4 @@
-# A random forest whose trees are shared out among four GPUs. Each holds the whole table.
+# A random forest whose trees are divided among four GPUs. Each holds the whole table.
 # Checked with --dry-run only; it has not been run on a GPU.
 seed_everything: 0
 data:
