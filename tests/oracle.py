@@ -84,7 +84,7 @@ def ordered_sets(x, y, w, n_classes):
             yield set_candidate(x, order[:size])
 
 
-def best_split(X, y, w, criterion, n_classes, categorical=(), min_share=0):
+def best_split(X, y, w, criterion, n_classes, categorical=(), min_weight_fraction=0):
     """Score every stump from scratch, and return the first that ties with the best."""
     if w.any():
         w = w / w.sum()
@@ -102,7 +102,7 @@ def best_split(X, y, w, criterion, n_classes, categorical=(), min_share=0):
         else:
             candidates = ordered_sets(x, y, w, n_classes)
         for threshold, missing_left, left in candidates:
-            if min(w[left].sum(), w[~left].sum()) >= min_share - TIE:
+            if min(w[left].sum(), w[~left].sum()) >= min_weight_fraction - TIE:
                 splits.append(Split(score(criterion, y, w, left, n_classes), feature, threshold, missing_left, left))
     return tied_for_best(splits)[0]
 

@@ -20,7 +20,7 @@ from experiments.benchmarks.measuring import extra_peak_bytes, seconds
 from experiments.benchmarks.size import Size
 from experiments.markdown import table
 from torch_boost.data.synthetic import make_table
-from torch_boost.kernels.cpu.stumps import search
+from torch_boost.kernels.cpu import backend as cpu_backend
 
 N_RANKS = 2
 ROWS = 1_000_000
@@ -57,7 +57,7 @@ def boosted_trees(size: Size) -> Iterator[str]:
 
 def index_bytes(model: Any, X: np.ndarray, y: np.ndarray) -> int:
     """Fit boosted stumps, and return the size of the arrays that this process indexed its columns with."""
-    with mock.patch.object(search, "allocate", wraps=search.allocate) as allocate:
+    with mock.patch.object(cpu_backend, "allocate", wraps=cpu_backend.allocate) as allocate:
         model.fit(X, y)
     index = allocate.call_args.args[0]
     return sum(part.nbytes for part in index if isinstance(part, np.ndarray))

@@ -234,7 +234,9 @@ def regression(size: Size) -> Iterator[str]:
         y_test = draw(_target_scale(classes.X_test, classes.y_test))
         data = Split(classes.X, y, classes.X_test, y_test)
 
-        ours = tb.GradientBoostingRegressor(loss=loss, quantile=QUANTILE, n_estimators=n_rounds, verbose=False)
+        ours = tb.GradientBoostingRegressor(loss=loss, n_estimators=n_rounds, verbose=False)
+        if loss == "quantile":
+            ours.set_params(quantile=QUANTILE)
         baselines = make_baselines(n_rounds, loss=loss)
         yield from Comparison(f"{loss.capitalize()} regression", {OURS: ours}, baselines, metric).run(data, size)
 

@@ -13,7 +13,7 @@ import torch_boost as tb
 from tests import zoo
 from tests.tables import noisy, samples
 from torch_boost import analysis
-from torch_boost.analysis.labelled import labelled_rows
+from torch_boost.analysis.labelled import encode_rows
 from torch_boost.models import base
 
 DEPTH_1_TREE = tb.DecisionTreeClassifier(max_depth=1)
@@ -117,5 +117,5 @@ def test_the_unused_columns_of_a_wide_table_cost_no_arrays_and_no_chunks(monkeyp
     assert not unused.values.flags.writeable
 
     monkeypatch.setattr(base, "CHUNK_CELLS", 2000)
-    assert len(list(labelled_rows(model, X, y).chunks(2))) == 1
-    assert len(list(labelled_rows(model, X.toarray(), y).chunks(2))) == 60
+    assert len(list(encode_rows(model, X, y).chunks(2))) == 1
+    assert len(list(encode_rows(model, X.toarray(), y).chunks(2))) == 60

@@ -199,7 +199,7 @@ def signature(function):
 def described(thing):
     if not isinstance(thing, type):
         return {"parameters": signature(thing)}
-    found = {"path": f"{thing.__module__}.{thing.__qualname__}", "methods": {}, "properties": []}
+    found = {"methods": {}, "properties": []}
     if not issubclass(thing, Exception):
         found["parameters"] = signature(thing)
     ours = {name for base in thing.__mro__ if base.__module__.startswith("torch_boost") for name in vars(base)}

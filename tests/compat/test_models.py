@@ -54,6 +54,8 @@ def test_a_warm_start_keeps_the_opened_rounds_and_adds_more(release, file, seed)
     model.set_params(n_estimators=n_opened + 2, warm_start=True)
     if "early_stopping_rounds" in model.get_params():
         model.set_params(early_stopping_rounds=None)
+        if seed != 0:  # of other rows, a warm start may hold none out
+            model.set_params(validation_fraction=None)
     case.fit(model, seed)
     has_nothing_to_learn = case.kind == "flat" and seed == 0
     assert len(model.estimators_) == (n_opened if has_nothing_to_learn else n_opened + 2)

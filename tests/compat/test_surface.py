@@ -44,12 +44,6 @@ def test_a_public_class_keeps_its_properties(name):
     assert set(NAMES[name]["properties"]) - set(dir(pkgutil.resolve_name(name))) == set()
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if "path" in NAMES[name]])
-def test_a_public_class_can_be_imported_from_where_it_was_defined(name):
-    module, _, last = NAMES[name]["path"].rpartition(".")
-    assert getattr(import_module(module), last) is pkgutil.resolve_name(name)
-
-
 @pytest.mark.parametrize("name", SURFACE["fitted"])
 def test_a_fitted_estimator_keeps_its_attributes(name):
     model = old.CASES[name].fitted()

@@ -12,6 +12,8 @@ import torch_boost as tb
 from tests.distributed.ranks import assert_same_fits, shared
 from tests.tables import noisy, samples
 from torch_boost.data.synthetic import make_table
+from torch_boost.estimators.task import LabelledRows
+from torch_boost.estimators.training import begin_training
 from torch_boost.kernels.interface import tolerance
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -203,7 +205,7 @@ def test_a_warm_start_may_lack_categories_and_bring_new_ones(three, kind, backen
 
 def publish_each_round(model, X, y):
     """Drive a fit as Lightning does."""
-    training = model._begin(X, y, None)
+    training = begin_training(model, LabelledRows(X, y))
     lengths = []
     for _ in training.steps:
         training.publish()

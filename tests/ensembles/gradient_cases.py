@@ -6,7 +6,7 @@ import torch_boost as tb
 from tests.tables import noisy
 
 UNREGULARISED = {"min_samples_leaf": 1, "min_child_weight": 0, "l2_regularization": 0}
-LOSS_SETTINGS = {"quantile": 0.8, "huber_delta": 0.5, "tweedie_power": 1.3}
+LOSS_SETTINGS = {"quantile": {"quantile": 0.8}, "huber": {"huber_delta": 0.5}, "tweedie": {"tweedie_power": 1.3}}
 
 
 def make(n_classes, **options):
@@ -17,8 +17,8 @@ def make(n_classes, **options):
 
 
 def regressor(loss, **options):
-    """Return a small regressor, with the `LOSS_SETTINGS` unless it has the default loss."""
-    settings = {} if loss == "squared_error" else LOSS_SETTINGS
+    """Return a small regressor, with its loss's `LOSS_SETTINGS`."""
+    settings = LOSS_SETTINGS.get(loss, {})
     return make(0, loss=loss, **(settings | options))
 
 

@@ -10,8 +10,8 @@ from sklearn.metrics import r2_score
 
 import torch_boost as tb
 from tests.tables import noisy, samples
+from torch_boost.kernels.cpu.backend import NumbaBackend
 from torch_boost.kernels.cpu.runtime import threads
-from torch_boost.kernels.cpu.stumps.search import NumbaBackend
 from torch_boost.kernels.draws import count_in_torch, draw_rows
 from torch_boost.kernels.hashing import Stream, hashed
 

@@ -25,7 +25,7 @@ def check_kernel(loss, raw, weights, expected, **fields):
         raw=raw,
         derivatives=written.reshape(len(raw), -1),
         weights=np.empty(0) if weights is None else weights,
-        least_hessian=MIN_HESSIAN,
+        min_hessian=MIN_HESSIAN,
         **fields,
     )
     (total,) = RoundPass([member], loss.kernel(len(raw)), n_threads=2).advance(np.empty(0))

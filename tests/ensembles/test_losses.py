@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import torch_boost as tb
-from experiments import held_out_loss
+from experiments.reproductions import held_out_loss
 from tests.ensembles.gradient_cases import UNREGULARISED, make, never_rises, positive_table, regressor, table
 from torch_boost.kernels.cpu.runtime import threads
 
@@ -258,7 +258,7 @@ def test_a_90_percent_interval_covers_most_of_californias_test_rows(shared_data)
     assert 0.83 <= ((low <= y[n_train:]) & (y[n_train:] <= high)).mean() <= 0.92
 
 
-def test_held_out_rows_keep_their_offsets_and_rows_without_one_draw_a_warning():
+def test_held_out_rows_keep_their_offsets_and_rows_without_one_are_refused():
     X, y = table(0)
     model = make(0, validation_fraction=0.3)
     offset = 100 * X[:, 2]
@@ -266,7 +266,7 @@ def test_held_out_rows_keep_their_offsets_and_rows_without_one_draw_a_warning():
     np.testing.assert_allclose(model.fit(X, y + offset, offset=offset).validation_errors_, expected)
     model.fit(X, y + offset, offset=offset, X_val=X, y_val=y + offset, offset_val=offset)
     assert model.validation_errors_[-1] < 1
-    with pytest.warns(UserWarning, match="scored without one"):
+    with pytest.raises(ValueError, match="the validation rows have none"):
         model.fit(X, y + offset, offset=offset, eval_set=(X, y))
     with pytest.raises(ValueError, match="Only gradient boosting takes an offset"):
         tb.AdaBoostRegressor().fit(X, y, eval_set=(X, y, None, offset))
@@ -307,8 +307,8 @@ def test_exponential_loss_refuses_three_classes():
 
 
 @pytest.mark.parametrize("setting", [{"quantile": [0.5, 0.9]}, {"huber_delta": 1}, {"tweedie_power": 1.1}])
-def test_a_setting_without_its_loss_draws_a_warning(setting):
-    with pytest.warns(UserWarning, match=f"{next(iter(setting))} has no effect.*Set loss="):
+def test_a_setting_without_its_loss_is_refused(setting):
+    with pytest.raises(ValueError, match=f"{next(iter(setting))} has no effect.*Set loss="):
         make(0, n_estimators=1, **setting).fit(*table(0))
 
 

@@ -51,6 +51,8 @@ def test_a_torch_loss_equal_to_a_built_in_one_gives_the_same_model(device, name,
 
     built_in = clone(model).set_params(n_estimators=3, subsample=0.8, device=device)
     custom = clone(built_in).set_params(loss=function)
+    if name == "huber":
+        custom.set_params(huber_delta=None)
     built_in.fit(X, y, weights, offset=offset)
     custom.fit(X, y, weights, offset=offset)
     np.testing.assert_allclose(custom.raw_predict(X), built_in.raw_predict(X), atol=1e-6)

@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 import torch_boost as tb
 from tests.tables import noisy
 from torch_boost.data.synthetic import make_table
-from torch_boost.estimators import training
+from torch_boost.estimators import runtime
 
 ALGORITHMS = ["discrete", "real", "gentle"]
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -259,6 +259,6 @@ def test_the_progress_bar_shows_on_a_terminal_or_when_asked(monkeypatch, verbose
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(training, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(runtime, "QUIET_SECONDS", 0)
     tb.AdaBoostClassifier(verbose=verbose).fit(*noisy())
     assert ("50/50" in stream.getvalue()) == shown

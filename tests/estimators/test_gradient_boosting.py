@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss, mean_squared_error
 from sklearn.model_selection import KFold, cross_val_predict
 
 import torch_boost as tb
-from experiments import held_out_loss
+from experiments.reproductions import held_out_loss
 from tests import zoo
 from tests.ensembles.gradient_cases import UNREGULARISED, make, never_rises, table
 from tests.tables import noisy

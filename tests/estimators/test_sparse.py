@@ -30,7 +30,7 @@ def assert_same_model(found, expected, tolerance=1e-12):
 @pytest.mark.parametrize("name", zoo.NATIVE)
 def test_every_estimator(name, monkeypatch):
     monkeypatch.setattr(sparse_module, "BLOCK_CELLS", 200)
-    monkeypatch.setattr(gating, "MOST_CHECKS", 2)
+    monkeypatch.setattr(gating, "MAX_CHECKS", 2)
     (X, y) = with_zeros()
     later = with_zeros(seed=1)[0]
     estimator = clone(zoo.NATIVE[name]).set_params(categorical_features=[2])

@@ -11,15 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import metrics
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from torch.utils.data import TensorDataset
 
 import torch_boost as tb
 from tests.tables import noisy
-from torch_boost.ensembles.scoring import ONE_SIDED
-from torch_boost.ensembles.validation import held_out_rows
-from torch_boost.learners.batch import Batch
+from torch_boost.ensembles.holdout import held_out_rows
+from torch_boost.ensembles.scoring import POSITIVE_LABEL_SCORERS
 
 ERRORS = {
     tb.AdaBoostClassifier: lambda y, model, X, w: metrics.zero_one_loss(y, model.predict(X), sample_weight=w),
@@ -39,10 +39,9 @@ def make(kind, **options):
     return kind(**{"n_estimators": 6, "learning_rate": 0.3, "random_state": 0, **weak, **options})
 
 
-def drawn(y, share, n_classes, counts=None, seed=0):
-    counts = torch.ones(len(y), dtype=torch.int32) if counts is None else torch.tensor(counts)
-    batch = Batch(np.arange(n_classes), torch.tensor(y)[None], counts[None], None, None, torch.tensor([seed]))
-    return held_out_rows(batch, share).numpy()
+def drawn(labels, fraction, n_classes, present=None, seed=0, **options):
+    present = np.ones(len(labels), bool) if present is None else np.array(present, bool)
+    return held_out_rows(present, fraction, seed, labels=labels if n_classes else None, **options)
 
 
 @every_kind
@@ -81,7 +80,7 @@ def test_a_model_with_a_function_for_scoring_can_be_saved(tmp_path):
         tb.load(tmp_path / "model").fit(*TRAIN, eval_set=VALID)
 
 
-@pytest.mark.parametrize("scoring", ONE_SIDED)
+@pytest.mark.parametrize("scoring", POSITIVE_LABEL_SCORERS)
 def test_the_second_of_two_labels_in_words_is_the_positive_class(scoring):
     words = np.array(["no", "yes"])[y]
     model = make(tb.GradientBoostingClassifier, scoring=scoring)
@@ -129,19 +128,19 @@ def test_held_out_rows_keep_their_offsets_and_all_their_targets():
 
 @settings(max_examples=40)
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=5), st.floats(0.01, 0.99), st.integers(0, 99))
-def test_each_class_gives_its_share_and_keeps_a_row(sizes, share, seed):
+def test_each_class_gives_its_fraction_and_keeps_a_row(sizes, fraction, seed):
     sizes = np.array([*sizes, 2])
     labels = np.random.default_rng(seed).permutation(np.repeat(np.arange(len(sizes)), sizes))
-    held = drawn(labels, share, len(sizes), seed=seed)
+    held = drawn(labels, fraction, len(sizes), seed=seed)
     counts = np.bincount(labels[held], minlength=len(sizes))
-    assert (abs(counts - share * sizes) < 1).all()
+    assert (abs(counts - fraction * sizes) < 1).all()
     assert ((counts < sizes) & ((counts > 0) | (sizes == 1))).all()
-    among_absent_rows = drawn(labels.repeat(2), share, len(sizes), [0, 1] * len(labels), seed)
+    among_absent_rows = drawn(labels.repeat(2), fraction, len(sizes), [0, 1] * len(labels), seed)
     assert among_absent_rows.tolist() == [flag for row in held for flag in (False, row)]
 
 
 @every_kind
-def test_a_member_stops_on_a_share_of_its_own_rows(kind):
+def test_a_member_stops_on_a_fraction_of_its_own_rows(kind):
     member = make(kind, n_estimators=60, early_stopping_rounds=2, validation_fraction=0.3)
     if "max_bins" in member.get_params():  # a member's bins are those of the whole table
         member.set_params(max_bins=None)
@@ -157,15 +156,87 @@ def test_a_warm_start_holds_out_the_same_rows():
     assert model.set_params(n_estimators=9).fit(X, y).validation_errors_[:6].tolist() == errors.tolist()
 
 
-def test_a_warm_start_says_when_early_stopping_drops_earlier_rounds():
+@every_kind
+@pytest.mark.parametrize("rows", ["reordered", "grown", "all trained on"])
+def test_a_warm_start_never_holds_out_rows_that_it_may_have_trained_on(kind, rows):
+    model = make(kind, validation_fraction=None if rows == "all trained on" else 0.3, warm_start=True).fit(*TRAIN)
+    chosen = {"reordered": np.arange(200)[::-1], "grown": np.arange(300), "all trained on": np.arange(200)}[rows]
+    with pytest.raises(ValueError, match="may have been trained on them"):
+        model.set_params(n_estimators=9, validation_fraction=0.3).fit(X[chosen], y[chosen])
+    assert len(model.estimators_) == 6
+
+
+def test_early_stopping_keeps_the_rounds_of_a_warm_start(tmp_path):
     model = make(tb.GradientBoostingRegressor, warm_start=True).fit(*TRAIN)
-    with pytest.warns(UserWarning, match="earlier 6 rounds too, and keep only the first 1"):
-        model.set_params(n_estimators=9, early_stopping_rounds=2).fit(*TRAIN, eval_set=(TRAIN[0], 1 - TRAIN[1]))
-    assert len(model.estimators_) == 1
+    before = model.predict(X)
+    with pytest.warns(UserWarning, match="added no round"):
+        model.set_params(n_estimators=20, early_stopping_rounds=2).fit(*TRAIN, eval_set=(TRAIN[0], 1 - TRAIN[1]))
+    np.testing.assert_array_equal(model.predict(X), before)
+    assert len(model.validation_errors_) == 6 + 2
+    model.save(tmp_path / "model")
+    assert model.best_iteration_ == tb.load(tmp_path / "model").best_iteration_ == 6
+
+
+@every_kind
+@pytest.mark.parametrize("shuffle", [True, False])
+@pytest.mark.parametrize("groups", [None, np.arange(300) * 7 % 30], ids=["rows", "groups"])
+def test_groups_and_time_order_choose_the_held_out_rows(kind, shuffle, groups):
+    model = make(kind, validation_fraction=0.2, validation_shuffle=shuffle).fit(X, y, groups=groups)
+    held = drawn(y, 0.2, len(getattr(model, "classes_", ())), groups=groups, shuffle=shuffle)
+    assert model.validation_errors_[-1] == pytest.approx(ERRORS[kind](y[held], model, X[held], None))
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda member: tb.VotingClassifier([("only", member)]),
+        lambda member: tb.BaggingClassifier(member, 1, bootstrap=False, random_state=0),
+        lambda member: tb.BlendingClassifier([("only", member)], cv=2),
+    ],
+    ids=["vote", "bag", "blend"],
+)
+def test_a_member_keeps_groups_together_and_so_stops_on_noise(around):
+    rng = np.random.default_rng(0)
+    patient = np.repeat(np.arange(60), 10)
+    table = rng.normal(size=(60, 5))[patient]
+    labels = rng.integers(0, 2, 60)[patient]
+    member = make(tb.GradientBoostingClassifier, n_estimators=40, early_stopping_rounds=3, validation_fraction=0.3)
+    (leaky,) = around(member).fit(table, labels).estimators_
+    (honest,) = around(member).fit(table, labels, groups=patient).estimators_
+    assert len(honest.estimators_) < 15 < len(leaky.estimators_)
+
+
+def test_what_cannot_keep_groups_together_is_refused():
+    groups = np.arange(300) % 10
+    with pytest.raises(ValueError, match="oob_score would be too good with groups"):
+        tb.RandomForestClassifier(3, oob_score=True).fit(X, y, groups=groups)
+    with pytest.raises(ValueError, match="has a group in both of its parts"):
+        tb.BlendingClassifier([("a", tb.DecisionStumpClassifier())], cv=[(range(200), range(200, 300))]).fit(
+            X, y, groups=groups
+        )
+
+
+@pytest.mark.parametrize("kind", [tb.AdaBoostClassifier, tb.GradientBoostingClassifier])
+@pytest.mark.parametrize("scoring", [None, "neg_log_loss"])
+@pytest.mark.parametrize("held_out", [True, False], ids=["validation_fraction", "eval_set"])
+def test_class_weights_weigh_validation_as_row_weights_do(kind, scoring, held_out):
+    model = make(kind, scoring=scoring, validation_fraction=0.3 if held_out else None)
+    by_row = clone(model).fit(*TRAIN, 1 + 4 * TRAIN[1], eval_set=None if held_out else (*VALID, 1 + 4 * VALID[1]))
+    by_class = model.set_params(class_weight={0: 1, 1: 5}).fit(*TRAIN, eval_set=None if held_out else VALID)
+    for name, curve in by_row.evals_result_["validation_0"].items():
+        assert by_class.evals_result_["validation_0"][name] == pytest.approx(curve)
+
+
+def test_a_scoring_function_that_takes_no_weights_works_with_class_weights():
+    def accuracy(model, X, y):
+        return np.mean(model.predict(X) == y)
+
+    model = make(tb.AdaBoostClassifier, scoring=accuracy, class_weight={0: 1, 1: 5}).fit(*TRAIN, eval_set=VALID)
+    assert model.validation_scores_[-1] == pytest.approx(model.score(*VALID))
 
 
 def test_an_eval_set_takes_the_place_of_validation_fraction():
-    models = [make(tb.AdaBoostClassifier, validation_fraction=share) for share in (None, 0.5)]
+    models = [make(tb.AdaBoostClassifier, validation_fraction=fraction) for fraction in (None, 0.5)]
     assert models[0].fit(*TRAIN, eval_set=VALID).evals_result_ == models[1].fit(*TRAIN, eval_set=VALID).evals_result_
 
 
@@ -231,9 +302,12 @@ def test_no_round_is_fitted_once_patience_has_ended():
 @pytest.mark.parametrize(
     ("options", "extra", "named"),
     [
-        ({"validation_fraction": 1}, {}, "validation_fraction must be None or a share"),
-        ({"validation_fraction": "0.1"}, {}, "validation_fraction must be None or a share"),
+        ({"validation_fraction": 1}, {}, "validation_fraction must be None or between"),
+        ({"validation_fraction": "0.1"}, {}, "validation_fraction must be None or between"),
         ({"validation_fraction": 0.5}, {"sample_weight": np.arange(200) == 0}, "cannot hold out any of 1 sample"),
+        ({"validation_shuffle": False}, {}, "needs a validation_fraction"),
+        ({"validation_fraction": 0.5}, {"groups": np.zeros(200)}, "training needs one group"),
+        ({"validation_fraction": 0.5}, {"groups": [1, 2]}, "groups has the shape"),
         ({"scoring": "auc"}, {}, "scoring must be None, a scorer"),
         ({"scoring": "roc_auc"}, {"eval_set": (X[:3], [1, 1, 1])}, "none of them has the class 0"),
         ({}, {"eval_set": VALID, "X_val": X}, "eval_set and X_val"),

@@ -22,10 +22,12 @@ def search(on, X, problem, weights, labels, categorical=None):
     return table, backend.search(problem, fixed, torch.tensor(labels, device=device))
 
 
-def check_split(table, splits, member, sample, weights, criterion, min_share=0):
+def check_split(table, splits, member, sample, weights, criterion, min_weight_fraction=0):
     """Assert that a member's split is the brute force's, and that its class weights are those of its rows."""
     X, y, _, n_classes, categorical = sample
-    expected = oracle.best_split(X, y, weights, criterion, n_classes, categorical, min_share=min_share)
+    expected = oracle.best_split(
+        X, y, weights, criterion, n_classes, categorical, min_weight_fraction=min_weight_fraction
+    )
     where = splits.where[member].cpu()
     assert where[FEATURE] == expected.feature
 

@@ -24,14 +24,14 @@ def test_the_split_is_the_brute_forces(on, criterion):
     check()
 
 
-@pytest.mark.parametrize("min_share", [0.1, 0.5])
-def test_each_side_keeps_its_minimum_fraction_of_the_weight(on, min_share):
+@pytest.mark.parametrize("min_weight_fraction", [0.1, 0.5])
+def test_each_side_keeps_its_minimum_fraction_of_the_weight(on, min_weight_fraction):
     @settings(max_examples=40)
     @given(samples(categories=False) | samples(classes=(3,)))
     def check(sample):
-        problem = Problem(Criterion.GINI, sample.n_classes, min_share=min_share)
+        problem = Problem(Criterion.GINI, sample.n_classes, min_weight_fraction=min_weight_fraction)
         table, splits = search(on, sample.X, problem, sample.w[None], sample.y[None], sample.categorical)
-        check_split(table, splits, 0, sample, sample.w, "gini", min_share=min_share)
+        check_split(table, splits, 0, sample, sample.w, "gini", min_weight_fraction=min_weight_fraction)
 
     check()
 

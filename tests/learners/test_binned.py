@@ -15,8 +15,10 @@ import torch_boost as tb
 from tests import oracle
 from tests.tables import noisy, samples, with_zeros
 from torch_boost.data.table import encode_table
-from torch_boost.kernels import bins
-from torch_boost.kernels.cpu.stumps import search
+from torch_boost.estimators.validation import validation_mask
+from torch_boost.kernels import binning
+from torch_boost.kernels.bins import bin_fractions
+from torch_boost.kernels.cpu import backend as cpu_backend
 
 SMALL = {"n_estimators": 3, "max_depth": 3, "min_samples_leaf": 1, "min_samples_category": 1, "random_state": 0}
 MODELS = [
@@ -113,7 +115,7 @@ def test_a_flag_that_is_set_in_30_of_a_million_rows_has_a_bin_of_its_own(flag):
     X = np.zeros((1_000_000, 1), np.float32)
     X[::2] = 2
     X[np.random.default_rng(0).choice(len(X), 30, replace=False)] = flag
-    assert bins.find_bins(encode_table(X, None), 255).lowest.tolist() == [0, flag, 2]
+    assert binning.find_bins(encode_table(X, None), 255).lowest.tolist() == [0, flag, 2]
     tree = tb.DecisionTreeClassifier(max_bins=255).fit(X, X[:, 0] == flag)
     assert tree.predict([[0], [flag], [2]]).tolist() == [False, True, False]
 
@@ -125,14 +127,14 @@ def test_a_long_column_has_the_bins_of_the_definition(dtype):
     column[rng.random(len(column)) < 0.1] = np.nan
     column[:2] = np.inf, -np.inf
     table = encode_table(column[:, None], None)
-    actual = bins.find_bins(table, 20).numbered(table.values)
+    actual = binning.find_bins(table, 20).numbered(table.values)
     np.testing.assert_array_equal(actual[:, 0], oracle.bin_numbers(column, np.ones(len(column), bool), 20))
 
 
 def test_a_sample_gives_about_the_bins_of_all_rows(monkeypatch):
-    monkeypatch.setattr(bins, "SAMPLE_ROWS", 5000)
-    actual = bins.find_bins(encode_table(np.linspace(0, 1, 100_000)[:, None], None), 16)
-    np.testing.assert_allclose(actual.edges(0), bins.bin_fractions(16)[1:], atol=0.02)
+    monkeypatch.setattr(binning, "SAMPLE_ROWS", 5000)
+    actual = binning.find_bins(encode_table(np.linspace(0, 1, 100_000)[:, None], None), 16)
+    np.testing.assert_allclose(actual.edges(0), bin_fractions(16)[1:], atol=0.02)
 
 
 def test_rows_without_weight_or_held_out_do_not_move_the_bins():
@@ -144,12 +146,12 @@ def test_rows_without_weight_or_held_out_do_not_move_the_bins():
 
     model.set_params(validation_fraction=0.3)
     expected = model.fit(X, y).predict_proba(X)
-    held_out = tb.estimators.boosting.validation_mask(model, X, y, None)
+    held_out = validation_mask(model, y)
     np.testing.assert_array_equal(model.fit(np.where(held_out[:, None], 50, X), y).predict_proba(X), expected)
 
 
 def test_the_default_fit_sorts_no_index(monkeypatch):
-    monkeypatch.delattr(search, "sort_columns")
+    monkeypatch.delattr(cpu_backend, "sort_columns")
     model = tb.GradientBoostingClassifier(n_estimators=2, subsample=0.5, validation_fraction=0.2).fit(*noisy())
     assert model.backend_ == "numba"
 

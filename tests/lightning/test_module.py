@@ -10,8 +10,8 @@ from sklearn.naive_bayes import GaussianNB
 from torch.utils.data import DataLoader, TensorDataset
 
 import torch_boost as tb
-from experiments.lightning_speed import overhead
-from experiments.stumps import Size
+from experiments.benchmarks.lightning import overhead
+from experiments.benchmarks.size import Size
 from torch_boost.lightning import EnsembleModule, TableData
 
 TREE = tb.DecisionTreeClassifier(max_depth=3)

@@ -11,7 +11,7 @@ from torch_boost.analysis.fitted import has_one_score, not_applicable, sum_of_tr
 from torch_boost.data import ragged
 from torch_boost.data.columns import shared_tensor
 from torch_boost.data.limits import check_memory
-from torch_boost.data.sparse import Matrix, each_column
+from torch_boost.data.sparse import Matrix, iter_columns
 from torch_boost.data.table import Schema
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import numbers_like
@@ -106,7 +106,7 @@ def _evaluate_all(shapes: dict[int, ShapeFunction], schema: Schema, table: Matri
     """Yield each feature of `shapes` with its function's values [rows, scores] on an encoded table."""
     category_codes = schema.category_values()
     features = list(shapes)
-    for feature, host_column in zip(features, each_column(table, features), strict=True):
+    for feature, host_column in zip(features, iter_columns(table, features), strict=True):
         column = shared_tensor(host_column).to(table.device)
         yield feature, _evaluate(shapes[feature], category_codes[feature], column)
 

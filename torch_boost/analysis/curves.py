@@ -9,10 +9,10 @@ import torch
 
 from torch_boost.analysis.fitted import NotApplicableError, not_applicable
 from torch_boost.analysis.hardness import log_weight_factors
-from torch_boost.analysis.labelled import LabelledRows, labelled_rows
+from torch_boost.analysis.labelled import EncodedRows, encode_rows
 from torch_boost.ensembles.bagging import out_of_bag
 from torch_boost.estimators.base import fitted
-from torch_boost.estimators.validation import given_sets
+from torch_boost.estimators.eval_sets import given_sets
 from torch_boost.models.bagged import BaggedModel
 from torch_boost.models.base import Model
 from torch_boost.models.boosted import BoostedClasses, GradientBoosted
@@ -53,7 +53,7 @@ def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_wei
     if module.n_stages is None and module.uniform_members() is None:
         raise not_applicable("error_curves", "boosting, bagging, a forest or an equal vote", model)
 
-    errors, total_weights = _staged_errors_and_weights(module, labelled_rows(model, X, y, sample_weight))
+    errors, total_weights = _staged_errors_and_weights(module, encode_rows(model, X, y, sample_weight))
     table = pd.DataFrame({"training": errors}, pd.RangeIndex(1, len(errors) + 1, name=module.stage_name))
 
     validation_errors = _recorded_errors(model) if eval_set is None else _held_out_errors(model, eval_set)
@@ -112,7 +112,7 @@ def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -
     True
     """
     module = fitted(model).module
-    data = labelled_rows(model, X, y, sample_weight)
+    data = encode_rows(model, X, y, sample_weight)
     if not isinstance(module, BaggedModel):
         raise not_applicable("out_of_bag_curve", "bagging or a forest", model)
     for draws in module.draws:
@@ -145,14 +145,14 @@ def _recorded_errors(model: Any) -> np.ndarray | None:
 
 def _held_out_errors(model: Any, eval_set: Any) -> np.ndarray:
     """Return the error after each stage on the last set of rows in `eval_set`."""
-    X, y, sample_weight, offset = given_sets(eval_set)[-1]
+    X, y, sample_weight, offset, _ = given_sets(eval_set)[-1]
     if offset is not None:
         raise ValueError("error_curves predicts without an offset, so leave it out, or see loss_curves.")
-    errors, _ = _staged_errors_and_weights(fitted(model).module, labelled_rows(model, X, y, sample_weight))
+    errors, _ = _staged_errors_and_weights(fitted(model).module, encode_rows(model, X, y, sample_weight))
     return errors
 
 
-def _staged_errors_and_weights(module: Model, data: LabelledRows) -> tuple[np.ndarray, np.ndarray]:
+def _staged_errors_and_weights(module: Model, data: EncodedRows) -> tuple[np.ndarray, np.ndarray]:
     """Return the error and `U` after each stage. `U` is NaN for any model but an AdaBoost classifier."""
     by_chunk = [list(_chunk_sums(module, chunk)) for chunk in data.chunks(module.row_width)]
     totals = torch.tensor(by_chunk, dtype=torch.float64, device="cpu").sum(0)
@@ -160,7 +160,7 @@ def _staged_errors_and_weights(module: Model, data: LabelledRows) -> tuple[np.nd
     return errors, total_weights
 
 
-def _chunk_sums(module: Model, chunk: LabelledRows) -> Iterator[tuple[float, float]]:
+def _chunk_sums(module: Model, chunk: EncodedRows) -> Iterator[tuple[float, float]]:
     """Yield what these rows add to the error and to `U`, after each stage."""
     if not isinstance(module, BoostedClasses):
         for scores in module.stages(chunk.rows):

@@ -20,7 +20,7 @@ def sum_of_trees(caller: str, model: Any, needs: str = "a sum or mean of trees")
     """Return trees that add up to the model's raw score, or raise `NotApplicableError`."""
     module = fitted(model).module
     trees = module.additive_terms()
-    if trees is not None:
+    if isinstance(trees, Trees):
         return trees
 
     hint = ""

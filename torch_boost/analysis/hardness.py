@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.analysis.fitted import not_applicable
-from torch_boost.analysis.labelled import LabelledRows, labelled_rows
+from torch_boost.analysis.labelled import EncodedRows, encode_rows
 from torch_boost.data.rows import Rows
 from torch_boost.data.targets import target_vector, with_class_weights
 from torch_boost.ensembles.adaboost_r2 import LOSSES
@@ -47,7 +47,7 @@ def margins(model: Any, X: Any, y: Any, *, n_estimators: int | None = None) -> A
     >>> margins(tb.AdaBoostClassifier(n_estimators=3).fit(X, y), X, y).round(2)
     array([0.21, 0.32, 0.32, 0.46])
     """
-    data = labelled_rows(model, X, y)
+    data = encode_rows(model, X, y)
     if fitted(model).is_regression:
         raise not_applicable("margins", "a classifier", model, "hardest_rows lists a regressor's largest residuals.")
     module = _first_stages(model, n_estimators)
@@ -82,7 +82,7 @@ def hardest_rows(model: Any, X: Any, y: Any, n: int = 10, *, sample_weight: Any 
     whole_number("n", n)
     fitted_model = fitted(model)
     module = fitted_model.module
-    data = labelled_rows(model, X, y, sample_weight)
+    data = encode_rows(model, X, y, sample_weight)
     if fitted_model.is_regression:
         results = _regression_results(module, data, y)
     else:
@@ -122,7 +122,7 @@ def log_weight_factors(module: BoostedClasses, votes: Tensor, y: Tensor) -> Tens
     return torch.where(y[:, None] >= 0, votes_against, votes_against.abs())
 
 
-def _classification_results(module: Model, data: LabelledRows, y: Any) -> _RowResults:
+def _classification_results(module: Model, data: EncodedRows, y: Any) -> _RowResults:
     row_margins = _margins(module, data)
     return _RowResults(
         labels=target_vector(y, len(data.rows)),
@@ -132,7 +132,7 @@ def _classification_results(module: Model, data: LabelledRows, y: Any) -> _RowRe
     )
 
 
-def _regression_results(module: Model, data: LabelledRows, y: Any) -> _RowResults:
+def _regression_results(module: Model, data: EncodedRows, y: Any) -> _RowResults:
     """Describe each row by the target with its largest residual."""
     scores = module.on(data.rows)
     hardness, worst_target = data.residuals(scores).abs().max(1)
@@ -158,7 +158,7 @@ def _first_stages(model: Any, n_estimators: int | None) -> Model:
     return truncated
 
 
-def _margins(module: Model, data: LabelledRows) -> Tensor:
+def _margins(module: Model, data: EncodedRows) -> Tensor:
     if module.n_outputs == 1:  # the only class is always predicted
         return torch.where(data.y == 0, 1.0, -1.0).double()
 
@@ -184,7 +184,7 @@ def _normalised_votes(module: BoostedClasses, rows: Rows) -> Tensor:
     return votes / max_lead if max_lead else votes
 
 
-def _initial_weights(model: Any, data: LabelledRows) -> Tensor:
+def _initial_weights(model: Any, data: EncodedRows) -> Tensor:
     """Return the rows' weights before the first round: `sample_weight` times the model's `class_weight`."""
     class_weight = fitted(model).class_weight
     if class_weight is None:
@@ -195,7 +195,7 @@ def _initial_weights(model: Any, data: LabelledRows) -> Tensor:
     return data.weights.new_tensor(with_class_weights(weights, class_weight, model.classes_, codes))
 
 
-def _final_log_weights(module: BoostedClasses | BoostedValues, data: LabelledRows, initial_weights: Tensor) -> Tensor:
+def _final_log_weights(module: BoostedClasses | BoostedValues, data: EncodedRows, initial_weights: Tensor) -> Tensor:
     """Replay the rounds, and return the logarithm of each row's fraction of the weight of all the members."""
     log_weights = initial_weights.log()[:, None]  # [rows, members], by broadcasting
     if isinstance(module, BoostedClasses):

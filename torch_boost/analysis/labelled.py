@@ -11,10 +11,10 @@ from torch_boost.data.rows import Rows
 from torch_boost.data.targets import row_weights, target_vector
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import FittedModel
-from torch_boost.models.base import likeliest, row_slices
+from torch_boost.models.base import predicted_class, row_slices
 
 
-class LabelledRows(NamedTuple):
+class EncodedRows(NamedTuple):
     """Rows with their targets and weights, on the model's device."""
 
     rows: Rows
@@ -35,7 +35,7 @@ class LabelledRows(NamedTuple):
         """Return the `weighted_sum` of the squared errors, or of the wrong classes, of `scores` [rows, outputs]."""
         if self.y.is_floating_point():
             return self.weighted_sum(self.residuals(scores).square().mean(1))
-        is_wrong = likeliest(scores) != self.y
+        is_wrong = predicted_class(scores) != self.y
         return self.weighted_sum(is_wrong.double())
 
     def weighted_sum(self, values: Tensor) -> Tensor:
@@ -45,13 +45,13 @@ class LabelledRows(NamedTuple):
         """
         return values.where(self.weights > 0, 0.0) @ self.weights
 
-    def chunks(self, row_width: int) -> Iterator["LabelledRows"]:
+    def chunks(self, row_width: int) -> Iterator["EncodedRows"]:
         """Yield the rows a few at a time, for work that holds `row_width` numbers for each."""
         for chunk in row_slices(self.rows, row_width):
-            yield LabelledRows(self.rows[chunk], self.y[chunk], self.weights[chunk], self.central_outputs)
+            yield EncodedRows(self.rows[chunk], self.y[chunk], self.weights[chunk], self.central_outputs)
 
 
-def labelled_rows(model: Any, X: Any, y: Any, sample_weight: Any = None) -> LabelledRows:
+def encode_rows(model: Any, X: Any, y: Any, sample_weight: Any = None) -> EncodedRows:
     """Check rows and their labels against `model`, and normalise their weights."""
     fitted_model = fitted(model)
     rows = fitted_model.rows(X)
@@ -62,7 +62,7 @@ def labelled_rows(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Labe
 
     encoded_y = _encode_y(fitted_model, y, len(rows))
     device = fitted_model.module.device
-    return LabelledRows(rows, encoded_y.to(device), weights.to(device), fitted_model.central_outputs)
+    return EncodedRows(rows, encoded_y.to(device), weights.to(device), fitted_model.central_outputs)
 
 
 def _encode_y(fitted_model: FittedModel, y: Any, n_rows: int) -> Tensor:

@@ -7,10 +7,10 @@ import torch
 from sklearn.metrics import get_scorer_names, mean_pinball_loss, r2_score, roc_auc_score
 from torch import Tensor
 
-from torch_boost.analysis.labelled import labelled_rows
+from torch_boost.analysis.labelled import encode_rows
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import FittedModel
-from torch_boost.models.base import likeliest
+from torch_boost.models.base import predicted_class
 
 MIN_PROBABILITY = 1e-15  # keeps the log loss finite under a hard vote, and for a class that training did not see
 # Gradient boosting's losses, by the name of the measure that equals each.
@@ -36,7 +36,7 @@ def measure(model: Any, X: Any, y: Any, sample_weight: Any = None, *, offset: An
     >>> measures["error"], round(measures["auc"], 3)
     (0.25, 0.833)
     """
-    data = labelled_rows(model, X, y, sample_weight)
+    data = encode_rows(model, X, y, sample_weight)
     fitted_model = fitted(model)
     if offset is None:
         scores = fitted_model.scores(X)
@@ -61,7 +61,7 @@ def measure_scores(model: Any, scores: Tensor, y: Tensor, weights: Tensor | None
     if fitted_model.is_regression:
         measures = _regression_measures(fitted_model, y_true.reshape(len(y_true), -1), y_score, sample_weight)
     else:
-        y_predicted = likeliest(scores).numpy(force=True)[rows]
+        y_predicted = predicted_class(scores).numpy(force=True)[rows]
         measures = _classification_measures(y_true, y_predicted, y_score, sample_weight)
     return {name: float(value) for name, value in measures.items()}
 

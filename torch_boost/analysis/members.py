@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from torch_boost.analysis.fitted import not_applicable
-from torch_boost.analysis.labelled import LabelledRows, labelled_rows
+from torch_boost.analysis.labelled import EncodedRows, encode_rows
 from torch_boost.estimators.base import fitted
-from torch_boost.models.base import likeliest, row_slices
+from torch_boost.models.base import predicted_class, row_slices
 from torch_boost.models.ensemble import Ensemble, one_hot
 
 
@@ -41,7 +41,7 @@ def ambiguity(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> Ambig
     """
     module = fitted(model).module
     members = _uniform_members("ambiguity", model)
-    data = labelled_rows(model, X, y, sample_weight)
+    data = encode_rows(model, X, y, sample_weight)
 
     member_errors = data.weights.new_zeros(members.shape[0])
     spreads = torch.zeros_like(member_errors)
@@ -88,20 +88,20 @@ def disagreement(model: Any, X: Any) -> np.ndarray:
             values = torch.stack([outputs.flatten() for outputs in member_outputs])
             total += torch.cdist(values, values, compute_mode="donot_use_mm_for_euclid_dist").square()
         else:
-            classes = torch.stack([likeliest(outputs) for outputs in member_outputs]).double()
+            classes = torch.stack([predicted_class(outputs) for outputs in member_outputs]).double()
             total += torch.cdist(classes, classes, p=0)  # the number of rows on which they differ
     return (total / len(rows)).cpu().numpy()
 
 
 def _uniform_members(caller: str, model: Any) -> Ensemble:
     members = fitted(model).module.uniform_members()
-    if members is None:
+    if not isinstance(members, Ensemble):
         hint = "Bagging, forests, and votes or blends with equal weights are."
         raise not_applicable(caller, "a uniform ensemble", model, hint)
     return members
 
 
-def _ideal_outputs(data: LabelledRows, n_outputs: int) -> tuple[Tensor, Tensor | float]:
+def _ideal_outputs(data: EncodedRows, n_outputs: int) -> tuple[Tensor, Tensor | float]:
     """Return a perfect model's outputs [rows, outputs], and each row's squared error in a class that has no output."""
     if data.y.is_floating_point():
         return data.targets, 0.0

@@ -9,7 +9,7 @@ from torch_boost.analysis.fitted import NotApplicableError, has_one_score, sum_o
 from torch_boost.data.limits import check_memory
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import numbers_like
-from torch_boost.estimators.training import threads
+from torch_boost.estimators.runtime import threads
 from torch_boost.models.base import row_slices
 from torch_boost.models.nodes import tree_covers
 from torch_boost.models.shap import TreeShap

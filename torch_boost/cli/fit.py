@@ -23,7 +23,7 @@ from torch_boost.cli.model.flags import add_model_flags
 from torch_boost.cli.model.from_flags import check_model_flags, describe_model
 from torch_boost.data.containers import take_rows
 from torch_boost.estimators.base import record_file
-from torch_boost.estimators.boosting import validation_mask
+from torch_boost.estimators.validation import validation_mask
 from torch_boost.io import Labelled, TrainingTable, read_training_table
 
 IS_REGRESSION = {"auto": None, "classification": False, "regression": True}
@@ -120,7 +120,7 @@ def _split_as_in_fit(model: Any, table: TrainingTable) -> dict[str, Labelled]:
     rows = Labelled(table.X, table.y, table.offset)
     if getattr(model, "validation_fraction", None) is None:
         return {"training": rows}
-    is_held_out = validation_mask(model, table.X, table.y, table.weights)
+    is_held_out = validation_mask(model, table.y, table.weights)
     return {"training": _select(rows, ~is_held_out), "validation": _select(rows, is_held_out)}
 
 

@@ -61,6 +61,9 @@ def _to_format_2(state: State) -> State:
             return _renamed(state, verdict="out_of_fold")
         case None if "log_shrinks" in state:  # boosting's history
             return _renamed(state, model="ensemble")
+        case None if "validation_errors" in state:  # a boosted estimator's only curve
+            errors = state["validation_errors"]
+            return state | {"validation": [] if errors is None else [{"error": errors}]}
     return state
 
 

@@ -4,6 +4,7 @@ Pickle builds from the inside out, so the models within an object are already to
 is read through `vars`, by release 1's names, whichever class it has by now.
 """
 
+from inspect import Parameter, signature
 from typing import Any
 
 import torch
@@ -58,26 +59,49 @@ def module_attributes(module: Any, attributes: State) -> State:
     return {name: value for name, value in attributes.items() if name in kept}
 
 
-def estimator_attributes(estimator: Any, attributes: State) -> State:
+def estimator_attributes(estimator: Any, public_class: type, attributes: State) -> State:
     """Return what is left to set of a pickled estimator's `attributes`, once release 1's have given it its model."""
-    if getattr(estimator, "stored_as", None) in GROW_TREES:
-        attributes = {"max_bins": None} | attributes  # which earlier releases lack
+    attributes = _later_arguments(public_class) | attributes
     if not {"_model", "_schema"} <= attributes.keys():
         return attributes
     from torch_boost import unpickle_estimator
 
-    old = attributes
-    errors = attributes.get("validation_errors_")
-    fitted = _schema_state(old["_schema"]) | {"classes": old["_classes"], "model": old["_model"], "out_of_bag": None}
-    fitted |= {"target": old.get("target_name_"), "backend": old.get("backend_"), "seed": old.get("_last_seed")}
-    fitted |= {"validation_errors": None if errors is None else errors.tolist()}
+    restored = unpickle_estimator(type(estimator), 1, _fitted_state(attributes))
+    vars(estimator).update(vars(restored))
+    return {name: value for name, value in attributes.items() if name not in _ESTIMATOR_INTERNALS}
+
+
+def default_arguments(cls: type) -> State:
+    """Return the defaults of a class's constructor. They stand for the arguments that it gained after a pickle."""
+    parameters = signature(cls.__init__).parameters.values()  # type: ignore[misc]
+    return {parameter.name: parameter.default for parameter in parameters if parameter.default is not Parameter.empty}
+
+
+def _later_arguments(public_class: type) -> State:
+    arguments = default_arguments(public_class)
+    if public_class.__name__ in GROW_TREES:
+        arguments["max_bins"] = None  # every tree was exact
+    return arguments
+
+
+def _fitted_state(old: State) -> State:
+    """Return the format-1 state of an estimator, given its attributes in release 1."""
+    errors = old.get("validation_errors_")
+    state = _schema_state(old["_schema"]) | {
+        "classes": old["_classes"],
+        "model": old["_model"],
+        "target": old.get("target_name_"),
+        "backend": old.get("backend_"),
+        "seed": old.get("_last_seed"),
+        "validation_errors": None if errors is None else errors.tolist(),
+        "out_of_bag": None,
+    }
     if "_fitted_template" in old:
-        fitted["template"] = old["_fitted_template"]
+        state["template"] = old["_fitted_template"]
     if "oob_score_" in old:
         scores = old["oob_prediction_"][:, None] if "oob_prediction_" in old else old["oob_decision_function_"]
-        fitted["out_of_bag"] = {"score": old["oob_score_"], "scores": torch.tensor(scores, device="cpu")}
-    vars(estimator).update(vars(unpickle_estimator(type(estimator), 1, fitted)))
-    return {name: value for name, value in old.items() if name not in _ESTIMATOR_INTERNALS}
+        state["out_of_bag"] = {"score": old["oob_score_"], "scores": torch.tensor(scores, device="cpu")}
+    return state
 
 
 def booster_attributes(attributes: State) -> State:

@@ -9,10 +9,10 @@ def starts(sizes: Tensor) -> Tensor:
     return sizes.cumsum(0) - sizes
 
 
-def places(sizes: Tensor, chosen: Tensor) -> Tensor:
+def indices(sizes: Tensor, chosen: Tensor) -> Tensor:
     """Return the indices of the entries of the `chosen` lists, list after list.
 
-    >>> places(torch.tensor([2, 0, 3]), torch.tensor([2, 0]))
+    >>> indices(torch.tensor([2, 0, 3]), torch.tensor([2, 0]))
     tensor([2, 3, 4, 0, 1])
     """
     return spans(starts(sizes)[chosen], sizes[chosen])

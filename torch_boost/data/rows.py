@@ -37,14 +37,14 @@ class Rows:
     def checked(cls, X: Any, schema: Schema, device: torch.device, owner: str) -> "Rows":
         """Return the rows of `X`, which must have the columns of `schema`."""
         rows = cls(schema.checked(X, owner), schema, device)
-        return rows.standing_for(X) if is_foreign_frame(X) else rows
+        return rows.with_original(X) if is_foreign_frame(X) else rows
 
-    def standing_for(self, frame: Any) -> "Rows":
+    def with_original(self, frame: Any) -> "Rows":
         """Record `frame` as the original that these rows were converted from, and return them."""
         self._original = _Original(frame, np.arange(len(self)))
         return self
 
-    def standing_like(self, other: "Rows") -> "Rows":
+    def with_original_of(self, other: "Rows") -> "Rows":
         """Take over the original frame of `other`, if it has one, and return these rows."""
         self._original = other._original
         return self

@@ -261,7 +261,7 @@ def column_blocks(values: Matrix, rows: Tensor, columns: Tensor) -> Iterator[tup
     return ((part, torch.from_numpy(csc[:, part].toarray("C")).to(values.device)) for part in parts)
 
 
-def each_column(values: Matrix, positions: list[int]) -> Iterator[np.ndarray]:
+def iter_columns(values: Matrix, positions: list[int]) -> Iterator[np.ndarray]:
     """Yield the columns at `positions`, dense and on the host."""
     if isinstance(values, Tensor):
         for position in positions:
@@ -284,7 +284,7 @@ def with_cells(values: Matrix, rows: np.ndarray, columns: np.ndarray, cells: np.
     return replace(values, csr=csr)
 
 
-def in_every_row(row: np.ndarray, n_rows: int) -> sparse.csr_array:
+def repeat_row(row: np.ndarray, n_rows: int) -> sparse.csr_array:
     """Return a sparse matrix of `n_rows` copies of `row`."""
     return sparse.csr_array(np.ones((n_rows, 1))) @ sparse.csr_array(row[None])
 

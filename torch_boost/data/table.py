@@ -18,7 +18,7 @@ from torch_boost.data.containers import plain_frame
 from torch_boost.data.limits import check_memory
 from torch_boost.data.matrices import as_matrix, as_samples, has_column_types
 from torch_boost.data.names import check_names, column_names, named_columns
-from torch_boost.data.sparse import Matrix, SparseMatrix, dense, each_column, is_sparse, to_array, with_cells
+from torch_boost.data.sparse import Matrix, SparseMatrix, dense, is_sparse, iter_columns, to_array, with_cells
 
 # Microseconds of 3 to 300 years from 1970. No date of our time has this size in seconds, milliseconds or nanoseconds.
 MIN_ENCODED_DATE = 1e14
@@ -194,7 +194,7 @@ class Schema:
         positions = [position for position, categories in self.categorical.items() if not is_text(categories)]
 
         changes = []
-        for position, column in zip(positions, each_column(values, positions), strict=True):
+        for position, column in zip(positions, iter_columns(values, positions), strict=True):
             categories = self.categorical[position]
             rows = np.flatnonzero(~np.isin(column, categories) & ~np.isnan(column))
             if len(rows) == 0:
@@ -245,7 +245,7 @@ def _encode_numeric(X: Any, names: list[Any] | None, categorical: list[int]) -> 
     categories: list[np.ndarray | None] = [None] * X.shape[1]
     values = Schema(categories).values(X)  # numeric categories encode as themselves, so they can be found afterwards
 
-    for position, column in zip(categorical, each_column(values, categorical), strict=True):
+    for position, column in zip(categorical, iter_columns(values, categorical), strict=True):
         name = names[position] if names else position
         categories[position] = columns.find_categories(pd.Series(column), name)
     return Table(values, Schema(categories, names, durations=()))

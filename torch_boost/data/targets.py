@@ -71,7 +71,7 @@ def _without_weightless_classes(
     return classes[has_weight], new_codes[codes]
 
 
-def make_values(y: Any, n_rows: int, sample_weight: Any = None, several: bool = False) -> Target:
+def make_regression_target(y: Any, n_rows: int, sample_weight: Any = None, several: bool = False) -> Target:
     """Check a regressor's target, or `several` of them, and its weights."""
     values = target_columns(y, n_rows) if several else target_vector(y, n_rows)
     if values.dtype.kind not in "biuf":
@@ -121,7 +121,7 @@ def encode_target(y: Any, classes: np.ndarray, n_rows: int, n_targets: int = 1) 
     if len(classes):
         return class_codes(y, classes, n_rows)
 
-    target = make_values(y, n_rows, several=True)
+    target = make_regression_target(y, n_rows, several=True)
     if target.n_targets != n_targets:
         raise ValueError(f"y has {target.n_targets} column(s), but the model is fitted on {n_targets} target(s).")
     return target.y

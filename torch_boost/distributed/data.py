@@ -14,7 +14,8 @@ from torch_boost.data.table import Schema, Table
 from torch_boost.distributed.columns import exchange
 from torch_boost.distributed.group import Group
 from torch_boost.distributed.search import DistributedBackend
-from torch_boost.kernels.bins import Bins, find_bins
+from torch_boost.kernels.binning import find_bins
+from torch_boost.kernels.bins import Bins
 from torch_boost.kernels.interface import Backend
 from torch_boost.learners.binned import BinNumbers, TreeTable
 from torch_boost.learners.data import Data

@@ -18,7 +18,7 @@ from torch_boost.data.sorted import SparseColumns
 from torch_boost.distributed.columns import LocalColumns
 from torch_boost.distributed.group import Group, broadcastable, pack_bits, unpack_bits, zeroed_outside
 from torch_boost.distributed.trees import DistributedTreeBuilder, DistributedTreeEngine
-from torch_boost.kernels.cpu.stumps.search import RunningSums
+from torch_boost.kernels.cpu.stumps.running_sums import RunningSums
 from torch_boost.kernels.interface import FEATURE, Backend, BoostedWeights, Problem, SplitInfo
 from torch_boost.kernels.reference.scores import first_true
 from torch_boost.kernels.trees import Grower, Sample, TreeParams
@@ -138,13 +138,13 @@ class _DistributedRunningSums:
 
         state = weights.state
         self._update_inputs = {
-            "sums": state.found.side_sums,
+            "sums": state.splits.side_sums,
             "side": state.changes.marked_side,
             "marks": state.changes.marks,
         }
 
         # A message has one record for each member: its split, and then what the update reads.
-        n_members, *class_weights_shape = state.found.side_sums.shape
+        n_members, *class_weights_shape = state.splits.side_sums.shape
         layout = [
             ("where", np.int64, (5,)),
             ("left_categories", bool, (backend.max_categories,)),

@@ -52,7 +52,7 @@ class DistributedTreeBuilder(TreeBuilder):
         local_scores = scores.new_full(features.shape, torch.inf).scatter_reduce_(1, tried_positions, scores, "amin")
         feature_scores = group.minimum(local_scores)
         best_score = feature_scores.amin(1)
-        tie_threshold = evaluator.within(best_score)
+        tie_threshold = evaluator.tie_threshold(best_score)
         best_position = first_true(feature_scores <= tie_threshold[:, None])
         best_feature = features.gather(1, best_position[:, None])[:, 0]
 

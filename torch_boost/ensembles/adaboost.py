@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
 from torch_boost.ensembles.driver import BoostingParams
-from torch_boost.ensembles.rules import RULES, Terms, as_array
+from torch_boost.ensembles.rules import RULES, RuleContext, as_array
 from torch_boost.kernels.cpu.runtime.threads import serial_torch
 from torch_boost.kernels.interface import Array, tolerance
 from torch_boost.learners.batch import Batch
@@ -21,7 +21,7 @@ from torch_boost.learners.data import Data
 from torch_boost.learners.interface import BoostedLearner
 from torch_boost.learners.stump import BoostedStumps, StumpLearner
 from torch_boost.learners.tree import TreeLearner
-from torch_boost.models.base import likeliest
+from torch_boost.models.base import predicted_class
 from torch_boost.models.boosted import Boosted, BoostedClasses
 from torch_boost.models.history import AdaBoostHistory, outvoting, starting_from
 
@@ -45,7 +45,7 @@ class AdaBoostParams(BoostingParams):
 
     def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         probabilities = model.link(raw.flatten(0, 1))
-        predicted = likeliest(probabilities).view(raw.shape[:2])
+        predicted = predicted_class(probabilities).view(raw.shape[:2])
         return (weights * (predicted != y)).sum(1) / weights.sum()
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
@@ -108,13 +108,13 @@ class AdaBoost:
         sums_on_threads = xp is torch and data.device.type == "cpu"
         self._repeatable_sums = serial_torch if sums_on_threads else nullcontext
 
-    def _rule_terms(self, data: Data, batch: Batch) -> Terms:
+    def _rule_terms(self, data: Data, batch: Batch) -> RuleContext:
         n_rows = batch.counts.sum(1).double()
         if batch.n_classes > 2:
             live_classes = batch.live_classes().sum(1).clamp(min=2).double()
         else:
             live_classes = torch.full_like(n_rows, 2)
-        return Terms(
+        return RuleContext(
             learning_rate=float(self._params.learning_rate),
             n_classes=self._n_classes,
             live_classes=live_classes,

@@ -18,7 +18,7 @@ from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_amount, check_choice, check_flag, count_features, whole_number
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
-from torch_boost.models.bagged import MOST_CHANCES, BaggedModel, Draws
+from torch_boost.models.bagged import MAX_SAMPLING_WEIGHT, BaggedModel, Draws
 from torch_boost.models.ensemble import Ensemble, ModelList
 
 MEMBER_BYTES = 128  # a lower bound: a seed, a leaf, and their copies while the members are joined
@@ -39,12 +39,12 @@ class Bagging(Learner):
     voting: str = "soft"
     memory_budget: int | None = None
     class_weight: Any = None  # only with `bootstrap`
-    most_at_once: int | None = None  # members in a chunk
+    max_chunk_size: int | None = None  # members in a chunk
 
     def __post_init__(self) -> None:
         whole_number("n_estimators", self.n_members)
         if self.max_samples is not None:
-            check_amount("max_samples", self.max_samples, most_share=MAX_ROWS)
+            check_amount("max_samples", self.max_samples, max_fraction=MAX_ROWS)
         count_features(self.max_features, None)
         check_flag("bootstrap", self.bootstrap)
         check_choice("voting", self.voting, ("soft", "hard"))
@@ -125,16 +125,16 @@ class Bagging(Learner):
         if not factors.any():
             raise ValueError("class_weight leaves every row with zero weight.")
 
-        rounded = np.rint(factors / factors.max() * MOST_CHANCES).astype(np.int32)
+        rounded = np.rint(factors / factors.max() * MAX_SAMPLING_WEIGHT).astype(np.int32)
         rounded[(rounded == 0) & (factors > 0)] = 1  # rounding must not rule a row out
-        if (rounded[has_weight] == MOST_CHANCES).all():
+        if (rounded[has_weight] == MAX_SAMPLING_WEIGHT).all():
             return None
         return torch.from_numpy(rounded)
 
     def member_chunks(self, data: Data, batch: Batch, draws: Sequence[Draws]) -> Iterator[range]:
         """Cut the members, numbered through all the bags, into chunks that fit the memory budget."""
         members = range(len(draws) * len(draws[0].seeds))
-        return self.learner.chunks(data, batch.n_classes, members, self.memory_budget, self.most_at_once)
+        return self.learner.chunks(data, batch.n_classes, members, self.memory_budget, self.max_chunk_size)
 
     def fit_members(self, data: Data, batch: Batch, draws: Sequence[Draws], chunk: range) -> Ensemble:
         """Fit one chunk of members as one batch."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torch_boost.data.limits import check_memory
 from torch_boost.data.table import Schema, Table
-from torch_boost.ensembles.folds import Folds, Splitting, held_out, on_rows
+from torch_boost.ensembles.folds import Folds, Splitting, held_out, on_rows, scoring_folds
 from torch_boost.ensembles.gating import fit_gate
 from torch_boost.ensembles.scoring import Scorer, check_scorer
 from torch_boost.ensembles.weights import METHODS, fixed_weights
@@ -126,13 +126,13 @@ class CrossFitted(HeterogeneousEnsemble):
 
         predictions = torch.stack(outputs).masked_fill_(~has_prediction[:, None], torch.nan).cpu()
         scored_rows = data.rows[has_prediction.nonzero()[:, 0]]
-        member_weights = combiner.shares(len(outputs), scored_rows).cpu()
+        member_weights = combiner.member_weights(len(outputs), scored_rows).cpu()
         record = OutOfFold(predictions, member_weights.new_tensor(scores), member_weights, scorer.metric)
         return Blend(models, combiner, False, record)
 
     def _cross_validated_score(self, data: Data, scored: Batch, outputs: Sequence[Tensor], scorer: Scorer) -> float:
         """Score each row by a combiner that has not seen it either. One that memorises would otherwise look perfect."""
-        folds = self.splitting.scoring_folds(scored)
+        folds = scoring_folds(data, scored)
         if len(folds.test) < 2:
             return torch.nan
 
@@ -207,7 +207,7 @@ class Stacking(CrossFitted):
         final_data = Data.of(Table(values, schema), data.device, self.backend)
         final_data.has_weight = data.has_weight
         if self.passthrough and not self.final.reads_numbers:
-            final_data.rows.standing_like(passed_through(values, data.rows))
+            final_data.rows.with_original_of(passed_through(values, data.rows))
 
         n_output_columns = n_members * stacked_width(n_outputs)
         features = torch.arange(n_output_columns, device=data.device).expand(len(batch), -1)

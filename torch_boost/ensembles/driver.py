@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 from torch import Tensor
 
 from torch_boost.data.limits import check_members
@@ -18,7 +19,7 @@ from torch_boost.models.ensemble import ModelList
 from torch_boost.models.history import History
 
 MAX_LEARNING_RATE = 1e6
-ROUND_BYTES = 4000  # at the least, while a round is held as small tensors of its own
+ROUND_BYTES = 4000  # at least, while a round is held as small tensors of its own
 ROUNDS_PER_READ = 32  # how often the device is read and validation rows are scored, unless patience may end sooner
 
 
@@ -28,7 +29,7 @@ class Variant(Protocol):
     running: Array  # bool: for each of the history's members, whether another round can add anything
 
     def fit_round(self) -> Any:
-        """Fit each member's learner, shift the attention onto what is still wrong, and return the round."""
+        """Fit each member's learner, shift the weight onto what is still wrong, and return the round."""
 
     def history(self, rounds: list[Any], earlier: Any) -> History:
         """Return the record of `rounds`, which follow the `earlier` ones."""
@@ -55,8 +56,12 @@ class BoostingParams(MetaLearner):
         """Start from the batch's weights, or from where `earlier` rounds leave them."""
         raise NotImplementedError
 
+    def checked_offset(self, offset: np.ndarray, batch: Batch) -> Tensor:
+        """Return the training rows' offset, if it suits the raw scores of a fit on `batch`."""
+        raise ValueError("Only gradient boosting takes an offset.")
+
     def check_validation(self, held_out: ValidationSet, batch: Batch) -> None:
-        """Raise unless these rows can judge a fit on `batch`."""
+        """Raise unless these rows can validate a fit on `batch`."""
         if held_out.offset is not None:
             raise ValueError("Only gradient boosting takes an offset. In eval_set, pass (X, y, sample_weight).")
 
@@ -73,7 +78,7 @@ class BoostingParams(MetaLearner):
 
 @dataclass(frozen=True)
 class Validated(MetaLearner):
-    """Boosting as a member of another ensemble, where each copy holds out a share of its own rows."""
+    """Boosting as a member of another ensemble, where each copy holds out a fraction of its own rows."""
 
     learner: BoostingParams
     validation: ValidationParams
@@ -84,10 +89,9 @@ class Validated(MetaLearner):
     def _fit_one(self, data: Data, member: Batch) -> Boosted:
         params = self.learner
         settings = self.validation
-        assert settings.share is not None
-        rest, held_out = hold_out(data, member, settings.share, member.masses()[0])
+        training_rows, held_out = hold_out(data, member, settings, member.masses()[0])
         validation = Validation(settings, [held_out], params.validation_errors, member.classes)
-        driver = BoostingDriver(params, data, rest, validation=validation)
+        driver = BoostingDriver(params, data, training_rows, validation=validation)
         for _ in driver.run():
             pass
         return driver.model() if settings.patience is None else driver.best_model()
@@ -104,17 +108,20 @@ class BoostingDriver:
         earlier: History | None = None,
         validation: Validation | None = None,
     ) -> None:
-        if not params.stops_by_itself and (validation is None or validation.patience is None):
+        stops_early = validation is not None and validation.patience is not None
+        if not params.stops_by_itself and not stops_early:
             check_members(params.n_rounds, "rounds", len(batch) * ROUND_BYTES)
+
         self.variant = params.start(data, batch, earlier)
         self.validation = validation
-        self.n_rounds = params.n_rounds - len(earlier or ())  # that `run` may add
+        self.n_earlier = 0 if earlier is None else len(earlier)
+        self.n_rounds = params.n_rounds - self.n_earlier  # that `run` may add
+
         self._params = params
         self._n_members = len(batch)
         self._on_cpu = data.device.type == "cpu"
         self._history = earlier
-        self._recent = list[Any]()
-        self._n_earlier = len(earlier or ())
+        self._recent: list[Any] = []  # the rounds that are not yet in the history
 
     def step(self) -> None:
         """Add one round. A step past a stop adds nothing, so that a late read only costs time."""
@@ -122,13 +129,21 @@ class BoostingDriver:
 
     def run(self) -> Iterator[int]:
         """Step until there is a reason to stop, and yield 1 after each round."""
-        for done in range(self.n_rounds):
-            read = done % ROUNDS_PER_READ == 0
-            due = read or (self.validation is not None and self.validation.is_due(self._n_earlier + done))
-            if ((self._on_cpu or read) and self.stopped()) or (due and done and self.validate()):
-                break
+        for n_done in range(self.n_rounds):
+            if self._should_stop(n_done):
+                return
             self.step()
             yield 1
+
+    def _should_stop(self, n_done: int) -> bool:
+        is_time_to_read = n_done % ROUNDS_PER_READ == 0
+        if (self._on_cpu or is_time_to_read) and self.stopped():
+            return True
+        if self.validation is None or n_done == 0:
+            return False
+        if is_time_to_read or self.validation.is_due(self.n_earlier + n_done):
+            return self.validate()
+        return False
 
     def stopped(self) -> bool:
         """Say whether no member can add anything. This reads the device."""
@@ -152,12 +167,13 @@ class BoostingDriver:
     def model(self, member: int = 0, n_rounds: int | None = None, stop_reason: str | None = None) -> Boosted:
         """Return the model of one member of the batch so far, or after its first `n_rounds`."""
         history = self.history()
-        width = len(self.variant.running) // self._n_members
-        own = slice(member * width, (member + 1) * width)
+        width = len(self.variant.running) // self._n_members  # a member may have a learner for each class
+        columns = slice(member * width, (member + 1) * width)
         if self._n_members > 1 or n_rounds is not None:
-            history = history.part(len(history) if n_rounds is None else n_rounds, own)
-        by_itself = "n_estimators" if self.variant.running[own].any() else history.stop_reason()
-        return self.variant.model(history, member, stop_reason or by_itself)
+            history = history.part(len(history) if n_rounds is None else n_rounds, columns)
+        if stop_reason is None:
+            stop_reason = "n_estimators" if self.variant.running[columns].any() else history.stop_reason()
+        return self.variant.model(history, member, stop_reason)
 
     def best_model(self, stop_reason: str | None = None) -> Boosted:
         """Return the model at validation's best round."""

@@ -1,6 +1,6 @@
 """Folds, and held-out predictions. A learner's folds, and its refit on all rows, are one batch over one sort."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
+from torch_boost.ensembles.validation import member_held_out_rows
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
@@ -30,101 +31,135 @@ class Folds(NamedTuple):
 
 @dataclass(frozen=True)
 class Splitting:
-    """A row without weight is in no fold, and changes no other row's."""
+    """A blend's `cv`. A row without weight is in no fold, and changes no other row's."""
 
-    cv: Any  # a fold count, a hold-out share, a splitter, or pairs of training and test rows
-    groups: np.ndarray | None = None  # [rows], integer codes
+    cv: Any  # a number of folds, a hold-out fraction, a splitter, or pairs of training and test rows
 
     def __post_init__(self) -> None:
-        cv = self.cv
-        if isinstance(cv, Real):
-            fits = int(cv) >= 2 if isinstance(cv, Integral) else 0 < float(cv) < 1
-        else:
-            fits = not isinstance(cv, str) and (hasattr(cv, "split") or isinstance(cv, Iterable))
-        if not fits:
+        if not _is_valid(self.cv):
             raise ValueError(
-                "cv must be a number of folds from 2, a hold-out share between 0 and 1, a splitter, or a list of "
-                f"(train, test) rows, not {cv!r}."
+                "cv must be a number of folds from 2, a hold-out fraction between 0 and 1, a splitter, or a list of "
+                f"(train, test) rows, not {self.cv!r}."
             )
 
     def folds(self, data: Data, member: Batch) -> Folds:
         """Return the folds of one member of a batch."""
         present = (member.counts[0] > 0).numpy(force=True)
-        y = member.y[0].numpy(force=True)
-        rows = np.flatnonzero(present)
-        cv = self.cv
-        if isinstance(cv, Real):
-            cv = self._splitter(y[rows] if member.n_classes else None, int(member.seeds) % 2**32)
-        if not type(cv).__module__.startswith("sklearn.") or isinstance(cv, splitters.PredefinedSplit):
-            rows = np.arange(data.n_rows)  # these may number the rows of the whole table
-        pairs = self._pairs(cv, data, rows, member.classes[y[rows]] if member.n_classes else y[rows])
-
-        masks = []
-        for number, pair in enumerate(pairs):
-            train, test = (mask & present for mask in _masks(pair, rows, data.n_rows, number))
+        trains = []
+        tests = []
+        for number, (train, test) in enumerate(self._masks(data, member, present)):
+            train = train & present
+            test = test & present
             if (train & test).any():
                 raise ValueError(f"Fold {number} of cv has row {(train & test).argmax()} in both of its parts.")
             if train.any() and test.any():
-                masks.append((train, test))
-        if not masks:
+                _check_groups_stay_together(data.groups, train, test, number)
+                trains.append(train)
+                tests.append(test)
+
+        if not trains:
             raise ValueError("cv gives no fold that has rows with weight in both of its parts.")
-        return Folds(*(torch.from_numpy(np.stack(part)).to(data.device) for part in zip(*masks, strict=True)))
+        return Folds(*(torch.from_numpy(np.stack(masks)).to(data.device) for masks in (trains, tests)))
 
-    def _pairs(self, cv: Any, data: Data, rows: np.ndarray, y: np.ndarray) -> Iterable[Any]:
-        if not hasattr(cv, "split"):
-            return cv
-        groups = {} if self.groups is None else {"groups": self.groups[rows]}
-        if not type(cv).__module__.startswith("sklearn."):
-            return cv.split(data.rows.as_given(torch.arange(data.n_features, device="cpu")), y, **groups)
-        X = np.empty((len(rows), 0))
-        n_folds = cv.get_n_splits(X, y, **groups)
-        check_memory(f"Keeping {n_folds:,} folds", 8 * n_folds * data.n_rows)
-        return cv.split(X, y, **groups)
+    def _masks(self, data: Data, member: Batch, present: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield each fold's masks of training and test rows [2, rows]."""
+        cv = self.cv
+        if isinstance(cv, Real) and not isinstance(cv, Integral):
+            test = member_held_out_rows(data, member, float(cv)).numpy(force=True)
+            yield np.stack([~test, test])
+            return
 
-    def _splitter(self, labels: np.ndarray | None, seed: int) -> Any:
-        """Return the splitter that a number stands for. It is stratified, unless the classes are too small."""
-        sizes = np.zeros(1) if labels is None else np.unique(labels, return_counts=True)[1]
-        if isinstance(self.cv, Integral):
-            stratified = sizes.max() >= self.cv
-            if self.groups is not None:
-                return (splitters.StratifiedGroupKFold if stratified else splitters.GroupKFold)(int(self.cv))
-            return (splitters.StratifiedKFold if stratified else splitters.KFold)(int(self.cv))
-        stratified = sizes.min() >= 2 and min(self.cv, 1 - self.cv) * sizes.sum() >= len(sizes) + 1
-        kind = splitters.StratifiedShuffleSplit if stratified else splitters.ShuffleSplit
-        kind = kind if self.groups is None else splitters.GroupShuffleSplit
-        return kind(1, test_size=float(self.cv), random_state=seed)
-
-    def scoring_folds(self, member: Batch) -> Folds:
-        """Cut a member's rows into stretches of each class, or of the groups. With few rows, some may be empty."""
-        present = member.counts[0] > 0
-        if self.groups is not None:
-            place = torch.from_numpy(self.groups).to(present.device)[present].unique(return_inverse=True)[1]
-            parts = place * SCORING_FOLDS // (place.max() + 1)
+        y = member.y[0].numpy(force=True)
+        if isinstance(cv, Integral):
+            cv = _k_fold(int(cv), y[present] if member.n_classes else None, data.groups is not None)
+        if _is_scikit_learns(cv) and not isinstance(cv, splitters.PredefinedSplit):
+            rows = np.flatnonzero(present)
         else:
-            labels = member.y[0][present].long() * bool(member.n_classes)
-            sizes = labels.bincount()
-            order = labels.argsort(stable=True)
-            place = order.argsort() - ragged.starts(sizes)[labels]
-            parts = place * SCORING_FOLDS // sizes[labels]
-        fold = torch.full_like(present, -1, dtype=torch.int64).masked_scatter_(present, parts)
-        test = fold == parts.unique()[:, None]
-        return Folds(present & ~test, test)
+            rows = np.arange(data.n_rows)  # these may number the rows of the whole table
+
+        labels = member.classes[y[rows]] if member.n_classes else y[rows]
+        for number, pair in enumerate(_index_pairs(cv, data, rows, labels)):
+            yield _pair_as_masks(pair, rows, data.n_rows, number)
 
 
-def _masks(pair: Any, rows: np.ndarray, n_rows: int, number: int) -> np.ndarray:
+def _is_valid(cv: Any) -> bool:
+    if isinstance(cv, Integral):
+        return int(cv) >= 2
+    if isinstance(cv, Real):
+        return 0 < float(cv) < 1
+    return not isinstance(cv, str) and (hasattr(cv, "split") or isinstance(cv, Iterable))
+
+
+def _is_scikit_learns(cv: Any) -> bool:
+    return type(cv).__module__.startswith("sklearn.")
+
+
+def _k_fold(n_folds: int, labels: np.ndarray | None, has_groups: bool) -> Any:
+    """Return the splitter that a number of folds stands for. It is stratified, unless the classes are too small."""
+    stratified = labels is not None and np.bincount(labels).max() >= n_folds
+    if has_groups:
+        return splitters.StratifiedGroupKFold(n_folds) if stratified else splitters.GroupKFold(n_folds)
+    return splitters.StratifiedKFold(n_folds) if stratified else splitters.KFold(n_folds)
+
+
+def _index_pairs(cv: Any, data: Data, rows: np.ndarray, y: np.ndarray) -> Iterable[Any]:
+    """Return each fold's training and test rows, as indices into `rows`."""
+    if not hasattr(cv, "split"):
+        return cv
+    groups = {} if data.groups is None else {"groups": data.groups[rows]}
+    if not _is_scikit_learns(cv):
+        return cv.split(data.rows.as_given(torch.arange(data.n_features, device="cpu")), y, **groups)
+
+    X = np.empty((len(rows), 0))
+    n_folds = cv.get_n_splits(X, y, **groups)
+    check_memory(f"Keeping {n_folds:,} folds", 8 * n_folds * data.n_rows)
+    return cv.split(X, y, **groups)
+
+
+def _pair_as_masks(pair: Any, rows: np.ndarray, n_rows: int, number: int) -> np.ndarray:
     masks = np.zeros((2, n_rows), bool)
     try:
         for mask, part in zip(masks, pair, strict=True):
-            if len(chosen := part.numpy(force=True) if isinstance(part, Tensor) else np.asarray(part)):
-                mask[rows[chosen]] = True
+            indices = part.numpy(force=True) if isinstance(part, Tensor) else np.asarray(part)
+            if len(indices):
+                mask[rows[indices]] = True
     except (IndexError, TypeError, ValueError) as error:
         raise ValueError(f"Fold {number} of cv is not a pair of lists of X's row numbers: {error}") from error
     return masks
 
 
+def _check_groups_stay_together(groups: np.ndarray | None, train: np.ndarray, test: np.ndarray, number: int) -> None:
+    if groups is not None and np.isin(groups[test], groups[train]).any():
+        raise ValueError(
+            f"Fold {number} of cv has a group in both of its parts. Pass a number of folds or a splitter that takes "
+            "groups, such as GroupKFold, or leave groups out."
+        )
+
+
+def scoring_folds(data: Data, member: Batch) -> Folds:
+    """Cut a member's rows into stretches of each class, or of the groups. With few rows, some may be empty."""
+    present = member.counts[0] > 0
+    if data.groups is not None:
+        groups = torch.from_numpy(data.groups).to(present.device)[present]
+        distinct, group_index = groups.unique(return_inverse=True)
+        fold_of_row = group_index * SCORING_FOLDS // len(distinct)
+    else:
+        labels = member.y[0][present].long()
+        if not member.n_classes:
+            labels = torch.zeros_like(labels)
+        sizes = labels.bincount()
+        index_in_class = labels.argsort(stable=True).argsort() - ragged.starts(sizes)[labels]
+        fold_of_row = index_in_class * SCORING_FOLDS // sizes[labels]
+
+    folds = torch.full_like(present, -1, dtype=torch.int64).masked_scatter_(present, fold_of_row)
+    test = folds == fold_of_row.unique()[:, None]
+    return Folds(present & ~test, test)
+
+
 def on_rows(member: Batch, masks: Tensor) -> Batch:
     """Return one copy of `member` for each of `masks` [copies, rows], with no count for the rows outside it."""
-    return replace(member.take(torch.zeros(len(masks), dtype=torch.int64, device="cpu")), counts=member.counts * masks)
+    copies = member.take(torch.zeros(len(masks), dtype=torch.int64, device="cpu"))
+    return replace(copies, counts=member.counts * masks)
 
 
 def held_out(learner: Learner, data: Data, member: Batch, folds: Folds) -> tuple[Model, Tensor]:
@@ -139,11 +174,11 @@ def held_out(learner: Learner, data: Data, member: Batch, folds: Folds) -> tuple
         return model, total.index_copy_(0, rows, model.on(data.rows[rows]))
 
     n_folds = len(folds.test)
-    times = folds.test.sum(0)
+    n_times_held_out = folds.test.sum(0)
     train = torch.cat([folds.train, torch.ones_like(folds.train[:1])])
     for chunk in learner.chunks(data, member.n_classes, range(n_folds + 1)):
         models = learner.fit(data, on_rows(member, train[chunk.start : chunk.stop])).singles()
         for model, test in zip(models, folds.test[chunk.start : chunk.stop], strict=False):
             rows = test.nonzero()[:, 0]
-            total[rows] += model.on(data.rows[rows]) / times[rows, None]
+            total[rows] += model.on(data.rows[rows]) / n_times_held_out[rows, None]
     return models[-1], total

@@ -26,7 +26,7 @@ CELLS_AT_ONCE = 2**20  # of the gate's inputs
 # Early stopping. A check is one measurement of the validation loss.
 VALIDATION_FRACTION = 0.2
 STEPS_PER_CHECK = 25
-MOST_CHECKS = 120
+MAX_CHECKS = 120
 PATIENCE = 8
 MIN_IMPROVEMENT = 1e-3  # relative to the linear blend's loss, for a check to count as progress
 
@@ -86,7 +86,7 @@ class _GateTrainer:
         checks_since_best = 0
 
         optimizer = torch.optim.Adam(self._gate.requires_grad_().parameters(), LEARNING_RATE, fused=True)
-        for _ in range(MOST_CHECKS):
+        for _ in range(MAX_CHECKS):
             with torch.enable_grad():
                 for minibatch in self._minibatches(rows, generator):
                     self._loss(minibatch).backward()

@@ -1,9 +1,9 @@
 """Gradient boosting: each round grows a tree per output on the loss's derivatives, and takes its Newton steps."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,25 +49,31 @@ class GradientParams(BoostingParams):
         super().__post_init__()
 
     def start(self, data: Data, batch: Batch, earlier: GradientHistory | None) -> "GradientBoosting":
+        if batch.n_targets > 1 and isinstance(self.quantile, list) and len(self.quantile) == 1:
+            raise ValueError(
+                f"A list of quantiles needs one target, but y has {batch.n_targets}. Give the level as a number."
+            )
         monotone = monotone_signs(self.monotonic_cst, data.schema, batch.n_classes)
         interactions = interaction_groups(self.interaction_cst, data.schema)
         learner = replace(self.learner, monotone=monotone, interactions=interactions)
         return GradientBoosting(replace(self, learner=learner), data, batch, earlier)
 
+    def checked_offset(self, offset: np.ndarray | Tensor, batch: Batch) -> Tensor:
+        n_outputs = self.loss.n_outputs(batch.n_classes, batch.n_targets)
+        return checked_offset(offset, len(offset), n_outputs, batch.n_classes)
+
     def check_validation(self, held_out: ValidationSet, batch: Batch) -> None:
         try:
             self.loss.check_targets(held_out.y)
             if held_out.offset is not None:
-                n_outputs = self.loss.n_outputs(batch.n_classes, batch.n_targets)
-                checked_offset(held_out.offset, len(held_out.y), n_outputs, batch.n_classes)
+                self.checked_offset(held_out.offset, batch)
         except ValueError as error:
             raise ValueError(f"In the validation rows: {error}") from error
 
         if held_out.offset is None and batch.offset is not None:
-            warnings.warn(
-                "The training rows have an offset, but the validation rows are scored without one. Pass offset_val "
-                "beside X_val, or eval_set=(X, y, sample_weight, offset). An offset of 0 silences this.",
-                stacklevel=2,
+            raise ValueError(
+                "The training rows have an offset, but the validation rows have none. Pass offset_val beside X_val, "
+                "or eval_set=(X, y, sample_weight, offset). If they need none, pass an offset of 0."
             )
 
     def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:

@@ -298,12 +298,12 @@ class Tweedie(Loss):
         return Derivatives(losses, expected - observed, hessians)
 
 
-CLASS_LOSSES = ("log_loss", "exponential")
-VALUE_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie")
+CLASSIFICATION_LOSSES = ("log_loss", "exponential")
+REGRESSION_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie")
 
 
 def named_loss(name: str, levels: tuple[float, ...], huber_delta: float | None, tweedie_power: float) -> Loss:
-    """Return one of the `CLASS_LOSSES` or `VALUE_LOSSES`."""
+    """Return one of the `CLASSIFICATION_LOSSES` or `REGRESSION_LOSSES`."""
     return {
         "log_loss": LogLoss(),
         "exponential": Exponential(),

@@ -207,7 +207,7 @@ class CompiledObjective(Objective):
         """Return one member's rows as the kernel reads them. The raw scores and derivatives are shared, not copied."""
         raw = self._raw[member]
         derivatives = self._derivatives[member].flatten(1)
-        scores = Scores(raw=raw.numpy(), derivatives=derivatives.numpy(), least_hessian=MIN_HESSIAN)
+        scores = Scores(raw=raw.numpy(), derivatives=derivatives.numpy(), min_hessian=MIN_HESSIAN)
 
         y = self._y[member]
         if y.is_floating_point():

@@ -15,7 +15,7 @@ from torch_boost.kernels.interface import Array, Criterion
 _TINY = 1e-300  # keeps a ratio finite when a weight is 0
 
 
-class Terms(NamedTuple):
+class RuleContext(NamedTuple):
     """What a rule needs to know about the members that it is used for."""
 
     learning_rate: float
@@ -49,7 +49,7 @@ class Discrete:
     criterion: Criterion | None = None  # None leaves the choice to the learner
     two_classes_only = False
 
-    def __init__(self, terms: Terms, xp: ModuleType) -> None:
+    def __init__(self, terms: RuleContext, xp: ModuleType) -> None:
         self._xp = xp
         self._half_rate = terms.learning_rate / 2
         self._tie_ratio = 1 - terms.tolerance
@@ -95,7 +95,7 @@ class Gentle:
     criterion: Criterion | None = Criterion.GINI
     two_classes_only = True
 
-    def __init__(self, terms: Terms, xp: ModuleType) -> None:
+    def __init__(self, terms: RuleContext, xp: ModuleType) -> None:
         self._xp = xp
         self._signed_rates = as_array(terms.n_rows.new_tensor([-terms.learning_rate, terms.learning_rate]), xp)
 
@@ -116,7 +116,7 @@ class Real(Gentle):
 
     criterion = Criterion.EXPONENTIAL
 
-    def __init__(self, terms: Terms, xp: ModuleType) -> None:
+    def __init__(self, terms: RuleContext, xp: ModuleType) -> None:
         super().__init__(terms, xp)
         self._smoothing = as_array(0.5 / terms.n_rows[:, None], xp)
 

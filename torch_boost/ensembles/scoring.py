@@ -9,10 +9,18 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import brier_score_loss, check_scoring, get_scorer_names, log_loss, make_scorer
 from torch import Tensor
 
-from torch_boost.models.base import likeliest
+from torch_boost.models.base import predicted_class
 
 # These take the label 1 for the positive class.
-ONE_SIDED = ("average_precision", "f1", "jaccard", "precision", "recall", "neg_brier_score", "d2_brier_score")
+POSITIVE_LABEL_SCORERS = (
+    "average_precision",
+    "f1",
+    "jaccard",
+    "precision",
+    "recall",
+    "neg_brier_score",
+    "d2_brier_score",
+)
 
 
 def takes_three_arguments(function: Any) -> bool:
@@ -77,7 +85,7 @@ class Scorer:
         return self._accuracy(outputs)
 
     def _accuracy(self, probabilities: Tensor) -> float:
-        is_correct = likeliest(probabilities) == self.y
+        is_correct = predicted_class(probabilities) == self.y
         return float(self.weights @ is_correct.double() / self.weights.sum())
 
     def _r2(self, predictions: Tensor) -> float:
@@ -105,7 +113,7 @@ class _SklearnScorer:
             return
 
         self._absent_classes = np.delete(classes, y).tolist()
-        if scoring in ONE_SIDED and len(classes) == 2 and 1 not in classes.tolist():
+        if scoring in POSITIVE_LABEL_SCORERS and len(classes) == 2 and 1 not in classes.tolist():
             classes = np.arange(2)  # the second is the positive one, as in an AUC
         self._estimator = _ClassifierStandIn(classes)
         self._y = classes[y]

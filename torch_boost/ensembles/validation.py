@@ -1,7 +1,8 @@
-"""Judging boosting's rounds on rows that it does not train on."""
+"""Scoring boosting's rounds on validation rows, and deciding when to stop."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from inspect import signature
 from itertools import islice
 from numbers import Real
 from typing import Any, NamedTuple
@@ -11,11 +12,11 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
+from torch_boost.ensembles.holdout import held_out_rows
 from torch_boost.ensembles.scoring import Scorer, check_scorer
 from torch_boost.kernels.cpu.runtime.threads import serial_torch
-from torch_boost.kernels.hashing import Stream, hashed
 from torch_boost.learners.batch import Batch
-from torch_boost.learners.checks import whole_number
+from torch_boost.learners.checks import check_flag, whole_number
 from torch_boost.learners.data import Data
 from torch_boost.models.boosted import Boosted
 
@@ -27,70 +28,69 @@ Curves = dict[str, list[float]]  # by round: the "error" and, with a scorer, the
 
 @dataclass(frozen=True)
 class ValidationParams:
-    """An estimator's `early_stopping_rounds`, `validation_fraction` and `scoring`."""
+    """An estimator's `early_stopping_rounds`, `validation_fraction`, `validation_shuffle` and `scoring`."""
 
     patience: int | None
-    share: float | None
+    fraction: float | None
+    shuffle: bool
     scoring: Any
 
     def __post_init__(self) -> None:
         if self.patience is not None:
             whole_number("early_stopping_rounds", self.patience)
-        if self.share is not None and not (isinstance(self.share, Real) and 0 < self.share < 1):
-            raise ValueError(f"validation_fraction must be None or a share between 0 and 1, not {self.share!r}.")
+        if self.fraction is not None and not (isinstance(self.fraction, Real) and 0 < self.fraction < 1):
+            raise ValueError(f"validation_fraction must be None or between 0 and 1, not {self.fraction!r}.")
+        check_flag("validation_shuffle", self.shuffle)
+        if self.fraction is None and not self.shuffle:
+            raise ValueError("validation_shuffle=False says which rows to hold out, so it needs a validation_fraction.")
         check_scorer(self.scoring)
 
 
 class ValidationSet(NamedTuple):
-    """Rows to judge by, on the training device."""
+    """Validation rows, on the training device."""
 
     rows: Rows
-    y: Tensor  # places among the classes, with -1 for a label that training did not see; or values
+    y: Tensor  # class indices, with -1 for a label that training did not see; or regression targets
     weights: Tensor  # [rows], positive
     offset: Tensor | None = None  # [rows, 1 or outputs], added to the raw scores
+    class_weights: Tensor | None = None  # [rows]: the weight that training gives each row's class
 
+    def without_weightless_rows(self) -> "ValidationSet":
+        if self.weights.all():
+            return self
+        kept = self.weights.nonzero()[:, 0]
+        offset = None if self.offset is None else self.offset[kept]
+        return ValidationSet(self.rows[kept.cpu()], self.y[kept], self.weights[kept], offset)
 
-class _RunningScores:
-    """One set's raw scores, which are carried from round to round."""
-
-    def __init__(self, held_out: ValidationSet, error: Error, classes: np.ndarray, scoring: Any) -> None:
-        self._held_out = held_out
-        self._error = error
-        self._weights = held_out.weights / held_out.weights.max()
-        self._raw: Tensor | None = None
-        self._scorer = None
-        if scoring is not None:
-            masses = self._weights * (held_out.y >= 0) if len(classes) else self._weights
-            if not masses.any():
-                raise ValueError("No validation row has a label that training saw, so scoring has nothing to score.")
-            self._scorer = Scorer(held_out.y, masses, classes, scoring)
-
-    def follow(self, model: Boosted, first: int) -> Curves:
-        """Return the curves from the round numbered `first` on."""
-        rows, y, _, offset = self._held_out
-        errors = []
-        scores = []
-        stages = model.staged_raw(rows, first, self._raw)
-        while several := list(islice(stages, max(1, SCORES_AT_ONCE // (len(y) * model.n_outputs)))):
-            self._raw = several[-1]
-            raw = torch.stack(several)
-            if offset is not None:
-                raw += offset
-            errors.append(self._error(model, raw, y, self._weights))
-            if self._scorer is not None:
-                scores += [self._scorer(model.link(own)) for own in raw]
-        return {"error": torch.cat(errors).tolist()} | ({"score": scores} if scores else {})
+    def with_class_weights(self, by_class: Tensor) -> "ValidationSet":
+        """Return these rows under training's class weights. A label that it did not see gets the lowest."""
+        by_class = by_class / by_class.max()
+        by_row = torch.where(self.y >= 0, by_class[self.y], by_class.min())
+        return self._replace(class_weights=by_row)
 
 
 class Validation:
     """The curves of one or more sets. The last set picks the best round."""
 
-    def __init__(self, params: ValidationParams, sets: list[ValidationSet], error: Error, classes: np.ndarray) -> None:
-        scoring = params.scoring
+    def __init__(
+        self,
+        params: ValidationParams,
+        sets: list[ValidationSet],
+        error: Error,
+        classes: np.ndarray,
+        min_rounds: int = 0,
+        is_held_out: bool = False,
+    ) -> None:
+        """Early stopping keeps at least `min_rounds`. `is_held_out` says that the rows come from the training table."""
         self.patience = params.patience
-        self._running = [_RunningScores(each, error, classes, scoring) for each in sets]
-        self.curves: list[Curves] = [{"error": []} | ({} if scoring is None else {"score": []}) for _ in sets]
-        self.n_rounds = self.best_round = 0  # counted from 1; the earliest of equals
+        self.min_rounds = 0 if params.patience is None else min_rounds
+        self.is_held_out = is_held_out
+        self._running = [_RunningScores(validation_set, error, classes, params.scoring) for validation_set in sets]
+
+        names = ["error"] if params.scoring is None else ["error", "score"]
+        self.curves: list[Curves] = [{name: [] for name in names} for _ in sets]
+        self.n_rounds = 0
+        self.best_round = 0  # counted from 1; the earliest of equals
 
     @property
     def exhausted(self) -> bool:
@@ -107,53 +107,109 @@ class Validation:
             return
         for curves, running in zip(self.curves, self._running, strict=True):
             with serial_torch():  # whose sums are the same on every rank
-                for name, values in running.follow(model, self.n_rounds).items():
-                    curves[name] += values
-        judged = merits(self.curves[-1])
-        while self.n_rounds < len(judged) and not self.exhausted:
+                new_curves = running.follow(model, self.n_rounds)
+            for name, curve in curves.items():
+                curve += new_curves[name]
+
+        merits = _merits(self.curves[-1])
+        while self.n_rounds < len(merits) and not self.exhausted:
             self.n_rounds += 1
-            if not self.best_round or judged[self.n_rounds - 1] > judged[self.best_round - 1]:
+            is_kept_anyway = self.n_rounds <= max(self.min_rounds, 1)
+            if is_kept_anyway or merits[self.n_rounds - 1] > merits[self.best_round - 1]:
                 self.best_round = self.n_rounds
-        self.curves = [{name: values[: self.n_rounds] for name, values in own.items()} for own in self.curves]
+
+        self.curves = [{name: curve[: self.n_rounds] for name, curve in curves.items()} for curves in self.curves]
 
 
-def merits(curves: Curves) -> np.ndarray:
-    """Return what the best round has most of."""
-    found = np.array(curves["score"]) if "score" in curves else -np.array(curves["error"])
-    return np.where(np.isnan(found), -np.inf, found)
+class _RunningScores:
+    """One set's raw scores, which are carried from round to round."""
+
+    def __init__(self, validation_set: ValidationSet, error: Error, classes: np.ndarray, scoring: Any) -> None:
+        self._set = validation_set
+        self._error = error
+        self._raw: Tensor | None = None
+
+        row_weights = validation_set.weights / validation_set.weights.max()
+        self._weights = row_weights
+        if validation_set.class_weights is not None:
+            self._weights = row_weights * validation_set.class_weights
+            if not self._weights.any():
+                raise ValueError("class_weight leaves every validation row with zero weight.")
+
+        self._scorer = None
+        if scoring is not None:
+            weights = self._weights if _takes_sample_weight(scoring) else row_weights
+            if len(classes):
+                weights = weights * (validation_set.y >= 0)
+            if not weights.any():
+                raise ValueError("No validation row has a label that training saw, so scoring has nothing to score.")
+            self._scorer = Scorer(validation_set.y, weights, classes, scoring)
+
+    def follow(self, model: Boosted, first: int) -> Curves:
+        """Return the curves from the round numbered `first` on."""
+        y = self._set.y
+        rounds_at_once = max(1, SCORES_AT_ONCE // (len(y) * model.n_outputs))
+        stages = model.staged_raw(self._set.rows, first, self._raw)
+        errors = []
+        scores = []
+        while rounds := list(islice(stages, rounds_at_once)):
+            self._raw = rounds[-1]
+            raw = torch.stack(rounds)  # [rounds, rows, outputs]
+            if self._set.offset is not None:
+                raw += self._set.offset
+            errors.append(self._error(model, raw, y, self._weights))
+            if self._scorer is not None:
+                scores += [self._scorer(model.link(of_round)) for of_round in raw]
+        return {"error": torch.cat(errors).tolist(), "score": scores}
 
 
-def hold_out(data: Data, batch: Batch, share: float, weights: Tensor) -> tuple[Batch, ValidationSet]:
-    """Return one member with a `share` of its rows counted as absent, and those rows under `weights` [rows]."""
-    mask = held_out_rows(batch, share).to(data.device)
+def _takes_sample_weight(scoring: Any) -> bool:
+    """Say whether a scorer can be given weights. One that `make_scorer` made passes them on to its metric."""
+    if isinstance(scoring, str):
+        return True
+    return "sample_weight" in signature(getattr(scoring, "_score_func", scoring)).parameters
+
+
+def best_round(curves: Curves, min_rounds: int) -> int:
+    """Return the best round from `min_rounds` on, counted from 1."""
+    first = max(min_rounds, 1)
+    return first + int(_merits(curves)[first - 1 :].argmax())
+
+
+def _merits(curves: Curves) -> np.ndarray:
+    """Return a curve whose highest point is the best round."""
+    merits = np.array(curves["score"]) if "score" in curves else -np.array(curves["error"])
+    return np.where(np.isnan(merits), -np.inf, merits)
+
+
+def hold_out(data: Data, batch: Batch, params: ValidationParams, weights: Tensor) -> tuple[Batch, ValidationSet]:
+    """Return one member with its validation rows counted as absent, and those rows under `weights` [rows]."""
+    assert params.fraction is not None
+    mask = member_held_out_rows(data, batch, params.fraction, params.shuffle)
+    if not mask.any():
+        n_present = int(batch.counts[0].count_nonzero())
+        unit = "sample" if data.groups is None else "group"
+        needed = f"one {unit} of each class" if batch.n_classes else f"one {unit}"
+        raise ValueError(
+            f"validation_fraction cannot hold out any of {n_present:,} sample(s): training needs {needed}. "
+            "Pass more rows, or an eval_set."
+        )
+
     chosen = mask.nonzero()[:, 0]
     y = batch.y[0, chosen].long() if batch.n_classes else batch.y[0].t()[chosen]
     offset = None if batch.offset is None else batch.offset[chosen]
-    held_out = ValidationSet(data.gathered(chosen.cpu()), y, weights.to(data.device)[chosen], offset)
-    return replace(batch, counts=batch.counts * ~mask), held_out
+    validation_set = ValidationSet(data.gathered(chosen.cpu()), y, weights.to(data.device)[chosen], offset)
+    return replace(batch, counts=batch.counts * ~mask), validation_set
 
 
-def held_out_rows(batch: Batch, share: float) -> Tensor:
-    """Draw a `share` of one member's rows, and of each class if it has classes. Return a mask [rows].
-
-    Every class keeps a row to train on. The draw depends only on the seed and on the rows that have weight.
-    """
-    present = batch.counts[0].cpu().nonzero()[:, 0]
-    strata = batch.y[0].cpu()[present].long() if batch.n_classes else torch.zeros_like(present)
-    shuffled = hashed(hashed(batch.seeds[0].cpu(), Stream.ROWS), torch.arange(len(present), device="cpu")).argsort()
-    by_stratum = shuffled[strata[shuffled].argsort(stable=True)]
-    sizes = strata.bincount()
-    mask = torch.zeros(batch.counts.shape[1], dtype=torch.bool, device="cpu")
-    for rows, quota in zip(by_stratum.split(sizes.tolist()), _quotas(sizes.numpy(), share), strict=True):
-        mask[present[rows[:quota]]] = True
-    if not mask.any():
-        raise ValueError(
-            f"validation_fraction cannot hold out any of {len(present):,} sample(s): training needs "
-            f"{'one of each class' if batch.n_classes else 'one'}. Pass more rows, or an eval_set."
-        )
-    return mask
-
-
-def _quotas(sizes: np.ndarray, share: float) -> list[int]:
-    """Give each stratum its share to the nearest row. A rare class gets one, since scorers need every class."""
-    return np.minimum(np.maximum(np.round(sizes * share), 1), np.maximum(sizes - 1, 0)).astype(int).tolist()
+def member_held_out_rows(data: Data, member: Batch, fraction: float, shuffle: bool = True) -> Tensor:
+    """Return `held_out_rows` for one member of a batch, on the training device."""
+    mask = held_out_rows(
+        (member.counts[0] > 0).numpy(force=True),
+        fraction,
+        int(member.seeds),
+        labels=member.y[0].numpy(force=True) if member.n_classes else None,
+        groups=data.groups,
+        shuffle=shuffle,
+    )
+    return torch.from_numpy(mask).to(data.device)

@@ -1,18 +1,26 @@
 """The public AdaBoost classifier and regressor."""
 
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Self
 
 import numpy as np
 
 from torch_boost.ensembles.adaboost import AdaBoostParams
 from torch_boost.ensembles.adaboost_r2 import R2Params
 from torch_boost.ensembles.rules import RULES
-from torch_boost.estimators.base import Regressor
-from torch_boost.estimators.boosting import BoostedClassifier, BoostedEstimator
-from torch_boost.estimators.members import as_learner, with_leaf_share
+from torch_boost.estimators.base import fitted
+from torch_boost.estimators.boosting import BoostedEstimator
+from torch_boost.estimators.fitted import numbers_like
+from torch_boost.estimators.foreign_names import refuse_unknown
+from torch_boost.estimators.members import as_learner, with_min_leaf_weight
+from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.storage import storable
 from torch_boost.estimators.stump import DecisionStumpClassifier
+from torch_boost.estimators.task import LabelledRows
+from torch_boost.estimators.training import run_fit
 from torch_boost.estimators.tree import DecisionTreeRegressor
+from torch_boost.estimators.warm_start import require_same
 from torch_boost.kernels.backends import Device
 from torch_boost.models.base import require
 from torch_boost.models.boosted import BoostedClasses, BoostedValues
@@ -21,6 +29,46 @@ from torch_boost.models.boosted import BoostedClasses, BoostedValues
 class _AdaBoost(BoostedEstimator):
     estimator: Any
 
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        eval_set: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        callbacks: Any = None,
+        **unknown: Any,
+    ) -> Self:
+        """Boost on `X` [rows, features] and `y`, or on a Dataset or DataLoader.
+
+        Parameters
+        ----------
+        groups : array, optional
+            Rows with equal entries stay on one side of `validation_fraction`.
+        eval_set : (X, y), (X, y, sample_weight), or a list of them
+            Rows that are scored after each round. The last of a list picks the best round.
+        X_val, y_val, sample_weight_val
+            The same, in the form that `Pipeline(transform_input=["X_val"])` can transform.
+        callbacks : list of functions
+            Each is called as `f(estimator, round, scores)` after each round, and a true result ends the fit. `scores`
+            has "train_loss", and "validation_error" and "validation_score" where there are such.
+        """
+        refuse_unknown(type(self), "fit", unknown)
+        run_fit(
+            self,
+            LabelledRows(X, y, sample_weight, groups=groups),
+            eval_set=eval_set,
+            X_val=X_val,
+            y_val=y_val,
+            sample_weight_val=sample_weight_val,
+            callbacks=callbacks,
+        )
+        return self
+
     def _adopt(self, model: Any) -> None:
         require(isinstance(model, BoostedClasses | BoostedValues), "it does not hold AdaBoost's rounds")
         super()._adopt(model)
@@ -28,7 +76,8 @@ class _AdaBoost(BoostedEstimator):
         self.estimator_weights_ = model.history.alphas.squeeze(1).numpy().copy()
 
 
-class AdaBoostClassifier(BoostedClassifier, _AdaBoost):
+@storable
+class AdaBoostClassifier(Classifier, _AdaBoost):
     """AdaBoost, with every threshold of every feature scored exactly in each round.
 
     Parameters
@@ -36,26 +85,28 @@ class AdaBoostClassifier(BoostedClassifier, _AdaBoost):
     estimator : classifier, optional
         The weak learner: one of ours, or any scikit-learn-style one. By default a `DecisionStumpClassifier`.
     n_estimators : int
-        The most rounds to run.
+        The maximum number of rounds.
     learning_rate : float
         Multiplies every vote.
     algorithm : {"discrete", "real", "gentle"}
         "discrete", also called "SAMME", votes for one class per leaf. The others let each leaf vote with its own
         confidence, and set each class against the rest if there are more than two.
     min_weight_fraction_leaf : float
-        The least share of a round's weight that each leaf of a stump or tree must have; if 0, the learner's own.
+        The minimum fraction of a round's weight that each leaf of a stump or tree must have; if 0, the learner's own.
     class_weight : dict or "balanced", optional
         Multiplies the starting weights, by label.
     early_stopping_rounds : int, optional
         Stop when the validation rows have not been predicted better for this many rounds, and keep the best round.
     validation_fraction : float, optional
-        Without an `eval_set`, hold this share of each class out of training, to validate on.
+        Without an `eval_set`, hold this fraction of each class out of training, to validate on.
+    validation_shuffle : bool
+        False holds out the last rows, for data in time order.
     scoring : str or callable, optional
         A scikit-learn scorer, such as "roc_auc", that picks the best round in place of the error.
     warm_start : bool
         Keep the rounds of the last `fit`, and add to them up to `n_estimators`.
     distributed : bool
-        Each rank of a `torch.distributed` group passes its own rows, also in `eval_set`, and searches a share of the
+        Each rank of a `torch.distributed` group passes its own rows, also in `eval_set`, and searches some of the
         features. All end with the model that one process would fit on all the rows in rank order.
     categorical_features : list of names or numbers, or boolean mask, optional
         Columns to treat as categories, beside the text and category columns of a DataFrame.
@@ -111,6 +162,7 @@ class AdaBoostClassifier(BoostedClassifier, _AdaBoost):
         class_weight: Any = None,
         early_stopping_rounds: int | None = None,
         validation_fraction: float | None = None,
+        validation_shuffle: bool = True,
         scoring: Any = None,
         warm_start: bool = False,
         distributed: bool = False,
@@ -121,26 +173,42 @@ class AdaBoostClassifier(BoostedClassifier, _AdaBoost):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
+
+    def decision_function(self, X: Any) -> Any:
+        """Return the raw scores: [rows] for two classes, positive for `classes_[1]`; else [rows, classes]."""
+        return numbers_like(X, self._from_raw(X, lambda raw: raw.squeeze(1)))
+
+    def staged_decision_function(self, X: Any) -> Iterator[Any]:
+        """Yield `decision_function` after each round."""
+        rows = fitted(self).rows(X)
+        return (numbers_like(X, raw.squeeze(1).clone()) for raw in self._model.staged_raw(rows))
+
+    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
+        """Yield `predict_proba` after each round."""
+        rows = fitted(self).rows(X)
+        return (numbers_like(X, probabilities) for probabilities in self._model.stages(rows))
 
     def _template(self) -> Any:
         return DecisionStumpClassifier() if self.estimator is None else self.estimator
 
-    def _learner(self) -> AdaBoostParams:
-        template = with_leaf_share(self._template(), self.min_weight_fraction_leaf)
-        return AdaBoostParams(as_learner(template, False), self.n_estimators, self.learning_rate, self.algorithm)
+    def _boosting_params(self) -> AdaBoostParams:
+        template = with_min_leaf_weight(self._template(), self.min_weight_fraction_leaf)
+        learner = as_learner(template, regression=False)
+        return AdaBoostParams(learner, self.n_estimators, self.learning_rate, self.algorithm)
 
     def _learner_classes(self) -> np.ndarray:
         return self._classes if self._model.ensemble.shape[1] == 1 else np.array([False, True])
 
-    def _same_variant(self, variant: str) -> tuple[bool, str]:
-        return RULES[self.algorithm] is RULES.get(variant), "algorithm"
+    def _check_same_variant(self, params: AdaBoostParams) -> None:
+        require_same(RULES[params.variant] is RULES.get(self._model.variant), "algorithm")
 
     def _warn_if_useless(self) -> None:
         if len(self.classes_) > 1 and self._model.is_constant():
-            warnings.warn("No split beats chance, so the model always predicts the heaviest class.", stacklevel=6)
+            warnings.warn("No split beats chance, so the model always predicts the majority class.", stacklevel=5)
 
 
+@storable
 class AdaBoostRegressor(Regressor, _AdaBoost):
     """Drucker's AdaBoost.R2, which predicts the weighted median of its learners.
 
@@ -151,10 +219,10 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
     estimator : regressor, optional
         One of ours, or any scikit-learn-style one. By default a `DecisionTreeRegressor` of depth 3.
     loss : {"linear", "square", "exponential"}
-        A row's loss, as a function of its miss relative to the round's largest.
-    n_estimators, learning_rate, early_stopping_rounds, validation_fraction, scoring, warm_start, distributed
+        A row's loss, as a function of its residual relative to the round's largest.
+    n_estimators, learning_rate, early_stopping_rounds, validation_fraction, validation_shuffle, scoring
         As in `AdaBoostClassifier`, whose attributes it also has. `validation_errors_` are mean squared errors.
-    categorical_features, device, backend, n_jobs, verbose, random_state
+    warm_start, distributed, categorical_features, device, backend, n_jobs, verbose, random_state
         The same.
 
     Examples
@@ -176,6 +244,7 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
         loss: str = "linear",
         early_stopping_rounds: int | None = None,
         validation_fraction: float | None = None,
+        validation_shuffle: bool = True,
         scoring: Any = None,
         warm_start: bool = False,
         distributed: bool = False,
@@ -186,23 +255,24 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     def _template(self) -> Any:
         return DecisionTreeRegressor(max_depth=3) if self.estimator is None else self.estimator
 
-    def _learner(self) -> R2Params:
-        return R2Params(as_learner(self._template(), True), self.n_estimators, self.learning_rate, self.loss)
+    def _boosting_params(self) -> R2Params:
+        learner = as_learner(self._template(), regression=True)
+        return R2Params(learner, self.n_estimators, self.learning_rate, self.loss)
 
-    def _same_variant(self, variant: str) -> tuple[bool, str]:
-        return self.loss == variant, "loss"
+    def _check_same_variant(self, params: R2Params) -> None:
+        require_same(params.variant == self._model.variant, "loss")
 
     def _warn_if_useless(self) -> None:
         if self.stop_reason_ == "chance" and self.estimator_errors_[0] > 0.5 - 1e-9:
-            warnings.warn("The first learner's average loss is a half or more, so it is the only one.", stacklevel=6)
+            warnings.warn("The first learner's average loss is a half or more, so it is the only one.", stacklevel=5)
         if self.stop_reason_ == "perfect" and getattr(self._template(), "max_depth", 0) is None:
             warnings.warn(
                 "A tree without max_depth fits every training row, so boosting stopped there and the model is that "
                 "one tree. Give it a max_depth or a min_samples_leaf.",
-                stacklevel=6,
+                stacklevel=5,
             )

@@ -6,15 +6,18 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.ensembles.blending import Blending
-from torch_boost.estimators.base import Classifier, Regressor, fitted
+from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import numbers_like
-from torch_boost.estimators.heterogeneous import CrossFittedEstimator
+from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.named_members import BlendEstimator
+from torch_boost.estimators.storage import storable
 from torch_boost.kernels.backends import Device
 from torch_boost.models.base import require
 from torch_boost.models.combiners import Gate, WeightedSum
 
 
-class _Blending(CrossFittedEstimator):
+class _Blending(BlendEstimator):
+    cv: Any
     method: str
     scoring: Any
 
@@ -27,18 +30,21 @@ class _Blending(CrossFittedEstimator):
     def gate(self, X: Any) -> Any:
         """Return the weight that each member has in each row [rows, members]; fixed weights are the same in all."""
         rows = fitted(self).rows(X)
-        if isinstance(combiner := self._model.combiner, Gate):
+        combiner = self._model.combiner
+        if isinstance(combiner, Gate):
             return numbers_like(X, combiner.on(rows))
         return numbers_like(X, combiner.weights.repeat(len(rows), 1))
 
     def _learner(self) -> Blending:
-        return Blending(self._member_learners(), self._splitting(), self.scoring, self.method)
+        return Blending(self._member_learners(), self._splitting(self.cv), self.scoring, self.method)
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
+        require(self._model.out_of_fold is not None, "it has no held-out predictions")
         require(isinstance(self._model.combiner, Gate | WeightedSum), "it holds neither weights nor a gate")
 
 
+@storable
 class BlendingClassifier(Classifier, _Blending):
     """Different classifiers, weighted by how they do on rows that they have not seen, then refitted on all rows.
 
@@ -48,9 +54,9 @@ class BlendingClassifier(Classifier, _Blending):
         As in `VotingClassifier`. Frozen and `Trained` members must not have been trained on the rows given to `fit`.
     method : {"linear", "greedy", "select", "uniform", "conditional"}
         Least squares with weights of at least 0; selection with replacement; the best member alone; equal weights;
-        or a small network that reads each row and shares it out among the members.
+        or a small network that reads each row and weights the members for it.
     cv : int, float, splitter, list of (train, test) or "prefit"
-        A number of folds, or the share of the rows to hold out; both are stratified, and keep `groups` together.
+        A number of folds, or the fraction of the rows to hold out; both are stratified, and keep `groups` together.
         "prefit" uses all members as they are.
     scoring : str or callable, optional
         A scikit-learn scorer, for "select", "greedy" and `summary`. By default accuracy, with ties broken by the
@@ -91,11 +97,12 @@ class BlendingClassifier(Classifier, _Blending):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
 
+@storable
 class BlendingRegressor(Regressor, _Blending):
-    """The same for values. The parameters are those of `BlendingClassifier`, and the default score is R².
+    """The same for regression. The parameters are those of `BlendingClassifier`, and the default score is R².
 
     Examples
     --------
@@ -121,4 +128,4 @@ class BlendingRegressor(Regressor, _Blending):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())

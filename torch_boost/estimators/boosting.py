@@ -1,94 +1,116 @@
-"""What all boosted estimators share: validation, warm start, and the record of the rounds."""
+"""The boosting family: how AdaBoost and gradient boosting start a fit, and the record of their rounds."""
 
-import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self, cast
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from torch_boost.data.rows import Rows
-from torch_boost.data.table import outline
 from torch_boost.distributed.bagging import works_by_columns
-from torch_boost.distributed.data import DistributedData
-from torch_boost.distributed.shards import Shards, encoded_shard, find_schema
 from torch_boost.ensembles.driver import BoostingDriver, BoostingParams, Validated
-from torch_boost.ensembles.validation import Curves, Validation, ValidationParams, held_out_rows, hold_out, merits
-from torch_boost.estimators.base import Classifier, fitted
-from torch_boost.estimators.fitted import home_of, numbers_like
-from torch_boost.estimators.homogeneous import HomogeneousEstimator
+from torch_boost.ensembles.validation import Curves, ValidationParams, best_round
+from torch_boost.estimators.base import Estimator, fitted
+from torch_boost.estimators.boosting_training import BoostingTraining, checked_callbacks
+from torch_boost.estimators.fitted import home_of
+from torch_boost.estimators.foreign_names import refuse_foreign_names
+from torch_boost.estimators.last_fit import LastFit
 from torch_boost.estimators.members import as_estimator
-from torch_boost.estimators.peer_names import refuse_peer_names, refuse_unknown
+from torch_boost.estimators.prepare import prepare_task
+from torch_boost.estimators.ranks import find_ranks, task_by_columns
+from torch_boost.estimators.runtime import threads
 from torch_boost.estimators.storage import check_stored
-from torch_boost.estimators.training import Task, Training, threads
-from torch_boost.estimators.validation import checked_callbacks, read_sets
-from torch_boost.estimators.warm_start import joined_schema
-from torch_boost.learners.batch import Batch
+from torch_boost.estimators.task import LabelledRows, Task
+from torch_boost.estimators.validation import check_same_held_out_rows, prepare_validation
+from torch_boost.estimators.warm_start import earlier_model, is_warm, require_same
 from torch_boost.learners.checks import check_flag
-from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.models.base import Model
 from torch_boost.models.boosted import Boosted
-from torch_boost.models.history import History
 
 
-class BoostedEstimator(HomogeneousEstimator):
+class BoostedEstimator(Estimator):
+    """An estimator whose learner is a `BoostingParams`, which a `BoostingDriver` runs round by round."""
+
+    n_estimators: int
     learning_rate: float
     early_stopping_rounds: int | None
-    validation_fraction: float | None = None  # these two have defaults for the pickles from before them
-    scoring: Any = None
+    validation_fraction: float | None
+    validation_shuffle: bool
+    scoring: Any
+    warm_start: bool
+    distributed: bool
+
     _training_only: ClassVar[tuple[str, ...]] = ("scoring",)
+    _derived = (*Estimator._derived, "_last_fit", "_min_rounds")
 
     def __new__(cls, *positional: Any, **named: Any) -> Self:
-        refuse_peer_names(cls, named, TypeError)  # Python would refuse them before `__init__` could give advice
+        refuse_foreign_names(cls, named, TypeError)  # Python would refuse them before `__init__` could give advice
         return super().__new__(cls)
 
     def set_params(self, **params: Any) -> Self:
         """Change some of the constructor's arguments."""
-        refuse_peer_names(type(self), params, ValueError)
+        refuse_foreign_names(type(self), params, ValueError)
         return super().set_params(**params)
 
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        eval_set: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-        callbacks: Any = None,
-        **unknown: Any,
-    ) -> Self:
-        """Boost on `X` [rows, features] and `y`, or on a Dataset or DataLoader.
+    def _begin(
+        self, rows: LabelledRows, *, callbacks: Any = None, min_rounds: int | None = None, **eval_arguments: Any
+    ) -> BoostingTraining:
+        """Prepare the rows, hold some out, resume from the last fit, and return the rounds that are to come.
 
-        Parameters
-        ----------
-        eval_set : (X, y), (X, y, sample_weight), or a list of them
-            Rows that are scored after each round. The last of a list picks the best round.
-        X_val, y_val, sample_weight_val
-            The same, in the form that `Pipeline(transform_input=["X_val"])` can transform.
-        callbacks : list of functions
-            Each is called as `f(estimator, round, scores)` after each round, and a true result ends the fit. `scores`
-            has "train_loss", and "validation_error" and "validation_score" where there are such.
+        `eval_arguments` are `eval_set`, `X_val` and the like. Early stopping keeps at least `min_rounds`: by default,
+        all those of a warm start.
         """
-        refuse_unknown(type(self), "fit", unknown)
-        validation = {"eval_set": eval_set, "X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val}
-        return self._train(X, y, sample_weight, callbacks=callbacks, **validation)
+        ranks = find_ranks(self, rows.X)
+        if ranks is None:
+            params = self._learner()
+            task = prepare_task(self, params, rows)
+        else:
+            params = ranks.together(self._distributed_learner)
+            task = task_by_columns(self, ranks, rows, {"callbacks": callbacks, **eval_arguments})
+
+        callbacks = task.together(lambda: checked_callbacks(callbacks))
+        if task.offset is not None:
+            offset = params.checked_offset(task.offset, task.batch).to(task.data.device)
+            task = task._replace(batch=replace(task.batch, offset=offset))
+
+        earlier = self._earlier_model(params, task) if is_warm(self) else None
+        if min_rounds is None:
+            min_rounds = 0 if earlier is None else earlier.n_stages
+
+        task, validation = prepare_validation(self, params, task, eval_arguments, min_rounds)
+        if earlier is not None and validation is not None and validation.is_held_out:
+            check_same_held_out_rows(validation, earlier, self.validation_errors_)
+
+        history = None if earlier is None else earlier.history
+        driver = BoostingDriver(params, task.data, task.batch, history, validation)
+        return BoostingTraining(self, task, driver, callbacks)
+
+    def _earlier_model(self, params: BoostingParams, task: Task) -> Boosted:
+        self._check_same_variant(params)
+        require_same(type(self._model.ensemble) is params.learner.model_type, "kind of estimator")
+        return earlier_model(self, task)
+
+    @property
+    def module_(self) -> Model:
+        """The fitted `torch.nn.Module`, which gives a classifier's `decision_function` or a regressor's `predict`."""
+        check_is_fitted(self)
+        return self._model if self._regression else self._model.ensemble
 
     @property
     def estimators_(self) -> list[Any]:
         """Each round's fitted learner; a list per round where each class has a learner of its own."""
         check_is_fitted(self)
         if not self._built:
-            template = self._fitted_template
-            width = self._model.ensemble.shape[1]
+            template = self._last_fit.template
             classes = self._learner_classes()
-            built = [as_estimator(template, model, self, classes) for model in self._model.learners()]
-            self._built.extend(built if width == 1 else (built[at : at + width] for at in range(0, len(built), width)))
+            learners = [as_estimator(template, model, self, classes) for model in self._model.learners()]
+            per_round = self._model.ensemble.shape[1]
+            if per_round > 1:
+                learners = [learners[first : first + per_round] for first in range(0, len(learners), per_round)]
+            self._built.extend(learners)
         return self._built
 
     def staged_predict(self, X: Any) -> Iterator[Any]:
@@ -110,19 +132,48 @@ class BoostedEstimator(HomogeneousEstimator):
         with threads(self.n_jobs), torch.no_grad():
             return self._model.ensemble.on(rows, lambda raw: finish(raw).to(home_of(X)))
 
+    # What AdaBoost and gradient boosting each supply
+
+    def _template(self) -> Any:
+        """Return the estimator that each round's learner is a copy of."""
+        raise NotImplementedError
+
+    def _boosting_params(self) -> BoostingParams:
+        raise NotImplementedError
+
     def _learner_classes(self) -> np.ndarray:
-        """Return the classes that each round's learner was fitted on; none for a regressor."""
+        """Return the classes that each round's learner was fitted on; none if it is a regressor."""
         return np.empty(0)
 
-    def _same_variant(self, variant: str) -> tuple[bool, str]:
-        """Say whether the arguments still name the fitted `variant`, and which of them do so."""
+    def _check_same_variant(self, params: Any) -> None:
+        """Raise unless `params` have the algorithm or the loss of the fitted model."""
         raise NotImplementedError
 
     def _warn_if_useless(self) -> None:
         raise NotImplementedError
 
+    # The arguments
+
+    def _learner(self) -> BoostingParams:
+        check_flag("warm_start", self.warm_start)
+        params = self._boosting_params()
+        self._validation_params()
+        return params
+
+    def _members(self) -> list[Any]:
+        return [self._template()]
+
+    def _validation_params(self) -> ValidationParams:
+        check_stored("scoring", self.scoring)
+        return ValidationParams(
+            patience=self.early_stopping_rounds,
+            fraction=self.validation_fraction,
+            shuffle=self.validation_shuffle,
+            scoring=self.scoring,
+        )
+
     def _distributed_learner(self) -> BoostingParams:
-        params: Any = self._learner()
+        params = self._learner()
         if not works_by_columns(params.learner):
             raise ValueError(
                 "With distributed=True no rank has the whole table, so only this package's stumps and trees, and bags "
@@ -131,110 +182,19 @@ class BoostedEstimator(HomogeneousEstimator):
             )
         return params
 
-    def _distributed_data(self, learner: BoostingParams, shards: Shards, device: torch.device) -> DistributedData:
-        own = find_schema(shards, self._categorical_features())
-        schema = joined_schema(own, self._schema) if self._is_warm() else own
-        data = DistributedData(shards.group, encoded_shard(shards, schema), shards.sizes, schema, device, self.backend)
-        if schema is not own:
-            data.index_occurring_categories()
-        return data
-
-    def _earlier_work(self) -> list[Tensor]:
-        return [self._model.history.strengths, self._model.ensemble.leaf_values]
-
-    def _start(self, learner: BoostingParams, task: Task, callbacks: Any = None, **given: Any) -> Training:
-        callbacks = task.together(lambda: checked_callbacks(callbacks))
-        task, validation = self._validation(learner, task, given)
-        earlier = self._earlier_history(learner, task)
-        driver = BoostingDriver(learner, task.data, task.batch, earlier, validation)
-        stop_reason = None
-
-        def publish(model: Boosted | None = None) -> None:
-            driver.validate()
-            self._publish(task, driver.model(stop_reason=stop_reason) if model is None else model)
-            self._set_validation([] if validation is None else validation.curves)
-
-        def steps_with_callbacks() -> Iterator[int]:
-            nonlocal stop_reason
-            for number, step in enumerate(driver.run(), len(earlier or ()) + 1):
-                yield step
-                publish()
-                if self._model.n_stages == number and self._call_back(callbacks, task):  # a last step may add nothing
-                    stop_reason = "callback"
-                    return
-
-        def keep(n_rounds: int) -> None:
-            publish(driver.model(0, n_rounds, "early_stopping"))
-
-        def finish() -> None:
-            if self.early_stopping_rounds is not None:
-                publish(driver.best_model(stop_reason))
-            if earlier and driver.n_rounds and self._model.n_stages <= len(earlier):
-                dropped = (
-                    f" The validation rows judge the earlier {len(earlier):,} rounds too, and keep only the first "
-                    f"{self._model.n_stages:,}. To keep all, set early_stopping_rounds=None."
-                )
-                warnings.warn(
-                    f"warm_start added no round to the model, though n_estimators allows {driver.n_rounds:,} more: "
-                    f"stop_reason_ is {self.stop_reason_!r}." + dropped * (self._model.n_stages < len(earlier)),
-                    stacklevel=5,
-                )
-            self._warn_if_useless()
-
-        steps = steps_with_callbacks() if callbacks else driver.run()
-        return Training(steps, driver.n_rounds, "round", publish, resumable=True, finish=finish, keep=keep)
-
-    def _call_back(self, callbacks: list[Callable[..., Any]], task: Task) -> bool:
-        """Tell every callback of the latest round, and say whether one of them, on any rank, ends the fit."""
-        curves = {"validation_error": self.validation_errors_, "validation_score": self.validation_scores_}
-        curves = {"train_loss": self.loss_curve_, **curves}
-        scores = {name: float(values[-1]) for name, values in curves.items() if values is not None}
-
-        def ask() -> bool:
-            answers = [callback(self, self._model.n_stages, dict(scores)) for callback in callbacks]
-            return any(answers)
-
-        return ask() if task.group is None else any(task.group.each(ask))
-
-    def _validation(self, params: BoostingParams, task: Task, given: dict[str, Any]) -> tuple[Task, Validation | None]:
-        """Return the task without any rows that are held out of it, and what judges its rounds."""
-        settings = self._validation_params()
-        target = task.target
-        sets = read_sets(task, given, type(self).__name__, params.reads_numbers)
-        if not sets and settings.share is not None:
-            rest, *sets = hold_out(task.data, task.batch, settings.share, target.given_weights)
-            task.data.has_weight = rest.counts[0] > 0
-            task = task._replace(batch=rest)
-        if not sets and settings.patience is not None:
-            raise ValueError(
-                "early_stopping_rounds needs rows to judge by: pass eval_set=(X_val, y_val) to fit, or set "
-                "validation_fraction."
-            )
-        for held_out in sets:
-            params.check_validation(held_out, task.batch)
-        return task, Validation(settings, sets, params.validation_errors, target.classes) if sets else None
-
-    def _validation_params(self) -> ValidationParams:
-        check_stored("scoring", self.scoring)
-        return ValidationParams(self.early_stopping_rounds, self.validation_fraction, self.scoring)
-
     def _as_member(self) -> Learner:
-        settings = self._validation_params()
-        params = cast(BoostingParams, self._learner())
-        if settings.share is None and settings.patience is not None:
+        params = self._learner()
+        validation = self._validation_params()
+        if validation.fraction is not None:
+            return Validated(params, validation)
+        if validation.patience is not None:
             raise ValueError(
                 "A member gets no eval_set, so its early_stopping_rounds needs a validation_fraction. Set that, or "
                 "set only its n_estimators."
             )
-        return params if settings.share is None else Validated(params, settings)
+        return params
 
-    def _earlier_history(self, params: BoostingParams, task: Task) -> History | None:
-        check_flag("warm_start", self.warm_start)
-        if not self._is_warm():
-            return None
-        same_kind = type(self._model.ensemble) is params.learner.model_type
-        conditions = self._same_variant(self._model.variant), (same_kind, "kind of estimator")
-        return self._earlier_model(task, *conditions).history
+    # The fitted attributes, and storage
 
     def _adopt(self, model: Boosted) -> None:
         super()._adopt(model)
@@ -242,52 +202,30 @@ class BoostedEstimator(HomogeneousEstimator):
         self.loss_curve_ = model.history.loss_curve().numpy()
         self._set_validation([])
 
-    def _set_validation(self, curves: list[Curves]) -> None:
+    def _set_validation(self, curves: list[Curves], min_rounds: int = 0) -> None:
+        """Set the attributes that describe the validation sets. The best round is no earlier than `min_rounds`."""
         self.evals_result_ = {
-            f"validation_{place}": {name: [float(value) for value in values] for name, values in own.items()}
-            for place, own in enumerate(curves)
+            f"validation_{index}": {name: list(map(float, curve)) for name, curve in set_curves.items()}
+            for index, set_curves in enumerate(curves)
         }
-        last = {name: np.array(values, np.float64) for name, values in curves[-1].items()} if curves else {}
-        self.validation_errors_ = last.get("error")
-        self.validation_scores_ = last.get("score")
-        self.best_iteration_ = int(merits(curves[-1]).argmax()) + 1 if curves and curves[-1]["error"] else None
+        last = curves[-1] if curves else {}
+        self.validation_errors_ = np.array(last["error"], np.float64) if "error" in last else None
+        self.validation_scores_ = np.array(last["score"], np.float64) if "score" in last else None
+        self.best_iteration_ = best_round(last, min_rounds) if last.get("error") else None
+        self._min_rounds = min_rounds
 
-    def _fitted_state(self) -> dict[str, Any]:
-        return {**super()._fitted_state(), "validation": list(self.evals_result_.values())}
+    def _remember_arguments(self, seed: int | None) -> None:
+        self._last_fit = LastFit.of(seed, self._template())
+
+    def _fitted_state(self, *, pickled: bool = False) -> dict[str, Any]:
+        state = super()._fitted_state(pickled=pickled)
+        state |= self._last_fit.state(self._template(), pickled=pickled)
+        state["validation"] = list(self.evals_result_.values())
+        if self._min_rounds:
+            state["min_rounds"] = self._min_rounds
+        return state
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        errors = state.get("validation_errors")  # all that release 1 kept
-        self._set_validation(state.get("validation", []) if errors is None else [{"error": errors}])
-
-
-class BoostedClassifier(Classifier, BoostedEstimator, stored=False):
-    """A boosted classifier, whose module gives raw scores."""
-
-    @property
-    def module_(self) -> Model:
-        """The fitted `torch.nn.Module`, which gives `decision_function`."""
-        check_is_fitted(self)
-        return self._model.ensemble
-
-    def decision_function(self, X: Any) -> Any:
-        """Return the raw scores: [rows] for two classes, positive for `classes_[1]`; else [rows, classes]."""
-        return numbers_like(X, self._from_raw(X, lambda raw: raw.squeeze(1)))
-
-    def staged_decision_function(self, X: Any) -> Iterator[Any]:
-        """Yield `decision_function` after each round."""
-        rows = fitted(self).rows(X)
-        return (numbers_like(X, raw.squeeze(1).clone()) for raw in self._model.staged_raw(rows))
-
-    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
-        """Yield `predict_proba` after each round."""
-        rows = fitted(self).rows(X)
-        return (numbers_like(X, shares) for shares in self._model.stages(rows))
-
-
-def validation_mask(estimator: BoostedEstimator, X: Any, y: Any, sample_weight: Any) -> np.ndarray:
-    """Return which of these rows `fit` holds out under `validation_fraction`, given an integer `random_state`."""
-    assert estimator.validation_fraction is not None
-    data = Data(Rows(X, outline(X), torch.device("cpu")), None, "auto")
-    batch = Batch.whole(data, estimator._target(y, data.n_rows, sample_weight), estimator._seed())
-    return held_out_rows(batch, estimator.validation_fraction).numpy()
+        self._last_fit = LastFit.from_state(state, self)
+        self._set_validation(state.get("validation", []), int(state.get("min_rounds", 0)))

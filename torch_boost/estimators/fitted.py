@@ -14,14 +14,14 @@ from torch import Tensor
 from torch_boost.data.rows import Rows
 from torch_boost.data.table import Schema
 from torch_boost.data.targets import encode_target, row_weights
-from torch_boost.estimators.training import threads
-from torch_boost.models.base import Model, likeliest, output_dtype
+from torch_boost.estimators.runtime import threads
+from torch_boost.models.base import Model, output_dtype, predicted_class
 from torch_boost.models.boosted import GradientBoosted
 
 
 @dataclass(frozen=True)
 class FittedModel:
-    """A *decision* is a class's place among `classes` or, for regression, a value, or a row of targets or quantiles."""
+    """A *decision* is a class's index in `classes` or, for regression, a value, or a row of targets or quantiles."""
 
     module: Model
     schema: Schema
@@ -49,8 +49,8 @@ class FittedModel:
         """The outputs that predict `y`: all of them or, of a list of quantiles, the one nearest the median."""
         if not self.has_quantile_axis:
             return slice(None)
-        place = int(np.abs(np.subtract(self.levels, 0.5)).argmin())
-        return slice(place, place + 1)
+        nearest = int(np.abs(np.subtract(self.levels, 0.5)).argmin())
+        return slice(nearest, nearest + 1)
 
     @property
     def _quantile(self) -> float | list[float] | None:
@@ -78,7 +78,7 @@ class FittedModel:
     def decide(self, scores: Tensor) -> Tensor:
         """Return the decisions [rows] that follow from `scores`."""
         if not self.is_regression:
-            return likeliest(scores)
+            return predicted_class(scores)
         return scores if self.has_quantile_axis else scores.squeeze(1)
 
     def decisions(self, X: Any) -> Tensor:
@@ -97,14 +97,21 @@ class FittedModel:
         """Return the function that gives the accuracy, or R², of decisions; for a list of quantiles, the mean D²."""
         weights = row_weights(sample_weight, len(truth))
         weights = weights / weights.max()
+
+        def accuracy(decisions: Tensor) -> float:
+            return float(np.average((decisions.cpu() == truth).numpy(), weights=weights))
+
+        def r2(decisions: Tensor) -> float:
+            return float(r2_score(truth.numpy(), decisions.numpy(force=True), sample_weight=weights))
+
+        def mean_d2(decisions: Tensor) -> float:
+            d2 = partial(d2_pinball_score, truth.numpy(), sample_weight=weights)
+            by_level = zip(self.levels, decisions.numpy(force=True).T, strict=True)
+            return fmean(d2(quantiles, alpha=level) for level, quantiles in by_level)
+
         if self.has_quantile_axis:
-            share = partial(d2_pinball_score, truth.numpy(), sample_weight=weights)
-            return lambda values: fmean(
-                share(own, alpha=level) for own, level in zip(values.numpy(force=True).T, self.levels, strict=True)
-            )
-        if self.is_regression:
-            return lambda values: float(r2_score(truth.numpy(), values.numpy(force=True), sample_weight=weights))
-        return lambda choices: float(np.average((choices.cpu() == truth).numpy(), weights=weights))
+            return mean_d2
+        return r2 if self.is_regression else accuracy
 
     def score(self, X: Any, y: Any, sample_weight: Any) -> float:
         """Return that metric on a table."""

@@ -4,19 +4,14 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from torch_boost.estimators.bagging import Bagged
-from torch_boost.estimators.base import Classifier, Regressor
-from torch_boost.estimators.tree import (
-    TREE_ARGUMENTS,
-    DecisionTreeClassifier,
-    DecisionTreeRegressor,
-    TreeDefaults,
-    leaf_nodes,
-)
+from torch_boost.estimators.bagged import BaggedEstimator
+from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.storage import storable
+from torch_boost.estimators.tree import TREE_ARGUMENTS, DecisionTreeClassifier, DecisionTreeRegressor, leaf_nodes
 from torch_boost.kernels.backends import Device
 
 
-class _Forest(TreeDefaults, Bagged):
+class _Forest(BaggedEstimator):
     def apply(self, X: Any) -> Any:
         """Return the number of each row's leaf in each tree: [rows, trees], or [rows, trees, targets]."""
         check_is_fitted(self)
@@ -26,6 +21,7 @@ class _Forest(TreeDefaults, Bagged):
         return {name: getattr(self, name) for name in ("criterion", *TREE_ARGUMENTS)}
 
 
+@storable
 class RandomForestClassifier(Classifier, _Forest):
     """Bagged trees whose nodes each look at a random draw of the features.
 
@@ -81,18 +77,20 @@ class RandomForestClassifier(Classifier, _Forest):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
-    def _by_draw(self) -> bool:
+    def _balances_each_draw(self) -> bool:
         return isinstance(self.class_weight, str) and self.class_weight == "balanced_subsample"
 
     def _class_weight(self) -> Any:
-        return None if self._by_draw() else self.class_weight
+        return None if self._balances_each_draw() else self.class_weight
 
     def _template(self) -> DecisionTreeClassifier:
-        return DecisionTreeClassifier(**self._tree_arguments(), class_weight="balanced" if self._by_draw() else None)
+        class_weight = "balanced" if self._balances_each_draw() else None
+        return DecisionTreeClassifier(**self._tree_arguments(), class_weight=class_weight)
 
 
+@storable
 class RandomForestRegressor(Regressor, _Forest):
     """The mean of bagged regression trees whose nodes each look at a random draw of the features.
 
@@ -135,7 +133,7 @@ class RandomForestRegressor(Regressor, _Forest):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
     def _template(self) -> DecisionTreeRegressor:
         return DecisionTreeRegressor(**self._tree_arguments())

@@ -1,167 +1,240 @@
 """The public gradient-boosted trees."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from numbers import Real
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
 
-import numpy as np
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
+from torch.utils.data import DataLoader
 
-from torch_boost.data.targets import Target
-from torch_boost.ensembles.gradient_boosting import GradientParams
-from torch_boost.ensembles.losses import CLASS_LOSSES, VALUE_LOSSES, named_loss
-from torch_boost.ensembles.torch_loss import TorchLoss
-from torch_boost.ensembles.validation import ValidationParams
-from torch_boost.estimators.base import Regressor
-from torch_boost.estimators.offsets import OffsetClassifier, OffsetEstimator
-from torch_boost.estimators.peer_names import refuse_peer_values
-from torch_boost.estimators.storage import check_stored
+from torch_boost.ensembles.gradient_boosting import GradientParams, checked_offset
+from torch_boost.estimators.base import fitted
+from torch_boost.estimators.boosting import BoostedEstimator
+from torch_boost.estimators.fitted import numbers_like
+from torch_boost.estimators.foreign_names import refuse_foreign_values, refuse_unknown
+from torch_boost.estimators.gradient_losses import LossArguments, checked_loss
+from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.storage import storable
+from torch_boost.estimators.task import LabelledRows
+from torch_boost.estimators.training import run_fit
 from torch_boost.estimators.tree import SIZE_ARGUMENTS, DecisionTreeRegressor, leaf_nodes
+from torch_boost.estimators.warm_start import require_same
 from torch_boost.kernels.backends import Device
 from torch_boost.kernels.interface import Criterion
-from torch_boost.learners.checks import check_choice, check_positive
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.base import require
 from torch_boost.models.boosted import GradientBoosted
 
 NEWTON_ARGUMENTS = ("min_child_weight", "l1_regularization", "l2_regularization", "min_gain")
-LOSS_OF_ARGUMENT = {"quantile": "quantile", "huber_delta": "huber", "tweedie_power": "tweedie"}
-_AS_ANY_TREE = (*SIZE_ARGUMENTS, "max_features")
+_TREE_ARGUMENTS = (*SIZE_ARGUMENTS, "max_features")
 
 
-class _GradientBoosting(OffsetEstimator):
+class _GradientBoosting(BoostedEstimator):
+    """An `offset` is [rows], or [rows, raw scores]. The model keeps none, so it is passed again to predict."""
+
     loss: Any
     subsample: float
     monotonic_cst: Any
     interaction_cst: Any
-    quantile: Any = 0.5  # a classifier has these three only here
-    huber_delta: float | None = None
-    tweedie_power: float = 1.5
-    _training_only = (*OffsetEstimator._training_only, "loss")
+
+    _training_only = (*BoostedEstimator._training_only, "loss")
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        groups: Any = None,
+        eval_set: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        offset_val: Any = None,
+        callbacks: Any = None,
+        **unknown: Any,
+    ) -> Self:
+        """Boost on `X` [rows, features] and `y`, or on a Dataset or DataLoader.
+
+        Parameters
+        ----------
+        offset : array, optional
+            Added to each row's raw score, such as the logarithm of its exposure. Pass one to `predict` too.
+        eval_set : (X, y), (X, y, sample_weight), (X, y, sample_weight, offset), or a list of them
+            Rows that are scored after each round. The last of a list picks the best round.
+        X_val, y_val, sample_weight_val, offset_val
+            The same, in the form that `Pipeline(transform_input=["X_val"])` can transform.
+        groups, callbacks
+            As in `AdaBoostClassifier.fit`.
+        """
+        refuse_unknown(type(self), "fit", unknown)
+        if offset is not None and isinstance(X, DataLoader):
+            raise ValueError("A DataLoader may reorder rows, so it cannot have an offset. Pass its Dataset.")
+        run_fit(
+            self,
+            LabelledRows(X, y, sample_weight, offset, groups),
+            eval_set=eval_set,
+            X_val=X_val,
+            y_val=y_val,
+            sample_weight_val=sample_weight_val,
+            offset_val=offset_val,
+            callbacks=callbacks,
+        )
+        return self
+
+    def predict(self, X: Any, *, offset: Any = None, **unknown: Any) -> Any:
+        """Return each row's most probable class, as it was given in training, or its predicted values."""
+        refuse_unknown(type(self), "predict", unknown)
+        return fitted(self).predictions(X, self._from_raw(X, self._decide, offset))
+
+    def raw_predict(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the sum of the trees and the offset, before the loss's link: [rows], or [rows, raw scores]."""
+        return numbers_like(X, self._from_raw(X, self._flattened, offset))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """Return the weighted accuracy, or R². For a list of quantiles, it is their mean `d2_pinball_score`."""
+        model = fitted(self)
+        decisions = self._from_raw(X, self._decide, offset)
+        metric = model.metric(model.truth(y, len(decisions)), sample_weight)
+        return metric(decisions)
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
+        """Yield `predict` after each round."""
+        model = fitted(self)
+        return (model.predictions(X, self._decide(raw)) for raw in self._staged_raw(X, offset))
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Iterator[float]:
+        """Yield `score` after each round."""
+        model = fitted(self)
+        metric = model.metric(model.truth(y, len(model.rows(X))), sample_weight)
+        return (metric(self._decide(raw)) for raw in self._staged_raw(X, offset))
 
     def apply(self, X: Any) -> Any:
         """Return the number of each row's leaf in each tree: [rows, rounds], or [rows, rounds, raw scores]."""
         check_is_fitted(self)
         return leaf_nodes(self, self._model.ensemble, X)
 
-    def _template(self) -> DecisionTreeRegressor:
-        return DecisionTreeRegressor(**{name: getattr(self, name) for name in _AS_ANY_TREE})
+    def _from_raw(self, X: Any, finish: Callable[[Tensor], Tensor], offset: Any = None) -> Tensor:
+        if offset is None:
+            return super()._from_raw(X, finish)
+        raw = super()._from_raw(X, lambda raw: raw)
+        return finish(raw + self._checked_offset(offset, len(raw)).to(raw.device))
 
-    def _learner(self) -> GradientParams:
-        refuse_peer_values(self)
-        name = self._loss_name()
-        quantile = _checked_quantile(self.quantile)
-        if self.huber_delta is not None:
-            check_positive("huber_delta", self.huber_delta, np.inf)
-        if not isinstance(self.tweedie_power, Real) or not 1 <= self.tweedie_power <= 2:
-            raise ValueError(f"tweedie_power must be from 1 (Poisson) to 2 (gamma), not {self.tweedie_power!r}.")
-        levels = tuple(np.ravel(quantile).tolist())
-        power = float(self.tweedie_power)
-        delta = None if self.huber_delta is None else float(self.huber_delta)
+    def _staged_raw(self, X: Any, offset: Any) -> Iterator[Tensor]:
+        rows = fitted(self).rows(X)
+        stages = self._model.staged_raw(rows)
+        if offset is None:
+            return (raw.clone() for raw in stages)
+        offset = self._checked_offset(offset, len(rows))
+        return (raw + offset.to(raw.device) for raw in stages)
+
+    def _checked_offset(self, offset: Any, n_rows: int) -> Tensor:
+        return checked_offset(offset, n_rows, self._model.ensemble.n_outputs, self._model.n_classes)
+
+    def _link(self, raw: Tensor) -> Tensor:
+        return self._model.link(raw)
+
+    def _decide(self, raw: Tensor) -> Tensor:
+        return fitted(self).decide(self._link(raw))
+
+    def _flattened(self, raw: Tensor) -> Tensor:
+        return raw if fitted(self).has_quantile_axis else raw.squeeze(1)
+
+    # The arguments
+
+    def _boosting_params(self) -> GradientParams:
+        refuse_foreign_values(self)
+        loss = checked_loss(self.loss, self._regression, self._loss_arguments())
+        if isinstance(self.scoring, str) and _is_several(loss.quantile):
+            raise ValueError(
+                f"scoring={self.scoring!r} scores one prediction a row, but there are several quantiles. Leave it out "
+                "to watch their mean pinball loss, or pass a function."
+            )
+
+        tree_arguments = {name: getattr(self, name) for name in (*_TREE_ARGUMENTS, *NEWTON_ARGUMENTS)}
         return GradientParams(
-            TreeLearner(Criterion.NEWTON, **{name: getattr(self, name) for name in _AS_ANY_TREE + NEWTON_ARGUMENTS}),
+            TreeLearner(Criterion.NEWTON, **tree_arguments),
             self.n_estimators,
             self.learning_rate,
-            variant=name,
-            loss=TorchLoss(self.loss, self._regression) if name == "torch" else named_loss(name, levels, delta, power),
-            quantile=quantile if name == "quantile" else None,
-            tweedie_power=power if name == "tweedie" else None,
+            variant=loss.name,
+            loss=loss.loss,
+            quantile=loss.quantile,
+            tweedie_power=loss.tweedie_power,
             subsample=self.subsample,
             monotonic_cst=self.monotonic_cst,
             interaction_cst=self.interaction_cst,
         )
 
-    def _loss_name(self) -> str:
-        if callable(self.loss):
-            return "torch"
-        check_stored("loss", self.loss)
-        choices = VALUE_LOSSES if self._regression else CLASS_LOSSES
-        check_choice("loss, unless it is a torch function,", self.loss, choices)
-        return self.loss
+    def _loss_arguments(self) -> LossArguments:
+        if not self._regression:
+            return LossArguments()
+        return LossArguments(*(getattr(self, name) for name in LossArguments._fields))
+
+    def _template(self) -> DecisionTreeRegressor:
+        return DecisionTreeRegressor(**{name: getattr(self, name) for name in _TREE_ARGUMENTS})
 
     def _as_member(self) -> Learner:
-        if self._learner().loss.n_outputs(0, 1) > 1:
+        if _is_several(self._boosting_params().quantile):
             raise ValueError("A member predicts one value, so it cannot have several quantiles. Give it one level.")
         return super()._as_member()
 
-    def _validation_params(self) -> ValidationParams:
-        if isinstance(self.scoring, str) and self.loss == "quantile" and np.size(self.quantile) > 1:
-            raise ValueError(
-                f"scoring={self.scoring!r} judges one prediction a row, but there are several quantiles. Leave it out "
-                "to watch their mean pinball loss, or pass a function."
-            )
-        return super()._validation_params()
-
-    def _target(self, y: Any, n_rows: int, sample_weight: Any) -> Target:
-        target = super()._target(y, n_rows, sample_weight)
-        if target.n_targets > 1 and self.loss == "quantile" and np.shape(self.quantile) == (1,):
-            raise ValueError(
-                f"A list of quantiles needs one target, but y has {target.n_targets}. Give the level as a number."
-            )
-        return target
-
-    def _same_variant(self, variant: str) -> tuple[bool, str]:
-        params = self._learner()
+    def _check_same_variant(self, params: GradientParams) -> None:
         model = self._model
-        asked = (params.variant, params.quantile, params.tweedie_power)
-        return asked == (variant, model.quantile, model.tweedie_power), "loss, quantile and tweedie_power"
+        fitted_loss = (model.variant, model.quantile, model.tweedie_power)
+        loss = (params.variant, params.quantile, params.tweedie_power)
+        require_same(loss == fitted_loss, "loss, quantile and tweedie_power")
+
+    # The fitted model
 
     def _adopt(self, model: Any) -> None:
         require(isinstance(model, GradientBoosted), "it does not hold gradient-boosted trees")
         require(model.n_classes == len(self._classes), "the classes do not match the model")
         super()._adopt(model)
-        model.flat = model.flat and not isinstance(model.quantile, list)
+        if isinstance(model.quantile, list):
+            model.flat = False
 
     def _warn_if_useless(self) -> None:
         if len(self._classes) != 1 and not self._model.ensemble.sizes.any():
             warnings.warn(
                 "No tree has a split, so the model predicts a constant. With few rows, lower min_samples_leaf.",
-                stacklevel=6,
+                stacklevel=5,
             )
-        for name, loss in LOSS_OF_ARGUMENT.items() if self.loss == "squared_error" else ():
-            if np.any(np.ravel(getattr(self, name)) != getattr(_GradientBoosting, name)):
-                warnings.warn(f"{name} has no effect on the squared error. Set loss={loss!r} too.", stacklevel=6)
 
 
-def _checked_quantile(quantile: Any) -> float | list[float]:
-    given = quantile.tolist() if hasattr(quantile, "tolist") else quantile
-    levels = list(given) if isinstance(given, list | tuple) else [given]
-    if not (levels and all(isinstance(level, Real) and 0 < float(level) < 1 for level in levels)):
-        raise ValueError(f"quantile must be a level between 0 and 1, or a list of such, not {quantile!r}.")
-    if len(set(levels)) < len(levels):
-        raise ValueError(f"quantile names a level twice: {quantile!r}.")
-    return [float(level) for level in levels] if isinstance(given, list | tuple) else float(given)
+def _is_several(quantile: float | list[float] | None) -> bool:
+    return isinstance(quantile, list) and len(quantile) > 1
 
 
-class GradientBoostingClassifier(OffsetClassifier, _GradientBoosting):
-    """Gradient-boosted trees for classes.
+@storable
+class GradientBoostingClassifier(Classifier, _GradientBoosting):
+    """Gradient-boosted trees for classification.
 
     Parameters
     ----------
     loss : {"log_loss", "exponential"} or torch function
         With more than two classes, each round grows a tree for each. "exponential" is for two. A function or module
         `loss(raw, y)` returns one loss per row, given the log odds and `y` as 0.0 or 1.0; beyond two classes, given
-        the logits [rows, classes] and each row's place in `classes_`.
+        the logits [rows, classes] and each row's index in `classes_`.
     n_estimators : int
-        The most rounds to run.
+        The maximum number of rounds.
     learning_rate : float
         Multiplies every leaf's step.
     max_depth : int or None
     max_leaf_nodes : int, optional
         Grow best first: split the leaf that gains most, until there are this many.
     max_bins : int or None
-        The most bins of a numeric column, from 2 to 255, missing values aside. None tries every threshold.
+        The maximum number of bins of a numeric column, from 2 to 255, missing values aside. None tries every threshold.
     min_samples_leaf : int or float
-        The fewest rows that a leaf must have. A float is a share of the round's rows.
+        The minimum number of rows in a leaf. A float is a fraction of the round's rows.
     min_child_weight : float
-        The least sum of second derivatives that a leaf must have. Weights are first scaled to a mean of 1.
+        The minimum sum of Hessians in a leaf. Weights are first scaled to a mean of 1.
     l2_regularization : float
         Added to that sum, which shrinks the steps of light leaves.
     l1_regularization : float
-        Taken off the size of a leaf's sum of first derivatives, so that a leaf with little to say adds nothing.
+        Taken off the size of a leaf's sum of gradients, so that a leaf with little to say adds nothing.
     min_gain : float
         What a split must gain, as XGBoost's `gamma`.
     category_smoothing : float
@@ -170,7 +243,7 @@ class GradientBoostingClassifier(OffsetClassifier, _GradientBoosting):
     min_samples_category : int
         A category with fewer rows in a node goes with the node's missing values.
     subsample : float
-        Each row's chance of taking part in a round.
+        Each row's probability of taking part in a round.
     max_features : int, float, "sqrt" or "log2", optional
         How many features each node draws.
     monotonic_cst : sequence or dict, optional
@@ -181,7 +254,9 @@ class GradientBoostingClassifier(OffsetClassifier, _GradientBoosting):
     early_stopping_rounds : int, optional
         Stop when the validation rows have not improved for this many rounds, and keep the best round.
     validation_fraction : float, optional
-        Without `eval_set`, hold this share of the rows out for validation, in proportion to the classes.
+        Without `eval_set`, hold this fraction of the rows out for validation, in proportion to the classes.
+    validation_shuffle : bool
+        False holds out the last rows, for data in time order.
     scoring : str or callable, optional
         What validation watches: a scikit-learn scorer, or its name. By default, the loss.
     class_weight, warm_start, distributed, categorical_features, device, backend, n_jobs, verbose, random_state
@@ -199,7 +274,7 @@ class GradientBoostingClassifier(OffsetClassifier, _GradientBoosting):
     estimators_ : list
         Each round's tree, which predicts what it adds to the raw score. The first also holds the starting score.
     feature_importances_ : ndarray
-        Each feature's share of the splits' gains.
+        Each feature's fraction of the splits' gains.
     module_ : torch.nn.Module
         Gives `decision_function`: the log odds for two classes.
 
@@ -234,6 +309,7 @@ class GradientBoostingClassifier(OffsetClassifier, _GradientBoosting):
         class_weight: Any = None,
         early_stopping_rounds: int | None = None,
         validation_fraction: float | None = None,
+        validation_shuffle: bool = True,
         scoring: str | Callable[..., float] | None = None,
         warm_start: bool = False,
         distributed: bool = False,
@@ -244,11 +320,35 @@ class GradientBoostingClassifier(OffsetClassifier, _GradientBoosting):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
+
+    score = _GradientBoosting.score  # which takes an offset, unlike the mixin's
+
+    def predict_proba(self, X: Any, *, offset: Any = None, **unknown: Any) -> Any:
+        """Return the probabilities [rows, classes], in the order of `classes_`."""
+        refuse_unknown(type(self), "predict_proba", unknown)
+        return numbers_like(X, self._from_raw(X, self._link, offset))
+
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the logarithm of `predict_proba`."""
+        return numbers_like(X, self._from_raw(X, lambda raw: self._link(raw).log(), offset))
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the raw scores: the log odds of `classes_[1]` [rows] or, of more classes, logits [rows, classes]."""
+        return self.raw_predict(X, offset=offset)
+
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
+        """Yield `predict_proba` after each round."""
+        return (numbers_like(X, self._link(raw)) for raw in self._staged_raw(X, offset))
+
+    def staged_decision_function(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
+        """Yield `decision_function` after each round."""
+        return (numbers_like(X, self._flattened(raw)) for raw in self._staged_raw(X, offset))
 
 
-class GradientBoostingRegressor(_GradientBoosting, Regressor):
-    """Gradient-boosted trees for values.
+@storable
+class GradientBoostingRegressor(Regressor, _GradientBoosting):
+    """Gradient-boosted trees for regression.
 
     The parameters and attributes are those of `GradientBoostingClassifier`. `module_` gives `predict`. With `y` of
     shape [rows, targets], each round grows a tree for each target.
@@ -261,7 +361,7 @@ class GradientBoostingRegressor(_GradientBoosting, Regressor):
     quantile : float or list of floats
         The level of "quantile". With a list, `predict` has a column for each, and the columns never cross.
     huber_delta : float, optional
-        The miss beyond which "huber" is a straight line. By default, each round's 0.9 quantile of the misses.
+        The residual beyond which "huber" is a straight line. By default, each round's 0.9 quantile of |residual|.
     tweedie_power : float
         From 1, which is "poisson", to 2, which is "gamma".
 
@@ -300,6 +400,7 @@ class GradientBoostingRegressor(_GradientBoosting, Regressor):
         interaction_cst: Any = None,
         early_stopping_rounds: int | None = None,
         validation_fraction: float | None = None,
+        validation_shuffle: bool = True,
         scoring: str | Callable[..., float] | None = None,
         warm_start: bool = False,
         distributed: bool = False,
@@ -310,4 +411,6 @@ class GradientBoostingRegressor(_GradientBoosting, Regressor):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
+
+    score = _GradientBoosting.score  # which takes an offset, unlike the mixin's

@@ -8,8 +8,8 @@ from sklearn.dummy import DummyClassifier
 from torch import nn
 
 from torch_boost.ensembles.bagging import Bagging
-from torch_boost.estimators.base import Classifier, Estimator, Regressor
-from torch_boost.estimators.training import seed_of
+from torch_boost.estimators.base import Estimator
+from torch_boost.estimators.runtime import seed_of
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.sklearn_adapter import SklearnLearner
 from torch_boost.learners.wrappers import Adjusted
@@ -38,7 +38,7 @@ class Relabelled(ClassifierMixin, BaseEstimator):
 
 def is_ours(estimator: Any) -> bool:
     """Say whether `estimator` can be fitted in a batch. A subclass with a `fit` of its own must have that called."""
-    return isinstance(estimator, Classifier | Regressor) and type(estimator).fit.__module__.startswith("torch_boost.")
+    return isinstance(estimator, Estimator) and type(estimator).fit.__module__.startswith("torch_boost.")
 
 
 def check_member(estimator: Any, regression: bool, name: str = "estimator") -> None:
@@ -52,18 +52,18 @@ def check_member(estimator: Any, regression: bool, name: str = "estimator") -> N
     if not (hasattr(estimator, "fit") and hasattr(estimator, "predict")):
         raise TypeError(f"{name} must be an estimator, with fit and predict, not {estimator!r}.")
     role = estimator.__sklearn_tags__().estimator_type if isinstance(estimator, BaseEstimator) else None
-    wanted, other = ("regressor", "classifier") if regression else ("classifier", "regressor")
-    if role == other:
-        raise ValueError(f"{name} must be a {wanted}, but {type(estimator).__name__} is a {other}.")
+    wanted = "regressor" if regression else "classifier"
+    if role in ("regressor", "classifier") and role != wanted:
+        raise ValueError(f"{name} must be a {wanted}, but {type(estimator).__name__} is a {role}.")
 
 
-def with_leaf_share(template: Any, share: Any) -> Any:
+def with_min_leaf_weight(template: Any, fraction: Any) -> Any:
     """Return a member with its ensemble's `min_weight_fraction_leaf`, unless that is 0."""
-    if not share:
+    if not fraction:
         return template
     if not hasattr(template, "min_weight_fraction_leaf"):
         raise ValueError(f"min_weight_fraction_leaf does not apply to a {type(template).__name__}.")
-    return clone(template).set_params(min_weight_fraction_leaf=share)
+    return clone(template).set_params(min_weight_fraction_leaf=fraction)
 
 
 def as_learner(estimator: Any, regression: bool, keeps_seeds: bool = False) -> Learner:
@@ -75,8 +75,12 @@ def as_learner(estimator: Any, regression: bool, keeps_seeds: bool = False) -> L
     class_weight = estimator._class_weight()
     if isinstance(learner, Bagging) and learner.class_weight is not None:  # it steers the draws instead
         class_weight = None
-    seed = seed_of(estimator.random_state) if keeps_seeds and estimator.random_state is not None else None
-    return learner if class_weight is None and seed is None else Adjusted(learner, class_weight, seed)
+    seed = None
+    if keeps_seeds and estimator.random_state is not None:
+        seed = seed_of(estimator.random_state)
+    if class_weight is None and seed is None:
+        return learner
+    return Adjusted(learner, class_weight, seed)
 
 
 def as_estimator(template: Any, model: Model, owner: Estimator, classes: np.ndarray, seed: int | None = None) -> Any:

@@ -1,10 +1,15 @@
 """The public estimators that make a torch network a learner."""
 
-from typing import Any
+from typing import Any, Self
 
 from torch import nn
 
-from torch_boost.estimators.base import Classifier, Estimator, Regressor
+from torch_boost.estimators.base import Estimator
+from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.prepare import prepare_task
+from torch_boost.estimators.storage import storable
+from torch_boost.estimators.task import LabelledRows
+from torch_boost.estimators.training import LearnerTraining, run_fit
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.net import NetLearner
 
@@ -17,11 +22,21 @@ class _Net(Estimator):
     weight_decay: float
     standardize: bool | None
 
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Train on `X` [rows, features] and `y`, or on a Dataset or DataLoader of `(X, y)`."""
+        run_fit(self, LabelledRows(X, y, sample_weight))
+        return self
+
+    def _begin(self, rows: LabelledRows) -> LearnerTraining:
+        learner = self._learner()
+        return LearnerTraining(self, learner, prepare_task(self, learner, rows))
+
     def _learner(self) -> NetLearner:
         standardize = self.module is None if self.standardize is None else self.standardize
         return NetLearner(self.module, self.epochs, self.batch_size, self.lr, self.weight_decay, standardize)
 
 
+@storable
 class NetClassifier(Classifier, _Net):
     """A torch network, trained by AdamW on the weighted cross-entropy.
 
@@ -73,9 +88,10 @@ class NetClassifier(Classifier, _Net):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
 
+@storable
 class NetRegressor(Regressor, _Net):
     """A torch network with one output, trained by AdamW on the weighted squared error.
 
@@ -105,4 +121,4 @@ class NetRegressor(Regressor, _Net):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.columns import shared_tensor
-from torch_boost.data.targets import class_codes, label_vector, make_values, row_weights
+from torch_boost.data.targets import class_codes, label_vector, make_regression_target, row_weights
 from torch_boost.ensembles.scoring import Scorer
 from torch_boost.ensembles.weights import METHODS, fixed_weights
 from torch_boost.estimators.fitted import numbers_like
@@ -34,14 +34,14 @@ def blend_weights(
     predictions : tensor, array, or a list with one for each member
         Values [members, rows], or probabilities [members, rows, classes].
     y : tensor or array
-        Values, or each row's class as its place on the last axis. Other labels are taken in sorted order.
+        Values, or each row's class as its index on the last axis. Other labels are taken in sorted order.
     method : {"linear", "greedy", "select", "uniform"}
     sample_weight : tensor or array, optional
         A row of weight zero does not count, and may hold NaN.
     scoring : str or callable, optional
         As in `BlendingClassifier`. A scorer runs on the host.
     classes : sequence, optional
-        The labels of the class axis, ascending; needed if `y` lacks a class and its labels are not those places.
+        The labels of the class axis, ascending; needed if `y` lacks a class and its labels are not those indices.
 
     Returns
     -------
@@ -62,25 +62,29 @@ def blend_weights(
     weights = torch.from_numpy(row_weights(sample_weight, len(first))).to(first.device)
     if first.ndim == 1:
         classes = np.empty(0)
-        target = make_values(y, len(first)).y
+        target = make_regression_target(y, len(first)).y
     else:
         classes, target = _labels(y, len(first), first.shape[1], classes)
     scorer = Scorer(target.to(first.device), weights, classes, scoring)
-    found = fixed_weights([own.view(len(own), -1) if own.ndim == 1 else own for own in members], scorer, method)
+    outputs = [member[:, None] if member.ndim == 1 else member for member in members]
+    member_weights = fixed_weights(outputs, scorer, method)
     like = predictions[0] if isinstance(predictions, list | tuple) else predictions
-    return numbers_like(like, torch.from_numpy(found))
+    return numbers_like(like, torch.from_numpy(member_weights))
 
 
 def _members(predictions: Any) -> list[Tensor]:
-    listed = isinstance(predictions, list | tuple)
-    members = list(map(_tensor, predictions)) if listed else list(torch.atleast_1d(_tensor(predictions)))
-    shapes = {tuple(own.shape) for own in members}
+    if isinstance(predictions, list | tuple):
+        members = list(map(_tensor, predictions))
+    else:
+        members = list(torch.atleast_1d(_tensor(predictions)))
+
+    shapes = {tuple(member.shape) for member in members}
     if len(shapes) != 1 or members[0].ndim not in (1, 2) or not members[0].numel() or members[0].shape[1:] == (1,):
         raise ValueError(
             "predictions must be [members, rows] or [members, rows, classes], with at least two classes, but there "
             f"are {len(members)} members with the shapes {sorted(shapes)[:3]}."
         )
-    if len({own.device for own in members}) > 1:
+    if len({member.device for member in members}) > 1:
         raise ValueError("The members' predictions are on different devices. Move them to one.")
     return members
 
@@ -97,13 +101,14 @@ def _tensor(values: Any) -> Tensor:
 def _labels(y: Any, n_rows: int, n_classes: int, given: Any) -> tuple[np.ndarray, Tensor]:
     if given is not None:
         return _given_labels(y, n_rows, label_vector(given, len(given)), n_classes)
-    codes, classes = pd.factorize(labels := label_vector(y, n_rows), sort=True)
+    labels = label_vector(y, n_rows)
+    codes, classes = pd.factorize(labels, sort=True)
     if len(classes) == n_classes:
         return classes, torch.from_numpy(codes)
     if labels.dtype.kind in "biuf" and classes[0] >= 0 and classes[-1] < n_classes:
         if classes[0] > 0:
             warnings.warn(
-                "y has no 0, but is read as places from 0. If its labels start at 1, pass classes=.", stacklevel=3
+                "y has no 0, but is read as indices from 0. If its labels start at 1, pass classes=.", stacklevel=3
             )
         return np.arange(n_classes), torch.from_numpy(labels.astype(np.int64))
     raise ValueError(
@@ -115,6 +120,7 @@ def _labels(y: Any, n_rows: int, n_classes: int, given: Any) -> tuple[np.ndarray
 def _given_labels(y: Any, n_rows: int, classes: np.ndarray, n_classes: int) -> tuple[np.ndarray, Tensor]:
     if len(classes) != n_classes or (classes[1:] <= classes[:-1]).any():
         raise ValueError(f"classes must be {n_classes} labels in ascending order, not {classes.tolist()}.")
-    if ((codes := class_codes(y, classes, n_rows)) < 0).any():
+    codes = class_codes(y, classes, n_rows)
+    if (codes < 0).any():
         raise ValueError(f"y has a label in row {int(codes.argmin())} that is not among {classes.tolist()}.")
     return classes, codes

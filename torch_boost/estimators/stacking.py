@@ -6,13 +6,17 @@ from typing import Any
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from torch_boost.data.table import as_samples, outline
+from torch_boost.data.loaders import unpack
+from torch_boost.data.matrices import as_samples
+from torch_boost.data.table import outline
 from torch_boost.ensembles.blending import Stacking, stacked_schema
-from torch_boost.ensembles.folds import Splitting
-from torch_boost.estimators.base import Classifier, Regressor
-from torch_boost.estimators.heterogeneous import CrossFittedEstimator
 from torch_boost.estimators.members import as_estimator
-from torch_boost.estimators.trained import already_fitted
+from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.named_members import BlendEstimator
+from torch_boost.estimators.prefit import already_fitted
+from torch_boost.estimators.storage import storable
+from torch_boost.estimators.task import LabelledRows
+from torch_boost.estimators.training import LearnerTraining
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.linear import LinearLearner
@@ -21,7 +25,8 @@ from torch_boost.models.combiners import Stacker
 from torch_boost.models.linear import Linear
 
 
-class _Stacking(CrossFittedEstimator):
+class _Stacking(BlendEstimator):
+    cv: Any
     final_estimator: Any
     passthrough: bool
     _methods = ("predict_proba", "decision_function")
@@ -46,37 +51,38 @@ class _Stacking(CrossFittedEstimator):
             tags.input_tags.allow_nan &= self.final_estimator.__sklearn_tags__().input_tags.allow_nan
         return tags
 
-    def _splitting(self) -> Splitting:
-        return Splitting(5) if self.cv is None else super()._splitting()  # None is scikit-learn's default
-
-    def _learner(self) -> Stacking:
-        final: Learner = LinearLearner()
-        if self.final_estimator is not None:
-            fitted = already_fitted(self.final_estimator)
-            final = self._as_learner(self.final_estimator, fitted, "final_estimator", ("predict_proba",))
-        return Stacking(self._member_learners(), self._splitting(), None, final, self.passthrough, self.backend)
-
-    def _samples(self, learner: Learner, X: Any) -> Any:
-        if self.passthrough and not outline(as_samples(X)).is_table:
+    def _begin(self, rows: LabelledRows) -> LearnerTraining:
+        X, y, sample_weight = unpack(rows.X, rows.y, rows.sample_weight)
+        if self.passthrough is True and not outline(as_samples(X)).is_table:
             raise ValueError(
                 "passthrough=True gives the final estimator the columns of X, but X has none: it holds documents, or "
                 "other things that only the members read. Leave out passthrough, or make X a table first, as with "
                 "make_pipeline(TfidfVectorizer(), stack). For one feature, pass X.reshape(-1, 1)."
             )
-        return super()._samples(learner, X)
+        return super()._begin(rows._replace(X=X, y=y, sample_weight=sample_weight))
+
+    def _learner(self) -> Stacking:
+        final: Learner = LinearLearner()
+        if self.final_estimator is not None:
+            trained = already_fitted(self.final_estimator)
+            final = self._as_learner(self.final_estimator, trained, "final_estimator", ("predict_proba",))
+        splitting = self._splitting(5 if self.cv is None else self.cv)  # None is scikit-learn's default
+        return Stacking(self._member_learners(), splitting, None, final, self.passthrough, self.backend)
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
+        require(self._model.out_of_fold is not None, "it has no held-out predictions")
         require(isinstance(self._model.combiner, Stacker), "it does not hold a final model")
 
 
+@storable
 class StackingClassifier(Classifier, _Stacking):
     """A final classifier, trained on what the members predict for rows that they have not seen.
 
     Parameters
     ----------
     estimators, cv
-        As in `BlendingClassifier`. An outside member without probabilities gives its `decision_function`.
+        As in `BlendingClassifier`. A third-party member without probabilities gives its `decision_function`.
     final_estimator : classifier, optional
         It reads each member's probabilities in turn; of two classes, only the second's. By default, logistic
         regression with scikit-learn's penalty, kept as a torch layer.
@@ -116,11 +122,12 @@ class StackingClassifier(Classifier, _Stacking):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
 
+@storable
 class StackingRegressor(Regressor, _Stacking):
-    """The same for values. The default final estimator is ridge regression, with its penalty chosen by leave-one-out.
+    """The same for regression. The default final estimator is a ridge, with its penalty chosen by leave-one-out.
 
     The parameters are those of `StackingClassifier`.
 
@@ -147,4 +154,4 @@ class StackingRegressor(Regressor, _Stacking):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Set
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,24 +16,35 @@ from torch_boost.models.file import DAMAGE, current, read_state
 
 NOT_STORED = "<not stored:"
 
+Class = TypeVar("Class", bound=type)
+_PUBLIC_CLASSES: dict[str, Any] = {}
 
-class Storable:
-    """A class that a model file may name. Users' subclasses are stored as the class of ours that they extend."""
 
-    by_name: ClassVar[dict[str, type]] = {}
-    stored_as: ClassVar[str]
-    _training_only: ClassVar[tuple[str, ...]] = ()  # arguments that may hold code, of which only a note is then stored
+def storable(cls: Class) -> Class:
+    """Let model files name this public class. A user's subclass is stored as the class of ours that it extends."""
+    cls.stored_as = cls.__name__  # type: ignore[attr-defined]
+    _PUBLIC_CLASSES[cls.__name__] = cls
+    return cls
 
-    def __init_subclass__(cls, stored: bool = True, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if cls.__module__.startswith("torch_boost.") and cls.__name__.endswith(("Classifier", "Regressor")) and stored:
-            cls.stored_as = cls.__name__
-            Storable.by_name[cls.__name__] = cls
+
+def is_storable(value: Any) -> bool:
+    """Say whether `value` is an instance of one of our public estimators."""
+    return isinstance(value, tuple(_PUBLIC_CLASSES.values()))
+
+
+def public_class(estimator: Any) -> Any:
+    """Return the class of ours that `estimator` is, or that its class extends."""
+    return _PUBLIC_CLASSES[estimator.stored_as]
+
+
+def is_placeholder(value: Any) -> bool:
+    """Say whether an argument is only the note that a file keeps in place of code."""
+    return isinstance(value, str) and value.startswith(NOT_STORED)
 
 
 def check_stored(name: str, value: Any) -> None:
-    """Raise if an argument is only the note that a file keeps in place of code."""
-    if isinstance(value, str) and value.startswith(NOT_STORED):
+    """Raise if a fit needs an argument that the model's file could not keep."""
+    if is_placeholder(value):
         raise ValueError(
             f"A model file holds no code, so it lacks this model's {name}. To fit, set_params({name}=...)."
         )
@@ -66,7 +77,7 @@ def estimator_state(estimator: Any) -> dict[str, Any]:
     """Return a fitted estimator's class, arguments and results."""
     estimator._check_members_match()
     estimator._model.check_savable()  # before the arguments, since it can name the member that is in the way
-    return {**argument_state(estimator), "fitted": estimator._saved_state()}
+    return {**argument_state(estimator), "fitted": estimator._fitted_state()}
 
 
 def estimator_from_state(state: dict[str, Any], device: torch.device) -> Any:
@@ -76,11 +87,12 @@ def estimator_from_state(state: dict[str, Any], device: torch.device) -> Any:
 
 
 def argument_state(value: Any) -> Any:
-    if isinstance(value, Storable):
-        names = Storable.by_name[value.stored_as]._get_param_names()  # type: ignore[attr-defined]
-        return {"class": value.stored_as, "arguments": {name: _own_argument(value, name) for name in names}}
+    """Return an estimator without its model, or one of its arguments, as plain values."""
+    if is_storable(value):
+        names = public_class(value)._get_param_names()
+        return {"class": value.stored_as, "arguments": {name: _named_argument_state(value, name) for name in names}}
     if isinstance(value, FrozenEstimator):
-        return {"frozen": _fitted_member(value.estimator)}
+        return {"frozen": _fitted_member_state(value.estimator)}
     if isinstance(value, Mapping):  # JSON would turn the keys of class_weight into text
         return {"pairs": [argument_state(pair) for pair in value.items()]}
     if isinstance(value, list | tuple | Set | range):
@@ -96,19 +108,19 @@ def argument_state(value: Any) -> Any:
     raise TypeError(f"A {type(value).__name__} cannot be stored as tensors. Use pickle for this model.")
 
 
-def _own_argument(owner: Any, name: str) -> Any:
-    value = getattr(owner, name)
-    if name in owner._training_only and not (value is None or isinstance(value, str | Real)):
+def _named_argument_state(estimator: Any, name: str) -> Any:
+    value = getattr(estimator, name)
+    if name in estimator._training_only and not (value is None or isinstance(value, str | Real)):
         return f"{NOT_STORED} {type(value).__name__}>"
     if name == "monotonic_cst" and isinstance(value, pd.Series):  # whose index names the columns
         return argument_state(value.to_dict())
-    if name == "estimators" and owner._is_prefit():
-        return [[member, given if isinstance(given, str) else _fitted_member(given)] for member, given in value]
+    if name == "estimators" and estimator._is_prefit():
+        return [[member_name, _fitted_member_state(member)] for member_name, member in value]
     return argument_state(value)
 
 
-def _fitted_member(member: Any) -> Any:
-    return estimator_state(member) if isinstance(member, Storable) else argument_state(member)
+def _fitted_member_state(member: Any) -> Any:
+    return estimator_state(member) if is_storable(member) else argument_state(member)
 
 
 def _argument_from_state(state: Any, device: torch.device) -> Any:
@@ -120,17 +132,21 @@ def _argument_from_state(state: Any, device: torch.device) -> Any:
         return dict(state["pairs"])
     if "frozen" in state:
         return FrozenEstimator(estimator_from_state(state["frozen"], device))
-    require(state["class"] in Storable.by_name, f"it holds a {state['class']!r}, which this release does not have")
+
+    require(state["class"] in _PUBLIC_CLASSES, f"it holds a {state['class']!r}, which this release does not have")
     arguments = {name: _argument_from_state(value, device) for name, value in state["arguments"].items()}
-    estimator = Storable.by_name[state["class"]](**arguments)
+    estimator = _PUBLIC_CLASSES[state["class"]](**arguments)
     if "fitted" in state:
-        if "estimators" in arguments:
-            estimator.estimators = estimator._pairs()  # JSON has no tuples
-        fitted = dict(state["fitted"])
-        if "template" in fitted:  # the member as it was before `set_params`
-            fitted["template"] = _argument_from_state(fitted["template"], device)
-            require(isinstance(fitted["template"], Storable), "its members' template is not an estimator")
-        estimator._restore(fitted)
-        estimator._check_members_match()
-        estimator._model.to(device)
+        _restore_fit(estimator, dict(state["fitted"]), device)
     return estimator
+
+
+def _restore_fit(estimator: Any, fitted: dict[str, Any], device: torch.device) -> None:
+    if hasattr(estimator, "estimators"):
+        estimator.estimators = estimator._named_members()  # JSON has no tuples
+    if "template" in fitted:  # the member as it was before `set_params`
+        fitted["template"] = _argument_from_state(fitted["template"], device)
+        require(is_storable(fitted["template"]), "its members' template is not an estimator")
+    estimator._restore(fitted)
+    estimator._check_members_match()
+    estimator._model.to(device)

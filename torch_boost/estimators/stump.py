@@ -1,18 +1,24 @@
 """The public decision stump."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
 
-from torch_boost.estimators.base import Classifier
+from torch_boost.estimators.base import Estimator
+from torch_boost.estimators.mixins import Classifier
+from torch_boost.estimators.prepare import prepare_task
+from torch_boost.estimators.storage import storable
+from torch_boost.estimators.task import LabelledRows
+from torch_boost.estimators.training import LearnerTraining, run_fit
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.stump import StumpLearner
 from torch_boost.models.base import require
 from torch_boost.models.trees import Stumps
 
 
-class DecisionStumpClassifier(Classifier):
+@storable
+class DecisionStumpClassifier(Classifier, Estimator):
     """The best single split, among every threshold of every feature.
 
     Parameters
@@ -34,7 +40,7 @@ class DecisionStumpClassifier(Classifier):
     sign_ : int
         With two classes: 1 if only the right side predicts `classes_[1]`, -1 if only the left does, else 0.
     module_ : torch.nn.Module
-        Gives `predict_proba`: the weighted class shares of the row's side.
+        Gives `predict_proba`: the weighted class proportions of the row's side.
 
     Examples
     --------
@@ -59,7 +65,16 @@ class DecisionStumpClassifier(Classifier):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Train on `X` [rows, features] and `y`, or on a Dataset or DataLoader of `(X, y)`."""
+        run_fit(self, LabelledRows(X, y, sample_weight))
+        return self
+
+    def _begin(self, rows: LabelledRows) -> LearnerTraining:
+        learner = self._learner()
+        return LearnerTraining(self, learner, prepare_task(self, learner, rows))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -73,14 +88,18 @@ class DecisionStumpClassifier(Classifier):
         require(isinstance(model, Stumps) and model.shape == (1, 1), "it does not hold one stump")
         super()._adopt(model)
         splits = model.splits
-        (left, right) = model.leaf_values
         self.feature_ = int(splits.feature)
         self.missing_left_ = bool(splits.missing_left)
         self.threshold_ = np.float64(splits.threshold.item())
         self.left_categories_ = None
+
         categories = self.categories_[self.feature_]
-        if categories is not None and (left_categories := splits.left_categories(0)).any():
-            self.threshold_ = np.float64(np.nan)
-            self.left_categories_ = categories[left_categories.cpu().numpy()]
+        if categories is not None:
+            goes_left = splits.left_categories(0).cpu().numpy()
+            if goes_left.any():
+                self.threshold_ = np.float64(np.nan)
+                self.left_categories_ = categories[goes_left]
+
         if len(self.classes_) <= 2:
+            left, right = model.leaf_values
             self.sign_ = int(right.argmax() - left.argmax())

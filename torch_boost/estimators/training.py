@@ -1,102 +1,79 @@
-"""A fit in progress, which `fit` runs to its end and Lightning takes a step at a time; its seed, threads and bar."""
+"""A fit in progress, which `fit` runs to its end and Lightning takes a step at a time."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from numbers import Integral
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
-import torch
-from sklearn.utils import check_random_state
-from tqdm import tqdm
-
-from torch_boost.data.targets import Target
-from torch_boost.distributed.group import Group, Result
-from torch_boost.kernels.cpu.runtime.threads import requested_threads, torch_within_cores, usable_cores
-from torch_boost.learners.batch import Batch
-from torch_boost.learners.data import Data
+from torch_boost.estimators.base import Estimator
+from torch_boost.estimators.ranks import find_ranks
+from torch_boost.estimators.runtime import check_n_jobs, check_verbose, progress, training_mode
+from torch_boost.estimators.task import LabelledRows, Task
+from torch_boost.learners.interface import Learner
+from torch_boost.models.ensemble import Ensemble
 
 
-class Task(NamedTuple):
-    """The checked arguments of one fit."""
-
-    data: Data
-    target: Target
-    batch: Batch
-    group: Group | None = None  # the ranks that are fitting together
-
-    @classmethod
-    def of(cls, data: Data, target: Target, seed: int, group: Group | None = None) -> "Task":
-        """Return the task of fitting one model on all the rows that have weight."""
-        data.has_weight = target.weights > 0
-        return cls(data, target, Batch.whole(data, target, seed), group)
-
-    def together(self, work: Callable[[], Result]) -> Result:
-        """Return the result of `work`. If it fails on one rank, all raise."""
-        return work() if self.group is None else self.group.together(work)
-
-
-@dataclass(frozen=True)
 class Training:
-    """The estimator is untouched until `publish`, so a fit that fails leaves the last model as it was.
+    """A fit, as steps. The estimator is untouched until `publish`, so a fit that fails leaves the last model as it was.
 
     With `distributed=True`, the ranks talk in `steps`, `publish` and `finish`, so all must call them alike.
     """
 
     steps: Iterator[int]  # does the work, and yields how many units each step has finished
-    total: int
-    unit: str
-    publish: Callable[[], None]  # gives the estimator its model; if `resumable`, also between steps
-    resumable: bool = False  # whether `warm_start` carries on from what was published
-    finish: Callable[[], None] = field(default=lambda: None)  # adds what only a complete model has
-    keep: Callable[[int], None] = field(default=lambda _: None)  # publishes only so many rounds; members all stay
+    total: int  # the number of units
+    unit: str  # such as "round"
+    resumable = False  # whether `publish` may be called between steps, and `warm_start` goes on from there
+
+    def publish(self) -> None:
+        """Give the estimator its model."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Add what only a complete model has, such as the out-of-bag score."""
+
+    def keep(self, n_rounds: int) -> None:
+        """Publish only the first `n_rounds` of boosting. Other models stay whole."""
 
 
-QUIET_SECONDS = 1.0  # with verbose="auto", work that ends sooner shows no bar
+class LearnerTraining(Training):
+    """The training of a model that is complete only at the end: a stump, a tree, a net or a blend."""
 
+    def __init__(self, estimator: Estimator, learner: Learner, task: Task) -> None:
+        self._estimator = estimator
+        self._learner = learner
+        self._task = task
+        self._models: Ensemble
+        self.steps = (1 for _ in self._fit())
+        self.total = learner.n_steps
+        self.unit = learner.step_name
 
-def seed_of(random_state: Any) -> int:
-    """Return the seed of one fit. None draws it from NumPy's global generator, as scikit-learn does."""
-    if isinstance(random_state, Integral) and 0 <= int(random_state) < 2**63:
-        return int(random_state)
-    if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**31))
-    if random_state is None or isinstance(random_state, np.random.RandomState):
-        return int(check_random_state(random_state).randint(2**31))
-    raise ValueError(f"random_state must be None, a whole number from 0 or a NumPy generator, not {random_state!r}.")
-
-
-@contextmanager
-def threads(n_jobs: Any) -> Iterator[None]:
-    """Run the CPU kernels on `n_jobs` threads: None follows torch, -1 is every usable core, -2 all but one."""
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise ValueError(f"n_jobs must be None, a number of threads, or -1 for all cores, not {n_jobs!r}.")
-    count = requested_threads.get() if n_jobs is None else int(n_jobs)
-    token = requested_threads.set(count if count is None or count > 0 else max(1, usable_cores() + 1 + count))
-    try:
-        with torch_within_cores():
-            yield
-    finally:
-        requested_threads.reset(token)
-
-
-@contextmanager
-def training_mode(n_jobs: Any) -> Iterator[None]:
-    """Train on `n_jobs` threads, without gradients, into tensors that autograd may later use."""
-    with threads(n_jobs), torch.inference_mode(False), torch.no_grad():
+    def _fit(self) -> Iterator[None]:
+        self._models = yield from self._learner.steps(self._task.data, self._task.batch)
         yield
 
+    def publish(self) -> None:
+        has_several_targets = self._task.batch.n_targets > 1  # then the model is a tree for each
+        model = self._models if has_several_targets else self._models.singles()[0]
+        self._estimator._publish(self._task, model)
 
-@contextmanager
-def progress(verbose: Any, total: int, unit: str) -> Iterator[Callable[..., object]]:
-    """Yield a function to call after each piece of work."""
-    if verbose != "auto" and not isinstance(verbose, Integral):
-        raise ValueError(f"verbose must be 'auto', True or False, not {verbose!r}.")
-    on_terminal = sys.stderr and sys.stderr.isatty()
-    if not (total > 1 and on_terminal if verbose == "auto" else verbose > 0):  # LightGBM's users write -1
-        yield lambda *_: None
-        return
-    with tqdm(total=total, unit=unit, delay=QUIET_SECONDS if verbose == "auto" else 0) as bar:
-        yield bar.update
+
+def run_fit(estimator: Estimator, rows: LabelledRows, **options: Any) -> None:
+    """Start the estimator's training with its `_begin`, and run that to the end."""
+    verbose = estimator.verbose
+    ranks = find_ranks(estimator, rows.X)
+    if ranks is not None:
+        ranks.each(lambda: check_n_jobs(estimator.n_jobs))
+        ranks.each(lambda: check_verbose(verbose))
+        if verbose == "auto" and ranks.rank > 0:  # the ranks of a machine share a terminal
+            verbose = False
+
+    with training_mode(estimator.n_jobs):
+        training = estimator._begin(rows, **options)
+        with progress(verbose, training.total, training.unit) as advance:
+            for n_units in training.steps:
+                advance(n_units)
+        training.publish()
+        training.finish()
+
+
+def begin_training(estimator: Estimator, rows: LabelledRows, **options: Any) -> Training:
+    """Return `fit` as steps, for a caller that takes them itself. `options` are those of the family's `_begin`."""
+    return estimator._begin(rows, **options)

@@ -1,14 +1,18 @@
 """The public decision trees."""
 
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from torch_boost.estimators.base import Classifier, Estimator, Regressor, fitted
-from torch_boost.estimators.training import Task, Training
+from torch_boost.estimators.base import Estimator, fitted
+from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.prepare import prepare_task
+from torch_boost.estimators.storage import storable
+from torch_boost.estimators.task import LabelledRows
+from torch_boost.estimators.training import LearnerTraining, run_fit
 from torch_boost.kernels.backends import Device
+from torch_boost.learners.interface import Learner
 from torch_boost.learners.tree import TreeLearner, named_criterion
 from torch_boost.learners.wrappers import EachTarget
 from torch_boost.models.base import require
@@ -35,20 +39,23 @@ def leaf_nodes(estimator: Estimator, trees: Trees, X: Any) -> Any:
     return nodes.to(X.device) if isinstance(X, Tensor) else nodes.cpu().numpy()
 
 
-class TreeDefaults:
-    """Arguments that a pickle from before them, or a subclass's own constructor, does not set."""
-
-    max_leaf_nodes: int | None = None
-    max_bins: int | None = None
-    category_smoothing = 0.0
-    min_samples_category = 1
-
-
-class _Tree(TreeDefaults, Estimator):
+class _Tree(Estimator):
     criterion: str
 
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Train on `X` [rows, features] and `y`, or on a Dataset or DataLoader of `(X, y)`."""
+        run_fit(self, LabelledRows(X, y, sample_weight))
+        return self
+
+    def _begin(self, rows: LabelledRows) -> LearnerTraining:
+        learner: Learner = self._learner()
+        task = prepare_task(self, learner, rows)
+        if task.batch.n_targets > 1:
+            learner = EachTarget(learner, task.batch.n_targets)
+        return LearnerTraining(self, learner, task)
+
     def get_depth(self) -> int:
-        """Return the most splits between the root and a leaf."""
+        """Return the maximum number of splits between the root and a leaf."""
         check_is_fitted(self)
         return self._model.depth
 
@@ -70,27 +77,17 @@ class _Tree(TreeDefaults, Estimator):
     ) -> str:
         """Return the tree as indented rules. Thresholds are exact, unless they are rounded to `decimals`."""
         check_is_fitted(self)
-        trees = self._model.singles()
-        texts = [
-            tree_text(read_tree(tree, self._schema, self._classes, feature_names, decimals), max_depth)
-            for tree in trees
-        ]
-        return texts[0] if len(texts) == 1 else "\n\n".join(f"target {k}:\n{text}" for k, text in enumerate(texts))
+        texts = []
+        for tree in self._model.singles():
+            root = read_tree(tree, self._schema, self._classes, feature_names, decimals)
+            texts.append(tree_text(root, max_depth))
+        if len(texts) == 1:
+            return texts[0]
+        return "\n\n".join(f"target {target}:\n{text}" for target, text in enumerate(texts))
 
     def _learner(self) -> TreeLearner:
         arguments = {name: getattr(self, name) for name in TREE_ARGUMENTS}
         return TreeLearner(named_criterion(self.criterion, self._regression), **arguments)
-
-    def _start(self, learner: TreeLearner, task: Task) -> Training:
-        if task.batch.n_targets == 1:
-            return super()._start(learner, task)
-        trees = []
-
-        def work() -> Iterator[int]:
-            trees.append(EachTarget(learner, task.batch.n_targets).fit(task.data, task.batch))
-            yield 1
-
-        return Training(work(), 1, learner.step_name, lambda: self._publish(task, trees[0]))
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
@@ -98,6 +95,7 @@ class _Tree(TreeDefaults, Estimator):
         require(isinstance(self._model, Trees) and self._model.shape == shape, "it does not hold one tree")
 
 
+@storable
 class DecisionTreeClassifier(Classifier, _Tree):
     """A tree whose splits are, by default, the best among all thresholds of the features that a node looks at.
 
@@ -108,9 +106,9 @@ class DecisionTreeClassifier(Classifier, _Tree):
     max_depth : int, optional
         By default, nodes are split until they are pure or no split is allowed.
     min_samples_split, min_samples_leaf : int or float
-        The fewest rows that a node needs to be split, and that a leaf must have. A float is a share of all rows.
+        The minimum number of rows to split a node, and in a leaf. A float is a fraction of all rows.
     min_weight_fraction_leaf : float
-        The least share of all the weight that a leaf must have.
+        The minimum fraction of all the weight that a leaf must have.
     max_features : int, float, "sqrt" or "log2", optional
         How many features each node draws. If none of them can split it, it draws as many again.
     max_leaf_nodes : int, optional
@@ -128,7 +126,7 @@ class DecisionTreeClassifier(Classifier, _Tree):
     ----------
     feature_importances_ : ndarray
     module_ : torch.nn.Module
-        Gives `predict_proba`: the weighted class shares of the row's leaf.
+        Gives `predict_proba`: the weighted class proportions of the row's leaf.
 
     Examples
     --------
@@ -164,9 +162,10 @@ class DecisionTreeClassifier(Classifier, _Tree):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
 
+@storable
 class DecisionTreeRegressor(Regressor, _Tree):
     """A tree that minimises the weighted squared error, and predicts its leaves' weighted means.
 
@@ -201,4 +200,4 @@ class DecisionTreeRegressor(Regressor, _Tree):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())

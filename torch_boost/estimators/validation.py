@@ -1,106 +1,94 @@
-"""The arguments of a boosted estimator's `fit` that watch its rounds: `eval_set`, `X_val` and `callbacks`."""
+"""Which rows validate a boosted estimator's fit: those that the user passed, or those that it holds out."""
 
-from collections.abc import Callable
-from numbers import Number
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import torch
 
-from torch_boost.data.loaders import unpack
-from torch_boost.data.rows import Rows
-from torch_boost.data.targets import encode_target, row_offsets, row_weights
-from torch_boost.distributed.shards import check_alike, join_shards, read_shard, whole_table
-from torch_boost.ensembles.scoring import takes_three_arguments
-from torch_boost.ensembles.validation import ValidationSet
-from torch_boost.estimators.training import Task
+from torch_boost.data.groups import group_codes
+from torch_boost.data.targets import Target, class_factors
+from torch_boost.ensembles.driver import BoostingParams
+from torch_boost.ensembles.holdout import held_out_rows
+from torch_boost.ensembles.validation import Validation, hold_out
+from torch_boost.estimators.eval_sets import read_eval_sets
+from torch_boost.estimators.prepare import fit_seed, prepare_target
+from torch_boost.estimators.task import Task
+from torch_boost.estimators.warm_start import START_ANEW
+from torch_boost.models.boosted import Boosted
 
 
-class Given(NamedTuple):
-    """Validation rows as the user passed them."""
+def prepare_validation(
+    estimator: Any, params: BoostingParams, task: Task, eval_arguments: dict[str, Any], min_rounds: int
+) -> tuple[Task, Validation | None]:
+    """Return the task without any rows that are held out of it, and the validation of its rounds."""
+    settings = estimator._validation_params()
+    sets = read_eval_sets(task, eval_arguments, type(estimator).__name__, params.reads_numbers)
 
-    X: Any
-    y: Any
-    weights: Any = None
-    offset: Any = None
+    is_held_out = not sets and settings.fraction is not None
+    if is_held_out:
+        training_batch, held_out = hold_out(task.data, task.batch, settings, task.target.given_weights)
+        task.data.has_weight = training_batch.counts[0] > 0
+        task = task._replace(batch=training_batch)
+        sets = [held_out]
 
-
-def given_sets(
-    eval_set: Any = None, X_val: Any = None, y_val: Any = None, sample_weight_val: Any = None, offset_val: Any = None
-) -> list[Given]:
-    """Return the validation rows among the arguments of `fit`."""
-    if X_val is not None:
-        if eval_set is not None:
-            raise ValueError("eval_set and X_val are two ways to pass the same thing. Leave one out.")
-        return [Given(X_val, y_val, sample_weight_val, offset_val)]
-    for name, value in (("y_val", y_val), ("sample_weight_val", sample_weight_val), ("offset_val", offset_val)):
-        if value is not None:
-            raise ValueError(f"{name} belongs to X_val, which is missing. In eval_set, pass (X, y, sample_weight).")
-    if eval_set is None:
-        return []
-    is_list = isinstance(eval_set, list | tuple) and len(eval_set) > 0 and all(map(_holds_rows, eval_set))
-    sets = eval_set if is_list else [eval_set]
-    if not all(isinstance(each, tuple | list) and 2 <= len(each) <= len(Given._fields) for each in sets):
-        raise ValueError("eval_set must be one pair, (X_val, y_val), or a list of pairs. Weights may come third.")
-    return [Given(*each) for each in sets]
-
-
-def _holds_rows(item: Any) -> bool:
-    """Tell a pair in a list of pairs from the `y` of a lone pair, which starts with a label or a row of targets."""
-    if not isinstance(item, tuple | list) or not item:
-        return False
-    if isinstance(first := item[0], tuple | list):
-        return not (first and isinstance(first[0], Number))
-    return len(first.shape) > 0 if hasattr(first, "shape") else not (first is None or isinstance(first, str | Number))
-
-
-def read_sets(task: Task, arguments: dict[str, Any], owner: str, reads_numbers: bool) -> list[ValidationSet]:
-    """Check the validation rows among `arguments` against the training table. Each rank gets those of all."""
-    group = task.group
-    data = task.data
-    sets = task.together(lambda: given_sets(**arguments))
-    if group is not None:
-        check_alike(group.each(lambda: {"The number of pairs in eval_set": len(sets)}))
-
-    def of_all_ranks(own: Given) -> Given:
-        if group is None:
-            return Given(*unpack(own.X, own.y, own.weights), own.offset)
-        shards = join_shards(group, group.together(lambda: read_shard(*own)))
-        return Given(whole_table(shards, as_numbers=True), shards.y, shards.sample_weight, shards.offset)
-
-    def checked(given: Given) -> ValidationSet:
-        rows = Rows.checked(given.X, data.schema, data.device, owner)
-        if reads_numbers:
-            rows.values  # noqa: B018  # so that a bad cell is found before the first round
-        y = encode_target(given.y, task.target.classes, len(rows), task.target.n_targets)
-        weights = torch.from_numpy(row_weights(given.weights, len(rows)))
-        offset = None if given.offset is None else torch.from_numpy(row_offsets(given.offset, len(rows)))
-        if not weights.all():
-            kept = weights.nonzero()[:, 0]
-            rows = rows[kept]
-            y = y[kept]
-            weights = weights[kept]
-            offset = None if offset is None else offset[kept]
-        offset = None if offset is None else offset.to(data.device)
-        return ValidationSet(rows, y.to(data.device), weights.to(data.device), offset)
-
-    def read(place: int, own: Given) -> ValidationSet:
-        try:
-            given = of_all_ranks(own)
-            return task.together(lambda: checked(given))
-        except ValueError as error:
-            name = "X_val" if arguments.get("X_val") is not None else "eval_set" + f"[{place}]" * (len(sets) > 1)
-            raise ValueError(f"In {name}: {error}") from error
-
-    return [read(place, own) for place, own in enumerate(sets)]
-
-
-def checked_callbacks(callbacks: Any) -> list[Callable[..., Any]]:
-    """Return `callbacks` as a list."""
-    found = [] if callbacks is None else list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
-    for callback in found:
-        if not takes_three_arguments(callback):
-            raise TypeError(
-                f"callbacks must be a list of functions f(estimator, round, scores), not {callback!r:.80}. To stop "
-                "early, set early_stopping_rounds."
+    if not sets:
+        if settings.patience is not None:
+            raise ValueError(
+                "early_stopping_rounds requires a validation set: pass eval_set=(X_val, y_val) to fit, or set "
+                "validation_fraction."
             )
-    return found
+        return task, None
+
+    class_weight = estimator._class_weight()
+    if class_weight is not None:
+        factors = _class_weights(class_weight, task.target).to(task.data.device)
+        sets = [validation_set.with_class_weights(factors) for validation_set in sets]
+
+    for validation_set in sets:
+        params.check_validation(validation_set, task.batch)
+    validation = Validation(settings, sets, params.validation_errors, task.target.classes, min_rounds, is_held_out)
+    return task, validation
+
+
+def _class_weights(class_weight: Any, target: Target) -> torch.Tensor:
+    """Return the weight that each class has in training. "balanced" is worked out on the training rows."""
+    if isinstance(class_weight, Mapping):  # a class of weight zero is gone by now
+        class_weight = {label: class_weight.get(label, 1.0) for label in target.classes.tolist()}
+    weights = target.given_weights * (target.weights > 0)
+    return torch.from_numpy(class_factors(class_weight, target.classes, target.y.numpy(), weights.numpy()))
+
+
+def check_same_held_out_rows(validation: Validation, earlier: Boosted, earlier_errors: np.ndarray | None) -> None:
+    """Refuse a warm start that may hold out rows on which the `earlier` rounds were trained.
+
+    A model keeps no record of its rows. But only the rows that it was validated on give its validation errors again.
+    """
+    n_rounds = earlier.n_stages
+    if n_rounds == 0:
+        return
+
+    validation.follow(earlier)
+    errors = validation.curves[-1]["error"]
+    if earlier_errors is not None and len(earlier_errors) >= len(errors):
+        is_same = np.allclose(errors, earlier_errors[: len(errors)], rtol=1e-6, atol=0, equal_nan=True)
+        if is_same:
+            return
+    raise ValueError(
+        "With warm_start, validation_fraction would hold out other rows than the last fit did, so the earlier rounds "
+        "may have been trained on them. Pass the same rows, in the same order and with the same weights and "
+        f"validation_fraction, or pass unseen rows as eval_set. {START_ANEW}"
+    )
+
+
+def validation_mask(estimator: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> np.ndarray:
+    """Return which rows `fit` holds out under `validation_fraction`, given an integer `random_state`."""
+    target = prepare_target(estimator, y, len(y), sample_weight)
+    return held_out_rows(
+        (target.weights > 0).numpy(),
+        estimator.validation_fraction,
+        fit_seed(estimator),
+        labels=None if estimator._regression else target.y.numpy(),
+        groups=group_codes(groups, len(y)),
+        shuffle=estimator.validation_shuffle,
+    )

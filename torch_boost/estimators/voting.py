@@ -7,47 +7,58 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.ensembles.blending import Voting
-from torch_boost.estimators.base import Classifier, Regressor
-from torch_boost.estimators.heterogeneous import HeterogeneousEstimator
+from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.named_members import BlendEstimator
+from torch_boost.estimators.storage import storable
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.checks import check_choice
 from torch_boost.models.base import require
 from torch_boost.models.combiners import WeightedSum
 
 
-class _Voting(HeterogeneousEstimator):
+class _Voting(BlendEstimator):
     weights: Any
 
     @property
     def weights_(self) -> np.ndarray:
-        """Each member's share of the vote."""
+        """Each member's fraction of the vote."""
         check_is_fitted(self)
         weights = self._model.combiner.weights
         return (weights / weights.sum()).numpy(force=True)
 
     def _learner(self) -> Voting:
-        check_choice("voting", voting := getattr(self, "voting", "soft"), ("hard", "soft"))
+        voting = getattr(self, "voting", "soft")
+        check_choice("voting", voting, ("hard", "soft"))
         members = self._member_learners()
-        names = [name for name, _ in self._pairs()]
+        return Voting(members, torch.from_numpy(self._member_weights()), voting == "hard")
+
+    def _member_weights(self) -> np.ndarray:
+        """Check `weights`, and return those of the members that are not dropped."""
+        names = [name for name, _ in self._named_members()]
+        listed = self.weights.tolist() if hasattr(self.weights, "tolist") else self.weights
         try:
-            given = self.weights.tolist() if hasattr(self.weights, "tolist") else self.weights
-            weights = np.ones(len(names)) if given is None else np.array(given, np.float64)
+            weights = np.ones(len(names)) if listed is None else np.array(listed, np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"weights must be a list of numbers, not {self.weights!r}.") from error
         if weights.shape != (len(names),):
             raise ValueError(f"weights must have one number for each of the {len(names)} estimators: {self.weights!r}.")
-        weights = weights[[name in members for name in names]]
+
+        used = self._used_members()
+        weights = weights[[name in used for name in names]]
         if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
             raise ValueError(f"weights must be finite, at least 0 and not all 0, but they are {self.weights!r}.")
-        # A power of two, so that no sum overflows and whole numbers still tie exactly.
-        scaled = np.ldexp(weights, -np.frexp(weights.max())[1] * (not 1e-100 < weights.max() < 1e100))
-        return Voting(members, torch.from_numpy(scaled), voting == "hard")
+        if 1e-100 < weights.max() < 1e100:
+            return weights
+        # Scale by a power of two, so that no sum overflows and whole numbers still tie exactly.
+        _, exponent = np.frexp(weights.max())
+        return np.ldexp(weights, -exponent)
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         require(isinstance(self._model.combiner, WeightedSum) and self._model.combiner.mean, "it does not hold a vote")
 
 
+@storable
 class VotingClassifier(Classifier, _Voting):
     """A vote of different classifiers, with weights that you choose.
 
@@ -67,7 +78,7 @@ class VotingClassifier(Classifier, _Voting):
     estimators_, named_estimators_
     weights_ : ndarray
     module_ : torch.nn.Module
-        Gives `predict_proba`, which under a hard vote is each class's share of the votes.
+        Gives `predict_proba`, which under a hard vote is each class's fraction of the votes.
 
     Examples
     --------
@@ -93,9 +104,10 @@ class VotingClassifier(Classifier, _Voting):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())
 
 
+@storable
 class VotingRegressor(Regressor, _Voting):
     """The weighted mean of different regressors. The parameters are those of `VotingClassifier`.
 
@@ -119,4 +131,4 @@ class VotingRegressor(Regressor, _Voting):
         verbose: str | bool = "auto",
         random_state: Any = None,
     ) -> None:
-        self._keep(locals())
+        self._store_arguments(locals())

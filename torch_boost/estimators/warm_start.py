@@ -1,6 +1,7 @@
-"""A warm start's rows in the terms of the last fit, whose classes and categories stay known."""
+"""A warm start: the model that it adds to, and its rows in the terms of the last fit."""
 
 import copy
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,8 @@ from torch import nn
 from torch_boost.data.limits import MAX_CATEGORIES
 from torch_boost.data.table import Schema
 from torch_boost.data.targets import Target
+from torch_boost.estimators.base import fitted, is_fitted
+from torch_boost.estimators.task import Task
 from torch_boost.learners.data import Data
 from torch_boost.models.splits import Splits
 from torch_boost.models.trained import Aligned
@@ -18,15 +21,52 @@ from torch_boost.models.trained import Aligned
 START_ANEW = "Set warm_start=False to start anew."
 
 
+def is_warm(estimator: Any) -> bool:
+    """Say whether a fit would add to the estimator's model."""
+    return bool(getattr(estimator, "warm_start", False)) and is_fitted(estimator)
+
+
+def require_same(is_same: bool, what: str) -> None:
+    if not is_same:
+        raise ValueError(f"warm_start needs the same {what} as the last fit. {START_ANEW}")
+
+
+def earlier_model(estimator: Any, task: Task) -> Any:
+    """Check that a warm start on `task` can add to the model of a boosted or bagged `estimator`, and return that."""
+    model = estimator._model
+    schema = task.data.schema
+    require_same(type(estimator._template()) is type(estimator._last_fit.template), "kind of estimator")
+    require_same(task.target.n_targets == fitted(estimator).n_targets, "number of targets")
+    require_same(_extends(schema, estimator._schema), "columns and categories")
+
+    kept = f"{model.n_stages} {model.stage_name.removesuffix('s')}s"
+    if estimator.n_estimators < model.n_stages:
+        raise ValueError(f"n_estimators={estimator.n_estimators} is less than the {kept} that warm_start keeps.")
+    if estimator.n_estimators == model.n_stages:
+        warnings.warn(
+            f"warm_start keeps the {kept} of the last fit, so this fit learns nothing. Raise n_estimators, "
+            "or set warm_start=False to start anew.",
+            stacklevel=2,
+        )
+
+    if schema.matches(estimator._schema):
+        return model
+    model = copy.deepcopy(model)
+    _extend_categories(model, schema)
+    return model
+
+
 def with_known_classes(target: Target, known: np.ndarray) -> Target:
     """Return `target` coded by the `known` classes, of which it may lack some."""
-    place_of = {label: place for place, label in enumerate(known.tolist())}
-    if new := [label for label in target.classes.tolist() if label not in place_of]:
-        raise ValueError(
-            f"warm_start needs the same classes as the last fit, which did not have {new[0]!r}. {START_ANEW}"
-        )
-    places = torch.tensor([place_of[label] for label in target.classes.tolist()], dtype=target.y.dtype, device="cpu")
-    return replace(target, classes=known, y=places[target.y.long()])
+    index_of = {label: index for index, label in enumerate(known.tolist())}
+    labels = target.classes.tolist()
+    for label in labels:
+        if label not in index_of:
+            raise ValueError(
+                f"warm_start needs the same classes as the last fit, which did not have {label!r}. {START_ANEW}"
+            )
+    indices = torch.tensor([index_of[label] for label in labels], dtype=target.y.dtype, device="cpu")
+    return replace(target, classes=known, y=indices[target.y.long()])
 
 
 def with_known_categories(data: Data, known: Schema) -> Data:
@@ -35,69 +75,77 @@ def with_known_categories(data: Data, known: Schema) -> Data:
     return data if schema is data.schema else data.recoded(schema)
 
 
-def joined_schema(own: Schema, known: Schema) -> Schema:
-    """Return the `known` schema with the further categories of `own`; `own` itself if they are alike or unrelated."""
-    if (own.names, own.n_features) != (known.names, known.n_features):
-        return own
-    if own.matches(known) and (own.dates, own.durations, own.empty) == (known.dates, known.durations, known.empty):
-        return own
+def joined_schema(new: Schema, known: Schema) -> Schema:
+    """Return the `known` schema with the further categories of `new`; `new` itself if they are alike or unrelated."""
+    if not _same_columns(new, known):
+        return new
+    if new.matches(known) and (new.dates, new.durations, new.empty) == (known.dates, known.durations, known.empty):
+        return new
+
+    first_filled = set(known.empty) - set(new.empty)  # the new rows are the first to tell these columns' kinds
     categories = list(known.categories)
-    filled = set(known.empty) - set(own.empty)
-    for place, (old, new) in enumerate(zip(known.categories, own.categories, strict=True)):
-        if place in filled:  # these rows are the first to tell its kind
-            categories[place] = new
-        if place in filled or place in own.empty or (old is None and new is None):
-            continue
-        name = own.name_of(place)
-        if old is None or new is None or (len(old) and (old.dtype == object) != (new.dtype == object)):
-            raise ValueError(
-                f"warm_start needs the same columns and categories as the last fit, but column {name!r} held "
-                f"{_kind(old)} and now holds {_kind(new)}. {START_ANEW}"
-            )
-        # A text stands as its place in the list, which the earlier members have learned.
-        joined = np.append(old, np.setdiff1d(new, old)) if new.dtype == object else np.union1d(old, new)
-        if len(joined) > MAX_CATEGORIES:
-            raise ValueError(f"With the last fit's, column {name!r} has over {MAX_CATEGORIES:,} values. {START_ANEW}")
-        categories[place] = joined
+    for column in range(known.n_features):
+        if column in first_filled:
+            categories[column] = new.categories[column]
+        elif column not in new.empty:
+            name = new.name_of(column)
+            categories[column] = _joined_categories(known.categories[column], new.categories[column], name)
 
-    def of_kind(earlier: tuple[int, ...], now: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(sorted((set(earlier) - filled) | (set(now) & filled)))
+    def columns_of_kind(known_columns: tuple[int, ...], new_columns: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted((set(known_columns) - first_filled) | (set(new_columns) & first_filled)))
 
-    durations = own.durations if known.durations is None else of_kind(known.durations, own.durations or ())
-    dates = of_kind(known.dates, own.dates)
-    empty = of_kind(known.empty, ())
+    dates = columns_of_kind(known.dates, new.dates)
+    empty = columns_of_kind(known.empty, ())
+    durations = new.durations if known.durations is None else columns_of_kind(known.durations, new.durations or ())
     return replace(known, categories=categories, dates=dates, durations=durations, empty=empty)
 
 
-def extends(schema: Schema, known: Schema) -> bool:
-    """Say whether `schema` has the `known` columns, in which every known category stands as the same number."""
-    if (schema.names, schema.n_features) != (known.names, known.n_features):
-        return False
-    return all(
-        new is old
-        if new is None or old is None
-        else (new[: len(old)].tolist() == old.tolist() if new.dtype == object else set(old) <= set(new))
-        for place, (old, new) in enumerate(zip(known.categories, schema.categories, strict=True))
-        if place not in known.empty
-    )
+def _joined_categories(known: np.ndarray | None, new: np.ndarray | None, name: Any) -> np.ndarray | None:
+    if known is None and new is None:
+        return None
+    if known is None or new is None or (len(known) and _kind(known) != _kind(new)):
+        raise ValueError(
+            f"warm_start needs the same columns and categories as the last fit, but column {name!r} held "
+            f"{_kind(known)} and now holds {_kind(new)}. {START_ANEW}"
+        )
+
+    # A text is coded by its index in the list, which the earlier members have learned, so new ones go last.
+    joined = np.append(known, np.setdiff1d(new, known)) if new.dtype == object else np.union1d(known, new)
+    if len(joined) > MAX_CATEGORIES:
+        raise ValueError(f"With the last fit's, column {name!r} has over {MAX_CATEGORIES:,} values. {START_ANEW}")
+    return joined
 
 
 def _kind(categories: np.ndarray | None) -> str:
-    return "numbers" if categories is None else "text" if categories.dtype == object else "numbers as categories"
+    if categories is None:
+        return "numbers"
+    return "text" if categories.dtype == object else "numbers as categories"
 
 
-def with_new_categories(model: Any, known: Schema, schema: Schema) -> Any:
-    """Return `model`, or a copy for the further categories of `schema`. It still takes those for missing values."""
-    if schema.matches(known):
-        return model
-    model = copy.deepcopy(model)
-    _extend(model, schema)
-    return model
+def _same_columns(first: Schema, second: Schema) -> bool:
+    return first.names == second.names and first.n_features == second.n_features
 
 
-def _extend(module: nn.Module, schema: Schema) -> None:
+def _extends(schema: Schema, known: Schema) -> bool:
+    """Say whether `schema` has the `known` columns, in which every known category has the same code."""
+    if not _same_columns(schema, known):
+        return False
+    filled = set(range(known.n_features)) - set(known.empty)
+    return all(_keeps_codes(known.categories[column], schema.categories[column]) for column in filled)
+
+
+def _keeps_codes(known: np.ndarray | None, new: np.ndarray | None) -> bool:
+    if known is None or new is None:
+        return new is known
+    if new.dtype == object:
+        return new[: len(known)].tolist() == known.tolist()
+    return set(known) <= set(new)
+
+
+def _extend_categories(module: nn.Module, schema: Schema) -> None:
+    """Let a model read the further categories of `schema`, which it takes for missing values."""
     if isinstance(module, Splits):
         module.extend_categories(schema)
     elif not isinstance(module, Aligned):  # whose model has categories of its own
         for child in module.children():
-            _extend(child, schema)
+            _extend_categories(child, schema)

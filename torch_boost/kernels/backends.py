@@ -6,7 +6,7 @@ import torch
 
 from torch_boost.data.sparse import SparseMatrix
 from torch_boost.data.table import Table
-from torch_boost.kernels.cpu.stumps.search import NumbaBackend
+from torch_boost.kernels.cpu.backend import NumbaBackend
 from torch_boost.kernels.cuda.check import Check, check_search, check_trees, fault, trusted
 from torch_boost.kernels.interface import Backend
 from torch_boost.kernels.reference.search import TorchBackend

@@ -25,7 +25,7 @@ AllreduceBest = Callable[[Tensor, Tensor], Tensor]
 
 FEATURE, CUT, LOW_ROW, HIGH_ROW, MISSING_LEFT = range(5)  # the columns of `SplitInfo.where`
 MIN_FIXED_SUM = 2.0**58  # a member's fixed-point weights add up to at least this
-SHARE_STEPS = 2.0**40  # beyond two classes, categories are ordered by a class's fraction, rounded to this many steps
+FRACTION_STEPS = 2.0**40  # beyond two classes, categories are ordered by a class's fraction, rounded to this many steps
 
 
 class Problem(NamedTuple):
@@ -33,7 +33,7 @@ class Problem(NamedTuple):
 
     criterion: Criterion
     n_classes: int
-    min_share: float = 0.0  # the fraction of the weight that each side of a split must have
+    min_weight_fraction: float = 0.0  # the fraction of the weight that each side of a split must have
     allowed: Tensor | None = None  # [members, features], bool: those that a member may split on; by default all
     allreduce_best: AllreduceBest | None = None  # then a member whose split is another rank's gets none here
 
@@ -106,9 +106,9 @@ def tolerance(n_rows: int) -> float:
     return 2.0**-40 + n_rows / MIN_FIXED_SUM
 
 
-def least_share(problem: Problem, n_rows: int) -> float:
+def min_side_fraction(problem: Problem, n_rows: int) -> float:
     """Return the problem's minimum fraction, lowered so that rounding does not reject a side that just meets it."""
-    return max(0.0, problem.min_share - tolerance(n_rows))
+    return max(0.0, problem.min_weight_fraction - tolerance(n_rows))
 
 
 def quantise(weights: Tensor, alive: Tensor | None = None) -> Tensor:

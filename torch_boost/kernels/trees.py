@@ -28,7 +28,7 @@ from torch import Tensor
 from torch_boost.kernels.criterion import Criterion
 
 NODE_TOTAL = 2.0**60  # what a node's weights add up to in fixed point
-LEAST_WEIGHT = 2.0**-900  # relative to a largest weight of 1, so that a node's scale is still a float64
+MIN_WEIGHT = 2.0**-900  # relative to a largest weight of 1, so that a node's scale is still a float64
 MEAN_STEPS = 2.0**32  # categories' mean gradients are rounded to this many steps of the node's mean size, so ties tie
 GAIN_TIE = 1e-9  # the relative difference within which two leaves' gains tie
 
@@ -41,7 +41,7 @@ class TreeParams(NamedTuple):
     max_depth: int
     max_leaves: int  # 0 for no limit
     n_drawn: int  # features for each split
-    min_share: float = 0.0  # the fraction of the root's weight that each leaf must have
+    min_weight_fraction: float = 0.0  # the fraction of the root's weight that each leaf must have
     min_weight: float = 0.0  # in each leaf
     l2: float = 0.0  # NEWTON only, as is `min_gain`
     min_gain: float = 0.0

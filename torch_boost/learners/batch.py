@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.targets import Target
-from torch_boost.kernels.trees import LEAST_WEIGHT
+from torch_boost.kernels.trees import MIN_WEIGHT
 from torch_boost.learners.data import Data
 
 
@@ -120,7 +120,7 @@ class Batch:
             return self.counts.double()
         weights = self.weights.where(self.counts > 0, 0.0)
         weights /= weights.amax(1, keepdim=True)
-        return weights.clamp_(min=LEAST_WEIGHT).mul_(self.counts)
+        return weights.clamp_(min=MIN_WEIGHT).mul_(self.counts)
 
     def weighted(self, masses: Tensor) -> "Batch":
         """Return these members with the `masses`, each at most 1, scaled so that the copies' weights average 1.

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from torch_boost.kernels.hashing import Stream, child_seeds, hashed
 from torch_boost.kernels.interface import FEATURE, quantise_logs, tolerance
-from torch_boost.kernels.trees import LEAST_WEIGHT, TreeArrays
+from torch_boost.kernels.trees import MIN_WEIGHT, TreeArrays
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
@@ -30,7 +30,7 @@ class RoundWeights:
         self.batch = batch
         self.round = first_round
         self.logs = log_weights - log_weights.amax(1, keepdim=True)
-        self._min_masses = torch.zeros_like(self.logs).masked_fill_(batch.counts > 0, LEAST_WEIGHT)
+        self._min_masses = torch.zeros_like(self.logs).masked_fill_(batch.counts > 0, MIN_WEIGHT)
         self.masses = self.logs.exp().clamp_(min=self._min_masses)  # weights times counts; the largest is 1
 
     def next_batch(self, weighted: bool = True) -> Batch:

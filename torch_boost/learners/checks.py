@@ -46,17 +46,17 @@ def check_leaf_fraction(value: Any) -> None:
         raise ValueError(f"min_weight_fraction_leaf must be from 0 to 0.5, not {value!r}.")
 
 
-def check_amount(name: str, value: Any, minimum: int = 1, most_share: float = 1.0) -> None:
-    """Raise unless `value` is a count of at least `minimum`, or a fraction of at most `most_share`."""
+def check_amount(name: str, value: Any, minimum: int = 1, max_fraction: float = 1.0) -> None:
+    """Raise unless `value` is a count of at least `minimum`, or a fraction of at most `max_fraction`."""
     if isinstance(value, bool) or not isinstance(value, Real):
         is_valid = False
     elif isinstance(value, Integral):
         is_valid = int(value) >= minimum
     else:
-        is_valid = 0 < float(value) <= most_share
+        is_valid = 0 < float(value) <= max_fraction
 
     if not is_valid:
-        fraction = "a fraction above 0 and at most 1" if most_share == 1 else "a multiple above 0"
+        fraction = "a fraction above 0 and at most 1" if max_fraction == 1 else "a multiple above 0"
         raise ValueError(f"{name} must be a whole number of at least {minimum}, or {fraction}, not {value!r}.")
 
 

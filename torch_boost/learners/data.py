@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
-from torch_boost.data.sparse import SparseMatrix, each_column
+from torch_boost.data.sparse import SparseMatrix, iter_columns
 from torch_boost.data.table import Schema, Table
 from torch_boost.kernels.backends import check_backend, is_numba, make_backend
-from torch_boost.kernels.bins import find_bins
+from torch_boost.kernels.binning import find_bins
 from torch_boost.kernels.cpu.runtime.threads import for_each, serial_torch, thread_count
 from torch_boost.kernels.interface import Backend
 from torch_boost.kernels.trees import Grower, Sample, TreeParams
@@ -38,6 +38,7 @@ class Data:
         self.device = rows.device
         self.n_rows, self.n_features = rows.shape
         self.has_weight: Tensor | None = None  # [rows]: those from which bins are found, if not all
+        self.groups: np.ndarray | None = None  # [rows], integer codes: the rows that are held out together
         self._table = table
         self._indexed: Table | None = None  # where the schema has categories that no row has: the table without them
 
@@ -57,14 +58,15 @@ class Data:
         """Return the same rows under a `schema` that has further categories."""
         values = schema.values(self.rows.given)
         data = Data.of(Table(values, schema), self.device, self._wanted, self.rows.given)
-        data.rows.standing_like(self.rows)
+        data.rows.with_original_of(self.rows)
         data.has_weight = self.has_weight
+        data.groups = self.groups
 
         # The back ends number a column's categories by sorting it, so they are told only of those that occur.
         categories = schema.category_values()
         features = np.flatnonzero(schema.n_categories).tolist()
         occurring: list[np.ndarray | None] = [None] * schema.n_features
-        for feature, column in zip(features, each_column(values, features), strict=True):
+        for feature, column in zip(features, iter_columns(values, features), strict=True):
             occurring[feature] = np.intersect1d(categories[feature].numpy(), column)
         data._indexed = Table(values, Schema(occurring))
         return data

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.sparse import Matrix, SparseMatrix, column_blocks, each_column, in_every_row
+from torch_boost.data.sparse import Matrix, SparseMatrix, column_blocks, iter_columns, repeat_row
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
@@ -55,7 +55,7 @@ def _one_hot_inputs(data: Data, features: Tensor, rows: Tensor) -> Inputs:
     row_numbers = rows.cpu().numpy()
     frequent = [
         _most_frequent(column[row_numbers], known[feature].numpy())
-        for feature, column in zip(categorical, each_column(data.rows.values, categorical), strict=True)
+        for feature, column in zip(categorical, iter_columns(data.rows.values, categorical), strict=True)
     ]
 
     n_categories = torch.zeros_like(features)
@@ -171,7 +171,7 @@ def _ridge(X: Any, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
 def _solve(solver: Any, X: Any, y: np.ndarray, weights: np.ndarray, max_value: float) -> tuple[np.ndarray, Any]:
     """Return the coefficients and intercepts for `X`. Columns that exceed `max_value` are solved standardised."""
     shift, spread = _standardisation(X, weights, max_value)
-    shifts = in_every_row(shift, len(y)) if sparse.issparse(X) else shift
+    shifts = repeat_row(shift, len(y)) if sparse.issparse(X) else shift
     solver.fit((X - shifts) / spread, y, weights)
 
     coefficients = solver.coef_ / spread

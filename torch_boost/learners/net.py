@@ -116,7 +116,7 @@ class NetLearner(Learner):
         n_categories = n_categories.to(data.device)
         if self.module is not None:
             n_categories = torch.zeros_like(n_categories)
-        chosen = ragged.places(n_categories, features)
+        chosen = ragged.indices(n_categories, features)
         return Inputs.of(features, n_categories[features], categories.to(data.device)[chosen])
 
     def _input_scaling(self, data: Data, inputs: Inputs, fractions: Tensor) -> Tensor:

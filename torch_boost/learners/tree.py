@@ -116,7 +116,7 @@ class TreeLearner(Learner):
             max_depth=min(int(self.max_depth or MAX_ROWS), data.n_rows),
             max_leaves=min(int(self.max_leaf_nodes or 0), data.n_rows + 1),
             n_drawn=count_features(self.max_features, sample.features.shape[1]),
-            min_share=float(self.min_weight_fraction_leaf),
+            min_weight_fraction=float(self.min_weight_fraction_leaf),
             min_weight=float(self.min_child_weight),
             l2=float(self.l2_regularization),
             min_gain=float(self.min_gain),

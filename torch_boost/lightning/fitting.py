@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from inspect import signature
 from typing import Any
 
 from lightning.pytorch import Trainer
 
 from torch_boost.distributed.group import Group, Result
-from torch_boost.estimators.base import Estimator, begin_training
-from torch_boost.estimators.training import training_mode
+from torch_boost.estimators.base import Estimator
+from torch_boost.estimators.runtime import training_mode
+from torch_boost.estimators.task import LabelledRows
+from torch_boost.estimators.training import begin_training
 from torch_boost.lightning.parts import Part
 
 LEAST_STEPS, LEAST_BATCH = 10, 8  # bagging that is validated takes enough steps for a curve, but still in batches
@@ -61,14 +62,14 @@ class Fitting:
                 extra["eval_set"] = parts["validation"][:2]
             elif getattr(estimator, "validation_fraction", None) is None:
                 raise ValueError("early_stopping_rounds needs rows to judge by. Give the data a validation part.")
-        if train.groups is not None and "groups" in signature(estimator.fit).parameters:
-            extra["groups"] = train.groups
         if hasattr(estimator, "memory_budget") and estimator.memory_budget is None and "validation" in parts:
-            extra["most_at_once"] = max(LEAST_BATCH, -(-estimator.n_estimators // LEAST_STEPS))
+            extra["max_chunk_size"] = max(LEAST_BATCH, -(-estimator.n_estimators // LEAST_STEPS))
         self._estimator = estimator
         self._arguments = arguments
         with working(estimator, arguments):
-            self.training = begin_training(estimator, train.X, train.y, train.weights, **extra)
+            self.training = begin_training(
+                estimator, LabelledRows(train.X, train.y, train.weights, groups=train.groups), **extra
+            )
         self.n_done = 0
         self._is_published = True
         self.has_stepped = self.is_finished = False

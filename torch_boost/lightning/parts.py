@@ -12,8 +12,8 @@ from torch import Tensor
 from torch_boost.data.containers import take_rows
 from torch_boost.data.limits import check_memory
 from torch_boost.data.loaders import unpack
+from torch_boost.data.matrices import as_matrix
 from torch_boost.data.synthetic import make_table
-from torch_boost.data.table import as_matrix
 from torch_boost.data.targets import host_array, target_vector
 
 BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")

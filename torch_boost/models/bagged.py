@@ -13,7 +13,7 @@ from torch_boost.kernels.draws import draw_rows
 from torch_boost.models.base import Model, require, require_tensor
 from torch_boost.models.ensemble import Ensemble, divided
 
-MOST_CHANCES = 2**24  # a row's largest sampling weight; the sum leaves the 63 random bits a margin against bias
+MAX_SAMPLING_WEIGHT = 2**24  # a row's largest sampling weight; the sum leaves the 63 random bits a margin against bias
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Draws:
         if self.chances is not None:
             require_tensor(self.chances, "chances", torch.int32, self.n_rows)
             drawable = (self.chances > 0).index_fill(0, rows[copies == 0], False)
-            in_range = 0 <= self.chances.min() <= self.chances.max() <= MOST_CHANCES
+            in_range = 0 <= self.chances.min() <= self.chances.max() <= MAX_SAMPLING_WEIGHT
             require(drawable.any() and in_range, "a sampling weight is out of range")
 
 

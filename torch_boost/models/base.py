@@ -79,7 +79,7 @@ class Model(FittedModule):
 
     def choices(self, X: Input) -> Tensor:
         """Return the index of each row's predicted class."""
-        return self.on(X, likeliest)
+        return self.on(X, predicted_class)
 
     def forward(self, X: Tensor) -> Tensor:
         """Return the scores [rows, outputs] of `X` [rows, features], or [rows] if there is one score."""
@@ -207,7 +207,7 @@ def row_slices(X: Input, row_width: int) -> list[slice]:
     return [slice(start, start + chunk_rows) for start in range(0, len(X), chunk_rows)]
 
 
-def likeliest(probabilities: Tensor) -> Tensor:
+def predicted_class(probabilities: Tensor) -> Tensor:
     """Return the index of the largest entry along the last axis; of equals, the first."""
     if probabilities.shape[-1] == 2:
         return (probabilities[..., 1] > probabilities[..., 0]).long()

@@ -25,7 +25,7 @@ class Combiner(FittedModule):
         """Return the members whose outputs matter."""
         return range(n_members)
 
-    def shares(self, n_members: int, X: Input) -> Tensor:
+    def member_weights(self, n_members: int, X: Input) -> Tensor:
         """Return each member's overall weight [members] on these rows; NaN if the combiner has no such thing."""
         raise NotImplementedError
 
@@ -62,7 +62,7 @@ class WeightedSum(Combiner):
             total = total + self.weights[member] * output
         return total / self.weights.sum() if self.mean else total
 
-    def shares(self, n_members: int, X: Input) -> Tensor:
+    def member_weights(self, n_members: int, X: Input) -> Tensor:
         return self.weights
 
     def check(self, n_members: int, n_outputs: int, n_categories: list[int]) -> None:
@@ -117,7 +117,7 @@ class Gate(Combiner):
     def forward(self, outputs: Sequence[Tensor], X: Input) -> Tensor:
         return (torch.stack(list(outputs), 1) * self.on(X)[..., None]).sum(1)
 
-    def shares(self, n_members: int, X: Input) -> Tensor:
+    def member_weights(self, n_members: int, X: Input) -> Tensor:
         return self.on(X).mean(0)
 
     def check(self, n_members: int, n_outputs: int, n_categories: list[int]) -> None:
@@ -161,7 +161,7 @@ class Stacker(Combiner):
     def _has_foreign_model(self) -> bool:
         return any(getattr(module, "foreign", False) for module in self.modules())
 
-    def shares(self, n_members: int, X: Input) -> Tensor:
+    def member_weights(self, n_members: int, X: Input) -> Tensor:
         width = stacked_width(self.final.n_outputs)
         n_stacked = n_members * width
         if isinstance(self.final, Linear):
@@ -216,7 +216,7 @@ def passed_through(values: Matrix, X: Rows) -> Rows:
     outputs = dense(values, columns=torch.arange(n_stacked, device=values.device))
     output_frame = pd.DataFrame(outputs.numpy(force=True)).add_prefix(_unused_prefix(names))
     frame = pd.concat([output_frame, features.reset_index(drop=True)], axis="columns")
-    return rows.standing_for(frame.set_axis(features.index))
+    return rows.with_original(frame.set_axis(features.index))
 
 
 def _unused_prefix(names: Sequence[Any]) -> str:

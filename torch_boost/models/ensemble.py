@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input
-from torch_boost.models.base import Model, likeliest, normalised, require, require_numbers
+from torch_boost.models.base import Model, normalised, predicted_class, require, require_numbers
 
 
 class Ensemble(Model):
@@ -91,7 +91,7 @@ class Ensemble(Model):
 
     def hardened(self) -> Self:
         """Return the same classifiers, each casting one whole vote for its likeliest class."""
-        leaf_classes = likeliest(self.leaf_values.flatten(0, -2))
+        leaf_classes = predicted_class(self.leaf_values.flatten(0, -2))
         return self.with_leaf_values(one_hot(leaf_classes, self.leaf_values.shape[-1]))
 
 

@@ -98,7 +98,7 @@ class AdaBoostHistory(History):
         n_voting_rounds = int(self.alphas[:, members].any(1).sum())
         n_rounds = min(n_rounds, n_voting_rounds)
         learners = self.ensemble.numbers()[:n_rounds, members].flatten()
-        leaves = ragged.places(self.ensemble.leaf_counts(), learners)
+        leaves = ragged.indices(self.ensemble.leaf_counts(), learners)
         return replace(super().part(n_rounds, members), leaf_weights=self.leaf_weights[leaves])
 
     def perfect(self) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input, numeric
-from torch_boost.data.sparse import Matrix, SparseMatrix, dense, in_every_row
+from torch_boost.data.sparse import Matrix, SparseMatrix, dense, repeat_row
 from torch_boost.models.base import FittedModule, Model, in_chunks, require, require_numbers, require_tensor
 
 
@@ -44,7 +44,7 @@ class Inputs(FittedModule):
         stored = self._of_cells(stored_values, stored_inputs).cpu().numpy()
         absent = self._of_cells(torch.zeros_like(self.category)).cpu().numpy()  # 1 for the category 0
         cells.data = stored - absent[cells.indices]
-        return SparseMatrix.of(cells + in_every_row(absent, len(X))).to(X.device)
+        return SparseMatrix.of(cells + repeat_row(absent, len(X))).to(X.device)
 
     def check_columns(self, n_features: int) -> None:
         """Raise unless a table with this many features has all the columns."""

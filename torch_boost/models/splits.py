@@ -94,7 +94,7 @@ class Splits(FittedModule):
     def take(self, numbers: Tensor) -> "Splits":
         """Return the splits with these numbers."""
         per_split = {name: getattr(self, name)[numbers] for name in _PER_SPLIT}
-        set_entries = ragged.places(self.set_sizes, numbers)
+        set_entries = ragged.indices(self.set_sizes, numbers)
         return self._replace(**per_split, sets=self.sets[set_entries])
 
     def chunks(self, sizes: Tensor) -> list["Splits"]:
@@ -124,7 +124,7 @@ class Splits(FittedModule):
         return features, self._replace(
             feature=renumbered[1:],
             n_categories=self.n_categories[features],
-            categories=self.categories[ragged.places(self.n_categories, features)],
+            categories=self.categories[ragged.indices(self.n_categories, features)],
         )
 
     def categories_by_feature(self) -> dict[int, Tensor]:

@@ -11,7 +11,7 @@ from torch_boost.data import ragged
 from torch_boost.data.rows import Input
 from torch_boost.data.sparse import SparseMatrix
 from torch_boost.kernels.cpu.prediction.predictor import PackedTrees, find_leaves, sum_leaves
-from torch_boost.kernels.cpu.prediction.shallow import FEWEST_ROWS, MOST_SPLITS, sum_shallow
+from torch_boost.kernels.cpu.prediction.shallow import MAX_SHALLOW_SPLITS, MIN_SHALLOW_ROWS, sum_shallow
 from torch_boost.models.base import Model, in_chunks, require, require_numbers, require_tensor
 from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.predictor import DeviceTrees, StepTable, descend, pack_trees, tabulate
@@ -78,7 +78,7 @@ class Trees(Ensemble, kind="trees"):
 
         if self._by_kernel(X):
             roots = self._roots().view(self.shape).numpy()
-            is_shallow = len(X) >= FEWEST_ROWS and self.sizes.max() <= MOST_SPLITS
+            is_shallow = len(X) >= MIN_SHALLOW_ROWS and self.sizes.max() <= MAX_SHALLOW_SPLITS
             kernel = sum_shallow if is_shallow else sum_leaves
             return torch.from_numpy(kernel(self._packed(), roots, self._coded(X), self.leaf_values.numpy()))
         if DeviceTrees.serve(X):
@@ -155,9 +155,9 @@ class Trees(Ensemble, kind="trees"):
     def take(self, numbers: Tensor) -> Self:
         numbers = numbers.to(self.device)
         sizes = self.sizes.flatten()
-        splits = ragged.places(sizes, numbers.flatten())
-        nodes = ragged.places(2 * sizes + 1, numbers.flatten())
-        leaves = ragged.places(sizes + 1, numbers.flatten())
+        splits = ragged.indices(sizes, numbers.flatten())
+        nodes = ragged.indices(2 * sizes + 1, numbers.flatten())
+        leaves = ragged.indices(sizes + 1, numbers.flatten())
         return type(self)(
             splits=self.splits.take(splits),
             is_split=self.is_split[nodes],

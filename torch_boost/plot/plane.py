@@ -13,9 +13,9 @@ from matplotlib.patches import Patch
 from torch_boost import analysis
 from torch_boost.analysis.features import feature_index
 from torch_boost.analysis.fitted import not_applicable
-from torch_boost.analysis.labelled import labelled_rows
+from torch_boost.analysis.labelled import encode_rows
+from torch_boost.data.matrices import as_matrix
 from torch_boost.data.sparse import as_csr, is_sparse
-from torch_boost.data.table import as_matrix
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
 from torch_boost.plot import canvas
@@ -55,7 +55,7 @@ def decision_boundary(
     rows = evenly_spaced(len(fitted_model.rows(X)))
     if is_sparse(X):
         X = as_csr(X)
-    targets = None if y is None else labelled_rows(model, X, y).y.cpu().numpy()[rows]
+    targets = None if y is None else encode_rows(model, X, y).y.cpu().numpy()[rows]
     n_points = whole_number("resolution", resolution)
 
     table = SampledTable(fitted_model, X, rows, [x_feature, y_feature])

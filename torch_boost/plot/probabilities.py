@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from sklearn import calibration, metrics
 
 from torch_boost.analysis.fitted import NotApplicableError, not_applicable
-from torch_boost.analysis.labelled import labelled_rows
+from torch_boost.analysis.labelled import encode_rows
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
 from torch_boost.plot import canvas
@@ -95,7 +95,7 @@ def _one_vs_rest(caller: str, model: Any, X: Any, y: Any) -> list[_OneVsRest]:
     if fitted_model.is_regression:
         raise not_applicable(caller, "a classifier", model, "For a regressor, see residuals.")
 
-    codes = labelled_rows(model, X, y).y.cpu().numpy()
+    codes = encode_rows(model, X, y).y.cpu().numpy()
     n_classes = len(model.classes_)
     shown = _shown_classes(codes, n_classes)
     if not len(shown):

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from torch_boost import analysis
 from torch_boost.analysis.fitted import not_applicable
-from torch_boost.analysis.labelled import labelled_rows
+from torch_boost.analysis.labelled import encode_rows
 from torch_boost.estimators.base import fitted
 from torch_boost.plot import canvas
 from torch_boost.plot.canvas import BLUE, GREY, AxesOrFigure
@@ -94,7 +94,7 @@ def _targets_and_predictions(caller: str, model: Any, X: Any, y: Any) -> tuple[n
     if not fitted_model.is_regression:
         raise not_applicable(caller, "a regressor", model, "For a classifier, see calibration_curve.")
 
-    data = labelled_rows(model, X, y)
+    data = encode_rows(model, X, y)
     sample = torch.from_numpy(evenly_spaced(len(data.rows)))
     predicted = fitted_model.module.on(data.rows[sample])[:, data.central_outputs]
     return data.targets.cpu()[sample].numpy(), predicted.numpy(force=True)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from torch_boost import analysis
 from torch_boost.analysis import ShapeFunction
 from torch_boost.analysis.features import feature_index
-from torch_boost.data.sparse import each_column
+from torch_boost.data.sparse import iter_columns
 from torch_boost.estimators.base import fitted
 from torch_boost.plot import canvas
 from torch_boost.plot.canvas import GREY, HEIGHT, LITERAL, MAX_COORDINATE, WIDTH, AxesOrFigure
@@ -75,7 +75,7 @@ def _sampled_columns(model: Any, X: Any, features: list[int]) -> list[np.ndarray
         return [np.empty(0) for _ in features]
     table = fitted(model).rows(X).values
     sample = evenly_spaced(len(table))
-    return [column[sample].astype(np.float64) for column in each_column(table, features)]
+    return [column[sample].astype(np.float64) for column in iter_columns(table, features)]
 
 
 def _add_panels(figure: Figure | None, n_panels: int) -> list[Axes]:

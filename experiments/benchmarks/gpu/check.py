@@ -24,7 +24,8 @@ ROOT = Path(__file__).resolve().parents[3]
 DEFAULT_WORKERS = min(8, (os.cpu_count() or 1) // 2)  # each holds a CUDA context
 FIRST_PARTS = ("checks", "boosting", "forest", "fit")
 KERNEL_TESTS = [
-    f"tests/kernels/test_{name}.py" for name in ("triton_trees", "triton_rounds", "triton_search", "devices")
+    *(f"tests/kernels/cuda/test_{name}.py" for name in ("trees", "rounds", "search", "check", "launches")),
+    "tests/kernels/test_devices.py",
 ]
 GRACE = 10  # seconds in which an interrupted pytest can still report its failures
 

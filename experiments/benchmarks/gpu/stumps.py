@@ -18,7 +18,7 @@ from experiments.benchmarks.stumps import ALGORITHMS
 from experiments.markdown import percent, table
 from torch_boost.data.synthetic import make_table
 from torch_boost.data.table import encode_table
-from torch_boost.ensembles.rules import Discrete, Terms
+from torch_boost.ensembles.rules import Discrete, RuleContext
 from torch_boost.kernels.backends import make_backend
 from torch_boost.kernels.interface import Backend, Criterion, Problem, tolerance
 
@@ -121,7 +121,7 @@ def _discrete_round(backend: Backend, log_weights: Tensor, labels: np.ndarray) -
     weights = backend.boost(Problem(Criterion.ERROR, N_CLASSES), log_weights, classes)
 
     ones = log_weights.new_ones(n_members)
-    terms = Terms(
+    terms = RuleContext(
         learning_rate=1.0,
         n_classes=N_CLASSES,
         live_classes=N_CLASSES * ones,

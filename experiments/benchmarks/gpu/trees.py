@@ -11,7 +11,8 @@ from experiments.benchmarks.gpu.setting import ON_HOST, Setting, xgboost_on
 from experiments.benchmarks.gradient_boosting import DEPTH, LEARNING_RATE
 from experiments.benchmarks.measuring import OURS, seconds, timed
 from experiments.markdown import table
-from torch_boost.estimators.base import begin_training
+from torch_boost.estimators.task import LabelledRows
+from torch_boost.estimators.training import begin_training
 from torch_boost.kernels.cuda.check import check_prediction, check_search, check_trees, fault
 
 SPARE_ROUNDS = 5  # for the first round, the warm-up of `step_ms` and the profile
@@ -49,7 +50,7 @@ def boosting(setting: Setting) -> Iterator[str]:
 def _single_rounds(model: tb.GradientBoostingClassifier, n_rounds: int, setting: Setting) -> Iterator[str]:
     """Time a fit a round at a time, and profile its kernels."""
     data = setting.data
-    training, setup_time = timed(partial(begin_training, model, data.X, data.y, None))
+    training, setup_time = timed(partial(begin_training, model, LabelledRows(data.X, data.y)))
     step = partial(next, training.steps)
     setup_time += seconds(step)
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 pytest.importorskip("triton")
 
 from tests.kernels.cuda.examples import EFFORT, narrow_samples
-from tests.kernels.test_search import CRITERIA, check_split
+from tests.kernels.splits import CRITERIA, check_split
 from tests.tables import Sample, random_weights
 from torch_boost.data.synthetic import make_table as workload
 from torch_boost.data.table import encode_table
@@ -51,14 +51,14 @@ def test_the_split_is_the_brute_forces(triton_device, criterion):
     check()
 
 
-@pytest.mark.parametrize("min_share", [0.1, 0.5])
-def test_each_side_keeps_its_minimum_fraction(triton_device, min_share):
+@pytest.mark.parametrize("min_weight_fraction", [0.1, 0.5])
+def test_each_side_keeps_its_minimum_fraction(triton_device, min_weight_fraction):
     @settings(max_examples=3 * EFFORT)
     @given(narrow_samples(rows=(30, 60), categories=False) | narrow_samples(rows=(30,), classes=(3,)))
     def check(sample):
-        problem = Problem(Criterion.GINI, sample.n_classes, min_share=min_share)
+        problem = Problem(Criterion.GINI, sample.n_classes, min_weight_fraction=min_weight_fraction)
         table, splits = search(triton_device, sample, problem, sample.w[None], sample.y[None])
-        check_split(table, splits, 0, sample, sample.w, "gini", min_share=min_share)
+        check_split(table, splits, 0, sample, sample.w, "gini", min_weight_fraction=min_weight_fraction)
 
     check()
 

@@ -29,7 +29,8 @@ from tests.learners.growing import (
 )
 from tests.tables import noisy
 from torch_boost.data.synthetic import make_table as workload
-from torch_boost.estimators.base import begin_training
+from torch_boost.estimators.task import LabelledRows
+from torch_boost.estimators.training import begin_training
 from torch_boost.kernels import backends
 from torch_boost.kernels.cuda import bins, search
 from torch_boost.kernels.cuda.launch import Tiling
@@ -240,7 +241,7 @@ def test_large_fits_are_the_cpus_and_the_same_every_time(model, n_classes):
 @needs_cuda
 def test_rounds_of_squared_error_never_wait_for_the_device():
     model = tb.GradientBoostingRegressor(n_estimators=5, categorical_features=[1], backend="triton", device="cuda")
-    steps = begin_training(model, *large_table(50_000, 4)).steps
+    steps = begin_training(model, LabelledRows(*large_table(50_000, 4))).steps
     next(steps)
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -22,7 +22,7 @@ from torch_boost.cli.experiment.config import read_config
 from torch_boost.cli.experiment.files import MODEL, PICKLED_MODEL
 from torch_boost.cli.experiment.folder import RunFolder
 from torch_boost.cli.experiment.setup import Experiment
-from torch_boost.estimators.training import progress
+from torch_boost.estimators.runtime import progress
 from torch_boost.lightning.checkpoint import is_storable
 from torch_boost.lightning.fitting import check_ranks
 from torch_boost.lightning.metrics import model_size

@@ -15,7 +15,7 @@ from torch_boost.cli.model.description import (
 )
 from torch_boost.estimators.base import check_arguments
 from torch_boost.estimators.boosting import BoostedEstimator
-from torch_boost.estimators.peer_names import advice
+from torch_boost.estimators.foreign_names import advice
 from torch_boost.io.names import listing, suggestion
 from torch_boost.kernels.backends import BACKENDS
 from torch_boost.learners.checks import check_choice

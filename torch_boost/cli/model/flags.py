@@ -105,6 +105,11 @@ FLAGS_BY_GROUP = {
         ),
         Flag("validation_fraction", fraction, "FRACTION", help="the same as --validation FRACTION"),
         Flag(
+            "validation_shuffle",
+            action=argparse.BooleanOptionalAction,
+            help="whether --validation FRACTION draws rows at random, or takes the last, for data in time order",
+        ),
+        Flag(
             "scoring",
             scorer_name,
             "SCORER",

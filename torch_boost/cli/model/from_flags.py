@@ -9,7 +9,7 @@ from torch_boost.cli.flags import as_flag
 from torch_boost.cli.model.description import Description
 from torch_boost.cli.model.flags import passed_arguments
 from torch_boost.cli.model.presets import PRESETS, Arguments, Preset
-from torch_boost.estimators.gradient_boosting import LOSS_OF_ARGUMENT
+from torch_boost.estimators.gradient_losses import LOSS_OF_ARGUMENT
 from torch_boost.io import TrainingTable
 from torch_boost.io.names import listing
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch_boost as tb
 from torch_boost.cli.model.description import Description
 from torch_boost.ensembles import adaboost_r2
-from torch_boost.ensembles.losses import CLASS_LOSSES, VALUE_LOSSES
+from torch_boost.ensembles.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 
 Arguments = dict[str, Any]
 
@@ -90,8 +90,8 @@ PRESETS = {
     "gradient-boosting": Preset(
         tb.GradientBoostingClassifier,
         tb.GradientBoostingRegressor,
-        classification_losses=tuple(CLASS_LOSSES),
-        regression_losses=tuple(VALUE_LOSSES),
+        classification_losses=tuple(CLASSIFICATION_LOSSES),
+        regression_losses=tuple(REGRESSION_LOSSES),
     ),
     "stump": STUMP,
     "tree": TREE,

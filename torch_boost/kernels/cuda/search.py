@@ -20,7 +20,7 @@ from torch_boost.kernels.cuda.scan import BinScan, ThresholdSplits
 from torch_boost.kernels.cuda.scores import bound_bins
 from torch_boost.kernels.cuda.tree.engine import TritonTreeBuilder
 from torch_boost.kernels.cuda.weights import HELD_BYTES, TritonWeights
-from torch_boost.kernels.interface import FEATURE, Problem, SplitInfo, least_share, tolerance
+from torch_boost.kernels.interface import FEATURE, Problem, SplitInfo, min_side_fraction, tolerance
 from torch_boost.kernels.reference.scores import SplitEvaluator, best_set_score, first_set, first_true
 from torch_boost.kernels.reference.search import BYTES_PER_SUM, DEVICE_BUDGET_BYTES, join_splits, set_split, settle
 from torch_boost.kernels.reference.tree.grow import TreeBuilder
@@ -78,7 +78,7 @@ class Search:
         needed = word_bytes + held_bytes * n_rows * n_members + scratch_bytes * min(n_members, self._members_at_once)
         check_memory(f"Searching {n_rows:,} rows for {n_members:,} members", needed, device)
 
-        self._evaluator = SplitEvaluator(problem.criterion, least_share(problem, n_rows))
+        self._evaluator = SplitEvaluator(problem.criterion, min_side_fraction(problem, n_rows))
         self._tolerance = tolerance(n_rows)
         self._fractions = torch.full((2,), self._tolerance, dtype=torch.float64, device=device)
         self._fractions[1:].fill_(self._evaluator.min_fraction)  # a copy from the host would wait for the stream

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_boost.kernels.interface import SHARE_STEPS, Criterion
+from torch_boost.kernels.interface import FRACTION_STEPS, Criterion
 
 
 def impurity(criterion: Criterion, sums: Tensor) -> Tensor:
@@ -77,7 +77,7 @@ def _orders(evaluator: SplitEvaluator, sums: Tensor) -> Iterator[tuple[Tensor, T
     for by_class in ordering_classes(n_classes):
         fraction = sums[..., by_class, :].double() / weight.double()
         if n_classes > 2:  # equal fractions must stay equal under rounding error, since their order matters here
-            fraction = (fraction * SHARE_STEPS).round()
+            fraction = (fraction * FRACTION_STEPS).round()
         order = fraction.masked_fill(weight == 0, torch.inf).argsort(dim=-1, stable=True)
         left = sums.gather(-1, order.unsqueeze(-2).expand_as(sums)).cumsum(-1)
         yield order, evaluator.scores(left, total)

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import ROW_BITS, SortedColumns, sort_columns, sorting_bytes
 from torch_boost.data.table import Table
-from torch_boost.kernels.interface import Problem, SplitInfo, least_share, tolerance
+from torch_boost.kernels.interface import Problem, SplitInfo, min_side_fraction, tolerance
 from torch_boost.kernels.reference.scores import (
     SplitEvaluator,
     best_set_score,
@@ -84,7 +84,7 @@ class TorchBackend:
     def _search_members(self, problem: Problem, weights: Tensor) -> SplitInfo:
         """Search the members that have fixed-point `weights` [members, classes, rows]."""
         n_members, n_classes, n_rows = weights.shape
-        evaluator = SplitEvaluator(problem.criterion, least_share(problem, n_rows))
+        evaluator = SplitEvaluator(problem.criterion, min_side_fraction(problem, n_rows))
         features = torch.arange(len(self.columns.order), device=weights.device)
         chunks = features.split(self._count_at_once(n_members * n_rows, n_classes))
         by_feature = torch.cat([self._lowest_scores(evaluator, weights, chunk[None]) for chunk in chunks], 1)

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from torch_boost import analysis
-from torch_boost.analysis.labelled import labelled_rows
+from torch_boost.analysis.labelled import encode_rows
 from torch_boost.estimators.base import fitted
 from torch_boost.models.boosted import BoostedClasses
 from torch_boost.plot import curves, probabilities, rows
@@ -104,7 +104,7 @@ def quantile_coverage(subject: Subject) -> Iterator[Card]:
         return
 
     X, y, name = subject.evaluation
-    targets = labelled_rows(subject.model, X, y).targets.cpu()
+    targets = encode_rows(subject.model, X, y).targets.cpu()
     is_covered = targets <= fitted_model.scores(X).cpu()
     coverage = is_covered.reshape(-1, len(levels)).double().mean(0).tolist()
     columns = {
@@ -156,7 +156,7 @@ def error_by_class(subject: Subject) -> Iterator[Card]:
         return
     model = subject.model
     X, y, name = subject.evaluation
-    codes = labelled_rows(model, X, y).y.cpu().numpy()
+    codes = encode_rows(model, X, y).y.cpu().numpy()
     predicted = fitted(model).decisions(X).cpu().numpy()
 
     records = []
@@ -176,7 +176,7 @@ def error_by_class(subject: Subject) -> Iterator[Card]:
 def probability_curves(subject: Subject) -> Iterator[Card]:
     model = subject.model
     X, y, name = subject.evaluation
-    if len(labelled_rows(model, X, y).y.unique()) < 2:  # there is nothing to rank
+    if len(encode_rows(model, X, y).y.unique()) < 2:  # there is nothing to rank
         X, y, name = subject.training
 
     text = f"How well the probabilities rank the rows of {name}. Random guessing follows the dotted line."

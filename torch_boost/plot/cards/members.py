@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from torch_boost import analysis
-from torch_boost.analysis.labelled import labelled_rows
+from torch_boost.analysis.labelled import encode_rows
 from torch_boost.estimators.base import fitted
 from torch_boost.models.blend import Blend
 from torch_boost.models.combiners import Gate, WeightedSum
@@ -22,7 +22,7 @@ def blend_members(subject: Subject) -> Iterator[Card]:
         return
 
     X, y, name = subject.training
-    data = labelled_rows(subject.model, X, y)
+    data = encode_rows(subject.model, X, y)
     errors = [float(data.error(member.on(data.rows))) for member in blend.readers()]
     table = pd.DataFrame({"member": blend.names})
     table[error_name(subject.model)] = [subject.format_error(error) for error in errors]
@@ -30,7 +30,7 @@ def blend_members(subject: Subject) -> Iterator[Card]:
 
     if isinstance(blend.combiner, WeightedSum | Gate):
         column = "weight" if isinstance(blend.combiner, WeightedSum) else "mean weight"
-        table[column] = blend.combiner.shares(len(errors), data.rows).cpu().numpy().round(4)
+        table[column] = blend.combiner.member_weights(len(errors), data.rows).cpu().numpy().round(4)
     if blend.out_of_fold is not None:
         table["held out"] = [f"{score:.4g}" for score in blend.out_of_fold.scores[:-1].tolist()]
         text += f" Held out is the {blend.out_of_fold.metric} in training, on rows that the member had not seen."

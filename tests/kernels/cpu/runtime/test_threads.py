@@ -16,7 +16,7 @@ import torch
 import torch_boost as tb
 from tests import zoo
 from tests.tables import noisy
-from torch_boost.estimators.training import threads as limited
+from torch_boost.estimators.runtime import threads as limited
 from torch_boost.kernels.cpu.prediction import predictor
 from torch_boost.kernels.cpu.runtime import threads
 from torch_boost.kernels.cpu.runtime.threads import _cores_at, for_each, stop_if_cancelled, thread_count

@@ -28,7 +28,7 @@ def logistic(member: Scores, first: int, last: int, scratch: Floats) -> float:
     raw = member.raw[0][first:last]
     labels = member.labels[first:]
     derivatives = member.derivatives[0][2 * first :]
-    least_hessian = member.least_hessian
+    min_hessian = member.min_hessian
     sums = scratch[: len(raw)]  # at first the odds of the less likely class, which cannot overflow
     gaps = scratch[TILE:]
     for row in range(len(raw)):
@@ -42,7 +42,7 @@ def logistic(member: Scores, first: int, last: int, scratch: Floats) -> float:
         high_probability = 1 / (1 + odds)
         low_probability = odds * high_probability
         derivatives[2 * row] = -sign * (high_probability if margin < 0 else low_probability)
-        derivatives[2 * row + 1] = larger(low_probability * high_probability, least_hessian)
+        derivatives[2 * row + 1] = larger(low_probability * high_probability, min_hessian)
         sums[row] = 1 + odds
         gaps[row] = -smaller(margin, 0.0)
     return _log_loss(member, first, sums, gaps)
@@ -52,7 +52,7 @@ def logistic(member: Scores, first: int, last: int, scratch: Floats) -> float:
 def softmax(member: Scores, first: int, last: int, scratch: Floats) -> float:
     """The log loss of several classes, from a raw score for each."""
     labels = member.labels[first:last]
-    least_hessian = member.least_hessian
+    min_hessian = member.min_hessian
     sums = scratch[: len(labels)]
     odds = scratch[TILE:][: len(labels)]
     highest = scratch[2 * TILE :]
@@ -87,7 +87,7 @@ def softmax(member: Scores, first: int, last: int, scratch: Floats) -> float:
         for row in range(len(labels)):
             probability = derivatives[2 * row] * inverses[row]
             derivatives[2 * row] = probability - (labels[row] == label)
-            derivatives[2 * row + 1] = larger(2 * probability * (1 - probability), least_hessian)
+            derivatives[2 * row + 1] = larger(2 * probability * (1 - probability), min_hessian)
     return _log_loss(member, first, sums, gaps)
 
 
@@ -112,7 +112,7 @@ def squared_error(member: Scores, first: int, last: int, scratch: Floats) -> flo
 @kernel
 def poisson(member: Scores, first: int, last: int, scratch: Floats) -> float:
     """The Poisson deviance, for raw scores that are the logarithms of means."""
-    least_hessian = member.least_hessian
+    min_hessian = member.min_hessian
     means = scratch[: last - first]
     losses = scratch[TILE:][: last - first]
     total = 0.0
@@ -128,7 +128,7 @@ def poisson(member: Scores, first: int, last: int, scratch: Floats) -> float:
         for row in range(len(means)):
             residual = means[row] - targets[row]
             derivatives[2 * row] = residual
-            derivatives[2 * row + 1] = larger(least_hessian, means[row])
+            derivatives[2 * row + 1] = larger(min_hessian, means[row])
             losses[row] = 2 * (residual + targets[row] * (losses[row] - raw[row]))
         total += weighted_sum(member, first, losses)
     return total / len(member.raw)

@@ -24,7 +24,7 @@ class Scores(Struct):
     weights: Floats  # empty if all are 1
     levels: Floats  # [outputs], for the pinball loss
     scale: float  # of the pinball loss
-    least_hessian: float
+    min_hessian: float
 
 
 # Writes the derivatives of the rows from `first` up to `last`, at most a tile, and returns their weighted loss. It is

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from torch_boost.data.sorted import ROW_BITS, SortedColumns
-from torch_boost.kernels.cpu.index.sorting import sorted_present as sorted_present
 from torch_boost.kernels.cpu.runtime.jit import entry, inline, kernel, splice
 from torch_boost.kernels.cpu.runtime.threads import for_each, split_range, thread_count
 

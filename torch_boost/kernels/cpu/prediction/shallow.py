@@ -20,8 +20,8 @@ from torch_boost.kernels.cpu.runtime.masks import WORD_BITS, above, above_or_mis
 from torch_boost.kernels.cpu.runtime.threads import for_each, thread_count
 
 # Beyond these, following each row down the tree is faster.
-MOST_SPLITS = 127
-FEWEST_ROWS = 256
+MAX_SHALLOW_SPLITS = 127
+MIN_SHALLOW_ROWS = 256
 
 _TILE_WORDS = 4
 _TILE_ROWS = WORD_BITS * _TILE_WORDS
@@ -48,7 +48,7 @@ class _Tile(NamedTuple):
 
 
 def sum_shallow(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_values: np.ndarray) -> np.ndarray:
-    """Return what `sum_leaves` does, bit for bit, for trees of at most `MOST_SPLITS`."""
+    """Return what `sum_leaves` does, bit for bit, for trees of at most `MAX_SHALLOW_SPLITS`."""
     split_features = (trees.table[:, LINK] & 0xFFFFFFFF) >> FLAG_BITS
     features, columns = np.unique(split_features, return_inverse=True)
     thresholds = _round_down(trees.table[:, TEST].view(np.float64), values.dtype)
@@ -63,7 +63,7 @@ def sum_shallow(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_
         rows = slice(first_row, first_row + rows_at_once)
         tile = _Tile(
             values=np.zeros(len(features) * _TILE_ROWS, values.dtype),
-            reach=np.empty((2 * MOST_SPLITS + 1, _TILE_WORDS), np.uint64),
+            reach=np.empty((2 * MAX_SHALLOW_SPLITS + 1, _TILE_WORDS), np.uint64),
             leaves=np.zeros(_TILE_ROWS, np.uint8),
             sums=np.empty((out.shape[1], _TILE_ROWS)),
         )

@@ -10,7 +10,14 @@ import numba
 from numba.core import caching, serialize
 
 # Numba notices edits only to a cached kernel's own file, not to those that it calls or takes constants from.
-_PATTERNS = ("kernels/cpu/**/*", "kernels/trees", "kernels/hashing", "kernels/interface", "data/sorted")
+_PATTERNS = (
+    "kernels/cpu/**/*",
+    "kernels/trees",
+    "kernels/hashing",
+    "kernels/interface",
+    "kernels/criterion",
+    "data/sorted",
+)
 _PACKAGE = Path(__file__).parents[3]
 SOURCE_FILES = sorted(path for pattern in _PATTERNS for path in _PACKAGE.glob(f"{pattern}.py"))
 

@@ -14,7 +14,7 @@ from torch_boost.kernels.cpu.stumps.scores import (
     ROUNDING,
     NodeTotals,
     SetBuffers,
-    class_floor,
+    class_lower_bound,
     count_missing_sides,
     drop_light_sides,
     first_set,
@@ -175,7 +175,7 @@ def _bound_class_by_class(node: NodeTotals, left: np.ndarray, bin: int, missing_
     bound = 0.0
     for k in range(len(node.total)):
         one_class = _class_weights(node, left, k, bin, missing_left)
-        bound += class_floor(node.criterion, one_class, (all_start, all_end, all_total))
+        bound += class_lower_bound(node.criterion, one_class, (all_start, all_end, all_total))
     return bound
 
 

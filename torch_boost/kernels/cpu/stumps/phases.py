@@ -88,12 +88,12 @@ def _items_per_member(state: SearchState, kind: int) -> int:
 @splice
 def _do_item(state: SearchState, kind: int, member: int, item: int, thread: int) -> None:
     if kind == MARK:
-        where = state.found.where[member]
-        left_categories = state.found.left_categories[member]
+        where = state.splits.where[member]
+        left_categories = state.splits.left_categories[member]
         marks = state.changes.marks[member]
         state.changes.marked_side[member] = mark_smaller_side(state.bins, where, left_categories, marks)
     elif kind == PLAN:
-        plan_scaling(state.weights, state.changes, state.found.side_sums[member], member)
+        plan_scaling(state.weights, state.changes, state.splits.side_sums[member], member)
     elif kind == LIST:
         list_changes(state.weights, state.changes, member, item)
     elif kind == SUM:

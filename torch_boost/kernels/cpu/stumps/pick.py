@@ -28,13 +28,13 @@ def pick_split(state: SearchState, member: int, thread: int) -> None:
     best_score = min(bounds.best_of_ranks[member], min_score(bounds.best[member]))
     tie_threshold = best_score + state.rules.tolerance * weigh(total, scale)
 
-    _write_constant_stump(state.found, member)
+    _write_constant_stump(state.splits, member)
     if tie_threshold < bounds.unsplit[member]:
         for feature in range(bounds.best.shape[1]):
             if bounds.best[member, feature] <= tie_threshold:
                 _write_first_tie(state, member, feature, thread, tie_threshold)
                 break
-    _write_class_weights(state.found, member, total, scale)
+    _write_class_weights(state.splits, member, total, scale)
 
 
 @inline
@@ -54,7 +54,7 @@ def _write_constant_stump(splits: SplitArrays, member: int) -> None:
 @kernel
 def _write_first_tie(state: SearchState, member: int, feature: int, thread: int, tie_threshold: float) -> None:
     """Find again, and write, the first of a feature's splits that scores `tie_threshold` or less."""
-    splits = state.found
+    splits = state.splits
     where = splits.where[member]
     node, column, buffers = prepare_scan(state, member, feature, thread)
     weight = weigh(node.total, node.scale)

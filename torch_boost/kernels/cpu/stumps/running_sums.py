@@ -26,7 +26,7 @@ class RunningSums:
         self.state = state
         self._weights = state.weights
         self._allreduce_best = problem.allreduce_best
-        self._splits = SplitInfo(state.found.where, state.found.left_categories, state.found.class_weights)
+        self._splits = SplitInfo(state.splits.where, state.splits.left_categories, state.splits.class_weights)
 
         if RunningSums._kernel is None:
             any_board = np.empty(0, np.int64)

@@ -11,7 +11,7 @@ import numpy as np
 
 from torch_boost.kernels.cpu.runtime.instructions import reinterpret, smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
-from torch_boost.kernels.interface import SHARE_STEPS, Criterion
+from torch_boost.kernels.interface import FRACTION_STEPS, Criterion
 
 ERROR = int(Criterion.ERROR)
 GINI = int(Criterion.GINI)
@@ -93,7 +93,7 @@ def class_term(criterion: int, weight: float, side: float) -> float:
 
 
 @inline
-def class_floor(
+def class_lower_bound(
     criterion: int, one_class: tuple[float, float, float], all_classes: tuple[float, float, float]
 ) -> float:
     """Return a lower bound on what one class adds to the score of any cut in a bin.
@@ -264,7 +264,7 @@ def _rank_categories(
             weight += sums[k, category] * scale[k]
         if weight > 0.0:
             fraction = sums[ranking_class, category] * scale[ranking_class] / weight
-            keys[category] = fraction if n_classes == 2 else np.rint(fraction * SHARE_STEPS)
+            keys[category] = fraction if n_classes == 2 else np.rint(fraction * FRACTION_STEPS)
             ranked[n_ranked] = category
             n_ranked += 1
     sort_by(ranked[:n_ranked], keys)

@@ -7,7 +7,7 @@ import numpy as np
 
 from torch_boost.data.limits import check_memory
 from torch_boost.kernels.cpu.index.bins import BinnedColumns
-from torch_boost.kernels.interface import Problem, least_share, tolerance
+from torch_boost.kernels.interface import Problem, min_side_fraction, tolerance
 
 PREFETCH_ROWS = 32
 WORD_ROWS = 64  # in one word of `Changes.marks`
@@ -108,7 +108,7 @@ class SearchState(NamedTuple):
     changes: Changes
     sums: Sums
     bounds: Bounds
-    found: SplitArrays
+    splits: SplitArrays
     scratch: Scratch
 
 
@@ -147,7 +147,7 @@ def allocate(bins: BinnedColumns, problem: Problem, n_members: int, n_threads: i
         changes=_changes(sizes),
         sums=_sums(sizes),
         bounds=_bounds(sizes),
-        found=_split_arrays(sizes),
+        splits=_split_arrays(sizes),
         scratch=_scratch(sizes),
     )
 
@@ -168,7 +168,7 @@ def _rules(problem: Problem, sizes: _Sizes) -> Rules:
     return Rules(
         criterion=int(problem.criterion),
         tolerance=tolerance(sizes.rows),
-        min_fraction=float(least_share(problem, sizes.rows)),
+        min_fraction=float(min_side_fraction(problem, sizes.rows)),
         allowed=allowed,
     )
 

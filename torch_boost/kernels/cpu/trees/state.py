@@ -60,7 +60,7 @@ class Params(Struct):
     max_depth: int
     max_leaves: int
     n_drawn: int
-    min_share: float
+    min_weight_fraction: float
     min_weight: float
     l1: float
     l2: float

@@ -83,12 +83,14 @@ class HistogramSearch:
             features = numeric.bins.features
             scores[:, features] = cuts.bound(usable.index_select(1, features))
             bar, draw = _lowest(scores, draws)
-            bar = evaluator.within(evaluator.within(bar))[:, None]  # one more slack covers the rounding of floors
+            bar = evaluator.tie_threshold(evaluator.tie_threshold(bar))[
+                :, None
+            ]  # one more slack covers the rounding of floors
             cutoffs = bar.where(draws == draw, torch.inf).where(draws <= draw, -torch.inf)
             scores[:, features] = cuts.scan(cutoffs.index_select(1, features))
 
         lowest, draw = _lowest(scores, draws)
-        cutoff = evaluator.within(lowest)
+        cutoff = evaluator.tie_threshold(lowest)
         possible = lowest.isfinite()
         feature = turns.where((scores <= cutoff[:, None]) & (draws == draw), NEVER).argmin(1)
         where = turns.new_full((len(turns), 5), -1)

@@ -87,7 +87,7 @@ def may_split(params: TreeParams, sample: Sample, new: NewNodes, nodes: Nodes) -
 
 def min_fractions(params: TreeParams, sample: Sample, root_weight: Tensor, nodes: Nodes) -> Tensor:
     """Return the fraction of each node's weight that a side must have."""
-    min_weight = (params.min_share * root_weight).clamp(min=params.min_weight)
+    min_weight = (params.min_weight_fraction * root_weight).clamp(min=params.min_weight)
     return min_weight / nodes.weight - tolerance(sample.weights.shape[1])
 
 
@@ -202,7 +202,7 @@ class TreeBuilder:
         scan = Scan(self.ordinals, evaluator)
         scores, tries = scan.scores(features)
         lowest = scores.amin(1)
-        where, sets = scan.first(features, scores, tries, evaluator.within(lowest))
+        where, sets = scan.first(features, scores, tries, evaluator.tie_threshold(lowest))
         return NodeSplits(lowest, where, sets)
 
     def goes_right(self, entries: Entries, where: Tensor, sets: Tensor) -> Tensor:
@@ -266,7 +266,7 @@ def _by_tree(grown: GrownNodes, sets: Tensor, entries: Entries, sample: Sample) 
     is_split = grown.child > 0
     sets = sets[is_split[sets >> CATEGORY_BITS]]
     set_sizes = (sets >> CATEGORY_BITS).bincount(minlength=len(order))
-    categories = (sets[ragged.places(set_sizes, order)] % 2**CATEGORY_BITS).int()
+    categories = (sets[ragged.indices(set_sizes, order)] % 2**CATEGORY_BITS).int()
     n_categories = reduce_by_node(set_sizes, grown.member, n_members, "sum")
 
     tree_sizes = n_nodes.tolist()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_boost.kernels.interface import SHARE_STEPS, Criterion, tolerance
+from torch_boost.kernels.interface import FRACTION_STEPS, Criterion, tolerance
 from torch_boost.kernels.reference.scores import impurity
 from torch_boost.kernels.reference.tree.constraints import Constraints, newton_score, newton_step
 from torch_boost.kernels.trees import MEAN_STEPS, NODE_TOTAL, Sample, TreeParams
@@ -265,7 +265,7 @@ class Evaluator:
             allowed &= self._constraints.direction(feature)[node] * rise >= 0
         return (self._impurity(left, node) + self._impurity(right, node)).where(allowed, torch.inf)
 
-    def within(self, score: Tensor) -> Tensor:
+    def tie_threshold(self, score: Tensor) -> Tensor:
         """Return the highest score [nodes] that ties with `score`."""
         if self.params.criterion == Criterion.NEWTON:
             return score + self.tolerance * (self._score_size + score.abs())
@@ -278,7 +278,7 @@ class Evaluator:
         """Return the gains of splits with this `score` [nodes], on a scale that a tree shares; -1 if too small."""
         nodes = self.nodes
         gain = self.unsplit - score
-        slack = self.within(score) - score
+        slack = self.tie_threshold(score) - score
         relative_size = nodes.size / root_size
         min_gain: Tensor | float = -torch.inf
         if self.params.criterion == Criterion.NEWTON:
@@ -298,4 +298,4 @@ class Evaluator:
         mean = sums.gather(0, by_class[node][None])[0] / sums[WEIGHT]
         if not self.params.n_classes:
             return (mean * (total[WEIGHT] / (self.nodes.spread[node] + 1)) * MEAN_STEPS).round()
-        return mean if self.params.n_classes == 2 else (mean * SHARE_STEPS).round()
+        return mean if self.params.n_classes == 2 else (mean * FRACTION_STEPS).round()

@@ -7,7 +7,7 @@ import numpy as np
 from torch_boost.kernels.cpu.runtime.instructions import larger, nearest, smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Floats, Int32s, Int64s
-from torch_boost.kernels.cpu.stumps.scores import ERROR, GINI, class_floor, class_term
+from torch_boost.kernels.cpu.stumps.scores import ERROR, GINI, class_lower_bound, class_term
 from torch_boost.kernels.cpu.trees.criteria.classes import UNIT
 from torch_boost.kernels.cpu.trees.criteria.measures import TINY
 from torch_boost.kernels.cpu.trees.criteria.sides import is_allowed, limits_of, may_hold_cut
@@ -110,7 +110,7 @@ def _bound(tree: Tree, before: Int64s, after: Int64s, omitted: Int64s) -> float:
         left_max = larger(left_max, high)
         right_max = larger(right_max, total - low)
         if criterion != ERROR:
-            bound += class_floor(criterion, (low, high, total), of_all)
+            bound += class_lower_bound(criterion, (low, high, total), of_all)
     return whole - left_max - right_max if criterion == ERROR else bound
 
 

@@ -20,7 +20,7 @@ from torch_boost.kernels.cpu.trees.records import (
 )
 from torch_boost.kernels.cpu.trees.search.keys import add_row
 from torch_boost.kernels.cpu.trees.state import Scratch, Tree
-from torch_boost.kernels.interface import SHARE_STEPS
+from torch_boost.kernels.interface import FRACTION_STEPS
 from torch_boost.kernels.trees import MEAN_STEPS
 
 # A *group* is a category, or else the pool of the missing rows and the rare categories, which has their ordinal.
@@ -87,7 +87,7 @@ def _mean(tree: Tree, group: Int64s, lane: int) -> float:
     if tree.params.n_classes == 2:
         return mean
     if tree.params.n_classes > 2:
-        return np.rint(mean * SHARE_STEPS)
+        return np.rint(mean * FRACTION_STEPS)
     return np.rint(mean * (total[WEIGHT] / ((total[SIZE] << tree.node.scale.size_shift) + 1)) * MEAN_STEPS)
 
 

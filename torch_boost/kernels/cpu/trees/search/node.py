@@ -48,7 +48,7 @@ def _set_min_side_weight(tree: Tree) -> None:
     node = tree.node
     params = tree.params
     weight = float(node.total[WEIGHT])
-    min_weight = larger(params.min_weight, params.min_share * tree.root.weight) / node.scale.weight_unit
+    min_weight = larger(params.min_weight, params.min_weight_fraction * tree.root.weight) / node.scale.weight_unit
     node.min_side_weight = max(math.ceil(smaller(min_weight, weight) - params.tolerance * weight), node.scale.lightest)
 
 

@@ -110,10 +110,11 @@ def advice(estimator: Any, name: str) -> str:
     return f" Gradient boosting calls it {ours}, but this estimator has no such argument." if name in OURS else ""
 
 
-def refuse_peer_names(estimator: Any, names: Iterable[str], error: type[Exception]) -> None:
+def refuse_foreign_names(estimator: Any, names: Iterable[str], error: type[Exception]) -> None:
     """Raise if one of `names`, which are meant for the constructor of an `estimator` class, is another library's."""
     for name in names:
-        if (name in OURS or name in REASONS or name in ("callbacks", "eval_set")) and not _takes(estimator, name):
+        is_foreign = name in OURS or name in REASONS or name in ("callbacks", "eval_set")
+        if is_foreign and not _takes(estimator, name):
             raise error(f"{estimator.__name__} has no argument {name!r}.{advice(estimator, name)}")
 
 
@@ -125,17 +126,18 @@ def refuse_unknown(estimator: Any, method: str, names: Iterable[str]) -> None:
         raise TypeError(f"{method}() got an unexpected keyword argument {name!r}.{way_out}")
 
 
-def refuse_peer_values(estimator: Any) -> None:
+def refuse_foreign_values(estimator: Any) -> None:
     """Raise if one of gradient boosting's arguments has a value that only another library gives a meaning."""
     for name, ours, theirs in _VALUES:
-        if isinstance(value := getattr(estimator, name), str | Integral) and str(value) in theirs.split():
+        value = getattr(estimator, name)
+        if isinstance(value, str | Integral) and str(value) in theirs.split():
             raise ValueError(f"{name} must be written differently here: for {value!r}, set {name}={ours!r}.")
 
 
 def _takes(estimator: Any, name: str) -> bool:
     """A user's subclass may give any name a meaning."""
-    given = signature(estimator.__init__).parameters
-    return name in given or any(each.kind is each.VAR_KEYWORD for each in given.values())
+    parameters = signature(estimator.__init__).parameters
+    return name in parameters or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
 def _arguments(function: Callable[..., Any]) -> set[str]:

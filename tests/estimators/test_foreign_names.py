@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import torch_boost as tb
-from torch_boost.estimators.peer_names import OURS, REASONS
+from torch_boost.estimators.foreign_names import OURS, REASONS
 
 KINDS = (tb.GradientBoostingRegressor, tb.GradientBoostingClassifier)
 ARGUMENTS = {name for kind in KINDS for function in (kind, kind.fit) for name in signature(function).parameters}

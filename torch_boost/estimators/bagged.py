@@ -1,0 +1,239 @@
+"""The bagging family: how bagging and forests are fitted, and their members."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from torch_boost.distributed.bagging import DistributedBagging
+from torch_boost.ensembles.bagging import Bagging
+from torch_boost.estimators.base import Estimator, fitted
+from torch_boost.estimators.last_fit import LastFit
+from torch_boost.estimators.members import as_estimator, as_learner
+from torch_boost.estimators.out_of_bag import check_out_of_bag, score_out_of_bag, table_checksum
+from torch_boost.estimators.prepare import prepare_task
+from torch_boost.estimators.ranks import find_ranks, task_by_members
+from torch_boost.estimators.task import LabelledRows, Task
+from torch_boost.estimators.training import Training, run_fit
+from torch_boost.estimators.warm_start import earlier_model, is_warm, require_same
+from torch_boost.learners.checks import check_flag
+from torch_boost.learners.wrappers import EachTarget
+from torch_boost.models.bagged import BaggedModel
+from torch_boost.models.base import require
+from torch_boost.models.ensemble import Ensemble
+from torch_boost.models.trees import Trees
+
+
+class BaggedEstimator(Estimator):
+    """An estimator whose members are copies of one `_template`, each fitted on its own draw of the rows."""
+
+    n_estimators: int
+    max_samples: Any
+    bootstrap: bool
+    oob_score: bool
+    warm_start: bool
+    distributed: bool
+    memory_budget: int | None
+
+    _derived = (*Estimator._derived, "_last_fit", "oob_decision_function_", "oob_prediction_")
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Train on `X` [rows, features] and `y`, or on a Dataset or DataLoader of `(X, y)`.
+
+        A member that holds rows out for validation keeps those with the same entry of `groups` together.
+        """
+        run_fit(self, LabelledRows(X, y, sample_weight, groups=groups))
+        return self
+
+    def _begin(self, rows: LabelledRows, *, max_chunk_size: int | None = None) -> "BaggingTraining":
+        """Prepare the rows, resume from the last fit, and return the members to come, `max_chunk_size` in a step."""
+        ranks = find_ranks(self, rows.X)
+        if ranks is None:
+            bagging = self._learner()
+            task = prepare_task(self, bagging, rows)
+        else:
+            bagging = ranks.together(self._learner)
+            task = task_by_members(self, bagging, ranks, rows)
+
+        bagging = replace(bagging, max_chunk_size=max_chunk_size)
+        if bagging.class_weight is not None:
+            bagging, task = _with_weighted_draws(bagging, task)
+        if task.batch.n_targets > 1:
+            bagging = replace(bagging, learner=EachTarget(bagging.learner, task.batch.n_targets))
+
+        earlier = earlier_model(self, task) if is_warm(self) else None
+        return BaggingTraining(self, bagging, task, earlier)
+
+    @property
+    def estimators_(self) -> list[Any]:
+        """The fitted members, built when first asked for. Ours take all the columns, whichever they drew.
+
+        With several targets, a member that is not a tree is a list, with an estimator for each.
+        """
+        check_is_fitted(self)
+        if not self._built:
+            seeds = torch.cat([draws.seeds for draws in self._model.draws]).tolist()
+            self._built.extend(map(self._member, self._member_models(), seeds))
+        return self._built
+
+    def _member_models(self) -> list[Any]:
+        members = self._model.members
+        if members.shape[1] == 1:
+            return members.singles()
+        by_member = [members.take(numbers) for numbers in members.numbers().split(1)]
+        if isinstance(members, Trees):
+            return by_member
+        return [by_target.singles() for by_target in by_member]
+
+    def _member(self, model: Any, seed: int) -> Any:
+        if isinstance(model, list):
+            return [self._member(of_target, seed) for of_target in model]
+        return as_estimator(self._last_fit.template, model, self, self._classes, seed)
+
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """Each member's drawn rows, in ascending order, drawn again when asked for."""
+        check_is_fitted(self)
+        samples = []
+        for draws in self._model.draws:
+            for member in range(len(draws.seeds)):
+                counts = draws.counts(slice(member, member + 1), torch.device("cpu"))[0]
+                samples.append(np.arange(draws.n_rows).repeat(counts.numpy()))
+        return samples
+
+    @property
+    def estimators_features_(self) -> list[np.ndarray]:
+        """The features that each member may use."""
+        check_is_fitted(self)
+        return [features.numpy().copy() for draws in self._model.draws for features in draws.features]
+
+    # The arguments
+
+    def _template(self) -> Any:
+        """Return the estimator that each member is a copy of."""
+        raise NotImplementedError
+
+    def _features_per_member(self) -> Any:
+        """Return how many features each member draws. None means all."""
+        return None
+
+    def _members(self) -> list[Any]:
+        return [self._template()]
+
+    def _learner(self) -> Bagging:
+        check_flag("oob_score", self.oob_score)
+        check_flag("warm_start", self.warm_start)
+        return Bagging(
+            as_learner(self._template(), self._regression),
+            self.n_estimators,
+            self.max_samples,
+            self._features_per_member(),
+            self.bootstrap,
+            getattr(self, "voting", "soft"),
+            self.memory_budget,
+            class_weight=self._class_weight() if self.bootstrap else None,  # otherwise it weighs the rows
+        )
+
+    # The fitted attributes, and storage
+
+    def _set_out_of_bag(self, score: float, predictions: Tensor) -> None:
+        self.oob_score_ = score
+        if self._regression:
+            self.oob_prediction_ = predictions.squeeze(1).numpy()
+        else:
+            self.oob_decision_function_ = predictions.numpy()
+
+    def _remember_arguments(self, seed: int | None) -> None:
+        self._last_fit = LastFit.of(seed, self._template())
+
+    def _fitted_state(self, *, pickled: bool = False) -> dict[str, Any]:
+        state = super()._fitted_state(pickled=pickled)
+        state |= self._last_fit.state(self._template(), pickled=pickled)
+        state["out_of_bag"] = None
+        if hasattr(self, "oob_score_"):
+            predictions = self.oob_prediction_ if self._regression else self.oob_decision_function_
+            scores = torch.tensor(predictions.reshape(len(predictions), -1), device="cpu")
+            state["out_of_bag"] = {"score": self.oob_score_, "scores": scores}
+        return state
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        require(isinstance(self._model, BaggedModel), "it does not hold bagged members")
+        self._last_fit = LastFit.from_state(state, self)
+        out_of_bag = state["out_of_bag"]
+        if out_of_bag is not None:
+            self._set_out_of_bag(float(out_of_bag["score"]), out_of_bag["scores"])
+
+
+def _with_weighted_draws(bagging: Bagging, task: Task) -> tuple[Bagging, Task]:
+    """Take the class weights off the rows, since they set each row's probability of being drawn instead."""
+    target = task.target
+    if isinstance(bagging.class_weight, Mapping):  # a class of weight zero is gone by now
+        class_weight = {label: bagging.class_weight.get(label, 1.0) for label in target.classes.tolist()}
+        bagging = replace(bagging, class_weight=class_weight)
+    target = replace(target, weights=target.given_weights * (target.weights > 0))
+    return bagging, Task.of(task.data, target, task.seed, ranks=task.ranks)
+
+
+class BaggingTraining(Training):
+    """A step fits one chunk of the members, as a batch."""
+
+    unit = "member"
+    resumable = True
+
+    def __init__(self, estimator: BaggedEstimator, bagging: Bagging, task: Task, earlier: BaggedModel | None) -> None:
+        self._estimator = estimator
+        self._bagging = bagging
+        self._task = task
+        self._on_ranks = None if task.ranks is None else DistributedBagging(task.ranks)
+
+        self._chunks: list[Ensemble] = [] if earlier is None else [earlier.members.to(task.data.device)]
+        self._earlier_draws = [] if earlier is None else earlier.draws
+        self._n_earlier = self._n_members()
+        draws = bagging.plan(task.batch, 0, self._n_earlier)
+        self._draws = replace(draws, checksum=table_checksum(bagging, task))
+        if estimator.oob_score:
+            check_out_of_bag(bagging, task, self._draws, self._earlier_draws)
+
+        self.steps = self._steps()
+        self.total = len(draws.seeds)
+
+    def _n_members(self) -> int:
+        return sum(chunk.shape[0] for chunk in self._chunks)
+
+    def _steps(self) -> Iterator[int]:
+        for chunk in self._fit_chunks():
+            if self._chunks:
+                require_same(type(chunk) is type(self._chunks[0]), "kind of estimator")
+            self._chunks.append(chunk)
+            yield chunk.shape[0]
+
+    def _fit_chunks(self) -> Iterator[Ensemble]:
+        data = self._task.data
+        batch = self._task.batch
+        if self._on_ranks is not None:
+            yield from self._on_ranks.fit(self._bagging, data, batch, self._draws)
+            return
+        for members in self._bagging.member_chunks(data, batch, [self._draws]):
+            yield self._bagging.fit_members(data, batch, [self._draws], members)
+
+    def publish(self) -> None:
+        draws = list(self._earlier_draws)
+        n_new = self._n_members() - self._n_earlier
+        if n_new:
+            draws.append(self._draws.first(n_new))
+
+        model = self._bagging.model(self._chunks, draws)
+        self._chunks = [model.members]
+        self._estimator._publish(self._task, model)
+        if self._on_ranks is not None:
+            self._estimator.backend_ = self._on_ranks.backend_name
+
+    def finish(self) -> None:
+        if self._estimator.oob_score:
+            score, predictions = score_out_of_bag(fitted(self._estimator), self._task, self._draws.checksum)
+            self._estimator._set_out_of_bag(score, predictions)

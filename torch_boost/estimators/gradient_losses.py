@@ -1,0 +1,91 @@
+"""Gradient boosting's `loss` argument, and the arguments that belong to one loss, as a `Loss`."""
+
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torch_boost.ensembles.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, Loss, named_loss
+from torch_boost.ensembles.torch_loss import TorchLoss
+from torch_boost.estimators.storage import check_stored
+from torch_boost.learners.checks import check_choice, check_positive
+
+LOSS_OF_ARGUMENT = {"quantile": "quantile", "huber_delta": "huber", "tweedie_power": "tweedie"}
+
+
+class LossArguments(NamedTuple):
+    """A regressor's arguments that belong to one loss each, with their defaults."""
+
+    quantile: Any = 0.5
+    huber_delta: float | None = None
+    tweedie_power: float = 1.5
+
+
+class CheckedLoss(NamedTuple):
+    """A loss, and what a model records of it."""
+
+    loss: Loss
+    name: str
+    quantile: float | list[float] | None = None
+    tweedie_power: float | None = None
+
+
+def checked_loss(loss: Any, regression: bool, arguments: LossArguments) -> CheckedLoss:
+    """Check the `loss` argument and those that go with it."""
+    name = _loss_name(loss, regression)
+    quantile = _checked_quantile(arguments.quantile)
+    huber_delta = _checked_huber_delta(arguments.huber_delta)
+    tweedie_power = _checked_tweedie_power(arguments.tweedie_power)
+    _refuse_unused(LossArguments(quantile, huber_delta, tweedie_power), name)
+
+    if name == "torch":
+        return CheckedLoss(TorchLoss(loss, regression), name)
+    levels = tuple(np.ravel(quantile).tolist())
+    return CheckedLoss(
+        named_loss(name, levels, huber_delta, tweedie_power),
+        name,
+        quantile=quantile if name == "quantile" else None,
+        tweedie_power=tweedie_power if name == "tweedie" else None,
+    )
+
+
+def _loss_name(loss: Any, regression: bool) -> str:
+    if callable(loss):
+        return "torch"
+    check_stored("loss", loss)
+    check_choice(
+        "loss, unless it is a torch function,", loss, REGRESSION_LOSSES if regression else CLASSIFICATION_LOSSES
+    )
+    return loss
+
+
+def _refuse_unused(arguments: LossArguments, loss_name: str) -> None:
+    """Raise for an argument of another loss, which would be ignored."""
+    for argument, its_loss in LOSS_OF_ARGUMENT.items():
+        is_set = getattr(arguments, argument) != getattr(LossArguments(), argument)
+        if is_set and loss_name != its_loss:
+            raise ValueError(f"{argument} has no effect on this loss. Set loss={its_loss!r} too, or leave it out.")
+
+
+def _checked_quantile(quantile: Any) -> float | list[float]:
+    plain = quantile.tolist() if hasattr(quantile, "tolist") else quantile
+    is_list = isinstance(plain, list | tuple)
+    levels = list(plain) if is_list else [plain]
+    if not levels or not all(isinstance(level, Real) and 0 < float(level) < 1 for level in levels):
+        raise ValueError(f"quantile must be a level between 0 and 1, or a list of such, not {quantile!r}.")
+    if len(set(levels)) < len(levels):
+        raise ValueError(f"quantile names a level twice: {quantile!r}.")
+    return [float(level) for level in levels] if is_list else float(plain)
+
+
+def _checked_huber_delta(delta: Any) -> float | None:
+    if delta is None:
+        return None
+    check_positive("huber_delta", delta, np.inf)
+    return float(delta)
+
+
+def _checked_tweedie_power(power: Any) -> float:
+    if not isinstance(power, Real) or not 1 <= float(power) <= 2:
+        raise ValueError(f"tweedie_power must be from 1 (Poisson) to 2 (gamma), not {power!r}.")
+    return float(power)

@@ -1,0 +1,101 @@
+"""The first step of every fit: the user's rows become a `Task`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from torch_boost.data.containers import is_foreign_frame
+from torch_boost.data.groups import group_codes
+from torch_boost.data.loaders import unpack
+from torch_boost.data.matrices import as_matrix, as_samples
+from torch_boost.data.rows import Rows
+from torch_boost.data.table import encode_table, outline
+from torch_boost.data.targets import Target, make_labels, make_regression_target, row_offsets
+from torch_boost.estimators.base import Estimator
+from torch_boost.estimators.fitted import home_of
+from torch_boost.estimators.runtime import seed_of
+from torch_boost.estimators.task import LabelledRows, Task
+from torch_boost.estimators.warm_start import is_warm, with_known_categories, with_known_classes
+from torch_boost.kernels.backends import resolve_device
+from torch_boost.learners.data import Data
+from torch_boost.learners.interface import Learner
+
+
+def prepare_task(estimator: Estimator, learner: Learner, rows: LabelledRows) -> Task:
+    """Check and encode the training rows of a fit in one process."""
+    _check_members_are_local(estimator)
+    X, y, sample_weight = unpack(rows.X, rows.y, rows.sample_weight)
+    device = resolve_device(estimator.device, home_of(X))
+
+    samples = as_matrix(X) if learner.reads_numbers else as_samples(X)
+    data = prepare_data(estimator, learner, samples, device)
+    if is_foreign_frame(X):
+        data.rows.with_original(X)
+
+    target = prepare_target(estimator, y, data.n_rows, sample_weight)
+    offset = None if rows.offset is None else row_offsets(rows.offset, data.n_rows)
+    data.groups = group_codes(rows.groups, data.n_rows)
+    return Task.of(data, target, fit_seed(estimator), offset)
+
+
+def prepare_data(estimator: Estimator, learner: Learner, X: Any, device: torch.device) -> Data:
+    """Return the table. It is encoded as numbers, unless only third-party estimators will read it."""
+    if not learner.reads_numbers:
+        return Data(Rows(X, outline(X), device), None, estimator.backend)
+
+    table = encode_table(X, categorical_features(estimator))
+    data = Data.of(table, device, estimator.backend, X)
+    if is_warm(estimator):
+        return with_known_categories(data, estimator._schema)
+    return data
+
+
+def prepare_target(estimator: Estimator, y: Any, n_rows: int, sample_weight: Any) -> Target:
+    """Return the labels or regression targets, with one weight for each row."""
+    if estimator._regression:
+        return make_regression_target(y, n_rows, sample_weight, estimator._several_targets)
+
+    class_weight = estimator._class_weight()
+    if not is_warm(estimator):
+        return make_labels(y, n_rows, sample_weight, class_weight)
+
+    if isinstance(class_weight, Mapping):  # it may name a class of the last fit that these rows lack
+        present = make_labels(y, n_rows).classes.tolist()
+        class_weight = {**dict.fromkeys(present, 1.0), **class_weight}
+    return with_known_classes(make_labels(y, n_rows, sample_weight, class_weight), estimator._classes)
+
+
+def fit_seed(estimator: Estimator) -> int:
+    """Return the seed of this fit. A warm start keeps the last one, so that it goes on as one longer fit would."""
+    if is_warm(estimator) and estimator._last_fit.seed is not None:
+        return estimator._last_fit.seed
+    return seed_of(estimator.random_state)
+
+
+def categorical_features(estimator: Estimator) -> Any:
+    """Return the columns that `estimator` names as categorical or, if it names none, that its members do."""
+    if estimator.categorical_features is not None:
+        return estimator.categorical_features
+
+    by_member = map(categorical_features, _our_members(estimator))
+    named = [columns for columns in by_member if columns is not None]
+    if any(not np.array_equal(columns, named[0]) for columns in named):
+        raise ValueError("Members share one table, but name different categorical_features. Name them once.")
+    return named[0] if named else None
+
+
+def _check_members_are_local(estimator: Estimator) -> None:
+    """Raise if a member asks for several ranks, since it would be fitted on this rank's rows alone."""
+    for member in _our_members(estimator):
+        if getattr(member, "distributed", False):
+            raise ValueError(
+                f"The {type(member).__name__} in this {type(estimator).__name__} has distributed=True, which only "
+                "the outermost estimator acts on. Set it there if that one takes it, or leave it out."
+            )
+        _check_members_are_local(member)
+
+
+def _our_members(estimator: Estimator) -> list[Estimator]:
+    return [member for member in estimator._members() if isinstance(member, Estimator)]
