@@ -13,6 +13,8 @@ from torch_boost.data.transfer import columns_on
 ROW_BITS = 2**31 - 1
 TIED = -(2**31)
 SORT_CELLS = 2**25  # sorted at once, which bounds the scratch memory
+FLOAT32_DIGITS = 6  # float32 keeps apart all decimals with this many significant digits
+MAX_DECIMAL_PLACES = 15  # up to which a power of ten, rounded to a whole number, is exact on every device
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,32 @@ def sort_columns(table: Table, device: torch.device) -> SortedColumns:
 
 
 def midpoints(low: Tensor, high: Tensor) -> Tensor:
-    """Return the float64 thresholds between two values of a table, with `low <= threshold < high`."""
-    midpoint = low.double() / 2 + high.double() / 2  # (low + high) / 2 overflows near the largest float
+    """Return the float64 thresholds between two values of a table, with `low <= threshold < high`.
+
+    A threshold is rounded up to a float32 where that stays below `high`, so a new value on the midpoint goes left as
+    float32 and as float64.
+
+    >>> midpoints(torch.tensor([0.1, 1], dtype=torch.float64), torch.tensor([0.3, 9], dtype=torch.float64)).tolist()
+    [0.20000000298023224, 5.0]
+    """
+    dtype = high.dtype
+    low, high = _as_written(torch.stack([low, high]).double())
+    midpoint = low / 2 + high / 2  # (low + high) / 2 overflows near the largest float
     # Checked in the table's own dtype, in which a user may well compare.
-    inside = (low <= midpoint) & (midpoint.to(high.dtype) < high)
-    return torch.where(inside, midpoint, low.double()) + 0.0  # which turns -0.0 into 0.0
+    inside = (low <= midpoint) & (midpoint.to(dtype) < high.to(dtype))
+    midpoint = torch.where(inside, midpoint, low)
+
+    nearest = midpoint.float()
+    rounded_up = torch.where(nearest < midpoint, nearest.nextafter(torch.full_like(nearest, torch.inf)), nearest)
+    return torch.where(rounded_up < high.float(), rounded_up.double(), midpoint) + 0.0  # which turns -0.0 into 0.0
+
+
+def _as_written(pairs: Tensor) -> Tensor:
+    """Restore the decimals of the float64 `pairs` [2, ...] in which both values are short decimals rounded to float32.
+
+    The midpoint of the rounded values can lie just below the decimal that is halfway, which would then go right.
+    """
+    places = FLOAT32_DIGITS - 1 - pairs.abs().log10().floor()
+    scale = (10.0 ** places.clamp(0, MAX_DECIMAL_PLACES)).round()
+    decimals = (pairs * scale).round() / scale
+    return torch.where((decimals.float() == pairs).all(0), decimals, pairs)
