@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
+import torch_boost as tb
 from tests.tables import untidy, with_zeros
 from torch_boost.data import sparse as sparse_module
 from torch_boost.data.checksum import hash_rows
@@ -101,6 +102,57 @@ def test_an_index_out_of_range_is_refused_in_a_list_of_lists(index):
     X.rows[1][0] = index
     with pytest.raises(ValueError, match="The sparse X is damaged"):
         encode_table(X)
+
+
+@pytest.mark.parametrize("form", ["csr_array", "csc_matrix", "bsr_array", "torch_csr", "torch_csc", "torch_bsc"])
+def test_a_damaged_index_pointer_is_refused_where_no_cell_is_stored(form):
+    X = FORMS[form](np.zeros((6, 6)))
+    name = INDEX_ARRAYS.get(form, ["indptr"])[0]
+    indptr = getattr(X, name)() if form.startswith("torch") else X.indptr
+    indptr[1] = 30_000_000
+    with pytest.raises(ValueError, match="The sparse X is damaged: indptr must rise"):
+        encode_table(X)
+
+
+def one_longer_list(lists):
+    lists[0] = lists[0] * 10_000
+    return lists
+
+
+@pytest.mark.parametrize(
+    ("form", "name", "damage"),
+    [
+        *((form, "data", lambda old: old[:1]) for form in ("csr", "csc", "bsr", "coo", "dia", "lil")),
+        *((form, "data", lambda old: old[None]) for form in ("csr", "bsr", "coo", "dia")),
+        *((form, "indptr", lambda old: old[:-1]) for form in ("csr", "csc", "bsr")),
+        ("csc", "indices", lambda old: old + 0.5),
+        ("csr", "indices", lambda old: old.astype(np.int64) + 2**32),
+        ("coo", "coords", lambda old: (old[0], old[1].astype(np.int64) + 2**32)),
+        ("coo", "coords", lambda old: old[:1]),
+        ("bsr", "data", lambda old: np.ones((len(old), 4, 4))),
+        ("dia", "offsets", lambda old: old.astype(np.int64) + 2**32),
+        ("dia", "offsets", lambda old: np.array([0, 2**31 - 1], np.int32)),
+        ("dia", "offsets", np.zeros_like),
+        ("lil", "data", one_longer_list),
+        ("lil", "rows", one_longer_list),
+        ("lil", "rows", lambda old: np.tile(old, 1000)),
+        ("dok", "_dict", lambda old: old | {(6, 0): 1.0}),
+        ("dok", "_dict", lambda old: old | {(0, 2**40): 1.0}),
+    ],
+)
+def test_arrays_that_do_not_fit_together_are_refused(form, name, damage):
+    X = FORMS[f"{form}_array"](np.eye(6) + np.eye(6, k=3))
+    setattr(X, name, damage(getattr(X, name)))
+    with pytest.raises(ValueError, match="The sparse X is damaged"):
+        encode_table(X)
+
+
+def test_a_cell_beyond_its_row_is_not_added_to_the_next_row():
+    X = torch.sparse_coo_tensor([[1, 0], [0, 3]], [1.0, 2.0], (2, 3), check_invariants=False)
+    model = tb.DecisionTreeRegressor().fit(np.eye(3), [0.0, 1.0, 2.0])
+    for predict in (model.predict, model.module_):
+        with pytest.raises(ValueError, match="The sparse X is damaged: indices must be < 3"):
+            predict(X)
 
 
 @pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_array])

@@ -14,6 +14,7 @@ from torch.nn.functional import embedding_bag
 
 from torch_boost.data.columns import FLOAT64_INTEGERS, exact_floats, shared_tensor
 from torch_boost.data.limits import check_memory
+from torch_boost.data.sparse_checks import check_scipy, check_torch
 
 BLOCK_CELLS = 2**22  # made dense at once
 _LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
@@ -162,37 +163,22 @@ def as_csr(X: Any) -> Any:
         return X.sparse.to_coo().tocsr()
     if not (isinstance(X, Tensor) or sparse.issparse(X)):
         return sparse.csr_array(X.astype(np.float32) if X.dtype == np.float16 else X)
+    if X.ndim != 2:
+        raise ValueError(f"X must have two dimensions, rows and features, but its shape is {tuple(X.shape)}.")
 
     try:
         if isinstance(X, Tensor):
-            X = _from_torch(X.detach().cpu())
-        return _checked_csr(X)
-    except ValueError as error:
+            return _from_torch(X.detach().cpu())
+        check_scipy(X)
+        return X.tocsr()
+    except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"The sparse X is damaged: {error}. Rebuild it.") from error
 
 
-def _checked_csr(X: Any) -> Any:
-    """Return a SciPy matrix as compressed rows unless an index is out of range: conversions and kernels trust them."""
-    if X.format not in ("coo", "csc", "bsr"):  # only these forms' conversions write where their indices point
-        X = X.tocsr()
-
-    # A check may replace the arrays of the matrix, so it runs on a second one with the same indices.
-    placeholders = np.broadcast_to(True, X.data.shape)
-    if X.format == "coo":  # which is checked as it is built
-        sparse.coo_array((placeholders, (X.row, X.col)), X.shape)
-    else:
-        type(X)((placeholders, X.indices, X.indptr), X.shape).check_format()
-    return X.tocsr()
-
-
 def _from_torch(X: Tensor) -> sparse.csr_array:
+    check_torch(X)
     if X.layout == torch.sparse_csr:
         return sparse.csr_array((_as_numpy(X.values()), X.col_indices().numpy(), X.crow_indices().numpy()), X.shape)
-
-    if X.layout in (torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc):
-        indptr = X.crow_indices() if X.layout == torch.sparse_bsr else X.ccol_indices()
-        if indptr[0] != 0 or indptr[-1] != len(X.values()) or (indptr.diff() < 0).any():
-            raise ValueError("its compressed indices must rise from 0 to the number of stored values")
 
     X = X.to_sparse_coo().coalesce()
     values = _as_numpy(X.values())
