@@ -200,10 +200,10 @@ def test_a_bad_table_is_refused_with_its_cause(X, message):
         tb.AdaBoostClassifier().fit(X, [0, 1])
 
 
-def test_an_id_column_is_refused_as_category_and_as_target():
-    ids = pd.DataFrame({"customer": [f"c{n}" for n in range(2000)], "x": np.arange(2000)})
-    with pytest.raises(ValueError, match="'customer' has 2,000 distinct values in 2,000 rows, so it looks like an ID"):
-        tb.AdaBoostClassifier().fit(ids, ids.x % 2)
+def test_too_many_categories_or_classes_are_refused():
+    codes = np.arange(140_000) // 2
+    with pytest.raises(ValueError, match="'customer' has 70,000 distinct values; the limit is 65,535"):
+        tb.AdaBoostClassifier().fit(pd.DataFrame({"customer": pd.Categorical(codes)}), codes % 2)
     with pytest.raises(ValueError, match="The target has 20,000 distinct values; the limit is 10,000"):
         tb.AdaBoostClassifier().fit(np.zeros((60_000, 1)), np.arange(60_000) // 3)
 

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -12,19 +12,20 @@ import numpy as np
 import pandas as pd
 
 from torch_boost.data.columns import held_in
+from torch_boost.data.sparse import Matrix, iter_columns, with_cells
 
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4})?|inf)"
 _INTERVAL = re.compile(rf"([(\[])({_NUMBER}), ({_NUMBER})([)\]])")
 _BOOLEANS = {"False": Decimal(0), "True": Decimal(1)}
 
 
-def text_codes(column: pd.Series, categories: np.ndarray, name: object) -> np.ndarray:
+def text_codes(column: pd.Series, categories: np.ndarray, name: object, expects_unseen: bool = False) -> np.ndarray:
     """Return each cell's index among the text `categories` as float32, or NaN where it is missing or unseen."""
     codes, distinct = pd.factorize(column)
     indices = category_indices(list(distinct), categories)
 
     unseen = indices < 0
-    if unseen.any():
+    if unseen.any() and not expects_unseen:
         if unseen.all():
             _refuse_changed_type(column, distinct[0], categories, name)
         warn_of_unseen(name, distinct[unseen.argmax()])
@@ -78,6 +79,12 @@ def _indices_by_value(categories: np.ndarray) -> dict[object, int]:
     return {value: index for index, value in enumerate(values) if counts[value] == 1}
 
 
+def interval_bounds(text: str) -> tuple[Decimal, Decimal] | None:
+    """Return the ends of the interval that `text` spells, such as "(0, 1.5]", or None if it spells none."""
+    interval = _INTERVAL.fullmatch(text)
+    return None if interval is None else (Decimal(interval[2]), Decimal(interval[3]))
+
+
 def _parse(text: str) -> object:
     """Return what `text` spells, in a form that is equal for all spellings."""
     if text in _BOOLEANS:
@@ -91,9 +98,30 @@ def _parse(text: str) -> object:
         with suppress(ValueError):
             moment = pd.Timestamp(text)
             return moment if moment.tz is None else moment.tz_convert(None)
-    if re.fullmatch(r"b'.*'", text):  # release 1's models store a category of bytes as its repr
+    if re.fullmatch(r"b'.*'", text):  # bytes, as pandas writes them to a text file, and as release 1 stored them
         return text[2:-1]
     return text
+
+
+def match_numeric_categories(values: Matrix, known: dict[int, np.ndarray], name_of: Callable[[int], object]) -> Matrix:
+    """Match the `known` categories of each column in either precision, and warn of those that are new."""
+    changes = []
+    for (position, categories), column in zip(known.items(), iter_columns(values, list(known)), strict=True):
+        rows = np.flatnonzero(~np.isin(column, categories) & ~np.isnan(column))
+        if len(rows) == 0:
+            continue
+
+        matched = as_known_numbers(column[rows], categories)
+        is_known = np.isin(matched, categories)
+        if not is_known.all():
+            warn_of_unseen(name_of(position), column[rows[is_known.argmin()]])
+        if is_known.any():
+            changes.append((rows, np.full_like(rows, position), matched))
+
+    if not changes:
+        return values
+    changed_rows, changed_columns, cells = map(np.concatenate, zip(*changes, strict=True))
+    return with_cells(values, changed_rows, changed_columns, cells)
 
 
 def as_known_numbers(values: np.ndarray, categories: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from pandas.api import types
 from torch import Tensor
 
 from torch_boost.data.containers import plain_column
-from torch_boost.data.limits import MAX_CATEGORIES, check_distinct, check_memory
+from torch_boost.data.limits import MAX_CATEGORIES, check_memory
 
 # Each type holds every integer up to this size exactly.
 FLOAT32_INTEGERS = 2**24
@@ -222,20 +222,15 @@ def _check_cell(cell: object, name: object, row: object) -> None:
             raise _inexact_integer_error(name, cell)
 
 
-def distinct_categories(column: pd.Series, name: object, n_rows: int) -> pd.Series:
-    """Return a column's distinct values, unless they are too many for a table of `n_rows`."""
+def find_categories(column: pd.Series, name: object) -> np.ndarray:
+    """Return the sorted distinct values: float64 if they are all numbers, else text."""
     distinct = column.dropna().drop_duplicates()
-    way_out = "Leave the column out, or group its rare values."
-    check_distinct(f"Categorical column {name!r}", len(distinct), n_rows, MAX_CATEGORIES, way_out)
-    return distinct
+    if len(distinct) > MAX_CATEGORIES:
+        raise ValueError(
+            f"Categorical column {name!r} has {len(distinct):,} distinct values; the limit is {MAX_CATEGORIES:,}. "
+            "Leave the column out, or group its rare values."
+        )
 
-
-def find_categories(column: pd.Series, name: object, n_rows: int | None = None) -> np.ndarray:
-    """Return the sorted distinct values: float64 if they are all numbers, else text.
-
-    `n_rows` is the length of the table, where `column` is only a part of it.
-    """
-    distinct = distinct_categories(column, name, n_rows or len(column))
     used = distinct.astype(object) if _has_category_dtype(distinct) else distinct  # without the unused categories
     if _holds_numbers(used):
         return np.unique(numbers(distinct, name).astype(np.float64))

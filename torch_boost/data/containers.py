@@ -7,6 +7,8 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
 
+from torch_boost.data.orders import concatenated
+
 POLARS_ONLY_TYPES = ("Int128", "UInt128", "Object")  # Arrow has no equivalent of these
 
 
@@ -26,17 +28,28 @@ def _from_polars(column: Any) -> pd.Series:
     if str(column.dtype) in POLARS_ONLY_TYPES:
         return pd.Series(column.to_list(), dtype=object)
     if column.dtype.is_integer():
-        return _from_arrow(pa.chunked_array([column.to_arrow()]))
+        return _from_arrow(pa.chunked_array([column.to_arrow()]), column.name)
     return column.to_pandas()
 
 
-def _from_arrow(values: pa.ChunkedArray) -> pd.Series:
+def _from_arrow(values: pa.ChunkedArray, name: object) -> pd.Series:
+    if pa.types.is_dictionary(values.type) and values.type.ordered and values.num_chunks:
+        # Arrow's own conversion orders the levels by the chunk in which they first appear.
+        return concatenated([_from_ordered(chunk).rename(name) for chunk in values.chunks])
     if pa.types.is_dictionary(values.type) and any(chunk.dictionary.null_count for chunk in values.chunks):
-        return _from_arrow(values.cast(values.type.value_type)).astype("category")  # no category may be null
+        return _from_arrow(values.cast(values.type.value_type), name).astype("category")  # no category may be null
     if pa.types.is_integer(values.type) and values.null_count:
         integers = values.fill_null(0).to_numpy()
         return pd.Series(pd.arrays.IntegerArray(integers, mask=values.is_null().to_numpy()))
     return values.to_pandas()
+
+
+def _from_ordered(chunk: pa.DictionaryArray) -> pd.Series:
+    """Convert a chunk of an ordered dictionary, which unlike a Categorical may list null or repeat a value."""
+    level_of_entry, levels = pd.factorize(_from_arrow(pa.chunked_array([chunk.dictionary]), None))
+    entries = chunk.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+    codes = np.append(level_of_entry, -1)[entries]
+    return pd.Series(pd.Categorical.from_codes(codes, levels, ordered=True))
 
 
 def plain_frame(X: Any) -> pd.DataFrame:
@@ -61,7 +74,7 @@ def plain_column(column: pd.Series) -> pd.Series:
         values = pa.array(column)
         if not isinstance(values, pa.ChunkedArray):
             values = pa.chunked_array([values])
-        column = _from_arrow(values).set_axis(column.index)
+        column = _from_arrow(values, column.name).set_axis(column.index)
 
     if isinstance(column.dtype, pd.CategoricalDtype):
         is_bytes = infer_dtype(column.cat.categories) == "bytes"
@@ -88,6 +101,27 @@ def in_native_order(X: Any) -> Any:
 
 def _is_swapped(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and not dtype.isnative
+
+
+def with_zeros(X: Any, positions: list[int]) -> Any:
+    """Return a table with zeros in the columns at `positions`, in the same kind of container."""
+    if not positions:
+        return X
+    zeros = np.zeros(X.shape[0])
+
+    if isinstance(X, pd.DataFrame):
+        X = X.copy(deep=False)
+        for position in positions:
+            X.isetitem(position, zeros)
+    elif isinstance(X, pa.Table | pa.RecordBatch):
+        for position in positions:
+            X = X.set_column(position, X.schema.names[position], pa.array(zeros))
+    elif is_foreign_frame(X):
+        X = X.with_columns(**{X.columns[position]: zeros for position in positions})
+    else:
+        X = X.astype(object) if X.dtype.kind in "SUT" else X.copy()
+        X[:, positions] = 0.0
+    return X
 
 
 def take_rows(X: Any, index: slice | np.ndarray) -> Any:

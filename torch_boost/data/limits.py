@@ -7,7 +7,7 @@ MAX_ROWS = 2**31 - 1  # a row number shares an int32 with one flag
 MAX_FEATURES = 2**21  # HashingVectorizer makes half as many
 MAX_CLASSES = 10_000
 MAX_CATEGORIES = 65_535  # with "missing", a uint16 code
-MIN_IDS = 500  # fewer distinct values than this are never taken for identifiers
+MIN_IDS = 500  # a target with fewer distinct values than this is never taken for an identifier
 MIN_CHECKED_BYTES = 2**24  # asking for the free memory costs more than a smaller fit
 
 

@@ -1,7 +1,7 @@
 """Any supported `X` as one matrix of floats, and the schema that encodes later tables the same way."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeGuard
 
@@ -12,13 +12,16 @@ from scipy import sparse
 from torch import Tensor
 
 from torch_boost.data import columns
-from torch_boost.data.categories import as_known_numbers, text_codes, warn_of_unseen
+from torch_boost.data.categories import match_numeric_categories, text_codes
 from torch_boost.data.columns import CONVERTING_X, exact_floats, exact_tensor, shared_tensor
 from torch_boost.data.containers import plain_frame
+from torch_boost.data.identifiers import warn_of_identifiers
+from torch_boost.data.levels import Levels
 from torch_boost.data.limits import check_memory
 from torch_boost.data.matrices import as_matrix, as_samples, has_column_types
 from torch_boost.data.names import check_names, column_names, named_columns
-from torch_boost.data.sparse import Matrix, SparseMatrix, dense, is_sparse, iter_columns, to_array, with_cells
+from torch_boost.data.readings import Reading, find_reading, is_hidden_from_members
+from torch_boost.data.sparse import Matrix, SparseMatrix, dense, is_sparse, iter_columns, to_array
 
 # Microseconds of 3 to 300 years from 1970. No date of our time has this size in seconds, milliseconds or nanoseconds.
 MIN_ENCODED_DATE = 1e14
@@ -36,7 +39,9 @@ class Schema:
     """The columns that a model was fitted on.
 
     A numeric category is encoded as itself, so that a fitted module takes a numeric table as it is. A text category
-    is encoded as its index among the column's sorted `categories`.
+    is encoded as its index among the column's sorted `categories`. An ordered column has `levels` in place of
+    categories, and is a numeric column of their codes to every model. An identifier is a column of zeros, unless a
+    model has learned some of its values from earlier rows.
     """
 
     categories: list[np.ndarray | None]  # per column: sorted float64 or text, or None for a numeric column
@@ -45,6 +50,19 @@ class Schema:
     durations: tuple[int, ...] | None = None  # those whose numbers are microseconds; None where that was not recorded
     empty: tuple[int, ...] = ()  # those in which every cell was missing, so that their type says nothing
     is_table: bool = True  # if not, each row is an object that only third-party estimators read, such as a document
+    levels: dict[int, Levels] = field(default_factory=dict)  # by position
+    identifiers: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, readings: list[Reading], names: list[Any] | None) -> "Schema":
+        """Return the schema of columns that are read in these ways."""
+        by_position = list(enumerate(readings))
+        return cls(
+            categories=[reading.categories for reading in readings],
+            names=names,
+            levels={position: reading.levels for position, reading in by_position if reading.levels is not None},
+            identifiers=tuple(position for position, reading in by_position if reading.is_identifier),
+        )
 
     def __post_init__(self) -> None:
         """Validate the fields, which may come from a file."""
@@ -54,6 +72,10 @@ class Schema:
         self._check_positions("dates", self.dates)
         self._check_positions("durations", self.durations)
         self._check_positions("missing cells", self.empty)
+        self._check_positions("levels", tuple(self.levels))
+        self._check_positions("identifiers", self.identifiers)
+        if self.levels.keys() & self.categorical.keys():
+            raise ValueError("a column has both levels and categories")
 
         for categories in filter(is_text, self.categorical.values()):
             texts = {category for category in categories if isinstance(category, str)}
@@ -80,14 +102,43 @@ class Schema:
         counts[list(self.categorical)] = [len(categories) for categories in self.categorical.values()]
         return counts
 
+    @cached_property
+    def listed_categories(self) -> list[np.ndarray | None]:
+        """`categories` as users see them: with an ordered column's levels, and an empty list for an identifier."""
+        listed = list(self.categories)
+        for position in self.identifiers:
+            if listed[position] is None:
+                listed[position] = np.empty(0, object)
+        for position, levels in self.levels.items():
+            listed[position] = levels.names
+        return listed
+
     def name_of(self, position: int) -> object:
         """Return a column's name or, if the columns have none, its position."""
         return position if self.names is None else self.names[position]
 
+    def reading(self, position: int) -> Reading | None:
+        """Return how a column is read, or None if it was empty, so that later rows decide."""
+        if position in self.empty:
+            return None
+        return Reading(self.categories[position], self.levels.get(position), position in self.identifiers)
+
+    def has_columns(self, names: list[Any] | None, n_features: int) -> bool:
+        """Say whether these are the schema's column names and number of columns."""
+        return self.names == names and self.n_features == n_features
+
     def matches(self, other: "Schema") -> bool:
-        """Say whether `other` has the same columns, with the same categories."""
-        same_columns = self.n_features == other.n_features and self.names == other.names
-        return same_columns and self._category_lists() == other._category_lists()
+        """Say whether `other` has the same columns, with the same categories and levels."""
+        same_columns = self.has_columns(other.names, other.n_features)
+        return same_columns and self._category_lists() == other._category_lists() and self.levels == other.levels
+
+    def after_numbers(self, n_columns: int) -> "Schema":
+        """Return the schema of a table, without names, that has `n_columns` numeric columns and then these."""
+        return Schema(
+            categories=[*[None] * n_columns, *self.categories],
+            levels={n_columns + position: levels for position, levels in self.levels.items()},
+            identifiers=tuple(n_columns + position for position in self.identifiers),
+        )
 
     def _category_lists(self) -> dict[int, list[Any]]:
         return {position: categories.tolist() for position, categories in self.categorical.items()}
@@ -131,12 +182,13 @@ class Schema:
         if not self.is_table:
             raise ValueError("This model was not fitted on a table, so only its members can read X.")
         values = exact_tensor(X) if isinstance(X, Tensor) else self._as_numbers(X)
-        return self._match_numeric_categories(values)
+        numeric = {position: known for position, known in self.categorical.items() if not is_text(known)}
+        return match_numeric_categories(values, numeric, self.name_of)
 
     def _as_numbers(self, X: Any) -> Matrix:
         """Convert an array, a sparse matrix or a DataFrame: as a whole where possible, else column by column."""
         has_text = any(map(is_text, self.categorical.values()))
-        only_numbers = not (has_text or self.dates or self.durations)
+        only_numbers = not (has_text or self.levels or self.identifiers or self.dates or self.durations)
 
         if only_numbers and is_sparse(X):
             return SparseMatrix.of(X)
@@ -155,8 +207,14 @@ class Schema:
     def _encode_column(self, position: int, column: pd.Series) -> np.ndarray:
         name = self.name_of(position)
         categories = self.categories[position]
+        if position in self.levels:
+            levels = self.levels[position]
+            return levels.encode(text_codes(column, levels.names, name))
+        if position in self.identifiers and categories is None:
+            return np.zeros(len(column), np.float32)
         if is_text(categories):
-            return text_codes(column, categories, name)
+            is_unlisted = len(categories) == 0 and position not in self.empty  # a file leaves out what is never used
+            return text_codes(column, categories, name, expects_unseen=is_unlisted or position in self.identifiers)
 
         was_empty = position in self.empty or (categories is not None and len(categories) == 0)
         if not was_empty:
@@ -189,29 +247,6 @@ class Schema:
             return "durations"
         return "numbers"
 
-    def _match_numeric_categories(self, values: Matrix) -> Matrix:
-        """Match the numeric categories in either precision, and warn of those that are new."""
-        positions = [position for position, categories in self.categorical.items() if not is_text(categories)]
-
-        changes = []
-        for position, column in zip(positions, iter_columns(values, positions), strict=True):
-            categories = self.categorical[position]
-            rows = np.flatnonzero(~np.isin(column, categories) & ~np.isnan(column))
-            if len(rows) == 0:
-                continue
-
-            matched = as_known_numbers(column[rows], categories)
-            is_known = np.isin(matched, categories)
-            if not is_known.all():
-                warn_of_unseen(self.name_of(position), column[rows[is_known.argmin()]])
-            if is_known.any():
-                changes.append((rows, np.full_like(rows, position), matched))
-
-        if not changes:
-            return values
-        changed_rows, changed_columns, cells = map(np.concatenate, zip(*changes, strict=True))
-        return with_cells(values, changed_rows, changed_columns, cells)
-
 
 @dataclass(frozen=True)
 class Table:
@@ -221,24 +256,35 @@ class Table:
     schema: Schema
 
 
-def encode_table(X: Any, categorical_features: Any = None) -> Table:
-    """Find the schema of `X`, and encode it."""
+def encode_table(X: Any, categorical_features: Any = None, known: Schema | None = None) -> Table:
+    """Find the schema of `X`, and encode it. In a warm start, columns are read in the `known` ways."""
     X = as_matrix(X)
     names = column_names(X)
     categorical = named_columns(categorical_features, names, X.shape[1])
-    if has_column_types(X):
-        return _encode_frame(plain_frame(X), names, categorical)
-    return _encode_numeric(X, names, list(categorical))
+    if not has_column_types(X):
+        return _encode_numeric(X, names, list(categorical))
+
+    frame = plain_frame(X)  # from here on, a column's type decides how it is read
+    earlier = known_readings(known, names, X.shape[1])
+    readings = [
+        find_reading(column, name, position in categorical, earlier[position])
+        for position, (name, column) in enumerate(frame.items())
+    ]
+    schema = _with_column_types(Schema.of(readings, names), frame)
+    report_identifiers(schema)
+    return Table(schema.values(frame), schema)
 
 
-def _encode_frame(X: pd.DataFrame, names: list[Any] | None, categorical: set[int]) -> Table:
-    categories: list[np.ndarray | None] = [None] * X.shape[1]
-    for position, (name, column) in enumerate(X.items()):
-        if position in categorical or columns.is_categorical(column):
-            categories[position] = columns.find_categories(column, name)
+def known_readings(known: Schema | None, names: list[Any] | None, n_features: int) -> list[Reading | None]:
+    """Return how the last fit read each column, if it had these columns."""
+    if known is None or not known.has_columns(names, n_features):
+        return [None] * n_features
+    return [known.reading(position) for position in range(n_features)]
 
-    schema = _with_column_types(Schema(categories, names), X)
-    return Table(schema.values(X), schema)
+
+def report_identifiers(schema: Schema) -> None:
+    """Warn of each column that is left out."""
+    warn_of_identifiers([schema.name_of(position) for position in schema.identifiers])
 
 
 def _encode_numeric(X: Any, names: list[Any] | None, categorical: list[int]) -> Table:
@@ -257,6 +303,22 @@ def outline(X: Any) -> Schema:
         return Schema([None], is_table=False)
     schema = Schema([None] * X.shape[1], column_names(X))
     return _with_column_types(schema, X) if isinstance(X, pd.DataFrame) else schema
+
+
+def outline_with_identifiers(X: Any, categorical_features: Any, known: Schema | None) -> Schema:
+    """Return the `outline` of training samples, with the columns that third-party estimators are not to learn from."""
+    schema = outline(X)
+    if not schema.is_table or not has_column_types(X):
+        return schema
+
+    categorical = named_columns(categorical_features, schema.names, schema.n_features)
+    earlier = known_readings(known, schema.names, schema.n_features)
+    identifiers = [
+        position
+        for position, (_, column) in enumerate(plain_frame(X).items())
+        if is_hidden_from_members(column, position in categorical, earlier[position])
+    ]
+    return replace(schema, identifiers=tuple(identifiers))
 
 
 def _with_column_types(schema: Schema, X: pd.DataFrame) -> Schema:

@@ -1,18 +1,21 @@
 """The columns of the one table that the ranks' shards make: their kinds and categories."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import torch
 from pandas.api.types import infer_dtype
 
 from torch_boost.data import columns
 from torch_boost.data.containers import plain_frame
+from torch_boost.data.identifiers import is_mostly_text
 from torch_boost.data.matrices import has_column_types
 from torch_boost.data.names import named_columns
+from torch_boost.data.orders import concatenated
+from torch_boost.data.readings import Reading, find_reading, is_labelled
 from torch_boost.data.sparse import dense
-from torch_boost.data.table import Schema
+from torch_boost.data.table import Schema, known_readings, report_identifiers
 from torch_boost.distributed.shards import Shards
 
 
@@ -20,17 +23,17 @@ class _Column(NamedTuple):
     """One column, as one rank has it."""
 
     holds: str | None  # "numbers", "text", "dates" or "durations"; None if all its cells are missing
-    is_categorical: bool
+    is_labelled: bool
     is_dates: bool
     is_durations: bool
 
 
-def find_schema(shards: Shards, categorical_features: Any) -> Schema:
+def find_schema(shards: Shards, categorical_features: Any, known: Schema | None = None) -> Schema:
     """Return what `encode_table` would find in all the rows. A column is categorical if it is so on any rank."""
     outline = shards.outline
     named = shards.group.together(lambda: named_columns(categorical_features, outline.names, outline.n_features))
 
-    categorical = set(named)
+    labelled = set(named)
     dates = []
     durations = []
     empty = []
@@ -41,15 +44,22 @@ def find_schema(shards: Shards, categorical_features: Any) -> Schema:
             raise ValueError(f"Column {outline.name_of(index)!r} holds {where}. Give it one type on all.")
         if not rank_of_kind:
             empty.append(index)
-        if any(column.is_categorical for column in by_rank.values()):
-            categorical.add(index)
+        if any(column.is_labelled for column in by_rank.values()):
+            labelled.add(index)
         if any(column.is_dates for column in by_rank.values()):
             dates.append(index)
         if any(column.is_durations for column in by_rank.values()):
             durations.append(index)
 
-    categories = _categories(shards, sorted(categorical))
-    return Schema(categories, outline.names, tuple(dates), tuple(durations), tuple(empty))
+    earlier = known_readings(known, outline.names, outline.n_features)
+    labelled.update(index for index, reading in enumerate(earlier) if reading and reading.levels is not None)
+    readings = [Reading()] * outline.n_features
+    for index, column in _condensed_columns(shards, sorted(labelled)).items():
+        readings[index] = find_reading(column, outline.name_of(index), index in named, earlier[index])
+
+    schema = Schema.of(readings, outline.names)
+    report_identifiers(schema)
+    return replace(schema, dates=tuple(dates), durations=tuple(durations), empty=tuple(empty))
 
 
 def _survey(shards: Shards) -> list[dict[int, _Column]]:
@@ -66,23 +76,25 @@ def _survey(shards: Shards) -> list[dict[int, _Column]]:
     return [{rank: survey[index] for rank, survey in surveys.items()} for index in range(shards.outline.n_features)]
 
 
-def _categories(shards: Shards, indices: list[int]) -> list[np.ndarray | None]:
-    """Return each column's categories in all the ranks' rows; None but for the columns at `indices`."""
-    n_rows = sum(shards.sizes)
-    names = [shards.outline.name_of(index) for index in indices]
+def _condensed_columns(shards: Shards, indices: list[int]) -> dict[int, pd.Series]:
+    """Return the columns at `indices` of all the ranks' rows, with each value at most twice from each rank.
 
-    def own_categories() -> list[np.ndarray] | None:
+    That keeps all that decides how a column is read: its type, its values, and which of them occur only once.
+    """
+
+    def own_columns() -> list[pd.Series] | None:
         if shards.X is None or not indices:
             return None
-        own_columns = [column for _, column in _own_frame(shards, indices).items()]
-        pairs = zip(own_columns, names, strict=True)
-        return [columns.distinct_categories(column, name, n_rows).to_numpy(object) for column, name in pairs]
+        return [_at_most_twice(column) for _, column in _own_frame(shards, indices).items()]
 
-    by_rank = [found for found in shards.group.each(own_categories) if found is not None]
-    categories: list[np.ndarray | None] = [None] * shards.outline.n_features
-    for index, name, *parts in zip(indices, names, *by_rank, strict=True):
-        categories[index] = columns.find_categories(pd.Series(np.concatenate(parts), dtype=object), name, n_rows)
-    return categories
+    by_rank = [found for found in shards.group.each(own_columns) if found is not None]
+    return {index: concatenated(parts) for index, *parts in zip(indices, *by_rank, strict=True)}
+
+
+def _at_most_twice(column: pd.Series) -> pd.Series:
+    column = column.dropna()
+    is_repeat = column.duplicated()
+    return pd.concat([column[~is_repeat], column[is_repeat].drop_duplicates()], ignore_index=True)
 
 
 def _own_frame(shards: Shards, indices: Any) -> pd.DataFrame:
@@ -103,5 +115,5 @@ def _described(column: pd.Series) -> _Column:
     elif is_dates:
         holds = "dates"
     else:
-        holds = "text" if infer_dtype(values) == "string" else "numbers"
-    return _Column(holds, columns.is_categorical(column), is_dates, is_durations)
+        holds = "text" if infer_dtype(values) == "string" or is_mostly_text(column) else "numbers"
+    return _Column(holds, is_labelled(column), is_dates, is_durations)

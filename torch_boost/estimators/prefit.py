@@ -14,6 +14,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
+from torch_boost.data.categories import category_indices
+from torch_boost.data.levels import Levels
 from torch_boost.data.names import check_names
 from torch_boost.data.table import Schema, is_text
 from torch_boost.data.targets import Target
@@ -95,26 +97,36 @@ def _with_their_classes(target: Target, members: list[Any]) -> Target:
 
 
 def _with_their_categories(data: Data, members: list[Any]) -> Data:
-    """Add the text categories that frozen members of ours know, so that these predict as they do alone."""
+    """Add the text categories and levels that frozen members of ours know, so that these predict as they do alone."""
     cells = data.rows.as_given(torch.arange(data.n_features, device="cpu"))
     categories = list(data.schema.categories)
+    levels = dict(data.schema.levels)
     for member in filter(is_ours, members):
-        for column, known in enumerate(member._schema.categories[: data.n_features]):
-            if not is_text(known):
+        known_schema = member._schema
+        is_same_frame = isinstance(cells, pd.DataFrame) and known_schema.has_columns(data.schema.names, data.n_features)
+        for column, known in enumerate(known_schema.listed_categories[: data.n_features]):
+            if not is_text(known) or not len(known):
                 continue
+
             present = categories[column]
-            if is_text(present):
+            known_levels = known_schema.levels.get(column)
+            if column in levels:
+                if known_levels is not None:
+                    extended = known_levels.extended(levels[column], data.schema.name_of(column))
+                    levels[column] = Levels.of(extended.names.tolist())
+            elif is_text(present):
                 categories[column] = np.union1d(present, known)
-            elif pd.isna(np.asarray(cells)[:, column]).all():
+            elif is_same_frame or pd.isna(np.asarray(cells)[:, column]).all():
                 categories[column] = known
 
-    schema = replace(data.schema, categories=categories)
+    schema = replace(data.schema, categories=categories, levels=levels)
     return data if schema.matches(data.schema) else data.recoded(schema)
 
 
 def _network_model(trained: Trained, data: Data, classes: np.ndarray) -> Model:
-    for column, categories in enumerate(data.schema.categories):
-        if is_text(categories):
+    features = [column for column in range(data.n_features) if column not in data.schema.identifiers]
+    for column in features:
+        if is_text(data.schema.listed_categories[column]):
             raise ValueError(
                 f"Column {data.schema.name_of(column)!r} holds text, and the codes that the trained network learned "
                 "for it are unknown. Pass the numbers that it was trained on, and name the column in "
@@ -124,16 +136,17 @@ def _network_model(trained: Trained, data: Data, classes: np.ndarray) -> Model:
     labels = classes.tolist()
     if labels and trained.classes_ is not None:
         labels = trained.classes_
-    model = TrainedNet(copy.deepcopy(trained.module), trained.output, len(labels) or 1, data.n_features)
+    columns = torch.tensor(features, dtype=torch.int64, device="cpu")
+    model = TrainedNet(copy.deepcopy(trained.module), trained.output, len(labels) or 1, columns, data.n_features)
     _check_network(model.to(data.device), labels, data)
     return _aligned(model, labels, data.schema, classes, data.schema).to(data.device)
 
 
-def _check_network(model: Model, labels: list[Any], data: Data) -> None:
+def _check_network(model: TrainedNet, labels: list[Any], data: Data) -> None:
     try:
         scores = model.scores(data.rows[:TRIED_ROWS])
     except RuntimeError as error:
-        raise ValueError(f"The trained network cannot take rows of {data.n_features} features: {error}") from error
+        raise ValueError(f"The trained network cannot take rows of {len(model.columns)} features: {error}") from error
 
     if scores.shape[1] != model.n_outputs or len(set(labels)) < len(labels):
         wanted = f"one for each of {labels}. Name them all, once each, in classes=" if labels else "one value"
@@ -188,17 +201,37 @@ def _aligned(model: Model, labels: list[Any], model_schema: Schema, classes: np.
 
     n_codes = torch.zeros(schema.n_features, dtype=torch.int64, device="cpu")
     codes = [torch.empty(0, dtype=torch.float64, device="cpu")]
-    for column, categories in schema.categorical.items():
-        model_categories = model_schema.categories[column]
-        if is_text(model_categories) and is_text(categories) and not np.array_equal(model_categories, categories):
-            codes.append(_model_codes(model_categories, categories))
-            n_codes[column] = len(categories)
+    for column in sorted({*schema.categorical, *schema.levels}):
+        recoding = _recoding(_codes_by_text(schema, column), _codes_by_text(model_schema, column))
+        if recoding is not None:
+            codes.append(recoding)
+            n_codes[column] = len(recoding)
 
     n_model_categories = torch.from_numpy(model_schema.n_categories)
     return Aligned(model, torch.tensor(outputs, device="cpu"), n_codes, torch.cat(codes), n_model_categories)
 
 
-def _model_codes(model_categories: np.ndarray | None, categories: np.ndarray) -> Tensor:
-    """Return a model's code for each of the blend's text categories; NaN for one that it has not seen."""
-    indices = pd.Index(model_categories).get_indexer(categories)
-    return torch.from_numpy(np.where(indices < 0, np.nan, indices))
+def _codes_by_text(schema: Schema, column: int) -> pd.Series | None:
+    """Return the number that encodes each of a column's texts, or None if it has none."""
+    texts = schema.listed_categories[column]
+    if not is_text(texts):
+        return None
+    codes = schema.levels[column].codes if column in schema.levels else np.arange(len(texts))
+    return pd.Series(codes, pd.Index(texts, dtype=object), np.float64)
+
+
+def _recoding(blend_codes: pd.Series | None, model_codes: pd.Series | None) -> Tensor | None:
+    """Return a model's code for the blend's codes 0, 1, 2 and so on, or None if they need no change.
+
+    A text that the model has not seen gets NaN.
+    """
+    if blend_codes is None or blend_codes.empty or blend_codes.equals(model_codes):
+        return None
+
+    texts = pd.Series(blend_codes.index, blend_codes.to_numpy()).reindex(np.arange(blend_codes.max() + 1))
+    if model_codes is None:  # the blend's levels are numbers, which the model reads as they are
+        codes = pd.to_numeric(texts, errors="coerce").to_numpy(np.float64)
+    else:
+        indices = category_indices(texts.tolist(), model_codes.index.to_numpy())
+        codes = np.append(model_codes, np.nan)[indices]
+    return torch.tensor(codes, device="cpu")

@@ -11,13 +11,13 @@ from torch_boost.data.groups import group_codes
 from torch_boost.data.loaders import unpack
 from torch_boost.data.matrices import as_matrix, as_samples
 from torch_boost.data.rows import Rows
-from torch_boost.data.table import encode_table, outline
+from torch_boost.data.table import encode_table, outline_with_identifiers
 from torch_boost.data.targets import Target, make_labels, make_regression_target, row_offsets
 from torch_boost.estimators.base import Estimator
 from torch_boost.estimators.fitted import home_of
 from torch_boost.estimators.runtime import seed_of
 from torch_boost.estimators.task import LabelledRows, Task
-from torch_boost.estimators.warm_start import is_warm, with_known_categories, with_known_classes
+from torch_boost.estimators.warm_start import is_warm, known_schema, with_known_categories, with_known_classes
 from torch_boost.kernels.backends import resolve_device
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
@@ -42,14 +42,14 @@ def prepare_task(estimator: Estimator, learner: Learner, rows: LabelledRows) -> 
 
 def prepare_data(estimator: Estimator, learner: Learner, X: Any, device: torch.device) -> Data:
     """Return the table. It is encoded as numbers, unless only third-party estimators will read it."""
+    known = known_schema(estimator)
     if not learner.reads_numbers:
-        return Data(Rows(X, outline(X), device), None, estimator.backend)
+        schema = outline_with_identifiers(X, categorical_features(estimator), known)
+        return Data(Rows(X, schema, device), None, estimator.backend)
 
-    table = encode_table(X, categorical_features(estimator))
+    table = encode_table(X, categorical_features(estimator), known)
     data = Data.of(table, device, estimator.backend, X)
-    if is_warm(estimator):
-        return with_known_categories(data, estimator._schema)
-    return data
+    return data if known is None else with_known_categories(data, known)
 
 
 def prepare_target(estimator: Estimator, y: Any, n_rows: int, sample_weight: Any) -> Target:

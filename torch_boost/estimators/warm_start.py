@@ -26,6 +26,11 @@ def is_warm(estimator: Any) -> bool:
     return bool(getattr(estimator, "warm_start", False)) and is_fitted(estimator)
 
 
+def known_schema(estimator: Any) -> Schema | None:
+    """Return the columns of the fit that a warm start would add to, if there is one."""
+    return estimator._schema if is_warm(estimator) else None
+
+
 def require_same(is_same: bool, what: str) -> None:
     if not is_same:
         raise ValueError(f"warm_start needs the same {what} as the last fit. {START_ANEW}")
@@ -77,9 +82,9 @@ def with_known_categories(data: Data, known: Schema) -> Data:
 
 def joined_schema(new: Schema, known: Schema) -> Schema:
     """Return the `known` schema with the further categories of `new`; `new` itself if they are alike or unrelated."""
-    if not _same_columns(new, known):
+    if not known.has_columns(new.names, new.n_features):
         return new
-    if new.matches(known) and (new.dates, new.durations, new.empty) == (known.dates, known.durations, known.empty):
+    if new.matches(known) and _column_types(new) == _column_types(known):
         return new
 
     first_filled = set(known.empty) - set(new.empty)  # the new rows are the first to tell these columns' kinds
@@ -87,8 +92,10 @@ def joined_schema(new: Schema, known: Schema) -> Schema:
     for column in range(known.n_features):
         if column in first_filled:
             categories[column] = new.categories[column]
-        elif column not in new.empty:
+        elif column not in new.empty and column not in new.identifiers:
             name = new.name_of(column)
+            if column in known.identifiers and known.categories[column] is None:
+                _check_still_left_out(new.categories[column], name)
             categories[column] = _joined_categories(known.categories[column], new.categories[column], name)
 
     def columns_of_kind(known_columns: tuple[int, ...], new_columns: tuple[int, ...]) -> tuple[int, ...]:
@@ -97,7 +104,26 @@ def joined_schema(new: Schema, known: Schema) -> Schema:
     dates = columns_of_kind(known.dates, new.dates)
     empty = columns_of_kind(known.empty, ())
     durations = new.durations if known.durations is None else columns_of_kind(known.durations, new.durations or ())
-    return replace(known, categories=categories, dates=dates, durations=durations, empty=empty)
+    return replace(
+        known,
+        categories=categories,
+        dates=dates,
+        durations=durations,
+        empty=empty,
+        levels=known.levels | new.levels,  # the new ones have been extended from the known
+        identifiers=tuple(sorted({*known.identifiers, *new.identifiers})),
+    )
+
+
+def _column_types(schema: Schema) -> tuple[Any, ...]:
+    return schema.dates, schema.durations, schema.empty, schema.identifiers
+
+
+def _check_still_left_out(categories: np.ndarray | None, name: Any) -> None:
+    if categories is not None:
+        raise ValueError(
+            f"categorical_features names column {name!r}, which the last fit left out as an identifier. {START_ANEW}"
+        )
 
 
 def _joined_categories(known: np.ndarray | None, new: np.ndarray | None, name: Any) -> np.ndarray | None:
@@ -122,13 +148,9 @@ def _kind(categories: np.ndarray | None) -> str:
     return "text" if categories.dtype == object else "numbers as categories"
 
 
-def _same_columns(first: Schema, second: Schema) -> bool:
-    return first.names == second.names and first.n_features == second.n_features
-
-
 def _extends(schema: Schema, known: Schema) -> bool:
     """Say whether `schema` has the `known` columns, in which every known category has the same code."""
-    if not _same_columns(schema, known):
+    if not known.has_columns(schema.names, schema.n_features):
         return False
     filled = set(range(known.n_features)) - set(known.empty)
     return all(_keeps_codes(known.categories[column], schema.categories[column]) for column in filled)

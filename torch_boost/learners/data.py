@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torch_boost.data.rows import Rows
 from torch_boost.data.sparse import SparseMatrix, iter_columns
-from torch_boost.data.table import Schema, Table
+from torch_boost.data.table import Schema, Table, report_identifiers
 from torch_boost.kernels.backends import check_backend, is_numba, make_backend
 from torch_boost.kernels.binning import find_bins
 from torch_boost.kernels.cpu.runtime.threads import for_each, serial_torch, thread_count
@@ -41,6 +41,7 @@ class Data:
         self.groups: np.ndarray | None = None  # [rows], integer codes: the rows that are held out together
         self._table = table
         self._indexed: Table | None = None  # where the schema has categories that no row has: the table without them
+        self._has_reported_identifiers = table is not None  # encoding a table reports them
 
         self._wanted = backend
         self.on_cpu_kernels = is_numba(backend, self.device)
@@ -75,6 +76,12 @@ class Data:
     def table(self) -> Table:
         assert self._table is not None, "only third-party estimators were expected"
         return self._table
+
+    def report_identifiers(self) -> None:
+        """Tell the user, once, that the identifiers are left out."""
+        if not self._has_reported_identifiers:
+            report_identifiers(self.schema)
+        self._has_reported_identifiers = True
 
     def backend(self, n_classes: int) -> Backend:
         """Return the search. The first `n_classes` asked for sizes its index, which serves any number."""

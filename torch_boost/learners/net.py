@@ -112,6 +112,10 @@ class NetLearner(Learner):
 
     def _inputs(self, data: Data, features: Tensor) -> Inputs:
         """The default network reads categories one-hot. A user's module has fixed inputs, and gets their codes."""
+        if self.module is None and data.schema.identifiers:
+            is_identifier = torch.isin(features, features.new_tensor(data.schema.identifiers))
+            features = features if is_identifier.all() else features[~is_identifier]
+
         n_categories, categories = data.schema.joined_categories()
         n_categories = n_categories.to(data.device)
         if self.module is not None:

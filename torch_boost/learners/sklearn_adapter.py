@@ -1,7 +1,8 @@
 """Any scikit-learn-style estimator as a learner. These are the only members that are fitted in a Python loop."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
-from torch_boost.data.containers import take_rows
+from torch_boost.data.containers import take_rows, with_zeros
 from torch_boost.data.limits import check_draw
 from torch_boost.data.rows import Rows
 from torch_boost.learners.batch import Batch
@@ -46,6 +47,7 @@ class SklearnLearner(Learner):
     """Each member is a clone, fitted on its drawn rows of `X` and `y` as the user gave them.
 
     One that refuses those gets plainer forms in turn: pandas or NumPy for `X`, and a vector, then codes, for `y`.
+    An identifier's values are hidden behind zeros, unless it refuses those too, as one that vectorizes the text does.
     """
 
     estimator: Any
@@ -62,13 +64,19 @@ class SklearnLearner(Learner):
         return ModelList.of([self._fit_one(data, member) for member in batch.singles()])
 
     def adopt(
-        self, fitted: Any, data: Data, features: Tensor, class_indices: dict[Any, int], original: bool
+        self,
+        fitted: Any,
+        data: Data,
+        features: Tensor,
+        class_indices: dict[Any, int],
+        original: bool,
+        hidden: Sequence[int] = (),
     ) -> SklearnAdapter:
         """Return a fitted estimator as a model. `class_indices` maps its labels to our classes."""
         method = "predict"
         if class_indices:
             method = next((name for name in self.methods if hasattr(fitted, name)), "predict")
-        return SklearnAdapter(fitted, data.schema, features, class_indices, method, original)
+        return SklearnAdapter(fitted, data.schema, features, class_indices, method, original, hidden)
 
     def _fit_one(self, data: Data, member: Batch) -> Model:
         seed = int(member.seeds)
@@ -80,26 +88,33 @@ class SklearnLearner(Learner):
             is_the_class = torch.arange(member.n_classes, device=data.device) == int(y[0])
             return Constant(is_the_class.double(), data.n_features)
 
-        def attempt(original: bool, labels: _Labels) -> Model:
+        def attempt(hidden: list[int], original: bool, labels: _Labels) -> Model:
             estimator = self._seeded_clone(seed)
-            estimator.fit(rows.as_given(features, original), labels.y, **fit_arguments)
-            model = self.adopt(estimator, data, features, labels.class_indices, original)
+            estimator.fit(with_zeros(rows.as_given(features, original), hidden), labels.y, **fit_arguments)
+            model = self.adopt(estimator, data, features, labels.class_indices, original, hidden)
             if original or labels.form == "given":
                 return tried_on(model, rows)
             return model
 
         refusals: list[_Refusal] = []
         forms_of_table = [True, False] if rows.has_original else [False]  # whether it is the user's own frame
-        for original in forms_of_table:
+        identifiers = np.flatnonzero(np.isin(features.cpu().numpy(), data.schema.identifiers)).tolist()
+        hidden_columns = [identifiers, []] if identifiers else [[]]
+        for hidden, original in product(hidden_columns, forms_of_table):
             for labels in _forms_of_target(member, drawn.numpy(), y):
                 if labels.form == "codes" and not isinstance(refusals[-1].error, ValueError):
                     continue
                 try:
-                    return attempt(original, labels)
+                    model = attempt(hidden, original, labels)
                 except MemoryError:
                     raise
                 except Exception as error:  # code that expects another container can raise anything
                     refusals.append(_Refusal(labels.form, error))
+                    continue
+
+                if hidden:
+                    data.report_identifiers()
+                return model
         raise _first_error(refusals)
 
     def _sample(self, member: Batch, seed: int) -> tuple[Tensor, dict[str, np.ndarray]]:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from torch_boost import compat
+from torch_boost.data.levels import Levels
 from torch_boost.data.table import Schema
 from torch_boost.io.atomic import FilePath, replacing
 
@@ -21,14 +22,41 @@ VERSION = 3
 DAMAGE = (AttributeError, IndexError, KeyError, OverflowError, RuntimeError, TypeError, ValueError)
 _PICKLE_READERS = {".pkl": "pickle", ".ckpt": "EnsembleModule.load_from_checkpoint"}  # by suffix
 
+MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
+MAX_HEADER_STATE = 2**24  # a longer JSON text is stored as a tensor, since the header also lists all tensors
+STATE_TENSOR = "__state__"
+
 
 def write_state(path: FilePath, state: dict[str, Any]) -> None:
     """Write `state`, leaving any earlier file intact until the new one is complete."""
     tensors: dict[str, Tensor] = {}
     text = json.dumps(_without_tensors(state, "", tensors))
-    metadata = {"format": FORMAT, "format_version": str(VERSION), "state": text, "checksum": _checksum(text, tensors)}
+    metadata = {"format": FORMAT, "format_version": str(VERSION), "checksum": _checksum(text, tensors)}
+    if len(text) <= MAX_HEADER_STATE:
+        metadata["state"] = text
+    else:
+        tensors[STATE_TENSOR] = torch.frombuffer(bytearray(text, "ascii"), dtype=torch.uint8)
+
+    contents = _serialized(tensors, metadata)
     with replacing(path) as scratch:
-        scratch.write_bytes(safetensors.torch.save(tensors, metadata))
+        scratch.write_bytes(contents)
+
+
+def _serialized(tensors: dict[str, Tensor], metadata: dict[str, str]) -> bytes:
+    """Return the file's bytes, unless its header would be too long to be read again."""
+    too_many = ValueError(
+        f"This model has {len(tensors):,} tensors, more than the header of one safetensors file can list. "
+        "Use pickle for it, or fit fewer members."
+    )
+    try:
+        contents = safetensors.torch.save(tensors, metadata)
+    except safetensors.SafetensorError as error:
+        if "too large" in str(error):
+            raise too_many from error
+        raise
+    if int.from_bytes(contents[:8], "little") > MAX_HEADER_BYTES:  # older versions of safetensors write it all the same
+        raise too_many
+    return contents
 
 
 def read_state(path: FilePath) -> dict[str, Any]:
@@ -38,6 +66,8 @@ def read_state(path: FilePath) -> dict[str, Any]:
     metadata, tensors = _read_safetensors(path)
 
     text = metadata.get("state", "")
+    if STATE_TENSOR in tensors:
+        text = tensors.pop(STATE_TENSOR).flatten().view(torch.uint8).numpy().tobytes().decode("ascii", "replace")
     if metadata.get("checksum") != _checksum(text, tensors):
         raise ValueError(f"'{path}' is damaged: its contents do not match its checksum.")
 
@@ -79,7 +109,7 @@ def array_from_state(state: dict[str, Any] | np.ndarray) -> np.ndarray:
 
 def schema_state(schema: Schema) -> dict[str, Any]:
     """Return a table's columns as plain values."""
-    return {
+    state: dict[str, Any] = {
         "names": schema.names,
         "categories": [None if column is None else array_state(column) for column in schema.categories],
         "dates": list(schema.dates),
@@ -87,6 +117,14 @@ def schema_state(schema: Schema) -> dict[str, Any]:
         "empty": list(schema.empty),
         "is_table": schema.is_table,
     }
+    if schema.levels:
+        state["ordered"] = [
+            {"column": position, "levels": levels.names.tolist(), "codes": levels.codes.tolist()}
+            for position, levels in sorted(schema.levels.items())
+        ]
+    if schema.identifiers:
+        state["identifiers"] = list(schema.identifiers)
+    return state
 
 
 def schema_from_state(state: dict[str, Any]) -> Schema:
@@ -99,7 +137,13 @@ def schema_from_state(state: dict[str, Any]) -> Schema:
         durations=None if durations is None else tuple(durations),
         empty=tuple(state.get("empty", ())),
         is_table=bool(state.get("is_table", True)),
+        levels={entry["column"]: _levels_from_state(entry) for entry in state.get("ordered", ())},
+        identifiers=tuple(state.get("identifiers", ())),
     )
+
+
+def _levels_from_state(state: dict[str, Any]) -> Levels:
+    return Levels(np.array(state["levels"], object), np.array(state["codes"], np.float32))
 
 
 def _read_safetensors(path: FilePath) -> tuple[dict[str, str], dict[str, Tensor]]:

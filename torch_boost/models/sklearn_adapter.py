@@ -1,11 +1,13 @@
 """A fitted scikit-learn-style estimator as a model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torch_boost.data.containers import with_zeros
 from torch_boost.data.rows import Input, Rows
 from torch_boost.data.table import Schema
 from torch_boost.models.base import Model, in_chunks, normalised
@@ -27,11 +29,12 @@ class SklearnAdapter(Model, kind="sklearn_adapter"):
         class_indices: dict[Any, int],
         method: str,
         original: bool,
+        hidden: Sequence[int] = (),
     ) -> None:
         """`class_indices` maps the estimator's labels to our classes, and is empty for regression.
 
         `method` names what gives the scores. `original` says whether the estimator reads the user's own frame, such as
-        one of Polars, or its converted form.
+        one of Polars, or its converted form. Of the columns that it reads, it gets zeros in those at `hidden`.
         """
         super().__init__()
         # In a tuple, since an estimator that is also a module must not be moved or cast with ours.
@@ -41,6 +44,7 @@ class SklearnAdapter(Model, kind="sklearn_adapter"):
         self._method = method
         self._n_outputs = max(class_indices.values(), default=0) + 1
         self._original = original
+        self._hidden = list(hidden)
         self.register_buffer("features", features)
 
     @property
@@ -105,6 +109,7 @@ class SklearnAdapter(Model, kind="sklearn_adapter"):
             "places": list(self._class_indices.items()),
             "method": self._method,
             "original": self._original,
+            "hidden": self._hidden,
             **schema_state(self._schema),
         }
 
@@ -117,6 +122,7 @@ class SklearnAdapter(Model, kind="sklearn_adapter"):
             class_indices=dict(state["places"]),
             method=state["method"],
             original=state.get("original", False),
+            hidden=state.get("hidden", ()),
         )
 
     def _outputs(self, X: Input) -> Tensor:
@@ -137,7 +143,8 @@ class SklearnAdapter(Model, kind="sklearn_adapter"):
 
     def _call(self, method: str, X: Input) -> np.ndarray:
         rows = X if isinstance(X, Rows) else Rows(X, self._schema, X.device)
-        result = getattr(self.estimator, method)(rows.as_given(self.features, self._original))
+        table = with_zeros(rows.as_given(self.features, self._original), self._hidden)
+        result = getattr(self.estimator, method)(table)
         return result.detach().cpu().numpy() if isinstance(result, Tensor) else np.asarray(result)
 
     def _classes(self, labels: Any) -> list[int]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -141,6 +142,37 @@ class Splits(FittedModule):
         goes_left = missing_left.repeat(int(self.n_categories[self.feature[number]]))
         goes_left[in_set] = ~missing_left
         return goes_left
+
+    def left_of_listed(self, number: int, schema: Schema) -> np.ndarray:
+        """Say which of its feature's `listed_categories` one split sends left, whether they are ordered or not."""
+        levels = schema.levels.get(int(self.feature[number]))
+        if levels is None:
+            return self.left_categories(number).cpu().numpy()
+        return levels.codes.astype(np.float64) <= float(self.threshold[number])
+
+    def with_levels_as_sets(self, schema: Schema) -> "Splits":
+        """Return the same splits for a reader that takes each ordered column as categorical."""
+        if not schema.levels:
+            return self
+
+        splits = self.on_cpu()
+        categories = schema.category_values()
+        threshold = splits.threshold.clone()
+        sets = list(splits.sets.split(splits.set_sizes.tolist()))
+        for feature, levels in schema.levels.items():
+            categories[feature] = torch.from_numpy(levels.codes).double()
+            for number in (splits.feature == feature).nonzero()[:, 0].tolist():
+                goes_left = categories[feature] <= threshold[number]
+                sets[number] = (goes_left != splits.missing_left[number]).nonzero()[:, 0].int()
+            threshold[splits.feature == feature] = -torch.inf
+
+        return splits._replace(
+            threshold=threshold,
+            set_sizes=splits.set_sizes.new_tensor([len(in_set) for in_set in sets]),
+            sets=torch.cat([splits.sets[:0], *sets]),
+            n_categories=splits.n_categories.new_tensor([len(values) for values in categories]),
+            categories=torch.cat(categories),
+        ).to(self.feature.device)
 
     def by_feature(self, amounts: Tensor) -> Tensor:
         """Add up `amounts` [splits] for each feature, on the CPU."""

@@ -52,11 +52,11 @@ def read_tree(
     def split_text(number: int) -> NodeText:
         feature = features[number]
         name = names[feature]
-        categories = schema.categories[feature]
+        categories = schema.listed_categories[feature]
         if categories is None:
             left, right = _threshold_conditions(name, thresholds[number], feature in schema.dates, decimals)
         else:
-            goes_left = tree.splits.left_categories(number).cpu().numpy()
+            goes_left = tree.splits.left_of_listed(number, schema)
             left = _set_condition(name, categories[goes_left], listed)
             right = _set_condition(name, categories[~goes_left], listed)
 

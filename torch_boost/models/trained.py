@@ -15,14 +15,15 @@ from torch_boost.models.net import ACTIVATIONS, NetworkModel, as_logits, run_net
 class TrainedNet(NetworkModel, kind="trained_net"):
     """A user's network whose `output` is "logits", "proba" or "values"."""
 
-    columns: Tensor  # [features], all of them
+    columns: Tensor  # [inputs]: the features that it reads
 
-    def __init__(self, network: nn.Module, output: str, n_outputs: int, n_features: int) -> None:
+    def __init__(self, network: nn.Module, output: str, n_outputs: int, columns: Tensor, n_features: int) -> None:
         super().__init__()
         self.network = network.eval()
         self.output = output
         self._n_outputs = n_outputs
-        self.register_buffer("columns", torch.arange(n_features, device="cpu"))
+        self.n_features = n_features
+        self.register_buffer("columns", columns)
 
     @property
     def n_outputs(self) -> int:
@@ -33,7 +34,11 @@ class TrainedNet(NetworkModel, kind="trained_net"):
         return ACTIVATIONS + len(self.columns)
 
     def scores(self, X: Input) -> Tensor:
-        outputs = run_network(self.network, dense(numeric(X)).clone())  # a network may work in place
+        X = numeric(X)
+        if X.ndim != 2 or X.shape[1] != self.n_features:
+            raise ValueError(f"X must have the shape [rows, {self.n_features}], not {list(X.shape)}.")
+
+        outputs = run_network(self.network, dense(X, columns=self.columns))  # a copy, as a network may work in place
         if self.output == "logits":
             outputs = as_logits(outputs).softmax(1)
         elif self.output == "proba" and outputs.shape[1] == 1:
@@ -49,13 +54,13 @@ class TrainedNet(NetworkModel, kind="trained_net"):
             "output": self.output,
             "n_outputs": self.n_outputs,
             "columns": self.columns,
+            "n_features": self.n_features,
         }
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "TrainedNet":
-        model = cls(state["network"], state["output"], state["n_outputs"], len(state["columns"]))
-        model.columns = state["columns"]  # on their device
-        return model
+        n_features = state.get("n_features", len(state["columns"]))
+        return cls(state["network"], state["output"], state["n_outputs"], state["columns"], n_features)
 
 
 class Aligned(Model, kind="aligned"):

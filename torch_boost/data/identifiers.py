@@ -1,0 +1,52 @@
+"""Columns such as e-mail addresses or order numbers, which name a row and say nothing about another one."""
+
+import warnings
+from collections.abc import Sequence
+from uuid import UUID
+
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from torch_boost.data.columns import held_in, is_categorical
+
+MAX_PLAIN_VALUES = 50  # a column with no more distinct values than this is never an identifier
+_ISO_DATE = r"\d{4}-\d\d(-\d\d([ T].+)?)?"
+
+
+def is_mostly_text(column: pd.Series) -> bool:
+    """Say whether a column of mixed objects is mainly text or UUIDs, as codes are when some of them look numeric."""
+    if column.dtype != object or infer_dtype(column) not in ("mixed", "mixed-integer"):
+        return False
+    is_text = [isinstance(cell, str | UUID) for cell in column.dropna()]
+    return 2 * sum(is_text) > len(is_text)
+
+
+def is_identifier(column: pd.Series) -> bool:
+    """Say whether a text or category column has over 50 distinct values, most of which occur once, and no dates."""
+    if is_mostly_text(column):
+        column = column.dropna().astype(str)
+    elif not is_categorical(column):
+        return False
+
+    counts = column.value_counts(sort=False)
+    counts = counts[counts > 0]  # without the unused categories
+    if len(counts) <= MAX_PLAIN_VALUES or 2 * (counts == 1).sum() <= len(counts):
+        return False
+    return held_in(column) not in ("dates", "durations") and not _are_date_texts(counts.index.astype(str))
+
+
+def _are_date_texts(texts: pd.Index) -> bool:
+    """Say whether all `texts` are ISO dates. A column that is read as dates beforehand does not get here."""
+    if not all(part.str.fullmatch(_ISO_DATE).all() for part in (texts[:1], texts)):  # the first rules out most cheaply
+        return False
+    return bool(pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).notna().all())
+
+
+def warn_of_identifiers(names: Sequence[object]) -> None:
+    """Tell the user that the columns with these `names` are left out."""
+    for name in names:
+        warnings.warn(
+            f"Column {name!r} is left out as an identifier, since most of its values occur only once. If it holds "
+            "numbers or dates, convert it. To learn its values as categories, name it in categorical_features.",
+            stacklevel=2,
+        )

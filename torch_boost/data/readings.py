@@ -1,0 +1,76 @@
+"""Deciding how one column is read: as numbers, categories or ordered levels, or not at all."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from torch_boost.data.columns import find_categories, is_categorical
+from torch_boost.data.identifiers import is_identifier, is_mostly_text
+from torch_boost.data.levels import Levels, find_levels, has_ascending_numbers
+
+
+class Reading(NamedTuple):
+    """One column's entries in a `Schema`. A column of numbers, dates or durations has the defaults."""
+
+    categories: np.ndarray | None = None
+    levels: Levels | None = None
+    is_identifier: bool = False
+
+
+def is_labelled(column: pd.Series) -> bool:
+    """Say whether a column's type may make it anything other than numbers, dates or durations."""
+    if column.dtype.kind in "biufmM":
+        return False
+    return is_categorical(column) or infer_dtype(column) == "interval" or is_mostly_text(column)
+
+
+def find_reading(column: pd.Series, name: object, is_named: bool, known: Reading | None = None) -> Reading:
+    """Return how to read a column, which `categorical_features` may have named.
+
+    In a warm start, `known` is how the last fit read it. That reading stays, whatever the new rows alone would give.
+    """
+    if known is not None:
+        return _further_reading(column, name, is_named, known)
+    if not is_named and not is_labelled(column):
+        return Reading()
+
+    if has_ascending_numbers(column):
+        return Reading()
+    if levels := find_levels(column):
+        return Reading(levels=levels)
+    if not is_named and is_identifier(column):
+        return Reading(is_identifier=True)
+    return _plain_reading(column, name, is_named)
+
+
+def is_hidden_from_members(column: pd.Series, is_named: bool, known: Reading | None) -> bool:
+    """Say whether a column that only third-party estimators read is an identifier."""
+    if is_named:
+        return False
+    if known is not None and known.is_identifier:
+        return True
+    return is_labelled(column) and find_levels(column) is None and is_identifier(column)
+
+
+def _plain_reading(column: pd.Series, name: object, is_named: bool) -> Reading:
+    return Reading(find_categories(column, name)) if is_named or is_categorical(column) else Reading()
+
+
+def _further_reading(column: pd.Series, name: object, is_named: bool, known: Reading) -> Reading:
+    """Return the reading of a warm start's rows. Its categories are only theirs, and are joined to the known later."""
+    if known.levels is not None:
+        levels = find_levels(column)
+        return known if levels is None else Reading(levels=known.levels.extended(levels, name))
+    if known.is_identifier and not is_named:
+        return known
+    if known.categories is None:
+        return Reading() if has_ascending_numbers(column) else _plain_reading(column, name, is_named)
+
+    # The last fit may have had too few rows to show that a text column is an identifier.
+    if known.categories.dtype == object and not is_named and is_identifier(column):
+        is_new = ~column.isin(known.categories)
+        if is_identifier(column[is_new]):
+            return known._replace(is_identifier=True)
+    return _plain_reading(column, name, is_named)
