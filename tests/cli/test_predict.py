@@ -66,6 +66,21 @@ def test_out_is_written_whole_or_not_at_all(cli, table, model, monkeypatch):
     assert sorted(path.name for path in Path().iterdir()) == ["bad.csv", "model", "out.csv.gz", "train.csv"]
 
 
+@pytest.mark.parametrize("name", ["out.csv.bz2", "out.csv.xz"])
+def test_out_is_what_its_name_says(cli, model, name):
+    assert cli(f"predict model train.csv --out {name}").status == 0
+    assert pd.read_csv(name)["prediction"].tolist() == predictions(cli("predict model train.csv"))
+    assert "written as CSV" in cli("predict model train.csv --out out.xlsx").err
+
+
+@pytest.mark.parametrize("name", ["new.csv", "new.xlsx"])
+def test_a_row_of_missing_cells_keeps_its_place(cli, table, model, name):
+    X = table.drop(columns="label").iloc[:20].drop(index=[0, 7, 8]).reindex(range(20))
+    X.to_csv("new.csv", index=False)
+    X.to_excel("new.xlsx", index=False)
+    assert predictions(cli(f"predict model {name}")) == model.predict(X).tolist()
+
+
 def test_out_never_replaces_the_model(cli, model):
     assert "would overwrite" in cli("predict model train.csv --out model").err
 

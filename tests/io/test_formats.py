@@ -94,6 +94,27 @@ def test_parquet_keeps_its_types():
     assert values(TableFile("table.parquet").read()) == {name: list(cells) for name, cells in stored.items()}
 
 
+@pytest.mark.parametrize("index", [["ticket"], ["ticket", "day"]])
+def test_a_pandas_index_is_no_feature_but_can_be_kept(index):
+    frame = pd.DataFrame({"ticket": [7, 3, 5], "day": list("abc"), "x": [0.5, 1, 2], "y": [0, 1, 0]})
+    frame[[*index, "x", "y"]].set_index(index).to_parquet("table.parquet")
+    with pytest.warns(UserWarning, match="the index: 'ticket'"):
+        table = read_training_table("table.parquet", "y")
+    assert list(table.X) == ["x"]
+    block = next(table.columns().feature_blocks("table.parquet", keep=["ticket"]))
+    assert block.kept[0].tolist() == ["7", "3", "5"]
+
+
+def test_an_ordered_category_keeps_its_order_and_its_unused_levels():
+    grades = pd.CategoricalDtype(["tiny", "small", "large", "huge"], ordered=True)
+    frame = pd.DataFrame({"size": pd.Series(["large", "tiny", None, "small"] * 10, dtype=grades), "y": 0})
+    frame.to_parquet("table.parquet", row_group_size=7)
+    table = read_training_table("table.parquet", "y")
+    assert table.X["size"].dtype.ordered
+    assert table.X["size"].cat.codes.tolist() == frame["size"].cat.codes.tolist()
+    assert table.columns().features["size"].tolist() == grades.categories.tolist()
+
+
 def test_unusable_parquet_is_refused_with_the_cause():
     path = Path("table.parquet")
     pd.DataFrame({"tags": [[1], [2, 3]]}).to_parquet(path)

@@ -22,8 +22,8 @@ def small_blocks_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(libsvm, "BLOCK_BYTES", 3000)
 
 
-def read_features(columns, path):
-    return sparse.vstack([block.X for block in columns.feature_blocks(path)]).toarray().tolist()
+def read_features(columns, path, options=None):
+    return sparse.vstack([block.X for block in columns.feature_blocks(path, options)]).toarray().tolist()
 
 
 @pytest.mark.parametrize("zero_based", [False, True])
@@ -76,25 +76,32 @@ def test_a_table_is_dense_where_an_absent_cell_is_not_the_number_zero():
     assert read_training_table("rows", options=ReadOptions(missing=("0",))).X["1"].isna().tolist() == [False, True]
 
 
-@pytest.mark.filterwarnings("ignore:.*neither the index 0")
 @pytest.mark.parametrize("names", [None, ["1", "2", "3"], ["a", "b", "c"]])
 def test_a_later_file_may_have_fewer_or_more_indices(rows, names):
     model = tb.DecisionStumpClassifier().fit(pd.DataFrame(rows[:, :3], columns=names), rows[:, 3])
     columns = ModelColumns.of_model(model)
-    Path("fewer").write_text("1 2:5 # a note: 9:1\r\n\r\n0\r\n")
+    Path("fewer").write_text("1 2:5 3:0 # a note: 9:1\r\n\r\n0\r\n")
     Path("more").write_text("+1 1:4 7:1\n")
     assert read_features(columns, "fewer") == [[0, 5, 0], [0, 0, 0]]
     assert read_features(columns, "more") == [[4, 0, 0]]
     assert columns.read_labelled("fewer").y.tolist() == [1, 0]
 
 
-def test_a_model_without_indices_warns_of_a_file_that_could_start_at_either(rows):
+def test_a_model_without_indices_refuses_a_file_that_could_start_at_either(rows):
     columns = ModelColumns.of_model(tb.DecisionStumpClassifier().fit(rows[:, :3], rows[:, 3]))
     Path("rows").write_text("1 2:5\n")
-    with pytest.warns(UserWarning, match="add 0:0 to a line"):
-        assert read_features(columns, "rows") == [[0, 5, 0]]
+    with pytest.raises(ValueError, match=r"--first-index 0.* or --first-index 1"):
+        read_features(columns, "rows")
+    assert read_features(columns, "rows", ReadOptions(first_index=0)) == [[0, 0, 5]]
+    assert read_features(columns, "rows", ReadOptions(first_index=1)) == [[0, 5, 0]]
     Path("rows").write_text("1 0:0 2:5\n")
     assert read_features(columns, "rows") == [[0, 0, 5]]
+
+
+def test_a_later_file_may_use_an_index_0_that_training_lacked():
+    Path("train").write_text("1 1:1 2:1\n")
+    Path("test").write_text("1 0:9 2:5\n")
+    assert read_features(read_training_table("train").columns(), "test", ReadOptions(first_index=0)) == [[0, 5]]
 
 
 @pytest.mark.parametrize(("trained", "later"), [("0:1 1:1", "1:1 2:1"), ("1:1 2:1", "0:1 1:1")])

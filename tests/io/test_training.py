@@ -1,9 +1,11 @@
 """Which column has which role, and which rows are not data."""
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from torch_boost.data import limits
-from torch_boost.io import ReadOptions, read_training_table
+from torch_boost.io import Kind, ReadOptions, read_training_table
 
 WORDS = "city,y\n" + "Oslo,yes\nRome,no\n" * 10
 
@@ -28,7 +30,12 @@ def with_target(labels):
         (["true", "false"], False),
         (["-1", "+1"], False),
         (["0.0", "1.0"], False),
-        ([*range(5, 105, 5)] * 2, False),
+        ([*range(10)] * 9, False),
+        ([100, 200, 404] * 2, False),
+        ([*range(1, 12), *range(13, 27)] * 9, False),
+        (np.repeat(range(26), np.random.default_rng(0).integers(2, 90, 26)), False),
+        (np.random.default_rng(0).normal(30, 12, 1500).round().clip(0, 55).astype(int), True),
+        (np.random.default_rng(0).poisson(5, 2000), True),
         ([*range(5, 110, 5)] * 2, True),
         ([*range(26)], False),
         ([*range(18, 80)] * 2, True),
@@ -38,6 +45,17 @@ def with_target(labels):
 )
 def test_the_cells_say_whether_the_target_holds_classes(read, labels, regression):
     assert read(with_target(labels)).regression is regression
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[*range(56)] * 9, [*range(5, 105, 5)] * 2, np.repeat(range(15), np.arange(15, 0, -1) ** 2)],
+    ids=["many", "in steps", "falling"],
+)
+def test_whole_numbers_that_could_be_either_need_the_task(read, labels):
+    with pytest.raises(ValueError, match="--task regression or --task classification"):
+        read(with_target(labels)).describe()
+    assert [read(with_target(labels), regression=task).regression for task in (False, True)] == [False, True]
 
 
 def test_the_task_can_be_named_and_the_summary_says_so(read):
@@ -53,7 +71,6 @@ def test_the_task_can_be_named_and_the_summary_says_so(read):
     ("text", "arguments", "message"),
     [
         (with_target(range(600)), {}, "looks like an ID.*--task regression"),
-        ("id,y\n" + "".join(f"row{n},a\n" for n in range(600)), {}, "looks like an ID.*--ignore id"),
         (with_target([1.5, "inf"]), {}, "infinite on line 3"),
         (with_target(["2024-01-05"]), {"regression": True}, "Regression needs numbers"),
         (WORDS + WORDS, {}, "Line 22 repeats the header"),
@@ -74,9 +91,116 @@ def test_a_rare_first_row_is_kept_if_the_target_is_declared_categorical(read):
     assert len(read(WORDS.replace("\n", "\nBonn,maybe\n", 1), categorical=["y"]).X) == 21
 
 
-def test_unlabelled_totals_are_pointed_out(read):
-    with pytest.warns(UserWarning, match="Line 12 holds the sums"):
-        read("x,y\n" + "1,2.5\n" * 10 + "10,25\n")
+def sales():
+    rng = np.random.default_rng(0)
+    numbers = {"units": rng.integers(1, 50, 40), "change": rng.normal(size=40), "y": rng.uniform(10, 99, 40)}
+    return pd.DataFrame({"shop": rng.choice(["a", "b"], 40), **numbers})
+
+
+def summary(statistic, label=None, columns=("units", "change", "y")):
+    return pd.DataFrame([{"shop": label, **sales()[list(columns)].agg(statistic)}])
+
+
+def as_csv(*frames):
+    return pd.concat(frames).round(2).to_csv(index=False, float_format="%.10g")
+
+
+@pytest.mark.parametrize(
+    "frames",
+    [
+        [sales(), summary("sum")],
+        [sales(), summary("sum", "All shops", ["y"])],
+        [sales(), summary("mean")],
+        [sales(), summary("sum", "Grand Total"), summary("mean", "Average")],
+        [summary("sum", "TOTAL"), sales()],
+    ],
+    ids=["sums", "one sum", "means", "both", "on top"],
+)
+@pytest.mark.parametrize("ignore", [[], ["shop"]])
+def test_totals_give_the_table_without_them(read, frames, ignore):
+    clean = read(as_csv(sales()), ignore=ignore)
+    with pytest.warns(UserWarning, match="Left out as totals"):
+        table = read(as_csv(*frames), ignore=ignore)
+    assert table.X.to_dict("list") == clean.X.to_dict("list")
+    assert table.X.dtypes.equals(clean.X.dtypes)
+    assert table.file.read({"shop": Kind.TEXT})["shop"].tolist() == sales()["shop"].tolist()
+    with pytest.warns(UserWarning, match="Left out as totals"):
+        assert clean.columns().read_labelled(table.file.path).y.tolist() == clean.y.tolist()
+
+
+def test_a_label_that_does_not_add_up_is_refused_unless_it_is_a_category(read):
+    text = as_csv(sales(), summary("max", "Total"))
+    with pytest.raises(ValueError, match="--categorical shop"):
+        read(text)
+    with pytest.raises(ValueError, match="move it up"):
+        read(text, ignore=["shop"])
+    assert len(read(text, categorical=["shop"]).y) == 41
+    assert len(read(as_csv(sales().assign(shop=["Good", "Average"] * 20))).y) == 40
+    with pytest.raises(ValueError, match="line 42, and other rows below"):
+        read(as_csv(sales(), summary("sum"), summary("max")))
+
+
+@pytest.mark.filterwarnings("error")
+def test_small_counts_and_signs_do_not_look_like_totals_by_chance(read):
+    rng = np.random.default_rng(0)
+    for n_rows in range(4, 44):
+        frame = pd.DataFrame({"a": rng.poisson(0.4, n_rows), "b": rng.integers(1, 4, n_rows)})
+        assert len(read(as_csv(frame.assign(y=rng.choice([-1, 1], n_rows)))).y) == n_rows
+
+
+SHUFFLED = np.random.default_rng(0).permutation(80)[:40]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "is_counter"),
+    [
+        ("id", range(1, 41), True),
+        ("PassengerId", SHUFFLED, True),
+        ("Row No.", range(40), True),
+        ("index", SHUFFLED, True),
+        ("#", range(40), True),
+        ("Unnamed: 0", [*range(10)] * 4, True),
+        ("id", [*range(20)] * 2, False),
+        ("index", SHUFFLED * 100, False),
+        ("index", SHUFFLED / 7, False),
+        ("year", range(1980, 2020), False),
+        ("time_id", range(40), False),
+        ("paid", range(40), False),
+    ],
+)
+def test_a_column_that_numbers_the_rows_is_left_out(read, recwarn, name, cells, is_counter):
+    X = read(as_csv(sales().assign(**{name: cells}))).X
+    assert (name not in X) == is_counter
+    assert any(repr(name) in str(warning.message) for warning in recwarn) == is_counter
+
+
+def test_a_first_column_that_counts_is_left_out_without_a_header(read):
+    with pytest.warns(UserWarning, match="numbers the rows: '0'"):
+        table = read(sales().to_csv(header=False), target=-1, options=ReadOptions(header=False))
+    assert list(table.X) == ["1", "2", "3"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_identifier_is_passed_on_as_text_whatever_it_later_holds(read, tmp_path):
+    table = read("mail,x,y\n" + "".join(f"user{n},{n % 7},{n % 2}\n" for n in range(600)))
+    assert table.X["mail"].nunique() == 600
+    for text in ("mail,x,y\n1.5,3,0\nnew,4,1\n", "x,y\n3,0\n4,1\n"):
+        (tmp_path / "later.csv").write_text(text)
+        X = table.columns().read_labelled(tmp_path / "later.csv").X
+        assert list(X) == ["mail", "x"]
+        assert X["x"].tolist() == [3, 4]
+
+
+def test_labels_that_are_amounts_are_found_again(read):
+    table = read(with_target(['"$1,000"', "$5"] * 2))
+    assert table.y.tolist() == table.columns().read_labelled(table.file.path).y.tolist() == [1000, 5] * 2
+
+
+def test_the_training_file_settles_the_decimal_mark_of_a_later_file_with_its_separator(read, tmp_path):
+    columns = read("x;y\n1.234,5;a\n7;b\n").columns()
+    for text, expected in (("x;y\n1.234;a\n", 1234), ("x;y\n1.25;a\n", 1.25), ("x,y\n1.234,a\n", 1.234)):
+        (tmp_path / "later.csv").write_text(text)
+        assert columns.read_labelled(tmp_path / "later.csv").X["x"].tolist() == [expected]
 
 
 def test_a_file_too_large_for_memory_is_refused_before_its_rows_are_read(read, monkeypatch):

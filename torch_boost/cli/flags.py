@@ -14,7 +14,7 @@ import torch
 
 from torch_boost.io.options import WHITESPACE, ReadOptions
 
-DATA_HELP = "a table: delimited text such as CSV, Parquet, .npy or LIBSVM"
+DATA_HELP = "a table: delimited text such as CSV, an .xlsx workbook, Parquet, .npy or LIBSVM"
 SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "whitespace": WHITESPACE}
 SEPARATOR_NAMES = {"\t": "tab", WHITESPACE: "whitespace"}
 
@@ -37,24 +37,24 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
     add("--no-header", action="store_true", help="there is no row of names; columns are numbered from 0")
     add("--separator", type=_separator, metavar="CHAR", help="a character, 'tab' or 'whitespace' (default: detected)")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',' (default: detected)")
-    add("--thousands", choices=[",", ".", " ", "'"], metavar="MARK", help="the thousands separator")
-    add("--encoding", type=_encoding, default=LeftOut("utf-8"), metavar="NAME", help="such as cp1252 (default: utf-8)")
+    add("--thousands", choices=[",", ".", " ", "'"], metavar="MARK", help="the thousands separator (default: detected)")
+    add("--encoding", type=_encoding, metavar="NAME", help="such as cp1251 (default: UTF-8, UTF-16 or cp1252)")
     add("--skip-rows", type=natural_number, metavar="N", help="lines above the table (default: detected)")
     add("--units-row", action="store_true", help="skip the row of units under the header")
     add("--missing", action="append", default=[], metavar="TEXT", help="a missing-value marker; may be repeated")
     add("--not-missing", action="append", default=[], metavar="TEXT", help="a marker such as NA that is a real value")
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y (default: detected where unambiguous)")
+    add("--first-index", type=int, choices=[0, 1], help="where a LIBSVM file's indices start (default: detected)")
 
 
 def passed_file_flags(args: argparse.Namespace) -> dict[str, Any]:
     """Return the fields of `ReadOptions` that the command line sets."""
-    values = {field.name: getattr(args, field.name) for field in fields(ReadOptions) if field.name != "header"}
+    names = [field.name for field in fields(ReadOptions) if field.name not in ("header", "known_marks")]
+    values = {name: getattr(args, name) for name in names}
     values["missing"] = tuple(marker.strip() for marker in args.missing)
     values["not_missing"] = tuple(args.not_missing)
 
-    passed = {name: value for name, value in values.items() if value and not isinstance(value, LeftOut)}
-    if args.skip_rows == 0:  # unlike the other false values, this is not the same as leaving the flag out
-        passed["skip_rows"] = 0
+    passed = {name: value for name, value in values.items() if value or type(value) is int}  # 0 is a choice too
     if args.no_header:
         passed["header"] = False
     return passed

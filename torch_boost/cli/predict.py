@@ -1,8 +1,10 @@
 """Write a saved model's prediction for each row, as CSV."""
 
 import argparse
+import bz2
 import csv
 import gzip
+import lzma
 import signal
 import sys
 import threading
@@ -27,6 +29,8 @@ from torch_boost.io import Unlabelled
 from torch_boost.io.atomic import replacing
 
 CELLS_PER_WRITE = 1 << 20  # a block of short rows may have thousands of classes
+COMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+OTHER_FORMATS = (".xlsx", ".xls", ".parquet", ".npy")  # under these names, no program would open CSV
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,13 +38,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--proba", action="store_true", help="add a column with each class's probability")
     add("--keep", action="append", default=[], metavar="COLUMNS", help="columns to copy as written, comma-separated")
     add("--no-escape", action="store_true", help="put no ' before text that a spreadsheet would run as a formula")
-    add("--out", type=Path, metavar="FILE", help="write here, not to stdout; gzipped if the name ends in .gz")
+    add("--out", type=Path, metavar="FILE", help="write here, not to stdout; compressed if .gz, .bz2 or .xz")
     evaluate.add_arguments(parser, target_help="a column of labels to skip, where columns are taken in order")
 
 
 def run(args: argparse.Namespace) -> None:
     if args.out:
         check_destination(args.out, [args.model, args.data])
+        if args.out.suffix.lower() in OTHER_FORMATS:
+            raise ValueError(f"--out {args.out}: predictions are written as CSV. End the name in .csv.")
     model = tb.load(args.model, device=args.device)
     if args.proba and not hasattr(model, "predict_proba"):
         raise ValueError(f"--proba does not apply to this {type(model).__name__}, which gives no probabilities.")
@@ -116,7 +122,7 @@ def _open_destination(path: Path | None) -> Iterator[TextIO]:
     if path is None:
         yield sys.stdout
         return
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    opener = COMPRESSORS.get(path.suffix.lower(), open)
     with _exit_on_sigterm(), replacing(path) as scratch, opener(scratch, "wt", encoding="utf-8", newline="") as file:
         yield file
 

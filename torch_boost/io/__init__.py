@@ -1,4 +1,4 @@
-"""Tables on disk, read as DataFrames (delimited text, Parquet and .npy) or as sparse matrices (LIBSVM).
+"""Tables on disk, read as DataFrames (delimited text, workbooks, Parquet and .npy) or sparse matrices (LIBSVM).
 
 `read_training_table(path, target)` gives `X` and `y`. Its `columns()`, or `ModelColumns.of_model(model)`, reads a later
 file to agree with it.

@@ -9,6 +9,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from torch_boost.data.categories import as_known_numbers, category_indices
@@ -34,6 +35,13 @@ def parse_categories(cells: Cells, known: np.ndarray | None = None) -> pd.Series
 
     lookup = np.array([*values, None], dtype=object)  # a missing cell has the code -1
     return pd.Series(lookup[codes], dtype=object)
+
+
+def in_stored_order(categories: pd.Series, stored: pa.ChunkedArray) -> pd.Series:
+    """Give parsed `categories` the order of the dictionary that a file `stored` them with, unused levels too."""
+    spellings = pc.unique(pa.chunked_array([chunk.dictionary for chunk in stored.chunks])).cast(pa.string())
+    levels = [unicodedata.normalize("NFC", spelling).strip() for spelling in spellings.to_pylist()]
+    return categories.astype(pd.CategoricalDtype(list(dict.fromkeys(levels)), ordered=True))
 
 
 def _match(spellings: list[str], known: list[object]) -> list[object]:

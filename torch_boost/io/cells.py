@@ -18,7 +18,7 @@ class Cells:
     name: str
     values: pa.ChunkedArray
     row_numbers: np.ndarray  # [rows], counted from 1
-    unit: str  # what `row_numbers` counts: "line" or "row"
+    unit: str  # what `row_numbers` counts: "line", "sheet row" or "row"
 
     def first(self, mask: pa.ChunkedArray) -> tuple[str, str]:
         """Return the location, such as "line 3", and the text of the first cell for which `mask` is true."""

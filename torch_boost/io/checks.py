@@ -3,17 +3,15 @@
 A column's index holds its line or row numbers. `TableFile.naming_errors` adds the file's name to an error.
 """
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
 from torch_boost.io.options import option
 
-MIN_ROWS = 10  # among fewer, a row may well look like units or totals by chance
+MIN_ROWS = 10  # among fewer, a row may well look like units by chance
 
 
-def first_location(rows: pd.Series) -> str:
+def first_location(rows: pd.Series | pd.DataFrame) -> str:
     """Return where in the file the first of `rows` is, such as "line 3"."""
     return f"{rows.index.name} {rows.index[0]}"
 
@@ -48,7 +46,7 @@ def check_weights(weights: pd.Series) -> None:
 
 
 def check_rows(table: pd.DataFrame, target: str, has_header: bool) -> None:
-    """Refuse a row of names or units, and warn of a row of totals."""
+    """Refuse a row of names or units."""
     is_text = np.array([dtype.kind == "O" for dtype in table.dtypes])
     if is_text.all() and has_header:
         _refuse_repeated_header(table)
@@ -59,20 +57,13 @@ def check_rows(table: pd.DataFrame, target: str, has_header: bool) -> None:
         text = table.loc[:, is_text].dropna(axis="columns", subset=table.index[:1])
         _refuse_units_in_first_row(text, target, has_header)
 
-    numeric = [name for name, dtype in table.dtypes.items() if dtype.kind in "if"]
-    if len(numeric) > 1 and all(_ends_in_its_sum(table[name]) for name in numeric):
-        warnings.warn(
-            f"Line {table.index[-1]} holds the sums of the rows above it. If it is a row of totals, delete it.",
-            stacklevel=3,
-        )
-
 
 def _refuse_repeated_header(table: pd.DataFrame) -> None:
     repeats = table
     for name in table.columns:
         repeats = repeats[repeats[name] == name]
     if len(repeats):
-        raise ValueError(f"Line {repeats.index[0]} repeats the header. Delete it.")
+        raise ValueError(f"{first_location(repeats).capitalize()} repeats the header. Delete it.")
 
 
 def _refuse_units_in_first_row(text: pd.DataFrame, target: str, has_header: bool) -> None:
@@ -88,14 +79,6 @@ def _refuse_units_in_first_row(text: pd.DataFrame, target: str, has_header: bool
     else:
         advice = f"If it holds the columns' names, leave out {option('header', False)}."
     raise ValueError(
-        f"Line {text.index[0]} has no number, and only words that no other row has, such as "
+        f"{first_location(text).capitalize()} has no number, and only words that no other row has, such as "
         f"{text[target].iloc[0]!r}. {advice} If it is data, pass {option('categorical', [target])}."
     )
-
-
-def _ends_in_its_sum(column: pd.Series) -> bool:
-    last = column.iloc[-1]
-    if pd.isna(last) or last == 0:
-        return False
-    above = column.iloc[:-1].astype(float)
-    return bool(np.isfinite(above.max()) and np.isclose(above.sum(), last, rtol=1e-4, atol=0))

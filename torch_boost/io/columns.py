@@ -1,5 +1,6 @@
 """Deciding what a column holds, and converting it."""
 
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
 
@@ -8,10 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torch_boost.io.categories import parse_categories
-from torch_boost.io.cells import Cells, count, matching
+from torch_boost.io.categories import in_stored_order, parse_categories
+from torch_boost.io.cells import Cells, matching
 from torch_boost.io.dates import in_utc, looks_like_dates, parse_dates
 from torch_boost.io.numeric import (
+    are_codes,
     looks_numeric,
     number_series,
     parse_numbers,
@@ -19,8 +21,6 @@ from torch_boost.io.numeric import (
     warn_of_worded_numbers,
 )
 from torch_boost.io.options import ReadOptions, option
-
-TOTALS = r"\s*(grand )?(totals?|sum|mean|average):?\s*"
 
 
 class Kind(Enum):
@@ -43,9 +43,14 @@ def convert(cells: Cells, reading: Reading, options: ReadOptions) -> pd.Series:
     """Return the cells as `reading` asks, or raise an error that names the cell in the way."""
     if isinstance(reading, np.ndarray):
         known_texts = {value for value in reading.tolist() if isinstance(value, str)}
-        return parse_categories(cells.trimmed(options.missing_markers - known_texts), reading)
+        cells = cells.trimmed(options.missing_markers - known_texts)
+        if reading.dtype.kind in "iuf":
+            cells = _in_plain_spelling(cells, options)
+        return parse_categories(cells, reading)
 
     is_stored_as_categories = pa.types.is_dictionary(cells.values.type)
+    if reading is Kind.FEATURE and is_stored_as_categories and cells.values.type.ordered:
+        return in_stored_order(parse_categories(cells.trimmed(options.missing_markers)), cells.values)
     if reading is Kind.TEXT or (reading is Kind.FEATURE and is_stored_as_categories):
         return parse_categories(cells.trimmed(options.missing_markers))
 
@@ -54,6 +59,14 @@ def convert(cells: Cells, reading: Reading, options: ReadOptions) -> pd.Series:
         column = _from_text(replace(cells, values=cells.text()), reading, options)
     _check_kind(cells.name, column, reading)
     return column
+
+
+def _in_plain_spelling(cells: Cells, options: ReadOptions) -> Cells:
+    """Respell amounts, so that $1,000 matches the class 1000. A column with any other text is left as it is."""
+    with suppress(ValueError):
+        numbers = parse_numbers(cells, replace(options, missing=()), advice="")
+        return replace(cells, values=pa.chunked_array([pa.array(numbers)]).cast(pa.string()))
+    return cells
 
 
 def _check_kind(name: str, column: pd.Series, expected: Kind) -> None:
@@ -94,8 +107,6 @@ def _from_text(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series:
 
     cells = cells.trimmed(options.missing_markers)
     text = cells.values
-    if may_be_text and cells.unit == "line":
-        _refuse_totals_row(cells)
 
     advice = ""
     if may_be_text:
@@ -120,26 +131,14 @@ def _from_text(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series:
         warn_of_worded_numbers(cells)
         return parse_categories(cells)
 
+    if reading is Kind.FEATURE and are_codes(text):
+        return parse_categories(cells)
     return parse_numbers(cells, options, advice)
 
 
 def _are_booleans(text: pa.ChunkedArray) -> bool:
     head = text.drop_null()[:10]  # which rules out most columns cheaply
     return all(pc.all(matching(part, "true|false")).as_py() for part in (head, text))
-
-
-def _refuse_totals_row(cells: Cells) -> None:
-    """Refuse a last row of totals, which a text column would take for one more category."""
-    if not count(matching(cells.values[-1:], TOTALS)):
-        return
-
-    equals_last = pc.equal(cells.values, cells.values[-1])
-    if count(equals_last) == 1:
-        location, cell = cells.first(equals_last)
-        raise ValueError(
-            f"Column {cells.name!r} has {cell!r} on {location}, which looks like a row of totals. Delete the row; "
-            f"or, if it is data, pass {option('categorical', [cells.name])}."
-        )
 
 
 def as_written(cells: Cells) -> pd.Series:

@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import math
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -15,9 +14,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from torch_boost.io.cells import shorten, with_nulls
-from torch_boost.io.layout import Layout, Record, find_layout, split_records
+from torch_boost.io.heading import Record
+from torch_boost.io.layout import Layout, find_layout, split_records
+from torch_boost.io.numeric import may_hide_thousands, needs_spelling
 from torch_boost.io.options import WHITESPACE, ReadOptions, option
-from torch_boost.io.source import Block, Request, TextFile
+from torch_boost.io.source import Block, Request
+from torch_boost.io.text import TextFile
 
 BLOCK_CHARACTERS = 1 << 23
 SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", WHITESPACE: "whitespace"}
@@ -30,48 +32,39 @@ class _Parsed(NamedTuple):
     table: pa.Table  # every column
     line_numbers: np.ndarray  # [rows], on which each begins
     last_line: int  # that was read
-    empty_lines: Sequence[int] = ()  # which were skipped, but may be rows of missing cells
 
 
 class DelimitedSource:
     """A text file such as CSV, whose layout is found from its first lines, `head`."""
 
     unit = "line"
+    index_names = ()
 
     def __init__(self, text: TextFile, head: list[str], options: ReadOptions, expected_names: Sequence[str]) -> None:
         self._text = text
         self._layout = find_layout(head, options, expected_names)
         self._schema = pa.schema([(str(position), pa.string()) for position in range(len(self._layout.names))])
         self.names = self._layout.names
-        self.options = replace(options, decimal=self._layout.decimal)
+        self.options = replace(options, separator=self._layout.separator, decimal=self._layout.decimal)
         self.n_rows = text.path.stat().st_size // max(map(len, head))
-        self.description = _describe(self._layout, options.header)
+        self.description = _describe(self._layout, options.header, text.encoding)
+        self._has_short_rows = False
 
     def blocks(self, request: Request) -> Iterator[Block]:
         floats = self._float_columns(request)
-        first_empty_line = math.inf
-        for parsed in self._parse_blocks(floats):
-            first_empty_line = min([first_empty_line, *parsed.empty_lines])
-            if parsed.table.num_rows == 0:
-                continue
-
-            if not request.whole and first_empty_line < parsed.line_numbers[-1]:
-                warnings.warn(
-                    f"Rows whose every cell is empty are skipped, first on line {first_empty_line}, so the "
-                    "output has fewer rows. To keep such a row, write NA in it.",
-                    stacklevel=2,
-                )
-            table = self._with_floats(parsed.table, floats)
-            yield Block(table.select(request.positions), parsed.line_numbers)
+        for parsed in self._parse_blocks(floats, keep_empty=not request.whole):
+            if parsed.table.num_rows:
+                table = self._with_floats(parsed.table, floats)
+                yield Block(table.select(request.positions), parsed.line_numbers)
 
     def _float_columns(self, request: Request) -> set[int]:
         """Choose the columns that the parser may convert itself, which saves keeping their text."""
         options = self.options
-        if options.decimal != "." or options.thousands or options.not_missing or options.date_format:
+        if needs_spelling(options) or may_hide_thousands(options) or options.date_format:
             return set()
         return request.numeric & self._layout.fractional
 
-    def _parse_blocks(self, floats: set[int]) -> Iterator[_Parsed]:
+    def _parse_blocks(self, floats: set[int], keep_empty: bool) -> Iterator[_Parsed]:
         n_lines_read = self._layout.n_lines_before_data
         markers = self.options.missing_markers
         with self._text.open() as text:
@@ -91,7 +84,7 @@ class DelimitedSource:
                 else:
                     # A quoted cell may run on past the end of the block.
                     lines = itertools.chain(io.StringIO(block), text)
-                    parsed = self._parse_irregular(lines, n_lines_read, last_line)
+                    parsed = self._parse_irregular(lines, n_lines_read, last_line, keep_empty)
 
                 n_lines_read = parsed.last_line
                 yield parsed
@@ -107,38 +100,67 @@ class DelimitedSource:
                     columns[position] = text.cast(pa.float64())
         return pa.table(columns, table.column_names)
 
-    def _parse_irregular(self, lines: Iterator[str], n_lines_before: int, last_line: int) -> _Parsed:
+    def _parse_irregular(self, lines: Iterator[str], n_lines_before: int, last_line: int, keep_empty: bool) -> _Parsed:
         """Parse row by row, up to the end of the row that holds `last_line`."""
-        rows = []
-        line_numbers = []
-        empty_lines = []
+        records: list[Record] = []
+        blank_lines: list[Record] = []  # in a file of one column they are missing cells, unless they end it
         for record in split_records(lines, self._layout.separator, n_lines_before):
-            if any(record.cells):
-                rows.append(self._full_row(record))
-                line_numbers.append(record.first_line)
-            elif max(1, len(record.cells)) == len(self.names):  # a blank line is one empty cell
-                empty_lines.append(record.first_line)
-            if record.last_line >= last_line:
+            if record.is_blank_line:
+                if keep_empty and len(self.names) == 1:
+                    blank_lines.append(record)
+            elif keep_empty or any(record.cells):
+                records += [*blank_lines, record]
+                blank_lines = []
+            if record.last_line >= last_line and not blank_lines:
                 break
 
+        rows = [self._full_row(record) for record in records]
         columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
         table = pa.table(columns, schema=self._schema) if rows else self._schema.empty_table()
-        return _Parsed(table, np.array(line_numbers), record.last_line, empty_lines)
+        return _Parsed(table, np.array([record.first_line for record in records]), record.last_line)
 
     def _full_row(self, record: Record) -> list[str]:
         width = len(self.names)
-        if len(record.cells) < width or any(record.cells[width:]):
+        n_absent = width - len(record.cells)
+        if any(record.cells[width:]):
+            raise self._width_error(record)
+        if n_absent > 0 and any(record.cells):
+            self._check_short_row(record)
+        return record.cells[:width] + [""] * n_absent
+
+    def _check_short_row(self, record: Record) -> None:
+        """Accept a row that leaves out its last cells, as spreadsheets do with empty ones, unless in doubt."""
+        if self._has_short_rows:
+            return
+        # Between spaces, an empty cell vanishes wherever it is. Without a header, nothing says how wide a row is.
+        if self._layout.separator == WHITESPACE or not self.options.header:
+            raise self._width_error(record)
+        if not record.has_line_end:
             raise ValueError(
-                f"Line {record.first_line} has {len(record.cells)} cell(s) where the table has {width} columns "
-                f"({self.description}): {shorten(self._layout.separator.join(record.cells))!r}. Fix or delete the "
-                "line, and quote any cell that holds the separator. If the layout was detected wrongly, "
-                f"pass {option('separator')} or {option('skip_rows')}."
+                f"The file ends in the middle of line {record.first_line}, so it may be cut short. If that row is "
+                "complete, add a line end after it."
             )
-        return record.cells[:width]
+
+        self._has_short_rows = True
+        warnings.warn(
+            f"Some rows have fewer cells than the header, first on line {record.first_line} of {self._text.path}. "
+            "Their last columns count as missing.",
+            stacklevel=2,
+        )
+
+    def _width_error(self, record: Record) -> ValueError:
+        return ValueError(
+            f"Line {record.first_line} has {len(record.cells)} cell(s) where the table has {len(self.names)} columns "
+            f"({self.description}): {shorten(self._layout.separator.join(record.cells))!r}. Fix or delete the "
+            "line, and quote any cell that holds the separator. If the layout was detected wrongly, "
+            f"pass {option('separator')} or {option('skip_rows')}."
+        )
 
 
-def _describe(layout: Layout, has_header: bool) -> str:
+def _describe(layout: Layout, has_header: bool, encoding: str) -> str:
     parts = [f"separated by {SEPARATOR_NAMES.get(layout.separator, repr(layout.separator))}"]
+    if encoding != "utf_8":
+        parts.append(encoding.replace("_", "-"))
     if layout.decimal == ",":
         parts.append("decimal commas")
     if not has_header:

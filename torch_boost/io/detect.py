@@ -7,23 +7,23 @@ from pathlib import Path
 
 from torch_boost.io.delimited import DelimitedSource
 from torch_boost.io.formats import NpySource, ParquetSource
+from torch_boost.io.heading import MAX_SAMPLE_LINES
 from torch_boost.io.libsvm import LibsvmSource, is_libsvm, is_libsvm_without_labels
 from torch_boost.io.options import ReadOptions, option
-from torch_boost.io.source import FORMATS_READ, Source, TextFile
+from torch_boost.io.source import FORMATS_READ, Source
+from torch_boost.io.text import TextFile, find_encoding
+from torch_boost.io.workbook import WorkbookSource
 
 MIN_SAMPLE_LINES = 5
-MAX_SAMPLE_LINES = 200
 MAX_SAMPLE_CHARACTERS = 1 << 20  # of a very wide file, a few lines show the layout
 
 # By a file's first bytes.
 NPY = b"\x93NUM"
 PARQUET = b"PAR1"
-GZIP = b"\x1f\x8b"
+ZIP = b"PK\x03\x04"
 UNSUPPORTED_FORMATS = {
-    b"PK\x03\x04": "a zip archive, an .npz file or a spreadsheet workbook",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet workbook",
-    b"BZh9": "compressed with bzip2",
-    b"\xfd7zX": "compressed with xz",
+    b"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password. Save it as .xlsx without a password, or as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard. Decompress it, or use gzip, bzip2 or xz",
 }
 
 
@@ -40,8 +40,17 @@ def open_source(path: Path, options: ReadOptions, expected_names: Sequence[str])
         return NpySource(path, options)
     if magic == PARQUET and path.suffix.lower() != ".csv":  # a header may begin with these letters
         return ParquetSource(path, options)
+    if magic == ZIP:
+        return WorkbookSource(path, options, expected_names)
 
-    text = TextFile(path, options.encoding, gzipped=magic.startswith(GZIP))
+    encoding = options.encoding or find_encoding(path)
+    if encoding is None:
+        raise ValueError(
+            "This is not UTF-8, UTF-16 or Windows-1252 text. "
+            f"Name its encoding, such as {option('encoding', 'cp932')}. {FORMATS_READ}"
+        )
+
+    text = TextFile(path, encoding)
     head = _first_lines(text, options.skip_rows or 0)
     _refuse_unsupported_text(head)
     if options.separator is None and is_libsvm(head):
@@ -68,7 +77,10 @@ def _refuse_unsupported_text(head: list[str]) -> None:
     if not lines:
         return
     if "\0" in lines[0]:
-        raise ValueError(f"This is not plain text. For UTF-16, pass {option('encoding', 'utf-16-le')}. {FORMATS_READ}")
+        raise ValueError(
+            "This is not plain text. For UTF-16 without a byte-order mark, "
+            f"pass {option('encoding', 'utf-16-le')}. {FORMATS_READ}"
+        )
     if any(re.match(r"(?i)@(relation|attribute)\s", line) for line in lines):
         raise ValueError(f"This is an ARFF file. {FORMATS_READ}")
     if re.match(r'\[?\s*\{\s*"|[\[{]$', lines[0]):

@@ -21,6 +21,7 @@ class NpySource:
 
     description = "NumPy array, memory-mapped"
     unit = "row"
+    index_names = ()
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self._array = _load_table(path)
@@ -97,6 +98,8 @@ class ParquetSource:
             self.n_rows = file.metadata.num_rows
             # pandas stores an unnamed index as a column, and row numbers are no feature.
             self.names = ["" if name.startswith("__index_level_") else name for name in file.schema_arrow.names]
+            index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+            self.index_names = [name for name in index if name in self.names]  # a range is described, not stored
 
     def blocks(self, request: Request) -> Iterator[Block]:
         names = [self.names[position] for position in request.positions]

@@ -2,14 +2,13 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from torch_boost.data.limits import check_size
-from torch_boost.io.names import normalize_name
-from torch_boost.io.numeric import find_decimal_mark, is_number
+from torch_boost.io.heading import Record, find_heading, usual_width
+from torch_boost.io.numeric import find_decimal_marks, is_number
 from torch_boost.io.options import WHITESPACE, ReadOptions, option
 
 # The earlier wins a tie, because commas and spaces also turn up inside cells.
@@ -17,36 +16,15 @@ SEPARATORS = ("\t", ";", "|", ",")
 ROWS_TO_FIND_FRACTIONS = 20
 
 
-class Record(NamedTuple):
-    """One row, which takes several lines if a quoted cell does. Lines are counted from 1."""
-
-    first_line: int
-    last_line: int
-    cells: list[str]
-
-    @property
-    def n_filled(self) -> int:
-        return sum(map(bool, self.cells))
-
-
 class Layout(NamedTuple):
     """How a delimited file is written."""
 
     separator: str
-    decimal: str
+    decimal: str | None  # None if the first lines leave it open
     names: list[str]  # empty for a column that the header does not name
     n_title_lines: int
     n_lines_before_data: int
     fractional: set[int]  # the columns whose first rows have a number with a decimal point
-
-
-class _Heading(NamedTuple):
-    """What the lines above the data say."""
-
-    names: list[str]
-    n_title_lines: int
-    n_lines_before_data: int
-    rows: list[Record]  # the sampled rows below those lines
 
 
 def split_records(lines: Iterable[str], separator: str, n_lines_before: int = 0) -> Iterator[Record]:
@@ -66,7 +44,13 @@ def split_records(lines: Iterable[str], separator: str, n_lines_before: int = 0)
             if len(row_lines) > 1:
                 # A lenient parser lets one stray quote swallow the rows after it.
                 list(csv.reader(row_lines, delimiter=separator, skipinitialspace=True, strict=True))
-            yield Record(last_line + 1, last_line + len(row_lines), [cell.strip() for cell in cells])
+            yield Record(
+                first_line=last_line + 1,
+                last_line=last_line + len(row_lines),
+                cells=[cell.strip() for cell in cells],
+                is_blank_line=len(cells) <= 1 and row_lines[0].isspace(),
+                has_line_end=row_lines[-1].endswith("\n"),
+            )
             last_line += len(row_lines)
             row_lines.clear()
     except csv.Error as error:
@@ -93,20 +77,22 @@ def find_layout(lines: list[str], options: ReadOptions, expected_names: Sequence
         list(split_records(lines, separator, n_skipped))  # raises if a stray quote is the cause
         raise ValueError(f"There is nothing after line {n_skipped}." if n_skipped else "The file is empty.")
 
-    if options.header:
-        heading = _read_heading(records, separator, options, expected_names)
-    else:
-        heading = _numbered_heading(records, n_skipped)
-
-    cells = (cell for row in heading.rows for cell in row.cells)
+    heading = find_heading(records, separator, options, expected_names, n_skipped)
     return Layout(
         separator=separator,
-        decimal=options.decimal or find_decimal_mark(cells, separator, options.thousands),
+        decimal=options.stated_decimal or _find_decimal_mark(heading.rows, separator, options.known_marks),
         names=heading.names,
         n_title_lines=heading.n_title_lines,
         n_lines_before_data=heading.n_lines_before_data,
         fractional=_fractional_columns(heading.rows[:ROWS_TO_FIND_FRACTIONS]),
     )
+
+
+def _find_decimal_mark(rows: list[Record], separator: str, known_marks: tuple[str, ...]) -> str | None:
+    marks = find_decimal_marks([row.cells for row in rows], separator)
+    if not marks and known_marks and known_marks[0] == separator:
+        return known_marks[1]
+    return marks.pop() if len(marks) == 1 else None
 
 
 def _sample_records(lines: list[str], separator: str, n_lines_before: int = 0) -> list[Record]:
@@ -117,12 +103,6 @@ def _sample_records(lines: list[str], separator: str, n_lines_before: int = 0) -
             if record.n_filled:
                 records.append(record)
     return records
-
-
-def _usual_width(records: list[Record]) -> int:
-    """Return the commonest number of cells in a row. The larger wins a tie."""
-    widths = Counter(len(record.cells) for record in records)
-    return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
 def _fractional_columns(rows: list[Record]) -> set[int]:
@@ -157,6 +137,8 @@ def _score_separator(lines: list[str], separator: str) -> int:
     # Each line is split alone, so that one stray quote cannot hide the rest of the sample.
     records = [record for line in lines for record in _sample_records([line], separator)]
     score = _count_regular_lines(records)
+    if separator != WHITESPACE:
+        score = max(score, _count_ragged_lines(records))
 
     may_have_multiline_cells = any(line.count('"') % 2 for line in lines)
     if may_have_multiline_cells:
@@ -166,91 +148,22 @@ def _score_separator(lines: list[str], separator: str) -> int:
 
 def _count_regular_lines(records: list[Record]) -> int:
     """Return how many lines belong to rows of the usual width, or 0 if that is a single cell."""
-    width = _usual_width(records)
+    width = usual_width(records)
     if width <= 1:
         return 0
     return sum(record.last_line - record.first_line + 1 for record in records if len(record.cells) == width)
 
 
-def _numbered_heading(records: list[Record], n_skipped: int) -> _Heading:
-    """Number the columns of a file without a header, leaving out empty ones at the end."""
-    width = _usual_width(records)
-    while width > 1 and not any(any(record.cells[width - 1 :]) for record in records):
-        width -= 1
+def _count_ragged_lines(records: list[Record]) -> int:
+    """Return how many lines are split, if the first of them is a header that no row is wider than."""
+    if not records:
+        return 0
+    commonest = usual_width(records)
+    widths = [len(record.cells) for record in records]
+    if commonest == 1 and widths[0] == 1:
+        return 0
 
-    names = [str(position) for position in range(width)]
-    return _Heading(names, n_title_lines=n_skipped, n_lines_before_data=records[0].first_line - 1, rows=records)
-
-
-def _read_heading(
-    records: list[Record], separator: str, options: ReadOptions, expected_names: Sequence[str]
-) -> _Heading:
-    """Find the header below any title, and skip a row of units below it."""
-    if options.skip_rows is None:
-        header_index = _find_header(records, expected_names)
-        _refuse_data_as_header(records[header_index], expected_names)
-    else:
-        header_index = 0
-
-    header, *rows = records[header_index:]
-    n_lines_before_data = header.last_line
-    if options.units_row and rows:
-        units = rows.pop(0)
-        n_lines_before_data = units.last_line
-
-    names = _column_names(header, rows, separator)
-    return _Heading(names, n_title_lines=header.first_line - 1, n_lines_before_data=n_lines_before_data, rows=rows)
-
-
-def _find_header(records: list[Record], expected_names: Sequence[str]) -> int:
-    """Return the index of the first mostly filled row that has an expected name, or else of the first such row."""
-    width = _usual_width(records)
-    expected = set(map(normalize_name, expected_names))
-    candidates = [index for index, record in enumerate(records) if 2 * record.n_filled > width]
-
-    for index in candidates:
-        record = records[index]
-        if expected.intersection(map(normalize_name, record.cells)):
-            return index
-        is_complete = len(record.cells) == record.n_filled == width
-        if is_complete and width > 2 and any(map(is_number, record.cells)):
-            break  # The data has begun, and a later match would be a value that is spelled like a name.
-    return candidates[0] if candidates else 0
-
-
-def _refuse_data_as_header(header: Record, expected_names: Sequence[str]) -> None:
-    numbers = [cell for cell in header.cells if is_number(cell)]
-    if not numbers or (len(numbers) > 2 and _are_counting(numbers)):
-        return
-
-    matched_names = set(map(normalize_name, expected_names)).intersection(map(normalize_name, header.cells))
-    is_mostly_numbers = 2 * len(numbers) > header.n_filled
-    looks_like_data = all(map(is_number, matched_names)) if matched_names else is_mostly_numbers
-    if looks_like_data:
-        raise ValueError(
-            f"Line {header.first_line} looks like data, not column names. Pass {option('header', False)} and name "
-            "columns by number, from 0; or, if that line is the header, "
-            f"pass {option('skip_rows', header.first_line - 1)}."
-        )
-
-
-def _column_names(header: Record, rows: list[Record], separator: str) -> list[str]:
-    names = list(header.cells)
-    width = _usual_width(rows)
-    if names[0] == "#" and any(names[1:]) and len(names) == width + 1:  # numpy.savetxt's comment mark, before a space
-        names.pop(0)
-
-    # R and pandas print row numbers under no name. Between commas, an extra cell may be half of a number.
-    lacks_one_name = separator == WHITESPACE and len(names) == width - 1
-    if lacks_one_name and len(rows) > 2 and _are_counting([row.cells[0] for row in rows]):
-        names.insert(0, "")
-
-    while not names[-1]:
-        names.pop()
-    return names
-
-
-def _are_counting(cells: list[str]) -> bool:
-    """Say whether the cells count up from 0 or from 1."""
-    counting = [str(number) for number in range(len(cells) + 1)]
-    return cells in (counting[:-1], counting[1:])
+    header = next(index for index, width in enumerate(widths) if width >= commonest)
+    if max(widths[header:]) > widths[header]:
+        return 0
+    return sum(width > 1 for width in widths[header:])

@@ -14,7 +14,8 @@ from torch_boost.data.limits import check_memory, check_size
 from torch_boost.io.cells import shorten
 from torch_boost.io.numeric import missing_numbers
 from torch_boost.io.options import ReadOptions, option
-from torch_boost.io.source import Block, Request, TextFile
+from torch_boost.io.source import Block, Request
+from torch_boost.io.text import TextFile
 
 LABEL = "label"
 FEATURES_START = r"(qid:\d+\s+)?\d+:[^\s:,;]+(\s+\d+:|$)"
@@ -55,6 +56,7 @@ class LibsvmSource:
 
     description = "LIBSVM"
     unit = "line"
+    index_names = ()
 
     def __init__(self, text: TextFile, options: ReadOptions, has_labels: bool) -> None:
         self._text = text
@@ -72,9 +74,38 @@ class LibsvmSource:
             self._n_cells += matrix.nnz
             self.first_index = int(matrix.indices.min(initial=self.first_index))
             self.last_index = int(matrix.indices.max(initial=self.last_index))
-        self.cover(self.first_index, self.last_index)
 
-    def cover(self, first: int, last: int) -> None:
+        if options.first_index == 1 and self.first_index == 0:
+            raise ValueError(f"It has the index 0. Pass {option('first_index', 0)}.")
+        self._cover(0 if options.first_index == 0 else self.first_index, self.last_index)
+
+    def model_features(self, n_features: int, indices: Sequence[int] | None) -> list[str]:
+        """Name a model's features: its `indices` if it has them, or else the file's first `n_features`."""
+        if not indices:
+            self._check_first_index_is_known(n_features)
+            indices = range(self.first_index, self.first_index + n_features)
+
+        first = min(indices)
+        last = max(indices)
+        is_shifted_down = self.first_index == 0 and first > 0
+        is_shifted_up = self.first_index > first and self.last_index > last
+        if (is_shifted_down or is_shifted_up) and self.options.first_index != 0:
+            raise ValueError(
+                f"Its indices run from {self.first_index} to {self.last_index}, but the model's from {first} to "
+                f"{last}. Number them as in training; or, if they start at 0 in both, pass {option('first_index', 0)}."
+            )
+        self._cover(first, last)
+        return list(map(str, indices))
+
+    def _check_first_index_is_known(self, n_features: int) -> None:
+        is_shown = self.first_index == 0 or self.last_index >= n_features
+        if not is_shown and self.options.first_index is None and self._n_cells:
+            raise ValueError(
+                f"It has neither the index 0 nor {n_features}, so the model's first feature could be index 0 or 1. "
+                f"Pass {option('first_index', 0)}, which is how scikit-learn writes, or {option('first_index', 1)}."
+            )
+
+    def _cover(self, first: int, last: int) -> None:
         """Have a column for each index from `first` to `last`, since a file leaves out those that are always zero."""
         self.first_index = min(first, self.first_index)
         self.last_index = max(last, self.last_index)

@@ -1,8 +1,8 @@
 """Reading further files by the columns, kinds and classes that a model learned."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import sparse
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_offset, check_target, first_location
 from torch_boost.io.columns import Kind, Reading
-from torch_boost.io.names import listing
+from torch_boost.io.names import find_name, listing
 from torch_boost.io.options import ReadOptions, option
 from torch_boost.io.reader import Contents, TableFile
 
@@ -44,6 +44,8 @@ class ModelColumns:
     classes: np.ndarray | None  # None for regression
     labels: Sequence[object] | None = None  # for a model that takes columns by position, what it calls them
     offset: str | None = None  # the column that is added to the raw scores
+    identifiers: Collection[str] = ()  # the features that the model leaves out, which may hold anything or be absent
+    known_marks: tuple[str, ...] = ()  # as in `ReadOptions`
     _warned_of: set[str] = field(default_factory=set, init=False)
 
     @classmethod
@@ -57,9 +59,12 @@ class ModelColumns:
             features[str(names[position])] = Kind.DURATION
         for position in model.empty_features_:
             features[str(names[position])] = Kind.FEATURE
+        identifiers = set()
         for position, categories in enumerate(model.categories_):
             if categories is not None:
                 features[str(names[position])] = categories
+                if len(categories) == 0:
+                    identifiers.add(str(names[position]))
 
         if target is None and model.target_name_ is not None:
             target = str(model.target_name_)
@@ -69,7 +74,13 @@ class ModelColumns:
             classes=getattr(model, "classes_", None),
             labels=None if hasattr(model, "feature_names_in_") else names,
             offset=model.offset_name_,
+            identifiers=identifiers,
+            known_marks=model.read_options_.known_marks if model.read_options_ else (),
         )
+
+    def completed(self, options: ReadOptions | None) -> ReadOptions:
+        """Return `options` with what the training file showed, for reading later files or for storing in a model."""
+        return replace(options or ReadOptions(), known_marks=self.known_marks)
 
     def feature_blocks(
         self, path: FilePath, options: ReadOptions | None = None, keep: Sequence[str] = ()
@@ -104,7 +115,7 @@ class ModelColumns:
         expected_names = list(self.features) if self.labels is None else []
         if self.target:
             expected_names.append(self.target)
-        return TableFile(path, options, expected_names)
+        return TableFile(path, self.completed(options), expected_names)
 
     def _readings(self, file: TableFile, kept_names: Sequence[str] = ()) -> tuple[dict[str, Reading], list[str]]:
         """Return how to read the dense features, in the model's order, and then the offset; and the sparse features."""
@@ -112,16 +123,28 @@ class ModelColumns:
         if self.offset:
             offset_reading[file.find_one(self.offset)] = Kind.NUMBER
 
+        features = self._features_in(file)
         names = self._feature_columns(file, other_names=[*kept_names, *offset_reading])
         if any(name in names for name in offset_reading):
             raise ValueError(
                 f"{file.path}: Column {self.offset!r} is a feature, so it cannot be the {option('offset')}."
             )
 
-        if file.stays_sparse(self.features.values()):
+        if file.stays_sparse(features.values()):
             return offset_reading, names
-        feature_readings = dict(zip(names, self.features.values(), strict=True))
+        feature_readings = dict(zip(names, features.values(), strict=True))
         return feature_readings | offset_reading, []
+
+    def _features_in(self, file: TableFile) -> dict[str, Reading]:
+        """Return how to read each feature, but for the identifiers that a file with names does not have."""
+        features = dict(self.features)
+        for name in self.identifiers:
+            is_absent = self.labels is None and file.has_header and find_name(name, file.names) is None
+            if is_absent:
+                del features[name]
+            else:
+                features[name] = Kind.TEXT
+        return features
 
     def _feature_columns(self, file: TableFile, other_names: Sequence[str]) -> list[str]:
         """Return the file's column for each feature: by name where both have names, and else by position."""
@@ -131,22 +154,23 @@ class ModelColumns:
             indices = [int(name) for name in self.features] if names_are_indices else None
             return file.sparse_features(len(self.features), indices)
         if has_names and (file.has_header or set(self.features) <= set(file.names)):
-            return file.find(list(self.features))
+            return file.find(list(self._features_in(file)))
         return self._columns_by_position(file, other_names)
 
     def _columns_by_position(self, file: TableFile, other_names: Sequence[str]) -> list[str]:
         """Return the file's columns in order. While they are too many, leave out the target, and then `other_names`."""
         n_features = len(self.features)
-        if len(file.names) == n_features:
-            return file.names
+        columns = [name for name in file.names if name not in file.index_names]
+        if len(columns) == n_features:
+            return columns
 
         target = file.counted_from_end(self.target) or self.target
-        names = [name for name in file.names if name != target]
+        names = [name for name in columns if name != target]
         if len(names) > n_features:
             names = [name for name in names if name not in other_names]
         if len(names) != n_features:
             raise ValueError(
-                f"{file.path}: Without names, columns are taken in order, but the file has {len(file.names)} and the "
+                f"{file.path}: Without names, columns are taken in order, but the file has {len(columns)} and the "
                 f"model has {n_features} features. Leave only the features, or name the labels with "
                 f"{option('target')}."
             )
@@ -164,9 +188,13 @@ class ModelColumns:
         if contents.matrix is not None:
             return Unlabelled(contents.matrix, offset, contents.written)
 
-        for name, reading in zip(frame.columns, self.features.values(), strict=True):
+        features = self._features_in(file)
+        for name, reading in zip(frame.columns, features.values(), strict=True):
             if isinstance(reading, np.ndarray):
                 frame[name] = self._without_unseen(frame[name], reading)
+
+        if len(features) < len(self.features):
+            frame = frame.set_axis(list(features), axis="columns").reindex(columns=list(self.features))
         X = frame.set_axis(list(self.labels or self.features), axis="columns")
         return Unlabelled(X, offset, contents.written)
 

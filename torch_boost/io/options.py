@@ -17,19 +17,27 @@ class ReadOptions:
     separator: str | None = None
     decimal: str | None = None
     thousands: str | None = None
-    encoding: str = "utf-8"
+    encoding: str | None = None
     header: bool = True
     skip_rows: int | None = None
     units_row: bool = False
     missing: tuple[str, ...] = ()
     not_missing: tuple[str, ...] = ()
     date_format: str | None = None
+    first_index: int | None = None  # of a LIBSVM file's columns
+    # The training file's separator and decimal mark. They decide for a file with that separator whose cells do not.
+    known_marks: tuple[str, ...] = ()
 
     @classmethod
     def from_plain(cls, fields: dict[str, Any]) -> Self:
         """Rebuild options from a format that has lists but no tuples."""
         plain: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
         return cls(**plain)
+
+    @property
+    def stated_decimal(self) -> str | None:
+        """The decimal mark, if it is given or follows from the thousands separator."""
+        return self.decimal or {".": ",", ",": "."}.get(self.thousands or "")
 
     @property
     def missing_markers(self) -> frozenset[str]:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from scipy import sparse
 
 from torch_boost.data.limits import check_memory, check_size
@@ -24,10 +23,13 @@ from torch_boost.io.libsvm import LABEL, LibsvmSource
 from torch_boost.io.names import explain_absence, find_name, listing
 from torch_boost.io.numeric import missing_numbers
 from torch_boost.io.options import ReadOptions, option
-from torch_boost.io.source import Block, Request
+from torch_boost.io.source import Block, Request, concatenate
+from torch_boost.io.totals import find_labels, find_totals, refuse_doubtful_label, without_labels
+from torch_boost.io.workbook import WorkbookSource
 
 MANY_COLUMNS = 100  # beyond these, pandas works faster on a copy that holds them in one piece
 MIN_CELL_BYTES = 16  # a cell as it was read, and then as a number
+LABEL_COLUMNS = 2  # the first ones, where a row of totals has its label
 FROM_END = re.compile(r"-[1-9][0-9]*")  # a column that is counted from the end, such as -1
 
 
@@ -52,39 +54,33 @@ class TableFile:
             self._source = open_source(self.path, options or ReadOptions(), expected_names)
 
         self.has_header = self._source.options.header
-        self.is_delimited = isinstance(self._source, DelimitedSource)
+        self.is_sheet = isinstance(self._source, DelimitedSource | WorkbookSource)  # laid out for people
         self.is_sparse = isinstance(self._source, LibsvmSource)
+        self.is_array = isinstance(self._source, NpySource)
+        self.index_names = self._source.index_names
+        self._totals: list[int] | None = None  # the rows, from 0, that `read_whole` leaves out
 
     @property
     def names(self) -> list[str]:
         """The columns' names, without the columns that have none."""
         return [name for name in self._source.names if name]
 
+    @property
+    def n_unnamed(self) -> int:
+        """The number of columns without a name, which are never read."""
+        return self._source.names.count("")
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        """The separator and the decimal mark, if the file has both."""
+        options = self._source.options
+        return (options.separator, options.decimal) if options.separator and options.decimal else ()
+
     def sparse_features(self, n_features: int, indices: Sequence[int] | None) -> list[str]:
         """Name a model's features in a LIBSVM file: its `indices` if it has them, or else the first `n_features`."""
-        source = self._source
-        assert isinstance(source, LibsvmSource)
-        if not indices:
-            indices = range(source.first_index, source.first_index + n_features)
-            if source.first_index > 0 and source.last_index < n_features:
-                warnings.warn(
-                    f"{self.path} has neither the index 0 nor {n_features}, and the model does not know where they "
-                    "start. Index 1 is taken as its first feature. If that is index 0, add 0:0 to a line.",
-                    stacklevel=2,
-                )
-
-        first = min(indices)
-        last = max(indices)
-        is_shifted_down = source.first_index == 0 and first > 0
-        is_shifted_up = source.first_index > first and source.last_index > last
+        assert isinstance(self._source, LibsvmSource)
         with self.naming_errors():
-            if is_shifted_down or is_shifted_up:
-                raise ValueError(
-                    f"Its indices run from {source.first_index} to {source.last_index}, but the model's from "
-                    f"{first} to {last}. Number them as in training."
-                )
-            source.cover(first, last)
-        return list(map(str, indices))
+            return self._source.model_features(n_features, indices)
 
     def stays_sparse(self, features: Iterable[Reading]) -> bool:
         """Say whether features are to be read as a sparse matrix, in which an absent cell can only be the number 0."""
@@ -92,11 +88,7 @@ class TableFile:
 
     def describe(self) -> str:
         """Say what format and layout the file has."""
-        description = self._source.description
-        n_unnamed = len(self._source.names) - len(self.names)
-        if n_unnamed:
-            description += f", {n_unnamed} unnamed column(s) left out"
-        return description
+        return self._source.description
 
     def find(self, wanted: Sequence[str]) -> list[str]:
         """Return the file's own name for each wanted column, or raise an error that names those it lacks."""
@@ -115,7 +107,10 @@ class TableFile:
                 matches.append(match)
 
         if absent:
-            raise ValueError(f"{self.path}: {explain_absence(absent, self.names, self.has_header)}")
+            problem = explain_absence(absent, self.names, self.has_header)
+            if isinstance(self._source, WorkbookSource):
+                problem += " Only a workbook's first sheet is read."
+            raise ValueError(f"{self.path}: {problem}")
         return matches
 
     def find_one(self, wanted: str) -> str:
@@ -164,25 +159,20 @@ class TableFile:
         return self.read_whole(readings).frame
 
     def read_whole(self, readings: Mapping[str, Reading], sparse_names: Iterable[str] = ()) -> Contents:
-        """Read the columns of `readings` as a frame, and a LIBSVM file's `sparse_names` as a matrix."""
+        """Read the columns of `readings` as a frame, and a LIBSVM file's `sparse_names` as a matrix.
+
+        Empty rows and rows of totals are left out.
+        """
         request = self._request(readings, sparse_names, written=(), whole=True)
         with self.naming_errors():
-            if not isinstance(self._source, NpySource):  # which is memory-mapped
-                self._check_size(self._source.n_rows, len(readings))
-
-            blocks: list[Block] = []
-            n_rows = 0
-            for block in self._blocks(request):
-                if blocks:  # a compressed file's size says little about its rows
-                    self._check_size(n_rows, len(readings))
-                blocks.append(block)
-                n_rows += len(block.row_numbers)
-            return self._convert(_concatenate(blocks), request, readings)
+            if self.is_array or self.is_sparse:
+                return self._convert(self._whole_block(request), request, readings)
+            return self._read_without_totals(request, readings)
 
     def read_blocks(
         self, readings: Mapping[str, Reading], sparse_names: Iterable[str] = (), written: Sequence[str] = ()
     ) -> Iterator[Contents]:
-        """Read like `read_whole`, a few megabytes at a time, and the columns in `written` as text."""
+        """Read like `read_whole`, but every row, a few megabytes at a time, and the columns in `written` as text."""
         request = self._request(readings, sparse_names, written, whole=False)
         with self.naming_errors():
             for block in self._blocks(request):
@@ -195,6 +185,44 @@ class TableFile:
             yield
         except ValueError as error:
             raise ValueError(f"{self.path}: {error}") from None
+
+    def _whole_block(self, request: Request) -> Block:
+        n_columns = len(request.positions)
+        if not self.is_array:  # which is memory-mapped
+            self._check_size(self._source.n_rows, n_columns)
+
+        blocks: list[Block] = []
+        n_rows = 0
+        for block in self._blocks(request):
+            if blocks:  # a compressed file's size says little about its rows
+                self._check_size(n_rows, n_columns)
+            blocks.append(block)
+            n_rows += len(block.row_numbers)
+        return concatenate(blocks)
+
+    def _read_without_totals(self, request: Request, readings: Mapping[str, Reading]) -> Contents:
+        """Find the rows of totals on the first read, so that later reads of other columns have the same rows."""
+        if self._totals is not None:
+            return self._convert(self._whole_block(request).without(self._totals), request, readings)
+
+        first_columns = range(min(LABEL_COLUMNS, len(self._source.names)) if self.is_sheet else 0)
+        positions = [*request.positions, *(column for column in first_columns if column not in request.positions)]
+        block = self._whole_block(request._replace(positions=positions))
+        labels = find_labels(block.cells)
+        contents = self._convert(block._replace(cells=without_labels(block.cells, labels)), request, readings)
+        totals = find_totals(contents.frame, labels)
+
+        last_row = len(block.row_numbers) - 1
+        for label in labels:
+            name = self._source.names[positions[label.column]]
+            if label.row == last_row and last_row not in totals and not _may_be(label.text, readings.get(name)):
+                refuse_doubtful_label(label, f"{self._source.unit} {block.row_numbers[-1]}", name, name in readings)
+
+        if totals:
+            rows = ", ".join(map(str, block.row_numbers[totals]))
+            warnings.warn(f"Left out as totals or averages: {self._source.unit} {rows} of {self.path}.", stacklevel=3)
+        self._totals = totals
+        return self._convert(block.without(totals), request, readings) if totals or labels else contents
 
     def _check_size(self, n_rows: int, n_columns: int) -> None:
         check_size("The table", n_rows, n_columns - 1)  # one column is the target
@@ -276,24 +304,9 @@ def _may_be_numbers(reading: Reading) -> bool:
     return reading is Kind.NUMBER or reading is Kind.FEATURE
 
 
-def _concatenate(blocks: list[Block]) -> Block:
-    if len(blocks) == 1:
-        return blocks[0]
-
-    tables, row_numbers, matrices = zip(*blocks, strict=True)
-    schema = _common_schema([table.schema for table in tables])
-    cells = pa.concat_tables(table if table.schema == schema else table.cast(schema) for table in tables)
-    matrix = None if matrices[0] is None else sparse.vstack(matrices, "csr")
-    return Block(cells, np.concatenate(row_numbers), matrix)
-
-
-def _common_schema(schemas: list[pa.Schema]) -> pa.Schema:
-    """Make text of each column whose type differs between blocks. Floats print with every digit, so none is lost."""
-    fields = []
-    for first, *others in zip(*schemas, strict=True):
-        agree = all(first.equals(other) for other in others)
-        fields.append(first if agree else first.with_type(pa.string()))
-    return pa.schema(fields)
+def _may_be(text: str, reading: Reading | None) -> bool:
+    """Say whether a column was declared to hold any text, or is known to hold this one."""
+    return text in reading.tolist() if isinstance(reading, np.ndarray) else reading is Kind.TEXT
 
 
 def _view(matrix: np.ndarray, positions_by_name: dict[str, int]) -> pd.DataFrame:

@@ -8,17 +8,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from torch_boost.data.columns import FLOAT64_INTEGERS
-from torch_boost.data.limits import MAX_CATEGORIES, MAX_CLASSES, check_distinct
+from torch_boost.data.limits import MAX_CLASSES, check_distinct
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_offset, check_rows, check_target, check_weights
 from torch_boost.io.columns import Kind, Reading
+from torch_boost.io.counters import find_row_counters
 from torch_boost.io.model_columns import Features, ModelColumns
 from torch_boost.io.names import listing
+from torch_boost.io.numeric import MANY_VALUES
 from torch_boost.io.options import ReadOptions, option
 from torch_boost.io.reader import TableFile
+from torch_boost.io.task import FEW_CLASSES, is_regression_target, is_whole
 
-FEW_CLASSES = 20
 MAX_LISTED_CLASSES = 8
 KIND_TITLES = {Kind.NUMBER: "numeric", Kind.DATE: "date", Kind.DURATION: "duration", Kind.TEXT: "categorical"}
 
@@ -32,18 +33,34 @@ class TrainingTable:
     kinds: dict[str, Kind]  # of the features, by name
     y: pd.Series
     weights: pd.Series | None
-    regression: bool
+    holds_amounts: bool | None  # None if the target could as well hold classes
     offset: pd.Series | None = None
+
+    @property
+    def regression(self) -> bool:
+        """Whether the task is regression. If the target leaves that open, the user is asked here, where it matters."""
+        if self.holds_amounts is None:
+            raise ValueError(
+                f"{self.file.path}: The target {self.y.name!r} has {self.y.nunique():,} different whole numbers from "
+                f"{self.y.min():,.0f} to {self.y.max():,.0f}, which could be amounts or class codes. "
+                f"Pass {option('regression', True)} or {option('regression', False)}."
+            )
+        return self.holds_amounts
 
     def columns(self) -> ModelColumns:
         """Return how other files must be read to agree with this one, which is known before any training."""
         features: dict[str, Reading] = {**self.kinds}
+        identifiers = set()
         for name in self._features_of_kind(Kind.TEXT):
-            features[name] = self.X[name].dropna().unique()
+            features[name] = _categories(self.X[name])
+            if _is_identifier(self.X[name]):
+                identifiers.add(name)
 
-        classes = None if self.regression else self.y.drop_duplicates().to_numpy()
+        classes = self.y.drop_duplicates().to_numpy() if self.holds_amounts is False else None
         offset = None if self.offset is None else str(self.offset.name)
-        return ModelColumns(features, str(self.y.name), classes, offset=offset)
+        return ModelColumns(
+            features, str(self.y.name), classes, offset=offset, identifiers=identifiers, known_marks=self.file.marks
+        )
 
     def describe(self) -> str:
         """Say how the table was understood: rows, kinds of column, missing cells, and the target."""
@@ -72,9 +89,20 @@ class TrainingTable:
         return [name for name, kind in self.kinds.items() if kind is wanted]
 
 
+def _categories(column: pd.Series) -> np.ndarray:
+    if isinstance(column.dtype, pd.CategoricalDtype):  # an ordered column, whose unused levels have a place too
+        return column.cat.categories.to_numpy(object)
+    return column.dropna().unique()
+
+
+def _is_identifier(column: pd.Series) -> bool:
+    counts = column.value_counts()
+    return len(counts) > MANY_VALUES and 2 * (counts == 1).sum() > len(counts)
+
+
 def _describe_regression(y: pd.Series) -> str:
     text = f"for regression: from {y.min():.6g} to {y.max():.6g}, mean {y.mean():.6g}"
-    if _is_whole(y) or y.nunique() <= FEW_CLASSES:
+    if is_whole(y) or y.nunique() <= FEW_CLASSES:
         text += f" (for classes, pass {option('regression', False)})"
     return text
 
@@ -86,7 +114,7 @@ def _describe_classes(y: pd.Series) -> str:
         listed.append("...")
 
     text = f"{len(sizes):,} classes: {', '.join(listed)}"
-    if len(sizes) > 2 and _is_whole(y):
+    if len(sizes) > 2 and is_whole(y):
         text += f" (for regression, pass {option('regression', True)})"
     return text
 
@@ -157,6 +185,13 @@ def read_training_table(
     roles.check(regression)
 
     features = roles.feature_kinds(file.names)
+    index_names = [name for name in file.index_names if name in features]
+    for name in index_names:
+        del features[name]
+    _report_left_out("pandas saved it as the index", index_names)
+    if file.n_unnamed:
+        warnings.warn(f"Left out: {file.n_unnamed} unnamed column(s), such as a saved index.", stacklevel=2)
+
     if file.stays_sparse(features.values()):
         contents = file.read_whole(roles.other_kinds(regression), sparse_names=features)
     else:
@@ -164,12 +199,12 @@ def read_training_table(
 
     frame = contents.frame
     with file.naming_errors():
-        if file.is_delimited and roles.target not in roles.categorical:
+        if file.is_sheet and roles.target not in roles.categorical:
             check_rows(frame, roles.target, file.has_header)
         y, weights, offsets = _pop_non_features(frame, roles)
 
     if regression is None:
-        regression = _is_regression_target(y)
+        regression = is_regression_target(y)
     if not regression:
         y = _class_labels(y, file)
 
@@ -178,7 +213,7 @@ def read_training_table(
         kinds = dict.fromkeys(features, Kind.NUMBER)
     else:
         with file.naming_errors():
-            X = _checked_features(frame, roles.target)
+            X = _useful_features(frame, file, roles.target)
         kinds = _kinds(X)
     return TrainingTable(file, X, kinds, y, weights, regression, offsets)
 
@@ -212,7 +247,7 @@ def _pop_non_features(frame: pd.DataFrame, roles: _Roles) -> tuple[pd.Series, pd
 def _class_labels(y: pd.Series, file: TableFile) -> pd.Series:
     """Return the target as labels. A classifier takes no fractions, so those are read again, as text."""
     if y.dtype.kind == "f":
-        y = y.astype("int64") if _is_whole(y) else file.read({y.name: Kind.TEXT})[y.name]
+        y = y.astype("int64") if is_whole(y) else file.read({y.name: Kind.TEXT})[y.name]
 
     way_out = f"Is it the right column? If it holds numbers to predict, pass {option('regression', True)}."
     with file.naming_errors():
@@ -220,44 +255,30 @@ def _class_labels(y: pd.Series, file: TableFile) -> pd.Series:
     return y
 
 
-def _checked_features(X: pd.DataFrame, target: str) -> pd.DataFrame:
-    """Return `X` without its empty columns, unless none is left or one has too many categories."""
+def _useful_features(X: pd.DataFrame, file: TableFile, target: str) -> pd.DataFrame:
+    """Return `X` without its empty columns and row counters, unless nothing is left."""
     missing_in_first_row = X.columns[X.iloc[0].isna().to_numpy()]
     empty = [name for name in missing_in_first_row if X[name].count() == 0]
     if empty:
-        warnings.warn(f"Left out, because every cell is missing: {listing(empty)}.", stacklevel=3)
+        _report_left_out("every cell is missing", empty)
         X = X.drop(columns=empty)
+
+    # In an array or a LIBSVM file, every column was put there to be a feature.
+    may_have_counters = file.has_header or (file.is_sheet and len(X.columns) > 1)
+    if may_have_counters and (counters := find_row_counters(X, file.has_header)):
+        _report_left_out("it only numbers the rows", counters)
+        X = X.drop(columns=counters)
+
     if len(X.columns) == 0:
         raise ValueError(f"There is no column to learn from besides {target!r}.")
-
-    for name, kind in _kinds(X).items():
-        if kind is Kind.TEXT:
-            way_out = f"Pass {option('ignore', [name])}, or group its rare values."
-            check_distinct(f"Column {name!r}", X[name].nunique(), len(X), MAX_CATEGORIES, way_out)
     return X
+
+
+def _report_left_out(reason: str, names: list[str]) -> None:
+    if names:
+        warnings.warn(f"Left out, because {reason}: {listing(names)}.", stacklevel=3)
 
 
 def _kinds(X: pd.DataFrame) -> dict[str, Kind]:
     kinds = {"O": Kind.TEXT, "M": Kind.DATE, "m": Kind.DURATION}
     return {name: kinds.get(dtype.kind, Kind.NUMBER) for name, dtype in X.dtypes.items()}
-
-
-def _is_whole(y: pd.Series) -> bool:
-    if y.dtype.kind == "f":
-        return bool(((y % 1 == 0) & (y.abs() < FLOAT64_INTEGERS)).all())
-    return y.dtype.kind in "iu"
-
-
-def _is_regression_target(y: pd.Series) -> bool:
-    """Tell a regression target from classes. Whole numbers are classes if they are few and repeat, or are codes.
-
-    >>> [_is_regression_target(pd.Series(y)) for y in (["a", "b"], [0.5, 2], [3, 7, 3, 7], range(100), [120, 95, 310])]
-    [False, True, False, False, True]
-    """
-    if not _is_whole(y):
-        return y.dtype.kind == "f"
-
-    n_distinct = y.nunique()
-    are_few = n_distinct <= max(2, min(FEW_CLASSES, len(y) // 2))
-    are_codes = y.min() in (0, 1) and y.max() - y.min() + 1 == n_distinct
-    return not (are_few or are_codes)
