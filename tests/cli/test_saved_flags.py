@@ -41,6 +41,16 @@ def test_a_flag_replaces_the_saved_one(cli, flags):
     assert cli(f"predict model rows {flags}").out.split()[1] == ("b" if flags else "a")
 
 
+@pytest.mark.parametrize(
+    ("saved", "later"), [("cp1252", "utf-8"), ("cp1252", "utf-16"), ("utf-8", "cp1252"), ("utf-16", "utf-8")]
+)
+def test_a_saved_encoding_does_not_garble_a_file_that_shows_another(cli, saved, later):
+    Path("rows").write_text("x,y\né,a\nü,b\n", encoding=saved)
+    Path("new").write_text("x\né\nü\n", encoding=later)
+    cli(f"fit rows --target y --model stump --encoding {saved} --out model")
+    assert cli("predict model new") == (0, PREDICTED, "")
+
+
 def test_a_flag_wins_even_with_its_usual_value_or_over_its_rival(cli):
     Path("rows").write_text('é,y\n"1,000",a\n"2,000",b\n', encoding="cp1252")
     cli("fit rows --target y --model stump --encoding cp1252 --thousands , --out model")

@@ -1,6 +1,7 @@
 """The reading flags that a model was fitted with, as the defaults for later files."""
 
 import argparse
+import codecs
 import sys
 import warnings
 from dataclasses import asdict, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 from torch_boost.cli.flags import as_flag, passed_file_flags, read_options
 from torch_boost.io import ModelColumns, ReadOptions
+from torch_boost.io.text import UNICODE, find_encoding
 
 # These describe one file more than its data, and would take rows off a tidier one without an error.
 LAYOUT = ("separator", "skip_rows", "units_row")
@@ -22,6 +24,9 @@ def options_for(path: Path, args: argparse.Namespace, saved: ReadOptions | None,
         return options
 
     inherited = _inherited_flags(saved, passed_file_flags(args))
+    if "encoding" in inherited and not _needs_encoding(path, inherited["encoding"]):
+        del inherited["encoding"]
+
     without_layout = {name: value for name, value in inherited.items() if name not in LAYOUT}
     if inherited != without_layout and _can_read_first_block(path, replace(options, **without_layout), columns):
         inherited = without_layout
@@ -34,13 +39,23 @@ def options_for(path: Path, args: argparse.Namespace, saved: ReadOptions | None,
 
 def _inherited_flags(saved: ReadOptions, passed: dict[str, Any]) -> dict[str, Any]:
     """Return the `saved` options that are not defaults, and that no `passed` flag replaces or contradicts."""
-    defaults = asdict(ReadOptions())
+    defaults = asdict(ReadOptions(known_marks=saved.known_marks))  # which are no flag
     inherited = {}
     for name, value in asdict(saved).items():
         is_contradicted = name in OTHER_MARK and value == passed.get(OTHER_MARK[name])
         if value != defaults[name] and name not in passed and not is_contradicted:
             inherited[name] = value
     return inherited
+
+
+def _needs_encoding(path: Path, saved: str) -> bool:
+    """Say whether a saved encoding applies. It would garble a file that was since saved as Unicode, and shows it."""
+    name = codecs.lookup(saved).name
+    if name in ("utf-8", "utf-8-sig", "utf-16"):
+        return False
+    if name.startswith("utf") or not path.is_file():  # without a byte-order mark, nothing shows UTF-16
+        return True
+    return find_encoding(path) not in UNICODE
 
 
 def _can_read_first_block(path: Path, options: ReadOptions, columns: ModelColumns) -> bool:
