@@ -1,11 +1,12 @@
 """Monotone and interaction constraints: reading the user's arguments, and keeping changed leaves in order."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import combinations
 from math import comb
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from torch import Tensor
 
@@ -14,6 +15,7 @@ from torch_boost.data.table import Schema
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.trees import TreeArrays
 from torch_boost.learners.checks import check_choice
+from torch_boost.models.trees import Trees
 
 GROUP_SIZES = {"no_interactions": 1, "pairwise": 2}
 GROUP_BYTES = 150  # as a tuple, and in the lists that hold it
@@ -49,11 +51,16 @@ def monotone_signs(monotonic_cst: Any, schema: Schema, n_classes: int) -> tuple[
 
 def _sign_of_each_feature(monotonic_cst: Any, schema: Schema) -> list[Any]:
     if isinstance(monotonic_cst, Mapping | pd.Series):
-        signs = [0] * schema.n_features
+        named: dict[int, Any] = {}
         for column, sign in monotonic_cst.items():
-            signs[_feature_index("monotonic_cst", column, schema)] = sign
-        return signs
+            feature = _feature_index("monotonic_cst", column, schema)
+            if feature in named and named[feature] != sign:
+                raise ValueError(f"monotonic_cst gives the column {schema.name_of(feature)!r} two signs. Keep one.")
+            named[feature] = sign
+        return [named.get(feature, 0) for feature in range(schema.n_features)]
 
+    if isinstance(monotonic_cst, Set):
+        raise ValueError(f"monotonic_cst must be a list or a dict, not a set, which has no order: {monotonic_cst!r}.")
     signs = _as_list(monotonic_cst, "monotonic_cst must be a list or a dict")
     if len(signs) != schema.n_features:
         raise ValueError(
@@ -105,6 +112,8 @@ def _listed_groups(interaction_cst: Any, schema: Schema) -> list[FeatureGroup]:
 def _as_list(value: Any, requirement: str) -> list[Any]:
     if hasattr(value, "tolist"):
         value = value.tolist()
+    if isinstance(value, Iterator):
+        raise ValueError(f"{requirement}, not an iterator, which the first fit would use up. Wrap it in list().")
     if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
         raise ValueError(f"{requirement}, not {value!r}.")
     return list(value)
@@ -124,6 +133,51 @@ def _feature_index(argument: str, column: Any, schema: Schema) -> int:
     if isinstance(column, Integral):
         message += " A number is a position, counted from 0."
     raise ValueError(message)
+
+
+def check_earlier_rounds(
+    trees: Trees, signs: tuple[int, ...], groups: tuple[FeatureGroup, ...], schema: Schema
+) -> None:
+    """Raise unless the `trees` that a warm start keeps obey its constraints, since later trees cannot make them."""
+    if not signs and not groups:
+        return
+    is_split = trees.is_split.cpu().numpy()
+    features = np.full(len(is_split), -1)
+    features[is_split] = trees.splits.feature.cpu().numpy()
+    steps = np.zeros(len(is_split))
+    steps[~is_split] = trees.leaf_values[:, 0].cpu().numpy()
+
+    advice = "Set warm_start=False to start anew, or leave it as it was."
+    roots = (2 * trees.sizes.flatten().cpu().numpy() + 1).cumsum()[:-1]
+    paths: set[frozenset[int]] = set()
+    for tree_features, tree_steps in zip(np.split(features, roots), np.split(steps, roots), strict=True):
+        if signs and not _is_monotone(tree_steps, tree_features.tolist(), signs):
+            raise ValueError(f"monotonic_cst cannot hold, since the rounds that warm_start keeps break it. {advice}")
+        if groups:
+            paths.update(_features_on_paths(tree_features.tolist()))
+
+    for path in paths:
+        if not any(path.issubset(group) for group in groups):
+            columns = [schema.name_of(feature) for feature in sorted(path)]
+            raise ValueError(
+                f"interaction_cst cannot hold, since the rounds that warm_start keeps combine {columns}. {advice}"
+            )
+
+
+def _is_monotone(steps: np.ndarray, features: list[int], signs: tuple[int, ...]) -> bool:
+    shortened = steps.tolist()
+    _shorten(shortened, features, signs)
+    rounding_error = 1e-12 * np.abs(steps).max()
+    return bool((np.abs(shortened - steps) <= rounding_error).all())
+
+
+def _features_on_paths(features: list[int]) -> list[frozenset[int]]:
+    """Return the features on the way from a tree's root to each node."""
+    paths: list[frozenset[int]] = [frozenset()]
+    for node, feature in enumerate(features):
+        if feature >= 0:
+            paths += [paths[node] | {feature}] * 2
+    return paths
 
 
 def made_monotone(steps: Tensor, trees: list[TreeArrays], signs: tuple[int, ...]) -> Tensor:

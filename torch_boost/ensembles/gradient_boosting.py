@@ -9,11 +9,13 @@ from torch import Tensor
 
 from torch_boost.data import ragged
 from torch_boost.data.targets import row_offsets
-from torch_boost.ensembles.constraints import interaction_groups, made_monotone, monotone_signs
+from torch_boost.ensembles.constraints import check_earlier_rounds, interaction_groups, made_monotone, monotone_signs
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.losses import Loss
-from torch_boost.ensembles.objective import Leaves, make_objective
+from torch_boost.ensembles.objective import CompiledObjective, Leaves, Objective, clearly_above
 from torch_boost.ensembles.sampling import RoundSampler
+from torch_boost.ensembles.torch_loss import TorchRegressionLoss
+from torch_boost.ensembles.torch_objective import TorchObjective
 from torch_boost.ensembles.validation import ValidationSet
 from torch_boost.kernels.cpu.runtime.threads import serial_torch
 from torch_boost.kernels.interface import FEATURE, Array
@@ -23,10 +25,13 @@ from torch_boost.learners.checks import check_positive
 from torch_boost.learners.data import Data
 from torch_boost.learners.tree import TreeLearner, trimmed
 from torch_boost.models.boosted import Boosted, GradientBoosted
+from torch_boost.models.ensemble import Ensemble, ModelList
 from torch_boost.models.history import GradientHistory
 from torch_boost.models.trees import Trees
 
-MAX_HALVINGS = 60
+MAX_AUTO_LIMIT = 20  # the rows that a leaf or a category needs by default
+AUTO_DIVISORS = {"min_samples_leaf": 10, "min_samples_category": 20}  # of a small table's rows, for those limits
+MAX_HALVINGS = 60  # of single leaves, and then of whole trees
 NOISE_GAIN = 0.64  # 2 / pi: what the best set gains by chance for each category, in variances of a gradient
 FULL_SMOOTHING = 10.0  # the `category_smoothing` from which a set pays all of `NOISE_GAIN`
 _NO_ROWS = torch.empty(0, dtype=torch.int32, device="cpu")
@@ -43,6 +48,7 @@ class GradientParams(BoostingParams):
     subsample: float
     monotonic_cst: Any
     interaction_cst: Any
+    auto_limits: tuple[str, ...] = ()  # those of `AUTO_DIVISORS` that replace the learner's own
 
     def __post_init__(self) -> None:
         check_positive("subsample", self.subsample, 1)
@@ -55,8 +61,24 @@ class GradientParams(BoostingParams):
             )
         monotone = monotone_signs(self.monotonic_cst, data.schema, batch.n_classes)
         interactions = interaction_groups(self.interaction_cst, data.schema)
-        learner = replace(self.learner, monotone=monotone, interactions=interactions)
+        if earlier:
+            assert isinstance(earlier.ensemble, Trees)
+            check_earlier_rounds(earlier.ensemble, monotone, interactions, data.schema)
+
+        limits: dict[str, Any] = {name: self._auto_limit(name, batch)[0] for name in self.auto_limits}
+        learner = replace(self.learner, monotone=monotone, interactions=interactions, **limits)
         return GradientBoosting(replace(self, learner=learner), data, batch, earlier)
+
+    def fit(self, data: Data, batch: Batch) -> ModelList:
+        members_differ = any(len(set(self._auto_limit(name, batch))) > 1 for name in self.auto_limits)
+        if members_differ:  # the trees of a batch share their limits
+            return ModelList.joined([self.fit(data, member) for member in batch.singles()])
+        return super().fit(data, batch)
+
+    def _auto_limit(self, name: str, batch: Batch) -> list[int]:
+        """Return the rows that a leaf or a category needs by default, for each member."""
+        rows_per_round = batch.counts.sum(1).double() * float(self.subsample)
+        return (rows_per_round // AUTO_DIVISORS[name]).clamp(1, MAX_AUTO_LIMIT).long().tolist()
 
     def checked_offset(self, offset: np.ndarray | Tensor, batch: Batch) -> Tensor:
         n_outputs = self.loss.n_outputs(batch.n_classes, batch.n_targets)
@@ -108,6 +130,16 @@ def checked_offset(offset: Any, n_rows: int, n_outputs: int, n_classes: int) -> 
     return offsets
 
 
+def _make_objective(loss: Loss, data: Data, batch: Batch) -> Objective:
+    """Return the compiled objective if the back end has a kernel for `loss`, and otherwise one in plain torch."""
+    if isinstance(loss, TorchRegressionLoss):
+        return TorchObjective(loss, data, batch)
+    kernel = loss.kernel(loss.n_outputs(batch.n_classes, batch.n_targets))
+    if data.on_cpu_kernels and kernel is not None:
+        return CompiledObjective(loss, data, batch, kernel)
+    return Objective(loss, data, batch)
+
+
 class _Round(NamedTuple):
     trees: list[TreeArrays]  # for each member and output in turn, without their rows
     steps: Tensor  # [trees, nodes of the largest]: what each leaf adds to the raw scores
@@ -124,26 +156,34 @@ class GradientBoosting:
         self._round = len(earlier or ())
 
         with serial_torch():  # whose sums do not depend on the threads
-            self._objective = make_objective(params.loss, data, batch)
+            self._objective = _make_objective(params.loss, data, batch)
             self._start_scores(earlier)
             self._bind_trees()
         self.running = torch.ones(len(batch) * self._objective.n_outputs, dtype=torch.bool, device=data.device)
 
         # With a rate above 1, a step of any size can overshoot.
-        self._safe_step = params.loss.safe_step if params.learning_rate <= 1 else 0.0
+        self._safe_step = self._objective.safe_step if params.learning_rate <= 1 else 0.0
         self._may_overshoot = params.loss.is_custom or self._safe_step < torch.inf
 
     def _start_scores(self, earlier: GradientHistory | None) -> None:
         """Start the raw scores at the best constant, or where `earlier` rounds leave them, and differentiate."""
-        data = self._data
         self._baseline: Tensor | None = None  # [members, outputs], until the first round's leaves take it over
         if earlier:
-            scores = data.of_all_rows(earlier.ensemble.to(data.device).on(data.rows))
-            self._objective.restart(scores.T)
+            self._replay(earlier.ensemble.to(self._data.device))
         else:
             self._baseline = self._objective.baseline()
             self._objective.restart(self._baseline[..., None])
         self._objective.advance()
+
+    def _replay(self, trees: Ensemble) -> None:
+        """Add up the raw scores in the order of one long fit. At a loss's kink, the last bit decides the gradient."""
+        data = self._data
+        if self._batch.offset is None and data.device.type == "cpu":  # where the faster predictor has that order
+            self._objective.restart(data.of_all_rows(trees.on(data.rows)).T)
+            return
+        self._objective.restart(0.0)
+        for outputs in trees.round_outputs(data.rows):
+            self._objective.add(data.of_all_rows(outputs).T)
 
     def _bind_trees(self) -> None:
         """Give the learner one sample, which reads the objective's derivatives and which each round draws anew."""
@@ -172,6 +212,7 @@ class GradientBoosting:
             steps = _newton_steps(trees)
             if self._objective.needs_line_search is not None:
                 steps = self._line_search(steps, trees, leaves)
+            steps = self._objective.joint_steps(steps, leaves)
             self._shrink(steps)
             if self._may_overshoot:
                 steps = self._backtrack(steps, trees, leaves)
@@ -220,26 +261,27 @@ class GradientBoosting:
     def _backtrack(self, steps: Tensor, trees: list[TreeArrays], leaves: Leaves) -> Tensor:
         """Halve each step for as long as its rows' loss would rise, if it is large or its whole tree's loss would."""
         objective = self._objective
-        allowed_losses = None
-        for _ in range(MAX_HALVINGS):
+        current_losses = None
+        for n_halvings in range(2 * MAX_HALVINGS):
             needs_check = self._params.loss.is_custom or (abs(_fast_view(steps)) > self._safe_step).any()
             if not needs_check:
-                break
-            if allowed_losses is None:
-                current_losses = objective.leaf_losses(steps * 0, leaves)
-                allowed_losses = current_losses + 1e-12 * current_losses.abs()
+                return steps
+            if current_losses is None:
+                current_losses = objective.leaf_losses(torch.zeros_like(steps), leaves)
 
-            excess = objective.leaf_losses(steps, leaves) - allowed_losses
-            leaf_rises = ~(excess <= 0)  # so that NaN counts as a rise
-            tree_rises = ~(excess.sum(1, keepdim=True) <= 0)
+            losses = objective.leaf_losses(steps, leaves)
+            leaf_rises = clearly_above(losses, current_losses)
+            tree_rises = clearly_above(losses.sum(1, keepdim=True), current_losses.sum(1, keepdim=True))
             is_large = steps.abs() > self._safe_step
             overshoots = leaf_rises & (is_large | tree_rises)
+            if n_halvings >= MAX_HALVINGS:  # a leaf's loss may rise through the steps of other outputs
+                overshoots = tree_rises
             if not overshoots.any():
-                break
+                return steps
 
             steps = torch.where(overshoots, steps / 2, steps)
             steps = made_monotone(steps, trees, self._params.learner.monotone)
-        return steps
+        return steps.masked_fill(overshoots, 0.0)
 
     def history(self, rounds: list[_Round], earlier: GradientHistory | None) -> GradientHistory:
         learner = self._params.learner

@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from torch_boost.ensembles.line_search import Slopes, find_minima, quantiles
+from torch_boost.ensembles.line_search import Slopes, find_minima, nonzero_medians, quantiles
 from torch_boost.kernels.cpu.boosting import losses as kernels
 from torch_boost.kernels.cpu.runtime.jit import Kernel
 
@@ -21,6 +21,7 @@ MAX_LOGIT = 1000.0  # the raw score that sets a class without rows apart; its ex
 LOG_OF_ZERO = -100.0  # the starting score under a log link if every target is 0
 MAX_TARGET = 1e150  # whose square is still a float
 HUBER_LEVEL = 0.9  # the quantile of the residuals' sizes that Huber's `delta` is by default
+BASELINE_PRECISION = 1e-15  # relative, where it is searched for
 
 
 class Derivatives(NamedTuple):
@@ -53,6 +54,17 @@ class Loss:
         """Return the compiled twin of `derivatives`, if `kernels.cpu.boosting.losses` has one."""
         return None
 
+    def prepared(self, y: Tensor, n_outputs: int) -> Self:
+        """Return the loss with whatever it works out once for a fit."""
+        return self
+
+    def curvature_units(self, y: Tensor, weights: Tensor, n_outputs: int) -> Tensor | None:
+        """Return what the derivatives are divided by [members, outputs], if anything.
+
+        The penalties and `min_child_weight` are measured against them, and must mean the same in any unit of `y`.
+        """
+        return None
+
     def adapted(self, raw: Tensor, y: Tensor, weights: Tensor) -> Self:
         """Return the loss with any settings that depend on the current raw scores brought up to date."""
         return self
@@ -69,6 +81,10 @@ class Loss:
         """Return each row's loss."""
         return self.derivatives(raw, y).losses
 
+    def trial_losses(self, raw: Tensor, y: Tensor) -> Tensor:
+        """Return each row's loss at raw scores that may never be taken, or NaN if the loss refuses them."""
+        return self.losses(raw, y)
+
     def slopes(self, raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return each row's terms of the `Slopes` that a line search follows."""
         _, gradients, hessians = self.derivatives(raw, y)
@@ -78,13 +94,17 @@ class Loss:
         """Say for which outputs [members, outputs] a Newton step will not do on these rows."""
         return gradients.new_full(gradients.shape[:2], self.refits_leaves, dtype=torch.bool)
 
+    def search_scale(self, like: Tensor) -> Tensor:
+        """Return how far a line search first moves each raw score, in the shape of `like` [members, outputs]."""
+        return torch.ones_like(like)
+
     def _search_baseline(self, start: Tensor, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         """Return the `baseline` that lies downhill from `start`, for each output by itself."""
 
         def summed_slopes(point: Tensor) -> Slopes:
             return [(weights * term).sum(2) for term in self.slopes(offset + point[..., None], y)]
 
-        return find_minima(summed_slopes, start, 1e-15)
+        return find_minima(summed_slopes, start, self.search_scale(start), BASELINE_PRECISION)
 
     def _search_class_baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         """Return the `baseline` that lies downhill from the class priors."""
@@ -226,7 +246,7 @@ class Huber(Loss):
 
     def adapted(self, raw: Tensor, y: Tensor, weights: Tensor) -> Self:
         if self.delta is not None:
-            return replace(self, current_deltas=raw.new_tensor(self.delta))
+            return replace(self, current_deltas=raw.new_full((1, 1, 1), self.delta))
 
         sizes = (raw - y).abs_()
         deltas = quantiles(sizes, weights, [HUBER_LEVEL])
@@ -234,6 +254,10 @@ class Huber(Loss):
             smallest = sizes.where((sizes > 0) & (weights > 0), torch.inf).amin(2)
             deltas = deltas.where(deltas > 0, smallest.nan_to_num(posinf=0))
         return replace(self, current_deltas=deltas[..., None])
+
+    def search_scale(self, like: Tensor) -> Tensor:
+        assert self.current_deltas is not None
+        return self.current_deltas[..., 0].expand_as(like)
 
     def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         median = quantiles(y - offset, weights, [0.5])
@@ -267,6 +291,12 @@ class Tweedie(Loss):
 
     def kernel(self, n_outputs: int) -> Kernel | None:
         return kernels.poisson if self.power == 1 else None
+
+    def curvature_units(self, y: Tensor, weights: Tensor, n_outputs: int) -> Tensor | None:
+        """Return the Hessian of the median positive target, predicted exactly. Of rare counts, that is one event."""
+        if self.power == 2:
+            return None
+        return nonzero_medians(y, weights) ** (2 - self.power)
 
     def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         log_weights = weights.log() + (1 - self.power) * offset

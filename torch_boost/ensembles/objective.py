@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.ensembles.line_search import find_minima, leaf_quantiles, leaf_sums
+from torch_boost.ensembles.line_search import LeafResiduals, find_minima, leaf_sums
 from torch_boost.ensembles.losses import Loss, Quantile, SquaredError
 from torch_boost.kernels.cpu.boosting.scores import RoundPass, Scores
 from torch_boost.kernels.cpu.runtime.jit import Kernel
@@ -19,8 +20,9 @@ from torch_boost.kernels.cpu.trees.engine import count_threads
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 
-MIN_HESSIAN = 1e-16  # of a row of weight 1
+MIN_HESSIAN = 1e-16  # of a row of weight 1, in the loss's unit of curvature
 LEAF_PRECISION = 1e-7  # relative, for a leaf's line search
+LOSS_TOLERANCE = 1e-12  # relative: a smaller rise is rounding error
 
 RowTerms = Callable[[Tensor, Tensor], Sequence[Tensor]]  # given raw scores and targets, some quantities of each row
 
@@ -43,16 +45,16 @@ class Leaves:
         return self.row_weights * is_drawn
 
 
-def make_objective(loss: Loss, data: Data, batch: Batch) -> "Objective":
-    """Return the compiled objective if the back end has a kernel for `loss`, and otherwise the one in plain torch."""
-    kernel = loss.kernel(loss.n_outputs(batch.n_classes, batch.n_targets))
-    if data.on_cpu_kernels and kernel is not None:
-        return CompiledObjective(loss, data, batch, kernel)
-    return Objective(loss, data, batch)
+def clearly_above(losses: Tensor, reference: Tensor) -> Tensor:
+    """Say which `losses` exceed their `reference` by more than rounding error, or are not finite."""
+    return ~losses.isfinite() | (losses > reference + LOSS_TOLERANCE * reference.abs())
 
 
 class Objective:
-    """`gradients` and `hessians` [members, outputs, rows] are weighted, and are those that the trees are grown on."""
+    """`gradients` and `hessians` [members, outputs, rows] are those that the trees are grown on.
+
+    They are weighted, and divided by any `Loss.curvature_units`.
+    """
 
     def __init__(self, loss: Loss, data: Data, batch: Batch) -> None:
         self._data = data
@@ -71,12 +73,30 @@ class Objective:
             self._offset = self.weights.new_zeros(()).expand(shape)
         else:
             self._offset = _fill_absent_rows(batch.offset.T[None], batch).expand(shape)
-        self.loss = loss.adapted(self._offset, self._y, self.weights)
+        self.loss = loss.prepared(self._y, self.n_outputs).adapted(self._offset, self._y, self.weights)
 
         self._raw = self.weights.new_empty(shape)
         self._derivatives = _empty_derivatives(shape, data)
         self.gradients, self.hessians = self._derivatives.unbind(3)
         self.needs_line_search: Tensor | None = None  # [members, outputs]: whose leaves need one, if any do
+        self._set_units(self._curvature_units())
+
+    @property
+    def safe_step(self) -> Tensor | float:
+        """The largest step that is taken without a check of its own leaf's loss."""
+        return self.loss.safe_step
+
+    def _curvature_units(self) -> Tensor | None:
+        return self.loss.curvature_units(self._y, self.weights, self.n_outputs)
+
+    def _set_units(self, units: Tensor | None) -> None:
+        """Fold the `units` [members, outputs] into the weights of the derivatives."""
+        self._units = None if units is None or (units == 1).all() else units
+        self._factors = self.weights  # [members, 1 or outputs, rows]
+        self._min_hessian: Any = MIN_HESSIAN
+        if self._units is not None:
+            self._factors = self.weights / self._units[..., None]
+            self._min_hessian = MIN_HESSIAN * self._units[..., None]
 
     def _row_weights(self, batch: Batch) -> Tensor:
         """Return the rows' weights [members, 1, rows], with a mean of 1."""
@@ -93,6 +113,10 @@ class Objective:
     def restart(self, scores: Tensor | float) -> None:
         """Set the raw scores to the offset plus `scores`."""
         torch.add(self._offset, scores, out=self._raw)
+
+    def add(self, scores: Tensor) -> None:
+        """Add `scores` [outputs, rows] to the raw scores."""
+        self._raw.add_(scores)
 
     def advance(self, steps: Tensor | None = None, leaves: Sequence[Tensor] = ()) -> Tensor:
         """Take any `steps` [trees, nodes] by the rows' `leaves`, write the derivatives, and return the mean losses."""
@@ -115,7 +139,11 @@ class Objective:
                 raise self._not_finite_error()
             self.needs_line_search = needs_line_search
             torch.where(needs_line_search[..., None], self.weights, self.hessians, out=self.hessians)  # split on h = 1
+            self._finish_derivatives()
         return losses / self._n_rows
+
+    def _finish_derivatives(self) -> None:
+        """Change the gradients of trees whose leaves will be searched for, which then only decide the splits."""
 
     def _add_steps(self, steps: Tensor, leaves: Sequence[Tensor]) -> None:
         def add_to_chunk(rows: slice) -> None:
@@ -127,12 +155,13 @@ class Objective:
     def _differentiate(self, rows: slice) -> tuple[Tensor, Tensor]:
         """Write these rows' derivatives. Return their summed loss [members], and `Loss.needs_line_search`."""
         losses, first, second = self.loss.derivatives(self._raw[..., rows], self._y[..., rows])
-        weights = self.weights[..., rows]
-        gradients = torch.mul(first, weights, out=self.gradients[..., rows])
-        hessians = torch.clamp(second, min=MIN_HESSIAN, out=self.hessians[..., rows])
+        factors = self._factors[..., rows]
+        gradients = torch.mul(first, factors, out=self.gradients[..., rows])
+        hessians = torch.clamp(second, min=self._min_hessian, out=self.hessians[..., rows])
+        if not self._is_unweighted or self._units is not None:
+            hessians.mul_(factors)
         if not self._is_unweighted:
-            losses = losses * weights
-            hessians.mul_(weights)
+            losses = losses * self.weights[..., rows]
         return losses.sum(2).mean(1), self.loss.needs_line_search(gradients, second)
 
     def _not_finite_error(self) -> ValueError:
@@ -155,23 +184,28 @@ class Objective:
 
     def leaf_losses(self, steps: Tensor, leaves: Leaves) -> Tensor:
         """Return the loss of each node's drawn rows [trees, nodes], if all of a member's outputs took their `steps`."""
-        return self._leaf_sums(lambda raw, y: [self.loss.losses(raw, y)], steps, leaves)[0]
+        return self._leaf_sums(lambda raw, y: [self.loss.trial_losses(raw, y)], steps, leaves)[0]
 
     def best_steps(self, n_nodes: int, leaves: Leaves) -> Tensor:
         """Return the step of minimum loss for each node's drawn rows [trees, nodes]."""
+        n_trees = len(leaves.of_rows)
         if isinstance(self.loss, Quantile):
-            return self._residual_quantiles(self.loss.levels, n_nodes, leaves)
-        start = self._raw.new_zeros((len(leaves.of_rows), n_nodes))
-        return find_minima(lambda steps: self._leaf_sums(self.loss.slopes, steps, leaves), start, LEAF_PRECISION)
+            levels = np.resize(self.loss.levels, n_trees)
+            by_tree = [self._leaf_residuals(tree, n_nodes, leaves).quantiles(levels[tree]) for tree in range(n_trees)]
+            return torch.stack(by_tree)
 
-    def _residual_quantiles(self, levels: Sequence[float], n_nodes: int, leaves: Leaves) -> Tensor:
-        residuals = (self._y - self._raw).flatten(0, 1)
-        by_tree = []
-        for tree, leaf_of_row in enumerate(leaves.of_rows):
-            weights = leaves.weights[tree // self.n_outputs, 0]
-            level = levels[tree % len(levels)]
-            by_tree.append(leaf_quantiles(residuals[tree], weights, leaf_of_row, n_nodes, level))
-        return torch.stack(by_tree)
+        start = self._raw.new_zeros((n_trees, n_nodes))
+        scale = self.loss.search_scale(self._raw[..., 0]).reshape(n_trees, 1)
+        return find_minima(lambda steps: self._leaf_sums(self.loss.slopes, steps, leaves), start, scale, LEAF_PRECISION)
+
+    def joint_steps(self, steps: Tensor, leaves: Leaves) -> Tensor:
+        """Return `steps` [trees, nodes], each of which was found for its output alone, scaled to be taken together."""
+        return steps
+
+    def _leaf_residuals(self, tree: int, n_nodes: int, leaves: Leaves) -> LeafResiduals:
+        member, output = divmod(tree, self.n_outputs)
+        residuals = self._y.expand_as(self._raw)[member, output] - self._raw[member, output]
+        return LeafResiduals(residuals, leaves.weights[member, 0], leaves.of_rows[tree], n_nodes)
 
     def _leaf_sums(self, terms: RowTerms, steps: Tensor, leaves: Leaves) -> Tensor:
         """Return the weighted sums of `terms` over each node's rows [terms, trees, nodes], after trial `steps`."""
@@ -196,26 +230,33 @@ class CompiledObjective(Objective):
 
     def __init__(self, loss: Loss, data: Data, batch: Batch, kernel: Kernel) -> None:
         super().__init__(loss, data, batch)
-        members = [self._kernel_scores(member) for member in range(len(batch))]
+        # The kernel weights all of a `Scores` alike, so outputs that have units of their own each need one.
+        blocks = [slice(None)]
+        if self._units is not None:
+            blocks = [slice(output, output + 1) for output in range(self.n_outputs)]
+
+        members = range(len(batch))
+        scores = [self._kernel_scores(member, block) for member in members for block in blocks]
         n_threads = count_threads(len(members) * self.n_outputs, data.n_rows, data.n_features)
-        self._pass = RoundPass(members, kernel, n_threads)
+        self._pass = RoundPass(scores, kernel, n_threads)
         self._bound_leaves: list[Tensor] = []
         if self.loss.refits_leaves:
             self.needs_line_search = self._raw.new_ones(self._raw.shape[:2], dtype=torch.bool)
 
-    def _kernel_scores(self, member: int) -> Scores:
+    def _kernel_scores(self, member: int, outputs: slice) -> Scores:
         """Return one member's rows as the kernel reads them. The raw scores and derivatives are shared, not copied."""
-        raw = self._raw[member]
-        derivatives = self._derivatives[member].flatten(1)
-        scores = Scores(raw=raw.numpy(), derivatives=derivatives.numpy(), min_hessian=MIN_HESSIAN)
+        raw = self._raw[member, outputs]
+        derivatives = self._derivatives[member, outputs].flatten(1)
+        unit = 1.0 if self._units is None else float(self._units[member, outputs])
+        scores = Scores(raw=raw.numpy(), derivatives=derivatives.numpy(), min_hessian=MIN_HESSIAN * unit)
 
-        y = self._y[member]
+        y = self._y[member, outputs]
         if y.is_floating_point():
             scores.targets = list(y.contiguous().expand_as(raw).numpy())
         else:
             scores.labels = y[0].contiguous().numpy()
-        if not self._is_unweighted:
-            scores.weights = self.weights[member, 0].numpy()
+        if not self._is_unweighted or unit != 1:
+            scores.weights = self._factors[member, outputs][0].contiguous().numpy()
         if isinstance(self.loss, Quantile):
             scores.levels = np.resize(np.array(self.loss.levels, np.float64), self.n_outputs)
             scores.scale = self.loss.scale
@@ -230,6 +271,8 @@ class CompiledObjective(Objective):
         losses = self._pass.advance(np.empty(0) if steps is None else steps.numpy())
         if not np.isfinite(losses).all():
             raise self._not_finite_error()
+        if self._units is not None:
+            losses = (losses.reshape(self._units.shape) * self._units.numpy()).mean(1)
         return torch.from_numpy(losses / self._n_rows.numpy())
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from torch_boost.ensembles.line_search import quantiles
+from torch_boost.ensembles.loss_shape import LossShape, find_shape, independent_blocks, trial_targets
 from torch_boost.ensembles.losses import Derivatives, Loss
 
 
@@ -15,38 +15,31 @@ class TorchLoss(Loss):
     """The function gets one member's rows in the layout of torch's own losses: [rows], or [rows, outputs]."""
 
     is_custom = True
+    _one_output_advice = ""
 
-    def __init__(self, function: Callable[..., Tensor], regression: bool) -> None:
+    def __init__(self, function: Callable[..., Tensor]) -> None:
         if isinstance(function, type):
             raise TypeError(f"loss is the class {function.__name__}. Pass an instance that returns one loss per row.")
         self._function = copy.deepcopy(function).double() if isinstance(function, nn.Module) else function
-        self._regression = regression
-        if regression:  # its raw scores have no known scale
-            self.max_step = torch.inf
+        self.blocks = [slice(None)]  # groups of outputs that do not affect each other's gradients, once `prepared`
+
+    @property
+    def is_coupled(self) -> bool:
+        return len(self.blocks) > 1
+
+    def prepared(self, y: Tensor, n_outputs: int) -> Self:
+        self._move_to(y.device)
+        loss = copy.copy(self)
+        loss.blocks = independent_blocks(self._trial_derivatives, trial_targets(y), n_outputs)
+        return loss
 
     def adapted(self, raw: Tensor, y: Tensor, weights: Tensor) -> Self:
-        if isinstance(self._function, nn.Module):
-            self._function.to(raw.device)
+        self._move_to(raw.device)
         return self
 
-    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        if not self._regression:
-            return self._search_class_baseline(offset, y, weights)
-
-        def mean_loss(constant: Tensor) -> Tensor:
-            return (weights * self.losses(offset + constant[..., None], y)).sum(2)
-
-        def better_of(first: Tensor, second: Tensor) -> Tensor:
-            first_loss = mean_loss(first)
-            second_loss = mean_loss(second)
-            return torch.where((first_loss <= second_loss) | second_loss.isnan(), first, second)
-
-        # The median suits a loss of the residual, even one that levels off, and 0 suits one that has a link.
-        median = quantiles(y - offset, weights, [0.5])
-        start = better_of(median, torch.zeros_like(median))
-        searched = self._search_baseline(start, offset, y, weights)
-        has_not_moved = torch.isclose(searched, start, rtol=1e-13, atol=0)
-        return torch.where(has_not_moved, start, better_of(searched, start))
+    def _move_to(self, device: torch.device) -> None:
+        if isinstance(self._function, nn.Module):
+            self._function.to(device)
 
     def losses(self, raw: Tensor, y: Tensor) -> Tensor:
         n_rows = raw.shape[2]
@@ -56,27 +49,36 @@ class TorchLoss(Loss):
                 by_member.append(self._call(member_raw, member_y).reshape(n_rows, -1).T)
             return torch.stack(by_member)
 
+    def trial_losses(self, raw: Tensor, y: Tensor) -> Tensor:
+        try:
+            losses = self.losses(raw, y)
+        except Exception:  # such as a distribution's check of its scale. A faulty function fails on the real scores too
+            return torch.full_like(raw, torch.nan)
+        return losses.sum(1, keepdim=True) if self.is_coupled else losses  # a step may then change any output's loss
+
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
-        with torch.inference_mode(False), torch.enable_grad():
-            by_member = list(map(self._differentiate, raw, y))
-        losses, gradients, hessians = map(torch.stack, zip(*by_member, strict=True))
-
-        hessians.nan_to_num_(0.0, 0.0, 0.0).clamp_(min=0)
-        if not self._regression:
-            if raw.shape[1] > 1:
-                hessians.mul_(2)  # twice the diagonal bounds a softmax's matrix
-            hessians = hessians.where(hessians > 0, gradients.abs())  # without curvature, a step of one logit
-
+        losses, gradients, hessians = self._corrected(self._by_autograd(raw, y, self.blocks), raw, y)
         losses.add_(gradients.sum(1, keepdim=True), alpha=0)  # 0 * NaN is NaN, so a bad gradient shows in the loss
         return Derivatives(losses, gradients, hessians)
 
-    def needs_line_search(self, gradients: Tensor, hessians: Tensor) -> Tensor:
-        if not self._regression:
-            return super().needs_line_search(gradients, hessians)
-        lacks_curvature = (hessians == 0) & (gradients != 0)
-        return lacks_curvature.any(2)
+    def _corrected(self, derivatives: Derivatives, raw: Tensor, y: Tensor) -> Derivatives:
+        """Return autograd's `derivatives` as boosting needs them."""
+        raise NotImplementedError
 
-    def _differentiate(self, raw: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _trial_derivatives(self, raw: Tensor, y: Tensor, blocks: list[slice]) -> Derivatives:
+        try:
+            return self._by_autograd(raw, y, blocks)
+        except Exception:  # as in `trial_losses`
+            return Derivatives(*raw.new_full((3, *raw.shape), torch.nan))
+
+    def _by_autograd(self, raw: Tensor, y: Tensor, blocks: list[slice]) -> Derivatives:
+        """Return the derivatives, with Hessians only in the `blocks`, and 0 for any that is not a positive number."""
+        with torch.inference_mode(False), torch.enable_grad():
+            by_member = [self._differentiate(scores, targets, blocks) for scores, targets in zip(raw, y, strict=True)]
+        losses, gradients, hessians = map(torch.stack, zip(*by_member, strict=True))
+        return Derivatives(losses, gradients, hessians.nan_to_num_(0.0, 0.0, 0.0).clamp_(min=0))
+
+    def _differentiate(self, raw: Tensor, y: Tensor, blocks: list[slice]) -> tuple[Tensor, Tensor, Tensor]:
         """Return one member's losses, gradients and Hessians, given its `raw` scores [outputs, rows]."""
         raw = raw.clone().requires_grad_()
         losses = self._call(raw, y)
@@ -86,12 +88,12 @@ class TorchLoss(Loss):
                 "Autograd finds no path from raw to what loss(raw, y) returns. Use only torch operations on raw, "
                 "without detach, no_grad or NumPy."
             )
-        hessians = _hessian_diagonal(gradients, raw)
+        hessians = _hessian_diagonal(gradients, raw, blocks)
         return losses.detach().reshape(raw.shape[1], -1).T, gradients.detach(), hessians
 
     def _call(self, raw: Tensor, y: Tensor) -> Tensor:
         """Return the function's result for `raw` [outputs, rows], once it is known to be one loss per row."""
-        is_multiclass = len(raw) > 1 and not self._regression
+        is_multiclass = len(raw) > 1 and not y.is_floating_point()
         y = y.to(torch.int64 if is_multiclass else torch.float64, copy=True)  # the function may overwrite it
         y = y.T.squeeze(1)
         raw = raw.T.squeeze(1)
@@ -119,23 +121,75 @@ class TorchLoss(Loss):
             f"loss(raw, y) returned {described} for {len(raw):,} rows, but must return one loss per row. Leave out "
             'the mean or the sum; for one of torch\'s losses, pass reduction="none".'
         )
-        if raw.ndim == 1 and not self._regression:
-            message += " Two classes have one logit a row, as BCEWithLogitsLoss takes, not CrossEntropyLoss."
+        if raw.ndim == 1:
+            message += self._one_output_advice
         return ValueError(message)
 
 
-def _hessian_diagonal(gradients: Tensor, raw: Tensor) -> Tensor:
+class TorchClassificationLoss(TorchLoss):
+    """The raw scores are logits, so they have a known scale."""
+
+    _one_output_advice = " Two classes have one logit a row, as BCEWithLogitsLoss takes, not CrossEntropyLoss."
+
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        return self._search_class_baseline(offset, y, weights)
+
+    def curvature_units(self, y: Tensor, weights: Tensor, n_outputs: int) -> Tensor:
+        """Return how many times as steep as the log loss this one is, where all classes are equally likely."""
+        raw = weights.new_zeros((len(y), n_outputs, y.shape[2]))
+        slopes = self.derivatives(raw, y).gradients.abs().sum(1, keepdim=True)
+        log_loss_slope = 0.5 if n_outputs == 1 else 2 - 2 / n_outputs
+        units = (weights * slopes).sum(2) / weights.sum(2) / log_loss_slope
+        return units.where(units.isfinite() & (units > 0), 1.0).expand(-1, n_outputs)
+
+    def _corrected(self, derivatives: Derivatives, raw: Tensor, y: Tensor) -> Derivatives:
+        losses, gradients, hessians = derivatives
+        if raw.shape[1] > 1:
+            hessians.mul_(2)  # twice the diagonal bounds a softmax's matrix
+        hessians = hessians.where(hessians > 0, gradients.abs())  # without curvature, a step of one logit
+        return Derivatives(losses, gradients, hessians)
+
+
+class TorchRegressionLoss(TorchLoss):
+    """The raw scores have no known scale. `TorchObjective` finds the baseline, the units and the leaves' steps."""
+
+    max_step = torch.inf
+    shape: LossShape  # once `prepared`
+
+    def prepared(self, y: Tensor, n_outputs: int) -> Self:
+        loss = super().prepared(y, n_outputs)
+        loss.shape = find_shape(self._trial_derivatives, trial_targets(y), loss.blocks)
+        return loss
+
+    def needs_line_search(self, gradients: Tensor, hessians: Tensor) -> Tensor:
+        lacks_curvature = (hessians == 0) & (gradients != 0)
+        return lacks_curvature.any(2) | self.shape.refits_leaves
+
+    def trial_slopes(self, raw: Tensor, y: Tensor, block: slice) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the `slopes` for the outputs of one block, with NaN outside the loss's domain."""
+        losses, gradients, hessians = self._corrected(self._trial_derivatives(raw, y, [block]), raw, y)
+        gradients = gradients.where(losses.isfinite(), torch.nan)
+        return gradients, hessians, gradients.abs()
+
+    def _corrected(self, derivatives: Derivatives, raw: Tensor, y: Tensor) -> Derivatives:
+        # A row at its minimum pulls neither way. At a kink, autograd gives it one side's gradient, or NaN.
+        is_at_minimum = (raw == y) & self.shape.is_residual[:, None]
+        derivatives.gradients.masked_fill_(is_at_minimum, 0.0)
+        return derivatives
+
+
+def _hessian_diagonal(gradients: Tensor, raw: Tensor, blocks: list[slice]) -> Tensor:
     """Return each gradient's derivative by its own raw score [outputs, rows], or 0 where autograd has none."""
     hessians = torch.zeros_like(raw)
-    for output, output_gradients in enumerate(gradients):  # rows are independent, so one pass serves them all
+    for block in blocks:  # rows are independent, as are a block's outputs, so one pass serves them all
         try:
-            second = _gradient(output_gradients, raw, retain_graph=True)
+            second = _gradient(gradients[block], raw, retain_graph=True)
         except RuntimeError as error:  # some of torch's own losses cannot be differentiated twice
             if "not implemented" not in str(error):
                 raise
             break
         if second is not None:
-            hessians[output] = second[output]
+            hessians[block] = second[block]
     return hessians
 
 

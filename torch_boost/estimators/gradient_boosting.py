@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from torch_boost.ensembles.gradient_boosting import GradientParams, checked_offset
+from torch_boost.ensembles.gradient_boosting import AUTO_DIVISORS, GradientParams, checked_offset
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.boosting import BoostedEstimator
 from torch_boost.estimators.fitted import numbers_like
@@ -22,6 +22,7 @@ from torch_boost.estimators.tree import SIZE_ARGUMENTS, DecisionTreeRegressor, l
 from torch_boost.estimators.warm_start import require_same
 from torch_boost.kernels.backends import Device
 from torch_boost.kernels.interface import Criterion
+from torch_boost.learners.checks import check_choice
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.base import require
@@ -154,9 +155,13 @@ class _GradientBoosting(BoostedEstimator):
                 "to watch their mean pinball loss, or pass a function."
             )
 
-        tree_arguments = {name: getattr(self, name) for name in (*_TREE_ARGUMENTS, *NEWTON_ARGUMENTS)}
+        auto_limits = tuple(name for name in AUTO_DIVISORS if isinstance(getattr(self, name), str))
+        for name in auto_limits:
+            check_choice(f"{name}, if it is text,", getattr(self, name), ["auto"])
+
+        newton_arguments = {name: getattr(self, name) for name in NEWTON_ARGUMENTS}
         return GradientParams(
-            TreeLearner(Criterion.NEWTON, **tree_arguments),
+            TreeLearner(Criterion.NEWTON, **self._tree_arguments(), **newton_arguments),
             self.n_estimators,
             self.learning_rate,
             variant=loss.name,
@@ -166,7 +171,16 @@ class _GradientBoosting(BoostedEstimator):
             subsample=self.subsample,
             monotonic_cst=self.monotonic_cst,
             interaction_cst=self.interaction_cst,
+            auto_limits=auto_limits,
         )
+
+    def _tree_arguments(self) -> dict[str, Any]:
+        """Return the arguments that a single tree has too, but for the limits that depend on the table."""
+        arguments = {name: getattr(self, name) for name in _TREE_ARGUMENTS}
+        for name in AUTO_DIVISORS:
+            if isinstance(arguments[name], str):
+                del arguments[name]
+        return arguments
 
     def _loss_arguments(self) -> LossArguments:
         if not self._regression:
@@ -174,7 +188,7 @@ class _GradientBoosting(BoostedEstimator):
         return LossArguments(*(getattr(self, name) for name in LossArguments._fields))
 
     def _template(self) -> DecisionTreeRegressor:
-        return DecisionTreeRegressor(**{name: getattr(self, name) for name in _TREE_ARGUMENTS})
+        return DecisionTreeRegressor(**self._tree_arguments())
 
     def _as_member(self) -> Learner:
         if _is_several(self._boosting_params().quantile):
@@ -199,7 +213,8 @@ class _GradientBoosting(BoostedEstimator):
     def _warn_if_useless(self) -> None:
         if len(self._classes) != 1 and not self._model.ensemble.sizes.any():
             warnings.warn(
-                "No tree has a split, so the model predicts a constant. With few rows, lower min_samples_leaf.",
+                "No tree has a split, so the model predicts a constant. Check that the features and the target vary, "
+                "or lower min_samples_leaf, min_child_weight, min_gain or l1_regularization.",
                 stacklevel=5,
             )
 
@@ -227,10 +242,12 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
         Grow best first: split the leaf that gains most, until there are this many.
     max_bins : int or None
         The maximum number of bins of a numeric column, from 2 to 255, missing values aside. None tries every threshold.
-    min_samples_leaf : int or float
-        The minimum number of rows in a leaf. A float is a fraction of the round's rows.
+    min_samples_leaf : int, float or "auto"
+        The minimum number of rows in a leaf. A float is a fraction of the round's rows. "auto" is a tenth of them,
+        but at least 1 and at most 20.
     min_child_weight : float
-        The minimum sum of Hessians in a leaf. Weights are first scaled to a mean of 1.
+        The minimum sum of Hessians in a leaf. Weights are first scaled to a mean of 1. The derivatives of "poisson",
+        "tweedie" and torch losses are scaled too, so that this and the penalties do not depend on the target's unit.
     l2_regularization : float
         Added to that sum, which shrinks the steps of light leaves.
     l1_regularization : float
@@ -240,8 +257,9 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
     category_smoothing : float
         When a node orders categories, it adds this many rows of its own mean to each. A set of categories must also
         gain more than noise would: in full from 10 on, and not at all at 0.
-    min_samples_category : int
-        A category with fewer rows in a node goes with the node's missing values.
+    min_samples_category : int or "auto"
+        A category with fewer rows in a node goes with the node's missing values. "auto" is a twentieth of the round's
+        rows, but at least 1 and at most 20.
     subsample : float
         Each row's probability of taking part in a round.
     max_features : int, float, "sqrt" or "log2", optional
@@ -295,13 +313,13 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
         max_depth: int | None = 6,
         max_leaf_nodes: int | None = None,
         max_bins: int | None = 255,
-        min_samples_leaf: int | float = 20,
+        min_samples_leaf: int | float | str = "auto",
         min_child_weight: float = 1e-3,
         l2_regularization: float = 1.0,
         l1_regularization: float = 0.0,
         min_gain: float = 0.0,
         category_smoothing: float = 10.0,
-        min_samples_category: int = 20,
+        min_samples_category: int | str = "auto",
         subsample: float = 1.0,
         max_features: int | float | str | None = None,
         monotonic_cst: Any = None,
@@ -387,13 +405,13 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
         max_depth: int | None = 6,
         max_leaf_nodes: int | None = None,
         max_bins: int | None = 255,
-        min_samples_leaf: int | float = 20,
+        min_samples_leaf: int | float | str = "auto",
         min_child_weight: float = 1e-3,
         l2_regularization: float = 1.0,
         l1_regularization: float = 0.0,
         min_gain: float = 0.0,
         category_smoothing: float = 10.0,
-        min_samples_category: int = 20,
+        min_samples_category: int | str = "auto",
         subsample: float = 1.0,
         max_features: int | float | str | None = None,
         monotonic_cst: Any = None,

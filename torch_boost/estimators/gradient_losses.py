@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torch_boost.ensembles.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, Loss, named_loss
-from torch_boost.ensembles.torch_loss import TorchLoss
+from torch_boost.ensembles.torch_loss import TorchClassificationLoss, TorchRegressionLoss
 from torch_boost.estimators.storage import check_stored
 from torch_boost.learners.checks import check_choice, check_positive
 
@@ -39,7 +39,7 @@ def checked_loss(loss: Any, regression: bool, arguments: LossArguments) -> Check
     _refuse_unused(LossArguments(quantile, huber_delta, tweedie_power), name)
 
     if name == "torch":
-        return CheckedLoss(TorchLoss(loss, regression), name)
+        return CheckedLoss(TorchRegressionLoss(loss) if regression else TorchClassificationLoss(loss), name)
     levels = tuple(np.ravel(quantile).tolist())
     return CheckedLoss(
         named_loss(name, levels, huber_delta, tweedie_power),

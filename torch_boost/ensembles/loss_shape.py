@@ -1,0 +1,90 @@
+"""What kind of function a user's loss is, found once per fit by differentiating it at a few trial points.
+
+The answers choose the method, and none depends on the target's unit. A wrong one can only slow the descent, since
+every round of a torch loss is checked.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_boost.ensembles.losses import Derivatives
+
+TRIAL_ROWS = 32
+TRIAL_RESIDUALS = [10.0**power for power in range(-30, 31, 3)]
+MIN_RESIDUAL = 1e-12  # relative to its target, so that it survives rounding
+
+# Given raw scores, targets and blocks: the derivatives, with Hessians for those blocks only, and NaN where undefined.
+Trial = Callable[[Tensor, Tensor, list[slice]], Derivatives]
+
+
+class LossShape(NamedTuple):
+    """How a regression loss depends on each output [outputs], while the others stay as they are."""
+
+    is_residual: Tensor  # each row's loss is lowest where the raw score is its target, so there is no link
+    is_quadratic: Tensor  # on each side of the target, so Newton's step is right at any distance
+    redescends: Tensor  # it is a loss of the residual whose gradient fades with the distance, so it is not convex
+
+    @property
+    def refits_leaves(self) -> Tensor:
+        """Whether the output is boosted as the built-in absolute, quantile and Huber losses are."""
+        return self.is_residual & ~self.is_quadratic
+
+
+def trial_targets(y: Tensor) -> Tensor:
+    """Return some of the first member's targets [1, targets, rows], from the lowest to the highest."""
+    order = y[0, 0].argsort(stable=True)
+    ranks = torch.linspace(0, len(order) - 1, TRIAL_ROWS, dtype=torch.float64, device=y.device).long()
+    return y[:1, :, order[ranks]]
+
+
+def independent_blocks(trial: Trial, y: Tensor, n_outputs: int) -> list[slice]:
+    """Return groups of outputs that do not affect each other's gradients: all in one group, or else each alone."""
+    if n_outputs == 1 or not _is_coupled(trial, y, n_outputs):
+        return [slice(None)]
+    return [slice(output, output + 1) for output in range(n_outputs)]
+
+
+def _is_coupled(trial: Trial, y: Tensor, n_outputs: int) -> bool:
+    """Move half of the outputs at a time, and watch the others. Any two differ in some bit of their numbers."""
+    ones = y.new_ones((1, n_outputs, y.shape[2]), dtype=torch.float64)  # unlike 0, valid as a scale or a rate too
+    gradients = trial(ones, y, []).gradients
+    outputs = torch.arange(n_outputs, device=y.device)
+    for bit in range((n_outputs - 1).bit_length()):
+        has_bit = (outputs >> bit) % 2 == 1
+        for stays in (has_bit, ~has_bit):
+            moved = trial(ones.where(stays[:, None], y), y, []).gradients
+            if not torch.equal(moved[:, stays], gradients[:, stays]):
+                return True
+    return False
+
+
+def find_shape(trial: Trial, y: Tensor, blocks: list[slice]) -> LossShape:
+    """Return the shape of a loss, given its derivatives at residuals of all sizes on both sides of the targets `y`."""
+    targets = y[0, :, :, None, None]
+    signs = y.new_tensor([-1.0, 1.0])[:, None]
+    sizes = torch.maximum(y.new_tensor(TRIAL_RESIDUALS), MIN_RESIDUAL * targets.abs())
+    points = targets + signs * sizes  # [outputs, rows, sides, sizes]
+    repeated_y = targets.expand_as(points).flatten(1)[None]
+
+    uphill_slopes = torch.empty_like(points)
+    hessians = torch.empty_like(points)
+    for block in blocks:
+        raw = torch.ones_like(repeated_y)
+        raw[0, block] = points[block].flatten(1)
+        found = trial(raw, repeated_y, [block])
+        is_defined = found.losses.isfinite() & found.gradients.isfinite()
+        uphill_slopes[block] = found.gradients.where(is_defined, torch.nan).view_as(points)[block] * signs
+        hessians[block] = found.hessians.view_as(points)[block]
+
+    def anywhere(holds: Tensor) -> Tensor:
+        return holds.flatten(1).any(1)
+
+    is_defined = ~uphill_slopes.isnan()
+    is_residual = anywhere(uphill_slopes > 0) & ~anywhere(uphill_slopes < 0)
+    keeps_curvature = (hessians > 0) & torch.isclose(hessians, hessians[..., :1], rtol=1e-6, atol=0)
+    is_quadratic = anywhere(is_defined) & ~anywhere(is_defined & ~keeps_curvature)
+    fades = uphill_slopes < uphill_slopes.nan_to_num().cummax(3).values / 2
+    return LossShape(is_residual, is_quadratic, is_residual & anywhere(fades))
