@@ -39,4 +39,4 @@ def positive_table(n_rows=300, seed=0):
 
 def never_rises(curve):
     """Say whether a loss curve is finite, and never rises by more than rounding error."""
-    return np.isfinite(curve).all() and (np.diff(curve) <= 1e-9 * curve[:-1] + 1e-15).all()
+    return np.isfinite(curve).all() and (np.diff(curve) <= 1e-9 * abs(curve[:-1]) + 1e-15).all()

@@ -160,12 +160,29 @@ def test_names_stand_for_positions_and_survive_a_file(signs, group, tmp_path):
         ({"interaction_cst": "pairs"}, "interaction_cst, if it is text, must be one of"),
         ({"interaction_cst": ["up", "down"]}, "interaction_cst must be a list of groups"),
         ({"interaction_cst": [[0, 3]]}, "interaction_cst names 3.*A number is a position"),
+        ({"monotonic_cst": iter([0, 0, 0])}, "monotonic_cst must be a list or a dict, not an iterator"),
+        ({"monotonic_cst": {1, 0, -1}}, "not a set, which has no order"),
+        ({"monotonic_cst": {"up": 1, 0: -1}}, "gives the column 'up' two signs"),
+        ({"interaction_cst": iter([[0], [1]])}, r"interaction_cst must be .* not an iterator.*Wrap it in list\(\)"),
+        ({"interaction_cst": [iter([0, 1])]}, "interaction_cst must be .* not an iterator"),
         ({"l1_regularization": -1}, "l1_regularization must be"),
     ],
 )
 def test_a_bad_constraint_is_refused_by_name(options, message):
     with pytest.raises(ValueError, match=message):
         make(3, **options).fit(untidy()[0], np.arange(400) % 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "strict", "looser"),
+    [("monotonic_cst", {"up": 1, "down": -1}, {"up": 1}), ("interaction_cst", "no_interactions", "pairwise")],
+)
+def test_a_warm_start_may_loosen_a_constraint_but_not_add_one_that_its_rounds_break(name, strict, looser):
+    X, y = untidy()
+    model = make(0, max_depth=5, warm_start=True, **{name: strict}).fit(X, y)
+    assert len(model.set_params(n_estimators=16, **{name: looser}).fit(X, y).estimators_) == 16
+    with pytest.raises(ValueError, match=f"{name} cannot hold, since the rounds that warm_start keeps"):
+        model.set_params(n_estimators=20, **{name: strict}).fit(X, y)
 
 
 def test_more_pairs_than_memory_holds_are_refused_at_once():

@@ -36,12 +36,20 @@ ROBUST = ("absolute_error", "huber", "quantile")
 every_loss = pytest.mark.parametrize("loss", MEASURES)
 
 
+def median_positive(y, weights=None):
+    """Return the target in whose unit the penalties of the Poisson and Tweedie losses are measured."""
+    weights = np.ones(len(y)) if weights is None else weights
+    return float(np.quantile(y, 0.5, weights=weights * (y > 0), method="inverted_cdf"))
+
+
 @pytest.mark.parametrize("loss", ["absolute_error", "quantile", "poisson", "gamma"])
 def test_predictions_are_those_of_scikit_learns_histograms(loss):
     """On this table no split turns on the one row that lies on the starting quantile, whose gradient differs."""
     X, y, weights = positive_table(600, seed=1)
-    shared = {"max_depth": 3, "learning_rate": 0.3, "l2_regularization": 1.0}
-    reference = HistGradientBoostingRegressor(loss, quantile=0.8, max_iter=8, **shared).fit(X, y, weights)
+    shared = {"max_depth": 3, "learning_rate": 0.3}
+    l2 = median_positive(y, weights) if loss == "poisson" else 1.0
+    reference = HistGradientBoostingRegressor(loss, quantile=0.8, max_iter=8, l2_regularization=l2, **shared)
+    reference.fit(X, y, weights)
     np.testing.assert_allclose(regressor(loss, **shared).fit(X, y, weights).predict(X), reference.predict(X), rtol=1e-5)
 
 
@@ -61,13 +69,15 @@ def test_scores_with_an_offset_are_those_of_xgboosts_exact_method(loss, objectiv
     if loss == "tweedie":
         model = regressor(loss)
         y = np.where(y > 2, y, 0.0)
-        xgboost_only = {"tweedie_variance_power": 1.3}
+        unit = median_positive(y) ** (2 - 1.3)
+        xgboost_only = {"tweedie_variance_power": 1.3, "reg_lambda": unit, "min_child_weight": 5 * unit}
     else:
         model = make(2, loss=loss)
         y = y > 3
-        xgboost_only = {}
+        xgboost_only = {"min_child_weight": 5}
 
-    shared = {"n_estimators": 8, "max_depth": 3, "learning_rate": 0.3, "min_child_weight": 5}
+    shared = {"n_estimators": 8, "max_depth": 3, "learning_rate": 0.3}
+    model.set_params(min_child_weight=5)
     start = clone(model).set_params(learning_rate=1e-300).fit(X, y, offset=offset).raw_predict(X, offset=offset)
     ours = model.set_params(min_samples_leaf=1, **shared).fit(X, y, offset=offset).raw_predict(X, offset=offset)
     reference = xgboost.XGBRegressor(objective=objective, tree_method="exact", n_jobs=1, **xgboost_only, **shared)
@@ -176,6 +186,55 @@ def test_back_ends_threads_and_batches_fit_one_model(device, loss, monkeypatch):
     one_thread = model.set_params(n_estimators=1, n_jobs=1).fit(X, y).predict(X[:99])
     two_threads = model.set_params(n_jobs=2).fit(X, y).predict(X[:99])
     np.testing.assert_array_equal(one_thread, two_threads)
+
+
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+@pytest.mark.parametrize("loss", LOG_LINKS)
+def test_a_model_under_a_log_link_does_not_depend_on_the_targets_unit(loss, backend):
+    X, y, weights = positive_table()
+    if loss != "gamma":
+        y = np.where(y > 2, y, 0.0)
+    model = regressor(loss, n_estimators=4, backend=backend, min_child_weight=15, min_gain=0.5, l1_regularization=0.5)
+    expected = model.fit(X, y, weights).predict(X)
+    assert expected.max() > 1.5 * expected.min()
+
+    units = np.array([1e-30, 1e-5, 1e9])
+    model.fit(X, y[:, None] * units, weights)
+    predicted = model.predict(X)
+    np.testing.assert_allclose(predicted / units, np.tile(expected[:, None], 3))
+    deviances = [MEASURES[loss](y * unit, predicted[:, i], sample_weight=weights) for i, unit in enumerate(units)]
+    assert model.loss_curve_[-1] == pytest.approx(np.mean(deviances))
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+def test_tiny_rates_that_are_weighted_by_exposure_are_learned(loss):
+    rng = np.random.default_rng(0)
+    X = rng.random((1000, 2))
+    people = rng.uniform(2e5, 1e6, 1000)
+    rate = 1e-5 * np.exp(2 * X[:, 0])
+    model = tb.GradientBoostingRegressor(loss=loss).fit(X, rng.poisson(rate * people) / people, people)
+    assert model.score(X, rate) > 0.9
+
+
+def test_the_penalty_on_rare_counts_is_one_event_as_in_scikit_learn():
+    X, y, _ = positive_table(2000)
+    counts = np.random.default_rng(0).poisson(y / 50)
+    shared = {"loss": "poisson", "max_depth": 2, "l2_regularization": 1.0}
+    expected = HistGradientBoostingRegressor(max_iter=8, **shared).fit(X, counts).predict(X)
+    np.testing.assert_allclose(make(0, **shared).fit(X, counts).predict(X), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("has_offset", [False, True])
+@pytest.mark.parametrize("loss", [*MEASURES, torch.nn.L1Loss(reduction="none")], ids=str)
+def test_a_warm_start_is_one_longer_fit_to_the_last_bit(loss, has_offset):
+    """At a rate of 1 a quantile hits rows, so that the rounding of their raw scores decides their gradients."""
+    X, y, _ = positive_table()
+    offset = X[:, 3] / 3 if has_offset else None
+    model = regressor(loss, huber_delta=None, learning_rate=1, subsample=0.9)
+    whole = clone(model).fit(X, y, offset=offset)
+    model.set_params(n_estimators=4).fit(X, y, offset=offset)
+    model.set_params(n_estimators=8, warm_start=True).fit(X, y, offset=offset)
+    np.testing.assert_array_equal(model.predict(X), whole.predict(X))
 
 
 @pytest.mark.parametrize("loss", ROBUST)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 from sklearn.base import clone
-from torch import nn
+from sklearn.metrics import r2_score
+from torch import distributions, nn
 from torch.nn import functional
 
 import torch_boost as tb
@@ -18,6 +19,14 @@ def half_square(raw, y):
     return (raw - y).square() / 2
 
 
+def pinball(raw, y):
+    return torch.where(raw > y, 0.2 * (raw - y), 0.8 * (y - raw))
+
+
+def tweedie(raw, y):
+    return y * (-0.3 * raw).exp() / 0.3 + (0.7 * raw).exp() / 0.7
+
+
 class Twin(NamedTuple):
     """A model with a built-in loss, and the same loss as a torch function."""
 
@@ -26,6 +35,7 @@ class Twin(NamedTuple):
     n_classes: int
 
 
+NO_LOSS_SETTINGS = {"quantile": 0.5, "huber_delta": None, "tweedie_power": 1.5}
 TWINS = {
     "two classes": Twin(make(2), nn.BCEWithLogitsLoss(reduction="none"), 2),
     "three classes": Twin(make(3), nn.CrossEntropyLoss(torch.ones(3), reduction="none"), 3),
@@ -35,6 +45,10 @@ TWINS = {
     "gamma": Twin(regressor("gamma"), lambda raw, y: raw + y * (-raw).exp(), 0),
     "huber": Twin(regressor("huber"), nn.HuberLoss(reduction="none", delta=0.5), 0),
     "absolute error": Twin(regressor("absolute_error"), nn.L1Loss(reduction="none"), 0),
+    "quantile": Twin(regressor("quantile"), pinball, 0),
+    "tweedie": Twin(regressor("tweedie"), tweedie, 0),
+    "a multiple of squared error": Twin(make(0), lambda raw, y: 1e-9 * half_square(raw, y), 0),
+    "a multiple of log loss": Twin(make(2), lambda raw, y: 1e-9 * functional.softplus((1 - 2 * y) * raw), 2),
 }
 
 
@@ -51,18 +65,129 @@ def test_a_torch_loss_equal_to_a_built_in_one_gives_the_same_model(device, name,
 
     built_in = clone(model).set_params(n_estimators=3, subsample=0.8, device=device)
     custom = clone(built_in).set_params(loss=function)
-    if name == "huber":
-        custom.set_params(huber_delta=None)
+    if not n_classes:
+        custom.set_params(**NO_LOSS_SETTINGS)
     built_in.fit(X, y, weights, offset=offset)
     custom.fit(X, y, weights, offset=offset)
     np.testing.assert_allclose(custom.raw_predict(X), built_in.raw_predict(X), atol=1e-6)
 
 
-def test_counts_of_a_billion_find_their_start_under_a_link():
+@pytest.mark.parametrize("unit", [1e-6, 1e9])
+@pytest.mark.parametrize(
+    "name", ["squared error", "poisson", "gamma", "tweedie", "huber", "absolute error", "quantile"]
+)
+def test_it_does_so_in_any_unit_and_with_tied_targets(name, unit):
+    model, function, _ = TWINS[name]
     X, y, _ = positive_table()
-    built_in = regressor("poisson", n_estimators=2).fit(X, y * 1e9)
-    custom = regressor(TWINS["poisson"].function, n_estimators=2).fit(X, y * 1e9)
-    np.testing.assert_allclose(custom.raw_predict(X), built_in.raw_predict(X))
+    if name != "gamma":
+        y = np.where(y > 2, y, 0.0)
+    built_in = clone(model).set_params(n_estimators=3).fit(X, y * unit)
+    custom = clone(built_in).set_params(loss=function, **NO_LOSS_SETTINGS).fit(X, y * unit)
+    expected = built_in.raw_predict(X)
+    np.testing.assert_allclose(custom.raw_predict(X), expected, atol=1e-5 * expected.std(), rtol=0)
+
+
+def gaussian(raw, y):
+    return -distributions.Normal(raw[:, 0], raw[:, 1].exp()).log_prob(y[:, 0])  # which refuses a scale of 0
+
+
+def student(raw, y):
+    return -distributions.StudentT(4.0, raw[:, 0], raw[:, 1].exp()).log_prob(y[:, 0])
+
+
+ONE_OUTPUT = {
+    "log-cosh": lambda raw, y: torch.logaddexp(raw - y, y - raw),
+    "pseudo-Huber": lambda raw, y: (1 + (raw - y).square()).sqrt(),
+    "absolute, with a NaN gradient at 0": lambda raw, y: (raw - y).square().sqrt(),
+    "Cauchy": lambda raw, y: (raw - y).square().log1p(),
+    "fourth power": lambda raw, y: (raw - y) ** 4,
+    "expectile": lambda raw, y: torch.where(raw < y, 2, 1) * (raw - y).square(),
+}
+TWO_OUTPUTS = {
+    "Gaussian": gaussian,
+    "Gaussian with a variance": lambda raw, y: raw[:, 1].log() + (raw[:, 0] - y[:, 0]).square() / raw[:, 1],
+    "Student": student,
+    "distance": lambda raw, y: (raw - y).norm(dim=1),
+    "penalty on the sum": lambda raw, y: (raw - y).square() + (raw - y).sum(1, keepdim=True).square(),
+}
+
+
+@pytest.mark.parametrize(("unit", "shift"), [(1e-6, 0), (1e9, 0), (30, -1e9)])
+@pytest.mark.parametrize("name", ONE_OUTPUT | TWO_OUTPUTS)
+def test_the_target_is_learned_and_no_round_raises_the_loss_in_any_unit(name, unit, shift):
+    rng = np.random.default_rng(0)
+    X = rng.random((300, 3))
+    signal = 3 * X[:, 0] + np.sin(6 * X[:, 1])
+    y = signal + 0.1 * rng.normal(size=300)
+    if name in TWO_OUTPUTS:
+        y = np.c_[y, 3 * X[:, 2]]
+
+    model = make(0, loss=(ONE_OUTPUT | TWO_OUTPUTS)[name], learning_rate=0.3, n_estimators=10)
+    predicted = model.fit(X, y * unit + shift).predict(X).reshape(300, -1)[:, 0]
+    assert r2_score(signal, (predicted - shift) / unit) > 0.8
+    assert never_rises(model.loss_curve_)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e9])
+def test_a_gaussian_learns_its_scale_too(unit):
+    rng = np.random.default_rng(0)
+    X = rng.random((2000, 2))
+    log_scale = 2 * X[:, 1] - 2
+    y = (3 * X[:, 0] + np.exp(log_scale) * rng.normal(size=2000)) * unit
+    raw = make(0, loss=gaussian, n_estimators=40, max_depth=2).fit(X, np.c_[y, y]).predict(X)
+    assert r2_score(3 * X[:, 0], raw[:, 0] / unit) > 0.9
+    assert r2_score(log_scale, raw[:, 1] - np.log(unit)) > 0.8
+
+
+@pytest.mark.parametrize("per_output", [False, True])
+def test_many_coupled_outputs_that_overshoot_together_still_descend(per_output):
+    def with_their_sum(raw, y):
+        losses = (raw - y).square() + (raw - y).sum(1, keepdim=True).square()
+        return losses if per_output else losses.sum(1)
+
+    X, y = table(0)
+    y = y[:, None] + X[:, np.arange(8) % 4] / 10
+    model = make(0, loss=with_their_sum, learning_rate=1, n_estimators=6).fit(X, y)
+    assert never_rises(model.loss_curve_)
+    assert model.score(X, y) > 0.5
+
+
+def test_strongly_correlated_outputs_are_learned():
+    def mahalanobis(raw, y):
+        first, second = (raw - y).T
+        return first.square() + second.square() - 2 * 0.9 * first * second
+
+    X, y = table(0)
+    y = 1e6 * np.c_[y, y + X[:, 2] / 10]
+    model = make(0, loss=mahalanobis, n_estimators=100, max_depth=6).fit(X, y)
+    assert never_rises(model.loss_curve_)
+    assert model.score(X, y) > 0.75
+
+
+def test_a_pinball_loss_splits_a_few_targets_from_many_tied_ones():
+    X = np.arange(400.0)[:, None]
+    y = np.where(X[:, 0] >= 360, 5.0, 0.1)
+    model = make(0, loss=pinball, learning_rate=0.5, n_estimators=8, max_bins=None).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), y, atol=0.05)
+
+
+def test_logits_whose_loss_has_no_minimum_stay_moderate():
+    X, y = table(2)
+    model = make(0, loss=nn.BCEWithLogitsLoss(reduction="none"), n_estimators=20).fit(X, y.astype(float))
+    assert ((model.predict(X) > 0) == y).mean() > 0.8
+    assert abs(model.predict(X)).max() < 5
+
+
+@pytest.mark.parametrize("function", [half_square, lambda raw, y: half_square(raw, y).mean(1)])
+def test_an_elementwise_loss_takes_few_backward_passes_however_many_outputs_it_has(function, monkeypatch):
+    passes = []
+    grad = torch.autograd.grad
+    monkeypatch.setattr(torch.autograd, "grad", lambda *given, **options: passes.append(1) or grad(*given, **options))
+    X, _ = table(0, 50)
+    y = np.random.default_rng(0).normal(size=(50, 200))
+    model = make(0, loss=function, n_estimators=2).fit(X, y)
+    assert len(passes) < 100
+    np.testing.assert_allclose(model.predict(X), make(0, n_estimators=2).fit(X, y).predict(X), atol=1e-9)
 
 
 @pytest.mark.parametrize("function", [half_square, lambda raw, y: half_square(raw, y).sum(1)])

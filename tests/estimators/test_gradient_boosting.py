@@ -1,9 +1,11 @@
 """Gradient boosting against XGBoost, on hard inputs, and as a member of other ensembles."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.base import clone
+from sklearn.datasets import load_iris
 from sklearn.metrics import log_loss, mean_squared_error
 from sklearn.model_selection import KFold, cross_val_predict
 
@@ -12,6 +14,7 @@ from experiments.reproductions import held_out_loss
 from tests import zoo
 from tests.ensembles.gradient_cases import UNREGULARISED, make, never_rises, table
 from tests.tables import noisy
+from torch_boost.ensembles.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 
 every_task = pytest.mark.parametrize("n_classes", [0, 2, 3])
 
@@ -268,6 +271,7 @@ def test_analyses_show_errors_and_add_up_to_the_raw_score(n_classes):
         ("min_child_weight", np.inf),
         ("min_gain", "0"),
         ("category_smoothing", -1),
+        ("min_samples_leaf", "Auto"),
         ("min_samples_category", "most"),
         ("min_samples_category", 0),
         ("max_leaf_nodes", 1),
@@ -279,8 +283,68 @@ def test_a_bad_argument_is_refused_by_name(name, value):
         make(2, **{name: value}).fit(*table(2))
 
 
+def torch_log_cosh(raw, y):
+    return torch.logaddexp(raw - y, y - raw)
+
+
+@pytest.mark.parametrize(("n_rows", "unit"), [(20, 1), (40, 1e-6), (40, 1e9), (100, 1)])
+@pytest.mark.parametrize("name", [*REGRESSION_LOSSES, torch_log_cosh])
+def test_a_small_table_is_learned_under_any_loss_and_in_any_unit(name, n_rows, unit):
+    rng = np.random.default_rng(0)
+    X = rng.random((n_rows + 200, 2))
+    y = (1 + 3 * X[:, 0] + 0.05 * rng.normal(size=len(X))) * unit
+    model = tb.GradientBoostingRegressor(loss=name, n_estimators=40).fit(X[:n_rows], y[:n_rows])
+    assert model.score(X[n_rows:], y[n_rows:]) > 0.8
+    assert never_rises(model.loss_curve_ / model.loss_curve_[0])
+
+
+@pytest.mark.parametrize("n_rows", [20, 40, 100])
+@pytest.mark.parametrize("name", CLASSIFICATION_LOSSES)
+def test_a_few_rows_of_iris_are_learned(name, n_rows):
+    X, y = load_iris(return_X_y=True)
+    if name == "exponential":
+        y = y == 2
+    train, test = np.split(np.random.default_rng(0).permutation(150), [n_rows])
+    assert tb.GradientBoostingClassifier(loss=name).fit(X[train], y[train]).score(X[test], y[test]) > 0.85
+
+
+@pytest.mark.parametrize("subsample", [1, 0.2])
+def test_the_categories_of_a_small_table_are_learned(subsample):
+    X = pd.DataFrame({"kind": list("abcdef") * 10})
+    y = X["kind"].isin(list("adf"))
+    assert tb.GradientBoostingClassifier(subsample=subsample, random_state=0).fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize(("n_rows", "leaf", "category"), [(9, 1, 1), (65, 6, 3), (250, 20, 12), (900, 20, 20)])
+def test_the_default_limits_follow_the_rows_that_have_weight(n_rows, leaf, category):
+    X, y = table(0, n_rows + 50)
+    X[:, 1] = (4 * X[:, 1]).round()
+    weights = np.arange(len(X)) < n_rows
+    model = make(0, max_depth=6, categorical_features=[1])
+    exact = clone(model).set_params(min_samples_leaf=leaf, min_samples_category=category)
+    np.testing.assert_array_equal(model.fit(X, y, weights).predict(X), exact.fit(X, y, weights).predict(X))
+
+
+def test_folds_of_a_small_table_each_get_the_limits_of_their_own_rows():
+    X, y = table(0, 59)  # which leaves 39 or 40 rows to train on
+    member = make(0, max_bins=None)
+    model = tb.BlendingRegressor([("boosted", member), ("tree", zoo.SMALL)], cv=KFold(3)).fit(X, y)
+    expected = cross_val_predict(member, X, y, cv=KFold(3))
+    np.testing.assert_allclose(model.oof_predictions_[0].ravel(), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(("name", "n_classes"), [("log_loss", 2), ("log_loss", 3), ("exponential", 2)])
+def test_a_class_of_one_row_in_2000_is_learned(name, n_classes):
+    X = np.random.default_rng(0).normal(size=(40_000, 2)).round(1)
+    y = (X[:, 1] > 0) * (n_classes - 2)
+    X[:, 0] = np.arange(len(X)) < 20
+    y[:20] = n_classes - 1
+    model = tb.GradientBoostingClassifier(loss=name, n_estimators=60).fit(X, y)
+    np.testing.assert_array_equal(model.predict(X), y)
+
+
 def test_a_table_too_small_to_split_gives_the_class_priors_and_a_warning():
     with pytest.warns(UserWarning, match="lower min_samples_leaf") as caught:
-        model = make(3).fit([[0], [1], [2], [3]], list("abcc"))
+        model = make(3, min_samples_leaf=3).fit([[0], [1], [2], [3]], list("abcc"))
     assert caught[0].filename == __file__
     np.testing.assert_allclose(model.predict_proba([[0]]), [[0.25, 0.25, 0.5]])
