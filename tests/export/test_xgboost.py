@@ -12,39 +12,8 @@ import torch_boost as tb
 from tests import zoo
 from tests.analysis.sums import SUMS_OF_TREES
 from tests.compat.release_1 import CASES, RELEASE_1
+from tests.export.reading import CLOSE, assert_agrees, matrix, xgboost
 from tests.tables import noisy, samples
-
-xgboost = pytest.importorskip("xgboost")
-CLOSE = {"rtol": 1e-4, "atol": 2e-5}
-
-
-@pytest.fixture(scope="module")
-def export(tmp_path_factory):
-    path = tmp_path_factory.mktemp("xgboost") / "model.json"
-
-    def exported(model, **options):
-        tb.to_xgboost(model, path, **options)
-        json.loads(path.read_bytes(), parse_constant=pytest.fail)  # other readers take no NaN or Infinity
-        return xgboost.Booster({"nthread": 1}, model_file=path)
-
-    return exported
-
-
-def matrix(booster, values):
-    columns = {"feature_names": booster.feature_names, "feature_types": booster.feature_types}
-    return xgboost.DMatrix(np.asarray(values), enable_categorical=True, **columns)
-
-
-def assert_agrees(booster, model, X, data=None, **options):
-    if data is None:
-        data = matrix(booster, model.encode(X))
-    shap_values = np.atleast_3d(tb.analysis.shap_values(model, X, **options))
-
-    margins = booster.predict(data, output_margin=True).reshape(len(X), -1)
-    np.testing.assert_allclose(margins, shap_values.sum(1), **CLOSE)
-
-    contributions = booster.predict(data, pred_contribs=True).reshape(len(X), -1, shap_values.shape[1])
-    np.testing.assert_allclose(contributions.swapaxes(1, 2), shap_values, **CLOSE)
 
 
 @pytest.mark.filterwarnings("ignore:XGBoost's categories")
@@ -53,7 +22,7 @@ def assert_agrees(booster, model, X, data=None, **options):
 def test_every_sum_of_trees_predicts_and_is_explained_alike(export, name, n_classes):
     model = zoo.fitted(name, n_classes)
     X = zoo.table(n_classes, seed=1)[0]
-    booster = export(model)
+    booster = export(model, strict=False)
     values = model.encode(X).numpy().copy()
     values[:, 2] = pd.Index(model.categories_[2]).get_indexer(values[:, 2])  # which has negative categories
     data = matrix(booster, values)
@@ -154,10 +123,51 @@ def test_a_value_midway_between_two_of_training_takes_our_side(export, dtype):
 
 
 @pytest.mark.parametrize("pair", [(0.1, 0.1 + 1e-10), (1.7e9, 1.7e9 + 1), (1e39, 1e40), (0.0, 1e-60)])
-def test_a_threshold_that_float32_cannot_keep_is_named(export, pair, tmp_path):
+def test_a_threshold_that_float32_cannot_keep_is_refused(export, pair, tmp_path):
     tb.DecisionTreeRegressor().fit(pd.DataFrame({"flat": 0, "fine": pair}), [0, 1]).save(tmp_path / "model")
+    model = tb.load(tmp_path / "model")
+    with pytest.raises(ValueError, match=r"float32.* 1 of the 1 thresholds.*'fine'.*strict=False"):
+        export(model)
     with pytest.warns(UserWarning, match="float32.* 1 of the 1 thresholds.*'fine'"):
-        export(tb.load(tmp_path / "model"))
+        export(model, strict=False)
+
+
+@pytest.mark.parametrize("model", [tb.GradientBoostingRegressor(n_estimators=3), tb.DecisionTreeRegressor()], ids=repr)
+@pytest.mark.parametrize(
+    "times",
+    [1.7e9 + np.arange(200), 2**40 + np.arange(200), pd.date_range("2024-01-01", periods=200, freq="s", unit="us")],
+    ids=["seconds", "integers", "dates"],
+)
+def test_close_times_are_refused_and_the_advice_works(export, model, times):
+    y = np.arange(200) // 25 % 2
+    X = pd.DataFrame({"t": times})
+    with pytest.raises(ValueError, match=r"'t'.*subtract the smallest"):
+        export(model.fit(X, y))
+
+    shifted = model.encode(X).numpy()
+    shifted = (shifted - shifted.min()).astype(np.float32)
+    model.fit(shifted, y)
+    np.testing.assert_allclose(export(model).inplace_predict(shifted), model.predict(shifted), **CLOSE)
+
+
+def test_whole_days_are_far_enough_apart(export):
+    X = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=200)})
+    model = tb.DecisionTreeRegressor().fit(X[::2], np.arange(100) % 7)
+    assert_agrees(export(model), model, X[::2])
+
+
+@pytest.mark.parametrize(("shift", "scale"), [(1e9, 1), (0, 1e-50)])
+def test_predictions_that_float32_would_flatten_are_refused(export, shift, scale):
+    X, y = noisy(100)
+    with pytest.raises(ValueError, match="Standardise y"):
+        export(tb.GradientBoostingRegressor(n_estimators=3).fit(X, shift + scale * y))
+
+
+@pytest.mark.parametrize("y", [np.full(100, 1e9 + 0.1), 2000 + np.arange(100) % 20], ids=["constant", "years"])
+def test_large_predictions_that_float32_keeps_are_exported(export, y):
+    X, _ = noisy(100)
+    model = tb.RandomForestRegressor(3, max_depth=3, random_state=0).fit(X, y)
+    np.testing.assert_allclose(export(model).inplace_predict(X), model.predict(X), rtol=1e-6)
 
 
 def test_neighbours_in_float32_are_kept_apart_without_a_warning(export):
@@ -167,11 +177,18 @@ def test_neighbours_in_float32_are_kept_apart_without_a_warning(export):
     assert booster.inplace_predict(X).tolist() == list(range(8))
 
 
-def test_categories_that_are_no_codes_are_named(export):
-    with pytest.warns(UserWarning, match="whole numbers from 0.*'code'"):
-        export(zoo.fitted("tree"))
+@pytest.mark.parametrize("codes", [[-1, 0, 1], [0.5, 1, 2], [1, 2, 10**6]])
+def test_categories_that_are_no_codes_are_refused_if_they_are_split_on(export, codes):
+    X = np.stack([np.tile(codes, 20), np.arange(60)], 1)
+    model = tb.DecisionTreeRegressor(categorical_features=[0])
+    with pytest.raises(ValueError, match=r"whole numbers from 0.*columns 0 are not"):
+        export(model.fit(X, np.arange(60) % 3))
+
+    model.fit(X, np.arange(60) >= 30)
+    np.testing.assert_allclose(export(model).inplace_predict(X), model.predict(X))
 
 
+@pytest.mark.filterwarnings("ignore:XGBoost's categories")
 def test_a_model_of_release_1_predicts_alike_and_asks_for_reference_rows(export):
     model = RELEASE_1.opened("saved/regression-forest.safetensors")
     X = CASES["regression-forest"].rows()[0]
@@ -179,6 +196,23 @@ def test_a_model_of_release_1_predicts_alike_and_asks_for_reference_rows(export)
         booster = export(model)
     np.testing.assert_allclose(booster.predict(matrix(booster, model.encode(X))), model.predict(X), **CLOSE)
     assert_agrees(export(model, reference=X), model, X, reference=X)
+
+
+@pytest.mark.filterwarnings("ignore:This model was trained by release 1")
+@pytest.mark.parametrize(("step", "is_kept"), [(1, False), (1000, True)])
+def test_large_thresholds_of_release_1_are_refused_unless_reference_rows_clear_them(export, step, is_kept):
+    X = 1.7e9 + step * np.arange(20.0)[:, None]
+    model = tb.DecisionTreeRegressor().fit(X, np.arange(20))
+    model.module_.covers.zero_()  # which is how such a model opens
+    model.module_.splits.needs_float64.zero_()
+    with pytest.raises(ValueError, match="training rows as reference="):
+        export(model)
+
+    if is_kept:
+        assert export(model, reference=X).inplace_predict(X).tolist() == list(range(20))
+    else:
+        with pytest.raises(ValueError, match="may move rows across"):
+            export(model, reference=X)
 
 
 def test_a_refusal_leaves_no_file(tmp_path):

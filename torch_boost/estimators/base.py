@@ -21,6 +21,7 @@ from torch_boost.data.table import Schema
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.estimators.last_fit import LastFit
 from torch_boost.estimators.storage import estimator_state, public_class, unpickle_estimator
+from torch_boost.estimators.table_form import TableForm, table_form
 from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.options import ReadOptions
@@ -46,7 +47,9 @@ class Estimator(BaseEstimator):
     _regression: bool
     _several_targets = False  # whether `y` may be [rows, targets]
     _training_only: ClassVar[tuple[str, ...]] = ()  # arguments that may hold code, of which a file keeps only a note
-    _derived: tuple[str, ...] = ("_schema", "_classes", "_model", "_built", "categories_")  # what `_restore` rebuilds
+    # What `_restore` rebuilds.
+    _derived: tuple[str, ...] = ("_schema", "_table_form", "_classes", "_model", "_built", "categories_")
+    _table_form: TableForm
     _last_fit: LastFit  # of an estimator that has `warm_start`
 
     def predict(self, X: Any) -> Any:
@@ -96,7 +99,10 @@ class Estimator(BaseEstimator):
         return Output(self._model, output, torch.tensor(labels, device=device))
 
     def save(self, path: FilePath) -> None:
-        """Write the fitted estimator to one safetensors file, which `torch_boost.load` reads."""
+        """Write the fitted estimator to one safetensors file, which `torch_boost.load` reads.
+
+        The file holds nothing for each training row: no held-out or out-of-bag prediction, and no weight.
+        """
         check_is_fitted(self)
         write_state(path, estimator_state(self))
 
@@ -140,6 +146,11 @@ class Estimator(BaseEstimator):
 
     def _publish(self, task: Task, model: Model) -> None:
         """Take over the `model` that was fitted on `task`."""
+        form = table_form(task.data)
+        if getattr(self, "warm_start", False) and is_fitted(self):
+            form = self._table_form.then(form)
+        self._table_form = form
+
         self._describe(task.data.schema, task.target.classes, task.target.name, task.data.backend_name)
         self._adopt(model)
         self._remember_arguments(task.seed)
@@ -148,6 +159,7 @@ class Estimator(BaseEstimator):
         """Return a copy that holds `model`, which was fitted as a member of `owner`."""
         copy = clone(self)
         copy._describe(owner._schema, classes, owner.target_name_, owner.backend_)
+        copy._table_form = owner._table_form
         copy._adopt(model)
         copy._remember_arguments(None)
         return copy
@@ -156,7 +168,7 @@ class Estimator(BaseEstimator):
         """Drop the last fit's attributes, and set those that describe the table."""
         for name in list(vars(self)):
             if name.endswith("_") and not name.startswith("_"):
-                delattr(self, name)
+                del vars(self)[name]  # `delattr` fails where an old pickle has set what is now a property
 
         self._schema = schema
         self.n_features_in_ = schema.n_features
@@ -193,6 +205,7 @@ class Estimator(BaseEstimator):
         state = schema_state(self._schema)
         state["target"] = self.target_name_
         state["backend"] = self.backend_
+        state["table_form"] = self._table_form._asdict()
         if self.read_options_:
             state["read_options"] = asdict(self.read_options_)
         if self.offset_name_:
@@ -214,6 +227,7 @@ class Estimator(BaseEstimator):
         outputs_match = self._several_targets or model.n_outputs == (len(classes) or 1)
         require(outputs_match and self._regression == (len(classes) == 0), "the classes do not match the model")
 
+        self._table_form = TableForm.from_state(state.get("table_form", {}), schema.n_features)
         self._describe(schema, classes, state["target"], state["backend"])
         self.offset_name_ = state.get("offset")
         if "read_options" in state:
@@ -251,6 +265,7 @@ def fitted(estimator: Any) -> FittedModel:
     return FittedModel(
         module=estimator._model,
         schema=estimator._schema,
+        table_form=estimator._table_form,
         classes=estimator._classes,
         class_weight=estimator._class_weight(),
         name=type(estimator).__name__,

@@ -15,6 +15,7 @@ from torch_boost.data.rows import Rows
 from torch_boost.data.table import Schema
 from torch_boost.data.targets import encode_target, row_weights
 from torch_boost.estimators.runtime import threads
+from torch_boost.estimators.table_form import TableForm
 from torch_boost.models.base import Model, output_dtype, predicted_class
 from torch_boost.models.boosted import GradientBoosted
 
@@ -25,6 +26,7 @@ class FittedModel:
 
     module: Model
     schema: Schema
+    table_form: TableForm
     classes: np.ndarray  # none for regression
     class_weight: Any
     name: str  # of the estimator's class, for messages

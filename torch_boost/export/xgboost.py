@@ -5,31 +5,38 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torch_boost.analysis.fitted import sum_of_trees
 from torch_boost.analysis.shap import leaf_covers
-from torch_boost.data.table import Schema
 from torch_boost.estimators.base import fitted
-from torch_boost.export.xgboost_categories import Encoding, encode_categories, recoding_table
+from torch_boost.export.xgboost_categories import encode_categories, recoding_table
+from torch_boost.export.xgboost_checks import expects_sparse_rows, find_differences, warn_of_cut_names
+from torch_boost.export.xgboost_names import feature_names
 from torch_boost.export.xgboost_trees import xgboost_trees
 from torch_boost.io.atomic import FilePath, replacing
+from torch_boost.learners.checks import check_flag
 from torch_boost.models.base import Model
 from torch_boost.models.boosted import BoostedClasses, GradientBoosted
-from torch_boost.models.splits import Splits
 from torch_boost.models.trees import Trees
 
 VERSION = [3, 1, 0]  # the first to store the names of categories
-MAX_NAMED_COLUMNS = 5  # in a warning
 
 
-def to_xgboost(model: Any, path: FilePath, *, reference: Any = None, category_names: bool = True) -> None:
+def to_xgboost(
+    model: Any,
+    path: FilePath,
+    *,
+    reference: Any = None,
+    category_names: bool = True,
+    sparse: bool | None = None,
+    strict: bool = True,
+) -> None:
     """Write a sum or mean of trees as XGBoost's JSON model. XGBoost need not be installed.
 
     XGBoost's margin is then the score that `analysis.shap_values` explains, and `pred_contribs` gives those values.
-    It computes in float32, and a warning names the columns whose thresholds need more.
+    A model that XGBoost would not reproduce, such as one whose thresholds need float64, is refused with the cause.
 
     Parameters
     ----------
@@ -38,6 +45,11 @@ def to_xgboost(model: Any, path: FilePath, *, reference: Any = None, category_na
     category_names : bool
         Whether to store the names by which XGBoost matches a DataFrame's categories. Treelite refuses a file that has
         them. Without them, categories must be passed as `model.encode` gives them.
+    sparse : bool, optional
+        Whether XGBoost will be given sparse tables; by default, whether the model was fitted on one. It reads an absent
+        cell as missing, so the file then sends missing values the way that zero goes.
+    strict : bool
+        False writes the file even if XGBoost's float32 or its reading of categories changes predictions, and warns.
 
     Examples
     --------
@@ -50,23 +62,32 @@ def to_xgboost(model: Any, path: FilePath, *, reference: Any = None, category_na
     if Path(path).suffix == ".ubj":
         raise ValueError(f"XGBoost would read '{path}' as binary, but the file is JSON. End its name in .json.")
 
+    check_flag("strict", strict)
+    if sparse is not None:
+        check_flag("sparse", sparse)
+
     trees = sum_of_trees("to_xgboost", model)
+    fitted_model = fitted(model)
+    is_sparse = expects_sparse_rows(fitted_model, trees.splits, sparse)
+    encodings = [encode_categories(categories) for categories in fitted_model.schema.categories]
+    differences = " ".join(find_differences(fitted_model, trees, encodings, reference, category_names))
+    if differences and strict:
+        raise ValueError(f"{differences} To write the file as it is, pass strict=False.")
+    if differences:
+        warnings.warn(differences, stacklevel=2)
+    if category_names:
+        warn_of_cut_names(fitted_model, trees.splits, encodings)
+
     covers = leaf_covers(model, trees, reference)
     if covers is None:
         covers = torch.ones_like(trees.covers)
         warnings.warn(
-            "This model was trained by release 1, which did not store the weight of each leaf. The file's predictions "
-            "are right, but SHAP values from it need reference=, such as the training rows.",
+            "This model was trained by release 1, which did not store the weight of each leaf. Predictions do not "
+            "depend on that, but SHAP values from the file need reference=, such as the training rows.",
             stacklevel=2,
         )
 
-    fitted_model = fitted(model)
-    encodings = [encode_categories(categories) for categories in fitted_model.schema.categories]
-    _warn_of_rounded_thresholds(model, trees.splits)
-    _warn_of_recoded_categories(model, trees.splits, encodings)
-
-    codes = np.concatenate([encoding.codes for encoding in encodings])
-    tree_entries = xgboost_trees(trees, covers, _tree_gains(fitted_model.module, trees), codes)
+    tree_entries = xgboost_trees(trees, covers, _tree_gains(fitted_model.module, trees), encodings, is_sparse)
     booster = {
         "cats": recoding_table(encodings if category_names else []),
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(tree_entries))},
@@ -79,7 +100,7 @@ def to_xgboost(model: Any, path: FilePath, *, reference: Any = None, category_na
     is_multiclass = objective["name"].startswith("multi:")
     learner = {
         "attributes": {},
-        "feature_names": _feature_names(fitted_model.schema),
+        "feature_names": feature_names(fitted_model, is_sparse),
         "feature_types": ["c" if encoding.is_categorical else "float" for encoding in encodings],
         "gradient_booster": {"name": "gbtree", "model": booster},
         "learner_model_param": {
@@ -131,51 +152,3 @@ def _tree_gains(module: Model, trees: Trees) -> Tensor:
     if isinstance(module, BoostedClasses):
         return module.history.strengths.flatten()
     return trees.gains.new_ones(trees.sizes.numel())
-
-
-def _feature_names(schema: Schema) -> list[Any]:
-    """Return the columns' names, or an empty list if XGBoost would refuse one."""
-    names = list(schema.names or ())
-    return names if all(map(_is_valid_name, names)) else []
-
-
-def _is_valid_name(name: Any) -> bool:
-    return isinstance(name, str) and name.isprintable() and set(name).isdisjoint("[]<")
-
-
-def _warn_of_rounded_thresholds(model: Any, splits: Splits) -> None:
-    features = splits.feature[splits.needs_float64]  # one for each threshold that needs float64
-    if not len(features):
-        return
-    columns = _list_columns(model, features.unique().tolist())
-    warnings.warn(
-        f"XGBoost reads values as float32, which may not keep the two sides of {len(features):,} of the "
-        f"{len(splits.feature):,} thresholds apart, in the columns {columns}. Rows next to those may take the other "
-        "side. Round these columns to float32 before training, shifted if they are large.",
-        stacklevel=3,
-    )
-
-
-def _warn_of_recoded_categories(model: Any, splits: Splits, encodings: list[Encoding]) -> None:
-    our_codes = splits.categories.cpu().split(splits.n_categories.tolist())
-    features = [
-        feature
-        for feature, encoding in enumerate(encodings)
-        if encoding.is_categorical and not np.array_equal(encoding.codes, our_codes[feature])
-    ]
-    if not features:
-        return
-    warnings.warn(
-        f"XGBoost's categories are whole numbers from 0, and those of the columns {_list_columns(model, features)} are "
-        "not, or are too large. In an array, give it each category's index in categories_ instead.",
-        stacklevel=3,
-    )
-
-
-def _list_columns(model: Any, features: list[int]) -> str:
-    """Name the first few `features`, and count the others."""
-    labels = model.feature_labels_
-    text = ", ".join(repr(labels[feature]) for feature in features[:MAX_NAMED_COLUMNS])
-    if len(features) > MAX_NAMED_COLUMNS:
-        text += f" and {len(features) - MAX_NAMED_COLUMNS:,} more"
-    return text

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data import ragged
-from torch_boost.export.xgboost_categories import MAX_CODES
+from torch_boost.export.xgboost_categories import NO_ALIAS, UNUSED_CODE, Encoding
 from torch_boost.models.nodes import Nodes, tree_covers
 from torch_boost.models.splits import Splits
 from torch_boost.models.trees import Trees
@@ -20,8 +20,13 @@ NO_PARENT = 2**31 - 1
 NO_CHILD = -1
 
 
-def xgboost_trees(trees: Trees, covers: Tensor, gains: Tensor, codes: np.ndarray) -> list[dict[str, Any]]:
-    """Return an entry for each tree and output, given the trees' `gains` and the `codes` of all the categories."""
+def xgboost_trees(
+    trees: Trees, covers: Tensor, gains: Tensor, encodings: list[Encoding], is_sparse: bool
+) -> list[dict[str, Any]]:
+    """Return an entry for each tree and output, given the trees' `gains` and the columns' `encodings`.
+
+    For rows that are sparse, missing values go the way that zero does.
+    """
     _check_leaves_fit_float32(trees)
     nodes = Nodes.of(trees, covers)
     order = _node_order(trees, nodes)
@@ -29,15 +34,15 @@ def xgboost_trees(trees: Trees, covers: Tensor, gains: Tensor, codes: np.ndarray
     # These run through the nodes of all the trees, in XGBoost's order.
     fields = {
         **_link_fields(trees, nodes, order),
-        **_split_fields(trees),
+        **_split_fields(trees, is_sparse),
         **_weight_fields(trees, nodes, covers, gains),
     }
     fields = {name: values[order] for name, values in fields.items()}
     means = _as_float32(_numpy(_node_means(nodes)))[order]  # [nodes, outputs]
-    conditions = _by_node(trees, _conditions(_numpy(trees.splits.threshold)))[order]
+    conditions = _by_node(trees, split_conditions(_numpy(trees.splits.threshold)))[order]
     split_of_node = _numpy(nodes.split)[order]
 
-    category_sets = _category_sets(trees.splits, codes)
+    category_sets = _category_sets(trees.splits, encodings)
     roots = nodes.levels[0].tolist()
     node_counts = (2 * trees.sizes.flatten() + 1).tolist()
     entries: list[dict[str, Any]] = []
@@ -71,14 +76,14 @@ def _check_leaves_fit_float32(trees: Trees) -> None:
         raise ValueError(f"A leaf holds {largest:g}, which is beyond XGBoost's float32. Scale y down, and fit again.")
 
 
-def _node_order(trees: Trees, nodes: Nodes) -> np.ndarray:
-    """Return the permutation from our nodes to XGBoost's. It only swaps siblings, so it is its own inverse.
+def _swaps_children(splits: Splits) -> np.ndarray:
+    """Say which splits send their set left: ours goes the other way than missing values, and XGBoost's goes right."""
+    return _is_categorical(splits) & ~_numpy(splits.missing_left)
 
-    Our set goes the other way than missing values, and XGBoost's goes right. So where missing values go right, the
-    two children are swapped.
-    """
-    swaps_children = _is_categorical(trees.splits) & ~_numpy(trees.splits.missing_left)
-    left_children = _numpy(nodes.left)[_by_node(trees, swaps_children)]
+
+def _node_order(trees: Trees, nodes: Nodes) -> np.ndarray:
+    """Return the permutation from our nodes to XGBoost's. It only swaps siblings, so it is its own inverse."""
+    left_children = _numpy(nodes.left)[_by_node(trees, _swaps_children(trees.splits))]
 
     order = np.arange(len(nodes.tree))
     order[left_children] = left_children + 1
@@ -100,10 +105,18 @@ def _link_fields(trees: Trees, nodes: Nodes, order: np.ndarray) -> dict[str, np.
     }
 
 
-def _split_fields(trees: Trees) -> dict[str, np.ndarray]:
+def zero_goes_left(splits: Splits) -> np.ndarray:
+    """Say whether each split sends the value 0 left."""
+    zeros = splits.threshold.new_zeros((1, len(splits.n_categories)))
+    numbers = torch.arange(len(splits.feature), device=zeros.device)
+    return _numpy(splits.goes_left(splits.coded(zeros)[0, splits.feature], numbers))
+
+
+def _split_fields(trees: Trees, is_sparse: bool) -> dict[str, np.ndarray]:
     """Return each node's side for missing values, its feature, and whether that is categorical."""
     is_categorical = _is_categorical(trees.splits)
-    default_left = is_categorical | _numpy(trees.splits.missing_left)  # `_node_order` makes it so for every set
+    goes_left = zero_goes_left(trees.splits) if is_sparse else _numpy(trees.splits.missing_left)
+    default_left = goes_left ^ _swaps_children(trees.splits)
     return {
         "default_left": _by_node(trees, default_left).astype(np.int64),
         "split_indices": _by_node(trees, _numpy(trees.splits.feature)),
@@ -129,7 +142,7 @@ def _node_means(nodes: Nodes) -> Tensor:
     return torch.div(sums, nodes.cover[:, None])
 
 
-def _conditions(thresholds: np.ndarray) -> np.ndarray:
+def split_conditions(thresholds: np.ndarray) -> np.ndarray:
     """Return, for each threshold, the smallest float32 that goes right.
 
     Only the float32 nearest to a threshold stands for values on both its sides. It goes where its likeliest source
@@ -144,16 +157,21 @@ def _conditions(thresholds: np.ndarray) -> np.ndarray:
     return _as_float32(np.where(source <= thresholds, next_above, nearest))
 
 
-def _category_sets(splits: Splits, codes: np.ndarray) -> list[np.ndarray]:
-    """Return the codes in each split's set."""
+def _category_sets(splits: Splits, encodings: list[Encoding]) -> list[np.ndarray]:
+    """Return the codes in each split's set, with their aliases."""
+    codes = np.concatenate([encoding.codes for encoding in encodings])
+    aliases = np.concatenate([encoding.aliases for encoding in encodings])
     feature_offsets = ragged.starts(splits.n_categories)[splits.feature]  # into `codes`
     indices = feature_offsets.repeat_interleave(splits.set_sizes) + splits.sets
-    return np.split(codes[_numpy(indices)], _numpy(splits.set_sizes.cumsum(0)))
+
+    pairs = np.stack([codes, aliases], 1)[_numpy(indices)]
+    pairs_by_split = np.split(pairs, _numpy(splits.set_sizes.cumsum(0)))
+    return [np.sort(both[both != NO_ALIAS]) for both in pairs_by_split]
 
 
 def _category_fields(set_nodes: np.ndarray, sets: list[np.ndarray]) -> dict[str, list[int]]:
     """Return the fields that list one tree's categorical nodes and their sets."""
-    code_lists = [codes.tolist() or [MAX_CODES] for codes in sets]  # XGBoost refuses an empty set; no row has this code
+    code_lists = [codes.tolist() or [UNUSED_CODE] for codes in sets]  # XGBoost refuses an empty set
     sizes = np.array([len(codes) for codes in code_lists], np.int64)
     return {
         "categories": [code for codes in code_lists for code in codes],
