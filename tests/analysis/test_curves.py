@@ -66,6 +66,22 @@ def test_each_count_of_members_has_the_errors_of_a_forest_of_that_size(forest, d
         assert oob_curve["rows"][count] == has_votes.sum()
 
 
+@pytest.mark.parametrize("class_weight", [None, "balanced", {0: 0, 1: 5}])
+def test_a_loaded_forest_has_its_out_of_bag_errors_on_the_training_rows_only(class_weight, tmp_path):
+    X, y = noisy(80, n_classes=3)
+    w = np.arange(80) % 4
+    forest = tb.RandomForestClassifier(20, max_depth=3, class_weight=class_weight, oob_score=True, random_state=0)
+    forest.fit(X, y, w).save(tmp_path / "model")
+    loaded = tb.load(tmp_path / "model")
+    w_scored = w * (y != 0) if isinstance(class_weight, dict) else w
+    curve = analysis.out_of_bag_curve(loaded, X, y, sample_weight=w_scored)
+    assert curve["error"][20] == pytest.approx(1 - forest.oob_score_)
+
+    for rows, labels, weights in [(X[::-1], y[::-1], w), (X + 1, y, w), (X, y, None)]:
+        with pytest.raises(analysis.NotApplicableError, match="these differ"):
+            analysis.out_of_bag_curve(loaded, rows, labels, sample_weight=weights)
+
+
 def test_out_of_bag_errors_need_the_training_rows_and_some_that_were_left_out():
     X, y = noisy(50)
     with pytest.raises(analysis.NotApplicableError, match=r"needs the 50 rows .* X has 49"):

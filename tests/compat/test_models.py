@@ -20,6 +20,10 @@ GROWING = [
 ]
 STATES = [(release, name) for release in RELEASES for name in release.states]
 MODULES = [(release, name) for release in RELEASES for name in release.modules]
+LEFT_OUT_OF_FILES = tuple(
+    f"/{name}: '<absent>'"
+    for name in ("oof_predictions_", "oob_decision_function_", "oob_prediction_", "estimators_samples_")
+)
 
 
 def module_changes(release, module, name):
@@ -40,7 +44,8 @@ def test_an_opened_model_can_be_pickled_and_saved_again(release, file, tmp_path)
     assert release.changes(repickled(model), name) == []
     if name in release.saved:
         model.save(tmp_path / "again.safetensors")
-        assert release.changes(tb.load(tmp_path / "again.safetensors"), name) == []
+        changes = release.changes(tb.load(tmp_path / "again.safetensors"), name)
+        assert [change for change in changes if not change.startswith(LEFT_OUT_OF_FILES)] == []
 
 
 # On the same rows, a fit from scratch could give the same first rounds. On other rows it cannot.

@@ -57,7 +57,7 @@ def test_every_kind_of_model_is_loaded_with_its_results_and_members(tmp_path, de
     model.save(tmp_path / "model")
     loaded = tb.load(tmp_path / "model", device=device)
     assert (repr(loaded), loaded.module_.device.type) == (repr(model), device)
-    for found in ("feature_importances_", "estimators_samples_", "oob_decision_function_", "oob_score_", "loss_curve_"):
+    for found in ("feature_importances_", "estimators_samples_", "oob_score_", "loss_curve_"):
         np.testing.assert_equal(getattr(loaded, found, None), getattr(model, found, None))
     members = zip(*([each, *np.ravel(getattr(each, "estimators_", []))] for each in (loaded, model)), strict=True)
     for ours, theirs in members:

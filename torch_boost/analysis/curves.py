@@ -10,9 +10,10 @@ import torch
 from torch_boost.analysis.fitted import NotApplicableError, not_applicable
 from torch_boost.analysis.hardness import log_weight_factors
 from torch_boost.analysis.labelled import EncodedRows, encode_rows
-from torch_boost.ensembles.bagging import out_of_bag
+from torch_boost.estimators.bagged import draws_on
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.eval_sets import given_sets
+from torch_boost.estimators.task import LabelledRows
 from torch_boost.models.bagged import BaggedModel
 from torch_boost.models.base import Model
 from torch_boost.models.boosted import BoostedClasses, GradientBoosted
@@ -94,8 +95,8 @@ def loss_curves(model: Any) -> pd.DataFrame:
 def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> pd.DataFrame:
     """Return the error by member count, with each row predicted only by the members that did not draw it.
 
-    `X` and `y` must be the training rows, in their order. Only their number is checked. Members that a
-    warm start has kept from a fit on other rows do not vote.
+    `X` and `y` must be the training rows, in their order, and `sample_weight` must be zero where it was in the fit.
+    Members that a warm start has kept from a fit on other rows do not vote.
 
     Returns
     -------
@@ -122,9 +123,11 @@ def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -
                 f"but X has {len(data.rows):,}. For other rows, use error_curves."
             )
 
+    module = _on_training_rows(model, module, LabelledRows(X, y, sample_weight))
+
     errors = []
     row_counts = []
-    for votes, n_voters in out_of_bag(module, data.rows, module.draws[-1].checksum):
+    for votes, n_voters in module.out_of_bag(data.rows, module.draws[-1].checksum):
         left_out = data._replace(weights=data.weights.where(n_voters > 0, 0.0))
         scores = votes / n_voters[:, None]
         errors.append(float(left_out.error(scores) / left_out.weights.sum()))
@@ -133,6 +136,23 @@ def out_of_bag_curve(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -
     if not row_counts[-1]:
         raise NotApplicableError("out_of_bag_curve needs rows that a member left out. Fit with bootstrap=True.")
     return pd.DataFrame({"error": errors, "rows": row_counts}, pd.RangeIndex(1, len(errors) + 1, name="members"))
+
+
+def _on_training_rows(model: Any, module: BaggedModel, rows: LabelledRows) -> BaggedModel:
+    """Return `module` with the row data that a file leaves out of its draws, unless `rows` are not the fit's."""
+    refusal = NotApplicableError(
+        "out_of_bag_curve needs the rows that the members were drawn from, in their order and with their "
+        "sample_weight, but these differ. For other rows, use error_curves."
+    )
+    try:
+        supplied = draws_on(model, rows)
+    except ValueError as error:  # such as a label that no fit would take
+        raise refusal from error
+
+    draws = [part.completed_by(supplied) for part in module.draws]
+    if not draws[-1].is_known_for(supplied.checksum):
+        raise refusal
+    return BaggedModel(module.ensemble, hard=False, draws=draws)
 
 
 def _recorded_errors(model: Any) -> np.ndarray | None:

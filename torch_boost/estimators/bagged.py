@@ -9,21 +9,25 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from torch_boost.data.table import Table
 from torch_boost.distributed.bagging import DistributedBagging
 from torch_boost.ensembles.bagging import Bagging
 from torch_boost.estimators.base import Estimator, fitted
 from torch_boost.estimators.last_fit import LastFit
 from torch_boost.estimators.members import as_estimator, as_learner
 from torch_boost.estimators.out_of_bag import check_out_of_bag, score_out_of_bag, table_checksum
-from torch_boost.estimators.prepare import prepare_task
+from torch_boost.estimators.prefit import first_adapter
+from torch_boost.estimators.prepare import prepare_target, prepare_task
 from torch_boost.estimators.ranks import find_ranks, task_by_members
 from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.estimators.training import Training, run_fit
 from torch_boost.estimators.warm_start import earlier_model, is_warm, require_same
 from torch_boost.learners.checks import check_flag
+from torch_boost.learners.data import Data
+from torch_boost.learners.interface import Learner
 from torch_boost.learners.wrappers import EachTarget
-from torch_boost.models.bagged import BaggedModel
-from torch_boost.models.base import require
+from torch_boost.models.bagged import BaggedModel, Draws
+from torch_boost.models.base import keeps_row_data, require
 from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.trees import Trees
 
@@ -39,7 +43,9 @@ class BaggedEstimator(Estimator):
     distributed: bool
     memory_budget: int | None
 
-    _derived = (*Estimator._derived, "_last_fit", "oob_decision_function_", "oob_prediction_")
+    _oob_predictions: np.ndarray | None  # [rows, outputs]
+    # Release 1's pickles hold the last two as plain attributes.
+    _derived = (*Estimator._derived, "_last_fit", "_oob_predictions", "oob_decision_function_", "oob_prediction_")
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Train on `X` [rows, features] and `y`, or on a Dataset or DataLoader of `(X, y)`.
@@ -98,6 +104,12 @@ class BaggedEstimator(Estimator):
     def estimators_samples_(self) -> list[np.ndarray]:
         """Each member's drawn rows, in ascending order, drawn again when asked for."""
         check_is_fitted(self)
+        if not all(draws.is_complete for draws in self._model.draws):
+            raise AttributeError(
+                f"This {type(self).__name__} has no estimators_samples_, since its draws followed the rows' weights "
+                "or classes, which model files and checkpoints do not hold. Read them before saving, or use pickle."
+            )
+
         samples = []
         for draws in self._model.draws:
             for member in range(len(draws.seeds)):
@@ -110,6 +122,30 @@ class BaggedEstimator(Estimator):
         """The features that each member may use."""
         check_is_fitted(self)
         return [features.numpy().copy() for draws in self._model.draws for features in draws.features]
+
+    @property
+    def oob_decision_function_(self) -> np.ndarray:
+        """A classifier's out-of-bag probabilities [rows, classes]. A pickle keeps them, but a model file does not."""
+        return self._out_of_bag("oob_decision_function_", applies=not self._regression)
+
+    @property
+    def oob_prediction_(self) -> np.ndarray:
+        """A regressor's out-of-bag values [rows] or [rows, targets]. A pickle keeps them, but a model file does not."""
+        predictions = self._out_of_bag("oob_prediction_", applies=self._regression)
+        return predictions[:, 0] if predictions.shape[1] == 1 else predictions
+
+    def _out_of_bag(self, name: str, applies: bool) -> np.ndarray:
+        lacks = f"This {type(self).__name__} has no {name}"
+        if not applies:
+            raise AttributeError(f"{lacks}. A classifier has oob_decision_function_, and a regressor oob_prediction_.")
+        if not hasattr(self, "oob_score_"):
+            raise AttributeError(f"{lacks}. Fit it with oob_score=True.")
+        if self._oob_predictions is None:
+            raise AttributeError(
+                f"{lacks}, since model files and checkpoints hold nothing for each training row. Read it before "
+                "saving, or use pickle. oob_score_ is still there."
+            )
+        return self._oob_predictions
 
     # The arguments
 
@@ -135,17 +171,21 @@ class BaggedEstimator(Estimator):
             self.bootstrap,
             getattr(self, "voting", "soft"),
             self.memory_budget,
-            class_weight=self._class_weight() if self.bootstrap else None,  # otherwise it weighs the rows
+            class_weight=self._class_weight_of_draws(),
         )
+
+    def _class_weight_of_draws(self) -> Any:
+        return self._class_weight() if self.bootstrap else None  # otherwise it weighs the rows
 
     # The fitted attributes, and storage
 
-    def _set_out_of_bag(self, score: float, predictions: Tensor) -> None:
+    def _adopt(self, model: Any) -> None:
+        super()._adopt(model)
+        self._oob_predictions = None
+
+    def _set_out_of_bag(self, score: float, predictions: Tensor | None) -> None:
         self.oob_score_ = score
-        if self._regression:
-            self.oob_prediction_ = predictions.squeeze(1).numpy()
-        else:
-            self.oob_decision_function_ = predictions.numpy()
+        self._oob_predictions = None if predictions is None else predictions.numpy()
 
     def _remember_arguments(self, seed: int | None) -> None:
         self._last_fit = LastFit.of(seed, self._template())
@@ -155,8 +195,9 @@ class BaggedEstimator(Estimator):
         state |= self._last_fit.state(self._template(), pickled=pickled)
         state["out_of_bag"] = None
         if hasattr(self, "oob_score_"):
-            predictions = self.oob_prediction_ if self._regression else self.oob_decision_function_
-            scores = torch.tensor(predictions.reshape(len(predictions), -1), device="cpu")
+            scores = None
+            if self._oob_predictions is not None and keeps_row_data():
+                scores = torch.tensor(self._oob_predictions, device="cpu")
             state["out_of_bag"] = {"score": self.oob_score_, "scores": scores}
         return state
 
@@ -167,6 +208,22 @@ class BaggedEstimator(Estimator):
         out_of_bag = state["out_of_bag"]
         if out_of_bag is not None:
             self._set_out_of_bag(float(out_of_bag["score"]), out_of_bag["scores"])
+
+
+def draws_on(estimator: BaggedEstimator, rows: LabelledRows) -> Draws:
+    """Return the checksum and the row data that a fitted estimator's draws have, if these are its training rows."""
+    model = fitted(estimator)
+    # A loaded model may lack code that `_learner` needs, but one with third-party members is never loaded.
+    reads_numbers = first_adapter(model.module) is None or estimator._learner().reads_numbers
+    checked = model.rows(rows.X)
+    table = Table(checked.values, model.schema) if reads_numbers else None
+    target = prepare_target(estimator, rows.y, len(checked), rows.sample_weight)
+    task = Task.of(Data(checked, table, "torch"), target, seed=0)
+
+    bagging = Bagging(Learner(), n_members=1, class_weight=estimator._class_weight_of_draws())
+    if bagging.class_weight is not None:
+        bagging, task = _with_weighted_draws(bagging, task)
+    return replace(bagging.plan(task.batch, 0), checksum=table_checksum(task, reads_numbers))
 
 
 def _with_weighted_draws(bagging: Bagging, task: Task) -> tuple[Bagging, Task]:
@@ -192,10 +249,10 @@ class BaggingTraining(Training):
         self._on_ranks = None if task.ranks is None else DistributedBagging(task.ranks)
 
         self._chunks: list[Ensemble] = [] if earlier is None else [earlier.members.to(task.data.device)]
-        self._earlier_draws = [] if earlier is None else earlier.draws
         self._n_earlier = self._n_members()
         draws = bagging.plan(task.batch, 0, self._n_earlier)
-        self._draws = replace(draws, checksum=table_checksum(bagging, task))
+        self._draws = replace(draws, checksum=table_checksum(task, bagging.reads_numbers))
+        self._earlier_draws = [] if earlier is None else [part.completed_by(draws) for part in earlier.draws]
         if estimator.oob_score:
             check_out_of_bag(bagging, task, self._draws, self._earlier_draws)
 

@@ -82,10 +82,18 @@ class BlendEstimator(Estimator):
 
     @property
     def oof_predictions_(self) -> np.ndarray:
-        """The held-out predictions [members, rows], with classes as a third axis. NaN where a row has none."""
+        """The held-out predictions [members, rows], with classes as a third axis. NaN where a row has none.
+
+        A pickle keeps them, but a model file or a checkpoint does not.
+        """
         check_is_fitted(self)
         if self._model.out_of_fold is None:
             raise AttributeError(f"This {type(self).__name__} has no oof_predictions_, since it holds no rows out.")
+        if self._model.out_of_fold.predictions is None:
+            raise AttributeError(
+                f"This {type(self).__name__} has no oof_predictions_, since model files and checkpoints hold nothing "
+                "for each training row. Read them before saving, or use pickle. summary() still has their scores."
+            )
         predictions = self._model.out_of_fold.predictions.numpy()
         return predictions[..., 0] if self._regression else predictions
 

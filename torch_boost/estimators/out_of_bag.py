@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from torch_boost.data.checksum import hash_rows
-from torch_boost.ensembles.bagging import Bagging, out_of_bag
+from torch_boost.ensembles.bagging import Bagging
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.estimators.task import Task
 from torch_boost.models.bagged import BaggedModel, Draws
@@ -17,12 +17,12 @@ from torch_boost.models.bagged import BaggedModel, Draws
 CHECKED_ROWS = 1024  # about so many, evenly spread, tell one table from another
 
 
-def table_checksum(bagging: Bagging, task: Task) -> int:
+def table_checksum(task: Task, reads_numbers: bool) -> int:
     """Return a number by which a warm start can tell whether earlier members drew from the same rows."""
     data = task.data
     y = task.target.y
     chosen = slice(None, None, math.ceil(data.n_rows / CHECKED_ROWS))
-    X = data.table.values[chosen] if bagging.reads_numbers else data.rows[chosen].given
+    X = data.table.values[chosen] if reads_numbers else data.rows[chosen].given
     return zlib.crc32(hash_rows(X, y[chosen]).tobytes(), zlib.crc32(y.numpy().tobytes()))
 
 
@@ -43,15 +43,16 @@ def score_out_of_bag(model: FittedModel, task: Task, checksum: int | None) -> tu
     """Return the accuracy or R², and the out-of-bag predictions [rows, outputs]."""
     bagged = model.module
     assert isinstance(bagged, BaggedModel)
-    n_unrelated = sum(len(draws.seeds) for draws in bagged.draws if draws.checksum not in (None, checksum))
+    n_unrelated = sum(len(draws.seeds) for draws in bagged.draws if not draws.is_known_for(checksum))
     if n_unrelated:
         warnings.warn(
             f"warm_start has kept {n_unrelated:,} members that were fitted on other rows, or on these in another "
-            "order. The out-of-bag predictions and oob_score_ leave those members out.",
+            "order or, before the model was saved, with other weights. The out-of-bag predictions and oob_score_ leave "
+            "those members out.",
             stacklevel=5,
         )
 
-    total, n_voters = deque(out_of_bag(bagged, task.data.rows, checksum), maxlen=1).pop()
+    total, n_voters = deque(bagged.out_of_bag(task.data.rows, checksum), maxlen=1).pop()
     predictions = (total / n_voters[:, None]).cpu()
 
     has_weight = task.target.weights > 0

@@ -1,6 +1,7 @@
 """Estimators as plain values and tensors, and back. Only our own classes are ever built from a file."""
 
 from collections.abc import Mapping, Set
+from copy import deepcopy
 from numbers import Real
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from sklearn.frozen import FrozenEstimator
 
 from torch_boost.io.atomic import FilePath
 from torch_boost.kernels.backends import Device, resolve_device
-from torch_boost.models.base import require, trusted
+from torch_boost.models.base import require, trusted, without_row_data
 from torch_boost.models.file import DAMAGE, current, read_state
 
 NOT_STORED = "<not stored:"
@@ -74,10 +75,17 @@ def unpickle_estimator(cls: Any, version: int, fitted: dict[str, Any] | None) ->
 
 
 def estimator_state(estimator: Any) -> dict[str, Any]:
-    """Return a fitted estimator's class, arguments and results."""
+    """Return a fitted estimator's class, arguments and results, but nothing for each training row."""
     estimator._check_members_match()
     estimator._model.check_savable()  # before the arguments, since it can name the member that is in the way
-    return {**argument_state(estimator), "fitted": estimator._fitted_state()}
+    with without_row_data():
+        return {**argument_state(estimator), "fitted": estimator._fitted_state()}
+
+
+def copy_without_row_data(estimator: Any) -> Any:
+    """Return a copy that lacks what `estimator_state` leaves out, for a model that only a pickle can hold."""
+    with without_row_data():
+        return deepcopy(estimator)
 
 
 def estimator_from_state(state: dict[str, Any], device: torch.device) -> Any:

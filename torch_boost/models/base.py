@@ -15,6 +15,7 @@ from torch_boost.models.file import VERSION, current
 CHUNK_CELLS = 2**24  # the numbers of working memory for the rows that are predicted at once
 _TORCH_SETTINGS = vars(nn.Module()).keys() - {"_buffers", "_modules", "_parameters"}  # the mode, and hooks
 _trusted = ContextVar("trusted", default=False)
+_keeps_row_data = ContextVar("keeps_row_data", default=True)
 
 
 class FittedModule(nn.Module):
@@ -184,6 +185,21 @@ def trusted() -> Iterator[None]:
         yield
     finally:
         _trusted.reset(token)
+
+
+@contextmanager
+def without_row_data() -> Iterator[None]:
+    """Make each state and copy, however deeply nested, leave out what it holds for each training row."""
+    token = _keeps_row_data.set(False)
+    try:
+        yield
+    finally:
+        _keeps_row_data.reset(token)
+
+
+def keeps_row_data() -> bool:
+    """Say whether a state may hold something for each training row, as a pickle does and a model file does not."""
+    return _keeps_row_data.get()
 
 
 def in_chunks(X: Input, row_width: int, work: Callable[[Input], Tensor]) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input
-from torch_boost.models.base import Model, normalised, require, require_tensor
+from torch_boost.models.base import Model, keeps_row_data, normalised, require, require_tensor
 from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, combiner_from_state
 from torch_boost.models.ensemble import Ensemble, ModelList, one_hot, summed_terms
 
@@ -17,16 +17,21 @@ from torch_boost.models.ensemble import Ensemble, ModelList, one_hot, summed_ter
 class OutOfFold:
     """How the members did on rows that they had not seen. The tensors are float64, on the CPU."""
 
-    predictions: Tensor  # [members, rows, outputs]; NaN in rows that no fold held out
+    predictions: Tensor | None  # [members, rows, outputs]; NaN in rows that no fold held out; None from a file
     scores: Tensor  # [members + 1]: the members', then the blend's
     shares: Tensor  # [members]: each one's weight in the blend
     metric: str
+
+    def state(self) -> dict[str, Any]:
+        """Return the fields. The predictions nearly give away each row's target, so a file leaves them out."""
+        return vars(self) | {"predictions": self.predictions if keeps_row_data() else None}
 
     @classmethod
     def from_state(cls, state: dict[str, Any], n_members: int, n_outputs: int) -> "OutOfFold":
         """Check and rebuild a record from its fields."""
         record = cls(**state)
-        require_tensor(record.predictions, "predictions", torch.float64, n_members, None, n_outputs)
+        if record.predictions is not None:
+            require_tensor(record.predictions, "predictions", torch.float64, n_members, None, n_outputs)
         require_tensor(record.scores, "scores", torch.float64, n_members + 1)
         require_tensor(record.shares, "shares", torch.float64, n_members)
         return record
@@ -126,7 +131,7 @@ class Blend(Model, kind="blend"):
             "combiner": self.combiner.state(),
             "names": self.names,
             "hard": self.hard,
-            "out_of_fold": None if self.out_of_fold is None else vars(self.out_of_fold),
+            "out_of_fold": None if self.out_of_fold is None else self.out_of_fold.state(),
         }
 
     @classmethod
