@@ -1,6 +1,7 @@
 """The report has the cards that apply to each kind of model, on any table."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.base import clone, is_regressor
@@ -58,6 +59,18 @@ def test_every_kind_of_model_has_a_page(name, tmp_path):
         heading = "Error on X (150 rows)"
         error = f"{1 - model.score(X, y):.2%}"
     assert page.words[page.words.index(heading) + 1] == error
+
+
+@pytest.mark.usefixtures("undrawn")
+@pytest.mark.parametrize("index", ["patient{}@example.org".format, lambda row: 7_700_000 + row], ids=["text", "number"])
+def test_a_page_names_rows_by_position_and_never_by_the_index(index, tmp_path):
+    X = pd.DataFrame({"size": np.arange(40.0)}, [index(row) for row in range(40)])
+    y = np.where(np.arange(40) < 20, "low", "high")
+    y[13] = "high"
+    tb.plot.report(tb.DecisionStumpClassifier().fit(X, y), X, y, tmp_path / "page.html")
+    text = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "<tr><td>13</td><td>high</td><td>low</td>" in text
+    assert not any(str(name) in text for name in X.index)
 
 
 def assert_errors_are_those_of(predicted, model, X, y):

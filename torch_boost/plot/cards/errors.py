@@ -1,6 +1,7 @@
 """Cards about how well the model predicts, and where it goes wrong."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -59,10 +60,9 @@ def out_of_bag_curve(subject: Subject) -> Iterator[Card]:
     X, y, name = subject.training
     table = analysis.out_of_bag_curve(subject.model, X, y)
     error = subject.format_error(table["error"].iloc[-1])
-    text = (
-        f"Predicted only by the members that did not draw them, the rows have an error of {error}. This assumes that "
-        f"{name} holds the training rows in their order; only their number was checked."
-    )
+    text = f"Predicted only by the members that did not draw them, the rows of {name} have an error of {error}."
+    if subject.model.module_.draws[-1].checksum is None:
+        text += " This assumes that they are the training rows in their order, which this model cannot check."
     yield Card("Out-of-bag error", text, curves.draw_errors(subject.model, table, {"error": "out of bag"}, Figure()))
 
 
@@ -135,7 +135,7 @@ def margins(subject: Subject) -> Iterator[Card]:
 
 def hardest_rows(subject: Subject) -> Iterator[Card]:
     X, y, name = subject.training
-    table = analysis.hardest_rows(subject.model, X, y)
+    table = analysis.hardest_rows(subject.model, _without_identifiers(X), y)
     if "weight" in table:
         reason = "Boosting weighs these most."
         table["weight"] = table["weight"].map(lambda weight: f"{100 * weight:.3g}%")
@@ -147,8 +147,20 @@ def hardest_rows(subject: Subject) -> Iterator[Card]:
     if not subject.is_regression:
         table = table.astype({"label": str, "prediction": str})
         table["margin"] = table["margin"].map("{:.3f}".format)
+    text = f"{reason} Check them in {name}: a label may be wrong."
+    if table.index.name is None:
+        text += " Rows are counted from 0."
     table.insert(0, table.index.name or "row", table.index.map(str), allow_duplicates=True)
-    yield Card("Hardest rows", f"{reason} Check them in {name}: a label may be wrong.", table)
+    yield Card("Hardest rows", text, table)
+
+
+def _without_identifiers(X: Any) -> Any:
+    """Drop a DataFrame's index, which may name people, unless it is a file's numbering of its lines or rows."""
+    if not isinstance(X, pd.DataFrame):
+        return X
+    if X.index.name in ("line", "row") and X.index.dtype.kind == "i":
+        return X
+    return X.reset_index(drop=True)
 
 
 def error_by_class(subject: Subject) -> Iterator[Card]:
