@@ -81,7 +81,7 @@ def test_a_hundred_trees_reach_freund_and_schapires_errors(shared_data, name, bo
     ("model", "theirs"),  # the mean R² of scikit-learn 1.9.1's class with the same arguments and seeds
     [
         (tb.DecisionTreeRegressor(), 0.6286),
-        (tb.AdaBoostRegressor(), 0.3265),
+        (tb.AdaBoostRegressor(tb.DecisionTreeRegressor(max_depth=3)), 0.3265),
         (tb.BaggingRegressor(), 0.7908),
         (tb.RandomForestRegressor(10, max_features="sqrt"), 0.7965),
     ],

@@ -108,7 +108,8 @@ def test_discrete_boosted_trees_are_scikit_learns(on, n_classes):
 def test_confident_boosted_trees_are_a_plain_loop_for_each_class(on, algorithm):
     (X, y) = noisy(200, n_classes=3)
     weak = tb.DecisionTreeClassifier(max_depth=2)
-    model = tb.AdaBoostClassifier(weak, n_estimators=4, algorithm=algorithm, learning_rate=0.8, **on).fit(X, y)
+    model = tb.AdaBoostClassifier(weak, n_estimators=4, algorithm=algorithm, learning_rate=0.8, smoothing=0, **on)
+    model.fit(X, y)
     for k in range(3):
         signs = 2 * (y == k) - 1
         scores = np.zeros(200)

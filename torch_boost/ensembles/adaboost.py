@@ -1,5 +1,6 @@
 """AdaBoost for classification, for a batch of members."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,12 +12,12 @@ from torch import Tensor
 from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
 from torch_boost.ensembles.driver import BoostingParams
-from torch_boost.ensembles.rules import RULES, RuleContext, as_array
+from torch_boost.ensembles.rules import RULES, RuleContext, SmoothedReal, as_array
 from torch_boost.kernels.cpu.runtime.threads import serial_torch
 from torch_boost.kernels.interface import Array, tolerance
-from torch_boost.learners.batch import Batch
+from torch_boost.learners.batch import Batch, exact_sums
 from torch_boost.learners.boosted import BoostedAny, BoostedTrees
-from torch_boost.learners.checks import check_choice
+from torch_boost.learners.checks import check_choice, check_not_negative
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import BoostedLearner
 from torch_boost.learners.stump import BoostedStumps, StumpLearner
@@ -25,16 +26,46 @@ from torch_boost.models.base import predicted_class
 from torch_boost.models.boosted import Boosted, BoostedClasses
 from torch_boost.models.history import AdaBoostHistory, outvoting, starting_from
 
+# Under `smoothing`, each class of a leaf gets as many rows as the leaf holds, which restrains large pure leaves, and
+# this many standard deviations of a class's size, which restrains small ones. More would slow learning on clean tables.
+SMOOTHING_DEVIATIONS = 10.0
+
 
 @dataclass(frozen=True)
 class AdaBoostParams(BoostingParams):
     """`variant` names one of the `RULES`."""
 
+    smoothing: float | str = 0.0
     stops_by_itself = True
 
     def __post_init__(self) -> None:
         check_choice("algorithm", self.variant, RULES)
         super().__post_init__()
+        if isinstance(self.smoothing, str):
+            check_choice("smoothing, if it is text,", self.smoothing, ("auto",))
+            return
+
+        check_not_negative("smoothing", self.smoothing)
+        if self.smoothing and not self.is_smoothed:
+            raise ValueError(
+                "smoothing applies only to algorithm='real' on this package's DecisionTreeClassifier, with no "
+                "class_weight of its own. Use those, or leave smoothing out."
+            )
+
+    @property
+    def is_smoothed(self) -> bool:
+        """Whether the votes are those of `SmoothedReal`."""
+        return self.variant == "real" and isinstance(self.learner, TreeLearner) and bool(self.smoothing)
+
+    def added_rows(self, batch: Batch, trees: BoostedTrees) -> Callable[[], Tensor]:
+        """Return `SmoothedReal`'s function of that name, for a `batch` of two classes."""
+        strength = float(self.learning_rate if self.smoothing == "auto" else self.smoothing)
+        masses = batch.masses()
+        masses = masses / masses.amax(1, keepdim=True)
+        positive_fraction = exact_sums(masses * batch.y) / exact_sums(masses)
+        variance = batch.counts.sum(1) * positive_fraction * (1 - positive_fraction)
+        fixed_rows = SMOOTHING_DEVIATIONS * variance.sqrt()[:, None]
+        return lambda: strength * (trees.leaf_rows() + fixed_rows)
 
     def one_against_rest(self, n_classes: int) -> bool:
         """Say whether each class is a two-class member of its own."""
@@ -102,6 +133,10 @@ class AdaBoost:
 
         terms = self._rule_terms(data, batch)
         self.rule = RULES[params.variant](terms, xp)
+        if params.is_smoothed:
+            assert isinstance(self.learner, BoostedTrees)
+            log_total = torch.zeros_like(terms.n_rows) if start.log_shrink is None else start.log_shrink
+            self.rule = SmoothedReal(terms, params.added_rows(batch, self.learner), log_total.to(data.device))
         self._chance_error = as_array(1 - 1 / terms.live_classes - terms.tolerance, xp)
 
         # Threads that share a large tree's sum over leaves round it differently, and later rounds magnify that.
@@ -239,7 +274,8 @@ def _warm_start(data: Data, batch: Batch, earlier: AdaBoostHistory) -> _Start:
     margins = _total_margins(data, earlier, batch.y)
     log_sample_weights = batch.log_masses()
     log_weights = log_sample_weights - margins
-    log_shrink = log_weights.logsumexp(1) - log_sample_weights.logsumexp(1)
+    with serial_torch():  # whose sums are the same on every rank
+        log_shrink = log_weights.logsumexp(1) - log_sample_weights.logsumexp(1)
 
     all_correct = ((margins > 0) | log_weights.isinf()).all(1)
     running = ~(earlier.perfect().to(data.device) & all_correct)

@@ -1,7 +1,7 @@
 """Drucker's AdaBoost.R2, for a batch of members."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -13,8 +13,9 @@ from torch_boost.learners.batch import Batch, exact_sums
 from torch_boost.learners.boosted import RoundWeights
 from torch_boost.learners.checks import check_choice
 from torch_boost.learners.data import Data
+from torch_boost.learners.interface import Learner
 from torch_boost.models.boosted import Boosted, BoostedValues
-from torch_boost.models.ensemble import Ensemble
+from torch_boost.models.ensemble import Ensemble, ModelList
 from torch_boost.models.history import AdaBoostHistory, outvoting, starting_from
 
 # Each takes the size of a residual relative to the round's largest, from 0 to 1.
@@ -24,12 +25,14 @@ LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
     "exponential": lambda residual: -(-residual).expm1(),
 }
 MIN_FIRST_ALPHA = 1e-300  # a first learner keeps a vote even if it does not beat chance, so that there is a prediction
+SMALL_TABLE_ROWS = 200
 
 
 @dataclass(frozen=True)
 class R2Params(BoostingParams):
     """`variant` names one of the `LOSSES`."""
 
+    small_table_learner: Learner | None = None  # replaces `learner` for a member with fewer than `SMALL_TABLE_ROWS`
     stops_by_itself = True
 
     def __post_init__(self) -> None:
@@ -37,11 +40,24 @@ class R2Params(BoostingParams):
         super().__post_init__()
 
     def start(self, data: Data, batch: Batch, earlier: AdaBoostHistory | None) -> "AdaBoostR2":
-        return AdaBoostR2(self, data, batch, earlier)
+        learner = self.learner
+        if self.small_table_learner is not None and _is_small(batch).all():
+            learner = self.small_table_learner
+        return AdaBoostR2(replace(self, learner=learner), data, batch, earlier)
+
+    def fit(self, data: Data, batch: Batch) -> ModelList:
+        if self.small_table_learner is None or len(_is_small(batch).unique()) == 1:
+            return super().fit(data, batch)
+        return ModelList.of([self.fit(data, member).singles()[0] for member in batch.singles()])
 
     def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         residuals = raw[..., 0] - y
         return (weights * residuals.square()).sum(1) / weights.sum()
+
+
+def _is_small(batch: Batch) -> Tensor:
+    """Say which members [members] have few rows."""
+    return batch.counts.sum(1) < SMALL_TABLE_ROWS
 
 
 class _Round(NamedTuple):

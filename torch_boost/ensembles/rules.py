@@ -4,6 +4,7 @@ A vote is given as *margins* [members, leaves, classes]: how far it moves a row 
 The row's weight is then multiplied by `exp(-margin)`. Arithmetic is spelled so that NumPy and torch both run it.
 """
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from torch import Tensor
 from torch_boost.kernels.interface import Array, Criterion
 
 _TINY = 1e-300  # keeps a ratio finite when a weight is 0
+_MIN_LOG = -600.0  # the same, for a weight's logarithm
 
 
 class RuleContext(NamedTuple):
@@ -122,6 +124,41 @@ class Real(Gentle):
 
     def _leaf_votes(self, negative: Array, positive: Array) -> Array:
         return self._xp.log((positive + self._smoothing) / (negative + self._smoothing)) / 2
+
+
+class SmoothedReal(Real):
+    """`Real` for trees, whose pure leaves would otherwise drive the probabilities to 0 and 1.
+
+    Each class of a leaf is given more rows, at their *starting* weight. As the rounds shrink the total weight, those
+    count for more, so the scores grow only with the logarithm of the rounds. A tree of one split votes as a stump does.
+    """
+
+    def __init__(self, terms: RuleContext, added_rows: Callable[[], Tensor], log_total: Tensor) -> None:
+        """`added_rows` gives those of the latest trees [members, leaves]. The total weight [members] starts at 1."""
+        super().__init__(terms, torch)
+        self._added_rows = added_rows
+        self._n_rows = terms.n_rows
+        self._log_total = log_total
+
+    def vote(self, class_weights: Tensor) -> Vote:
+        """Return the vote of the latest trees, and follow its effect on the total weight."""
+        as_stump = super().vote(class_weights)
+        is_leaf = class_weights.any(2)  # the others are padding
+        is_stump = is_leaf.sum(1) <= 2
+
+        total_in_rows = self._n_rows * self._log_total.clamp(_MIN_LOG, 0).exp()
+        smoothing = (self._added_rows() + 0.5) / total_in_rows[:, None]
+        logs = (class_weights / smoothing[..., None]).log1p()  # a plain ratio could round to 1
+        leaf_votes = (logs[..., 1:] - logs[..., :1]) / 2
+        margins = torch.where(is_stump[:, None, None], as_stump.margins, leaf_votes * self._signed_rates)
+        self._log_total = self._log_total + (class_weights.log() - margins).logsumexp((1, 2))
+
+        # A tree without mistakes may only have memorised its rows, and later trees improve on it. So it counts as
+        # perfect only if its votes are all of one size, which leaves the weights, and so the next tree, unchanged.
+        sizes = leaf_votes[..., 0].abs()
+        votes_alike = ((sizes == sizes.amax(1, keepdim=True)) | ~is_leaf).all(1)
+        error = torch.where(is_stump | votes_alike, as_stump.error, as_stump.error.clamp(min=_TINY))
+        return Vote(margins, error, error)
 
 
 RULES: dict[str, type[Discrete | Gentle]] = {"discrete": Discrete, "SAMME": Discrete, "real": Real, "gentle": Gentle}

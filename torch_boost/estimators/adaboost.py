@@ -15,15 +15,21 @@ from torch_boost.estimators.fitted import numbers_like
 from torch_boost.estimators.foreign_names import refuse_unknown
 from torch_boost.estimators.members import as_learner, with_min_leaf_weight
 from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.ranks import find_ranks
 from torch_boost.estimators.storage import storable
 from torch_boost.estimators.stump import DecisionStumpClassifier
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.training import run_fit
 from torch_boost.estimators.tree import DecisionTreeRegressor
-from torch_boost.estimators.warm_start import require_same
+from torch_boost.estimators.warm_start import is_warm, require_same
 from torch_boost.kernels.backends import Device
 from torch_boost.models.base import require
 from torch_boost.models.boosted import BoostedClasses, BoostedValues
+
+# The regressor's default tree. A median of shallow trees is too coarse, and a tree that fits its rows exactly ends
+# boosting, so the size of a leaf limits it. The depth and the fraction only bound the work on large tables.
+REGRESSION_TREE: dict[str, Any] = {"max_depth": 20, "min_samples_leaf": 6, "min_weight_fraction_leaf": 1e-4}
+SMALL_TABLE_DEPTH = 3
 
 
 class _AdaBoost(BoostedEstimator):
@@ -58,6 +64,13 @@ class _AdaBoost(BoostedEstimator):
             has "train_loss", and "validation_error" and "validation_score" where there are such.
         """
         refuse_unknown(type(self), "fit", unknown)
+        has_eval_set = eval_set is not None or X_val is not None
+        ranks = find_ranks(self, X)
+        if ranks is None:
+            self._check_scoring_has_rows(has_eval_set)
+        else:
+            ranks.together(lambda: self._check_scoring_has_rows(has_eval_set))
+
         run_fit(
             self,
             LabelledRows(X, y, sample_weight, groups=groups),
@@ -68,6 +81,15 @@ class _AdaBoost(BoostedEstimator):
             callbacks=callbacks,
         )
         return self
+
+    def _check_scoring_has_rows(self, has_eval_set: bool) -> None:
+        """Refuse a `scoring` that nothing would be scored by. In a warm start, it may have served the last fit."""
+        settings = self._validation_params()
+        if settings.scoring is not None and settings.fraction is None and not has_eval_set and not is_warm(self):
+            raise ValueError(
+                "scoring requires a validation set, and changes neither training nor score(). Pass "
+                "eval_set=(X_val, y_val) to fit, set validation_fraction, or set scoring=None."
+            )
 
     def _adopt(self, model: Any) -> None:
         require(isinstance(model, BoostedClasses | BoostedValues), "it does not hold AdaBoost's rounds")
@@ -91,6 +113,9 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
     algorithm : {"discrete", "real", "gentle"}
         "discrete", also called "SAMME", votes for one class per leaf. The others let each leaf vote with its own
         confidence, and set each class against the rest if there are more than two.
+    smoothing : "auto" or float
+        For "real" on trees: how strongly the leaves' votes are shrunk, which keeps the probabilities sound. "auto" is
+        `learning_rate`. 0 gives Schapire and Singer's votes, which stumps always have.
     min_weight_fraction_leaf : float
         The minimum fraction of a round's weight that each leaf of a stump or tree must have; if 0, the learner's own.
     class_weight : dict or "balanced", optional
@@ -149,6 +174,7 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
     """
 
     algorithm: str
+    smoothing: float | str
     min_weight_fraction_leaf: float
 
     def __init__(
@@ -158,6 +184,7 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
         n_estimators: int = 50,
         learning_rate: float = 1.0,
         algorithm: str = "discrete",
+        smoothing: float | str = "auto",
         min_weight_fraction_leaf: float = 0.0,
         class_weight: Any = None,
         early_stopping_rounds: int | None = None,
@@ -195,7 +222,7 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
     def _boosting_params(self) -> AdaBoostParams:
         template = with_min_leaf_weight(self._template(), self.min_weight_fraction_leaf)
         learner = as_learner(template, regression=False)
-        return AdaBoostParams(learner, self.n_estimators, self.learning_rate, self.algorithm)
+        return AdaBoostParams(learner, self.n_estimators, self.learning_rate, self.algorithm, self.smoothing)
 
     def _learner_classes(self) -> np.ndarray:
         return self._classes if self._model.ensemble.shape[1] == 1 else np.array([False, True])
@@ -217,7 +244,8 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
     Parameters
     ----------
     estimator : regressor, optional
-        One of ours, or any scikit-learn-style one. By default a `DecisionTreeRegressor` of depth 3.
+        One of ours, or any scikit-learn-style one. By default a deep `DecisionTreeRegressor` with at least 6 rows in a
+        leaf or, on fewer than 200 rows, one of depth 3.
     loss : {"linear", "square", "exponential"}
         A row's loss, as a function of its residual relative to the round's largest.
     n_estimators, learning_rate, early_stopping_rounds, validation_fraction, validation_shuffle, scoring
@@ -229,7 +257,7 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
     --------
     >>> from sklearn.datasets import make_friedman1
     >>> X, y = make_friedman1(1000, random_state=0)
-    >>> AdaBoostRegressor().fit(X[:700], y[:700]).score(X[700:], y[700:]) > 0.7
+    >>> AdaBoostRegressor().fit(X[:700], y[:700]).score(X[700:], y[700:]) > 0.85
     True
     """
 
@@ -258,11 +286,14 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
         self._store_arguments(locals())
 
     def _template(self) -> Any:
-        return DecisionTreeRegressor(max_depth=3) if self.estimator is None else self.estimator
+        return DecisionTreeRegressor(**REGRESSION_TREE) if self.estimator is None else self.estimator
 
     def _boosting_params(self) -> R2Params:
         learner = as_learner(self._template(), regression=True)
-        return R2Params(learner, self.n_estimators, self.learning_rate, self.loss)
+        small_table_learner = None
+        if self.estimator is None:
+            small_table_learner = as_learner(DecisionTreeRegressor(max_depth=SMALL_TABLE_DEPTH), regression=True)
+        return R2Params(learner, self.n_estimators, self.learning_rate, self.loss, small_table_learner)
 
     def _check_same_variant(self, params: R2Params) -> None:
         require_same(params.variant == self._model.variant, "loss")

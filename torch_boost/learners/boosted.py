@@ -87,6 +87,14 @@ class BoostedTrees(RoundWeights):
 
         self.scale_rows(of_rows)
 
+    def leaf_rows(self) -> Tensor:
+        """Return the number of rows in each leaf of the last fit [members, leaves]."""
+        rows = self.batch.counts.new_zeros((len(self.batch), self._n_leaves))
+        for member, nodes in enumerate(self._node_of_row):
+            leaves = self._leaf_of_node[member].index_select(0, nodes)
+            rows[member].index_add_(0, leaves, self.batch.counts[member])
+        return rows
+
     def _grow(self) -> tuple[Trees, Tensor]:
         seeds = self.next_batch(weighted=False).seeds
         self._sample.keys.copy_(hashed(seeds, Stream.NODES))
@@ -99,6 +107,7 @@ class BoostedTrees(RoundWeights):
             is_leaf = tree.where[:, FEATURE] < 0
             self._leaf_of_node.append((is_leaf.cumsum(0) - 1).clamp_(min=0))
             leaf_weights.append(_class_weights(tree)[is_leaf])
+        self._n_leaves = max(map(len, leaf_weights))
 
         trees = self._learner.model(self.data, grown, len(grown))
         trees.leaf_values = trees.leaf_values.new_empty((len(trees.leaf_values), 0))  # `ensemble` puts the votes there
