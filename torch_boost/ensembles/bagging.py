@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.data.limits import MAX_ROWS, check_members
+from torch_boost.data.limits import MAX_ROWS, check_members, check_memory
 from torch_boost.data.rows import Input
 from torch_boost.data.targets import class_factors
 from torch_boost.kernels.draws import draw_features
@@ -22,6 +22,7 @@ from torch_boost.models.bagged import MAX_SAMPLING_WEIGHT, BaggedModel, Draws
 from torch_boost.models.ensemble import Ensemble, ModelList
 
 MEMBER_BYTES = 128  # a lower bound: a seed, a leaf, and their copies while the members are joined
+COPIES = 2  # of the fitted members, while they are joined
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Bagging(Learner):
 
     def fit(self, data: Data, batch: Batch) -> ModelList:
         """Fit a *bag* of `n_members` for each member of `batch`."""
-        check_members(self.n_members, "members", len(batch) * MEMBER_BYTES)
+        check_members(self.n_members, "members", len(batch) * _min_member_bytes(batch))
         draws = [self.plan(batch, bag) for bag in range(len(batch))]
         parts = [self.fit_members(data, batch, draws, chunk) for chunk in self.member_chunks(data, batch, draws)]
         members = parts[0].joined(parts)
@@ -76,7 +77,7 @@ class Bagging(Learner):
         n_features = count_features(self.max_features, len(features))
         draws_features = n_features < len(features)
         feature_bytes = 24 * len(features) if draws_features else 0
-        check_members(self.n_members, "members", MEMBER_BYTES + feature_bytes)
+        check_members(self.n_members, "members", _min_member_bytes(batch) + feature_bytes)
 
         member_numbers = torch.arange(first, self.n_members, device="cpu")
         seeds = child_seeds(batch.seeds[bag].cpu(), Stream.MEMBERS, member_numbers)
@@ -160,7 +161,10 @@ class Bagging(Learner):
             features=_concatenated(features, data.device),
             seeds=_concatenated(seeds, data.device),
         )
-        return self.learner.fit(data, members)
+        fitted = self.learner.fit(data, members)
+        if chunk.start == 0:
+            _check_all_members_fit(fitted, len(chunk), len(draws) * bag_size, data.device)
+        return fitted
 
     def model(self, parts: Sequence[Ensemble], draws: Sequence[Draws]) -> BaggedModel:
         """Return the fitted chunks as one model."""
@@ -169,6 +173,18 @@ class Bagging(Learner):
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         return 16 * data.n_rows  # its own members are chunked by themselves
+
+
+def _min_member_bytes(batch: Batch) -> int:
+    """Return the size of a member that has one leaf for each target."""
+    return batch.n_targets * MEMBER_BYTES + COPIES * 8 * batch.n_classes
+
+
+def _check_all_members_fit(first: Ensemble, n_fitted: int, n_members: int, device: torch.device) -> None:
+    """Refuse `n_members` like the `first`. Only a fit shows how many leaves, or members of its own, a member has."""
+    leaf_bytes = sum(values.nbytes for name, values in first.named_buffers() if name.endswith("leaf_values"))
+    n_bytes = leaf_bytes * (COPIES * n_members / n_fitted - 1)  # the first are held already
+    check_memory(f"Holding {n_members:,} members like the first", n_bytes, device, "Lower n_estimators.")
 
 
 def _concatenated(parts: list[Tensor], device: torch.device) -> Tensor:

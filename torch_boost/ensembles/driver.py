@@ -19,7 +19,7 @@ from torch_boost.models.ensemble import ModelList
 from torch_boost.models.history import History
 
 MAX_LEARNING_RATE = 1e6
-ROUND_BYTES = 4000  # at least, while a round is held as small tensors of its own
+TREE_BYTES = 4000  # at least, while a tree is held as small tensors of its own
 ROUNDS_PER_READ = 32  # how often the device is read and validation rows are scored, unless patience may end sooner
 
 
@@ -109,10 +109,15 @@ class BoostingDriver:
         validation: Validation | None = None,
     ) -> None:
         stops_early = validation is not None and validation.patience is not None
-        if not params.stops_by_itself and not stops_early:
-            check_members(params.n_rounds, "rounds", len(batch) * ROUND_BYTES)
+        runs_every_round = not params.stops_by_itself and not stops_early
+        if runs_every_round:
+            n_outputs = batch.n_classes if batch.n_classes > 2 else batch.n_targets
+            _check_rounds_fit(params.n_rounds, len(batch) * n_outputs)
 
         self.variant = params.start(data, batch, earlier)
+        if runs_every_round:  # again, since a loss may have more outputs, such as one for each quantile
+            _check_rounds_fit(params.n_rounds, len(self.variant.running))
+
         self.validation = validation
         self.n_earlier = 0 if earlier is None else len(earlier)
         self.n_rounds = params.n_rounds - self.n_earlier  # that `run` may add
@@ -180,3 +185,8 @@ class BoostingDriver:
         assert self.validation is not None
         reason = "early_stopping" if self.validate() else stop_reason
         return self.model(0, self.validation.best_round, reason)
+
+
+def _check_rounds_fit(n_rounds: int, trees_per_round: int) -> None:
+    unit = "rounds" if trees_per_round == 1 else f"rounds of {trees_per_round:,} trees"
+    check_members(n_rounds, unit, trees_per_round * TREE_BYTES)
