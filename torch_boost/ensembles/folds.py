@@ -36,6 +36,11 @@ class Splitting:
     cv: Any  # a number of folds, a hold-out fraction, a splitter, or pairs of training and test rows
 
     def __post_init__(self) -> None:
+        if isinstance(self.cv, Iterator):
+            raise ValueError(
+                "cv is a generator or another iterator, which one fit would use up. Pass the splitter itself, or a "
+                "list of the folds, such as list(splitter.split(X, y))."
+            )
         if not _is_valid(self.cv):
             raise ValueError(
                 "cv must be a number of folds from 2, a hold-out fraction between 0 and 1, a splitter, or a list of "

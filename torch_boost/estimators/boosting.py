@@ -187,11 +187,12 @@ class BoostedEstimator(Estimator):
         validation = self._validation_params()
         if validation.fraction is not None:
             return Validated(params, validation)
-        if validation.patience is not None:
-            raise ValueError(
-                "A member gets no eval_set, so its early_stopping_rounds needs a validation_fraction. Set that, or "
-                "set only its n_estimators."
-            )
+        for name in ("early_stopping_rounds", "scoring"):
+            if getattr(self, name) is not None:
+                raise ValueError(
+                    f"A member gets no eval_set, so its {name} needs a validation_fraction. Set that, or leave "
+                    f"{name} out."
+                )
         return params
 
     # The fitted attributes, and storage

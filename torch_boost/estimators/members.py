@@ -17,6 +17,12 @@ from torch_boost.models.base import Model
 from torch_boost.models.ensemble import Constant
 from torch_boost.models.sklearn_adapter import SklearnAdapter
 
+# Flags that act only in an estimator's own `fit`, and why they cannot in a member.
+OUTERMOST_ONLY = {
+    "warm_start": "is fitted anew each time (to keep a fitted member of a blend, wrap it in FrozenEstimator)",
+    "oob_score": "gets no out-of-bag score",
+}
+
 
 class Relabelled(ClassifierMixin, BaseEstimator):
     """A fitted member that took only the codes 0, 1, 2 and so on, answering with the `labels` that they stand for."""
@@ -71,6 +77,7 @@ def as_learner(estimator: Any, regression: bool, keeps_seeds: bool = False) -> L
     check_member(estimator, regression)
     if not is_ours(estimator):
         return SklearnLearner(estimator, keeps_seeds)
+    _check_flags_can_act(estimator)
     learner = estimator._as_member()
     class_weight = estimator._class_weight()
     if isinstance(learner, Bagging) and learner.class_weight is not None:  # it steers the draws instead
@@ -81,6 +88,15 @@ def as_learner(estimator: Any, regression: bool, keeps_seeds: bool = False) -> L
     if class_weight is None and seed is None:
         return learner
     return Adjusted(learner, class_weight, seed)
+
+
+def _check_flags_can_act(member: Estimator) -> None:
+    for name, reason in OUTERMOST_ONLY.items():
+        if getattr(member, name, False):
+            raise ValueError(
+                f"A {type(member).__name__} inside another estimator {reason}, so its {name}=True has no effect. "
+                "Leave it out, or set it on the outermost estimator if that takes it."
+            )
 
 
 def as_estimator(template: Any, model: Model, owner: Estimator, classes: np.ndarray, seed: int | None = None) -> Any:

@@ -10,7 +10,7 @@ from torch_boost.data.loaders import unpack
 from torch_boost.data.matrices import as_samples
 from torch_boost.data.table import outline
 from torch_boost.ensembles.blending import Stacking, stacked_schema
-from torch_boost.estimators.members import as_estimator
+from torch_boost.estimators.members import as_estimator, is_ours
 from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.named_members import BlendEstimator
 from torch_boost.estimators.prefit import already_fitted
@@ -65,6 +65,8 @@ class _Stacking(BlendEstimator):
         final: Learner = LinearLearner()
         if self.final_estimator is not None:
             trained = already_fitted(self.final_estimator)
+            if trained is None:
+                _check_final_arguments_can_act(self.final_estimator)
             final = self._as_learner(self.final_estimator, trained, "final_estimator", ("predict_proba",))
         splitting = self._splitting(5 if self.cv is None else self.cv)  # None is scikit-learn's default
         return Stacking(self._member_learners(), splitting, None, final, self.passthrough, self.backend)
@@ -73,6 +75,18 @@ class _Stacking(BlendEstimator):
         super()._restore(state)
         require(self._model.out_of_fold is not None, "it has no held-out predictions")
         require(isinstance(self._model.combiner, Stacker), "it does not hold a final model")
+
+
+def _check_final_arguments_can_act(final: Any) -> None:
+    if not is_ours(final):
+        return
+    if final.categorical_features is not None:
+        raise ValueError(
+            "The final_estimator reads the members' outputs, so its categorical_features has no effect. Set it on "
+            "the stack, whose columns keep their kinds under passthrough=True."
+        )
+    if getattr(final, "distributed", False):
+        raise ValueError("A stack is fitted in one process, so its final_estimator cannot have distributed=True.")
 
 
 @storable

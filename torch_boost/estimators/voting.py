@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.utils.validation import check_is_fitted
 
@@ -35,6 +36,7 @@ class _Voting(BlendEstimator):
     def _member_weights(self) -> np.ndarray:
         """Check `weights`, and return those of the members that are not dropped."""
         names = [name for name, _ in self._named_members()]
+        _check_same_order(self.weights, names)
         listed = self.weights.tolist() if hasattr(self.weights, "tolist") else self.weights
         try:
             weights = np.ones(len(names)) if listed is None else np.array(listed, np.float64)
@@ -56,6 +58,15 @@ class _Voting(BlendEstimator):
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         require(isinstance(self._model.combiner, WeightedSum) and self._model.combiner.mean, "it does not hold a vote")
+
+
+def _check_same_order(weights: Any, names: list[str]) -> None:
+    """Refuse a Series whose index names the members in another order, since weights are taken by position."""
+    if isinstance(weights, pd.Series) and weights.index.isin(names).any() and weights.index.tolist() != names:
+        raise ValueError(
+            f"weights are taken in the order of estimators, {names}, but their index is {weights.index.tolist()}. "
+            f"Pass weights[{names}]."
+        )
 
 
 @storable
