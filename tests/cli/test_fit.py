@@ -9,6 +9,7 @@ import pytest
 from sklearn import metrics
 
 import torch_boost as tb
+from torch_boost.estimators.boosting import BoostedEstimator
 
 FIT = "fit train.csv --target label"
 TREE = tb.DecisionTreeClassifier
@@ -21,18 +22,25 @@ def percent(name, out):
 @pytest.mark.parametrize(
     ("flags", "build"),
     [
-        ("", lambda: tb.AdaBoostClassifier()),
+        ("", lambda: tb.GradientBoostingClassifier()),
+        ("--model adaboost", lambda: tb.AdaBoostClassifier()),
         (
-            "--n-estimators 7 --learning-rate 0.5 --algorithm gentle --threads 1",
+            "--model adaboost --n-estimators 7 --learning-rate 0.5 --algorithm gentle --threads 1",
             lambda: tb.AdaBoostClassifier(n_estimators=7, learning_rate=0.5, algorithm="gentle"),
         ),
         (
-            "--criterion entropy --class-weight balanced --backend torch",
+            "--model adaboost --criterion entropy --class-weight balanced --backend torch",
             lambda: tb.AdaBoostClassifier(tb.DecisionStumpClassifier("entropy"), class_weight="balanced"),
         ),
         ("--model stump --criterion gini", lambda: tb.DecisionStumpClassifier("gini")),
-        ("--max-depth 2 --algorithm real", lambda: tb.AdaBoostClassifier(TREE(max_depth=2), algorithm="real")),
-        ("--min-samples-leaf 60", lambda: tb.AdaBoostClassifier(TREE(max_depth=1, min_samples_leaf=60))),
+        (
+            "--model adaboost --max-depth 2 --algorithm real --smoothing 0.5",
+            lambda: tb.AdaBoostClassifier(TREE(max_depth=2), algorithm="real", smoothing=0.5),
+        ),
+        (
+            "--model adaboost --min-samples-leaf 60",
+            lambda: tb.AdaBoostClassifier(TREE(max_depth=1, min_samples_leaf=60)),
+        ),
         ("--model tree --max-depth 3 --criterion entropy", lambda: TREE(max_depth=3, criterion="entropy")),
         (
             "--model bagging --max-depth 2 --max-samples 0.5 --max-features 2 --voting hard",
@@ -74,7 +82,10 @@ def percent(name, out):
                 min_samples_leaf=10,
             ),
         ),
-        ("--max-leaf-nodes 3 --n-estimators 4", lambda: tb.AdaBoostClassifier(TREE(max_leaf_nodes=3), n_estimators=4)),
+        (
+            "--model adaboost --max-leaf-nodes 3 --n-estimators 4",
+            lambda: tb.AdaBoostClassifier(TREE(max_leaf_nodes=3), n_estimators=4),
+        ),
         ("--model tree --max-bins 3", lambda: TREE(max_bins=3)),
         ("--model gradient-boosting --max-bins none", lambda: tb.GradientBoostingClassifier(max_bins=None)),
         ("--model tree --min-samples-category 70", lambda: TREE(min_samples_category=70)),
@@ -93,9 +104,13 @@ def test_fit_saves_the_model_that_python_fits(cli, table, flags, build):
 @pytest.mark.parametrize(
     ("flags", "build"),
     [
-        ("--n-estimators 5", lambda: tb.AdaBoostRegressor(n_estimators=5)),
+        ("--model adaboost --n-estimators 5", lambda: tb.AdaBoostRegressor(n_estimators=5)),
         (
-            "--max-depth 1 --loss square",
+            "--model adaboost --n-estimators 5 --min-samples-leaf 9",
+            lambda: tb.AdaBoostRegressor(tb.DecisionTreeRegressor(min_samples_leaf=9), n_estimators=5),
+        ),
+        (
+            "--model adaboost --max-depth 1 --loss square",
             lambda: tb.AdaBoostRegressor(tb.DecisionTreeRegressor(max_depth=1), loss="square"),
         ),
         ("--model gradient-boosting --n-estimators 5", lambda: tb.GradientBoostingRegressor(n_estimators=5)),
@@ -158,7 +173,7 @@ def test_fit_says_how_it_understood_the_table(cli, table):
 def test_columns_take_the_parts_that_flags_give_them(cli, table):
     weights = np.arange(200) % 3
     table.assign(id=range(200), w=weights, blank=None).to_csv("train.csv", index=False)
-    result = cli(f"{FIT} --ignore id,pay --categorical age --weight w --out model")
+    result = cli(f"{FIT} --model adaboost --ignore id,pay --categorical age --weight w --out model")
     X = table[["age", "zone"]].astype(str)
     expected = tb.AdaBoostClassifier().fit(X, table["label"], sample_weight=weights)
     np.testing.assert_allclose(tb.load("model").predict_proba(X), expected.predict_proba(X), atol=1e-6)
@@ -186,11 +201,6 @@ def test_a_fraction_is_held_out_as_python_does_and_measured_apart(cli, table, fl
     best = expected.validation_scores_.max()
     assert f"validation AUC: {best:.4f}\nvalidation roc_auc: {best:.6g}\n" in out
     assert re.findall(r"of (\d+) rows", out) == ["150", "50"]
-
-
-def test_gradient_boosting_is_mentioned_only_if_no_model_was_chosen(cli, table):
-    summaries = [cli(f"{FIT} --n-estimators 1 {flags}").err for flags in ("", "--model adaboost")]
-    assert [summary.count("gradient-boosting") for summary in summaries] == [1, 0]
 
 
 def test_several_quantiles_get_a_column_each(cli, table):
@@ -238,13 +248,21 @@ def test_several_quantiles_get_a_column_each(cli, table):
         (f"{FIT} --model gradient-boosting --monotonic-cst agee=1", "Did you mean 'age'"),
         (f"{FIT} --model gradient-boosting --interaction-cst age,label", "does not get as a feature"),
         (f"{FIT} --task regression", "Regression needs numbers"),
-        (f"{FIT} --loss square", "--loss does not apply to classification"),
-        (f"{FIT} --loss log_loss", "--loss log_loss does not apply to --model adaboost"),
+        (f"{FIT} --loss square", "or pass --model adaboost."),
+        (f"{FIT} --algorithm real", "or pass --model adaboost."),
+        (f"{FIT} --no-validation-shuffle", "--no-validation-shuffle says which rows to hold out"),
+        (f"{FIT} --no-validation-shuffle --validation train.csv", "such as --validation 0.2"),
+        (f"{FIT} --groups zone --model tree", "--groups does not apply"),
+        (f"{FIT} --groups label", "cannot also be the --groups"),
+        (f"{FIT} --groups pay --validation 0.2", "The group 'pay' is missing on line 2"),
+        (f"{FIT} --groups zone --validation train.csv", "on line 2 also has training rows"),
+        (f"{FIT} --model adaboost --loss square", "--loss does not apply to classification"),
+        (f"{FIT} --model adaboost --loss log_loss", "--loss log_loss does not apply to --model adaboost"),
         (f"{FIT} --model gradient-boosting --loss squared_error", "squared_error does not apply to classification"),
         (f"{FIT} --model gradient-boosting --criterion gini", "--criterion does not apply"),
         (f"{FIT} --model gradient-boosting --subsample 2", "subsample"),
-        (f"{FIT} --subsample 0.5", "--subsample does not apply"),
-        ("fit train.csv --target age --algorithm real", "--task classification"),
+        (f"{FIT} --model adaboost --subsample 0.5", "--subsample does not apply"),
+        ("fit train.csv --target age --model adaboost --algorithm real", "--task classification"),
         ("fit train.csv --target age --model tree --criterion gini", "--criterion does not apply to regression"),
         ("fit train.csv --target age --model stump --max-depth 2", "--max-depth does not apply to --model stump"),
         (f"{FIT} --model forest --learning-rate 2", "--learning-rate does not apply"),
@@ -258,7 +276,7 @@ def test_a_mistake_gives_one_message_before_any_training(cli, table, monkeypatch
     table.drop(columns="age").to_csv("narrow.csv", index=False)
     table.assign(label=1).to_csv("relabelled.csv", index=False)
     before = Path("train.csv").read_bytes()
-    monkeypatch.setattr(tb.AdaBoostClassifier, "fit", lambda *args, **kwargs: pytest.fail("training began"))
+    monkeypatch.setattr(BoostedEstimator, "_begin", lambda *args, **kwargs: pytest.fail("training began"))
     result = cli(command)
     assert result.status != 0
     assert result.out == ""
@@ -270,7 +288,7 @@ def test_a_mistake_gives_one_message_before_any_training(cli, table, monkeypatch
 def test_adult_reaches_the_published_error(cli, shared_data):
     train = shared_data / "adult_train.csv.gz"
     test = shared_data / "adult_test.csv.gz"
-    result = cli("fit --target income --n-estimators 400", train, "--test", test)
+    result = cli("fit --target income --model adaboost --n-estimators 400", train, "--test", test)
     assert "numba back end" in result.err
     assert percent("test", result.out) <= 14.3
 

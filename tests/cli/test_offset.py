@@ -54,7 +54,7 @@ def test_a_held_out_fraction_and_probabilities_have_their_offsets(cli, timed):
         ("predict model gap.csv", "The offset 'time' is missing or infinite on line 2"),
         ("predict model train.csv --offset age", "is a feature"),
         ("report model train.csv", "--offset none"),
-        ("fit train.csv --target label --offset time", "only to --model gradient-boosting"),
+        ("fit train.csv --target label --model adaboost --offset time", "only to --model gradient-boosting"),
         (f"{FIT} --target time", "cannot also be the target"),
     ],
 )

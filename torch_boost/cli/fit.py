@@ -7,24 +7,17 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from torch_boost.analysis.measures import LOSS_MEASURES
 from torch_boost.cli.evaluate import describe_metrics
-from torch_boost.cli.flags import (
-    DATA_HELP,
-    LeftOut,
-    add_file_flags,
-    add_hardware_flags,
-    check_destination,
-    read_options,
-)
+from torch_boost.cli.fit_rows import read_groups, read_validation, split_as_in_fit
+from torch_boost.cli.flags import DATA_HELP, add_file_flags, add_hardware_flags, check_destination, read_options
 from torch_boost.cli.model.build import build_estimator
 from torch_boost.cli.model.flags import add_model_flags
 from torch_boost.cli.model.from_flags import check_model_flags, describe_model
-from torch_boost.data.containers import take_rows
 from torch_boost.estimators.base import record_file
-from torch_boost.estimators.validation import validation_mask
-from torch_boost.io import Labelled, TrainingTable, read_training_table
+from torch_boost.estimators.task import LabelledRows
+from torch_boost.estimators.validation import validation_weights
+from torch_boost.io import read_training_table
 
 IS_REGRESSION = {"auto": None, "classification": False, "regression": True}
 COLUMN_ROLES = ("ignore", "categorical", "weight", "offset")
@@ -40,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--validation", type=Path, metavar="FILE", help="a validation set, or a fraction to hold out, such as 0.2")
     add("--out", type=Path, metavar="MODEL", help="where to save the model, such as model.safetensors")
     add("--weight", metavar="COLUMN", help="a column of sample weights")
+    add("--groups", metavar="COLUMN", help="rows with the same value, such as a patient's, are held out together")
     add("--offset", metavar="COLUMN", help="a column that gradient-boosting adds to the raw scores")
     add("--ignore", action="append", default=[], metavar="COLUMNS", help="columns to leave out, comma-separated")
     add("--categorical", action="append", default=[], metavar="COLUMNS", help="columns to read as categories")
@@ -50,34 +44,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     _interpret_validation(args)
+    if args.groups and args.groups == args.target:
+        raise ValueError(f"Column {args.groups!r} is the --target, so it cannot also be the --groups.")
     check_model_flags(args)
     if args.out:
         check_destination(args.out, [args.data, args.test, args.validation])
 
     options = read_options(args)
     roles = {name: getattr(args, name) for name in COLUMN_ROLES}
+    if args.groups:
+        roles["ignore"] = [*args.ignore, args.groups]
     table = read_training_table(args.data, args.target, options, regression=IS_REGRESSION[args.task], **roles)
     print(table.describe(), file=sys.stderr)
     model = build_estimator(describe_model(args, table))
 
     # Every file is read before training, so that a mistake in one costs no work.
     columns = table.columns()
-    paths = {"validation": args.validation, "test": args.test}
-    held_out = {name: columns.read_labelled(path, options) for name, path in paths.items() if path}
+    groups = read_groups(table, args.groups) if args.groups else None
+    rows = LabelledRows(table.X, table.y, table.weights, table.offset, groups)
+    validation = read_validation(args.validation, options, table, groups) if args.validation else None
+    test = columns.read_labelled(args.test, options) if args.test else None
 
     start = time.perf_counter()
-    model.fit(table.X, table.y, **_fit_arguments(table, held_out.get("validation")))
+    model.fit(table.X, table.y, **_fit_arguments(rows, validation))
     seconds = time.perf_counter() - start
     print(_describe_training(model, args), file=sys.stderr)
-    if isinstance(args.model, LeftOut):
-        print("That is the default model. --model gradient-boosting is often more accurate.", file=sys.stderr)
 
     if args.out:
         record_file(model, [*table.kinds], options, columns.offset)
         model.save(args.out)
         print(f"Saved {args.out}", file=sys.stderr)
 
-    _print_metrics(model, _split_as_in_fit(model, table) | held_out, args.scoring, table.regression)
+    training = rows
+    if args.validation_fraction:
+        training, validation = split_as_in_fit(model, rows)
+    print(*describe_metrics("training", model, training.X, training.y, training.offset), sep="\n")
+    if validation is not None:
+        print(*_describe_validation(model, rows, validation, args), sep="\n")
+    if test is not None:
+        print(*describe_metrics("test", model, *test), sep="\n")
+    if hasattr(model, "oob_score_"):
+        score = model.oob_score_
+        print(f"out-of-bag R2: {score:.4f}" if table.regression else f"out-of-bag error: {1 - score:.2%}")
     print(f"fit time: {seconds:.2f} s")
 
 
@@ -95,10 +103,11 @@ def _interpret_validation(args: argparse.Namespace) -> None:
     args.validation_fraction = float(text)
 
 
-def _fit_arguments(table: TrainingTable, validation: Labelled | None) -> dict[str, Any]:
-    arguments: dict[str, Any] = {"sample_weight": table.weights, "offset": table.offset}
-    if validation:
-        arguments |= {"X_val": validation.X, "y_val": validation.y, "offset_val": validation.offset}
+def _fit_arguments(rows: LabelledRows, validation: LabelledRows | None) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"sample_weight": rows.sample_weight, "offset": rows.offset, "groups": rows.groups}
+    if validation is not None:
+        arguments |= {"X_val": validation.X, "y_val": validation.y}
+        arguments |= {"sample_weight_val": validation.sample_weight, "offset_val": validation.offset}
     return {name: value for name, value in arguments.items() if value is not None}
 
 
@@ -115,28 +124,21 @@ def _describe_training(model: Any, args: argparse.Namespace) -> str:
     return summary
 
 
-def _split_as_in_fit(model: Any, table: TrainingTable) -> dict[str, Labelled]:
-    """Return the table's training rows and, if the model held some out, its validation rows."""
-    rows = Labelled(table.X, table.y, table.offset)
-    if getattr(model, "validation_fraction", None) is None:
-        return {"training": rows}
-    is_held_out = validation_mask(model, table.y, table.weights)
-    return {"training": _select(rows, ~is_held_out), "validation": _select(rows, is_held_out)}
+def _describe_validation(
+    model: Any, given: LabelledRows, validation: LabelledRows, args: argparse.Namespace
+) -> list[str]:
+    """Return the metrics of the validation rows under their weights in the fit, and whatever else that measured."""
+    weights = validation_weights(model, given, validation)
+    lines = describe_metrics("validation", model, validation.X, validation.y, validation.offset, weights)
+    last_round = len(model.loss_curve_) - 1  # early stopping has also scored the rounds that it dropped
+    if last_round < 0:
+        return lines
 
-
-def _select(rows: Labelled, mask: np.ndarray) -> Labelled:
-    indices = np.flatnonzero(mask)
-    offset = None if rows.offset is None else take_rows(rows.offset, indices)
-    return Labelled(take_rows(rows.X, indices), take_rows(rows.y, indices), offset)
-
-
-def _print_metrics(model: Any, splits: dict[str, Labelled], scoring: str | None, regression: bool) -> None:
-    for name, rows in splits.items():
-        print(*describe_metrics(name, model, *rows), sep="\n")
-        if name == "validation" and scoring and len(model.loss_curve_):
-            last_round = len(model.loss_curve_) - 1  # early stopping has also scored the rounds that it dropped
-            print(f"validation {scoring}: {model.validation_scores_[last_round]:.6g}")
-
-    if hasattr(model, "oob_score_"):
-        score = model.oob_score_
-        print(f"out-of-bag R2: {score:.4f}" if regression else f"out-of-bag error: {1 - score:.2%}")
+    if args.model == "gradient-boosting":
+        # Its loss leaves out the labels that training did not see, which the metrics count as mistakes.
+        has_unseen_labels = hasattr(model, "classes_") and not validation.y.isin(model.classes_).all()
+        if model.loss not in LOSS_MEASURES or has_unseen_labels:
+            lines.append(f"validation loss ({model.loss}): {model.validation_errors_[last_round]:.6g}")
+    if args.scoring:
+        lines.append(f"validation {args.scoring}: {model.validation_scores_[last_round]:.6g}")
+    return lines

@@ -63,10 +63,14 @@ class ValidationSet(NamedTuple):
         return ValidationSet(self.rows[kept.cpu()], self.y[kept], self.weights[kept], offset)
 
     def with_class_weights(self, by_class: Tensor) -> "ValidationSet":
-        """Return these rows under training's class weights. A label that it did not see gets the lowest."""
-        by_class = by_class / by_class.max()
-        by_row = torch.where(self.y >= 0, by_class[self.y], by_class.min())
-        return self._replace(class_weights=by_row)
+        """Return these rows under training's class weights."""
+        return self._replace(class_weights=class_weights_by_row(by_class, self.y))
+
+
+def class_weights_by_row(by_class: Tensor, y: Tensor) -> Tensor:
+    """Return the weight of each row's class, of at most 1. A label that training did not see gets the lowest."""
+    by_class = by_class / by_class.max()
+    return torch.where(y >= 0, by_class[y], by_class.min())
 
 
 class Validation:

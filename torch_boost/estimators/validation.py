@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from torch_boost.data.groups import group_codes
-from torch_boost.data.targets import Target, class_factors
+from torch_boost.data.targets import Target, class_factors, encode_target, row_weights
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.holdout import held_out_rows
-from torch_boost.ensembles.validation import Validation, hold_out
+from torch_boost.ensembles.validation import Validation, class_weights_by_row, hold_out
 from torch_boost.estimators.eval_sets import read_eval_sets
 from torch_boost.estimators.prepare import fit_seed, prepare_target
-from torch_boost.estimators.task import Task
+from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.estimators.warm_start import START_ANEW
 from torch_boost.models.boosted import Boosted
 
@@ -92,3 +92,19 @@ def validation_mask(estimator: Any, y: Any, sample_weight: Any = None, groups: A
         groups=group_codes(groups, len(y)),
         shuffle=estimator.validation_shuffle,
     )
+
+
+def validation_weights(estimator: Any, given: LabelledRows, validation: LabelledRows) -> np.ndarray | None:
+    """Return the weights, class weights included, of the `validation` rows of a fit that was `given` these rows."""
+    class_weight = estimator._class_weight()
+    if class_weight is None and validation.sample_weight is None:
+        return None
+
+    n_rows = len(validation.y)
+    weights = row_weights(validation.sample_weight, n_rows)
+    if class_weight is None:
+        return weights
+
+    target = prepare_target(estimator, given.y, len(given.y), given.sample_weight)
+    y = encode_target(validation.y, target.classes, n_rows, 1)
+    return weights * class_weights_by_row(_class_weights(class_weight, target), y).numpy()

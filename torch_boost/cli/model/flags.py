@@ -8,7 +8,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from torch_boost.cli.flags import LeftOut, as_flag, natural_number, positive_integer
+from torch_boost.cli.flags import as_flag, natural_number, positive_integer
 from torch_boost.cli.model.flag_types import (
     class_weights,
     column_signs,
@@ -53,7 +53,7 @@ FLAGS_BY_GROUP = {
             "max_depth",
             or_word(positive_integer, "none"),
             "N",
-            help="maximum depth, or none (default: none; gradient-boosting 6; adaboost 1, or 3 for regression)",
+            help="maximum depth, or none (default: none; gradient-boosting 6; adaboost 1 for classification)",
         ),
         Flag("max_leaf_nodes", two_or_more, "N", help="maximum number of leaves; trees then grow best first"),
         Flag(
@@ -92,6 +92,12 @@ FLAGS_BY_GROUP = {
     "adaboost and gradient-boosting": [
         Flag("learning_rate", float, "RATE", help="scales each round (default: 1; gradient-boosting 0.1)"),
         Flag("algorithm", choices=["discrete", "real", "gentle"], help="adaboost's classifier (default: discrete)"),
+        Flag(
+            "smoothing",
+            or_word(float, "auto"),
+            "X",
+            help="for --algorithm real on trees: shrinks the leaves' votes (default: auto, the learning rate)",
+        ),
         Flag(
             "loss",
             choices=_all_losses(),
@@ -152,7 +158,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     groups = {title: parser.add_argument_group(title) for title in FLAGS_BY_GROUP}
 
     add = groups["model"].add_argument
-    add("--model", choices=list(PRESETS), default=LeftOut("adaboost"), help="default: adaboost")
+    add("--model", choices=list(PRESETS), default="gradient-boosting", help="default: gradient-boosting")
     add("--seed", type=natural_number, default=0, metavar="N", help="the random seed (default: 0)")
     add("--backend", choices=BACKENDS, default="auto", help="default: the device's fastest")
 

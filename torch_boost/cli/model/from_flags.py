@@ -1,9 +1,11 @@
 """Checking `fit`'s model flags, and turning them into the description that a config would hold."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
+from sklearn.utils.validation import has_fit_parameter
 
 from torch_boost.cli.flags import as_flag
 from torch_boost.cli.model.description import Description
@@ -19,7 +21,7 @@ NEED_VALIDATION = ("early_stopping_rounds", "scoring")
 def check_model_flags(args: argparse.Namespace) -> None:
     """Refuse the flags that the chosen model has no use for, which is known before any file is read."""
     preset = PRESETS[args.model]
-    accepted = preset.argument_names(regression=False) | preset.argument_names(regression=True)
+    accepted = _argument_names(preset)
     arguments = passed_arguments(args)
     has_validation = args.validation or args.validation_fraction
 
@@ -27,13 +29,14 @@ def check_model_flags(args: argparse.Namespace) -> None:
         raise ValueError(f"--validation does not apply to --model {args.model}. Use --test.")
     if args.offset and args.model != "gradient-boosting":
         raise ValueError("--offset applies only to --model gradient-boosting.")
-    for name in arguments:
-        if name not in accepted:
-            raise ValueError(f"{as_flag(name)} does not apply to --model {args.model}.")
+    if args.groups and not has_fit_parameter(preset.classifier, "groups"):
+        raise ValueError(f"--groups does not apply to --model {args.model}. To leave the column out, use --ignore.")
 
-    losses = preset.classification_losses + preset.regression_losses
-    if args.loss and args.loss not in losses:
-        raise ValueError(f"--loss {args.loss} does not apply to --model {args.model}, which has {', '.join(losses)}.")
+    refused = next((name for name in arguments if name not in accepted), None)
+    if refused is not None:
+        raise _wrong_model(as_flag(refused), args.model, lambda other: refused in _argument_names(other))
+    if args.loss and args.loss not in _losses(preset):
+        raise _wrong_model(f"--loss {args.loss}", args.model, lambda other: args.loss in _losses(other))
     for name, loss in LOSS_OF_ARGUMENT.items():
         if name in arguments and args.loss != loss:
             raise ValueError(f"{as_flag(name)} applies only to --loss {loss}. Pass that too, or leave it out.")
@@ -43,6 +46,24 @@ def check_model_flags(args: argparse.Namespace) -> None:
             raise ValueError(
                 f"{as_flag(name)} requires a validation set. Pass --validation FILE, or a fraction such as 0.2."
             )
+    if "validation_shuffle" in arguments and not args.validation_fraction:
+        raise ValueError(
+            f"{as_flag('validation_shuffle', args.validation_shuffle)} says which rows to hold out, so it requires a "
+            "fraction, such as --validation 0.2."
+        )
+
+
+def _argument_names(preset: Preset) -> set[str]:
+    return preset.argument_names(regression=False) | preset.argument_names(regression=True)
+
+
+def _losses(preset: Preset) -> tuple[str, ...]:
+    return preset.classification_losses + preset.regression_losses
+
+
+def _wrong_model(flag: str, model: str, takes_flag: Callable[[Preset], bool]) -> ValueError:
+    others = " or ".join(name for name, preset in PRESETS.items() if takes_flag(preset))
+    return ValueError(f"{flag} does not apply to --model {model}. Leave it out, or pass --model {others}.")
 
 
 def describe_model(args: argparse.Namespace, table: TrainingTable) -> Description:

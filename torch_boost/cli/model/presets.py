@@ -9,6 +9,7 @@ import torch_boost as tb
 from torch_boost.cli.model.description import Description
 from torch_boost.ensembles import adaboost_r2
 from torch_boost.ensembles.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
+from torch_boost.estimators.adaboost import REGRESSION_TREE
 
 Arguments = dict[str, Any]
 
@@ -20,7 +21,7 @@ class Preset:
     classifier: type
     regressor: type
     # For an ensemble that takes its tree as an argument: describes that, from a tree's arguments and the task.
-    describe_member: Callable[[Arguments, bool], Description] | None = None
+    describe_member: Callable[[Arguments, bool], Description | None] | None = None
     classification_losses: tuple[str, ...] = ()
     regression_losses: tuple[str, ...] = ()
 
@@ -64,13 +65,18 @@ def _parameters(cls: type) -> set[str]:
     return set(signature(cls).parameters)
 
 
-def _describe_weak_learner(arguments: Arguments, regression: bool) -> Description:
-    """Describe AdaBoost's member: a shallow tree, or the faster stump where that is the same model."""
+def _describe_weak_learner(arguments: Arguments, regression: bool) -> Description | None:
+    """Describe AdaBoost's member: a tree, the faster stump where that is the same model, or None for its default."""
     arguments = dict(arguments)
-    if "max_leaf_nodes" not in arguments:
-        arguments.setdefault("max_depth", 3 if regression else 1)
     if arguments.get("max_bins") is None:  # the default, and what a stump does too
         arguments.pop("max_bins", None)
+    if regression and not arguments:
+        return None
+
+    has_size = "max_depth" in arguments or "max_leaf_nodes" in arguments
+    if not has_size:
+        default = REGRESSION_TREE if regression else {"max_depth": 1}
+        arguments = default | arguments
 
     if arguments.get("max_depth") == 1 and arguments.keys() <= {"max_depth", "criterion"}:
         del arguments["max_depth"]
