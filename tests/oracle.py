@@ -38,15 +38,29 @@ class Split(NamedTuple):
     left: np.ndarray
 
 
+@np.errstate(over="ignore")
+def threshold_between(low, high):
+    """Return the midpoint, of the decimals if both are short ones in float32, rounded up to a float32 below `high`."""
+    decimals = [round(float(f"{value:.6g}"), 15) if abs(value) < 1e6 else value for value in (low, high)]
+    if np.float32(decimals).tolist() == [low, high]:
+        low, high = decimals
+    midpoint = low / 2 + high / 2
+    if not low <= midpoint < high:
+        midpoint = low
+
+    rounded = np.float32(midpoint)
+    if float(rounded) < midpoint:
+        rounded = np.nextafter(rounded, np.float32(np.inf))
+    return float(rounded) if rounded < np.float32(high) else midpoint
+
+
 def threshold_candidates(x, w):
     """Yield the threshold, the side of missing values and the left rows of every split on a numeric column."""
     missing = np.isnan(x)
     values = np.unique(x[~missing & (w > 0)]).tolist()
     has_missing = (w[missing] > 0).any()
     for low, high in itertools.pairwise(values):
-        threshold = low / 2 + high / 2
-        if not low <= threshold < high:
-            threshold = low
+        threshold = threshold_between(low, high)
         left = x <= threshold
         left_is_heavier = w[left].sum() >= w[~left].sum() - TIE
         placements = [False, True] if has_missing else [left_is_heavier]

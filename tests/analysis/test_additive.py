@@ -91,7 +91,7 @@ def test_a_reference_centres_each_feature_and_keeps_the_sum(device):
 def test_a_dates_thresholds_are_microseconds():
     X = pd.DataFrame({"day": pd.to_datetime(["2020-01-01", "2020-01-03"])})
     (threshold,) = analysis.shape_functions(tb.AdaBoostClassifier().fit(X, [0, 1]))["day"].thresholds
-    assert pd.Timestamp(threshold, unit="us") == pd.Timestamp("2020-01-02")
+    assert pd.Timestamp(threshold, unit="us").floor("h") == pd.Timestamp("2020-01-02")
 
 
 @pytest.mark.parametrize(

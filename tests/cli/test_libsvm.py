@@ -29,7 +29,8 @@ def predicted(result):
 def test_fit_gives_the_model_of_the_dense_table_with_its_indices_as_names(cli, rows):
     X = rows[0].drop(columns="3")
     y = rows[1]
-    assert "stored cells" in cli("fit rows.svm --ignore 3 --validation rows.svm --n-estimators 5 --out model").err
+    flags = "--model adaboost --ignore 3 --validation rows.svm --n-estimators 5"
+    assert "stored cells" in cli(f"fit rows.svm {flags} --out model").err
     expected = tb.AdaBoostClassifier(n_estimators=5).fit(X, y)
     np.testing.assert_allclose(tb.load("model").predict_proba(X), expected.predict_proba(X))
     assert tb.load("model").feature_names_in_.tolist() == ["1", "2", "4"]

@@ -16,7 +16,7 @@ from torch_boost.io import delimited
 
 @pytest.fixture
 def model(cli, table):
-    cli("fit train.csv --target label --out model")
+    cli("fit train.csv --target label --model adaboost --out model")
     return tb.load("model")
 
 
@@ -49,7 +49,7 @@ def test_probabilities_follow_the_prediction_through_many_blocks(cli, table, mod
 )
 def test_formulas_are_escaped_and_numbers_are_not(cli, labels, expected):
     Path("two.csv").write_text(f"x,y\n5,{labels[0]}\n6,{labels[1]}\n")
-    cli("fit two.csv --target y --out model")
+    cli("fit two.csv --target y --model stump --out model")
     assert predictions(cli("predict model two.csv")) == expected
 
 
@@ -175,14 +175,14 @@ def test_unseen_categories_count_as_missing_with_one_warning(cli, monkeypatch):
 def test_dates_are_ordered(cli):
     Path("days.csv").write_text("day,y\n2024-01-05,old\n2024-02-05,old\n2024-10-05,new\n2024-11-05,new\n")
     Path("later.csv").write_text("day\n25.12.2023\n31.12.2024\n")
-    cli("fit days.csv --target y --out model")
+    cli("fit days.csv --target y --model stump --out model")
     assert predictions(cli("predict model later.csv")) == ["old", "new"]
 
 
 def test_evaluate_matches_labels_by_value_and_counts_unknown_ones_as_mistakes(cli):
     Path("two.csv").write_text("x,y\n5,-1\n6,1\n")
     Path("new.csv").write_text("y,x\n-1.0,5\n+1,6\n1,5\nother,6\n")
-    cli("fit two.csv --target y --out model")
+    cli("fit two.csv --target y --model stump --out model")
     result = cli("evaluate model new.csv")
     assert result.out.startswith("test error: 50.00% (2 of 4 rows)\n")
     assert "'other' on line 5" in result.err
@@ -199,7 +199,7 @@ def test_a_closed_pipe_is_quiet(cli, model):
 def test_dates_and_numbers_are_not_taken_for_each_other(cli, trained, given):
     Path("dates.csv").write_text("day,y\n2024-01-05,old\n2024-11-05,new\n")
     Path("numbers.csv").write_text("day,y\n20240105,old\n20241105,new\n")
-    cli(f"fit {trained}.csv --target y --out model")
+    cli(f"fit {trained}.csv --target y --model stump --out model")
     result = cli(f"predict model {given}.csv")
     assert (result.status, result.out) == (1, "")
     assert "Column 'day' holds" in result.err

@@ -8,7 +8,7 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 
 def test_the_page_has_the_errors_that_evaluate_prints(cli, table, tmp_path):
     table[:50].assign(label="yes").to_csv("test.csv", index=False)
-    cli("fit train.csv --target label --n-estimators 5 --out model.safetensors")
+    cli("fit train.csv --target label --model adaboost --n-estimators 5 --out model.safetensors")
     assert cli("report model.safetensors train.csv --test test.csv --out page.html") == (0, "", "Saved page.html\n")
     page = Page(tmp_path / "page.html")
     assert {"Error by round", "VC bound", "ROC curve", "SHAP values", "Margins", "Hardest rows", "zone"} <= set(

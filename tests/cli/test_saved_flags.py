@@ -51,6 +51,13 @@ def test_a_saved_encoding_does_not_garble_a_file_that_shows_another(cli, saved, 
     assert cli("predict model new") == (0, PREDICTED, "")
 
 
+def test_a_model_remembers_the_decimal_mark_that_was_detected(cli):
+    Path("rows").write_text("x;y\n2,5;a\n1.500,5;b\n")
+    Path("new").write_text("x;y\n1,400;\n1.400;\n")
+    cli("fit rows --target y --model stump --out model")
+    assert cli("predict model new") == (0, PREDICTED, "")
+
+
 def test_a_flag_wins_even_with_its_usual_value_or_over_its_rival(cli):
     Path("rows").write_text('é,y\n"1,000",a\n"2,000",b\n', encoding="cp1252")
     cli("fit rows --target y --model stump --encoding cp1252 --thousands , --out model")

@@ -13,6 +13,12 @@ from tests.compat.recording import differences, fitted_attributes
 SURFACE = json.loads((old.RELEASE_1.folder / "surface.json").read_text())
 NAMES = SURFACE["names"]
 
+# The encoding is now detected, which reads UTF-8 as before.
+SURFACE["config"]["data.read_options"]["encoding"] = None
+for flags in SURFACE["commands"].values():
+    if "--encoding" in flags:
+        flags["--encoding"]["default"] = "None"
+
 
 def broken_calls(function, then):
     """Return the parameters through which a call that was right for `then` would now fail or mean something else."""

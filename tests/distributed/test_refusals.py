@@ -93,10 +93,11 @@ def test_no_rows_anywhere(two):
     assert_all_raise(two, [(shared(BOOSTING), X[:0], y[:0])] * 2, "no rows on any rank")
 
 
-def test_a_column_of_ids_that_no_rank_alone_would_notice(two):
+def test_more_categories_than_any_rank_alone_would_notice(two):
     model = shared(BOOSTING, categorical_features=[0])
-    jobs = [(model, np.arange(first, first + 300)[:, None], np.arange(300) % 2) for first in (0, 300)]
-    assert_all_raise(two, jobs, "600 distinct values in 600 rows")
+    rows = np.arange(35_000)
+    jobs = [(model, first + rows[:, None], rows % 2) for first in (0, 35_000)]
+    assert_all_raise(two, jobs, "70,000 distinct values; the limit is 65,535")
 
 
 @pytest.mark.parametrize(

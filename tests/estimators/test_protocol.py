@@ -13,9 +13,12 @@ from tests.tables import noisy
 
 def expected_failures(estimator):
     """Scikit-learn's own bagging and forests fail the same two checks."""
-    if not hasattr(estimator, "bootstrap"):
+    if hasattr(estimator, "bootstrap"):
+        reason = "repeating rows changes which rows are drawn"
+    elif hasattr(estimator, "l2_regularization"):
+        reason = "the penalty and the leaves' limits count rows, while only the ratios of weights matter"
+    else:
         return {}
-    reason = "repeating rows changes which rows are drawn"
     return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
 
 

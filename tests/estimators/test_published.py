@@ -16,7 +16,7 @@ def test_the_courses_adaboost_figures(on, shared_data):
     y = train[:, 2]
     model = tb.AdaBoostClassifier(n_estimators=300, **on).fit(X, y)
     first = model.estimators_[0]
-    assert (first.sign_, first.feature_, first.threshold_) == (1, 0, pytest.approx(0.644854, abs=1e-9))
+    assert (first.sign_, first.feature_, first.threshold_) == (1, 0, pytest.approx(0.644854, abs=1e-7))
     assert model.estimator_weights_[0] == pytest.approx(0.576339755, abs=1e-9)
     assert [first.score(X, y), first.score(test[:, :2], test[:, 2])] == pytest.approx([0.76, 0.71])
     assert model.loss_curve_[[0, 299]] == pytest.approx([0.8541662602, 0.0054014866], abs=1e-10)

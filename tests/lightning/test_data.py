@@ -154,7 +154,7 @@ def test_advice_on_a_file_names_the_callers_own_arguments(tmp_path):
     with pytest.raises(ValueError, match=r"pass missing=\['unknwn'\]\."):
         read_training_table(path, "label")
     assert parts(path, target="label", read_options=ReadOptions(missing=["unknwn"]))["train"].X["x"].count() == 2
-    path.write_text("x,label\n" + "".join(f"{n}kg,{n % 2}\n" for n in range(20)))
+    path.write_text("x,label\n" + "".join(f"{n}k,{n % 2}\n" for n in range(20)))
     with pytest.warns(UserWarning, match=r"pass categorical=\['x'\]\.$"):
         parts(path, target="label")
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_boost.analysis.fitted import has_one_score, not_applicable, sum_of_trees
 from torch_boost.data import ragged
 from torch_boost.data.columns import shared_tensor
+from torch_boost.data.levels import Levels
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sparse import Matrix, iter_columns
 from torch_boost.data.table import Schema
@@ -47,10 +48,12 @@ def shape_functions(model: Any) -> dict[Any, ShapeFunction]:
     used_shapes, constant = _decompose("shape_functions", model)
     n_scores = len(constant)
 
-    categorical = fitted(model).schema.categorical
-    shapes = {feature: _zero_function(categories, n_scores) for feature, categories in categorical.items()}
+    schema = fitted(model).schema
+    shapes = {feature: _zero_function(categories, n_scores) for feature, categories in schema.categorical.items()}
     shapes.update(used_shapes)
     unused = _zero_function(None, n_scores)  # shared, since a wide table has a million unused features
+    for feature, levels in schema.levels.items():
+        shapes[feature] = _by_level(shapes.get(feature, unused), levels)
 
     if has_one_score(model):
         shapes = {feature: _drop_score_axis(shape) for feature, shape in shapes.items()}
@@ -164,6 +167,13 @@ def _numeric_function(edges: np.ndarray, heights: np.ndarray, thresholds: np.nda
 def _categorical_function(categories: np.ndarray, heights: np.ndarray) -> ShapeFunction:
     """Convert one function of `Steps`, whose heights alternate between a gap and a category."""
     return ShapeFunction(thresholds=None, categories=categories, values=heights[1:-1:2], missing=heights[-1])
+
+
+def _by_level(shape: ShapeFunction, levels: Levels) -> ShapeFunction:
+    """Convert a function of an ordered column's codes to one of its levels."""
+    assert shape.thresholds is not None
+    steps = np.searchsorted(shape.thresholds, levels.codes)
+    return shape._replace(thresholds=None, categories=levels.names, values=shape.values[steps])
 
 
 def _zero_function(categories: np.ndarray | None, n_scores: int) -> ShapeFunction:

@@ -50,16 +50,19 @@ def run(args: argparse.Namespace) -> None:
     print(*describe_metrics("test", model, *rows), sep="\n")
 
 
-def describe_metrics(split: str, model: Any, X: Any, y: Any, offset: Any = None) -> list[str]:
+def describe_metrics(split: str, model: Any, X: Any, y: Any, offset: Any = None, weights: Any = None) -> list[str]:
     """Return a line for the error on the rows called `split`, and one for each further metric."""
-    metrics = measure(model, X, y, offset=offset)
+    metrics = measure(model, X, y, weights, offset=offset)
     n_rows = X.shape[0]
+    rows = f"{n_rows:,} rows" if weights is None else f"{n_rows:,} weighted rows"
     if is_classifier(model):
-        n_wrong = round(metrics["error"] * n_rows)
-        error = f"{metrics['error']:.2%} ({n_wrong:,} of {n_rows:,} rows)"
+        if weights is None:
+            n_wrong = round(metrics["error"] * n_rows)
+            rows = f"{n_wrong:,} of {rows}"
+        error = f"{metrics['error']:.2%} ({rows})"
     else:
         r2 = f", R2 {metrics['r2']:.4f}" if "r2" in metrics else ""
-        error = f"RMSE {metrics['rmse']:.6g}, MAE {metrics['mae']:.6g}{r2} ({n_rows:,} rows)"
+        error = f"RMSE {metrics['rmse']:.6g}, MAE {metrics['mae']:.6g}{r2} ({rows})"
 
     lines = [f"{split} error: {error}"]
     for name, template in METRIC_FORMATS.items():

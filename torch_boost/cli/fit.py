@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
     print(_describe_training(model, args), file=sys.stderr)
 
     if args.out:
-        record_file(model, [*table.kinds], options, columns.offset)
+        record_file(model, [*table.kinds], columns.completed(options), columns.offset)
         model.save(args.out)
         print(f"Saved {args.out}", file=sys.stderr)
 

@@ -69,8 +69,19 @@ def _to_format_2(state: State) -> State:
 
 def _to_format_3(state: State) -> State:
     """Until then every tree was exact."""
+    state = _with_earlier_adaboost_defaults(state)
     if state.get("class") in GROW_TREES:
         return state | {"arguments": state["arguments"] | {"max_bins": None}}
+    return state
+
+
+def _with_earlier_adaboost_defaults(state: State) -> State:
+    """Before format 3, the classifier had no `smoothing`, and the regressor's default tree had depth 3."""
+    if state.get("class") == "AdaBoostClassifier":
+        return state | {"arguments": state["arguments"] | {"smoothing": 0}}
+    if state.get("class") == "AdaBoostRegressor" and state["arguments"].get("estimator") is None:
+        tree = {"class": "DecisionTreeRegressor", "arguments": {"max_depth": 3}}
+        return state | {"arguments": state["arguments"] | {"estimator": tree}}
     return state
 
 

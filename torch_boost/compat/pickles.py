@@ -61,7 +61,7 @@ def module_attributes(module: Any, attributes: State) -> State:
 
 def estimator_attributes(estimator: Any, public_class: type, attributes: State) -> State:
     """Return what is left to set of a pickled estimator's `attributes`, once release 1's have given it its model."""
-    attributes = _later_arguments(public_class) | attributes
+    attributes = _later_arguments(public_class) | _with_earlier_adaboost_defaults(public_class, attributes)
     if not {"_model", "_schema"} <= attributes.keys():
         return attributes
     from torch_boost import unpickle_estimator
@@ -82,6 +82,19 @@ def _later_arguments(public_class: type) -> State:
     if public_class.__name__ in GROW_TREES:
         arguments["max_bins"] = None  # every tree was exact
     return arguments
+
+
+def _with_earlier_adaboost_defaults(public_class: type, attributes: State) -> State:
+    """In releases 1 and 2, the classifier had no `smoothing`, and the regressor's default tree had depth 3."""
+    if public_class.__name__ == "AdaBoostClassifier":
+        return {"smoothing": 0} | attributes
+
+    is_earlier = "validation_shuffle" not in attributes  # which came with the new tree
+    if public_class.__name__ == "AdaBoostRegressor" and is_earlier and attributes.get("estimator") is None:
+        from torch_boost import DecisionTreeRegressor
+
+        return attributes | {"estimator": DecisionTreeRegressor(max_depth=3)}
+    return attributes
 
 
 def _fitted_state(old: State) -> State:

@@ -1,7 +1,7 @@
 """A table's column names: reading them, comparing them with those of training, and finding columns by them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -58,6 +58,8 @@ def named_columns(selection: Any, names: Sequence[object] | None, n_features: in
     """Return the positions of the columns that `categorical_features` selects by name, by number or by a mask."""
     if selection is None:
         return set()
+    if isinstance(selection, Iterator):
+        raise ValueError("categorical_features is an iterator, which the first fit would use up. Wrap it in list().")
     if hasattr(selection, "tolist"):
         selection = selection.tolist()
     items = [selection] if isinstance(selection, str | int) else list(selection)

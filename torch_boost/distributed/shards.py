@@ -14,6 +14,7 @@ from torch_boost.data.groups import group_vector
 from torch_boost.data.limits import check_memory, check_shape
 from torch_boost.data.loaders import unpack
 from torch_boost.data.matrices import as_matrix, has_column_types
+from torch_boost.data.orders import concatenated
 from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, dense
 from torch_boost.data.table import Schema, outline
 from torch_boost.data.targets import row_offsets, target_columns, target_name, weight_vector
@@ -171,12 +172,5 @@ def _stacked(parts: list[Any]) -> Any:
         return sparse.vstack([as_csr(part) for part in parts], "csr")
     if not isinstance(parts[0], pd.DataFrame):
         return _joined([part.toarray() if sparse.issparse(part) else part for part in parts])
-    columns = [_stacked_column([part.iloc[:, index] for part in parts]) for index in range(parts[0].shape[1])]
+    columns = [concatenated([part.iloc[:, index] for part in parts]) for index in range(parts[0].shape[1])]
     return pd.concat(columns, axis=1).set_axis(parts[0].columns, axis=1)
-
-
-def _stacked_column(parts: list[pd.Series]) -> pd.Series:
-    """Join as pandas does, except that a column stays categorical where the ranks list different categories."""
-    if not any(isinstance(part.dtype, pd.CategoricalDtype) for part in parts) or len({p.dtype for p in parts}) == 1:
-        return pd.concat(parts, ignore_index=True)
-    return pd.concat([part.astype(object) for part in parts], ignore_index=True).astype("category")

@@ -206,6 +206,7 @@ class Stacking(CrossFitted):
         schema = stacked_schema(data.schema, n_members, n_outputs, self.passthrough)
         final_data = Data.of(Table(values, schema), data.device, self.backend)
         final_data.has_weight = data.has_weight
+        final_data.groups = data.groups
         if self.passthrough and not self.final.reads_numbers:
             final_data.rows.with_original_of(passed_through(values, data.rows))
 
@@ -220,6 +221,5 @@ class Stacking(CrossFitted):
 
 def stacked_schema(schema: Schema, n_members: int, n_outputs: int, passthrough: bool) -> Schema:
     """Return the columns that the final learner reads."""
-    numeric_columns = [None] * (n_members * stacked_width(n_outputs))
-    passed_columns = schema.categories if passthrough else ()
-    return Schema([*numeric_columns, *passed_columns])
+    passed_columns = schema if passthrough else Schema([])
+    return passed_columns.after_numbers(n_members * stacked_width(n_outputs))

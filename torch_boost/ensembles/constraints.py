@@ -35,8 +35,8 @@ def monotone_signs(monotonic_cst: Any, schema: Schema, n_classes: int) -> tuple[
             raise ValueError(f"monotonic_cst must be -1, 0 or 1 for each column, but is {sign!r} for {column!r}.")
         if sign and schema.categories[feature] is not None:
             raise ValueError(
-                f"monotonic_cst constrains the categorical column {column!r}, which has no order. Pass it as numbers, "
-                "or leave it free."
+                f"monotonic_cst constrains the categorical column {column!r}, which has no order. Pass it as an "
+                "ordered Categorical or as numbers, or leave it free."
             )
 
     if not any(signs):

@@ -172,10 +172,12 @@ class Estimator(BaseEstimator):
 
         self._schema = schema
         self.n_features_in_ = schema.n_features
-        self.categories_ = schema.categories
+        self.categories_ = schema.listed_categories
         self.date_features_ = schema.dates
         self.duration_features_ = schema.durations or ()
         self.empty_features_ = schema.empty
+        self.ordered_features_ = tuple(sorted(schema.levels))
+        self.identifier_features_ = schema.identifiers
         if schema.names is not None and all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
 

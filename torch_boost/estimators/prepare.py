@@ -75,14 +75,13 @@ def fit_seed(estimator: Estimator) -> int:
 
 
 def categorical_features(estimator: Estimator) -> Any:
-    """Return the columns that `estimator` names as categorical or, if it names none, that its members do."""
-    if estimator.categorical_features is not None:
-        return estimator.categorical_features
-
+    """Return the columns that `estimator` names as categorical, or that its members do."""
     by_member = map(categorical_features, _our_members(estimator))
-    named = [columns for columns in by_member if columns is not None]
+    named = [columns for columns in (estimator.categorical_features, *by_member) if columns is not None]
     if any(not np.array_equal(columns, named[0]) for columns in named):
-        raise ValueError("Members share one table, but name different categorical_features. Name them once.")
+        raise ValueError(
+            "An ensemble and its members share one table, but name different categorical_features. Name them once."
+        )
     return named[0] if named else None
 
 

@@ -19,7 +19,7 @@ from torch_boost.estimators.base import Estimator
 from torch_boost.estimators.fitted import home_of
 from torch_boost.estimators.prepare import categorical_features, fit_seed, prepare_data, prepare_target
 from torch_boost.estimators.task import LabelledRows, Task
-from torch_boost.estimators.warm_start import is_warm, joined_schema
+from torch_boost.estimators.warm_start import is_warm, joined_schema, known_schema
 from torch_boost.kernels.backends import check_backend, resolve_device
 from torch_boost.learners.checks import check_flag
 from torch_boost.learners.data import Data
@@ -47,7 +47,7 @@ def task_by_columns(estimator: Estimator, ranks: Group, rows: LabelledRows, opti
     joined = _join(estimator, ranks, rows, options)
     shards = joined.shards
 
-    found_schema = find_schema(shards, categorical_features(estimator))
+    found_schema = find_schema(shards, categorical_features(estimator), known_schema(estimator))
     schema = joined_schema(found_schema, estimator._schema) if is_warm(estimator) else found_schema
     values = encoded_shard(shards, schema)
     data = DistributedData(ranks, values, shards.sizes, schema, joined.device, estimator.backend)

@@ -14,6 +14,7 @@ from torch_boost.io.atomic import FilePath
 from torch_boost.kernels.backends import Device, resolve_device
 from torch_boost.models.base import require, trusted, without_row_data
 from torch_boost.models.file import DAMAGE, current, read_state
+from torch_boost.models.unused import drop_unused_categories
 
 NOT_STORED = "<not stored:"
 
@@ -79,7 +80,7 @@ def estimator_state(estimator: Any) -> dict[str, Any]:
     estimator._check_members_match()
     estimator._model.check_savable()  # before the arguments, since it can name the member that is in the way
     with without_row_data():
-        return {**argument_state(estimator), "fitted": estimator._fitted_state()}
+        return {**argument_state(estimator), "fitted": drop_unused_categories(estimator._fitted_state())}
 
 
 def copy_without_row_data(estimator: Any) -> Any:

@@ -95,7 +95,7 @@ class DecisionStumpClassifier(Classifier, Estimator):
 
         categories = self.categories_[self.feature_]
         if categories is not None:
-            goes_left = splits.left_categories(0).cpu().numpy()
+            goes_left = splits.left_of_listed(0, self._schema)
             if goes_left.any():
                 self.threshold_ = np.float64(np.nan)
                 self.left_categories_ = categories[goes_left]

@@ -62,7 +62,7 @@ class ModelColumns:
         identifiers = set()
         for position, categories in enumerate(model.categories_):
             if categories is not None:
-                features[str(names[position])] = categories
+                features[str(names[position])] = categories if len(categories) else Kind.TEXT
                 if len(categories) == 0:
                     identifiers.add(str(names[position]))
 

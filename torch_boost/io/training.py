@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from torch_boost.data.identifiers import is_identifier
 from torch_boost.data.limits import MAX_CLASSES, check_distinct
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_offset, check_rows, check_target, check_weights
@@ -15,7 +16,6 @@ from torch_boost.io.columns import Kind, Reading
 from torch_boost.io.counters import find_row_counters
 from torch_boost.io.model_columns import Features, ModelColumns
 from torch_boost.io.names import listing
-from torch_boost.io.numeric import MANY_VALUES
 from torch_boost.io.options import ReadOptions, option
 from torch_boost.io.reader import TableFile
 from torch_boost.io.task import FEW_CLASSES, is_regression_target, is_whole
@@ -53,7 +53,7 @@ class TrainingTable:
         identifiers = set()
         for name in self._features_of_kind(Kind.TEXT):
             features[name] = _categories(self.X[name])
-            if _is_identifier(self.X[name]):
+            if is_identifier(self.X[name]):
                 identifiers.add(name)
 
         classes = self.y.drop_duplicates().to_numpy() if self.holds_amounts is False else None
@@ -93,11 +93,6 @@ def _categories(column: pd.Series) -> np.ndarray:
     if isinstance(column.dtype, pd.CategoricalDtype):  # an ordered column, whose unused levels have a place too
         return column.cat.categories.to_numpy(object)
     return column.dropna().unique()
-
-
-def _is_identifier(column: pd.Series) -> bool:
-    counts = column.value_counts()
-    return len(counts) > MANY_VALUES and 2 * (counts == 1).sum() > len(counts)
 
 
 def _describe_regression(y: pd.Series) -> str:

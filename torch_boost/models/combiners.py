@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from torch_boost.data.rows import Input, Rows, numeric
 from torch_boost.data.sparse import Matrix, dense, side_by_side
-from torch_boost.data.table import Schema
 from torch_boost.models.base import FittedModule, Model, in_chunks, require, require_numbers
 from torch_boost.models.linear import FiniteInputs, Linear, layer_from_state
 
@@ -203,7 +202,7 @@ def stacked(outputs: Sequence[Tensor], X: Input | None) -> Matrix:
 def passed_through(values: Matrix, X: Rows) -> Rows:
     """Return the `stacked` values as rows. If `X` has names, a third-party estimator can read its columns as given."""
     n_stacked = values.shape[1] - X.shape[1]
-    schema = Schema([*[None] * n_stacked, *X.schema.categories])  # the outputs are numeric
+    schema = X.schema.after_numbers(n_stacked)
     rows = Rows(values, schema, values.device, values)
 
     names = X.schema.names

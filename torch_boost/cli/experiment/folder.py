@@ -94,7 +94,7 @@ class RunFolder(Checkpoint):
         estimator = module.estimator
         data = module.trainer.datamodule  # type: ignore[attr-defined]
         if data.file_features:
-            record_file(estimator, data.file_features, data.read_options)
+            record_file(estimator, data.file_features, data.file_options)
 
         if is_storable(estimator):
             model_path = self.path / MODEL

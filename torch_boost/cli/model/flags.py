@@ -65,9 +65,10 @@ FLAGS_BY_GROUP = {
         ),
         Flag(
             "min_samples_leaf",
-            count_or_fraction,
+            or_word(count_or_fraction, "auto"),
             "N",
-            help="minimum number of rows in a leaf: a count or a fraction (default: 1; gradient-boosting 20)",
+            help="minimum number of rows in a leaf: a count or a fraction "
+            "(default: 1; gradient-boosting 20, or fewer in a small table)",
         ),
         Flag(
             "category_smoothing",
@@ -77,9 +78,10 @@ FLAGS_BY_GROUP = {
         ),
         Flag(
             "min_samples_category",
-            positive_integer,
+            or_word(positive_integer, "auto"),
             "N",
-            help="rarer categories in a node go with its missing values (default: 1; gradient-boosting 20)",
+            help="rarer categories in a node go with its missing values "
+            "(default: 1; gradient-boosting 20, or fewer in a small table)",
         ),
         Flag(
             "max_features",

@@ -12,6 +12,7 @@ from torch_boost.kernels.cpu.runtime.vectors import count_bits, load_eight, perm
 from torch_boost.kernels.cpu.trees.access import chunk_of, count_chunks, run
 from torch_boost.kernels.cpu.trees.records import CHUNK_ROWS, MISSING, ROW_MASK, Chunk, Node
 from torch_boost.kernels.cpu.trees.state import Tree
+from torch_boost.kernels.cpu.trees.threshold import threshold_between
 
 NO_ORDINAL = 2**31 - 1
 
@@ -217,9 +218,9 @@ def divide_absent(tree: Tree, split: Node) -> int:
         division.last_left = 1 + (split.low + split.high) // 2
     else:
         values = bins.values[tree.index.first_cell[division.feature] :]
-        midpoint = values[split.low] / 2 + values[split.high] / 2
+        threshold = threshold_between(values[split.low], values[split.high])
         last_bin = split.low
-        while midpoint < values[split.high] and values[last_bin + 1] <= midpoint:
+        while values[last_bin + 1] <= threshold:
             last_bin += 1
         division.last_left = 1 + last_bin
     run(tree, tree.divide_chunk, n_chunks, split.last_absent - split.first_absent)
