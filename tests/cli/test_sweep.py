@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 
 import torch_boost as tb
 from torch_boost.cli.experiment.sweep import combinations
-from torch_boost.lightning import data as table_data
+from torch_boost.lightning import files as table_files
 
 pytestmark = pytest.mark.usefixtures("own_seeds", "blank_curves")
 CONFIG = Path(__file__).parents[2] / "configs" / "sweep.yaml"
@@ -67,13 +67,13 @@ def test_the_bundled_sweep_ranks_the_models_that_fit_gives(cli, request):
 def test_a_sweep_reads_the_table_once_and_goes_on_after_an_interrupt(cli, table, monkeypatch):
     Path("a.yaml").write_text(SMALL + "sweep: {model.algorithm: [real, gentle, discrete]}")
     reads = []
-    read = table_data.read_training_table
+    read = table_files.read_training_table
 
     def counted_read(*arguments, **roles):
         reads.append(arguments)
         return read(*arguments, **roles)
 
-    monkeypatch.setattr(table_data, "read_training_table", counted_read)
+    monkeypatch.setattr(table_files, "read_training_table", counted_read)
 
     def interrupt(module, *_):
         if module.estimator.algorithm == "gentle":

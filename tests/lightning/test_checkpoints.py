@@ -23,7 +23,7 @@ TREE = tb.DecisionTreeClassifier(max_depth=3, max_features=2)
 RESUMABLE = {
     "stumps": tb.AdaBoostClassifier(n_estimators=12, class_weight={0: 2, 1: 1}),
     "trees": tb.AdaBoostClassifier(TREE, n_estimators=12, algorithm="gentle"),
-    "values": tb.AdaBoostRegressor(n_estimators=12, loss="exponential"),
+    "regression": tb.AdaBoostRegressor(n_estimators=12, loss="exponential"),
     "subsampled": tb.GradientBoostingClassifier(
         n_estimators=12, subsample=0.6, max_features=3, validation_fraction=0.2
     ),
@@ -44,7 +44,8 @@ def crash_at(step):
 
 
 def saved(trainer, estimator, data, path, **settings):
-    (used := trainer(enable_checkpointing=False, **settings)).fit(EnsembleModule(estimator), data)
+    used = trainer(enable_checkpointing=False, **settings)
+    used.fit(EnsembleModule(estimator), data)
     used.save_checkpoint(path)
     return path
 
@@ -105,7 +106,8 @@ def test_a_loaded_module_resumes_though_its_arguments_come_back_in_other_types(t
 @pytest.mark.parametrize("max_epochs", [1, -1])
 @pytest.mark.parametrize("n_estimators", [6, 11])
 def test_a_finished_run_resumes_to_as_many_rounds_as_are_asked(n_estimators, max_epochs, trainer, rows):
-    (first := trainer()).fit(EnsembleModule(tb.AdaBoostClassifier(n_estimators=6)), TableData(rows[0]))
+    first = trainer()
+    first.fit(EnsembleModule(tb.AdaBoostClassifier(n_estimators=6)), TableData(rows[0]))
     estimator = tb.AdaBoostClassifier(n_estimators=n_estimators)
     path = first.checkpoint_callback.best_model_path
     trainer(max_epochs=max_epochs).fit(EnsembleModule(estimator), TableData(rows[0]), ckpt_path=path)
@@ -118,7 +120,8 @@ def test_a_run_that_stopped_early_stays_stopped(trainer, rows):
     data = TableData(rows[0], validation=rows[1])
     for _ in range(2):
         module = EnsembleModule(tb.AdaBoostClassifier(n_estimators=99))
-        (used := trainer(callbacks=[EarlyStopping("val_error")], max_epochs=-1)).fit(module, data, ckpt_path=path)
+        used = trainer(callbacks=[EarlyStopping("val_error")], max_epochs=-1)
+        used.fit(module, data, ckpt_path=path)
         path = path or used.checkpoint_callback.best_model_path
         sizes.append(len(module.estimator.estimators_))
     assert sizes[0] == sizes[1] < 99
@@ -135,7 +138,7 @@ def test_a_checkpoint_alone_rebuilds_a_blend_with_text_labels(trainer, tmp_path)
     np.testing.assert_array_equal(loaded.predict(X), estimator.predict(X))
 
 
-def test_a_checkpoint_with_an_outside_member_opens_only_when_trusted(trainer, rows, tmp_path):
+def test_a_checkpoint_with_a_third_party_member_opens_only_when_trusted(trainer, rows, tmp_path):
     estimator = tb.AdaBoostClassifier(GaussianNB(), n_estimators=4)
     data = TableData(rows[0])
     path = saved(trainer, clone(estimator), data, tmp_path / "a.ckpt", max_steps=2)

@@ -10,11 +10,14 @@ from torch.utils.data import DataLoader, TensorDataset
 from torch_boost.data.synthetic import make_table
 from torch_boost.io import ReadOptions, read_training_table
 from torch_boost.lightning import TableData
-from torch_boost.lightning.parts import GENERATED, Part, Rank, split
+from torch_boost.lightning.parts import Part, Rank
+from torch_boost.lightning.split import split
+from torch_boost.lightning.tables import GENERATED
 
 
-def parts(*given, **settings):
-    (data := TableData(*given, **settings)).setup()
+def parts(train, **settings):
+    data = TableData(train, **settings)
+    data.setup()
     return data.parts
 
 
@@ -43,8 +46,10 @@ def test_every_row_goes_to_one_part_and_rank_with_its_group(n_groups, size, shar
 
 
 def test_the_seed_chooses_the_held_out_rows():
-    first, again, other = (parts("iris", test=0.2, seed=seed)["test"].X.index.tolist() for seed in (1, 1, 2))
-    assert first == again != other
+    def held_out(seed):
+        return parts("iris", test=0.2, seed=seed)["test"].X.index.tolist()
+
+    assert held_out(1) == held_out(1) != held_out(2)
 
 
 @pytest.mark.parametrize("kind", [torch.tensor, sparse.coo_array, pd.DataFrame, np.ndarray.tolist, "dataset", "loader"])
@@ -71,9 +76,14 @@ def test_a_small_synthetic_table_is_the_benchmarks():
 @pytest.mark.parametrize("name", GENERATED)
 def test_a_rank_generates_only_the_blocks_that_it_keeps(name, monkeypatch):
     made = []
-    (make, *widths) = GENERATED[name]
-    monkeypatch.setattr("torch_boost.lightning.parts.BLOCK_ROWS", 16)
-    monkeypatch.setitem(GENERATED, name, (lambda *given: made.append(given[2]) or make(*given), *widths))
+    recipe = GENERATED[name]
+
+    def make(n_rows, n_features, seed):
+        made.append(seed)
+        return recipe.make(n_rows, n_features, seed)
+
+    monkeypatch.setattr("torch_boost.lightning.tables.BLOCK_ROWS", 16)
+    monkeypatch.setitem(GENERATED, name, recipe._replace(make=make))
     ranks = shards(TableData(name, n_rows=100, validation=0.1), 3)
     assert [seed >> 32 for seed in made] == [0, 1, 5, 1, 2, 3, 5, 3, 4, 5, 6]
     for part, whole in parts(name, n_rows=100, validation=0.1).items():
@@ -119,7 +129,7 @@ def test_files_are_dealt_to_the_ranks_whole(tmp_path):
         ("whine", {}, "no file 'whine'.*'wine'"),
         (np.zeros((3, 2)), {}, r"train must be .*\(X, y\)"),
         (([[0], [1]], [0]), {}, r"2 rows, but its labels have the shape \(1,\)"),
-        ("wine", {"validation": 20}, "validation must be a share between 0 and 1"),
+        ("wine", {"validation": 20}, "validation must be a fraction between 0 and 1"),
         ("wine", {"validation": 0.6, "test": 0.4}, "leaves none of the 178 rows"),
         ("wine", {"test": "a.csv"}, "needs train to be a file"),
         ("wine", {"n_rows": 5}, "n_rows applies only when train is a generated table"),
@@ -162,5 +172,6 @@ def test_advice_on_a_file_names_the_callers_own_arguments(tmp_path):
 def test_a_stratified_part_has_its_share_of_a_rare_class():
     y = np.arange(500) % 50 == 0
     for seed in range(5):
-        (data := TableData((np.zeros((500, 1)), y), validation=0.2, test=0.1, stratify=True, seed=seed)).setup()
+        data = TableData((np.zeros((500, 1)), y), validation=0.2, test=0.1, stratify=True, seed=seed)
+        data.setup()
         assert [(part.n_rows, part.y.sum()) for part in data.parts.values()] == [(350, 7), (100, 2), (50, 1)]

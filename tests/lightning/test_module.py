@@ -18,10 +18,10 @@ TREE = tb.DecisionTreeClassifier(max_depth=3)
 ESTIMATORS = {
     "stumps": tb.AdaBoostClassifier(n_estimators=23),
     "boosted trees": tb.AdaBoostClassifier(TREE, n_estimators=7, algorithm="real"),
-    "boosted values": tb.AdaBoostRegressor(n_estimators=5),
+    "boosted regression": tb.AdaBoostRegressor(n_estimators=5),
     "gradient boosting": tb.GradientBoostingClassifier(n_estimators=5, subsample=0.6, max_features=3),
     "forest": tb.RandomForestClassifier(n_estimators=9, memory_budget=1),
-    "bagged outsiders": tb.BaggingClassifier(GaussianNB(), 4),
+    "bagged third party": tb.BaggingClassifier(GaussianNB(), 4),
     "tree": TREE,
     "net": tb.NetClassifier(epochs=2),
     "stack": tb.StackingClassifier([("tree", TREE), ("boost", tb.AdaBoostClassifier(n_estimators=4))], cv=2),
@@ -38,7 +38,7 @@ def staged_errors(estimator, rows):
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_trainer_gives_the_model_of_fit(name, trainer, rows, device):
-    (X, y) = rows[0]
+    X, y = rows[0]
     weights = np.arange(400) % 3 + 0.5
     estimator = clone(ESTIMATORS[name]).set_params(random_state=3)
     plain = clone(estimator).set_params(device=device).fit(X, y, weights)
@@ -67,7 +67,11 @@ def test_a_perfect_learner_ends_a_trainer_without_a_limit(limit, trainer):
 def test_the_model_is_put_together_only_when_something_reads_it(trainer, rows, monkeypatch):
     sizes = []
     publish = tb.AdaBoostClassifier._publish
-    spy = lambda self, task, model: (sizes.append(len(model.history)), publish(self, task, model))  # noqa: E731
+
+    def spy(self, task, model):
+        sizes.append(len(model.history))
+        publish(self, task, model)
+
     monkeypatch.setattr(tb.AdaBoostClassifier, "_publish", spy)
     trainer().fit(EnsembleModule(tb.AdaBoostClassifier(n_estimators=120)), TableData(rows[0], validation=rows[1]))
     assert sizes == [50, 100, 120]
@@ -101,14 +105,14 @@ def test_early_stopping_fires_when_its_patience_ends(interval, trainer, rows):
 
 def test_early_stopping_can_watch_any_scorer_and_keep_the_best_round(trainer, rows):
     estimator = tb.GradientBoostingClassifier(n_estimators=20, learning_rate=0.5)
-    (X, y) = rows[1]
+    X, y = rows[1]
     stages = [*clone(estimator).fit(*rows[0]).staged_predict_proba(X)]
     module = EnsembleModule(estimator, scorers="f1", keep_best_round=True)
     data = TableData(rows[0], validation=rows[1])
     metric = "val_average_precision"
     trainer(callbacks=[EarlyStopping(metric, mode="max", patience=2)]).fit(module, data)
     curve = module.history().dropna(subset="val_f1")[metric]
-    np.testing.assert_allclose(curve, [average_precision_score(y, shares[:, 1]) for shares in stages[: len(curve)]])
+    np.testing.assert_allclose(curve, [average_precision_score(y, stage[:, 1]) for stage in stages[: len(curve)]])
     assert (len(estimator.estimators_), estimator.stop_reason_) == (len(curve) - 2, "early_stopping")
     np.testing.assert_allclose(estimator.predict_proba(X), stages[curve.argmax()])
     with pytest.raises(ValueError, match="lowest val_auc, but higher is better"):
@@ -131,7 +135,8 @@ def test_the_best_checkpoint_is_the_best_round(trainer, rows):
     errors = staged_errors(module.estimator, rows)
     data = TableData(rows[0], validation=rows[1], test=rows[1])
     assert errors.argmin() < 29
-    (watching := trainer(callbacks=[saving])).fit(module, data)
+    watching = trainer(callbacks=[saving])
+    watching.fit(module, data)
     assert len(EnsembleModule.load_from_checkpoint(saving.best_model_path).estimator.estimators_) == errors.argmin() + 1
     assert watching.test(module, data, ckpt_path="best", verbose=False)[0]["test_error"] == pytest.approx(errors.min())
 
@@ -160,7 +165,7 @@ def test_a_blends_folds_keep_the_groups_together(trainer, rows):
 
 
 def test_scores_and_predictions_agree_with_scikit_learn(trainer, rows):
-    (X, y) = rows[1]
+    X, y = rows[1]
     data = TableData(rows[0], test=rows[1])
     classifier = EnsembleModule(tb.AdaBoostClassifier())
     regressor = EnsembleModule(tb.AdaBoostRegressor(n_estimators=3))

@@ -63,9 +63,10 @@ def test_ranks_that_a_launcher_has_started_give_the_single_process_model(acceler
             pd.testing.assert_frame_equal(metrics, history, atol=1e-9)
     assert all("On rank 1: There is no file 'absent.csv'" in found["refusal"] for found in ranks)
 
-    (data := TableData("spheres", n_rows=1001, validation=0.3, test=0.5)).setup()
+    data = TableData("spheres", n_rows=1001, validation=0.3, test=0.5)
+    data.setup()
     alone = tb.AdaBoostClassifier(n_estimators=4, algorithm="real")
-    (X, y, *_) = data.parts["test"]
+    X, y, *_ = data.parts["test"]
     alone.fit(*data.parts["train"][:2])
     np.testing.assert_allclose(tb.load("out/model.safetensors").predict_proba(X), alone.predict_proba(X), atol=1e-9)
     assert f"test_error: {1 - alone.score(X, y):.6g}\n" in ranks[0]["command"][1]
@@ -75,7 +76,8 @@ def test_ranks_that_a_launcher_has_started_give_the_single_process_model(acceler
 @pytest.mark.configs
 def test_a_sweep_starts_its_own_ranks_and_gives_the_single_process_models(accelerator, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (data := TableData("breast_cancer", validation=0.3, stratify=True)).setup()
+    data = TableData("breast_cancer", validation=0.3, stratify=True)
+    data.setup()
     X = data.parts["validation"].X
     models = {}
     for name, depth in (("run-001", 2), ("run-002", 4)):  # first, so that the ranks find their kernels compiled
@@ -84,6 +86,6 @@ def test_a_sweep_starts_its_own_ranks_and_gives_the_single_process_models(accele
     changes = f"--trainer.devices 2 --trainer.accelerator {accelerator} --model.backend torch --model.n_estimators 3"
     changes += " --model.learning_rate 0.1 --trainer.val_check_interval 3"
     out = python("-m", "torch_boost", "sweep", ROOT / "configs" / "sweep.yaml", "--out", "out", *changes.split())
-    for name, shares in models.items():
-        np.testing.assert_allclose(tb.load(f"out/{name}/model.safetensors").predict_proba(X), shares, atol=1e-9)
+    for name, probabilities in models.items():
+        np.testing.assert_allclose(tb.load(f"out/{name}/model.safetensors").predict_proba(X), probabilities, atol=1e-9)
         assert out.count(name) == 1

@@ -77,6 +77,17 @@ def default_arguments(cls: type) -> State:
     return {parameter.name: parameter.default for parameter in parameters if parameter.default is not Parameter.empty}
 
 
+def table_data_attributes(cls: type, attributes: State) -> State:
+    """Return a pickled `TableData`'s attributes, with those that it has gained since."""
+    return default_arguments(cls) | {"wording": None, "file_features": ()} | attributes
+
+
+def ensemble_module_attributes(cls: type, attributes: State) -> State:
+    """Return a pickled `EnsembleModule`'s attributes, with those that it has gained since."""
+    attributes = default_arguments(cls) | {"scorers": [], "fitting": None} | attributes
+    return attributes | {"_batches": list(attributes.get("_batches", []))}
+
+
 def _later_arguments(public_class: type) -> State:
     arguments = default_arguments(public_class)
     if public_class.__name__ in GROW_TREES:

@@ -1,6 +1,7 @@
 """What a checkpoint holds of an estimator. Every later release must read each version written here."""
 
-from copy import copy
+from collections.abc import Mapping
+from copy import copy, deepcopy
 from typing import Any
 
 import numpy as np
@@ -29,33 +30,37 @@ def is_storable(estimator: Estimator) -> bool:
 
 def settings(estimator: Estimator) -> dict[str, Any]:
     """Return the arguments, members' too, as plain values for loggers. A class stands for what is not plain."""
-    found = {"class": type(estimator).__name__}
+    plain = {"class": type(estimator).__name__}
     for name, value in estimator.get_params().items():
         # A key "estimator" would also be handed to the module's constructor, on loading.
         if hasattr(value, "get_params") or name.endswith("estimator"):
-            found[f"{name}__class"] = type(value).__name__
+            plain[f"{name}__class"] = type(value).__name__
         else:
-            found[name] = _plain(value)
-    return found
+            plain[name] = _plain(value)
+    return plain
 
 
-def packed(estimator: Estimator, progress: dict[str, Any]) -> dict[str, Any]:
+def pack(estimator: Estimator, progress: Mapping[str, Any]) -> dict[str, Any]:
     """Return an estimator, fitted or not, together with the module's own `progress`."""
-    state = {"format": FORMAT, "format_version": VERSION, "model_version": file.VERSION, **progress}
+    state = {"format": FORMAT, "format_version": VERSION, "model_version": file.VERSION, **deepcopy(progress)}
     state["settings"] = settings(estimator)
     if not is_storable(estimator):
-        return {**state, "object": copy(estimator)}  # so that torch.load asks for weights_only=False
+        state["object"] = copy(estimator)  # so that torch.load asks for weights_only=False
+        return state
+
     stored = estimator_state(estimator) if is_fitted(estimator) else argument_state(estimator)
     stored = apply_to_collection(stored, np.generic, lambda number: number.item())
-    return {**state, "estimator": apply_to_collection(stored, Tensor, lambda tensor: tensor.detach().cpu().clone())}
+    state["estimator"] = apply_to_collection(stored, Tensor, lambda tensor: tensor.detach().cpu().clone())
+    return state
 
 
-def unpacked(state: Any, device: torch.device) -> Any:
-    """Return the estimator that `packed` stored, or None if it had no model yet."""
+def unpack(state: Any, device: torch.device) -> Any:
+    """Return the estimator that `pack` stored, or None if it had no model yet."""
     if not isinstance(state, dict) or state.get("format") != FORMAT:
         raise ValueError("This is not a checkpoint of an EnsembleModule.")
-    for name, known in (("format_version", VERSION), ("model_version", file.VERSION)):
-        file.check_version(state[name], f"The checkpoint has the {name}", known)
+    file.check_version(state["format_version"], "The checkpoint has the format_version", VERSION)
+    file.check_version(state["model_version"], "The checkpoint has the model_version", file.VERSION)
+
     if "object" in state:
         return state["object"] if is_fitted(state["object"]) else None
     try:
@@ -70,14 +75,24 @@ def check_same_settings(saved: dict[str, Any], loaded: Estimator | None, estimat
 
     An argument may be as it was given, or as it has been `loaded`: a set comes back as a list, for example.
     """
-    stored = {} if loaded is None else settings(loaded)
+    as_loaded = saved if loaded is None else saved | settings(loaded)
     for name, value in settings(estimator).items():
-        is_free = name == "n_estimators" or name.rpartition("__")[2] in FREE_TO_CHANGE
-        if not is_free and name in saved and value not in (saved[name], stored.get(name, saved[name])):
+        may_change = name == "n_estimators" or name.rpartition("__")[2] in FREE_TO_CHANGE
+        if may_change or name not in saved:
+            continue
+        if value not in (saved[name], as_loaded[name]):
             raise ValueError(
                 f"The checkpoint was trained with {name}={saved[name]!r}, but the estimator has {value!r}. "
                 "Set it as it was, or start a new run."
             )
+
+
+def restore_model(estimator: Estimator, loaded: Estimator | None) -> None:
+    """Give `estimator` the model of `loaded`, or none, in place. It keeps its own arguments."""
+    arguments = estimator.get_params(deep=False)
+    attributes = {} if loaded is None else dict(vars(loaded))
+    vars(estimator).clear()
+    vars(estimator).update(attributes | arguments)
 
 
 def _plain(value: Any) -> Any:
@@ -89,4 +104,6 @@ def _plain(value: Any) -> Any:
         return _plain(value.tolist())
     if isinstance(value, float) and np.isnan(value):
         return "nan"  # which equals itself
-    return value if value is None or type(value) in (bool, int, float, str) else type(value).__name__
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    return type(value).__name__

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import repeat
+from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,17 @@ from lightning.pytorch import LightningDataModule
 from sklearn.base import is_regressor
 from torch.utils.data import DataLoader, Dataset
 
+from torch_boost import compat
 from torch_boost.data.limits import MAX_ROWS
-from torch_boost.io import Kind, ModelColumns, ReadOptions, read_training_table
-from torch_boost.io.names import listing
-from torch_boost.io.options import as_argument, option, worded_by
+from torch_boost.io import ReadOptions
+from torch_boost.io.options import as_argument, worded_by
 from torch_boost.learners.checks import whole_number
-from torch_boost.lightning.fitting import from_every_rank
-from torch_boost.lightning.parts import BUNDLED, GENERATED, Part, Rank, bundled, concat, generated, in_memory, split
+from torch_boost.lightning.files import FileColumns, FileReader, check_same_columns
+from torch_boost.lightning.parts import Part, Rank, concat, in_memory
+from torch_boost.lightning.ranks import from_every_rank
+from torch_boost.lightning.split import split
+from torch_boost.lightning.tables import BUNDLED, GENERATED, bundled, generated
 
-ColumnsByFile = list[tuple[Any, ModelColumns]]  # each training file, and how it was read
 NO_ROWS = Part(np.empty((0, 0)), None)
 
 
@@ -33,13 +35,13 @@ class TableData(LightningDataModule):
         table: "breast_cancer", "diabetes", "digits", "iris" or "wine"; or a generated one: "friedman", "spheres" or
         "synthetic".
     validation, test
-        A share of the rows of `train` to hold out, such as 0.2; or other rows, in a file or in memory.
+        A fraction of the rows of `train` to hold out, such as 0.2; or other rows, in a file or in memory.
     target, weight
         A file's column to predict, and its column of training weights.
     groups
         A file's column, or an array, whose equal values stay together in hold-outs and in a blend's folds.
     stratify
-        Whether a share that is held out takes as much of each class.
+        Whether a fraction that is held out takes as much of each class.
     ignore, categorical
         A file's columns to leave out, and to read as categories.
     read_options
@@ -58,10 +60,6 @@ class TableData(LightningDataModule):
     >>> data.parts["train"].X.shape, data.parts["validation"].X.shape
     ((134, 13), (44, 13))
     """
-
-    wording: Callable[[str, Any], str] | None = None  # how advice names an option, if not as an argument
-    stratify = False  # these two have defaults for the pickles from before them
-    file_features: Sequence[str] = ()  # after `setup`, the names of the features, if they come from a file
 
     def __init__(
         self,
@@ -85,38 +83,47 @@ class TableData(LightningDataModule):
         self.train = train
         self.validation = validation
         self.test = test
-        self.groups = groups
         self.target = target
         self.weight = weight
-        self.read_options = read_options
+        self.groups = groups
+        self.stratify = stratify
         self.ignore = _names(ignore)
         self.categorical = _names(categorical)
+        self.read_options = read_options
         self.n_rows = n_rows
         self.n_features = n_features
         self.sharded = sharded
         self.seed = seed
-        self.stratify = stratify
+        self._check_sources()
+        self._check_arguments()
+
+        self.wording: Callable[[str, Any], str] | None = None  # how advice names an option, if not as an argument
         self.parts: dict[str, Part] = {}  # after `setup`, this rank's rows of "train", "validation" and "test"
+        self.file_features: Sequence[str] = ()  # after `setup`, the names of the features, if they come from a file
         self._loaded_for: object = None
-        self._check()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(compat.table_data_attributes(TableData, state))
 
     def setup(self, stage: str | None = None) -> None:
         """Load this rank's rows, unless they are loaded."""
         trainer = self.trainer
-        own_rank = Rank(trainer.global_rank, trainer.world_size) if trainer else Rank()
-        estimator = getattr(trainer and trainer.lightning_module, "estimator", None)
+        process = Rank(trainer.global_rank, trainer.world_size) if trainer else Rank()
+        estimator = self._of_module("estimator", None)
         regression = None if estimator is None else is_regressor(estimator)
-        if self._loaded_for == (own_rank, regression):
+        if self._loaded_for == (process, regression):
             return
-        rank = Rank() if self.sharded else own_rank
+
+        rank = Rank() if self.sharded else process
         with worded_by(self.wording or as_data_argument):
-            found = from_every_rank(trainer, lambda: self._load_training(rank, regression))
-            from_every_rank(trainer, lambda: self._load_others(rank, [each for own in found for each in own]))
-        self._loaded_for = (own_rank, regression)
+            files_by_rank = from_every_rank(trainer, lambda: self._load_training(rank, regression))
+            training_files = list(chain.from_iterable(files_by_rank))
+            from_every_rank(trainer, lambda: self._load_separate_parts(rank, training_files))
+        self._loaded_for = (process, regression)
 
     def train_dataloader(self) -> "RepeatLoader":
-        n_steps = getattr(self.trainer and self.trainer.lightning_module, "most_steps", 1)
-        return RepeatLoader(NO_ROWS, n_steps)  # the fit has its table, and DDP would copy a batch to the GPU each step
+        # The fit has its table, and DDP would copy a batch to the GPU at each step.
+        return RepeatLoader(NO_ROWS, self._of_module("most_steps", 1))
 
     def val_dataloader(self) -> "RepeatLoader":
         # Callbacks act when validation ends, so it runs even if there are no rows to score.
@@ -124,7 +131,7 @@ class TableData(LightningDataModule):
 
     def test_dataloader(self) -> "RepeatLoader":
         if "test" not in self.parts:
-            raise ValueError("There are no test rows. Give TableData a share, a file or (X, y) as test.")
+            raise ValueError("There are no test rows. Give TableData a fraction, a file or (X, y) as test.")
         return RepeatLoader(self.parts["test"], 1)
 
     def predict_dataloader(self) -> "RepeatLoader":
@@ -135,88 +142,112 @@ class TableData(LightningDataModule):
 
     def files(self) -> list[Any]:
         """Return the training files, if the rows are in any."""
-        if _is_path(self.train):
-            return [] if self.train in (*BUNDLED, *GENERATED) else [self.train]
-        return list(self.train) if isinstance(self.train, list | tuple) and all(map(_is_path, self.train)) else []
-
-    def _others(self) -> dict[str, Any]:
-        return {name: given for name in ("validation", "test") if (given := getattr(self, name)) is not None}
-
-    def _check(self) -> None:
-        if not (_is_path(self.train) or self.files() or _is_in_memory(self.train)):
-            raise TypeError("train must be a table's name, a file, a list of files, (X, y), a Dataset or a DataLoader.")
-        for name, given in self._others().items():
-            if _is_path(given) and not self.files():
-                raise ValueError(f"{name} is the file '{given}', which needs train to be a file too.")
-            if not (_is_path(given) or _is_in_memory(given) or (isinstance(given, float) and 0 < given < 1)):
-                raise ValueError(f"{name} must be a share between 0 and 1, a file or (X, y), not {given!r:.60}.")
-        is_generated = isinstance(self.train, str) and self.train in GENERATED
-        for names, apply, kind in (
-            (("target", "weight", "ignore", "categorical", "read_options"), self.files(), "a file"),
-            (("n_rows", "n_features"), is_generated, "a generated table"),
-            (("stratify",), not is_generated and self.groups is None, "not generated, and has no groups"),
-            (("groups", "sharded"), self.files() or _is_in_memory(self.train), "a file or rows in memory"),
-        ):
-            for name, value in ((name, getattr(self, name)) for name in names):
-                if not apply and value is not None and value is not False and not (type(value) is tuple and not value):
-                    raise ValueError(f"{name} applies only when train is {kind}. Leave it out.")
-        if not isinstance(self.seed, int | np.integer) or not 0 <= self.seed < 2**32:
-            raise ValueError(f"seed must be a whole number from 0 to {2**32 - 1:,}, not {self.seed!r}.")
-        if self.n_rows is not None and whole_number("n_rows", self.n_rows) and self.n_rows > MAX_ROWS:
-            raise ValueError(f"n_rows is {self.n_rows:,}; the limit is {MAX_ROWS:,}.")
-        if self.n_features is not None:
-            whole_number("n_features", self.n_features, GENERATED[self.train][2])
-
-    def _load_training(self, rank: Rank, regression: bool | None) -> ColumnsByFile:
-        """Load `train` and what is held out of it. Return the columns of the files that were read."""
-        held_out = {name: given for name, given in self._others().items() if isinstance(given, float)}
-        if files := self.files():
-            return self._load_files(files, held_out, rank, regression)
-        if not isinstance(self.train, str):
-            self.parts = split(in_memory("train", self.train, self.groups), held_out, self.seed, rank, self.stratify)
-        elif self.train in BUNDLED:
-            self.parts = split(bundled(self.train), held_out, self.seed, rank, self.stratify)
-        else:
-            self.parts = generated(self.train, self.n_rows, self.n_features, held_out, self.seed, rank)
+        train = self.train
+        if _is_path(train) and train not in (*BUNDLED, *GENERATED):
+            return [train]
+        if isinstance(train, list | tuple) and all(map(_is_path, train)):
+            return list(train)
         return []
 
-    def _load_files(
-        self, files: list[Any], held_out: dict[str, float], rank: Rank, regression: bool | None
-    ) -> ColumnsByFile:
-        if len(files) >= rank.n_ranks:  # whole files are dealt out
-            files = rank.shard(files)
-            rank = Rank()
-        elif len(files) > 1:
-            raise ValueError(f"{len(files)} files cannot be dealt to {rank.n_ranks} ranks. Give one, or one for each.")
-        pieces = []
-        columns = []
-        for path in files:
-            whole, found = self._read(path, regression)
-            pieces.append(split(whole, held_out, self.seed, rank, self.stratify))
-            columns.append((path, found))
-        self.parts = {name: concat([piece[name] for piece in pieces]) for name in pieces[0]}
-        return columns
+    def fractions(self) -> dict[str, float]:
+        """Return the parts that are held out of `train`, each with its fraction."""
+        return {name: source for name, source in self._held_out().items() if isinstance(source, float)}
 
-    def _read(self, path: Any, regression: bool | None) -> tuple[Part, ModelColumns]:
-        if not os.path.exists(path):
-            known = listing([*BUNDLED, *GENERATED])
-            raise FileNotFoundError(f"There is no file '{path}'. The tables that need no file are {known}.")
-        groups = _names(self.groups)
+    def _held_out(self) -> dict[str, Any]:
+        sources = {"validation": self.validation, "test": self.test}
+        return {name: source for name, source in sources.items() if source is not None}
+
+    def _is_generated(self) -> bool:
+        return isinstance(self.train, str) and self.train in GENERATED
+
+    def _of_module(self, name: str, default: Any) -> Any:
+        """Return an attribute of the module that trains on this data."""
+        if self.trainer is None:
+            return default
+        return getattr(self.trainer.lightning_module, name, default)
+
+    # Checking the arguments
+
+    def _check_sources(self) -> None:
+        if not (_is_path(self.train) or self.files() or _is_in_memory(self.train)):
+            raise TypeError("train must be a table's name, a file, a list of files, (X, y), a Dataset or a DataLoader.")
+
+        for name, source in self._held_out().items():
+            if _is_path(source) and not self.files():
+                raise ValueError(f"{name} is the file '{source}', which needs train to be a file too.")
+            is_fraction = isinstance(source, float) and 0 < source < 1
+            if not (is_fraction or _is_path(source) or _is_in_memory(source)):
+                raise ValueError(f"{name} must be a fraction between 0 and 1, a file or (X, y), not {source!r:.60}.")
+
+    def _check_arguments(self) -> None:
+        if not self.files():
+            self._refuse("target", "weight", "ignore", "categorical", "read_options", unless="a file")
+        if not self._is_generated():
+            self._refuse("n_rows", "n_features", unless="a generated table")
+        if self._is_generated() or self.groups is not None:
+            self._refuse("stratify", unless="not generated, and has no groups")
+        if not (self.files() or _is_in_memory(self.train)):
+            self._refuse("groups", "sharded", unless="a file or rows in memory")
+
+        if not isinstance(self.seed, int | np.integer) or not 0 <= self.seed < 2**32:
+            raise ValueError(f"seed must be a whole number from 0 to {2**32 - 1:,}, not {self.seed!r}.")
+        if self.n_rows is not None and whole_number("n_rows", self.n_rows) > MAX_ROWS:
+            raise ValueError(f"n_rows is {self.n_rows:,}; the limit is {MAX_ROWS:,}.")
+        if self.n_features is not None:
+            whole_number("n_features", self.n_features, GENERATED[self.train].min_features)
+
+    def _refuse(self, *names: str, unless: str) -> None:
+        """Raise if one of these arguments is set."""
+        for name in names:
+            value = getattr(self, name)
+            is_empty = isinstance(value, tuple) and len(value) == 0
+            if not (value is None or value is False or is_empty):
+                raise ValueError(f"{name} applies only when train is {unless}. Leave it out.")
+
+    # Loading
+
+    def _reader(self) -> FileReader:
         weight = None if self.weight is None else str(self.weight)
-        roles: dict[str, Any] = {"ignore": self.ignore + groups, "categorical": self.categorical, "weight": weight}
-        table = read_training_table(path, self.target, self.read_options, regression=regression, **roles)
-        grouping = table.file.read({groups[0]: Kind.TEXT}).iloc[:, 0] if groups else None
-        return Part(table.X, table.y, table.weights, grouping), table.columns()
+        return FileReader(self.target, weight, _names(self.groups), self.ignore, self.categorical, self.read_options)
 
-    def _load_others(self, rank: Rank, columns: ColumnsByFile) -> None:
-        _check_same_columns(columns)
-        self.file_features = [*columns[0][1].features] if columns else []
-        for name, given in self._others().items():
-            if _is_path(given):
-                X, y, _ = _merge_columns(columns).read_labelled(given, self.read_options)
-                self.parts[name] = rank.shard_part(Part(X, y))
-            elif not isinstance(given, float):
-                self.parts[name] = rank.shard_part(in_memory(name, given))
+    def _load_training(self, rank: Rank, regression: bool | None) -> list[FileColumns]:
+        """Load `train` and what is held out of it. Return the columns of the files that were read."""
+        if self.files():
+            return self._load_files(rank, regression)
+
+        if self._is_generated():
+            self.parts = generated(self.train, self.n_rows, self.n_features, self.fractions(), self.seed, rank)
+        else:
+            table = bundled(self.train) if _is_path(self.train) else in_memory("train", self.train, self.groups)
+            self.parts = split(table, self.fractions(), self.seed, rank, self.stratify)
+        return []
+
+    def _load_files(self, rank: Rank, regression: bool | None) -> list[FileColumns]:
+        paths = self.files()
+        if len(paths) >= rank.n_ranks:  # whole files are dealt out
+            paths = rank.shard(paths)
+            rank = Rank()
+        elif len(paths) > 1:
+            raise ValueError(f"{len(paths)} files cannot be dealt to {rank.n_ranks} ranks. Give one, or one for each.")
+
+        parts_by_file = []
+        training_files = []
+        for path in paths:
+            table, columns = self._reader().read_training(path, regression)
+            parts_by_file.append(split(table, self.fractions(), self.seed, rank, self.stratify))
+            training_files.append(columns)
+        self.parts = {name: concat([parts[name] for parts in parts_by_file]) for name in parts_by_file[0]}
+        return training_files
+
+    def _load_separate_parts(self, rank: Rank, training_files: list[FileColumns]) -> None:
+        """Load the validation and test rows that are not held out of `train`."""
+        check_same_columns(training_files)
+        self.file_features = list(training_files[0].columns.features) if training_files else []
+        for name, source in self._held_out().items():
+            if _is_path(source):
+                self.parts[name] = rank.shard_part(self._reader().read_held_out(source, training_files))
+            elif _is_in_memory(source):
+                self.parts[name] = rank.shard_part(in_memory(name, source))
 
 
 @dataclass(frozen=True)
@@ -247,49 +278,19 @@ def as_data_argument(name: str, value: Any = None) -> str:
     return as_argument(f"read_options.{name}" if hasattr(ReadOptions, name) else name, value)
 
 
-def _names(given: Any) -> tuple[str, ...]:
-    return () if given is None else (str(given),) if isinstance(given, str | int) else tuple(map(str, given))
+def _names(columns: Any) -> tuple[str, ...]:
+    if columns is None:
+        return ()
+    if isinstance(columns, str | int):
+        return (str(columns),)
+    return tuple(map(str, columns))
 
 
-def _is_path(given: Any) -> bool:
-    return isinstance(given, str | os.PathLike)
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
 
 
-def _is_in_memory(given: Any) -> bool:
-    is_pair = isinstance(given, tuple | list) and len(given) in (2, 3) and not any(map(_is_path, given))
-    return is_pair or isinstance(given, Dataset | DataLoader)
-
-
-def _check_same_columns(columns: ColumnsByFile) -> None:
-    """Refuse training files whose columns differ. Each file was read by itself, so their kinds may."""
-    for path, found in columns[1:]:
-        first_path, first = columns[0]
-        if [*found.features] != [*first.features]:
-            odd = sorted(set(found.features) ^ set(first.features))
-            fault = f"only one has values in {listing(odd)}" if odd else "their order differs"
-            raise ValueError(f"'{first_path}' and '{path}' must have the same columns, but {fault}.")
-        for (name, kind), other in zip(_kinds(first).items(), _kinds(found).values(), strict=True):
-            if kind != other:
-                raise ValueError(
-                    f"Column {name!r} holds {kind.value} in '{first_path}', but {other.value} in '{path}'. Mend the "
-                    f"file, or name the column in {option('categorical')}."
-                )
-
-
-def _merge_columns(columns: ColumnsByFile) -> ModelColumns:
-    """Return the first file's columns, with the categories and classes of all."""
-
-    def union(found: list[Any]) -> Any:
-        return np.concatenate(found) if isinstance(found[0], np.ndarray) else found[0]
-
-    every = [each for _, each in columns]
-    features = {name: union([each.features[name] for each in every]) for name in every[0].features}
-    return replace(every[0], features=features, classes=union([each.classes for each in every]))
-
-
-def _kinds(columns: ModelColumns) -> dict[Any, Kind]:
-    kinds: dict[Any, Kind] = {
-        name: Kind.TEXT if isinstance(reading, np.ndarray) else reading for name, reading in columns.features.items()
-    }
-    is_text = columns.classes is not None and isinstance(columns.classes[0], str)
-    return {**kinds, columns.target: Kind.TEXT if is_text else Kind.NUMBER}
+def _is_in_memory(source: Any) -> bool:
+    if isinstance(source, tuple | list):
+        return len(source) in (2, 3) and not any(map(_is_path, source))
+    return isinstance(source, Dataset | DataLoader)

@@ -10,20 +10,24 @@ from lightning.pytorch import Callback, LightningModule
 from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor, nn
 
+from torch_boost import compat
 from torch_boost.data.checksum import hash_rows
 from torch_boost.estimators.base import Estimator, is_fitted
 from torch_boost.lightning import checkpoint
 from torch_boost.lightning.data import TableData
-from torch_boost.lightning.fitting import Fitting, check_ranks, from_every_rank
+from torch_boost.lightning.fitting import Fitting
 from torch_boost.lightning.metrics import (
-    Predicted,
-    measured,
+    Predictions,
+    measure_batches,
     model_size,
-    predicted,
+    monitored_scorers,
+    predict_batch,
     round_records,
     scorer_names,
-    watched_scorers,
 )
+from torch_boost.lightning.ranks import check_ranks, from_every_rank
+
+IN_PROGRESS_BAR = ("train_loss", "val_error")
 
 
 class EnsembleModule(LightningModule):
@@ -55,11 +59,6 @@ class EnsembleModule(LightningModule):
     (30, ['n_estimators', 'learner_error', 'alpha'])
     """
 
-    fitting: Fitting | None = None
-    scorers: Sequence[str] = ()  # these three have defaults for the pickles from before them
-    keep_best_round = False
-    _batches: tuple[Predicted, ...] = ()
-
     def __init__(
         self,
         estimator: Any = None,
@@ -76,12 +75,15 @@ class EnsembleModule(LightningModule):
             )
         self.estimator: Any = estimator
         self.log_train_error = log_train_error
-        self.keep_best_round = keep_best_round
         self.scorers = scorer_names(scorers)
+        self.keep_best_round = keep_best_round
+        self._save_settings()
+
         # Lightning counts steps through an optimizer, and DDP refuses a module without a parameter. This one is idle.
         self.idle = nn.Parameter(torch.zeros((), device="cpu"))
+        self.fitting: Fitting | None = None
         self._progress: dict[str, Any] = {"finished_at": None, "n_rows": None, "checksum": None, "scores": {}}
-        self._note_settings()
+        self._batches: list[Predictions] = []
 
     @property
     def most_steps(self) -> int:
@@ -95,27 +97,30 @@ class EnsembleModule(LightningModule):
     def history(self) -> pd.DataFrame:
         """Return the metrics by the model's size: a row for each boosting round, and for each size that was scored."""
         rounds = pd.DataFrame(round_records(self._fitted()))
+        rounds.index += 1
         scores = pd.DataFrame.from_dict(self._progress["scores"], orient="index")
-        table = rounds.set_axis(rounds.index + 1).join(scores, how="outer", sort=True)
+        table = rounds.join(scores, how="outer", sort=True)
         return table.rename_axis("n_estimators").reset_index()
 
     def evaluate(self, part: str) -> dict[str, float]:
         """Score the model on the data's "train", "validation" or "test" rows. Every rank must call this."""
-        rows = self._data().parts[part]
-        return self._recorded("val" if part == "validation" else part, self._predicted(rows))
+        return self._record(part, self._predict(self._data().parts[part]))
+
+    # Training
 
     def configure_callbacks(self) -> list[Callback]:
         """Check the trainer, and turn its defaults, which count epochs, into steps. Callbacks read them next."""
-        trainer = self.trainer
+        trainer: Any = self.trainer
         if trainer.state.fn != "fit":
             return []
         if trainer.precision != "32-true":
             raise ValueError(f"An exact ensemble chooses its own precision. Leave out precision={trainer.precision!r}.")
         self._all_scorers()  # which checks what the callbacks monitor
+
         if trainer.check_val_every_n_epoch == 1 and trainer.limit_val_batches:
             trainer.check_val_every_n_epoch = None
-            is_watched = any(getattr(callback, "monitor", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
-            if is_watched and isinstance(trainer.val_check_interval, float) and trainer.val_check_interval == 1:
+            is_monitored = any(getattr(callback, "monitor", None) for callback in trainer.callbacks)
+            if is_monitored and _is_whole_epoch(trainer.val_check_interval):
                 trainer.val_check_interval = 1  # every step, instead of once at the end
         return []
 
@@ -126,17 +131,63 @@ class EnsembleModule(LightningModule):
         """There is no gradient to take."""
 
     def on_fit_start(self) -> None:
-        estimator = self.estimator
         trainer = self.trainer
-        parts = self._data().parts
-        if estimator is None:
+        data = self._data()
+        if self.estimator is None:
             raise ValueError("There is nothing to fit. Pass an estimator to EnsembleModule.")
-        check_ranks(estimator, trainer.world_size)
-        n_rows = sum(from_every_rank(trainer, lambda: parts["train"].n_rows))
-        # A sum over the rows, so that it does not depend on how the ranks share them.
-        checksum = sum(from_every_rank(trainer, lambda: int(hash_rows(*parts["train"][:2]).sum()))) % 2**63
-        goes_on = bool(trainer.ckpt_path or trainer.global_step) and is_fitted(estimator)
-        if not goes_on:
+        check_ranks(self.estimator, trainer.world_size)
+
+        is_resumed = bool(trainer.ckpt_path or trainer.global_step) and is_fitted(self.estimator)
+        self._note_training_rows(data, is_resumed)
+        if is_resumed and _is_whole_epoch(trainer.limit_train_batches):
+            trainer.fit_loop.max_epochs = -1  # the run is one epoch, but Lightning has counted the earlier part as one
+
+        self.fitting = None
+        if self._progress["finished_at"] != self.most_steps:
+            self.fitting = Fitting(self.estimator, data.parts, self._overrides(is_resumed))
+            self._progress["finished_at"] = None
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
+        if self.fitting is not None and not self.fitting.is_finished:
+            return None
+        self.trainer.should_stop = True
+        return -1  # ends the epoch, even short of min_steps
+
+    def training_step(self, batch: Any) -> Tensor:
+        assert self.fitting is not None
+        trainer: Any = self.trainer
+        self.fitting.step()
+        if self.fitting.is_finished:
+            trainer.should_stop = True
+            self._progress["finished_at"] = self.most_steps
+
+        interval = trainer.log_every_n_steps
+        is_time_to_log = interval > 0 and (trainer.global_step + 1) % interval == 0
+        if is_time_to_log or trainer.should_stop:
+            self._log(self._training_metrics())
+        return self.idle
+
+    def on_fit_end(self) -> None:
+        if self.fitting is None:
+            return
+        if not self.fitting.has_stepped:
+            warnings.warn(
+                "The trainer's limits left no step to take. Raise max_steps, max_time or max_epochs, which count "
+                "the work before a resume too.",
+                stacklevel=1,
+            )
+        self._finish_if_stopped_early(self.fitting)
+        self.fitting.finish()
+        self.fitting = None  # which holds the sorted table
+
+    def _note_training_rows(self, data: TableData, is_resumed: bool) -> None:
+        """Record the rows of a new run, or check those of a resumed one."""
+        train = data.parts["train"]
+        n_rows = sum(from_every_rank(self.trainer, lambda: train.n_rows))
+        # A sum over the rows, so that it does not depend on how they are divided among the ranks.
+        checksum = sum(from_every_rank(self.trainer, lambda: int(hash_rows(train.X, train.y).sum()))) % 2**63
+
+        if not is_resumed:
             self._progress = {"finished_at": None, "n_rows": n_rows, "checksum": checksum, "scores": {}}
         elif self._progress["n_rows"] not in (None, n_rows):
             raise ValueError(
@@ -149,92 +200,30 @@ class EnsembleModule(LightningModule):
                 "now held out, later scores are too good. Resume on the same rows, or start a new run.",
                 stacklevel=1,
             )
-        if goes_on and isinstance(trainer.limit_train_batches, float) and trainer.limit_train_batches == 1:
-            trainer.fit_loop.max_epochs = -1  # the run is one epoch, but Lightning has counted the earlier part as one
-        self.fitting = None
-        if self._progress["finished_at"] != self.most_steps:
-            arguments: dict[str, Any] = {"device": self._device_for_work()}
-            arguments |= {"warm_start": True} if goes_on and hasattr(estimator, "warm_start") else {}
-            arguments |= {"distributed": trainer.world_size > 1} if hasattr(estimator, "distributed") else {}
-            self.fitting = Fitting(estimator, parts, arguments)
-            self._progress["finished_at"] = None
 
-    def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
-        if self.fitting is not None and not self.fitting.is_finished:
-            return None
-        self.trainer.should_stop = True
-        return -1  # ends the epoch, even short of min_steps
+    def _overrides(self, is_resumed: bool) -> dict[str, Any]:
+        """Return the estimator's arguments that the trainer decides."""
+        overrides: dict[str, Any] = {"device": self._training_device()}
+        if is_resumed and hasattr(self.estimator, "warm_start"):
+            overrides["warm_start"] = True
+        if hasattr(self.estimator, "distributed"):
+            overrides["distributed"] = self.trainer.world_size > 1
+        return overrides
 
-    def training_step(self, batch: Any) -> Tensor:
-        assert self.fitting is not None
-        self.fitting.step()
-        trainer, every = self.trainer, self.trainer.log_every_n_steps  # type: ignore[attr-defined]
-        if self.fitting.is_finished:
-            trainer.should_stop = True
-            self._progress["finished_at"] = self.most_steps
-        if trainer.should_stop or (every and (trainer.global_step + 1) % every == 0):
-            self._log(self._training_metrics())
-        return self.idle
+    def _training_device(self) -> torch.device:
+        """Return the trainer's device, unless a lone estimator names its own. Exact sums need float64: not MPS."""
+        requested = getattr(self.estimator, "device", None)
+        is_alone = self._trainer is None or self.trainer.world_size == 1
+        if is_alone and requested not in (None, "auto"):
+            return torch.device(requested)
+        return self.device if self.device.type == "cuda" else torch.device("cpu")
 
-    def on_fit_end(self) -> None:
-        if self.fitting is not None:
-            if not self.fitting.has_stepped:
-                warnings.warn(
-                    "The trainer's limits left no step to take. Raise max_steps, max_time or max_epochs, which count "
-                    "the work before a resume too.",
-                    stacklevel=1,
-                )
-            self._heed_early_stopping(self.fitting)
-            self.fitting.finish()
-        self.fitting = None  # which holds the sorted table
-
-    def validation_step(self, batch: Any) -> None:
-        if not self.trainer.sanity_checking:
-            self._batches += self._predicted(batch)
-
-    def on_validation_epoch_end(self) -> None:
-        if self.trainer.sanity_checking:
-            return
-        if self.trainer.state.fn == "fit":
-            self._log(self._training_metrics(), logger=False)  # for callbacks, which would see older values
-            self._log(self.evaluate("train") if self.log_train_error else {})
-        self._log_batches("val")
-
-    def test_step(self, batch: Any) -> None:
-        self._batches += self._predicted(batch)
-
-    def on_test_epoch_end(self) -> None:
-        self._log_batches("test")
-
-    def predict_step(self, batch: Any) -> Any:
-        return self._fitted().predict(batch[0] if isinstance(batch, tuple | list) else batch)
-
-    def get_extra_state(self) -> dict[str, Any]:
-        if self.fitting is not None:
-            self._heed_early_stopping(self.fitting)
-            self.fitting.publish()
-        return checkpoint.packed(self.estimator, {**self._progress, "scores": dict(self._progress["scores"])})
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        saved = checkpoint.unpacked(state, self._device_for_work())
-        if self.estimator is None:
-            if saved is None:
-                raise ValueError("The checkpoint was written before the first step, so it holds no model.")
-            self.estimator = saved
-            self._note_settings()
-        else:
-            checkpoint.check_same_settings(state["settings"], saved, self.estimator)
-            arguments = self.estimator.get_params(deep=False)
-            vars(self.estimator).clear()
-            vars(self.estimator).update({**(vars(saved) if saved else {}), **arguments})
-        self.fitting = None
-        self._progress = {name: state.get(name) for name in self._progress}
-
-    def _heed_early_stopping(self, fitting: Fitting) -> None:
+    def _finish_if_stopped_early(self, fitting: Fitting) -> None:
         """A run that `EarlyStopping` has ended is complete, unlike one that is out of time: resuming adds nothing."""
-        fired = [each for each in self.trainer.early_stopping_callbacks if each.stopping_reason_message]
+        fired = [callback for callback in self.trainer.early_stopping_callbacks if callback.stopping_reason_message]
         if self.trainer.should_stop and fired:
-            fitting.finish(self._best_size(fired[0]) if self.keep_best_round else None)
+            best_size = self._best_size(fired[0]) if self.keep_best_round else None
+            fitting.finish(best_size)
             self._progress["finished_at"] = self.most_steps
 
     def _best_size(self, stopping: EarlyStopping) -> int | None:
@@ -244,13 +233,102 @@ class EnsembleModule(LightningModule):
             return None
         return int(curve.idxmin() if stopping.mode == "min" else curve.idxmax())
 
-    def _all_scorers(self) -> list[str]:
-        return [*self.scorers, *watched_scorers(self.estimator, self.trainer.callbacks)]  # type: ignore[attr-defined]
+    # Scoring
 
-    def _note_settings(self) -> None:
+    def validation_step(self, batch: Any) -> None:
+        if not self.trainer.sanity_checking:
+            self._batches += self._predict(batch)
+
+    def on_validation_epoch_end(self) -> None:
+        if self.trainer.sanity_checking:
+            return
+        if self.trainer.state.fn == "fit":
+            self._log(self._training_metrics(), logger=False)  # for callbacks, which would see older values
+            if self.log_train_error:
+                self._log(self.evaluate("train"))
+        self._log_batches("validation")
+
+    def test_step(self, batch: Any) -> None:
+        self._batches += self._predict(batch)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_batches("test")
+
+    def predict_step(self, batch: Any) -> Any:
+        X = batch[0] if isinstance(batch, tuple | list) else batch
+        return self._fitted().predict(X)
+
+    def _all_scorers(self) -> list[str]:
+        trainer: Any = self.trainer
+        return [*self.scorers, *monitored_scorers(self.estimator, trainer.callbacks)]
+
+    def _training_metrics(self) -> dict[str, float]:
+        estimator = self._fitted()
+        latest = {name: values[-1] for name, values in round_records(estimator).items() if len(values)}
+        return {"n_estimators": model_size(estimator), **latest}
+
+    def _predict(self, batch: Any) -> list[Predictions]:
+        """Return the predictions of every rank that has rows in this batch."""
+        estimator = self._fitted()
+        by_rank = from_every_rank(self.trainer, lambda: predict_batch(estimator, batch[0], batch[1]))
+        return [predictions for predictions in by_rank if predictions is not None]
+
+    def _record(self, part: str, batches: Sequence[Predictions]) -> dict[str, float]:
+        """Return the metrics of a part's `batches`, and add them to the history."""
+        if not batches:
+            return {}
+        prefix = "val" if part == "validation" else part
+        measures = measure_batches(self.estimator, batches, self._all_scorers())
+        metrics = {f"{prefix}_{name}": value for name, value in measures.items()}
+        self._progress["scores"].setdefault(model_size(self.estimator), {}).update(metrics)
+        return metrics
+
+    def _log_batches(self, part: str) -> None:
+        batches = self._batches
+        self._batches = []
+        self._log(self._record(part, batches))
+
+    def _log(self, metrics: dict[str, float], logger: bool | None = None) -> None:
+        # The ranks agree already, so "max" changes nothing; without it Lightning warns that they might not.
+        sync = not self.trainer.training and self.trainer.world_size > 1
+        device = self.device if sync else "cpu"  # NCCL sends from a GPU
+        dtype = torch.float32 if self.device.type == "mps" else torch.float64
+        for name, value in metrics.items():
+            number = torch.tensor(value, dtype=dtype, device=device)
+            in_bar = name in IN_PROGRESS_BAR
+            self.log(name, number, prog_bar=in_bar, logger=logger, reduce_fx="max", sync_dist=sync, batch_size=1)
+
+    # Checkpoints and pickles
+
+    def get_extra_state(self) -> dict[str, Any]:
+        if self.fitting is not None:
+            self._finish_if_stopped_early(self.fitting)
+            self.fitting.publish()
+        return checkpoint.pack(self.estimator, self._progress)
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        saved = checkpoint.unpack(state, self._training_device())
         if self.estimator is not None:
-            own = {name: getattr(self, name) for name in ("log_train_error", "scorers", "keep_best_round")}
-            self.save_hyperparameters({**checkpoint.settings(self.estimator), **own})
+            checkpoint.check_same_settings(state["settings"], saved, self.estimator)
+            checkpoint.restore_model(self.estimator, saved)
+        elif saved is not None:
+            self.estimator = saved
+            self._save_settings()
+        else:
+            raise ValueError("The checkpoint was written before the first step, so it holds no model.")
+
+        self.fitting = None
+        self._progress = {name: state.get(name) for name in self._progress}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(compat.ensemble_module_attributes(EnsembleModule, state))
+
+    def _save_settings(self) -> None:
+        if self.estimator is not None:
+            arguments = {name: getattr(self, name) for name in ("log_train_error", "scorers", "keep_best_round")}
+            self.save_hyperparameters(checkpoint.settings(self.estimator) | arguments)
+
+    # What the module works on
 
     def _data(self) -> TableData:
         data = getattr(self.trainer, "datamodule", None)
@@ -258,49 +336,15 @@ class EnsembleModule(LightningModule):
             raise TypeError("Each step takes the whole table, not a batch. Pass the rows, or a loader, in a TableData.")
         return data
 
-    def _device_for_work(self) -> torch.device:
-        """Return the trainer's device, unless a lone estimator names its own. Exact sums need float64: not MPS."""
-        named = getattr(self.estimator, "device", None)
-        if named not in (None, "auto") and (self._trainer is None or self.trainer.world_size == 1):
-            return torch.device(named)
-        return self.device if self.device.type == "cuda" else torch.device("cpu")
-
     def _fitted(self) -> Any:
+        """Return the estimator, with the model so far."""
         if self.fitting is not None:
             self.fitting.publish()
         if not is_fitted(self.estimator):
             raise ValueError("There is no model yet. Fit the module, or load a checkpoint.")
         return self.estimator
 
-    def _training_metrics(self) -> dict[str, float]:
-        estimator = self._fitted()
-        latest = {name: values[-1] for name, values in round_records(estimator).items() if len(values)}
-        return {"n_estimators": model_size(estimator), **latest}
 
-    def _predicted(self, batch: Any) -> tuple[Predicted, ...]:
-        estimator = self._fitted()
-        found = from_every_rank(self.trainer, lambda: predicted(estimator, batch[0], batch[1]))
-        return tuple(each for each in found if each is not None)
-
-    def _recorded(self, prefix: str, batches: Sequence[Predicted]) -> dict[str, float]:
-        measures = measured(self.estimator, batches, self._all_scorers())
-        found = {f"{prefix}_{name}": value for name, value in measures.items()}
-        scores = self._progress["scores"]
-        if found:
-            size = model_size(self.estimator)
-            scores[size] = {**scores.get(size, {}), **found}
-        return found
-
-    def _log_batches(self, prefix: str) -> None:
-        batches = self._batches
-        self._batches = ()
-        self._log(self._recorded(prefix, batches))
-
-    def _log(self, metrics: dict[str, float], logger: bool | None = None) -> None:
-        # The ranks agree already, so "max" changes nothing; without it Lightning warns that they might not.
-        sync = not self.trainer.training and self.trainer.world_size > 1
-        dtype = torch.float32 if self.device.type == "mps" else torch.float64
-        for name, value in metrics.items():
-            shown = name in ("train_loss", "val_error")
-            number = torch.tensor(value, dtype=dtype, device=self.device if sync else "cpu")  # NCCL sends from a GPU
-            self.log(name, number, prog_bar=shown, logger=logger, reduce_fx="max", sync_dist=sync, batch_size=1)
+def _is_whole_epoch(setting: Any) -> bool:
+    """Say whether a trainer's setting is the fraction 1.0. The integer 1 means one step."""
+    return isinstance(setting, float) and setting == 1

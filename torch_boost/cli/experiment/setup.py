@@ -21,7 +21,7 @@ from torch_boost.io import ReadOptions
 from torch_boost.learners.checks import check_choice, whole_number
 from torch_boost.lightning import EnsembleModule, TableData
 from torch_boost.lightning.data import as_data_argument
-from torch_boost.lightning.fitting import check_ranks
+from torch_boost.lightning.ranks import check_ranks
 
 TRAINER_DEFAULTS = {"devices": 1, "max_epochs": -1, "logger": False, "enable_model_summary": False}
 N_CURVE_POINTS = 20

@@ -24,8 +24,8 @@ from torch_boost.cli.experiment.folder import RunFolder
 from torch_boost.cli.experiment.setup import Experiment
 from torch_boost.estimators.runtime import progress
 from torch_boost.lightning.checkpoint import is_storable
-from torch_boost.lightning.fitting import check_ranks
 from torch_boost.lightning.metrics import model_size
+from torch_boost.lightning.ranks import check_ranks
 
 
 def run_experiment(args: argparse.Namespace) -> None:
