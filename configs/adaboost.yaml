@@ -1,4 +1,4 @@
-# AdaBoost on exact stumps: the nested spheres of Elements of Statistical Learning, 10.1, with 2,000 training rows.
+# AdaBoost on exact stumps: the nested spheres of Elements of Statistical Learning, 10.1, with about 2,000 training rows.
 seed_everything: 0
 log_train_error: true
 data:

@@ -3,7 +3,6 @@ seed_everything: 0
 data:
   train: breast_cancer
   validation: 0.3
-  stratify: true
 model:
   class_path: GradientBoostingClassifier
   init_args:

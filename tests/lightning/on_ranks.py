@@ -24,10 +24,17 @@ def fit(estimator, data, settings, ckpt_path=None):
 
 def cases(**devices):
     """Yield each case's name, model, metrics and number of training rows on this rank."""
-    files = TableData(["a.csv", "b.csv", "c.csv"], target="label", validation="c.csv")
+    files = TableData(["a.csv", "b.csv", "c.csv"], target="label", ignore=["site", "w"], validation="c.csv")
     yield "files", *fit(tb.AdaBoostClassifier(n_estimators=8), files, {**devices, "val_check_interval": 3})
+    roles = {"target": "label", "groups": "site", "weight": "w"}
+    grouped = TableData(["a.csv", "b.csv", "c.csv"], validation=0.3, test=0.2, **roles)
+    balanced = tb.GradientBoostingClassifier(n_estimators=3, min_samples_leaf=3, class_weight="balanced")
+    yield "grouped", *fit(balanced, grouped, devices)
     forest = tb.RandomForestClassifier(n_estimators=5, memory_budget=1, random_state=0)
-    yield "forest", *fit(forest, TableData("wine", validation=0.001), devices)  # one rank has nothing to validate on
+    yield (
+        "forest",
+        *fit(forest, TableData("wine", validation=0.001, stratify=False), devices),
+    )  # one rank has nothing to validate on
     data = TableData("synthetic", n_rows=401, validation=0.3)
     stopping = EarlyStopping("val_error", patience=4)
     yield "stopped", *fit(tb.AdaBoostClassifier(n_estimators=99), data, {**devices, "callbacks": [stopping]})

@@ -159,7 +159,7 @@ def test_other_arguments_or_rows_are_refused_on_resuming(trainer, rows, tmp_path
         trainer().fit(EnsembleModule(tb.AdaBoostClassifier()), TableData(rows[0]), ckpt_path=path)
     with pytest.warns(UserWarning, match="no step to take"):
         trainer(max_steps=2).fit(EnsembleModule(clone(estimator)), TableData(rows[0]), ckpt_path=path)
-    with pytest.warns(UserWarning, match="trained on other rows"):
+    with pytest.raises(ValueError, match="trained on other rows"):
         trainer().fit(EnsembleModule(clone(estimator)), TableData((rows[0][0] + 1, rows[0][1])), ckpt_path=path)
     with pytest.raises(ValueError, match="400 training rows, but the data has 300"):
         trainer().fit(EnsembleModule(estimator), TableData(rows[1]), ckpt_path=path)
@@ -182,7 +182,7 @@ def test_a_checkpoint_of_version_1_opens_and_resumes(trainer):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "Upgrade torch_boost"),
+        ({"format_version": 3}, "Upgrade torch_boost"),
         ({"model_version": 99}, "Upgrade torch_boost"),
         ({"format": "other"}, "not a checkpoint of"),
         ({"estimator": {"class": "AdaBoostClassifier", "arguments": {}, "fitted": {}}}, "damaged"),

@@ -2,47 +2,21 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import sparse
 from torch.utils.data import DataLoader, TensorDataset
 
 from torch_boost.data.synthetic import make_table
 from torch_boost.io import ReadOptions, read_training_table
 from torch_boost.lightning import TableData
-from torch_boost.lightning.parts import Part, Rank
-from torch_boost.lightning.split import split
-from torch_boost.lightning.tables import GENERATED
+from torch_boost.lightning.parts import Rank
+from torch_boost.lightning.split import HoldOut, Task
+from torch_boost.lightning.tables import GENERATED, generated
 
 
 def parts(train, **settings):
     data = TableData(train, **settings)
     data.setup()
     return data.parts
-
-
-def shards(data, n_ranks):
-    """Return the parts that each rank would load."""
-    found = []
-    for rank in range(n_ranks):
-        data._load_training(Rank(rank, n_ranks), None)
-        found.append(data.parts)
-    return found
-
-
-@settings(max_examples=40)
-@given(st.integers(10, 60), st.integers(1, 3), st.floats(0.01, 0.35), st.integers(1, 5), st.integers(0, 9))
-def test_every_row_goes_to_one_part_and_rank_with_its_group(n_groups, size, share, n_ranks, seed):
-    numbers = np.arange(n_groups * size)
-    whole = Part(numbers[:, None], numbers, numbers, numbers % n_groups if size > 1 else None)
-    held_out = {"validation": share, "test": 0.2}
-    alone = split(whole, held_out, seed, Rank())
-    assert sorted(np.concatenate([part.y for part in alone.values()])) == numbers.tolist()
-    assert sum(len(set(part.y % n_groups)) for part in alone.values()) == n_groups
-    assert len(alone["validation"].y) == size * max(1, round(share * n_groups))
-    for name, part in alone.items():
-        own = [split(whole, held_out, seed, Rank(rank, n_ranks))[name] for rank in range(n_ranks)]
-        assert np.concatenate([each.X[:, 0] for each in own]).tolist() == part.weights.tolist() == sorted(part.y)
 
 
 def test_the_seed_chooses_the_held_out_rows():
@@ -84,11 +58,12 @@ def test_a_rank_generates_only_the_blocks_that_it_keeps(name, monkeypatch):
 
     monkeypatch.setattr("torch_boost.lightning.tables.BLOCK_ROWS", 16)
     monkeypatch.setitem(GENERATED, name, recipe._replace(make=make))
-    ranks = shards(TableData(name, n_rows=100, validation=0.1), 3)
-    assert [seed >> 32 for seed in made] == [0, 1, 5, 1, 2, 3, 5, 3, 4, 5, 6]
-    for part, whole in parts(name, n_rows=100, validation=0.1).items():
-        np.testing.assert_array_equal(np.concatenate([own[part].X for own in ranks]), whole.X)
-        np.testing.assert_array_equal(np.concatenate([own[part].y for own in ranks]), whole.y)
+    draw = HoldOut({"validation": 0.2}, 0, shuffle=True, stratify=None, task=Task())
+    ranks = [generated(name, 97, None, 0, draw, Rank(number, 3)) for number in range(3)]  # the last block is one row
+    assert [seed >> 32 for seed in made] == [0, 1, 2, 3, 4, 5, 6]
+    for part, whole in parts(name, n_rows=97, validation=0.2).items():
+        np.testing.assert_array_equal(np.concatenate([shard[part].X for shard in ranks]), whole.X)
+        np.testing.assert_array_equal(np.concatenate([shard[part].y for shard in ranks]), whole.y)
         assert len(np.unique(whole.X, axis=0)) == len(whole.X)
 
 
@@ -106,18 +81,16 @@ def test_a_files_columns_get_their_roles(tmp_path):
     assert (found["test"].X.to_numpy().tolist(), found["test"].y.tolist()) == ([[7.5, "02"]], ["b"])
 
 
-def test_files_are_dealt_to_the_ranks_whole(tmp_path):
+def test_several_files_make_one_table(tmp_path):
     paths = [tmp_path / f"{n}.csv" for n in range(3)]
     for n, path in enumerate(paths):
         pd.DataFrame({"x": range(8 * n, 8 * n + 8), "zone": f"z{n}", "label": f"c{n}"}).to_csv(path, index=False)
-    data = TableData(paths, target="label", validation=0.25, test=paths[2])
-    assert [sorted(set(own["train"].y)) for own in shards(data, 2)] == [["c0"], ["c1", "c2"]]
-    together = pd.concat([own["train"].X for own in shards(data, 3)])
+    data = TableData(paths, target="label", test=paths[2])
     data.setup()
-    pd.testing.assert_frame_equal(together, data.parts["train"].X)
+    assert data.parts["train"].X["x"].tolist() == list(range(24))
     assert data.parts["test"].X["zone"].eq("z2").all()  # a category that only a later file has is known
     with pytest.raises(ValueError, match="3 files cannot be dealt to 4 ranks"):
-        shards(data, 4)
+        data._load_files(Rank(0, 4), Task(), None)
     paths[1].write_text("x,label\n1,a\n2,b\n")
     with pytest.raises(ValueError, match="only one has values in 'zone'"):
         parts(paths, target="label")
@@ -130,7 +103,12 @@ def test_files_are_dealt_to_the_ranks_whole(tmp_path):
         (np.zeros((3, 2)), {}, r"train must be .*\(X, y\)"),
         (([[0], [1]], [0]), {}, r"2 rows, but its labels have the shape \(1,\)"),
         ("wine", {"validation": 20}, "validation must be a fraction between 0 and 1"),
-        ("wine", {"validation": 0.6, "test": 0.4}, "leaves none of the 178 rows"),
+        ("wine", {"validation": 0.6, "test": 0.4}, "leaves no rows to train on"),
+        (([[0], [1]], ["a", "b"]), {"validation": 0.5}, "cannot hold out any of the 2 rows"),
+        ("wine", {"validation_shuffle": False}, "validation or test must be a fraction"),
+        ("wine", {"validation": 0.2, "validation_shuffle": "no"}, "must be True or False"),
+        ("wine", {"validation": 0.2, "validation_shuffle": False, "stratify": True}, "Leave out stratify"),
+        ("a.csv", {"groups": ["site", "ward"]}, "must name one of the file's columns"),
         ("wine", {"test": "a.csv"}, "needs train to be a file"),
         ("wine", {"n_rows": 5}, "n_rows applies only when train is a generated table"),
         ("wine", {"target": 0}, "target applies only when train is a file"),
@@ -169,9 +147,16 @@ def test_advice_on_a_file_names_the_callers_own_arguments(tmp_path):
         parts(path, target="label")
 
 
-def test_a_stratified_part_has_its_share_of_a_rare_class():
-    y = np.arange(500) % 50 == 0
-    for seed in range(5):
-        data = TableData((np.zeros((500, 1)), y), validation=0.2, test=0.1, stratify=True, seed=seed)
-        data.setup()
-        assert [(part.n_rows, part.y.sum()) for part in data.parts.values()] == [(350, 7), (100, 2), (50, 1)]
+def test_a_validation_file_brings_its_weights_or_says_that_it_has_none(tmp_path):
+    table = pd.DataFrame({"x": [0.5, 1.5, 4.5, 2.5], "w": [1.0, 0.0, 2.5, 7.0], "label": list("abab")})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    table[::-1].to_csv(tmp_path / "b.csv", index=False)
+    arguments = {"target": "label", "weight": "w", "validation": tmp_path / "b.csv"}
+    assert parts(tmp_path / "a.csv", **arguments)["validation"].weights.tolist() == [7.0, 2.5, 0.0, 1.0]
+
+    table.assign(w=[1, -1, 1, 1]).to_csv(tmp_path / "b.csv", index=False)
+    with pytest.raises(ValueError, match=r"b\.csv: The weight 'w' is missing, negative or infinite on line 3"):
+        parts(tmp_path / "a.csv", **arguments)
+    table.drop(columns="w").to_csv(tmp_path / "b.csv", index=False)
+    with pytest.warns(UserWarning, match="lacks the weight 'w'"):
+        assert parts(tmp_path / "a.csv", **arguments)["validation"].weights is None

@@ -45,6 +45,7 @@ def test_ranks_that_a_launcher_has_started_give_the_single_process_model(acceler
     rng = np.random.default_rng(0)
     for name, n_rows, kinds in (("a", 30, "pq"), ("b", 50, "qr"), ("c", 41, "prs")):  # rank 0 lacks classes and zones
         columns = {"x": rng.normal(size=n_rows), **{each: rng.choice([*kinds], n_rows) for each in ("zone", "label")}}
+        columns |= {"site": rng.integers(0, 25, n_rows), "w": rng.integers(0, 4, n_rows)}  # each site is on both ranks
         pd.DataFrame(columns).to_csv(f"{name}.csv", index=False)
     changes = f"--trainer.devices 2 --trainer.accelerator {accelerator} --data.n_rows 1001 --model.n_estimators 4"
     command = ["run", str(ROOT / "configs" / "adaboost.yaml"), "--out", "out", *changes.split()]
@@ -54,7 +55,8 @@ def test_ranks_that_a_launcher_has_started_give_the_single_process_model(acceler
     finally:
         group.stop()
 
-    tables = {"files": pd.read_csv("c.csv")[["x", "zone"]], "forest": load_wine(as_frame=True).data}
+    new_rows = pd.read_csv("c.csv")[["x", "zone"]]
+    tables = {"files": new_rows, "grouped": new_rows, "forest": load_wine(as_frame=True).data}
     for name, alone, history, n_rows in cases(accelerator="cpu", devices=1):  # which resumes the two ranks' checkpoint
         X = tables.get(name, rng.normal(size=(50, 28)))
         assert sum(found[name][2] for found in ranks) == n_rows > max(found[name][2] for found in ranks)
@@ -76,7 +78,7 @@ def test_ranks_that_a_launcher_has_started_give_the_single_process_model(acceler
 @pytest.mark.configs
 def test_a_sweep_starts_its_own_ranks_and_gives_the_single_process_models(accelerator, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    data = TableData("breast_cancer", validation=0.3, stratify=True)
+    data = TableData("breast_cancer", validation=0.3)
     data.setup()
     X = data.parts["validation"].X
     models = {}

@@ -1,4 +1,4 @@
-"""All that is known of earlier releases: their stored state, their pickles, and the paths that those name.
+"""All that is known of earlier releases: their stored state, their pickles and the paths that those name, their runs.
 
 It works on plain dicts and tensors, and reaches the rest of the package only as a pickle does, so it lies lowest.
 """
@@ -12,13 +12,18 @@ from torch_boost.compat.pickles import (
     module_attributes,
     table_data_attributes,
 )
+from torch_boost.compat.runs import EarlierHoldOut, earlier_parts, has_same_rows, run_progress
 
 __all__ = [
+    "EarlierHoldOut",
     "booster_attributes",
+    "earlier_parts",
     "ensemble_module_attributes",
     "estimator_attributes",
+    "has_same_rows",
     "install_import_hook",
     "module_attributes",
+    "run_progress",
     "table_data_attributes",
     "upgrade_state_dict",
     "upgraded",

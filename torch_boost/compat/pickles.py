@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from torch_boost.compat.formats import GROW_TREES, State
+from torch_boost.compat.runs import run_progress
 
 _KINDS = {
     "Aligned": "aligned",
@@ -77,15 +78,15 @@ def default_arguments(cls: type) -> State:
     return {parameter.name: parameter.default for parameter in parameters if parameter.default is not Parameter.empty}
 
 
-def table_data_attributes(cls: type, attributes: State) -> State:
+def table_data_attributes(cls: type, attributes: State, default_wording: Any) -> State:
     """Return a pickled `TableData`'s attributes, with those that it has gained since."""
-    return default_arguments(cls) | {"wording": None, "file_features": ()} | attributes
+    return default_arguments(cls) | {"wording": default_wording, "file_features": ()} | attributes
 
 
 def ensemble_module_attributes(cls: type, attributes: State) -> State:
     """Return a pickled `EnsembleModule`'s attributes, with those that it has gained since."""
     attributes = default_arguments(cls) | {"scorers": [], "fitting": None} | attributes
-    return attributes | {"_batches": list(attributes.get("_batches", []))}
+    return attributes | {"_batches": [], "_progress": run_progress(attributes["_progress"])}
 
 
 def _later_arguments(public_class: type) -> State:

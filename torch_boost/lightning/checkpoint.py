@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy, deepcopy
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from torch import Tensor
 
 from torch_boost.estimators.base import Estimator, is_fitted
 from torch_boost.estimators.storage import argument_state, estimator_from_state, estimator_state
+from torch_boost.lightning.progress import Progress, progress_from_state
 from torch_boost.models import file
 
 FORMAT = "torch_boost.lightning"
-VERSION = 1
+VERSION = 2  # whose runs hold rows out by `held_out_rows`, so that version 1's readers must not resume them
 # These say how a model is reached, or how far it goes, so a resumed run may change them.
 FREE_TO_CHANGE = ("backend", "device", "distributed", "memory_budget", "n_jobs", "verbose", "warm_start")
 
@@ -70,6 +72,12 @@ def unpack(state: Any, device: torch.device) -> Any:
         raise ValueError(f"The checkpoint is damaged: {error!r}.") from error
 
 
+def read_progress(path: Path, weights_only: bool) -> Progress:
+    """Return what a checkpoint file records of its run."""
+    contents = torch.load(path, map_location="cpu", weights_only=weights_only, mmap=True)
+    return progress_from_state(contents["state_dict"]["_extra_state"])
+
+
 def check_same_settings(saved: dict[str, Any], loaded: Estimator | None, estimator: Estimator) -> None:
     """Refuse to give a checkpoint's model to an estimator that would have fitted another.
 
@@ -91,8 +99,8 @@ def restore_model(estimator: Estimator, loaded: Estimator | None) -> None:
     """Give `estimator` the model of `loaded`, or none, in place. It keeps its own arguments."""
     arguments = estimator.get_params(deep=False)
     attributes = {} if loaded is None else dict(vars(loaded))
-    vars(estimator).clear()
-    vars(estimator).update(attributes | arguments)
+    estimator.__dict__.clear()
+    estimator.__dict__.update(attributes | arguments)
 
 
 def _plain(value: Any) -> Any:

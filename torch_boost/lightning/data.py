@@ -1,6 +1,5 @@
 """The DataModule: one table for training, and optionally others to validate and test on."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
@@ -8,19 +7,17 @@ from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
-from sklearn.base import is_regressor
-from torch.utils.data import DataLoader, Dataset
 
 from torch_boost import compat
-from torch_boost.data.limits import MAX_ROWS
 from torch_boost.io import ReadOptions
 from torch_boost.io.options import as_argument, worded_by
-from torch_boost.learners.checks import whole_number
+from torch_boost.lightning.data_checks import check_arguments
 from torch_boost.lightning.files import FileColumns, FileReader, check_same_columns
-from torch_boost.lightning.parts import Part, Rank, concat, in_memory
-from torch_boost.lightning.ranks import from_every_rank
-from torch_boost.lightning.split import split
-from torch_boost.lightning.tables import BUNDLED, GENERATED, bundled, generated
+from torch_boost.lightning.parts import Part, Rank, in_memory, is_in_memory, is_path
+from torch_boost.lightning.ranks import from_every_rank, on_this_rank
+from torch_boost.lightning.split import Draw, HoldOut, Task, split_shard, split_whole
+from torch_boost.lightning.tables import BUNDLED, GENERATED, bundled, generated, is_generated
+from torch_boost.lightning.totals import Totals
 
 NO_ROWS = Part(np.empty((0, 0)), None)
 
@@ -35,13 +32,16 @@ class TableData(LightningDataModule):
         table: "breast_cancer", "diabetes", "digits", "iris" or "wine"; or a generated one: "friedman", "spheres" or
         "synthetic".
     validation, test
-        A fraction of the rows of `train` to hold out, such as 0.2; or other rows, in a file or in memory.
+        A fraction of the rows of `train` to hold out, such as 0.2; or other rows, in a file or in memory. A fraction
+        for validation takes the rows that an estimator's `validation_fraction` takes with `seed` as `random_state`.
+    validation_shuffle
+        False holds out the last rows, for data in time order. The test rows then come after the validation rows.
     target, weight
-        A file's column to predict, and its column of training weights.
+        A file's column to predict, and its column of row weights.
     groups
         A file's column, or an array, whose equal values stay together in hold-outs and in a blend's folds.
     stratify
-        Whether a fraction that is held out takes as much of each class.
+        Whether a fraction takes as much of each class. By default it does so for a classifier.
     ignore, categorical
         A file's columns to leave out, and to read as categories.
     read_options
@@ -58,8 +58,10 @@ class TableData(LightningDataModule):
     >>> data = TableData("wine", validation=0.25)
     >>> data.setup()
     >>> data.parts["train"].X.shape, data.parts["validation"].X.shape
-    ((134, 13), (44, 13))
+    ((133, 13), (45, 13))
     """
+
+    totals: Totals  # after `setup` under a trainer
 
     def __init__(
         self,
@@ -67,10 +69,11 @@ class TableData(LightningDataModule):
         *,
         validation: Any = None,
         test: Any = None,
+        validation_shuffle: bool = True,
         target: str | int | None = None,
         weight: str | int | None = None,
         groups: Any = None,
-        stratify: bool = False,
+        stratify: bool | None = None,
         ignore: str | int | Sequence[str | int] = (),
         categorical: str | int | Sequence[str | int] = (),
         read_options: ReadOptions | None = None,
@@ -83,6 +86,7 @@ class TableData(LightningDataModule):
         self.train = train
         self.validation = validation
         self.test = test
+        self.validation_shuffle = validation_shuffle
         self.target = target
         self.weight = weight
         self.groups = groups
@@ -94,42 +98,46 @@ class TableData(LightningDataModule):
         self.n_features = n_features
         self.sharded = sharded
         self.seed = seed
-        self._check_sources()
-        self._check_arguments()
+        check_arguments(self)
 
-        self.wording: Callable[[str, Any], str] | None = None  # how advice names an option, if not as an argument
+        self.wording: Callable[[str, Any], str] = as_data_argument  # how advice names an option
         self.parts: dict[str, Part] = {}  # after `setup`, this rank's rows of "train", "validation" and "test"
         self.file_features: Sequence[str] = ()  # after `setup`, the names of the features, if they come from a file
         self._loaded_for: object = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(compat.table_data_attributes(TableData, state))
+        vars(self).update(compat.table_data_attributes(TableData, state, as_data_argument))
 
     def setup(self, stage: str | None = None) -> None:
         """Load this rank's rows, unless they are loaded."""
         trainer = self.trainer
         process = Rank(trainer.global_rank, trainer.world_size) if trainer else Rank()
-        estimator = self._of_module("estimator", None)
-        regression = None if estimator is None else is_regressor(estimator)
-        if self._loaded_for == (process, regression):
-            return
+        task = Task.of(self._of_module("estimator", None))
+        earlier_release = self._of_module("began_in_earlier_release", False)
 
-        rank = Rank() if self.sharded else process
-        with worded_by(self.wording or as_data_argument):
-            files_by_rank = from_every_rank(trainer, lambda: self._load_training(rank, regression))
-            training_files = list(chain.from_iterable(files_by_rank))
-            from_every_rank(trainer, lambda: self._load_separate_parts(rank, training_files))
-        self._loaded_for = (process, regression)
+        is_loaded = self._loaded_for == (process, task, earlier_release)
+        if not is_loaded:
+            with worded_by(self.wording):
+                self.parts = self._load(process, task, self._draw(task, earlier_release))
+            if earlier_release:
+                self.parts = compat.earlier_parts(self.parts)
+            self._loaded_for = (process, task, earlier_release)
+
+        is_new_call = stage is not None  # of `fit`, `validate` or `test`, between which rows in memory may change
+        if trainer and (is_new_call or not is_loaded):
+            self.totals = Totals(trainer, self.parts)
 
     def train_dataloader(self) -> "RepeatLoader":
         # The fit has its table, and DDP would copy a batch to the GPU at each step.
         return RepeatLoader(NO_ROWS, self._of_module("most_steps", 1))
 
     def val_dataloader(self) -> "RepeatLoader":
+        self.setup()  # anew, if a checkpoint has since brought an earlier release's draw
         # Callbacks act when validation ends, so it runs even if there are no rows to score.
         return RepeatLoader(self.parts.get("validation", NO_ROWS), 1)
 
     def test_dataloader(self) -> "RepeatLoader":
+        self.setup()
         if "test" not in self.parts:
             raise ValueError("There are no test rows. Give TableData a fraction, a file or (X, y) as test.")
         return RepeatLoader(self.parts["test"], 1)
@@ -143,22 +151,20 @@ class TableData(LightningDataModule):
     def files(self) -> list[Any]:
         """Return the training files, if the rows are in any."""
         train = self.train
-        if _is_path(train) and train not in (*BUNDLED, *GENERATED):
+        if is_path(train) and train not in (*BUNDLED, *GENERATED):
             return [train]
-        if isinstance(train, list | tuple) and all(map(_is_path, train)):
+        if isinstance(train, list | tuple) and all(map(is_path, train)):
             return list(train)
         return []
 
     def fractions(self) -> dict[str, float]:
         """Return the parts that are held out of `train`, each with its fraction."""
-        return {name: source for name, source in self._held_out().items() if isinstance(source, float)}
+        return {name: source for name, source in self.held_out().items() if isinstance(source, float)}
 
-    def _held_out(self) -> dict[str, Any]:
+    def held_out(self) -> dict[str, Any]:
+        """Return "validation" and "test" as they were given, if they were."""
         sources = {"validation": self.validation, "test": self.test}
         return {name: source for name, source in sources.items() if source is not None}
-
-    def _is_generated(self) -> bool:
-        return isinstance(self.train, str) and self.train in GENERATED
 
     def _of_module(self, name: str, default: Any) -> Any:
         """Return an attribute of the module that trains on this data."""
@@ -166,88 +172,71 @@ class TableData(LightningDataModule):
             return default
         return getattr(self.trainer.lightning_module, name, default)
 
-    # Checking the arguments
-
-    def _check_sources(self) -> None:
-        if not (_is_path(self.train) or self.files() or _is_in_memory(self.train)):
-            raise TypeError("train must be a table's name, a file, a list of files, (X, y), a Dataset or a DataLoader.")
-
-        for name, source in self._held_out().items():
-            if _is_path(source) and not self.files():
-                raise ValueError(f"{name} is the file '{source}', which needs train to be a file too.")
-            is_fraction = isinstance(source, float) and 0 < source < 1
-            if not (is_fraction or _is_path(source) or _is_in_memory(source)):
-                raise ValueError(f"{name} must be a fraction between 0 and 1, a file or (X, y), not {source!r:.60}.")
-
-    def _check_arguments(self) -> None:
-        if not self.files():
-            self._refuse("target", "weight", "ignore", "categorical", "read_options", unless="a file")
-        if not self._is_generated():
-            self._refuse("n_rows", "n_features", unless="a generated table")
-        if self._is_generated() or self.groups is not None:
-            self._refuse("stratify", unless="not generated, and has no groups")
-        if not (self.files() or _is_in_memory(self.train)):
-            self._refuse("groups", "sharded", unless="a file or rows in memory")
-
-        if not isinstance(self.seed, int | np.integer) or not 0 <= self.seed < 2**32:
-            raise ValueError(f"seed must be a whole number from 0 to {2**32 - 1:,}, not {self.seed!r}.")
-        if self.n_rows is not None and whole_number("n_rows", self.n_rows) > MAX_ROWS:
-            raise ValueError(f"n_rows is {self.n_rows:,}; the limit is {MAX_ROWS:,}.")
-        if self.n_features is not None:
-            whole_number("n_features", self.n_features, GENERATED[self.train].min_features)
-
-    def _refuse(self, *names: str, unless: str) -> None:
-        """Raise if one of these arguments is set."""
-        for name in names:
-            value = getattr(self, name)
-            is_empty = isinstance(value, tuple) and len(value) == 0
-            if not (value is None or value is False or is_empty):
-                raise ValueError(f"{name} applies only when train is {unless}. Leave it out.")
-
     # Loading
 
     def _reader(self) -> FileReader:
         weight = None if self.weight is None else str(self.weight)
         return FileReader(self.target, weight, _names(self.groups), self.ignore, self.categorical, self.read_options)
 
-    def _load_training(self, rank: Rank, regression: bool | None) -> list[FileColumns]:
-        """Load `train` and what is held out of it. Return the columns of the files that were read."""
-        if self.files():
-            return self._load_files(rank, regression)
+    def _draw(self, task: Task, earlier_release: bool) -> Draw | None:
+        fractions = self.fractions()
+        if not fractions:
+            return None
+        if not earlier_release:
+            return HoldOut(fractions, int(self.seed), self.validation_shuffle, self.stratify, task)
+        if not self.validation_shuffle:
+            raise ValueError("This run held its rows out at random. Leave out validation_shuffle, or start a new run.")
+        return compat.EarlierHoldOut(fractions, self.seed, bool(self.stratify))
 
-        if self._is_generated():
-            self.parts = generated(self.train, self.n_rows, self.n_features, self.fractions(), self.seed, rank)
+    def _load(self, process: Rank, task: Task, draw: Draw | None) -> dict[str, Part]:
+        trainer = self.trainer
+        rank = Rank() if self.sharded else process
+        training_files: list[FileColumns] = []
+
+        if is_generated(self.train):
+            parts = on_this_rank(
+                trainer, lambda: generated(self.train, self.n_rows, self.n_features, self.seed, draw, rank)
+            )
+        elif not self.files():
+            table = on_this_rank(trainer, self._table_in_memory)
+            parts = split_shard([table], draw, trainer) if self.sharded else split_whole(table, draw, rank)
         else:
-            table = bundled(self.train) if _is_path(self.train) else in_memory("train", self.train, self.groups)
-            self.parts = split(table, self.fractions(), self.seed, rank, self.stratify)
-        return []
+            parts, training_files = self._load_files(rank, task, draw)
 
-    def _load_files(self, rank: Rank, regression: bool | None) -> list[FileColumns]:
+        self.file_features = list(training_files[0].columns.features) if training_files else []
+        return parts | on_this_rank(trainer, lambda: self._separate_parts(rank, training_files))
+
+    def _load_files(self, rank: Rank, task: Task, draw: Draw | None) -> tuple[dict[str, Part], list[FileColumns]]:
+        """Return the parts of the training files, and the columns of all ranks' files."""
         paths = self.files()
-        if len(paths) >= rank.n_ranks:  # whole files are dealt out
+        has_own_files = len(paths) >= rank.n_ranks
+        if has_own_files:
             paths = rank.shard(paths)
-            rank = Rank()
         elif len(paths) > 1:
             raise ValueError(f"{len(paths)} files cannot be dealt to {rank.n_ranks} ranks. Give one, or one for each.")
 
-        parts_by_file = []
-        training_files = []
-        for path in paths:
-            table, columns = self._reader().read_training(path, regression)
-            parts_by_file.append(split(table, self.fractions(), self.seed, rank, self.stratify))
-            training_files.append(columns)
-        self.parts = {name: concat([parts[name] for parts in parts_by_file]) for name in parts_by_file[0]}
-        return training_files
-
-    def _load_separate_parts(self, rank: Rank, training_files: list[FileColumns]) -> None:
-        """Load the validation and test rows that are not held out of `train`."""
+        reader = self._reader()
+        contents = on_this_rank(self.trainer, lambda: [reader.read_training(path, task.regression) for path in paths])
+        tables, columns = zip(*contents, strict=True)
+        training_files = list(chain.from_iterable(from_every_rank(self.trainer, lambda: columns)))
         check_same_columns(training_files)
-        self.file_features = list(training_files[0].columns.features) if training_files else []
-        for name, source in self._held_out().items():
-            if _is_path(source):
-                self.parts[name] = rank.shard_part(self._reader().read_held_out(source, training_files))
-            elif _is_in_memory(source):
-                self.parts[name] = rank.shard_part(in_memory(name, source))
+
+        if has_own_files:
+            return split_shard(tables, draw, self.trainer), training_files
+        return split_whole(tables[0], draw, rank), training_files
+
+    def _table_in_memory(self) -> Part:
+        return bundled(self.train) if is_path(self.train) else in_memory("train", self.train, self.groups)
+
+    def _separate_parts(self, rank: Rank, training_files: list[FileColumns]) -> dict[str, Part]:
+        """Return the validation and test rows that are not held out of `train`."""
+        parts = {}
+        for name, source in self.held_out().items():
+            if is_path(source):
+                parts[name] = rank.shard_part(self._reader().read_held_out(name, source, training_files))
+            elif is_in_memory(source):
+                parts[name] = rank.shard_part(in_memory(name, source))
+        return parts
 
 
 @dataclass(frozen=True)
@@ -284,13 +273,3 @@ def _names(columns: Any) -> tuple[str, ...]:
     if isinstance(columns, str | int):
         return (str(columns),)
     return tuple(map(str, columns))
-
-
-def _is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
-
-
-def _is_in_memory(source: Any) -> bool:
-    if isinstance(source, tuple | list):
-        return len(source) in (2, 3) and not any(map(_is_path, source))
-    return isinstance(source, Dataset | DataLoader)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from torch_boost.estimators.base import Estimator
+from torch_boost.estimators.boosting import BoostedEstimator
 from torch_boost.estimators.runtime import training_mode
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.training import begin_training
@@ -19,14 +20,16 @@ MIN_CHUNK_SIZE = 8
 class Fitting:
     """Drives the estimator's own `Training`. What cannot be resumed is done in one step."""
 
-    def __init__(self, estimator: Estimator, parts: dict[str, Part], overrides: dict[str, Any]) -> None:
-        """`overrides` replace some of the estimator's arguments while it works."""
+    def __init__(
+        self, estimator: Estimator, parts: dict[str, Part], overrides: dict[str, Any], min_rounds: int
+    ) -> None:
+        """`overrides` replace some of the estimator's arguments while it works. Early stopping keeps `min_rounds`."""
         self._estimator = estimator
         self._overrides = overrides
 
         train = parts["train"]
         rows = LabelledRows(train.X, train.y, train.weights, groups=train.groups)
-        options = _training_options(estimator, parts.get("validation"))
+        options = _training_options(estimator, parts.get("validation"), min_rounds)
         with self._working():
             self.training = begin_training(estimator, rows, **options)
 
@@ -69,24 +72,31 @@ class Fitting:
         """Enter what `fit` works under, and apply the overrides for that time."""
         estimator = self._estimator
         originals = {name: getattr(estimator, name) for name in self._overrides}
-        vars(estimator).update(self._overrides)
+        estimator.__dict__.update(self._overrides)
         try:
             with training_mode(estimator.n_jobs):
                 yield
         finally:
-            vars(estimator).update(originals)
+            estimator.__dict__.update(originals)
 
 
-def _training_options(estimator: Any, validation: Part | None) -> dict[str, Any]:
+def _training_options(estimator: Any, validation: Part | None, min_rounds: int) -> dict[str, Any]:
     """Return what the estimator's family takes beside the training rows."""
-    options: dict[str, Any] = {}
-    if getattr(estimator, "early_stopping_rounds", None) is not None:
-        if validation is not None:
-            options["eval_set"] = (validation.X, validation.y)
-        elif estimator.validation_fraction is None:
-            raise ValueError("early_stopping_rounds requires a validation set. Give the data a validation part.")
+    if isinstance(estimator, BoostedEstimator):
+        return {"min_rounds": min_rounds} | _eval_set(estimator, validation)
 
     is_bagging = hasattr(estimator, "memory_budget")
     if is_bagging and estimator.memory_budget is None and validation is not None:
-        options["max_chunk_size"] = max(MIN_CHUNK_SIZE, math.ceil(estimator.n_estimators / MIN_STEPS))
-    return options
+        return {"max_chunk_size": max(MIN_CHUNK_SIZE, math.ceil(estimator.n_estimators / MIN_STEPS))}
+    return {}
+
+
+def _eval_set(estimator: BoostedEstimator, validation: Part | None) -> dict[str, Any]:
+    """Return the rows that the estimator's own early stopping scores after every round."""
+    if estimator.early_stopping_rounds is None:
+        return {}
+    if validation is not None:
+        return {"eval_set": (validation.X, validation.y, validation.weights)}
+    if estimator.validation_fraction is None:
+        raise ValueError("early_stopping_rounds requires a validation set. Give the data a validation part.")
+    return {}

@@ -1,17 +1,24 @@
 """The numbers that a fit logs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from lightning.pytorch.callbacks import Callback, EarlyStopping, ModelCheckpoint
-from sklearn.metrics import get_scorer_names
+from sklearn.metrics import get_scorer, get_scorer_names
 from torch import Tensor
 
 from torch_boost.analysis.measures import higher_is_better, measure_scores
+from torch_boost.data.targets import class_factors, row_weights, weight_vector
 from torch_boost.ensembles.scoring import Scorer
 from torch_boost.estimators.base import fitted
+from torch_boost.lightning.totals import Totals
+
+PREFIXES = {"train": "train_", "validation": "val_", "test": "test_"}
+PLAIN = "plain_"  # before a metric's name: without the estimator's class weights
 
 
 class Predictions(NamedTuple):
@@ -19,33 +26,76 @@ class Predictions(NamedTuple):
 
     scores: Tensor
     truth: Tensor
+    weights: Tensor  # [rows]
 
 
-def predict_batch(estimator: Any, X: Any, y: Any) -> Predictions | None:
+def predict_batch(estimator: Any, X: Any, y: Any, weights: Any = None) -> Predictions | None:
     """Return the estimator's scores of some rows beside their targets; None if there are no rows."""
     n_rows = X.shape[0]
     if n_rows == 0:
         return None
     model = fitted(estimator)
-    return Predictions(model.scores(X).cpu(), model.truth(y, n_rows).cpu())
+    weights = np.ones(n_rows) if weights is None else weight_vector(weights, n_rows)
+    return Predictions(model.scores(X).cpu(), model.truth(y, n_rows).cpu(), torch.from_numpy(weights))
 
 
-def measure_batches(estimator: Any, batches: Sequence[Predictions], scorers: Sequence[str]) -> dict[str, float]:
-    """Return the standard measures of all the `batches`, and what the named `scorers` give."""
-    if not batches:
-        return {}
-    scores = torch.cat([batch.scores for batch in batches])
-    truth = torch.cat([batch.truth for batch in batches])
-    measures = measure_scores(estimator, scores, truth)
+def join_batches(batches: Sequence[Predictions]) -> Predictions:
+    """Return all the `batches` as one, with weights of at most 1."""
+    rows = Predictions(*map(torch.cat, zip(*batches, strict=True)))
+    weights = row_weights(rows.weights, len(rows.weights))
+    return rows._replace(weights=torch.from_numpy(weights / weights.max()))
+
+
+def measure_part(
+    estimator: Any, part: str, rows: Predictions, scorers: Sequence[str], training: Totals | None
+) -> dict[str, float]:
+    """Return a part's metrics. Those that may stop or rank a run weigh the classes as training does."""
+    prefix = PREFIXES[part]
+    if part == "test" or getattr(estimator, "class_weight", None) is None:
+        return measure_rows(estimator, rows, scorers, prefix)
+    metrics = measure_rows(estimator, _with_class_weights(estimator, rows, training), scorers, prefix)
+    return metrics | measure_rows(estimator, rows, scorers, PLAIN + prefix)
+
+
+def _with_class_weights(estimator: Any, rows: Predictions, training: Totals | None) -> Predictions:
+    """Weigh `rows` by the estimator's `class_weight`, as its own early stopping does.
+
+    "balanced" is worked out on the `training` rows, or on `rows` themselves where there are none.
+    """
+    classes = fitted(estimator).classes
+    is_known = rows.truth >= 0
+    if isinstance(estimator.class_weight, Mapping):
+        factors = np.array([estimator.class_weight.get(label, 1.0) for label in classes.tolist()], np.float64)
+    elif training is not None:
+        factors = class_factors("balanced", classes, np.arange(len(classes)), training.class_totals(classes))
+    else:
+        factors = class_factors("balanced", classes, rows.truth[is_known].numpy(), rows.weights[is_known].numpy())
+
+    by_class = torch.from_numpy(factors / factors.max())
+    weights = rows.weights * torch.where(is_known, by_class[rows.truth], by_class.min())
+    if not weights.any():
+        raise ValueError("class_weight leaves every validation row with zero weight.")
+    return rows._replace(weights=weights)
+
+
+def measure_rows(estimator: Any, rows: Predictions, scorers: Sequence[str], prefix: str) -> dict[str, float]:
+    """Return the standard measures of `rows`, and what the named `scorers` give, each named after `prefix`."""
+    measures = measure_scores(estimator, rows.scores, rows.truth, rows.weights)
 
     classes = fitted(estimator).classes
-    weights = torch.ones(len(truth), dtype=torch.float64, device="cpu")
+    weights = rows.weights
     if len(classes):
-        weights[truth < 0] = 0  # a scorer cannot take a label that training did not see
+        weights = weights.where(rows.truth >= 0, 0.0)  # a scorer cannot take a label that training did not see
     for name in scorers:
         if name not in measures:
-            measures[name] = Scorer(truth, weights, classes, name)(scores)
-    return measures
+            scorer_weights = weights if _takes_weights(name) else weights.sign()
+            measures[name] = Scorer(rows.truth, scorer_weights, classes, name)(rows.scores)
+    return {prefix + name: value for name, value in measures.items()}
+
+
+def _takes_weights(scorer: str) -> bool:
+    """A few do not, such as the maximum error."""
+    return "sample_weight" in signature(get_scorer(scorer)._score_func).parameters  # noqa: SLF001
 
 
 def scorer_names(scorers: Any) -> list[str]:
@@ -67,7 +117,7 @@ def monitored_scorers(estimator: Any, callbacks: Sequence[Callback]) -> list[str
 
     for callback in callbacks:
         if isinstance(callback, EarlyStopping | ModelCheckpoint) and callback.monitor:
-            name = callback.monitor.partition("_")[2]
+            name = callback.monitor.removeprefix(PLAIN).partition("_")[2]
             if higher_is_better(name) and callback.mode == "min":
                 raise ValueError(
                     f"{type(callback).__name__} would look for the lowest {callback.monitor}, but higher is better. "
@@ -75,6 +125,20 @@ def monitored_scorers(estimator: Any, callbacks: Sequence[Callback]) -> list[str
                 )
             names.append(name)
     return [name for name in names if isinstance(name, str) and name in get_scorer_names()]
+
+
+def best_size(history: pd.DataFrame, stopping: EarlyStopping) -> int | None:
+    """Return the size, in the index of `history`, at which the monitored metric is best; the earliest of equals."""
+    curve = history.get(stopping.monitor)
+    if curve is None or curve.isna().all():
+        return None
+    return int(curve.idxmin() if stopping.mode == "min" else curve.idxmax())
+
+
+def training_metrics(estimator: Any) -> dict[str, float]:
+    """Return the model's size, and what training recorded of its last round."""
+    latest = {name: values[-1] for name, values in round_records(estimator).items() if len(values)}
+    return {"n_estimators": model_size(estimator), **latest}
 
 
 def model_size(estimator: Any) -> int:

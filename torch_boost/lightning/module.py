@@ -7,27 +7,32 @@ from typing import Any
 import pandas as pd
 import torch
 from lightning.pytorch import Callback, LightningModule
-from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor, nn
 
 from torch_boost import compat
-from torch_boost.data.checksum import hash_rows
 from torch_boost.estimators.base import Estimator, is_fitted
+from torch_boost.estimators.warm_start import is_warm
 from torch_boost.lightning import checkpoint
 from torch_boost.lightning.data import TableData
+from torch_boost.lightning.data_checks import check_new_run
 from torch_boost.lightning.fitting import Fitting
 from torch_boost.lightning.metrics import (
+    PREFIXES,
     Predictions,
-    measure_batches,
+    best_size,
+    join_batches,
+    measure_part,
+    measure_rows,
     model_size,
     monitored_scorers,
     predict_batch,
     round_records,
     scorer_names,
+    training_metrics,
 )
+from torch_boost.lightning.progress import RowCheck, new_progress, progress_from_state, record_rows
 from torch_boost.lightning.ranks import check_ranks, from_every_rank
-
-IN_PROGRESS_BAR = ("train_loss", "val_error")
+from torch_boost.lightning.trainer import allow_another_epoch, count_in_steps, is_time_to_log, log_metrics
 
 
 class EnsembleModule(LightningModule):
@@ -46,6 +51,7 @@ class EnsembleModule(LightningModule):
         that a callback monitors, or that is a boosted estimator's `scoring`, need not be named.
     keep_best_round
         Whether boosting that `EarlyStopping` ends goes back to its best validation, or keeps all the rounds that ran.
+        It never drops the rounds that a warm start began with.
 
     Examples
     --------
@@ -82,13 +88,18 @@ class EnsembleModule(LightningModule):
         # Lightning counts steps through an optimizer, and DDP refuses a module without a parameter. This one is idle.
         self.idle = nn.Parameter(torch.zeros((), device="cpu"))
         self.fitting: Fitting | None = None
-        self._progress: dict[str, Any] = {"finished_at": None, "n_rows": None, "checksum": None, "scores": {}}
+        self._progress = new_progress()
         self._batches: list[Predictions] = []
 
     @property
     def most_steps(self) -> int:
         """The length of the epoch. Bagging, and boosting that stops by itself, end sooner."""
         return getattr(self.estimator, "n_estimators", 1)
+
+    @property
+    def began_in_earlier_release(self) -> bool:
+        """Whether release 1 or 2 began this run. `TableData` then holds out the rows that that release did."""
+        return self._progress["earlier_release"]
 
     def forward(self, X: Tensor) -> Tensor:
         """Return what the estimator's `module_` gives."""
@@ -104,24 +115,20 @@ class EnsembleModule(LightningModule):
 
     def evaluate(self, part: str) -> dict[str, float]:
         """Score the model on the data's "train", "validation" or "test" rows. Every rank must call this."""
+        self._check_unseen(part)
         return self._record(part, self._predict(self._data().parts[part]))
 
     # Training
 
     def configure_callbacks(self) -> list[Callback]:
         """Check the trainer, and turn its defaults, which count epochs, into steps. Callbacks read them next."""
-        trainer: Any = self.trainer
+        trainer = self.trainer
         if trainer.state.fn != "fit":
             return []
         if trainer.precision != "32-true":
             raise ValueError(f"An exact ensemble chooses its own precision. Leave out precision={trainer.precision!r}.")
         self._all_scorers()  # which checks what the callbacks monitor
-
-        if trainer.check_val_every_n_epoch == 1 and trainer.limit_val_batches:
-            trainer.check_val_every_n_epoch = None
-            is_monitored = any(getattr(callback, "monitor", None) for callback in trainer.callbacks)
-            if is_monitored and _is_whole_epoch(trainer.val_check_interval):
-                trainer.val_check_interval = 1  # every step, instead of once at the end
+        count_in_steps(trainer)
         return []
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -138,14 +145,22 @@ class EnsembleModule(LightningModule):
         check_ranks(self.estimator, trainer.world_size)
 
         is_resumed = bool(trainer.ckpt_path or trainer.global_step) and is_fitted(self.estimator)
-        self._note_training_rows(data, is_resumed)
-        if is_resumed and _is_whole_epoch(trainer.limit_train_batches):
-            trainer.fit_loop.max_epochs = -1  # the run is one epoch, but Lightning has counted the earlier part as one
+        if is_resumed:
+            self._resume_run(data)
+        else:
+            self._begin_run(data)
 
+        progress = self._progress
         self.fitting = None
-        if self._progress["finished_at"] != self.most_steps:
-            self.fitting = Fitting(self.estimator, data.parts, self._overrides(is_resumed))
-            self._progress["finished_at"] = None
+        if progress["finished_at"] != self.most_steps:
+            self.fitting = Fitting(self.estimator, data.parts, self._overrides(is_resumed), progress["min_rounds"])
+            progress["finished_at"] = None
+        record_rows(progress, data)
+
+        # New rounds must beat the model that they start from.
+        starts_from_model = progress["min_rounds"] > 0 and progress["min_rounds"] == model_size(self.estimator)
+        if starts_from_model and self.keep_best_round and "validation" in data.parts:
+            self.evaluate("validation")
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> int | None:
         if self.fitting is not None and not self.fitting.is_finished:
@@ -155,16 +170,13 @@ class EnsembleModule(LightningModule):
 
     def training_step(self, batch: Any) -> Tensor:
         assert self.fitting is not None
-        trainer: Any = self.trainer
+        trainer = self.trainer
         self.fitting.step()
         if self.fitting.is_finished:
             trainer.should_stop = True
             self._progress["finished_at"] = self.most_steps
-
-        interval = trainer.log_every_n_steps
-        is_time_to_log = interval > 0 and (trainer.global_step + 1) % interval == 0
-        if is_time_to_log or trainer.should_stop:
-            self._log(self._training_metrics())
+        if is_time_to_log(trainer):
+            log_metrics(self, training_metrics(self._fitted()))
         return self.idle
 
     def on_fit_end(self) -> None:
@@ -180,26 +192,25 @@ class EnsembleModule(LightningModule):
         self.fitting.finish()
         self.fitting = None  # which holds the sorted table
 
-    def _note_training_rows(self, data: TableData, is_resumed: bool) -> None:
-        """Record the rows of a new run, or check those of a resumed one."""
-        train = data.parts["train"]
-        n_rows = sum(from_every_rank(self.trainer, lambda: train.n_rows))
-        # A sum over the rows, so that it does not depend on how they are divided among the ranks.
-        checksum = sum(from_every_rank(self.trainer, lambda: int(hash_rows(train.X, train.y).sum()))) % 2**63
+    def _begin_run(self, data: TableData) -> None:
+        if is_warm(self.estimator):
+            self._row_check(data).before_warm_start()
+            keeps_earlier_draw = self.began_in_earlier_release and bool(data.fractions())
+            self._progress = new_progress(model_size(self.estimator), keeps_earlier_draw)
+        else:
+            self._progress = new_progress()
 
-        if not is_resumed:
-            self._progress = {"finished_at": None, "n_rows": n_rows, "checksum": checksum, "scores": {}}
-        elif self._progress["n_rows"] not in (None, n_rows):
-            raise ValueError(
-                f"The run so far had {self._progress['n_rows']:,} training rows, but the data has {n_rows:,}. "
-                "Resume on the same rows, or start a new run."
-            )
-        elif self._progress["checksum"] not in (None, checksum):
-            warnings.warn(
-                "The run so far was trained on other rows, and its recorded scores are theirs. If it saw rows that are "
-                "now held out, later scores are too good. Resume on the same rows, or start a new run.",
-                stacklevel=1,
-            )
+        data.setup()  # anew, if the module came from an earlier release's checkpoint
+        if not self.began_in_earlier_release:
+            check_new_run(data, self.estimator)
+
+    def _resume_run(self, data: TableData) -> None:
+        self._row_check(data).before_resuming()
+        progress = self._progress
+        is_lengthened = progress["finished_at"] not in (None, self.most_steps)
+        if is_lengthened or progress["n_rows"] is None:  # a complete model, to which this adds as a warm start does
+            progress["min_rounds"] = model_size(self.estimator)
+        allow_another_epoch(self.trainer)
 
     def _overrides(self, is_resumed: bool) -> dict[str, Any]:
         """Return the estimator's arguments that the trainer decides."""
@@ -221,19 +232,21 @@ class EnsembleModule(LightningModule):
     def _finish_if_stopped_early(self, fitting: Fitting) -> None:
         """A run that `EarlyStopping` has ended is complete, unlike one that is out of time: resuming adds nothing."""
         fired = [callback for callback in self.trainer.early_stopping_callbacks if callback.stopping_reason_message]
-        if self.trainer.should_stop and fired:
-            best_size = self._best_size(fired[0]) if self.keep_best_round else None
-            fitting.finish(best_size)
-            self._progress["finished_at"] = self.most_steps
+        if not (self.trainer.should_stop and fired):
+            return
 
-    def _best_size(self, stopping: EarlyStopping) -> int | None:
-        """Return the size at which the monitored metric was best; the earliest of equals."""
-        curve = self.history().set_index("n_estimators").get(stopping.monitor)
-        if curve is None or curve.isna().all():
-            return None
-        return int(curve.idxmin() if stopping.mode == "min" else curve.idxmax())
+        size = None
+        if self.keep_best_round:
+            history = self.history().set_index("n_estimators")
+            size = best_size(history.loc[self._progress["min_rounds"] : model_size(self.estimator)], fired[0])
+        fitting.finish(size)
+        self._progress["finished_at"] = self.most_steps
 
     # Scoring
+
+    def on_validation_start(self) -> None:
+        if self.trainer.state.fn != "fit":
+            self._check_unseen("validation")
 
     def validation_step(self, batch: Any) -> None:
         if not self.trainer.sanity_checking:
@@ -243,10 +256,15 @@ class EnsembleModule(LightningModule):
         if self.trainer.sanity_checking:
             return
         if self.trainer.state.fn == "fit":
-            self._log(self._training_metrics(), logger=False)  # for callbacks, which would see older values
+            log_metrics(
+                self, training_metrics(self._fitted()), logger=False
+            )  # for callbacks, which would see older values
             if self.log_train_error:
-                self._log(self.evaluate("train"))
+                log_metrics(self, self.evaluate("train"))
         self._log_batches("validation")
+
+    def on_test_start(self) -> None:
+        self._check_unseen("test")
 
     def test_step(self, batch: Any) -> None:
         self._batches += self._predict(batch)
@@ -262,41 +280,44 @@ class EnsembleModule(LightningModule):
         trainer: Any = self.trainer
         return [*self.scorers, *monitored_scorers(self.estimator, trainer.callbacks)]
 
-    def _training_metrics(self) -> dict[str, float]:
-        estimator = self._fitted()
-        latest = {name: values[-1] for name, values in round_records(estimator).items() if len(values)}
-        return {"n_estimators": model_size(estimator), **latest}
+    def _row_check(self, data: TableData) -> RowCheck:
+        def measure(part: str) -> dict[str, float]:
+            return self._measure(part, self._predict(data.parts[part]))
+
+        data.setup()  # anew, if a checkpoint has since brought an earlier release's draw
+        return RowCheck(self._progress, data, model_size(self._fitted()), measure)
+
+    def _check_unseen(self, part: str) -> None:
+        data = self._table_data()
+        if data is not None:
+            self._row_check(data).before_scoring(part)
 
     def _predict(self, batch: Any) -> list[Predictions]:
-        """Return the predictions of every rank that has rows in this batch."""
+        """Return the predictions of every rank that has rows in a batch of `(X, y)` or `(X, y, weights)`."""
         estimator = self._fitted()
-        by_rank = from_every_rank(self.trainer, lambda: predict_batch(estimator, batch[0], batch[1]))
+        columns = batch[:2] if self.began_in_earlier_release else batch[:3]  # its recorded scores have no weights
+        by_rank = from_every_rank(self.trainer, lambda: predict_batch(estimator, *columns))
         return [predictions for predictions in by_rank if predictions is not None]
+
+    def _measure(self, part: str, batches: Sequence[Predictions]) -> dict[str, float]:
+        rows = join_batches(batches)
+        if self.began_in_earlier_release:
+            return measure_rows(self.estimator, rows, self._all_scorers(), PREFIXES[part])
+        data = self._table_data()
+        return measure_part(self.estimator, part, rows, self._all_scorers(), None if data is None else data.totals)
 
     def _record(self, part: str, batches: Sequence[Predictions]) -> dict[str, float]:
         """Return the metrics of a part's `batches`, and add them to the history."""
         if not batches:
             return {}
-        prefix = "val" if part == "validation" else part
-        measures = measure_batches(self.estimator, batches, self._all_scorers())
-        metrics = {f"{prefix}_{name}": value for name, value in measures.items()}
+        metrics = self._measure(part, batches)
         self._progress["scores"].setdefault(model_size(self.estimator), {}).update(metrics)
         return metrics
 
     def _log_batches(self, part: str) -> None:
         batches = self._batches
         self._batches = []
-        self._log(self._record(part, batches))
-
-    def _log(self, metrics: dict[str, float], logger: bool | None = None) -> None:
-        # The ranks agree already, so "max" changes nothing; without it Lightning warns that they might not.
-        sync = not self.trainer.training and self.trainer.world_size > 1
-        device = self.device if sync else "cpu"  # NCCL sends from a GPU
-        dtype = torch.float32 if self.device.type == "mps" else torch.float64
-        for name, value in metrics.items():
-            number = torch.tensor(value, dtype=dtype, device=device)
-            in_bar = name in IN_PROGRESS_BAR
-            self.log(name, number, prog_bar=in_bar, logger=logger, reduce_fx="max", sync_dist=sync, batch_size=1)
+        log_metrics(self, self._record(part, batches))
 
     # Checkpoints and pickles
 
@@ -318,7 +339,7 @@ class EnsembleModule(LightningModule):
             raise ValueError("The checkpoint was written before the first step, so it holds no model.")
 
         self.fitting = None
-        self._progress = {name: state.get(name) for name in self._progress}
+        self._progress = progress_from_state(state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(compat.ensemble_module_attributes(EnsembleModule, state))
@@ -330,9 +351,13 @@ class EnsembleModule(LightningModule):
 
     # What the module works on
 
+    def _table_data(self) -> TableData | None:
+        data = getattr(self._trainer, "datamodule", None)
+        return data if isinstance(data, TableData) else None
+
     def _data(self) -> TableData:
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, TableData):
+        data = self._table_data()
+        if data is None:
             raise TypeError("Each step takes the whole table, not a batch. Pass the rows, or a loader, in a TableData.")
         return data
 
@@ -343,8 +368,3 @@ class EnsembleModule(LightningModule):
         if not is_fitted(self.estimator):
             raise ValueError("There is no model yet. Fit the module, or load a checkpoint.")
         return self.estimator
-
-
-def _is_whole_epoch(setting: Any) -> bool:
-    """Say whether a trainer's setting is the fraction 1.0. The integer 1 means one step."""
-    return isinstance(setting, float) and setting == 1

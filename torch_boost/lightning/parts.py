@@ -1,5 +1,6 @@
 """Labelled rows, and each rank's shard of them."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from torch_boost.data.containers import take_rows
 from torch_boost.data.loaders import unpack
@@ -25,6 +27,9 @@ class Part(NamedTuple):
     @property
     def n_rows(self) -> int:
         return self.X.shape[0]
+
+    def n_missing_groups(self) -> int:
+        return 0 if self.groups is None else int(pd.isna(host_array(self.groups)).sum())
 
     def take(self, rows: np.ndarray) -> "Part":
         """Return a copy of the `rows`, which are distinct and ascending; if they are all, the part itself."""
@@ -68,6 +73,17 @@ def _concat_column(pieces: Sequence[Any]) -> Any:
     return np.concatenate(pieces)
 
 
+def is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def is_in_memory(source: Any) -> bool:
+    """Say whether `in_memory` takes `source`."""
+    if isinstance(source, tuple | list):
+        return len(source) in (2, 3) and not any(map(is_path, source))
+    return isinstance(source, Dataset | DataLoader)
+
+
 def in_memory(name: str, source: Any, groups: Any = None) -> Part:
     """Return `(X, y)`, `(X, y, weights)`, a Dataset or a DataLoader as one part."""
     part = Part(*source) if isinstance(source, tuple | list) else Part(*unpack(source, None, None))
@@ -77,6 +93,8 @@ def in_memory(name: str, source: Any, groups: Any = None) -> Part:
     for title, column in columns.items():
         if column is not None and column.shape[:1] != X.shape[:1]:
             raise ValueError(f"{name} has {X.shape[0]:,} rows, but its {title} have the shape {tuple(column.shape)}.")
+    if groups is not None and columns["groups"].shape[1:] not in ((), (1,)):
+        raise ValueError(f"groups must be one column, but has the shape {tuple(columns['groups'].shape)}.")
     return Part(X, *columns.values())
 
 

@@ -29,3 +29,10 @@ def from_every_rank(trainer: Trainer | None, work: Callable[[], Result]) -> list
             raise ValueError(str(error)) from error
 
     return Group(trainer.strategy.root_device).each(reporting_files)
+
+
+def on_this_rank(trainer: Trainer | None, work: Callable[[], Result]) -> Result:
+    """Return this rank's result of `work`, which is not sent to the others, once no rank has failed."""
+    results: list[Result] = []
+    from_every_rank(trainer, lambda: results.append(work()))
+    return results[0]

@@ -1,48 +1,175 @@
-"""Which rows of a table are held out for validation and testing."""
+"""Which rows of a table are held out: those that an estimator's `validation_fraction` would hold out."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
+from lightning.pytorch import Trainer
+from sklearn.base import is_regressor
 
-from torch_boost.data.targets import target_vector
-from torch_boost.lightning.parts import Part, Rank
+from torch_boost.data.targets import host_array, make_labels, row_weights, target_columns, weight_vector
+from torch_boost.ensembles.holdout import held_out_rows
+from torch_boost.lightning.parts import Part, Rank, concat
+from torch_boost.lightning.ranks import from_every_rank
 
+FEW_CLASSES = 20
 
-def split_ranges(count: int, fractions: dict[str, float], unit: str = "rows") -> dict[str, range]:
-    """Return the ranges of `count` things that go to "train", and to each part that has a fraction."""
-    sizes = {name: max(1, round(fraction * count)) for name, fraction in fractions.items()}
-    start = count - sum(sizes.values())
-    if start < 1:
-        raise ValueError(f"Holding out {' and '.join(fractions)} leaves none of the {count:,} {unit} to train on.")
-
-    ranges = {"train": range(start)}
-    for name, size in sizes.items():
-        ranges[name] = range(start, start + size)
-        start += size
-    return ranges
+Masks = dict[str, np.ndarray]  # [rows], for "train" and for each part that is held out
 
 
-def split(table: Part, fractions: dict[str, float], seed: int, rank: Rank, stratify: bool = False) -> dict[str, Part]:
-    """Return a rank's shard of each part. Rows are held out at random, a group at a time, and keep their order."""
-    if not fractions:
+class RowLabels(NamedTuple):
+    """All that a draw needs of some rows. Ranks exchange these, and keep their features."""
+
+    y: np.ndarray
+    weights: np.ndarray
+    groups: np.ndarray | None
+
+    @classmethod
+    def of(cls, table: Part) -> "RowLabels":
+        n_rows = table.n_rows
+        weights = np.ones(n_rows) if table.weights is None else weight_vector(table.weights, n_rows)
+        groups = None if table.groups is None else host_array(table.groups).ravel()
+        return cls(target_columns(table.y, n_rows), weights, groups)
+
+
+class Draw(Protocol):
+    """A way to divide rows into parts."""
+
+    def of_tables(self, tables: Sequence[RowLabels]) -> Masks:
+        """Return the parts of the one table that these files or shards make."""
+
+    def of_block(self, block: RowLabels, first_row: int, n_rows: int) -> Masks:
+        """Return the parts of one block of a generated table of `n_rows`."""
+
+
+class Task(NamedTuple):
+    """What the estimator says about the target."""
+
+    regression: bool | None = None  # None without an estimator
+    class_weight: Any = None  # only if it gives a class no weight, which makes that class's rows absent
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Task":
+        if estimator is None:
+            return cls()
+        class_weight = getattr(estimator, "class_weight", None)
+        if isinstance(class_weight, Mapping) and 0 in class_weight.values():
+            return cls(regression=False, class_weight=dict(class_weight))
+        return cls(is_regressor(estimator))
+
+
+@dataclass(frozen=True)
+class HoldOut:
+    """A `Draw` by `held_out_rows`."""
+
+    fractions: dict[str, float]
+    seed: int
+    shuffle: bool
+    stratify: bool | None
+    task: Task
+
+    def of_tables(self, tables: Sequence[RowLabels]) -> Masks:
+        rows = _joined(tables)
+        masks = self._draw(rows)
+        self._check_not_empty(masks, rows)
+        return masks
+
+    def of_block(self, block: RowLabels, first_row: int, n_rows: int) -> Masks:
+        if first_row == 0:
+            return self.of_tables([block])
+        return self._draw(block)  # the last block may be too small to spare a row
+
+    def _draw(self, rows: RowLabels) -> Masks:
+        present, labels = self._present_rows_and_labels(rows)
+        groups = None if rows.groups is None else pd.factorize(rows.groups, use_na_sentinel=False)[0]
+
+        # At random, validation is drawn first, so that its rows are those of `validation_fraction` with or without
+        # a test part. In time order, the test rows are the very last.
+        names = list(self.fractions) if self.shuffle else list(reversed(self.fractions))
+        masks = {"train": np.ones(len(present), bool)}
+        for name in names:
+            remaining = present & masks["train"]
+            fraction = self.fractions[name] * (present.sum() / remaining.sum())
+            masks[name] = held_out_rows(
+                remaining, fraction, self.seed, labels=labels, groups=groups, shuffle=self.shuffle
+            )
+            masks["train"] &= ~masks[name]
+        return {name: masks[name] for name in ("train", *self.fractions)}
+
+    def _present_rows_and_labels(self, rows: RowLabels) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return which rows have weight, and their class codes if the draw is stratified."""
+        n_rows = len(rows.y)
+        if not self._has_classes(rows.y):
+            return row_weights(rows.weights, n_rows) > 0, None
+
+        target = make_labels(rows.y, n_rows, rows.weights, self.task.class_weight)
+        labels = None if self.stratify is False else target.y.numpy()
+        return (target.weights > 0).numpy(), labels
+
+    def _has_classes(self, y: np.ndarray) -> bool:
+        if y.ndim > 1:
+            return False
+        if self.task.regression is not None:
+            return not self.task.regression
+        return _looks_like_classes(y) if self.stratify is None else self.stratify
+
+    def _check_not_empty(self, masks: Masks, rows: RowLabels) -> None:
+        unit = "row" if rows.groups is None else "group"
+        for name in self.fractions:
+            if not masks[name].any():
+                raise ValueError(
+                    f"{name} cannot hold out any of the {len(rows.y):,} rows: training needs one {unit}, and one of "
+                    f"each class. Pass more {unit}s, or give {name} rows of its own."
+                )
+
+
+def split_whole(table: Part, draw: Draw | None, rank: Rank) -> dict[str, Part]:
+    """Return a rank's shard of each part of a table that every rank has. Rows keep their order."""
+    if draw is None:
         return {"train": rank.shard_part(table)}
+    masks = draw.of_tables([RowLabels.of(table)])
+    return {name: table.take(rank.shard(np.flatnonzero(mask))) for name, mask in masks.items()}
 
-    if table.groups is None:
-        unit = "rows"
-        groups = np.arange(table.n_rows)
-    else:
-        unit = "groups"
-        groups, _ = pd.factorize(pd.Series(table.groups.tolist()), use_na_sentinel=False)
-    n_groups = int(groups.max()) + 1
 
-    positions = np.random.RandomState(seed).permutation(n_groups)[groups]  # a stream that NumPy promises to keep
-    if stratify:  # each class is spread evenly over the order, so that any range has its fraction of it
-        labels, _ = pd.factorize(target_vector(table.y, table.n_rows))
-        by_class = pd.Series(positions).groupby(labels)
-        quantiles = (by_class.rank() - 0.5) / by_class.transform("size")
-        positions = np.lexsort((positions, quantiles)).argsort()
+def split_shard(tables: Sequence[Part], draw: Draw | None, trainer: Trainer | None) -> dict[str, Part]:
+    """Return the parts of this rank's own `tables`. They are drawn from all ranks' rows, as from one table."""
+    shard = concat(tables)
+    if draw is None:
+        return {"train": shard}
 
-    parts = {}
-    for name, span in split_ranges(n_groups, fractions, unit).items():
-        rows = np.flatnonzero((positions >= span.start) & (positions < span.stop))
-        parts[name] = table.take(rank.shard(rows))
-    return parts
+    by_rank = from_every_rank(trainer, lambda: [RowLabels.of(table) for table in tables])
+    masks = draw.of_tables(list(chain.from_iterable(by_rank)))
+
+    earlier_ranks = [] if trainer is None else by_rank[: trainer.global_rank]
+    first_row = sum(len(table.y) for table in chain.from_iterable(earlier_ranks))
+    rows = slice(first_row, first_row + shard.n_rows)
+    return {name: shard.take(np.flatnonzero(mask[rows])) for name, mask in masks.items()}
+
+
+def _joined(tables: Sequence[RowLabels]) -> RowLabels:
+    if len(tables) == 1:
+        return tables[0]
+    groups = [table.groups for table in tables if table.groups is not None]
+    if 0 < len(groups) < len(tables):
+        raise ValueError("Some ranks pass groups, and others do not. Pass them on every rank.")
+    return RowLabels(
+        y=np.concatenate([table.y for table in tables]),
+        weights=np.concatenate([table.weights for table in tables]),
+        groups=np.concatenate(groups) if groups else None,
+    )
+
+
+def _looks_like_classes(y: np.ndarray) -> bool:
+    """Guess the task where no estimator tells it. Numbers are classes if they are whole, few and repeated.
+
+    >>> [_looks_like_classes(np.array(y)) for y in (["a", "b"], [3, 7, 3, 7], [0.5, 2, 0.5, 2], range(100))]
+    [True, True, False, False]
+    """
+    if y.dtype.kind not in "iuf":
+        return True
+    max_classes = min(len(y) // 2, max(FEW_CLASSES, math.isqrt(len(y))))
+    return bool((y % 1 == 0).all()) and len(pd.unique(y)) <= max_classes

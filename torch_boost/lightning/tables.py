@@ -1,7 +1,7 @@
 """The tables that need no file: scikit-learn's bundled ones, and generated ones."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -10,7 +10,7 @@ from sklearn import datasets
 from torch_boost.data.limits import check_memory
 from torch_boost.data.synthetic import make_table
 from torch_boost.lightning.parts import Part, Rank, concat
-from torch_boost.lightning.split import split_ranges
+from torch_boost.lightning.split import Draw, RowLabels
 
 BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 DEFAULT_ROWS = 10_000
@@ -43,6 +43,10 @@ GENERATED = {
 }
 
 
+def is_generated(source: Any) -> bool:
+    return isinstance(source, str) and source in GENERATED
+
+
 def bundled(name: str) -> Part:
     """Return one of `BUNDLED`, with its column names."""
     load = getattr(datasets, f"load_{name}")
@@ -50,30 +54,27 @@ def bundled(name: str) -> Part:
 
 
 def generated(
-    name: str, n_rows: int | None, n_features: int | None, fractions: dict[str, float], seed: int, rank: Rank
+    name: str, n_rows: int | None, n_features: int | None, seed: int, draw: Draw | None, rank: Rank
 ) -> dict[str, Part]:
-    """Return a rank's shard of each part of one of `GENERATED`. Only the blocks that it touches are made."""
+    """Return the parts of a rank's shard of one of `GENERATED`. Only the blocks that it touches are made."""
     recipe = GENERATED[name]
     n_rows = n_rows or DEFAULT_ROWS
     n_features = n_features or recipe.default_features
-    shards = {part: rank.shard(rows) for part, rows in split_ranges(n_rows, fractions).items()}
-    check_memory("Generating the table", 8 * n_features * sum(map(len, shards.values())))
+    shard = rank.shard(range(n_rows))
+    check_memory("Generating the table", 8 * n_features * len(shard))
 
-    pieces: dict[str, list[Part]] = {part: [] for part in shards}
-    for number, first in enumerate(range(0, n_rows, BLOCK_ROWS)):
-        size = min(BLOCK_ROWS, n_rows - first)
-        wanted = {part: _within_block(shard, first, size) for part, shard in shards.items()}
-        if not any(map(len, wanted.values())):
-            continue
+    first_block = shard.start // BLOCK_ROWS
+    last_block = max(first_block, (shard.stop - 1) // BLOCK_ROWS)  # a rank without rows still needs its empty parts
+    pieces: dict[str, list[Part]] = {}
+    for number in range(first_block, last_block + 1):
+        first_row = number * BLOCK_ROWS
+        size = min(BLOCK_ROWS, n_rows - first_row)
         block = Part(*recipe.make(size, n_features, seed + (number << 32)))
-        for part, rows in wanted.items():
-            if len(rows):
-                pieces[part].append(block.take(rows))
 
-    no_rows = Part(np.empty((0, n_features), np.float32), np.empty(0, np.int64))
-    return {part: concat(pieces[part] or [no_rows]) for part in shards}
-
-
-def _within_block(rows: range, first: int, size: int) -> np.ndarray:
-    """Return those of the table's `rows` that lie in a block, as indices into the block."""
-    return np.arange(max(rows.start - first, 0), min(rows.stop - first, size))
+        masks = (
+            {"train": np.ones(size, bool)} if draw is None else draw.of_block(RowLabels.of(block), first_row, n_rows)
+        )
+        rows = np.arange(max(shard.start - first_row, 0), min(shard.stop - first_row, size))
+        for part, mask in masks.items():
+            pieces.setdefault(part, []).append(block.take(rows[mask[rows]]))
+    return {part: concat(blocks) for part, blocks in pieces.items()}
