@@ -90,3 +90,19 @@ def test_lightnings_own_kinds_are_constructed(dry_run):
     }
     status, _, err = dry_run({**CONFIG, "trainer": trainer}, ["run"])
     assert (status, err) == (0, "")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--trainer.callbacks+=Timer",
+        "--trainer.callbacks+=Timer --trainer.callbacks.duration 00:00:01:00 --trainer.callbacks.interval epoch",
+        "--trainer.callbacks+=LearningRateMonitor --trainer.callbacks+=DeviceStatsMonitor",
+        "--trainer.strategy DDPStrategy",
+    ],
+)
+def test_a_class_whose_defaults_are_objects_is_printed_as_a_config_that_runs(words, dry_run, cli):
+    status, out, err = dry_run(CONFIG, ["run", *words.split()])
+    assert (status, err) == (0, "")
+    Path("printed.yaml").write_text(out)
+    assert cli("run printed.yaml --dry-run") == (0, out, "")

@@ -5,6 +5,7 @@ any class that is given for an argument of type `Any`, and hand any function to 
 """
 
 from inspect import signature
+from types import NoneType
 from typing import Any
 
 from jsonargparse import Namespace
@@ -19,6 +20,7 @@ from torch_boost.cli.model.classes import Kind, find_class
 from torch_boost.cli.model.description import child_key
 from torch_boost.io import ReadOptions
 
+PLAIN_TYPES = (NoneType, bool, int, float, str, list, tuple, dict)
 PLUGINS = (CheckpointIO, ClusterEnvironment, LayerSync, Precision)
 TRAINER_PART = Kind(
     "a Lightning callback, logger, strategy, accelerator, profiler or plugin",
@@ -33,6 +35,20 @@ def check_lightning_classes(config: Namespace) -> None:
         kinds = (READ_OPTIONS,) if key == "read_options" else ()
         _check(value, kinds, f"data.{key}")
     _check(config.trainer, (TRAINER_PART,), "trainer")
+
+
+def drop_object_defaults(node: Any) -> None:
+    """Remove, in place, the defaults that parsing filled in but YAML cannot write, such as a `Timer`'s enum."""
+    entries = _entries(node)
+    if "class_path" in entries and isinstance(entries.get("init_args"), Namespace):
+        arguments = entries["init_args"]
+        cls = find_class(entries["class_path"], (TRAINER_PART,), "trainer")
+        for name, parameter in signature(cls).parameters.items():
+            is_default = name in vars(arguments) and arguments[name] is parameter.default
+            if is_default and type(parameter.default) not in PLAIN_TYPES:
+                arguments.pop(name)
+    for value in entries.values():
+        drop_object_defaults(value)
 
 
 def _check(node: Any, kinds: tuple[Kind, ...], where: str) -> None:

@@ -13,7 +13,7 @@ from lightning.pytorch.accelerators import AcceleratorRegistry
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from torch_boost.cli.experiment.config import Override, overridden_keys, refuse_unknown_keys, take_overrides
-from torch_boost.cli.experiment.lightning_classes import check_lightning_classes
+from torch_boost.cli.experiment.lightning_classes import check_lightning_classes, drop_object_defaults
 from torch_boost.cli.flags import one_line
 from torch_boost.cli.model.build import build_estimator, resolve
 from torch_boost.cli.model.description import Description, flatten, override
@@ -21,6 +21,7 @@ from torch_boost.io import ReadOptions
 from torch_boost.learners.checks import check_choice, whole_number
 from torch_boost.lightning import EnsembleModule, TableData
 from torch_boost.lightning.data import as_data_argument
+from torch_boost.lightning.data_checks import check_time_order
 from torch_boost.lightning.ranks import check_ranks
 
 TRAINER_DEFAULTS = {"devices": 1, "max_epochs": -1, "logger": False, "enable_model_summary": False}
@@ -80,6 +81,7 @@ class Experiment(LightningCLI):
             refuse_unknown_keys(_keys_set_by(sections, other_words), self._known_keys(parser))  # a clearer message
             raise
         check_lightning_classes(self.config)
+        drop_object_defaults(self.config.trainer)
 
     def instantiate_classes(self) -> None:
         self._seed_model()
@@ -92,6 +94,7 @@ class Experiment(LightningCLI):
         self.config_init = self.parser.instantiate_classes(copy.deepcopy(self.config))
         self.datamodule = self.config_init.data
         self.datamodule.wording = _as_key
+        check_time_order(self.datamodule, estimator)
 
     def dump(self) -> str:
         """Return the whole config, defaults included, as YAML that runs as it is."""
