@@ -41,7 +41,7 @@ def test_the_bundled_sweep_ranks_the_models_that_fit_gives(cli, request):
     assert [line.split()[0] for line in out.splitlines()[1:]] == comparison["run"].tolist()
     assert Path("out/comparison.png").read_bytes().startswith(b"\x89PNG")
 
-    data = tb.lightning.TableData("breast_cancer", validation=0.3, stratify=True)
+    data = tb.lightning.TableData("breast_cancer", validation=0.3)
     data.setup()
     train = data.parts["train"][:2]
     X, y = data.parts["validation"][:2]
@@ -157,3 +157,25 @@ def test_a_mistake_is_named_before_any_run(section, command, message, cli):
     status, out, err = cli(command)
     assert (status, out, err.count("\n"), Path("out").exists()) == (1, "", 1, False)
     assert message in err
+
+
+@pytest.mark.usefixtures("blank_comparison")
+def test_a_sweep_does_not_go_on_after_its_file_has_changed(cli, table):
+    Path("a.yaml").write_text(SMALL)
+    assert cli("sweep a.yaml --out out --sweep.model.algorithm [real]").status == 0
+    longer = "sweep a.yaml --out out --resume --sweep.model.algorithm [real,gentle]"
+    table[::-1].to_csv("train.csv", index=False)
+    assert "The data has changed since" in cli(longer).err
+    table.to_csv("train.csv", index=False)
+    assert cli(longer).status == 0
+
+
+@pytest.mark.usefixtures("blank_comparison")
+def test_runs_that_differ_in_class_weight_are_ranked_without_it(cli, table):
+    Path("a.yaml").write_text(SMALL + 'sweep: {model.class_weight: [null, {"yes": 1000}]}')
+    assert cli("sweep a.yaml --out out").status == 0
+    weighted = pd.read_csv("out/run-002/metrics.csv").iloc[-1]
+    comparison = pd.read_csv("out/comparison.csv", index_col="run")
+    assert weighted["val_error"] < comparison["val_error"].min()  # which says "yes" to all
+    assert comparison.index.tolist() == ["run-001", "run-002"]
+    assert comparison["val_error"]["run-002"] == pytest.approx(weighted["plain_val_error"])

@@ -8,13 +8,19 @@ import pytest
 import yaml
 from sklearn.base import clone
 from sklearn.datasets import load_wine
+from sklearn.metrics import log_loss
 
 import torch_boost as tb
 from tests.compat import recording
 from tests.compat.recording import arguments, command, differences, outputs
 from tests.compat.release_1 import RELEASE_1
 from tests.compat.release_2 import RELEASE_2, run_record
-from torch_boost.lightning import EnsembleModule
+from torch_boost.compat import EarlierHoldOut
+from torch_boost.data.synthetic import make_table
+from torch_boost.lightning import EnsembleModule, TableData
+from torch_boost.lightning.parts import Rank
+from torch_boost.lightning.split import RowLabels
+from torch_boost.lightning.tables import generated
 
 RELEASES = [RELEASE_1, RELEASE_2]
 CHECKPOINTS = [(release, name) for release in RELEASES for name in release.checkpoints]
@@ -108,3 +114,78 @@ def test_the_folder_of_a_run_keeps_its_rounds_and_metrics_and_resumes_to_more(re
     then = pd.read_csv(release.folder / "run/metrics.csv")
     now = pd.read_csv(folder / "metrics.csv")
     assert differences(now[:4].to_dict("list"), then.to_dict("list")) == []
+
+
+# Runs keep the rows that their release held out.
+
+
+def wine_held_out_by_the_releases():
+    X, y = load_wine(return_X_y=True, as_frame=True)
+    is_held_out = np.random.RandomState(0).permutation(178) >= 134
+    return X[is_held_out], y[is_held_out]
+
+
+def held_out_log_loss(model):
+    X, y = wine_held_out_by_the_releases()
+    return log_loss(y, model.predict_proba(X))
+
+
+@pytest.mark.configs
+@pytest.mark.parametrize("release", RELEASES, ids=str)
+def test_the_folder_of_a_run_keeps_its_validation_rows_through_every_resume(release, tmp_path, capsys):
+    folder = shutil.copytree(release.folder / "run", tmp_path / "resumed")
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    config["data"] = {"train": "wine", "validation": 0.25}  # as its user wrote it
+    (tmp_path / "a.yaml").write_text(yaml.safe_dump(config))
+    for size in (5, 6):
+        printed = command("run", tmp_path / "a.yaml", "--out", folder, "--resume", "--model.n_estimators", size)
+        expected = held_out_log_loss(tb.load(folder / "model.safetensors"))
+        assert yaml.safe_load(printed)["val_log_loss"] == pytest.approx(expected, rel=1e-5)
+
+    command("run", tmp_path / "a.yaml", "--out", tmp_path / "new")
+    command("compare", folder, tmp_path / "new", "--out", tmp_path / "both.csv")
+    assert "An earlier release held out the validation rows of" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=str)
+def test_a_checkpoint_is_validated_on_its_own_rows_and_on_no_others(release):
+    path = release.folder / "run/last.ckpt"
+    module = EnsembleModule.load_from_checkpoint(path, weights_only=True)
+    expected = held_out_log_loss(module.estimator)
+    fresh = EnsembleModule(clone(module.estimator))
+    (metrics,) = recording.trainer().validate(fresh, TableData("wine", validation=0.25), ckpt_path=path, verbose=False)
+    assert metrics["val_log_loss"] == pytest.approx(expected)
+
+    X, y = load_wine(return_X_y=True, as_frame=True)
+    with pytest.raises(ValueError, match="may have rows that the model was trained on"):
+        recording.trainer().validate(module, TableData((X[::-1], y[::-1]), validation=0.25))
+    with pytest.raises(ValueError, match="trained on other rows"):
+        recording.trainer().fit(module, TableData((X[::-1], y[::-1]), validation=0.25), ckpt_path=path)
+
+    data = TableData("wine", validation=0.25)
+    recording.trainer().fit(module, data)  # without the checkpoint, this is a new run
+    assert data.parts["validation"].y.value_counts(sort=False).tolist() == [15, 18, 12]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "groups", "stratify", "expected"),
+    [
+        ([12], None, False, [[6, 9, 10], [4, 11]]),
+        ([8, 6], None, False, [[0, 2, 8, 10], [1, 3, 9]]),
+        ([12], np.arange(12) // 2, False, [[0, 1, 4, 5], [2, 3]]),
+        ([12], None, True, [[6, 10, 11], [4, 9]]),
+    ],
+    ids=["rows", "two files", "groups", "stratified"],
+)
+def test_the_earlier_draw_holds_out_what_release_2_did(sizes, groups, stratify, expected):
+    tables = [RowLabels(np.arange(size) % 3 == 0, None, groups) for size in sizes]
+    masks = EarlierHoldOut({"validation": 0.25, "test": 0.2}, 3, stratify).of_tables(tables)
+    assert [np.flatnonzero(masks[name]).tolist() for name in ("validation", "test")] == expected
+    np.testing.assert_array_equal(masks["train"], ~masks["validation"] & ~masks["test"])
+
+
+def test_the_earlier_draw_holds_out_the_last_rows_of_a_generated_table():
+    parts = generated("synthetic", 100, None, 0, EarlierHoldOut({"validation": 0.25, "test": 0.2}, 0, False), Rank())
+    X, _ = make_table(100, seed=0)
+    for name, rows in {"train": X[:55], "validation": X[55:80], "test": X[80:]}.items():
+        np.testing.assert_array_equal(parts[name].X, rows)

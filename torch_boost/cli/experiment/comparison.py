@@ -3,56 +3,43 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
-import yaml
 
-from torch_boost.analysis.measures import LOSS_MEASURES, higher_is_better
-from torch_boost.cli.experiment.files import CONFIG, METRICS, has_model
-from torch_boost.cli.flags import one_line
-from torch_boost.cli.model.description import flatten
+from torch_boost.analysis.measures import higher_is_better
+from torch_boost.cli.experiment.destinations import PLOT_STAMP, plot_path, table_path
+from torch_boost.cli.experiment.files import CONFIG, METRICS
+from torch_boost.cli.experiment.results import Run, read_finished_runs
+from torch_boost.cli.flags import check_destination
 from torch_boost.cli.spreadsheets import escape_formula
 from torch_boost.io.atomic import replacing
 from torch_boost.io.names import listing
 
 TABLE = "comparison.csv"
 MAX_LABELLED_CURVES = 10  # the others are grey
-
-
-class Run(NamedTuple):
-    settings: dict[str, Any]  # by the key that overrides each
-    metrics: pd.DataFrame  # by the model's size
-
-    def final_metrics(self) -> pd.Series:
-        """Return the saved model's metrics. Rounds that early stopping dropped have no training loss."""
-        if "train_loss" in self.metrics:
-            saved_rounds = self.metrics.dropna(subset="train_loss")
-            if len(saved_rounds):
-                return saved_rounds.iloc[-1]
-        return self.metrics.iloc[-1]
-
-    def monitored_metrics(self) -> list[str]:
-        """Return the metrics that the config singles out, the likeliest to be meant first."""
-        of_callbacks = [value for key, value in self.settings.items() if key.endswith(".monitor")]
-        scorers = [self.settings.get(key) for key in ("scorers", "scorers.0", "model.scoring")]
-        loss = LOSS_MEASURES.get(self.settings.get("model.loss", ""))
-        return of_callbacks + [f"val_{name}" for name in (*scorers, loss) if name is not None]
+DATA_KEYS = ("data.train", "data.validation", "data.test")
 
 
 def compare(folders: list[Path], by: str | None = None, out: Path | None = None) -> None:
     """Print the table of the runs in `folders`, ranked `by` a metric, and write it and the plot."""
-    is_one_sweep = len(folders) == 1 and not (folders[0] / CONFIG).exists()
-    if out is None:
-        out = folders[0] / TABLE if is_one_sweep else Path(TABLE)
-    if out.suffix.lower() != ".csv" or out.name == METRICS:
+    if out is not None and (out.suffix.lower() != ".csv" or out.name == METRICS):
         raise ValueError(f"--out must name a new CSV file, such as {TABLE}, not '{out}'.")
 
-    paths = [path for folder in folders for path in _finished_runs(folder)]
-    if not paths:
+    is_one_sweep = len(folders) == 1 and not (folders[0] / CONFIG).exists()
+    runs = {}
+    for folder in folders:
+        for path, run in read_finished_runs(folder).items():
+            runs[path.name if is_one_sweep else str(path)] = run
+    if not runs:
         raise ValueError(f"There is no finished run in {listing(folders)}.")
-    runs = {path.name if is_one_sweep else str(path): _read_run(path) for path in paths}
 
+    if out is None:
+        out = table_path(folders[0] / TABLE if is_one_sweep else Path(TABLE))
+    else:
+        check_destination(out, _data_files(runs))
+
+    runs = _comparable(runs)
     scores = pd.DataFrame({name: run.final_metrics() for name, run in runs.items()}).T
     metric = _ranking_metric(by, scores, list(runs.values()))
     scores = _ranked(scores, metric)
@@ -60,44 +47,38 @@ def compare(folders: list[Path], by: str | None = None, out: Path | None = None)
     settings = _differing_settings(runs)
     table = settings.join(scores).rename_axis("run").reset_index()
 
-    plot_path = out.with_suffix(".png")
-    _write_csv(table, out)
-    with replacing(plot_path) as scratch:
-        _plot_runs(runs, settings, metric).savefig(scratch, dpi=120)
+    plot = plot_path(out)
+    with replacing(out) as table_scratch, replacing(plot) as plot_scratch:  # so that a failure replaces neither
+        _write_csv(table, table_scratch)
+        _plot_runs(runs, settings, metric).savefig(plot_scratch, dpi=120, metadata={"Software": PLOT_STAMP})
     print(table.to_string(index=False, na_rep="", float_format=lambda score: f"{score:#.5g}".rstrip(".")))
-    print(f"Saved {out} and {plot_path}", file=sys.stderr)
+    print(f"Saved {out} and {plot}", file=sys.stderr)
 
 
-def _finished_runs(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        raise ValueError(f"There is no folder '{folder}'.")
-    paths = [folder] if (folder / CONFIG).exists() else sorted(path.parent for path in folder.glob(f"*/{CONFIG}"))
-    if not paths:
-        raise ValueError(f"'{folder}' holds no run. Name a folder that 'torch-boost run' or 'sweep' has written.")
-
-    unfinished = [path for path in paths if not has_model(path)]
-    if unfinished:
-        warnings.warn(f"Leaving out {listing(unfinished)}, which did not finish.", stacklevel=1)
-    return [path for path in paths if path not in unfinished]
+def _data_files(runs: dict[str, Run]) -> list[Path]:
+    settings = [item for run in runs.values() for item in run.settings.items()]
+    return [Path(value) for key, value in settings if key.startswith(DATA_KEYS) and isinstance(value, str)]
 
 
-def _read_run(folder: Path) -> Run:
-    try:
-        config = yaml.safe_load((folder / CONFIG).read_text("utf-8"))
-        settings: dict[str, Any] = {}
-        for name, section in config.items():
-            settings |= flatten(section, name)
+def _comparable(runs: dict[str, Run]) -> dict[str, Run]:
+    """Return the runs with metrics that measure the same thing in all of them, as far as that can be had."""
+    earlier = [name for name, run in runs.items() if run.has_earlier_rows]
+    if 0 < len(earlier) < len(runs):
+        warnings.warn(
+            f"An earlier release held out the validation rows of {listing(earlier)}, so their scores are of other "
+            "rows than the rest. Run their configs again, into new folders.",
+            stacklevel=1,
+        )
 
-        metrics = pd.read_csv(folder / METRICS)
-        if metrics["n_estimators"].empty:
-            raise ValueError(f"{METRICS} has no rows")
-        return Run(settings, metrics.astype(float))
-    except (AttributeError, KeyError, ValueError, yaml.YAMLError) as error:
-        raise ValueError(f"The run in '{folder}' is damaged: {one_line(error)}.") from error
+    class_weights = [run.class_weight() for run in runs.values()]
+    if all(weights == class_weights[0] for weights in class_weights):
+        return runs
+    print("The runs differ in class_weight, so these scores leave it out.", file=sys.stderr)
+    return {name: run.without_class_weights() for name, run in runs.items()}
 
 
 def _ranking_metric(by: str | None, scores: pd.DataFrame, runs: list[Run]) -> str:
-    available = [name for name in scores if name.startswith(("val_", "test_", "train_"))]
+    available = [name for name in scores if name.startswith(("val_", "test_", "train_", "plain_"))]
     if by is None:
         by = _default_metric(available, runs)
     if by not in available:
@@ -120,7 +101,7 @@ def _default_metric(available: list[str], runs: list[Run]) -> str:
 def _ranked(scores: pd.DataFrame, metric: str) -> pd.DataFrame:
     """Return the models' sizes, `metric` and the validation metrics, best first. Later metrics break ties."""
     metrics = [metric, *(name for name in scores if name.startswith("val_") and name != metric)]
-    ascending = [not higher_is_better(name.partition("_")[2]) for name in metrics]
+    ascending = [not higher_is_better(name.removeprefix("plain_").partition("_")[2]) for name in metrics]
     ranked = scores.sort_values(metrics, ascending=ascending)
     return ranked[["n_estimators", *metrics]].astype({"n_estimators": int})
 
@@ -145,8 +126,7 @@ def _as_text(settings: dict[str, Any]) -> dict[str, str]:
 
 def _write_csv(table: pd.DataFrame, path: Path) -> None:
     escaped = table.map(lambda cell: escape_formula(cell) if isinstance(cell, str) else cell)
-    with replacing(path) as scratch:
-        escaped.rename(columns=escape_formula).to_csv(scratch, index=False, lineterminator="\r\n")
+    escaped.rename(columns=escape_formula).to_csv(path, index=False, lineterminator="\r\n")
 
 
 def _plot_runs(runs: dict[str, Run], settings: pd.DataFrame, metric: str) -> Any:

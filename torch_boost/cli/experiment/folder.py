@@ -1,7 +1,10 @@
 """The folder of a run: what goes into it, when, and what may never be overwritten."""
 
 import pickle
+import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +17,16 @@ from torch_boost.cli.experiment.files import (
     CHECKPOINT,
     CONFIG,
     CURVES,
+    EARLIER_ROWS_NOTE,
     METRICS,
     MODEL,
     PICKLED_MODEL,
+    UNFINISHED,
     check_folder,
+    has_config,
     has_model,
+    is_free,
+    is_scratch,
 )
 from torch_boost.cli.model.build import resolve
 from torch_boost.cli.model.description import flatten
@@ -31,20 +39,25 @@ WORK_PER_SAVE = 10  # a large model is saved less often, so that saving takes at
 
 
 class RunFolder(Checkpoint):
-    """Writes the config as training starts, and a checkpoint and the metrics after a validation, every few seconds."""
+    """Writes the config as training starts, and a checkpoint and the metrics after a validation, every few seconds.
+
+    From its first change until the model is saved, the folder is marked as unfinished.
+    """
 
     def __init__(self, path: Path, config: str, seconds_between_saves: float) -> None:
         self.path = path
         self._config = config
         self._seconds_between_saves = seconds_between_saves
         self._next_save = 0.0
-        self._is_new = not (path / CONFIG).exists()
+        self._is_new = not has_config(path)
+        self._had_config_file = (path / CONFIG).exists()
+        self._owns_folder = False
         self._wrote_config = False
 
     def check(self, resume: bool) -> None:
         """Accept only an empty folder or, with `resume`, one that holds a run of the same data and model."""
         path = self.path
-        check_folder(path, "run", resume, holds_one=not self._is_new, is_empty=not any(path.glob("*")))
+        check_folder(path, "run", resume, holds_one=not self._is_new, is_empty=is_free(path))
         if self._is_new:
             return
         self._check_same_config()
@@ -55,13 +68,29 @@ class RunFolder(Checkpoint):
         path = self.path / CHECKPOINT
         return path if path.is_file() else None
 
+    @contextmanager
+    def starting(self, trainer: Trainer) -> Iterator[None]:
+        """Mark a new folder before a logger writes into it. If the run fails without results, leave it free again."""
+        if not (self._is_new and trainer.is_global_zero):
+            yield
+            return
+
+        self.path.mkdir(parents=True, exist_ok=True)
+        (self.path / UNFINISHED).touch()
+        try:
+            yield
+        except Exception:
+            if self._owns_folder and not self.checkpoint():
+                (self.path / CONFIG).unlink()
+            if [path.name for path in self.path.iterdir()] == [UNFINISHED]:
+                (self.path / UNFINISHED).unlink()
+            raise
+
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        if trainer.is_global_zero:
-            self.path.mkdir(parents=True, exist_ok=True)
-            (self.path / CONFIG).touch(exist_ok=not self._is_new)  # of two runs that start at once, one fails here
-            with replacing(self.path / CONFIG) as scratch:
-                scratch.write_text(self._config, encoding="utf-8")
-            self._wrote_config = True
+        if self._is_new and trainer.is_global_zero:  # a resumed run changes nothing until it has progress to save
+            (self.path / CONFIG).touch(exist_ok=self._had_config_file)  # of two runs that start at once, one fails here
+            self._owns_folder = True
+            self._write_config(module)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *batch: Any) -> None:
         if not trainer.enable_validation:
@@ -72,17 +101,14 @@ class RunFolder(Checkpoint):
         if not trainer.sanity_checking:
             self._save_if_due(trainer, module)
 
-    def on_exception(self, trainer: Trainer, module: Any, error: BaseException) -> None:
-        """Leave a folder that has no results empty again, so that the corrected config can use it."""
-        if isinstance(error, Exception) and self._is_new and self._wrote_config and not self.checkpoint():
-            (self.path / CONFIG).unlink()
-
     def save_progress(self, trainer: Trainer, module: EnsembleModule) -> None:
         """Write the checkpoint and the metrics. Every rank must call this."""
         if not trainer.is_global_zero:
             trainer.save_checkpoint(self.path / CHECKPOINT, weights_only=False)  # which only rank 0 writes
             return
 
+        if not self._wrote_config:
+            self._write_config(module)
         # Lightning's own writing is atomic only if the temporary folder is on the same disk.
         with replacing(self.path / CHECKPOINT) as scratch:
             trainer.save_checkpoint(scratch, weights_only=False)
@@ -106,7 +132,18 @@ class RunFolder(Checkpoint):
 
         with replacing(self.path / CURVES) as scratch:
             plot_curves(module.history(), estimator).savefig(scratch, dpi=120)
+
+        for leftover in filter(is_scratch, self.path.iterdir()):
+            shutil.rmtree(leftover, ignore_errors=True)
+        (self.path / UNFINISHED).unlink(missing_ok=True)
         return model_path
+
+    def _write_config(self, module: EnsembleModule) -> None:
+        (self.path / UNFINISHED).touch()
+        note = EARLIER_ROWS_NOTE if module.began_in_earlier_release else ""
+        with replacing(self.path / CONFIG) as scratch:
+            scratch.write_text(note + self._config, encoding="utf-8")
+        self._wrote_config = True
 
     def _check_same_config(self) -> None:
         config_path = self.path / CONFIG
@@ -141,6 +178,7 @@ class RunFolder(Checkpoint):
 def _fixed_settings(config: dict[str, Any]) -> dict[str, Any]:
     """Return the values that a resumed run must keep. Arguments that a later release adds get their defaults."""
     settings = {f"data.{name}": value for name, value in config["data"].items()}
+    settings.pop("data.stratify", None)  # whose default has changed; the checkpoint knows whether the rows have
     for key, value in flatten(resolve(config["model"])).items():
         if key != "model.n_estimators" and key.rpartition(".")[2] not in FREE_TO_CHANGE:
             settings[key] = value

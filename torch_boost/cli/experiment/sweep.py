@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from lightning.pytorch import Callback
 from lightning.pytorch.utilities import rank_zero_only
 
 from torch_boost.cli.experiment.comparison import compare
 from torch_boost.cli.experiment.config import Override, overridden_keys, read_config, take_overrides
-from torch_boost.cli.experiment.files import check_folder, is_finished
+from torch_boost.cli.experiment.files import CHECKPOINT, check_folder, has_results, is_finished
 from torch_boost.cli.experiment.setup import Experiment
-from torch_boost.cli.experiment.training import quiet_lightning, train_and_save
+from torch_boost.cli.experiment.training import quiet_lightning, saved_progress, train_and_save
 from torch_boost.learners.checks import whole_number
+from torch_boost.lightning.split import Task
 
 MAX_RUNS = 999
 EXAMPLE = "a section such as sweep: {model.learning_rate: [0.1, 0.3]}"
@@ -33,6 +35,9 @@ class Sweep:
     def experiment(self, name: str) -> Experiment:
         return Experiment(self.sections, self.path, [*self.shared_overrides, *self.runs[name]])
 
+    def data_overrides(self, name: str) -> list[str]:
+        return [word for word in self.runs[name] if word.startswith("--data")]
+
 
 def run_sweep(args: argparse.Namespace) -> None:
     sweep = _read_sweep(args.config, args.overrides, args.draws)
@@ -44,25 +49,58 @@ def run_sweep(args: argparse.Namespace) -> None:
                 print(name, *overrides)
             return
 
-        has_runs = any(args.out.glob("run-*/*"))
-        other_files = set(args.out.glob("*")) - set(args.out.glob("run-*"))
-        check_folder(args.out, "sweep", args.resume, holds_one=has_runs, is_empty=not other_files)
+        rank_zero_only(_check_out)(args.out, args.resume)  # the others may start after the first run has begun
         _run_unfinished(sweep, args.out, args.resume)
     rank_zero_only(compare)([args.out])
 
 
+def _check_out(out: Path, resume: bool) -> None:
+    has_runs = any(out.glob("run-*/*"))
+    other_files = set(out.glob("*")) - set(out.glob("run-*"))
+    check_folder(out, "sweep", resume, holds_one=has_runs, is_empty=not other_files)
+
+
 def _run_unfinished(sweep: Sweep, out: Path, resume: bool) -> None:
+    ended = [name for name in sweep.runs if has_results(out / name)]
+    finished = [name for name in ended if is_finished(out / name, sweep.experiment(name).dump())]
+
     previous: Experiment | None = None
     for number, (name, overrides) in enumerate(sweep.runs.items(), 1):
-        experiment = sweep.experiment(name)  # anew, since that seeds the global generators
-        if is_finished(out / name, experiment.dump()):
+        if name in finished:
             continue
+        with_same_data = [other for other in finished if sweep.data_overrides(other) == sweep.data_overrides(name)]
+        checks = [_SameRows(out / other, sweep.experiment(other)) for other in with_same_data[:1]]
+
+        experiment = sweep.experiment(name)  # anew and last, since that seeds the global generators
         if previous is not None and experiment.config.data == previous.config.data:
             experiment.datamodule = previous.datamodule  # which has read the table already
         previous = experiment
 
         rank_zero_only(print)(f"Run {number} of {len(sweep.runs)}:", *overrides, file=sys.stderr)
-        train_and_save(experiment, out / name, resume)
+        train_and_save(experiment, out / name, resume, checks)
+
+
+class _SameRows(Callback):
+    """Refuses other rows than a finished run of the sweep had, since the two could not be compared."""
+
+    def __init__(self, folder: Path, finished: Experiment) -> None:
+        self._folder = folder
+        self._task = Task.of(finished.model.estimator)
+        self._checksums: dict[str, int] = {}
+        if (folder / CHECKPOINT).exists():
+            progress = saved_progress(folder / CHECKPOINT, finished)
+            if not progress["earlier_release"]:  # whose draw differs anyway, as `compare` will say
+                self._checksums = progress["checksums"]
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        if module.began_in_earlier_release or Task.of(module.estimator) != self._task:
+            return
+        totals = trainer.datamodule.totals
+        if any(totals.checksum(part) != checksum for part, checksum in self._checksums.items()):
+            raise ValueError(
+                f"The data has changed since {self._folder} finished, so later runs would not compare with it. "
+                "Resume on the same rows, in the same order, or name another folder."
+            )
 
 
 def _read_sweep(path: Path, words: list[str], draws: int | None) -> Sweep:

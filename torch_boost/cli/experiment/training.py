@@ -6,12 +6,11 @@ import pickle
 import signal
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Trainer
@@ -22,9 +21,11 @@ from torch_boost.cli.experiment.config import read_config
 from torch_boost.cli.experiment.files import MODEL, PICKLED_MODEL
 from torch_boost.cli.experiment.folder import RunFolder
 from torch_boost.cli.experiment.setup import Experiment
+from torch_boost.estimators.base import is_fitted
 from torch_boost.estimators.runtime import progress
-from torch_boost.lightning.checkpoint import is_storable
+from torch_boost.lightning.checkpoint import is_storable, read_progress
 from torch_boost.lightning.metrics import model_size
+from torch_boost.lightning.progress import Progress
 from torch_boost.lightning.ranks import check_ranks
 
 
@@ -48,10 +49,12 @@ def _print_scores(estimator: Any, scores: dict[str, float]) -> None:
         print(f"oob_score: {estimator.oob_score_:.6g}")
 
 
-def train_and_save(experiment: Experiment, out: Path, resume: bool) -> dict[str, float]:
-    """Train, fill the folder `out`, and return the final scores."""
+def train_and_save(
+    experiment: Experiment, out: Path, resume: bool, callbacks: Sequence[Callback] = ()
+) -> dict[str, float]:
+    """Train, with further `callbacks` beside the config's, fill the folder `out`, and return the final scores."""
     folder = RunFolder(out, experiment.dump(), experiment.config.checkpoint_seconds)
-    trainer = _make_trainer(experiment, folder)
+    trainer = _make_trainer(experiment, folder, callbacks)
     module = experiment.model
     check_ranks(module.estimator, trainer.world_size)
     if trainer.is_global_zero:
@@ -63,18 +66,23 @@ def train_and_save(experiment: Experiment, out: Path, resume: bool) -> dict[str,
                 stacklevel=1,
             )
 
-    _fit(trainer, experiment, folder.checkpoint() if resume else None)
+    with folder.starting(trainer):
+        _fit(trainer, experiment, folder.checkpoint() if resume else None)
+        if not is_fitted(module.estimator):
+            raise ValueError("The trainer's limits left no step to take. Raise max_steps, max_time or max_epochs.")
 
     scores: dict[str, float] = {}
-    for split in experiment.datamodule.parts:
-        scores |= module.evaluate(split)
-    folder.save_progress(trainer, module)
+    try:
+        for part in experiment.datamodule.parts:
+            scores |= module.evaluate(part)
+    finally:  # a scorer that fails must not cost the fit
+        folder.save_progress(trainer, module)
     if trainer.is_global_zero:
         print(f"Saved {folder.save_results(module)}", file=sys.stderr)
     return scores
 
 
-class _Progress(Callback):
+class _Bar(Callback):
     """The bar that `fit` shows. Lightning's own counts steps, of which bagging takes fewer than it has members."""
 
     def __init__(self) -> None:
@@ -98,7 +106,7 @@ class _Progress(Callback):
         self._bar.close()
 
 
-def _make_trainer(experiment: Experiment, folder: RunFolder) -> Trainer:
+def _make_trainer(experiment: Experiment, folder: RunFolder, further: Sequence[Callback]) -> Trainer:
     """Return the config's trainer, with the run's callbacks and our defaults for what the config leaves open."""
     section = experiment.config_init.trainer
     callbacks = section.callbacks or []
@@ -106,14 +114,14 @@ def _make_trainer(experiment: Experiment, folder: RunFolder) -> Trainer:
         callbacks = [callbacks]
 
     settings: dict[str, Any] = {
-        "callbacks": [*callbacks, folder],
+        "callbacks": [*callbacks, *further, folder],
         "default_root_dir": section.default_root_dir or folder.path,
     }
     if section.val_check_interval is None:
         settings["val_check_interval"] = experiment.validation_interval()
     has_own_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if section.enable_progress_bar is None and not has_own_bar:
-        settings["callbacks"].append(_Progress())
+        settings["callbacks"].append(_Bar())
         settings["enable_progress_bar"] = False
     return experiment.instantiate_trainer(**settings)
 
@@ -121,7 +129,7 @@ def _make_trainer(experiment: Experiment, folder: RunFolder) -> Trainer:
 def _fit(trainer: Trainer, experiment: Experiment, checkpoint: Path | None) -> None:
     weights_only = is_storable(experiment.model.estimator)
     if checkpoint and trainer.is_global_zero:
-        _check_readable(checkpoint, weights_only)
+        saved_progress(checkpoint, experiment)  # for a clear error if it is damaged
         print(f"Resuming from {checkpoint}", file=sys.stderr)
 
     sigint_handler = signal.getsignal(signal.SIGINT)
@@ -140,10 +148,11 @@ def _fit(trainer: Trainer, experiment: Experiment, checkpoint: Path | None) -> N
         raise
 
 
-def _check_readable(checkpoint: Path, weights_only: bool) -> None:
+def saved_progress(checkpoint: Path, experiment: Experiment) -> Progress:
+    """Return what the checkpoint of an experiment records of its run."""
     try:
-        torch.load(checkpoint, map_location="cpu", weights_only=weights_only, mmap=True)
-    except (EOFError, OSError, RuntimeError, pickle.UnpicklingError) as error:
+        return read_progress(checkpoint, weights_only=is_storable(experiment.model.estimator))
+    except (EOFError, KeyError, OSError, RuntimeError, pickle.UnpicklingError) as error:
         raise ValueError(
             f"{checkpoint} is damaged, or is another model's. Name another folder to start anew."
         ) from error
