@@ -13,6 +13,12 @@ from tests.compat.recording import differences, fitted_attributes
 SURFACE = json.loads((old.RELEASE_1.folder / "surface.json").read_text())
 NAMES = SURFACE["names"]
 
+# The regressor's defaults were too weak.
+NAMES["torch_boost.AdaBoostRegressor"]["parameters"] |= {
+    "n_estimators": "keyword_only n_estimators=200",
+    "learning_rate": "keyword_only learning_rate='auto'",
+}
+
 # The encoding is now detected, which reads UTF-8 as before.
 SURFACE["config"]["data.read_options"]["encoding"] = None
 for flags in SURFACE["commands"].values():

@@ -114,7 +114,10 @@ def fit(model, X, y=None, sample_weight=None, eval_set=None, callbacks=None):
 def assert_same_fits(models, expected):
     """Compare all that `save` would write of the fits, bit for bit."""
     for model in models:
-        assert_same(model._fitted_state(), expected._fitted_state(), "fit")
+        found = model._fitted_state()
+        wanted = expected._fitted_state()
+        del found["table_form"], wanted["table_form"]  # sparse shards may be compared with a dense table
+        assert_same(found, wanted, "fit")
 
 
 def assert_same(found, expected, path):

@@ -36,11 +36,10 @@ def test_full_trees_find_more_of_the_rare_class(make):
     assert recall({1: 12}) > unweighted + 0.05
 
 
-def test_a_member_has_its_steered_draw_with_the_sample_weights_alone(on, tmp_path):
+def test_a_member_has_its_steered_draw_with_the_sample_weights_alone(on):
     weights = np.linspace(0, 2, len(y))
     model = tb.BaggingClassifier(tb.DecisionTreeClassifier(max_depth=2), 8, class_weight={1: 5}, random_state=0, **on)
-    model.fit(X, y, weights).save(tmp_path / "model")
-    samples = tb.load(tmp_path / "model").estimators_samples_
+    samples = model.fit(X, y, weights).estimators_samples_
     assert y[samples].mean() == pytest.approx(5 * y.sum() / (5 * y.sum() + (1 - y).sum()), abs=0.02)
     assert np.min(samples) > 0
     alone = tb.DecisionTreeClassifier(max_depth=2).fit(X[samples[3]], y[samples[3]], weights[samples[3]])

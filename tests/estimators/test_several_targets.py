@@ -51,9 +51,9 @@ def test_a_forests_members_leaves_and_out_of_bag_predictions_have_an_axis_for_th
     forest = tb.RandomForestRegressor(30, max_depth=2, oob_score=True, random_state=0)
     alone = [clone(forest).fit(X, target) for target in y.T]
     forest.set_params(n_estimators=25).fit(X, y).save(tmp_path / "forest")
-    forest = tb.load(tmp_path / "forest")
     assert forest.oob_prediction_.shape == y.shape
 
+    forest = tb.load(tmp_path / "forest")
     forest.set_params(n_estimators=30, warm_start=True).fit(X, y)
     np.testing.assert_allclose(forest.oob_prediction_.T, [single.oob_prediction_ for single in alone])
     assert forest.oob_score_ == pytest.approx(np.mean([single.oob_score_ for single in alone]))

@@ -80,7 +80,7 @@ def default_arguments(cls: type) -> State:
 
 def table_data_attributes(cls: type, attributes: State, default_wording: Any) -> State:
     """Return a pickled `TableData`'s attributes, with those that it has gained since."""
-    return default_arguments(cls) | {"wording": default_wording, "file_features": ()} | attributes
+    return default_arguments(cls) | {"wording": default_wording, "file_features": (), "file_options": None} | attributes
 
 
 def ensemble_module_attributes(cls: type, attributes: State) -> State:

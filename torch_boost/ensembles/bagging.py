@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import MAX_ROWS, check_members, check_memory
-from torch_boost.data.rows import Input
 from torch_boost.data.targets import class_factors
 from torch_boost.kernels.draws import draw_features
 from torch_boost.kernels.hashing import Stream, child_seeds
@@ -190,25 +189,3 @@ def _check_all_members_fit(first: Ensemble, n_fitted: int, n_members: int, devic
 def _concatenated(parts: list[Tensor], device: torch.device) -> Tensor:
     joined = parts[0] if len(parts) == 1 else torch.cat(parts)  # `cat` would copy even a single part
     return joined.to(device)
-
-
-def out_of_bag(model: BaggedModel, X: Input, checksum: int | None) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield, after each member, the summed votes [rows, outputs] of those that did not draw a row, and their number.
-
-    `X` is the training table, with this `checksum`. A member that was drawn from another has no vote, since it is
-    unknown which of these rows it saw. The two tensors are updated in place.
-    """
-    if any(draws.n_rows != len(X) for draws in model.draws):
-        raise ValueError("Out-of-bag results need the very rows that all the members were trained on.")
-
-    total = torch.zeros((len(X), model.n_outputs), dtype=torch.float64, device=model.device)
-    n_voters = total.new_zeros(len(X), dtype=torch.int64)
-    votes = model.ensemble.round_outputs(X)
-    for draws in model.draws:
-        is_same_table = draws.checksum in (None, checksum)
-        for member in range(len(draws.seeds)):
-            counts = draws.counts(slice(member, member + 1), model.device)[0]
-            left_out = (counts == 0) & is_same_table
-            total += next(votes) * left_out[:, None]
-            n_voters += left_out
-            yield total, n_voters

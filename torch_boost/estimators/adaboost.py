@@ -28,7 +28,8 @@ from torch_boost.models.boosted import BoostedClasses, BoostedValues
 
 # The regressor's default tree. A median of shallow trees is too coarse, and a tree that fits its rows exactly ends
 # boosting, so the size of a leaf limits it. The depth and the fraction only bound the work on large tables.
-REGRESSION_TREE: dict[str, Any] = {"max_depth": 20, "min_samples_leaf": 6, "min_weight_fraction_leaf": 1e-4}
+REGRESSION_TREE: dict[str, Any] = {"max_depth": 20, "min_samples_leaf": 8, "min_weight_fraction_leaf": 1e-4}
+REGRESSION_TREE_RATE = 2.0  # its residuals are mostly far below the largest, so at a rate of 1 the weights move slowly
 SMALL_TABLE_DEPTH = 3
 
 
@@ -244,11 +245,13 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
     Parameters
     ----------
     estimator : regressor, optional
-        One of ours, or any scikit-learn-style one. By default a deep `DecisionTreeRegressor` with at least 6 rows in a
+        One of ours, or any scikit-learn-style one. By default a deep `DecisionTreeRegressor` with at least 8 rows in a
         leaf or, on fewer than 200 rows, one of depth 3.
     loss : {"linear", "square", "exponential"}
         A row's loss, as a function of its residual relative to the round's largest.
-    n_estimators, learning_rate, early_stopping_rounds, validation_fraction, validation_shuffle, scoring
+    learning_rate : float or "auto"
+        "auto" is 2 for the default tree, and Drucker's 1 for an `estimator` of yours.
+    n_estimators, early_stopping_rounds, validation_fraction, validation_shuffle, scoring
         As in `AdaBoostClassifier`, whose attributes it also has. `validation_errors_` are mean squared errors.
     warm_start, distributed, categorical_features, device, backend, n_jobs, verbose, random_state
         The same.
@@ -267,8 +270,8 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
         self,
         estimator: Any = None,
         *,
-        n_estimators: int = 50,
-        learning_rate: float = 1.0,
+        n_estimators: int = 200,
+        learning_rate: float | str = "auto",
         loss: str = "linear",
         early_stopping_rounds: int | None = None,
         validation_fraction: float | None = None,
@@ -293,7 +296,12 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
         small_table_learner = None
         if self.estimator is None:
             small_table_learner = as_learner(DecisionTreeRegressor(max_depth=SMALL_TABLE_DEPTH), regression=True)
-        return R2Params(learner, self.n_estimators, self.learning_rate, self.loss, small_table_learner)
+        return R2Params(learner, self.n_estimators, self._learning_rate(), self.loss, small_table_learner)
+
+    def _learning_rate(self) -> Any:
+        if isinstance(self.learning_rate, str) and self.learning_rate == "auto":
+            return REGRESSION_TREE_RATE if self.estimator is None else 1.0
+        return self.learning_rate
 
     def _check_same_variant(self, params: R2Params) -> None:
         require_same(params.variant == self._model.variant, "loss")

@@ -35,7 +35,7 @@ class BoostedEstimator(Estimator):
     """An estimator whose learner is a `BoostingParams`, which a `BoostingDriver` runs round by round."""
 
     n_estimators: int
-    learning_rate: float
+    learning_rate: Any
     early_stopping_rounds: int | None
     validation_fraction: float | None
     validation_shuffle: bool

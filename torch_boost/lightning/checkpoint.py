@@ -1,7 +1,7 @@
 """What a checkpoint holds of an estimator. Every later release must read each version written here."""
 
 from collections.abc import Mapping
-from copy import copy, deepcopy
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
 from torch_boost.estimators.base import Estimator, is_fitted
-from torch_boost.estimators.storage import argument_state, estimator_from_state, estimator_state
+from torch_boost.estimators.storage import argument_state, copy_without_row_data, estimator_from_state, estimator_state
 from torch_boost.lightning.progress import Progress, progress_from_state
 from torch_boost.models import file
 
@@ -34,6 +34,10 @@ def settings(estimator: Estimator) -> dict[str, Any]:
     """Return the arguments, members' too, as plain values for loggers. A class stands for what is not plain."""
     plain = {"class": type(estimator).__name__}
     for name, value in estimator.get_params().items():
+        if name.rpartition("__")[2] == "cv" and isinstance(value, list | tuple):  # which lists every row
+            name += "__folds"
+            value = len(value)
+
         # A key "estimator" would also be handed to the module's constructor, on loading.
         if hasattr(value, "get_params") or name.endswith("estimator"):
             plain[f"{name}__class"] = type(value).__name__
@@ -47,7 +51,7 @@ def pack(estimator: Estimator, progress: Mapping[str, Any]) -> dict[str, Any]:
     state = {"format": FORMAT, "format_version": VERSION, "model_version": file.VERSION, **deepcopy(progress)}
     state["settings"] = settings(estimator)
     if not is_storable(estimator):
-        state["object"] = copy(estimator)  # so that torch.load asks for weights_only=False
+        state["object"] = copy_without_row_data(estimator)  # torch.load asks for weights_only=False
         return state
 
     stored = estimator_state(estimator) if is_fitted(estimator) else argument_state(estimator)

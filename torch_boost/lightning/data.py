@@ -103,6 +103,7 @@ class TableData(LightningDataModule):
         self.wording: Callable[[str, Any], str] = as_data_argument  # how advice names an option
         self.parts: dict[str, Part] = {}  # after `setup`, this rank's rows of "train", "validation" and "test"
         self.file_features: Sequence[str] = ()  # after `setup`, the names of the features, if they come from a file
+        self.file_options: ReadOptions | None = None  # after `setup`, with what the training file showed
         self._loaded_for: object = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -203,7 +204,10 @@ class TableData(LightningDataModule):
         else:
             parts, training_files = self._load_files(rank, task, draw)
 
-        self.file_features = list(training_files[0].columns.features) if training_files else []
+        if training_files:
+            columns = training_files[0].columns
+            self.file_features = list(columns.features)
+            self.file_options = columns.completed(self.read_options)
         return parts | on_this_rank(trainer, lambda: self._separate_parts(rank, training_files))
 
     def _load_files(self, rank: Rank, task: Task, draw: Draw | None) -> tuple[dict[str, Part], list[FileColumns]]:

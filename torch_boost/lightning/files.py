@@ -63,7 +63,7 @@ class FileReader:
         if self.weight is None and not self.groups:
             return Part(rows.X, rows.y)
 
-        file = TableFile(path, self.options, [str(columns.target), *columns.features])
+        file = TableFile(path, columns.completed(self.options), [str(columns.target), *columns.features])
         is_laid_out_alike = file.has_header or set(columns.features) <= set(file.names)
         names = file.names if is_laid_out_alike else []
 

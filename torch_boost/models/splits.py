@@ -278,7 +278,8 @@ def _needs_float64(beside: Tensor, threshold: Tensor) -> Tensor:
     rounded = beside.float()
     is_inexact = (rounded != beside).any(1)
     meets_threshold = (rounded == threshold.float()[:, None]).any(1)
-    return threshold.isfinite() & is_inexact & meets_threshold
+    parts_rounded = (threshold.float() == threshold) & (rounded[:, 1] > threshold)
+    return threshold.isfinite() & is_inexact & meets_threshold & ~parts_rounded
 
 
 def _find(lists: Tensor, start: Tensor, size: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:

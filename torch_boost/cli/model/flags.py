@@ -45,7 +45,12 @@ def _all_losses() -> list[str]:
 
 FLAGS_BY_GROUP = {
     "model": [
-        Flag("n_estimators", positive_integer, "N", help="rounds or trees (default: 100; adaboost 50, bagging 10)"),
+        Flag(
+            "n_estimators",
+            positive_integer,
+            "N",
+            help="rounds or trees (default: 100; bagging 10; adaboost 50, or 200 for regression)",
+        ),
         Flag("class_weight", class_weights, "WEIGHTS", help="balanced, or by label: yes=5,no=1"),
     ],
     "trees": [
@@ -92,7 +97,12 @@ FLAGS_BY_GROUP = {
         Flag("criterion", choices=["auto", "error", "gini", "entropy"], help="the split criterion for classification"),
     ],
     "adaboost and gradient-boosting": [
-        Flag("learning_rate", float, "RATE", help="scales each round (default: 1; gradient-boosting 0.1)"),
+        Flag(
+            "learning_rate",
+            float,
+            "RATE",
+            help="scales each round (default: 0.1; adaboost 1, or 2 for its default regression tree)",
+        ),
         Flag("algorithm", choices=["discrete", "real", "gentle"], help="adaboost's classifier (default: discrete)"),
         Flag(
             "smoothing",
