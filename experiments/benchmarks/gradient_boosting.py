@@ -45,7 +45,9 @@ def count_rounds(size: Size) -> int:
 
 
 def make_ours(n_rounds: int, **arguments: Any) -> tb.GradientBoostingClassifier:
-    return tb.GradientBoostingClassifier(n_estimators=n_rounds, verbose=False, **arguments)
+    return tb.GradientBoostingClassifier(
+        n_estimators=n_rounds, min_samples_leaf=MIN_LEAF_ROWS, verbose=False, **arguments
+    )
 
 
 def make_baselines(n_rounds: int, depth: int = DEPTH, loss: str | None = None) -> dict[str, Any]:
@@ -234,7 +236,9 @@ def regression(size: Size) -> Iterator[str]:
         y_test = draw(_target_scale(classes.X_test, classes.y_test))
         data = Split(classes.X, y, classes.X_test, y_test)
 
-        ours = tb.GradientBoostingRegressor(loss=loss, n_estimators=n_rounds, verbose=False)
+        ours = tb.GradientBoostingRegressor(
+            loss=loss, n_estimators=n_rounds, min_samples_leaf=MIN_LEAF_ROWS, verbose=False
+        )
         if loss == "quantile":
             ours.set_params(quantile=QUANTILE)
         baselines = make_baselines(n_rounds, loss=loss)

@@ -95,7 +95,7 @@ def test_files_without_a_header_may_leave_out_the_target(cli, table, model):
     expected = model.predict(table.drop(columns="label")).tolist()
     table[["label", "age", "pay", "zone"]].to_csv("bare.csv", index=False, header=False)
     table.drop(columns="label").to_csv("features.csv", index=False, header=False)
-    cli("fit bare.csv --no-header --target 0 --out bare")
+    cli("fit bare.csv --no-header --target 0 --model adaboost --out bare")
     for files in ("bare bare.csv", "bare features.csv", "model features.csv"):
         assert predictions(cli(f"predict {files} --no-header")) == expected
 

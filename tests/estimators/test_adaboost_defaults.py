@@ -49,7 +49,9 @@ def test_each_fold_gets_the_default_tree_for_its_own_rows():
     X, y = datasets.make_friedman1(240, random_state=0)
     member = tb.AdaBoostRegressor(n_estimators=3)
     blend = tb.BlendingRegressor([("only", member)], cv=[(range(60), range(60, 240))]).fit(X, y)
-    shallow = tb.AdaBoostRegressor(tb.DecisionTreeRegressor(max_depth=3), n_estimators=3).fit(X[:60], y[:60])
+    shallow = tb.AdaBoostRegressor(tb.DecisionTreeRegressor(max_depth=3), n_estimators=3, learning_rate=2).fit(
+        X[:60], y[:60]
+    )
     np.testing.assert_allclose(blend.oof_predictions_[0, 60:], shallow.predict(X[60:]))
     np.testing.assert_allclose(blend.estimators_[0].predict(X), member.fit(X, y).predict(X))
     assert member.estimators_[0].get_depth() > 3

@@ -41,6 +41,6 @@ def test_the_loss_curves_are_those_of_the_fit():
 
 def test_the_out_of_bag_curve_is_the_out_of_bag_error():
     X, y = zoo.table()
-    model = zoo.fitted("regression forest")
+    model = tb.RandomForestRegressor(3, max_depth=2, random_state=0).fit(X, y)
     line = plot.out_of_bag_curve(model, X, y).axes[0].lines[0]
     np.testing.assert_allclose(line.get_ydata(), analysis.out_of_bag_curve(model, X, y)["error"])

@@ -176,7 +176,8 @@ def as_csr(X: Any) -> Any:
 
 
 def _from_torch(X: Tensor) -> sparse.csr_array:
-    check_torch(X)
+    if X.layout != torch.strided:
+        check_torch(X)
     if X.layout == torch.sparse_csr:
         return sparse.csr_array((_as_numpy(X.values()), X.col_indices().numpy(), X.crow_indices().numpy()), X.shape)
 

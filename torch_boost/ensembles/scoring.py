@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import brier_score_loss, check_scoring, get_scorer_names, log_loss, make_scorer
+from sklearn.metrics import brier_score_loss, check_scoring, get_scorer, get_scorer_names, log_loss, make_scorer
 from torch import Tensor
 
 from torch_boost.models.base import predicted_class
@@ -32,6 +32,12 @@ def takes_three_arguments(function: Any) -> bool:
     except ValueError:  # compiled code may not tell
         pass
     return True
+
+
+def takes_sample_weight(scoring: Any) -> bool:
+    """Say whether a scorer can be given weights. One that `make_scorer` made passes them on to its metric."""
+    scorer = get_scorer(scoring)
+    return "sample_weight" in signature(getattr(scorer, "_score_func", scorer)).parameters
 
 
 def check_scorer(scoring: Any) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from inspect import signature
 from itertools import islice
 from numbers import Real
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from torch_boost.data.rows import Rows
 from torch_boost.ensembles.holdout import held_out_rows
-from torch_boost.ensembles.scoring import Scorer, check_scorer
+from torch_boost.ensembles.scoring import Scorer, check_scorer, takes_sample_weight
 from torch_boost.kernels.cpu.runtime.threads import serial_torch
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag, whole_number
@@ -142,7 +141,7 @@ class _RunningScores:
 
         self._scorer = None
         if scoring is not None:
-            weights = self._weights if _takes_sample_weight(scoring) else row_weights
+            weights = self._weights if takes_sample_weight(scoring) else row_weights
             if len(classes):
                 weights = weights * (validation_set.y >= 0)
             if not weights.any():
@@ -165,13 +164,6 @@ class _RunningScores:
             if self._scorer is not None:
                 scores += [self._scorer(model.link(of_round)) for of_round in raw]
         return {"error": torch.cat(errors).tolist(), "score": scores}
-
-
-def _takes_sample_weight(scoring: Any) -> bool:
-    """Say whether a scorer can be given weights. One that `make_scorer` made passes them on to its metric."""
-    if isinstance(scoring, str):
-        return True
-    return "sample_weight" in signature(getattr(scoring, "_score_func", scoring)).parameters
 
 
 def best_round(curves: Curves, min_rounds: int) -> int:

@@ -168,7 +168,7 @@ class Estimator(BaseEstimator):
         """Drop the last fit's attributes, and set those that describe the table."""
         for name in list(vars(self)):
             if name.endswith("_") and not name.startswith("_"):
-                del vars(self)[name]  # `delattr` fails where an old pickle has set what is now a property
+                del self.__dict__[name]  # `delattr` fails where an old pickle has set what is now a property
 
         self._schema = schema
         self.n_features_in_ = schema.n_features

@@ -1,19 +1,18 @@
 """The numbers that a fit logs."""
 
 from collections.abc import Mapping, Sequence
-from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from lightning.pytorch.callbacks import Callback, EarlyStopping, ModelCheckpoint
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics import get_scorer_names
 from torch import Tensor
 
 from torch_boost.analysis.measures import higher_is_better, measure_scores
 from torch_boost.data.targets import class_factors, row_weights, weight_vector
-from torch_boost.ensembles.scoring import Scorer
+from torch_boost.ensembles.scoring import Scorer, takes_sample_weight
 from torch_boost.estimators.base import fitted
 from torch_boost.lightning.totals import Totals
 
@@ -88,14 +87,9 @@ def measure_rows(estimator: Any, rows: Predictions, scorers: Sequence[str], pref
         weights = weights.where(rows.truth >= 0, 0.0)  # a scorer cannot take a label that training did not see
     for name in scorers:
         if name not in measures:
-            scorer_weights = weights if _takes_weights(name) else weights.sign()
+            scorer_weights = weights if takes_sample_weight(name) else weights.sign()
             measures[name] = Scorer(rows.truth, scorer_weights, classes, name)(rows.scores)
     return {prefix + name: value for name, value in measures.items()}
-
-
-def _takes_weights(scorer: str) -> bool:
-    """A few do not, such as the maximum error."""
-    return "sample_weight" in signature(get_scorer(scorer)._score_func).parameters  # noqa: SLF001
 
 
 def scorer_names(scorers: Any) -> list[str]:

@@ -196,7 +196,7 @@ def test_members_that_grow_one_at_a_time_have_the_same_bits(tiled, monkeypatch):
     ("model", "n_classes", "dtype"),
     [
         (tb.RandomForestClassifier(2, max_depth=4), 5, torch.float32),
-        (tb.GradientBoostingClassifier(n_estimators=2, max_depth=2), 3, torch.float64),
+        (tb.GradientBoostingClassifier(n_estimators=2, max_depth=2, min_samples_category=20), 3, torch.float64),
     ],
     ids=["outputs", "members"],
 )
