@@ -222,3 +222,13 @@ def test_threads_that_grow_subtrees_give_the_tree_of_one_thread(form, max_bins, 
 def test_max_bins_out_of_range_is_refused(kind, max_bins):
     with pytest.raises(ValueError, match="max_bins must be a whole number from 2 to 255, or None"):
         kind(max_bins=max_bins).fit(*noisy())
+
+
+def test_no_bin_starts_between_values_that_float32_barely_tells_apart():
+    twins = np.repeat(np.linspace(1, 2, 2000), 2) + np.tile([0, 1e-9], 2000)
+    found = binning.find_bins(encode_table(twins[:, None], None), 64)
+    assert len(found.lowest) > 55
+    assert (found.lowest[1:] - found.highest[:-1]).min() > 1e-4
+
+    seconds = 1.7e9 + np.arange(4000.0)
+    assert len(binning.find_bins(encode_table(seconds[:, None], None), 64).lowest) == 64

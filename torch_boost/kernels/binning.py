@@ -20,6 +20,8 @@ from torch_boost.kernels.cpu.runtime.threads import for_each, serial_torch, thre
 from torch_boost.kernels.hashing import Stream, hashed
 
 SAMPLE_ROWS = 2**18  # of which ten lie in the outermost of 255 bins
+_MAX_SHIFT = 4  # distinct values
+_MIN_FLOAT32_STEPS = 4
 _COLUMNS_AT_ONCE = 8
 _ROWS_AT_ONCE = 2**16
 
@@ -120,9 +122,27 @@ def _bin_column(cells: np.ndarray, n_rows: int, max_bins: int) -> ColumnBins:
     ends = counts.cumsum()
     middles = ends - counts / 2
     firsts = middles.searchsorted(ends[-1] * bin_fractions(max_bins))
-    firsts = np.unique(firsts[firsts < len(values)])
+    firsts = np.unique(_off_float32_ties(firsts[firsts < len(values)], values))
     lasts = np.append(firsts[1:], len(values)) - 1
     return ColumnBins(values[firsts], values[lasts], is_cut=True)
+
+
+def _off_float32_ties(firsts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Move a bin's first value up a little, where float32 has no room for a threshold below it.
+
+    A float32 copy of the table, which is what an exported model reads, then falls into the same bins. Where float32 is
+    too coarse for the whole neighbourhood, as for timestamps, the bin stays as it is.
+    """
+    if values.dtype == np.float32:
+        return firsts
+    candidates = np.minimum(firsts[:, None] + np.arange(_MAX_SHIFT + 1), len(values) - 1)
+    low = values[candidates - 1]
+    high = values[candidates]
+    with np.errstate(over="ignore", invalid="ignore"):
+        is_apart = high - low > _MIN_FLOAT32_STEPS * np.finfo(np.float32).eps * np.abs(high)
+    is_apart |= np.isinf(high)
+    is_apart[firsts == 0] = True
+    return candidates[np.arange(len(firsts)), is_apart.argmax(1)]  # with none apart, argmax is 0
 
 
 def _count_distinct(cells: np.ndarray, n_implicit_zeros: int) -> tuple[np.ndarray, np.ndarray]:

@@ -49,7 +49,7 @@ FLAGS_BY_GROUP = {
             "n_estimators",
             positive_integer,
             "N",
-            help="rounds or trees (default: 100; bagging 10; adaboost 50, or 200 for regression)",,
+            help="rounds or trees (default: 100; bagging 10; adaboost 50, or 200 for regression)",
         ),
         Flag("class_weight", class_weights, "WEIGHTS", help="balanced, or by label: yes=5,no=1"),
     ],
@@ -101,7 +101,7 @@ FLAGS_BY_GROUP = {
             "learning_rate",
             float,
             "RATE",
-            help="scales each round (default: 0.1; adaboost 1, or 2 for its default regression tree)",,
+            help="scales each round (default: 0.1; adaboost 1, or 2 for its default regression tree)",
         ),
         Flag("algorithm", choices=["discrete", "real", "gentle"], help="adaboost's classifier (default: discrete)"),
         Flag(
