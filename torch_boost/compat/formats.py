@@ -35,7 +35,8 @@ def upgrade_state_dict(state_dict: dict[str, Tensor], prefix: str) -> None:
             old["kind"] = "trees" if f"{prefix}is_split" in state_dict else "stumps"
         for name, tensor in _to_format_2(old).items():
             if name != "kind":
-                state_dict[prefix + "splits." * (name in (*_QUESTIONS, "set_sizes", "needs_float64")) + name] = tensor
+                owner = "splits." if name in (*_QUESTIONS, "set_sizes", "needs_float64") else ""
+                state_dict[prefix + owner + name] = tensor
 
 
 def _everywhere(migration: Callable[[State], State], value: Any) -> Any:
