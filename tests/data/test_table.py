@@ -106,7 +106,7 @@ def test_nullable_and_time_columns_are_numbers():
         assert stump.predict(X).tolist() == [0, 1, 1]
 
     stump = tb.DecisionStumpClassifier().fit(pd.DataFrame({"value": stamps.as_unit("s")}), [0, 1, 1])
-    assert stump.predict(pd.DataFrame({"value": stamps.as_unit("ns").tz_localize("UTC")})).tolist() == [0, 1, 1]
+    assert stump.predict(pd.DataFrame({"value": stamps.as_unit("ns")})).tolist() == [0, 1, 1]
 
 
 @pytest.mark.parametrize(

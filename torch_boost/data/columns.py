@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Integral, Real
 
@@ -23,8 +24,8 @@ _NOT_REAL = "Complex data not supported: X must hold real numbers."
 
 # What `infer_dtype` calls a column of Python objects.
 _OBJECT_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
-_OBJECT_DATES = {"date", "datetime", "datetime64"}
-_OBJECT_DURATIONS = {"timedelta", "timedelta64"}
+_OBJECT_DATES = {"date", "datetime", "datetime64", "period"}
+_OBJECT_DURATIONS = {"timedelta", "timedelta64", "time"}
 
 _NUMBER_TYPES = (Real, Decimal, np.bool_)
 
@@ -135,12 +136,14 @@ def is_categorical(column: pd.Series) -> bool:
 
 
 def is_dates(column: pd.Series) -> bool:
-    """Say whether a column holds points in time."""
+    """Say whether a column holds points in time. A period counts as its start."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return True
     return column.dtype.kind == "M" or (column.dtype == object and types.infer_dtype(column) in _OBJECT_DATES)
 
 
 def is_durations(column: pd.Series) -> bool:
-    """Say whether a column holds lengths of time."""
+    """Say whether a column holds lengths of time. A time of day counts as the time since midnight."""
     return column.dtype.kind == "m" or (column.dtype == object and types.infer_dtype(column) in _OBJECT_DURATIONS)
 
 
@@ -186,6 +189,8 @@ def _category_numbers(column: pd.Series, name: object) -> np.ndarray:
 
 def _present_numbers(column: pd.Series, name: object) -> np.ndarray:
     """Return a column without missing cells as exact floats."""
+    if column.dtype.kind == "O":
+        column = _without_periods_and_clocks(column)
     if is_dates(column):
         epoch = pd.Timestamp(0).as_unit("s")
         column = pd.to_datetime(column, utc=True).dt.tz_localize(None) - epoch
@@ -199,6 +204,22 @@ def _present_numbers(column: pd.Series, name: object) -> np.ndarray:
     for row, cell in zip(column.index, cells, strict=True):
         _check_cell(cell, name, row)
     return cells.astype(np.float64)
+
+
+def _without_periods_and_clocks(column: pd.Series) -> pd.Series:
+    """Return periods as their starts, and times of day as the time since midnight."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.start_time
+    kind = types.infer_dtype(column)
+    if kind == "period":
+        return column.map(lambda period: period.start_time)
+    if kind == "time":
+        return column.map(_since_midnight)
+    return column
+
+
+def _since_midnight(clock: time) -> timedelta:
+    return datetime.combine(date.min, clock, tzinfo=None) - datetime.min - (clock.utcoffset() or timedelta())
 
 
 def _check_cell(cell: object, name: object, row: object) -> None:

@@ -8,9 +8,9 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from torch_boost.data.columns import held_in, is_categorical
+from torch_boost.data.date_text import are_times
 
 MAX_PLAIN_VALUES = 50  # a column with no more distinct values than this is never an identifier
-_ISO_DATE = r"\d{4}-\d\d(-\d\d([ T].+)?)?"
 
 
 def is_mostly_text(column: pd.Series) -> bool:
@@ -32,14 +32,7 @@ def is_identifier(column: pd.Series) -> bool:
     counts = counts[counts > 0]  # without the unused categories
     if len(counts) <= MAX_PLAIN_VALUES or 2 * (counts == 1).sum() <= len(counts):
         return False
-    return held_in(column) not in ("dates", "durations") and not _are_date_texts(counts.index.astype(str))
-
-
-def _are_date_texts(texts: pd.Index) -> bool:
-    """Say whether all `texts` are ISO dates. A column that is read as dates beforehand does not get here."""
-    if not all(part.str.fullmatch(_ISO_DATE).all() for part in (texts[:1], texts)):  # the first rules out most cheaply
-        return False
-    return bool(pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).notna().all())
+    return held_in(column) not in ("dates", "durations") and not are_times(counts.index.astype(str).to_series())
 
 
 def warn_of_identifiers(names: Sequence[object]) -> None:

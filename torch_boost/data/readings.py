@@ -6,17 +6,21 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from torch_boost.data.columns import find_categories, is_categorical
+from torch_boost.data.columns import find_categories, is_categorical, is_dates, is_durations
+from torch_boost.data.date_text import DateStyle, may_be_times
+from torch_boost.data.dates import from_text, holds_text, with_zone
 from torch_boost.data.identifiers import is_identifier, is_mostly_text
 from torch_boost.data.levels import Levels, find_levels, has_ascending_numbers
 
 
 class Reading(NamedTuple):
-    """One column's entries in a `Schema`. A column of numbers, dates or durations has the defaults."""
+    """One column's entries in a `Schema`. A column of numbers has the defaults."""
 
     categories: np.ndarray | None = None
     levels: Levels | None = None
     is_identifier: bool = False
+    date_style: DateStyle | None = None  # for a column of dates
+    is_durations: bool = False
 
 
 def is_labelled(column: pd.Series) -> bool:
@@ -33,6 +37,8 @@ def find_reading(column: pd.Series, name: object, is_named: bool, known: Reading
     """
     if known is not None:
         return _further_reading(column, name, is_named, known)
+    if not is_named and (times := _time_reading(column, name)):
+        return times
     if not is_named and not is_labelled(column):
         return Reading()
 
@@ -54,6 +60,19 @@ def is_hidden_from_members(column: pd.Series, is_named: bool, known: Reading | N
     return is_labelled(column) and find_levels(column) is None and is_identifier(column)
 
 
+def _time_reading(column: pd.Series, name: object) -> Reading | None:
+    """Return the reading of dates, periods, times or durations, typed or text. A category column stays categories."""
+    if column.dtype.kind in "biuf" or isinstance(column.dtype, pd.CategoricalDtype):
+        return None
+
+    style = DateStyle()
+    if column.dtype.kind == "O" and may_be_times(column) and holds_text(column):
+        column, style = from_text(column, name, style) or (column, style)
+    if is_dates(column):
+        return Reading(date_style=with_zone(style, column, name))
+    return Reading(is_durations=True) if is_durations(column) else None
+
+
 def _plain_reading(column: pd.Series, name: object, is_named: bool) -> Reading:
     return Reading(find_categories(column, name)) if is_named or is_categorical(column) else Reading()
 
@@ -63,8 +82,11 @@ def _further_reading(column: pd.Series, name: object, is_named: bool, known: Rea
     if known.levels is not None:
         levels = find_levels(column)
         return known if levels is None else Reading(levels=known.levels.extended(levels, name))
-    if known.is_identifier and not is_named:
+    if (known.is_identifier or known.is_durations) and not is_named:
         return known
+    if known.date_style is not None and not is_named:
+        found = from_text(column, name, known.date_style, "dates") if holds_text(column) else None
+        return known if found is None else Reading(date_style=found[1])
     if known.categories is None:
         return Reading() if has_ascending_numbers(column) else _plain_reading(column, name, is_named)
 

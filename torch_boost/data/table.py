@@ -1,6 +1,7 @@
 """Any supported `X` as one matrix of floats, and the schema that encodes later tables the same way."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeGuard
@@ -15,6 +16,8 @@ from torch_boost.data import columns
 from torch_boost.data.categories import match_numeric_categories, text_codes
 from torch_boost.data.columns import CONVERTING_X, exact_floats, exact_tensor, shared_tensor
 from torch_boost.data.containers import plain_frame
+from torch_boost.data.date_text import DateStyle
+from torch_boost.data.dates import check_zone, from_text, holds_text
 from torch_boost.data.identifiers import warn_of_identifiers
 from torch_boost.data.levels import Levels
 from torch_boost.data.limits import check_memory
@@ -52,12 +55,17 @@ class Schema:
     is_table: bool = True  # if not, each row is an object that only third-party estimators read, such as a document
     levels: dict[int, Levels] = field(default_factory=dict)  # by position
     identifiers: tuple[int, ...] = ()
+    date_styles: dict[int, DateStyle] = field(default_factory=dict)  # by position, where they were recorded
 
     @classmethod
     def of(cls, readings: list[Reading], names: list[Any] | None) -> "Schema":
         """Return the schema of columns that are read in these ways."""
         by_position = list(enumerate(readings))
+        styles = {position: reading.date_style for position, reading in by_position if reading.date_style is not None}
         return cls(
+            dates=tuple(styles),
+            date_styles=styles,
+            durations=tuple(position for position, reading in by_position if reading.is_durations),
             categories=[reading.categories for reading in readings],
             names=names,
             levels={position: reading.levels for position, reading in by_position if reading.levels is not None},
@@ -69,7 +77,7 @@ class Schema:
         if self.names and not all(isinstance(name, str | int) for name in self.names):
             raise ValueError("a column's name is neither text nor a number")
 
-        self._check_positions("dates", self.dates)
+        self._check_positions("dates", (*self.dates, *self.date_styles))
         self._check_positions("durations", self.durations)
         self._check_positions("missing cells", self.empty)
         self._check_positions("levels", tuple(self.levels))
@@ -121,7 +129,29 @@ class Schema:
         """Return how a column is read, or None if it was empty, so that later rows decide."""
         if position in self.empty:
             return None
+        if self.categories[position] is None and position in self.dates:
+            return Reading(date_style=self.date_styles.get(position, DateStyle()))
+        if self.categories[position] is None and position in (self.durations or ()):
+            return Reading(is_durations=True)
         return Reading(self.categories[position], self.levels.get(position), position in self.identifiers)
+
+    def with_date_orders(self, orders: Iterable[tuple[str, str | None, int | None]]) -> "Schema":
+        """Return the schema with the order and the first year that each named column of dates had in its file."""
+        positions = {self.name_of(position): position for position in self.dates}
+        styles = dict(self.date_styles)
+        for name, order, first_year in orders:
+            if name in positions:
+                style = styles.get(positions[name], DateStyle())
+                styles[positions[name]] = replace(style, order=order, first_year=first_year)
+        return replace(self, date_styles=styles)
+
+    def typed(self, position: int, column: pd.Series) -> pd.Series:
+        """Return a column with its text as dates or durations, if it held those in training."""
+        expected = self._type_in_training(position)
+        if expected == "numbers" or self.categories[position] is not None or not holds_text(column):
+            return column
+        found = from_text(column, self.name_of(position), self.date_styles.get(position, DateStyle()), expected)
+        return column if found is None else found[0]
 
     def has_columns(self, names: list[Any] | None, n_features: int) -> bool:
         """Say whether these are the schema's column names and number of columns."""
@@ -218,7 +248,10 @@ class Schema:
 
         was_empty = position in self.empty or (categories is not None and len(categories) == 0)
         if not was_empty:
+            column = self.typed(position, column)
             self._check_type(position, column)
+            if position in self.date_styles and columns.held_in(column) == "dates":
+                check_zone(column, name, self.date_styles[position])
         elif columns.held_in(column) == "text":
             return text_codes(column, np.empty(0, object), name)
         return columns.numbers(column, name)
@@ -322,13 +355,15 @@ def outline_with_identifiers(X: Any, categorical_features: Any, known: Schema | 
 
 
 def _with_column_types(schema: Schema, X: pd.DataFrame) -> Schema:
-    """Return `schema` with the positions of the date, duration and empty columns of `X`."""
+    """Return `schema` with the positions of the typed date, duration and empty columns of `X`."""
     non_numeric = {position: X.iloc[:, position] for position, dtype in enumerate(X.dtypes) if dtype.kind in "mMO"}
     missing_in_first_row = np.flatnonzero(X.iloc[:1].isna().to_numpy()[0]).tolist()
+    dates = [position for position, column in non_numeric.items() if columns.is_dates(column)]
+    durations = [position for position, column in non_numeric.items() if columns.is_durations(column)]
     return replace(
         schema,
-        dates=tuple(position for position, column in non_numeric.items() if columns.is_dates(column)),
-        durations=tuple(position for position, column in non_numeric.items() if columns.is_durations(column)),
+        dates=tuple(sorted({*schema.dates, *dates})),
+        durations=tuple(sorted({*(schema.durations or ()), *durations})),
         empty=tuple(position for position in missing_in_first_row if X.iloc[:, position].count() == 0),
     )
 

@@ -9,6 +9,8 @@ from pandas.api.types import infer_dtype
 
 from torch_boost.data import columns
 from torch_boost.data.containers import plain_frame
+from torch_boost.data.date_text import DateStyle
+from torch_boost.data.dates import zone_of
 from torch_boost.data.identifiers import is_mostly_text
 from torch_boost.data.matrices import has_column_types
 from torch_boost.data.names import named_columns
@@ -26,6 +28,7 @@ class _Column(NamedTuple):
     is_labelled: bool
     is_dates: bool
     is_durations: bool
+    zone: str | None  # as in `DateStyle`
 
 
 def find_schema(shards: Shards, categorical_features: Any, known: Schema | None = None) -> Schema:
@@ -34,7 +37,7 @@ def find_schema(shards: Shards, categorical_features: Any, known: Schema | None 
     named = shards.group.together(lambda: named_columns(categorical_features, outline.names, outline.n_features))
 
     labelled = set(named)
-    dates = []
+    zones = {}  # of the columns of typed dates
     durations = []
     empty = []
     for index, by_rank in enumerate(_survey(shards)):
@@ -47,19 +50,39 @@ def find_schema(shards: Shards, categorical_features: Any, known: Schema | None 
         if any(column.is_labelled for column in by_rank.values()):
             labelled.add(index)
         if any(column.is_dates for column in by_rank.values()):
-            dates.append(index)
+            zones[index] = _common_zone(by_rank, outline.name_of(index))
         if any(column.is_durations for column in by_rank.values()):
             durations.append(index)
 
     earlier = known_readings(known, outline.names, outline.n_features)
     labelled.update(index for index, reading in enumerate(earlier) if reading and reading.levels is not None)
     readings = [Reading()] * outline.n_features
+    for index in durations:
+        readings[index] = Reading(is_durations=True)
+    for index, zone in zones.items():
+        readings[index] = Reading(date_style=DateStyle(zone=zone))
+    for index, reading in enumerate(earlier):
+        if reading and (reading.date_style or reading.is_durations):
+            readings[index] = reading
     for index, column in _condensed_columns(shards, sorted(labelled)).items():
         readings[index] = find_reading(column, outline.name_of(index), index in named, earlier[index])
 
     schema = Schema.of(readings, outline.names)
     report_identifiers(schema)
-    return replace(schema, dates=tuple(dates), durations=tuple(durations), empty=tuple(empty))
+    return replace(
+        schema,
+        dates=tuple(sorted({*schema.dates, *zones})),
+        durations=tuple(sorted({*(schema.durations or ()), *durations})),
+        empty=tuple(empty),
+    )
+
+
+def _common_zone(by_rank: dict[int, _Column], name: object) -> str | None:
+    """Return the first rank's time zone, unless some ranks have one and others none."""
+    zones = [column.zone for column in by_rank.values() if column.zone is not None]
+    if any(zones) and not all(zones):
+        raise ValueError(f"Column {name!r} has a time zone on some ranks, and none on others. Give it one type on all.")
+    return zones[0] if zones else None
 
 
 def _survey(shards: Shards) -> list[dict[int, _Column]]:
@@ -116,4 +139,5 @@ def _described(column: pd.Series) -> _Column:
         holds = "dates"
     else:
         holds = "text" if infer_dtype(values) == "string" or is_mostly_text(column) else "numbers"
-    return _Column(holds, is_labelled(column), is_dates, is_durations)
+    zone = zone_of(column, column.name) if is_dates else None
+    return _Column(holds, is_labelled(column), is_dates, is_durations, zone)

@@ -109,6 +109,7 @@ def joined_schema(new: Schema, known: Schema) -> Schema:
         categories=categories,
         dates=dates,
         durations=durations,
+        date_styles=known.date_styles | new.date_styles,
         empty=empty,
         levels=known.levels | new.levels,  # the new ones have been extended from the known
         identifiers=tuple(sorted({*known.identifiers, *new.identifiers})),
@@ -116,7 +117,7 @@ def joined_schema(new: Schema, known: Schema) -> Schema:
 
 
 def _column_types(schema: Schema) -> tuple[Any, ...]:
-    return schema.dates, schema.durations, schema.empty, schema.identifiers
+    return schema.dates, schema.date_styles, schema.durations, schema.empty, schema.identifiers
 
 
 def _check_still_left_out(categories: np.ndarray | None, name: Any) -> None:
