@@ -130,8 +130,7 @@ REFUSED = {
     "title that names the target": ("a,b,c,label\n" + CLEAN, "line 2 has 'age'.*--skip-rows 1"),
     "decimal commas between spaces": ("1,5 7 1\n2,5 8 0\n", "--separator whitespace"),
     "unquoted decimal commas after a counter": ("id,x,label\n1,1,5,a\n2,2,5,b\n3,0,5,a\n", "Line 2 has 4 cell"),
-    "time of day": (column("12:30", "13:45"), "--date-format %H:%M"),
-    "two-digit years": (column("13-01-24", "14-02-24"), "--date-format"),
+    "two-digit years": (column("01/02/24", "03/04/24"), "--date-format"),
     "a word among dates": (column("2024-01-05", "2024-01-06", "today"), "line 4 has 'today'"),
     "too many columns": ("a," * (MAX_FEATURES + 1) + "label\n", f"limit is {MAX_FEATURES:,}"),
     "day or month first": (column("01/02/2024", "03/04/2024"), "--date-format '%d/%m/%Y' or"),
@@ -204,12 +203,14 @@ def test_a_column_is_read_as_its_options_say(opened, content, options, expected)
 def test_dates_with_one_possible_reading_are_dates(opened, form):
     days = [pd.Timestamp(2024, 1, 2), pd.Timestamp(2023, 12, 31)]
     cells = [day.strftime(form) for day in days]
+    if form.endswith(("UTC", "GMT", "Z")):
+        days = [day.tz_localize("UTC") for day in days]
     assert values(opened(column(*cells, "")).read())["x"] == [*days, None]
 
 
 def test_times_with_offsets_are_compared_in_utc(opened):
     frame = opened(column("2024-01-02T03:00:00+02:00", "2024-01-02T01:00:00Z")).read()
-    assert frame["x"].tolist() == [pd.Timestamp(2024, 1, 2, 1)] * 2
+    assert frame["x"].tolist() == [pd.Timestamp(2024, 1, 2, 1, tz="UTC")] * 2
 
 
 @pytest.mark.parametrize("last", ["0", "?"])

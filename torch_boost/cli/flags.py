@@ -49,7 +49,7 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
 
 def passed_file_flags(args: argparse.Namespace) -> dict[str, Any]:
     """Return the fields of `ReadOptions` that the command line sets."""
-    names = [field.name for field in fields(ReadOptions) if field.name not in ("header", "known_marks")]
+    names = [field.name for field in fields(ReadOptions) if field.name not in ("header", "known_marks", "known_dates")]
     values = {name: getattr(args, name) for name in names}
     values["missing"] = tuple(marker.strip() for marker in args.missing)
     values["not_missing"] = tuple(args.not_missing)

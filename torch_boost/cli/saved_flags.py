@@ -39,7 +39,7 @@ def options_for(path: Path, args: argparse.Namespace, saved: ReadOptions | None,
 
 def _inherited_flags(saved: ReadOptions, passed: dict[str, Any]) -> dict[str, Any]:
     """Return the `saved` options that are not defaults, and that no `passed` flag replaces or contradicts."""
-    defaults = asdict(ReadOptions(known_marks=saved.known_marks))  # which are no flag
+    defaults = asdict(ReadOptions(known_marks=saved.known_marks, known_dates=saved.known_dates))  # which are no flag
     inherited = {}
     for name, value in asdict(saved).items():
         is_contradicted = name in OTHER_MARK and value == passed.get(OTHER_MARK[name])

@@ -9,10 +9,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from torch_boost.data.date_text import DateStyle
 from torch_boost.io.categories import in_stored_order, parse_categories
-from torch_boost.io.cells import Cells, matching
-from torch_boost.io.dates import in_utc, looks_like_dates, parse_dates
+from torch_boost.io.cells import Cells, count, matching
+from torch_boost.io.dates import looks_like_times, on_one_scale, parse_times
 from torch_boost.io.numeric import (
+    PLAIN,
     are_codes,
     looks_numeric,
     number_series,
@@ -39,8 +41,11 @@ class Kind(Enum):
 Reading = Kind | np.ndarray
 
 
-def convert(cells: Cells, reading: Reading, options: ReadOptions) -> pd.Series:
-    """Return the cells as `reading` asks, or raise an error that names the cell in the way."""
+def convert(cells: Cells, reading: Reading, options: ReadOptions, date_styles: dict[str, DateStyle]) -> pd.Series:
+    """Return the cells as `reading` asks, or raise an error that names the cell in the way.
+
+    `date_styles` holds, by column, how earlier rows wrote their dates. What these cells show is added to it.
+    """
     if isinstance(reading, np.ndarray):
         known_texts = {value for value in reading.tolist() if isinstance(value, str)}
         cells = cells.trimmed(options.missing_markers - known_texts)
@@ -52,13 +57,19 @@ def convert(cells: Cells, reading: Reading, options: ReadOptions) -> pd.Series:
     if reading is Kind.FEATURE and is_stored_as_categories and cells.values.type.ordered:
         return in_stored_order(parse_categories(cells.trimmed(options.missing_markers)), cells.values)
     if reading is Kind.TEXT or (reading is Kind.FEATURE and is_stored_as_categories):
-        return parse_categories(cells.trimmed(options.missing_markers))
+        return _as_categories(cells.trimmed(options.missing_markers))
 
     column = _from_typed(cells, reading, options)
     if column is None:
-        column = _from_text(replace(cells, values=cells.text()), reading, options)
+        column = _from_text(replace(cells, values=cells.text()), reading, options, date_styles)
     _check_kind(cells.name, column, reading)
     return column
+
+
+def _as_categories(cells: Cells) -> pd.Series:
+    """Return categories, with a category type if an estimator could take their plain text for dates."""
+    column = parse_categories(cells)
+    return column.astype("category") if looks_like_times(cells.values) else column
 
 
 def _in_plain_spelling(cells: Cells, options: ReadOptions) -> Cells:
@@ -87,7 +98,9 @@ def _from_typed(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series 
     if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
         return number_series(values, options)
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
-        return in_utc(values.to_pandas())
+        return on_one_scale(values.to_pandas())
+    if getattr(values.type, "extension_name", None) == "pandas.period":
+        return on_one_scale(values.to_pandas().dt.start_time)
     if pa.types.is_duration(values.type):
         if reading in (Kind.NUMBER, Kind.VALUE, Kind.LABEL):
             return values.to_pandas() / pd.Timedelta(1, "us")  # the unit that a model gives durations
@@ -95,7 +108,7 @@ def _from_typed(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series 
     return None
 
 
-def _from_text(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series:
+def _from_text(cells: Cells, reading: Kind, options: ReadOptions, date_styles: dict[str, DateStyle]) -> pd.Series:
     """Convert text to the first type that fits: plain numbers, dates, booleans, categories, or other numbers."""
     may_be_text = reading in (Kind.FEATURE, Kind.LABEL)
     may_be_dates = reading not in (Kind.NUMBER, Kind.VALUE)
@@ -112,10 +125,10 @@ def _from_text(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series:
     if may_be_text:
         advice = f" If the column is made of categories, pass {option('categorical', [cells.name])}."
 
-    if may_be_dates and looks_like_dates(text, options.date_format):
-        if reading is Kind.LABEL:
-            return parse_categories(cells)
-        return parse_dates(cells, options.date_format, advice)
+    if may_be_dates:
+        times = _from_date_text(cells, reading, options, date_styles, advice)
+        if times is not None:
+            return times
 
     if reading is not Kind.LABEL and _are_booleans(text):
         is_true = pc.equal(pc.utf8_lower(text), "true")
@@ -134,6 +147,24 @@ def _from_text(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series:
     if reading is Kind.FEATURE and are_codes(text):
         return parse_categories(cells)
     return parse_numbers(cells, options, advice)
+
+
+def _from_date_text(
+    cells: Cells, reading: Kind, options: ReadOptions, date_styles: dict[str, DateStyle], advice: str
+) -> pd.Series | None:
+    """Convert dates and times, and the codes that only look like them. Return None for other text."""
+    is_alike = looks_like_times(cells.values)
+    if reading is Kind.LABEL:
+        return parse_categories(cells) if is_alike else None
+
+    expected = None if reading is Kind.FEATURE else reading.value
+    found = parse_times(cells, options.date_format, date_styles.get(cells.name, DateStyle()), expected, advice)
+    if found is None:
+        has_numbers = is_alike and count(matching(cells.values, PLAIN)) > len(cells.values) / 2
+        return _as_categories(cells) if is_alike and not has_numbers else None
+
+    times, date_styles[cells.name] = found
+    return times
 
 
 def _are_booleans(text: pa.ChunkedArray) -> bool:

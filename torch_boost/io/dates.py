@@ -1,106 +1,93 @@
-"""Recognising and parsing the ways in which dates are written."""
+"""A file's cells as dates or times: by a format that the user has named, or as text is read in Python."""
+
+import re
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torch_boost.io.cells import Cells, count, matching
+from torch_boost.data.date_text import ORDERS, DateStyle, DateTextError, may_be_times, read_times
+from torch_boost.io.cells import Cells
 from torch_boost.io.options import option
 
-MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
-DATE = (
-    rf"(?:{WEEKDAY})?(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d|\d\d[-.]\d\d[-.]\d\d"
-    rf"|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} (?:\d\d?,? )?\d{{4}})(?:[ T]\d.*)?"
-)
-YEAR_AND_MONTH = r"(?:19|20)\d\d-(?:0[1-9]|1[0-2])"
-
-ISO = "ISO8601"
-NUMERIC_DAYS = (
-    *("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d"),
-    *("%d.%m.%Y", "%m.%d.%Y", "%Y.%m.%d"),
-    *("%d-%m-%Y", "%m-%d-%Y", "%Y-%m-%d"),
-)
-WORDED_DAYS = (
-    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%b %Y", "%B %Y"),
-    *("%A, %B %d, %Y", "%a, %d %b %Y"),
-)
-TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S UTC", " %H:%M:%S GMT")
-DATE_FORMATS = tuple(day + time for day in NUMERIC_DAYS + WORDED_DAYS for time in TIMES)
-
-CELLS_TO_RECOGNISE = 1000
-CELLS_TO_FIND_FORMAT = 20
+PROBED_CELLS = 1000
+STRPTIME_FIRST_YEAR = 1969
 
 
-def looks_like_dates(text: pa.ChunkedArray, date_format: str | None) -> bool:
-    """Say whether half of the first cells are written like dates."""
-    sample = text.drop_null()[:CELLS_TO_RECOGNISE]
-    are_months = count(matching(sample, YEAR_AND_MONTH)) == len(sample)  # all, since seasons are written 2023-24
-    n_dates = len(sample) if are_months else count(matching(sample, DATE))
+def looks_like_times(text: pa.ChunkedArray) -> bool:
+    """Say whether the first cells could be dates or times."""
+    return may_be_times(text.drop_null()[:100].to_pylist())
+
+
+def parse_times(
+    cells: Cells, date_format: str | None, known: DateStyle, expected: str | None, advice: str
+) -> tuple[pd.Series, DateStyle] | None:
+    """Return trimmed cells as `read_times` does, or say what is in the way, and add `advice`."""
+    stated = None
     if date_format:
-        n_dates = max(n_dates, _to_dates(sample.to_pandas(), date_format).count())
-    return n_dates > 0 and 2 * n_dates >= len(sample)
+        known = _style_of(date_format, known)
+        if expected != "durations":
+            stated = _in_format(cells.values, date_format)
+    if stated is not None and stated.count() == len(stated) - cells.values.null_count:
+        return stated, known
 
+    found = None
+    if looks_like_times(cells.values) or (expected and stated is None and _has_text(cells.values)):
+        try:
+            found = read_times(cells.values.to_pandas(), known, expected)
+        except DateTextError as error:
+            raise ValueError(_explained(error, cells) + advice) from None
 
-def parse_dates(cells: Cells, date_format: str | None, advice: str) -> pd.Series:
-    """Convert trimmed cells by the one format that fits them all, or say why there is none, and add `advice`."""
-    text = cells.values.to_pandas()
-    pass_format = f"a {option('date_format')} such as %d/%m/%y.{advice}"
-
-    formats = _candidate_formats(text, date_format)
-    if not formats:
-        location, cell = cells.first(pc.is_valid(cells.values))
-        problem = f"do not fit {date_format}" if date_format else "need their format named"
+    if found is None and stated is not None:
+        location, cell = cells.first(pc.and_(pa.array(stated.isna()), pc.is_valid(cells.values)))
         raise ValueError(
-            f"Column {cells.name!r} holds dates such as {cell!r} ({location}), which {problem}. Pass {pass_format}"
+            f"Column {cells.name!r} holds dates, but {location} has {cell!r}, which does not fit {date_format}. "
+            f"Fix the cell, or name it with {option('missing')}.{advice}"
         )
-
-    dates_by_format = {candidate: _to_dates(text, candidate) for candidate in formats}
-    best_format = max(dates_by_format, key=lambda candidate: dates_by_format[candidate].count())
-    dates = dates_by_format[best_format]
-    if dates.count() < text.count():
-        location, cell = cells.first(pa.array(dates.isna() & text.notna()))
-        raise ValueError(
-            f"Column {cells.name!r} holds dates, but {location} has {cell!r}, which does not fit {best_format}. "
-            f"Fix the cell, name it with {option('missing')}, or pass {pass_format}"
-        )
-
-    if not date_format:
-        _refuse_ambiguous_dates(cells, dates_by_format, best_format)
-    return dates
+    return found
 
 
-def _candidate_formats(text: pd.Series, date_format: str | None) -> list[str]:
-    """Return the formats that fit any of the first cells."""
-    sample = text.dropna()[:CELLS_TO_FIND_FORMAT]
-    if date_format:
-        formats = [date_format, ISO]  # ISO dates cannot be misread, so a file may have columns of both
-    elif _to_dates(sample, ISO).count() == len(sample):
-        formats = [ISO]
-    else:
-        formats = [ISO, *DATE_FORMATS]
-    return [candidate for candidate in formats if _to_dates(sample, candidate).count()]
+def _has_text(values: pa.ChunkedArray) -> bool:
+    return values.null_count < len(values)
 
 
-def _refuse_ambiguous_dates(cells: Cells, dates_by_format: dict[str, pd.Series], best_format: str) -> None:
-    """Refuse a column that a second format reads in full, but as other dates."""
-    dates = dates_by_format[best_format]
-    for other_format, other_dates in dates_by_format.items():
-        if other_dates.count() == dates.count() and not other_dates.equals(dates):
-            location, cell = cells.first(pa.array((other_dates != dates) & dates.notna()))
-            raise ValueError(
-                f"Column {cells.name!r} holds dates such as {cell!r} ({location}), where the day or the month could "
-                f"come first. Pass {option('date_format', best_format)} or {option('date_format', other_format)}."
-            )
+def _explained(error: DateTextError, cells: Cells) -> str:
+    location, cell = cells.first(pc.equal(cells.values, error.cell))
+    if error.formats:
+        flags = " or ".join(option("date_format", date_format) for date_format in error.formats)
+        return f"Column {cells.name!r} holds dates such as {cell!r} ({location}), which {error}. Pass {flags}."
+    return (
+        f"Column {cells.name!r} holds dates or times, but {location} has {cell!r}, which {error}. "
+        f"Fix the cell, name it with {option('missing')}, or pass a {option('date_format')} such as %d/%m/%y."
+    )
 
 
-def in_utc(values: pd.Series) -> pd.Series:
-    """Put dates on one scale, whatever resolution and time zone a file gave them."""
-    dates = pd.to_datetime(values, utc=True).dt.tz_localize(None)
-    return dates if dates.dt.nanosecond.any() else dates.dt.as_unit("us")
+def _style_of(date_format: str, known: DateStyle) -> DateStyle:
+    """Return the order that a format names. It also holds for columns with other marks, or with a time."""
+    order = "".join(re.findall(r"%([dmyY])", date_format)).lower()
+    if order not in ORDERS or re.match(r"[^%]*%Y", date_format):  # a leading year of four digits says nothing of others
+        order = known.order or ""
+    return DateStyle(order or None, STRPTIME_FIRST_YEAR if "%y" in date_format else known.first_year)
+
+
+def _in_format(text: pa.ChunkedArray, date_format: str) -> pd.Series | None:
+    """Return the dates, with NaT where a cell does not fit, or None unless half of the first cells fit."""
+    sample = _to_dates(text.drop_null()[:PROBED_CELLS].to_pandas(), date_format)
+    if sample.count() == 0 or 2 * sample.count() < len(sample):
+        return None
+    return _to_dates(text.to_pandas(), date_format)
 
 
 def _to_dates(text: pd.Series, date_format: str) -> pd.Series:
-    """Return the dates, with NaT for each cell that does not fit the format."""
     text = text.mask(text.isin(["now", "today"]))  # which pandas reads as the present, under any format
-    return in_utc(pd.to_datetime(text, format=date_format, errors="coerce", utc=True))
+    dates = pd.to_datetime(text, format=date_format, errors="coerce", utc=True)
+    has_zone = re.search(r"%[zZ]|UTC|GMT|Z$", date_format)
+    return on_one_scale(dates if has_zone else dates.dt.tz_localize(None))
+
+
+def on_one_scale(values: pd.Series) -> pd.Series:
+    """Return dates in one resolution, and in UTC if they have a time zone."""
+    dates = pd.to_datetime(values)
+    if dates.dt.tz is not None:
+        dates = dates.dt.tz_convert("UTC")
+    return dates if dates.dt.nanosecond.any() else dates.dt.as_unit("us")

@@ -1,7 +1,7 @@
 """Reading further files by the columns, kinds and classes that a model learned."""
 
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from torch_boost.data.date_text import DateStyle
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_offset, check_target, first_location
 from torch_boost.io.columns import Kind, Reading
@@ -46,6 +47,7 @@ class ModelColumns:
     offset: str | None = None  # the column that is added to the raw scores
     identifiers: Collection[str] = ()  # the features that the model leaves out, which may hold anything or be absent
     known_marks: tuple[str, ...] = ()  # as in `ReadOptions`
+    date_styles: Mapping[str, DateStyle] = field(default_factory=dict)  # how training wrote its dates
     _warned_of: set[str] = field(default_factory=set, init=False)
 
     @classmethod
@@ -66,6 +68,7 @@ class ModelColumns:
                 if len(categories) == 0:
                     identifiers.add(str(names[position]))
 
+        date_styles = model._schema.date_styles  # noqa: SLF001
         if target is None and model.target_name_ is not None:
             target = str(model.target_name_)
         return cls(
@@ -76,11 +79,16 @@ class ModelColumns:
             offset=model.offset_name_,
             identifiers=identifiers,
             known_marks=model.read_options_.known_marks if model.read_options_ else (),
+            date_styles={str(names[position]): style for position, style in date_styles.items()},
         )
 
     def completed(self, options: ReadOptions | None) -> ReadOptions:
         """Return `options` with what the training file showed, for reading later files or for storing in a model."""
-        return replace(options or ReadOptions(), known_marks=self.known_marks)
+        styles = self.date_styles.items()
+        dates = tuple(
+            (name, style.order, style.first_year) for name, style in styles if style.order or style.first_year
+        )
+        return replace(options or ReadOptions(), known_marks=self.known_marks, known_dates=dates)
 
     def feature_blocks(
         self, path: FilePath, options: ReadOptions | None = None, keep: Sequence[str] = ()
@@ -132,6 +140,9 @@ class ModelColumns:
 
         if file.stays_sparse(features.values()):
             return offset_reading, names
+        for name, feature in zip(names, features, strict=True):
+            if feature in self.date_styles:
+                file.date_styles[name] = self.date_styles[feature]
         feature_readings = dict(zip(names, features.values(), strict=True))
         return feature_readings | offset_reading, []
 

@@ -256,9 +256,6 @@ def _cell_advice(cell: str) -> str:
     if count(are_amounts(pa.array([cell]))):
         mark = "." if count(matching(pa.array([cell]), amount_pattern("."))) else ","
         return f"Use one decimal mark throughout, and name it with {option('decimal', mark)}."
-    if time := re.fullmatch(r"\d\d?:\d\d(?P<seconds>:\d\d)?", cell):
-        time_format = "%H:%M:%S" if time["seconds"] else "%H:%M"
-        return f"For times of day, pass {option('date_format')} {time_format}."
     if re.search(r"\d", cell) and not cell.startswith("#"):  # a spreadsheet's #DIV/0! is no number
         return "Write it as a plain number."
     return f"Fix the cell, delete the row if it is not data, or pass {option('missing', [cell])}."

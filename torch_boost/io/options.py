@@ -6,8 +6,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self
 
+from torch_boost.data.date_text import MISSING_MARKERS
+
 WHITESPACE = " "
-MISSING_MARKERS = frozenset({"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "<NA>", "NULL", "null"})
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,14 @@ class ReadOptions:
     first_index: int | None = None  # of a LIBSVM file's columns
     # The training file's separator and decimal mark. They decide for a file with that separator whose cells do not.
     known_marks: tuple[str, ...] = ()
+    # For a model to remember: each date column of the training file, with the order and first year of its `DateStyle`.
+    known_dates: tuple[tuple[str, str | None, int | None], ...] = ()
 
     @classmethod
     def from_plain(cls, fields: dict[str, Any]) -> Self:
         """Rebuild options from a format that has lists but no tuples."""
         plain: Any = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+        plain["known_dates"] = tuple(map(tuple, plain.get("known_dates", ())))
         return cls(**plain)
 
     @property

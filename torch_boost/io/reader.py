@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from torch_boost.data.date_text import DateStyle
 from torch_boost.data.limits import check_memory, check_size
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.cells import Cells
@@ -58,6 +59,7 @@ class TableFile:
         self.is_sparse = isinstance(self._source, LibsvmSource)
         self.is_array = isinstance(self._source, NpySource)
         self.index_names = self._source.index_names
+        self.date_styles: dict[str, DateStyle] = {}  # by column: as in training, or in the rows read so far
         self._totals: list[int] | None = None  # the rows, from 0, that `read_whole` leaves out
 
     @property
@@ -281,7 +283,7 @@ class TableFile:
             if can_share and position in request.numeric:
                 shared_positions[name] = position
             else:
-                column = convert(self._cells(block, request, index, name), reading, options)
+                column = convert(self._cells(block, request, index, name), reading, options, self.date_styles)
                 # Aligning Series takes time that grows with the square of their number; text needs one to stay objects.
                 converted[name] = column if column.dtype == object else column.array
 
