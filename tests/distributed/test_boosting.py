@@ -160,6 +160,15 @@ def test_losses_offsets_constraints_and_targets(two, n_targets, options):
     assert_same_fits(found, fit_with_offsets(model, *whole))
 
 
+def test_an_offset_column_is_read_from_each_rank_s_rows(two):
+    X, y = noisy(200, 4, 200)
+    X[:, 2] = np.linspace(-1, 1, len(X))
+    model = tb.GradientBoostingRegressor(
+        loss="poisson", n_estimators=3, max_features=2, offset_column=2, validation_fraction=0.2, random_state=0
+    )
+    assert_same_fits(two.fit(model, two.shards(X, y)), model.fit(X, y))
+
+
 def stop_on_one_rank(estimator, number, scores):
     return number == 3 and torch.distributed.get_rank() == 1
 

@@ -85,6 +85,7 @@ def test_the_second_of_two_labels_in_words_is_the_positive_class(scoring):
     words = np.array(["no", "yes"])[y]
     model = make(tb.GradientBoostingClassifier, scoring=scoring)
     found = model.fit(X[:200], words[:200], eval_set=(X[200:], words[200:])).validation_scores_[-1]
+    model.set_params(scoring=None)
     assert found == pytest.approx(metrics.get_scorer(scoring)(model.fit(*TRAIN), *VALID))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.analysis.fitted import has_one_score, not_applicable, sum_of_trees
+from torch_boost.analysis.fitted import add_offsets, has_one_score, not_applicable, sum_of_trees
 from torch_boost.data import ragged
 from torch_boost.data.columns import shared_tensor
 from torch_boost.data.levels import Levels
@@ -36,6 +36,7 @@ def shape_functions(model: Any) -> dict[Any, ShapeFunction]:
     """Return each feature's exact step function, by name or index, for boosted or bagged stumps.
 
     The functions and a constant add up to the model's score, as in `shap_values`. Trees of depth 1 count as stumps.
+    An `offset_column` has no steps, so its function is zero, and its own value is added beside them.
 
     Examples
     --------
@@ -102,6 +103,7 @@ def contributions(model: Any, X: Any, *, reference: Any = None) -> Any:
             parts[:, feature] -= mean
             parts[:, -1] += mean
 
+    add_offsets(parts, model, X, reference)
     return numbers_like(X, parts[..., 0] if has_one_score(model) else parts)
 
 

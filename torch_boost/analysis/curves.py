@@ -167,7 +167,7 @@ def _held_out_errors(model: Any, eval_set: Any) -> np.ndarray:
     """Return the error after each stage on the last set of rows in `eval_set`."""
     X, y, sample_weight, offset, _ = given_sets(eval_set)[-1]
     if offset is not None:
-        raise ValueError("error_curves predicts without an offset, so leave it out, or see loss_curves.")
+        raise ValueError("error_curves predicts without an offset. Fit with offset_column, or see loss_curves.")
     errors, _ = _staged_errors_and_weights(fitted(model).module, encode_rows(model, X, y, sample_weight))
     return errors
 

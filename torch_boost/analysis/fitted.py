@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from torch import Tensor
+
 from torch_boost.estimators.base import fitted
 from torch_boost.models.boosted import BoostedValues, GradientBoosted
+from torch_boost.models.offset import OffsetColumn
 from torch_boost.models.trees import Trees
 
 
@@ -17,7 +20,7 @@ def not_applicable(caller: str, needs: str, model: Any, hint: str = "") -> NotAp
 
 
 def sum_of_trees(caller: str, model: Any, needs: str = "a sum or mean of trees") -> Trees:
-    """Return trees that add up to the model's raw score, or raise `NotApplicableError`."""
+    """Return trees that add up to the model's raw score, less any offset, or raise `NotApplicableError`."""
     module = fitted(model).module
     trees = module.additive_terms()
     if isinstance(trees, Trees):
@@ -29,6 +32,21 @@ def sum_of_trees(caller: str, model: Any, needs: str = "a sum or mean of trees")
     elif isinstance(module, GradientBoosted):
         hint = "It sorts its quantiles so that they never cross. Fit a model for each level."
     raise not_applicable(caller, needs, model, hint)
+
+
+def add_offsets(parts: Tensor, model: Any, X: Any, reference: Any) -> None:
+    """Credit each offset column with what it adds, in `parts` [rows, features + 1, scores] of a `sum_of_trees`.
+
+    Its mean over any `reference` rows goes to the constant, which is the last part.
+    """
+    fitted_model = fitted(model)
+    for position, weight in fitted_model.module.offset_weights().items():
+        read_offsets = OffsetColumn(position, parts.device)
+        parts[:, position] += weight * read_offsets(fitted_model.rows(X))
+        if reference is not None:
+            mean = weight * read_offsets(fitted_model.rows(reference)).mean()
+            parts[:, position] -= mean
+            parts[:, -1] += mean
 
 
 def has_one_score(model: Any) -> bool:

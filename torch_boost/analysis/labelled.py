@@ -51,9 +51,10 @@ class EncodedRows(NamedTuple):
             yield EncodedRows(self.rows[chunk], self.y[chunk], self.weights[chunk], self.central_outputs)
 
 
-def encode_rows(model: Any, X: Any, y: Any, sample_weight: Any = None) -> EncodedRows:
-    """Check rows and their labels against `model`, and normalise their weights."""
+def encode_rows(model: Any, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> EncodedRows:
+    """Check rows and their labels against `model`, and normalise their weights. The caller adds any `offset`."""
     fitted_model = fitted(model)
+    fitted_model.check_offset_given(offset)
     rows = fitted_model.rows(X)
 
     weights = torch.from_numpy(row_weights(sample_weight, len(rows)))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.metrics import get_scorer_names, mean_pinball_loss, r2_score, roc_auc_score
+from sklearn.metrics import get_scorer_names, mean_pinball_loss, mean_tweedie_deviance, r2_score, roc_auc_score
 from torch import Tensor
 
 from torch_boost.analysis.labelled import encode_rows
@@ -14,7 +14,15 @@ from torch_boost.models.base import predicted_class
 
 MIN_PROBABILITY = 1e-15  # keeps the log loss finite under a hard vote, and for a class that training did not see
 # Gradient boosting's losses, by the name of the measure that equals each.
-LOSS_MEASURES = {"log_loss": "log_loss", "squared_error": "error", "absolute_error": "mae", "quantile": "pinball_loss"}
+LOSS_MEASURES = {
+    "log_loss": "log_loss",
+    "squared_error": "error",
+    "absolute_error": "mae",
+    "quantile": "pinball_loss",
+    "poisson": "deviance",
+    "gamma": "deviance",
+    "tweedie": "deviance",
+}
 
 
 def measure(model: Any, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> dict[str, float]:
@@ -24,9 +32,10 @@ def measure(model: Any, X: Any, y: Any, sample_weight: Any = None, *, offset: An
     two classes, the AUC is the mean of each class against the rest, over the classes that the rows have.
 
     A regressor has "error", which is the mean squared error, "rmse", "mae" and "r2". A model of quantiles adds
-    "pinball_loss", the mean over its levels, and has the others for the level that is nearest the median.
+    "pinball_loss", the mean over its levels, and has the others for the level that is nearest the median. Under the
+    Poisson, gamma and Tweedie losses there is also "deviance", the mean of that loss.
 
-    `offset` is for gradient boosting, as in its `predict`.
+    `offset` is for gradient boosting, as in its `predict`. A model that was fitted with one requires it.
 
     Examples
     --------
@@ -36,7 +45,7 @@ def measure(model: Any, X: Any, y: Any, sample_weight: Any = None, *, offset: An
     >>> measures["error"], round(measures["auc"], 3)
     (0.25, 0.833)
     """
-    data = encode_rows(model, X, y, sample_weight)
+    data = encode_rows(model, X, y, sample_weight, offset)
     fitted_model = fitted(model)
     if offset is None:
         scores = fitted_model.scores(X)
@@ -90,6 +99,11 @@ def _classification_measures(
     return measures
 
 
+def _has_deviance(y: np.ndarray, predicted: np.ndarray, power: float) -> bool:
+    is_in_domain = y > 0 if power == 2 else y >= 0
+    return bool(is_in_domain.all() and (predicted > 0).all() and np.isfinite(predicted).all())
+
+
 def _regression_measures(
     fitted_model: FittedModel, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray
 ) -> dict[str, Any]:
@@ -106,6 +120,12 @@ def _regression_measures(
     every_target_varies = np.ptp(y, axis=0).all()
     if every_target_varies and np.isfinite(mean_squared_error):
         measures["r2"] = r2_score(y, central, sample_weight=weights)
+
+    power = fitted_model.deviance_power
+    if power is not None and _has_deviance(y, predicted, power):
+        by_target = zip(y.T, predicted.T, strict=True)
+        deviances = [mean_tweedie_deviance(*pair, sample_weight=weights, power=power) for pair in by_target]
+        measures["deviance"] = np.mean(deviances)
 
     levels = fitted_model.levels
     if levels:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_boost.analysis.fitted import NotApplicableError, has_one_score, sum_of_trees
+from torch_boost.analysis.fitted import NotApplicableError, add_offsets, has_one_score, sum_of_trees
 from torch_boost.data.limits import check_memory
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import numbers_like
@@ -22,7 +22,8 @@ def shap_values(model: Any, X: Any, *, reference: Any = None) -> Any:
 
     The score is `decision_function` for a boosted classifier, `raw_predict` for a gradient boosting regressor,
     `predict_proba` for other classifiers and `predict` for other regressors. Where a feature is left out, a split on it
-    averages its two sides by their *covers*: the weight of their training rows or, in boosting, their `H`.
+    averages its two sides by their *covers*: the weight of their training rows or, in boosting, their `H`. An
+    `offset_column` gets its own value, less its mean over any `reference` rows.
 
     Parameters
     ----------
@@ -64,6 +65,7 @@ def shap_values(model: Any, X: Any, *, reference: Any = None) -> Any:
         row_width = len(explainer.features) * (2 + trees.n_outputs)
         for chunk in row_slices(rows, row_width):
             values[chunk, explainer.features] = explainer(rows[chunk])
+        add_offsets(values, model, X, reference)
 
     return numbers_like(X, values[..., 0] if has_one_score(model) else values)
 

@@ -55,9 +55,13 @@ class Bagging(Learner):
     def reads_numbers(self) -> bool:
         return self.learner.reads_numbers
 
+    def with_usable_features(self, data: Data, batch: Batch) -> Batch:
+        return self.learner.with_usable_features(data, batch)
+
     def fit(self, data: Data, batch: Batch) -> ModelList:
         """Fit a *bag* of `n_members` for each member of `batch`."""
         check_members(self.n_members, "members", len(batch) * _min_member_bytes(batch))
+        batch = self.with_usable_features(data, batch)
         draws = [self.plan(batch, bag) for bag in range(len(batch))]
         parts = [self.fit_members(data, batch, draws, chunk) for chunk in self.member_chunks(data, batch, draws)]
         members = parts[0].joined(parts)

@@ -53,7 +53,7 @@ def _sign_of_each_feature(monotonic_cst: Any, schema: Schema) -> list[Any]:
     if isinstance(monotonic_cst, Mapping | pd.Series):
         named: dict[int, Any] = {}
         for column, sign in monotonic_cst.items():
-            feature = _feature_index("monotonic_cst", column, schema)
+            feature = feature_index("monotonic_cst", column, schema)
             if feature in named and named[feature] != sign:
                 raise ValueError(f"monotonic_cst gives the column {schema.name_of(feature)!r} two signs. Keep one.")
             named[feature] = sign
@@ -104,7 +104,7 @@ def _listed_groups(interaction_cst: Any, schema: Schema) -> list[FeatureGroup]:
     column_lists = [_as_list(group, requirement) for group in _as_list(interaction_cst, requirement)]
     groups = []
     for columns in column_lists:
-        features = {_feature_index("interaction_cst", column, schema) for column in columns}
+        features = {feature_index("interaction_cst", column, schema) for column in columns}
         groups.append(tuple(sorted(features)))
     return groups
 
@@ -119,7 +119,7 @@ def _as_list(value: Any, requirement: str) -> list[Any]:
     return list(value)
 
 
-def _feature_index(argument: str, column: Any, schema: Schema) -> int:
+def feature_index(argument: str, column: Any, schema: Schema) -> int:
     """Return the index of a `column` that an `argument` gives by name or by position."""
     is_position = isinstance(column, Integral) and not isinstance(column, bool)
     if is_position and 0 <= int(column) < schema.n_features:

@@ -8,11 +8,17 @@ import torch
 from torch import Tensor
 
 from torch_boost.data import ragged
-from torch_boost.data.targets import row_offsets
 from torch_boost.ensembles.constraints import check_earlier_rounds, interaction_groups, made_monotone, monotone_signs
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.losses import Loss
 from torch_boost.ensembles.objective import CompiledObjective, Leaves, Objective, clearly_above
+from torch_boost.ensembles.offsets import (
+    COUNTED_TWICE,
+    checked_offset,
+    offset_position,
+    with_offset_column,
+    without_feature,
+)
 from torch_boost.ensembles.sampling import RoundSampler
 from torch_boost.ensembles.torch_loss import TorchRegressionLoss
 from torch_boost.ensembles.torch_objective import TorchObjective
@@ -27,6 +33,7 @@ from torch_boost.learners.tree import TreeLearner, trimmed
 from torch_boost.models.boosted import Boosted, GradientBoosted
 from torch_boost.models.ensemble import Ensemble, ModelList
 from torch_boost.models.history import GradientHistory
+from torch_boost.models.offset import OffsetColumn
 from torch_boost.models.trees import Trees
 
 MAX_AUTO_LIMIT = 20  # the rows that a leaf or a category needs by default
@@ -49,6 +56,7 @@ class GradientParams(BoostingParams):
     monotonic_cst: Any
     interaction_cst: Any
     auto_limits: tuple[str, ...] = ()  # those of `AUTO_DIVISORS` that replace the learner's own
+    offset_column: Any = None  # a name or a position; once a fit has started, a position
 
     def __post_init__(self) -> None:
         check_positive("subsample", self.subsample, 1)
@@ -67,13 +75,33 @@ class GradientParams(BoostingParams):
 
         limits: dict[str, Any] = {name: self._auto_limit(name, batch)[0] for name in self.auto_limits}
         learner = replace(self.learner, monotone=monotone, interactions=interactions, **limits)
-        return GradientBoosting(replace(self, learner=learner), data, batch, earlier)
+
+        position = offset_position(self.offset_column, data.schema)
+        if position is not None:
+            if monotone and monotone[position] < 0:
+                raise ValueError("monotonic_cst gives the offset_column -1, but the score rises with it. Give it 0.")
+            batch = with_offset_column(data, batch, position)
+        return GradientBoosting(replace(self, learner=learner, offset_column=position), data, batch, earlier)
 
     def fit(self, data: Data, batch: Batch) -> ModelList:
         members_differ = any(len(set(self._auto_limit(name, batch))) > 1 for name in self.auto_limits)
-        if members_differ:  # the trees of a batch share their limits
+        if members_differ or self._only_some_drew_offset(data, batch):  # a batch shares its limits and its width
             return ModelList.joined([self.fit(data, member) for member in batch.singles()])
         return super().fit(data, batch)
+
+    def with_usable_features(self, data: Data, batch: Batch) -> Batch:
+        position = offset_position(self.offset_column, data.schema)
+        if position is None or self._only_some_drew_offset(data, batch):
+            return batch
+        return without_feature(batch, position)
+
+    def _only_some_drew_offset(self, data: Data, batch: Batch) -> bool:
+        """Say whether members differ in having the offset among their features, as those of a bagged blend may."""
+        position = offset_position(self.offset_column, data.schema)
+        if position is None:
+            return False
+        has_offset = (batch.features == position).any(1)
+        return bool(has_offset.any() and not has_offset.all())
 
     def _auto_limit(self, name: str, batch: Batch) -> list[int]:
         """Return the rows that a leaf or a category needs by default, for each member."""
@@ -81,12 +109,17 @@ class GradientParams(BoostingParams):
         return (rows_per_round // AUTO_DIVISORS[name]).clamp(1, MAX_AUTO_LIMIT).long().tolist()
 
     def checked_offset(self, offset: np.ndarray | Tensor, batch: Batch) -> Tensor:
+        if self.offset_column is not None:
+            raise ValueError(COUNTED_TWICE)
         n_outputs = self.loss.n_outputs(batch.n_classes, batch.n_targets)
         return checked_offset(offset, len(offset), n_outputs, batch.n_classes)
 
     def check_validation(self, held_out: ValidationSet, batch: Batch) -> None:
         try:
             self.loss.check_targets(held_out.y)
+            position = offset_position(self.offset_column, held_out.rows.schema)
+            if position is not None:  # so that a bad cell is found before the first round
+                OffsetColumn(position, held_out.rows.device)(held_out.rows)
             if held_out.offset is not None:
                 self.checked_offset(held_out.offset, batch)
         except ValueError as error:
@@ -119,17 +152,6 @@ class GradientParams(BoostingParams):
         return self.loss.n_outputs(n_classes, 1) * (32 * data.n_rows + self.learner.member_bytes(data, 0))
 
 
-def checked_offset(offset: Any, n_rows: int, n_outputs: int, n_classes: int) -> Tensor:
-    """Return a user's offset as [rows, 1 or outputs], on the CPU."""
-    offsets = torch.from_numpy(row_offsets(offset, n_rows, n_outputs))
-    if n_classes > 2 and offsets.shape[1] == 1 and offsets.any():
-        raise ValueError(
-            f"offset has one column, but a shift of all {n_classes} classes' logits changes no probability. Give it a "
-            "column for each class."
-        )
-    return offsets
-
-
 def _make_objective(loss: Loss, data: Data, batch: Batch) -> Objective:
     """Return the compiled objective if the back end has a kernel for `loss`, and otherwise one in plain torch."""
     if isinstance(loss, TorchRegressionLoss):
@@ -154,6 +176,7 @@ class GradientBoosting:
         self._data = data
         self._batch = batch
         self._round = len(earlier or ())
+        self._needs_offset = params.offset_column is None and batch.offset is not None and bool(batch.offset.any())
 
         with serial_torch():  # whose sums do not depend on the threads
             self._objective = _make_objective(params.loss, data, batch)
@@ -300,8 +323,17 @@ class GradientBoosting:
 
     def model(self, history: GradientHistory, member: int, stop_reason: str) -> GradientBoosted:
         params = self._params
-        n_classes = self._batch.n_classes
-        return GradientBoosted(history, params.variant, stop_reason, n_classes, params.quantile, params.tweedie_power)
+        offset = None if params.offset_column is None else OffsetColumn(params.offset_column, history.ensemble.device)
+        return GradientBoosted(
+            history,
+            params.variant,
+            stop_reason,
+            self._batch.n_classes,
+            params.quantile,
+            params.tweedie_power,
+            offset=offset,
+            needs_offset=self._needs_offset,
+        )
 
 
 def _newton_steps(trees: list[TreeArrays]) -> Tensor:

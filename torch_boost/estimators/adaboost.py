@@ -15,13 +15,11 @@ from torch_boost.estimators.fitted import numbers_like
 from torch_boost.estimators.foreign_names import refuse_unknown
 from torch_boost.estimators.members import as_learner, with_min_leaf_weight
 from torch_boost.estimators.mixins import Classifier, Regressor
-from torch_boost.estimators.ranks import find_ranks
 from torch_boost.estimators.storage import storable
 from torch_boost.estimators.stump import DecisionStumpClassifier
 from torch_boost.estimators.task import LabelledRows
-from torch_boost.estimators.training import run_fit
 from torch_boost.estimators.tree import DecisionTreeRegressor
-from torch_boost.estimators.warm_start import is_warm, require_same
+from torch_boost.estimators.warm_start import require_same
 from torch_boost.kernels.backends import Device
 from torch_boost.models.base import require
 from torch_boost.models.boosted import BoostedClasses, BoostedValues
@@ -65,15 +63,7 @@ class _AdaBoost(BoostedEstimator):
             has "train_loss", and "validation_error" and "validation_score" where there are such.
         """
         refuse_unknown(type(self), "fit", unknown)
-        has_eval_set = eval_set is not None or X_val is not None
-        ranks = find_ranks(self, X)
-        if ranks is None:
-            self._check_scoring_has_rows(has_eval_set)
-        else:
-            ranks.together(lambda: self._check_scoring_has_rows(has_eval_set))
-
-        run_fit(
-            self,
+        self._run_fit(
             LabelledRows(X, y, sample_weight, groups=groups),
             eval_set=eval_set,
             X_val=X_val,
@@ -82,15 +72,6 @@ class _AdaBoost(BoostedEstimator):
             callbacks=callbacks,
         )
         return self
-
-    def _check_scoring_has_rows(self, has_eval_set: bool) -> None:
-        """Refuse a `scoring` that nothing would be scored by. In a warm start, it may have served the last fit."""
-        settings = self._validation_params()
-        if settings.scoring is not None and settings.fraction is None and not has_eval_set and not is_warm(self):
-            raise ValueError(
-                "scoring requires a validation set, and changes neither training nor score(). Pass "
-                "eval_set=(X_val, y_val) to fit, set validation_fraction, or set scoring=None."
-            )
 
     def _adopt(self, model: Any) -> None:
         require(isinstance(model, BoostedClasses | BoostedValues), "it does not hold AdaBoost's rounds")

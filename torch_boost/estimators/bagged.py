@@ -243,6 +243,7 @@ class BaggingTraining(Training):
     resumable = True
 
     def __init__(self, estimator: BaggedEstimator, bagging: Bagging, task: Task, earlier: BaggedModel | None) -> None:
+        task = task._replace(batch=bagging.with_usable_features(task.data, task.batch))
         self._estimator = estimator
         self._bagging = bagging
         self._task = task

@@ -188,8 +188,8 @@ class Estimator(BaseEstimator):
 
         self.target_name_ = target_name
         self.backend_ = backend
-        self.read_options_: ReadOptions | None = None  # these two are for `record_file`
-        self.offset_name_: str | None = None
+        self.read_options_: ReadOptions | None = None  # for `record_file`
+        self.offset_name_: str | None = None  # in release 2's files: the offset's column, which is not in X
 
     def _adopt(self, model: Any) -> None:
         """Hold `model`, and set the fitted attributes that follow from it. A family first checks that it is its own."""
@@ -280,15 +280,12 @@ def is_fitted(estimator: Any) -> bool:
     return hasattr(estimator, "_model")
 
 
-def record_file(
-    estimator: Estimator, names: Sequence[str], options: ReadOptions | None, offset: str | None = None
-) -> None:
+def record_file(estimator: Estimator, names: Sequence[str], options: ReadOptions | None) -> None:
     """Tell a fitted estimator how its file was read, and the features' `names`, which a sparse matrix cannot carry."""
     estimator._schema = replace(estimator._schema, names=list(names))
     estimator._built = []
     estimator.feature_names_in_ = np.array(names, dtype=object)
     estimator.read_options_ = options
-    estimator.offset_name_ = offset
 
 
 def check_arguments(estimator: Estimator) -> None:

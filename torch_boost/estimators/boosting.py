@@ -23,6 +23,7 @@ from torch_boost.estimators.ranks import find_ranks, task_by_columns
 from torch_boost.estimators.runtime import threads
 from torch_boost.estimators.storage import check_stored
 from torch_boost.estimators.task import LabelledRows, Task
+from torch_boost.estimators.training import run_fit
 from torch_boost.estimators.validation import check_same_held_out_rows, prepare_validation
 from torch_boost.estimators.warm_start import earlier_model, is_warm, require_same
 from torch_boost.learners.checks import check_flag
@@ -54,6 +55,25 @@ class BoostedEstimator(Estimator):
         """Change some of the constructor's arguments."""
         refuse_foreign_names(type(self), params, ValueError)
         return super().set_params(**params)
+
+    def _run_fit(self, rows: LabelledRows, **options: Any) -> None:
+        """Do the work of `fit`. Lightning starts at `_begin` instead, since it applies `scoring` to rows of its own."""
+        has_eval_set = options["eval_set"] is not None or options["X_val"] is not None
+        ranks = find_ranks(self, rows.X)
+        if ranks is None:
+            self._check_scoring_has_rows(has_eval_set)
+        else:
+            ranks.together(lambda: self._check_scoring_has_rows(has_eval_set))
+        run_fit(self, rows, **options)
+
+    def _check_scoring_has_rows(self, has_eval_set: bool) -> None:
+        """Refuse a `scoring` that nothing would be scored by. In a warm start, it may have served the last fit."""
+        if self.scoring is not None and self.validation_fraction is None and not has_eval_set and not is_warm(self):
+            self._learner()  # which names any mistake in the arguments themselves first
+            raise ValueError(
+                "scoring requires a validation set, and changes neither training nor score(). Pass "
+                "eval_set=(X_val, y_val) to fit, set validation_fraction, or set scoring=None."
+            )
 
     def _begin(
         self, rows: LabelledRows, *, callbacks: Any = None, min_rounds: int | None = None, **eval_arguments: Any
@@ -97,7 +117,7 @@ class BoostedEstimator(Estimator):
     def module_(self) -> Model:
         """The fitted `torch.nn.Module`, which gives a classifier's `decision_function` or a regressor's `predict`."""
         check_is_fitted(self)
-        return self._model if self._regression else self._model.ensemble
+        return self._model if self._regression else self._model.raw_model()
 
     @property
     def estimators_(self) -> list[Any]:
@@ -130,7 +150,7 @@ class BoostedEstimator(Estimator):
         """Return `finish` of the raw scores [rows, outputs], a chunk at a time, on the device of `X`."""
         rows = fitted(self).rows(X)
         with threads(self.n_jobs), torch.no_grad():
-            return self._model.ensemble.on(rows, lambda raw: finish(raw).to(home_of(X)))
+            return self._model.raw_model().on(rows, lambda raw: finish(raw).to(home_of(X)))
 
     # What AdaBoost and gradient boosting each supply
 

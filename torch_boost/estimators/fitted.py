@@ -63,6 +63,30 @@ class FittedModel:
         """The number of columns in `y`."""
         return self.module.n_outputs if self.is_regression and not self.has_quantile_axis else 1
 
+    @property
+    def deviance_power(self) -> float | None:
+        """The Tweedie power of the deviance that the model, or all gradient boosting within it, has minimised."""
+        powers = {part.deviance_power for part in self._gradient_boosted_parts()}
+        return powers.pop() if len(powers) == 1 else None
+
+    def _gradient_boosted_parts(self) -> list[GradientBoosted]:
+        return [part for part in self.module.modules() if isinstance(part, GradientBoosted)]
+
+    def check_offset_given(self, offset: Any = None) -> None:
+        """Refuse to compare predictions with targets without an offset that the fit had."""
+        if offset is not None or not any(part.needs_offset for part in self._gradient_boosted_parts()):
+            return
+        if isinstance(self.module, GradientBoosted):
+            raise ValueError(
+                f"This {self.name} was fitted with an offset, so its errors without one would be wrong. Pass offset= "
+                "to score, staged_score or analysis.measure: 0 if the rows need none. For cross-validation, curves "
+                "and reports, put the offset in a column of X, and fit with offset_column."
+            )
+        raise ValueError(
+            f"A member of this {self.name} was fitted with an offset, so the errors without one would be wrong. Put "
+            "the offset in a column of X, and fit that member with offset_column."
+        )
+
     def rows(self, X: Any) -> Rows:
         """Check a table against the model's columns."""
         return Rows.checked(X, self.schema, self.module.device, self.name)
@@ -117,6 +141,7 @@ class FittedModel:
 
     def score(self, X: Any, y: Any, sample_weight: Any) -> float:
         """Return that metric on a table."""
+        self.check_offset_given()
         decisions = self.decisions(X)
         return self.metric(self.truth(y, len(decisions)), sample_weight)(decisions)
 

@@ -8,7 +8,9 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from torch_boost.ensembles.gradient_boosting import AUTO_DIVISORS, GradientParams, checked_offset
+from torch_boost.ensembles.driver import BoostingParams
+from torch_boost.ensembles.gradient_boosting import AUTO_DIVISORS, GradientParams
+from torch_boost.ensembles.offsets import COUNTED_TWICE, checked_offset, offset_position
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.boosting import BoostedEstimator
 from torch_boost.estimators.fitted import numbers_like
@@ -16,29 +18,29 @@ from torch_boost.estimators.foreign_names import refuse_foreign_values, refuse_u
 from torch_boost.estimators.gradient_losses import LossArguments, checked_loss
 from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.storage import storable
-from torch_boost.estimators.task import LabelledRows
-from torch_boost.estimators.training import run_fit
+from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.estimators.tree import SIZE_ARGUMENTS, DecisionTreeRegressor, leaf_nodes
-from torch_boost.estimators.warm_start import require_same
+from torch_boost.estimators.warm_start import START_ANEW, require_same
 from torch_boost.kernels.backends import Device
 from torch_boost.kernels.interface import Criterion
 from torch_boost.learners.checks import check_choice
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.base import require
-from torch_boost.models.boosted import GradientBoosted
+from torch_boost.models.boosted import Boosted, GradientBoosted
 
 NEWTON_ARGUMENTS = ("min_child_weight", "l1_regularization", "l2_regularization", "min_gain")
 _TREE_ARGUMENTS = (*SIZE_ARGUMENTS, "max_features")
 
 
 class _GradientBoosting(BoostedEstimator):
-    """An `offset` is [rows], or [rows, raw scores]. The model keeps none, so it is passed again to predict."""
+    """An `offset` is [rows], or [rows, raw scores]. The model keeps none, so it is passed again to predict or score."""
 
     loss: Any
     subsample: float
     monotonic_cst: Any
     interaction_cst: Any
+    offset_column: str | int | None
 
     _training_only = (*BoostedEstimator._training_only, "loss")
 
@@ -63,7 +65,8 @@ class _GradientBoosting(BoostedEstimator):
         Parameters
         ----------
         offset : array, optional
-            Added to each row's raw score, such as the logarithm of its exposure. Pass one to `predict` too.
+            Added to each row's raw score, such as the logarithm of its exposure. Pass one to `predict` and `score`
+            too. With `offset_column`, the model does that by itself.
         eval_set : (X, y), (X, y, sample_weight), (X, y, sample_weight, offset), or a list of them
             Rows that are scored after each round. The last of a list picks the best round.
         X_val, y_val, sample_weight_val, offset_val
@@ -74,8 +77,7 @@ class _GradientBoosting(BoostedEstimator):
         refuse_unknown(type(self), "fit", unknown)
         if offset is not None and isinstance(X, DataLoader):
             raise ValueError("A DataLoader may reorder rows, so it cannot have an offset. Pass its Dataset.")
-        run_fit(
-            self,
+        self._run_fit(
             LabelledRows(X, y, sample_weight, offset, groups),
             eval_set=eval_set,
             X_val=X_val,
@@ -98,6 +100,7 @@ class _GradientBoosting(BoostedEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the weighted accuracy, or R². For a list of quantiles, it is their mean `d2_pinball_score`."""
         model = fitted(self)
+        model.check_offset_given(offset)
         decisions = self._from_raw(X, self._decide, offset)
         metric = model.metric(model.truth(y, len(decisions)), sample_weight)
         return metric(decisions)
@@ -110,6 +113,7 @@ class _GradientBoosting(BoostedEstimator):
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Iterator[float]:
         """Yield `score` after each round."""
         model = fitted(self)
+        model.check_offset_given(offset)
         metric = model.metric(model.truth(y, len(model.rows(X))), sample_weight)
         return (metric(self._decide(raw)) for raw in self._staged_raw(X, offset))
 
@@ -133,6 +137,8 @@ class _GradientBoosting(BoostedEstimator):
         return (raw + offset.to(raw.device) for raw in stages)
 
     def _checked_offset(self, offset: Any, n_rows: int) -> Tensor:
+        if self._model.offset is not None:
+            raise ValueError(COUNTED_TWICE)
         return checked_offset(offset, n_rows, self._model.ensemble.n_outputs, self._model.n_classes)
 
     def _link(self, raw: Tensor) -> Tensor:
@@ -172,6 +178,7 @@ class _GradientBoosting(BoostedEstimator):
             monotonic_cst=self.monotonic_cst,
             interaction_cst=self.interaction_cst,
             auto_limits=auto_limits,
+            offset_column=self.offset_column,
         )
 
     def _tree_arguments(self) -> dict[str, Any]:
@@ -201,7 +208,23 @@ class _GradientBoosting(BoostedEstimator):
         loss = (params.variant, params.quantile, params.tweedie_power)
         require_same(loss == fitted_loss, "loss, quantile and tweedie_power")
 
+    def _earlier_model(self, params: BoostingParams, task: Task) -> Boosted:
+        model = super()._earlier_model(params, task)
+        position = offset_position(self.offset_column, task.data.schema)
+        require_same(position == self._model.offset_position, "offset_column")
+        if self._model.needs_offset and task.offset is None:
+            raise ValueError(
+                "warm_start adds to a model that was fitted with an offset. Pass these rows' offset too, or offset=0 "
+                f"if they need none. {START_ANEW}"
+            )
+        return model
+
     # The fitted model
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        if self.offset_name_:
+            self._model.needs_offset = True
 
     def _adopt(self, model: Any) -> None:
         require(isinstance(model, GradientBoosted), "it does not hold gradient-boosted trees")
@@ -269,6 +292,9 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
         gives some of them, by name or position. Not for categories, nor for more than two classes.
     interaction_cst : "pairwise", "no_interactions" or sequence of groups, optional
         The features on one path of a tree must all be in one group. Those that no group names form one more group.
+    offset_column : str or int, optional
+        A numeric column of `X`, by name or position, that is added to the raw score and never split on, such as the
+        logarithm of an exposure. Not for more than two classes.
     early_stopping_rounds : int, optional
         Stop when the validation rows have not improved for this many rounds, and keep the best round.
     validation_fraction : float, optional
@@ -324,6 +350,7 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
         max_features: int | float | str | None = None,
         monotonic_cst: Any = None,
         interaction_cst: Any = None,
+        offset_column: str | int | None = None,
         class_weight: Any = None,
         early_stopping_rounds: int | None = None,
         validation_fraction: float | None = None,
@@ -416,6 +443,7 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
         max_features: int | float | str | None = None,
         monotonic_cst: Any = None,
         interaction_cst: Any = None,
+        offset_column: str | int | None = None,
         early_stopping_rounds: int | None = None,
         validation_fraction: float | None = None,
         validation_shuffle: bool = True,

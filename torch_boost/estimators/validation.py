@@ -1,13 +1,14 @@
 """Which rows validate a boosted estimator's fit: those that the user passed, or those that it holds out."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from torch_boost.data.groups import group_codes
-from torch_boost.data.targets import Target, class_factors, encode_target, row_weights
+from torch_boost.data.targets import Target, class_factors, encode_target, row_weights, with_class_weights
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.holdout import held_out_rows
 from torch_boost.ensembles.validation import Validation, class_weights_by_row, hold_out
@@ -25,11 +26,14 @@ def prepare_validation(
     settings = estimator._validation_params()
     sets = read_eval_sets(task, eval_arguments, type(estimator).__name__, params.reads_numbers)
 
+    class_weight = estimator._class_weight()
     is_held_out = not sets and settings.fraction is not None
     if is_held_out:
         training_batch, held_out = hold_out(task.data, task.batch, settings, task.target.given_weights)
         task.data.has_weight = training_batch.counts[0] > 0
         task = task._replace(batch=training_batch)
+        if isinstance(class_weight, str):
+            task = _balanced_on_training_rows(task)
         sets = [held_out]
 
     if not sets:
@@ -40,7 +44,6 @@ def prepare_validation(
             )
         return task, None
 
-    class_weight = estimator._class_weight()
     if class_weight is not None:
         factors = _class_weights(class_weight, task.target).to(task.data.device)
         sets = [validation_set.with_class_weights(factors) for validation_set in sets]
@@ -49,6 +52,15 @@ def prepare_validation(
         params.check_validation(validation_set, task.batch)
     validation = Validation(settings, sets, params.validation_errors, task.target.classes, min_rounds, is_held_out)
     return task, validation
+
+
+def _balanced_on_training_rows(task: Task) -> Task:
+    """Balance the classes again without the held-out rows, as a fit that is given those as `eval_set` would."""
+    target = task.target
+    unbalanced = target.given_weights * (task.batch.counts[0] > 0).cpu()
+    weights = torch.from_numpy(with_class_weights(unbalanced.numpy(), "balanced", target.classes, target.y.numpy()))
+    batch = replace(task.batch, weights=weights[None].to(task.data.device))
+    return task._replace(target=replace(target, weights=weights), batch=batch)
 
 
 def _class_weights(class_weight: Any, target: Target) -> torch.Tensor:
@@ -95,7 +107,7 @@ def validation_mask(estimator: Any, y: Any, sample_weight: Any = None, groups: A
 
 
 def validation_weights(estimator: Any, given: LabelledRows, validation: LabelledRows) -> np.ndarray | None:
-    """Return the weights, class weights included, of the `validation` rows of a fit that was `given` these rows."""
+    """Return the weights, class weights included, of the `validation` rows of a fit that trained on the `given`."""
     class_weight = estimator._class_weight()
     if class_weight is None and validation.sample_weight is None:
         return None

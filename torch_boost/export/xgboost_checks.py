@@ -57,6 +57,7 @@ def find_differences(
     model: FittedModel, trees: Trees, encodings: list[Encoding], reference: Any, category_names: bool
 ) -> Iterator[str]:
     """Yield each reason why XGBoost's predictions would not be the model's."""
+    yield from _offset_columns(model)
     yield from _rounded_thresholds(model, trees.splits)
     if not has_covers(trees):
         yield from _rounded_thresholds_of_release_1(model, trees.splits, reference)
@@ -65,6 +66,15 @@ def find_differences(
         yield from _ambiguous_names(model, trees.splits, encodings)
     if model.is_regression and not model.module.has_link:
         yield from _rounded_predictions(trees)
+
+
+def _offset_columns(model: FittedModel) -> Iterator[str]:
+    positions = list(model.module.offset_weights())
+    if positions:
+        yield (
+            f"XGBoost cannot add the offset_column {_listed(model, positions)} by itself. The file would hold only "
+            "the trees, so what that column adds must be passed to XGBoost as base_margin."
+        )
 
 
 def _rounded_thresholds(model: FittedModel, splits: Splits) -> Iterator[str]:

@@ -49,6 +49,10 @@ class Learner:
         yield from ()  # a generator that never pauses
         return self.fit(data, batch)
 
+    def with_usable_features(self, data: Data, batch: Batch) -> Batch:
+        """Return `batch` without the features that this learner never splits on, so that bagging does not draw them."""
+        return batch
+
     def member_bytes(self, data: Data, n_classes: int) -> int:
         """Return about how much working memory each member of a batch takes."""
         return 64 * data.n_rows
@@ -86,6 +90,9 @@ class MetaLearner(Learner):
     @property
     def reads_numbers(self) -> bool:
         return self.learner.reads_numbers
+
+    def with_usable_features(self, data: Data, batch: Batch) -> Batch:
+        return self.learner.with_usable_features(data, batch)
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         return self.learner.member_bytes(data, n_classes)

@@ -167,6 +167,9 @@ class BaggedModel(Model, kind="bagged"):
             return None
         return trees.with_leaf_values(trees.leaf_values * (1 / self.n_stages))
 
+    def offset_weights(self) -> dict[int, Tensor]:
+        return {position: total / self.n_stages for position, total in self.ensemble.offset_weights().items()}
+
     def importances(self) -> Tensor | None:
         return self.members.importances()
 

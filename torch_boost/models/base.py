@@ -118,6 +118,10 @@ class Model(FittedModule):
         """Return the `Trees` whose sum is the raw score, if there are such."""
         return None
 
+    def offset_weights(self) -> dict[int, Tensor]:
+        """Return, by position, the weight [1 or outputs] of each column that is added to the `additive_terms`."""
+        return {}
+
     @property
     def has_link(self) -> bool:
         """Whether `scores` differ from the raw score."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch_boost.data.rows import Input
 from torch_boost.models.base import Model, keeps_row_data, normalised, require, require_tensor
 from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, combiner_from_state
-from torch_boost.models.ensemble import Ensemble, ModelList, one_hot, summed_terms
+from torch_boost.models.ensemble import Ensemble, ModelList, one_hot, summed_offsets, summed_terms
 
 
 @dataclass(frozen=True)
@@ -99,13 +99,20 @@ class Blend(Model, kind="blend"):
     def additive_terms(self) -> Ensemble | None:
         if self.hard or not isinstance(self.combiner, WeightedSum):
             return None
+        return summed_terms(*self._weighted_members())
 
+    def offset_weights(self) -> dict[int, Tensor]:
+        return summed_offsets(*self._weighted_members())
+
+    def _weighted_members(self) -> tuple[list[Model], list[float]]:
+        """Return the members that a weighted sum uses, and their weights."""
+        assert isinstance(self.combiner, WeightedSum)
         weights = self.combiner.weights
         if self.combiner.mean:
             weights = weights / weights.sum()
         members = self.readers()
         used = list(self.combiner.uses(len(members)))
-        return summed_terms([members[index] for index in used], weights[used].tolist())
+        return [members[index] for index in used], weights[used].tolist()
 
     def readers(self) -> list[Model]:
         return list(self.members)  # type: ignore[arg-type]

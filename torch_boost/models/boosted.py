@@ -11,6 +11,7 @@ from torch_boost.models.base import Model, require, require_tensor
 from torch_boost.models.ensemble import Constant, Ensemble, ModelList
 from torch_boost.models.history import AdaBoostHistory, GradientHistory, History
 from torch_boost.models.median import running_medians, weighted_median
+from torch_boost.models.offset import OffsetColumn, OffsetTrees, stored_offset
 from torch_boost.models.trees import Trees
 
 STOP_REASONS = ("n_estimators", "early_stopping", "callback", "perfect", "chance")
@@ -42,6 +43,10 @@ class Boosted(Model):
     @property
     def device(self) -> torch.device:
         return self.ensemble.device  # which a user may move by itself
+
+    def raw_model(self) -> Model:
+        """Return the module that gives the sum of the rounds."""
+        return self.ensemble
 
     def scores(self, X: Input) -> Tensor:
         return self.link(self.ensemble.scores(X))
@@ -200,12 +205,42 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
         n_classes: int,
         quantile: float | list[float] | None = None,
         tweedie_power: float | None = None,
+        *,
+        offset: OffsetColumn | None = None,
+        needs_offset: bool = False,
     ) -> None:
-        """`n_classes` is 0 for regression. The last two are None under any loss but their own."""
+        """`n_classes` is 0 for regression. `quantile` and `tweedie_power` are None under any loss but their own.
+
+        `needs_offset` says that the fit had an offset beside the table, which the model cannot add by itself.
+        """
         super().__init__(history, variant, stop_reason)
         self.n_classes = n_classes
         self.quantile = quantile
         self.tweedie_power = tweedie_power
+        self.offset = offset
+        self.needs_offset = needs_offset
+
+    @property
+    def offset_position(self) -> int | None:
+        """The column that is added to the raw scores, if one is."""
+        return None if self.offset is None else self.offset.position
+
+    def raw_model(self) -> Model:
+        return self.ensemble if self.offset is None else OffsetTrees(self.ensemble, self.offset)
+
+    def scores(self, X: Input) -> Tensor:
+        raw = self.ensemble.scores(X)
+        return self.link(raw if self.offset is None else raw + self.offset(X))
+
+    def staged_raw(self, X: Input, first: int = 0, raw: Tensor | None = None) -> Iterator[Tensor]:
+        if raw is None and self.offset is not None:
+            raw = self.offset(X)
+        return super().staged_raw(X, first, raw)
+
+    @property
+    def deviance_power(self) -> float | None:
+        """The Tweedie power of the loss, if that is a deviance."""
+        return {"poisson": 1.0, "gamma": 2.0}.get(self.variant, self.tweedie_power)
 
     @property
     def n_outputs(self) -> int:
@@ -242,17 +277,33 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
         return raw.exp() if self.link_name == "log" else raw
 
     def first(self, n_stages: int) -> "GradientBoosted":
-        return GradientBoosted(self.history.part(n_stages), self.variant, self.stop_reason, **self._loss_settings())
+        history = self.history.part(n_stages)
+        return GradientBoosted(
+            history,
+            self.variant,
+            self.stop_reason,
+            **self._loss_settings(),
+            offset=self.offset,
+            needs_offset=self.needs_offset,
+        )
 
     def additive_terms(self) -> Trees | None:
         return None if self.has_several_quantiles else self.ensemble
+
+    def offset_weights(self) -> dict[int, Tensor]:
+        return {} if self.offset is None else {self.offset.position: self.ensemble.leaf_values.new_ones(1)}
 
     def _loss_settings(self) -> dict[str, Any]:
         settings = {"n_classes": self.n_classes, "quantile": self.quantile, "tweedie_power": self.tweedie_power}
         return {name: value for name, value in settings.items() if value is not None}
 
     def state(self) -> dict[str, Any]:
-        return {**super().state(), **self._loss_settings()}
+        state = super().state() | self._loss_settings()
+        if self.offset is not None:
+            state["offset_column"] = self.offset.position
+        if self.needs_offset:
+            state["needs_offset"] = True
+        return state
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> "GradientBoosted":
@@ -273,4 +324,19 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
         power = state.get("tweedie_power")
         is_tweedie = state["variant"] == "tweedie"
         require(isinstance(power, float) == is_tweedie, "the Tweedie power does not match the loss")
-        return cls(history, state["variant"], state["stop_reason"], n_classes, quantile, power)
+
+        offset = None
+        if "offset_column" in state:
+            assert isinstance(trees, Trees)
+            offset = stored_offset(state["offset_column"], trees)
+        needs_offset = bool(state.get("needs_offset"))
+        return cls(
+            history,
+            state["variant"],
+            state["stop_reason"],
+            n_classes,
+            quantile,
+            power,
+            offset=offset,
+            needs_offset=needs_offset,
+        )

@@ -130,6 +130,15 @@ def summed_terms(models: Sequence[Model], weights: Sequence[float | Tensor]) -> 
     return deepest.joined(parts)
 
 
+def summed_offsets(models: Sequence[Model], weights: Sequence[float | Tensor]) -> dict[int, Tensor]:
+    """Return the `offset_weights` that go with `summed_terms`."""
+    totals: dict[int, Tensor] = {}
+    for model, weight in zip(models, weights, strict=True):
+        for position, offset_weight in model.offset_weights().items():
+            totals[position] = totals.get(position, 0.0) + weight * offset_weight
+    return totals
+
+
 class ModelList(Ensemble, kind="model_list"):
     """Any models as an ensemble.
 
@@ -210,9 +219,15 @@ class ModelList(Ensemble, kind="model_list"):
     def additive_terms(self) -> Ensemble | None:
         if self._n_leaves:
             return None
+        return summed_terms(self.singles(), self._target_masks())
+
+    def offset_weights(self) -> dict[int, Tensor]:
+        return summed_offsets(self.singles(), self._target_masks())
+
+    def _target_masks(self) -> list[Tensor]:
+        """Return, for each model, a mask [members] of the one target that it adds to."""
         n_rounds, n_targets = self.shape
-        target_masks = list(torch.eye(n_targets, dtype=torch.float64, device=self.device))  # each adds to one target
-        return summed_terms(self.singles(), target_masks * n_rounds)
+        return list(torch.eye(n_targets, dtype=torch.float64, device=self.device)) * n_rounds
 
     def readers(self) -> list[Model]:
         return self.singles()

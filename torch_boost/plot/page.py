@@ -34,6 +34,7 @@ CLASSIFICATION_MEASURES = {
 }
 REGRESSION_MEASURES = {
     "pinball_loss": ("Pinball loss", ".6g"),
+    "deviance": ("Deviance", ".6g"),
     "rmse": ("RMSE", ".6g"),
     "mae": ("MAE", ".6g"),
     "r2": ("R²", ".4f"),
