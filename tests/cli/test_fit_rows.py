@@ -73,7 +73,7 @@ def test_a_bad_weight_in_the_validation_file_is_located(cli, table):
         ("--class-weight balanced", "log loss", 1),
         ("--class-weight balanced --model adaboost", "error", 100),
         ("--loss exponential", "loss (exponential)", 1),
-        ("--target age --loss poisson", "loss (poisson)", 1),
+        ("--target age --loss poisson", "deviance", 1),
     ],
 )
 def test_fit_prints_what_early_stopping_measured(cli, table, flags, label, unit):

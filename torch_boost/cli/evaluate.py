@@ -1,8 +1,6 @@
 """Evaluate a saved model on labelled rows."""
 
 import argparse
-from dataclasses import replace
-from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +9,17 @@ from sklearn.base import is_classifier
 import torch_boost as tb
 from torch_boost.analysis import measure
 from torch_boost.cli.flags import DATA_HELP, add_file_flags, add_hardware_flags
+from torch_boost.cli.offsets import OffsetSource
 from torch_boost.cli.saved_flags import options_for
-from torch_boost.io import Labelled, ModelColumns
+from torch_boost.io import Labelled
 
 TARGET_HELP = "the target column (default: as in training)"
-METRIC_FORMATS = {"log_loss": "log loss: {:.4f}", "auc": "AUC: {:.4f}", "pinball_loss": "pinball loss: {:.6g}"}
+METRIC_FORMATS = {
+    "log_loss": "log loss: {:.4f}",
+    "auc": "AUC: {:.4f}",
+    "pinball_loss": "pinball loss: {:.6g}",
+    "deviance": "deviance: {:.6g}",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser, target_help: str = TARGET_HELP) -> None:
@@ -28,20 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser, target_help: str = TARGET_HEL
     add_hardware_flags(parser)
 
 
-def model_columns(model: Any, args: argparse.Namespace) -> ModelColumns:
-    """Return the columns to read for a model, under the arguments of `add_arguments`."""
-    columns = ModelColumns.of_model(model, args.target)
-    if args.offset is None:
-        return columns
-    if "offset" not in signature(model.predict).parameters:
-        raise ValueError(f"--offset applies only to gradient boosting, not to this {type(model).__name__}.")
-    return replace(columns, offset=None if args.offset == "none" else args.offset)
-
-
 def read_labelled(model: Any, path: Path, args: argparse.Namespace) -> Labelled:
     """Read a file for a model, under the arguments of `add_arguments`."""
-    columns = model_columns(model, args)
-    return columns.read_labelled(path, options_for(path, args, model.read_options_, columns))
+    offsets = OffsetSource(model, args.offset)
+    columns = offsets.columns(args.target)
+    rows = columns.read_labelled(path, options_for(path, args, model.read_options_, columns))
+    offsets.check_scorable(rows)
+    return offsets.for_model(rows)
 
 
 def run(args: argparse.Namespace) -> None:

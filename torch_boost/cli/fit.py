@@ -9,7 +9,7 @@ from typing import Any
 
 from torch_boost.analysis.measures import LOSS_MEASURES
 from torch_boost.cli.evaluate import describe_metrics
-from torch_boost.cli.fit_rows import read_groups, read_validation, split_as_in_fit
+from torch_boost.cli.fit_rows import read_validation, split_as_in_fit
 from torch_boost.cli.flags import DATA_HELP, add_file_flags, add_hardware_flags, check_destination, read_options
 from torch_boost.cli.model.build import build_estimator
 from torch_boost.cli.model.flags import add_model_flags
@@ -18,6 +18,7 @@ from torch_boost.estimators.base import record_file
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.validation import validation_weights
 from torch_boost.io import read_training_table
+from torch_boost.io.row_columns import read_groups
 
 IS_REGRESSION = {"auto": None, "classification": False, "regression": True}
 COLUMN_ROLES = ("ignore", "categorical", "weight", "offset")
@@ -61,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
     # Every file is read before training, so that a mistake in one costs no work.
     columns = table.columns()
     groups = read_groups(table, args.groups) if args.groups else None
-    rows = LabelledRows(table.X, table.y, table.weights, table.offset, groups)
+    rows = LabelledRows(table.X, table.y, table.weights, groups=groups)
     validation = read_validation(args.validation, options, table, groups) if args.validation else None
     test = columns.read_labelled(args.test, options) if args.test else None
 
@@ -71,16 +72,16 @@ def run(args: argparse.Namespace) -> None:
     print(_describe_training(model, args), file=sys.stderr)
 
     if args.out:
-        record_file(model, [*table.kinds], columns.completed(options), columns.offset)
+        record_file(model, [*table.kinds], columns.completed(options))
         model.save(args.out)
         print(f"Saved {args.out}", file=sys.stderr)
 
     training = rows
     if args.validation_fraction:
         training, validation = split_as_in_fit(model, rows)
-    print(*describe_metrics("training", model, training.X, training.y, training.offset), sep="\n")
+    print(*describe_metrics("training", model, training.X, training.y), sep="\n")
     if validation is not None:
-        print(*_describe_validation(model, rows, validation, args), sep="\n")
+        print(*_describe_validation(model, training, validation, args), sep="\n")
     if test is not None:
         print(*describe_metrics("test", model, *test), sep="\n")
     if hasattr(model, "oob_score_"):
@@ -104,10 +105,10 @@ def _interpret_validation(args: argparse.Namespace) -> None:
 
 
 def _fit_arguments(rows: LabelledRows, validation: LabelledRows | None) -> dict[str, Any]:
-    arguments: dict[str, Any] = {"sample_weight": rows.sample_weight, "offset": rows.offset, "groups": rows.groups}
+    arguments: dict[str, Any] = {"sample_weight": rows.sample_weight, "groups": rows.groups}
     if validation is not None:
         arguments |= {"X_val": validation.X, "y_val": validation.y}
-        arguments |= {"sample_weight_val": validation.sample_weight, "offset_val": validation.offset}
+        arguments |= {"sample_weight_val": validation.sample_weight}
     return {name: value for name, value in arguments.items() if value is not None}
 
 
@@ -125,11 +126,11 @@ def _describe_training(model: Any, args: argparse.Namespace) -> str:
 
 
 def _describe_validation(
-    model: Any, given: LabelledRows, validation: LabelledRows, args: argparse.Namespace
+    model: Any, training: LabelledRows, validation: LabelledRows, args: argparse.Namespace
 ) -> list[str]:
     """Return the metrics of the validation rows under their weights in the fit, and whatever else that measured."""
-    weights = validation_weights(model, given, validation)
-    lines = describe_metrics("validation", model, validation.X, validation.y, validation.offset, weights)
+    weights = validation_weights(model, training, validation)
+    lines = describe_metrics("validation", model, validation.X, validation.y, weights=weights)
     last_round = len(model.loss_curve_) - 1  # early stopping has also scored the rounds that it dropped
     if last_round < 0:
         return lines

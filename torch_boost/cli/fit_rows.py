@@ -1,4 +1,4 @@
-"""The rows of `torch-boost fit` beside its table: their groups, and the validation rows with their weights."""
+"""The validation rows of `torch-boost fit`: those of a file, or those that the fit has held out."""
 
 from pathlib import Path
 from typing import Any
@@ -9,21 +9,9 @@ import pandas as pd
 from torch_boost.data.containers import take_rows
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.validation import validation_mask
-from torch_boost.io import Kind, ReadOptions, TableFile, TrainingTable
-from torch_boost.io.checks import check_weights, first_location
-from torch_boost.io.names import find_name
-
-
-def read_groups(table: TrainingTable, column: str) -> pd.Series:
-    """Return the group of each of the table's rows."""
-    groups = _read_column(table.file, table.file.find_one(column), Kind.TEXT, table.y.index)
-    missing = groups[groups.isna()]
-    if len(missing):
-        raise ValueError(
-            f"{table.file.path}: The group {groups.name!r} is missing on {first_location(missing)}. "
-            "Give every row a group."
-        )
-    return groups
+from torch_boost.io import ReadOptions, TrainingTable
+from torch_boost.io.checks import first_location
+from torch_boost.io.row_columns import HeldOutFile
 
 
 def read_validation(path: Path, options: ReadOptions, table: TrainingTable, groups: pd.Series | None) -> LabelledRows:
@@ -31,17 +19,12 @@ def read_validation(path: Path, options: ReadOptions, table: TrainingTable, grou
     columns = table.columns()
     rows = columns.read_labelled(path, options)
     if table.weights is None and groups is None:
-        return LabelledRows(rows.X, rows.y, offset=rows.offset)
+        return LabelledRows(rows.X, rows.y)
 
-    file = TableFile(path, options, [*columns.features, str(table.y.name)])
-    weights = None
-    if name := _same_column(file, table, table.weights):
-        weights = _read_column(file, name, Kind.NUMBER, rows.y.index)
-        with file.naming_errors():
-            check_weights(weights)
-
-    if name := _same_column(file, table, groups):
-        own_groups = _read_column(file, name, Kind.TEXT, rows.y.index)
+    file = HeldOutFile.open(path, options, columns, rows.y.index)
+    weights = None if table.weights is None else file.weights(str(table.weights.name), warn_if_absent=True)
+    own_groups = None if groups is None else file.groups(str(groups.name))
+    if own_groups is not None:
         shared = own_groups[own_groups.isin(groups)]
         if len(shared):
             raise ValueError(
@@ -49,20 +32,7 @@ def read_validation(path: Path, options: ReadOptions, table: TrainingTable, grou
                 "validation scores would be too good. Keep each group in one file, or hold out a fraction of the "
                 "groups with --validation 0.2."
             )
-    return LabelledRows(rows.X, rows.y, weights, rows.offset)
-
-
-def _same_column(file: TableFile, table: TrainingTable, column: pd.Series | None) -> str | None:
-    """Return the file's name for a column of the table, if it has that column."""
-    if column is None:
-        return None
-    is_laid_out_alike = file.has_header or file.is_sparse or file.names == table.file.names
-    return find_name(str(column.name), file.names) if is_laid_out_alike else None
-
-
-def _read_column(file: TableFile, name: str, kind: Kind, lines: pd.Index) -> pd.Series:
-    """Return a column's cells on the `lines` that hold the other columns' rows."""
-    return file.read({name: kind})[name].reindex(lines)
+    return LabelledRows(rows.X, rows.y, weights)
 
 
 def split_as_in_fit(model: Any, rows: LabelledRows) -> tuple[LabelledRows, LabelledRows]:

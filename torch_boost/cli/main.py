@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
 
     try:
-        with worded_by(as_flag), _warnings_as_lines():
+        with worded_by(as_flag), _warnings_as_lines(args.command):
             COMMANDS[args.command].run(args)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -128,12 +128,13 @@ def _split_overrides(words: list[str], parser: Parser) -> tuple[list[str], list[
 
 
 @contextmanager
-def _warnings_as_lines() -> Iterator[None]:
+def _warnings_as_lines(command: str) -> Iterator[None]:
     """Print each warning as one line, and only once, since each block of a file may repeat it."""
     shown = set()
+    categorical = "data.categorical" if command in TAKE_OVERRIDES else "--categorical"
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        text = one_line(message)
+        text = one_line(message).replace("name it in categorical_features", f"name it in {categorical}")
         if text not in shown:
             shown.add(text)
             print(f"warning: {text}", file=sys.stderr)

@@ -21,6 +21,7 @@ from sklearn.base import is_classifier
 import torch_boost as tb
 from torch_boost.cli import evaluate
 from torch_boost.cli.flags import check_destination
+from torch_boost.cli.offsets import OffsetSource
 from torch_boost.cli.saved_flags import options_for
 from torch_boost.cli.spreadsheets import escape_copied_cell, escape_formula
 from torch_boost.data.containers import take_rows
@@ -51,9 +52,10 @@ def run(args: argparse.Namespace) -> None:
     if args.proba and not hasattr(model, "predict_proba"):
         raise ValueError(f"--proba does not apply to this {type(model).__name__}, which gives no probabilities.")
 
-    columns = evaluate.model_columns(model, args)
+    offsets = OffsetSource(model, args.offset)
+    columns = offsets.columns(args.target)
     options = options_for(args.data, args, model.read_options_, columns)
-    blocks = columns.feature_blocks(args.data, options, args.keep)
+    blocks = map(offsets.for_model, columns.feature_blocks(args.data, options, args.keep))
     output = _Output(model, proba=args.proba, escape=not args.no_escape)
     with _open_destination(args.out) as file:
         _write_csv(output.tables(blocks), file)

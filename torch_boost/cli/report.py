@@ -23,8 +23,8 @@ def run(args: argparse.Namespace) -> None:
     X, y, offset = evaluate.read_labelled(model, args.data, args)
     if offset is not None:
         raise ValueError(
-            f"A report cannot add the offset {offset.name!r}, so its errors would be wrong. Pass --offset none to see "
-            "the model without it, and use evaluate for the errors."
+            f"This model was not fitted with the offset {offset.name!r} among its columns, so a report cannot add it. "
+            "Train it again with fit --offset, or pass --offset none to see it without any."
         )
     test_set = evaluate.read_labelled(model, args.test, args)[:2] if args.test else None
 

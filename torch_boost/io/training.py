@@ -34,7 +34,8 @@ class TrainingTable:
     y: pd.Series
     weights: pd.Series | None
     holds_amounts: bool | None  # None if the target could as well hold classes
-    offset: pd.Series | None = None
+    offset: str | None = None  # the column of `X` that is added to the raw scores
+    categorical: tuple[str, ...] = ()  # the features that the user has named as categories
 
     @property
     def regression(self) -> bool:
@@ -53,14 +54,11 @@ class TrainingTable:
         identifiers = set()
         for name in self._features_of_kind(Kind.TEXT):
             features[name] = _categories(self.X[name])
-            if is_identifier(self.X[name]):
+            if name not in self.categorical and is_identifier(self.X[name]):
                 identifiers.add(name)
 
         classes = self.y.drop_duplicates().to_numpy() if self.holds_amounts is False else None
-        offset = None if self.offset is None else str(self.offset.name)
-        return ModelColumns(
-            features, str(self.y.name), classes, offset=offset, identifiers=identifiers, known_marks=self.file.marks
-        )
+        return ModelColumns(features, str(self.y.name), classes, identifiers=identifiers, known_marks=self.file.marks)
 
     def describe(self) -> str:
         """Say how the table was understood: rows, kinds of column, missing cells, and the target."""
@@ -79,14 +77,14 @@ class TrainingTable:
         if self.weights is not None:
             lines.append(f"row weights: {self.weights.name!r}")
         if self.offset is not None:
-            lines.append(f"offset: {self.offset.name!r}")
+            lines.append(f"offset: {self.offset!r}")
 
         target = _describe_regression(self.y) if self.regression else _describe_classes(self.y)
         lines.append(f"target {self.y.name!r}, {target}")
         return "\n  ".join(lines)
 
     def _features_of_kind(self, wanted: Kind) -> list[str]:
-        return [name for name, kind in self.kinds.items() if kind is wanted]
+        return [name for name, kind in self.kinds.items() if kind is wanted and name != self.offset]
 
 
 def _categories(column: pd.Series) -> np.ndarray:
@@ -141,20 +139,27 @@ class _Roles(NamedTuple):
             )
 
     def feature_kinds(self, names: Sequence[str]) -> dict[str, Kind]:
-        """Return how to read each feature among `names`."""
-        not_features = {*self.ignored, self.target, self.weight, self.offset}
+        """Return how to read each column of `X` among `names`. The offset is one of them."""
+        not_features = {*self.ignored, self.target, self.weight} - {self.offset}
         features = [name for name in names if name not in not_features]
-        return {name: Kind.TEXT if name in self.categorical else Kind.FEATURE for name in features}
+        kinds = {name: Kind.TEXT if name in self.categorical else Kind.FEATURE for name in features}
+        if self.offset:
+            kinds[self.offset] = Kind.NUMBER
+        return kinds
 
     def other_kinds(self, regression: bool | None) -> dict[str, Kind]:
-        """Return how to read the target, the weight and the offset."""
+        """Return how to read the target and the weight."""
         if regression:
             target_kind = Kind.VALUE
         elif self.target in self.categorical:
             target_kind = Kind.TEXT
         else:
             target_kind = Kind.LABEL
-        return {self.target: target_kind} | {name: Kind.NUMBER for name in (self.weight, self.offset) if name}
+
+        kinds = {self.target: target_kind}
+        if self.weight:
+            kinds[self.weight] = Kind.NUMBER
+        return kinds
 
 
 def read_training_table(
@@ -180,7 +185,7 @@ def read_training_table(
     roles.check(regression)
 
     features = roles.feature_kinds(file.names)
-    index_names = [name for name in file.index_names if name in features]
+    index_names = [name for name in file.index_names if name in features and name != roles.offset]
     for name in index_names:
         del features[name]
     _report_left_out("pandas saved it as the index", index_names)
@@ -196,7 +201,9 @@ def read_training_table(
     with file.naming_errors():
         if file.is_sheet and roles.target not in roles.categorical:
             check_rows(frame, roles.target, file.has_header)
-        y, weights, offsets = _pop_non_features(frame, roles)
+        y, weights = _pop_non_features(frame, roles)
+        if roles.offset in frame:
+            check_offset(frame[roles.offset])
 
     if regression is None:
         regression = is_regression_target(y)
@@ -208,9 +215,11 @@ def read_training_table(
         kinds = dict.fromkeys(features, Kind.NUMBER)
     else:
         with file.naming_errors():
-            X = _useful_features(frame, file, roles.target)
+            X = _useful_features(frame, file, roles)
         kinds = _kinds(X)
-    return TrainingTable(file, X, kinds, y, weights, regression, offsets)
+
+    categorical_features = tuple(name for name in kinds if name in roles.categorical and name != roles.offset)
+    return TrainingTable(file, X, kinds, y, weights, regression, roles.offset, categorical_features)
 
 
 def _open(path: FilePath, options: ReadOptions | None, target: str | int | None) -> TableFile:
@@ -222,21 +231,16 @@ def _open(path: FilePath, options: ReadOptions | None, target: str | int | None)
     return file
 
 
-def _pop_non_features(frame: pd.DataFrame, roles: _Roles) -> tuple[pd.Series, pd.Series | None, pd.Series | None]:
-    """Remove the target, the weights and the offset from `frame`, and return them checked."""
+def _pop_non_features(frame: pd.DataFrame, roles: _Roles) -> tuple[pd.Series, pd.Series | None]:
+    """Remove the target and the weights from `frame`, and return them checked."""
     y = frame.pop(roles.target)
     check_target(y)
-
-    offsets = None
-    if roles.offset:
-        offsets = frame.pop(roles.offset)
-        check_offset(offsets)
 
     weights = None
     if roles.weight:
         weights = frame.pop(roles.weight)
         check_weights(weights)
-    return y, weights, offsets
+    return y, weights
 
 
 def _class_labels(y: pd.Series, file: TableFile) -> pd.Series:
@@ -250,7 +254,7 @@ def _class_labels(y: pd.Series, file: TableFile) -> pd.Series:
     return y
 
 
-def _useful_features(X: pd.DataFrame, file: TableFile, target: str) -> pd.DataFrame:
+def _useful_features(X: pd.DataFrame, file: TableFile, roles: _Roles) -> pd.DataFrame:
     """Return `X` without its empty columns and row counters, unless nothing is left."""
     missing_in_first_row = X.columns[X.iloc[0].isna().to_numpy()]
     empty = [name for name in missing_in_first_row if X[name].count() == 0]
@@ -260,12 +264,14 @@ def _useful_features(X: pd.DataFrame, file: TableFile, target: str) -> pd.DataFr
 
     # In an array or a LIBSVM file, every column was put there to be a feature.
     may_have_counters = file.has_header or (file.is_sheet and len(X.columns) > 1)
-    if may_have_counters and (counters := find_row_counters(X, file.has_header)):
+    counters = find_row_counters(X, file.has_header) if may_have_counters else []
+    counters = [name for name in counters if name != roles.offset]
+    if counters:
         _report_left_out("it only numbers the rows", counters)
         X = X.drop(columns=counters)
 
-    if len(X.columns) == 0:
-        raise ValueError(f"There is no column to learn from besides {target!r}.")
+    if set(X.columns) <= {roles.offset}:
+        raise ValueError(f"There is no column to learn from besides {roles.target!r}.")
     return X
 
 

@@ -62,6 +62,7 @@ class TableData(LightningDataModule):
     """
 
     totals: Totals  # after `setup` under a trainer
+    categorical_features: tuple[str, ...] = ()  # after `setup`, the features that `categorical` names
 
     def __init__(
         self,
@@ -207,6 +208,7 @@ class TableData(LightningDataModule):
         if training_files:
             columns = training_files[0].columns
             self.file_features = list(columns.features)
+            self.categorical_features = training_files[0].categorical
             self.file_options = columns.completed(self.read_options)
         return parts | on_this_rank(trainer, lambda: self._separate_parts(rank, training_files))
 

@@ -1,19 +1,17 @@
 """Rows from files: each training file is read by itself, and the others by the columns of all those."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from torch_boost.io import Kind, ModelColumns, ReadOptions, TableFile, read_training_table
+from torch_boost.io import Kind, ModelColumns, ReadOptions, read_training_table
 from torch_boost.io.atomic import FilePath
-from torch_boost.io.checks import check_weights
-from torch_boost.io.names import find_name, listing
+from torch_boost.io.names import listing
 from torch_boost.io.options import option
+from torch_boost.io.row_columns import HeldOutFile, read_groups
 from torch_boost.lightning.parts import Part
 from torch_boost.lightning.tables import BUNDLED, GENERATED
 
@@ -23,6 +21,7 @@ class FileColumns(NamedTuple):
 
     path: FilePath
     columns: ModelColumns
+    categorical: tuple[str, ...]  # the features that the user has named as categories
 
 
 @dataclass(frozen=True)
@@ -51,10 +50,8 @@ class FileReader:
             weight=self.weight,
             regression=regression,
         )
-        groups = None
-        if self.groups:
-            groups = _read_groups(table.file, table.file.find_one(self.groups[0]), table.y.index)
-        return Part(table.X, table.y, table.weights, groups), FileColumns(path, table.columns())
+        groups = read_groups(table, self.groups[0]) if self.groups else None
+        return Part(table.X, table.y, table.weights, groups), FileColumns(path, table.columns(), table.categorical)
 
     def read_held_out(self, part: str, path: FilePath, training_files: Sequence[FileColumns]) -> Part:
         """Return the rows of a "validation" or "test" file, with their weights and groups if it has those columns."""
@@ -63,34 +60,10 @@ class FileReader:
         if self.weight is None and not self.groups:
             return Part(rows.X, rows.y)
 
-        file = TableFile(path, columns.completed(self.options), [str(columns.target), *columns.features])
-        is_laid_out_alike = file.has_header or set(columns.features) <= set(file.names)
-        names = file.names if is_laid_out_alike else []
-
-        weights = None
-        if self.weight and (name := find_name(self.weight, names)):
-            weights = _read_column(file, name, Kind.NUMBER, rows.y.index)
-            with file.naming_errors():
-                check_weights(weights)
-        elif self.weight and part == "validation":
-            warnings.warn(f"{path} lacks the weight {self.weight!r}, so each of its rows counts once.", stacklevel=1)
-
-        groups = None
-        if self.groups and (name := find_name(self.groups[0], names)):
-            groups = _read_groups(file, name, rows.y.index)
+        file = HeldOutFile.open(path, self.options, columns, rows.y.index)
+        weights = file.weights(self.weight, warn_if_absent=part == "validation") if self.weight else None
+        groups = file.groups(self.groups[0]) if self.groups else None
         return Part(rows.X, rows.y, weights, groups)
-
-
-def _read_column(file: TableFile, name: str, kind: Kind, lines: pd.Index) -> pd.Series:
-    """Return a column's cells on the `lines` that the other columns were read from."""
-    blocks = file.read_blocks({name: kind})
-    return pd.concat([block.frame[name] for block in blocks]).loc[lines]
-
-
-def _read_groups(file: TableFile, name: str, lines: pd.Index) -> pd.Series:
-    """Return each row's group as text. One file may write 7.0 where another writes 7."""
-    groups = _read_column(file, name, Kind.TEXT, lines).astype(object)
-    return groups.replace(r"^(-?\d+)\.0*$", r"\1", regex=True)
 
 
 def check_same_columns(files: Sequence[FileColumns]) -> None:

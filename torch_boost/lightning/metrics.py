@@ -34,6 +34,7 @@ def predict_batch(estimator: Any, X: Any, y: Any, weights: Any = None) -> Predic
     if n_rows == 0:
         return None
     model = fitted(estimator)
+    model.check_offset_given()
     weights = np.ones(n_rows) if weights is None else weight_vector(weights, n_rows)
     return Predictions(model.scores(X).cpu(), model.truth(y, n_rows).cpu(), torch.from_numpy(weights))
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from torch_boost import compat
 from torch_boost.estimators.base import Estimator, is_fitted
+from torch_boost.estimators.prepare import categorical_features
 from torch_boost.estimators.warm_start import is_warm
 from torch_boost.lightning import checkpoint
 from torch_boost.lightning.data import TableData
@@ -213,12 +214,15 @@ class EnsembleModule(LightningModule):
         allow_another_epoch(self.trainer)
 
     def _overrides(self, is_resumed: bool) -> dict[str, Any]:
-        """Return the estimator's arguments that the trainer decides."""
+        """Return the estimator's arguments that the trainer and the data decide."""
         overrides: dict[str, Any] = {"device": self._training_device()}
         if is_resumed and hasattr(self.estimator, "warm_start"):
             overrides["warm_start"] = True
         if hasattr(self.estimator, "distributed"):
             overrides["distributed"] = self.trainer.world_size > 1
+        named_by_data = self._data().categorical_features
+        if named_by_data and categorical_features(self.estimator) is None:
+            overrides["categorical_features"] = list(named_by_data)
         return overrides
 
     def _training_device(self) -> torch.device:

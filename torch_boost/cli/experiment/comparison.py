@@ -88,6 +88,9 @@ def _ranking_metric(by: str | None, scores: pd.DataFrame, runs: list[Run]) -> st
 
 def _default_metric(available: list[str], runs: list[Run]) -> str:
     shared = [name for name in runs[0].monitored_metrics() if all(name in run.monitored_metrics() for run in runs)]
+    losses = {(run.settings.get("model.loss"), run.settings.get("model.tweedie_power")) for run in runs}
+    if len(losses) > 1:  # each has a deviance of its own
+        shared = [name for name in shared if name != "val_deviance"]
     metric = next((name for name in (*shared, "val_error") if name in available), "train_error")
     if metric == "train_error":
         warnings.warn(

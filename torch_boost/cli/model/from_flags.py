@@ -76,6 +76,10 @@ def describe_model(args: argparse.Namespace, table: TrainingTable) -> Descriptio
         arguments["monotonic_cst"] = _monotonic_constraints(args.monotonic_cst, table)
     if args.interaction_cst:
         arguments["interaction_cst"] = _interaction_constraints(args.interaction_cst, table)
+    if table.offset:
+        arguments["offset_column"] = _features("offset", [table.offset], table)[0]
+    if table.categorical:
+        arguments["categorical_features"] = _features("categorical", list(table.categorical), table)
     if isinstance(args.class_weight, dict):
         arguments["class_weight"] = _weights_by_label(args.class_weight, table)
     arguments |= {"random_state": args.seed, "device": args.device, "backend": args.backend}
