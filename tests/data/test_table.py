@@ -112,7 +112,7 @@ def test_nullable_and_time_columns_are_numbers():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda X: X[["b", "a", "c"]], "Out of place:\n- a\n- b"),
+        (lambda X: X[["b", "a", "c"]], "Out of order:\n- a\n- b"),
         (lambda X: X[["a", "c"]], "now missing:\n- b"),
         (lambda X: X.rename(columns={"c": "z"}), "unseen at fit time:\n- z"),
         (lambda X: X.assign(a="text"), "Column 'a' holds numbers, but row 0 has the text 'text'"),

@@ -105,7 +105,7 @@ def test_every_kind_of_table_gives_the_same_model_and_is_left_alone(name):
         torch.linspace(0, 1, 60, dtype=w.dtype).tolist(),
     )
     frame = pd.DataFrame(X, columns=list("abcd"))
-    with pytest.raises(ValueError, match="Out of place:\n- a\n- b"):
+    with pytest.raises(ValueError, match="Out of order:\n- a\n- b"):
         make(name).fit(frame, y).predict(frame[list("bacd")])
 
 

@@ -57,7 +57,7 @@ class Levels:
         order = _sorted_intervals(list(dict.fromkeys(known + later))) or common_order([known, later])
         if order is None:
             raise ValueError(
-                f"Column {column_name!r} has the new level {other.names[indices.argmin()]!r}, whose place among the "
+                f"Column {column_name!r} has the new level {other.names[indices.argmin()]!r}, whose position among the "
                 "model's levels is unclear. Give the column an ordered type that lists all levels, old and new."
             )
 

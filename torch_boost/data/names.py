@@ -43,7 +43,7 @@ def check_names(fitted: Sequence[object], names: Sequence[object]) -> None:
         message += "Feature names seen at fit time, yet now missing:\n" + _bullets(missing)
     if not unseen and not missing:
         moved = {name for position, name in enumerate(names) if position >= len(fitted) or name != fitted[position]}
-        message += "Feature names must be in the same order as they were in fit.\nOut of place:\n" + _bullets(moved)
+        message += "Feature names must be in the same order as they were in fit.\nOut of order:\n" + _bullets(moved)
     raise ValueError(message)
 
 

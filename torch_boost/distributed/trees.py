@@ -115,7 +115,7 @@ class DistributedTreeEngine(TreeEngine):
         )
         return tree
 
-    def run(self, team: Team, growth: batch.Batch, trees: list[Tree], n_steps: float) -> None:
+    def run(self, team: Team, growth: batch.TreeBatch, trees: list[Tree], n_steps: float) -> None:
         (self._tree,) = trees
         self._error: BaseException | None = None
         self._tree.is_cancelled = False

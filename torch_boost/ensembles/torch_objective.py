@@ -46,7 +46,8 @@ class TorchObjective(Objective):
 
         constants = start
         every_output = self._raw.new_ones((n_members, n_outputs), dtype=torch.bool)
-        for _ in range(MAX_SWEEPS if self.loss.is_coupled else 1):
+        n_sweeps = MAX_SWEEPS if self.loss.is_coupled else 1
+        for _ in range(n_sweeps):
             for block in self.loss.blocks:
                 constants = self._search(constants, roots, every_output, block, BASELINE_PRECISION)
 

@@ -283,6 +283,8 @@ def is_fitted(estimator: Any) -> bool:
 def record_file(estimator: Estimator, names: Sequence[str], options: ReadOptions | None) -> None:
     """Tell a fitted estimator how its file was read, and the features' `names`, which a sparse matrix cannot carry."""
     estimator._schema = replace(estimator._schema, names=list(names))
+    if options is not None:
+        estimator._schema = estimator._schema.with_date_orders(options.known_dates)
     estimator._built = []
     estimator.feature_names_in_ = np.array(names, dtype=object)
     estimator.read_options_ = options

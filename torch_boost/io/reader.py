@@ -207,7 +207,8 @@ class TableFile:
         if self._totals is not None:
             return self._convert(self._whole_block(request).without(self._totals), request, readings)
 
-        first_columns = range(min(LABEL_COLUMNS, len(self._source.names)) if self.is_sheet else 0)
+        n_label_columns = min(LABEL_COLUMNS, len(self._source.names)) if self.is_sheet else 0
+        first_columns = range(n_label_columns)
         positions = [*request.positions, *(column for column in first_columns if column not in request.positions)]
         block = self._whole_block(request._replace(positions=positions))
         labels = find_labels(block.cells)

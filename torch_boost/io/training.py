@@ -58,7 +58,14 @@ class TrainingTable:
                 identifiers.add(name)
 
         classes = self.y.drop_duplicates().to_numpy() if self.holds_amounts is False else None
-        return ModelColumns(features, str(self.y.name), classes, identifiers=identifiers, known_marks=self.file.marks)
+        return ModelColumns(
+            features,
+            str(self.y.name),
+            classes,
+            identifiers=identifiers,
+            known_marks=self.file.marks,
+            date_styles=dict(self.file.date_styles),
+        )
 
     def describe(self) -> str:
         """Say how the table was understood: rows, kinds of column, missing cells, and the target."""

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from torch_boost.data import columns
 from torch_boost.data.columns import exact_tensor
+from torch_boost.data.dates import zone_of
 from torch_boost.data.table import is_text
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.plot import canvas
@@ -41,6 +42,8 @@ class SampledTable:
         self._model = fitted_model
         self._X = X
         self._columns = _take_columns(X, rows, required=[*features, *fitted_model.schema.categorical])
+        for feature in features:
+            self._columns[feature] = fitted_model.schema.typed(feature, self._columns[feature])
 
     def axis(self, feature: int, n_points: int) -> GridAxis:
         """Return an axis of the feature's commonest categories, or of `n_points` across its range."""
@@ -102,7 +105,7 @@ class SampledTable:
         edges = np.linspace(low - pad, high + pad, n_points + 1)
         centres = pd.Series(edges[:-1] / 2 + edges[1:] / 2)
         if columns.is_dates(column):
-            centres = pd.to_datetime(centres.round().astype(np.int64), unit="us")
+            centres = pd.to_datetime(centres.round().astype(np.int64), unit="us", utc=bool(zone_of(column, feature)))
         elif columns.is_durations(column):
             centres = pd.to_timedelta(centres.round().astype(np.int64), unit="us")
 

@@ -9,7 +9,7 @@ from torch_boost.kernels.cpu.runtime.team import Board, for_each
 from torch_boost.kernels.cpu.trees.state import Member, Step, Tree
 
 
-class Batch(Struct):
+class TreeBatch(Struct):
     """A `Sample`, and the workspaces that its trees are grown in."""
 
     members: list[Member]
@@ -23,11 +23,11 @@ class Batch(Struct):
     shared_tree: Tree  # for the others
     grow: Step
     write_tree: Step
-    grow_alone: Callable[["Batch", int, int], None]
+    grow_alone: Callable[["TreeBatch", int, int], None]
 
 
 @kernel
-def grow_all(batch: Batch, item: int, thread: int) -> None:
+def grow_all(batch: TreeBatch, item: int, thread: int) -> None:
     """Grow every member's tree, as the one item of a team's loop."""
     for_each(batch.board, batch.grow_alone, batch, batch.n_alone)
     for number in range(batch.n_alone, len(batch.members)):
@@ -35,12 +35,12 @@ def grow_all(batch: Batch, item: int, thread: int) -> None:
 
 
 @kernel
-def grow_alone(batch: Batch, number: int, thread: int) -> None:
+def grow_alone(batch: TreeBatch, number: int, thread: int) -> None:
     _grow_member(batch, batch.own_trees[thread], number)
 
 
 @inline
-def _grow_member(batch: Batch, tree: Tree, number: int) -> None:
+def _grow_member(batch: TreeBatch, tree: Tree, number: int) -> None:
     member = batch.members[number]
     member.key = batch.keys[number]
     member.min_split = batch.min_split[number]

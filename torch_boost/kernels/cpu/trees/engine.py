@@ -91,7 +91,7 @@ class TreeEngine:
             return n_members
         return n_members - n_members % n_threads
 
-    def run(self, team: Team, growth: batch.Batch, trees: list[Tree], n_steps: float) -> None:
+    def run(self, team: Team, growth: batch.TreeBatch, trees: list[Tree], n_steps: float) -> None:
         """Grow a batch in these workspaces. If that may take long, this thread stays free to see an interrupt."""
 
         def cancel() -> None:
@@ -127,7 +127,7 @@ class _Growth:
         work = f"Growing trees on {n_rows:,} rows in {self._n_outputs:,} classes"
         check_memory(work, tree_bytes * min(self._n_threads, n_members))
 
-        self._batch = batch.Batch(
+        self._batch = batch.TreeBatch(
             members=[_member(sample, number, n_nodes, self._n_outputs) for number in range(n_members)],
             keys=sample.keys.numpy(),
             min_split=sample.min_split.numpy(),
