@@ -16,7 +16,7 @@ from torch_boost.kernels.cpu.prediction.predictor import (
 )
 from torch_boost.kernels.cpu.runtime.instructions import lowest_bit
 from torch_boost.kernels.cpu.runtime.jit import entry, inline
-from torch_boost.kernels.cpu.runtime.masks import WORD_BITS, above, above_or_missing, fill_where
+from torch_boost.kernels.cpu.runtime.masks import WORD_BITS, above, fill_where, missing
 from torch_boost.kernels.cpu.runtime.threads import for_each, thread_count
 
 # Beyond these, following each row down the tree is faster.
@@ -42,6 +42,7 @@ class _Tile(NamedTuple):
     """A thread's working space for the rows in hand."""
 
     values: np.ndarray  # [features * rows]
+    missing: np.ndarray  # [features * words]: a bit for each value that is NaN
     reach: np.ndarray  # [nodes of a tree, words]: a bit for each row that reaches the node
     leaves: np.ndarray  # [rows], uint8: counted from the tree's first
     sums: np.ndarray  # [members * outputs, rows]
@@ -63,6 +64,7 @@ def sum_shallow(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_
         rows = slice(first_row, first_row + rows_at_once)
         tile = _Tile(
             values=np.zeros(len(features) * _TILE_ROWS, values.dtype),
+            missing=np.zeros(len(features) * _TILE_WORDS, np.uint64),
             reach=np.empty((2 * MAX_SHALLOW_SPLITS + 1, _TILE_WORDS), np.uint64),
             leaves=np.zeros(_TILE_ROWS, np.uint8),
             sums=np.empty((out.shape[1], _TILE_ROWS)),
@@ -89,6 +91,8 @@ def _sum_tiles(nodes: _Nodes, values: np.ndarray, tile: _Tile, out: np.ndarray) 
         for column in range(len(nodes.features)):
             for row in range(len(rows)):
                 tile.values[np.uint64(column * _TILE_ROWS + row)] = rows[row, np.uint64(nodes.features[column])]
+        for word in range(len(tile.missing)):
+            tile.missing[word] = missing(tile.values, word * WORD_BITS)
         for output in range(len(sums)):
             for row in range(_TILE_ROWS):
                 sums[output, row] = 0.0
@@ -135,10 +139,11 @@ def _find_leaves(nodes: _Nodes, root: int, tile: _Tile) -> int:
                 first_value = start + word * WORD_BITS
                 if link & BY_SET:
                     goes_right = _right_by_set(nodes.trees, node, tile.values[first_value:], rows)
-                elif link & MISSING_RIGHT:
-                    goes_right = above_or_missing(tile.values, first_value, nodes.threshold[node])
                 else:
+                    # LLVM would merge the results of two kinds of comparison lane by lane, which is slow on AVX2.
                     goes_right = above(tile.values, first_value, nodes.threshold[node])
+                    if link & MISSING_RIGHT:
+                        goes_right |= tile.missing[np.uint64(first_value) // np.uint64(WORD_BITS)]
                 reach[left, word] = rows & ~goes_right
                 reach[left + _ONE, word] = rows & goes_right
             n_splits += _ONE

@@ -19,24 +19,33 @@ def _repeated(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(in_first_lane, in_first_lane, zeros)
 
 
-def _comparison(method: str) -> Any:
-    @intrinsic
-    def compare(_: Any, array: Any, index: Any, threshold: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            thresholds = _repeated(builder, arguments[2])
-            first = element_pointer(context, builder, signature, arguments)
-            values = builder.load(builder.bitcast(first, thresholds.type.as_pointer()), align=4)
-            is_above = getattr(builder, method)(">", values, thresholds)
-            return builder.bitcast(is_above, ir.IntType(WORD_BITS))
-
-        return types.uint64(array, index, array.dtype), build
-
-    return compare
+def _load_floats(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    first = element_pointer(context, builder, signature, arguments)
+    lanes = ir.VectorType(context.get_value_type(signature.args[0].dtype), WORD_BITS)
+    return builder.load(builder.bitcast(first, lanes.as_pointer()), align=4)
 
 
-# Each takes (array, index, threshold), and returns a bit for each of the 64 floats from `array[index]` on.
-above = _comparison("fcmp_ordered")
-above_or_missing = _comparison("fcmp_unordered")
+@intrinsic
+def above(_: Any, array: Any, index: Any, threshold: Any) -> Any:
+    """Return a bit for each of the 64 floats from `array[index]` on, which is set if it exceeds `threshold`."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = _load_floats(context, builder, signature, arguments)
+        is_above = builder.fcmp_ordered(">", values, _repeated(builder, arguments[2]))
+        return builder.bitcast(is_above, ir.IntType(WORD_BITS))
+
+    return types.uint64(array, index, array.dtype), build
+
+
+@intrinsic
+def missing(_: Any, array: Any, index: Any) -> Any:
+    """Return a bit for each of the 64 floats from `array[index]` on, which is set if it is NaN."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = _load_floats(context, builder, signature, arguments)
+        return builder.bitcast(builder.fcmp_unordered("uno", values, values), ir.IntType(WORD_BITS))
+
+    return types.uint64(array, index), build
 
 
 @intrinsic
