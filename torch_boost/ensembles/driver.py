@@ -20,7 +20,7 @@ from torch_boost.models.history import History
 
 MAX_LEARNING_RATE = 1e6
 TREE_BYTES = 4000  # at least, while a tree is held as small tensors of its own
-ROUNDS_PER_READ = 32  # how often the device is read and validation rows are scored, unless patience may end sooner
+ROUNDS_PER_READ = 32  # how often the device is asked whether boosting has stopped by itself
 
 
 class Variant(Protocol):
@@ -146,7 +146,8 @@ class BoostingDriver:
             return True
         if self.validation is None or n_done == 0:
             return False
-        if is_time_to_read or self.validation.is_due(self.n_earlier + n_done):
+        is_first_read = n_done == ROUNDS_PER_READ  # so that a scorer that fails does so early
+        if is_first_read or self.validation.is_due(self.n_earlier + n_done):
             return self.validate()
         return False
 
