@@ -88,7 +88,8 @@ class Case(recording.Case):
         found = {}
         if hasattr(model, "raw_predict"):
             found["raw_predict"] = model.raw_predict(X)
-            found["score"] = model.score(*self.rows(9, 16))
+            zero_offset = {"offset": 0} if self.has_offset else {}
+            found["score"] = model.score(*self.rows(9, 16), **zero_offset)
         if self.has_offset:
             found["predict with offset"] = model.predict(X, offset=self.offset(16))
         if hasattr(model, "apply"):

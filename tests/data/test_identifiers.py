@@ -182,3 +182,33 @@ def test_a_warm_start_cannot_take_it_back_in():
     model = fit(tb.RandomForestClassifier(2, warm_start=True), *table())
     with pytest.raises(ValueError, match="'email', which the last fit left out"):
         model.set_params(n_estimators=3, categorical_features=["email"]).fit(*table())
+
+
+@pytest.mark.filterwarnings("ignore:Column")
+def test_bagging_draws_no_identifier():
+    x = np.random.default_rng(0).normal(size=200)
+    X = pd.DataFrame({"x": x, "id": [f"row{row}" for row in range(200)]})
+    model = tb.BaggingRegressor(max_features=0.5, random_state=0).fit(X, x)
+    assert [features.tolist() for features in model.estimators_features_] == [[0]] * 10
+
+
+def test_an_identifier_of_an_ordered_type_is_left_out_but_fine_intervals_are_not():
+    x = np.arange(100.0)
+    X = pd.DataFrame({"id": pd.Categorical([f"row{row}" for row in x], ordered=True), "band": pd.cut(x, 90)})
+    with pytest.warns(UserWarning, match="'id' is left out"):
+        model = tb.DecisionTreeRegressor().fit(X, x)
+    assert [len(categories) for categories in model.categories_] == [0, 90]
+
+
+@pytest.mark.filterwarnings("ignore:Column")
+def test_a_blend_with_a_frozen_member_stores_no_unused_names(tmp_path):
+    def visits(first):
+        x = np.linspace(0, 1, 300)
+        return pd.DataFrame({"x": x, "patient": [f"patient{first + row % 75}" for row in range(300)]}), x > 0.5
+
+    frozen = FrozenEstimator(tb.DecisionStumpClassifier().fit(*visits(0)))
+    X, y = visits(100)
+    model = tb.VotingClassifier([("old", frozen), ("new", tb.DecisionStumpClassifier())]).fit(X, y)
+    model.save(tmp_path / "model")
+    assert b"patient1" not in (tmp_path / "model").read_bytes()
+    np.testing.assert_array_equal(tb.load(tmp_path / "model").predict_proba(X), model.predict_proba(X))

@@ -145,7 +145,7 @@ def test_a_warm_start_puts_new_levels_in_their_places(tmp_path):
     assert model.categories_[0].tolist() == SIZES
     first, second = (member.predict(texts(ALL)).tolist() for member in model.estimators_)
     assert (first, second) == ([10, 10, 10, 30, 30], [0, 10, 20, 30, 40])
-    with pytest.raises(ValueError, match="new level 'big', whose place"):
+    with pytest.raises(ValueError, match="new level 'big', whose position"):
         model.set_params(n_estimators=3).fit(ordered([0, 1], ["small", "big"]), [0.0, 1.0])
 
 

@@ -285,3 +285,11 @@ def test_a_bag_of_torch_losses_is_the_bag_of_the_built_in_one(tmp_path):
     custom = tb.BaggingClassifier(make(3, loss=TWINS["three classes"].function), 2, random_state=0).fit(X, y)
     custom.save(tmp_path / "bag")
     np.testing.assert_allclose(tb.load(tmp_path / "bag").predict_proba(X), built_in.predict_proba(X))
+
+
+def test_a_poisson_loss_learns_counts_that_are_all_in_the_thousands():
+    rng = np.random.default_rng(0)
+    X = rng.random((300, 2))
+    rate = 5000 * np.exp(X[:, 0])
+    model = tb.GradientBoostingRegressor(loss=torch.nn.PoissonNLLLoss(reduction="none")).fit(X, rng.poisson(rate))
+    assert np.median(np.abs(np.exp(model.predict(X)) / rate - 1)) < 0.03

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import mean_poisson_deviance, mean_tweedie_deviance
+from sklearn.pipeline import make_pipeline
 
 import torch_boost as tb
 from tests.compat.release_2 import RELEASE_2
@@ -183,3 +184,12 @@ def test_the_deviance_is_the_loss_of_training(loss, power):
 def test_scoring_without_validation_rows_is_refused():
     with pytest.raises(ValueError, match="scoring requires a validation set"):
         boosting(scoring="r2").fit(X, Y)
+
+
+def test_an_offset_column_is_refused_where_the_columns_would_have_moved():
+    X = np.random.default_rng(0).normal(size=(60, 4))
+    member = tb.GradientBoostingRegressor(n_estimators=2, offset_column=0)
+    with pytest.raises(ValueError, match="cannot have an offset_column"):
+        tb.StackingRegressor([("a", member)], member, passthrough=True).fit(X, X[:, 1])
+    with pytest.raises(ValueError, match="need not include its offset_column"):
+        tb.BaggingRegressor(make_pipeline(member), max_features=0.5).fit(X, X[:, 1])

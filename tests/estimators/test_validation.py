@@ -326,3 +326,18 @@ def test_no_round_is_fitted_once_patience_has_ended():
 def test_a_mistake_is_named(options, extra, named):
     with pytest.raises((ValueError, TypeError), match=named):
         make(tb.AdaBoostClassifier, **options).fit(*TRAIN, **extra)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_flat_error_curve_does_not_hide_that_other_rows_are_held_out(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    table = rng.normal(size=(1000, 20))
+    rare = rng.random(1000) < 0.04
+    tb.AdaBoostClassifier(n_estimators=20, validation_fraction=0.2, random_state=0).fit(table, rare).save(
+        tmp_path / "m"
+    )
+    model = tb.load(tmp_path / "m").set_params(warm_start=True, n_estimators=22)
+    order = rng.permutation(1000)
+    with pytest.raises(ValueError, match="may have been trained on them"):
+        model.fit(table[order], rare[order])
+    assert len(model.fit(table, rare).estimators_) == 22

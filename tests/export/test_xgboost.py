@@ -223,3 +223,13 @@ def test_a_refusal_leaves_no_file(tmp_path):
     with pytest.raises(ValueError, match=r"End its name in \.json"):
         tb.to_xgboost(zoo.fitted("stump"), tmp_path / "model.ubj")
     assert not list(tmp_path.iterdir())
+
+
+def test_ordered_categories_of_numbers_are_refused_since_xgboost_would_read_their_codes(tmp_path):
+    stars = np.arange(200) % 5 + 1
+    X = pd.DataFrame({"stars": pd.Categorical(stars, ordered=True)})
+    model = tb.GradientBoostingRegressor(n_estimators=3)
+    model.fit(X, stars).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="'stars' are ordered categories of numbers"):
+        tb.to_xgboost(tb.load(tmp_path / "model"), tmp_path / "model.json")
+    tb.to_xgboost(model.fit(X.astype(float), stars), tmp_path / "model.json")

@@ -10,7 +10,7 @@ from torch_boost.data.columns import find_categories, is_categorical, is_dates, 
 from torch_boost.data.date_text import DateStyle, may_be_times
 from torch_boost.data.dates import from_text, holds_text, with_zone
 from torch_boost.data.identifiers import is_identifier, is_mostly_text
-from torch_boost.data.levels import Levels, find_levels, has_ascending_numbers
+from torch_boost.data.levels import Levels, find_levels, has_ascending_numbers, interval_bounds
 
 
 class Reading(NamedTuple):
@@ -44,10 +44,10 @@ def find_reading(column: pd.Series, name: object, is_named: bool, known: Reading
 
     if has_ascending_numbers(column):
         return Reading()
+    if not is_named and _names_rows(column):
+        return Reading(is_identifier=True)
     if levels := find_levels(column):
         return Reading(levels=levels)
-    if not is_named and is_identifier(column):
-        return Reading(is_identifier=True)
     return _plain_reading(column, name, is_named)
 
 
@@ -57,7 +57,15 @@ def is_hidden_from_members(column: pd.Series, is_named: bool, known: Reading | N
         return False
     if known is not None and known.is_identifier:
         return True
-    return is_labelled(column) and find_levels(column) is None and is_identifier(column)
+    return is_labelled(column) and not has_ascending_numbers(column) and _names_rows(column)
+
+
+def _names_rows(column: pd.Series) -> bool:
+    """Say whether a column is an identifier. Intervals never are, however fine."""
+    if not is_identifier(column):
+        return False
+    levels = find_levels(column)
+    return levels is None or interval_bounds(levels.names[0]) is None
 
 
 def _time_reading(column: pd.Series, name: object) -> Reading | None:

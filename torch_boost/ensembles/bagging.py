@@ -56,7 +56,18 @@ class Bagging(Learner):
         return self.learner.reads_numbers
 
     def with_usable_features(self, data: Data, batch: Batch) -> Batch:
-        return self.learner.with_usable_features(data, batch)
+        batch = self.learner.with_usable_features(data, batch)
+        n_features = batch.features.shape[1]
+        if not data.schema.identifiers or count_features(self.max_features, n_features) == n_features:
+            return batch
+
+        # An identifier is blank, so a member that drew one would have drawn a feature too few.
+        is_usable = ~torch.isin(batch.features, batch.features.new_tensor(data.schema.identifiers))
+        n_usable = is_usable.sum(1).unique().tolist()
+        n_needed = int(self.max_features) if isinstance(self.max_features, Integral) else 1
+        if len(n_usable) > 1 or n_usable[0] < n_needed:
+            return batch
+        return replace(batch, features=batch.features[is_usable].view(len(batch), -1))
 
     def fit(self, data: Data, batch: Batch) -> ModelList:
         """Fit a *bag* of `n_members` for each member of `batch`."""

@@ -83,7 +83,8 @@ def find_shape(trial: Trial, y: Tensor, blocks: list[slice]) -> LossShape:
         return holds.flatten(1).any(1)
 
     is_defined = ~uphill_slopes.isnan()
-    is_residual = anywhere(uphill_slopes > 0) & ~anywhere(uphill_slopes < 0)
+    rises_on_both_sides = anywhere(uphill_slopes[:, :, 0] > 0) & anywhere(uphill_slopes[:, :, 1] > 0)
+    is_residual = rises_on_both_sides & ~anywhere(uphill_slopes < 0)
     keeps_curvature = (hessians > 0) & torch.isclose(hessians, hessians[..., :1], rtol=1e-6, atol=0)
     is_quadratic = anywhere(is_defined) & ~anywhere(is_defined & ~keeps_curvature)
     fades = uphill_slopes < uphill_slopes.nan_to_num().cummax(3).values / 2

@@ -82,12 +82,12 @@ class Validation:
         error: Error,
         classes: np.ndarray,
         min_rounds: int = 0,
-        is_held_out: bool = False,
+        held_out_checksum: int | None = None,
     ) -> None:
-        """Early stopping keeps at least `min_rounds`. `is_held_out` says that the rows come from the training table."""
+        """Early stopping keeps at least `min_rounds`. Rows that come from the training table have a checksum."""
         self.patience = params.patience
         self.min_rounds = 0 if params.patience is None else min_rounds
-        self.is_held_out = is_held_out
+        self.held_out_checksum = held_out_checksum
         self._running = [_RunningScores(validation_set, error, classes, params.scoring) for validation_set in sets]
 
         names = ["error"] if params.scoring is None else ["error", "score"]

@@ -214,7 +214,7 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
 
     def _warn_if_useless(self) -> None:
         if len(self.classes_) > 1 and self._model.is_constant():
-            warnings.warn("No split beats chance, so the model always predicts the majority class.", stacklevel=5)
+            warnings.warn("No split beats chance, so the model always predicts the majority class.", stacklevel=6)
 
 
 @storable
@@ -289,10 +289,10 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
 
     def _warn_if_useless(self) -> None:
         if self.stop_reason_ == "chance" and self.estimator_errors_[0] > 0.5 - 1e-9:
-            warnings.warn("The first learner's average loss is a half or more, so it is the only one.", stacklevel=5)
+            warnings.warn("The first learner's average loss is a half or more, so it is the only one.", stacklevel=6)
         if self.stop_reason_ == "perfect" and getattr(self._template(), "max_depth", 0) is None:
             warnings.warn(
                 "A tree without max_depth fits every training row, so boosting stopped there and the model is that "
                 "one tree. Give it a max_depth or a min_samples_leaf.",
-                stacklevel=5,
+                stacklevel=6,
             )

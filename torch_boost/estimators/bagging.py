@@ -3,7 +3,7 @@
 from typing import Any
 
 from torch_boost.estimators.bagged import BaggedEstimator
-from torch_boost.estimators.members import with_min_leaf_weight
+from torch_boost.estimators.members import has_offset_column, is_ours, with_min_leaf_weight
 from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.storage import storable
 from torch_boost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -20,6 +20,12 @@ class _Bagging(BaggedEstimator):
         return with_min_leaf_weight(template, getattr(self, "min_weight_fraction_leaf", 0.0))
 
     def _features_per_member(self) -> Any:
+        uses_all = self.max_features is None or (isinstance(self.max_features, float) and self.max_features == 1)
+        if not uses_all and not is_ours(self.estimator) and has_offset_column(self.estimator):
+            raise ValueError(
+                f"With max_features, a {type(self.estimator).__name__} gets only the columns that it drew, which need "
+                "not include its offset_column. Leave max_features out, or bag the gradient boosting directly."
+            )
         return self.max_features
 
 

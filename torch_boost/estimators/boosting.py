@@ -24,7 +24,7 @@ from torch_boost.estimators.runtime import threads
 from torch_boost.estimators.storage import check_stored
 from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.estimators.training import run_fit
-from torch_boost.estimators.validation import check_same_held_out_rows, prepare_validation
+from torch_boost.estimators.validation import ValidationRecord, check_same_held_out_rows, prepare_validation
 from torch_boost.estimators.warm_start import earlier_model, is_warm, require_same
 from torch_boost.learners.checks import check_flag
 from torch_boost.learners.interface import Learner
@@ -45,7 +45,7 @@ class BoostedEstimator(Estimator):
     distributed: bool
 
     _training_only: ClassVar[tuple[str, ...]] = ("scoring",)
-    _derived = (*Estimator._derived, "_last_fit", "_min_rounds")
+    _derived = (*Estimator._derived, "_last_fit", "_validation_record")
 
     def __new__(cls, *positional: Any, **named: Any) -> Self:
         refuse_foreign_names(cls, named, TypeError)  # Python would refuse them before `__init__` could give advice
@@ -101,8 +101,8 @@ class BoostedEstimator(Estimator):
             min_rounds = 0 if earlier is None else earlier.n_stages
 
         task, validation = prepare_validation(self, params, task, eval_arguments, min_rounds)
-        if earlier is not None and validation is not None and validation.is_held_out:
-            check_same_held_out_rows(validation, earlier, self.validation_errors_)
+        if earlier is not None and validation is not None and validation.held_out_checksum is not None:
+            check_same_held_out_rows(self, earlier, validation)
 
         history = None if earlier is None else earlier.history
         driver = BoostingDriver(params, task.data, task.batch, history, validation)
@@ -221,10 +221,10 @@ class BoostedEstimator(Estimator):
         super()._adopt(model)
         self.stop_reason_ = model.stop_reason
         self.loss_curve_ = model.history.loss_curve().numpy()
-        self._set_validation([])
+        self._set_validation([], ValidationRecord())
 
-    def _set_validation(self, curves: list[Curves], min_rounds: int = 0) -> None:
-        """Set the attributes that describe the validation sets. The best round is no earlier than `min_rounds`."""
+    def _set_validation(self, curves: list[Curves], record: ValidationRecord) -> None:
+        """Set the attributes that describe the validation sets."""
         self.evals_result_ = {
             f"validation_{index}": {name: list(map(float, curve)) for name, curve in set_curves.items()}
             for index, set_curves in enumerate(curves)
@@ -232,8 +232,8 @@ class BoostedEstimator(Estimator):
         last = curves[-1] if curves else {}
         self.validation_errors_ = np.array(last["error"], np.float64) if "error" in last else None
         self.validation_scores_ = np.array(last["score"], np.float64) if "score" in last else None
-        self.best_iteration_ = best_round(last, min_rounds) if last.get("error") else None
-        self._min_rounds = min_rounds
+        self.best_iteration_ = best_round(last, record.min_rounds) if last.get("error") else None
+        self._validation_record = record
 
     def _remember_arguments(self, seed: int | None) -> None:
         self._last_fit = LastFit.of(seed, self._template())
@@ -242,11 +242,10 @@ class BoostedEstimator(Estimator):
         state = super()._fitted_state(pickled=pickled)
         state |= self._last_fit.state(self._template(), pickled=pickled)
         state["validation"] = list(self.evals_result_.values())
-        if self._min_rounds:
-            state["min_rounds"] = self._min_rounds
+        state["validation_record"] = self._validation_record._asdict()
         return state
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         self._last_fit = LastFit.from_state(state, self)
-        self._set_validation(state.get("validation", []), int(state.get("min_rounds", 0)))
+        self._set_validation(state.get("validation", []), ValidationRecord.from_state(state.get("validation_record")))

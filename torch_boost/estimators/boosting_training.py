@@ -8,6 +8,7 @@ from torch_boost.ensembles.driver import BoostingDriver
 from torch_boost.ensembles.scoring import takes_three_arguments
 from torch_boost.estimators.task import Task
 from torch_boost.estimators.training import Training
+from torch_boost.estimators.validation import ValidationRecord
 from torch_boost.models.boosted import Boosted
 
 Callback = Callable[[Any, int, dict[str, float]], Any]
@@ -44,7 +45,7 @@ class BoostingTraining(Training):
             warnings.warn(
                 f"warm_start added no round to the model, though n_estimators allows {driver.n_rounds:,} more: "
                 f"stop_reason_ is {estimator.stop_reason_!r}.",
-                stacklevel=4,
+                stacklevel=5,
             )
         estimator._warn_if_useless()
 
@@ -53,7 +54,8 @@ class BoostingTraining(Training):
         self._estimator._publish(self._task, model)
         validation = self._driver.validation
         if validation is not None:
-            self._estimator._set_validation(validation.curves, validation.min_rounds)
+            record = ValidationRecord(validation.min_rounds, validation.held_out_checksum)
+            self._estimator._set_validation(validation.curves, record)
 
     def _steps_with_callbacks(self) -> Iterator[int]:
         for round_number, step in enumerate(self._driver.run(), self._driver.n_earlier + 1):

@@ -238,7 +238,7 @@ class _GradientBoosting(BoostedEstimator):
             warnings.warn(
                 "No tree has a split, so the model predicts a constant. Check that the features and the target vary, "
                 "or lower min_samples_leaf, min_child_weight, min_gain or l1_regularization.",
-                stacklevel=5,
+                stacklevel=6,
             )
 
 

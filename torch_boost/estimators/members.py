@@ -63,6 +63,14 @@ def check_member(estimator: Any, regression: bool, name: str = "estimator") -> N
         raise ValueError(f"{name} must be a {wanted}, but {type(estimator).__name__} is a {role}.")
 
 
+def has_offset_column(estimator: Any) -> bool:
+    """Say whether `estimator`, or any estimator within it, reads an offset from a column."""
+    if not hasattr(estimator, "get_params") or isinstance(estimator, type):
+        return False
+    arguments = estimator.get_params().items()
+    return any(name.rpartition("__")[2] == "offset_column" and value is not None for name, value in arguments)
+
+
 def with_min_leaf_weight(template: Any, fraction: Any) -> Any:
     """Return a member with its ensemble's `min_weight_fraction_leaf`, unless that is 0."""
     if not fraction:

@@ -10,7 +10,7 @@ from torch_boost.data.loaders import unpack
 from torch_boost.data.matrices import as_samples
 from torch_boost.data.table import outline
 from torch_boost.ensembles.blending import Stacking, stacked_schema
-from torch_boost.estimators.members import as_estimator, is_ours
+from torch_boost.estimators.members import as_estimator, has_offset_column, is_ours
 from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.named_members import BlendEstimator
 from torch_boost.estimators.prefit import already_fitted
@@ -78,6 +78,11 @@ class _Stacking(BlendEstimator):
 
 
 def _check_final_arguments_can_act(final: Any) -> None:
+    if has_offset_column(final):
+        raise ValueError(
+            "The final_estimator reads the members' outputs, not X, so it cannot have an offset_column. Set that on "
+            "the members, whose outputs then include the offset."
+        )
     if not is_ours(final):
         return
     if final.categorical_features is not None:

@@ -19,10 +19,11 @@ _LAYOUTS = (DENSE, SPARSE, SPARSE_WITH_NAN, UNKNOWN)
 
 
 class TableForm(NamedTuple):
-    """Whether a table was sparse, and the parts of its columns' names if those were a MultiIndex."""
+    """Whether a table was sparse, the parts of its columns' names if those were a MultiIndex, and their types."""
 
     layout: str = UNKNOWN
     nested_names: list[list[str]] | None = None
+    numeric_levels: list[int] | None = None  # the columns that came as ordered categories, and are read as numbers
 
     def then(self, later: "TableForm") -> "TableForm":
         """Return the form for a model to which a warm start has added a fit on a `later` table."""
@@ -41,6 +42,8 @@ class TableForm(NamedTuple):
         if form.nested_names is not None:
             are_text = all(isinstance(part, str) for name in form.nested_names for part in name)
             require(are_text and len(form.nested_names) == n_features, "the nested names do not match the columns")
+        if form.numeric_levels is not None:
+            require(set(form.numeric_levels) <= set(range(n_features)), "an ordered column is out of range")
         return form
 
 
@@ -54,7 +57,7 @@ def table_form(data: Data) -> TableForm:
         layouts = [_layout(data.rows)]
         if isinstance(data, DistributedData):
             layouts = data.group.each(lambda: layouts[0])
-        _FORMS[data] = TableForm(max(layouts, key=_LAYOUTS.index), _nested_names(data.rows))
+        _FORMS[data] = TableForm(max(layouts, key=_LAYOUTS.index), _nested_names(data.rows), _numeric_levels(data))
     return _FORMS[data]
 
 
@@ -63,6 +66,14 @@ def _layout(rows: Rows) -> str:
         return DENSE
     csr = as_csr(rows.given) if isinstance(rows.given, pd.DataFrame) else rows.given
     return SPARSE_WITH_NAN if pd.isna(csr.data).any() else SPARSE
+
+
+def _numeric_levels(data: Data) -> list[int] | None:
+    if not isinstance(data.rows.given, pd.DataFrame):
+        return None
+    is_categorical = [isinstance(dtype, pd.CategoricalDtype) and dtype.ordered for dtype in data.rows.given.dtypes]
+    listed = data.schema.listed_categories
+    return [position for position, flag in enumerate(is_categorical) if flag and listed[position] is None] or None
 
 
 def _nested_names(rows: Rows) -> list[list[str]] | None:

@@ -12,7 +12,7 @@ from torch_boost.models.ensemble import Ensemble
 
 
 class Training:
-    """A fit, as steps. The estimator is untouched until `publish`, so a fit that fails leaves the last model as it was.
+    """A fit, as steps. The estimator is untouched until `publish`, so a fit that fails before keeps the last model.
 
     With `distributed=True`, the ranks talk in `steps`, `publish` and `finish`, so all must call them alike.
     """

@@ -2,21 +2,36 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from torch_boost.data.checksum import hash_rows
 from torch_boost.data.groups import group_codes
 from torch_boost.data.targets import Target, class_factors, encode_target, row_weights, with_class_weights
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.holdout import held_out_rows
-from torch_boost.ensembles.validation import Validation, class_weights_by_row, hold_out
+from torch_boost.ensembles.validation import Validation, ValidationSet, class_weights_by_row, hold_out
 from torch_boost.estimators.eval_sets import read_eval_sets
 from torch_boost.estimators.prepare import fit_seed, prepare_target
 from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.estimators.warm_start import START_ANEW
 from torch_boost.models.boosted import Boosted
+
+
+class ValidationRecord(NamedTuple):
+    """What a boosted estimator keeps of its validation, beside the curves."""
+
+    min_rounds: int = 0  # the best round is no earlier
+    held_out_checksum: int | None = None  # None if no rows were held out
+    has_checksum: bool = True  # formats 1 and 2 did not record one
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any] | None) -> "ValidationRecord":
+        if state is None:
+            return cls(has_checksum=False)
+        return cls(int(state["min_rounds"]), state["held_out_checksum"], bool(state["has_checksum"]))
 
 
 def prepare_validation(
@@ -27,14 +42,15 @@ def prepare_validation(
     sets = read_eval_sets(task, eval_arguments, type(estimator).__name__, params.reads_numbers)
 
     class_weight = estimator._class_weight()
-    is_held_out = not sets and settings.fraction is not None
-    if is_held_out:
+    checksum = None
+    if not sets and settings.fraction is not None:
         training_batch, held_out = hold_out(task.data, task.batch, settings, task.target.given_weights)
         task.data.has_weight = training_batch.counts[0] > 0
         task = task._replace(batch=training_batch)
         if isinstance(class_weight, str):
             task = _balanced_on_training_rows(task)
         sets = [held_out]
+        checksum = _checksum(held_out, params.reads_numbers)
 
     if not sets:
         if settings.patience is not None:
@@ -50,8 +66,13 @@ def prepare_validation(
 
     for validation_set in sets:
         params.check_validation(validation_set, task.batch)
-    validation = Validation(settings, sets, params.validation_errors, task.target.classes, min_rounds, is_held_out)
+    validation = Validation(settings, sets, params.validation_errors, task.target.classes, min_rounds, checksum)
     return task, validation
+
+
+def _checksum(held_out: ValidationSet, reads_numbers: bool) -> int:
+    X = held_out.rows.values if reads_numbers else held_out.rows.given
+    return int(hash_rows(X, held_out.y).sum()) % 2**63
 
 
 def _balanced_on_training_rows(task: Task) -> Task:
@@ -71,26 +92,30 @@ def _class_weights(class_weight: Any, target: Target) -> torch.Tensor:
     return torch.from_numpy(class_factors(class_weight, target.classes, target.y.numpy(), weights.numpy()))
 
 
-def check_same_held_out_rows(validation: Validation, earlier: Boosted, earlier_errors: np.ndarray | None) -> None:
-    """Refuse a warm start that may hold out rows on which the `earlier` rounds were trained.
-
-    A model keeps no record of its rows. But only the rows that it was validated on give its validation errors again.
-    """
-    n_rounds = earlier.n_stages
-    if n_rounds == 0:
+def check_same_held_out_rows(estimator: Any, earlier: Boosted, validation: Validation) -> None:
+    """Refuse a warm start that may hold out rows on which the `earlier` rounds were trained."""
+    record = estimator._validation_record
+    if earlier.n_stages == 0:
         return
+    if record.has_checksum:
+        is_same = record.held_out_checksum == validation.held_out_checksum
+    else:
+        is_same = _gives_errors_again(validation, earlier, estimator.validation_errors_)
+    if not is_same:
+        raise ValueError(
+            "With warm_start, validation_fraction would hold out other rows than the last fit did, so the earlier "
+            "rounds may have been trained on them. Pass the same rows, in the same order and with the same "
+            f"validation_fraction, or pass unseen rows as eval_set. {START_ANEW}"
+        )
 
+
+def _gives_errors_again(validation: Validation, earlier: Boosted, earlier_errors: np.ndarray | None) -> bool:
+    """Recognise the held-out rows of a model from format 1 or 2 by all that it has of them: their error curve."""
     validation.follow(earlier)
     errors = validation.curves[-1]["error"]
-    if earlier_errors is not None and len(earlier_errors) >= len(errors):
-        is_same = np.allclose(errors, earlier_errors[: len(errors)], rtol=1e-6, atol=0, equal_nan=True)
-        if is_same:
-            return
-    raise ValueError(
-        "With warm_start, validation_fraction would hold out other rows than the last fit did, so the earlier rounds "
-        "may have been trained on them. Pass the same rows, in the same order and with the same weights and "
-        f"validation_fraction, or pass unseen rows as eval_set. {START_ANEW}"
-    )
+    if earlier_errors is None or len(earlier_errors) < len(errors):
+        return False
+    return np.allclose(errors, earlier_errors[: len(errors)], rtol=1e-6, atol=0, equal_nan=True)
 
 
 def validation_mask(estimator: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> np.ndarray:

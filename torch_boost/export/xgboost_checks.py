@@ -62,6 +62,7 @@ def find_differences(
     if not has_covers(trees):
         yield from _rounded_thresholds_of_release_1(model, trees.splits, reference)
     yield from _recoded_categories(model, trees.splits, encodings)
+    yield from _numeric_levels(model, trees.splits)
     if category_names:
         yield from _ambiguous_names(model, trees.splits, encodings)
     if model.is_regression and not model.module.has_link:
@@ -74,6 +75,16 @@ def _offset_columns(model: FittedModel) -> Iterator[str]:
         yield (
             f"XGBoost cannot add the offset_column {_listed(model, positions)} by itself. The file would hold only "
             "the trees, so what that column adds must be passed to XGBoost as base_margin."
+        )
+
+
+def _numeric_levels(model: FittedModel, splits: Splits) -> Iterator[str]:
+    features = sorted(set(model.table_form.numeric_levels or ()) & set(splits.feature.tolist()))
+    if features:
+        yield (
+            f"The columns {_listed(model, features)} are ordered categories of numbers. This model splits them by "
+            "their values, but XGBoost would read their codes. Convert them with astype(float), here and for XGBoost, "
+            "and fit again."
         )
 
 

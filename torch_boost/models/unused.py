@@ -37,20 +37,31 @@ def drop_unused_categories(fitted: State) -> State:
         return fitted
 
     readers = list(_readers(fitted["model"]))
-    if any(reader["kind"] not in _TREE_KINDS for reader in readers):
+    all_trees = [reader for reader in readers if reader["kind"] in _TREE_KINDS]
+    recodings = [reader for reader in readers if reader["kind"] == "aligned"]
+    if len(all_trees) + len(recodings) < len(readers):
         return fitted
-    for trees in readers:
+    for trees in all_trees:
         unused -= set(trees["feature"][trees["set_sizes"] > 0].tolist())
 
     for position in unused:
         fitted["categories"][position]["values"] = []
-    for trees in readers:
-        n_categories = trees["n_categories"]
-        is_kept = torch.ones_like(n_categories, dtype=torch.bool)
-        is_kept[list(unused)] = False
-        trees["categories"] = trees["categories"][is_kept.repeat_interleave(n_categories)]
-        trees["n_categories"] = n_categories.where(is_kept, 0)
+    for trees in all_trees:
+        _drop_lists(trees, "categories", "n_categories", unused)
+    for recoding in recodings:
+        _drop_lists(recoding, "codes", "n_codes", unused)
+        recoding["n_categories"] = recoding["n_categories"].clone()
+        recoding["n_categories"][list(unused)] = 0
     return fitted
+
+
+def _drop_lists(state: State, lists_key: str, sizes_key: str, positions: set[int]) -> None:
+    """Empty some columns' lists, which lie one after another in `state`."""
+    sizes = state[sizes_key]
+    is_kept = torch.ones_like(sizes, dtype=torch.bool)
+    is_kept[list(positions)] = False
+    state[lists_key] = state[lists_key][is_kept.repeat_interleave(sizes)]
+    state[sizes_key] = sizes.where(is_kept, 0)
 
 
 def _readers(state: Any) -> Iterator[State]:
@@ -61,6 +72,8 @@ def _readers(state: Any) -> Iterator[State]:
     elif isinstance(state, dict) and not _reads_only_outputs(state):
         if "kind" in state and state["kind"] not in _CONTAINER_KINDS:
             yield state
+            if state["kind"] == "aligned":  # a frozen member, behind the recoding of its columns
+                yield from _readers(state["model"])
         else:
             yield from _readers(list(state.values()))
 

@@ -14,7 +14,7 @@ FIT = "fit train.csv --target label"
 
 def test_gradient_boosting_has_a_flag_for_each_argument():
     arguments = {*tb.GradientBoostingClassifier().get_params(), *tb.GradientBoostingRegressor().get_params()}
-    under_other_names = {"random_state", "n_jobs", "categorical_features"}
+    under_other_names = {"random_state", "n_jobs", "categorical_features", "offset_column"}
     lacking = arguments - under_other_names - set(vars(parse_arguments(["fit", "train.csv"])))
     assert lacking == {"warm_start", "distributed", "verbose"}
 
