@@ -207,3 +207,52 @@ def test_a_file_too_large_for_memory_is_refused_before_its_rows_are_read(read, m
     monkeypatch.setattr(limits, "free_bytes", lambda device: 1e7)
     with pytest.raises(MemoryError, match="needs about"):
         read("x,y\n" + "1,a\n" * 300 + "a bad row\n" + "1,a\n" * 1_000_000)
+
+
+@pytest.mark.parametrize("label", ["Total 2023", "Total sales", "All", "Gesamtergebnis", "Everything"])
+def test_one_sum_among_ratios_is_a_row_of_totals(read, label):
+    last = summary("sum", label, ["y"]).assign(units=7, change=0.77)
+    with pytest.warns(UserWarning, match="Left out as totals"):
+        assert read(as_csv(sales(), last)).y.tolist() == sales()["y"].round(2).tolist()
+
+
+@pytest.mark.parametrize("names", ["min max mean", "sum count", "median", "max"])
+def test_named_statistics_are_left_out(read, names):
+    with pytest.warns(UserWarning, match="Left out as totals"):
+        assert len(read(as_csv(sales(), *(summary(name, name.title()) for name in names.split()))).y) == 40
+
+
+@pytest.mark.parametrize("name", ["Max", "Count", "Total Recall", "All"])
+def test_data_that_is_named_like_a_summary_stays(read, name):
+    assert len(read(as_csv(sales(), sales()[:1].assign(shop=name))).y) == 41
+    assert len(read("who,a,y\n" + "Al,0,1\nBo,1,0\n" * 10 + f"{name},1,1\n").y) == 21
+
+
+def test_a_doubling_column_is_no_sum(read):
+    assert len(read(as_csv(sales()[:14].assign(units=2 ** np.arange(14)))).y) == 14
+
+
+def test_a_total_among_dates_can_be_predicted(read):
+    days = pd.date_range("2023-01-01", periods=40).astype(str)
+    with pytest.warns(UserWarning, match="Left out as totals"):
+        table = read(as_csv(sales().assign(shop=days), summary("sum", "Total")))
+    with pytest.warns(UserWarning, match="'Total' on line 42"):
+        (block,) = table.columns().feature_blocks(table.file.path, keep=["shop"])
+    assert block.X["shop"].isna().tolist() == [False] * 40 + [True]
+    assert block.kept[0].iloc[-1] == "Total"
+
+
+@pytest.mark.parametrize("levels", [["<1", "1", "2", "10", "20", ">20"], ["below21", "21", "26", "50", "50plus"]])
+def test_recurring_bounds_keep_their_order_but_a_typo_is_refused(read, levels):
+    text = "x,y\n" + "".join(f"{level},a\n{level},b\n" for level in reversed(levels))
+    assert read(text).X["x"].cat.categories.tolist() == levels
+    assert read(text + "never,a\nnever,b\n").X["x"].nunique() == len(levels) + 1
+    with pytest.raises(ValueError, match="holds numbers, but"):
+        read(text + "2o,a\n")
+
+
+def test_true_and_false_match_in_any_case(read, tmp_path):
+    columns = read("x,y\nTRUE,TRUE\nFALSE,FALSE\nmaybe,TRUE\n").columns()
+    pd.DataFrame({"x": [False, True], "y": [True, False]}).to_parquet(tmp_path / "typed.parquet")
+    rows = columns.read_labelled(tmp_path / "typed.parquet")
+    assert (rows.X["x"].tolist(), rows.y.tolist()) == (["FALSE", "TRUE"], ["TRUE", "FALSE"])

@@ -49,6 +49,8 @@ def _match(spellings: list[str], known: list[object]) -> list[object]:
     # Reading text turns every line end into "\n", also within quotes.
     by_text = {re.sub("\r\n?", "\n", str(value)).strip(): value for value in known}
     by_text |= {unicodedata.normalize("NFC", str(value)).strip(): value for value in known}
+    booleans = {text.lower(): value for text, value in by_text.items() if text.lower() in ("true", "false")}
+    by_text = {text: booleans[text.lower()] for text in spellings if text.lower() in booleans} | by_text
     # Known text is only compared as text, so that the codes "01" and "1" stay apart.
     by_value = {_parse(str(value)): value for value in known if not isinstance(value, str)}
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torch_boost.data.date_text import DateStyle
+from torch_boost.io.bounds import has_recurring_bounds, parse_levels
 from torch_boost.io.categories import in_stored_order, parse_categories
 from torch_boost.io.cells import Cells, count, matching
 from torch_boost.io.dates import looks_like_times, on_one_scale, parse_times
@@ -144,6 +145,8 @@ def _from_text(cells: Cells, reading: Kind, options: ReadOptions, date_styles: d
         warn_of_worded_numbers(cells)
         return parse_categories(cells)
 
+    if reading is Kind.FEATURE and has_recurring_bounds(text):
+        return parse_levels(cells)
     if reading is Kind.FEATURE and are_codes(text):
         return parse_categories(cells)
     return parse_numbers(cells, options, advice)

@@ -178,7 +178,7 @@ class TableFile:
         request = self._request(readings, sparse_names, written, whole=False)
         with self.naming_errors():
             for block in self._blocks(request):
-                yield self._convert(block, request, readings)
+                yield self._convert(self._without_total_labels(block, readings), request, readings)
 
     @contextmanager
     def naming_errors(self) -> Iterator[None]:
@@ -218,7 +218,8 @@ class TableFile:
         last_row = len(block.row_numbers) - 1
         for label in labels:
             name = self._source.names[positions[label.column]]
-            if label.row == last_row and last_row not in totals and not _may_be(label.text, readings.get(name)):
+            is_doubtful = label.is_certain and label.row == last_row and last_row not in totals
+            if is_doubtful and not _may_be(label.text, readings.get(name)):
                 refuse_doubtful_label(label, f"{self._source.unit} {block.row_numbers[-1]}", name, name in readings)
 
         if totals:
@@ -226,6 +227,18 @@ class TableFile:
             warnings.warn(f"Left out as totals or averages: {self._source.unit} {rows} of {self.path}.", stacklevel=3)
         self._totals = totals
         return self._convert(block.without(totals), request, readings) if totals or labels else contents
+
+    def _without_total_labels(self, block: Block, readings: Mapping[str, Reading]) -> Block:
+        """Empty a label such as "Total" among numbers or dates, so that its row can be read like the others."""
+        if isinstance(block.cells, np.ndarray) or self.is_sparse:
+            return block
+        kinds = (Kind.NUMBER, Kind.DATE, Kind.DURATION)
+        columns = {index for index, reading in enumerate(readings.values()) if any(reading is kind for kind in kinds)}
+        labels = [label for label in find_labels(block.cells) if label.column in columns]
+        for label in labels:
+            location = f"{self._source.unit} {block.row_numbers[label.row]} of {self.path}"
+            warnings.warn(f"{label.text!r} on {location} counts as missing. That row may not be data.", stacklevel=3)
+        return block._replace(cells=without_labels(block.cells, labels))
 
     def _check_size(self, n_rows: int, n_columns: int) -> None:
         check_size("The table", n_rows, n_columns - 1)  # one column is the target

@@ -2,8 +2,9 @@
 
 import math
 import re
+from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,12 @@ import pyarrow.compute as pc
 
 from torch_boost.io.options import option
 
-LABEL = re.compile(
-    r"(?i)\W*(?:grand |sub-? ?)?(?:totals?|totale|totaal|sum|summe|gesamt|mean|average|avg)\W*(?:\(.*\))?\s*"
-)
+_TOTAL = r"(?:grand |sub-? ?)?(?:totals?|totale|totaal|sum|summe|gesamt(?:ergebnis|summe)?|mean|average|avg)"
+TOTAL_LABEL = re.compile(rf"(?i)\W*{_TOTAL}\W*(?:\(.*\))?\s*")
+# These may be data, as "Total Recall" and "Max" are, so the numbers decide.
+WORDY_LABEL = re.compile(rf"(?i)\W*(?:{_TOTAL}|all|overall)\b.*")
+STATISTIC_LABEL = re.compile(r"(?i)\W*(min|max|median|count)(?:imum)?\W*(?:\(.*\))?\s*")
+STATISTICS: dict[str, Callable[[np.ndarray], Any]] = {"min": np.min, "max": np.max, "median": np.median, "count": len}
 LAST_ROWS = 5  # searched, besides the first row
 EDGE_COLUMNS = 25  # compared, from each side of a wide table
 MIN_ROWS_SUMMARISED = 2
@@ -23,6 +27,8 @@ ROWS_TO_FIND_SPREAD = 1000
 MIN_TERMS_IN_A_SUM = 3
 MIN_TERMS_IN_ALL_SUMS = 8
 MAX_CHANCE_OF_MEANS = 1e-5
+MIN_SUM_OVER_TERMS = 2  # a sum this many times its largest term needs no other cell to agree
+MAX_CHANCE_WITH_HINT = 1e-3  # beside a label that may be data
 
 
 class Label(NamedTuple):
@@ -31,6 +37,17 @@ class Label(NamedTuple):
     row: int  # from 0
     column: int
     text: str
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether the text can only mean a total or an average."""
+        return TOTAL_LABEL.fullmatch(self.text) is not None
+
+    @property
+    def statistic(self) -> str | None:
+        """The key in `STATISTICS` that the text names, if any."""
+        match = STATISTIC_LABEL.fullmatch(self.text)
+        return match[1].casefold() if match else None
 
 
 class _Statistics(NamedTuple):
@@ -93,10 +110,12 @@ def find_labels(cells: pa.Table) -> list[Label]:
             continue
         for row in _edge_rows(len(values)):
             text = values[row].as_py()
-            if not (text and LABEL.fullmatch(text)):
+            if not (text and (WORDY_LABEL.fullmatch(text) or STATISTIC_LABEL.fullmatch(text))):
                 continue
-            if "sub" in text.lower() or pc.sum(pc.equal(values, text)).as_py() == 1:
-                labels.append(Label(row, column, text.strip()))
+            label = Label(row, column, text.strip())
+            is_subtotal = label.is_certain and "sub" in text.lower()
+            if is_subtotal or pc.sum(pc.equal(values, text)).as_py() == 1:
+                labels.append(label)
     return labels
 
 
@@ -110,26 +129,35 @@ def without_labels(cells: pa.Table, labels: list[Label]) -> pa.Table:
 
 
 def find_totals(frame: pd.DataFrame, labels: list[Label]) -> list[int]:
-    """Return the rows, from 0, whose numbers are the sums or the means of the data."""
+    """Return the rows, from 0, whose numbers are the sums, the means or a named statistic of the data."""
     numbers = _numeric_columns(frame)
-    labelled = {label.row for label in labels}
+    by_row = {label.row: label for label in sorted(labels, key=lambda label: label.is_certain)}
     n_rows = len(frame)
+
+    def is_summary(row: int, data: slice, is_below_summary: bool = False) -> bool:
+        label = by_row.get(row)
+        if label and label.statistic in STATISTICS:
+            is_among_summaries = is_below_summary or row + 1 in by_row
+            if _is_statistic(numbers, row, data, label.statistic, is_among_summaries):
+                return True
+        is_labelled = is_below_summary or (label is not None and label.is_certain)
+        return _summarises(numbers, row, data, is_labelled, has_hint=label is not None and not label.statistic)
 
     end = n_rows  # of the data
     for row in range(max(n_rows - LAST_ROWS, MIN_ROWS_SUMMARISED), n_rows):
-        if _summarises(numbers, row, slice(0, row), row in labelled):
+        if is_summary(row, slice(0, row)):
             end = row
             break
 
     for row in range(end + 1, n_rows):
-        if not _summarises(numbers, row, slice(0, end), is_labelled=True):
+        if not is_summary(row, slice(0, end), is_below_summary=True):
             raise ValueError(
                 f"There are totals or averages on {frame.index.name} {frame.index[end]}, and other rows below them. "
                 "Delete every row that is not data."
             )
 
     totals = list(range(end, n_rows))
-    if end > MIN_ROWS_SUMMARISED and _summarises(numbers, 0, slice(1, end), 0 in labelled):
+    if end > MIN_ROWS_SUMMARISED and is_summary(0, slice(1, end)):
         totals.insert(0, 0)
     return totals
 
@@ -154,8 +182,23 @@ def _numeric_columns(frame: pd.DataFrame) -> list[_Column]:
     return [_Column(frame.iloc[:, position]) for position in positions]
 
 
-def _summarises(numbers: list[_Column], row: int, data: slice, is_labelled: bool) -> bool:
-    """Say whether at least half of a row's numbers are sums or means of the `data` rows, and not by chance."""
+def _is_statistic(numbers: list[_Column], row: int, data: slice, statistic: str, is_among_summaries: bool) -> bool:
+    """Say whether each of a row's numbers is this statistic of the `data` rows, and not by chance."""
+    filled = [column for column in numbers if np.isfinite(column.values[row])]
+    chance = 1.0
+    for column in filled:
+        cell = float(column.values[row])
+        values = column.values[data]
+        values = values[np.isfinite(values)]
+        rounding = 0.6 * _last_digit(cell) if statistic == "median" else 1e-6 * abs(cell)
+        if len(values) == 0 or abs(cell - STATISTICS[statistic](values)) > rounding:
+            return False
+        chance *= max(int(np.count_nonzero(values == cell)), 1) / len(values)
+    return bool(filled) and (is_among_summaries or chance < MAX_CHANCE_WITH_HINT)
+
+
+def _summarises(numbers: list[_Column], row: int, data: slice, is_labelled: bool, has_hint: bool) -> bool:
+    """Say whether a row has an unmistakable sum of the `data` rows, or half its numbers are their sums or means."""
     # Zeros prove nothing, since a sparse column is full of them.
     filled = [column for column in numbers if np.isfinite(column.values[row]) and column.values[row] != 0]
     n_misses = 0
@@ -168,16 +211,21 @@ def _summarises(numbers: list[_Column], row: int, data: slice, is_labelled: bool
             is_out_of_range = not statistics.low <= cell <= statistics.high
             if is_out_of_range and statistics.n_nonzero >= MIN_TERMS_IN_A_SUM:
                 n_terms += statistics.n_nonzero
+                is_far_out = abs(cell) > MIN_SUM_OVER_TERMS * max(abs(statistics.low), abs(statistics.high))
+                if (has_hint or is_far_out) and statistics.n_nonzero >= MIN_TERMS_IN_ALL_SUMS:
+                    return True
         elif _is_mean(cell, statistics):
             step = _last_digit(cell)
             chance_of_means *= step / max(step, column.spread(data))
         else:
             n_misses += 1
-        if 2 * n_misses > len(filled):
-            return False
 
+    if 2 * n_misses > len(filled):
+        return False
     if is_labelled:
         return bool(filled)
+    if has_hint and n_misses == 0 and (n_terms > 0 or chance_of_means < MAX_CHANCE_WITH_HINT):
+        return True
     are_means = n_misses == 0 and len(filled) > 1 and chance_of_means < MAX_CHANCE_OF_MEANS
     return are_means or n_terms >= MIN_TERMS_IN_ALL_SUMS
 
