@@ -140,3 +140,12 @@ def test_categorical_keeps_a_column_that_looks_like_an_identifier(cli, table):
     assert "name it in data.categorical" in cli("run c.yaml --out plain").err
     assert "identifier" not in cli("run c.yaml --out run --data.categorical code").err
     assert tb.analysis.importances(tb.load("run/model.safetensors")).index[0] == "code"
+
+
+def test_a_file_without_the_offset_is_told_the_flags(cli, table):
+    table.assign(o=0.5).to_csv("train.csv", index=False)
+    table.to_csv("new.csv", index=False)
+    assert cli("fit train.csv --target age --task regression --offset o --n-estimators 2 --out model").status == 0
+    advice = cli("predict model new.csv").err
+    assert "--offset COLUMN" in advice
+    assert "--offset none" in advice

@@ -34,7 +34,8 @@ class OffsetSource:
         """Return the columns to read from a file."""
         columns = ModelColumns.of_model(self._model, target)
         if self._flag is None:
-            return columns
+            name = None if self._position is None else str(self._model.feature_labels_[self._position])
+            return replace(columns, offset_feature=name)
 
         columns = replace(columns, offset=None if self._flag == "none" else self._flag)
         if self._position is None:

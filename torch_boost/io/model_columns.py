@@ -45,6 +45,7 @@ class ModelColumns:
     classes: np.ndarray | None  # None for regression
     labels: Sequence[object] | None = None  # for a model that takes columns by position, what it calls them
     offset: str | None = None  # the column that is added to the raw scores
+    offset_feature: str | None = None  # the feature that is the model's `offset_column`
     identifiers: Collection[str] = ()  # the features that the model leaves out, which may hold anything or be absent
     known_marks: tuple[str, ...] = ()  # as in `ReadOptions`
     date_styles: Mapping[str, DateStyle] = field(default_factory=dict)  # how training wrote its dates
@@ -127,6 +128,7 @@ class ModelColumns:
 
     def _readings(self, file: TableFile, kept_names: Sequence[str] = ()) -> tuple[dict[str, Reading], list[str]]:
         """Return how to read the dense features, in the model's order, and then the offset; and the sparse features."""
+        self._check_offset_column(file)
         offset_reading: dict[str, Reading] = {}
         if self.offset:
             offset_reading[file.find_one(self.offset)] = Kind.NUMBER
@@ -145,6 +147,18 @@ class ModelColumns:
                 file.date_styles[name] = self.date_styles[feature]
         feature_readings = dict(zip(names, features.values(), strict=True))
         return feature_readings | offset_reading, []
+
+    def _check_offset_column(self, file: TableFile) -> None:
+        """Refuse a file that lacks the offset, unless it shows none of the features either."""
+        offset = self.offset or (self.offset_feature if self.labels is None else None)
+        if not offset or not file.has_header or find_name(offset, file.names):
+            return
+        if any(find_name(name, file.names) for name in self.features):
+            raise ValueError(
+                f"{file.path}: There is no column {offset!r} for the model's offset. Name its column with "
+                f"{option('offset', 'COLUMN')} or, if these rows need none, pass {option('offset', 'none')}. "
+                f"There are {listing(file.names)}."
+            )
 
     def _features_in(self, file: TableFile) -> dict[str, Reading]:
         """Return how to read each feature, but for the identifiers that a file with names does not have."""
