@@ -80,3 +80,18 @@ def test_fit_prints_what_early_stopping_measured(cli, table, flags, label, unit)
     table.assign(w=np.arange(200) % 4).to_csv("train.csv", index=False)
     result = cli(f"{FIT} --weight w --validation 0.3 --early-stopping-rounds 2 {flags}")
     assert printed(label, result) / unit == pytest.approx(tb.load("model").validation_errors_.min(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("known", "same", "other"),
+    [("7", "007", "070"), ("2023-01-13 00:00:00", "13/01/2023", "14/01/2023")],
+)
+def test_groups_are_compared_by_value(cli, table, known, same, other):
+    table.assign(g=known).to_csv("train.csv", index=False)
+    command = f"{FIT} --groups g --validation later.csv"
+    table.assign(g=same).to_csv("later.csv", index=False)
+    assert "also has training rows" in cli(command).err
+    table.assign(g=other).to_csv("later.csv", index=False)
+    assert cli(command).status == 0
+    table.to_csv("later.csv", index=False)
+    assert "lacks the groups 'g'" in cli(command).err

@@ -92,7 +92,7 @@ def test_several_files_make_one_table(tmp_path):
     with pytest.raises(ValueError, match="3 files cannot be dealt to 4 ranks"):
         data._load_files(Rank(0, 4), Task(), None)
     paths[1].write_text("x,label\n1,a\n2,b\n")
-    with pytest.raises(ValueError, match="only one has values in 'zone'"):
+    with pytest.raises(ValueError, match="only one has 'zone'"):
         parts(paths, target="label")
 
 

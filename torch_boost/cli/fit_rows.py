@@ -11,7 +11,7 @@ from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.validation import validation_mask
 from torch_boost.io import ReadOptions, TrainingTable
 from torch_boost.io.checks import first_location
-from torch_boost.io.row_columns import HeldOutFile
+from torch_boost.io.row_columns import HeldOutFile, shared_groups
 
 
 def read_validation(path: Path, options: ReadOptions, table: TrainingTable, groups: pd.Series | None) -> LabelledRows:
@@ -23,9 +23,9 @@ def read_validation(path: Path, options: ReadOptions, table: TrainingTable, grou
 
     file = HeldOutFile.open(path, options, columns, rows.y.index)
     weights = None if table.weights is None else file.weights(str(table.weights.name), warn_if_absent=True)
-    own_groups = None if groups is None else file.groups(str(groups.name))
-    if own_groups is not None:
-        shared = own_groups[own_groups.isin(groups)]
+    own_groups = None if groups is None else file.groups(str(groups.name), warn_if_absent=True)
+    if groups is not None and own_groups is not None:
+        shared = own_groups[own_groups.isin(shared_groups(groups, own_groups))]
         if len(shared):
             raise ValueError(
                 f"{path}: The group {shared.iloc[0]!r} on {first_location(shared)} also has training rows, so the "

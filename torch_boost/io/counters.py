@@ -26,11 +26,21 @@ def find_row_counters(X: pd.DataFrame, has_header: bool) -> list[str]:
     return []
 
 
-def _is_named_counter(name: str, X: pd.DataFrame) -> bool:
+def may_count_rows(name: str) -> bool:
+    """Say whether `find_row_counters` looks at the cells of a column with this name."""
+    return name == "0" or _has_counter_name(name)
+
+
+def _has_counter_name(name: str) -> bool:
     words = _words(name)
-    if not re.fullmatch(f"{IDENTIFIER}|{MAYBE_IDENTIFIER}|{SAVED_INDEX}", words) or re.search(TIME, words):
+    return bool(re.fullmatch(f"{IDENTIFIER}|{MAYBE_IDENTIFIER}|{SAVED_INDEX}", words)) and not re.search(TIME, words)
+
+
+def _is_named_counter(name: str, X: pd.DataFrame) -> bool:
+    if not _has_counter_name(name):
         return False
 
+    words = _words(name)
     column = X[name].dropna()
     if column.dtype.kind not in "iuf" or len(column) < 2 or (column % 1 != 0).any():
         return False

@@ -1,19 +1,20 @@
 """A file as a table to learn from: its features, target and weights, and a summary of what was read."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from torch_boost.data.date_text import DateStyle
 from torch_boost.data.identifiers import is_identifier
 from torch_boost.data.limits import MAX_CLASSES, check_distinct
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_offset, check_rows, check_target, check_weights
 from torch_boost.io.columns import Kind, Reading
-from torch_boost.io.counters import find_row_counters
+from torch_boost.io.counters import find_row_counters, may_count_rows
 from torch_boost.io.model_columns import Features, ModelColumns
 from torch_boost.io.names import listing
 from torch_boost.io.options import ReadOptions, option
@@ -67,6 +68,29 @@ class TrainingTable:
             date_styles=dict(self.file.date_styles),
         )
 
+    def survey(self) -> "Survey":
+        """Return what decides which of the columns are of no use."""
+        X = self.X
+        if not isinstance(X, pd.DataFrame):
+            return Survey(list(self.kinds), [], pd.DataFrame(), has_header=False)
+
+        missing_in_first_row = X.columns[X.iloc[0].isna().to_numpy()]
+        empty = [name for name in missing_in_first_row if X[name].count() == 0]
+        # In an array or a LIBSVM file, every column was put there to be a feature.
+        may_have_counters = self.file.has_header or (self.file.is_sheet and len(X.columns) - len(empty) > 1)
+        names = [name for name in X.columns if may_have_counters and name != self.offset and may_count_rows(name)]
+        return Survey(list(X.columns), empty, X[[name for name in names if name not in empty]], self.file.has_header)
+
+    def without(self, names: Sequence[str]) -> "TrainingTable":
+        """Return the table without these features, unless nothing is left."""
+        if not isinstance(self.X, pd.DataFrame):
+            return self
+        kinds = {name: kind for name, kind in self.kinds.items() if name not in names}
+        if set(kinds) <= {self.offset}:
+            raise ValueError(f"{self.file.path}: There is no column to learn from besides {self.y.name!r}.")
+        X = self.X.drop(columns=list(names), errors="ignore") if names else self.X
+        return replace(self, X=X, kinds=kinds, categorical=tuple(name for name in self.categorical if name in kinds))
+
     def describe(self) -> str:
         """Say how the table was understood: rows, kinds of column, missing cells, and the target."""
         X = self.X
@@ -92,6 +116,27 @@ class TrainingTable:
 
     def _features_of_kind(self, wanted: Kind) -> list[str]:
         return [name for name, kind in self.kinds.items() if kind is wanted and name != self.offset]
+
+
+class Survey(NamedTuple):
+    """The little of a file that must be seen beside the other training files."""
+
+    names: list[str]
+    empty: list[str]
+    possible_counters: pd.DataFrame
+    has_header: bool
+
+
+def find_useless(surveys: Sequence[Survey]) -> list[str]:
+    """Return, and report, the columns that are empty or only number the rows when the files count as one table."""
+    filled = {name for survey in surveys for name in set(survey.names).difference(survey.empty)}
+    empty = list(dict.fromkeys(name for survey in surveys for name in survey.empty if name not in filled))
+    _report_left_out("every cell is missing", empty)
+
+    candidates = pd.concat([survey.possible_counters for survey in surveys], ignore_index=True)
+    counters = find_row_counters(candidates, surveys[0].has_header)
+    _report_left_out("it only numbers the rows", counters)
+    return empty + counters
 
 
 def _categories(column: pd.Series) -> np.ndarray:
@@ -179,9 +224,16 @@ def read_training_table(
     weight: str | None = None,
     offset: str | None = None,
     regression: bool | None = None,
+    date_styles: Mapping[str, DateStyle] | None = None,
+    keep_useless: bool = False,
 ) -> TrainingTable:
-    """Read features, target and weights. With `regression=None`, the target's cells say whether it holds classes."""
+    """Read features, target and weights. With `regression=None`, the target's cells say whether it holds classes.
+
+    For one of several files, `date_styles` is what the others showed, and `keep_useless` leaves the empty columns and
+    row counters for the caller to find over all of them.
+    """
     file = _open(path, options, target)
+    file.date_styles.update(date_styles or {})
     roles = _Roles(
         target=file.find_target(None if target is None else str(target)),
         weight=file.find_one(weight) if weight else None,
@@ -221,12 +273,12 @@ def read_training_table(
         X = contents.matrix
         kinds = dict.fromkeys(features, Kind.NUMBER)
     else:
-        with file.naming_errors():
-            X = _useful_features(frame, file, roles)
-        kinds = _kinds(X)
+        X = frame
+        kinds = _kinds(frame)
 
     categorical_features = tuple(name for name in kinds if name in roles.categorical and name != roles.offset)
-    return TrainingTable(file, X, kinds, y, weights, regression, roles.offset, categorical_features)
+    table = TrainingTable(file, X, kinds, y, weights, regression, roles.offset, categorical_features)
+    return table if keep_useless else table.without(find_useless([table.survey()]))
 
 
 def _open(path: FilePath, options: ReadOptions | None, target: str | int | None) -> TableFile:
@@ -259,27 +311,6 @@ def _class_labels(y: pd.Series, file: TableFile) -> pd.Series:
     with file.naming_errors():
         check_distinct(f"The target {y.name!r}", y.nunique(), len(y), MAX_CLASSES, way_out)
     return y
-
-
-def _useful_features(X: pd.DataFrame, file: TableFile, roles: _Roles) -> pd.DataFrame:
-    """Return `X` without its empty columns and row counters, unless nothing is left."""
-    missing_in_first_row = X.columns[X.iloc[0].isna().to_numpy()]
-    empty = [name for name in missing_in_first_row if X[name].count() == 0]
-    if empty:
-        _report_left_out("every cell is missing", empty)
-        X = X.drop(columns=empty)
-
-    # In an array or a LIBSVM file, every column was put there to be a feature.
-    may_have_counters = file.has_header or (file.is_sheet and len(X.columns) > 1)
-    counters = find_row_counters(X, file.has_header) if may_have_counters else []
-    counters = [name for name in counters if name != roles.offset]
-    if counters:
-        _report_left_out("it only numbers the rows", counters)
-        X = X.drop(columns=counters)
-
-    if set(X.columns) <= {roles.offset}:
-        raise ValueError(f"There is no column to learn from besides {roles.target!r}.")
-    return X
 
 
 def _report_left_out(reason: str, names: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ from torch_boost import compat
 from torch_boost.io import ReadOptions
 from torch_boost.io.options import as_argument, worded_by
 from torch_boost.lightning.data_checks import check_arguments
-from torch_boost.lightning.files import FileColumns, FileReader, check_same_columns
+from torch_boost.lightning.files import FileColumns, FileReader, merged_columns
 from torch_boost.lightning.parts import Part, Rank, in_memory, is_in_memory, is_path
-from torch_boost.lightning.ranks import from_every_rank, on_this_rank
+from torch_boost.lightning.ranks import on_this_rank
 from torch_boost.lightning.split import Draw, HoldOut, Task, split_shard, split_whole
 from torch_boost.lightning.tables import BUNDLED, GENERATED, bundled, generated, is_generated
 from torch_boost.lightning.totals import Totals
@@ -63,6 +63,7 @@ class TableData(LightningDataModule):
 
     totals: Totals  # after `setup` under a trainer
     categorical_features: tuple[str, ...] = ()  # after `setup`, the features that `categorical` names
+    lost_columns = False  # after `setup`, whether the reader left some of a file's columns out by itself
 
     def __init__(
         self,
@@ -206,7 +207,8 @@ class TableData(LightningDataModule):
             parts, training_files = self._load_files(rank, task, draw)
 
         if training_files:
-            columns = training_files[0].columns
+            columns = merged_columns(training_files)
+            self.lost_columns = any(file.lost_columns for file in training_files)
             self.file_features = list(columns.features)
             self.categorical_features = training_files[0].categorical
             self.file_options = columns.completed(self.read_options)
@@ -221,12 +223,7 @@ class TableData(LightningDataModule):
         elif len(paths) > 1:
             raise ValueError(f"{len(paths)} files cannot be dealt to {rank.n_ranks} ranks. Give one, or one for each.")
 
-        reader = self._reader()
-        contents = on_this_rank(self.trainer, lambda: [reader.read_training(path, task.regression) for path in paths])
-        tables, columns = zip(*contents, strict=True)
-        training_files = list(chain.from_iterable(from_every_rank(self.trainer, lambda: columns)))
-        check_same_columns(training_files)
-
+        tables, training_files = self._reader().read_training(paths, task.regression, self.trainer)
         if has_own_files:
             return split_shard(tables, draw, self.trainer), training_files
         return split_whole(tables[0], draw, rank), training_files

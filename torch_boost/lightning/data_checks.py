@@ -1,12 +1,15 @@
 """The mistakes in a `TableData`'s arguments, alone and beside an estimator's."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_regressor
 
 from torch_boost.data.limits import MAX_ROWS
+from torch_boost.io.names import listing
 from torch_boost.io.options import option, worded_by
+from torch_boost.io.row_columns import shared_groups
 from torch_boost.learners.checks import check_flag, whole_number
 from torch_boost.lightning.parts import Part, is_in_memory, is_path
 from torch_boost.lightning.ranks import from_every_rank
@@ -56,6 +59,33 @@ def check_new_run(data: Any, estimator: Any) -> None:
 
     if data.groups is not None:
         _check_groups(data)
+    if data.files():
+        _check_positions(data, estimator)
+
+
+def _check_positions(data: Any, estimator: Any) -> None:
+    """Refuse a column's position where the file's columns and the features would count differently."""
+    has_names = not all(name.isdecimal() for name in data.file_features)
+    for name, value in estimator.get_params().items():
+        argument = name.rpartition("__")[2]
+        if argument == "offset_column":
+            is_unsafe = has_names or data.lost_columns
+        elif argument == "monotonic_cst":  # a list has an entry for every feature, so its length shows a shift
+            is_unsafe = data.lost_columns and isinstance(value, dict)
+        else:
+            is_unsafe = data.lost_columns and argument in ("interaction_cst", "categorical_features")
+
+        if is_unsafe and _has_position(value):
+            raise ValueError(
+                f"{name}={value!r} gives a position, but not every column of a file becomes a feature, so it could "
+                f"pick the wrong one. Give the column's name, as text. The features are {listing(data.file_features)}."
+            )
+
+
+def _has_position(columns: Any) -> bool:
+    if isinstance(columns, Iterable) and not isinstance(columns, str):
+        return any(map(_has_position, columns))
+    return isinstance(columns, int | np.integer) and not isinstance(columns, bool)
 
 
 def _check_groups(data: Any) -> None:
@@ -65,7 +95,7 @@ def _check_groups(data: Any) -> None:
         raise ValueError(f"groups is missing in {n_missing:,} row(s). Give every row a group.")
 
     if is_path(data.validation):
-        shared = _groups_of(data, "train") & _groups_of(data, "validation")
+        shared = shared_groups(_groups_of(data, "train"), _groups_of(data, "validation"))
         if shared:
             raise ValueError(
                 f"{data.validation}: The group {min(shared)!r} also has training rows, so the validation scores would "

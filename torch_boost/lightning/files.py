@@ -1,18 +1,24 @@
-"""Rows from files: each training file is read by itself, and the others by the columns of all those."""
+"""Rows from files: the training files count as one table, and the others are read by its columns."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from lightning.pytorch import Trainer
 
-from torch_boost.io import Kind, ModelColumns, ReadOptions, read_training_table
+from torch_boost.data.date_text import DateStyle
+from torch_boost.data.identifiers import is_identifier
+from torch_boost.io import Kind, ModelColumns, ReadOptions, TrainingTable, read_training_table
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.names import listing
 from torch_boost.io.options import option
 from torch_boost.io.row_columns import HeldOutFile, read_groups
+from torch_boost.io.training import find_useless
 from torch_boost.lightning.parts import Part
+from torch_boost.lightning.ranks import from_every_rank, on_this_rank
 from torch_boost.lightning.tables import BUNDLED, GENERATED
 
 
@@ -22,6 +28,36 @@ class FileColumns(NamedTuple):
     path: FilePath
     columns: ModelColumns
     categorical: tuple[str, ...]  # the features that the user has named as categories
+    texts: dict[str, pd.Series]  # each value of the other text features, twice if it recurs
+    lost_columns: bool  # whether the reader left some out by itself
+
+    @classmethod
+    def of(cls, table: TrainingTable, lost_columns: bool) -> "FileColumns":
+        names = [name for name, kind in table.kinds.items() if kind is Kind.TEXT and name not in table.categorical]
+        texts = {name: _at_most_twice(table.X[name]) for name in names}
+        return cls(table.file.path, table.columns(), table.categorical, texts, lost_columns)
+
+
+class Spelling(NamedTuple):
+    """How files write their numbers and dates, as far as their cells show it."""
+
+    marks: tuple[str, ...]
+    date_styles: dict[str, DateStyle]
+
+    @classmethod
+    def common_to(cls, spellings: Sequence["Spelling"]) -> "Spelling":
+        """Return what some of the files show and none contradicts."""
+        date_styles = {}
+        for name in dict.fromkeys(name for spelling in spellings for name in spelling.date_styles):
+            styles = [spelling.date_styles[name] for spelling in spellings if name in spelling.date_styles]
+            order = _undisputed([style.order for style in styles])
+            date_styles[name] = DateStyle(order, _undisputed([style.first_year for style in styles]))
+        return cls(_undisputed([spelling.marks for spelling in spellings]) or (), date_styles)
+
+    def may_change(self, table: TrainingTable) -> bool:
+        """Say whether a file that was read by itself could be read differently under this spelling."""
+        may_have_commas = not table.file.marks and self.marks[1:] == (",",)
+        return may_have_commas or any(table.kinds.get(name) is Kind.TEXT for name in self.date_styles)
 
 
 @dataclass(frozen=True)
@@ -35,38 +71,116 @@ class FileReader:
     categorical: tuple[str, ...]
     options: ReadOptions | None
 
-    def read_training(self, path: FilePath, regression: bool | None) -> tuple[Part, FileColumns]:
-        """Return a training file's rows, and the columns that were found in it."""
+    def read_training(
+        self, paths: Sequence[FilePath], regression: bool | None, trainer: Trainer | None
+    ) -> tuple[list[Part], list[FileColumns]]:
+        """Return the rows of this rank's training files, and the columns of all ranks' files."""
+        tables = self._read_alike(paths, regression, trainer)
+        useless = find_useless(_of_all_files(trainer, lambda: [table.survey() for table in tables]))
+        tables = on_this_rank(trainer, lambda: [table.without(useless) for table in tables])
+
+        types = _of_all_files(trainer, lambda: [_filled_types(table) for table in tables])
+        tables = [_with_types(table, types) for table in tables]
+        lost_columns = bool(useless) or any(table.file.n_unnamed for table in tables)
+        files = _of_all_files(trainer, lambda: [FileColumns.of(table, lost_columns) for table in tables])
+        _check_same_columns(files)
+        return on_this_rank(trainer, lambda: [self._part(table) for table in tables]), files
+
+    def _read_alike(
+        self, paths: Sequence[FilePath], regression: bool | None, trainer: Trainer | None
+    ) -> list[TrainingTable]:
+        """Read each file by itself, and again if the others show how its numbers or dates are meant."""
+
+        def read_alone(path: FilePath) -> TrainingTable | ValueError:
+            try:
+                return self._read(path, regression, Spelling((), {}))
+            except ValueError as error:
+                return error
+
+        attempts = on_this_rank(trainer, lambda: list(map(read_alone, paths)))
+        files = [table.file for table in attempts if isinstance(table, TrainingTable)]
+        spellings = _of_all_files(trainer, lambda: [Spelling(file.marks, file.date_styles) for file in files])
+        common = Spelling.common_to(spellings)
+
+        def settled(path: FilePath, attempt: TrainingTable | ValueError) -> TrainingTable:
+            if isinstance(attempt, ValueError) and not any(common):
+                raise attempt
+            if isinstance(attempt, ValueError) or common.may_change(attempt):
+                return self._read(path, regression, common)
+            return attempt
+
+        return on_this_rank(trainer, lambda: list(map(settled, paths, attempts)))
+
+    def _read(self, path: FilePath, regression: bool | None, spelling: Spelling) -> TrainingTable:
         if not os.path.exists(path):
             tables = listing([*BUNDLED, *GENERATED])
             raise FileNotFoundError(f"There is no file '{path}'. The tables that need no file are {tables}.")
 
-        table = read_training_table(
+        options = replace(self.options or ReadOptions(), known_marks=spelling.marks) if spelling.marks else self.options
+        return read_training_table(
             path,
             self.target,
-            self.options,
+            options,
             ignore=self.ignore + self.groups,
             categorical=self.categorical,
             weight=self.weight,
             regression=regression,
+            date_styles=spelling.date_styles,
+            keep_useless=True,
         )
+
+    def _part(self, table: TrainingTable) -> Part:
         groups = read_groups(table, self.groups[0]) if self.groups else None
-        return Part(table.X, table.y, table.weights, groups), FileColumns(path, table.columns(), table.categorical)
+        return Part(table.X, table.y, table.weights, groups)
 
     def read_held_out(self, part: str, path: FilePath, training_files: Sequence[FileColumns]) -> Part:
         """Return the rows of a "validation" or "test" file, with their weights and groups if it has those columns."""
-        columns = _merged_columns(training_files)
+        columns = merged_columns(training_files)
         rows = columns.read_labelled(path, self.options)
         if self.weight is None and not self.groups:
             return Part(rows.X, rows.y)
 
         file = HeldOutFile.open(path, self.options, columns, rows.y.index)
         weights = file.weights(self.weight, warn_if_absent=part == "validation") if self.weight else None
-        groups = file.groups(self.groups[0]) if self.groups else None
+        groups = file.groups(self.groups[0], warn_if_absent=part == "validation") if self.groups else None
         return Part(rows.X, rows.y, weights, groups)
 
 
-def check_same_columns(files: Sequence[FileColumns]) -> None:
+def _of_all_files(trainer: Trainer | None, work: Callable[[], list[Any]]) -> list[Any]:
+    """Return the result for each file of each rank, in the order of the files."""
+    return [result for results in from_every_rank(trainer, work) for result in results]
+
+
+def _undisputed(values: list[Any]) -> Any:
+    shown = {value for value in values if value}
+    return shown.pop() if len(shown) == 1 else None
+
+
+def _at_most_twice(column: pd.Series) -> pd.Series:
+    column = column.dropna().astype(object)
+    is_repeat = column.duplicated()
+    return pd.concat([column[~is_repeat], column[is_repeat].drop_duplicates()], ignore_index=True)
+
+
+def _filled_types(table: TrainingTable) -> dict[str, tuple[Kind, Any]]:
+    """Return the kind and the type of each feature that has values."""
+    if not isinstance(table.X, pd.DataFrame):
+        return {}
+    empty = set(table.survey().empty)
+    return {name: (table.kinds[name], dtype) for name, dtype in table.X.dtypes.items() if name not in empty}
+
+
+def _with_types(table: TrainingTable, types_by_file: list[dict[str, tuple[Kind, Any]]]) -> TrainingTable:
+    """Give a file's empty columns the type that they have in the other files."""
+    for name in table.survey().empty:
+        kind, dtype = next(types[name] for types in types_by_file if name in types)
+        X = table.X.copy(deep=False)
+        X[name] = pd.Series(index=X.index, dtype=float if kind is Kind.NUMBER else dtype)
+        table = replace(table, X=X, kinds=table.kinds | {name: kind})
+    return table
+
+
+def _check_same_columns(files: Sequence[FileColumns]) -> None:
     """Refuse training files whose columns differ in name, order or kind."""
     for file in files[1:]:
         _check_same_names(files[0], file)
@@ -79,7 +193,7 @@ def _check_same_names(first: FileColumns, second: FileColumns) -> None:
     if first_names == second_names:
         return
     in_one_file = sorted(set(first_names) ^ set(second_names))
-    fault = f"only one has values in {listing(in_one_file)}" if in_one_file else "their order differs"
+    fault = f"only one has {listing(in_one_file)}" if in_one_file else "their order differs"
     raise ValueError(f"'{first.path}' and '{second.path}' must have the same columns, but {fault}.")
 
 
@@ -104,12 +218,21 @@ def _kinds(columns: ModelColumns) -> dict[Any, Kind]:
     return kinds
 
 
-def _merged_columns(files: Sequence[FileColumns]) -> ModelColumns:
-    """Return the first file's columns, with the categories and classes of all."""
+def merged_columns(files: Sequence[FileColumns]) -> ModelColumns:
+    """Return the first file's columns, with the categories, classes, identifiers and spelling of all."""
     first = files[0].columns
     features = {name: _union([file.columns.features[name] for file in files]) for name in first.features}
     classes = _union([file.columns.classes for file in files])
-    return replace(first, features=features, classes=classes)
+    identifiers = {name for name in files[0].texts if is_identifier(pd.concat([file.texts[name] for file in files]))}
+    spelling = Spelling.common_to([Spelling(file.columns.known_marks, {**file.columns.date_styles}) for file in files])
+    return replace(
+        first,
+        features=features,
+        classes=classes,
+        identifiers=identifiers,
+        known_marks=spelling.marks or first.known_marks,
+        date_styles=spelling.date_styles,
+    )
 
 
 def _union(readings: list[Any]) -> Any:
