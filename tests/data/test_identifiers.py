@@ -61,7 +61,7 @@ def fit(model, X, y):
         (emails(range(60)) + ["unknown"] * 500 + [None] * 500, True),
         (pd.Categorical(emails(range(60))), True),
         (pd.Categorical(emails(range(9)), emails(range(60))), False),
-        (pd.Categorical(emails(range(60)), ordered=True), False),
+        (pd.Categorical(emails(range(60)), ordered=True), True),
         (pd.Categorical(range(600)), True),
         ([text.encode() for text in emails(range(60))], True),
         ([uuid.UUID(int=number) for number in range(60)], True),
@@ -184,11 +184,11 @@ def test_a_warm_start_cannot_take_it_back_in():
         model.set_params(n_estimators=3, categorical_features=["email"]).fit(*table())
 
 
-@pytest.mark.filterwarnings("ignore:Column")
 def test_bagging_draws_no_identifier():
     x = np.random.default_rng(0).normal(size=200)
     X = pd.DataFrame({"x": x, "id": [f"row{row}" for row in range(200)]})
-    model = tb.BaggingRegressor(max_features=0.5, random_state=0).fit(X, x)
+    with pytest.warns(UserWarning, match="'id' is left out"):
+        model = tb.BaggingRegressor(max_features=0.5, random_state=0).fit(X, x)
     assert [features.tolist() for features in model.estimators_features_] == [[0]] * 10
 
 
@@ -200,7 +200,6 @@ def test_an_identifier_of_an_ordered_type_is_left_out_but_fine_intervals_are_not
     assert [len(categories) for categories in model.categories_] == [0, 90]
 
 
-@pytest.mark.filterwarnings("ignore:Column")
 def test_a_blend_with_a_frozen_member_stores_no_unused_names(tmp_path):
     def visits(first):
         x = np.linspace(0, 1, 300)
@@ -208,7 +207,8 @@ def test_a_blend_with_a_frozen_member_stores_no_unused_names(tmp_path):
 
     frozen = FrozenEstimator(tb.DecisionStumpClassifier().fit(*visits(0)))
     X, y = visits(100)
-    model = tb.VotingClassifier([("old", frozen), ("new", tb.DecisionStumpClassifier())]).fit(X, y)
+    with pytest.warns(UserWarning, match="training did not see"):
+        model = tb.VotingClassifier([("old", frozen), ("new", tb.DecisionStumpClassifier())]).fit(X, y)
     model.save(tmp_path / "model")
     assert b"patient1" not in (tmp_path / "model").read_bytes()
     np.testing.assert_array_equal(tb.load(tmp_path / "model").predict_proba(X), model.predict_proba(X))

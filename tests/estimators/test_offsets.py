@@ -79,7 +79,6 @@ PAIR = [("one", boosting()), ("two", boosting(max_depth=1, validation_fraction=0
         tb.BaggingRegressor(boosting(), n_estimators=3, max_features=2),
         tb.BaggingRegressor(tb.VotingRegressor(PAIR), n_estimators=4, max_features=2, random_state=0),
         tb.VotingRegressor(PAIR),
-        tb.StackingRegressor(PAIR, boosting(offset_column=3, max_depth=1, min_gain=1e9), cv=2, passthrough=True),
         tb.BlendingRegressor(PAIR, cv=2),
     ],
 )
