@@ -265,6 +265,13 @@ def with_class_weights(weights: np.ndarray, class_weight: Any, classes: np.ndarr
     return _scaled_product(weights, factors[codes])
 
 
+def class_weight_for(class_weight: Any, classes: np.ndarray) -> Any:
+    """Return `class_weight` for a `Target`'s `classes` alone, from which any class of weight zero is gone."""
+    if not isinstance(class_weight, Mapping):
+        return class_weight
+    return {label: class_weight.get(label, 1.0) for label in classes.tolist()}
+
+
 def class_factors(class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the weight of each class."""
     if isinstance(class_weight, str) and class_weight == "balanced":

@@ -1,6 +1,6 @@
 """The bagging family: how bagging and forests are fitted, and their members."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torch_boost.data.table import Table
+from torch_boost.data.targets import class_weight_for
 from torch_boost.distributed.bagging import DistributedBagging
 from torch_boost.ensembles.bagging import Bagging
 from torch_boost.estimators.base import Estimator, fitted
@@ -229,9 +230,7 @@ def draws_on(estimator: BaggedEstimator, rows: LabelledRows) -> Draws:
 def _with_weighted_draws(bagging: Bagging, task: Task) -> tuple[Bagging, Task]:
     """Take the class weights off the rows, since they set each row's probability of being drawn instead."""
     target = task.target
-    if isinstance(bagging.class_weight, Mapping):  # a class of weight zero is gone by now
-        class_weight = {label: bagging.class_weight.get(label, 1.0) for label in target.classes.tolist()}
-        bagging = replace(bagging, class_weight=class_weight)
+    bagging = replace(bagging, class_weight=class_weight_for(bagging.class_weight, target.classes))
     target = replace(target, weights=target.given_weights * (target.weights > 0))
     return bagging, Task.of(task.data, target, task.seed, ranks=task.ranks)
 

@@ -1,6 +1,5 @@
 """Which rows validate a boosted estimator's fit: those that the user passed, or those that it holds out."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,7 +8,14 @@ import torch
 
 from torch_boost.data.checksum import hash_rows
 from torch_boost.data.groups import group_codes
-from torch_boost.data.targets import Target, class_factors, encode_target, row_weights, with_class_weights
+from torch_boost.data.targets import (
+    Target,
+    class_factors,
+    class_weight_for,
+    encode_target,
+    row_weights,
+    with_class_weights,
+)
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.holdout import held_out_rows
 from torch_boost.ensembles.validation import Validation, ValidationSet, class_weights_by_row, hold_out
@@ -86,8 +92,7 @@ def _balanced_on_training_rows(task: Task) -> Task:
 
 def _class_weights(class_weight: Any, target: Target) -> torch.Tensor:
     """Return the weight that each class has in training. "balanced" is worked out on the training rows."""
-    if isinstance(class_weight, Mapping):  # a class of weight zero is gone by now
-        class_weight = {label: class_weight.get(label, 1.0) for label in target.classes.tolist()}
+    class_weight = class_weight_for(class_weight, target.classes)
     weights = target.given_weights * (target.weights > 0)
     return torch.from_numpy(class_factors(class_weight, target.classes, target.y.numpy(), weights.numpy()))
 
