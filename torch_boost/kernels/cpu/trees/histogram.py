@@ -11,7 +11,7 @@ from torch_boost.kernels.cpu.trees.access import run, running_sums
 from torch_boost.kernels.cpu.trees.criteria.newton import SIZE_BITS
 from torch_boost.kernels.cpu.trees.state import Tree
 
-CACHED_BYTES = 600_000  # of cells that are added to at once: with the rows passing by, they fit a 1 MB cache
+CACHED_BYTES = 2_000_000  # of cells that are added to at once. Up to here, cache misses cost less than a second pass
 FIRST_CACHE_BYTES = 32_000
 _ADDS_PER_FLUSHED_CELL = 12  # from here on, threads do better with their own rows than with their own features
 

@@ -20,7 +20,7 @@ from torch_boost.kernels.cpu.trees.state import Index
 MIN_BINS = 24
 CACHED_BINS = 1000  # of each feature; beyond about this many, adding a row misses the cache
 ROOT_BINS = 3.0  # times sqrt(rows): more bins cost more to sum, fewer leave more rows to scan
-NODE_BINS = 7.5  # the same for a node
+NODE_BINS = 12.0  # the same for a node
 _SPACER_CELLS = 4  # after a feature of many bins, or else equal sizes would put all in the same cache sets
 _SPARE_SHIFTS = 8  # which a vector may read past the last feature
 
