@@ -8,6 +8,7 @@ to the bin of their middle one, so a tie that would fill two bins is alone. Bins
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -92,6 +93,15 @@ class Bins:
         high = (first + torch.where(is_cut, middle + 1, bins[:, 1])).clamp(0, len(self.lowest) - 1)
         values = torch.stack([self.highest.to(device)[low], self.lowest.to(device)[high]], 1)
         return values.where(is_binned[:, None], numbers.to(values.dtype))
+
+
+class CodedTable(NamedTuple):
+    """A dense table as binned trees read it. A code is 0 for a missing value, or else its bin's number from 1."""
+
+    codes: Tensor  # [features, rows], on the training device: uint8, or uint16 if a column has over 255 categories
+    n_bins: np.ndarray  # [features]. Each category is a bin
+    is_categorical: np.ndarray  # [features]
+    bins: Bins
 
 
 def bin_fractions(n_bins: int) -> np.ndarray:

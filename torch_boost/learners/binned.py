@@ -4,8 +4,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-from torch_boost.data.table import Table
-from torch_boost.kernels.bins import Bins
+from torch_boost.kernels.bins import Bins, CodedTable
 from torch_boost.kernels.cpu.trees.engine import TreeEngine
 from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW
 from torch_boost.kernels.trees import Grower, Sample, TreeParams
@@ -28,15 +27,15 @@ class BinCodes:
 
     routes_absent = True
 
-    def __init__(self, table: Table, bins: Bins) -> None:
-        self._bins = bins
-        self._engine = TreeEngine((table, bins))
+    def __init__(self, table: CodedTable) -> None:
+        self.table = table
+        self._engine = TreeEngine(table)
 
     def grower(self, params: TreeParams, sample: Sample) -> Grower:
         return self._engine.grower(params, sample)
 
     def beside(self, where: Tensor) -> Tensor:
-        return self._bins.beside(where[:, FEATURE], where[:, [LOW_ROW, HIGH_ROW]].double())
+        return self.table.bins.beside(where[:, FEATURE], where[:, [LOW_ROW, HIGH_ROW]].double())
 
 
 class BinNumbers:

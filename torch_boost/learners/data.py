@@ -15,6 +15,7 @@ from torch_boost.data.sparse import SparseMatrix, iter_columns
 from torch_boost.data.table import Schema, Table, report_identifiers
 from torch_boost.kernels.backends import check_backend, is_numba, make_backend
 from torch_boost.kernels.binning import find_bins
+from torch_boost.kernels.cpu.index.codes import coded_table
 from torch_boost.kernels.cpu.runtime.threads import for_each, serial_torch, thread_count
 from torch_boost.kernels.interface import Backend
 from torch_boost.kernels.trees import Grower, Sample, TreeParams
@@ -106,7 +107,7 @@ class Data:
         bins = find_bins(table, max_bins, self.has_weight)
         if self.on_cpu_kernels and not isinstance(table.values, SparseMatrix):
             self.backend_name = "numba"
-            return BinCodes(table, bins)
+            return BinCodes(coded_table(table, bins))
 
         numbered = Data.of(Table(bins.numbered(table.values), table.schema), self.device, self._wanted)
         self.backend_name = numbered.backend(2).name

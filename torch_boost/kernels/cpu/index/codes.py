@@ -5,11 +5,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import ROW_BITS, SortedColumns
 from torch_boost.data.table import Table
-from torch_boost.kernels.bins import Bins, bin_fractions
+from torch_boost.kernels.bins import Bins, CodedTable, bin_fractions
 from torch_boost.kernels.cpu.runtime.jit import entry, inline
 from torch_boost.kernels.cpu.runtime.spans import LINE_BYTES, aligned
 from torch_boost.kernels.cpu.runtime.threads import for_each, split_range, thread_count
@@ -45,8 +46,8 @@ class _PaddedEdges(NamedTuple):
     starts: np.ndarray  # [features + 1]
 
 
-def binned_codes(table: Table, bins: Bins) -> tuple[np.ndarray, np.ndarray]:
-    """Return the codes [features, rows] and each feature's number of bins. Each category is a bin."""
+def coded_table(table: Table, bins: Bins) -> CodedTable:
+    """Return the codes of a dense table, on the CPU."""
     values = table.values.cpu().numpy()  # type: ignore[union-attr]
     n_rows, n_features = values.shape
     edges = _edges_by_feature(table, bins)
@@ -64,7 +65,7 @@ def binned_codes(table: Table, bins: Bins) -> tuple[np.ndarray, np.ndarray]:
 
     n_threads = thread_count(values.size)
     for_each(write, split_range(n_rows, n_threads, n_features), n_threads)
-    return codes, n_bins
+    return CodedTable(torch.from_numpy(codes), n_bins, table.schema.n_categories > 0, bins)
 
 
 def _edges_by_feature(table: Table, bins: Bins) -> list[np.ndarray]:

@@ -7,8 +7,7 @@ import torch
 
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import SortedColumns, SparseColumns
-from torch_boost.data.table import Table
-from torch_boost.kernels.bins import Bins
+from torch_boost.kernels.bins import CodedTable
 from torch_boost.kernels.cpu.index.bins import BinnedColumns
 from torch_boost.kernels.cpu.index.sparse import cut_stored
 from torch_boost.kernels.cpu.runtime.team import Team, team_of
@@ -39,7 +38,7 @@ class TreeEngine:
 
     has_branches = True  # whether threads may grow subtrees side by side
 
-    def __init__(self, table: SortedColumns | SparseColumns | tuple[Table, Bins]) -> None:
+    def __init__(self, table: SortedColumns | SparseColumns | CodedTable) -> None:
         self._stored: BinnedColumns | None = None  # a sparse table's index depends on the trees, so it is made later
         self._indexed_for: tuple[int, int] | None = None
         if isinstance(table, SparseColumns):
@@ -47,7 +46,7 @@ class TreeEngine:
         elif isinstance(table, SortedColumns):
             self._index = exact_index(table)
         else:
-            self._index = binned_index(*table)
+            self._index = binned_index(table)
         self._workspaces_for: tuple[Index, Needs] | None = None
         self._workspaces: dict[tuple[int, int], Tree] = {}
 

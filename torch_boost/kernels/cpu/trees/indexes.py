@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from torch_boost.data.sorted import SortedColumns
-from torch_boost.data.table import Table
-from torch_boost.kernels.bins import Bins
+from torch_boost.kernels.bins import CodedTable
 from torch_boost.kernels.cpu.index import sparse
 from torch_boost.kernels.cpu.index.bins import BinnedColumns
-from torch_boost.kernels.cpu.index.codes import binned_codes, by_row, exact_bins
+from torch_boost.kernels.cpu.index.codes import by_row, exact_bins
 from torch_boost.kernels.cpu.runtime.jit import entry
 from torch_boost.kernels.cpu.trees import ordinals
 from torch_boost.kernels.cpu.trees.layouts import BinValues, Codes, SortedIndex, SparseIndex
@@ -25,10 +24,10 @@ _SPACER_CELLS = 4  # after a feature of many bins, or else equal sizes would put
 _SPARE_SHIFTS = 8  # which a vector may read past the last feature
 
 
-def binned_index(table: Table, bins: Bins) -> Index:
-    """Return the index of a dense table that is searched only at the edges of its `bins`."""
-    codes, n_bins = binned_codes(table, bins)
-    index = _dense_index(codes, table.schema.n_categories > 0, n_bins, np.zeros((1, len(n_bins)), np.int64))
+def binned_index(table: CodedTable) -> Index:
+    """Return the index of a dense table that is searched only at the edges of its bins."""
+    codes, n_bins, is_categorical, bins = table
+    index = _dense_index(codes.numpy(), is_categorical, n_bins, np.zeros((1, len(n_bins)), np.int64))
     n_numeric_bins = bins.first.diff().numpy()
     values = np.zeros(index.n_cells)
     values[_ragged_indices(index.first_cell, n_numeric_bins)] = bins.lowest.numpy()
