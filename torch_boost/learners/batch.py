@@ -29,6 +29,8 @@ class Batch:
     labels: tuple[np.ndarray, Tensor] | None = None  # for a class against the rest: the user's classes, and y [rows]
     given_y: Any = None  # the user's own object, while `y` stands for it
     offset: Tensor | None = None  # [rows, 1 or outputs], which gradient boosting adds to its raw scores
+    held_out: Tensor | None = None  # [members, rows], bool: absent rows, on which a member that can stops early
+    deadline: float | None = None  # by `time.monotonic`: when such a member stops at the latest, and keeps its best
 
     @classmethod
     def whole(cls, data: Data, target: Target, seed: int) -> "Batch":
@@ -78,6 +80,7 @@ class Batch:
             weights=None if self.weights is None else pick(self.weights),
             features=pick(self.features),
             seeds=self.seeds[members],
+            held_out=None if self.held_out is None else pick(self.held_out),
         )
 
     def _repeated(self, n_times: int) -> "Batch":
