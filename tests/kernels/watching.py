@@ -1,6 +1,7 @@
 """Watching the torch operations of a fit, mostly on meta tensors, which have shapes but no data."""
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 META = torch.device("meta")
@@ -35,3 +36,21 @@ class Reads(Watch):
             return super().__torch_dispatch__(function, types, arguments, options)
         self.count += 1
         return torch.zeros((), dtype=arguments[0].dtype).item()
+
+
+class Memory(TorchDispatchMode):
+    """Notes the `peak` of the bytes that new meta tensors hold at one time."""
+
+    def __init__(self):
+        super().__init__()
+        self.peak = 0
+        self._storages = {}
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **options or {})
+        if not function.is_view and torch.is_tensor(result) and result.is_meta:
+            storage = result.untyped_storage()
+            self._storages[StorageWeakRef(storage)] = storage.nbytes()
+            self._storages = {alive: size for alive, size in self._storages.items() if not alive.expired()}
+            self.peak = max(self.peak, sum(self._storages.values()))
+        return result

@@ -33,10 +33,6 @@ class LocalColumns:
         """Say which of `features` are this rank's."""
         return (features >= self.features.start) & (features < self.features.stop)
 
-    def owner(self, feature: int) -> int:
-        """Return the rank that has a feature."""
-        return feature * self.group.size // self.schema.n_features
-
     def local_indices(self, features: Tensor) -> Tensor:
         """Return the columns of `table` that hold `features`; for another rank's feature, any column."""
         return (features - self.features.start).clamp(0, self.table.values.shape[1] - 1)

@@ -103,10 +103,10 @@ class Group:
         dist.all_to_all_single(received, sent, list(sizes), sent_sizes)
         return list(received.split(list(sizes)))
 
-    def minimum(self, local: Tensor) -> Tensor:
-        """Return the minimum of the ranks' values, entry by entry."""
-        values = local.to(self.wire, memory_format=torch.contiguous_format, copy=True)
-        dist.all_reduce(values, dist.ReduceOp.MIN)
+    def summed(self, local: Tensor) -> Tensor:
+        """Return the sum of the ranks' integers, entry by entry. `local` may be overwritten."""
+        values = local.to(self.wire).contiguous()
+        dist.all_reduce(values)
         return values.to(local.device)
 
     def broadcast(self, values: Tensor, source: int) -> None:
@@ -117,9 +117,7 @@ class Group:
 
     def merge_bits(self, words: Tensor) -> None:
         """Overwrite int64 `words` with the bitwise or of all ranks'. No two ranks may have set the same bit."""
-        message = words.to(self.wire)
-        dist.all_reduce(message)  # without a carry, a sum is the bitwise or that NCCL lacks
-        words.copy_(message)
+        words.copy_(self.summed(words))  # without a carry, a sum is the bitwise or that NCCL lacks
 
     def merged(self, *parts: Tensor) -> list[Tensor]:
         """Return each entry of `parts` from the one rank on which it is not zero. They travel as one message."""

@@ -1,8 +1,7 @@
 """Any back end's search, over the columns of all ranks.
 
-The ranks first tell each other their lowest scores. That fixes the score that counts as a tie, and the first rank
-that reaches it picks the split, as one process would. It then sends the split and, in boosting, one bit for each row.
-Every rank keeps the weights of all the rows, and changes them alike.
+The ranks choose each stump as `agreement.py` describes. Every rank keeps the weights of all the rows, and changes
+them alike.
 """
 
 from functools import cached_property, partial
@@ -14,13 +13,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torch_boost.data.sorted import SparseColumns
+from torch_boost.data.sorted import SortedColumns
+from torch_boost.distributed.agreement import best_of_ranks
 from torch_boost.distributed.columns import LocalColumns
 from torch_boost.distributed.group import Group, broadcastable, pack_bits, unpack_bits, zeroed_outside
-from torch_boost.distributed.trees import DistributedTreeBuilder, DistributedTreeEngine
+from torch_boost.distributed.trees import DistributedTreeEngine, SortedColumnGrowth
 from torch_boost.kernels.cpu.stumps.running_sums import RunningSums
 from torch_boost.kernels.interface import FEATURE, Backend, BoostedWeights, Problem, SplitInfo
 from torch_boost.kernels.reference.scores import first_true
+from torch_boost.kernels.reference.tree.scan import Ordinals, find_ordinals
 from torch_boost.kernels.trees import Grower, Sample, TreeParams
 
 
@@ -33,9 +34,8 @@ class BestRank:
         self._group = group
 
     def __call__(self, lowest: Tensor, slack: Tensor) -> Tensor:
-        by_rank = self._group.stacked(lowest).T  # [members, ranks]
-        best_score = by_rank.amin(1)
-        self.winners = first_true(by_rank <= (best_score + slack)[:, None])
+        best_score, ties = best_of_ranks(self._group, lowest, slack, draw=torch.zeros_like(lowest))
+        self.winners = first_true(ties)  # stumps take the features in order, and so the ranks
         return best_score.where(self.winners == self._group.rank, -torch.inf)  # which no split of another rank reaches
 
 
@@ -63,14 +63,18 @@ class DistributedBackend:
         return _DistributedLogWeights(self, weights)
 
     def grower(self, params: TreeParams, sample: Sample) -> Grower:
-        return self._tree_engine.grower(params, sample)
+        if self.name == "numba":
+            return self._cpu_engine.grower(params, sample)
+        return self.local.group.together(lambda: SortedColumnGrowth(self.local, self._ordinals, params, sample))
 
     @cached_property
-    def _tree_engine(self) -> DistributedTreeBuilder | DistributedTreeEngine:
-        columns = self.columns
-        if self.name == "numba" or isinstance(columns, SparseColumns):
-            return self.local.group.together(partial(DistributedTreeEngine, self.local, columns))
-        return self.local.group.together(partial(DistributedTreeBuilder, self.local, columns))
+    def _cpu_engine(self) -> DistributedTreeEngine:
+        return self.local.group.together(partial(DistributedTreeEngine, self.local, self.columns))
+
+    @cached_property
+    def _ordinals(self) -> Ordinals:
+        assert isinstance(self.columns, SortedColumns)
+        return find_ordinals(self.columns)
 
     def _local_problem(self, problem: Problem, best_rank: BestRank) -> Problem:
         """Return `problem` for this rank's features alone."""

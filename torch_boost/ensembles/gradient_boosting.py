@@ -1,17 +1,20 @@
 """Gradient boosting: each round grows a tree per output on the loss's derivatives, and takes its Newton steps."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from torch_boost.data import ragged
+from torch_boost.ensembles.backtracking import halve_any_steps, halve_large_steps
 from torch_boost.ensembles.constraints import check_earlier_rounds, interaction_groups, made_monotone, monotone_signs
 from torch_boost.ensembles.driver import BoostingParams
-from torch_boost.ensembles.losses import Loss
-from torch_boost.ensembles.objective import CompiledObjective, Leaves, Objective, clearly_above
+from torch_boost.ensembles.losses import LogLoss, Loss, SquaredError
+from torch_boost.ensembles.objective import CompiledObjective, Leaves, Objective
 from torch_boost.ensembles.offsets import (
     COUNTED_TWICE,
     checked_offset,
@@ -24,7 +27,7 @@ from torch_boost.ensembles.torch_loss import TorchRegressionLoss
 from torch_boost.ensembles.torch_objective import TorchObjective
 from torch_boost.ensembles.validation import ValidationSet
 from torch_boost.kernels.cpu.runtime.threads import serial_torch
-from torch_boost.kernels.interface import FEATURE, Array
+from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.trees import TreeArrays
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_positive
@@ -38,7 +41,6 @@ from torch_boost.models.trees import Trees
 
 MAX_AUTO_LIMIT = 20  # the rows that a leaf or a category needs by default
 AUTO_DIVISORS = {"min_samples_leaf": 10, "min_samples_category": 20}  # of a small table's rows, for those limits
-MAX_HALVINGS = 60  # of single leaves, and then of whole trees
 NOISE_GAIN = 0.64  # 2 / pi: what the best set gains by chance for each category, in variances of a gradient
 FULL_SMOOTHING = 10.0  # the `category_smoothing` from which a set pays all of `NOISE_GAIN`
 _NO_ROWS = torch.empty(0, dtype=torch.int32, device="cpu")
@@ -159,6 +161,10 @@ def _make_objective(loss: Loss, data: Data, batch: Batch) -> Objective:
     kernel = loss.kernel(loss.n_outputs(batch.n_classes, batch.n_targets))
     if data.on_cpu_kernels and kernel is not None:
         return CompiledObjective(loss, data, batch, kernel)
+    if type(loss) in (LogLoss, SquaredError) and data.has_round_kernels:
+        from torch_boost.ensembles.device_objective import DeviceObjective
+
+        return DeviceObjective(loss, data, batch)
     return Objective(loss, data, batch)
 
 
@@ -183,10 +189,6 @@ class GradientBoosting:
             self._start_scores(earlier)
             self._bind_trees()
         self.running = torch.ones(len(batch) * self._objective.n_outputs, dtype=torch.bool, device=data.device)
-
-        # With a rate above 1, a step of any size can overshoot.
-        self._safe_step = self._objective.safe_step if params.learning_rate <= 1 else 0.0
-        self._may_overshoot = params.loss.is_custom or self._safe_step < torch.inf
 
     def _start_scores(self, earlier: GradientHistory | None) -> None:
         """Start the raw scores at the best constant, or where `earlier` rounds leave them, and differentiate."""
@@ -237,8 +239,7 @@ class GradientBoosting:
                 steps = self._line_search(steps, trees, leaves)
             steps = self._objective.joint_steps(steps, leaves)
             self._shrink(steps)
-            if self._may_overshoot:
-                steps = self._backtrack(steps, trees, leaves)
+            steps = self._backtrack(steps, trees, leaves)
 
             if self._baseline is not None:  # it joins the first leaves, so that the model is a plain sum of trees
                 steps = steps + self._baseline.view(-1, 1)
@@ -278,33 +279,26 @@ class GradientBoosting:
     def _shrink(self, steps: Tensor) -> None:
         """Multiply `steps` by the learning rate, and clip them, in place."""
         limit = self._params.loss.max_step
-        values = _fast_view(steps)
-        values[:] = (values * float(self._params.learning_rate)).clip(-limit, limit)
+        rate = float(self._params.learning_rate)
+        if steps.is_cpu:
+            values = steps.numpy()  # after a tree has emptied the caches, a torch call takes 30 µs
+            values[:] = (values * rate).clip(-limit, limit)
+        else:
+            steps.mul_(rate).clamp_(-limit, limit)
 
     def _backtrack(self, steps: Tensor, trees: list[TreeArrays], leaves: Leaves) -> Tensor:
-        """Halve each step for as long as its rows' loss would rise, if it is large or its whole tree's loss would."""
+        """Return `steps`, with those halved that would raise the loss."""
+        params = self._params
         objective = self._objective
-        current_losses = None
-        for n_halvings in range(2 * MAX_HALVINGS):
-            needs_check = self._params.loss.is_custom or (abs(_fast_view(steps)) > self._safe_step).any()
-            if not needs_check:
-                return steps
-            if current_losses is None:
-                current_losses = objective.leaf_losses(torch.zeros_like(steps), leaves)
-
-            losses = objective.leaf_losses(steps, leaves)
-            leaf_rises = clearly_above(losses, current_losses)
-            tree_rises = clearly_above(losses.sum(1, keepdim=True), current_losses.sum(1, keepdim=True))
-            is_large = steps.abs() > self._safe_step
-            overshoots = leaf_rises & (is_large | tree_rises)
-            if n_halvings >= MAX_HALVINGS:  # a leaf's loss may rise through the steps of other outputs
-                overshoots = tree_rises
-            if not overshoots.any():
-                return steps
-
-            steps = torch.where(overshoots, steps / 2, steps)
-            steps = made_monotone(steps, trees, self._params.learner.monotone)
-        return steps.masked_fill(overshoots, 0.0)
+        signs = params.learner.monotone
+        reorder = partial(made_monotone, trees=trees, signs=signs) if signs else None
+        if params.learning_rate > 1:  # a step of any size can then overshoot
+            return halve_any_steps(objective, steps, leaves, 0.0, reorder)
+        if params.loss.is_custom:
+            return halve_any_steps(objective, steps, leaves, objective.safe_step, reorder)
+        if params.loss.safe_step < torch.inf:
+            return halve_large_steps(objective, steps, leaves, reorder)
+        return steps
 
     def history(self, rounds: list[_Round], earlier: GradientHistory | None) -> GradientHistory:
         learner = self._params.learner
@@ -339,16 +333,17 @@ class GradientBoosting:
 def _newton_steps(trees: list[TreeArrays]) -> Tensor:
     """Return each leaf's `-G / (H + l2)` [trees, nodes of the largest], with 0 for splits and padding."""
     sizes = [tree.where.shape[0] for tree in trees]
-    steps = trees[0].value.new_zeros((len(trees), max(sizes)))
-    for tree_steps, tree, size in zip(_fast_view(steps), trees, sizes, strict=True):
-        is_leaf = _fast_view(tree.where)[:, FEATURE] < 0
-        tree_steps[:size] = _fast_view(tree.value)[:, 0] * is_leaf
-    return steps
+    if not trees[0].value.is_cpu:
+        join = torch.stack if min(sizes) == max(sizes) else partial(pad_sequence, batch_first=True)
+        values = join([tree.value[:, 0] for tree in trees])
+        features = join([tree.where[:, FEATURE] for tree in trees])
+        return values.masked_fill_(features >= 0, 0.0)
 
-
-def _fast_view(tensor: Tensor) -> Array:
-    """Return a view for work on a few numbers. After a tree has emptied the caches, a torch call takes 30 µs."""
-    return tensor.numpy() if tensor.is_cpu else tensor
+    steps = np.zeros((len(trees), max(sizes)))
+    for tree_steps, tree, size in zip(steps, trees, sizes, strict=True):
+        is_leaf = tree.where.numpy()[:, FEATURE] < 0
+        tree_steps[:size] = tree.value.numpy()[:, 0] * is_leaf
+    return torch.from_numpy(steps)
 
 
 def _sqrt_gains(trees: list[TreeArrays], model: Trees, l2_regularization: float) -> Tensor:

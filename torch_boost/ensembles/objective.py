@@ -186,6 +186,10 @@ class Objective:
         """Return the loss of each node's drawn rows [trees, nodes], if all of a member's outputs took their `steps`."""
         return self._leaf_sums(lambda raw, y: [self.loss.trial_losses(raw, y)], steps, leaves)[0]
 
+    def halve_in_place(self, steps: Tensor, leaves: Leaves, n_passes: int) -> bool:
+        """Do the work of `backtracking.halve_large_steps` without waiting for the device, or say that it cannot."""
+        return False
+
     def best_steps(self, n_nodes: int, leaves: Leaves) -> Tensor:
         """Return the step of minimum loss for each node's drawn rows [trees, nodes]."""
         n_trees = len(leaves.of_rows)

@@ -3,6 +3,9 @@
 A draw depends only on the member's seed, the round, and the row's number among the member's rows.
 """
 
+import math
+from collections.abc import Callable
+from functools import partial
 from numbers import Integral
 
 import torch
@@ -17,6 +20,8 @@ from torch_boost.learners.data import Data
 from torch_boost.learners.tree import TreeLearner, count_rows
 
 _ROUNDS_AT_ONCE = 128  # whose keys are hashed together, since that takes some fifty torch operations
+_SURE_DRAWS = 50  # among rows of which so many are expected to be drawn, none is with a probability of e**-50
+_HASHES_AT_ONCE = 2**20
 
 
 class RoundSampler:
@@ -34,8 +39,9 @@ class RoundSampler:
             self._prepare_row_draws(subsample, data)
 
     def _prepare_row_draws(self, subsample: float, data: Data) -> None:
-        self._hash_limit = int(subsample * 2.0**63)  # a row is drawn if its hash is below this
-        self._row_numbers = (self._batch.counts > 0).cumsum(1, dtype=torch.int32)
+        self._subsample = subsample
+        self._n_present = self._batch.counts.count_nonzero(1)
+        self._max_present = int(self._n_present.max())
 
         # What a round overwrites must be the sample's own, and not a view of the batch.
         counts = self.sample.counts.clone(memory_format=torch.contiguous_format)
@@ -43,12 +49,7 @@ class RoundSampler:
         self._min_leaf_is_fraction = not isinstance(self._learner.min_samples_leaf, Integral)
         if self._min_leaf_is_fraction:
             self.sample = self.sample._replace(min_leaf=torch.ones_like(self.sample.min_leaf))
-
-        self._kernel = None
-        if data.on_cpu_kernels:
-            all_counts = self._batch.counts.contiguous().numpy()
-            n_threads = count_threads(len(counts), data.n_rows, data.n_features)
-            self._kernel = Subsample(all_counts, self._row_numbers.numpy(), counts.numpy(), self._hash_limit, n_threads)
+        self._draw_rows = _row_drawer(data, self._batch.counts, counts)
 
     def draw(self, round_number: int) -> None:
         """Overwrite the sample with the draws of this round."""
@@ -61,7 +62,9 @@ class RoundSampler:
         if self._draws_features:
             self.sample.keys.copy_(self._node_keys[index])
         if self.draws_rows:
-            self._draw_rows(self._row_keys[index])
+            self._draw_rows(self._row_draws[index])
+            if self._min_leaf_is_fraction:
+                self.sample.min_leaf.copy_(count_rows(self._learner.min_samples_leaf, self.sample.counts))
 
     def _hash_keys(self, rounds: range) -> None:
         """Work out the keys [rounds, trees] for nodes and for rows. A member's trees all draw the same rows."""
@@ -71,18 +74,43 @@ class RoundSampler:
         tree_seeds = child_seeds(round_seeds[..., None], Stream.MEMBERS, torch.arange(self._n_outputs, device=device))
 
         self._node_keys = hashed(tree_seeds, Stream.NODES).flatten(1)
-        self._row_keys = hashed(round_seeds, Stream.ROWS).repeat_interleave(self._n_outputs, 1)
+        if self.draws_rows:
+            keys = hashed(round_seeds, Stream.ROWS)
+            self._row_draws = torch.stack([keys, self._hash_limits(keys)], 2).repeat_interleave(self._n_outputs, 1)
         self._hashed_rounds = rounds
 
-    def _draw_rows(self, keys: Tensor) -> None:
-        counts = self.sample.counts
-        every_tree_has_rows = self._kernel is not None and self._kernel.draw(keys.numpy())
-        if not every_tree_has_rows:
-            all_counts = self._batch.counts
-            is_drawn = hashed(keys[:: self._n_outputs, None], self._row_numbers.long()) < self._hash_limit
-            drawn = all_counts * is_drawn
-            drawn = drawn.where(drawn.any(1, keepdim=True), all_counts)  # a member that draws no row takes them all
-            counts.unflatten(0, (len(all_counts), self._n_outputs)).copy_(drawn[:, None])
+    def _hash_limits(self, keys: Tensor) -> Tensor:
+        """Return the hash below which a row is drawn [rounds, members]. A member that would draw none takes all."""
+        limit = int(self._subsample * 2.0**63)
+        n_tried = min(self._max_present, math.ceil(_SURE_DRAWS / self._subsample))
+        numbers = torch.arange(1, n_tried + 1, device=keys.device)
+        draws_any = []
+        for some_keys in keys.split(max(1, _HASHES_AT_ONCE // (keys.shape[1] * n_tried + 1))):
+            is_drawn = hashed(some_keys[..., None], numbers) < limit
+            draws_any.append((is_drawn & (numbers <= self._n_present[:, None])).any(2))
+        return torch.where(torch.cat(draws_any), limit, torch.iinfo(torch.int64).max)
 
-        if self._min_leaf_is_fraction:
-            self.sample.min_leaf.copy_(count_rows(self._learner.min_samples_leaf, counts))
+
+def _row_drawer(data: Data, member_counts: Tensor, counts: Tensor) -> Callable[[Tensor], None]:
+    """Return a function that overwrites the trees' `counts`, given each tree's key and limit [trees, 2]."""
+
+    def number_rows() -> Tensor:
+        return (member_counts > 0).cumsum(1, dtype=torch.int32)
+
+    if data.on_cpu_kernels:
+        n_threads = count_threads(len(counts), data.n_rows, data.n_features)
+        return Subsample(member_counts.contiguous().numpy(), number_rows().numpy(), counts.numpy(), n_threads).draw
+    if data.has_round_kernels:
+        from torch_boost.kernels.cuda.boosting.subsample import draw_rows
+
+        has_every_row = member_counts.stride(1) == 0
+        return partial(draw_rows, counts, member_counts=member_counts, numbers=None if has_every_row else number_rows())
+
+    numbers = number_rows()
+    by_member = counts.unflatten(0, (len(member_counts), -1))
+
+    def draw_in_torch(draws: Tensor) -> None:
+        keys, limits = draws[:: by_member.shape[1], None].unbind(2)
+        by_member.copy_((member_counts * (hashed(keys, numbers.long()) < limits))[:, None])
+
+    return draw_in_torch

@@ -7,7 +7,7 @@ import torch
 from torch_boost.data.sparse import SparseMatrix
 from torch_boost.data.table import Table
 from torch_boost.kernels.cpu.backend import NumbaBackend
-from torch_boost.kernels.cuda.check import Check, check_search, check_trees, fault, trusted
+from torch_boost.kernels.cuda.check import Check, check_binned, check_search, check_trees, fault, trusted
 from torch_boost.kernels.interface import Backend
 from torch_boost.kernels.reference.search import TorchBackend
 
@@ -40,6 +40,13 @@ def check_backend(name: str, device: torch.device) -> None:
 def is_numba(name: str, device: torch.device) -> bool:
     """Say whether `name` means the CPU kernels on `device`."""
     return name in ("auto", "numba") and device.type == "cpu"
+
+
+def binned_backend_name(name: str, device: torch.device) -> str:
+    """Return the back end that grows binned trees on `device`."""
+    if is_numba(name, device):
+        return "numba"
+    return "triton" if _takes_triton(name, check_binned, device) else "torch"
 
 
 def make_backend(name: str, table: Table, device: torch.device, n_classes: int) -> Backend:

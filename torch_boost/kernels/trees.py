@@ -17,6 +17,10 @@ allow. That minimum is concave in `G` and `H`, so the bounds hold under every co
 feature must put its sides' values in order, and their ranges then meet halfway between the two. All the splits on the
 way to a leaf use features of one group of `interactions`; a feature that is drawn but may not be used cannot split.
 
+On the CPU, and in any binned tree, a Newton row has four lanes, which pack into two words. With `b` the bits of the
+node's count, at most `MAX_COUNT_BITS`, any `2**b - 1` of its rows have gradients that sum within `63 - b` bits, and
+weights within `63 - b - SIZE_BITS`. Both units are powers of two. Children inherit that scale, unless they are *light*.
+
 With a limit on the leaves, the leaf whose split gains most is split next; of those that tie, the one made first.
 """
 
@@ -31,6 +35,20 @@ NODE_TOTAL = 2.0**60  # what a node's weights add up to in fixed point
 MIN_WEIGHT = 2.0**-900  # relative to a largest weight of 1, so that a node's scale is still a float64
 MEAN_STEPS = 2.0**32  # categories' mean gradients are rounded to this many steps of the node's mean size, so ties tie
 GAIN_TIE = 1e-9  # the relative difference within which two leaves' gains tie
+
+# The lanes of a Newton row, and what its scale is chosen by
+GRADIENT = 0
+SIZE = 1  # the gradient's absolute value, shifted right
+WEIGHT = 2
+COUNT = 3
+N_LANES = 4
+MAX_COUNT_BITS = 16
+SIZE_BITS = 8  # of the largest row. A size only bounds, so it can be coarse
+HEADROOM = 1 + 2.0**-10  # for the rows' rounding
+MIN_SIZE = 1e-289  # of a node's gradients, whose factor would overflow below it
+LIGHT = 2.0**-8  # of the mean lane for which a scale was chosen
+MANTISSA = 2**52 - 1
+TINY = 1e-100  # keeps a side without weight from dividing by zero
 
 
 class TreeParams(NamedTuple):
@@ -50,7 +68,7 @@ class TreeParams(NamedTuple):
     l1: float = 0.0  # NEWTON only, as are the next two
     monotone: tuple[int, ...] = ()  # for each feature -1, 0 or 1; or nothing
     interactions: tuple[tuple[int, ...], ...] = ()  # groups of distinct features, which together have all; or none
-    routes_absent: bool = False  # whether absent rows get their leaves too. Only the CPU's binned engine can do that
+    routes_absent: bool = False  # whether absent rows need their leaves too. Only a `CodedTable` can give those
 
     @property
     def clips_steps(self) -> bool:
@@ -79,7 +97,7 @@ class TreeArrays(NamedTuple):
     sets: Tensor  # int32: for each node in turn, the categories that go the other way than missing values, ascending
     weight: Tensor  # [nodes], float64
     value: Tensor  # [nodes, outputs], float64: the classes' fractions, the mean target, or the Newton step
-    node_of_row: Tensor  # [rows], int32: the leaf of each row that is present, and 0 for the others
+    node_of_row: Tensor  # [rows], int32: the leaf of each row that is present, and any node for the others
 
 
 # Grows a tree for each member of a `Sample`. Between two calls, the caller may change all but the sample's features in

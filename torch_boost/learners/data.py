@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_boost.data.rows import Rows
 from torch_boost.data.sparse import SparseMatrix, iter_columns
 from torch_boost.data.table import Schema, Table, report_identifiers
-from torch_boost.kernels.backends import check_backend, is_numba, make_backend
+from torch_boost.kernels.backends import binned_backend_name, check_backend, is_numba, make_backend
 from torch_boost.kernels.binning import find_bins
 from torch_boost.kernels.cpu.index.codes import coded_table
 from torch_boost.kernels.cpu.runtime.threads import for_each, serial_torch, thread_count
@@ -105,13 +105,20 @@ class Data:
     def _bin(self, max_bins: int) -> TreeTable:
         table = self._indexed or self.table
         bins = find_bins(table, max_bins, self.has_weight)
-        if self.on_cpu_kernels and not isinstance(table.values, SparseMatrix):
-            self.backend_name = "numba"
-            return BinCodes(coded_table(table, bins))
+        if not isinstance(table.values, SparseMatrix):
+            coded = coded_table(table, bins)
+            codes = BinCodes(coded._replace(codes=coded.codes.to(self.device)), self._wanted)
+            self.backend_name = codes.backend_name
+            return codes
 
         numbered = Data.of(Table(bins.numbered(table.values), table.schema), self.device, self._wanted)
         self.backend_name = numbered.backend(2).name
         return BinNumbers(numbered, bins)
+
+    @property
+    def has_round_kernels(self) -> bool:
+        """Whether gradient boosting's rounds run on the Triton kernels."""
+        return binned_backend_name(self._wanted, self.device) == "triton"
 
     def grower(self, params: TreeParams, sample: Sample) -> Grower:
         """Return a function that grows an exact tree for each member."""

@@ -12,7 +12,7 @@ from torch_boost.data.limits import MAX_ROWS
 from torch_boost.kernels.bins import MAX_BINS
 from torch_boost.kernels.hashing import Stream, hashed
 from torch_boost.kernels.interface import FEATURE, Criterion, tolerance
-from torch_boost.kernels.reference.tree.grow import row_bytes
+from torch_boost.kernels.reference.tree.growth import row_bytes
 from torch_boost.kernels.trees import Grower, Sample, TreeArrays, TreeParams
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import (
@@ -30,7 +30,7 @@ from torch_boost.models.trees import Trees
 
 CLASS_CRITERIA = {**CRITERIA, "log_loss": Criterion.ENTROPY}
 REGRESSION_CRITERIA = {"squared_error": Criterion.SQUARED_ERROR}
-MAX_PADDED = 2**16  # nodes and entries of sets, beyond which the memory is worth a wait for the device
+MAX_PADDED = 2**14  # nodes and entries of sets, beyond which the memory is worth a wait for the device
 MAX_COUNT = 2**61  # a larger limit on rows means the same, and might overflow in a kernel
 
 

@@ -19,29 +19,23 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from torch_boost.data.table import encode_table
-from torch_boost.kernels.cuda import bins, lookup, packing, predictor, scan, scores, weights
+from torch_boost.kernels.bins import Bins, CodedTable
+from torch_boost.kernels.cuda import launch as launching
+from torch_boost.kernels.cuda import lookup, predictor
+from torch_boost.kernels.cuda.binned.steps import triton_steps
+from torch_boost.kernels.cuda.boosting.halving import Halving
+from torch_boost.kernels.cuda.boosting.scores import RoundPass, Scores
+from torch_boost.kernels.cuda.boosting.subsample import draw_rows
 from torch_boost.kernels.cuda.launch import OPTIONS, Tiling
 from torch_boost.kernels.cuda.search import TritonBackend
-from torch_boost.kernels.cuda.tree import criteria, grow, histogram, search, statistics
-from torch_boost.kernels.cuda.tree import scan as tree_scan
+from torch_boost.kernels.cuda.tree.growth import BoundedGrowth
 from torch_boost.kernels.interface import Criterion, Problem
+from torch_boost.kernels.levels import binned
+from torch_boost.kernels.levels.grow import grow
+from torch_boost.kernels.reference.tree.scan import find_ordinals
 from torch_boost.kernels.trees import Sample, TreeParams
 
-MODULES = (
-    bins,
-    lookup,
-    packing,
-    predictor,
-    scan,
-    scores,
-    weights,
-    criteria,
-    grow,
-    histogram,
-    search,
-    statistics,
-    tree_scan,
-)
+MODULES = [module for module in list(sys.modules.values()) if vars(module).get("launch") is launching.launch]
 META = torch.device("meta")
 N_ROWS = 20
 
@@ -71,24 +65,57 @@ def launch_stumps():
         boosted.scale(boosted.best_splits().class_weights, on_meta(n_members, torch.bool))
 
 
+def meta_sample(n_members, n_rows, n_features, n_classes=0):
+    return Sample(
+        y=on_meta((n_members, n_rows), torch.int16 if n_classes else torch.float64),
+        weights=on_meta((n_members, n_rows), torch.float64),
+        counts=on_meta((n_members, n_rows), torch.int32),
+        features=on_meta((n_members, n_features)),
+        keys=on_meta(n_members),
+        min_split=on_meta(n_members),
+        min_leaf=on_meta(n_members),
+        group_cost=on_meta(n_members, torch.float64),
+    )
+
+
+def meta_table(n_rows, n_features, n_categories=0):
+    """Columns of 255 bins, of which the last has `n_categories` instead, if any."""
+    n_bins = np.full(n_features, 255)
+    n_bins[-1] = n_categories or 255
+    codes = on_meta((n_features, n_rows), torch.uint16 if n_categories > 255 else torch.uint8)
+    none = torch.zeros(0)
+    bins = Bins(none, none, torch.zeros(n_features + 1).long(), torch.ones(n_features, dtype=torch.bool), none)
+    return CodedTable(codes, n_bins, (np.arange(n_features) == n_features - 1) & (n_categories > 0), bins)
+
+
 def launch_trees():
     for criterion, n_classes, max_leaves in (
         (Criterion.NEWTON, 0, 0),
         (Criterion.SQUARED_ERROR, 0, 3),
         (Criterion.GINI, 3, 0),
     ):
-        sample = Sample(
-            y=on_meta((2, N_ROWS), torch.int16 if n_classes else torch.float64),
-            weights=on_meta((2, N_ROWS), torch.float64),
-            counts=on_meta((2, N_ROWS), torch.int32),
-            features=on_meta((2, 2)),
-            keys=on_meta(2),
-            min_split=on_meta(2),
-            min_leaf=on_meta(2),
-            group_cost=on_meta(2, torch.float64),
-        )
         params = TreeParams(criterion, n_classes, max_depth=2, max_leaves=max_leaves, n_drawn=1)
-        make_backend([1]).grower(params, sample)()
+        backend = make_backend([1])
+        sample = meta_sample(2, N_ROWS, 2, n_classes)
+        growth = BoundedGrowth(backend.index, find_ordinals(backend.columns), params, sample, Tiling(), n_levels=2)
+        grow(growth, params.max_depth, params.max_leaves)
+
+
+def launch_binned():
+    for n_categories, max_leaves in ((0, 0), (300, 3)):
+        table = meta_table(N_ROWS, 2, n_categories)
+        params = TreeParams(Criterion.NEWTON, 0, max_depth=2, max_leaves=max_leaves, n_drawn=1)
+        problem = binned.Problem(table, binned.Columns.of(table), params, meta_sample(2, N_ROWS, 2), N_ROWS)
+        binned.BinnedGrowth(problem, *triton_steps(problem), None)()
+
+    raw = on_meta((1, 2, N_ROWS), torch.float64)
+    steps = on_meta((2, 3), torch.float64)
+    leaves = on_meta((2, N_ROWS), torch.int32)
+    draw_rows(leaves, on_meta((2, 2)), leaves, None)
+    for y in (raw, on_meta((1, 1, N_ROWS), torch.int16)):
+        scores = Scores(raw, raw, raw, y, raw)
+        RoundPass(scores, 0.0, on_meta(1)).advance(steps, leaves)
+    Halving(scores, 1.0, 0.0, Tiling())(steps, leaves, leaves, 1)
 
 
 def launch_prediction():
@@ -136,6 +163,7 @@ def main(architectures):
             get_current_target=lambda arch=arch: GPUTarget("cuda", arch, 32),
         )
         triton.runtime.driver.set_active(card)
+        launch_binned()
         launch_stumps()
         launch_trees()
         launch_prediction()

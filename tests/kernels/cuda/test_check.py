@@ -25,10 +25,10 @@ def unchecked(monkeypatch):
 
 
 def test_tree_kernels_that_disagree_are_refused_or_passed_over(triton_device, unchecked, monkeypatch):
-    from torch_boost.kernels.cuda.tree import grow
+    from torch_boost.kernels.cuda.tree import growth
 
     monkeypatch.setattr(backends, "check_search", lambda device: None)
-    monkeypatch.setattr(grow, "may_split", lambda params, sample, new, nodes: new.depth < 0)
+    monkeypatch.setattr(growth.BoundedGrowth, "may_split", lambda self, new: self.nodes.numbers(new) < 0)
     with pytest.raises(RuntimeError, match="differ from the reference's in rows or value"):
         tb.DecisionTreeClassifier(backend="triton", device=triton_device).fit(*noisy(50))
 
@@ -36,6 +36,18 @@ def test_tree_kernels_that_disagree_are_refused_or_passed_over(triton_device, un
     fallen_back = tb.DecisionTreeClassifier(backend="triton", device=triton_device).fit(*noisy(50))
     expected = tb.DecisionTreeClassifier(backend="torch", device=triton_device).fit(*noisy(50))
     assert fallen_back.get_n_leaves() == expected.get_n_leaves() > 1
+
+
+def test_binned_kernels_that_disagree_are_refused_or_passed_over(triton_device, unchecked, monkeypatch):
+    from torch_boost.kernels.cuda.binned.rows import TritonRows
+
+    assert check.fault(check.check_binned, triton_device) is None
+    check.fault.cache_clear()
+    monkeypatch.setattr(TritonRows, "route", lambda *_: None)
+    with pytest.raises(RuntimeError, match="differ from the reference's in rows or value"):
+        tb.GradientBoostingClassifier(backend="triton", device=triton_device).fit(*noisy(50))
+    with pytest.warns(RuntimeWarning, match="plain-torch path runs instead"):
+        assert not check.trusted(check.check_binned, triton_device)
 
 
 def test_kernels_that_disagree_are_refused(triton_device, unchecked, monkeypatch):

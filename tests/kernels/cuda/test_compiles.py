@@ -16,6 +16,14 @@ SPECIALISATIONS = {
     "_sum_bins": 3,
     "_sum_steps": 4,  # float32 or float64 rows, and one output or several
     "_sum_leaves": 2,
+    "_add_codes": 2,  # codes of one byte or two
+    "_route_codes": 2,
+    "score_features": 2,  # with categories or without
+    "choose_splits": 2,
+    "_bound_tree_bins": 2,  # classes or gradients
+    "_scan_tree_bins": 2,
+    "_choose_threshold": 2,
+    "_advance": 2,  # classes or targets
 }  # every other kernel has one
 
 

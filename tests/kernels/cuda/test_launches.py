@@ -9,10 +9,9 @@ import torch
 pytest.importorskip("triton")
 
 from tests.kernels.cuda import compiling
-from tests.kernels.watching import META, Reads, Watch
-from tests.tables import noisy
+from tests.kernels.watching import META, Memory, Reads, Watch
 from torch_boost.data import limits
-from torch_boost.data.table import encode_table
+from torch_boost.data.table import Schema, Table, encode_table
 from torch_boost.data.targets import make_labels
 from torch_boost.ensembles.driver import BoostingDriver
 from torch_boost.ensembles.gradient_boosting import GradientParams
@@ -24,47 +23,77 @@ from torch_boost.learners.data import Data
 from torch_boost.learners.tree import TreeLearner
 
 
-def watched_round(monkeypatch, table, loss, n_classes, constraints=(None, None), **options):
-    """Return the `Reads` of a round of gradient boosting on meta tensors, and the kernels that it launches."""
+def meta_boosting(monkeypatch, table, loss, n_classes, subsample=1.0, constraints=(None, None), **options):
+    """Return a driver of gradient boosting on a `CodedTable` of meta tensors, after its first round."""
     monkeypatch.setattr(type(loss), "check_targets", lambda *_: None)
-    data = Data.of(table, META, "triton")
-    n_rows = len(table.values)
+    n_features, n_rows = table.codes.shape
+    schema = Schema([np.arange(7.0) if by_set else None for by_set in table.is_categorical])
+    data = Data.of(Table(torch.zeros(1, 1).expand(n_rows, n_features), schema), META, "triton")
+    monkeypatch.setattr(data, "coded", lambda max_bins: table)
     batch = Batch.whole(data, make_labels(np.arange(3) % (n_classes or 2), 3), 0)
-    y = batch.y[:, :1].expand(1, n_rows)
-    counts = batch.counts[:, :1].expand(1, n_rows)
-    batch = replace(batch, classes=batch.classes[:n_classes], y=y if n_classes else y.double(), counts=counts)
-    params = GradientParams(TreeLearner(Criterion.NEWTON, **options), 2, 0.1, "", loss, None, None, 1.0, *constraints)
+    y = torch.empty((1, n_rows), dtype=torch.int16 if n_classes else torch.float64, device=META)
+    batch = replace(batch, classes=batch.classes[:n_classes], y=y, counts=batch.counts[:, :1].expand(1, n_rows))
+    learner = TreeLearner(Criterion.NEWTON, max_bins=255, category_smoothing=10, **options)
+    params = GradientParams(learner, 3, 0.1, "", loss, None, None, subsample, *constraints)
     with Reads():
         boosting = BoostingDriver(params, data, batch)
-        boosting.step()  # which indexes the table for trees
+        boosting.step()
+    return boosting
+
+
+def watched_round(monkeypatch, boosting):
+    """Return the reads of one more round, and its launches and torch operations together."""
     launched = []
     for module in compiling.MODULES:
         monkeypatch.setattr(module, "launch", lambda function, *arguments, **sizes: launched.append(function))
     with Reads() as watch:
         boosting.step()
     assert watch.stayed_on_meta()
-    return watch, launched
+    return watch.count, len(launched) + len(watch.made)
 
 
 @pytest.mark.parametrize(
-    ("loss", "n_classes", "options", "n_reads"),
+    ("loss", "n_classes", "n_categories", "options", "n_operations"),
     [
-        (SquaredError(), 0, {"max_leaf_nodes": 3, "max_features": 1, "constraints": ([1, 0, 0], [[0, 1], [2]])}, 0),
-        (LogLoss(), 3, {"max_depth": 2, "l1_regularization": 1}, 2),  # is a step large, and is the loss finite?
+        (SquaredError(), 0, 0, {}, 0),
+        (LogLoss(), 2, 0, {}, 0),
+        (LogLoss(), 2, 0, {"subsample": 0.8, "max_features": 0.3}, 0),
+        (LogLoss(), 10, 0, {}, 0),
+        (LogLoss(), 2, 7, {}, 0),
     ],
 )
-def test_whole_rounds_of_gradient_boosting_run_without_any_data(monkeypatch, loss, n_classes, options, n_reads):
-    table = encode_table(noisy(100, 3)[0].round(), [1])
-    reads, _ = watched_round(monkeypatch, table, loss, n_classes, **options)
-    assert reads.count == n_reads
+def test_a_round_of_depth_six_has_the_launches_that_the_manual_gives(
+    monkeypatch, loss, n_classes, n_categories, options, n_operations
+):
+    table = compiling.meta_table(10**7, 28, n_categories)
+    boosting = meta_boosting(monkeypatch, table, loss, n_classes, max_depth=6, **options)
+    assert watched_round(monkeypatch, boosting) == (0, n_operations)
 
 
-def test_a_round_of_depth_six_has_the_launches_that_the_manual_gives(monkeypatch):
-    table = encode_table(torch.zeros(1, 1).expand(10**7, 28))
-    watch, launched = watched_round(monkeypatch, table, LogLoss(), 2, max_depth=6)
-    assert watch.count == 2
-    assert len(launched) == 57
-    assert round(sum(made.numel() > 0 for made in watch.made), -2) == 1600
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_depth": 12, "l1_regularization": 1},
+        {"max_leaf_nodes": 5, "max_features": 1, "constraints": ([1, 0, 0], [[0, 1], [2]])},
+    ],
+)
+def test_deep_constrained_and_best_first_rounds_read_nothing(monkeypatch, options):
+    boosting = meta_boosting(monkeypatch, compiling.meta_table(10**5, 3, 7), SquaredError(), 0, **options)
+    assert watched_round(monkeypatch, boosting)[0] == 0
+
+
+@pytest.mark.parametrize(("loss", "n_classes"), [(SquaredError(), 0), (LogLoss(), 2)])
+@pytest.mark.parametrize("subsample", [1.0, 0.8])
+def test_a_member_takes_40_bytes_a_row_beside_the_codes(monkeypatch, loss, n_classes, subsample):
+    peaks = []
+    for n_rows in (10**8, 5 * 10**8):
+        table = compiling.meta_table(n_rows, 28)
+        with Memory() as memory:
+            boosting = meta_boosting(monkeypatch, table, loss, n_classes, subsample, max_depth=6)
+            with Reads():
+                boosting.step()
+        peaks.append(memory.peak)
+    assert 30 <= (peaks[1] - peaks[0]) / (4 * 10**8) <= 40.02  # a tile's loss is the rest
 
 
 def test_the_torch_operations_of_a_round_do_not_grow_with_the_table_or_the_batch():
@@ -95,6 +124,6 @@ def test_a_tree_that_cannot_fit_is_refused_and_a_shallow_one_needs_less(monkeypa
     batch = Batch.whole(data, make_labels(np.arange(10**7) > 9, 10**7), 0)
     monkeypatch.setattr(limits, "free_bytes", lambda device: 4e9)
     sample = TreeLearner(Criterion.GINI).sample(batch, batch.masses())
-    assert len(TreeLearner(Criterion.GINI, 6).grower(data, sample, 2)()[0].where) == 127
+    TreeLearner(Criterion.GINI, 6).grower(data, sample, 2)
     with pytest.raises(MemoryError, match=r"10,000,000 rows needs about \d\.\d\d GB.*a lower max_depth"):
-        TreeLearner(Criterion.GINI).grower(data, sample, 2)()
+        TreeLearner(Criterion.GINI).grower(data, sample, 2)

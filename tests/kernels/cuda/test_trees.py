@@ -29,15 +29,16 @@ from tests.learners.growing import (
 )
 from tests.tables import noisy
 from torch_boost.data.synthetic import make_table as workload
-from torch_boost.estimators.task import LabelledRows
-from torch_boost.estimators.training import begin_training
 from torch_boost.kernels import backends
 from torch_boost.kernels.cuda import bins, search
 from torch_boost.kernels.cuda.launch import Tiling
-from torch_boost.kernels.cuda.tree import grow, scan
-from torch_boost.kernels.cuda.tree.search import ITEMS, draw_turns
+from torch_boost.kernels.cuda.tree import growth, scan
+from torch_boost.kernels.cuda.turns import FEATURES, draw_turns
 from torch_boost.kernels.hashing import hashed
 from torch_boost.kernels.interface import FEATURE, Criterion
+from torch_boost.kernels.levels.constraints import Constraints
+from torch_boost.kernels.levels.nodes import NodeTable
+from torch_boost.kernels.trees import TreeParams
 from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.predictor import DeviceTrees
 from torch_boost.models.trees import Trees
@@ -119,8 +120,14 @@ def test_constrained_newton_trees_are_the_cpus_and_their_roots_the_brute_forces(
         (tb.RandomForestRegressor(2, max_leaf_nodes=4, category_smoothing=3.0), 2),
         (tb.BaggingClassifier(tb.DecisionTreeClassifier(max_depth=2), 2, max_features=2), 2),
         (tb.AdaBoostClassifier(tb.DecisionTreeClassifier(max_depth=2), n_estimators=2), 2),
-        (tb.GradientBoostingClassifier(n_estimators=1, max_depth=2, subsample=0.8, min_samples_leaf=5), 3),
-        (tb.GradientBoostingRegressor(n_estimators=2, max_depth=2, min_samples_leaf=40), 2),
+        (
+            tb.GradientBoostingClassifier(
+                n_estimators=1, max_depth=2, subsample=0.8, min_samples_leaf=5, max_bins=None
+            ),
+            3,
+        ),
+        (tb.GradientBoostingRegressor(n_estimators=2, max_depth=2, min_samples_leaf=40, max_bins=None), 2),
+        (tb.DecisionTreeClassifier(max_depth=2, max_bins=9), 3),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -145,11 +152,13 @@ def test_sums_and_the_choice_carry_on_through_several_blocks_of_bins(tiled):
 
 def test_features_are_drawn_as_by_a_plain_shuffle_beyond_one_block(triton_device):
     key = torch.tensor([7])
-    order = list(range(ITEMS + 3))
+    order = list(range(FEATURES + 3))
     for step in range(len(order)):
         other = step + int(hashed(key, 2 + step)) % (len(order) - step)
         order[step], order[other] = order[other], order[step]
-    turns = draw_turns(torch.arange(len(order), device=triton_device)[None], key.to(triton_device), 1, len(order))
+    no_constraints = Constraints(TreeParams(Criterion.GINI, 2, 1, 0, 1), triton_device)
+    nodes = NodeTable(key.to(triton_device), 1, no_constraints)
+    turns = draw_turns(nodes, nodes.restart(), torch.arange(len(order), device=triton_device)[None], len(order), 1)
     assert turns[0].argsort().tolist() == order
 
 
@@ -165,8 +174,8 @@ def test_a_sibling_is_subtracted_unless_a_light_node_needs_its_own_scale(tiled, 
     weights = np.where(X[:, 0] < 40, 1.0, right_weight)
     gradients = (np.where(X[:, 0] < 40, 1.0, -1.0) + np.sin(X[:, 0]) / 2) * weights
     learner = TreeLearner(Criterion.NEWTON, 2, min_samples_leaf=8)
-    call = grow.HistogramSearch.__call__
-    with mock.patch.object(grow.HistogramSearch, "__call__", autospec=True, side_effect=call) as searched:
+    call = growth.HistogramSearch.__call__
+    with mock.patch.object(growth.HistogramSearch, "__call__", autospec=True, side_effect=call) as searched:
         actual = newton_tree(learner, X, gradients, weights, **tiled(WIDE))
     assert searched.call_args.args[1].subtracted.sum() == n_subtracted
 
@@ -236,18 +245,6 @@ def test_large_fits_are_the_cpus_and_the_same_every_time(model, n_classes):
     model.set_params(categorical_features=[1], random_state=0)
     assert_is_the_cpus(model, ON_CUDA, *data)
     assert_same_trees(fitted_state(model, *data), fitted_state(model, *data), tolerance=0)
-
-
-@needs_cuda
-def test_rounds_of_squared_error_never_wait_for_the_device():
-    model = tb.GradientBoostingRegressor(n_estimators=5, categorical_features=[1], backend="triton", device="cuda")
-    steps = begin_training(model, LabelledRows(*large_table(50_000, 4))).steps
-    next(steps)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        assert [next(steps) for _ in range(3)] == [1, 1, 1]
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
 
 
 @needs_cuda

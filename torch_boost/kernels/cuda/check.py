@@ -7,11 +7,18 @@ from importlib import import_module
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torch_boost.data.table import Table, encode_table
+from torch_boost.kernels.binning import find_bins
+from torch_boost.kernels.cpu.index.codes import coded_table
 from torch_boost.kernels.cpu.prediction.lookup import Steps
 from torch_boost.kernels.cpu.prediction.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT, PackedTrees
+from torch_boost.kernels.hashing import hashed
 from torch_boost.kernels.interface import Criterion, Problem, SplitInfo, quantise
+from torch_boost.kernels.levels import binned
+from torch_boost.kernels.reference.binned.rows import TorchRows
+from torch_boost.kernels.reference.binned.steps import TorchSteps
 from torch_boost.kernels.reference.search import TorchBackend
 from torch_boost.kernels.trees import Sample, TreeArrays, TreeParams
 
@@ -115,6 +122,47 @@ def check_trees(device: torch.device) -> None:
         (actual,) = backend.grower(params, Sample(*(field.to(device) for field in sample)))()
         (expected,) = reference.grower(params, sample)()
         _compare_trees(actual, expected)
+
+
+def check_binned(device: torch.device) -> None:
+    """Raise unless a binned tree, and the passes of a round around it, agree with plain torch."""
+    from torch_boost.kernels.cuda.binned.steps import triton_steps
+
+    table, signal = _table()
+    coded = coded_table(table, find_bins(table, 255))
+    params = TreeParams(Criterion.NEWTON, 0, max_depth=2, max_leaves=0, n_drawn=1, l2=1.0, l1=0.5, monotone=(-1, 0))
+    sample = _sample(signal - 1)
+    problem = binned.Problem(coded, binned.Columns.of(coded), params, sample, N_ROWS)
+    (expected,) = binned.BinnedGrowth(problem, TorchRows(problem), TorchSteps(problem), None)()
+
+    coded = coded._replace(codes=coded.codes.to(device))
+    sample = Sample(*(field.to(device) for field in sample))
+    problem = binned.Problem(coded, binned.Columns.of(coded), params, sample, N_ROWS)
+    (actual,) = binned.BinnedGrowth(problem, *triton_steps(problem), None)()
+    _compare_trees(actual, expected)
+    _check_round(actual.node_of_row[None], torch.tensor(signal > 0)[None, None].to(device, torch.int16))
+
+
+def _check_round(leaves: Tensor, labels: Tensor) -> None:
+    """Draw rows, and halve a step of 4 that leads away from the labels' rate down to 1, and then take it."""
+    from torch_boost.kernels.cuda.boosting.halving import Halving
+    from torch_boost.kernels.cuda.boosting.scores import RoundPass, Scores
+    from torch_boost.kernels.cuda.boosting.subsample import draw_rows
+    from torch_boost.kernels.cuda.launch import Tiling
+
+    counts = torch.empty_like(leaves)
+    draw_rows(counts, leaves.new_tensor([[7, 2**62]], dtype=torch.int64), torch.ones_like(leaves), None)
+    is_drawn = hashed(torch.tensor(7), torch.arange(1, N_ROWS + 1)) < 2**62
+
+    raw, gradients, hessians, weights = (torch.full_like(labels, 9, dtype=torch.float64) for _ in range(4))
+    scores = Scores(raw, gradients, hessians, labels, weights)
+    steps = raw.new_full((1, 1), 4.0)
+    Halving(scores, 1.0, 0.0, Tiling())(steps, torch.zeros_like(leaves), counts, 5)
+    RoundPass(scores, 0.0, raw.new_ones(1)).advance(steps, torch.zeros_like(leaves))
+
+    expected = 9 * (torch.tensor(10.0, dtype=torch.float64).sigmoid() - labels.cpu())
+    if not torch.equal(counts[0].cpu() > 0, is_drawn) or not torch.allclose(gradients.cpu(), expected, rtol=1e-9):
+        raise ArithmeticError("their round differs from the reference's in its rows, steps or gradients")
 
 
 def _sample(y: np.ndarray) -> Sample:

@@ -1,5 +1,6 @@
 """Declaring and launching kernels, and the sizes of their blocks."""
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from torch import Tensor
 INTERPRETED = bool(triton.knobs.runtime.interpret)  # Triton decides this when a kernel is declared
 OPTIONS = {"enable_fp_fusion": False}  # a fused multiply-add could score one cut differently in two kernels
 NO_SPILLS = {"maxnreg": 255}  # without a stated limit, the assembler spills to fit more programs at once
+FEW_REGISTERS = {"maxnreg": 128}  # for a kernel of many programs that fits: 16 warps then share a multiprocessor
 INFINITY = tl.constexpr(float("inf"))
 
 
@@ -29,13 +31,40 @@ class Tiling(NamedTuple):
     width: int | None = None  # members whose weights lie side by side; None chooses by their number
     bands: int | None = None  # passes over the index, each for some of the rows; 0 for atomics; None by the L2 cache
     cached_bytes: int = 24 * 2**20  # of the histograms that a tree's rows are added to at a time
-    levels: int = 10  # of a tree that may have histograms
+    levels: int = 10  # of a tree that may have histograms, if it is exact
+    copies: int = 32  # of a binned histogram, at most, among which the rows are shared so that atomics seldom collide
+    parts: int = 512  # of a member's rows, at most, whose floats are each summed by one program
+    part_sums: int = 2**20  # parts times nodes, at most
+    other_groups: int = 8  # of categories, with which a block of groups is compared at a time
+
+    def count_parts(self, n_rows: int, n_nodes: int) -> int:
+        """Return into how many parts a member's rows are cut, if each has sums for `n_nodes`."""
+        return max(1, min(self.parts, ceil_div(n_rows, self.block), self.part_sums // n_nodes))
 
     def scan_groups(self, n_columns: int, n_edges: int) -> int:
         """Return among how many programs the bins of each of `n_columns` are scanned."""
         needed = ceil_div(n_edges, self.scanned_bins)
         to_fill_the_card = min(n_edges // 2, self.scanners // n_columns)
         return max(needed, to_fill_the_card)
+
+
+class Scratch:
+    """Memory that is handed out again and again, so that a round allocates none."""
+
+    def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
+        self._memory = torch.empty(0, dtype=dtype, device=device)
+        self._views: dict[tuple[int, ...], Tensor] = {}
+
+    def __call__(self, *shape: int) -> Tensor:
+        """Return the start of the memory in a shape. It holds what it did, unless it had to grow."""
+        if shape not in self._views:
+            size = math.prod(shape)
+            if size > len(self._memory) or len(self._views) > 64:
+                self._views.clear()
+            if size > len(self._memory):
+                self._memory = self._memory.new_empty(size)
+            self._views[shape] = self._memory[:size].view(shape)
+        return self._views[shape]
 
 
 def kernel(function: Callable[..., None]) -> Any:

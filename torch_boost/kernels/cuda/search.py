@@ -18,12 +18,11 @@ from torch_boost.kernels.cuda.launch import Tiling, ceil_div
 from torch_boost.kernels.cuda.packing import LogScale, as_int32_rows, pack
 from torch_boost.kernels.cuda.scan import BinScan, ThresholdSplits
 from torch_boost.kernels.cuda.scores import bound_bins
-from torch_boost.kernels.cuda.tree.engine import TritonTreeBuilder
+from torch_boost.kernels.cuda.tree.engine import ExactTrees
 from torch_boost.kernels.cuda.weights import HELD_BYTES, TritonWeights
 from torch_boost.kernels.interface import FEATURE, Problem, SplitInfo, min_side_fraction, tolerance
 from torch_boost.kernels.reference.scores import SplitEvaluator, best_set_score, first_set, first_true
 from torch_boost.kernels.reference.search import BYTES_PER_SUM, DEVICE_BUDGET_BYTES, join_splits, set_split, settle
-from torch_boost.kernels.reference.tree.grow import TreeBuilder
 from torch_boost.kernels.trees import Grower, Sample, TreeParams
 
 WORD_BYTES = 16  # per row and member
@@ -205,8 +204,8 @@ class TritonBackend:
         return self._trees.grower(params, sample)
 
     @cached_property
-    def _trees(self) -> TreeBuilder:
-        return TritonTreeBuilder(self.index, self.tiling) if self._trusts_trees() else TreeBuilder(self.columns)
+    def _trees(self) -> ExactTrees:
+        return ExactTrees(self.index, self.tiling, self._trusts_trees())
 
     def boost(self, problem: Problem, log_weights: Tensor, classes: Tensor) -> TritonWeights:
         search = Search(self.index, problem, len(log_weights), self.tiling, self.budget, HELD_BYTES)

@@ -22,7 +22,8 @@ from torch_boost.kernels.reference.scores import (
     missing_goes_left,
     running_sums,
 )
-from torch_boost.kernels.reference.tree.grow import TreeBuilder
+from torch_boost.kernels.reference.tree.growth import SortedGrowth
+from torch_boost.kernels.reference.tree.scan import Ordinals, find_ordinals
 from torch_boost.kernels.reference.weights import LogWeights
 from torch_boost.kernels.trees import Grower, Sample, TreeParams
 
@@ -57,11 +58,11 @@ class TorchBackend:
                 self._distinct_cuts = value_ends(self.columns, n_values)[:, :-1]
 
     def grower(self, params: TreeParams, sample: Sample) -> Grower:
-        return self._trees.grower(params, sample)
+        return SortedGrowth(self._ordinals, params, sample)
 
     @cached_property
-    def _trees(self) -> TreeBuilder:
-        return TreeBuilder(self.columns)
+    def _ordinals(self) -> Ordinals:
+        return find_ordinals(self.columns)
 
     def boost(self, problem: Problem, log_weights: Tensor, labels: Tensor) -> LogWeights:
         return LogWeights(partial(self.search, problem), self.columns, log_weights, labels)

@@ -13,6 +13,7 @@ from numba.core import caching, serialize
 _PATTERNS = (
     "kernels/cpu/**/*",
     "kernels/trees",
+    "kernels/levels/records",
     "kernels/hashing",
     "kernels/interface",
     "kernels/criterion",

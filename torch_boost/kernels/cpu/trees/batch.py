@@ -21,6 +21,7 @@ class TreeBatch(Struct):
     n_alone: int  # the first so many members are grown by one thread each
     own_trees: list[Tree]  # [threads]
     shared_tree: Tree  # for the others
+    in_hand: int  # the member that ranks are growing there
     grow: Step
     write_tree: Step
     grow_alone: Callable[["TreeBatch", int, int], None]
@@ -41,11 +42,17 @@ def grow_alone(batch: TreeBatch, number: int, thread: int) -> None:
 
 @inline
 def _grow_member(batch: TreeBatch, tree: Tree, number: int) -> None:
+    take_member(batch, tree, number)
+    batch.grow(tree)
+    batch.write_tree(tree)
+
+
+@inline
+def take_member(batch: TreeBatch, tree: Tree, number: int) -> None:
+    """Make one of the batch's members the tree's, with its latest settings."""
     member = batch.members[number]
     member.key = batch.keys[number]
     member.min_split = batch.min_split[number]
     member.min_leaf = batch.min_leaf[number]
     member.group_cost = batch.group_cost[number]
     tree.member = member
-    batch.grow(tree)
-    batch.write_tree(tree)

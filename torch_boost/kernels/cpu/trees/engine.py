@@ -44,9 +44,9 @@ class TreeEngine:
         if isinstance(table, SparseColumns):
             self._stored = cut_stored(table)
         elif isinstance(table, SortedColumns):
-            self._index = exact_index(table)
+            self.index = exact_index(table)
         else:
-            self._index = binned_index(table)
+            self.index = binned_index(table)
         self._workspaces_for: tuple[Index, Needs] | None = None
         self._workspaces: dict[tuple[int, int], Tree] = {}
 
@@ -61,16 +61,12 @@ class TreeEngine:
             min_stored = 2 ** max(0, rows_in_leaf.bit_length() - 1)  # a power of two, so that it seldom changes
             if self._indexed_for != (cell_width(params.n_classes), min_stored):
                 self._indexed_for = (cell_width(params.n_classes), min_stored)
-                self._index = sparse_index(self._stored, *self._indexed_for)
-        return self._index
+                self.index = sparse_index(self._stored, *self._indexed_for)
+        return self.index
 
     def count_features(self) -> int:
         """Return the features of all ranks."""
-        return int(self._index.n_features)
-
-    def has_categories(self) -> bool:
-        """Say whether any rank has a categorical feature."""
-        return bool(self._index.is_categorical.any())
+        return int(self.index.n_features)
 
     def workspace(self, index: Index, needs: Needs, n_threads: int, number: int = 0) -> Tree:
         """Return one of the workspaces for so many threads."""
@@ -90,7 +86,7 @@ class TreeEngine:
             return n_members
         return n_members - n_members % n_threads
 
-    def run(self, team: Team, growth: batch.TreeBatch, trees: list[Tree], n_steps: float) -> None:
+    def run(self, team: Team, growth: batch.TreeBatch, trees: list[Tree], params: TreeParams, n_steps: float) -> None:
         """Grow a batch in these workspaces. If that may take long, this thread stays free to see an interrupt."""
 
         def cancel() -> None:
@@ -127,7 +123,7 @@ class _Growth:
         check_memory(work, tree_bytes * min(self._n_threads, n_members))
 
         self._batch = batch.TreeBatch(
-            members=[_member(sample, number, n_nodes, self._n_outputs) for number in range(n_members)],
+            members=[bound_member(sample, number, n_nodes, self._n_outputs) for number in range(n_members)],
             keys=sample.keys.numpy(),
             min_split=sample.min_split.numpy(),
             min_leaf=sample.min_leaf.numpy(),
@@ -142,7 +138,7 @@ class _Growth:
         is_newton = params.criterion == Criterion.NEWTON
         packs = is_newton and hasattr(index, "codes") and int(sample.counts.max()) <= 1
         min_leaf = min(int(sample.min_leaf.min()), n_rows)
-        n_sets = FIRST_SETS if engine.has_categories() else 0
+        n_sets = FIRST_SETS if index.is_categorical.any() else 0
         self._needs = Needs(params, engine.count_features(), sample.features.shape[1], packs, min_leaf, n_sets)
         self._team: Team | None = None
 
@@ -170,9 +166,9 @@ class _Growth:
         team = team_of(self._n_threads)
         if team is not self._team:
             self._bind(team)
-        self._engine.run(team, self._batch, self._trees, self._n_steps)
-        max_listed = max(member.n_in_sets for member in self._batch.members)
-        if max_listed > self._needs.n_sets:
+        self._engine.run(team, self._batch, self._trees, self._needs.params, self._n_steps)
+        if any(member.n_in_sets > len(member.sets) for member in self._batch.members):
+            max_listed = max(member.n_in_sets for member in self._batch.members)
             self._needs = self._needs._replace(n_sets=4 * int(max_listed))
             self._bind(team)
             return self.grow()
@@ -197,7 +193,7 @@ def _estimate_steps(params: TreeParams, sample: Sample, drawn_cells: float) -> f
     return 25 * n_steps if params.n_classes > 2 else n_steps
 
 
-def _member(sample: Sample, number: int, n_nodes: int, n_outputs: int) -> Member:
+def bound_member(sample: Sample, number: int, n_nodes: int, n_outputs: int) -> Member:
     """Return a member that reads the sample's own memory, if that is laid out in a way that kernels know."""
     y = sample.y[number].numpy()
     weights = sample.weights[number].numpy()

@@ -29,10 +29,10 @@ ADD_COST = 0.6  # of adding a row to one feature's histogram, in about nanosecon
 @kernel
 def grow(tree: Tree) -> None:
     """Grow the tree of `tree.member` or, in a branch, what lies below the node that waits there."""
-    _reset(tree)
+    reset(tree)
     if not tree.is_branch:
-        _plant(tree)
-        _consider(tree)
+        plant(tree)
+        consider(tree)
     while tree.n_waiting and not _is_full(tree) and not is_given_up(tree):
         chosen = _choose_waiting(tree)
         if chosen < 0:
@@ -42,15 +42,15 @@ def grow(tree: Tree) -> None:
         tree.node = tree.waiting[chosen]
         if chosen < tree.n_waiting:
             tree.waiting[chosen] = tree.waiting[tree.n_waiting]
-        larger_child, smaller_child = _split(tree)
+        larger_child, smaller_child = split_node(tree)
         tree.node = larger_child
-        _consider(tree)
+        consider(tree)
         tree.node = smaller_child  # it is split first, so that few nodes wait
-        _consider(tree)
+        consider(tree)
 
 
 @inline
-def _reset(tree: Tree) -> None:
+def reset(tree: Tree) -> None:
     take_features(tree)
     histograms = tree.histograms
     histograms.n_free = len(histograms.free)
@@ -62,7 +62,7 @@ def _reset(tree: Tree) -> None:
 
 
 @inline
-def _plant(tree: Tree) -> None:
+def plant(tree: Tree) -> None:
     """Make the root the node in hand."""
     tree.n_nodes = 0
     tree.n_waiting = 0
@@ -147,7 +147,7 @@ def _add_node(tree: Tree, node: OpenNode, first_absent: int, last_absent: int) -
 
 
 @kernel
-def _consider(tree: Tree) -> None:
+def consider(tree: Tree) -> None:
     """Find the best split of the new node in hand, and let the node wait if it has one."""
     node = tree.node
     may_split = tree.criterion.prepare(tree, _may_split(tree, node)) and not tree.is_cancelled
@@ -169,7 +169,7 @@ def _consider(tree: Tree) -> None:
 
 
 @inline
-def _split(tree: Tree) -> tuple[OpenNode, OpenNode]:
+def split_node(tree: Tree) -> tuple[OpenNode, OpenNode]:
     """Make the children of the node in hand, with histograms if those pay. Return the larger and the smaller."""
     parent = tree.node
     split = tree.nodes[parent.number]
@@ -216,20 +216,27 @@ def _split(tree: Tree) -> tuple[OpenNode, OpenNode]:
 @inline
 def _divide(tree: Tree, split: Node) -> int:
     """Divide the rows of the node in hand, and return where those of its right child will begin."""
+    if tree.ranks:
+        n_chunks = partition.start_division(tree, split.first, split.last)
+        run(tree, tree.ranks.divide_chunk, n_chunks, split.last - split.first)
+    else:
+        divide_by_split(tree, split)
+    return partition.place_chunks(tree)
+
+
+@inline
+def divide_by_split(tree: Tree, split: Node) -> None:
+    """Divide each chunk of the rows of the node in hand, whose split is on one of this rank's features."""
     n_chunks = partition.start_division(tree, split.first, split.last)
     feature = own_feature(tree, split.feature)
-    if feature >= 0:
-        tree.division.feature = feature
-        tree.division.last_left = tree.node.last_left
-        tree.division.missing_left = split.missing_left
-        partition.mark_set(tree, split, 1)
-        if tree.index.load_column:
-            tree.index.load_column(tree, feature)
-        run(tree, tree.divide_chunk, n_chunks, split.last - split.first)
-        partition.note_neighbours(tree, split)
-    if tree.ranks:
-        tree.ranks.share_sides(tree)
-    return partition.place_chunks(tree)
+    tree.division.feature = feature
+    tree.division.last_left = tree.node.last_left
+    tree.division.missing_left = split.missing_left
+    partition.mark_set(tree, split, 1)
+    if tree.index.load_column:
+        tree.index.load_column(tree, feature)
+    run(tree, tree.divide_chunk, n_chunks, split.last - split.first)
+    partition.note_neighbours(tree, split)
 
 
 @inline

@@ -8,8 +8,8 @@ from torch_boost.kernels.cpu.runtime.jit import kernel
 from torch_boost.kernels.cpu.runtime.spans import Int64s
 from torch_boost.kernels.cpu.runtime.vectors import add_to, lanes, load, load_pair, store
 from torch_boost.kernels.cpu.trees.access import run, running_sums
-from torch_boost.kernels.cpu.trees.criteria.newton import SIZE_BITS
 from torch_boost.kernels.cpu.trees.state import Tree
+from torch_boost.kernels.trees import SIZE_BITS
 
 CACHED_BYTES = 2_000_000  # of cells that are added to at once. Up to here, cache misses cost less than a second pass
 FIRST_CACHE_BYTES = 32_000

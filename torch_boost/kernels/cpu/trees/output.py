@@ -18,10 +18,9 @@ def write_tree(tree: Tree) -> None:
     if is_given_up(tree):
         return
     _write_nodes(tree)
-    n_rows = tree.index.n_rows
-    run(tree, tree.label_span, (n_rows + _span_rows(tree) - 1) // _span_rows(tree), n_rows)
+    label_rows(tree)
     if tree.criterion.summarise_leaf:
-        run(tree, tree.criterion.summarise_leaf, tree.n_nodes, n_rows)
+        run(tree, tree.criterion.summarise_leaf, tree.n_nodes, tree.index.n_rows)
         _summarise_splits(tree)
 
 
@@ -82,6 +81,13 @@ def _summarise_splits(tree: Tree) -> None:
 @inline
 def _span_rows(tree: Tree) -> int:
     return max(_SPAN_ROWS, _SPAN_ROWS_PER_NODE * tree.n_nodes)
+
+
+@inline
+def label_rows(tree: Tree) -> None:
+    """Write every row's leaf."""
+    n_rows = tree.index.n_rows
+    run(tree, tree.label_span, (n_rows + _span_rows(tree) - 1) // _span_rows(tree), n_rows)
 
 
 @kernel

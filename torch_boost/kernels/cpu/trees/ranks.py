@@ -1,95 +1,64 @@
-"""What the leader tells other ranks, when each has some of the table's columns. All make the same nodes.
+"""The engine's steps, a level at a time, for ranks that each have some of the columns. All make the same nodes.
 
-A message is a call back into Python. If one fails, the tree is given up.
+Each is the one item of a team's loop. Between two of them, the ranks agree on the splits or on the rows' sides.
 """
 
 import numpy as np
 
-from torch_boost.kernels.cpu.runtime.instructions import smaller
-from torch_boost.kernels.cpu.runtime.jit import kernel
-from torch_boost.kernels.cpu.runtime.vectors import load, store
-from torch_boost.kernels.cpu.trees.access import chunk_of, count_chunks, own_feature, run
-from torch_boost.kernels.cpu.trees.partition import divided_rows, write_sides
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
+from torch_boost.kernels.cpu.trees import grow, output, partition
+from torch_boost.kernels.cpu.trees.access import chunk_of, count_chunks, own_feature
+from torch_boost.kernels.cpu.trees.batch import TreeBatch, take_member
 from torch_boost.kernels.cpu.trees.records import CHUNK_ROWS
-from torch_boost.kernels.cpu.trees.search.draws import position_of
 from torch_boost.kernels.cpu.trees.state import Tree
 
-SCORES = 0  # the minimum of all ranks' `scores[first:last]`
-WORDS = 1  # the `words` of the feature's owner, and its `goes_left[first:last]`
-N_WORDS = 5
+
+@kernel
+def plant(batch: TreeBatch, item: int, thread: int) -> None:
+    """Make the root of the batch's member `in_hand`, and search it."""
+    tree = batch.shared_tree
+    take_member(batch, tree, batch.in_hand)
+    grow.reset(tree)
+    grow.plant(tree)
+    _consider(tree)
+
+
+@inline
+def _consider(tree: Tree) -> None:
+    """Search this rank's features for the node in hand, and keep the node whatever they give."""
+    tree.node.best_score = np.inf
+    tree.n_waiting = 0
+    grow.consider(tree)
+    if not tree.n_waiting:
+        tree.node.gain = -1.0
+    tree.ranks.open[tree.node.number] = tree.node
 
 
 @kernel
-def _send(tree: Tree, kind: int, first: int, last: int, feature: int) -> None:
-    if not tree.is_cancelled:
-        tree.is_cancelled = True  # which the callback clears
-        tree.ranks.send(kind, first, last, feature)
+def search_again(tree: Tree, item: int, thread: int) -> None:
+    """Choose a node's split among those that tie with `Ranks.best_score`."""
+    tree.node = tree.ranks.open[tree.ranks.in_hand[0]]
+    _consider(tree)
+    tree.ranks.best_score = np.inf
 
 
 @kernel
-def share_scores(tree: Tree) -> float:
-    """Give every rank the scores of all drawn features, and return the lowest."""
-    draw = tree.draw
-    scores = tree.ranks.scores
-    for position in range(draw.first, draw.last):
-        scores[position] = np.inf
-    for candidate in tree.candidates[0][: tree.n_candidates]:
-        scores[position_of(tree, candidate.feature)] = candidate.score
-    _send(tree, SCORES, draw.first, draw.last, 0)
-    lowest = np.inf
-    for score in scores[draw.first : draw.last]:
-        lowest = smaller(lowest, score)
-    return lowest
+def note_sides(tree: Tree, item: int, thread: int) -> None:
+    """Write `goes_left` for the rows of the parents whose splits are this rank's."""
+    for number in tree.ranks.in_hand:
+        split = tree.nodes[number]
+        if own_feature(tree, split.feature) >= 0:
+            tree.node = tree.ranks.open[number]
+            grow.divide_by_split(tree, split)
+            partition.mark_set(tree, split, 0)
+            for chunk in range(count_chunks(split.first, split.last)):
+                _note_chunk(tree, chunk)
 
 
 @kernel
-def choose(tree: Tree, threshold: float) -> int:
-    """Return the first position in the draw whose shared score is the `threshold` or less."""
-    position = tree.draw.first
-    while tree.ranks.scores[position] > threshold:
-        position += 1
-    return position
-
-
-@kernel
-def share_set(tree: Tree) -> None:
-    """Let every rank keep room for the set of categories that a split's owner has written."""
-    split = tree.nodes[tree.node.number]
-    if not tree.ranks.is_categorical[split.feature]:
-        return
-    words = tree.ranks.words
-    words[0] = split.set_start
-    words[1] = split.set_size
-    _send(tree, WORDS, 0, 0, split.feature)
-    split.set_start = words[0]
-    split.set_size = words[1]
-    tree.n_in_sets[0] = split.set_start + split.set_size
-
-
-@kernel
-def share_sides(tree: Tree) -> None:
-    """Let the other ranks divide the node's rows as the split's owner has, and give them the sums of its left side."""
-    node = tree.node
-    split = tree.nodes[node.number]
-    words = tree.ranks.words
-    n_chunks = count_chunks(node.first, node.last)
-    is_owner = own_feature(tree, split.feature) >= 0
-    if is_owner:
-        for chunk in range(n_chunks):
-            _note_sides(tree, chunk)
-    store(words, 0, node.left)
-    words[4] = split.missing_left
-    _send(tree, WORDS, node.first, node.last, split.feature)
-    node.left = load(words, 0)
-    split.missing_left = words[4]
-    if not is_owner:
-        run(tree, tree.ranks.divide_chunk, n_chunks, node.last - node.first)
-
-
-@kernel
-def _note_sides(tree: Tree, chunk: int) -> None:
+def _note_chunk(tree: Tree, chunk: int) -> None:
     """A chunk's left rows are in their order, so one pass finds them among all its rows."""
-    rows = divided_rows(tree, chunk)
+    rows = partition.divided_rows(tree, chunk)
     left = chunk_of(tree.sides[tree.node.first : tree.node.last], chunk)
     goes_left = tree.ranks.goes_left[tree.node.first + chunk * CHUNK_ROWS :]
     n_left = tree.chunks[chunk].n_left
@@ -100,9 +69,26 @@ def _note_sides(tree: Tree, chunk: int) -> None:
 
 
 @kernel
+def split_parents(tree: Tree, item: int, thread: int) -> None:
+    """Split the parents by `goes_left`, and search their children."""
+    for number in tree.ranks.in_hand:
+        tree.node = tree.ranks.open[number]
+        larger_child, smaller_child = grow.split_node(tree)
+        tree.node = larger_child
+        _consider(tree)
+        tree.node = smaller_child
+        _consider(tree)
+
+
+@kernel
 def divide_chunk(tree: Tree, chunk: int, thread: int) -> None:
     goes_left = tree.ranks.goes_left[tree.node.first + chunk * CHUNK_ROWS :]
     marks = tree.scratch[thread].ordinals
-    for index in range(len(divided_rows(tree, chunk))):
+    for index in range(len(partition.divided_rows(tree, chunk))):
         marks[index] = -int(goes_left[index])
-    write_sides(tree, chunk, marks)
+    partition.write_sides(tree, chunk, marks)
+
+
+@kernel
+def write_tree(tree: Tree, item: int, thread: int) -> None:
+    output.write_tree(tree)

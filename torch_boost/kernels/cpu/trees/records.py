@@ -4,17 +4,18 @@ from typing import Annotated
 
 import numpy as np
 
+from torch_boost.kernels import trees
 from torch_boost.kernels.cpu.runtime.structs import Record
 from torch_boost.kernels.cpu.runtime.vectors import Lanes
 
 # A *cell* holds the sums of some rows' four integer lanes. The first two depend on the criterion:
-GRADIENT = 0
-SIZE = 1  # the gradient's absolute value, shifted right by `Scale.size_shift`
+GRADIENT = trees.GRADIENT
+SIZE = trees.SIZE  # shifted right by `Scale.size_shift`
 FIRST_CLASS = 0  # with two classes, their weights
 SECOND_CLASS = 1
 CLASS_LANE = 0  # with more classes, a cell has a lane for each from `CLASSES` on, and a row names its own here
-WEIGHT = 2
-COUNT = 3
+WEIGHT = trees.WEIGHT
+COUNT = trees.COUNT
 CLASSES = 4
 
 MISSING = 0  # as a code or an ordinal. Values are numbered from 1, in ascending order
@@ -100,6 +101,8 @@ class OpenNode(Record):
     min_side_weight: int
 
     # Its best split
+    best_score: float  # even if that gains too little; infinity without any
+    turn: int  # when its feature was drawn
     gain: float
     last_left: int  # the highest ordinal that goes left
     left: Lanes

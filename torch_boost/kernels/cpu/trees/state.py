@@ -225,17 +225,12 @@ class Categories(Struct):
 
 
 class Ranks(Struct):
-    """What the leader tells other ranks, when each has some of the table's columns."""
+    """What is kept between two steps, when each rank has some of the table's columns."""
 
-    is_categorical: Bools  # [features of all ranks]
-    scores: Floats  # [the same]: of the drawn ones, in the order of the draw
-    words: Int64s
+    open: OpenNodes  # every node, by its number
+    in_hand: Int64s  # the numbers of the nodes that a step works on
+    best_score: float  # of all ranks, while a node is searched again; or else infinity
     goes_left: Bools  # for each index in `Tree.rows`
-    send: Callable[[int, int, int, int], None]
-    share_scores: Callable[["Tree"], float]
-    choose: Callable[["Tree", float], int]
-    share_set: Step
-    share_sides: Step
     divide_chunk: Task
 
 

@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_boost.kernels.cuda.bins import ROW_BITS, Index
-from torch_boost.kernels.cuda.launch import INFINITY, NO_SPILLS, Tiling, ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import FEW_REGISTERS, INFINITY, Tiling, ceil_div, kernel, launch, peel
 from torch_boost.kernels.cuda.scan import BIN_LAUNCH, CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT, first_at_most
 from torch_boost.kernels.cuda.scores import SQUARED_ERROR, class_bound, class_sums, open_column
 from torch_boost.kernels.cuda.tree.criteria import (
@@ -22,6 +22,23 @@ from torch_boost.kernels.cuda.tree.criteria import (
     score_cuts,
 )
 from torch_boost.kernels.cuda.tree.statistics import TreeRows
+
+# The fewest registers with which these compile without spills
+BOUND_LAUNCH = {"maxnreg": 168}
+GRADIENT_SCAN_LAUNCH = {"warps": 16, **FEW_REGISTERS}
+
+
+@triton.jit
+def _sizes(
+    criterion: tl.tensor, n_own: tl.tensor, n_features: tl.tensor, n_edges: tl.tensor, HAS_CLASSES: tl.constexpr
+) -> tl.tuple:
+    """Tell the compiler which kind of criterion it is, so that the other kind's code takes no registers."""
+    if HAS_CLASSES:
+        criterion = tl.minimum(criterion, SQUARED_ERROR - 1)
+    else:
+        criterion = tl.full((), SQUARED_ERROR, tl.int64)
+        n_own = tl.full((), 2, tl.int64)
+    return criterion, n_own, n_features, n_edges
 
 
 @triton.jit
@@ -71,6 +88,7 @@ def _bound_tree_bins(
     n_features: tl.int64,
     n_edges: tl.int64,
     BINS: tl.constexpr,
+    HAS_CLASSES: tl.constexpr,
 ) -> None:
     group, rest = peel(tl.program_id(0), (n_edges + BINS - 1) // BINS)
     feature, number = peel(rest, n_features)
@@ -79,7 +97,7 @@ def _bound_tree_bins(
     floor = tl.full((BINS,), INFINITY, tl.float64)
     if tl.load(usable + rest) != 0:
         tables = (left, present, directions, least, constants)
-        sizes = (criterion, n_own, n_features, n_edges)
+        sizes = _sizes(criterion, n_own, n_features, n_edges, HAS_CLASSES)
         column, node, missing = _open(tables, sizes, number, feature)
         end = tl.minimum(edge, n_edges - 1)
         missing_left = tl.full((), 0, tl.int64)
@@ -136,7 +154,7 @@ def _scan_tree_bins(
     node_of_row: tl.tensor,
     records: tl.tensor,
     first: tl.int64,
-    per_member: tl.int64,
+    members: tl.tensor,
     n_rows: tl.int64,
     left: tl.tensor,
     present: tl.tensor,
@@ -150,6 +168,7 @@ def _scan_tree_bins(
     n_groups: tl.int64,
     BINS: tl.constexpr,
     PLACES: tl.constexpr,
+    HAS_CLASSES: tl.constexpr,
 ) -> None:
     group, rest = peel(tl.program_id(0), n_groups)
     feature, number = peel(rest, n_features)
@@ -159,9 +178,9 @@ def _scan_tree_bins(
     edge = tl.min(waiting, 0)
     if edge < n_edges:
         tables = (left, present, directions, least, constants)
-        sizes = (criterion, n_own, n_features, n_edges)
+        sizes = _sizes(criterion, n_own, n_features, n_edges, HAS_CLASSES)
         opened = _open(tables, sizes, number, feature)
-        start = number // per_member * n_rows
+        start = tl.load(members + number) * n_rows
         in_order = order + tl.load(features + feature) * n_rows
         rows = (in_order, edges + feature * n_edges, node_of_row + start, records + start * 4, first + number)
         while edge < n_edges:
@@ -204,7 +223,7 @@ def _choose_threshold(
     node_of_row: tl.tensor,
     records: tl.tensor,
     first: tl.int64,
-    per_member: tl.int64,
+    members: tl.tensor,
     n_rows: tl.int64,
     left: tl.tensor,
     present: tl.tensor,
@@ -217,15 +236,16 @@ def _choose_threshold(
     n_edges: tl.int64,
     BLOCK: tl.constexpr,
     PLACES: tl.constexpr,
+    HAS_CLASSES: tl.constexpr,
 ) -> None:
     number = tl.program_id(0).to(tl.int64)
     feature = tl.load(chosen + number)
     enough = tl.load(cutoffs + number)
     if feature >= 0:
         tables = (left, present, directions, least, constants)
-        sizes = (criterion, n_own, n_features, n_edges)
+        sizes = _sizes(criterion, n_own, n_features, n_edges, HAS_CLASSES)
         opened = _open(tables, sizes, number, feature)
-        start = number // per_member * n_rows
+        start = tl.load(members + number) * n_rows
         in_order = order + tl.load(features + feature) * n_rows
         rows = (in_order, edges + feature * n_edges, node_of_row + start, records + start * 4, first + number)
         edge = first_at_most(scores + (number * n_features + feature) * n_edges, n_edges, enough, BLOCK)
@@ -256,13 +276,21 @@ class ThresholdSearch:
     """The nodes from number `first` on, given the sums `left` of each edge [nodes, lanes, numeric features, edges]."""
 
     def __init__(
-        self, index: Index, rows: TreeRows, first: int, left: Tensor, evaluator: FusedEvaluator, tiling: Tiling
+        self,
+        index: Index,
+        rows: TreeRows,
+        first: int,
+        members: Tensor,
+        left: Tensor,
+        evaluator: FusedEvaluator,
+        tiling: Tiling,
     ) -> None:
         assert index.numeric is not None
         numeric = index.numeric
-        (n_members, n_rows) = rows.node.shape
+        n_rows = rows.node.shape[1]
         self._has_cut = numeric.has_cut
         self._tiling = tiling
+        self._kind = {"HAS_CLASSES": evaluator.params.n_classes > 0}
         directions = evaluator.directions(numeric.bins.features)
         self._rows: tuple[Tensor | int, ...] = (
             index.columns.order,
@@ -270,7 +298,7 @@ class ThresholdSearch:
             rows.node,
             rows.records,
             first,
-            len(left) // n_members,
+            members,
             n_rows,
         )
         tables = (left, numeric.present, directions, *evaluator.arguments)
@@ -282,7 +310,7 @@ class ThresholdSearch:
         bins = self._tiling.bounded_bins
         tensors = (self._scores, self._floors, usable.view(torch.int8), self._has_cut)
         n_programs = usable.numel() * ceil_div(self._scores.shape[2], bins)
-        launch(_bound_tree_bins, n_programs, *tensors, *self._nodes, **NO_SPILLS, BINS=bins)
+        launch(_bound_tree_bins, n_programs, *tensors, *self._nodes, **self._kind, **BOUND_LAUNCH, BINS=bins)
         return self._scores.amin(2)
 
     def scan(self, cutoffs: Tensor) -> Tensor:
@@ -290,12 +318,13 @@ class ThresholdSearch:
         tiling = self._tiling
         n_groups = tiling.scan_groups(cutoffs.numel(), self._scores.shape[2])
         arguments = (self._floors, cutoffs, *self._rows, *self._nodes, n_groups)
-        sizes = {"BINS": tiling.scanned_bins, "PLACES": 2 * tiling.bin}
-        launch(_scan_tree_bins, cutoffs.numel() * n_groups, self._scores, *arguments, **BIN_LAUNCH, **sizes)
+        sizes = {"BINS": tiling.scanned_bins, "PLACES": 2 * tiling.bin, **self._kind}
+        options = BIN_LAUNCH if self._kind["HAS_CLASSES"] else GRADIENT_SCAN_LAUNCH
+        launch(_scan_tree_bins, cutoffs.numel() * n_groups, self._scores, *arguments, **options, **sizes)
         return self._scores.amin(2)
 
     def choose(self, where: Tensor, chosen: Tensor, cutoff: Tensor) -> None:
         """Write each node's first threshold within its `cutoff` on the `chosen` numeric feature, unless that is -1."""
         arguments = (self._scores, chosen, cutoff, *self._rows, *self._nodes)
-        sizes = {"BLOCK": self._tiling.block, "PLACES": 2 * self._tiling.bin}
+        sizes = {"BLOCK": self._tiling.block, "PLACES": 2 * self._tiling.bin, **self._kind}
         launch(_choose_threshold, len(where), where, *arguments, **BIN_LAUNCH, **sizes)

@@ -3,45 +3,16 @@
 from typing import NamedTuple
 
 import torch
-import triton.language as tl
 from torch import Tensor
 
 from torch_boost.kernels.cuda.bins import Index
-from torch_boost.kernels.cuda.launch import Tiling, ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import Tiling
 from torch_boost.kernels.cuda.tree.categories import SetSearch
 from torch_boost.kernels.cuda.tree.criteria import FusedEvaluator
 from torch_boost.kernels.cuda.tree.histogram import Plan, left_sums
 from torch_boost.kernels.cuda.tree.scan import ThresholdSearch
 from torch_boost.kernels.cuda.tree.statistics import TreeRows
-from torch_boost.kernels.hashing import hashed
-
-NEVER = 2**40  # the turn of a feature that a node may not split on
-ITEMS = 128  # per program of a shuffle
-
-
-@kernel
-def _follow_swaps(turns: tl.tensor, others: tl.tensor, n_items: tl.int64, ITEMS: tl.constexpr) -> None:
-    """Write the place at which each item ends, if step `j` swaps the places `j` and `others[j]`."""
-    tile, node = peel(tl.program_id(0), (n_items + ITEMS - 1) // ITEMS)
-    item = tile * ITEMS + tl.arange(0, ITEMS)
-    place = item
-    step = tl.full((), 0, tl.int64)
-    while step < n_items:
-        other = tl.load(others + node * n_items + step)
-        place = tl.where(place == step, other, tl.where(place == other, step, place))
-        step += 1
-    tl.store(turns + node * n_items + item, place, mask=item < n_items)
-
-
-def draw_turns(features: Tensor, keys: Tensor, n_drawn: int, n_features: int) -> Tensor:
-    """Return when each node draws each of the table's features, given the `features` [nodes, some] that it may use."""
-    n_nodes, n_items = features.shape
-    steps = torch.arange(n_items, device=keys.device)
-    turns = steps.repeat(n_nodes, 1)
-    if n_drawn < n_items:
-        others = steps + hashed(keys[:, None], 2 + steps) % (n_items - steps)
-        launch(_follow_swaps, n_nodes * ceil_div(n_items, ITEMS), turns, others, n_items, ITEMS=ITEMS)
-    return turns.new_full((n_nodes, n_features), NEVER).scatter_(1, features, turns)
+from torch_boost.kernels.levels.nodes import NEVER
 
 
 class Found(NamedTuple):
@@ -61,7 +32,7 @@ class HistogramSearch:
         self._tiling = tiling
         self._left: dict[str, Tensor] = {}
 
-    def __call__(self, plan: Plan, evaluator: FusedEvaluator, turns: Tensor) -> Found:
+    def __call__(self, plan: Plan, members: Tensor, evaluator: FusedEvaluator, turns: Tensor) -> Found:
         """All features are summed and bounded at once. The first draw that has a split then decides."""
         numeric = self._index.numeric
         categorical = self._index.categorical
@@ -79,14 +50,13 @@ class HistogramSearch:
             features = categorical.bins.features
             scores[:, features] = sets.lowest(usable[:, features])
         if numeric is not None:
-            cuts = ThresholdSearch(self._index, self._rows, plan.first, self._left["numeric"], evaluator, self._tiling)
+            left = self._left["numeric"]
+            cuts = ThresholdSearch(self._index, self._rows, plan.first, members, left, evaluator, self._tiling)
             features = numeric.bins.features
             scores[:, features] = cuts.bound(usable.index_select(1, features))
-            bar, draw = _lowest(scores, draws)
-            bar = evaluator.tie_threshold(evaluator.tie_threshold(bar))[
-                :, None
-            ]  # one more slack covers the rounding of floors
-            cutoffs = bar.where(draws == draw, torch.inf).where(draws <= draw, -torch.inf)
+            at_edges, draw = _lowest(scores, draws)
+            cutoff = evaluator.tie_threshold(evaluator.tie_threshold(at_edges))  # one more covers the bounds' rounding
+            cutoffs = cutoff[:, None].where(draws == draw, torch.inf).where(draws <= draw, -torch.inf)
             scores[:, features] = cuts.scan(cutoffs.index_select(1, features))
 
         lowest, draw = _lowest(scores, draws)

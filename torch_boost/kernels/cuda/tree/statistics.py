@@ -17,7 +17,7 @@ from torch import Tensor
 from torch_boost.kernels.cuda.launch import Tiling, ceil_div, kernel, launch
 from torch_boost.kernels.cuda.scores import NEWTON, SQUARED_ERROR
 from torch_boost.kernels.interface import MIN_FIXED_SUM, Criterion
-from torch_boost.kernels.reference.tree.constraints import newton_step
+from torch_boost.kernels.levels.constraints import newton_step
 from torch_boost.kernels.reference.tree.statistics import WEIGHT, Nodes
 from torch_boost.kernels.trees import NODE_TOTAL, Sample, TreeParams
 
@@ -56,9 +56,15 @@ def _open_rows(
 
 @triton.jit
 def _side_by_side(first: tl.tensor, second: tl.tensor, third: tl.tensor) -> tl.tuple:
-    """Return three words of each row as [rows, 4], so that one atomic can take them all, and each word's place."""
+    """Return three words of each row as [rows, 4], and each word's place."""
     part = tl.arange(0, 4)[None, :]
     return tl.where(part == 0, first[:, None], tl.where(part == 1, second[:, None], third[:, None])), part
+
+
+@triton.jit
+def _flat(block: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
+    """Put [rows, 4] on one axis. Neighbouring threads then take a row's words, whose atomics go out as one request."""
+    return tl.reshape(block, (4 * ROWS,))
 
 
 @triton.jit
@@ -88,7 +94,8 @@ def _find_extremes(
     bits = tl.load(y + row, mask=new, other=0).to(tl.int64, bitcast=True)
     ordered = bits ^ (bits >> 63 & 0x7FFFFFFFFFFFFFFF)
     words, part = _side_by_side(weight, ordered, -1 - ordered)
-    tl.atomic_max(extremes + striped[:, None] * 4 + part, words, mask=new[:, None] & (part < 3), sem="relaxed")
+    offsets = _flat(striped[:, None] * 4 + part, ROWS)
+    tl.atomic_max(extremes + offsets, _flat(words, ROWS), mask=_flat(new[:, None] & (part < 3), ROWS), sem="relaxed")
 
 
 @kernel
@@ -114,7 +121,8 @@ def _sum_roughly(
     words, part = _side_by_side(
         tl.ceil(weight * 2.0**30).to(tl.int64), tl.ceil(size * 2.0**30).to(tl.int64), new.to(tl.int64)
     )
-    tl.atomic_add(sums + striped[:, None] * 4 + part, words, mask=new[:, None] & (part < 3), sem="relaxed")
+    offsets = _flat(striped[:, None] * 4 + part, ROWS)
+    tl.atomic_add(sums + offsets, _flat(words, ROWS), mask=_flat(new[:, None] & (part < 3), ROWS), sem="relaxed")
 
 
 @kernel
@@ -154,8 +162,8 @@ def _quantise(
 
     words, part = _side_by_side(own, weight, tl.load(counts + row, mask=new, other=0).to(tl.int64))
     tl.store(records + row[:, None] * 4 + part, tl.where(part < 3, words, lane[:, None]), mask=new[:, None])
-    lanes = striped[:, None] * (n_own + 2) + tl.where(part == 0, lane[:, None], n_own + part - 1)
-    tl.atomic_add(totals + lanes, words, mask=new[:, None] & (part < 3), sem="relaxed")
+    offsets = _flat(striped[:, None] * (n_own + 2) + tl.where(part == 0, lane[:, None], n_own + part - 1), ROWS)
+    tl.atomic_add(totals + offsets, _flat(words, ROWS), mask=_flat(new[:, None] & (part < 3), ROWS), sem="relaxed")
 
 
 class Weighed(NamedTuple):

@@ -9,10 +9,10 @@ from torch.nn.functional import pad
 from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import ROW_BITS, SortedColumns
+from torch_boost.kernels.levels.nodes import CATEGORY_BITS
 from torch_boost.kernels.reference.scores import first_true, ordering_classes
 from torch_boost.kernels.reference.tree.statistics import COUNT, WEIGHT, Evaluator, reduce_by_node
 
-CATEGORY_BITS = 16
 _BY_THRESHOLD = -1  # in a try, in place of the lane that orders categories
 _CELLS_AT_ONCE = 2**18
 

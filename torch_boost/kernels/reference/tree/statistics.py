@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from torch_boost.kernels.interface import FRACTION_STEPS, Criterion, tolerance
+from torch_boost.kernels.levels.constraints import Constraints, newton_score, newton_step
 from torch_boost.kernels.reference.scores import impurity
-from torch_boost.kernels.reference.tree.constraints import Constraints, newton_score, newton_step
 from torch_boost.kernels.trees import MEAN_STEPS, NODE_TOTAL, Sample, TreeParams
 
 # The last two lanes. Those before them are the classes' weights, or else the gradient.

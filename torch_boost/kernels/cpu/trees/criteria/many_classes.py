@@ -9,10 +9,10 @@ from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Floats, Int32s, Int64s
 from torch_boost.kernels.cpu.stumps.scores import ERROR, GINI, class_lower_bound, class_term
 from torch_boost.kernels.cpu.trees.criteria.classes import UNIT
-from torch_boost.kernels.cpu.trees.criteria.measures import TINY
 from torch_boost.kernels.cpu.trees.criteria.sides import is_allowed, limits_of, may_hold_cut
 from torch_boost.kernels.cpu.trees.records import CLASS_LANE, CLASSES, COUNT, ROW_MASK, TILE, WEIGHT
 from torch_boost.kernels.cpu.trees.state import Scratch, Tree
+from torch_boost.kernels.trees import TINY
 
 
 @kernel

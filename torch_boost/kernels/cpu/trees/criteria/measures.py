@@ -12,7 +12,6 @@ from torch_boost.kernels.trees import NODE_TOTAL
 
 NEWTON = int(Criterion.NEWTON)
 TOTAL_WEIGHT = 4 * NODE_TOTAL  # in fixed point, of a node that chooses a scale. It must serve lighter descendants too
-TINY = 1e-100  # keeps a side without weight from dividing by zero
 
 
 @kernel

@@ -15,16 +15,10 @@ from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s, Int64s
 from torch_boost.kernels.cpu.trees.access import chunk_of, node_rows
 from torch_boost.kernels.cpu.trees.criteria.gradients import score_as_leaf
-from torch_boost.kernels.cpu.trees.criteria.measures import TINY, measure_node
+from torch_boost.kernels.cpu.trees.criteria.measures import measure_node
 from torch_boost.kernels.cpu.trees.records import COUNT, GRADIENT, SIZE, WEIGHT, OpenNode
 from torch_boost.kernels.cpu.trees.state import Tree
-
-MAX_COUNT_BITS = 16
-SIZE_BITS = 8  # of the largest row. A size only bounds, so it can be coarse
-_HEADROOM = 1 + 2.0**-10  # for the rows' rounding
-_MIN_SIZE = 1e-289  # of a node's gradients, whose factor would overflow below it
-_LIGHT = 2.0**-8  # of the mean lane for which a scale was chosen
-_MANTISSA = 2**52 - 1
+from torch_boost.kernels.trees import HEADROOM, LIGHT, MANTISSA, MAX_COUNT_BITS, MIN_SIZE, SIZE_BITS, TINY
 
 
 @kernel
@@ -66,9 +60,9 @@ def prepare(tree: Tree, may_split: bool) -> bool:
 
 @inline
 def _is_too_light(node: OpenNode) -> bool:
-    n_rows = node.last - node.first
-    has_light_weights = node.total[WEIGHT] < node.scale.min_mean_weight * n_rows
-    return has_light_weights or node.total[SIZE] < node.scale.min_mean_size * n_rows
+    count = node.total[COUNT]
+    has_light_weights = node.total[WEIGHT] < node.scale.min_mean_weight * count
+    return has_light_weights or node.total[SIZE] < node.scale.min_mean_size * count
 
 
 @inline
@@ -77,12 +71,12 @@ def _choose_scale(tree: Tree) -> None:
     scale = node.scale
     params = tree.params
     measured = measure_node(tree)
-    n_rows = node.last - node.first
+    count = node.total[COUNT]
     node.gradient = measured.y
     node.weight = measured.weight
 
     bits = 1
-    while n_rows >> bits and bits < MAX_COUNT_BITS:
+    while count >> bits and bits < MAX_COUNT_BITS:
         bits += 1
     scale.node = node.number
     scale.count_bits = bits
@@ -92,13 +86,13 @@ def _choose_scale(tree: Tree) -> None:
     scale.weight_factor = 1 / scale.weight_unit
     scale.gradient_unit = 1.0
     scale.gradient_factor = 0.0
-    if measured.size > _MIN_SIZE:
+    if measured.size > MIN_SIZE:
         max_size = smaller(measured.size, measured.high * (1 << bits))
         scale.gradient_unit = _power_of_two_above(max_size) / (1 << (63 - bits))
         scale.gradient_factor = 1 / scale.gradient_unit
     scale.lightest = max(nearest(measured.lightest * scale.weight_factor), 1)
-    scale.min_mean_weight = _LIGHT * measured.weight * scale.weight_factor / n_rows
-    scale.min_mean_size = _LIGHT * measured.size * scale.gradient_factor / (1 << scale.size_shift) / n_rows
+    scale.min_mean_weight = LIGHT * measured.weight * scale.weight_factor / count
+    scale.min_mean_size = LIGHT * measured.size * scale.gradient_factor / (1 << scale.size_shift) / count
 
     # Curvatures are relative to the node's, so that no score overflows.
     curvature = measured.weight + params.l2
@@ -115,7 +109,7 @@ def _choose_scale(tree: Tree) -> None:
 @inline
 def _power_of_two_above(amount: float) -> float:
     """A power of two scales without rounding, so rows whose floats are in a simple ratio keep it."""
-    return reinterpret((reinterpret(amount * _HEADROOM) | _MANTISSA) + 1)
+    return reinterpret((reinterpret(amount * HEADROOM) | MANTISSA) + 1)
 
 
 @kernel

@@ -9,10 +9,10 @@ from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s, Int64s
 from torch_boost.kernels.cpu.trees.access import chunk_of, node_rows
 from torch_boost.kernels.cpu.trees.criteria.gradients import score_as_leaf
-from torch_boost.kernels.cpu.trees.criteria.measures import TINY, TOTAL_WEIGHT, measure_node
+from torch_boost.kernels.cpu.trees.criteria.measures import TOTAL_WEIGHT, measure_node
 from torch_boost.kernels.cpu.trees.records import COUNT, GRADIENT, SIZE, WEIGHT, Measure
 from torch_boost.kernels.cpu.trees.state import Tree
-from torch_boost.kernels.trees import NODE_TOTAL
+from torch_boost.kernels.trees import NODE_TOTAL, TINY
 
 _SHRINK = 2.0**-33  # keeps a sum of targets finite
 _MIN_SLACK = 2.0**15  # in fixed point: well above the floating-point error of a score

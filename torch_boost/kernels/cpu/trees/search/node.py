@@ -29,8 +29,10 @@ def find_split(tree: Tree, search: Search) -> bool:
     while best == np.inf and tree.draw.last < len(tree.draw.features):
         draws.draw_more(tree)
         best = search.try_drawn(tree)
-        if tree.ranks:
-            best = tree.ranks.share_scores(tree)
+    if tree.ranks:
+        best = smaller(best, tree.ranks.best_score)
+    node.best_score = best
+    node.turn = tree.draw.first
     threshold = tie_threshold(tree, best)
     gain = node.score - best
     is_found = best < np.inf and not tree.is_cancelled and gain - (threshold - best) > node.scale.min_gain
@@ -56,17 +58,13 @@ def _set_min_side_weight(tree: Tree) -> None:
 def _choose(tree: Tree, search: Search, threshold: float) -> None:
     """Write the split of the first feature drawn that scores the `threshold` or less."""
     chosen = tree.candidates[0][0]
-    own_position = tree.draw.last
+    tree.node.turn = tree.draw.last
     for candidate in tree.candidates[0][: tree.n_candidates]:
-        if candidate.score <= threshold and draws.position_of(tree, candidate.feature) < own_position:
+        if candidate.score <= threshold and draws.position_of(tree, candidate.feature) < tree.node.turn:
             chosen = candidate
-            own_position = draws.position_of(tree, candidate.feature)
-    position = tree.ranks.choose(tree, threshold) if tree.ranks else own_position
-    tree.nodes[tree.node.number].feature = tree.draw.features[position]
-    if position == own_position:
-        _write_split(tree, search, chosen, threshold)
-    if tree.ranks:
-        tree.ranks.share_set(tree)
+            tree.node.turn = draws.position_of(tree, candidate.feature)
+    tree.nodes[tree.node.number].feature = tree.draw.features[tree.node.turn]
+    _write_split(tree, search, chosen, threshold)
 
 
 @inline

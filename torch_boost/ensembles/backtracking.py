@@ -1,0 +1,65 @@
+"""Halving the leaves' steps that would raise the loss. A Newton step can run away where the curvature is small."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from torch_boost.ensembles.objective import Leaves, Objective, clearly_above
+
+MAX_HALVINGS = 60  # of single leaves, and then of whole trees
+
+Reorder = Callable[[Tensor], Tensor]  # puts changed steps back in the order that monotone constraints require
+
+
+def halve_large_steps(objective: Objective, steps: Tensor, leaves: Leaves, reorder: Reorder | None) -> Tensor:
+    """For a loss that no small step can raise by much. Only a member that has a large step is looked at.
+
+    Steps are clipped to the loss's `max_step`, so a few halvings make any of them small. The last also clips to that.
+    """
+    safe_step = objective.loss.safe_step
+    n_passes = math.ceil(math.log2(objective.loss.max_step / safe_step))
+    if reorder is None and objective.halve_in_place(steps, leaves, n_passes):
+        return steps
+
+    current_losses = None
+    for n_passed in range(n_passes):
+        if not (abs(steps.numpy() if steps.is_cpu else steps) > safe_step).any():  # NumPy answers ten times sooner
+            break
+        if current_losses is None:
+            current_losses = objective.leaf_losses(torch.zeros_like(steps), leaves)
+        is_large = steps.abs() > safe_step
+        has_large = is_large.view(-1, objective.n_outputs * steps.shape[1]).any(1)
+        leaf_rises, tree_rises = _rises(objective.leaf_losses(steps, leaves), current_losses)
+        overshoots = leaf_rises & (is_large | tree_rises) & has_large.repeat_interleave(objective.n_outputs)[:, None]
+        if not overshoots.any():
+            break
+
+        halved = (steps / 2).clamp(-safe_step, safe_step) if n_passed + 1 == n_passes else steps / 2
+        steps = torch.where(overshoots, halved, steps)
+        steps = steps if reorder is None else reorder(steps)
+    return steps
+
+
+def halve_any_steps(
+    objective: Objective, steps: Tensor, leaves: Leaves, safe_step: Tensor | float, reorder: Reorder | None
+) -> Tensor:
+    """Halve each step for as long as its rows' loss would rise, if it is large or its whole tree's loss would."""
+    current_losses = objective.leaf_losses(torch.zeros_like(steps), leaves)
+    for n_halvings in range(2 * MAX_HALVINGS):
+        leaf_rises, tree_rises = _rises(objective.leaf_losses(steps, leaves), current_losses)
+        overshoots = leaf_rises & ((steps.abs() > safe_step) | tree_rises)
+        if n_halvings >= MAX_HALVINGS:  # a leaf's loss may rise through the steps of other outputs
+            overshoots = tree_rises
+        if not overshoots.any():
+            return steps
+
+        steps = torch.where(overshoots, steps / 2, steps)
+        steps = steps if reorder is None else reorder(steps)
+    return steps.masked_fill(overshoots, 0.0)
+
+
+def _rises(losses: Tensor, current: Tensor) -> tuple[Tensor, Tensor]:
+    """Say which leaves' losses rise [trees, nodes], and which trees' [trees, 1]."""
+    return clearly_above(losses, current), clearly_above(losses.sum(1, keepdim=True), current.sum(1, keepdim=True))

@@ -1,0 +1,233 @@
+"""The engine's passes over rows, for `levels.binned`: that is how ranks that share out the rows grow trees on a CPU."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_boost.kernels.cpu.runtime.jit import inline, kernel
+from torch_boost.kernels.cpu.runtime.spans import Bytes, Floats, Int64s
+from torch_boost.kernels.cpu.runtime.structs import Struct
+from torch_boost.kernels.cpu.runtime.team import team_of
+from torch_boost.kernels.cpu.runtime.vectors import load, store
+from torch_boost.kernels.cpu.trees import grow, partition
+from torch_boost.kernels.cpu.trees.access import node_rows, run
+from torch_boost.kernels.cpu.trees.criteria.measures import measure_node
+from torch_boost.kernels.cpu.trees.engine import bound_member, count_threads
+from torch_boost.kernels.cpu.trees.output import label_rows
+from torch_boost.kernels.cpu.trees.records import COUNT, Node, Nodes
+from torch_boost.kernels.cpu.trees.state import Index, Tree
+from torch_boost.kernels.cpu.trees.workspace import Needs, allocate
+from torch_boost.kernels.interface import FEATURE, MISSING_LEFT
+from torch_boost.kernels.levels import records
+from torch_boost.kernels.levels.binned import Problem
+from torch_boost.kernels.levels.nodes import NodeTable
+from torch_boost.kernels.trees import N_LANES, SIZE_BITS
+
+
+class _Pass(Struct):
+    trees: list[Tree]  # [members]: each has its own order of the rows
+    spans: Nodes  # where the rows of each node of the table lie in that
+    ints: Int64s  # the table's records, end to end
+    floats: Floats
+    listed: Bytes
+    max_categories: int
+    numbers: Int64s  # of the nodes in hand
+    measures: Floats
+    cells: Int64s
+
+
+class CpuRows:
+    """`RowPasses` on a table of at least one row."""
+
+    def __init__(self, problem: Problem, index: Index) -> None:
+        sample = problem.sample
+        n_members, n_rows = sample.weights.shape
+        n_features = int(index.n_features)
+        self._n_threads = count_threads(1, n_rows, n_features)
+        self._n_cells = problem.columns.n_cells
+        self._leaves = np.empty((n_members, n_rows), np.int32)
+        self._memory = np.empty(0, np.int64)
+
+        # The workspaces search nothing, so they need room for no more than a stump.
+        params = problem.params._replace(max_depth=1, max_leaves=0, routes_absent=True)
+        needs = Needs(params, n_features, sample.features.shape[1], int(sample.counts.max()) <= 1, n_rows, 0)
+        trees = [allocate(index, needs, self._n_threads) for _ in range(n_members)]
+        for number, tree in enumerate(trees):
+            tree.member = bound_member(sample, number, 1, 1)
+            tree.member.node_of_row = self._leaves[number]
+        self._state = _Pass(trees=trees, spans=Node.array(n_members), max_categories=problem.columns.max_categories)
+
+    def _run(self, task: Any, nodes: NodeTable, numbers: np.ndarray) -> None:
+        state = self._state
+        if len(state.spans) < len(nodes):
+            state.spans = np.append(state.spans, Node.array(len(nodes.ints) - len(state.spans)))
+        state.ints = nodes.ints.numpy().reshape(-1)
+        state.floats = nodes.floats.numpy().reshape(-1)
+        state.listed = nodes.listed.numpy().view(np.uint8).reshape(-1)
+        state.numbers = numbers
+        team_of(self._n_threads).for_each(task, state, 1)
+
+    def plant(self) -> None:
+        team = team_of(self._n_threads)
+        for tree in self._state.trees:
+            tree.board = team.board
+        team.for_each(_plant, self._state, 1)
+
+    def measure(self, nodes: NodeTable, new: range) -> Tensor:
+        self._state.measures = np.zeros(len(new) * records.N_MEASURES)
+        self._run(_measure, nodes, nodes.numbers(new).numpy())
+        return torch.from_numpy(self._state.measures).view(1, len(new), records.N_MEASURES)
+
+    def add(self, nodes: NodeTable, new: range) -> Tensor:
+        size = len(new) * self._n_cells * N_LANES
+        if size > len(self._memory):
+            self._memory = np.empty(size, np.int64)
+        self._state.cells = self._memory[:size]
+        self._run(_add, nodes, nodes.numbers(new).numpy())
+        return torch.from_numpy(self._state.cells).view(1, len(new), self._n_cells, N_LANES)
+
+    def route(self, nodes: NodeTable, parents: Tensor) -> None:
+        self._run(_route, nodes, parents.numpy())
+
+    def leaves(self, nodes: NodeTable, index_in_tree: Tensor) -> Tensor:
+        for member, tree in enumerate(self._state.trees):
+            numbers = (nodes.member == member).nonzero()[:, 0]
+            by_level = numbers[index_in_tree[numbers].argsort()].numpy()
+            tree.nodes = self._state.spans[by_level]
+            tree.by_level = np.arange(len(by_level))
+            tree.n_nodes = len(by_level)
+        team_of(self._n_threads).for_each(_label, self._state, 1)
+        return torch.from_numpy(self._leaves)
+
+
+@kernel
+def _plant(state: _Pass, item: int, thread: int) -> None:
+    for member in range(len(state.trees)):
+        tree = state.trees[member]
+        grow.plant(tree)
+        state.spans[member] = tree.nodes[0]
+        state.spans[member].child = 0
+
+
+@inline
+def _take_node(state: _Pass, number: int) -> Tree:
+    """Make a node the one in hand of its member's tree, and return that."""
+    tree = state.trees[state.ints[number * records.N_INTS + records.MEMBER]]
+    tree.node.first = state.spans[number].first
+    tree.node.last = state.spans[number].last
+    return tree
+
+
+@kernel
+def _measure(state: _Pass, item: int, thread: int) -> None:
+    for index in range(len(state.numbers)):
+        number = state.numbers[index]
+        tree = _take_node(state, number)
+        if not state.ints[number * records.N_INTS + records.IS_LIGHT] or not len(node_rows(tree)):
+            continue
+        measured = measure_node(tree)
+        out = state.measures[index * records.N_MEASURES :]
+        out[0] = tree.node.total[COUNT] if number < len(state.trees) else _count(tree)
+        out[1] = measured.weight
+        out[2] = measured.y
+        out[3] = measured.size
+        out[4] = measured.heaviest
+        out[5] = measured.high
+
+
+@inline
+def _count(tree: Tree) -> int:
+    total = 0
+    for row in node_rows(tree):
+        total += tree.member.counts[row * tree.member.count_stride]
+    return total
+
+
+@kernel
+def _add(state: _Pass, item: int, thread: int) -> None:
+    size = len(state.cells) // len(state.numbers)
+    for index in range(len(state.numbers)):
+        number = state.numbers[index]
+        record = state.ints[number * records.N_INTS :]
+        if record[records.SOURCE] != records.SUMMED:
+            continue
+        tree = _take_node(state, number)
+        cells = state.cells[index * size :][:size]
+        if len(node_rows(tree)):
+            _set_scale(tree, record, state.floats[number * records.N_FLOATS :])
+            _sum_cells(tree, cells)
+        else:
+            for word in range(size):
+                cells[word] = 0
+
+
+@inline
+def _set_scale(tree: Tree, record: Int64s, reals: Floats) -> None:
+    scale = tree.node.scale
+    scale.gradient_factor = reals[records.GRADIENT_FACTOR]
+    scale.weight_factor = 1 / reals[records.WEIGHT_UNIT]
+    scale.size_shift = record[records.SIZE_SHIFT]
+    scale.count_bits = (63 - SIZE_BITS - scale.size_shift) // 2
+
+
+@inline
+def _sum_cells(tree: Tree, out: Int64s) -> None:
+    """Have the engine write its running sums of the node in hand, and take their differences."""
+    summation = tree.histograms.summation
+    summation.first = tree.node.first
+    summation.last = tree.node.last
+    summation.parent_slot = -1
+    tree.histograms.sum(tree)
+
+    word = 0
+    for feature in range(tree.index.n_features):
+        running = tree.histograms.slots[summation.slot][N_LANES * tree.index.first_cell[feature] :]
+        before = load(tree.nothing, 0)
+        for cell in range(tree.index.n_bins[0][feature] + 1):
+            after = load(running, N_LANES * cell)
+            store(out, word, after - before)
+            before = after
+            word += N_LANES
+
+
+@kernel
+def _route(state: _Pass, item: int, thread: int) -> None:
+    for number in state.numbers:
+        record = state.ints[number * records.N_INTS :]
+        tree = _take_node(state, number)
+        division = tree.division
+        division.feature = record[records.WHERE + FEATURE]
+        division.missing_left = record[records.WHERE + MISSING_LEFT]
+        division.last_left = record[records.LAST_LEFT]
+        if tree.index.is_categorical[division.feature]:
+            listed = state.listed[number * state.max_categories :]
+            for category in range(tree.index.n_bins[0][division.feature]):
+                tree.categories.in_set[category + 1] = listed[category]
+
+        parent = state.spans[number]
+        left = state.spans[record[records.CHILD]]
+        right = state.spans[record[records.CHILD] + 1]
+        state.spans[record[records.CHILD]] = parent
+        state.spans[record[records.CHILD] + 1] = parent
+        parent.child = record[records.CHILD]
+        left.last = _partition(tree, parent.first, parent.last)
+        right.first = left.last
+        left.last_absent = _partition(tree, parent.first_absent, parent.last_absent)
+        right.first_absent = left.last_absent
+
+
+@kernel
+def _partition(tree: Tree, first: int, last: int) -> int:
+    """Put the rows that go left first, and return where the others begin."""
+    run(tree, tree.divide_chunk, partition.start_division(tree, first, last), last - first)
+    middle = partition.place_chunks(tree)
+    partition.merge(tree)
+    return middle
+
+
+@kernel
+def _label(state: _Pass, item: int, thread: int) -> None:
+    for member in range(len(state.trees)):
+        label_rows(state.trees[member])

@@ -1,0 +1,233 @@
+"""Opening a split's children, and weighing new nodes. `reference.binned.steps` is the plain twin."""
+
+import triton
+import triton.language as tl
+
+from torch_boost.kernels import trees
+from torch_boost.kernels.cuda.binned.lanes import (
+    COUNT_LANE,
+    GRADIENT_LANE,
+    L1,
+    L2,
+    MIN_SIZE,
+    SIZE_LANE,
+    WEIGHT_LANE,
+    load_lanes,
+    minus,
+    newton_step,
+    only,
+    store_lanes,
+)
+from torch_boost.kernels.cuda.launch import kernel
+from torch_boost.kernels.cuda.records import (
+    CHILD,
+    CURVATURE,
+    DEPTH,
+    FEATURE,
+    GAIN,
+    GRADIENT_FACTOR,
+    GRADIENT_UNIT,
+    IS_LIGHT,
+    KEY,
+    LEFT,
+    LOWER_BOUND,
+    MEMBER,
+    MIN_MEAN_SIZE,
+    MIN_MEAN_WEIGHT,
+    N_FLOATS,
+    N_INTS,
+    N_MEASURES,
+    NO_HISTOGRAM,
+    PARENT,
+    SIZE,
+    SIZE_SHIFT,
+    SOURCE,
+    SUBTRACTED,
+    SUMMED,
+    TOTAL,
+    UPPER_BOUND,
+    WEIGHT,
+    WEIGHT_UNIT,
+)
+from torch_boost.kernels.cuda.turns import hashed, write_turns
+
+MAX_COUNT_BITS = tl.constexpr(trees.MAX_COUNT_BITS)
+SIZE_BITS = tl.constexpr(trees.SIZE_BITS)
+HEADROOM = tl.constexpr(trees.HEADROOM)
+LIGHT = tl.constexpr(trees.LIGHT)
+MANTISSA = tl.constexpr(trees.MANTISSA)
+
+
+@triton.jit
+def may_split(count: tl.tensor, depth: tl.tensor, member: tl.tensor, limits: tl.tuple) -> tl.tensor:
+    """Say whether a node has the rows, and the room below it, for a split."""
+    min_split, min_leaf, max_depth = limits
+    has_rows = (count >= tl.load(min_split + member)) & ((count >> 1) >= tl.load(min_leaf + member))
+    return has_rows & (depth < max_depth)
+
+
+@triton.jit
+def _value(reals: tl.tensor, gradient: tl.tensor, weight: tl.tensor, settings: tl.tensor) -> tl.tensor:
+    curvature = tl.where(weight > 0, weight + tl.load(settings + L2), 1)  # a spare node has no weight
+    lower = tl.load(reals + LOWER_BOUND)
+    return newton_step(gradient, curvature, tl.load(settings + L1), lower, tl.load(reals + UPPER_BOUND))
+
+
+@triton.jit
+def _unscaled(reals: tl.tensor, total: tl.tuple) -> tl.tuple:
+    """Return the gradient and the weight that some lanes stand for, on the scale in a node's floats."""
+    gradient = total[GRADIENT_LANE].to(tl.float64) * tl.load(reals + GRADIENT_UNIT)
+    return gradient, total[WEIGHT_LANE].to(tl.float64) * tl.load(reals + WEIGHT_UNIT)
+
+
+@triton.jit
+def _is_light(reals: tl.tensor, total: tl.tuple) -> tl.tensor:
+    count = total[COUNT_LANE].to(tl.float64)
+    has_light_weights = total[WEIGHT_LANE].to(tl.float64) < tl.load(reals + MIN_MEAN_WEIGHT) * count
+    return has_light_weights | (total[SIZE_LANE].to(tl.float64) < tl.load(reals + MIN_MEAN_SIZE) * count)
+
+
+@triton.jit
+def _copy_record(table: tl.tensor, source: tl.tensor, target: tl.tensor, WIDTH: tl.constexpr) -> None:
+    column = tl.arange(0, 32)
+    record = tl.load(table + source * WIDTH + column, mask=column < WIDTH, other=0)
+    tl.store(table + target * WIDTH + column, record, mask=column < WIDTH)
+
+
+@kernel
+def open_children(
+    ints: tl.tensor,
+    floats: tl.tensor,
+    parents: tl.tensor,
+    directions: tl.tensor,
+    settings: tl.tensor,
+    min_split: tl.tensor,
+    min_leaf: tl.tensor,
+    max_depth: tl.int64,
+    first: tl.int64,
+    first_kept: tl.int64,
+) -> None:
+    """A program has one parent. If that has no split, its children get sums of zero, and so are never searched."""
+    pair = tl.program_id(0).to(tl.int64)
+    parent = tl.load(parents + pair)
+    record = ints + parent * N_INTS
+    reals = floats + parent * N_FLOATS
+    is_split = tl.load(reals + GAIN) >= 0
+    left = load_lanes(record + LEFT)
+    totals = (only(is_split, left), only(is_split, minus(load_lanes(record + TOTAL), left)))
+    depth = tl.load(record + DEPTH) + 1
+
+    direction = tl.load(directions + tl.load(record + FEATURE), mask=is_split, other=0)
+    left_gradient, left_weight = _unscaled(reals, totals[0])
+    right_gradient, right_weight = _unscaled(reals, totals[1])
+    middle = _value(reals, left_gradient, left_weight, settings) / 2
+    middle += _value(reals, right_gradient, right_weight, settings) / 2
+
+    # The larger child subtracts, if both have their parent's scale and its histogram is still there.
+    limits = (min_split, min_leaf, max_depth)
+    member = tl.load(record + MEMBER)
+    is_light = (_is_light(reals, totals[0]), _is_light(reals, totals[1]))
+    larger_side = (totals[0][COUNT_LANE] <= totals[1][COUNT_LANE]).to(tl.int64)
+    larger_count = tl.maximum(totals[0][COUNT_LANE], totals[1][COUNT_LANE])
+    subtracts = may_split(larger_count, depth, member, limits) & ~is_light[0] & ~is_light[1] & (parent >= first_kept)
+
+    for side in tl.static_range(2):
+        child = first + 2 * pair + side
+        _copy_record(ints, parent, child, N_INTS)
+        _copy_record(floats, parent, child, N_FLOATS)
+        tl.debug_barrier()
+        source = tl.where(subtracts | may_split(totals[side][COUNT_LANE], depth, member, limits), SUMMED, NO_HISTOGRAM)
+        own = ints + child * N_INTS
+        tl.store(own + KEY, hashed(tl.load(record + KEY), tl.full((), side, tl.int64)))
+        tl.store(own + DEPTH, depth)
+        tl.store(own + PARENT, parent)
+        tl.store(own + CHILD, 0)
+        tl.store(own + IS_LIGHT, is_light[side].to(tl.int64))
+        tl.store(own + SOURCE, tl.where(subtracts & (larger_side == side), SUBTRACTED, source))
+        store_lanes(own + TOTAL, totals[side])
+        is_upper = (direction > 0) == (side == 1)
+        tl.store(floats + child * N_FLOATS + tl.where(is_upper, LOWER_BOUND, UPPER_BOUND), middle, mask=direction != 0)
+        tl.store(floats + child * N_FLOATS + GAIN, tl.full((), -1, tl.float64))
+
+    tl.debug_barrier()
+    tl.store(record + CHILD, first + 2 * pair, mask=is_split)
+    tl.store(reals + GAIN, tl.full((), -1, tl.float64))
+
+
+@triton.jit
+def _power_of_two(exponent: tl.tensor) -> tl.tensor:
+    return ((exponent + 1023) << 52).to(tl.float64, bitcast=True)
+
+
+@triton.jit
+def _power_of_two_above(amount: tl.tensor) -> tl.tensor:
+    bits = (amount * HEADROOM).to(tl.int64, bitcast=True)
+    return ((bits | MANTISSA) + 1).to(tl.float64, bitcast=True)
+
+
+@triton.jit
+def _choose_scale(
+    record: tl.tensor, reals: tl.tensor, parts: tl.tensor, is_part: tl.tensor, settings: tl.tensor
+) -> tl.tuple:
+    """Give a light node the scale that `kernels.trees` describes. Return its gradient and its weight."""
+    count = tl.sum(tl.load(parts, mask=is_part, other=0), 0)
+    weight = tl.sum(tl.load(parts + 1, mask=is_part, other=0), 0)
+    gradient = tl.sum(tl.load(parts + 2, mask=is_part, other=0), 0)
+    size = tl.sum(tl.load(parts + 3, mask=is_part, other=0), 0)
+    heaviest = tl.max(tl.load(parts + 4, mask=is_part, other=0), 0)
+    steepest = tl.max(tl.load(parts + 5, mask=is_part, other=0), 0)
+
+    exponent = (count.to(tl.int64, bitcast=True) >> 52) - 1023
+    count_bits = tl.minimum(tl.maximum(exponent + 1, 1), MAX_COUNT_BITS)
+    size_shift = 63 - 2 * count_bits - SIZE_BITS
+    max_rows = _power_of_two(count_bits)
+    weight_unit = _power_of_two_above(tl.minimum(weight, heaviest * max_rows)) / _power_of_two(size_shift + count_bits)
+    gradient_unit = _power_of_two_above(tl.minimum(size, steepest * max_rows)) / _power_of_two(63 - count_bits)
+    is_sloped = size > tl.load(settings + MIN_SIZE)
+    gradient_unit = tl.where(is_sloped, gradient_unit, 1)
+    gradient_factor = tl.where(is_sloped, 1 / gradient_unit, 0)
+
+    tl.store(record + TOTAL + COUNT_LANE, count.to(tl.int64))
+    tl.store(record + SIZE_SHIFT, size_shift)
+    tl.store(reals + SIZE, size)
+    tl.store(reals + GRADIENT_UNIT, gradient_unit)
+    tl.store(reals + GRADIENT_FACTOR, gradient_factor)
+    tl.store(reals + WEIGHT_UNIT, weight_unit)
+    tl.store(reals + CURVATURE, weight + tl.load(settings + L2))
+    tl.store(reals + MIN_MEAN_WEIGHT, weight * LIGHT / weight_unit / count)
+    tl.store(reals + MIN_MEAN_SIZE, size * LIGHT * gradient_factor / _power_of_two(size_shift) / count)
+    return gradient, weight
+
+
+@kernel
+def weigh(
+    ints: tl.tensor,
+    floats: tl.tensor,
+    values: tl.tensor,
+    turns: tl.tensor,
+    measures: tl.tensor,
+    settings: tl.tensor,
+    positions: tl.tensor,
+    n_features: tl.int64,
+    n_usable: tl.int64,
+    n_drawn: tl.int64,
+    first: tl.int64,
+    n_new: tl.int64,
+    n_parts: tl.int64,
+    PARTS: tl.constexpr,
+    FEATURES: tl.constexpr,
+) -> None:
+    """A program has one node. It also draws the node's features, which saves a launch."""
+    index = tl.program_id(0).to(tl.int64)
+    record = ints + (first + index) * N_INTS
+    reals = floats + (first + index) * N_FLOATS
+    if tl.load(record + IS_LIGHT) != 0:
+        part = tl.arange(0, PARTS).to(tl.int64)
+        parts = measures + (part * n_new + index) * N_MEASURES
+        gradient, weight = _choose_scale(record, reals, parts, part < n_parts, settings)
+    else:
+        gradient, weight = _unscaled(reals, load_lanes(record + TOTAL))
+    tl.store(reals + WEIGHT, weight)
+    tl.store(values + first + index, _value(reals, gradient, weight, settings))
+    if tl.load(record + SOURCE) != NO_HISTOGRAM:
+        write_turns(turns + index * n_features, record, (positions, n_features, n_usable, n_drawn), FEATURES)

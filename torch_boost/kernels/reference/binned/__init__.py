@@ -1,0 +1,1 @@
+"""The steps of `levels.binned` in plain torch."""
