@@ -14,7 +14,7 @@ import torch
 
 from torch_boost.io.options import WHITESPACE, ReadOptions
 
-DATA_HELP = "a table: delimited text such as CSV, an .xlsx workbook, Parquet, .npy or LIBSVM"
+DATA_HELP = "a table: delimited text such as CSV, an .xlsx workbook, .npy, LIBSVM, or Parquet files"
 SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "whitespace": WHITESPACE}
 SEPARATOR_NAMES = {"\t": "tab", WHITESPACE: "whitespace"}
 

@@ -63,6 +63,7 @@ class OffsetSource:
             X = X.copy(deep=False)
             X.insert(position, self._model.feature_labels_[position], offsets)
         else:
+            assert isinstance(X, sparse.csr_matrix), "with --offset, a folder is read into memory"
             X = sparse.hstack([X[:, :position], sparse.csr_matrix(offsets[:, None]), X[:, position:]], "csr")
         return rows._replace(X=X, offset=None)
 

@@ -12,9 +12,9 @@ from torch import Tensor
 from torch_boost.data.columns import exact_tensor
 from torch_boost.data.groups import group_vector
 from torch_boost.data.limits import check_memory, check_shape
-from torch_boost.data.loaders import unpack
 from torch_boost.data.matrices import as_matrix, has_column_types
 from torch_boost.data.orders import concatenated
+from torch_boost.data.sources import unpack
 from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, dense
 from torch_boost.data.table import Schema, outline
 from torch_boost.data.targets import row_offsets, target_columns, target_name, weight_vector

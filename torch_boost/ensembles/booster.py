@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost import compat
-from torch_boost.data.loaders import unpack
+from torch_boost.data.sources import unpack
 from torch_boost.data.table import Table, encode_table
 from torch_boost.data.targets import Target, make_labels
 from torch_boost.ensembles.adaboost import AdaBoost, AdaBoostParams

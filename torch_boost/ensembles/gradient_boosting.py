@@ -204,11 +204,13 @@ class GradientBoosting:
         """Add up the raw scores in the order of one long fit. At a loss's kink, the last bit decides the gradient."""
         data = self._data
         if self._batch.offset is None and data.device.type == "cpu":  # where the faster predictor has that order
-            self._objective.restart(data.of_all_rows(trees.on(data.rows)).T)
+            scores = torch.cat([trees.on(rows) for _, rows in data.batches()])
+            self._objective.restart(data.of_all_rows(scores).T)
             return
         self._objective.restart(0.0)
-        for outputs in trees.round_outputs(data.rows):
-            self._objective.add(data.of_all_rows(outputs).T)
+        for span, rows in data.batches():
+            for outputs in trees.round_outputs(rows):
+                self._objective.add(data.of_all_rows(outputs).T, span)
 
     def _bind_trees(self) -> None:
         """Give the learner one sample, which reads the objective's derivatives and which each round draws anew."""

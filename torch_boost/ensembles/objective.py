@@ -114,9 +114,9 @@ class Objective:
         """Set the raw scores to the offset plus `scores`."""
         torch.add(self._offset, scores, out=self._raw)
 
-    def add(self, scores: Tensor) -> None:
-        """Add `scores` [outputs, rows] to the raw scores."""
-        self._raw.add_(scores)
+    def add(self, scores: Tensor, rows: slice) -> None:
+        """Add `scores` [outputs, rows] to the raw scores of some `rows`."""
+        self._raw[..., rows].add_(scores)
 
     def advance(self, steps: Tensor | None = None, leaves: Sequence[Tensor] = ()) -> Tensor:
         """Take any `steps` [trees, nodes] by the rows' `leaves`, write the derivatives, and return the mean losses."""

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_boost.data.sparse import dense
 from torch_boost.data.table import Schema
 from torch_boost.data.targets import row_offsets
 from torch_boost.ensembles.constraints import feature_index
@@ -61,7 +60,7 @@ def with_offset_column(data: Data, batch: Batch, position: int) -> Batch:
             "probability. Pass fit an offset with a column for each class."
         )
 
-    column = dense(data.rows.values, columns=torch.tensor([position], device=data.device))
+    column = data.column(position)
     offset = data.of_all_rows(column.double())  # checked once it is joined, so that all ranks raise alike
     if not offset.isfinite().all():
         raise not_finite(name)

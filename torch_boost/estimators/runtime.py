@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -64,11 +64,11 @@ def training_mode(n_jobs: Any) -> Iterator[None]:
 
 
 @contextmanager
-def progress(verbose: Any, total: int, unit: str) -> Iterator[Callable[..., object]]:
+def progress(verbose: Any, total: int | None, unit: str, title: str = "") -> Iterator[Callable[..., object]]:
     """Yield a function that advances a progress bar, if `verbose` asks for one."""
     check_verbose(verbose)
     if verbose == "auto":
-        show_bar = total > 1 and sys.stderr is not None and sys.stderr.isatty()
+        show_bar = (total is None or total > 1) and sys.stderr is not None and sys.stderr.isatty()
         delay = QUIET_SECONDS
     else:
         show_bar = verbose > 0  # LightGBM's users write -1
@@ -77,5 +77,10 @@ def progress(verbose: Any, total: int, unit: str) -> Iterator[Callable[..., obje
     if not show_bar:
         yield lambda *_: None
         return
-    with tqdm(total=total, unit=unit, delay=delay) as bar:
+    with tqdm(desc=title, total=total, unit=unit, unit_scale=unit == "row", delay=delay) as bar:
         yield bar.update
+
+
+def reading_progress(verbose: Any, title: str, n_rows: int | None) -> AbstractContextManager[Callable[..., object]]:
+    """Return the `progress` of one pass over a stream."""
+    return progress(verbose, n_rows, "row", title)

@@ -6,8 +6,8 @@ from typing import Any
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from torch_boost.data.loaders import unpack
 from torch_boost.data.matrices import as_samples
+from torch_boost.data.sources import OpenRows, open_rows
 from torch_boost.data.table import outline
 from torch_boost.ensembles.blending import Stacking, stacked_schema
 from torch_boost.estimators.members import as_estimator, has_offset_column, is_ours
@@ -52,14 +52,14 @@ class _Stacking(BlendEstimator):
         return tags
 
     def _begin(self, rows: LabelledRows) -> LearnerTraining:
-        X, y, sample_weight = unpack(rows.X, rows.y, rows.sample_weight)
+        X, y, sample_weight, groups = open_rows(OpenRows(rows.X, rows.y, rows.sample_weight, rows.groups), stream=False)
         if self.passthrough is True and not outline(as_samples(X)).is_table:
             raise ValueError(
                 "passthrough=True gives the final estimator the columns of X, but X has none: it holds documents, or "
                 "other things that only the members read. Leave out passthrough, or make X a table first, as with "
                 "make_pipeline(TfidfVectorizer(), stack). For one feature, pass X.reshape(-1, 1)."
             )
-        return super()._begin(rows._replace(X=X, y=y, sample_weight=sample_weight))
+        return super()._begin(rows._replace(X=X, y=y, sample_weight=sample_weight, groups=groups))
 
     def _learner(self) -> Stacking:
         final: Learner = LinearLearner()

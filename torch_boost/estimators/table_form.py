@@ -69,15 +69,15 @@ def _layout(rows: Rows) -> str:
 
 
 def _numeric_levels(data: Data) -> list[int] | None:
-    if not isinstance(data.rows.given, pd.DataFrame):
+    if not isinstance(data.rows.head, pd.DataFrame):
         return None
-    is_categorical = [isinstance(dtype, pd.CategoricalDtype) and dtype.ordered for dtype in data.rows.given.dtypes]
+    is_categorical = [isinstance(dtype, pd.CategoricalDtype) and dtype.ordered for dtype in data.rows.head.dtypes]
     listed = data.schema.listed_categories
     return [position for position, flag in enumerate(is_categorical) if flag and listed[position] is None] or None
 
 
 def _nested_names(rows: Rows) -> list[list[str]] | None:
-    columns = rows.given.columns if isinstance(rows.given, pd.DataFrame) else None
+    columns = rows.head.columns if isinstance(rows.head, pd.DataFrame) else None
     if not isinstance(columns, pd.MultiIndex):
         return None
     return [[str(part) for part in name] for name in columns]

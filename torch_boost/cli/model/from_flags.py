@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
+from scipy import sparse
 from sklearn.utils.validation import has_fit_parameter
 
 from torch_boost.cli.flags import as_flag
@@ -123,7 +124,7 @@ def _features(argument: str, columns: list[str], table: TrainingTable) -> list[A
     unused = [name for name in columns if name not in table.kinds]
     if unused:
         raise ValueError(f"{as_flag(argument)} names {listing(unused)}, which the model does not get as a feature.")
-    if isinstance(table.X, pd.DataFrame):
+    if not sparse.issparse(table.X):
         return columns
     return pd.Index(table.kinds).get_indexer(columns).tolist()
 
