@@ -25,7 +25,7 @@ LOSS_MEASURES = {
 }
 
 
-def measure(model: Any, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> dict[str, float]:
+def measure(model: Any, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> dict[str, float]:
     """Return how well `model` predicts `y`, by name. A measure that these rows leave undefined is left out.
 
     A classifier has "error", "log_loss" and "auc". A label that training did not see is a mistake. With more than
@@ -45,8 +45,9 @@ def measure(model: Any, X: Any, y: Any, sample_weight: Any = None, *, offset: An
     >>> measures["error"], round(measures["auc"], 3)
     (0.25, 0.833)
     """
-    data = encode_rows(model, X, y, sample_weight, offset)
     fitted_model = fitted(model)
+    X, y, sample_weight = fitted_model.opened(X, y, sample_weight)
+    data = encode_rows(model, X, y, sample_weight, offset)
     if offset is None:
         scores = fitted_model.scores(X)
     else:

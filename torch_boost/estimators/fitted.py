@@ -12,6 +12,7 @@ from sklearn.metrics import d2_pinball_score, r2_score
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
+from torch_boost.data.sources import OpenRows, open_rows
 from torch_boost.data.table import Schema
 from torch_boost.data.targets import encode_target, row_weights
 from torch_boost.estimators.runtime import threads
@@ -91,6 +92,12 @@ class FittedModel:
         """Check a table against the model's columns."""
         return Rows.checked(X, self.schema, self.module.device, self.name)
 
+    def opened(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+        """Return the targets and weights that a dataset or a loader holds, with its features as a stream."""
+        if not self.schema.is_table:
+            return X, y, sample_weight
+        return open_rows(OpenRows(X, y, sample_weight), stream=True, features=self.schema.names)[:3]
+
     def truth(self, y: Any, n_rows: int) -> Tensor:
         """Return the right decisions; -1 for a label that training did not see."""
         return encode_target(y, self.classes, n_rows, self.n_targets)
@@ -142,6 +149,7 @@ class FittedModel:
     def score(self, X: Any, y: Any, sample_weight: Any) -> float:
         """Return that metric on a table."""
         self.check_offset_given()
+        X, y, sample_weight = self.opened(X, y, sample_weight)
         decisions = self.decisions(X)
         return self.metric(self.truth(y, len(decisions)), sample_weight)(decisions)
 

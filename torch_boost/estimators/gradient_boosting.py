@@ -60,7 +60,7 @@ class _GradientBoosting(BoostedEstimator):
         callbacks: Any = None,
         **unknown: Any,
     ) -> Self:
-        """Boost on `X` [rows, features] and `y`, or on a Dataset or DataLoader.
+        """Boost on `X` [rows, features] and `y`. `X` may be Parquet files, an Arrow or torch dataset, or a loader.
 
         Parameters
         ----------
@@ -97,10 +97,11 @@ class _GradientBoosting(BoostedEstimator):
         """Return the sum of the trees and the offset, before the loss's link: [rows], or [rows, raw scores]."""
         return numbers_like(X, self._from_raw(X, self._flattened, offset))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the weighted accuracy, or R². For a list of quantiles, it is their mean `d2_pinball_score`."""
         model = fitted(self)
         model.check_offset_given(offset)
+        X, y, sample_weight = model.opened(X, y, sample_weight)
         decisions = self._from_raw(X, self._decide, offset)
         metric = model.metric(model.truth(y, len(decisions)), sample_weight)
         return metric(decisions)
@@ -114,6 +115,7 @@ class _GradientBoosting(BoostedEstimator):
         """Yield `score` after each round."""
         model = fitted(self)
         model.check_offset_given(offset)
+        X, y, sample_weight = model.opened(X, y, sample_weight)
         metric = model.metric(model.truth(y, len(model.rows(X))), sample_weight)
         return (metric(self._decide(raw)) for raw in self._staged_raw(X, offset))
 

@@ -22,7 +22,7 @@ class Classifier(ClassifierMixin):
         """Return the logarithm of `predict_proba`."""
         return numbers_like(X, fitted(self).scores(X, torch.log))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the weighted accuracy."""
         return fitted(self).score(X, y, sample_weight)
 
@@ -32,6 +32,6 @@ class Regressor(RegressorMixin):
 
     _regression = True
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return R², the fraction of the weighted variance of `y` that the predictions explain."""
         return fitted(self).score(X, y, sample_weight)

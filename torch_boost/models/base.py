@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost import compat
-from torch_boost.data.rows import Input, Rows, numeric
+from torch_boost.data.rows import Input, Rows, StreamRows, numeric
 from torch_boost.models.file import VERSION, current
 
 CHUNK_CELLS = 2**24  # the numbers of working memory for the rows that are predicted at once
@@ -210,6 +210,8 @@ def in_chunks(X: Input, row_width: int, work: Callable[[Input], Tensor]) -> Tens
     """Return `work(X)`, a few rows at a time."""
     if torch.compiler.is_compiling():  # a loop over the rows would fix their number in the graph
         return work(X)
+    if isinstance(X, StreamRows):
+        return X.map(lambda batch: in_chunks(batch, row_width, work))
     if not isinstance(X, Rows):
         X = numeric(X)  # torch cannot slice a sparse tensor
 
