@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torch_boost.data.matrices import has_column_types
 from torch_boost.data.sparse import as_csr, is_sparse
+from torch_boost.data.streams import TableStream
 from torch_boost.data.targets import host_array
 from torch_boost.lightning.parts import Part
 
@@ -31,6 +32,9 @@ def shard_checksum(shard: Part, first_row: int) -> int:
 
 def _hash_rows(X: Any) -> np.ndarray:
     """Return a uint64 for each row: the sum of its cells' bits, each times its column's odd factor."""
+    if isinstance(X, TableStream):
+        return np.concatenate([_hash_rows(batch.X) for batch in X.batches()])
+
     n_rows, n_columns = X.shape
     factors = hash_array(np.arange(1, n_columns + 1, dtype=np.uint64)) | np.uint64(1)
 

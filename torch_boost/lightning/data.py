@@ -1,7 +1,7 @@
 """The DataModule: one table for training, and optionally others to validate and test on."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any
 
@@ -28,9 +28,9 @@ class TableData(LightningDataModule):
     Parameters
     ----------
     train
-        A CSV or Parquet file, or a list of them; `(X, y)`, `(X, y, weights)`, a Dataset or a DataLoader; a bundled
-        table: "breast_cancer", "diabetes", "digits", "iris" or "wine"; or a generated one: "friedman", "spheres" or
-        "synthetic".
+        A CSV or Parquet file, a folder of Parquet files, or a list of them; `(X, y)`, `(X, y, weights)`, a Dataset or
+        a DataLoader; a bundled table: "breast_cancer", "diabetes", "digits", "iris" or "wine"; or a generated one:
+        "friedman", "spheres" or "synthetic".
     validation, test
         A fraction of the rows of `train` to hold out, such as 0.2; or other rows, in a file or in memory. A fraction
         for validation takes the rows that an estimator's `validation_fraction` takes with `seed` as `random_state`.
@@ -223,9 +223,12 @@ class TableData(LightningDataModule):
         elif len(paths) > 1:
             raise ValueError(f"{len(paths)} files cannot be dealt to {rank.n_ranks} ranks. Give one, or one for each.")
 
-        tables, training_files = self._reader().read_training(paths, task.regression, self.trainer)
+        is_alone = len(paths) == 1 and (self.trainer is None or self.trainer.world_size == 1)
+        reader = replace(self._reader(), stream=is_alone)
+        tables, training_files = reader.read_training(paths, task.regression, self.trainer)
         if has_own_files:
-            return split_shard(tables, draw, self.trainer), training_files
+            parts = split_shard(tables, draw, self.trainer)
+            return {name: part if name == "train" else part.loaded() for name, part in parts.items()}, training_files
         return split_whole(tables[0], draw, rank), training_files
 
     def _table_in_memory(self) -> Part:

@@ -34,7 +34,7 @@ class FileColumns(NamedTuple):
     @classmethod
     def of(cls, table: TrainingTable, lost_columns: bool) -> "FileColumns":
         names = [name for name, kind in table.kinds.items() if kind is Kind.TEXT and name not in table.categorical]
-        texts = {name: _at_most_twice(table.X[name]) for name in names}
+        texts = {name: _at_most_twice(table.text_column(name)) for name in names}
         return cls(table.file.path, table.columns(), table.categorical, texts, lost_columns)
 
 
@@ -70,6 +70,7 @@ class FileReader:
     ignore: tuple[str, ...]
     categorical: tuple[str, ...]
     options: ReadOptions | None
+    stream: bool = False  # whether a training folder's features stay on disk
 
     def read_training(
         self, paths: Sequence[FilePath], regression: bool | None, trainer: Trainer | None
@@ -127,6 +128,7 @@ class FileReader:
             regression=regression,
             date_styles=spelling.date_styles,
             keep_useless=True,
+            stream=self.stream,
         )
 
     def _part(self, table: TrainingTable) -> Part:
@@ -174,6 +176,7 @@ def _with_types(table: TrainingTable, types_by_file: list[dict[str, tuple[Kind, 
     """Give a file's empty columns the type that they have in the other files."""
     for name in table.survey().empty:
         kind, dtype = next(types[name] for types in types_by_file if name in types)
+        assert isinstance(table.X, pd.DataFrame)
         X = table.X.copy(deep=False)
         X[name] = pd.Series(index=X.index, dtype=float if kind is Kind.NUMBER else dtype)
         table = replace(table, X=X, kinds=table.kinds | {name: kind})

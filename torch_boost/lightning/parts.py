@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from torch_boost.data.containers import take_rows
-from torch_boost.data.loaders import unpack
 from torch_boost.data.matrices import as_matrix
+from torch_boost.data.sources import unpack
+from torch_boost.data.streams import TableStream
 from torch_boost.data.targets import host_array
 
 
@@ -30,6 +31,10 @@ class Part(NamedTuple):
 
     def n_missing_groups(self) -> int:
         return 0 if self.groups is None else int(pd.isna(host_array(self.groups)).sum())
+
+    def loaded(self) -> "Part":
+        """Return the part with its features in memory."""
+        return self._replace(X=self.X.whole()) if isinstance(self.X, TableStream) else self
 
     def take(self, rows: np.ndarray) -> "Part":
         """Return a copy of the `rows`, which are distinct and ascending; if they are all, the part itself."""
