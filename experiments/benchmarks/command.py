@@ -18,6 +18,7 @@ from experiments.benchmarks import (
     reading,
     shap,
     sparse_words,
+    streams,
     stumps,
     trees,
 )
@@ -55,6 +56,7 @@ PARTS: dict[str, Callable[[Size], Iterable[str]]] = {
     "ranks": distributed.boosted_stumps,
     "gradient-ranks": distributed.boosted_trees,
     "reading": reading.clean_csv,
+    "streams": streams.parquet_folder,
 }
 
 

@@ -70,7 +70,7 @@ def test_a_booster_takes_a_loader_too():
         ((DataLoader([{"x": X[0], "y": 1}]),), r"must yield \(X, y\)"),
         ((DataLoader([(X[0], 0), (X[1], 1, 0.5)]),), r"must yield \(X, y\)"),
         ((TensorDataset(X.view(50, 2, 2), y),), "one vector of features"),
-        ((DataLoader([(X[0], 0), (X[1, :2], 1)]),), "differ in their number of columns"),
+        ((DataLoader([(X[0], 0), (X[1, :2], 1)]),), "number of columns: batch 1 has 2"),
         ((Subset(TensorDataset(X, y), []),), "no rows"),
     ],
 )

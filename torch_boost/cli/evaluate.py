@@ -32,18 +32,19 @@ def add_arguments(parser: argparse.ArgumentParser, target_help: str = TARGET_HEL
     add_hardware_flags(parser)
 
 
-def read_labelled(model: Any, path: Path, args: argparse.Namespace) -> Labelled:
-    """Read a file for a model, under the arguments of `add_arguments`."""
+def read_labelled(model: Any, path: Path, args: argparse.Namespace, *, stream: bool = False) -> Labelled:
+    """Read a file for a model, under the arguments of `add_arguments`. With `stream`, a folder stays on disk."""
     offsets = OffsetSource(model, args.offset)
     columns = offsets.columns(args.target)
-    rows = columns.read_labelled(path, options_for(path, args, model.read_options_, columns))
+    options = options_for(path, args, model.read_options_, columns)
+    rows = columns.read_labelled(path, options, stream=stream and args.offset is None)  # --offset changes X
     offsets.check_scorable(rows)
     return offsets.for_model(rows)
 
 
 def run(args: argparse.Namespace) -> None:
     model = tb.load(args.model, device=args.device)
-    rows = read_labelled(model, args.data, args)
+    rows = read_labelled(model, args.data, args, stream=True)
     print(*describe_metrics("test", model, *rows), sep="\n")
 
 

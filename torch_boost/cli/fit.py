@@ -55,7 +55,8 @@ def run(args: argparse.Namespace) -> None:
     roles = {name: getattr(args, name) for name in COLUMN_ROLES}
     if args.groups:
         roles["ignore"] = [*args.ignore, args.groups]
-    table = read_training_table(args.data, args.target, options, regression=IS_REGRESSION[args.task], **roles)
+    regression = IS_REGRESSION[args.task]
+    table = read_training_table(args.data, args.target, options, regression=regression, stream=True, **roles)
     print(table.describe(), file=sys.stderr)
     model = build_estimator(describe_model(args, table))
 
@@ -64,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
     groups = read_groups(table, args.groups) if args.groups else None
     rows = LabelledRows(table.X, table.y, table.weights, groups=groups)
     validation = read_validation(args.validation, options, table, groups) if args.validation else None
-    test = columns.read_labelled(args.test, options) if args.test else None
+    test = columns.read_labelled(args.test, options, stream=True) if args.test else None
 
     start = time.perf_counter()
     model.fit(table.X, table.y, **_fit_arguments(rows, validation))

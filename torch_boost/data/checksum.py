@@ -8,7 +8,9 @@ import pandas as pd
 from scipy import sparse
 from torch import Tensor
 
+from torch_boost.data.containers import take_rows
 from torch_boost.data.sparse import as_csr, is_sparse
+from torch_boost.data.streams import TableStream
 
 MAX_HASHED_COLUMNS = 8
 _FACTOR = np.uint64(0x9E3779B97F4A7C15)
@@ -16,6 +18,8 @@ _FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 def hash_rows(X: Any, y: Any) -> np.ndarray:
     """Return a uint64 for each row, from its target and from a few columns spread over the matrix `X`."""
+    if isinstance(X, TableStream):
+        return np.concatenate([hash_rows(batch.X, take_rows(y, batch.span)) for batch in X.batches()])
     if getattr(X, "ndim", None) != 2:  # documents, or the like
         X = np.array([str(sample) for sample in X], object)[:, None]
     if is_sparse(X):

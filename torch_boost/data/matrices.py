@@ -13,6 +13,7 @@ from torch_boost.data.columns import FLOAT64_INTEGERS
 from torch_boost.data.containers import as_pandas, in_native_order, is_foreign_frame
 from torch_boost.data.limits import check_shape
 from torch_boost.data.sparse import as_csr, is_sparse
+from torch_boost.data.streams import TableStream
 
 
 def as_matrix(X: Any) -> Any:
@@ -58,6 +59,8 @@ def _are_documents_or_ragged(samples: Sequence[Any]) -> bool:
 
 
 def _as_array(X: Any) -> Any:
+    if isinstance(X, TableStream):
+        return X.whole()
     if isinstance(X, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(X), np.nan, X.data.astype(object))
     if is_foreign_frame(X):

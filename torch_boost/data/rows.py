@@ -1,5 +1,7 @@
 """The input of a model: our own models read it as numbers, and third-party estimators as the user gave it."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +12,10 @@ from torch import Tensor
 
 from torch_boost.data.columns import exact_tensor
 from torch_boost.data.containers import is_foreign_frame, take_rows
-from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, is_sparse
+from torch_boost.data.limits import check_memory
+from torch_boost.data.sources import open_features
+from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, dense, is_sparse
+from torch_boost.data.streams import Progress, TableStream, no_progress
 from torch_boost.data.table import Schema
 
 
@@ -36,6 +41,10 @@ class Rows:
     @classmethod
     def checked(cls, X: Any, schema: Schema, device: torch.device, owner: str) -> "Rows":
         """Return the rows of `X`, which must have the columns of `schema`."""
+        X = open_features(X, schema.names) if schema.is_table else X
+        if isinstance(X, TableStream):
+            schema.checked(X.head, owner)
+            return StreamRows(X, schema, device)
         rows = cls(schema.checked(X, owner), schema, device)
         return rows.with_original(X) if is_foreign_frame(X) else rows
 
@@ -48,6 +57,11 @@ class Rows:
         """Take over the original frame of `other`, if it has one, and return these rows."""
         self._original = other._original
         return self
+
+    @property
+    def head(self) -> Any:
+        """Some or all of the rows as they were given, which show the columns' names and types."""
+        return self.given
 
     @property
     def has_original(self) -> bool:
@@ -113,6 +127,77 @@ class Rows:
         if isinstance(X, pd.DataFrame) and self.schema.names is None:
             return X.to_numpy()
         return X
+
+
+class StreamRows(Rows):
+    """Rows that are read a batch at a time. What needs them all at once reads them into memory."""
+
+    def __init__(
+        self, stream: TableStream, schema: Schema, device: torch.device, progress: Progress = no_progress
+    ) -> None:
+        self.stream = stream
+        self.schema = schema
+        self.device = device
+        self.progress = progress
+        self.shape = stream.shape
+        self.is_sparse = False
+        self._encoded = None
+        self._original = None
+
+    @cached_property
+    def given(self) -> Any:
+        return self.stream.whole()
+
+    @property
+    def head(self) -> Any:
+        return self.stream.head
+
+    def batches(self, title: str) -> Iterator[tuple[slice, Rows]]:
+        """Yield each batch with its span, as it was given."""
+        for batch in self.stream.batches(self.progress, title):
+            yield batch.span, Rows(batch.X, self.schema, self.device)
+
+    def map(self, work: Callable[[Rows], Tensor]) -> Tensor:
+        """Return `work` of each batch, joined."""
+        results = []
+        for batch in self.stream.batches():
+            with _naming(batch.source):
+                results.append(work(Rows(batch.X, self.schema, self.device)))
+        return torch.cat(results)
+
+    def blocks(self, title: str) -> Iterator[Tensor]:
+        """Yield each batch as numbers on the host."""
+        for batch in self.stream.batches(self.progress, title):
+            with _naming(batch.source):
+                values = dense(self.schema.values(batch.X))
+            yield values
+
+    @cached_property
+    def host_values(self) -> Tensor:
+        """All the numbers [rows, features], on the host."""
+        work = f"Holding {len(self):,} rows of X"
+        check_memory(work, 4 * len(self) * self.shape[1])
+        values = torch.empty(self.shape, dtype=torch.float32, device="cpu")
+        first = 0
+        for block in self.blocks("Reading"):
+            if block.itemsize > values.itemsize:
+                check_memory(work, 2 * values.nbytes)
+                values = values.double()
+            values[first : first + len(block)] = block
+            first += len(block)
+        return values
+
+    @cached_property
+    def values(self) -> Matrix:
+        return self.host_values.to(self.device)
+
+
+@contextmanager
+def _naming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In {source}: {error}") from error
 
 
 Input = Matrix | Rows

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from torch_boost.data.loaders import unpack
 from torch_boost.data.rows import Rows
+from torch_boost.data.sources import OpenRows, open_rows
 from torch_boost.data.targets import encode_target, row_offsets, row_weights
 from torch_boost.distributed.group import Group
 from torch_boost.distributed.settings import check_alike
@@ -57,7 +57,7 @@ def read_eval_sets(task: Task, arguments: dict[str, Any], owner: str, reads_numb
         check_alike(task.ranks.each(lambda: {"The number of pairs in eval_set": len(sets)}))
 
     def read(rows: LabelledRows) -> ValidationSet:
-        all_rows = _unpacked(rows) if task.ranks is None else _of_all_ranks(rows, task.ranks)
+        all_rows = _in_memory(rows, task) if task.ranks is None else _of_all_ranks(rows, task.ranks)
         return task.together(lambda: _encoded(all_rows, task, owner, reads_numbers))
 
     name = "eval_set" if arguments.get("X_val") is None else "X_val"
@@ -71,8 +71,9 @@ def read_eval_sets(task: Task, arguments: dict[str, Any], owner: str, reads_numb
     return encoded
 
 
-def _unpacked(rows: LabelledRows) -> LabelledRows:
-    X, y, sample_weight = unpack(rows.X, rows.y, rows.sample_weight)
+def _in_memory(rows: LabelledRows, task: Task) -> LabelledRows:
+    source = OpenRows(rows.X, rows.y, rows.sample_weight)
+    X, y, sample_weight, _ = open_rows(source, stream=False, features=task.data.schema.names)
     return LabelledRows(X, y, sample_weight, rows.offset)
 
 

@@ -1,6 +1,7 @@
 """The first step of every fit: the user's rows become a `Task`."""
 
 from collections.abc import Mapping
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -8,36 +9,68 @@ import torch
 
 from torch_boost.data.containers import is_foreign_frame
 from torch_boost.data.groups import group_codes
-from torch_boost.data.loaders import unpack
 from torch_boost.data.matrices import as_matrix, as_samples
-from torch_boost.data.rows import Rows
-from torch_boost.data.table import encode_table, outline_with_identifiers
+from torch_boost.data.names import named_columns
+from torch_boost.data.rows import Rows, StreamRows
+from torch_boost.data.sources import OpenRows, open_rows
+from torch_boost.data.streams import Progress, TableStream
+from torch_boost.data.summaries import TableSummary, schema_of_parts
+from torch_boost.data.table import encode_table, outline, outline_with_identifiers
 from torch_boost.data.targets import Target, make_labels, make_regression_target, row_offsets
+from torch_boost.ensembles.gradient_boosting import GradientParams
 from torch_boost.estimators.base import Estimator
 from torch_boost.estimators.fitted import home_of
-from torch_boost.estimators.runtime import seed_of
+from torch_boost.estimators.runtime import reading_progress, seed_of
 from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.estimators.warm_start import is_warm, known_schema, with_known_categories, with_known_classes
 from torch_boost.kernels.backends import resolve_device
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
+from torch_boost.learners.stream_data import StreamData
 
 
 def prepare_task(estimator: Estimator, learner: Learner, rows: LabelledRows) -> Task:
     """Check and encode the training rows of a fit in one process."""
     _check_members_are_local(estimator)
-    X, y, sample_weight = unpack(rows.X, rows.y, rows.sample_weight)
-    device = resolve_device(estimator.device, home_of(X))
+    progress = partial(reading_progress, estimator.verbose)
+    source = OpenRows(rows.X, rows.y, rows.sample_weight, rows.groups)
+    X, y, sample_weight, groups = open_rows(source, stream=_keeps_only_codes(learner), progress=progress)
 
-    samples = as_matrix(X) if learner.reads_numbers else as_samples(X)
-    data = prepare_data(estimator, learner, samples, device)
+    data: Data
+    if isinstance(X, TableStream):
+        data = _stream_data(estimator, X, progress)
+    else:
+        device = resolve_device(estimator.device, home_of(X))
+        samples = as_matrix(X) if learner.reads_numbers else as_samples(X)
+        data = prepare_data(estimator, learner, samples, device)
     if is_foreign_frame(X):
         data.rows.with_original(X)
 
     target = prepare_target(estimator, y, data.n_rows, sample_weight)
     offset = None if rows.offset is None else row_offsets(rows.offset, data.n_rows)
-    data.groups = group_codes(rows.groups, data.n_rows)
+    data.groups = group_codes(groups, data.n_rows)
     return Task.of(data, target, fit_seed(estimator), offset)
+
+
+def _keeps_only_codes(learner: Learner) -> bool:
+    return isinstance(learner, GradientParams) and learner.learner.max_bins is not None
+
+
+def _stream_data(estimator: Estimator, stream: TableStream, progress: Progress) -> Data:
+    """Find the schema of a stream. Its rows are read again when they are binned."""
+    device = resolve_device(estimator.device, stream.device)
+    known = known_schema(estimator)
+    columns = outline(as_matrix(stream.head))
+    named = named_columns(categorical_features(estimator), columns.names, columns.n_features)
+
+    def summarise(listed: set[int]) -> TableSummary:
+        batches = stream.batches(progress, "Finding columns")
+        summaries = (TableSummary.of(batch.X, f"in {batch.source}", listed) for batch in batches)
+        return reduce(TableSummary.merged, summaries)
+
+    schema = schema_of_parts(summarise, columns, named, known)
+    data = StreamData(StreamRows(stream, schema, device, progress), estimator.backend)
+    return data if known is None else with_known_categories(data, known)
 
 
 def prepare_data(estimator: Estimator, learner: Learner, X: Any, device: torch.device) -> Data:

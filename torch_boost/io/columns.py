@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,6 +41,11 @@ class Kind(Enum):
 
 # An array holds the categories or classes that a model knows, to be matched by value.
 Reading = Kind | np.ndarray
+
+
+def kind_of(dtype: Any) -> Kind:
+    """Return what a converted column of this type holds."""
+    return {"O": Kind.TEXT, "M": Kind.DATE, "m": Kind.DURATION}.get(dtype.kind, Kind.NUMBER)
 
 
 def convert(cells: Cells, reading: Reading, options: ReadOptions, date_styles: dict[str, DateStyle]) -> pd.Series:

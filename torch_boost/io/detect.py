@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torch_boost.io.delimited import DelimitedSource
-from torch_boost.io.formats import NpySource, ParquetSource
+from torch_boost.io.formats import NpySource, ParquetFolderSource, ParquetSource
 from torch_boost.io.heading import MAX_SAMPLE_LINES
 from torch_boost.io.libsvm import LibsvmSource, is_libsvm, is_libsvm_without_labels
 from torch_boost.io.options import ReadOptions, option
@@ -29,8 +29,10 @@ UNSUPPORTED_FORMATS = {
 
 def open_source(path: Path, options: ReadOptions, expected_names: Sequence[str]) -> Source:
     """Return the reader for the file's format, or refuse a format that has none."""
+    if path.is_dir():
+        return ParquetFolderSource(path, options)
     if path.exists() and not path.is_file():
-        raise ValueError("This is a folder or a pipe. Name a file.")
+        raise ValueError("This is a pipe or a device. Name a file, or a folder of Parquet files.")
 
     with path.open("rb") as file:
         magic = file.read(4)

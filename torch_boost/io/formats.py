@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from torch_boost.data.arrow_datasets import DatasetReader, index_columns, open_parquet
 from torch_boost.data.columns import exact_floats
 from torch_boost.data.limits import check_size
 from torch_boost.io.options import ReadOptions
@@ -96,10 +97,8 @@ class ParquetSource:
         self.options = replace(options, header=True)
         with self._open() as file:
             self.n_rows = file.metadata.num_rows
-            # pandas stores an unnamed index as a column, and row numbers are no feature.
-            self.names = ["" if name.startswith("__index_level_") else name for name in file.schema_arrow.names]
-            index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-            self.index_names = [name for name in index if name in self.names]  # a range is described, not stored
+            self.names = _column_names(file.schema_arrow)
+            self.index_names = [name for name in index_columns(file.schema_arrow) if name in self.names]
 
     def blocks(self, request: Request) -> Iterator[Block]:
         names = [self.names[position] for position in request.positions]
@@ -122,3 +121,29 @@ class ParquetSource:
             raise
         except (pa.ArrowException, OSError) as error:
             raise ValueError(f"The Parquet file is damaged or cut short ({error}).") from None
+
+
+class ParquetFolderSource:
+    """The Parquet files in a folder as one table, whose rows are counted through them all."""
+
+    description = "folder of Parquet files"
+    unit = "row"
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._reader = DatasetReader(open_parquet(path))
+        self.options = replace(options, header=True)
+        self.n_rows = self._reader.n_rows
+        self.names = _column_names(self._reader.schema)
+        self.index_names = [name for name in index_columns(self._reader.schema) if name in self.names]
+
+    def blocks(self, request: Request) -> Iterator[Block]:
+        names = [self.names[position] for position in request.positions]
+        n_rows_read = 0
+        for table, _ in self._reader.tables(list(dict.fromkeys(names))):
+            yield Block(table.select(names), row_numbers=n_rows_read + 1 + np.arange(len(table)))
+            n_rows_read += len(table)
+
+
+def _column_names(schema: pa.Schema) -> list[str]:
+    """pandas stores an unnamed index as a column, and row numbers are no feature, so it gets no name."""
+    return ["" if name.startswith("__index_level_") else name for name in schema.names]

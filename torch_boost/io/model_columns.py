@@ -10,9 +10,11 @@ import pandas as pd
 from scipy import sparse
 
 from torch_boost.data.date_text import DateStyle
+from torch_boost.data.streams import TableStream
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_offset, check_target, first_location
 from torch_boost.io.columns import Kind, Reading
+from torch_boost.io.folders import FrameStream
 from torch_boost.io.names import find_name, listing
 from torch_boost.io.options import ReadOptions, option
 from torch_boost.io.reader import Contents, TableFile
@@ -23,7 +25,7 @@ Features: TypeAlias = pd.DataFrame | sparse.csr_matrix  # the second from a LIBS
 class Labelled(NamedTuple):
     """A file's rows, to evaluate a model on."""
 
-    X: Features
+    X: Features | TableStream
     y: pd.Series
     offset: pd.Series | None
 
@@ -101,22 +103,29 @@ class ModelColumns:
         blocks = file.read_blocks(readings, sparse_names, written=kept_names)
         return (self._model_inputs(block, file) for block in blocks)
 
-    def read_labelled(self, path: FilePath, options: ReadOptions | None = None) -> Labelled:
-        """Return the features and the labels. A label that is none of the classes is kept, with a warning."""
+    def read_labelled(self, path: FilePath, options: ReadOptions | None = None, *, stream: bool = False) -> Labelled:
+        """Return the features and the labels. A label that is none of the classes is kept, with a warning.
+
+        With `stream`, a folder's features stay on disk.
+        """
         file = self._open(path, options)
         readings, sparse_names = self._readings(file)
         target = file.find_target(self.target)
         if target in readings:
             raise ValueError(f"{file.path}: Column {target!r} is a feature, so it cannot be the {option('target')}.")
-        readings[target] = Kind.VALUE if self.classes is None else self.classes
+        target_reading = {target: Kind.VALUE if self.classes is None else self.classes}
 
-        contents = file.read_whole(readings, sparse_names)
+        stays_on_disk = stream and file.is_folder and not self.offset
+        contents = file.read_whole(target_reading if stays_on_disk else readings | target_reading, sparse_names)
         y = contents.frame.pop(target)
         with file.naming_errors():
             check_target(y)
         if self.classes is not None:
             _check_labels(y, self.classes, file)
 
+        if stays_on_disk:
+            X = FrameStream(file, readings, (len(y), len(self.features)), lambda rows: self._model_inputs(rows, file).X)
+            return Labelled(X, y.infer_objects(), None)
         inputs = self._model_inputs(contents, file)
         return Labelled(inputs.X, y.infer_objects(), inputs.offset)
 

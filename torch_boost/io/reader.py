@@ -19,7 +19,7 @@ from torch_boost.io.cells import Cells
 from torch_boost.io.columns import Kind, Reading, as_written, convert
 from torch_boost.io.delimited import DelimitedSource
 from torch_boost.io.detect import open_source
-from torch_boost.io.formats import NpySource, as_arrow
+from torch_boost.io.formats import NpySource, ParquetFolderSource, as_arrow
 from torch_boost.io.libsvm import LABEL, LibsvmSource
 from torch_boost.io.names import explain_absence, find_name, listing
 from torch_boost.io.numeric import missing_numbers
@@ -58,6 +58,7 @@ class TableFile:
         self.is_sheet = isinstance(self._source, DelimitedSource | WorkbookSource)  # laid out for people
         self.is_sparse = isinstance(self._source, LibsvmSource)
         self.is_array = isinstance(self._source, NpySource)
+        self.is_folder = isinstance(self._source, ParquetFolderSource)
         self.index_names = self._source.index_names
         self.date_styles: dict[str, DateStyle] = {}  # by column: as in training, or in the rows read so far
         self._totals: list[int] | None = None  # the rows, from 0, that `read_whole` leaves out
@@ -167,7 +168,7 @@ class TableFile:
         """
         request = self._request(readings, sparse_names, written=(), whole=True)
         with self.naming_errors():
-            if self.is_array or self.is_sparse:
+            if self.is_array or self.is_sparse or self.is_folder:
                 return self._convert(self._whole_block(request), request, readings)
             return self._read_without_totals(request, readings)
 
@@ -230,7 +231,7 @@ class TableFile:
 
     def _without_total_labels(self, block: Block, readings: Mapping[str, Reading]) -> Block:
         """Empty a label such as "Total" among numbers or dates, so that its row can be read like the others."""
-        if isinstance(block.cells, np.ndarray) or self.is_sparse:
+        if isinstance(block.cells, np.ndarray) or self.is_sparse or self.is_folder:
             return block
         kinds = (Kind.NUMBER, Kind.DATE, Kind.DURATION)
         columns = {index for index, reading in enumerate(readings.values()) if any(reading is kind for kind in kinds)}

@@ -13,8 +13,9 @@ from torch_boost.data.identifiers import is_identifier
 from torch_boost.data.limits import MAX_CLASSES, check_distinct
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_offset, check_rows, check_target, check_weights
-from torch_boost.io.columns import Kind, Reading
+from torch_boost.io.columns import Kind, Reading, kind_of
 from torch_boost.io.counters import find_row_counters, may_count_rows
+from torch_boost.io.folders import FolderFeatures
 from torch_boost.io.model_columns import Features, ModelColumns
 from torch_boost.io.names import listing
 from torch_boost.io.options import ReadOptions, option
@@ -30,7 +31,7 @@ class TrainingTable:
     """What `read_training_table` returns."""
 
     file: TableFile
-    X: Features
+    X: Features | FolderFeatures
     kinds: dict[str, Kind]  # of the features, by name
     y: pd.Series
     weights: pd.Series | None
@@ -54,8 +55,9 @@ class TrainingTable:
         features: dict[str, Reading] = {**self.kinds}
         identifiers = set()
         for name in self._features_of_kind(Kind.TEXT):
-            features[name] = _categories(self.X[name])
-            if name not in self.categorical and is_identifier(self.X[name]):
+            column = self.text_column(name)
+            features[name] = _categories(column)
+            if name not in self.categorical and is_identifier(column):
                 identifiers.add(name)
 
         classes = self.y.drop_duplicates().to_numpy() if self.holds_amounts is False else None
@@ -68,9 +70,18 @@ class TrainingTable:
             date_styles=dict(self.file.date_styles),
         )
 
+    def text_column(self, name: str) -> pd.Series:
+        """Return a feature of text. Of a folder that stays on disk, this has each value at most twice."""
+        return self.X.texts[name] if isinstance(self.X, FolderFeatures) else self.X[name]
+
     def survey(self) -> "Survey":
         """Return what decides which of the columns are of no use."""
         X = self.X
+        if isinstance(X, FolderFeatures):
+            empty = [name for name, n_missing in X.n_missing.items() if n_missing == len(X)]
+            names = [name for name in X.dtypes if name != self.offset and name not in empty and may_count_rows(name)]
+            numbers = {name: Kind.NUMBER for name in names if self.kinds[name] is Kind.NUMBER}
+            return Survey(list(X.dtypes), empty, self.file.read(numbers) if numbers else pd.DataFrame(), True)
         if not isinstance(X, pd.DataFrame):
             return Survey(list(self.kinds), [], pd.DataFrame(), has_header=False)
 
@@ -83,12 +94,15 @@ class TrainingTable:
 
     def without(self, names: Sequence[str]) -> "TrainingTable":
         """Return the table without these features, unless nothing is left."""
-        if not isinstance(self.X, pd.DataFrame):
+        if not isinstance(self.X, pd.DataFrame | FolderFeatures):
             return self
         kinds = {name: kind for name, kind in self.kinds.items() if name not in names}
         if set(kinds) <= {self.offset}:
             raise ValueError(f"{self.file.path}: There is no column to learn from besides {self.y.name!r}.")
-        X = self.X.drop(columns=list(names), errors="ignore") if names else self.X
+        if isinstance(self.X, FolderFeatures):
+            X = self.X.without(names)
+        else:
+            X = self.X.drop(columns=list(names), errors="ignore") if names else self.X
         return replace(self, X=X, kinds=kinds, categorical=tuple(name for name in self.categorical if name in kinds))
 
     def describe(self) -> str:
@@ -101,6 +115,8 @@ class TrainingTable:
 
         if isinstance(X, pd.DataFrame):
             lines.append(f"missing cells: {X.size - X.count().sum():,}")
+        elif isinstance(X, FolderFeatures):
+            lines.append(f"missing cells: {sum(X.n_missing.values()):,}")
         else:
             lines.append(f"stored cells: {X.nnz:,}")
             lines.append(f"missing cells: {np.isnan(X.data).sum():,}")
@@ -226,11 +242,12 @@ def read_training_table(
     regression: bool | None = None,
     date_styles: Mapping[str, DateStyle] | None = None,
     keep_useless: bool = False,
+    stream: bool = False,
 ) -> TrainingTable:
     """Read features, target and weights. With `regression=None`, the target's cells say whether it holds classes.
 
     For one of several files, `date_styles` is what the others showed, and `keep_useless` leaves the empty columns and
-    row counters for the caller to find over all of them.
+    row counters for the caller to find over all of them. With `stream`, a folder's features stay on disk.
     """
     file = _open(path, options, target)
     file.date_styles.update(date_styles or {})
@@ -251,7 +268,11 @@ def read_training_table(
     if file.n_unnamed:
         warnings.warn(f"Left out: {file.n_unnamed} unnamed column(s), such as a saved index.", stacklevel=2)
 
-    if file.stays_sparse(features.values()):
+    stays_on_disk = stream and file.is_folder
+    if stays_on_disk:
+        offset_kind = {roles.offset: Kind.NUMBER} if roles.offset else {}
+        contents = file.read_whole(offset_kind | roles.other_kinds(regression))
+    elif file.stays_sparse(features.values()):
         contents = file.read_whole(roles.other_kinds(regression), sparse_names=features)
     else:
         contents = file.read_whole(features | roles.other_kinds(regression))
@@ -269,12 +290,16 @@ def read_training_table(
     if not regression:
         y = _class_labels(y, file)
 
-    if contents.matrix is not None:
+    X: Features | FolderFeatures
+    if stays_on_disk:
+        X = FolderFeatures.survey(file, features, len(y))
+        kinds = {name: kind_of(dtype) for name, dtype in X.dtypes.items()}
+    elif contents.matrix is not None:
         X = contents.matrix
         kinds = dict.fromkeys(features, Kind.NUMBER)
     else:
         X = frame
-        kinds = _kinds(frame)
+        kinds = {name: kind_of(dtype) for name, dtype in frame.dtypes.items()}
 
     categorical_features = tuple(name for name in kinds if name in roles.categorical and name != roles.offset)
     table = TrainingTable(file, X, kinds, y, weights, regression, roles.offset, categorical_features)
@@ -316,8 +341,3 @@ def _class_labels(y: pd.Series, file: TableFile) -> pd.Series:
 def _report_left_out(reason: str, names: list[str]) -> None:
     if names:
         warnings.warn(f"Left out, because {reason}: {listing(names)}.", stacklevel=3)
-
-
-def _kinds(X: pd.DataFrame) -> dict[str, Kind]:
-    kinds = {"O": Kind.TEXT, "M": Kind.DATE, "m": Kind.DURATION}
-    return {name: kinds.get(dtype.kind, Kind.NUMBER) for name, dtype in X.dtypes.items()}

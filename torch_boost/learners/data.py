@@ -1,7 +1,7 @@
 """The training table, with the indexes that all learners fitted on it share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
@@ -10,12 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_boost.data.limits import check_memory
 from torch_boost.data.rows import Rows
-from torch_boost.data.sparse import SparseMatrix, iter_columns
+from torch_boost.data.sparse import SparseMatrix, dense, iter_columns
+from torch_boost.data.streams import batch_rows
 from torch_boost.data.table import Schema, Table, report_identifiers
 from torch_boost.kernels.backends import binned_backend_name, check_backend, is_numba, make_backend
-from torch_boost.kernels.binning import find_bins
-from torch_boost.kernels.cpu.index.codes import coded_table
+from torch_boost.kernels.binning import bins_of_blocks, find_bins
+from torch_boost.kernels.bins import CodedTable
+from torch_boost.kernels.coding import coded_table
 from torch_boost.kernels.cpu.runtime.threads import for_each, serial_torch, thread_count
 from torch_boost.kernels.interface import Backend
 from torch_boost.kernels.trees import Grower, Sample, TreeParams
@@ -49,6 +52,7 @@ class Data:
         self.backend_name = "torch"  # the back end that has searched this table, if any has
         self._backend: Backend | None = None
         self._binned: dict[int, TreeTable] = {}  # by `max_bins`
+        self._coded: dict[int, CodedTable] = {}  # likewise
 
     @classmethod
     def of(cls, table: Table, device: torch.device, backend: str, given: Any = None) -> "Data":
@@ -92,7 +96,7 @@ class Data:
         return self._backend
 
     def _make_backend(self, n_classes: int) -> Backend:
-        return make_backend(self._wanted, self._indexed or self.table, self.device, n_classes)
+        return make_backend(self._wanted, Table(self.table.values, self._indexed_schema), self.device, n_classes)
 
     def for_trees(self, max_bins: int | None) -> TreeTable:
         """Return the table that trees with `max_bins` are grown on."""
@@ -103,14 +107,13 @@ class Data:
         return self._binned[max_bins]
 
     def _bin(self, max_bins: int) -> TreeTable:
-        table = self._indexed or self.table
-        bins = find_bins(table, max_bins, self.has_weight)
-        if not isinstance(table.values, SparseMatrix):
-            coded = coded_table(table, bins)
-            codes = BinCodes(coded._replace(codes=coded.codes.to(self.device)), self._wanted)
+        if not (self.on_cpu_kernels and self.is_sparse):
+            codes = BinCodes(self.coded(max_bins), self._wanted)
             self.backend_name = codes.backend_name
             return codes
 
+        table = Table(self.table.values, self._indexed_schema)
+        bins = find_bins(table, max_bins, self.has_weight)
         numbered = Data.of(Table(bins.numbered(table.values), table.schema), self.device, self._wanted)
         self.backend_name = numbered.backend(2).name
         return BinNumbers(numbered, bins)
@@ -119,6 +122,41 @@ class Data:
     def has_round_kernels(self) -> bool:
         """Whether gradient boosting's rounds run on the Triton kernels."""
         return binned_backend_name(self._wanted, self.device) == "triton"
+
+    def coded(self, max_bins: int) -> CodedTable:
+        """Return the table as codes on the training device. Those of a sparse table are dense."""
+        if max_bins not in self._coded:
+            work = f"Binning {self.n_rows:,} x {self.n_features:,} values"
+            check_memory(work, self.n_rows * self.n_features, self.device)  # at least, which is known before any work
+
+            schema = self._indexed_schema
+            bins = bins_of_blocks(self.blocks("Finding bins"), self.n_rows, schema, int(max_bins), self.has_weight)
+            self._coded[max_bins] = coded_table(self.blocks("Binning"), self.n_rows, schema, bins, self.device)
+        return self._coded[max_bins]
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the table's numbers are held as a sparse matrix."""
+        return isinstance(self.table.values, SparseMatrix)
+
+    def blocks(self, title: str) -> Iterator[Tensor]:
+        """Yield the table's numbers as dense blocks of rows, wherever they are. A stream's progress has the `title`."""
+        values = self.table.values
+        if isinstance(values, Tensor):
+            yield values
+            return
+        step = batch_rows(self.n_features)
+        for first in range(0, self.n_rows, step):
+            yield values.dense(slice(first, first + step))
+
+    def batches(self) -> Iterator[tuple[slice, Rows]]:
+        """Yield `rows` for a model to predict, each batch with its span. A table in memory is one batch."""
+        yield slice(None), self.rows
+
+    def column(self, position: int) -> Tensor:
+        """Return the numbers of one column of `rows` [rows, 1], on the training device."""
+        values = self.rows.values if self._table is None else self._table.values
+        return dense(values, columns=torch.tensor([position], device=values.device)).to(self.device)
 
     def grower(self, params: TreeParams, sample: Sample) -> Grower:
         """Return a function that grows an exact tree for each member."""
@@ -161,7 +199,7 @@ class Data:
         """Return the splits that a search or a tree engine has found, with their thresholds."""
         beside = self.for_trees(max_bins).beside(where)
         splits = Splits.between(self._indexed_schema, where, beside, set_sizes, sets)
-        if self._indexed is not None:
+        if self._indexed_schema is not self.schema:
             splits.extend_categories(self.schema)
         return splits
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_boost.data.table import Table, encode_table
 from torch_boost.kernels.binning import find_bins
-from torch_boost.kernels.cpu.index.codes import coded_table
+from torch_boost.kernels.coding import coded_table
 from torch_boost.kernels.cpu.prediction.lookup import Steps
 from torch_boost.kernels.cpu.prediction.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT, PackedTrees
 from torch_boost.kernels.hashing import hashed
@@ -129,7 +129,7 @@ def check_binned(device: torch.device) -> None:
     from torch_boost.kernels.cuda.binned.steps import triton_steps
 
     table, signal = _table()
-    coded = coded_table(table, find_bins(table, 255))
+    coded = coded_table([table.values], N_ROWS, table.schema, find_bins(table, 255), torch.device("cpu"))
     params = TreeParams(Criterion.NEWTON, 0, max_depth=2, max_leaves=0, n_drawn=1, l2=1.0, l1=0.5, monotone=(-1, 0))
     sample = _sample(signal - 1)
     problem = binned.Problem(coded, binned.Columns.of(coded), params, sample, N_ROWS)

@@ -5,12 +5,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import ROW_BITS, SortedColumns
-from torch_boost.data.table import Table
-from torch_boost.kernels.bins import Bins, CodedTable, bin_fractions
+from torch_boost.kernels.bins import bin_fractions
 from torch_boost.kernels.cpu.runtime.jit import entry, inline
 from torch_boost.kernels.cpu.runtime.spans import LINE_BYTES, aligned
 from torch_boost.kernels.cpu.runtime.threads import for_each, split_range, thread_count
@@ -39,50 +37,34 @@ class _ColumnBins(NamedTuple):
     first_ordinals: np.ndarray
 
 
-class _PaddedEdges(NamedTuple):
+class PaddedEdges(NamedTuple):
     """Each feature's edges, padded with infinities to a power of two, so that a binary search stays in range."""
 
     edges: np.ndarray
     starts: np.ndarray  # [features + 1]
 
 
-def coded_table(table: Table, bins: Bins) -> CodedTable:
-    """Return the codes of a dense table, on the CPU."""
-    values = table.values.cpu().numpy()  # type: ignore[union-attr]
-    n_rows, n_features = values.shape
-    edges = _edges_by_feature(table, bins)
-    n_bins = np.array([len(feature_edges) + 1 for feature_edges in edges])
-    dtype = np.dtype(np.uint8 if n_bins.max() <= np.iinfo(np.uint8).max else np.uint16)
-    check_memory(f"Binning {n_rows:,} x {n_features:,} values", 3 * values.size * dtype.itemsize)
+def pad_edges(edges: list[np.ndarray]) -> PaddedEdges:
+    """Put the features' edges end to end."""
+    sizes = [1 << len(feature_edges).bit_length() for feature_edges in edges]
+    starts = np.append(0, np.cumsum(sizes))
+    padded = np.full(starts[-1], np.inf)
+    for start, feature_edges in zip(starts[:-1], edges, strict=True):
+        padded[start : start + len(feature_edges)] = feature_edges
+    return PaddedEdges(padded, starts)
 
-    padded = _pad_edges(edges, n_bins)
-    codes = np.empty((n_features, n_rows), dtype)
+
+def write_codes(values: np.ndarray, padded: PaddedEdges, codes: np.ndarray, first_row: int) -> None:
+    """Write the codes of `values` [rows, features] into `codes` [features, all rows], from `first_row` on."""
+    n_rows, n_features = values.shape
 
     def write(rows: slice) -> None:
         column = np.empty(_TILE_ROWS)
         n_below = np.empty(_TILE_ROWS, np.uint64)
-        _write_codes(values, rows.start, min(rows.stop, n_rows), padded, column, n_below, codes)
+        _write_codes(values, rows.start, min(rows.stop, n_rows), padded, column, n_below, codes, first_row)
 
     n_threads = thread_count(values.size)
     for_each(write, split_range(n_rows, n_threads, n_features), n_threads)
-    return CodedTable(torch.from_numpy(codes), n_bins, table.schema.n_categories > 0, bins)
-
-
-def _edges_by_feature(table: Table, bins: Bins) -> list[np.ndarray]:
-    edges = []
-    for feature, categories in enumerate(table.schema.category_values()):
-        feature_edges = categories[:-1] if len(categories) else bins.edges(feature)
-        edges.append(feature_edges.numpy())
-    return edges
-
-
-def _pad_edges(edges: list[np.ndarray], n_bins: np.ndarray) -> _PaddedEdges:
-    sizes = 2 ** np.ceil(np.log2(n_bins)).astype(np.int64)
-    starts = np.append(0, sizes.cumsum())
-    padded = np.full(starts[-1], np.inf)
-    for start, feature_edges in zip(starts[:-1], edges, strict=True):
-        padded[start : start + len(feature_edges)] = feature_edges
-    return _PaddedEdges(padded, starts)
 
 
 @entry
@@ -90,10 +72,11 @@ def _write_codes(
     values: np.ndarray,
     first: int,
     last: int,
-    padded: _PaddedEdges,
+    padded: PaddedEdges,
     column: np.ndarray,
     n_below: np.ndarray,
     codes: np.ndarray,
+    first_row: int,
 ) -> None:
     """Write the codes of the rows from `first` up to `last`. `column` and `n_below` are working space for a tile.
 
@@ -117,7 +100,8 @@ def _write_codes(
 
             for row in range(n_rows):
                 is_present = column[row] == column[row]
-                codes[feature, np.uint64(tile + row)] = n_below[row] + np.uint64(1) if is_present else 0
+                code = n_below[row] + np.uint64(1) if is_present else np.uint64(0)
+                codes[feature, np.uint64(first_row + tile + row)] = code
 
 
 def exact_bins(columns: SortedColumns, n_bins: int) -> ExactBins:
