@@ -16,6 +16,7 @@ from torch_boost.data import columns
 from torch_boost.data.categories import match_numeric_categories, text_codes
 from torch_boost.data.columns import CONVERTING_X, exact_floats, exact_tensor, shared_tensor
 from torch_boost.data.containers import plain_frame
+from torch_boost.data.conventions import Conventions
 from torch_boost.data.date_text import DateStyle
 from torch_boost.data.dates import check_zone, from_text, holds_text
 from torch_boost.data.identifiers import warn_of_identifiers
@@ -56,6 +57,7 @@ class Schema:
     levels: dict[int, Levels] = field(default_factory=dict)  # by position
     identifiers: tuple[int, ...] = ()
     date_styles: dict[int, DateStyle] = field(default_factory=dict)  # by position, where they were recorded
+    conventions: Conventions | None = None  # of the library that an imported model comes from
 
     @classmethod
     def of(cls, readings: list[Reading], names: list[Any] | None) -> "Schema":
@@ -155,11 +157,15 @@ class Schema:
 
     def has_columns(self, names: list[Any] | None, n_features: int) -> bool:
         """Say whether these are the schema's column names and number of columns."""
-        return self.names == names and self.n_features == n_features
+        return self.names == self._spelled(names) and self.n_features == n_features
+
+    def _spelled(self, names: Any) -> Any:
+        return names if self.conventions is None or names is None else self.conventions.spelled(names)
 
     def matches(self, other: "Schema") -> bool:
         """Say whether `other` has the same columns, with the same categories and levels."""
         same_columns = self.has_columns(other.names, other.n_features)
+        same_columns = same_columns and self.conventions == other.conventions
         return same_columns and self._category_lists() == other._category_lists() and self.levels == other.levels
 
     def after_numbers(self, n_columns: int) -> "Schema":
@@ -196,7 +202,7 @@ class Schema:
 
         X = as_matrix(X)
         if self.names is not None and isinstance(X, pd.DataFrame):
-            check_names(self.names, list(X.columns))
+            check_names(self.names, self._spelled(list(X.columns)))
         if X.shape[1] != self.n_features:
             raise ValueError(
                 f"X has {X.shape[1]} features, but {owner} is expecting {self.n_features} features as input."
@@ -212,6 +218,8 @@ class Schema:
         if not self.is_table:
             raise ValueError("This model was not fitted on a table, so only its members can read X.")
         values = exact_tensor(X) if isinstance(X, Tensor) else self._as_numbers(X)
+        if self.conventions is not None:
+            values = self.conventions.with_missing(values, X, self.categorical)
         numeric = {position: known for position, known in self.categorical.items() if not is_text(known)}
         return match_numeric_categories(values, numeric, self.name_of)
 

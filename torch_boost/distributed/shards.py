@@ -10,6 +10,7 @@ from scipy import sparse
 from torch import Tensor
 
 from torch_boost.data.columns import exact_tensor
+from torch_boost.data.conventions import for_training
 from torch_boost.data.groups import group_vector
 from torch_boost.data.limits import check_memory, check_shape
 from torch_boost.data.matrices import as_matrix, has_column_types
@@ -141,7 +142,7 @@ def encoded_shard(shards: Shards, schema: Schema) -> Matrix:
     group = shards.group
     X = shards.X
     none = torch.empty((0, schema.n_features), dtype=torch.float32, device="cpu")
-    own = group.together(lambda: none if X is None else schema.values(X))
+    own = group.together(lambda: none if X is None else for_training(schema.values(X)))
     any_float64 = any(group.each(lambda: own.dtype == torch.float64))
     any_sparse = any(group.each(lambda: isinstance(own, SparseMatrix)))
 

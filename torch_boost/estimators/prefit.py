@@ -156,6 +156,12 @@ def _check_network(model: TrainedNet, labels: list[Any], data: Data) -> None:
 
 
 def _our_model(member: Any, data: Data, classes: np.ndarray) -> Model:
+    conventions = member._schema.conventions
+    if conventions is not None and conventions.adds_missing(data.rows.given):
+        raise ValueError(
+            f"A member that was imported from {conventions.library} reads some of these cells as missing, but a "
+            f"blend's members share one reading. Pass {conventions.library}'s own model as the member."
+        )
     tried = data.rows[:TRIED_ROWS].as_given(torch.arange(data.n_features, device="cpu"))
     if isinstance(tried, pd.DataFrame):
         member.encode(tried)  # raises for other names, and for text where it had numbers
@@ -193,7 +199,7 @@ def _aligned(model: Model, labels: list[Any], model_schema: Schema, classes: np.
     unknown = set(labels) - set(classes.tolist())
     if unknown:
         raise ValueError(f"A trained member has the class {unknown.pop()!r}, which is not among {classes.tolist()}.")
-    if labels == classes.tolist() and replace(model_schema, names=schema.names).matches(schema):
+    if labels == classes.tolist() and replace(model_schema, names=schema.names, conventions=None).matches(schema):
         return model
 
     output_of = {label: output for output, label in enumerate(labels)}

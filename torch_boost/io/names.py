@@ -14,10 +14,11 @@ def normalize_name(name: str) -> str:
 
 
 def find_name(wanted: str, names: Sequence[str]) -> str | None:
-    """Return the exact match, else the only one that differs just in letter case or Unicode form."""
+    """Return the exact match, else the only one that differs just in letter case, Unicode form or "_" for a space."""
     if wanted in names:
         return wanted
-    alike = [name for name in names if normalize_name(name) == normalize_name(wanted)]
+    key = normalize_name(wanted).replace(" ", "_")  # as in a model from LightGBM
+    alike = [name for name in names if normalize_name(name).replace(" ", "_") == key]
     return alike[0] if len(alike) == 1 else None
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
+from torch_boost.data.conventions import for_training
 from torch_boost.data.rows import Rows
 from torch_boost.data.sparse import SparseMatrix, dense, iter_columns
 from torch_boost.data.streams import batch_rows
@@ -62,7 +63,7 @@ class Data:
 
     def recoded(self, schema: Schema) -> "Data":
         """Return the same rows under a `schema` that has further categories."""
-        values = schema.values(self.rows.given)
+        values = for_training(schema.values(self.rows.given))
         data = Data.of(Table(values, schema), self.device, self._wanted, self.rows.given)
         data.rows.with_original_of(self.rows)
         data.has_weight = self.has_weight

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from torch_boost import compat
+from torch_boost.data.conventions import Conventions
 from torch_boost.data.date_text import DateStyle
 from torch_boost.data.levels import Levels
 from torch_boost.data.table import Schema
@@ -126,6 +127,8 @@ def schema_state(schema: Schema) -> dict[str, Any]:
         ]
     if schema.identifiers:
         state["identifiers"] = list(schema.identifiers)
+    if schema.conventions:
+        state["conventions"] = asdict(schema.conventions)
     if schema.date_styles:
         state["date_styles"] = [
             {"column": position, **asdict(style)} for position, style in sorted(schema.date_styles.items())
@@ -145,6 +148,7 @@ def schema_from_state(state: dict[str, Any]) -> Schema:
         is_table=bool(state.get("is_table", True)),
         levels={entry["column"]: _levels_from_state(entry) for entry in state.get("ordered", ())},
         identifiers=tuple(state.get("identifiers", ())),
+        conventions=Conventions(**state["conventions"]) if "conventions" in state else None,
         date_styles={
             entry["column"]: DateStyle(entry["order"], entry["first_year"], entry["zone"])
             for entry in state.get("date_styles", ())
