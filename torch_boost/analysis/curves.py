@@ -86,6 +86,9 @@ def loss_curves(model: Any) -> pd.DataFrame:
         hint = "error_curves follows any model that has rounds."
         raise not_applicable("loss_curves", "gradient boosting", model, hint)
 
+    if np.isnan(model.loss_curve_).all():
+        raise NotApplicableError("An imported model has no record of its loss. error_curves follows it on your rows.")
+
     recorded = {"training": model.loss_curve_, "validation": model.validation_errors_}
     table = pd.DataFrame({name: pd.Series(losses) for name, losses in recorded.items() if losses is not None})
     return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="round"))

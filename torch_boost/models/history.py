@@ -66,7 +66,10 @@ class History:
         for entry in fields(cls):
             if entry.name != "ensemble":
                 shape = entry.metadata.get("shape", ensemble.shape)
-                record[entry.name] = require_numbers(state[entry.name], entry.name, *shape).cpu()
+                values = state[entry.name]
+                known = values.masked_fill(values.isnan(), 0.0) if entry.metadata.get("allow_nan") else values
+                require_numbers(known, entry.name, *shape)
+                record[entry.name] = values.cpu()
         return cls(ensemble, **record)
 
 
@@ -74,7 +77,8 @@ class History:
 class GradientHistory(History):
     """A member is an output. A strength is the square root of a tree's gain, since the gain could overflow."""
 
-    losses: Tensor  # the mean over the training rows, after the round
+    # The mean over the training rows, after the round. It is NaN for a round that another library trained.
+    losses: Tensor = field(metadata={"allow_nan": True})
 
     def loss_curve(self) -> Tensor:
         return self.losses[:, 0].clone()
