@@ -20,6 +20,8 @@ from torch_boost.estimators.trained import Trained
 from torch_boost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from torch_boost.estimators.voting import VotingClassifier, VotingRegressor
 from torch_boost.export.xgboost import to_xgboost
+from torch_boost.importers.lightgbm import from_lightgbm
+from torch_boost.importers.xgboost import from_xgboost
 from torch_boost.models.base import unpickle_model
 
 # Pickles name these two, so they go by this path wherever they are defined.
@@ -50,6 +52,8 @@ __all__ = [
     "VotingClassifier",
     "VotingRegressor",
     "blend_weights",
+    "from_lightgbm",
+    "from_xgboost",
     "load",
     "to_xgboost",
 ]

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_boost.analysis.fitted import sum_of_trees
 from torch_boost.analysis.shap import leaf_covers
 from torch_boost.estimators.base import fitted
-from torch_boost.export.xgboost_categories import encode_categories, recoding_table
+from torch_boost.export.xgboost_categories import counts_attribute, encode_categories, recoding_table
 from torch_boost.export.xgboost_checks import expects_sparse_rows, find_differences, warn_of_cut_names
 from torch_boost.export.xgboost_names import feature_names
 from torch_boost.export.xgboost_trees import xgboost_trees
@@ -101,7 +101,7 @@ def to_xgboost(
     objective, base_score = _objective(fitted_model.module, trees.n_outputs)
     is_multiclass = objective["name"].startswith("multi:")
     learner = {
-        "attributes": {},
+        "attributes": counts_attribute(encodings if category_names else []),
         "feature_names": feature_names(fitted_model, is_sparse),
         "feature_types": ["c" if encoding.is_categorical else "float" for encoding in encodings],
         "gradient_booster": {"name": "gbtree", "model": booster},

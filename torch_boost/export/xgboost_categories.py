@@ -8,6 +8,7 @@ The table has further names, because XGBoost 3.2 misreads a DataFrame in two way
   the model's categories is an *alias*, whose code goes wherever the category does.
 """
 
+import json
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ import numpy as np
 MAX_CODES = 2**17  # XGBoost keeps a bit for every code up to a split's largest
 UNUSED_CODE = 4 * MAX_CODES  # beyond all aliases and guards
 NO_ALIAS = -1
+COUNTS_ATTRIBUTE = "torch_boost_category_counts"  # by which `from_xgboost` tells categories from aliases and guards
 INT64_TYPE = 15  # XGBoost's number for that type
 
 # XGBoost compares text as signed bytes, so "é" comes before "a".
@@ -79,6 +81,12 @@ def _text_encoding(texts: list[str]) -> Encoding:
         elif piece != names[code]:
             is_ambiguous = True
     return Encoding(np.arange(len(texts)), aliases, names, is_ambiguous)
+
+
+def counts_attribute(encodings: list[Encoding]) -> dict[str, str]:
+    """Return the model's attribute that says how many of each column's first names stand for categories."""
+    counts = [int(encoding.codes.max(initial=-1)) + 1 for encoding in encodings]
+    return {COUNTS_ATTRIBUTE: json.dumps(counts)} if any(counts) else {}
 
 
 def recoding_table(encodings: list[Encoding]) -> dict[str, Any]:

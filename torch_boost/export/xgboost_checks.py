@@ -8,6 +8,7 @@ import numpy as np
 
 from torch_boost.analysis.shap import has_covers
 from torch_boost.data.columns import FLOAT32_INTEGERS
+from torch_boost.data.conventions import XGBOOST
 from torch_boost.data.sparse import iter_columns
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.estimators.table_form import DENSE, SPARSE, SPARSE_WITH_NAN
@@ -26,8 +27,11 @@ FLOAT64_NOISE = 1e-13  # leaves that differ by less than this fraction of their 
 def expects_sparse_rows(model: FittedModel, splits: Splits, sparse: bool | None) -> bool:
     """Say whether missing values must go the way that zero does. Raise if neither way is surely right."""
     layout = model.table_form.layout
+    conventions = model.schema.conventions
     if sparse is not None and not sparse:
         return False
+    if conventions is not None and (conventions.library == XGBOOST or conventions.missing is not None):
+        return False  # the model itself reads an absent cell as missing
     if layout == SPARSE_WITH_NAN:
         raise ValueError(
             "This model was fitted on a sparse table that also held NaN. It takes an absent cell for 0, and XGBoost "
@@ -42,8 +46,8 @@ def expects_sparse_rows(model: FittedModel, splits: Splits, sparse: bool | None)
     if not np.array_equal(zero_goes_left(splits), splits.missing_left.numpy(force=True)):
         raise ValueError(
             "XGBoost takes an absent cell of a sparse table for missing, where this model takes it for 0. The model "
-            "does not say which tables it is for, since an earlier release stored it or a warm start mixed them. Pass "
-            "sparse=False for dense rows, or sparse=True for sparse rows without NaN."
+            "does not say which tables it is for, since an earlier release stored it, it was imported, or a warm start "
+            "mixed them. Pass sparse=False for dense rows, or sparse=True for sparse rows without NaN."
         )
     return False
 
@@ -58,6 +62,7 @@ def find_differences(
 ) -> Iterator[str]:
     """Yield each reason why XGBoost's predictions would not be the model's."""
     yield from _offset_columns(model)
+    yield from _missing_number(model)
     yield from _rounded_thresholds(model, trees.splits)
     if not has_covers(trees):
         yield from _rounded_thresholds_of_release_1(model, trees.splits, reference)
@@ -75,6 +80,15 @@ def _offset_columns(model: FittedModel) -> Iterator[str]:
         yield (
             f"XGBoost cannot add the offset_column {_listed(model, positions)} by itself. The file would hold only "
             "the trees, so what that column adds must be passed to XGBoost as base_margin."
+        )
+
+
+def _missing_number(model: FittedModel) -> Iterator[str]:
+    conventions = model.schema.conventions
+    if conventions is not None and conventions.missing is not None:
+        yield (
+            f"This model, from {conventions.library}, reads {conventions.missing:g} as missing, which XGBoost's file "
+            "cannot say. XGBoost must be given NaN in its place, as model.encode(X) has."
         )
 
 
