@@ -6,13 +6,14 @@ from typing import Any
 
 from sklearn.base import is_classifier
 
-import torch_boost as tb
 from torch_boost.analysis import measure
 from torch_boost.cli.flags import DATA_HELP, add_file_flags, add_hardware_flags
 from torch_boost.cli.offsets import OffsetSource
 from torch_boost.cli.saved_flags import options_for
+from torch_boost.importers.files import load_any
 from torch_boost.io import Labelled
 
+MODEL_HELP = "a file that fit --out or save() wrote, or a model file of XGBoost or LightGBM"
 TARGET_HELP = "the target column (default: as in training)"
 METRIC_FORMATS = {
     "log_loss": "log loss: {:.4f}",
@@ -23,7 +24,7 @@ METRIC_FORMATS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser, target_help: str = TARGET_HELP) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a file that fit --out or save() wrote")
+    parser.add_argument("model", type=Path, metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
     parser.add_argument("--target", metavar="COLUMN", help=target_help)
     parser.add_argument("--offset", metavar="COLUMN", help="added to the raw scores, or none (default: as in training)")
@@ -43,7 +44,7 @@ def read_labelled(model: Any, path: Path, args: argparse.Namespace, *, stream: b
 
 
 def run(args: argparse.Namespace) -> None:
-    model = tb.load(args.model, device=args.device)
+    model = load_any(args.model, args.device)
     rows = read_labelled(model, args.data, args, stream=True)
     print(*describe_metrics("test", model, *rows), sep="\n")
 

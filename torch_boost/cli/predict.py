@@ -18,7 +18,6 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-import torch_boost as tb
 from torch_boost.cli import evaluate
 from torch_boost.cli.flags import check_destination
 from torch_boost.cli.offsets import OffsetSource
@@ -26,6 +25,7 @@ from torch_boost.cli.saved_flags import options_for
 from torch_boost.cli.spreadsheets import escape_copied_cell, escape_formula
 from torch_boost.data.containers import take_rows
 from torch_boost.estimators.base import fitted
+from torch_boost.importers.files import load_any
 from torch_boost.io import Unlabelled
 from torch_boost.io.atomic import replacing
 
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
         check_destination(args.out, [args.model, args.data])
         if args.out.suffix.lower() in OTHER_FORMATS:
             raise ValueError(f"--out {args.out}: predictions are written as CSV. End the name in .csv.")
-    model = tb.load(args.model, device=args.device)
+    model = load_any(args.model, args.device)
     if args.proba and not hasattr(model, "predict_proba"):
         raise ValueError(f"--proba does not apply to this {type(model).__name__}, which gives no probabilities.")
 

@@ -8,6 +8,7 @@ import torch_boost as tb
 from torch_boost.cli import evaluate
 from torch_boost.cli.experiment.files import MODEL
 from torch_boost.cli.flags import check_destination
+from torch_boost.importers.files import load_any
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     check_destination(args.out, [args.model, args.data, args.test])
-    model = tb.load(args.model, device=args.device)
+    model = load_any(args.model, args.device)
     X, y, offset = evaluate.read_labelled(model, args.data, args)
     if offset is not None:
         raise ValueError(
