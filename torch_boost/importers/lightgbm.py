@@ -71,8 +71,7 @@ def from_lightgbm(model: Any, *, categories: Mapping[Any, Sequence[Any]] | None 
 
     Examples
     --------
-    >>> import pytest
-    >>> lightgbm = pytest.importorskip("lightgbm")
+    >>> import lightgbm
     >>> model = lightgbm.LGBMClassifier(verbose=-1).fit([[0], [1]] * 20, ["no", "yes"] * 20)
     >>> from_lightgbm(model).predict([[1], [0]]).tolist()
     ['yes', 'no']
