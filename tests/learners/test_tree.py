@@ -161,6 +161,20 @@ def test_threads_do_not_change_a_bit(model):
     assert_same_trees(fitted_state(model, X, y, path="sorting"), expected)
 
 
+def test_small_and_large_sets_route_many_rows_as_they_do_a_few():
+    rng = np.random.default_rng(0)
+    X = np.stack([rng.integers(0, 200, 2000), rng.integers(0, 5, 2000)], 1).astype(float)
+    y = X[:, 0] % 2 + X[:, 1] % 2 + rng.normal(size=2000) / 10
+    module = tb.DecisionTreeRegressor(max_depth=5, categorical_features=[0, 1]).fit(X, y).module_
+    assert module.splits.set_sizes.min() < 4
+    assert module.splits.set_sizes.max() > 64
+
+    X[::7] = np.nan
+    X[::11] += 100
+    rows = torch.from_numpy(X)
+    assert torch.equal(module(rows), torch.cat([module(part) for part in rows.split(100)]))
+
+
 def test_shallow_trees_predict_many_rows_as_they_do_a_few():
     @settings(max_examples=40)
     @given(samples(rows=(30, 200)), st.sampled_from([1, 3, 7]))

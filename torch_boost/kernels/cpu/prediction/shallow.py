@@ -9,6 +9,7 @@ from torch_boost.kernels.cpu.prediction.predictor import (
     FLAG_BITS,
     LINK,
     MISSING_RIGHT,
+    SIZE_BITS,
     TEST,
     PackedTrees,
     in_set,
@@ -26,6 +27,7 @@ MIN_SHALLOW_ROWS = 256
 _TILE_WORDS = 4
 _TILE_ROWS = WORD_BITS * _TILE_WORDS
 _CELLS_AT_ONCE = 2**24  # rows times trees, after which Python gets the chance to see an interrupt
+_MAX_MASKED_SET = 64  # for a larger set, searching it for each row is faster than joining its categories' masks
 _ONE = np.uint64(1)
 
 
@@ -36,6 +38,9 @@ class _Nodes(NamedTuple):
     start: np.ndarray  # [nodes]: where the split's feature begins in `_Tile.values`
     threshold: np.ndarray  # [nodes], of the rows' type
     leaf_values: np.ndarray
+    set_columns: np.ndarray  # the indices in `features` of those that are split by sets
+    first_category: np.ndarray  # [nodes]: where the split's feature begins in `_Tile.categories`
+    n_categories: int  # of each of those features, up to the last that any set has
 
 
 class _Tile(NamedTuple):
@@ -43,6 +48,7 @@ class _Tile(NamedTuple):
 
     values: np.ndarray  # [features * rows]
     missing: np.ndarray  # [features * words]: a bit for each value that is NaN
+    categories: np.ndarray  # [set columns * categories, words]: a bit for each row that has the category
     reach: np.ndarray  # [nodes of a tree, words]: a bit for each row that reaches the node
     leaves: np.ndarray  # [rows], uint8: counted from the tree's first
     sums: np.ndarray  # [members * outputs, rows]
@@ -53,7 +59,19 @@ def sum_shallow(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_
     split_features = (trees.table[:, LINK] & 0xFFFFFFFF) >> FLAG_BITS
     features, columns = np.unique(split_features, return_inverse=True)
     thresholds = _round_down(trees.table[:, TEST].view(np.float64), values.dtype)
-    nodes = _Nodes(trees, roots.ravel(), features, columns * _TILE_ROWS, thresholds, leaf_values)
+    set_columns = np.unique(columns[trees.table[:, LINK] & BY_SET != 0])
+    n_categories = int(trees.sets.max(initial=0)) + 1
+    nodes = _Nodes(
+        trees=trees,
+        roots=roots.ravel(),
+        features=features,
+        start=columns * _TILE_ROWS,
+        threshold=thresholds,
+        leaf_values=leaf_values,
+        set_columns=set_columns,
+        first_category=set_columns.searchsorted(columns) * n_categories,
+        n_categories=n_categories,
+    )
     out = np.empty((len(values), roots.shape[1] * leaf_values.shape[1]))
 
     n_threads = thread_count(len(values) * roots.size)
@@ -65,6 +83,7 @@ def sum_shallow(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_
         tile = _Tile(
             values=np.zeros(len(features) * _TILE_ROWS, values.dtype),
             missing=np.zeros(len(features) * _TILE_WORDS, np.uint64),
+            categories=np.zeros((len(set_columns) * n_categories, _TILE_WORDS), np.uint64),
             reach=np.empty((2 * MAX_SHALLOW_SPLITS + 1, _TILE_WORDS), np.uint64),
             leaves=np.zeros(_TILE_ROWS, np.uint8),
             sums=np.empty((out.shape[1], _TILE_ROWS)),
@@ -93,6 +112,7 @@ def _sum_tiles(nodes: _Nodes, values: np.ndarray, tile: _Tile, out: np.ndarray) 
                 tile.values[np.uint64(column * _TILE_ROWS + row)] = rows[row, np.uint64(nodes.features[column])]
         for word in range(len(tile.missing)):
             tile.missing[word] = missing(tile.values, word * WORD_BITS)
+        _toggle_categories(nodes, tile)
         for output in range(len(sums)):
             for row in range(_TILE_ROWS):
                 sums[output, row] = 0.0
@@ -108,6 +128,18 @@ def _sum_tiles(nodes: _Nodes, values: np.ndarray, tile: _Tile, out: np.ndarray) 
         for row in range(len(rows)):
             for output in range(len(sums)):
                 out[first_row + row, output] = sums[output, row]
+        _toggle_categories(nodes, tile)
+
+
+@inline
+def _toggle_categories(nodes: _Nodes, tile: _Tile) -> None:
+    """Flip each row's bit in the mask of its category. Doing so again clears the masks, however many they are."""
+    for index in range(len(nodes.set_columns)):
+        for row in range(_TILE_ROWS):
+            value = tile.values[nodes.set_columns[index] * _TILE_ROWS + row]
+            if 0 <= value < nodes.n_categories:  # which NaN is not
+                category = index * nodes.n_categories + int(value)
+                tile.categories[category, row // WORD_BITS] ^= _ONE << np.uint64(row % WORD_BITS)
 
 
 @inline
@@ -138,7 +170,7 @@ def _find_leaves(nodes: _Nodes, root: int, tile: _Tile) -> int:
                 rows = reach[index, word]
                 first_value = start + word * WORD_BITS
                 if link & BY_SET:
-                    goes_right = _right_by_set(nodes.trees, node, tile.values[first_value:], rows)
+                    goes_right = _right_by_set(nodes, node, tile, word, rows)
                 else:
                     # LLVM would merge the results of two kinds of comparison lane by lane, which is slow on AVX2.
                     goes_right = above(tile.values, first_value, nodes.threshold[node])
@@ -152,12 +184,21 @@ def _find_leaves(nodes: _Nodes, root: int, tile: _Tile) -> int:
 
 
 @inline
-def _right_by_set(trees: PackedTrees, node: np.uint64, values: np.ndarray, rows: np.uint64) -> np.uint64:
-    """Return a bit for each of the `rows` that goes right. The other rows' bits mean nothing."""
+def _right_by_set(nodes: _Nodes, node: np.uint64, tile: _Tile, word: int, rows: np.uint64) -> np.uint64:
+    """Return a bit for each of a word's `rows` that goes right. The other rows' bits mean nothing."""
+    trees = nodes.trees
     test = trees.table[node, TEST]
+    first_entry = test >> SIZE_BITS
+    size = test & (2**SIZE_BITS - 1)
     listed = np.uint64(0)
-    while rows:
-        row = np.uint64(lowest_bit(rows))
-        listed |= np.uint64(in_set(trees.sets, test, values[row])) << row
-        rows &= rows - _ONE
+    if size <= _MAX_MASKED_SET:
+        masks = tile.categories[nodes.first_category[node] :]
+        for set_entry in range(first_entry, first_entry + size):
+            listed |= masks[np.uint64(trees.sets[np.uint64(set_entry)]), word]
+    else:
+        values = tile.values[nodes.start[node] + word * WORD_BITS :]
+        while rows:
+            row = np.uint64(lowest_bit(rows))
+            listed |= np.uint64(in_set(trees.sets, test, values[row])) << row
+            rows &= rows - _ONE
     return ~listed if trees.table[node, LINK] & MISSING_RIGHT else listed
