@@ -49,6 +49,30 @@ def held_out_rows(
     return mask
 
 
+def held_out_folds(
+    present: np.ndarray, n_folds: int, seed: int, *, labels: np.ndarray | None = None, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """Return the masks [folds, rows] of shuffled, stratified folds. The arguments are those of `held_out_rows`.
+
+    No fold holds out the whole of a class, so the only row or group of one is in none. A fold may be empty.
+    """
+    rows = np.flatnonzero(present)
+    labels = np.zeros(len(rows), np.int64) if labels is None else labels[rows].astype(np.int64)
+    group_of_row = np.arange(len(rows)) if groups is None else pd.factorize(groups[rows])[0]
+    sizes = np.bincount(group_of_row)
+
+    # The groups are dealt like cards: a stratum at a time, and the largest first.
+    order = _shuffled(len(sizes), seed)
+    order = order[np.lexsort((-sizes[order], _rarest_class(group_of_row, labels)[order]))]
+    masks = np.zeros((n_folds, len(present)), bool)
+    for fold, mask in enumerate(masks):
+        is_held_out = np.zeros(len(sizes), bool)
+        is_held_out[order[fold::n_folds]] = True
+        _keep_every_class(is_held_out, group_of_row, labels)
+        mask[rows] = is_held_out[group_of_row]
+    return masks
+
+
 def _shuffled(n_groups: int, seed: int) -> np.ndarray:
     key = hashed(torch.tensor(seed, device="cpu"), Stream.ROWS)
     return hashed(key, torch.arange(n_groups, device="cpu")).argsort().numpy()
