@@ -1,4 +1,4 @@
-"""Show runs side by side: the settings that differ and the validation scores, best first."""
+"""Show runs side by side: the settings that differ and the held-out scores, best first."""
 
 import argparse
 from pathlib import Path
@@ -9,7 +9,7 @@ from torch_boost.cli.experiment.comparison import TABLE, compare
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folders", type=Path, nargs="+", metavar="DIR", help="the folder of a run, or of a sweep")
-    add("--by", metavar="METRIC", help="such as val_auc (default: the metric that the runs monitor, or val_error)")
+    add("--by", metavar="METRIC", help="such as val_auc or cv_auc (default: what the runs monitor, or the error)")
     add(
         "--out",
         type=Path,

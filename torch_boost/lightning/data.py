@@ -1,5 +1,6 @@
 """The DataModule: one table for training, and optionally others to validate and test on."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
@@ -15,7 +16,7 @@ from torch_boost.lightning.data_checks import check_arguments
 from torch_boost.lightning.files import FileColumns, FileReader, merged_columns
 from torch_boost.lightning.parts import Part, Rank, in_memory, is_in_memory, is_path
 from torch_boost.lightning.ranks import on_this_rank
-from torch_boost.lightning.split import Draw, HoldOut, Task, split_shard, split_whole
+from torch_boost.lightning.split import Draw, FoldDraw, HoldOut, Task, split_shard, split_whole
 from torch_boost.lightning.tables import BUNDLED, GENERATED, bundled, generated, is_generated
 from torch_boost.lightning.totals import Totals
 
@@ -36,12 +37,15 @@ class TableData(LightningDataModule):
         for validation takes the rows that an estimator's `validation_fraction` takes with `seed` as `random_state`.
     validation_shuffle
         False holds out the last rows, for data in time order. The test rows then come after the validation rows.
+    cv, fold
+        A number of folds, into which all but the test rows are divided, and which of them, from 1, to set aside as the
+        part "fold". A fraction for validation is then one of the other rows. In time order, later folds go unused.
     target, weight
         A file's column to predict, and its column of row weights.
     groups
-        A file's column, or an array, whose equal values stay together in hold-outs and in a blend's folds.
+        A file's column, or an array, whose equal values stay together in hold-outs and in folds.
     stratify
-        Whether a fraction takes as much of each class. By default it does so for a classifier.
+        Whether a fraction or a fold takes as much of each class. By default it does so for a classifier.
     ignore, categorical
         A file's columns to leave out, and to read as categories.
     read_options
@@ -51,7 +55,7 @@ class TableData(LightningDataModule):
     sharded
         Whether each rank passes rows of its own, rather than the same table as the others.
     seed
-        Seeds the hold-out and a generated table.
+        Seeds the hold-out, the folds and a generated table.
 
     Examples
     --------
@@ -72,6 +76,8 @@ class TableData(LightningDataModule):
         validation: Any = None,
         test: Any = None,
         validation_shuffle: bool = True,
+        cv: int | None = None,
+        fold: int | None = None,
         target: str | int | None = None,
         weight: str | int | None = None,
         groups: Any = None,
@@ -89,6 +95,8 @@ class TableData(LightningDataModule):
         self.validation = validation
         self.test = test
         self.validation_shuffle = validation_shuffle
+        self.cv = cv
+        self.fold = fold
         self.target = target
         self.weight = weight
         self.groups = groups
@@ -103,10 +111,11 @@ class TableData(LightningDataModule):
         check_arguments(self)
 
         self.wording: Callable[[str, Any], str] = as_data_argument  # how advice names an option
-        self.parts: dict[str, Part] = {}  # after `setup`, this rank's rows of "train", "validation" and "test"
+        self.parts: dict[str, Part] = {}  # after `setup`, this rank's rows of "train", "validation", "fold" and "test"
         self.file_features: Sequence[str] = ()  # after `setup`, the names of the features, if they come from a file
         self.file_options: ReadOptions | None = None  # after `setup`, with what the training file showed
         self._loaded_for: object = None
+        self._loaded: dict[str, Part] = {}  # with `cv`, the parts before a fold and the validation rows are drawn
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(compat.table_data_attributes(TableData, state, as_data_argument))
@@ -121,14 +130,25 @@ class TableData(LightningDataModule):
         is_loaded = self._loaded_for == (process, task, earlier_release)
         if not is_loaded:
             with worded_by(self.wording):
-                self.parts = self._load(process, task, self._draw(task, earlier_release))
+                self._loaded = self._load(process, task, self._draw(task, earlier_release))
             if earlier_release:
-                self.parts = compat.earlier_parts(self.parts)
+                self._loaded = compat.earlier_parts(self._loaded)
+            self.parts = {}
             self._loaded_for = (process, task, earlier_release)
+        if not self.parts:
+            self.parts = self._loaded if self.cv is None else self._parts_of_fold(self.cv, task)
 
         is_new_call = stage is not None  # of `fit`, `validate` or `test`, between which rows in memory may change
         if trainer and (is_new_call or not is_loaded):
             self.totals = Totals(trainer, self.parts)
+
+    def for_fold(self, fold: int) -> "TableData":
+        """Return this data with another `fold`. A table that has been read is not read again."""
+        other = copy.copy(self)
+        other.fold = fold
+        other.parts = {}
+        check_arguments(other)
+        return other
 
     def train_dataloader(self) -> "RepeatLoader":
         # The fit has its table, and DDP would copy a batch to the GPU at each step.
@@ -164,6 +184,10 @@ class TableData(LightningDataModule):
         """Return the parts that are held out of `train`, each with its fraction."""
         return {name: source for name, source in self.held_out().items() if isinstance(source, float)}
 
+    def drawn_parts(self) -> list[str]:
+        """Return the names of all the parts whose rows are taken out of `train`."""
+        return [*self.fractions(), "fold"] if self.fold is not None else list(self.fractions())
+
     def held_out(self) -> dict[str, Any]:
         """Return "validation" and "test" as they were given, if they were."""
         sources = {"validation": self.validation, "test": self.test}
@@ -183,13 +207,27 @@ class TableData(LightningDataModule):
 
     def _draw(self, task: Task, earlier_release: bool) -> Draw | None:
         fractions = self.fractions()
+        if self.cv is not None:
+            if earlier_release:
+                raise ValueError("This run began without cross-validation. Leave out cv, or start a new run.")
+            fractions.pop("validation", None)  # which is drawn last, so that it changes neither test nor the folds
         if not fractions:
             return None
         if not earlier_release:
-            return HoldOut(fractions, int(self.seed), self.validation_shuffle, self.stratify, task)
+            return self._hold_out(fractions, task)
         if not self.validation_shuffle:
             raise ValueError("This run held its rows out at random. Leave out validation_shuffle, or start a new run.")
         return compat.EarlierHoldOut(fractions, self.seed, bool(self.stratify))
+
+    def _hold_out(self, fractions: dict[str, float], task: Task) -> HoldOut:
+        return HoldOut(fractions, int(self.seed), self.validation_shuffle, self.stratify, task)
+
+    def _parts_of_fold(self, n_folds: int, task: Task) -> dict[str, Part]:
+        fractions = self.fractions()
+        fractions.pop("test", None)
+        draw = FoldDraw(n_folds, self.fold, self._hold_out(fractions, task))
+        separate = {name: part for name, part in self._loaded.items() if name != "train"}
+        return split_shard([self._loaded["train"]], draw, self.trainer) | separate
 
     def _load(self, process: Rank, task: Task, draw: Draw | None) -> dict[str, Part]:
         trainer = self.trainer

@@ -20,6 +20,7 @@ def check_arguments(data: Any) -> None:
     """Raise for a mistake that needs no rows to be seen."""
     _check_sources(data)
     _check_applicable(data)
+    _check_folds(data)
     _check_hold_out(data)
 
     if not isinstance(data.seed, int | np.integer) or not 0 <= data.seed < 2**32:
@@ -37,7 +38,7 @@ def check_time_order(data: Any, estimator: Any) -> None:
         unshuffled = option("validation_shuffle", False)
 
     in_order = [name for name, value in arguments.items() if name.endswith("validation_shuffle") and not value]
-    if in_order and data.fractions() and data.validation_shuffle:
+    if in_order and (data.fractions() or data.cv) and data.validation_shuffle:
         raise ValueError(
             f"The estimator has {in_order[0]}=False, but the data holds out rows at random. For the data too, "
             f"pass {unshuffled}."
@@ -89,7 +90,7 @@ def _has_position(columns: Any) -> bool:
 
 
 def _check_groups(data: Any) -> None:
-    of_train = [data.parts[name] for name in ("train", *data.fractions())]
+    of_train = [data.parts[name] for name in ("train", *data.drawn_parts())]
     n_missing = sum(from_every_rank(data.trainer, lambda: sum(map(Part.n_missing_groups, of_train))))
     if n_missing:
         raise ValueError(f"groups is missing in {n_missing:,} row(s). Give every row a group.")
@@ -141,17 +142,30 @@ def _refuse(data: Any, *names: str, unless: str) -> None:
             raise ValueError(f"{name} applies only when train is {unless}. Leave it out.")
 
 
+def _check_folds(data: Any) -> None:
+    if data.cv is not None:
+        whole_number("cv", data.cv, 2)
+    if data.fold is None:
+        return
+    if data.cv is None:
+        raise ValueError("fold picks one of the folds, so it needs cv, their number.")
+    if whole_number("fold", data.fold) > data.cv:
+        raise ValueError(f"fold must be from 1 to {data.cv}, the number of folds, not {data.fold}.")
+
+
 def _check_hold_out(data: Any) -> None:
     check_flag("validation_shuffle", data.validation_shuffle)
     if data.stratify is not None:
         check_flag("stratify", data.stratify)
 
     fractions = data.fractions()
-    if sum(fractions.values()) >= 1:
+    if data.cv is None and sum(fractions.values()) >= 1:
         raise ValueError("Holding out validation and test leaves no rows to train on. Lower their fractions.")
     if data.validation_shuffle:
         return
-    if not fractions:
-        raise ValueError("validation_shuffle says which rows to hold out, so validation or test must be a fraction.")
+    if not fractions and data.cv is None:
+        raise ValueError(
+            "validation_shuffle says which rows to hold out, so validation or test must be a fraction, or cv be set."
+        )
     if data.stratify:
         raise ValueError("Unshuffled, the last rows are held out, whatever their classes. Leave out stratify.")

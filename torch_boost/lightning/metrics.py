@@ -11,12 +11,12 @@ from sklearn.metrics import get_scorer_names
 from torch import Tensor
 
 from torch_boost.analysis.measures import higher_is_better, measure_scores
-from torch_boost.data.targets import class_factors, row_weights, weight_vector
+from torch_boost.data.targets import class_factors, class_weight_for, row_weights, weight_vector
 from torch_boost.ensembles.scoring import Scorer, takes_sample_weight
 from torch_boost.estimators.base import fitted
 from torch_boost.lightning.totals import Totals
 
-PREFIXES = {"train": "train_", "validation": "val_", "test": "test_"}
+PREFIXES = {"train": "train_", "validation": "val_", "fold": "cv_", "test": "test_"}
 PLAIN = "plain_"  # before a metric's name: without the estimator's class weights
 
 
@@ -65,7 +65,7 @@ def _with_class_weights(estimator: Any, rows: Predictions, training: Totals | No
     classes = fitted(estimator).classes
     is_known = rows.truth >= 0
     if isinstance(estimator.class_weight, Mapping):
-        factors = np.array([estimator.class_weight.get(label, 1.0) for label in classes.tolist()], np.float64)
+        factors = np.array([*class_weight_for(estimator.class_weight, classes).values()], np.float64)
     elif training is not None:
         factors = class_factors("balanced", classes, np.arange(len(classes)), training.class_totals(classes))
     else:
@@ -113,6 +113,11 @@ def monitored_scorers(estimator: Any, callbacks: Sequence[Callback]) -> list[str
     for callback in callbacks:
         if isinstance(callback, EarlyStopping | ModelCheckpoint) and callback.monitor:
             name = callback.monitor.removeprefix(PLAIN).partition("_")[2]
+            if callback.monitor.removeprefix(PLAIN).startswith(PREFIXES["fold"]):
+                raise ValueError(
+                    f"{type(callback).__name__} would choose a model by {callback.monitor}, which would then be too "
+                    f"good. Monitor val_{name}, whose rows are not the fold's."
+                )
             if higher_is_better(name) and callback.mode == "min":
                 raise ValueError(
                     f"{type(callback).__name__} would look for the lowest {callback.monitor}, but higher is better. "

@@ -115,7 +115,7 @@ class EnsembleModule(LightningModule):
         return table.rename_axis("n_estimators").reset_index()
 
     def evaluate(self, part: str) -> dict[str, float]:
-        """Score the model on the data's "train", "validation" or "test" rows. Every rank must call this."""
+        """Score the model on the data's "train", "validation", "fold" or "test" rows. Every rank must call this."""
         self._check_unseen(part)
         return self._record(part, self._predict(self._data().parts[part]))
 
@@ -265,6 +265,8 @@ class EnsembleModule(LightningModule):
             )  # for callbacks, which would see older values
             if self.log_train_error:
                 log_metrics(self, self.evaluate("train"))
+            if "fold" in self._data().parts:
+                log_metrics(self, self.evaluate("fold"))
         self._log_batches("validation")
 
     def on_test_start(self) -> None:

@@ -15,7 +15,7 @@ class Progress(TypedDict):
     finished_at: int | None  # the `n_estimators` for which the run is complete
     min_rounds: int  # the model's size when the run began, which early stopping keeps
     n_rows: int | None  # of training; None until a run begins
-    checksums: dict[str, int]  # of the parts "train" and "validation"
+    checksums: dict[str, int]  # of all the parts but "test"
     scores: dict[int, dict[str, float]]  # by the model's size
     earlier_release: bool  # whether release 1 or 2 held the rows out
     checksum: int | None  # release 2's, of the training rows
@@ -80,7 +80,7 @@ class RowCheck:
 
     def before_warm_start(self) -> None:
         """Refuse to hold out a fraction of rows that the estimator's last fit may have been trained on."""
-        held_out = " and ".join(self._data.fractions())
+        held_out = " and ".join(self._data.drawn_parts())
         if held_out and not self._has_same_training_rows():
             raise ValueError(
                 f"With warm_start, the rows that the data holds out for {held_out} may be ones that the model was "
@@ -91,7 +91,7 @@ class RowCheck:
     def before_scoring(self, part: str) -> None:
         """Refuse to score a fraction of another table than the run's, or of another draw."""
         has_run = self._progress["n_rows"] is not None
-        if has_run and part in self._data.fractions() and not self._has_same_training_rows():
+        if has_run and part in self._data.drawn_parts() and not self._has_same_training_rows():
             raise ValueError(
                 f"The data is not that of the model's run, so the fraction that it holds out as {part} may have rows "
                 f"that the model was trained on. Use the run's rows, order, fractions and seed; or {SEPARATE_ROWS}."

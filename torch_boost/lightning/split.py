@@ -1,4 +1,4 @@
-"""Which rows of a table are held out: those that an estimator's `validation_fraction` would hold out."""
+"""Which rows of a table are held out: those that an estimator's `validation_fraction` would, and those of a fold."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from lightning.pytorch import Trainer
 from sklearn.base import is_regressor
+from sklearn.model_selection import TimeSeriesSplit
 
 from torch_boost.data.targets import host_array, make_labels, row_weights, target_columns, weight_vector
-from torch_boost.ensembles.holdout import held_out_rows
+from torch_boost.ensembles.holdout import held_out_folds, held_out_rows
 from torch_boost.lightning.parts import Part, Rank, concat
 from torch_boost.lightning.ranks import from_every_rank
 
@@ -35,12 +36,23 @@ class RowLabels(NamedTuple):
         groups = None if table.groups is None else host_array(table.groups).ravel()
         return cls(target_columns(table.y, n_rows), weights, groups)
 
+    def take(self, mask: np.ndarray) -> "RowLabels":
+        return RowLabels(self.y[mask], self.weights[mask], None if self.groups is None else self.groups[mask])
 
-class Draw(Protocol):
+    def group_codes(self) -> np.ndarray | None:
+        """Return the groups, numbered as they first appear."""
+        return None if self.groups is None else pd.factorize(self.groups, use_na_sentinel=False)[0]
+
+
+class TableDraw(Protocol):
     """A way to divide rows into parts."""
 
     def of_tables(self, tables: Sequence[RowLabels]) -> Masks:
         """Return the parts of the one table that these files or shards make."""
+
+
+class Draw(TableDraw, Protocol):
+    """One that can also divide a table of which no rank has seen all the rows."""
 
     def of_block(self, block: RowLabels, first_row: int, n_rows: int) -> Masks:
         """Return the parts of one block of a generated table of `n_rows`."""
@@ -84,8 +96,8 @@ class HoldOut:
         return self._draw(block)  # the last block may be too small to spare a row
 
     def _draw(self, rows: RowLabels) -> Masks:
-        present, labels = self._present_rows_and_labels(rows)
-        groups = None if rows.groups is None else pd.factorize(rows.groups, use_na_sentinel=False)[0]
+        present, labels = self.present_rows_and_labels(rows)
+        groups = rows.group_codes()
 
         # At random, validation is drawn first, so that its rows are those of `validation_fraction` with or without
         # a test part. In time order, the test rows are the very last.
@@ -100,7 +112,7 @@ class HoldOut:
             masks["train"] &= ~masks[name]
         return {name: masks[name] for name in ("train", *self.fractions)}
 
-    def _present_rows_and_labels(self, rows: RowLabels) -> tuple[np.ndarray, np.ndarray | None]:
+    def present_rows_and_labels(self, rows: RowLabels) -> tuple[np.ndarray, np.ndarray | None]:
         """Return which rows have weight, and their class codes if the draw is stratified."""
         n_rows = len(rows.y)
         if not self._has_classes(rows.y):
@@ -127,6 +139,65 @@ class HoldOut:
                 )
 
 
+@dataclass(frozen=True)
+class FoldDraw:
+    """Sets aside the rows of one fold. Only then is any validation fraction drawn, so it stops no fit on them."""
+
+    n_folds: int
+    fold: int | None  # from 1; None sets no rows aside, but still checks that there are enough
+    hold_out: HoldOut
+
+    def of_tables(self, tables: Sequence[RowLabels]) -> Masks:
+        rows = _joined(tables)
+        numbers = self._fold_numbers(rows)
+        if self.fold is None:
+            return self.hold_out.of_tables([rows])
+
+        is_available = numbers != self.fold if self.hold_out.shuffle else numbers < self.fold
+        masks = {}
+        for name, among_available in self.hold_out.of_tables([rows.take(is_available)]).items():
+            masks[name] = is_available.copy()
+            masks[name][is_available] = among_available
+        return masks | {"fold": numbers == self.fold}
+
+    def _fold_numbers(self, rows: RowLabels) -> np.ndarray:
+        """Return the fold that holds out each row; 0 if none does, as for one without weight or alone in its class."""
+        present, labels = self.hold_out.present_rows_and_labels(rows)
+        groups = rows.take(present).group_codes()
+        shuffle = self.hold_out.shuffle
+
+        unit = "rows" if groups is None else "groups"
+        unit_of_row = np.arange(present.sum()) if groups is None else groups
+        n_units = unit_of_row.max() + 1
+        n_needed = self.n_folds if shuffle else self.n_folds + 1
+        if n_units < n_needed:
+            raise ValueError(f"cv needs {n_needed} {unit} for {self.n_folds} folds, but has {n_units}. Lower it.")
+
+        numbers = np.zeros(len(present), np.int64)
+        if shuffle:
+            masks = held_out_folds(present, self.n_folds, self.hold_out.seed, labels=labels, groups=rows.group_codes())
+            numbers = np.where(masks.any(0), masks.argmax(0) + 1, 0)
+        else:
+            numbers[present] = _blocks_in_time(n_units, self.n_folds)[unit_of_row]
+        if not np.bincount(numbers, minlength=self.n_folds + 1)[1:].all():
+            raise ValueError(
+                f"cv leaves one of its {self.n_folds} folds without any of the {n_units} {unit}. Lower it."
+            )
+        return numbers
+
+
+def _blocks_in_time(n_items: int, n_folds: int) -> np.ndarray:
+    """Return each item's block. The first is only trained on, and takes the remainder.
+
+    >>> _blocks_in_time(7, 2).tolist()
+    [0, 0, 0, 1, 1, 2, 2]
+    """
+    blocks = np.zeros(n_items, np.int64)
+    for number, (_, held_out) in enumerate(TimeSeriesSplit(n_folds).split(blocks), 1):
+        blocks[held_out] = number
+    return blocks
+
+
 def split_whole(table: Part, draw: Draw | None, rank: Rank) -> dict[str, Part]:
     """Return a rank's shard of each part of a table that every rank has. Rows keep their order."""
     if draw is None:
@@ -135,7 +206,7 @@ def split_whole(table: Part, draw: Draw | None, rank: Rank) -> dict[str, Part]:
     return {name: table.take(rank.shard(np.flatnonzero(mask))) for name, mask in masks.items()}
 
 
-def split_shard(tables: Sequence[Part], draw: Draw | None, trainer: Trainer | None) -> dict[str, Part]:
+def split_shard(tables: Sequence[Part], draw: TableDraw | None, trainer: Trainer | None) -> dict[str, Part]:
     """Return the parts of this rank's own `tables`. They are drawn from all ranks' rows, as from one table."""
     shard = concat(tables)
     if draw is None:

@@ -26,10 +26,13 @@ class Totals:
     def checksum(self, part: str) -> int:
         """Return a number that changes with any cell of a part, and with the order of its rows."""
         if part not in self._checksums:
-            first_row = sum(self._shard_sizes(part)[: self._trainer.global_rank])
-            terms = from_every_rank(self._trainer, lambda: shard_checksum(self._parts[part], first_row))
-            self._checksums[part] = sum(terms) % 2**63
+            self._checksums[part] = self._checksum(part, self._parts[part])
         return self._checksums[part]
+
+    def label_checksum(self, part: str) -> int:
+        """Return the `checksum` of a part's targets and weights, which tells its rows whatever the features."""
+        shard = self._parts[part]
+        return self._checksum(part, shard._replace(X=np.zeros((shard.n_rows, 1))))
 
     def hash_sum(self) -> int:
         """Return the sum of the training rows' `hash_rows`, which is what release 2's checkpoints hold."""
@@ -43,6 +46,10 @@ class Totals:
             self._class_totals = pd.concat([totals for totals in by_rank if totals is not None]).groupby(level=0).sum()
         by_label = self._class_totals.to_dict()
         return np.array([by_label.get(label, 0.0) for label in classes.tolist()])
+
+    def _checksum(self, part: str, shard: Part) -> int:
+        first_row = sum(self._shard_sizes(part)[: self._trainer.global_rank])
+        return sum(from_every_rank(self._trainer, lambda: shard_checksum(shard, first_row))) % 2**63
 
     def _shard_sizes(self, part: str) -> list[int]:
         return from_every_rank(self._trainer, lambda: self._parts[part].n_rows)

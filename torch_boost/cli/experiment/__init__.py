@@ -3,8 +3,9 @@
 - `config`: reading the YAML file and the overrides.
 - `setup`: checking them, which gives an `Experiment`. `lightning_classes` says what its sections may construct.
 - `training`: running one experiment. `folder` and `curves` write its results, whose names are in `files`.
+  `folds` sums up its cross-validation.
 - `sweep`: running many. `results` reads finished runs, `comparison` sets them side by side, and `destinations` says
   where that is written.
 
-Only `files` and the last three load without Lightning and jsonargparse, so the commands import the others late.
+Only `files`, `folds` and the last three load without Lightning and jsonargparse, so commands import the others late.
 """

@@ -10,6 +10,7 @@ import pandas as pd
 from torch_boost.analysis.measures import higher_is_better
 from torch_boost.cli.experiment.destinations import PLOT_STAMP, plot_path, table_path
 from torch_boost.cli.experiment.files import CONFIG, METRICS
+from torch_boost.cli.experiment.folds import STANDARD_ERROR
 from torch_boost.cli.experiment.results import Run, read_finished_runs
 from torch_boost.cli.flags import check_destination
 from torch_boost.cli.spreadsheets import escape_formula
@@ -39,6 +40,7 @@ def compare(folders: list[Path], by: str | None = None, out: Path | None = None)
     else:
         check_destination(out, _data_files(runs))
 
+    _warn_of_other_folds(runs)
     runs = _comparable(runs)
     scores = pd.DataFrame({name: run.final_metrics() for name, run in runs.items()}).T
     metric = _ranking_metric(by, scores, list(runs.values()))
@@ -60,6 +62,26 @@ def _data_files(runs: dict[str, Run]) -> list[Path]:
     return [Path(value) for key, value in settings if key.startswith(DATA_KEYS) and isinstance(value, str)]
 
 
+def _warn_of_other_folds(runs: dict[str, Run]) -> None:
+    with_folds = [name for name, run in runs.items() if run.folds]
+    if not with_folds:
+        return
+    without_folds = [name for name in runs if name not in with_folds]
+    if without_folds:
+        warnings.warn(
+            f"There are no cross-validation scores for {listing(without_folds)}, so those rank last by them. Give "
+            "every run the same data.cv.",
+            stacklevel=1,
+        )
+    others = [name for name in with_folds if runs[name].folds != runs[with_folds[0]].folds]
+    if others:
+        warnings.warn(
+            f"The folds of {listing(others)} hold other rows than those of {with_folds[0]}. Scores compare "
+            "best on the same rows, with the same data.cv and data.seed.",
+            stacklevel=1,
+        )
+
+
 def _comparable(runs: dict[str, Run]) -> dict[str, Run]:
     """Return the runs with metrics that measure the same thing in all of them, as far as that can be had."""
     earlier = [name for name, run in runs.items() if run.has_earlier_rows]
@@ -78,7 +100,7 @@ def _comparable(runs: dict[str, Run]) -> dict[str, Run]:
 
 
 def _ranking_metric(by: str | None, scores: pd.DataFrame, runs: list[Run]) -> str:
-    available = [name for name in scores if name.startswith(("val_", "test_", "train_", "plain_"))]
+    available = _metrics(scores, "cv_", "val_", "test_", "train_", "plain_")
     if by is None:
         by = _default_metric(available, runs)
     if by not in available:
@@ -86,27 +108,37 @@ def _ranking_metric(by: str | None, scores: pd.DataFrame, runs: list[Run]) -> st
     return by
 
 
+def _metrics(scores: pd.DataFrame, *prefixes: str) -> list[str]:
+    return [name for name in scores if name.startswith(prefixes) and not name.endswith(STANDARD_ERROR)]
+
+
 def _default_metric(available: list[str], runs: list[Run]) -> str:
     shared = [name for name in runs[0].monitored_metrics() if all(name in run.monitored_metrics() for run in runs)]
     losses = {(run.settings.get("model.loss"), run.settings.get("model.tweedie_power")) for run in runs}
     if len(losses) > 1:  # each has a deviance of its own
         shared = [name for name in shared if name != "val_deviance"]
-    metric = next((name for name in (*shared, "val_error") if name in available), "train_error")
+    candidates = [*shared, "val_error"]
+    if "cv_error" in available:
+        candidates = [name.replace("val_", "cv_", 1) for name in candidates if "val_" in name]
+    metric = next((name for name in candidates if name in available), "train_error")
     if metric == "train_error":
         warnings.warn(
             "No run has validation rows, so they are ranked by the training error, which rewards overfitting. "
-            "Set data.validation, such as to 0.2.",
+            "Set data.validation, such as to 0.2, or data.cv, such as to 5.",
             stacklevel=1,
         )
     return metric
 
 
 def _ranked(scores: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """Return the models' sizes, `metric` and the validation metrics, best first. Later metrics break ties."""
-    metrics = [metric, *(name for name in scores if name.startswith("val_") and name != metric)]
+    """Return the models' sizes, `metric` and the other held-out metrics, best first. Later metrics break ties."""
+    all_have_folds = "cv_error" in scores and scores["cv_error"].notna().all()
+    others = _metrics(scores, "cv_") if all_have_folds else _metrics(scores, "cv_", "val_")
+    metrics = [metric, *(name for name in others if name != metric)]
     ascending = [not higher_is_better(name.removeprefix("plain_").partition("_")[2]) for name in metrics]
     ranked = scores.sort_values(metrics, ascending=ascending)
-    return ranked[["n_estimators", *metrics]].astype({"n_estimators": int})
+    columns = ["n_estimators", metric, metric + STANDARD_ERROR, *metrics[1:]]
+    return ranked.filter(items=columns).astype({"n_estimators": int})
 
 
 def _differing_settings(runs: dict[str, Run]) -> pd.DataFrame:
@@ -152,6 +184,8 @@ def _plot_runs(runs: dict[str, Run], settings: pd.DataFrame, metric: str) -> Any
         (line,) = axes.plot(curve["n_estimators"], curve[metric], linewidth=2.2 if rank == 0 else 1.2, **style)
         final = run.final_metrics()
         axes.plot(final["n_estimators"], final[metric], "o", markersize=5, **style)
+        if metric + STANDARD_ERROR in final:
+            axes.errorbar(final["n_estimators"], final[metric], final[metric + STANDARD_ERROR], capsize=3, **style)
 
         if is_labelled:
             values = [f"{key.split('.')[-1]} {value}" for key, value in settings.loc[name].dropna().items()]
@@ -159,7 +193,8 @@ def _plot_runs(runs: dict[str, Run], settings: pd.DataFrame, metric: str) -> Any
             labels.append(short(", ".join([name, *values]), 100))
 
     axes.locator_params("x", integer=True, min_n_ticks=1)
-    axes.set_xlabel("rounds or members; a dot marks the saved model")
+    bars = ", and a bar the standard error" if axes.containers else ""
+    axes.set_xlabel(f"rounds or members; a dot marks the saved model{bars}")
     axes.set_ylabel(metric, parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)

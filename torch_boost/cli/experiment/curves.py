@@ -25,13 +25,17 @@ def plot_curves(history: pd.DataFrame, estimator: Any) -> Figure:
 def _panels(history: pd.DataFrame, estimator: Any) -> dict[str, list[str]]:
     """Return the metrics that each panel may show, by its title."""
     error_title = "mean squared error" if is_regressor(estimator) else "error rate"
-    panels = {error_title: ["train_error", "val_error", "test_error"]}
-    if "val_auc" in history:
-        panels["AUC"] = ["train_auc", "val_auc", "test_auc"]
+    panels = {error_title: ["train_error", "val_error", "test_error", "cv_error"]}
+    if "val_auc" in history or "cv_auc" in history:
+        panels["AUC"] = ["train_auc", "val_auc", "test_auc", "cv_auc"]
     if "train_loss" in history:
         loss_title = "total weight U, and each round's error" if "learner_error" in history else "mean loss"
         loss_metric = LOSS_MEASURES.get(str(getattr(estimator, "loss", None)))
-        panels[loss_title] = ["train_loss", f"val_{loss_metric}", f"test_{loss_metric}", "learner_error"]
+        panels[loss_title] = [
+            "train_loss",
+            *(f"{part}_{loss_metric}" for part in ("val", "test", "cv")),
+            "learner_error",
+        ]
     return panels
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 PLOT_STAMP = "torch-boost compare"  # in the PNG file's metadata
-TABLE_HEADER = re.compile(rb"run,([^\n]*,)?n_estimators(,(plain_)?(val|test|train)_\w+)+\r\n")
+TABLE_HEADER = re.compile(rb"run,([^\n]*,)?n_estimators(,(plain_)?(cv|val|test|train)_\w+)+\r\n")
 HEAD_BYTES = 2**16
 
 

@@ -7,6 +7,7 @@ from torch_boost.io.atomic import SCRATCH_PREFIX
 CONFIG = "config.yaml"
 CHECKPOINT = "last.ckpt"
 METRICS = "metrics.csv"
+FOLDS = "folds.csv"
 CURVES = "curves.png"
 MODEL = "model.safetensors"
 PICKLED_MODEL = "model.pkl"

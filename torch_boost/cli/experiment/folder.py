@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import yaml
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
@@ -18,6 +19,7 @@ from torch_boost.cli.experiment.files import (
     CONFIG,
     CURVES,
     EARLIER_ROWS_NOTE,
+    FOLDS,
     METRICS,
     MODEL,
     PICKLED_MODEL,
@@ -28,12 +30,14 @@ from torch_boost.cli.experiment.files import (
     is_free,
     is_scratch,
 )
+from torch_boost.cli.experiment.folds import FoldResult, fold_table, with_mean_curves
 from torch_boost.cli.model.build import resolve
 from torch_boost.cli.model.description import flatten
 from torch_boost.estimators.base import record_file
 from torch_boost.io.atomic import replacing
 from torch_boost.lightning import EnsembleModule
 from torch_boost.lightning.checkpoint import FREE_TO_CHANGE, is_storable
+from torch_boost.lightning.metrics import model_size
 
 WORK_PER_SAVE = 10  # a large model is saved less often, so that saving takes at most about a tenth of the time
 
@@ -112,12 +116,17 @@ class RunFolder(Checkpoint):
         # Lightning's own writing is atomic only if the temporary folder is on the same disk.
         with replacing(self.path / CHECKPOINT) as scratch:
             trainer.save_checkpoint(scratch, weights_only=False)
-        with replacing(self.path / METRICS) as scratch:
-            module.history().to_csv(scratch, index=False)
+        self._write_table(METRICS, module.history())
 
-    def save_results(self, module: EnsembleModule) -> Path:
-        """Write the model and the curves, and return where the model is."""
+    def save_results(self, module: EnsembleModule, folds: list[FoldResult]) -> Path:
+        """Write the model, the curves and the scores of any `folds`, and return where the model is."""
         estimator = module.estimator
+        history = module.history()
+        if folds:
+            history = with_mean_curves(history, model_size(estimator), folds)
+            self._write_table(FOLDS, fold_table(folds))
+            self._write_table(METRICS, history)
+
         data = module.trainer.datamodule  # type: ignore[attr-defined]
         if data.file_features:
             record_file(estimator, data.file_features, data.file_options)
@@ -131,12 +140,16 @@ class RunFolder(Checkpoint):
                 scratch.write_bytes(pickle.dumps(estimator))
 
         with replacing(self.path / CURVES) as scratch:
-            plot_curves(module.history(), estimator).savefig(scratch, dpi=120)
+            plot_curves(history, estimator).savefig(scratch, dpi=120)
 
         for leftover in filter(is_scratch, self.path.iterdir()):
             shutil.rmtree(leftover, ignore_errors=True)
         (self.path / UNFINISHED).unlink(missing_ok=True)
         return model_path
+
+    def _write_table(self, name: str, table: pd.DataFrame) -> None:
+        with replacing(self.path / name) as scratch:
+            table.to_csv(scratch, index=False)
 
     def _write_config(self, module: EnsembleModule) -> None:
         (self.path / UNFINISHED).touch()

@@ -8,7 +8,7 @@ import pandas as pd
 import yaml
 
 from torch_boost.analysis.measures import LOSS_MEASURES
-from torch_boost.cli.experiment.files import CONFIG, EARLIER_ROWS_NOTE, METRICS, MODEL, has_results
+from torch_boost.cli.experiment.files import CONFIG, EARLIER_ROWS_NOTE, FOLDS, METRICS, MODEL, has_results
 from torch_boost.cli.flags import one_line
 from torch_boost.cli.model.description import flatten
 from torch_boost.estimators.base import fitted
@@ -20,6 +20,7 @@ class Run(NamedTuple):
     settings: dict[str, Any]  # by the key that overrides each
     metrics: pd.DataFrame  # by the model's size
     has_earlier_rows: bool  # whether release 1 or 2 held its validation rows out
+    folds: tuple[int, ...]  # a checksum of each fold's rows, if it was cross-validated
 
     def final_metrics(self) -> pd.Series:
         """Return the saved model's metrics. Rounds that early stopping dropped have no training loss."""
@@ -78,7 +79,8 @@ def _read_run(folder: Path) -> Run:
 
         is_earlier = text.startswith(EARLIER_ROWS_NOTE) or "data.validation_shuffle" not in settings
         holds_out_rows = isinstance(settings.get("data.validation"), float)
-        return Run(settings, metrics.astype(float), is_earlier and holds_out_rows)
+        folds = tuple(pd.read_csv(folder / FOLDS)["checksum"]) if (folder / FOLDS).exists() else ()
+        return Run(settings, metrics.astype(float), is_earlier and holds_out_rows, folds)
     except (AttributeError, KeyError, ValueError, yaml.YAMLError) as error:
         raise ValueError(f"The run in '{folder}' is damaged: {one_line(error)}.") from error
 

@@ -17,6 +17,7 @@ from torch_boost.cli.experiment.lightning_classes import check_lightning_classes
 from torch_boost.cli.flags import one_line
 from torch_boost.cli.model.build import build_estimator, resolve
 from torch_boost.cli.model.description import Description, flatten, override
+from torch_boost.estimators.boosting import BoostedEstimator
 from torch_boost.io import ReadOptions
 from torch_boost.learners.checks import check_choice, whole_number
 from torch_boost.lightning import EnsembleModule, TableData
@@ -27,6 +28,7 @@ from torch_boost.lightning.ranks import check_ranks
 TRAINER_DEFAULTS = {"devices": 1, "max_epochs": -1, "logger": False, "enable_model_summary": False}
 N_CURVE_POINTS = 20
 MAX_VALIDATION_INTERVAL = 100
+STOPPING_FRACTION = 0.1  # of a fit's rows, under cross-validation
 
 
 class Experiment(LightningCLI):
@@ -91,6 +93,10 @@ class Experiment(LightningCLI):
         )
         _check_trainer(self.config.trainer, estimator)
 
+        data = self.config.data
+        if data.cv is not None and data.validation is None and _needs_validation_rows(estimator, self.config.trainer):
+            data.validation = STOPPING_FRACTION  # stopping on the fold's own rows would make their scores too good
+
         self.config_init = self.parser.instantiate_classes(copy.deepcopy(self.config))
         self.datamodule = self.config_init.data
         self.datamodule.wording = _as_key
@@ -102,6 +108,12 @@ class Experiment(LightningCLI):
         trainer = config.pop("trainer")  # the longest section goes last
         config |= {"model": self.model_description, "trainer": trainer}
         return yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+
+    def for_fold(self, fold: int) -> "Experiment":
+        """Return the experiment of one fold. It has a model, callbacks and loggers of its own, and shares the table."""
+        experiment = Experiment(self._sections, self._path, [*self._overrides, f"--data.fold={fold}"])
+        experiment.datamodule = self.datamodule.for_fold(fold)
+        return experiment
 
     def validation_interval(self) -> int:
         """Return the steps between validations for a config that does not say: enough for a curve, and cheap."""
@@ -135,6 +147,19 @@ def _keys_set_by(sections: dict[str, Any], words: list[str]) -> list[str]:
     in_file = [key for name, section in sections.items() for key in flatten(section, str(name))]
     in_words = [key.removesuffix("+") for key in overridden_keys(words)]  # `--key+` appends to a list
     return in_file + in_words
+
+
+def _needs_validation_rows(estimator: Any, trainer: Namespace) -> bool:
+    """Say whether the model's early stopping, or a callback, watches the data's validation rows."""
+    if (
+        isinstance(estimator, BoostedEstimator)
+        and estimator.early_stopping_rounds
+        and not estimator.validation_fraction
+    ):
+        return True
+    callbacks = trainer.callbacks if isinstance(trainer.callbacks, list) else [trainer.callbacks]
+    monitors = [callback.get("init_args.monitor") for callback in callbacks if callback is not None]
+    return any(str(monitor).startswith(("val_", "plain_val_")) for monitor in monitors)
 
 
 def _check_trainer(trainer: Namespace, estimator: Any) -> None:

@@ -35,9 +35,6 @@ class Sweep:
     def experiment(self, name: str) -> Experiment:
         return Experiment(self.sections, self.path, [*self.shared_overrides, *self.runs[name]])
 
-    def data_overrides(self, name: str) -> list[str]:
-        return [word for word in self.runs[name] if word.startswith("--data")]
-
 
 def run_sweep(args: argparse.Namespace) -> None:
     sweep = _read_sweep(args.config, args.overrides, args.draws)
@@ -61,17 +58,17 @@ def _check_out(out: Path, resume: bool) -> None:
 
 
 def _run_unfinished(sweep: Sweep, out: Path, resume: bool) -> None:
-    ended = [name for name in sweep.runs if has_results(out / name)]
-    finished = [name for name in ended if is_finished(out / name, sweep.experiment(name).dump())]
+    ended = {name: sweep.experiment(name) for name in sweep.runs if has_results(out / name)}
+    finished = {name: run for name, run in ended.items() if is_finished(out / name, run.dump())}
 
     previous: Experiment | None = None
     for number, (name, overrides) in enumerate(sweep.runs.items(), 1):
         if name in finished:
             continue
-        with_same_data = [other for other in finished if sweep.data_overrides(other) == sweep.data_overrides(name)]
-        checks = [_SameRows(out / other, sweep.experiment(other)) for other in with_same_data[:1]]
+        experiment = sweep.experiment(name)  # anew, since that seeds the global generators
+        with_same_data = [other for other, run in finished.items() if run.config.data == experiment.config.data]
+        checks = [_SameRows(out / other, finished[other]) for other in with_same_data[:1]]
 
-        experiment = sweep.experiment(name)  # anew and last, since that seeds the global generators
         if previous is not None and experiment.config.data == previous.config.data:
             experiment.datamodule = previous.datamodule  # which has read the table already
         previous = experiment

@@ -15,11 +15,13 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Callback, ProgressBar
+from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from torch_boost.cli.experiment.config import read_config
 from torch_boost.cli.experiment.files import MODEL, PICKLED_MODEL
 from torch_boost.cli.experiment.folder import RunFolder
+from torch_boost.cli.experiment.folds import FoldResult, mean_scores
 from torch_boost.cli.experiment.setup import Experiment
 from torch_boost.estimators.base import is_fitted
 from torch_boost.estimators.runtime import progress
@@ -52,8 +54,43 @@ def _print_scores(estimator: Any, scores: dict[str, float]) -> None:
 def train_and_save(
     experiment: Experiment, out: Path, resume: bool, callbacks: Sequence[Callback] = ()
 ) -> dict[str, float]:
-    """Train, with further `callbacks` beside the config's, fill the folder `out`, and return the final scores."""
+    """Train, with further `callbacks` beside the config's, fill the folder `out`, and return the final scores.
+
+    Any folds come after the model's own fit, which has by then checked the folder, the config and the rows.
+    """
     folder = RunFolder(out, experiment.dump(), experiment.config.checkpoint_seconds)
+    scores = _train(experiment, folder, resume, callbacks)
+
+    data = experiment.datamodule
+    folds = []
+    if data.cv is not None and data.fold is None:
+        folds = [_run_fold(experiment.for_fold(fold), out / f"fold-{fold}", resume) for fold in range(1, data.cv + 1)]
+        scores |= mean_scores(folds)
+
+    if experiment.model.trainer.is_global_zero:
+        print(f"Saved {folder.save_results(experiment.model, folds)}", file=sys.stderr)
+    return scores
+
+
+def _run_fold(experiment: Experiment, out: Path, resume: bool) -> FoldResult:
+    data = experiment.datamodule
+    module = experiment.model
+    rank_zero_only(print)(f"Fold {data.fold} of {data.cv}", file=sys.stderr)
+
+    folder = RunFolder(out, experiment.dump(), experiment.config.checkpoint_seconds)
+    _train(experiment, folder, resume, callbacks=())
+    if module.trainer.is_global_zero:
+        folder.save_results(module, folds=[])
+    return FoldResult(
+        n_rows=data.totals.n_rows("fold"),
+        checksum=data.totals.label_checksum("fold"),
+        size=model_size(module.estimator),
+        history=module.history(),
+    )
+
+
+def _train(experiment: Experiment, folder: RunFolder, resume: bool, callbacks: Sequence[Callback]) -> dict[str, float]:
+    """Fit the model, write its last checkpoint, and return its scores."""
     trainer = _make_trainer(experiment, folder, callbacks)
     module = experiment.model
     check_ranks(module.estimator, trainer.world_size)
@@ -77,8 +114,6 @@ def train_and_save(
             scores |= module.evaluate(part)
     finally:  # a scorer that fails must not cost the fit
         folder.save_progress(trainer, module)
-    if trainer.is_global_zero:
-        print(f"Saved {folder.save_results(module)}", file=sys.stderr)
     return scores
 
 
