@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 import torch_boost as tb
 from experiments.benchmarks import (
+    accuracy,
     blends,
     compiling,
     distributed,
@@ -29,6 +30,7 @@ from torch_boost.data.synthetic import make_table
 
 # Each part yields blocks of Markdown.
 PARTS: dict[str, Callable[[Size], Iterable[str]]] = {
+    "accuracy": accuracy.against_defaults,
     "fit": stumps.large,
     "ties": stumps.ties,
     "small": stumps.small,
@@ -69,7 +71,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows of the generated tables")
     parser.add_argument("--rounds", type=int, default=500, help="rounds of stumps; other models get a fraction")
     parser.add_argument("--repeats", type=int, default=3, help="a time is the median of this many runs")
+    accuracy.add_arguments(parser)
     options = parser.parse_args(arguments)
+    parts = PARTS | {"accuracy": partial(accuracy.against_defaults, selection=accuracy.read_selection(parser, options))}
     size = Size(options.scale, options.rounds, options.repeats)
 
     torch.set_num_threads(options.threads)
@@ -78,7 +82,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     with threadpool_limits(options.threads):
         for name in options.only:
-            for block in PARTS[name](size):
+            for block in parts[name](size):
                 print(block, end="\n\n", flush=True)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-PACKAGES = ("torch", "numba", "triton", "scikit-learn", "xgboost", "xgboost-cpu", "lightgbm", "py-boost")
+PACKAGES = ("torch", "numba", "triton", "scikit-learn", "xgboost", "xgboost-cpu", "lightgbm", "catboost", "py-boost")
 
 
 def describe_machine() -> str:
