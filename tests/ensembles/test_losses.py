@@ -338,7 +338,7 @@ def test_held_out_rows_keep_their_offsets_and_rows_without_one_are_refused():
         ({"loss": "tweedie"}, {"y": [1, -2, 3]}, "y holds -2, but the Tweedie loss"),
         ({"loss": "gamma"}, {"y": [1, 0, 3]}, "y holds 0, but the gamma loss needs targets above 0"),
         ({"loss": "gamma"}, {"eval_set": ([[0]], [0])}, "In the validation rows: y holds 0"),
-        ({"loss": "exponential"}, {}, "loss, unless it is a torch function, must be one of"),
+        ({"loss": "exponential"}, {}, "loss, unless it is a torch function or a distribution .* must be one of"),
         ({"quantile": 1}, {}, "quantile must be a level between 0 and 1"),
         ({"quantile": []}, {}, "quantile must be"),
         ({"quantile": [0.5, 0.5]}, {}, "quantile names a level twice"),

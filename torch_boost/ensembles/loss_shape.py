@@ -40,6 +40,14 @@ def trial_targets(y: Tensor) -> Tensor:
     return y[:1, :, order[ranks]]
 
 
+def paired_targets(y: Tensor, n_outputs: int) -> Tensor:
+    """Return the target that each output may be an estimate of [members, outputs, rows]: each target in turn."""
+    n_targets = y.shape[1]
+    if n_targets in (1, n_outputs):
+        return y.expand(-1, n_outputs, -1)
+    return y[:, torch.arange(n_outputs, device=y.device) % n_targets]
+
+
 def independent_blocks(trial: Trial, y: Tensor, n_outputs: int) -> list[slice]:
     """Return groups of outputs that do not affect each other's gradients: all in one group, or else each alone."""
     if n_outputs == 1 or not _is_coupled(trial, y, n_outputs):
@@ -55,24 +63,24 @@ def _is_coupled(trial: Trial, y: Tensor, n_outputs: int) -> bool:
     for bit in range((n_outputs - 1).bit_length()):
         has_bit = (outputs >> bit) % 2 == 1
         for stays in (has_bit, ~has_bit):
-            moved = trial(ones.where(stays[:, None], y), y, []).gradients
+            moved = trial(ones.where(stays[:, None], paired_targets(y, n_outputs)), y, []).gradients
             if not torch.equal(moved[:, stays], gradients[:, stays]):
                 return True
     return False
 
 
-def find_shape(trial: Trial, y: Tensor, blocks: list[slice]) -> LossShape:
+def find_shape(trial: Trial, y: Tensor, n_outputs: int, blocks: list[slice]) -> LossShape:
     """Return the shape of a loss, given its derivatives at residuals of all sizes on both sides of the targets `y`."""
-    targets = y[0, :, :, None, None]
+    targets = paired_targets(y, n_outputs)[0, :, :, None, None]
     signs = y.new_tensor([-1.0, 1.0])[:, None]
     sizes = torch.maximum(y.new_tensor(TRIAL_RESIDUALS), MIN_RESIDUAL * targets.abs())
     points = targets + signs * sizes  # [outputs, rows, sides, sizes]
-    repeated_y = targets.expand_as(points).flatten(1)[None]
+    repeated_y = y.repeat_interleave(points[0, 0].numel(), 2)
 
     uphill_slopes = torch.empty_like(points)
     hessians = torch.empty_like(points)
     for block in blocks:
-        raw = torch.ones_like(repeated_y)
+        raw = torch.ones_like(points).flatten(1)[None]
         raw[0, block] = points[block].flatten(1)
         found = trial(raw, repeated_y, [block])
         is_defined = found.losses.isfinite() & found.gradients.isfinite()

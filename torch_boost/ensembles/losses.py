@@ -16,6 +16,7 @@ from torch.nn.functional import softplus
 from torch_boost.ensembles.line_search import Slopes, find_minima, nonzero_medians, quantiles
 from torch_boost.kernels.cpu.boosting import losses as kernels
 from torch_boost.kernels.cpu.runtime.jit import Kernel
+from torch_boost.models.families import Family
 
 MAX_LOGIT = 1000.0  # the raw score that sets a class without rows apart; its exponential underflows to exactly 0
 LOG_OF_ZERO = -100.0  # the starting score under a log link if every target is 0
@@ -32,6 +33,11 @@ class Derivatives(NamedTuple):
     hessians: Tensor
 
 
+def is_multiclass(raw: Tensor, y: Tensor) -> bool:
+    """Say whether a classifier's raw scores are the logits of one label's classes, and not each label's log odds."""
+    return raw.shape[1] > y.shape[1]
+
+
 class Loss:
     """Subclasses give `baseline` and `derivatives`. Each target or quantile has a loss, and classes share one."""
 
@@ -39,6 +45,7 @@ class Loss:
     max_step = 30.0  # steps are clipped to this
     is_custom = False  # whether it is a user's own, for which no step is safe
     refits_leaves = False  # whether trees are split with h = 1, after which a leaf takes its step of minimum loss
+    family: Family | None = None  # whose parameters the raw scores stand for, if the loss is a likelihood
 
     def n_outputs(self, n_classes: int, n_targets: int) -> int:
         """Return how many raw scores a row has. `n_classes` is 0 for regression."""
@@ -110,7 +117,7 @@ class Loss:
         """Return the `baseline` that lies downhill from the class priors."""
         n_outputs = offset.shape[1]
         logits = _prior_logits(y, weights, n_outputs) - (weights * offset).sum(2)
-        if n_outputs == 1:
+        if not is_multiclass(offset, y):
             return self._search_baseline(logits, offset, y, weights)
 
         def loss_and_gradient(point: np.ndarray, member: slice) -> tuple[float, np.ndarray]:
@@ -130,14 +137,19 @@ class Loss:
 
 def _prior_logits(y: Tensor, weights: Tensor, n_outputs: int) -> Tensor:
     """Return the raw scores [members, outputs] that give each class its fraction of the weight."""
-    n_classes = max(n_outputs, 2)
-    priors = torch.cat([weights.where(y == label, 0.0).sum(2) for label in range(n_classes)], 1)
-    logits = priors.log() if n_outputs > 1 else priors.log().diff()
+
+    def log_prior(label: int) -> Tensor:
+        return weights.where(y == label, 0.0).sum(2).log()
+
+    if n_outputs == y.shape[1]:
+        logits = log_prior(1) - log_prior(0)
+    else:
+        logits = torch.cat([log_prior(label) for label in range(n_outputs)], 1)
     return logits.clamp(-MAX_LOGIT, MAX_LOGIT)
 
 
 class _ClassificationLoss(Loss):
-    """The raw score is the log odds of the second of two classes; beyond two, each class's logit."""
+    """The raw score is the log odds of the second of two classes, for each label; beyond two, each class's logit."""
 
     def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
         if offset.any():
@@ -152,7 +164,7 @@ class LogLoss(_ClassificationLoss):
         return kernels.softmax if n_outputs > 1 else kernels.logistic
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
-        if raw.shape[1] > 1:
+        if is_multiclass(raw, y):
             labels = y.long()
             log_p = raw.log_softmax(1)
             p = log_p.exp()
@@ -160,7 +172,7 @@ class LogLoss(_ClassificationLoss):
             gradients = p.scatter_(1, labels, p.gather(1, labels) - 1)
             return Derivatives(-log_p.gather(1, labels), gradients, hessians)
 
-        signs = y.double().mul_(-2).add_(1)  # 1 for the first class, and -1 for the second
+        signs = y.double().mul(-2).add_(1)  # 1 for the first class, and -1 for the second
         wrong_logit = raw * signs
         losses = softplus(wrong_logit, threshold=40)
         p_wrong = wrong_logit.sigmoid()
@@ -176,7 +188,7 @@ class Exponential(_ClassificationLoss):
     def n_outputs(self, n_classes: int, n_targets: int) -> int:
         if n_classes > 2:
             raise ValueError(f"loss='exponential' is for two classes, but y has {n_classes}. Use 'log_loss'.")
-        return 1
+        return n_targets
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
         half_signs = 0.5 - y.double()

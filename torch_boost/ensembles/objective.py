@@ -208,7 +208,7 @@ class Objective:
 
     def _leaf_residuals(self, tree: int, n_nodes: int, leaves: Leaves) -> LeafResiduals:
         member, output = divmod(tree, self.n_outputs)
-        residuals = self._y.expand_as(self._raw)[member, output] - self._raw[member, output]
+        residuals = self._y[member, output % self._y.shape[1]] - self._raw[member, output]
         return LeafResiduals(residuals, leaves.weights[member, 0], leaves.of_rows[tree], n_nodes)
 
     def _leaf_sums(self, terms: RowTerms, steps: Tensor, leaves: Leaves) -> Tensor:

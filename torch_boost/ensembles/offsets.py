@@ -5,21 +5,29 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torch_boost.data.table import Schema
 from torch_boost.data.targets import row_offsets
 from torch_boost.ensembles.constraints import feature_index
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
-from torch_boost.models.offset import not_finite
+from torch_boost.models.families import Family
+from torch_boost.models.offset import n_unshifted, not_finite
 
 COUNTED_TWICE = "With offset_column, the offset is read from X, so a second one cannot be passed. Leave it out."
 
 
-def checked_offset(offset: Any, n_rows: int, n_outputs: int, n_classes: int) -> Tensor:
+def checked_offset(offset: Any, n_rows: int, n_outputs: int, n_classes: int, family: Family | None) -> Tensor:
     """Return a user's offset as [rows, 1 or outputs], on the CPU."""
     offsets = torch.from_numpy(row_offsets(offset, n_rows, n_outputs))
-    if n_classes > 2 and offsets.shape[1] == 1 and offsets.any():
+    shifts_all = n_outputs > 1 and offsets.shape[1] == 1 and offsets.any()
+    if shifts_all and family is not None:
+        raise ValueError(
+            f"offset has one column, but a {family.name} distribution has the raw scores {list(family.scores)}. Give "
+            "it a column for each, or use offset_column, which shifts only the first."
+        )
+    if shifts_all and n_classes > 2:
         raise ValueError(
             f"offset has one column, but a shift of all {n_classes} classes' logits changes no probability. Give it a "
             "column for each class."
@@ -51,7 +59,7 @@ def without_feature(batch: Batch, position: int) -> Batch:
     return replace(batch, features=features)
 
 
-def with_offset_column(data: Data, batch: Batch, position: int) -> Batch:
+def with_offset_column(data: Data, batch: Batch, position: int, family: Family | None) -> Batch:
     """Return members that have the column at `position` as their offset, and not as a feature."""
     name = data.schema.name_of(position)
     if batch.n_classes > 2:
@@ -64,4 +72,5 @@ def with_offset_column(data: Data, batch: Batch, position: int) -> Batch:
     offset = data.of_all_rows(column.double())  # checked once it is joined, so that all ranks raise alike
     if not offset.isfinite().all():
         raise not_finite(name)
+    offset = pad(offset, (0, n_unshifted(family)))
     return replace(without_feature(batch, position), offset=offset)

@@ -10,6 +10,7 @@ from sklearn.metrics import brier_score_loss, check_scoring, get_scorer, get_sco
 from torch import Tensor
 
 from torch_boost.models.base import predicted_class
+from torch_boost.models.boosted import predicted_labels
 
 # These take the label 1 for the positive class.
 POSITIVE_LABEL_SCORERS = (
@@ -59,7 +60,10 @@ class Scorer:
     """Higher is better. Accuracy and R², the defaults, are worked out on the device, and scorers on the host."""
 
     def __init__(self, y: Tensor, weights: Tensor, classes: np.ndarray, scoring: Any) -> None:
-        """`y` [rows] holds indices into `classes`, or targets if there are none. Rows without weight do not count."""
+        """`y` holds indices into `classes`, or targets if there are none. Rows without weight do not count.
+
+        With classes, a `y` [rows, labels] holds several labels for each row.
+        """
         check_scorer(scoring)
         self.y = y
         self.weights = weights / weights.max()
@@ -91,7 +95,10 @@ class Scorer:
         return self._accuracy(outputs)
 
     def _accuracy(self, probabilities: Tensor) -> float:
-        is_correct = predicted_class(probabilities) == self.y
+        if self.y.ndim == 2:
+            is_correct = (predicted_labels(probabilities) == self.y).all(1)
+        else:
+            is_correct = predicted_class(probabilities) == self.y
         return float(self.weights @ is_correct.double() / self.weights.sum())
 
     def _r2(self, predictions: Tensor) -> float:
@@ -112,8 +119,8 @@ class _SklearnScorer:
         self._scorer = check_scoring(scoring=scoring)
         self._weight_argument = {} if (weights == 1).all() else {"sample_weight": weights}
         self._is_regression = len(classes) == 0
-        if self._is_regression:
-            self._estimator: BaseEstimator = _RegressorStandIn()
+        if self._is_regression or y.ndim == 2:
+            self._estimator: BaseEstimator = _RegressorStandIn() if self._is_regression else _LabelsStandIn(y.shape[1])
             self._y = y
             self._absent_classes = []
             return
@@ -164,6 +171,20 @@ class _ClassifierStandIn(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
         return X / X.sum(1, keepdims=True)  # a float32 network's rounding would draw warnings
+
+
+class _LabelsStandIn(ClassifierMixin, BaseEstimator):
+    """The `X` that it is handed holds the probability of each of several labels."""
+
+    def __init__(self, n_labels: int) -> None:
+        self.n_labels = n_labels
+        self.classes_ = [np.arange(2)] * n_labels
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return predicted_labels(torch.from_numpy(X)).numpy()
+
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        return X
 
 
 class _RegressorStandIn(RegressorMixin, BaseEstimator):

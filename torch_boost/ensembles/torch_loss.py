@@ -7,8 +7,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from torch_boost.ensembles.loss_shape import LossShape, find_shape, independent_blocks, trial_targets
-from torch_boost.ensembles.losses import Derivatives, Loss
+from torch_boost.ensembles.loss_shape import LossShape, find_shape, independent_blocks, paired_targets, trial_targets
+from torch_boost.ensembles.losses import Derivatives, Loss, is_multiclass
 
 
 class TorchLoss(Loss):
@@ -82,19 +82,20 @@ class TorchLoss(Loss):
         """Return one member's losses, gradients and Hessians, given its `raw` scores [outputs, rows]."""
         raw = raw.clone().requires_grad_()
         losses = self._call(raw, y)
-        gradients = _gradient(losses, raw, create_graph=True)
+        gradients = gradient_of(losses, raw, create_graph=True)
         if gradients is None:
             raise ValueError(
                 "Autograd finds no path from raw to what loss(raw, y) returns. Use only torch operations on raw, "
                 "without detach, no_grad or NumPy."
             )
-        hessians = _hessian_diagonal(gradients, raw, blocks)
+        hessians = hessian_diagonal(gradients, raw, blocks)
         return losses.detach().reshape(raw.shape[1], -1).T, gradients.detach(), hessians
 
     def _call(self, raw: Tensor, y: Tensor) -> Tensor:
         """Return the function's result for `raw` [outputs, rows], once it is known to be one loss per row."""
-        is_multiclass = len(raw) > 1 and not y.is_floating_point()
-        y = y.to(torch.int64 if is_multiclass else torch.float64, copy=True)  # the function may overwrite it
+        n_outputs = len(raw)
+        holds_indices = n_outputs > 1 and not y.is_floating_point()
+        y = y.to(torch.int64 if holds_indices else torch.float64, copy=True)  # the function may overwrite it
         y = y.T.squeeze(1)
         raw = raw.T.squeeze(1)
 
@@ -108,8 +109,10 @@ class TorchLoss(Loss):
             raise
 
         n_rows = raw.shape[0]
-        if not isinstance(losses, Tensor) or losses.shape not in (y.shape, (n_rows,), (n_rows, 1)):
+        if not isinstance(losses, Tensor) or losses.shape not in (y.shape, raw.shape, (n_rows,), (n_rows, 1)):
             raise self._bad_result_error(losses, raw)
+        if losses.ndim == 2 and losses.shape[1] != n_outputs:  # then no column belongs to one output
+            losses = losses.mean(1)
         return losses.double()
 
     def _bad_result_error(self, result: Any, raw: Tensor) -> Exception:
@@ -138,13 +141,13 @@ class TorchClassificationLoss(TorchLoss):
         """Return how many times as steep as the log loss this one is, where all classes are equally likely."""
         raw = weights.new_zeros((len(y), n_outputs, y.shape[2]))
         slopes = self.derivatives(raw, y).gradients.abs().sum(1, keepdim=True)
-        log_loss_slope = 0.5 if n_outputs == 1 else 2 - 2 / n_outputs
+        log_loss_slope = 2 - 2 / n_outputs if is_multiclass(raw, y) else n_outputs / 2
         units = (weights * slopes).sum(2) / weights.sum(2) / log_loss_slope
         return units.where(units.isfinite() & (units > 0), 1.0).expand(-1, n_outputs)
 
     def _corrected(self, derivatives: Derivatives, raw: Tensor, y: Tensor) -> Derivatives:
         losses, gradients, hessians = derivatives
-        if raw.shape[1] > 1:
+        if is_multiclass(raw, y):
             hessians.mul_(2)  # twice the diagonal bounds a softmax's matrix
         hessians = hessians.where(hessians > 0, gradients.abs())  # without curvature, a step of one logit
         return Derivatives(losses, gradients, hessians)
@@ -156,9 +159,17 @@ class TorchRegressionLoss(TorchLoss):
     max_step = torch.inf
     shape: LossShape  # once `prepared`
 
+    def __init__(self, function: Callable[..., Tensor], n_outputs: int | None = None) -> None:
+        """By default there is an output for each target."""
+        super().__init__(function)
+        self._n_outputs = n_outputs
+
+    def n_outputs(self, n_classes: int, n_targets: int) -> int:
+        return self._n_outputs or n_targets
+
     def prepared(self, y: Tensor, n_outputs: int) -> Self:
         loss = super().prepared(y, n_outputs)
-        loss.shape = find_shape(self._trial_derivatives, trial_targets(y), loss.blocks)
+        loss.shape = find_shape(self._trial_derivatives, trial_targets(y), n_outputs, loss.blocks)
         return loss
 
     def needs_line_search(self, gradients: Tensor, hessians: Tensor) -> Tensor:
@@ -173,17 +184,17 @@ class TorchRegressionLoss(TorchLoss):
 
     def _corrected(self, derivatives: Derivatives, raw: Tensor, y: Tensor) -> Derivatives:
         # A row at its minimum pulls neither way. At a kink, autograd gives it one side's gradient, or NaN.
-        is_at_minimum = (raw == y) & self.shape.is_residual[:, None]
+        is_at_minimum = (raw == paired_targets(y, raw.shape[1])) & self.shape.is_residual[:, None]
         derivatives.gradients.masked_fill_(is_at_minimum, 0.0)
         return derivatives
 
 
-def _hessian_diagonal(gradients: Tensor, raw: Tensor, blocks: list[slice]) -> Tensor:
+def hessian_diagonal(gradients: Tensor, raw: Tensor, blocks: list[slice]) -> Tensor:
     """Return each gradient's derivative by its own raw score [outputs, rows], or 0 where autograd has none."""
     hessians = torch.zeros_like(raw)
     for block in blocks:  # rows are independent, as are a block's outputs, so one pass serves them all
         try:
-            second = _gradient(gradients[block], raw, retain_graph=True)
+            second = gradient_of(gradients[block], raw, retain_graph=True)
         except RuntimeError as error:  # some of torch's own losses cannot be differentiated twice
             if "not implemented" not in str(error):
                 raise
@@ -193,7 +204,7 @@ def _hessian_diagonal(gradients: Tensor, raw: Tensor, blocks: list[slice]) -> Te
     return hessians
 
 
-def _gradient(values: Tensor, raw: Tensor, **options: bool) -> Tensor | None:
+def gradient_of(values: Tensor, raw: Tensor, **options: bool) -> Tensor | None:
     """Return the gradient of the sum of `values`, or None if they do not depend on `raw`."""
     if not values.requires_grad:
         return None

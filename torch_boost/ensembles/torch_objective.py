@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.ensembles.line_search import Slopes, find_minima, nonzero_medians, quantiles
+from torch_boost.ensembles.loss_shape import paired_targets
 from torch_boost.ensembles.losses import BASELINE_PRECISION
 from torch_boost.ensembles.objective import LEAF_PRECISION, LOSS_TOLERANCE, Leaves, Objective, clearly_above
 from torch_boost.ensembles.torch_loss import TorchRegressionLoss
@@ -56,7 +57,7 @@ class TorchObjective(Objective):
 
     def _best_start(self, roots: Leaves) -> Tensor:
         """Return the median for a loss of the residual. For any other output, 0 suits a logarithm and 1 a scale."""
-        medians = quantiles(self._y - self._offset, self.weights, [0.5])
+        medians = quantiles(paired_targets(self._y, self.n_outputs) - self._offset, self.weights, [0.5])
         is_residual = self.loss.shape.is_residual
         candidates = torch.stack([medians.where(is_residual, 0.0), medians.where(is_residual, 1.0), medians])
         candidates = candidates.flatten(1)[..., None]

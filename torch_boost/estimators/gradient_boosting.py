@@ -4,8 +4,11 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
+import numpy as np
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
+from torch.distributions import Distribution
 from torch.utils.data import DataLoader
 
 from torch_boost.ensembles.driver import BoostingParams
@@ -13,7 +16,7 @@ from torch_boost.ensembles.gradient_boosting import AUTO_DIVISORS, GradientParam
 from torch_boost.ensembles.offsets import COUNTED_TWICE, checked_offset, offset_position
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.boosting import BoostedEstimator
-from torch_boost.estimators.fitted import numbers_like
+from torch_boost.estimators.fitted import home_of, numbers_like
 from torch_boost.estimators.foreign_names import refuse_foreign_values, refuse_unknown
 from torch_boost.estimators.gradient_losses import LossArguments, checked_loss
 from torch_boost.estimators.mixins import Classifier, Regressor
@@ -42,6 +45,7 @@ class _GradientBoosting(BoostedEstimator):
     interaction_cst: Any
     offset_column: str | int | None
 
+    _several_targets = True
     _training_only = (*BoostedEstimator._training_only, "loss")
 
     def fit(
@@ -139,9 +143,10 @@ class _GradientBoosting(BoostedEstimator):
         return (raw + offset.to(raw.device) for raw in stages)
 
     def _checked_offset(self, offset: Any, n_rows: int) -> Tensor:
-        if self._model.offset is not None:
+        model = self._model
+        if model.offset is not None:
             raise ValueError(COUNTED_TWICE)
-        return checked_offset(offset, n_rows, self._model.ensemble.n_outputs, self._model.n_classes)
+        return checked_offset(offset, n_rows, model.ensemble.n_outputs, model.n_classes, model.family)
 
     def _link(self, raw: Tensor) -> Tensor:
         return self._model.link(raw)
@@ -161,6 +166,12 @@ class _GradientBoosting(BoostedEstimator):
             raise ValueError(
                 f"scoring={self.scoring!r} scores one prediction a row, but there are several quantiles. Leave it out "
                 "to watch their mean pinball loss, or pass a function."
+            )
+        family = loss.loss.family
+        if self.monotonic_cst is not None and family is not None and len(family) > 1:
+            raise ValueError(
+                f"monotonic_cst would bind every parameter of the {family.name} distribution, its spread too. Leave it "
+                "out, or use a loss with one raw score."
             )
 
         auto_limits = tuple(name for name in AUTO_DIVISORS if isinstance(getattr(self, name), str))
@@ -202,6 +213,8 @@ class _GradientBoosting(BoostedEstimator):
     def _as_member(self) -> Learner:
         if _is_several(self._boosting_params().quantile):
             raise ValueError("A member predicts one value, so it cannot have several quantiles. Give it one level.")
+        if self._loss_arguments().n_outputs is not None:
+            raise ValueError("A member predicts one value for each target, so it cannot have n_outputs. Leave it out.")
         return super()._as_member()
 
     def _check_same_variant(self, params: GradientParams) -> None:
@@ -209,11 +222,15 @@ class _GradientBoosting(BoostedEstimator):
         fitted_loss = (model.variant, model.quantile, model.tweedie_power)
         loss = (params.variant, params.quantile, params.tweedie_power)
         require_same(loss == fitted_loss, "loss, quantile and tweedie_power")
+        require_same(params.loss.family == model.family, "distribution")
 
     def _earlier_model(self, params: BoostingParams, task: Task) -> Boosted:
         model = super()._earlier_model(params, task)
         position = offset_position(self.offset_column, task.data.schema)
         require_same(position == self._model.offset_position, "offset_column")
+        assert isinstance(params, GradientParams)
+        n_outputs = params.loss.n_outputs(task.batch.n_classes, task.batch.n_targets)
+        require_same(n_outputs == model.ensemble.n_outputs, "n_outputs")
         if self._model.needs_offset and task.offset is None:
             raise ValueError(
                 "warm_start adds to a model that was fitted with an offset. Pass these rows' offset too, or offset=0 "
@@ -234,6 +251,9 @@ class _GradientBoosting(BoostedEstimator):
         super()._adopt(model)
         if isinstance(model.quantile, list):
             model.flat = False
+        if model.is_multilabel:  # scikit-learn then calls each column a class
+            self.classes_ = np.arange(model.n_targets)
+            self.n_classes_ = model.n_targets
 
     def _warn_if_useless(self) -> None:
         if len(self._classes) != 1 and not self._model.ensemble.sizes.any():
@@ -251,6 +271,9 @@ def _is_several(quantile: float | list[float] | None) -> bool:
 @storable
 class GradientBoostingClassifier(Classifier, _GradientBoosting):
     """Gradient-boosted trees for classification.
+
+    `y` may also be a table [rows, labels] of 0 and 1. Each round then grows a tree for each label, and `predict`,
+    `predict_proba` and `decision_function` have a column for each.
 
     Parameters
     ----------
@@ -371,8 +394,13 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
 
     score = _GradientBoosting.score  # which takes an offset, unlike the mixin's
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
     def predict_proba(self, X: Any, *, offset: Any = None, **unknown: Any) -> Any:
-        """Return the probabilities [rows, classes], in the order of `classes_`."""
+        """Return the probabilities [rows, classes], in the order of `classes_`; of several labels, [rows, labels]."""
         refuse_unknown(type(self), "predict_proba", unknown)
         return numbers_like(X, self._from_raw(X, self._link, offset))
 
@@ -402,15 +430,18 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
 
     Parameters
     ----------
-    loss : {"squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"} or torch function
+    loss : {"squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"}, function or class
         Under the last three names, the prediction is the exponential of the raw score. A function or module
-        `loss(raw, y)` returns one loss per row; the prediction is then the raw score.
+        `loss(raw, y)` returns one loss per row; the prediction is then the raw score. With a class of
+        `torch.distributions`, or its name, each parameter is fitted by likelihood, and the prediction is the mean.
     quantile : float or list of floats
         The level of "quantile". With a list, `predict` has a column for each, and the columns never cross.
     huber_delta : float, optional
         The residual beyond which "huber" is a straight line. By default, each round's 0.9 quantile of |residual|.
     tweedie_power : float
         From 1, which is "poisson", to 2, which is "gamma".
+    n_outputs : int, optional
+        For a torch function, the number of raw scores of each row. By default, one for each target.
 
     Examples
     --------
@@ -420,15 +451,14 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
     True
     """
 
-    _several_targets = True
-
     def __init__(
         self,
         *,
-        loss: str | Callable[..., Tensor] = "squared_error",
+        loss: str | Callable[..., Tensor] | type[Distribution] = "squared_error",
         quantile: float | Sequence[float] = 0.5,
         huber_delta: float | None = None,
         tweedie_power: float = 1.5,
+        n_outputs: int | None = None,
         n_estimators: int = 100,
         learning_rate: float = 0.1,
         max_depth: int | None = 6,
@@ -462,3 +492,27 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
         self._store_arguments(locals())
 
     score = _GradientBoosting.score  # which takes an offset, unlike the mixin's
+
+    def predict_distribution(self, X: Any, *, offset: Any = None) -> Distribution:
+        """Return each row's distribution, of the family that was the `loss`.
+
+        Its parameters are float64 tensors [rows], on the device of `X`.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from sklearn.datasets import make_friedman1
+        >>> X, y = make_friedman1(300, noise=1, random_state=0)
+        >>> model = GradientBoostingRegressor(loss=torch.distributions.Normal, n_estimators=20).fit(X, y)
+        >>> model.predict_distribution(X[:5]).icdf(torch.tensor(0.95)).shape
+        torch.Size([5])
+        """
+        check_is_fitted(self)
+        family = self._model.checked_family()
+        return family(self._from_raw(X, lambda raw: raw, offset))
+
+    def staged_predict_distribution(self, X: Any, *, offset: Any = None) -> Iterator[Distribution]:
+        """Yield `predict_distribution` after each round."""
+        check_is_fitted(self)
+        family = self._model.checked_family()
+        return (family(raw.to(home_of(X))) for raw in self._staged_raw(X, offset))

@@ -4,11 +4,15 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch.distributions import Distribution
 
+from torch_boost.ensembles.likelihood import Likelihood
 from torch_boost.ensembles.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, Loss, named_loss
 from torch_boost.ensembles.torch_loss import TorchClassificationLoss, TorchRegressionLoss
 from torch_boost.estimators.storage import check_stored
-from torch_boost.learners.checks import check_choice, check_positive
+from torch_boost.learners.checks import check_choice, check_positive, whole_number
+from torch_boost.models.boosted import LIKELIHOOD
+from torch_boost.models.families import TORCH_FAMILIES, Family, is_family
 
 LOSS_OF_ARGUMENT = {"quantile": "quantile", "huber_delta": "huber", "tweedie_power": "tweedie"}
 
@@ -19,6 +23,7 @@ class LossArguments(NamedTuple):
     quantile: Any = 0.5
     huber_delta: float | None = None
     tweedie_power: float = 1.5
+    n_outputs: int | None = None
 
 
 class CheckedLoss(NamedTuple):
@@ -32,14 +37,19 @@ class CheckedLoss(NamedTuple):
 
 def checked_loss(loss: Any, regression: bool, arguments: LossArguments) -> CheckedLoss:
     """Check the `loss` argument and those that go with it."""
+    if isinstance(loss, str):
+        loss = TORCH_FAMILIES.get(loss.removeprefix("torch.distributions."), loss)
     name = _loss_name(loss, regression)
+    n_outputs = _checked_n_outputs(arguments.n_outputs, name)
     quantile = _checked_quantile(arguments.quantile)
     huber_delta = _checked_huber_delta(arguments.huber_delta)
     tweedie_power = _checked_tweedie_power(arguments.tweedie_power)
     _refuse_unused(LossArguments(quantile, huber_delta, tweedie_power), name)
 
+    if name == LIKELIHOOD:
+        return CheckedLoss(Likelihood(Family(loss)), name)
     if name == "torch":
-        return CheckedLoss(TorchRegressionLoss(loss) if regression else TorchClassificationLoss(loss), name)
+        return CheckedLoss(TorchRegressionLoss(loss, n_outputs) if regression else TorchClassificationLoss(loss), name)
     levels = tuple(np.ravel(quantile).tolist())
     return CheckedLoss(
         named_loss(name, levels, huber_delta, tweedie_power),
@@ -50,13 +60,31 @@ def checked_loss(loss: Any, regression: bool, arguments: LossArguments) -> Check
 
 
 def _loss_name(loss: Any, regression: bool) -> str:
+    if isinstance(loss, Distribution):
+        raise TypeError(
+            f"loss is one distribution. Pass its class, {type(loss).__name__}, whose parameters are fitted."
+        )
+    if is_family(loss):
+        if not regression:
+            raise ValueError(f"loss={loss.__name__} is a distribution of numbers. Use GradientBoostingRegressor.")
+        return LIKELIHOOD
     if callable(loss):
         return "torch"
+
     check_stored("loss", loss)
-    check_choice(
-        "loss, unless it is a torch function,", loss, REGRESSION_LOSSES if regression else CLASSIFICATION_LOSSES
-    )
+    if regression:
+        check_choice("loss, unless it is a torch function or a distribution such as 'Normal',", loss, REGRESSION_LOSSES)
+    else:
+        check_choice("loss, unless it is a torch function,", loss, CLASSIFICATION_LOSSES)
     return loss
+
+
+def _checked_n_outputs(n_outputs: Any, loss_name: str) -> int | None:
+    if n_outputs is None:
+        return None
+    if loss_name != "torch":
+        raise ValueError("n_outputs is for a torch function as the loss. Any other loss sets its own, so leave it out.")
+    return whole_number("n_outputs", n_outputs)
 
 
 def _refuse_unused(arguments: LossArguments, loss_name: str) -> None:

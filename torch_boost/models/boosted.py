@@ -5,17 +5,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
+from torch.nn.functional import pad
 
 from torch_boost.data.rows import Input
-from torch_boost.models.base import Model, require, require_tensor
+from torch_boost.models.base import Model, in_chunks, require, require_tensor
 from torch_boost.models.ensemble import Constant, Ensemble, ModelList
+from torch_boost.models.families import Family, is_torch_family
 from torch_boost.models.history import AdaBoostHistory, GradientHistory, History
 from torch_boost.models.median import running_medians, weighted_median
-from torch_boost.models.offset import OffsetColumn, OffsetTrees, stored_offset
+from torch_boost.models.offset import OffsetColumn, OffsetTrees, n_unshifted, stored_offset
 from torch_boost.models.trees import Trees
 
 STOP_REASONS = ("n_estimators", "early_stopping", "callback", "perfect", "chance")
 LOG_LINK_LOSSES = ("poisson", "gamma", "tweedie")
+LIKELIHOOD = "negative_log_likelihood"  # the variant of a model that has a family
 
 
 class Boosted(Model):
@@ -191,7 +195,8 @@ class BoostedValues(Boosted, kind="boosted_values"):
 class GradientBoosted(Boosted, kind="gradient_boosted"):
     """A tree per round and output, whose leaves add up to the raw score. The first round's hold the starting score.
 
-    An output is a class, a target or a quantile. `variant` is the name of the loss, or "torch" for a user's own.
+    An output is a class, a label, a target, a quantile or a parameter of a distribution. `variant` is the name of the
+    loss, or "torch" for a user's own.
     """
 
     history: GradientHistory
@@ -208,10 +213,13 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
         *,
         offset: OffsetColumn | None = None,
         needs_offset: bool = False,
+        family: Family | None = None,
+        n_targets: int | None = None,
     ) -> None:
         """`n_classes` is 0 for regression. `quantile` and `tweedie_power` are None under any loss but their own.
 
         `needs_offset` says that the fit had an offset beside the table, which the model cannot add by itself.
+        `n_targets` is the number of columns in y. By default a classifier has one, and a regressor one for each output.
         """
         super().__init__(history, variant, stop_reason)
         self.n_classes = n_classes
@@ -219,6 +227,23 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
         self.tweedie_power = tweedie_power
         self.offset = offset
         self.needs_offset = needs_offset
+        self.family = family
+        self.n_targets = n_targets or self._usual_n_targets
+
+    @property
+    def _usual_n_targets(self) -> int:
+        has_one = self.n_classes or self.family is not None or isinstance(self.quantile, list)
+        return 1 if has_one else self.ensemble.n_outputs
+
+    @property
+    def is_multilabel(self) -> bool:
+        """Whether each output is the probability of a label of its own."""
+        return self.n_classes > 0 and self.n_targets > 1
+
+    @property
+    def predicts_targets(self) -> bool:
+        """Whether the outputs can be compared with y, as those of a torch loss with its own `n_outputs` cannot."""
+        return self.n_classes > 0 or self.n_targets == self._usual_n_targets
 
     @property
     def offset_position(self) -> int | None:
@@ -229,8 +254,27 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
         return self.ensemble if self.offset is None else OffsetTrees(self.ensemble, self.offset)
 
     def scores(self, X: Input) -> Tensor:
+        return self.link(self._raw_scores(X))
+
+    def _raw_scores(self, X: Input) -> Tensor:
         raw = self.ensemble.scores(X)
-        return self.link(raw if self.offset is None else raw + self.offset(X))
+        return raw if self.offset is None else raw + self.offset(X)
+
+    def distribution(self, X: Tensor) -> Distribution:
+        """Return each row's distribution, with float64 parameters [rows]."""
+        return self.checked_family()(in_chunks(X, self.ensemble.row_width, self._raw_scores))
+
+    def checked_family(self) -> Family:
+        """Return the family of distributions that was the loss, or raise if none was."""
+        if self.family is None:
+            raise ValueError(
+                f"This model was fitted with the loss {self.variant!r}, so it predicts no distribution. Fit it with a "
+                "family, such as loss=torch.distributions.Normal."
+            )
+        return self.family
+
+    def choices(self, X: Input) -> Tensor:
+        return self.on(X, predicted_labels) if self.is_multilabel else super().choices(X)
 
     def staged_raw(self, X: Input, first: int = 0, raw: Tensor | None = None) -> Iterator[Tensor]:
         if raw is None and self.offset is not None:
@@ -244,11 +288,15 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
 
     @property
     def n_outputs(self) -> int:
+        if self.family is not None or self.is_multilabel:
+            return self.n_targets
         return self.n_classes or self.ensemble.n_outputs
 
     @property
     def link_name(self) -> str:
-        """The link function: "identity", "log", "logit" or "softmax"."""
+        """The link function: "identity", "log", "logit" or "softmax"; or "mean", that of a distribution."""
+        if self.family is not None:
+            return "mean"
         if self.n_classes > 2:
             return "softmax"
         if self.n_classes:
@@ -265,6 +313,10 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
         return isinstance(self.quantile, list) and len(self.quantile) > 1
 
     def link(self, raw: Tensor) -> Tensor:
+        if self.family is not None:
+            return self.family.mean(raw)[:, None]
+        if self.is_multilabel:
+            return raw.sigmoid()
         if self.n_classes > 2:
             return raw.softmax(1)
         if self.n_classes == 2:
@@ -285,13 +337,25 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
             **self._loss_settings(),
             offset=self.offset,
             needs_offset=self.needs_offset,
+            family=self.family,
+            n_targets=self.n_targets,
         )
 
     def additive_terms(self) -> Trees | None:
         return None if self.has_several_quantiles else self.ensemble
 
     def offset_weights(self) -> dict[int, Tensor]:
-        return {} if self.offset is None else {self.offset.position: self.ensemble.leaf_values.new_ones(1)}
+        if self.offset is None:
+            return {}
+        return {self.offset.position: pad(self.ensemble.leaf_values.new_ones(1), (0, self.offset.n_unshifted))}
+
+    def check_savable(self) -> None:
+        if self.family is not None and not is_torch_family(self.family.distribution_class):
+            raise TypeError(
+                f"A model file holds no code, so it can name only torch's own distributions, not {self.family.name}. "
+                "Use pickle for this model."
+            )
+        super().check_savable()
 
     def _loss_settings(self) -> dict[str, Any]:
         settings = {"n_classes": self.n_classes, "quantile": self.quantile, "tweedie_power": self.tweedie_power}
@@ -303,6 +367,10 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
             state["offset_column"] = self.offset.position
         if self.needs_offset:
             state["needs_offset"] = True
+        if self.family is not None:
+            state["family"] = self.family.state()
+        if self.n_targets != self._usual_n_targets:
+            state["n_targets"] = self.n_targets
         return state
 
     @classmethod
@@ -312,9 +380,14 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
         require(isinstance(trees, Trees) and len(history), "gradient boosting needs a round of trees")
 
         n_classes = int(state["n_classes"])
+        n_targets = state.get("n_targets")
+        if n_targets is not None:
+            may_differ = n_classes == 2 or (n_classes == 0 and state["variant"] == "torch")
+            require(may_differ and isinstance(n_targets, int) and n_targets > 0, "the targets do not match the loss")
+
         n_outputs = trees.shape[1]
         if n_classes:
-            n_outputs = n_classes if n_classes > 2 else 1
+            n_outputs = n_classes if n_classes > 2 else n_targets or 1
         require(n_classes >= 0 and trees.shape[1] == trees.n_outputs == n_outputs, "the classes do not match the trees")
 
         quantile = state.get("quantile")
@@ -325,10 +398,15 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
         is_tweedie = state["variant"] == "tweedie"
         require(isinstance(power, float) == is_tweedie, "the Tweedie power does not match the loss")
 
+        family = Family.from_state(state["family"]) if "family" in state else None
+        require((family is not None) == (state["variant"] == LIKELIHOOD), "the distribution does not match the loss")
+        if family is not None:
+            require(len(family) == n_outputs and not n_classes, "the distribution does not match the trees")
+
         offset = None
         if "offset_column" in state:
             assert isinstance(trees, Trees)
-            offset = stored_offset(state["offset_column"], trees)
+            offset = stored_offset(state["offset_column"], trees, n_unshifted(family))
         needs_offset = bool(state.get("needs_offset"))
         return cls(
             history,
@@ -339,4 +417,11 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
             power,
             offset=offset,
             needs_offset=needs_offset,
+            family=family,
+            n_targets=n_targets,
         )
+
+
+def predicted_labels(probabilities: Tensor) -> Tensor:
+    """Return 1 for each label that is more likely than not, and 0 for the others."""
+    return (probabilities > 0.5).long()
