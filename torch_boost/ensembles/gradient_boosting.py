@@ -13,6 +13,8 @@ from torch_boost.data import ragged
 from torch_boost.ensembles.backtracking import halve_any_steps, halve_large_steps
 from torch_boost.ensembles.constraints import check_earlier_rounds, interaction_groups, made_monotone, monotone_signs
 from torch_boost.ensembles.driver import BoostingParams
+from torch_boost.ensembles.likelihood import Likelihood
+from torch_boost.ensembles.likelihood_objective import LikelihoodObjective
 from torch_boost.ensembles.losses import LogLoss, Loss, SquaredError
 from torch_boost.ensembles.objective import CompiledObjective, Leaves, Objective
 from torch_boost.ensembles.offsets import (
@@ -36,7 +38,7 @@ from torch_boost.learners.tree import TreeLearner, trimmed
 from torch_boost.models.boosted import Boosted, GradientBoosted
 from torch_boost.models.ensemble import Ensemble, ModelList
 from torch_boost.models.history import GradientHistory
-from torch_boost.models.offset import OffsetColumn
+from torch_boost.models.offset import OffsetColumn, n_unshifted
 from torch_boost.models.trees import Trees
 
 MAX_AUTO_LIMIT = 20  # the rows that a leaf or a category needs by default
@@ -82,7 +84,7 @@ class GradientParams(BoostingParams):
         if position is not None:
             if monotone and monotone[position] < 0:
                 raise ValueError("monotonic_cst gives the offset_column -1, but the score rises with it. Give it 0.")
-            batch = with_offset_column(data, batch, position)
+            batch = with_offset_column(data, batch, position, self.loss.family)
         return GradientBoosting(replace(self, learner=learner, offset_column=position), data, batch, earlier)
 
     def fit(self, data: Data, batch: Batch) -> ModelList:
@@ -114,7 +116,7 @@ class GradientParams(BoostingParams):
         if self.offset_column is not None:
             raise ValueError(COUNTED_TWICE)
         n_outputs = self.loss.n_outputs(batch.n_classes, batch.n_targets)
-        return checked_offset(offset, len(offset), n_outputs, batch.n_classes)
+        return checked_offset(offset, len(offset), n_outputs, batch.n_classes, self.loss.family)
 
     def check_validation(self, held_out: ValidationSet, batch: Batch) -> None:
         try:
@@ -158,6 +160,10 @@ def _make_objective(loss: Loss, data: Data, batch: Batch) -> Objective:
     """Return the compiled objective if the back end has a kernel for `loss`, and otherwise one in plain torch."""
     if isinstance(loss, TorchRegressionLoss):
         return TorchObjective(loss, data, batch)
+    if isinstance(loss, Likelihood):
+        return LikelihoodObjective(loss, data, batch)
+    if batch.is_multilabel:  # the kernels read one label for each row
+        return Objective(loss, data, batch)
     kernel = loss.kernel(loss.n_outputs(batch.n_classes, batch.n_targets))
     if data.on_cpu_kernels and kernel is not None:
         return CompiledObjective(loss, data, batch, kernel)
@@ -319,7 +325,9 @@ class GradientBoosting:
 
     def model(self, history: GradientHistory, member: int, stop_reason: str) -> GradientBoosted:
         params = self._params
-        offset = None if params.offset_column is None else OffsetColumn(params.offset_column, history.ensemble.device)
+        offset = None
+        if params.offset_column is not None:
+            offset = OffsetColumn(params.offset_column, history.ensemble.device, n_unshifted(params.loss.family))
         return GradientBoosted(
             history,
             params.variant,
@@ -329,6 +337,8 @@ class GradientBoosting:
             params.tweedie_power,
             offset=offset,
             needs_offset=self._needs_offset,
+            family=params.loss.family,
+            n_targets=self._batch.n_targets,
         )
 
 
