@@ -1,7 +1,7 @@
 """Labels as class codes, numeric targets as float64, and sample and class weights as one weight per row."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -62,6 +62,29 @@ def make_labels(y: Any, n_rows: int, sample_weight: Any = None, class_weight: An
     )
 
 
+def is_multilabel(y: Any) -> bool:
+    """Say whether `y` is a table of several columns."""
+    shape = y.shape if hasattr(y, "shape") else host_array(y).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def make_multilabel_target(y: Any, n_rows: int, sample_weight: Any = None, class_weight: Any = None) -> Target:
+    """Check a table of 0 and 1, with a column for each label. It is held as float64, like several numeric targets."""
+    if class_weight is not None:
+        raise ValueError(
+            "class_weight gives a row the weight of its class, but these rows have several labels. Pass sample_weight, "
+            "or a torch loss such as BCEWithLogitsLoss with pos_weight."
+        )
+    labels = target_columns(y.toarray() if sparse.issparse(y) else y, n_rows)
+    is_binary = np.isin(labels, (0, 1)) if labels.dtype.kind in "biuf" else np.zeros(labels.shape, bool)
+    if not is_binary.all():
+        raise ValueError(
+            f"y has several columns, so each must be a label of 0 or 1, but it holds {labels[~is_binary].item(0)!r}. "
+            "Use scikit-learn's MultiLabelBinarizer, or its MultiOutputClassifier for columns of classes."
+        )
+    return replace(make_regression_target(labels, n_rows, sample_weight, True), classes=np.array([0, 1], labels.dtype))
+
+
 def _without_weightless_classes(
     classes: np.ndarray, codes: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -118,10 +141,10 @@ def class_codes(y: Any, classes: np.ndarray, n_rows: int) -> Tensor:
 
 def encode_target(y: Any, classes: np.ndarray, n_rows: int, n_targets: int = 1) -> Tensor:
     """Return held-out targets as `class_codes` or, for regression, where there are no classes, as float64."""
-    if len(classes):
+    if len(classes) and n_targets == 1:
         return class_codes(y, classes, n_rows)
 
-    target = make_regression_target(y, n_rows, several=True)
+    target = make_multilabel_target(y, n_rows) if len(classes) else make_regression_target(y, n_rows, several=True)
     if target.n_targets != n_targets:
         raise ValueError(f"y has {target.n_targets} column(s), but the model is fitted on {n_targets} target(s).")
     return target.y

@@ -142,7 +142,7 @@ class _RunningScores:
         self._scorer = None
         if scoring is not None:
             weights = self._weights if takes_sample_weight(scoring) else row_weights
-            if len(classes):
+            if not validation_set.y.is_floating_point():
                 weights = weights * (validation_set.y >= 0)
             if not weights.any():
                 raise ValueError("No validation row has a label that training saw, so scoring has nothing to score.")
@@ -192,7 +192,7 @@ def hold_out(data: Data, batch: Batch, params: ValidationParams, weights: Tensor
         )
 
     chosen = mask.nonzero()[:, 0]
-    y = batch.y[0, chosen].long() if batch.n_classes else batch.y[0].t()[chosen]
+    y = batch.y[0].t()[chosen] if batch.y.is_floating_point() else batch.y[0, chosen].long()
     offset = None if batch.offset is None else batch.offset[chosen]
     validation_set = ValidationSet(data.gathered(chosen.cpu()), y, weights.to(data.device)[chosen], offset)
     return replace(batch, counts=batch.counts * ~mask), validation_set
@@ -204,7 +204,7 @@ def member_held_out_rows(data: Data, member: Batch, fraction: float, shuffle: bo
         (member.counts[0] > 0).numpy(force=True),
         fraction,
         int(member.seeds),
-        labels=member.y[0].numpy(force=True) if member.n_classes else None,
+        labels=None if member.y.is_floating_point() else member.y[0].numpy(force=True),
         groups=data.groups,
         shuffle=shuffle,
     )

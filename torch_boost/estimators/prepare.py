@@ -16,7 +16,7 @@ from torch_boost.data.sources import OpenRows, open_rows
 from torch_boost.data.streams import Progress, TableStream
 from torch_boost.data.summaries import TableSummary, schema_of_parts
 from torch_boost.data.table import encode_table, outline, outline_with_identifiers
-from torch_boost.data.targets import Target, make_labels, make_regression_target, row_offsets
+from torch_boost.data.targets import Target, is_multilabel, make_labels, make_multilabel_target, make_regression_target, row_offsets
 from torch_boost.ensembles.gradient_boosting import GradientParams
 from torch_boost.estimators.base import Estimator
 from torch_boost.estimators.fitted import home_of
@@ -91,6 +91,8 @@ def prepare_target(estimator: Estimator, y: Any, n_rows: int, sample_weight: Any
         return make_regression_target(y, n_rows, sample_weight, estimator._several_targets)
 
     class_weight = estimator._class_weight()
+    if estimator._several_targets and is_multilabel(y):
+        return make_multilabel_target(y, n_rows, sample_weight, class_weight)
     if not is_warm(estimator):
         return make_labels(y, n_rows, sample_weight, class_weight)
 

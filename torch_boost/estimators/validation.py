@@ -130,7 +130,7 @@ def validation_mask(estimator: Any, y: Any, sample_weight: Any = None, groups: A
         (target.weights > 0).numpy(),
         estimator.validation_fraction,
         fit_seed(estimator),
-        labels=None if estimator._regression else target.y.numpy(),
+        labels=None if target.y.is_floating_point() else target.y.numpy(),
         groups=group_codes(groups, len(y)),
         shuffle=estimator.validation_shuffle,
     )

@@ -63,6 +63,11 @@ class Batch:
     def n_targets(self) -> int:
         return self.y.shape[1] if self.y.ndim == 3 else 1
 
+    @property
+    def is_multilabel(self) -> bool:
+        """Whether `y` holds several labels for each row, as float64 0 or 1."""
+        return self.n_classes > 0 and self.n_targets > 1
+
     def take(self, members: Tensor) -> "Batch":
         """Return the members with these numbers."""
         members = members.to(self.seeds.device)
