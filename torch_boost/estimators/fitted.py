@@ -18,7 +18,8 @@ from torch_boost.data.targets import encode_target, row_weights
 from torch_boost.estimators.runtime import threads
 from torch_boost.estimators.table_form import TableForm
 from torch_boost.models.base import Model, output_dtype, predicted_class
-from torch_boost.models.boosted import GradientBoosted
+from torch_boost.models.boosted import GradientBoosted, predicted_labels
+from torch_boost.models.families import Family
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,18 @@ class FittedModel:
     @property
     def n_targets(self) -> int:
         """The number of columns in `y`."""
-        return self.module.n_outputs if self.is_regression and not self.has_quantile_axis else 1
+        if isinstance(self.module, GradientBoosted):
+            return self.module.n_targets
+        return self.module.n_outputs if self.is_regression else 1
+
+    @property
+    def is_multilabel(self) -> bool:
+        return not self.is_regression and self.n_targets > 1
+
+    @property
+    def family(self) -> Family | None:
+        """The distributions whose parameters the raw scores stand for, if the loss was a likelihood."""
+        return self.module.family if isinstance(self.module, GradientBoosted) else None
 
     @property
     def deviance_power(self) -> float | None:
@@ -100,6 +112,11 @@ class FittedModel:
 
     def truth(self, y: Any, n_rows: int) -> Tensor:
         """Return the right decisions; -1 for a label that training did not see."""
+        if isinstance(self.module, GradientBoosted) and not self.module.predicts_targets:
+            raise ValueError(
+                f"With n_outputs, this {self.name} predicts raw scores, which cannot be compared with y. Apply your "
+                "loss to them, or read validation_errors_."
+            )
         return encode_target(y, self.classes, n_rows, self.n_targets)
 
     def scores(self, X: Any, finish: Callable[[Tensor], Tensor] = lambda scores: scores) -> Tensor:
@@ -110,6 +127,8 @@ class FittedModel:
 
     def decide(self, scores: Tensor) -> Tensor:
         """Return the decisions [rows] that follow from `scores`."""
+        if self.is_multilabel:
+            return predicted_labels(scores)
         if not self.is_regression:
             return predicted_class(scores)
         return scores if self.has_quantile_axis else scores.squeeze(1)
@@ -132,7 +151,8 @@ class FittedModel:
         weights = weights / weights.max()
 
         def accuracy(decisions: Tensor) -> float:
-            return float(np.average((decisions.cpu() == truth).numpy(), weights=weights))
+            is_correct = (decisions.cpu() == truth).reshape(len(truth), -1).all(1)  # in all of a row's labels
+            return float(np.average(is_correct.numpy(), weights=weights))
 
         def r2(decisions: Tensor) -> float:
             return float(r2_score(truth.numpy(), decisions.numpy(force=True), sample_weight=weights))

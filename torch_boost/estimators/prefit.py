@@ -19,6 +19,7 @@ from torch_boost.data.levels import Levels
 from torch_boost.data.names import check_names
 from torch_boost.data.table import Schema, is_text
 from torch_boost.data.targets import Target
+from torch_boost.estimators.base import fitted
 from torch_boost.estimators.members import check_member, is_ours
 from torch_boost.estimators.task import Task
 from torch_boost.estimators.trained import Trained
@@ -55,6 +56,8 @@ def as_prefit(member: Any, regression: bool, name: str, methods: tuple[str, ...]
         n_outputs = member._model.n_outputs
         if regression and n_outputs > 1:
             raise ValueError(f"{name} predicts {n_outputs} targets or quantiles, but a member of a blend predicts one.")
+        if fitted(member).is_multilabel:
+            raise ValueError(f"{name} predicts several labels for each row, but a member of a blend predicts one.")
         if first_adapter(member._model) is None:
             return Prefit(partial(_our_model, member))
     return Prefit(partial(_third_party_model, member, methods), reads_numbers=False)

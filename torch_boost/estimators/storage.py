@@ -13,6 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from torch_boost.io.atomic import FilePath
 from torch_boost.kernels.backends import Device, resolve_device
 from torch_boost.models.base import require, trusted, without_row_data
+from torch_boost.models.families import is_torch_family
 from torch_boost.models.file import DAMAGE, current, read_state
 from torch_boost.models.unused import drop_unused_categories
 
@@ -119,6 +120,8 @@ def argument_state(value: Any) -> Any:
 
 def _named_argument_state(estimator: Any, name: str) -> Any:
     value = getattr(estimator, name)
+    if name == "loss" and is_torch_family(value):
+        return value.__name__
     if name in estimator._training_only and not (value is None or isinstance(value, str | Real)):
         return f"{NOT_STORED} {type(value).__name__}>"
     if name == "monotonic_cst" and isinstance(value, pd.Series):  # whose index names the columns

@@ -4,10 +4,12 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torch_boost.data.rows import Input, Rows, numeric
 from torch_boost.data.sparse import dense
 from torch_boost.models.base import FittedModule, Model, require
+from torch_boost.models.families import Family
 from torch_boost.models.trees import Trees
 
 
@@ -16,8 +18,10 @@ class OffsetColumn(FittedModule):
 
     column: Tensor  # [1], int64: its position, which a state_dict carries too
 
-    def __init__(self, position: int, device: torch.device) -> None:
+    def __init__(self, position: int, device: torch.device, n_unshifted: int = 0) -> None:
+        """With `n_unshifted`, it shifts the first raw score, and none of that many after it."""
         super().__init__()
+        self.n_unshifted = n_unshifted
         self.register_buffer("column", torch.tensor([position], device=device))
 
     @property
@@ -25,11 +29,16 @@ class OffsetColumn(FittedModule):
         return int(self.column)
 
     def forward(self, X: Input) -> Tensor:
-        """Return the offsets [rows, 1], as float64."""
+        """Return the offsets [rows, 1 or outputs], as float64."""
         offsets = dense(numeric(X), columns=self.column).detach().double()
         if not torch.compiler.is_compiling() and not offsets.isfinite().all():
             raise not_finite(X.schema.name_of(self.position) if isinstance(X, Rows) else self.position)
-        return offsets
+        return pad(offsets, (0, self.n_unshifted)) if self.n_unshifted else offsets
+
+
+def n_unshifted(family: Family | None) -> int:
+    """Return how many raw scores an offset column leaves alone: all but the first of a distribution's."""
+    return 0 if family is None else len(family) - 1
 
 
 def not_finite(name: object) -> ValueError:
@@ -62,17 +71,18 @@ class OffsetTrees(Model, kind="offset_trees"):
         return self.trees.scores(X) + self.offset(X)
 
     def state(self) -> dict[str, Any]:
-        return {"kind": self.kind, "trees": self.trees.state(), "offset_column": self.offset.position}
+        state = {"kind": self.kind, "trees": self.trees.state(), "offset_column": self.offset.position}
+        return state | {"n_unshifted": self.offset.n_unshifted}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
         trees = Trees.from_state(state["trees"])
-        return cls(trees, stored_offset(state["offset_column"], trees))
+        return cls(trees, stored_offset(state["offset_column"], trees, state.get("n_unshifted", 0)))
 
 
-def stored_offset(position: Any, trees: Trees) -> OffsetColumn:
+def stored_offset(position: Any, trees: Trees, n_unshifted: int = 0) -> OffsetColumn:
     """Check and rebuild the offset column of loaded `trees`."""
     n_categories = trees.splits.n_categories
     is_column = isinstance(position, int) and 0 <= position < len(n_categories)
     require(is_column and not n_categories[position], "the offset is not a numeric column")
-    return OffsetColumn(position, trees.device)
+    return OffsetColumn(position, trees.device, n_unshifted)
