@@ -51,4 +51,4 @@ def add_offsets(parts: Tensor, model: Any, X: Any, reference: Any) -> None:
 
 def has_one_score(model: Any) -> bool:
     """Say whether the model's raw scores have no axis for classes or targets."""
-    return model.module_.flat and model.module_.n_outputs == 1
+    return model.module_.flat and sum_of_trees("has_one_score", model).n_outputs == 1

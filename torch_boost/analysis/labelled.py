@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from torch_boost.analysis.fitted import NotApplicableError
 from torch_boost.data.rows import Rows
 from torch_boost.data.targets import row_weights, target_vector
 from torch_boost.estimators.base import fitted
@@ -54,6 +55,8 @@ class EncodedRows(NamedTuple):
 def encode_rows(model: Any, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> EncodedRows:
     """Check rows and their labels against `model`, and normalise their weights. The caller adds any `offset`."""
     fitted_model = fitted(model)
+    if fitted_model.is_multilabel:
+        raise NotApplicableError("This analysis needs one class for each row, but the model predicts several labels.")
     fitted_model.check_offset_given(offset)
     rows = fitted_model.rows(X)
 

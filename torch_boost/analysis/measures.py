@@ -3,14 +3,18 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.metrics import get_scorer_names, mean_pinball_loss, mean_tweedie_deviance, r2_score, roc_auc_score
 from torch import Tensor
 
 from torch_boost.analysis.labelled import encode_rows
+from torch_boost.data.targets import row_weights
 from torch_boost.estimators.base import fitted
-from torch_boost.estimators.fitted import FittedModel
+from torch_boost.estimators.fitted import FittedModel, home_of
 from torch_boost.models.base import predicted_class
+from torch_boost.models.boosted import LIKELIHOOD, predicted_labels
+from torch_boost.models.families import TORCH_FAMILIES
 
 MIN_PROBABILITY = 1e-15  # keeps the log loss finite under a hard vote, and for a class that training did not see
 # Gradient boosting's losses, by the name of the measure that equals each.
@@ -22,6 +26,7 @@ LOSS_MEASURES = {
     "poisson": "deviance",
     "gamma": "deviance",
     "tweedie": "deviance",
+    **{prefix + name: LIKELIHOOD for name in TORCH_FAMILIES for prefix in ("", "torch.distributions.")},
 }
 
 
@@ -33,7 +38,9 @@ def measure(model: Any, X: Any, y: Any = None, sample_weight: Any = None, *, off
 
     A regressor has "error", which is the mean squared error, "rmse", "mae" and "r2". A model of quantiles adds
     "pinball_loss", the mean over its levels, and has the others for the level that is nearest the median. Under the
-    Poisson, gamma and Tweedie losses there is also "deviance", the mean of that loss.
+    Poisson, gamma and Tweedie losses there is also "deviance", the mean of that loss. A model of a
+    distribution adds the mean "negative_log_likelihood". With several labels for each row, "error" counts the rows
+    with any wrong label, and the others are means over the labels.
 
     `offset` is for gradient boosting, as in its `predict`. A model that was fitted with one requires it.
 
@@ -47,19 +54,38 @@ def measure(model: Any, X: Any, y: Any = None, sample_weight: Any = None, *, off
     """
     fitted_model = fitted(model)
     X, y, sample_weight = fitted_model.opened(X, y, sample_weight)
+    if fitted_model.is_multilabel:
+        fitted_model.check_offset_given(offset)
+        scores = torch.as_tensor(model.predict_proba(X, offset=offset), device="cpu")
+        weights = torch.from_numpy(row_weights(sample_weight, len(scores)))
+        return measure_scores(model, scores, fitted_model.truth(y, len(scores)), weights)
+
     data = encode_rows(model, X, y, sample_weight, offset)
     if offset is None:
         scores = fitted_model.scores(X)
     else:
         predict = model.predict if fitted_model.is_regression else model.predict_proba
         scores = torch.as_tensor(predict(X, offset=offset), device="cpu").reshape(len(data.y), -1)
-    return measure_scores(model, scores, data.y, data.weights)
+    return measure_scores(model, scores, data.y, data.weights, likelihood_losses(model, X, data.y, offset))
 
 
-def measure_scores(model: Any, scores: Tensor, y: Tensor, weights: Tensor | None = None) -> dict[str, float]:
+def likelihood_losses(model: Any, X: Any, y: Tensor, offset: Any = None) -> Tensor:
+    """Return each row's negative log-likelihood, on the CPU; none unless the model predicts distributions."""
+    family = fitted(model).family
+    if family is None:
+        return torch.empty(0, dtype=torch.float64, device="cpu")
+    y = y.to(home_of(X))
+    losses = -model.predict_distribution(X, offset=offset).log_prob(y)
+    return losses.where(family.support.check(y), torch.inf).cpu()
+
+
+def measure_scores(
+    model: Any, scores: Tensor, y: Tensor, weights: Tensor | None = None, losses: Tensor | None = None
+) -> dict[str, float]:
     """Return `measure` of `scores` [rows, outputs] that `model` has given, against `y` as `FittedModel.truth` codes it.
 
-    An AUC is not a sum over rows, so the caller must gather the scores of all its batches and ranks.
+    An AUC is not a sum over rows, so the caller must gather the scores of all its batches and ranks. `losses` are
+    the rows' `likelihood_losses`.
     """
     sample_weight = np.ones(len(y)) if weights is None else (weights / weights.max()).numpy(force=True)
     rows = slice(None) if sample_weight.all() else sample_weight > 0  # a slice copies nothing
@@ -70,9 +96,13 @@ def measure_scores(model: Any, scores: Tensor, y: Tensor, weights: Tensor | None
     fitted_model = fitted(model)
     if fitted_model.is_regression:
         measures = _regression_measures(fitted_model, y_true.reshape(len(y_true), -1), y_score, sample_weight)
+    elif fitted_model.is_multilabel:
+        measures = _multilabel_measures(y_true.astype(np.int64), y_score, sample_weight)
     else:
         y_predicted = predicted_class(scores).numpy(force=True)[rows]
         measures = _classification_measures(y_true, y_predicted, y_score, sample_weight)
+    if losses is not None and len(losses):
+        measures[LIKELIHOOD] = np.average(losses.numpy()[rows], weights=sample_weight)
     return {name: float(value) for name, value in measures.items()}
 
 
@@ -98,6 +128,16 @@ def _classification_measures(
         aucs = [roc_auc_score(y == code, probabilities[:, code], sample_weight=weights) for code in positives]
         measures["auc"] = np.mean(aucs)
     return measures
+
+
+def _multilabel_measures(y: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
+    predicted = predicted_labels(torch.from_numpy(probabilities)).numpy()
+    by_label = [
+        _classification_measures(truth, choices, np.column_stack([1 - positive, positive]), weights)
+        for truth, choices, positive in zip(y.T, predicted.T, probabilities.T, strict=True)
+    ]
+    measures = pd.DataFrame(by_label).mean().to_dict()  # a label without an AUC is left out of that mean
+    return measures | {"error": np.average((predicted != y).any(1), weights=weights)}
 
 
 def _has_deviance(y: np.ndarray, predicted: np.ndarray, power: float) -> bool:

@@ -20,6 +20,7 @@ METRIC_FORMATS = {
     "auc": "AUC: {:.4f}",
     "pinball_loss": "pinball loss: {:.6g}",
     "deviance": "deviance: {:.6g}",
+    "negative_log_likelihood": "negative log-likelihood: {:.6g}",
 }
 
 

@@ -67,6 +67,8 @@ def to_xgboost(
         check_flag("sparse", sparse)
 
     trees = sum_of_trees("to_xgboost", model)
+    if fitted(model).family is not None:
+        raise ValueError("XGBoost has no objective that predicts a distribution. Export the model's module_ instead.")
     splits = trees.splits.with_levels_as_sets(fitted(model).schema)  # XGBoost matches only categories by name
     trees = Trees(splits, trees.is_split, trees.sizes, trees.gains, trees.covers, trees.leaf_values)
     fitted_model = fitted(model)

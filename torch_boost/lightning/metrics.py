@@ -10,7 +10,7 @@ from lightning.pytorch.callbacks import Callback, EarlyStopping, ModelCheckpoint
 from sklearn.metrics import get_scorer_names
 from torch import Tensor
 
-from torch_boost.analysis.measures import higher_is_better, measure_scores
+from torch_boost.analysis.measures import higher_is_better, likelihood_losses, measure_scores
 from torch_boost.data.targets import class_factors, class_weight_for, row_weights, weight_vector
 from torch_boost.ensembles.scoring import Scorer, takes_sample_weight
 from torch_boost.estimators.base import fitted
@@ -26,6 +26,7 @@ class Predictions(NamedTuple):
     scores: Tensor
     truth: Tensor
     weights: Tensor  # [rows]
+    losses: Tensor  # [rows] for a model of distributions, and otherwise empty
 
 
 def predict_batch(estimator: Any, X: Any, y: Any, weights: Any = None) -> Predictions | None:
@@ -36,7 +37,9 @@ def predict_batch(estimator: Any, X: Any, y: Any, weights: Any = None) -> Predic
     model = fitted(estimator)
     model.check_offset_given()
     weights = np.ones(n_rows) if weights is None else weight_vector(weights, n_rows)
-    return Predictions(model.scores(X).cpu(), model.truth(y, n_rows).cpu(), torch.from_numpy(weights))
+    scores = model.scores(X).cpu()
+    truth = model.truth(y, n_rows).cpu()
+    return Predictions(scores, truth, torch.from_numpy(weights), likelihood_losses(estimator, X, truth))
 
 
 def join_batches(batches: Sequence[Predictions]) -> Predictions:
@@ -80,11 +83,11 @@ def _with_class_weights(estimator: Any, rows: Predictions, training: Totals | No
 
 def measure_rows(estimator: Any, rows: Predictions, scorers: Sequence[str], prefix: str) -> dict[str, float]:
     """Return the standard measures of `rows`, and what the named `scorers` give, each named after `prefix`."""
-    measures = measure_scores(estimator, rows.scores, rows.truth, rows.weights)
+    measures = measure_scores(estimator, rows.scores, rows.truth, rows.weights, rows.losses)
 
     classes = fitted(estimator).classes
     weights = rows.weights
-    if len(classes):
+    if not rows.truth.is_floating_point():
         weights = weights.where(rows.truth >= 0, 0.0)  # a scorer cannot take a label that training did not see
     for name in scorers:
         if name not in measures:

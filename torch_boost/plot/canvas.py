@@ -103,6 +103,10 @@ def score_name(model: Any, score: int, *, is_only_score: bool) -> str:
     """Name the model's raw score with this index."""
     fitted_model = fitted(model)
     module = fitted_model.module
+    if fitted_model.family is not None:
+        return list(fitted_model.family.scores)[score]
+    if fitted_model.is_multilabel:
+        return f"raw score of label {score}"
     if fitted_model.is_regression:
         name = "log of the prediction" if module.has_link else "prediction"
         return name if is_only_score else f"{name} of target {score}"

@@ -16,7 +16,7 @@ def test_gradient_boosting_has_a_flag_for_each_argument():
     arguments = {*tb.GradientBoostingClassifier().get_params(), *tb.GradientBoostingRegressor().get_params()}
     under_other_names = {"random_state", "n_jobs", "categorical_features", "offset_column"}
     lacking = arguments - under_other_names - set(vars(parse_arguments(["fit", "train.csv"])))
-    assert lacking == {"warm_start", "distributed", "verbose"}
+    assert lacking == {"warm_start", "distributed", "verbose", "n_outputs"}  # no flag can give a torch function
 
 
 def test_each_flag_is_an_argument_of_some_model():

@@ -10,6 +10,7 @@ from torch_boost.cli.model.description import Description
 from torch_boost.ensembles import adaboost_r2
 from torch_boost.ensembles.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 from torch_boost.estimators.adaboost import REGRESSION_TREE
+from torch_boost.models.families import TORCH_FAMILIES
 
 Arguments = dict[str, Any]
 
@@ -97,7 +98,7 @@ PRESETS = {
         tb.GradientBoostingClassifier,
         tb.GradientBoostingRegressor,
         classification_losses=tuple(CLASSIFICATION_LOSSES),
-        regression_losses=tuple(REGRESSION_LOSSES),
+        regression_losses=(*REGRESSION_LOSSES, *TORCH_FAMILIES),
     ),
     "stump": STUMP,
     "tree": TREE,
