@@ -79,6 +79,16 @@ class DistributedData(Data):
     def of_all_rows(self, values: Tensor) -> Tensor:
         return self.group.joined(values[: self._sizes[self.group.rank]], self._sizes)
 
+    def of_own_rows(self, values: Tensor) -> Tensor:
+        return values.split(self._sizes)[self.group.rank]
+
+    def like(self, values: Matrix, schema: Schema) -> Data:
+        data = DistributedData(
+            self.group, values.to(torch.device("cpu")), self._sizes, schema, self.device, self._wanted
+        )
+        data.has_weight = self.has_weight
+        return data
+
     def gathered(self, chosen: Tensor) -> Rows:
         rank = self.group.rank
         first_rows = torch.tensor([0, *self._sizes], device="cpu").cumsum(0)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_boost.data.limits import check_memory
 from torch_boost.data.conventions import for_training
 from torch_boost.data.rows import Rows
-from torch_boost.data.sparse import SparseMatrix, dense, iter_columns
+from torch_boost.data.sparse import Matrix, SparseMatrix, dense, iter_columns
 from torch_boost.data.streams import batch_rows
 from torch_boost.data.table import Schema, Table, report_identifiers
 from torch_boost.kernels.backends import binned_backend_name, check_backend, is_numba, make_backend
@@ -76,6 +76,12 @@ class Data:
         for feature, column in zip(features, iter_columns(values, features), strict=True):
             occurring[feature] = np.intersect1d(categories[feature].numpy(), column)
         data._indexed = Table(values, Schema(occurring))
+        return data
+
+    def like(self, values: Matrix, schema: Schema) -> "Data":
+        """Return other columns of the same rows. `values` are this rank's rows."""
+        data = Data.of(Table(values.to(torch.device("cpu")), schema), self.device, self._wanted)
+        data.has_weight = self.has_weight
         return data
 
     @property
@@ -209,6 +215,10 @@ class Data:
         """The columns as the back end knows them."""
         return self.schema if self._indexed is None else self._indexed.schema
 
+    def searched_categories(self) -> list[Tensor]:
+        """Return each feature's categories, as the back end numbers them."""
+        return self._indexed_schema.category_values()
+
     @cached_property
     def n_categories(self) -> Tensor:
         """Each feature's number of categories, as the back end knows them; 0 for a numeric one."""
@@ -220,6 +230,10 @@ class Data:
 
     def of_all_rows(self, values: Tensor) -> Tensor:
         """Return `values`, which were computed from `rows`, joined with those of any other ranks."""
+        return values
+
+    def of_own_rows(self, values: Tensor) -> Tensor:
+        """Return this rank's part of `values`, which has an entry for the rows of all ranks."""
         return values
 
 

@@ -15,6 +15,7 @@ from torch_boost.kernels.interface import FEATURE, Criterion, tolerance
 from torch_boost.kernels.reference.tree.growth import row_bytes
 from torch_boost.kernels.trees import Grower, Sample, TreeArrays, TreeParams
 from torch_boost.learners.batch import Batch
+from torch_boost.learners.binned import TreeTable
 from torch_boost.learners.checks import (
     check_amount,
     check_choice,
@@ -108,7 +109,9 @@ class TreeLearner(Learner):
             group_cost=weights.new_zeros(len(batch)),
         )
 
-    def grower(self, data: Data, sample: Sample, n_classes: int, routes_absent: bool = False) -> Grower:
+    def grower(
+        self, data: Data, sample: Sample, n_classes: int, routes_absent: bool = False, table: TreeTable | None = None
+    ) -> Grower:
         """Return a function that does not wait for the device. Until it is `trimmed`, a tree may have spare nodes."""
         params = TreeParams(
             criterion=self.criterion,
@@ -127,7 +130,7 @@ class TreeLearner(Learner):
             interactions=self.interactions,
             routes_absent=routes_absent,
         )
-        grow = data.for_trees(self.max_bins).grower(params, sample)
+        grow = (table or data.for_trees(self.max_bins)).grower(params, sample)
         if data.backend_name != "triton":
             return grow
 

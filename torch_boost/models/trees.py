@@ -187,6 +187,9 @@ class Trees(Ensemble, kind="trees"):
     def with_leaf_values(self, leaf_values: Tensor) -> Self:
         return type(self)(self.splits, self.is_split, self.sizes, self.gains, self.covers, leaf_values)
 
+    def with_splits(self, splits: Splits) -> Self:
+        return type(self)(splits, self.is_split, self.sizes, self.gains, self.covers, self.leaf_values)
+
     def weighted_importances(self, weights: Tensor) -> Tensor:
         split_weights = weights.repeat_interleave(self.sizes.flatten().cpu())
         return self.splits.by_feature(self.gains.cpu() * split_weights)
