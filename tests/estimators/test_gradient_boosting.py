@@ -315,7 +315,7 @@ def test_the_categories_of_a_small_table_are_learned(subsample):
     assert tb.GradientBoostingClassifier(subsample=subsample, random_state=0).fit(X, y).score(X, y) == 1
 
 
-@pytest.mark.parametrize(("n_rows", "leaf", "category"), [(9, 1, 1), (65, 6, 3), (250, 20, 12), (900, 20, 20)])
+@pytest.mark.parametrize(("n_rows", "leaf", "category"), [(9, 1, 1), (65, 6, 2), (250, 20, 2), (900, 20, 2)])
 def test_the_default_limits_follow_the_rows_that_have_weight(n_rows, leaf, category):
     X, y = table(0, n_rows + 50)
     X[:, 1] = (4 * X[:, 1]).round()

@@ -25,6 +25,7 @@ from torch_boost.ensembles.offsets import (
     without_feature,
 )
 from torch_boost.ensembles.sampling import RoundSampler
+from torch_boost.ensembles.target_statistics.table import StatisticsTable, has_many_categories
 from torch_boost.ensembles.torch_loss import TorchRegressionLoss
 from torch_boost.ensembles.torch_objective import TorchObjective
 from torch_boost.ensembles.validation import ValidationSet
@@ -32,16 +33,17 @@ from torch_boost.kernels.cpu.runtime.threads import serial_torch
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.trees import TreeArrays
 from torch_boost.learners.batch import Batch
-from torch_boost.learners.checks import check_positive
+from torch_boost.learners.checks import check_flag, check_positive
 from torch_boost.learners.data import Data
 from torch_boost.learners.tree import TreeLearner, trimmed
 from torch_boost.models.boosted import Boosted, GradientBoosted
-from torch_boost.models.ensemble import Ensemble, ModelList
+from torch_boost.models.ensemble import ModelList
 from torch_boost.models.history import GradientHistory
 from torch_boost.models.offset import OffsetColumn, n_unshifted
 from torch_boost.models.trees import Trees
 
-MAX_AUTO_LIMIT = 20  # the rows that a leaf or a category needs by default
+MAX_AUTO_LIMIT = 20  # the rows that a leaf needs by default, as does a category where a set is chosen from many
+MAX_CATEGORY_LIMIT = 2  # for a category otherwise. What noise would gain is then guard enough
 AUTO_DIVISORS = {"min_samples_leaf": 10, "min_samples_category": 20}  # of a small table's rows, for those limits
 NOISE_GAIN = 0.64  # 2 / pi: what the best set gains by chance for each category, in variances of a gradient
 FULL_SMOOTHING = 10.0  # the `category_smoothing` from which a set pays all of `NOISE_GAIN`
@@ -61,9 +63,11 @@ class GradientParams(BoostingParams):
     interaction_cst: Any
     auto_limits: tuple[str, ...] = ()  # those of `AUTO_DIVISORS` that replace the learner's own
     offset_column: Any = None  # a name or a position; once a fit has started, a position
+    target_statistics: bool = True
 
     def __post_init__(self) -> None:
         check_positive("subsample", self.subsample, 1)
+        check_flag("target_statistics", self.target_statistics)
         super().__post_init__()
 
     def start(self, data: Data, batch: Batch, earlier: GradientHistory | None) -> "GradientBoosting":
@@ -77,7 +81,7 @@ class GradientParams(BoostingParams):
             assert isinstance(earlier.ensemble, Trees)
             check_earlier_rounds(earlier.ensemble, monotone, interactions, data.schema)
 
-        limits: dict[str, Any] = {name: self._auto_limit(name, batch)[0] for name in self.auto_limits}
+        limits: dict[str, Any] = {name: self._auto_limit(name, data, batch)[0] for name in self.auto_limits}
         learner = replace(self.learner, monotone=monotone, interactions=interactions, **limits)
 
         position = offset_position(self.offset_column, data.schema)
@@ -88,7 +92,7 @@ class GradientParams(BoostingParams):
         return GradientBoosting(replace(self, learner=learner, offset_column=position), data, batch, earlier)
 
     def fit(self, data: Data, batch: Batch) -> ModelList:
-        members_differ = any(len(set(self._auto_limit(name, batch))) > 1 for name in self.auto_limits)
+        members_differ = any(len(set(self._auto_limit(name, data, batch))) > 1 for name in self.auto_limits)
         if members_differ or self._only_some_drew_offset(data, batch):  # a batch shares its limits and its width
             return ModelList.joined([self.fit(data, member) for member in batch.singles()])
         return super().fit(data, batch)
@@ -107,10 +111,12 @@ class GradientParams(BoostingParams):
         has_offset = (batch.features == position).any(1)
         return bool(has_offset.any() and not has_offset.all())
 
-    def _auto_limit(self, name: str, batch: Batch) -> list[int]:
+    def _auto_limit(self, name: str, data: Data, batch: Batch) -> list[int]:
         """Return the rows that a leaf or a category needs by default, for each member."""
         rows_per_round = batch.counts.sum(1).double() * float(self.subsample)
-        return (rows_per_round // AUTO_DIVISORS[name]).clamp(1, MAX_AUTO_LIMIT).long().tolist()
+        has_few_categories = name == "min_samples_category" and not has_many_categories(data)
+        limit = MAX_CATEGORY_LIMIT if has_few_categories else MAX_AUTO_LIMIT
+        return (rows_per_round // AUTO_DIVISORS[name]).clamp(1, limit).long().tolist()
 
     def checked_offset(self, offset: np.ndarray | Tensor, batch: Batch) -> Tensor:
         if self.offset_column is not None:
@@ -192,29 +198,46 @@ class GradientBoosting:
 
         with serial_torch():  # whose sums do not depend on the threads
             self._objective = _make_objective(params.loss, data, batch)
+            self._statistics = self._statistics_table()
             self._start_scores(earlier)
             self._bind_trees()
         self.running = torch.ones(len(batch) * self._objective.n_outputs, dtype=torch.bool, device=data.device)
+
+    def _statistics_table(self) -> StatisticsTable | None:
+        """Return the table with target statistics, if a column needs them."""
+        if not self._params.target_statistics or not has_many_categories(self._data):
+            return None
+        learner = self._params.learner
+        min_rows = learner.min_samples_category
+        if "min_samples_category" in self._params.auto_limits:
+            min_rows = min(min_rows, MAX_CATEGORY_LIMIT)
+        return StatisticsTable(self._data, self._batch, learner, self._objective, min_rows)
 
     def _start_scores(self, earlier: GradientHistory | None) -> None:
         """Start the raw scores at the best constant, or where `earlier` rounds leave them, and differentiate."""
         self._baseline: Tensor | None = None  # [members, outputs], until the first round's leaves take it over
         if earlier:
-            self._replay(earlier.ensemble.to(self._data.device))
+            self._replay(earlier)
         else:
             self._baseline = self._objective.baseline()
             self._objective.restart(self._baseline[..., None])
         self._objective.advance()
 
-    def _replay(self, trees: Ensemble) -> None:
+    def _replay(self, earlier: GradientHistory) -> None:
         """Add up the raw scores in the order of one long fit. At a loss's kink, the last bit decides the gradient."""
         data = self._data
+        trees = earlier.ensemble.to(data.device)
+        batches = data.batches()
+        if self._statistics is not None:
+            trees, with_statistics = self._statistics.as_trained(earlier)
+            batches = ((span, with_statistics(rows, span)) for span, rows in batches)
+
         if self._batch.offset is None and data.device.type == "cpu":  # where the faster predictor has that order
-            scores = torch.cat([trees.on(rows) for _, rows in data.batches()])
+            scores = torch.cat([trees.on(rows) for _, rows in batches])
             self._objective.restart(data.of_all_rows(scores).T)
             return
         self._objective.restart(0.0)
-        for span, rows in data.batches():
+        for span, rows in batches:
             for outputs in trees.round_outputs(rows):
                 self._objective.add(data.of_all_rows(outputs).T, span)
 
@@ -227,10 +250,13 @@ class GradientBoosting:
         member_of_tree = torch.arange(len(self._batch), device="cpu").repeat_interleave(objective.n_outputs)
         tree_batch = replace(self._batch.take(member_of_tree), y=objective.gradients.flatten(0, 1))
         sample = learner.sample(tree_batch, objective.hessians.flatten(0, 1))
+        if self._statistics is not None and learner.max_features is None:  # nodes draw columns even then
+            learner = replace(learner, max_features=1.0)
         self._sampler = RoundSampler(learner, self._params.subsample, data, self._batch, sample)
 
-        self._routes_absent = self._sampler.draws_rows and data.for_trees(learner.max_bins).routes_absent
-        self._grow_trees = learner.grower(data, self._sampler.sample, 0, self._routes_absent)
+        table = self._statistics or data.for_trees(learner.max_bins)
+        self._routes_absent = self._sampler.draws_rows and table.routes_absent
+        self._grow_trees = learner.grower(data, self._sampler.sample, 0, self._routes_absent, table)
         self._has_group_cost = bool(learner.category_smoothing and data.schema.n_categories.any())
 
     def fit_round(self) -> _Round:
@@ -312,7 +338,11 @@ class GradientBoosting:
         learner = self._params.learner
         with self._data.between_kernels():
             trees = trimmed(self._data, [tree for record in rounds for tree in record.trees])
-            model = learner.model(self._data, trees, len(self.running))
+            if self._statistics is None:
+                model = learner.model(self._data, trees, len(self.running))
+                statistics = None
+            else:
+                model, statistics = self._statistics.model(trees)
 
             padded_steps = (steps for record in rounds for steps in record.steps)
             node_steps = torch.cat([steps[: len(tree.where)] for tree, steps in zip(trees, padded_steps, strict=True)])
@@ -321,7 +351,7 @@ class GradientBoosting:
             strengths = _sqrt_gains(trees, model, learner.l2_regularization)
             losses = torch.stack([record.losses for record in rounds])
             losses = losses.repeat_interleave(self._objective.n_outputs, 1).cpu()
-            return GradientHistory(model, strengths, losses.nan_to_num())
+            return GradientHistory(model, strengths, losses.nan_to_num(), statistics)
 
     def model(self, history: GradientHistory, member: int, stop_reason: str) -> GradientBoosted:
         params = self._params

@@ -1,14 +1,15 @@
 """What boosting has produced so far: the ensemble, and the record of each round."""
 
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from dataclasses import MISSING, dataclass, field, fields, replace
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from torch_boost.data import ragged
-from torch_boost.models.base import normalised, require, require_numbers
+from torch_boost.models.base import normalised, require, require_numbers, require_tensor
 from torch_boost.models.ensemble import Ensemble
+from torch_boost.models.repeated_sets import with_repeats, without_repeats
 
 PERFECT_VOTE = 18.0  # on top of all earlier votes; twice this score is a probability within 3e-16 of 1
 
@@ -24,7 +25,7 @@ class History:
         return len(self.strengths)
 
     def _record(self) -> dict[str, Tensor]:
-        return {name: values for name, values in vars(self).items() if name != "ensemble"}
+        return {name: values for name, values in vars(self).items() if isinstance(values, Tensor)}
 
     def part(self, n_rounds: int, members: slice = slice(None)) -> Self:
         """Return the earliest rounds of some members."""
@@ -64,7 +65,7 @@ class History:
         ensemble = Ensemble.from_state(state["ensemble"])
         record = {}
         for entry in fields(cls):
-            if entry.name != "ensemble":
+            if entry.name != "ensemble" and entry.default is MISSING:
                 shape = entry.metadata.get("shape", ensemble.shape)
                 values = state[entry.name]
                 known = values.masked_fill(values.isnan(), 0.0) if entry.metadata.get("allow_nan") else values
@@ -73,12 +74,62 @@ class History:
         return cls(ensemble, **record)
 
 
+class StatisticSplits(NamedTuple):
+    """What the sets of categories were made from, which only a warm start on the same rows needs. On the CPU."""
+
+    cuts: Tensor  # [splits, 2], int32: the number of a target statistic and its last bin that goes left, or -1
+    checksums: Tensor  # [rounds, members], int64: of the statistics that a tree was grown on, or -1
+
+
 @dataclass(frozen=True)
 class GradientHistory(History):
     """A member is an output. A strength is the square root of a tree's gain, since the gain could overflow."""
 
     # The mean over the training rows, after the round. It is NaN for a round that another library trained.
     losses: Tensor = field(metadata={"allow_nan": True})
+    statistics: StatisticSplits | None = None  # if any round had target statistics
+
+    def part(self, n_rounds: int, members: slice = slice(None)) -> Self:
+        history = super().part(n_rounds, members)
+        if self.statistics is None:
+            return history
+        cuts, checksums = self.statistic_splits()
+        trees = self.ensemble.numbers()[:n_rounds, members].flatten().cpu()
+        splits = ragged.indices(self.ensemble.leaf_counts() - 1, trees)
+        return replace(history, statistics=StatisticSplits(cuts[splits], checksums[:n_rounds, members]))
+
+    def then(self, later: Self) -> Self:
+        history = super().then(later)
+        if self.statistics is None and later.statistics is None:
+            return history
+        pairs = zip(self.statistic_splits(), later.statistic_splits(), strict=True)
+        return replace(history, statistics=StatisticSplits(*map(torch.cat, pairs)))
+
+    def statistic_splits(self) -> StatisticSplits:
+        """Return `statistics`; or blanks, if there are none or `load_state_dict` has brought in other trees."""
+        n_splits = int((self.ensemble.leaf_counts() - 1).sum())
+        if self.statistics is not None and len(self.statistics.cuts) == n_splits:
+            return self.statistics
+        cuts = self.strengths.new_full((n_splits, 2), -1, dtype=torch.int32)
+        return StatisticSplits(cuts, torch.full_like(self.strengths, -1, dtype=torch.int64))
+
+    def state(self) -> dict[str, Any]:
+        state = super().state()
+        if self.statistics is not None:
+            state["statistics"] = self.statistic_splits()._asdict()
+            state["ensemble"] = without_repeats(state["ensemble"])
+        return state
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        if "statistics" not in state:
+            return super().from_state(state)
+        history = super().from_state(state | {"ensemble": with_repeats(state["ensemble"])})
+        cuts = state["statistics"]["cuts"]
+        checksums = state["statistics"]["checksums"]
+        require_tensor(cuts, "cuts", torch.int32, int((history.ensemble.leaf_counts() - 1).sum()), 2)
+        require_tensor(checksums, "checksums", torch.int64, *history.ensemble.shape)
+        return replace(history, statistics=StatisticSplits(cuts.cpu(), checksums.cpu()))
 
     def loss_curve(self) -> Tensor:
         return self.losses[:, 0].clone()

@@ -119,6 +119,32 @@ class Splits(FittedModule):
         self.n_categories = n_categories.to(self.feature.device)
         self.categories = categories.to(self.feature.device)
 
+    def with_sets(self, changes: dict[int, tuple[bool, Tensor]]) -> "Splits":
+        """Return the same splits, of which those with some numbers have another `missing_left` and another set."""
+        if not changes:
+            return self
+        missing_left = self.missing_left.tolist()
+        sets = list(self.sets.split(self.set_sizes.tolist()))
+        for number, (goes_left, listed) in changes.items():
+            missing_left[number] = goes_left
+            sets[number] = listed
+        return self._replace(
+            missing_left=self.missing_left.new_tensor(missing_left),
+            set_sizes=self.set_sizes.new_tensor([listed.numel() for listed in sets]),
+            sets=torch.cat(sets),
+        )
+
+    def on_added_columns(self, n_added: int, column: Tensor, threshold: Tensor) -> "Splits":
+        """Return splits for a table with further numeric columns. A split whose `column` is not -1 cuts that one."""
+        is_moved = column >= 0
+        return self._replace(
+            feature=torch.where(is_moved, len(self.n_categories) + column, self.feature),
+            threshold=torch.where(is_moved, threshold, self.threshold),
+            set_sizes=self.set_sizes.masked_fill(is_moved, 0),
+            sets=self.sets[ragged.indices(self.set_sizes, (~is_moved).nonzero()[:, 0])],
+            n_categories=pad(self.n_categories, (0, n_added)),
+        )
+
     def narrowed(self) -> tuple[Tensor, "Splits"]:
         """Return the features that are read, and the same splits for a table of only those."""
         features, renumbered = pad(self.feature, (1, 0)).unique(return_inverse=True)  # a leaf reads the first feature
