@@ -40,6 +40,7 @@ class _GradientBoosting(BoostedEstimator):
     """An `offset` is [rows], or [rows, raw scores]. The model keeps none, so it is passed again to predict or score."""
 
     loss: Any
+    target_statistics: bool
     subsample: float
     monotonic_cst: Any
     interaction_cst: Any
@@ -192,6 +193,7 @@ class _GradientBoosting(BoostedEstimator):
             interaction_cst=self.interaction_cst,
             auto_limits=auto_limits,
             offset_column=self.offset_column,
+            target_statistics=self.target_statistics,
         )
 
     def _tree_arguments(self) -> dict[str, Any]:
@@ -307,7 +309,10 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
         gain more than noise would: in full from 10 on, and not at all at 0.
     min_samples_category : int or "auto"
         A category with fewer rows in a node goes with the node's missing values. "auto" is a twentieth of the round's
-        rows, but at least 1 and at most 20.
+        rows, but at least 1 and at most 2; or at most 20, if a column of over 32 categories has no target statistics.
+    target_statistics : bool
+        Whether a column of over 32 categories is split by their mean targets and counts. The means are taken out of
+        fold, and the folds follow `random_state`. With False, it is split into sets like any other.
     subsample : float
         Each row's probability of taking part in a round.
     max_features : int, float, "sqrt" or "log2", optional
@@ -371,6 +376,7 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
         min_gain: float = 0.0,
         category_smoothing: float = 10.0,
         min_samples_category: int | str = "auto",
+        target_statistics: bool = True,
         subsample: float = 1.0,
         max_features: int | float | str | None = None,
         monotonic_cst: Any = None,
@@ -471,6 +477,7 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
         min_gain: float = 0.0,
         category_smoothing: float = 10.0,
         min_samples_category: int | str = "auto",
+        target_statistics: bool = True,
         subsample: float = 1.0,
         max_features: int | float | str | None = None,
         monotonic_cst: Any = None,

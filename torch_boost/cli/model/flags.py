@@ -85,8 +85,13 @@ FLAGS_BY_GROUP = {
             "min_samples_category",
             or_word(positive_integer, "auto"),
             "N",
-            help="rarer categories in a node go with its missing values "
-            "(default: 1; gradient-boosting 20, or fewer in a small table)",
+            help="rarer categories in a node go with its missing values (default: 1; gradient-boosting mostly 2)",
+        ),
+        Flag(
+            "target_statistics",
+            action=argparse.BooleanOptionalAction,
+            help="whether gradient-boosting splits a column of over 32 categories by their out-of-fold mean targets "
+            "(default: yes)",
         ),
         Flag(
             "max_features",
