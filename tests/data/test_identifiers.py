@@ -58,6 +58,8 @@ def fit(model, X, y):
         (emails(range(70_000)), True),
         (emails([*range(60), *range(30)]), False),
         (emails([*range(60), *range(29)]), True),
+        (emails([*range(180), *range(60)]), False),
+        (emails([*range(181), *range(60)]), True),
         (emails(range(60)) + ["unknown"] * 500 + [None] * 500, True),
         (pd.Categorical(emails(range(60))), True),
         (pd.Categorical(emails(range(9)), emails(range(60))), False),

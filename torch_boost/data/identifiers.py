@@ -22,7 +22,10 @@ def is_mostly_text(column: pd.Series) -> bool:
 
 
 def is_identifier(column: pd.Series) -> bool:
-    """Say whether a text or category column has over 50 distinct values, most of which occur once, and no dates."""
+    """Say whether a text or category column has over 50 distinct values, most of which occur once, and no dates.
+
+    A column with a long tail is none: one in which over 50 values recur, and these are at least a third of all.
+    """
     if is_mostly_text(column):
         column = column.dropna().astype(str)
     elif not is_categorical(column):
@@ -31,6 +34,9 @@ def is_identifier(column: pd.Series) -> bool:
     counts = column.value_counts(sort=False)
     counts = counts[counts > 0]  # without the unused categories
     if len(counts) <= MAX_PLAIN_VALUES or 2 * (counts == 1).sum() <= len(counts):
+        return False
+    n_recurring = (counts > 1).sum()
+    if n_recurring > MAX_PLAIN_VALUES and 3 * n_recurring >= len(counts):  # then most rows have a value that recurs
         return False
     return held_in(column) not in ("dates", "durations") and not are_times(counts.index.astype(str).to_series())
 
