@@ -37,7 +37,6 @@ from torch_boost.learners.checks import check_flag, check_positive
 from torch_boost.learners.data import Data
 from torch_boost.learners.tree import TreeLearner, trimmed
 from torch_boost.models.boosted import Boosted, GradientBoosted
-from torch_boost.models.ensemble import ModelList
 from torch_boost.models.history import GradientHistory
 from torch_boost.models.offset import OffsetColumn, n_unshifted
 from torch_boost.models.trees import Trees
@@ -64,6 +63,7 @@ class GradientParams(BoostingParams):
     auto_limits: tuple[str, ...] = ()  # those of `AUTO_DIVISORS` that replace the learner's own
     offset_column: Any = None  # a name or a position; once a fit has started, a position
     target_statistics: bool = True
+    carries_scores = True
 
     def __post_init__(self) -> None:
         check_positive("subsample", self.subsample, 1)
@@ -91,11 +91,9 @@ class GradientParams(BoostingParams):
             batch = with_offset_column(data, batch, position, self.loss.family)
         return GradientBoosting(replace(self, learner=learner, offset_column=position), data, batch, earlier)
 
-    def fit(self, data: Data, batch: Batch) -> ModelList:
+    def can_share_batch(self, data: Data, batch: Batch) -> bool:
         members_differ = any(len(set(self._auto_limit(name, data, batch))) > 1 for name in self.auto_limits)
-        if members_differ or self._only_some_drew_offset(data, batch):  # a batch shares its limits and its width
-            return ModelList.joined([self.fit(data, member) for member in batch.singles()])
-        return super().fit(data, batch)
+        return not (members_differ or self._only_some_drew_offset(data, batch))  # a batch shares its limits and width
 
     def with_usable_features(self, data: Data, batch: Batch) -> Batch:
         position = offset_position(self.offset_column, data.schema)
@@ -241,6 +239,17 @@ class GradientBoosting:
             for outputs in trees.round_outputs(rows):
                 self._objective.add(data.of_all_rows(outputs).T, span)
 
+    @property
+    def raw_scores(self) -> Tensor:
+        return self._objective.raw
+
+    def resume(self, raw_scores: Tensor, n_rounds: int) -> None:
+        self._round = n_rounds
+        self._baseline = None
+        with serial_torch():
+            self._objective.raw.copy_(raw_scores)
+            self._objective.advance()
+
     def _bind_trees(self) -> None:
         """Give the learner one sample, which reads the objective's derivatives and which each round draws anew."""
         learner = self._params.learner
@@ -255,7 +264,8 @@ class GradientBoosting:
         self._sampler = RoundSampler(learner, self._params.subsample, data, self._batch, sample)
 
         table = self._statistics or data.for_trees(learner.max_bins)
-        self._routes_absent = self._sampler.draws_rows and table.routes_absent
+        self._scores_absent_rows = self._sampler.draws_rows or self._batch.held_out is not None
+        self._routes_absent = self._scores_absent_rows and table.routes_absent
         self._grow_trees = learner.grower(data, self._sampler.sample, 0, self._routes_absent, table)
         self._has_group_cost = bool(learner.category_smoothing and data.schema.n_categories.any())
 
@@ -294,7 +304,7 @@ class GradientBoosting:
     def _route_rows(self, trees: list[TreeArrays]) -> Leaves:
         """Return the leaf of every row, also of those that the round did not draw."""
         counts = self._sampler.sample.counts if self._sampler.draws_rows else None
-        if counts is None or self._routes_absent:
+        if not self._scores_absent_rows or self._routes_absent:
             return Leaves([tree.node_of_row for tree in trees], self._objective.weights, counts)
 
         data = self._data

@@ -82,6 +82,11 @@ class Objective:
         self._set_units(self._curvature_units())
 
     @property
+    def raw(self) -> Tensor:
+        """The raw scores [members, outputs, rows], which each round changes in place."""
+        return self._raw
+
+    @property
     def safe_step(self) -> Tensor | float:
         """The largest step that is taken without a check of its own leaf's loss."""
         return self.loss.safe_step
@@ -290,6 +295,8 @@ def _empty_derivatives(shape: tuple[int, int, int], data: Data) -> Tensor:
 def _fill_absent_rows(values: Tensor, batch: Batch) -> Tensor:
     """Return `values` [members, any, rows] with a present row's in place of those of absent rows, which may be wild."""
     is_present = (batch.counts > 0)[:, None]
+    if batch.held_out is not None:  # whose raw scores are read
+        is_present = is_present | batch.held_out[:, None]
     if is_present.all():
         return values
     first_present = is_present.byte().argmax(2, keepdim=True)

@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torch_boost.distributed.bagging import works_by_columns
-from torch_boost.ensembles.driver import BoostingDriver, BoostingParams, Validated
+from torch_boost.ensembles.driver import BoostingDriver, BoostingParams
+from torch_boost.ensembles.validated import Validated
 from torch_boost.ensembles.validation import Curves, ValidationParams, best_round
 from torch_boost.estimators.base import Estimator, fitted
 from torch_boost.estimators.boosting_training import BoostingTraining, checked_callbacks
@@ -205,14 +206,12 @@ class BoostedEstimator(Estimator):
     def _as_member(self) -> Learner:
         params = self._learner()
         validation = self._validation_params()
-        if validation.fraction is not None:
+        if validation.fraction is not None or validation.patience is not None:
             return Validated(params, validation)
-        for name in ("early_stopping_rounds", "scoring"):
-            if getattr(self, name) is not None:
-                raise ValueError(
-                    f"A member gets no eval_set, so its {name} needs a validation_fraction. Set that, or leave "
-                    f"{name} out."
-                )
+        if self.scoring is not None:
+            raise ValueError(
+                "A member gets no eval_set, so its scoring needs a validation_fraction. Set that, or leave scoring out."
+            )
         return params
 
     # The fitted attributes, and storage

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_boost.data.targets import with_class_weights
+from torch_boost.data.targets import class_factors, with_class_weights
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner, MetaLearner
@@ -52,7 +52,18 @@ class Adjusted(MetaLearner):
             for member_masses, member_y in zip(batch.masses().cpu().numpy(), y.cpu().numpy(), strict=True)
         ]
         weights = torch.from_numpy(np.stack(masses)).to(device) / batch.counts.clamp(min=1)
-        return replace(batch, counts=batch.counts.where(weights > 0, 0), weights=weights)
+        counts = batch.counts.where(weights > 0, 0)
+        if batch.held_out is not None:
+            weights = torch.where(batch.held_out, self._held_out_weights(batch), weights)
+        return replace(batch, counts=counts, weights=weights)
+
+    def _held_out_weights(self, batch: Batch) -> torch.Tensor:
+        """Return every row's weight [members, rows] under the class weights that its member trains with."""
+        classes, y = batch.named_by(self.class_weight)
+        by_member = zip(y.cpu().numpy(), batch.masses().cpu().numpy(), strict=True)
+        factors = np.stack([class_factors(self.class_weight, classes, codes, masses) for codes, masses in by_member])
+        by_row = torch.from_numpy(factors / factors.max()).to(y.device).gather(1, y.long())
+        return by_row if batch.weights is None else by_row * batch.weights
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from torch_boost.models.median import running_medians, weighted_median
 from torch_boost.models.offset import OffsetColumn, OffsetTrees, n_unshifted, stored_offset
 from torch_boost.models.trees import Trees
 
-STOP_REASONS = ("n_estimators", "early_stopping", "callback", "perfect", "chance")
+STOP_REASONS = ("n_estimators", "early_stopping", "callback", "time_limit", "perfect", "chance")
 LOG_LINK_LOSSES = ("poisson", "gamma", "tweedie")
 LIKELIHOOD = "negative_log_likelihood"  # the variant of a model that has a family
 

@@ -27,7 +27,7 @@ class History:
     def _record(self) -> dict[str, Tensor]:
         return {name: values for name, values in vars(self).items() if isinstance(values, Tensor)}
 
-    def part(self, n_rounds: int, members: slice = slice(None)) -> Self:
+    def part(self, n_rounds: int, members: slice | Tensor = slice(None)) -> Self:
         """Return the earliest rounds of some members."""
         record = {name: values[:n_rounds, members] for name, values in self._record().items()}
         ensemble = self.ensemble.take(self.ensemble.numbers()[:n_rounds, members])
@@ -148,7 +148,7 @@ class AdaBoostHistory(History):
     log_shrinks: Tensor  # the logarithm of the factor by which the round changed the total weight
     leaf_weights: Tensor = field(metadata={"shape": (None, None)})  # [leaves, classes]; no classes for regression
 
-    def part(self, n_rounds: int, members: slice = slice(None)) -> Self:
+    def part(self, n_rounds: int, members: slice | Tensor = slice(None)) -> Self:
         """Return the earliest rounds of some members, without those at the end in which none of them voted."""
         n_voting_rounds = int(self.alphas[:, members].any(1).sum())
         n_rounds = min(n_rounds, n_voting_rounds)
