@@ -30,6 +30,7 @@ STORABLE = {
     "voting": tb.VotingClassifier(PAIR, weights=[2, 1]),
     "linear blend": tb.BlendingRegressor([("a", SMALL), ("b", tb.DecisionTreeRegressor(max_depth=1))], cv=2),
     "gated blend": tb.BlendingClassifier(PAIR, method="conditional", cv=2),
+    "kept folds": tb.BlendingClassifier(PAIR, cv=2, refit=False, blend_on="logits"),
     "stacking": tb.StackingClassifier(PAIR, cv=2, passthrough=True),
     "stacked tree": tb.StackingRegressor([("a", SMALL)], SMALL, cv=2, passthrough=True),
     "net": tb.NetClassifier(epochs=2),

@@ -7,6 +7,7 @@ from torch_boost import analysis as analysis
 from torch_boost.compat import install_import_hook
 from torch_boost.ensembles.booster import Booster
 from torch_boost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from torch_boost.estimators.auto import AutoClassifier, AutoRegressor
 from torch_boost.estimators.bagging import BaggingClassifier, BaggingRegressor
 from torch_boost.estimators.blending import BlendingClassifier, BlendingRegressor
 from torch_boost.estimators.forest import RandomForestClassifier, RandomForestRegressor
@@ -32,6 +33,8 @@ __version__ = "0.1.0"
 __all__ = [
     "AdaBoostClassifier",
     "AdaBoostRegressor",
+    "AutoClassifier",
+    "AutoRegressor",
     "BaggingClassifier",
     "BaggingRegressor",
     "BlendingClassifier",

@@ -119,6 +119,8 @@ def _describe_training(model: Any, args: argparse.Namespace) -> str:
         summary += f": {len(model.loss_curve_):,} rounds, stop reason: {model.stop_reason_}"
         if model.best_iteration_:
             summary += f", best round: {model.best_iteration_:,}"
+    elif hasattr(model, "leaderboard_"):
+        summary += "\n" + model.leaderboard_.reset_index().to_string(index=False, float_format="{:.4g}".format)
     elif hasattr(model, "n_estimators"):
         summary += f": {model.n_estimators:,} trees"
     elif hasattr(model, "get_depth"):

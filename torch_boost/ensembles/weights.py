@@ -1,13 +1,14 @@
 """Fixed weights for members, from their predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from scipy.optimize import nnls
+from scipy.optimize import minimize, nnls
 from torch import Tensor
 
 from torch_boost.ensembles.scoring import Scorer
+from torch_boost.models.combiners import as_log_probabilities
 from torch_boost.models.ensemble import one_hot
 
 METHODS = ("select", "uniform", "linear", "greedy")
@@ -15,13 +16,15 @@ GREEDY_STEPS = 50
 CELLS_AT_ONCE = {"cpu": 2**18, "cuda": 2**25}  # on the CPU, what fits in a core's cache
 
 
-def fixed_weights(outputs: Sequence[Tensor], scorer: Scorer, method: str) -> np.ndarray:
-    """Return a weight for each member's `outputs` [rows, classes or 1]. Only linear ones need not sum to one."""
+def fixed_weights(outputs: Sequence[Tensor], scorer: Scorer, method: str, on_logits: bool = False) -> np.ndarray:
+    """Return a weight for each member's `outputs` [rows, classes or 1]. Only least-squares ones need not sum to one."""
     factor = _qr_factor(outputs, scorer)  # which also checks the outputs, so every method needs it
     uniform = np.full(len(outputs), 1 / len(outputs))
     if method == "uniform":
         return uniform
 
+    if method == "linear" and on_logits:
+        return _log_loss_weights(outputs, scorer)
     if method == "linear":
         weights, _ = nnls(factor[:, :-1], factor[:, -1], maxiter=100 * len(outputs))
         if scorer.is_regression or weights.any():
@@ -29,7 +32,39 @@ def fixed_weights(outputs: Sequence[Tensor], scorer: Scorer, method: str) -> np.
         return uniform  # all zeros would give no probabilities
 
     n_steps = 1 if method == "select" else GREEDY_STEPS
-    return _greedy_weights(outputs, scorer, factor, n_steps)
+    if len(outputs) == 1:
+        return uniform
+    if on_logits:
+        logits = [as_log_probabilities(output) for output in outputs]
+        return _greedy_weights(logits, scorer, factor, n_steps, link=lambda mean: mean.softmax(1))
+    return _greedy_weights(outputs, scorer, factor, n_steps, link=lambda mean: mean)
+
+
+def _log_loss_weights(probabilities: Sequence[Tensor], scorer: Scorer) -> np.ndarray:
+    """Return the weights, of at least 0 and with a sum of 1, under which the mean of the logits has the least loss."""
+    rows = scorer.weights.nonzero()[:, 0]
+    logits = torch.stack([as_log_probabilities(output[rows]) for output in probabilities], 2)
+    truth = one_hot(scorer.y[rows], logits.shape[1])
+    fractions = scorer.weights[rows, None] / scorer.weights.sum()
+
+    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        blended = (logits @ logits.new_tensor(weights)).log_softmax(1)
+        residuals = fractions * (blended.exp() - truth)
+        gradient = residuals.flatten() @ logits.flatten(0, 1)
+        return -float((fractions * truth * blended).sum()), gradient.numpy(force=True)
+
+    n_members = len(probabilities)
+    weights = minimize(
+        loss_and_gradient,
+        np.full(n_members, 1 / n_members),
+        method="SLSQP",
+        jac=True,
+        bounds=[(0, 1)] * n_members,
+        constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
+        tol=1e-12,
+    ).x
+    weights[weights < 1e-9] = 0.0  # so that a member that adds nothing is not run
+    return weights / weights.sum()
 
 
 def _qr_factor(outputs: Sequence[Tensor], scorer: Scorer) -> np.ndarray:
@@ -79,7 +114,9 @@ def _not_finite_error(outputs: Sequence[Tensor], has_weight: Tensor) -> ValueErr
     )
 
 
-def _greedy_weights(outputs: Sequence[Tensor], scorer: Scorer, factor: np.ndarray, n_steps: int) -> np.ndarray:
+def _greedy_weights(
+    outputs: Sequence[Tensor], scorer: Scorer, factor: np.ndarray, n_steps: int, link: Callable[[Tensor], Tensor]
+) -> np.ndarray:
     """Add the member that helps most, again and again, and keep the best mean seen (Caruana et al., 2004).
 
     Squared error breaks ties in the score. For a regression without a scorer it is the score, and `factor` is enough.
@@ -97,7 +134,7 @@ def _greedy_weights(outputs: Sequence[Tensor], scorer: Scorer, factor: np.ndarra
         errors = np.linalg.norm(candidates @ factor[:, :-1].T - factor[:, -1], axis=1)
         errors = errors.astype(np.float32)  # so that rounding does not break ties
         if needs_rows:
-            scores = [scorer(((total + output) / size).where(has_weight, 0.0)) for output in outputs]
+            scores = [scorer(link(((total + output) / size).where(has_weight, 0.0))) for output in outputs]
         else:
             scores = [0.0] * n_members
 

@@ -18,6 +18,7 @@ from torch_boost.export.xgboost_trees import xgboost_trees
 from torch_boost.io.atomic import FilePath, replacing
 from torch_boost.learners.checks import check_flag
 from torch_boost.models.base import Model
+from torch_boost.models.blend import Blend
 from torch_boost.models.boosted import BoostedClasses, GradientBoosted
 from torch_boost.models.trees import Trees
 
@@ -133,13 +134,14 @@ def _objective(module: Model, n_outputs: int) -> tuple[dict[str, Any], float]:
         if n_outputs == 1:
             return {"name": "binary:hinge"}, 0.0
         return {"name": "multi:softmax", **multiclass_params}, 0.0
-    if not isinstance(module, GradientBoosted) or module.link_name == "identity":
+    if not isinstance(module, GradientBoosted | Blend) or module.link_name == "identity":
         return {"name": "reg:squarederror", **loss_params}, 0.0
     if module.link_name == "softmax":
         return {"name": "multi:softprob", **multiclass_params}, 0.0
     if module.link_name == "logit":
         return {"name": "binary:logistic", **loss_params}, 0.5
 
+    assert isinstance(module, GradientBoosted)
     tweedie_params = {"tweedie_variance_power": str(module.tweedie_power)}
     log_link_objectives: dict[str, dict[str, Any]] = {
         "poisson": {"name": "count:poisson", "poisson_regression_param": {"max_delta_step": "0.7"}},

@@ -17,6 +17,7 @@ _CONTAINER_KINDS = (
     "boosted_classes",
     "boosted_values",
     "constant",
+    "fold_mean",
     "gradient_boosted",
     "model_list",
     "weights",
