@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from torch_boost.estimators.base import fitted
+from torch_boost.models.blend import Blend
 from torch_boost.models.boosted import BoostedValues, GradientBoosted
 from torch_boost.models.offset import OffsetColumn
 from torch_boost.models.trees import Trees
@@ -31,6 +32,10 @@ def sum_of_trees(caller: str, model: Any, needs: str = "a sum or mean of trees")
         hint = "It takes a median, which cannot be split among the features. Use gradient boosting or bagging."
     elif isinstance(module, GradientBoosted):
         hint = "It sorts its quantiles so that they never cross. Fit a model for each level."
+    elif isinstance(module, Blend) and hasattr(model, "nets"):
+        hint = "Fit it with nets=False."
+    elif isinstance(module, Blend) and getattr(model, "blend_on", None) == "proba":
+        hint = "A blend of boosted trees is one with blend_on='logits'."
     raise not_applicable(caller, needs, model, hint)
 
 
@@ -51,4 +56,7 @@ def add_offsets(parts: Tensor, model: Any, X: Any, reference: Any) -> None:
 
 def has_one_score(model: Any) -> bool:
     """Say whether the model's raw scores have no axis for classes or targets."""
+    module = fitted(model).module
+    if isinstance(module, Blend) and module.has_link:
+        return module.link_name == "logit"
     return model.module_.flat and sum_of_trees("has_one_score", model).n_outputs == 1

@@ -20,10 +20,10 @@ from torch_boost.models.trees import Trees
 def shap_values(model: Any, X: Any, *, reference: Any = None) -> Any:
     """Return each feature's exact path-dependent SHAP value in each row's score, and last the expected score.
 
-    The score is `decision_function` for a boosted classifier, `raw_predict` for a gradient boosting regressor,
-    `predict_proba` for other classifiers and `predict` for other regressors. Where a feature is left out, a split on it
-    averages its two sides by their *covers*: the weight of their training rows or, in boosting, their `H`. An
-    `offset_column` gets its own value, less its mean over any `reference` rows.
+    The score is `decision_function` for a boosted classifier or a blend on logits, `raw_predict` for a gradient
+    boosting regressor, `predict_proba` for other classifiers and `predict` for other regressors. Where a feature is
+    left out, a split on it averages its two sides by their *covers*: the weight of their training rows or, in boosting,
+    their `H`. An `offset_column` gets its own value, less its mean over any `reference` rows.
 
     Parameters
     ----------

@@ -1,8 +1,9 @@
 """Voting, blending and stacking. Each is itself a learner, so that it can be a member of another ensemble."""
 
+import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import torch
@@ -10,7 +11,9 @@ from torch import Tensor
 
 from torch_boost.data.limits import check_memory
 from torch_boost.data.table import Schema, Table
-from torch_boost.ensembles.folds import Folds, Splitting, held_out, on_rows, scoring_folds
+from torch_boost.ensembles.blend_scoring import blend_scorer
+from torch_boost.ensembles.deadlines import has_passed, one_by_one, with_time_fraction
+from torch_boost.ensembles.folds import Folds, Splitting, cross_fit, on_rows, scoring_folds, to_keep, with_refit
 from torch_boost.ensembles.gating import fit_gate
 from torch_boost.ensembles.scoring import Scorer, check_scorer
 from torch_boost.ensembles.weights import METHODS, fixed_weights
@@ -20,10 +23,13 @@ from torch_boost.learners.checks import check_choice, check_flag
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.wrappers import Prefit
-from torch_boost.models.base import in_chunks
-from torch_boost.models.blend import Blend, OutOfFold
+from torch_boost.models.base import Model, in_chunks
+from torch_boost.models.blend import Blend, FoldMean, OutOfFold
 from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, passed_through, stacked, stacked_width
 from torch_boost.models.ensemble import ModelList
+
+# Yields the fraction of the work that is done, and returns the model and its held-out predictions [rows, outputs].
+MemberFit = Generator[float, None, tuple[Model, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -81,10 +87,23 @@ class Voting(HeterogeneousEnsemble):
 
 @dataclass(frozen=True)
 class CrossFitted(HeterogeneousEnsemble):
-    """The way of combining is learned from predictions on rows that the members had not seen."""
+    """The way of combining is learned from predictions on rows that the members had not seen.
+
+    Until the batch's deadline, each member but the last may take half of the time that is left, since one that has
+    converged is worth more than several that have not. One whose turn comes after the deadline is left out.
+    """
 
     splitting: Splitting
     scoring: Any
+    _: KW_ONLY
+    refit: bool = True  # if not, a member is the mean of its folds' models
+    on_logits: bool = False
+    steps_per_member: int = 1
+    is_timed: bool = False  # whether the members' seconds are recorded, by which two fits' files differ
+
+    @property
+    def n_steps(self) -> int:
+        return self.steps_per_member * len(self.members) + 1
 
     def combiners(self, data: Data, batch: Batch, outputs: Sequence[Tensor]) -> list[Combiner]:
         """Learn how to combine `outputs` [rows, classes or 1], once for each member of `batch`."""
@@ -95,31 +114,70 @@ class CrossFitted(HeterogeneousEnsemble):
         check_memory("Keeping the members' held-out predictions", 24 * n_cells, data.device)
 
         blends = []
-        for member in batch.singles():
+        for member in one_by_one(batch):
             blend = yield from self._fit_blend(data, member)
             blends.append(blend)
         return ModelList.of(blends)
 
     def _fit_blend(self, data: Data, batch: Batch) -> Generator[None, None, Blend]:
-        """Fit one blend, on a `batch` of one, and pause after each of its members."""
+        """Fit one blend, on a `batch` of one, and pause `steps_per_member` times in each of its members."""
         if all(isinstance(learner, Prefit) for learner in self.members.values()):
             has_weight = batch.counts > 0
             folds = Folds(torch.zeros_like(has_weight), has_weight)  # nothing is trained, so every row is held out
         else:
             folds = self.splitting.folds(data, batch)
 
-        models = {}
+        models: dict[str, Model] = {}
         outputs = []
+        seconds = []
         for name, learner, seeded_batch in self.seeded(batch):
+            if models and has_passed(batch.deadline):
+                yield from [None] * self.steps_per_member
+                continue
+            start = time.perf_counter()
+            is_last = len(models) == len(self.members) - 1
+            member = with_time_fraction(seeded_batch, 1.0 if is_last else 0.5)
             with _naming_member(name):
-                model, out_of_fold = held_out(learner, data, seeded_batch, folds)
+                model, out_of_fold = yield from self._in_steps(self._fit_member(learner, data, member, folds))
             models[name] = model
             outputs.append(out_of_fold)
-            yield
+            seconds.append(time.perf_counter() - start)
 
+        combiner, record = self._combine(data, batch, folds, outputs)
+        if self.is_timed:
+            record = replace(record, seconds=record.scores.new_tensor(seconds))
+        return Blend(models, combiner, False, record)
+
+    def _fit_member(self, learner: Learner, data: Data, member: Batch, folds: Folds) -> MemberFit:
+        if isinstance(learner, Prefit):
+            model = learner.model_for(data, member.classes)
+            rows = folds.test.any(0).nonzero()[:, 0]
+            zeros = torch.zeros((data.n_rows, member.n_classes or 1), dtype=torch.float64, device=data.device)
+            return model, zeros.index_copy_(0, rows, model.on(data.rows[rows]))
+
+        copies = with_refit(member, folds) if self.refit else to_keep(member, folds)
+        models, out_of_fold = yield from cross_fit(learner, data, copies, folds, self.refit)
+        return models[0] if self.refit else FoldMean.of(models, self.on_logits), out_of_fold
+
+    def _in_steps(self, fit: MemberFit) -> Generator[None, None, tuple[Model, Tensor]]:
+        """Run one member's `fit`, and pause exactly `steps_per_member` times: the last time when it has ended."""
+        n_paused = 0
+        while True:
+            try:
+                n_due = min(int(next(fit) * self.steps_per_member), self.steps_per_member - 1)
+            except StopIteration as finished:
+                result = finished.value
+                break
+            yield from [None] * (n_due - n_paused)
+            n_paused = n_due
+        yield from [None] * (self.steps_per_member - n_paused)
+        return result
+
+    def _combine(self, data: Data, batch: Batch, folds: Folds, outputs: list[Tensor]) -> tuple[Combiner, OutOfFold]:
+        """Learn how to combine the members' held-out `outputs`, and record how they did."""
         has_prediction = folds.test.any(0)
-        scored = on_rows(batch, has_prediction[None])
-        scorer = Scorer(scored.y[0], scored.masses()[0], scored.classes, self.scoring)
+        scored = replace(on_rows(batch, has_prediction[None]), held_out=None)  # an outer fold's rows have no outputs
+        scorer = blend_scorer(scored, self.scoring)
         scores = [scorer(output) for output in outputs]
         scores.append(self._cross_validated_score(data, scored, outputs, scorer))
         (combiner,) = self.combiners(data, scored, outputs)
@@ -127,8 +185,7 @@ class CrossFitted(HeterogeneousEnsemble):
         predictions = torch.stack(outputs).masked_fill_(~has_prediction[:, None], torch.nan).cpu()
         scored_rows = data.rows[has_prediction.nonzero()[:, 0]]
         member_weights = combiner.member_weights(len(outputs), scored_rows).cpu()
-        record = OutOfFold(predictions, member_weights.new_tensor(scores), member_weights, scorer.metric)
-        return Blend(models, combiner, False, record)
+        return combiner, OutOfFold(predictions, member_weights.new_tensor(scores), member_weights, scorer.metric)
 
     def _cross_validated_score(self, data: Data, scored: Batch, outputs: Sequence[Tensor], scorer: Scorer) -> float:
         """Score each row by a combiner that has not seen it either. One that memorises would otherwise look perfect."""
@@ -168,6 +225,11 @@ class Blending(CrossFitted):
     def __post_init__(self) -> None:
         check_choice("method", self.method, (*METHODS, "conditional"))
         check_scorer(self.scoring)
+        check_flag("refit", self.refit)
+        if self.on_logits and self.method == "conditional":
+            raise ValueError(
+                "method='conditional' weights probabilities, so it cannot have blend_on='logits'. Change one of them."
+            )
 
     @property
     def reads_numbers(self) -> bool:
@@ -179,9 +241,8 @@ class Blending(CrossFitted):
     def _combiner(self, data: Data, member: Batch, outputs: Sequence[Tensor]) -> Combiner:
         if self.method == "conditional":
             return fit_gate(data, member, outputs)
-        scorer = Scorer(member.y[0], member.masses()[0], member.classes, self.scoring)
-        weights = torch.from_numpy(fixed_weights(outputs, scorer, self.method)).to(data.device)
-        return WeightedSum(weights, mean=member.n_classes > 0)
+        weights = fixed_weights(outputs, blend_scorer(member, self.scoring), self.method, self.on_logits)
+        return WeightedSum(torch.from_numpy(weights).to(data.device), member.n_classes > 0, self.on_logits)
 
 
 @dataclass(frozen=True)

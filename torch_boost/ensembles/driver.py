@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_members
-from torch_boost.ensembles.validation import Validation, ValidationParams, ValidationSet, hold_out
+from torch_boost.ensembles.deadlines import has_passed, one_by_one
+from torch_boost.ensembles.validation import Validation, ValidationSet
 from torch_boost.kernels.interface import Array
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_positive, whole_number
@@ -38,6 +40,17 @@ class Variant(Protocol):
         """Return the model that one member of the batch has after `history`."""
 
 
+class CarriesScores(Protocol):
+    """A `Variant` whose whole state is the rows' raw scores, which it also keeps for the batch's held-out rows."""
+
+    @property
+    def raw_scores(self) -> Tensor:
+        """[members, outputs, rows], with any offset. The next round overwrites them."""
+
+    def resume(self, raw_scores: Tensor, n_rounds: int) -> None:
+        """Go on from where `n_rounds` rounds have left the raw scores."""
+
+
 @dataclass(frozen=True)
 class BoostingParams(MetaLearner):
     """How to boost. It is itself a learner, so that bagged and stacked boosting run as one batch."""
@@ -47,6 +60,7 @@ class BoostingParams(MetaLearner):
     learning_rate: float
     variant: str  # the algorithm or the loss
     stops_by_itself = False  # if so, a huge `n_rounds` may only mean "until then"
+    carries_scores = False  # whether what `start` returns `CarriesScores`
 
     def __post_init__(self) -> None:
         whole_number("n_estimators", self.n_rounds)
@@ -69,32 +83,17 @@ class BoostingParams(MetaLearner):
         """Return the held-out rows' mean error [rounds], given their raw scores [rounds, rows, outputs]."""
         raise NotImplementedError
 
+    def can_share_batch(self, data: Data, batch: Batch) -> bool:
+        """Say whether these members can be boosted together."""
+        return True
+
     def fit(self, data: Data, batch: Batch) -> ModelList:
+        if not self.can_share_batch(data, batch):
+            return ModelList.joined([self.fit(data, member) for member in one_by_one(batch)])
         driver = BoostingDriver(self, data, batch)
         for _ in driver.run():
             pass
         return ModelList.of([driver.model(member) for member in range(len(batch))])
-
-
-@dataclass(frozen=True)
-class Validated(MetaLearner):
-    """Boosting as a member of another ensemble, where each copy holds out a fraction of its own rows."""
-
-    learner: BoostingParams
-    validation: ValidationParams
-
-    def fit(self, data: Data, batch: Batch) -> ModelList:
-        return ModelList.of([self._fit_one(data, member) for member in batch.singles()])
-
-    def _fit_one(self, data: Data, member: Batch) -> Boosted:
-        params = self.learner
-        settings = self.validation
-        training_rows, held_out = hold_out(data, member, settings, member.masses()[0])
-        validation = Validation(settings, [held_out], params.validation_errors, member.classes)
-        driver = BoostingDriver(params, data, training_rows, validation=validation)
-        for _ in driver.run():
-            pass
-        return driver.model() if settings.patience is None else driver.best_model()
 
 
 class BoostingDriver:
@@ -107,8 +106,10 @@ class BoostingDriver:
         batch: Batch,
         earlier: History | None = None,
         validation: Validation | None = None,
+        stops_early: bool = False,
     ) -> None:
-        stops_early = validation is not None and validation.patience is not None
+        """`stops_early` says that the caller will end the rounds, if `validation` does not."""
+        stops_early = stops_early or (validation is not None and validation.patience is not None)
         runs_every_round = not params.stops_by_itself and not stops_early
         if runs_every_round:
             n_outputs = batch.n_classes if batch.n_classes > 2 else batch.n_targets
@@ -123,7 +124,9 @@ class BoostingDriver:
         self.n_rounds = params.n_rounds - self.n_earlier  # that `run` may add
 
         self._params = params
-        self._n_members = len(batch)
+        self._data = data
+        self._batch = batch
+        self._is_out_of_time = False
         self._on_cpu = data.device.type == "cpu"
         self._history = earlier
         self._recent: list[Any] = []  # the rounds that are not yet in the history
@@ -141,6 +144,9 @@ class BoostingDriver:
             yield 1
 
     def _should_stop(self, n_done: int) -> bool:
+        if n_done > 0 and has_passed(self._batch.deadline):
+            self._is_out_of_time = True
+            return True
         is_time_to_read = n_done % ROUNDS_PER_READ == 0
         if (self._on_cpu or is_time_to_read) and self.stopped():
             return True
@@ -162,6 +168,22 @@ class BoostingDriver:
         self.validation.follow(self.model())
         return self.validation.exhausted
 
+    def raw_scores(self) -> Tensor:
+        """Return `CarriesScores.raw_scores`."""
+        return cast(CarriesScores, self.variant).raw_scores
+
+    def keep(self, members: list[int]) -> None:
+        """Go on with only these members, numbered anew. Their rounds are those that the whole batch would give."""
+        kept = torch.tensor(members, device="cpu")
+        history = self.history()
+        columns = torch.arange(len(self.variant.running), device="cpu").view(len(self._batch), -1)
+        self._history = history.part(len(history), columns[kept].flatten())
+
+        raw_scores = self.raw_scores()[members]
+        self._batch = self._batch.take(kept)
+        self.variant = self._params.start(self._data, self._batch, None)
+        cast(CarriesScores, self.variant).resume(raw_scores, len(history))
+
     def history(self) -> History:
         """Return all the rounds to which some member added."""
         if self._history is None or self._recent:
@@ -173,10 +195,12 @@ class BoostingDriver:
     def model(self, member: int = 0, n_rounds: int | None = None, stop_reason: str | None = None) -> Boosted:
         """Return the model of one member of the batch so far, or after its first `n_rounds`."""
         history = self.history()
-        width = len(self.variant.running) // self._n_members  # a member may have a learner for each class
+        width = len(self.variant.running) // len(self._batch)  # a member may have a learner for each class
         columns = slice(member * width, (member + 1) * width)
-        if self._n_members > 1 or n_rounds is not None:
+        if len(self._batch) > 1 or n_rounds is not None:
             history = history.part(len(history) if n_rounds is None else n_rounds, columns)
+        if stop_reason is None and self._is_out_of_time:
+            stop_reason = "time_limit"
         if stop_reason is None:
             stop_reason = "n_estimators" if self.variant.running[columns].any() else history.stop_reason()
         return self.variant.model(history, member, stop_reason)

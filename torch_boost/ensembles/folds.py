@@ -1,6 +1,6 @@
 """Folds, and held-out predictions. A learner's folds, and its refit on all rows, are one batch over one sort."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -12,11 +12,13 @@ from torch import Tensor
 
 from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
+from torch_boost.ensembles.deadlines import with_time_fraction
+from torch_boost.ensembles.holdout import held_out_folds
 from torch_boost.ensembles.validation import member_held_out_rows
+from torch_boost.kernels.hashing import Stream, child_seeds
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
-from torch_boost.learners.wrappers import Prefit
 from torch_boost.models.base import Model
 
 SCORING_FOLDS = 3  # in which the way of combining is itself cross-validated
@@ -34,6 +36,7 @@ class Splitting:
     """A blend's `cv`. A row without weight is in no fold, and changes no other row's."""
 
     cv: Any  # a number of folds, a hold-out fraction, a splitter, or pairs of training and test rows
+    shuffle: bool = False  # whether a number of folds stands for random ones, and not for consecutive ones
 
     def __post_init__(self) -> None:
         if isinstance(self.cv, Iterator):
@@ -63,7 +66,10 @@ class Splitting:
                 tests.append(test)
 
         if not trains:
-            raise ValueError("cv gives no fold that has rows with weight in both of its parts.")
+            raise ValueError(
+                f"cv gives no fold that has rows with weight in both of its parts, out of {present.sum():,} sample(s). "
+                "Pass more rows or groups."
+            )
         return Folds(*(torch.from_numpy(np.stack(masks)).to(data.device) for masks in (trains, tests)))
 
     def _masks(self, data: Data, member: Batch, present: np.ndarray) -> Iterator[np.ndarray]:
@@ -75,6 +81,12 @@ class Splitting:
             return
 
         y = member.y[0].numpy(force=True)
+        if isinstance(cv, Integral) and self.shuffle:
+            strata = y if member.n_classes else None
+            for test in held_out_folds(present, int(cv), int(member.seeds), labels=strata, groups=data.groups):
+                yield np.stack([~test, test])
+            return
+
         if isinstance(cv, Integral):
             cv = _k_fold(int(cv), y[present] if member.n_classes else None, data.groups is not None)
         if _is_scikit_learns(cv) and not isinstance(cv, splitters.PredefinedSplit):
@@ -167,23 +179,56 @@ def on_rows(member: Batch, masks: Tensor) -> Batch:
     return replace(copies, counts=member.counts * masks)
 
 
-def held_out(learner: Learner, data: Data, member: Batch, folds: Folds) -> tuple[Model, Tensor]:
-    """Return the model of all rows, and each row's prediction [rows, outputs] by the folds that held it out.
+def with_refit(member: Batch, folds: Folds) -> Batch:
+    """Return a copy of `member` for each fold, and a last one that has all its rows."""
+    return on_rows(member, torch.cat([folds.train, torch.ones_like(folds.train[:1])]))
 
-    A row that several folds held out gets their mean, and a row that none did gets zeros.
+
+def to_keep(member: Batch, folds: Folds) -> Batch:
+    """Return a copy of `member` for each fold, which stops early on that fold.
+
+    Each has a seed of its own, since a mean gains from its members' differences.
     """
-    total = torch.zeros((data.n_rows, member.n_classes or 1), dtype=torch.float64, device=data.device)
-    if isinstance(learner, Prefit):
-        model = learner.model_for(data, member.classes)
-        rows = folds.test.any(0).nonzero()[:, 0]
-        return model, total.index_copy_(0, rows, model.on(data.rows[rows]))
+    numbers = torch.arange(len(folds.train), device=member.seeds.device)
+    seeds = child_seeds(member.seeds, Stream.MEMBERS, numbers)
+    return replace(on_rows(member, folds.train), seeds=seeds, held_out=folds.test)
 
-    n_folds = len(folds.test)
+
+def cross_fit(
+    learner: Learner, data: Data, copies: Batch, folds: Folds, refit: bool
+) -> Generator[float, None, tuple[list[Model], Tensor]]:
+    """Fit the `copies`, of which the first are those of the `folds`, and yield now and then the fraction that is done.
+
+    Return the models, or after a `refit` only the last, and each row's prediction [rows, outputs] by the folds that
+    held it out. A row that several folds held out gets their mean, and a row that none did gets zeros.
+    """
+    total = torch.zeros((data.n_rows, copies.n_classes or 1), dtype=torch.float64, device=data.device)
     n_times_held_out = folds.test.sum(0)
-    train = torch.cat([folds.train, torch.ones_like(folds.train[:1])])
-    for chunk in learner.chunks(data, member.n_classes, range(n_folds + 1)):
-        models = learner.fit(data, on_rows(member, train[chunk.start : chunk.stop])).singles()
+    kept: list[Model] = []
+    for chunk in learner.chunks(data, copies.n_classes, range(len(copies))):
+        batch = copies.take(torch.tensor(chunk, device="cpu"))
+        batch = with_time_fraction(batch, len(chunk) / (len(copies) - chunk.start))
+        models = yield from _fit_with_progress(
+            learner, data, batch, chunk.start / len(copies), chunk.stop / len(copies)
+        )
+
         for model, test in zip(models, folds.test[chunk.start : chunk.stop], strict=False):
             rows = test.nonzero()[:, 0]
             total[rows] += model.on(data.rows[rows]) / n_times_held_out[rows, None]
-    return models[-1], total
+        kept = models[-1:] if refit else kept + models
+    return kept, total
+
+
+def _fit_with_progress(
+    learner: Learner, data: Data, batch: Batch, start: float, end: float
+) -> Generator[float, None, list[Model]]:
+    """Return the members' models. After each step, yield a number that rises from `start` to `end`."""
+    steps = learner.steps(data, batch)
+    n_done = 0
+    while True:
+        try:
+            next(steps)
+        except StopIteration as finished:
+            return finished.value.singles()
+        n_done += 1
+        yield start + (end - start) * min(1, n_done / learner.n_steps)

@@ -113,7 +113,20 @@ class Validation:
                 new_curves = running.follow(model, self.n_rounds)
             for name, curve in curves.items():
                 curve += new_curves[name]
+        self._find_best_round()
 
+    def follow_raw(self, model: Boosted, raw: Tensor) -> None:
+        """Score new rounds by the one set's `raw` scores [rounds, rows, outputs]. `model` gives only their link."""
+        (running,) = self._running
+        with serial_torch():
+            errors, scores = running.measure(model, raw)
+        self.curves[0]["error"] += errors.tolist()
+        if scores:
+            self.curves[0]["score"] += scores
+        self._find_best_round()
+
+    def _find_best_round(self) -> None:
+        """Go through the curves' new rounds, and drop those that come after patience has ended."""
         merits = _merits(self.curves[-1])
         while self.n_rounds < len(merits) and not self.exhausted:
             self.n_rounds += 1
@@ -150,8 +163,7 @@ class _RunningScores:
 
     def follow(self, model: Boosted, first: int) -> Curves:
         """Return the curves from the round numbered `first` on."""
-        y = self._set.y
-        rounds_at_once = max(1, SCORES_AT_ONCE // (len(y) * model.n_outputs))
+        rounds_at_once = max(1, SCORES_AT_ONCE // (len(self._set.y) * model.n_outputs))
         stages = model.staged_raw(self._set.rows, first, self._raw)
         errors = []
         scores = []
@@ -160,10 +172,17 @@ class _RunningScores:
             raw = torch.stack(rounds)  # [rounds, rows, outputs]
             if self._set.offset is not None:
                 raw += self._set.offset
-            errors.append(self._error(model, raw, y, self._weights))
-            if self._scorer is not None:
-                scores += [self._scorer(model.link(of_round)) for of_round in raw]
+            new_errors, new_scores = self.measure(model, raw)
+            errors.append(new_errors)
+            scores += new_scores
         return {"error": torch.cat(errors).tolist(), "score": scores}
+
+    def measure(self, model: Boosted, raw: Tensor) -> tuple[Tensor, list[float]]:
+        """Return the errors [rounds] of `raw` [rounds, rows, outputs], and their scores if there is a scorer."""
+        errors = self._error(model, raw, self._set.y, self._weights)
+        if self._scorer is None:
+            return errors, []
+        return errors, [self._scorer(model.link(of_round)) for of_round in raw]
 
 
 def best_round(curves: Curves, min_rounds: int) -> int:
@@ -191,11 +210,29 @@ def hold_out(data: Data, batch: Batch, params: ValidationParams, weights: Tensor
             "Pass more rows, or an eval_set."
         )
 
+    return replace(batch, counts=batch.counts * ~mask), _validation_set(data, batch, mask, weights)
+
+
+def fold_validation_set(data: Data, member: Batch) -> ValidationSet:
+    """Return the rows that one member of a batch has as `held_out`."""
+    assert member.held_out is not None
+    mask = member.held_out[0]
+    weights = mask.double()
+    if member.weights is not None and member.weights[0, mask].any():  # boosting leaves its absent rows no weight
+        weights = member.weights[0]
+
+    validation_set = _validation_set(data, member, mask, weights)
+    if not member.n_classes:
+        return validation_set
+    is_known = member.live_classes()[0, validation_set.y]
+    return validation_set._replace(y=validation_set.y.where(is_known, -1))
+
+
+def _validation_set(data: Data, member: Batch, mask: Tensor, weights: Tensor) -> ValidationSet:
     chosen = mask.nonzero()[:, 0]
-    y = batch.y[0].t()[chosen] if batch.y.is_floating_point() else batch.y[0, chosen].long()
-    offset = None if batch.offset is None else batch.offset[chosen]
-    validation_set = ValidationSet(data.gathered(chosen.cpu()), y, weights.to(data.device)[chosen], offset)
-    return replace(batch, counts=batch.counts * ~mask), validation_set
+    y = member.y[0].t()[chosen] if member.y.is_floating_point() else member.y[0, chosen].long()
+    offset = None if member.offset is None else member.offset[chosen]
+    return ValidationSet(data.gathered(chosen.cpu()), y, weights.to(data.device)[chosen], offset)
 
 
 def member_held_out_rows(data: Data, member: Batch, fraction: float, shuffle: bool = True) -> Tensor:

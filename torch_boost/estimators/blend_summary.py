@@ -1,5 +1,6 @@
-"""A blend's `summary`: a table of each member's score and weight."""
+"""A blend's `summary` and `leaderboard_`: tables of each member's score and weight."""
 
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch_boost.estimators.fitted import FittedModel
 from torch_boost.estimators.runtime import threads
 from torch_boost.estimators.storage import is_placeholder
 from torch_boost.estimators.task import LabelledRows
+from torch_boost.models.base import Model
 from torch_boost.models.blend import Blend
 
 BLEND_ROW = "(blend)"
@@ -24,6 +26,22 @@ def held_out_summary(blend: Any) -> pd.DataFrame:
     if out_of_fold is None:
         return _table(blend, "score", [np.nan] * (len(blend.names) + 1), blend.combiner.weights)
     return _table(blend, out_of_fold.metric, out_of_fold.scores.tolist(), out_of_fold.shares)
+
+
+def leaderboard(blend: Any) -> pd.DataFrame:
+    """Return a row for each member of a blend that was timed, scored by a loss, and has kept its folds."""
+    out_of_fold = blend.out_of_fold
+    columns = {
+        "loss": (-out_of_fold.scores[:-1]).tolist(),
+        "weight": out_of_fold.shares.tolist(),
+        "rounds": [round(fmean(map(_rounds_or_epochs, member.readers()))) for member in blend.readers()],
+        "seconds": out_of_fold.seconds.tolist(),
+    }
+    return pd.DataFrame(columns, pd.Index(blend.names, name="member"))
+
+
+def _rounds_or_epochs(model: Model) -> int:
+    return model.n_stages or getattr(model, "n_epochs", 0)
 
 
 def summary_on(model: FittedModel, given: LabelledRows, scoring: Any) -> pd.DataFrame:

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-import numpy as np
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.metaestimators import available_if
 
 from torch_boost.ensembles.blending import Blending
-from torch_boost.estimators.base import fitted
+from torch_boost.estimators.base import fitted, is_fitted
 from torch_boost.estimators.fitted import numbers_like
 from torch_boost.estimators.mixins import Classifier, Regressor
-from torch_boost.estimators.named_members import BlendEstimator
+from torch_boost.estimators.named_members import BlendEstimator, decision_scores
 from torch_boost.estimators.storage import storable
 from torch_boost.kernels.backends import Device
+from torch_boost.learners.checks import check_choice
 from torch_boost.models.base import require
 from torch_boost.models.combiners import Gate, WeightedSum
 
@@ -19,13 +19,8 @@ from torch_boost.models.combiners import Gate, WeightedSum
 class _Blending(BlendEstimator):
     cv: Any
     method: str
+    refit: bool
     scoring: Any
-
-    @property
-    def weights_(self) -> np.ndarray:
-        """The members' weights. For a conditional blend, the mean of `gate` over the held-out rows."""
-        check_is_fitted(self)
-        return self._model.out_of_fold.shares.numpy().copy()
 
     def gate(self, X: Any) -> Any:
         """Return the weight that each member has in each row [rows, members]; fixed weights are the same in all."""
@@ -36,7 +31,16 @@ class _Blending(BlendEstimator):
         return numbers_like(X, combiner.weights.repeat(len(rows), 1))
 
     def _learner(self) -> Blending:
-        return Blending(self._member_learners(), self._splitting(self.cv), self.scoring, self.method)
+        blend_on = getattr(self, "blend_on", "proba")
+        check_choice("blend_on", blend_on, ("proba", "logits"))
+        members = self._member_learners()
+        splitting = self._splitting(self.cv)
+        return Blending(members, splitting, self.scoring, self.method, refit=self.refit, on_logits=blend_on == "logits")
+
+    def _blends_logits(self) -> bool:
+        if is_fitted(self):
+            return self._model.combiner.on_logits
+        return getattr(self, "blend_on", None) == "logits"
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
@@ -46,7 +50,7 @@ class _Blending(BlendEstimator):
 
 @storable
 class BlendingClassifier(Classifier, _Blending):
-    """Different classifiers, weighted by how they do on rows that they have not seen, then refitted on all rows.
+    """Different classifiers, weighted by how they do on rows that they have not seen.
 
     Parameters
     ----------
@@ -58,6 +62,12 @@ class BlendingClassifier(Classifier, _Blending):
     cv : int, float, splitter, list of (train, test) or "prefit"
         A number of folds, or the fraction of the rows to hold out; both are stratified, and keep `groups` together.
         "prefit" uses all members as they are.
+    refit : bool
+        Whether each member is fitted again on all rows. False keeps the folds' models and averages them; a member
+        with `early_stopping_rounds`, or a default network, then stops early on its fold.
+    blend_on : {"proba", "logits"}
+        What is averaged, over members and over kept folds. On logits, "linear" minimises the log loss, and a blend of
+        gradient boosting is a sum of trees, which has SHAP values.
     scoring : str or callable, optional
         A scikit-learn scorer, for "select", "greedy" and `summary`. By default accuracy, with ties broken by the
         probabilities' squared error.
@@ -89,6 +99,8 @@ class BlendingClassifier(Classifier, _Blending):
         *,
         method: str = "linear",
         cv: Any = 5,
+        refit: bool = True,
+        blend_on: str = "proba",
         scoring: Any = None,
         categorical_features: Any = None,
         device: Device = None,
@@ -99,13 +111,21 @@ class BlendingClassifier(Classifier, _Blending):
     ) -> None:
         self._store_arguments(locals())
 
+    @available_if(_Blending._blends_logits)
+    def decision_function(self, X: Any) -> Any:
+        """Return, on logits, the log odds of `classes_[1]` [rows] or, of more classes, the logits [rows, classes]."""
+        return decision_scores(self, X)
+
 
 @storable
 class BlendingRegressor(Regressor, _Blending):
-    """The same for regression. The parameters are those of `BlendingClassifier`, and the default score is R².
+    """The same for regression. The default score is R².
+
+    The parameters are those of `BlendingClassifier`, but for `blend_on`.
 
     Examples
     --------
+    >>> import numpy as np
     >>> from sklearn.linear_model import LinearRegression
     >>> import torch_boost as tb
     >>> X = np.linspace(0, 1, 50)[:, None]
@@ -120,6 +140,7 @@ class BlendingRegressor(Regressor, _Blending):
         *,
         method: str = "linear",
         cv: Any = 5,
+        refit: bool = True,
         scoring: Any = None,
         categorical_features: Any = None,
         device: Device = None,

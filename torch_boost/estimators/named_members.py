@@ -23,7 +23,8 @@ from torch_boost.estimators.training import LearnerTraining, run_fit
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.sklearn_adapter import SklearnLearner
 from torch_boost.models.base import Model, in_chunks, require
-from torch_boost.models.blend import Blend
+from torch_boost.models.blend import Blend, FoldMean
+from torch_boost.models.combiners import Stacker
 
 
 class BlendEstimator(Estimator):
@@ -67,7 +68,7 @@ class BlendEstimator(Estimator):
 
     @property
     def estimators_(self) -> list[Any]:
-        """The members, fitted on all the rows. A trained one is given back as it came."""
+        """The fitted members; with `refit=False`, each is a list of its folds'. A trained one is as it came."""
         check_is_fitted(self)
         if not self._built:
             members = self._members_as_fitted().values()
@@ -79,6 +80,14 @@ class BlendEstimator(Estimator):
         """The same, by name."""
         members = self.estimators_
         return Bunch(**dict(zip(self._model.names, members, strict=True)))
+
+    @property
+    def weights_(self) -> np.ndarray:
+        """The members' weights. For a conditional blend, the mean of `gate` over the held-out rows."""
+        check_is_fitted(self)
+        if isinstance(self._model.combiner, Stacker):
+            raise AttributeError("A stack has no weights_. See final_estimator_, or summary().")
+        return self._model.out_of_fold.shares.numpy().copy()
 
     @property
     def oof_predictions_(self) -> np.ndarray:
@@ -113,9 +122,12 @@ class BlendEstimator(Estimator):
         model = fitted(self)
         if X is None:
             return held_out_summary(self._model)
-        return summary_on(model, LabelledRows(X, y, sample_weight), getattr(self, "scoring", None))
+        return summary_on(model, LabelledRows(X, y, sample_weight), self._scoring())
 
     # The arguments
+
+    def _scoring(self) -> Any:
+        return getattr(self, "scoring", None)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the arguments; if `deep`, also each member by name, and its own."""
@@ -201,6 +213,8 @@ class BlendEstimator(Estimator):
     def _as_estimator(self, member: Any, model: Model) -> Any:
         if self._already_fitted(member) is not None:
             return member
+        if isinstance(model, FoldMean):
+            return [as_estimator(member, fold_model, self, self._classes) for fold_model in model.readers()]
         return as_estimator(member, model, self, self._classes)
 
     def _kinds(self) -> list[tuple[str, bool]]:
@@ -235,6 +249,19 @@ class BlendEstimator(Estimator):
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         self._fitted_kinds = state.get("kinds")
+
+
+def decision_scores(estimator: BlendEstimator, X: Any) -> Any:
+    """Return the `decision_function` of a blend on logits: the log odds [rows], or the logits [rows, classes]."""
+    model = fitted(estimator)
+    blend = model.module
+    assert isinstance(blend, Blend)
+    rows = model.rows(X)
+    with threads(model.n_jobs), torch.no_grad():
+        logits = in_chunks(rows, blend.row_width, lambda chunk: blend.logits(chunk).to(home_of(X)))
+    if blend.n_outputs == 2:
+        return numbers_like(X, logits[:, 1] - logits[:, 0])
+    return numbers_like(X, logits.squeeze(1))
 
 
 def _is_named_member(pair: Any) -> bool:

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input
 from torch_boost.models.base import Model, keeps_row_data, normalised, require, require_tensor
-from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, combiner_from_state
+from torch_boost.models.boosted import BoostedClasses, GradientBoosted
+from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, as_log_probabilities, combiner_from_state
 from torch_boost.models.ensemble import Ensemble, ModelList, one_hot, summed_offsets, summed_terms
+from torch_boost.models.intervals import Intervals
 
 
 @dataclass(frozen=True)
@@ -21,15 +23,25 @@ class OutOfFold:
     scores: Tensor  # [members + 1]: the members', then the blend's
     shares: Tensor  # [members]: each one's weight in the blend
     metric: str
+    seconds: Tensor | None = None  # [members]: how long each took to fit
+    n_rows: int | None = None  # of a table by whose size the members' settings were chosen
+    intervals: Intervals | None = None
 
     def state(self) -> dict[str, Any]:
         """Return the fields. The predictions nearly give away each row's target, so a file leaves them out."""
-        return vars(self) | {"predictions": self.predictions if keeps_row_data() else None}
+        return vars(self) | {
+            "predictions": self.predictions if keeps_row_data() else None,
+            "intervals": None if self.intervals is None else vars(self.intervals),
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any], n_members: int, n_outputs: int) -> "OutOfFold":
         """Check and rebuild a record from its fields."""
+        if state.get("intervals") is not None:
+            state = state | {"intervals": Intervals.from_state(state["intervals"])}
         record = cls(**state)
+        if record.seconds is not None:
+            require_tensor(record.seconds, "seconds", torch.float64, n_members)
         if record.predictions is not None:
             require_tensor(record.predictions, "predictions", torch.float64, n_members, None, n_outputs)
         require_tensor(record.scores, "scores", torch.float64, n_members + 1)
@@ -68,8 +80,34 @@ class Blend(Model, kind="blend"):
         return [member.on(X) for member in members]
 
     def scores(self, X: Input) -> Tensor:
+        if self.combiner.on_logits:
+            return self.logits(X).softmax(1)
         used = self.combiner.uses(len(self.members))
         return self.combiner(self.outputs(X, used), X)
+
+    def out_of_fold_scores(self) -> Tensor:
+        """Return what a weighted sum makes of the members' held-out predictions [rows, outputs], on the CPU."""
+        assert self.out_of_fold is not None
+        assert self.out_of_fold.predictions is not None
+        predictions = self.out_of_fold.predictions.to(self.device)
+        return self.combiner([predictions[index] for index in self.combiner.uses(len(predictions))], None).cpu()
+
+    def logits(self, X: Input) -> Tensor:
+        """Return the weighted mean of the members' logits [rows, classes]."""
+        assert isinstance(self.combiner, WeightedSum)
+        members = self.readers()
+        return self.combiner.weighted([_logits(members[index], X) for index in self.combiner.uses(len(members))])
+
+    @property
+    def has_link(self) -> bool:
+        return self.combiner.on_logits
+
+    @property
+    def link_name(self) -> str:
+        """What turns the sum of the `additive_terms` into the scores: "identity", "logit" or "softmax"."""
+        if not self.combiner.on_logits:
+            return "identity"
+        return "softmax" if self.n_outputs > 2 else "logit"
 
     def importances(self) -> Tensor | None:
         if not isinstance(self.combiner, WeightedSum):
@@ -99,7 +137,12 @@ class Blend(Model, kind="blend"):
     def additive_terms(self) -> Ensemble | None:
         if self.hard or not isinstance(self.combiner, WeightedSum):
             return None
-        return summed_terms(*self._weighted_members())
+        members, weights = self._weighted_members()
+        if not self.combiner.on_logits:
+            return summed_terms(members, weights)
+
+        terms = [trees for trees in map(_logit_terms, members) if trees is not None]
+        return summed_terms(terms, weights) if len(terms) == len(members) else None
 
     def offset_weights(self) -> dict[int, Tensor]:
         return summed_offsets(*self._weighted_members())
@@ -142,7 +185,7 @@ class Blend(Model, kind="blend"):
         }
 
     @classmethod
-    def _rebuilt(cls, state: dict[str, Any]) -> "Blend":
+    def _rebuilt(cls, state: dict[str, Any]) -> Self:
         names = state["names"]
         models = [Model.from_state(member) for member in state["members"]]
         require(all(isinstance(name, str) for name in names), "a member's name is not text")
@@ -155,3 +198,46 @@ class Blend(Model, kind="blend"):
 
         members = dict(zip(names, models, strict=True))
         return cls(members, combiner_from_state(state["combiner"]), bool(state["hard"]), out_of_fold)
+
+
+class FoldMean(Blend, kind="fold_mean"):
+    """The mean of one learner's models, each of which was fitted without one fold."""
+
+    @classmethod
+    def of(cls, models: Sequence[Model], on_logits: bool) -> Self:
+        weights = torch.ones(len(models), dtype=torch.float64, device=models[0].device)
+        members = {f"fold {number}": model for number, model in enumerate(models)}
+        return cls(members, WeightedSum(weights, mean=True, on_logits=on_logits))
+
+
+def _logit_scale(model: Model) -> float | None:
+    """Return what turns a boosted classifier's raw scores into its logits, if a factor does."""
+    if isinstance(model, GradientBoosted):
+        return 1.0
+    if isinstance(model, BoostedClasses) and model.n_outputs == 2:
+        return 2.0
+    return None
+
+
+def _logits(model: Model, X: Input) -> Tensor:
+    """Return a classifier's logits [rows, classes]. Raw scores stay exact where probabilities would saturate."""
+    if isinstance(model, Blend) and model.combiner.on_logits:
+        return model.logits(X)
+    scale = _logit_scale(model)
+    if scale is None:
+        return as_log_probabilities(model.on(X))
+
+    assert isinstance(model, GradientBoosted | BoostedClasses)
+    raw = scale * model.raw_model().on(X)
+    return torch.cat([torch.zeros_like(raw), raw], 1) if model.n_outputs == 2 else raw
+
+
+def _logit_terms(model: Model) -> Model | None:
+    """Return the trees whose sum is a classifier's logits, or of two classes its log odds, if there are such."""
+    if isinstance(model, Blend) and model.combiner.on_logits:
+        return model.additive_terms()
+    scale = _logit_scale(model)
+    if scale is None:
+        return None
+    trees = model.additive_terms()
+    return trees.with_leaf_values(trees.leaf_values * scale) if isinstance(trees, Ensemble) else None

@@ -13,12 +13,14 @@ from torch_boost.models.base import FittedModule, Model, in_chunks, require, req
 from torch_boost.models.linear import FiniteInputs, Linear, layer_from_state
 
 GATE_CLIP = 6.0  # the standard deviations at which a gate's inputs are clipped
+MIN_PROBABILITY = 1e-15  # so that a member that is sure has a finite logit
 
 
 class Combiner(FittedModule):
     """Called with the outputs [rows, classes or 1] of the members that it `uses`, and with the rows."""
 
     row_width = 0
+    on_logits = False  # whether it averages logits
 
     def uses(self, n_members: int) -> Sequence[int]:
         """Return the members whose outputs matter."""
@@ -41,21 +43,28 @@ class WeightedSum(Combiner):
 
     weights: Tensor  # [members], float64
 
-    def __init__(self, weights: Tensor, mean: bool) -> None:
+    def __init__(self, weights: Tensor, mean: bool, on_logits: bool = False) -> None:
         super().__init__()
         self.register_buffer("weights", weights)
         self.mean = mean
+        self.on_logits = on_logits
         self._used = _nonzero(weights)
 
     def uses(self, n_members: int) -> Sequence[int]:
         return self._used
 
     def is_plain_mean(self) -> bool:
-        """Say whether the result is the unweighted mean of all members."""
+        """Say whether the result is the unweighted mean of all members' outputs."""
         is_mean = self.mean or abs(self.weights.sum() - 1) < 1e-12
-        return bool(is_mean and (self.weights == self.weights[0]).all())
+        return bool(is_mean and not self.on_logits and (self.weights == self.weights[0]).all())
 
     def forward(self, outputs: Sequence[Tensor], X: Input) -> Tensor:
+        if self.on_logits:
+            return self.weighted([as_log_probabilities(output) for output in outputs]).softmax(1)
+        return self.weighted(outputs)
+
+    def weighted(self, outputs: Sequence[Tensor]) -> Tensor:
+        """Return the sum or mean of one tensor from each member that it `uses`."""
         total = self.weights[self._used[0]] * outputs[0]
         for member, output in zip(self._used[1:], outputs[1:], strict=True):
             total = total + self.weights[member] * output
@@ -68,18 +77,23 @@ class WeightedSum(Combiner):
         require(len(self.weights) == n_members, "weights and members differ in number")
 
     def state(self) -> dict[str, Any]:
-        return {"kind": "weights", "weights": self.weights, "mean": self.mean}
+        return {"kind": "weights", "weights": self.weights, "mean": self.mean, "on_logits": self.on_logits}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "WeightedSum":
         weights = require_numbers(state["weights"], "weights", None)
         require((weights >= 0).all() and (weights.any() or not state["mean"]), "a weight is negative, or all are zero")
         require(weights.sum().isfinite(), "the weights' sum overflows")
-        return cls(weights, bool(state["mean"]))
+        return cls(weights, bool(state["mean"]), bool(state.get("on_logits")))
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
         self._used = _nonzero(self.weights)
+
+
+def as_log_probabilities(probabilities: Tensor) -> Tensor:
+    """Return finite logits whose softmax is `probabilities`."""
+    return probabilities.clamp(min=MIN_PROBABILITY).log()
 
 
 def _nonzero(weights: Tensor) -> list[int]:

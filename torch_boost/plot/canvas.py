@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from torch_boost.estimators.base import fitted
-from torch_boost.models.boosted import BoostedClasses, GradientBoosted
+from torch_boost.models.boosted import BoostedClasses
 from torch_boost.models.text import display_name
 
 AxesOrFigure = Axes | Figure | None
@@ -114,7 +114,7 @@ def score_name(model: Any, score: int, *, is_only_score: bool) -> str:
     class_name = short(model.classes_[-1 if is_only_score else score], 20)
     if isinstance(module, BoostedClasses):
         return f"votes for {class_name}"
-    if isinstance(module, GradientBoosted):
+    if module.has_link:
         return f"raw score of {class_name}"
     return f"probability of {class_name}"
 

@@ -53,6 +53,14 @@ FLAGS_BY_GROUP = {
         ),
         Flag("class_weight", class_weights, "WEIGHTS", help="balanced, or by label: yes=5,no=1"),
     ],
+    "auto": [
+        Flag("time_limit", float, "SECONDS", help="blend what has been fitted by then (default: no limit)"),
+        Flag(
+            "nets",
+            action=argparse.BooleanOptionalAction,
+            help="whether to blend in a network; without one, the model has SHAP values (default: yes)",
+        ),
+    ],
     "trees": [
         Flag(
             "max_depth",
@@ -175,7 +183,12 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     groups = {title: parser.add_argument_group(title) for title in FLAGS_BY_GROUP}
 
     add = groups["model"].add_argument
-    add("--model", choices=list(PRESETS), default="gradient-boosting", help="default: gradient-boosting")
+    add(
+        "--model",
+        choices=list(PRESETS),
+        default="gradient-boosting",
+        help="auto is the most accurate (default: gradient-boosting)",
+    )
     add("--seed", type=natural_number, default=0, metavar="N", help="the random seed (default: 0)")
     add("--backend", choices=BACKENDS, default="auto", help="default: the device's fastest")
 

@@ -88,6 +88,7 @@ def _describe_weak_learner(arguments: Arguments, regression: bool) -> Descriptio
 STUMP = _StumpPreset(tb.DecisionStumpClassifier, tb.DecisionTreeRegressor)
 TREE = Preset(tb.DecisionTreeClassifier, tb.DecisionTreeRegressor)
 PRESETS = {
+    "auto": Preset(tb.AutoClassifier, tb.AutoRegressor),
     "adaboost": Preset(
         tb.AdaBoostClassifier,
         tb.AdaBoostRegressor,

@@ -22,7 +22,7 @@ SECTIONS: dict[str, list[Callable[[Subject], Iterator[Card]]]] = {
         errors.error_by_class,
     ],
     "Probabilities": [errors.probability_curves],
-    "Members": [members.blend_members, members.ambiguity, members.disagreement],
+    "Members": [members.leaderboard, members.blend_members, members.ambiguity, members.disagreement],
     "Features": [features.importances, features.shap_values, features.decision_boundary],
     "What each feature adds to the score": [features.shape_functions],
     "Tree": [features.first_tree],

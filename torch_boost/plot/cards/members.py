@@ -16,6 +16,16 @@ from torch_boost.plot.members import draw_ambiguity, draw_disagreement
 from torch_boost.plot.sampling import MAX_POINTS, sample_rows
 
 
+def leaderboard(subject: Subject) -> Iterator[Card]:
+    table = getattr(subject.model, "leaderboard_", None)
+    if table is None:
+        return
+
+    loss = "RMSE" if subject.is_regression else "log loss"
+    text = f"Each member's {loss} on rows that it had not seen, and its folds' mean number of rounds or epochs."
+    yield Card("Leaderboard", text, table.round({"weight": 2, "seconds": 1}).reset_index())
+
+
 def blend_members(subject: Subject) -> Iterator[Card]:
     blend = fitted(subject.model).module
     if not isinstance(blend, Blend):

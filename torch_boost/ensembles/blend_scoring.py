@@ -1,0 +1,38 @@
+"""The score by which a blend judges its members."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_boost.ensembles.scoring import Scorer
+from torch_boost.learners.batch import Batch
+
+LOG_LOSS = "neg_log_loss"
+RMSE = "neg_root_mean_squared_error"
+
+
+def blend_scorer(member: Batch, scoring: Any) -> Scorer:
+    """Return the scorer of one member's rows."""
+    is_loss = scoring == (LOG_LOSS if member.n_classes else RMSE)
+    if is_loss:
+        return _LossScorer(member.y[0], member.masses()[0], member.classes, None)
+    return Scorer(member.y[0], member.masses()[0], member.classes, scoring)
+
+
+class _LossScorer(Scorer):
+    """scikit-learn's log loss or RMSE, worked out on the device, since greedy selection asks hundreds of times."""
+
+    @property
+    def metric(self) -> str:
+        return RMSE if self.is_regression else LOG_LOSS
+
+    def __call__(self, outputs: Tensor) -> float:
+        fractions = self.weights / self.weights.sum()
+        if self.is_regression:
+            residuals = (outputs[:, 0] - self.y) * fractions.sqrt()
+            largest = residuals.abs().max()  # taken out of the squares, which might overflow
+            return -float((residuals / largest).nan_to_num().norm() * largest)
+
+        likelihoods = outputs.gather(1, self.y.long()[:, None])[:, 0]
+        return float(fractions @ likelihoods.clamp(min=torch.finfo(torch.float64).eps).log())
