@@ -107,7 +107,8 @@ def match_numeric_categories(values: Matrix, known: dict[int, np.ndarray], name_
     """Match the `known` categories of each column in either precision, and warn of those that are new."""
     changes = []
     for (position, categories), column in zip(known.items(), iter_columns(values, list(known)), strict=True):
-        rows = np.flatnonzero(~np.isin(column, categories) & ~np.isnan(column))
+        nearest = np.append(categories, np.nan)[categories.searchsorted(column)]  # `isin` would sort them in each call
+        rows = np.flatnonzero((nearest != column) & ~np.isnan(column))
         if len(rows) == 0:
             continue
 
