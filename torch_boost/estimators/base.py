@@ -5,6 +5,7 @@ which also takes `Classifier` or `Regressor` from `mixins.py`. Each family's `fi
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import asdict, replace
 from typing import Any, ClassVar, Self
 
@@ -20,17 +21,17 @@ from torch_boost.data.sparse import dense
 from torch_boost.data.table import Schema
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.estimators.last_fit import LastFit
+from torch_boost.estimators.modules import output_module
 from torch_boost.estimators.storage import estimator_state, public_class, unpickle_estimator
 from torch_boost.estimators.table_form import TableForm, table_form
 from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.options import ReadOptions
 from torch_boost.kernels.backends import Device
-from torch_boost.learners.checks import check_choice
 from torch_boost.learners.interface import Learner
 from torch_boost.models.base import Model, require
 from torch_boost.models.file import VERSION, array_from_state, array_state, schema_from_state, schema_state, write_state
-from torch_boost.models.output import Output
+from torch_boost.models.leaves import copy_leaves
 
 
 class Estimator(BaseEstimator):
@@ -82,21 +83,55 @@ class Estimator(BaseEstimator):
         """Return a table as the dense tensor that `module_` takes, on the module's device."""
         return dense(fitted(self).rows(X).values)
 
-    def as_module(self, output: str = "predict") -> Model:
+    def as_module(self, output: str = "predict", *, trainable: bool = False) -> Model:
         """Return a `torch.nn.Module` that shares the tensors of `module_`, and compiles and exports like it.
 
         Parameters
         ----------
-        output : {"predict", "proba", "logits"}
-            What it gives: `predict`, with a label that is not a number as its index in `classes_`; `predict_proba`; or
-            `predict_log_proba`, whose softmax is that. A regressor has only the first.
+        output : {"predict", "proba", "logits", "raw", "leaves"}
+            What it gives: `predict`, with a label that is not a number as its index in `classes_`; a classifier's
+            `predict_proba`, or its `predict_log_proba`; the scores before any link; or each row's leaf in each tree,
+            as int64 below the module's `n_leaves`.
+        trainable : bool
+            Return a copy whose leaf values are `nn.Parameter`s. `with_leaves` brings them back into an estimator.
+
+        Examples
+        --------
+        >>> import torch_boost as tb
+        >>> X = torch.tensor([[0.0], [1.0], [2.0]])
+        >>> tree = tb.DecisionTreeRegressor(max_depth=1).fit(X, [1.0, 1.0, 5.0])
+        >>> tree.as_module("leaves")(X).tolist()
+        [[0], [0], [1]]
+        >>> module = tree.as_module(trainable=True)
+        >>> module(X).sum().backward()
+        >>> [leaves.grad.tolist() for leaves in module.parameters()]
+        [[[2.0], [1.0]]]
         """
-        device = self.module_.device
-        check_choice("output", output, ("predict",) if self._regression else ("predict", "proba", "logits"))
-        labels = self._classes
-        if labels.dtype.kind not in "biuf":
-            labels = np.arange(len(labels))
-        return Output(self._model, output, torch.tensor(labels, device=device))
+        device = self.module_.device  # which a blend with a third-party member refuses
+        return output_module(fitted(self), output, trainable, device)
+
+    def with_leaves(self, module: torch.nn.Module) -> Self:
+        """Return a copy of the estimator that has the leaf values of `module`, from `as_module(trainable=True)`.
+
+        The fit's records, such as `validation_errors_` and `oob_score_`, still describe the earlier leaves.
+
+        Examples
+        --------
+        >>> import torch_boost as tb
+        >>> X = torch.tensor([[0.0], [1.0]])
+        >>> tree = tb.DecisionTreeRegressor().fit(X, [1.0, 5.0])
+        >>> module = tree.as_module(trainable=True)
+        >>> module(X).sum().backward()
+        >>> torch.optim.SGD(module.parameters(), lr=0.5).step()
+        >>> tree.with_leaves(module).predict(X)
+        tensor([0.5000, 4.5000])
+        """
+        check_is_fitted(self)
+        with torch.inference_mode(False):
+            copy = deepcopy(self)
+            copy_leaves(module, copy._model, type(self).__name__)
+        copy._restore(copy._fitted_state(pickled=True))  # for the attributes that follow from the leaves
+        return copy
 
     def save(self, path: FilePath) -> None:
         """Write the fitted estimator to one safetensors file, which `torch_boost.load` reads.
@@ -263,7 +298,8 @@ def fitted(estimator: Any) -> FittedModel:
             f"model must be a fitted torch_boost estimator, not a {type(estimator).__name__}. From a Pipeline or a "
             "search, pass the estimator inside it, and X as that estimator sees it."
         )
-    check_is_fitted(estimator)
+    if not is_fitted(estimator):
+        check_is_fitted(estimator)  # for its error only, since it takes longer than predicting a row
     return FittedModel(
         module=estimator._model,
         schema=estimator._schema,

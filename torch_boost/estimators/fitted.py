@@ -11,6 +11,7 @@ import torch
 from sklearn.metrics import d2_pinball_score, r2_score
 from torch import Tensor
 
+from torch_boost.data.few_rows import encode_few_rows
 from torch_boost.data.rows import Rows
 from torch_boost.data.sources import OpenRows, open_rows
 from torch_boost.data.table import Schema
@@ -102,6 +103,9 @@ class FittedModel:
 
     def rows(self, X: Any) -> Rows:
         """Check a table against the model's columns."""
+        encoded = encode_few_rows(X, self.schema)
+        if encoded is not None:
+            return Rows(X, self.schema, self.module.device, encoded)
         return Rows.checked(X, self.schema, self.module.device, self.name)
 
     def opened(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:

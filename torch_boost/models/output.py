@@ -9,7 +9,7 @@ from torch_boost.models.base import Model, output_dtype
 
 
 class Output(Model, kind="output"):
-    """`output` is "proba", "logits" or "predict"."""
+    """`output` is "proba", "logits", "predict" or, for the scores of `model` as they are, "raw"."""
 
     foreign = True
     labels: Tensor  # [classes]: what "predict" gives for each; none for regression
@@ -24,10 +24,16 @@ class Output(Model, kind="output"):
     def n_outputs(self) -> int:
         return self.model.n_outputs
 
+    @property
+    def row_width(self) -> int:
+        return self.model.row_width
+
     def scores(self, X: Input) -> Tensor:
         return self.model.scores(X)
 
     def forward(self, X: Tensor) -> Tensor:
+        if self.output == "raw":
+            return super().forward(X)
         if not len(self.labels):
             return self.model(X)
         if self.output == "predict":
@@ -35,7 +41,8 @@ class Output(Model, kind="output"):
 
         probabilities = self.model.on(X)
         if self.output == "logits":
-            return probabilities.log().to(output_dtype(X))
+            # Without `where`, the gradient at a probability of 0 would be 0 / 0, and spread to every class.
+            return probabilities.where(probabilities != 0, 0.0).log().to(output_dtype(X))
         return probabilities.to(output_dtype(X))
 
     def state(self) -> dict[str, Any]:

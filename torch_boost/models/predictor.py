@@ -12,7 +12,16 @@ from torch import Tensor
 
 from torch_boost.data import ragged
 from torch_boost.kernels.cpu.prediction.lookup import Steps, sum_steps
-from torch_boost.kernels.cpu.prediction.predictor import BY_SET, FLAG_BITS, MISSING_RIGHT, SIZE_BITS, PackedTrees
+from torch_boost.kernels.cpu.prediction.predictor import (
+    BY_SET,
+    FLAG_BITS,
+    MISSING_RIGHT,
+    SIZE_BITS,
+    PackedTrees,
+    find_leaves,
+    sum_leaves,
+)
+from torch_boost.kernels.cpu.prediction.shallow import MAX_SHALLOW_SPLITS, MIN_SHALLOW_ROWS, sum_shallow
 from torch_boost.kernels.cuda.check import check_prediction, trusted
 from torch_boost.models.splits import Splits
 
@@ -41,6 +50,43 @@ def pack_trees(splits: Splits, is_split: Tensor, sizes: Tensor) -> PackedTrees:
 
     leaf_numbers = (~is_inner).cumsum(dtype=np.int32) - 1
     return PackedTrees(table, leaf_numbers, splits.sets.numpy())
+
+
+class HostTrees:
+    """Packed trees for the CPU kernels, with all else that does not depend on the rows."""
+
+    def __init__(self, splits: Splits, is_split: Tensor, sizes: Tensor) -> None:
+        self._packed = pack_trees(splits, is_split, sizes.flatten())
+        self._roots = ragged.starts(2 * sizes.flatten() + 1).view(sizes.shape).numpy()
+        self._are_shallow = bool((sizes <= MAX_SHALLOW_SPLITS).all())
+        self._categories = {feature: values.numpy() for feature, values in splits.categories_by_feature().items()}
+
+    def sum_leaves(self, X: Tensor, leaf_values: Tensor) -> Tensor:
+        """Return `leaf_values` summed over the rounds [rows, members * outputs]."""
+        kernel = sum_shallow if self._suits_shallow(X) else sum_leaves
+        return torch.from_numpy(kernel(self._packed, self._roots, self._coded(X), leaf_values.numpy()))
+
+    def find_leaves(self, roots: Tensor, X: Tensor) -> Tensor:
+        """Return the leaf that each row reaches from each of these `roots` [rows, trees]."""
+        if not (self._suits_shallow(X) and len(roots)):
+            return torch.from_numpy(find_leaves(self._packed, roots.numpy(), self._coded(X)))
+        # Each tree is a member of its own, and a leaf's value is its number.
+        numbers = np.arange(self._packed.leaf[-1] + 1, dtype=np.float64)[:, None]
+        return torch.from_numpy(sum_shallow(self._packed, roots.numpy()[None], self._coded(X), numbers)).long()
+
+    def _suits_shallow(self, X: Tensor) -> bool:
+        return self._are_shallow and X.shape[0] >= MIN_SHALLOW_ROWS
+
+    def _coded(self, X: Tensor) -> np.ndarray:
+        """Return `Splits.coded(X)`. Torch's cost for each call would show on a single row."""
+        if not self._categories:
+            return X.numpy()
+        values = X.numpy().astype(np.float64)
+        for feature, categories in self._categories.items():
+            column = values[:, feature]
+            index = categories[:-1].searchsorted(column)
+            values[:, feature] = np.where(categories[index] == column, index, np.nan)
+        return values
 
 
 class DeviceTrees:

@@ -5,16 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torch_boost.data import ragged
 from torch_boost.data.rows import Input
 from torch_boost.data.sparse import SparseMatrix
-from torch_boost.kernels.cpu.prediction.predictor import PackedTrees, find_leaves, sum_leaves
-from torch_boost.kernels.cpu.prediction.shallow import MAX_SHALLOW_SPLITS, MIN_SHALLOW_ROWS, sum_shallow
 from torch_boost.models.base import Model, in_chunks, require, require_numbers, require_tensor
 from torch_boost.models.ensemble import Ensemble
-from torch_boost.models.predictor import DeviceTrees, StepTable, descend, pack_trees, tabulate
+from torch_boost.models.predictor import DeviceTrees, HostTrees, StepTable, descend, pack_trees, tabulate
 from torch_boost.models.splits import Splits
 
 _BUFFERS = ("is_split", "sizes", "gains", "covers", "leaf_values")
@@ -31,7 +29,8 @@ class Trees(Ensemble, kind="trees"):
     sizes: Tensor  # [rounds, members], int64: each tree's splits
     gains: Tensor  # [splits], float64: each split's fraction of its tree's decrease in impurity
     covers: Tensor  # [leaves], float64: the weight, or H, of each leaf's rows; zeros in a tree from release 1
-    leaf_values: Tensor  # [leaves, outputs]
+    leaf_values: Tensor  # [leaves, outputs]; a parameter in a trainable copy
+    has_logits = False  # whether that parameter holds the logits of class probabilities
 
     def __init__(
         self, splits: Splits, is_split: Tensor, sizes: Tensor, gains: Tensor, covers: Tensor, leaf_values: Tensor
@@ -42,13 +41,28 @@ class Trees(Ensemble, kind="trees"):
         self.register_buffer("sizes", sizes)
         self.register_buffer("gains", gains)
         self.register_buffer("covers", covers)
-        self.register_buffer("leaf_values", leaf_values)
+        self.set_leaf_values(leaf_values)
+
+    def set_leaf_values(self, leaf_values: Tensor) -> None:
+        """Replace the leaves' values in place. An `nn.Parameter` makes the trees trainable."""
+        if isinstance(leaf_values, nn.Parameter):
+            self.leaf_values = leaf_values
+        else:
+            self.register_buffer("leaf_values", leaf_values)
         self._reset_derived()
+
+    @property
+    def is_trainable(self) -> bool:
+        return "leaf_values" in self._parameters
+
+    def leaf_outputs(self) -> Tensor:
+        """Return what each leaf adds to the scores [leaves, outputs]."""
+        return self.leaf_values.softmax(1) if self.has_logits else self.leaf_values
 
     def _reset_derived(self) -> None:
         """Measure the depth, and forget the faster forms, each of which is made when it is first needed."""
         self.depth = self._measure_depth()
-        self._packed_trees: PackedTrees | None = None
+        self._on_host: HostTrees | None = None
         self._on_device: DeviceTrees | None = None
         self._narrowed: tuple[Tensor, Trees] | None = None
 
@@ -66,24 +80,31 @@ class Trees(Ensemble, kind="trees"):
         return depth
 
     @property
+    def device(self) -> torch.device:
+        return self.sizes.device
+
+    @property
     def shape(self) -> tuple[int, int]:
-        return self.sizes.shape[0], self.sizes.shape[1]
+        n_rounds, n_members = self.sizes.shape
+        return n_rounds, n_members
 
     def scores(self, X: Input) -> Tensor:
         X = self.splits.checked(X)
+        if not self.shape[0]:  # onnxruntime cannot reshape the values of no rounds
+            return torch.zeros((X.shape[0], self.n_outputs), dtype=torch.float64, device=X.device)
+        if self.is_trainable:
+            return self._summed_rounds(X)
         if isinstance(X, SparseMatrix):
             return self._by_blocks(X, Trees.scores)
-        if not self.shape[0]:  # onnxruntime cannot reshape the values of no rounds
-            return X.new_zeros((X.shape[0], self.n_outputs), dtype=torch.float64)
 
         if self._by_kernel(X):
-            roots = self._roots().view(self.shape).numpy()
-            is_shallow = len(X) >= MIN_SHALLOW_ROWS and self.sizes.max() <= MAX_SHALLOW_SPLITS
-            kernel = sum_shallow if is_shallow else sum_leaves
-            return torch.from_numpy(kernel(self._packed(), roots, self._coded(X), self.leaf_values.numpy()))
+            return self._host_trees().sum_leaves(X, self.leaf_values)
         if DeviceTrees.serve(X):
             return self._by_triton(X, self._roots().view(self.shape), self.leaf_values)
+        return self._summed_rounds(X)
 
+    def _summed_rounds(self, X: Input) -> Tensor:
+        """Return the scores by a lookup in torch, through which gradients reach the leaves."""
         row_width = self.sizes.numel() * (1 + self.leaf_values.shape[1])
         return in_chunks(X, row_width, lambda rows: self.each(rows).sum(1))
 
@@ -96,7 +117,7 @@ class Trees(Ensemble, kind="trees"):
         trees = torch.arange(self.sizes.numel(), device=X.device) if trees is None else trees.to(X.device)
         roots = self._roots()[trees]
         if self._by_kernel(X):
-            return torch.from_numpy(find_leaves(self._packed(), roots.numpy(), self._coded(X)))
+            return self._host_trees().find_leaves(roots, X)
         if DeviceTrees.serve(X):
             numbers = torch.arange(len(self.leaf_values), dtype=torch.float64, device=X.device)
             return self._by_triton(X, roots[None], numbers[:, None]).long()
@@ -109,7 +130,10 @@ class Trees(Ensemble, kind="trees"):
         return in_chunks(X, len(roots), lambda rows: node_of_leaf[self.leaves(rows)] - roots)
 
     def each(self, X: Input) -> Tensor:
-        return self.leaf_values[self.leaves(X)].reshape(X.shape[0], self.shape[0], self.n_outputs)
+        outputs = self.leaf_outputs()
+        leaves = self.leaves(X).reshape(-1, 1).expand(-1, outputs.shape[1])
+        # The gradient of `gather` is one scatter, where that of indexing sorts the indices on CUDA.
+        return outputs.gather(0, leaves).reshape(X.shape[0], self.shape[0], self.n_outputs)
 
     def round_outputs(self, X: Input) -> Iterator[Tensor]:
         if not self.shape[0]:
@@ -117,7 +141,7 @@ class Trees(Ensemble, kind="trees"):
         cells_per_round = max(1, len(X) * self.n_outputs)
         for rounds in self.numbers().split(max(1, _STAGED_CELLS // cells_per_round)):
             leaves = self.leaves(X, rounds.flatten()).unflatten(1, rounds.shape)  # [rows, rounds, members]
-            yield from self.leaf_values[leaves.transpose(0, 1)].flatten(2).unbind()
+            yield from self.leaf_outputs()[leaves.transpose(0, 1)].flatten(2).unbind()
 
     def _by_blocks(self, X: SparseMatrix, work: Callable[[Any, Tensor], Tensor]) -> Tensor:
         """Return `work(trees, block)` for dense blocks of rows, which have only the features that the trees read."""
@@ -129,20 +153,17 @@ class Trees(Ensemble, kind="trees"):
         return torch.cat([work(narrow, block) for block in X.blocks(features)])
 
     def _by_kernel(self, X: Tensor) -> bool:
-        return X.device.type == "cpu" and not torch.compiler.is_compiling()
+        return X.is_cpu and not torch.compiler.is_compiling()
 
     def _by_triton(self, X: Tensor, roots: Tensor, leaf_values: Tensor) -> Tensor:
         if self._on_device is None or self._on_device.device != X.device:
             self._on_device = DeviceTrees(pack_trees(self.splits, self.is_split, self.sizes.flatten()), X.device)
         return self._on_device.sum_leaves(roots, self.splits.coded(X), leaf_values)
 
-    def _coded(self, X: Tensor) -> np.ndarray:
-        return self.splits.coded(X).numpy()
-
-    def _packed(self) -> PackedTrees:
-        if self._packed_trees is None:
-            self._packed_trees = pack_trees(self.splits, self.is_split, self.sizes.flatten())
-        return self._packed_trees
+    def _host_trees(self) -> HostTrees:
+        if self._on_host is None:
+            self._on_host = HostTrees(self.splits, self.is_split, self.sizes)
+        return self._on_host
 
     def _roots(self) -> Tensor:
         return ragged.starts(2 * self.sizes.flatten() + 1)
@@ -201,7 +222,10 @@ class Trees(Ensemble, kind="trees"):
         require(n_categories == self.splits.n_categories.tolist(), "the columns do not match the model")
 
     def state(self) -> dict[str, Any]:
-        return {"kind": self.kind, **self._buffers, **self.splits._buffers}
+        state: dict[str, Any] = {"kind": self.kind, **self._buffers, **self.splits._buffers}
+        if self.is_trainable:  # which only a pickle holds
+            state |= {"leaf_values": self.leaf_values, "has_logits": self.has_logits}
+        return state
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
@@ -218,7 +242,10 @@ class Trees(Ensemble, kind="trees"):
         covers = require_numbers(state["covers"], "covers", n_leaves)
         require((covers >= 0).all(), "a cover is negative")
         _check_structure(state["is_split"], sizes.flatten())
-        return cls(splits, state["is_split"], sizes, gains, covers, leaf_values)
+
+        trees = cls(splits, state["is_split"], sizes, gains, covers, leaf_values)
+        trees.has_logits = trees.is_trainable and state.get("has_logits", False)
+        return trees
 
     def _check_loadable(self, state_dict: dict[str, Tensor], prefix: str) -> None:
         """Hold a `state_dict` to a model file's checks, since kernels trust their indices."""
@@ -266,7 +293,7 @@ class Stumps(Trees, kind="stumps"):
         return 1 if self.sizes.numel() else 0
 
     def scores(self, X: Input) -> Tensor:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or self.is_trainable:
             return super().scores(X)
         X = self.splits.checked(X)
         if isinstance(X, SparseMatrix):
