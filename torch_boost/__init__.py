@@ -20,6 +20,7 @@ from torch_boost.estimators.stump import DecisionStumpClassifier
 from torch_boost.estimators.trained import Trained
 from torch_boost.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from torch_boost.estimators.voting import VotingClassifier, VotingRegressor
+from torch_boost.export.onnx import to_onnx
 from torch_boost.export.xgboost import to_xgboost
 from torch_boost.importers.lightgbm import from_lightgbm
 from torch_boost.importers.xgboost import from_xgboost
@@ -58,6 +59,7 @@ __all__ = [
     "from_lightgbm",
     "from_xgboost",
     "load",
+    "to_onnx",
     "to_xgboost",
 ]
 
