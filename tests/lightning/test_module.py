@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.callbacks import Callback, EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from sklearn.base import clone
 from sklearn.metrics import average_precision_score, log_loss, mean_squared_error, roc_auc_score
@@ -213,3 +213,28 @@ def test_the_benchmark_runs():
     title, table = overhead(Size(scale=0, rounds=3, repeats=1))
     assert "200 x 28, 3 rounds" in title
     assert len(table.splitlines()) == 7
+
+
+@pytest.mark.parametrize("name", ["gradient boosting", "stack"])
+def test_the_model_follows_a_move_but_not_a_cast(name, trainer, rows, device):
+    module = EnsembleModule(clone(ESTIMATORS[name])).to("cpu")  # which has no model yet
+    trainer().fit(module, TableData(rows[0]))
+    X = torch.tensor(rows[1][0])
+    expected = module(X)
+    assert torch.equal(module.half()(X), expected)
+    torch.testing.assert_close(module.to(device)(X.to(device)).cpu(), expected)
+
+    torch.nn.Sequential(module).to("meta")
+    assert all(tensor.is_meta for tensor in module.estimator._model.state_dict().values())
+
+
+def test_a_trainers_own_moves_leave_the_model_where_it_is(trainer, rows):
+    module = EnsembleModule(clone(TREE))
+
+    class Move(Callback):
+        def on_train_end(self, trainer, module):
+            assert module.estimator.module_.device.type == "cpu"
+            module._apply(lambda tensor: tensor if tensor.ndim == 0 else tensor.to("meta"))
+
+    trainer(callbacks=[Move()], val_check_interval=1).fit(module, TableData(rows[0], validation=rows[1]))
+    assert module.estimator.module_.device.type == "cpu"

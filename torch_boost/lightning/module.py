@@ -1,16 +1,17 @@
 """The LightningModule, which runs an estimator's `fit` a step at a time."""
 
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import pandas as pd
 import torch
 from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch.trainer.states import TrainerStatus
 from torch import Tensor, nn
 
 from torch_boost import compat
-from torch_boost.estimators.base import Estimator, is_fitted
+from torch_boost.estimators.base import Estimator, fitted, is_fitted
 from torch_boost.estimators.prepare import categorical_features
 from torch_boost.estimators.warm_start import is_warm
 from torch_boost.lightning import checkpoint
@@ -105,6 +106,17 @@ class EnsembleModule(LightningModule):
     def forward(self, X: Tensor) -> Tensor:
         """Return what the estimator's `module_` gives."""
         return self._fitted().module_(X)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Take the estimator's model along in `to`, `cuda` and `cpu`, since it is not among the submodules.
+
+        A running trainer's own moves leave it: it may train on another device, and stays there afterwards.
+        """
+        is_running = self._trainer is not None and self._trainer.state.status == TrainerStatus.RUNNING
+        if recurse and is_fitted(self.estimator) and not is_running:
+            model = fitted(self.estimator).module
+            model.to(fn(torch.empty(0, device=model.device)).device)
+        return super()._apply(fn, recurse)
 
     def history(self) -> pd.DataFrame:
         """Return the metrics by the model's size: a row for each boosting round, and for each size that was scored."""
