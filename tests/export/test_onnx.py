@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.base import clone, is_regressor
@@ -76,6 +77,56 @@ def test_links_offsets_and_votes(estimator, path):
 def test_several_targets(estimator, path):
     X, _ = noisy(80)
     assert_same(clone(estimator).fit(X, X[:, :3] ** 2), X, path)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_blend_of_folds_on_logits(n_classes, path):
+    X, y = noisy(120, n_classes=n_classes)
+    offset_column = 1 if n_classes == 2 else None
+    members = [
+        ("shallow", tb.GradientBoostingClassifier(n_estimators=2, max_depth=1, offset_column=offset_column)),
+        ("deep", tb.GradientBoostingClassifier(n_estimators=2)),
+    ]
+    blend = tb.BlendingClassifier(members, cv=2, blend_on="logits", refit=False, random_state=0).fit(X, y)
+    assert_same(blend, X, path)
+
+    module = blend.as_module("proba", trainable=True)
+    module(torch.tensor(X))[:, 0].sum().backward()
+    torch.optim.SGD(module.parameters(), lr=0.1).step()
+    trained = blend.with_leaves(module)
+    np.testing.assert_allclose(trained.predict_proba(X), module(torch.tensor(X)).detach())
+    assert trained.predict_proba(X)[:, 0].mean() < blend.predict_proba(X)[:, 0].mean()
+
+
+def test_several_labels(path):
+    X, _ = noisy(80)
+    model = tb.GradientBoostingClassifier(n_estimators=3).fit(X, (X[:, :2] > 0).astype(int))
+    labels, probabilities = session_of(model, path).run(None, {"X": X})
+    np.testing.assert_allclose(probabilities, model.predict_proba(X), strict=True)
+    np.testing.assert_array_equal(labels, model.predict(X), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("names", "target"),
+    [
+        ("Normal Laplace StudentT LogNormal Gamma Exponential", np.exp),
+        ("Poisson Geometric NegativeBinomial", lambda x: np.exp(x).round()),
+        ("Beta", lambda x: 1 / (1 + np.exp(x))),
+        ("Bernoulli", lambda x: 1.0 * (x > 0)),
+    ],
+)
+def test_the_mean_of_a_distribution(names, target, path):
+    X, _ = noisy(60)
+    for name in names.split():
+        model = tb.GradientBoostingRegressor(loss=getattr(torch.distributions, name), n_estimators=2, offset_column=1)
+        assert_same(model.fit(X * [1, 0.1, 1, 1], target(X[:, 0])), X, path)
+
+
+def test_a_mean_that_the_operators_lack_is_refused(path):
+    X, _ = noisy(60)
+    model = tb.GradientBoostingRegressor(loss=torch.distributions.Weibull, n_estimators=1).fit(X, np.exp(X[:, 0]))
+    with pytest.raises(ValueError, match="mean of a Weibull"):
+        tb.to_onnx(model, path)
 
 
 @pytest.mark.filterwarnings("ignore")

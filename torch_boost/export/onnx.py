@@ -59,7 +59,12 @@ def _contents(model: FittedModel, dtype: np.dtype) -> bytes:
     n_outputs = model.module.n_outputs
     if not model.is_regression:
         labels = _labels(model.classes)
-        graph.output("label", graph.op("Gather", labels, predicted_class(graph, result)), labels.dtype, [])
+        if model.is_multilabel:
+            choices = graph.cast(graph.op("Greater", result, 0.5), np.int64)
+        else:
+            choices = predicted_class(graph, result)
+        label_shape = [n_outputs] if model.is_multilabel else []
+        graph.output("label", graph.op("Gather", labels, choices), labels.dtype, label_shape)
         graph.output("probabilities", result, np.float64, [n_outputs])
     elif n_outputs == 1 and not model.has_quantile_axis:
         graph.output("prediction", graph.op("Squeeze", result, [1]), np.float64, [])

@@ -3,6 +3,7 @@
 from functools import partial, reduce
 
 import numpy as np
+from torch import distributions
 
 from torch_boost.export.onnx_graph import Graph, Value
 from torch_boost.export.onnx_trees import each_round, sum_of_rounds
@@ -11,7 +12,10 @@ from torch_boost.models.blend import Blend
 from torch_boost.models.boosted import BoostedClasses, BoostedValues, GradientBoosted
 from torch_boost.models.combiners import WeightedSum
 from torch_boost.models.ensemble import Ensemble, ModelList
+from torch_boost.models.families import Family
 from torch_boost.models.trees import Trees
+
+_SYMMETRIC_FAMILIES = (distributions.Laplace, distributions.Normal, distributions.StudentT)
 
 
 class NoOperatorError(ValueError):
@@ -74,6 +78,12 @@ def _blend(graph: Graph, blend: Blend) -> Value:
     if not isinstance(combiner, WeightedSum):
         raise NoOperatorError("a gate or a final estimator")
 
+    if blend.has_link:
+        trees = blend.additive_terms()
+        if not isinstance(trees, Trees):
+            raise NoOperatorError("a member that is not boosted trees, in a mean of logits")
+        return _link(graph, blend.link_name, _with_offsets(graph, blend, trees))
+
     members = blend.readers()
     terms = []
     for index in combiner.uses(len(members)):
@@ -86,6 +96,10 @@ def _blend(graph: Graph, blend: Blend) -> Value:
 
 
 def _gradient_link(graph: Graph, model: GradientBoosted, raw: Value) -> Value:
+    if model.family is not None:
+        return _mean(graph, model.family, raw)
+    if model.is_multilabel:
+        return _sigmoid(graph, raw)
     if model.n_classes == 1:
         return graph.op("Softmax", raw)
     if isinstance(model.quantile, list):
@@ -101,9 +115,31 @@ def _link(graph: Graph, name: str, raw: Value) -> Value:
         return graph.op("Exp", raw)
     if name == "softmax":
         return graph.op("Softmax", raw)
-    if name == "logit":  # ONNX Runtime's `Sigmoid` rounds a small probability to 0
-        return graph.op("Softmax", graph.op("Mul", raw, [-0.5, 0.5]))
+    if name == "logit":
+        return _sigmoid(graph, graph.op("Mul", raw, [-1.0, 1.0]))
     raise NoOperatorError(f"the link {name!r}")
+
+
+def _sigmoid(graph: Graph, logits: Value) -> Value:
+    """ONNX Runtime's own `Sigmoid` rounds a small probability to 0."""
+    return graph.op("Div", 1.0, graph.op("Add", 1.0, graph.op("Exp", graph.op("Neg", logits))))
+
+
+def _mean(graph: Graph, family: Family, raw: Value) -> Value:
+    """Return the mean [rows, 1] of the distributions that the raw scores stand for."""
+    kind = family.distribution_class
+    first_name = next(iter(family.scores))
+    first = graph.op("Gather", raw, [0], axis=1)
+    if kind in _SYMMETRIC_FAMILIES:
+        return first
+    if first_name == "log mean" or kind is distributions.Poisson:
+        return graph.op("Exp", first)
+    if first_name == "logit mean" or kind is distributions.Bernoulli:
+        return _sigmoid(graph, first)
+    if kind is distributions.LogNormal:
+        variance = graph.op("Exp", graph.op("Mul", graph.op("Gather", raw, [1], axis=1), 2.0))
+        return graph.op("Exp", graph.op("Add", first, graph.op("Mul", variance, 0.5)))
+    raise NoOperatorError(f"the mean of a {family.name} as its link")
 
 
 def _vote_probabilities(graph: Graph, model: BoostedClasses, votes: Value) -> Value:
