@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.ensembles.objective import Leaves, Objective, clearly_above
+from torch_boost.kernels.interface import Array
 
 MAX_HALVINGS = 60  # of single leaves, and then of whole trees
 
@@ -25,7 +26,8 @@ def halve_large_steps(objective: Objective, steps: Tensor, leaves: Leaves, reord
 
     current_losses = None
     for n_passed in range(n_passes):
-        if not (abs(steps.numpy() if steps.is_cpu else steps) > safe_step).any():  # NumPy answers ten times sooner
+        values: Array = steps.numpy() if steps.is_cpu else steps  # NumPy answers ten times sooner
+        if not (abs(values) > safe_step).any():
             break
         if current_losses is None:
             current_losses = objective.leaf_losses(torch.zeros_like(steps), leaves)

@@ -50,6 +50,10 @@ class BinCodes:
         self.backend_name = binned_backend_name(backend, table.codes.device)
         self._ranks = ranks
 
+    def like(self, table: CodedTable) -> "BinCodes":
+        """Return other columns of the same rows."""
+        return BinCodes(table, self.backend_name, self._ranks)
+
     def grower(self, params: TreeParams, sample: Sample) -> Grower:
         if self.backend_name == "numba" and self._ranks is None:
             return self._cpu_engine.grower(params, sample)
@@ -114,7 +118,7 @@ class BinCodes:
 
 
 class BinNumbers:
-    """Any back end's exact search, on a sparse table or on some ranks' columns that are `numbered` by `bins`."""
+    """Any back end's exact search, on a CPU's sparse table or on a rank's columns, which are `numbered` by `bins`."""
 
     routes_absent = False
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.data.limits import check_memory
 from torch_boost.data.conventions import for_training
+from torch_boost.data.limits import check_memory
 from torch_boost.data.rows import Rows
 from torch_boost.data.sparse import Matrix, SparseMatrix, dense, iter_columns
 from torch_boost.data.streams import batch_rows

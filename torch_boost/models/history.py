@@ -89,7 +89,7 @@ class GradientHistory(History):
     losses: Tensor = field(metadata={"allow_nan": True})
     statistics: StatisticSplits | None = None  # if any round had target statistics
 
-    def part(self, n_rounds: int, members: slice = slice(None)) -> Self:
+    def part(self, n_rounds: int, members: slice | Tensor = slice(None)) -> Self:
         history = super().part(n_rounds, members)
         if self.statistics is None:
             return history

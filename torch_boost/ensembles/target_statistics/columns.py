@@ -41,7 +41,7 @@ def make_columns(data: Data, learner: TreeLearner, kept: list[int], added: Tenso
     """Return the `kept` features, followed by the columns whose bins are `added` [statistics, rows]."""
     table = data.for_trees(learner.max_bins)
     if isinstance(table, BinCodes):
-        return Columns(BinCodes(_joined_codes(table.table, kept, added)), None)
+        return Columns(table.like(_joined_codes(table.table, kept, added)), None)
 
     categories = data.searched_categories()
     kept_categories = [categories[feature].numpy() if len(categories[feature]) else None for feature in kept]

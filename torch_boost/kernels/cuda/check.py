@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_boost.data.sparse import dense
 from torch_boost.data.table import Table, encode_table
 from torch_boost.kernels.binning import find_bins
 from torch_boost.kernels.coding import coded_table
@@ -129,7 +130,7 @@ def check_binned(device: torch.device) -> None:
     from torch_boost.kernels.cuda.binned.steps import triton_steps
 
     table, signal = _table()
-    coded = coded_table([table.values], N_ROWS, table.schema, find_bins(table, 255), torch.device("cpu"))
+    coded = coded_table([dense(table.values)], N_ROWS, table.schema, find_bins(table, 255), torch.device("cpu"))
     params = TreeParams(Criterion.NEWTON, 0, max_depth=2, max_leaves=0, n_drawn=1, l2=1.0, l1=0.5, monotone=(-1, 0))
     sample = _sample(signal - 1)
     problem = binned.Problem(coded, binned.Columns.of(coded), params, sample, N_ROWS)

@@ -210,7 +210,14 @@ class TritonRows:
         self._node = torch.empty_like(sample.y, dtype=torch.int32)
         self._n_members, self._n_rows = self._node.shape
         self._roots = torch.arange(self._n_members, device=self._node.device)[:, None]
-        self._rows = (self._node, sample.y, sample.weights, sample.counts, *sample.counts.stride(), self._n_rows)
+        self._rows: tuple[Tensor | int, ...] = (
+            self._node,
+            sample.y,
+            sample.weights,
+            sample.counts,
+            *sample.counts.stride(),
+            self._n_rows,
+        )
         self._measures = Scratch(torch.float64, self._node.device)
         self._cells = Scratch(torch.int64, self._node.device)
 
