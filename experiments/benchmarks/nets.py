@@ -1,14 +1,17 @@
-"""Bagged networks, trained together, against a loop over the same members."""
+"""Networks that are trained together: against a loop over the same members, and the default one against trees."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
 from sklearn.base import clone
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import log_loss
+from sklearn.neural_network import MLPClassifier
 from torch import Tensor, nn
 
 import torch_boost as tb
-from experiments.benchmarks.measuring import race
+from experiments.benchmarks.measuring import race, race_fits
 from experiments.benchmarks.size import Size
 from experiments.benchmarks.tables import generated
 from experiments.markdown import percent, table
@@ -53,6 +56,26 @@ def bagged_nets(size: Size, device: torch.device | str = "cpu") -> Iterator[str]
         rows.append((name, f"{time:.2f}", f"{times[PLAIN_LOOP] / time:.1f}", percent(accuracy)))
     yield f"### {MEMBERS} bagged MLPs, one epoch: {data.dimensions()}"
     yield table(("Way", "Fit, s", "Times the plain loop", "Test accuracy, %"), rows)
+
+
+def default_nets(size: Size) -> Iterator[str]:
+    n_rows = size.rows(20_000)
+    data = generated(n_rows, n_rows)
+    net = tb.NetClassifier(random_state=0, verbose=False)
+    models = {
+        "The default network": net,
+        "Five, bagged as one batch": tb.BaggingClassifier(net, 5, bootstrap=False, random_state=0, verbose=False),
+        "scikit-learn's MLP, stopped early": MLPClassifier(early_stopping=True, random_state=0),
+        "HistGradientBoosting": HistGradientBoostingClassifier(random_state=0),
+    }
+    times = race_fits(models, data.X, data.y, size.repeats)
+
+    rows = []
+    for name, model in models.items():
+        loss = log_loss(data.y_test, model.predict_proba(data.X_test))
+        rows.append((name, f"{times[name]:.2f}", f"{loss:.4f}"))
+    yield f"### The default network: {data.dimensions()}"
+    yield table(("Model", "Fit, s", "Test log loss"), rows)
 
 
 def _network(n_features: int) -> nn.Module:

@@ -93,12 +93,12 @@ def test_each_bagged_net_is_the_one_fitted_alone_in_any_chunk(device, name):
     np.testing.assert_allclose(chunked.predict_proba(X), model.predict_proba(X), atol=1e-7)
 
 
-def test_bagged_default_regressors_on_feature_subsets_are_those_fitted_alone(device):
+def test_bagged_regressors_on_feature_subsets_are_those_fitted_alone(device):
     X, _ = noisy(60)
     X[:, 1] = X[:, 1] > 0
     y = 100 + 30 * X[:, 0]
     options = {"max_features": 2, "categorical_features": [1], "device": device, "random_state": 0}
-    model = tb.BaggingRegressor(tb.NetRegressor(epochs=2), 5, **options).fit(X, y)
+    model = tb.BaggingRegressor(tb.NetRegressor(nn.Linear(2, 1), epochs=2, standardize=True), 5, **options).fit(X, y)
     members = (model.estimators_, model.estimators_samples_, model.estimators_features_)
     for member, rows, features in zip(*members, strict=True):
         alone = clone(member).set_params(categorical_features=features == 1).fit(X[rows][:, features], y[rows])
@@ -192,13 +192,13 @@ def test_a_net_that_cannot_be_trained_is_refused_with_the_cause(options, message
         tb.NetClassifier(**{"epochs": 2} | options).fit(*noisy(30, n_classes=3))
 
 
-def test_infinity_is_refused_by_column_in_training_and_in_prediction():
+def test_infinity_into_a_module_is_refused_by_column_in_training_and_in_prediction():
     X = pd.DataFrame({"a": [0, 1], "b": [0, np.inf]})
     y = [0, 1]
     with pytest.raises(ValueError, match="Column 'b' holds infinity"):
-        tb.NetClassifier().fit(X, y)
+        tb.NetClassifier(nn.Linear(2, 2)).fit(X, y)
     with pytest.raises(ValueError, match="Column 'b' holds infinity"):
-        tb.NetClassifier(epochs=1).fit(X.clip(0, 1), y).predict(X)
+        tb.NetClassifier(nn.Linear(2, 2), epochs=1).fit(X.clip(0, 1), y).predict(X)
 
 
 @pytest.mark.parametrize("layers", [[nn.Linear(4, 2)], [nn.Linear(4, 3), nn.ReLU(), nn.Linear(3, 2)]])
@@ -221,7 +221,7 @@ def test_a_blend_of_default_nets_is_saved(dtype, tmp_path):
 def test_a_default_net_that_was_changed_is_copied_as_it_is(tmp_path):
     X, y = noisy(30)
     model = tb.NetClassifier(epochs=1).fit(X, y)
-    model.module_.network[1].register_forward_hook(lambda layer, inputs, output: 2 * output)
+    model.module_.network.layers[1].register_forward_hook(lambda layer, inputs, output: 2 * output)
     np.testing.assert_array_equal(copy.deepcopy(model).predict_proba(X), model.predict_proba(X))
     with pytest.raises(TypeError, match="Use pickle"):
         model.save(tmp_path / "model")

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from torch import nn
 
+from torch_boost.ensembles.validation import member_held_out_rows
 from torch_boost.estimators.base import Estimator
 from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.prepare import prepare_task
@@ -11,49 +12,81 @@ from torch_boost.estimators.storage import storable
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.training import LearnerTraining, run_fit
 from torch_boost.kernels.backends import Device
+from torch_boost.learners.checks import check_flag
+from torch_boost.learners.interface import Learner
 from torch_boost.learners.net import NetLearner
+from torch_boost.learners.table_net.learner import Auto, TableNetLearner
+from torch_boost.models.table_net import TableNet
+
+MODULE_DEFAULTS = {"epochs": 20, "batch_size": 64, "lr": 0.003, "weight_decay": 0.0}
 
 
 class _Net(Estimator):
     module: nn.Module | None
-    epochs: int
-    batch_size: int
-    lr: float
-    weight_decay: float
+    epochs: int | Auto
+    batch_size: int | Auto
+    lr: float | Auto
+    weight_decay: float | Auto
+    validation_fraction: float | Auto | None
     standardize: bool | None
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Train on `X` [rows, features] and `y`, or on a Dataset or DataLoader of `(X, y)`."""
-        run_fit(self, LabelledRows(X, y, sample_weight))
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Train on `X` [rows, features] and `y`, or on a Dataset or DataLoader of `(X, y)`.
+
+        Where the default network holds rows out, those with equal `groups` stay on one side.
+        """
+        run_fit(self, LabelledRows(X, y, sample_weight, groups=groups))
         return self
+
+    @property
+    def n_epochs_(self) -> int:
+        """The epoch, from 1, whose weights the default network has kept."""
+        if not isinstance(self.module_, TableNet):
+            raise AttributeError("Only the default network stops early, and so has n_epochs_.")
+        return self.module_.n_epochs
 
     def _begin(self, rows: LabelledRows) -> LearnerTraining:
         learner = self._learner()
         return LearnerTraining(self, learner, prepare_task(self, learner, rows))
 
-    def _learner(self) -> NetLearner:
-        standardize = self.module is None if self.standardize is None else self.standardize
-        return NetLearner(self.module, self.epochs, self.batch_size, self.lr, self.weight_decay, standardize)
+    def _learner(self) -> Learner:
+        if self.standardize is not None:
+            check_flag("standardize", self.standardize)
+        settings: dict[str, Any] = {name: getattr(self, name) for name in MODULE_DEFAULTS}
+        fraction = self.validation_fraction
+        if self.module is None:
+            return TableNetLearner(**settings, validation_fraction=fraction, held_out_rows=member_held_out_rows)
+
+        if fraction not in (None, "auto"):
+            raise ValueError("validation_fraction applies only to the default network. Leave it out with a module.")
+        settings |= {name: default for name, default in MODULE_DEFAULTS.items() if settings[name] == "auto"}
+        return NetLearner(self.module, standardize=bool(self.standardize), **settings)
 
 
 @storable
 class NetClassifier(Classifier, _Net):
-    """A torch network, trained by AdamW on the weighted cross-entropy.
+    """A network for tables, or a torch network of your own, trained by AdamW on the weighted cross-entropy.
 
-    A missing value is replaced by its column's mean. Bagged copies are trained together, through `torch.func`.
+    The default network scales numbers, embeds categories, takes missing and infinite values, and stops early on
+    held-out rows. Bagged copies and folds of either kind are trained together.
 
     Parameters
     ----------
     module : torch.nn.Module, optional
         Takes [rows, features] and returns a logit for each class, or a single one for two classes. It is a template:
         each fit trains a copy, whose layers are initialised afresh and whose frozen parameters are kept. A wholly
-        frozen layer stays in evaluation mode. By default, one hidden layer of 100 units, which reads categorical
-        columns one-hot and has the precision of `X`.
-    epochs, batch_size : int
-    lr, weight_decay : float
+        frozen layer stays in evaluation mode. A missing value is replaced by its column's mean.
+    epochs, batch_size : int or "auto"
+        With a `module`, "auto" is 20 and 64. The default network chooses both by the number of rows.
+    lr, weight_decay : float or "auto"
+        With a `module`, "auto" is 0.003 and 0. The default network's rate falls to zero over the later half of its
+        epochs, and its decay is stronger on a smaller table.
+    validation_fraction : float, "auto" or None
+        The fraction of the rows on which the default network chooses its epoch, and which it does not train on. "auto"
+        is from 0.2 on a small table to 0.1 on a large one. None trains on all rows, for all the epochs.
     standardize : bool, optional
-        Whether columns, and a regressor's target, are brought to mean 0 and variance 1 for the network. By default
-        only for the default network.
+        Whether columns, and a regressor's target, are brought to mean 0 and variance 1 for a `module`. By default they
+        are not. The default network always scales them.
     class_weight, categorical_features, device, backend, n_jobs, verbose, random_state
         As in `AdaBoostClassifier`.
 
@@ -61,11 +94,15 @@ class NetClassifier(Classifier, _Net):
     ----------
     module_ : torch.nn.Module
         Gives `predict_proba`. The trained copy is `module_.network`.
+    n_epochs_ : int
+        The epoch whose weights the default network has kept.
 
     Examples
     --------
     >>> from sklearn.datasets import make_moons
     >>> X, y = make_moons(400, noise=0.1, random_state=0)
+    >>> NetClassifier(random_state=0).fit(X, y).score(X, y) > 0.95
+    True
     >>> network = nn.Sequential(nn.Linear(2, 16), nn.Tanh(), nn.Linear(16, 2))
     >>> NetClassifier(network, epochs=40, lr=0.03, random_state=0).fit(X, y).score(X, y) > 0.95
     True
@@ -75,10 +112,11 @@ class NetClassifier(Classifier, _Net):
         self,
         module: nn.Module | None = None,
         *,
-        epochs: int = 20,
-        batch_size: int = 64,
-        lr: float = 0.003,
-        weight_decay: float = 0.0,
+        epochs: int | Auto = "auto",
+        batch_size: int | Auto = "auto",
+        lr: float | Auto = "auto",
+        weight_decay: float | Auto = "auto",
+        validation_fraction: float | Auto | None = "auto",
         standardize: bool | None = None,
         class_weight: Any = None,
         categorical_features: Any = None,
@@ -93,7 +131,7 @@ class NetClassifier(Classifier, _Net):
 
 @storable
 class NetRegressor(Regressor, _Net):
-    """A torch network with one output, trained by AdamW on the weighted squared error.
+    """A network for tables, or your own with one output, trained by AdamW on the weighted squared error.
 
     The parameters are those of `NetClassifier`. `module_` gives `predict`.
 
@@ -109,10 +147,11 @@ class NetRegressor(Regressor, _Net):
         self,
         module: nn.Module | None = None,
         *,
-        epochs: int = 20,
-        batch_size: int = 64,
-        lr: float = 0.003,
-        weight_decay: float = 0.0,
+        epochs: int | Auto = "auto",
+        batch_size: int | Auto = "auto",
+        lr: float | Auto = "auto",
+        weight_decay: float | Auto = "auto",
+        validation_fraction: float | Auto | None = "auto",
         standardize: bool | None = None,
         categorical_features: Any = None,
         device: Device = None,

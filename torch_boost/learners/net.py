@@ -1,4 +1,4 @@
-"""Any torch network as a learner, trained by Adam on a weighted loss."""
+"""A user's torch network as a learner, trained by Adam on a weighted loss."""
 
 import math
 from collections.abc import Generator, Iterator
@@ -8,7 +8,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from torch_boost.data import ragged
 from torch_boost.data.limits import check_draw, check_memory
 from torch_boost.data.sparse import Matrix, column_blocks, dense
 from torch_boost.learners.batch import Batch
@@ -36,7 +35,7 @@ class _Member(NamedTuple):
 class NetLearner(Learner):
     """A member's start and its order of rows depend on its seed alone, so the batch changes only the rounding."""
 
-    module: nn.Module | None
+    module: nn.Module
     epochs: int
     batch_size: int
     lr: float
@@ -45,9 +44,9 @@ class NetLearner(Learner):
     step_name = "epoch"
 
     def __post_init__(self) -> None:
-        if self.module is not None and not isinstance(self.module, nn.Module):
+        if not isinstance(self.module, nn.Module):
             raise TypeError(f"module must be an instance of torch.nn.Module, not {self.module!r}.")
-        if self.module is not None and not any(weight.requires_grad for weight in self.module.parameters()):
+        if not any(weight.requires_grad for weight in self.module.parameters()):
             raise ValueError("module has no parameter to train. To blend a trained network, wrap it in Trained.")
         whole_number("epochs", self.epochs)
         whole_number("batch_size", self.batch_size)
@@ -60,7 +59,7 @@ class NetLearner(Learner):
         return self.epochs
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
-        parameters = [] if self.module is None else list(self.module.parameters())
+        parameters = self.module.parameters()
         n_parameters = sum(parameter.numel() for parameter in parameters if not nn.parameter.is_lazy(parameter))
         return 64 * data.n_rows + 24 * n_parameters + 2**13 * min(self.batch_size, data.n_rows)
 
@@ -89,7 +88,7 @@ class NetLearner(Learner):
         """Return the untrained model of a batch of one member, with what it is trained on."""
         masses = batch.masses()[0]
         fractions = masses / masses.sum()
-        inputs = self._inputs(data, batch.features[0])
+        inputs = _plain_inputs(batch.features[0])
         scaling = self._input_scaling(data, inputs, fractions)
 
         y = batch.y[0]
@@ -97,10 +96,8 @@ class NetLearner(Learner):
         if batch.n_classes:
             y = y.long()
         elif self.standardize:
-            mean = fractions @ y
-            spread = _spread(y[:, None] - mean, fractions)[0]
-            target = torch.stack([spread, mean])
-            y = (y - mean) / spread
+            target = target_scaling(y, fractions)
+            y = (y - target[1]) / target[0]
 
         check_draw(int(batch.counts.sum()), data.device)
         rows = torch.repeat_interleave(batch.counts[0].long())
@@ -110,29 +107,14 @@ class NetLearner(Learner):
         net = Net(network, inputs, scaling, target, data.n_features, batch.n_classes)
         return _Member(net, int(batch.seeds), rows, y[rows], weights)
 
-    def _inputs(self, data: Data, features: Tensor) -> Inputs:
-        """The default network reads categories one-hot. A user's module has fixed inputs, and gets their codes."""
-        if self.module is None and data.schema.identifiers:
-            is_identifier = torch.isin(features, features.new_tensor(data.schema.identifiers))
-            features = features if is_identifier.all() else features[~is_identifier]
-
-        n_categories, categories = data.schema.joined_categories()
-        n_categories = n_categories.to(data.device)
-        if self.module is not None:
-            n_categories = torch.zeros_like(n_categories)
-        chosen = ragged.indices(n_categories, features)
-        return Inputs.of(features, n_categories[features], categories.to(data.device)[chosen])
-
     def _input_scaling(self, data: Data, inputs: Inputs, fractions: Tensor) -> Tensor:
         """Return `Net.scaling`, from the rows that have `fractions` [rows] of the member's weight."""
         scaling = fractions.new_tensor([[0.0], [0.0], [1.0]]).repeat(1, len(inputs.columns))
         filler, shift, spread = scaling
         rows = fractions.nonzero()[:, 0]
         fractions = fractions[rows]
-        numeric_inputs = inputs.category.isnan().nonzero()[:, 0]
 
-        for part, block in column_blocks(data.rows.values, rows, inputs.columns[numeric_inputs]):
-            chosen = numeric_inputs[part]
+        for chosen, block in column_blocks(data.rows.values, rows, inputs.columns):
             X = block.double()
             refuse_infinity(X, inputs.columns[chosen], data.schema.names)
             present_fraction = fractions @ (~X.isnan()).double()
@@ -146,15 +128,14 @@ class NetLearner(Learner):
     def _network(self, data: Data, batch: Batch, inputs: Inputs, scaling: Tensor, rows: Tensor) -> nn.Module:
         """Return a fresh network on the device, once it has shown that it can take the member's `rows`."""
         X = data.rows.values
-        network = fresh_network(self.module, len(inputs.columns), max(batch.n_classes, 1), int(batch.seeds))
+        network = fresh_network(self.module, int(batch.seeds))
         if any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in network.modules()):
             # On CUDA an index out of range ends the process's use of the device, so the host tries the extremes first.
             chunks = rows.split(max(1, GATHERED_CELLS // X.shape[1]))
             by_chunk = [_extremes(scaled(inputs(X[chunk]), scaling)) for chunk in chunks]
             _check_outputs(network.cpu().eval(), _extremes(torch.cat(by_chunk)).cpu(), batch)
 
-        dtype = X.dtype if self.module is None else None  # a user's module keeps its own
-        network = network.to(data.device, dtype)
+        network = network.to(data.device)
         _check_outputs(network.eval(), scaled(inputs(X[rows[[0, -1]]]), scaling), batch)
         return network
 
@@ -222,6 +203,11 @@ class _Minibatches:
             yield from zip(inputs.split(sizes, 1), y.split(sizes, 1), weights.split(sizes, 1), strict=True)
 
 
+def _plain_inputs(features: Tensor) -> Inputs:
+    """A module has fixed inputs, so it gets a category as its code."""
+    return Inputs(features.clone(), torch.full_like(features, torch.nan, dtype=torch.float64))
+
+
 def _groups_of_one_shape(members: list[_Member]) -> list[list[_Member]]:
     """Group the members that have as many rows and as many inputs, and so can be trained together."""
     groups: dict[tuple[int, int], list[_Member]] = {}
@@ -236,9 +222,7 @@ def _network_inputs(X: Matrix, group: list[_Member], rows: Tensor) -> Tensor:
     nets = [member.net for member in group]
     values = dense(X, rows.flatten()).unflatten(0, rows.shape).double()
 
-    category = torch.stack([net.inputs.category for net in nets])
-    reads_table_as_it_is = category.shape[1] == X.shape[1] and category.isnan().all()
-    if not reads_table_as_it_is:
+    if len(nets[0].inputs.columns) < X.shape[1]:
         values = torch.stack([net.inputs(net_values) for net, net_values in zip(nets, values, strict=True)])
 
     scaling = torch.stack([net.scaling for net in nets])
@@ -251,6 +235,12 @@ def _losses(outputs: Tensor, y: Tensor, is_classifier: bool) -> Tensor:
     if is_classifier:
         return nn.functional.cross_entropy(as_logits(outputs).transpose(1, 2), y, reduction="none")
     return (outputs[..., 0] - y.to(outputs.dtype)).square()
+
+
+def target_scaling(y: Tensor, fractions: Tensor) -> Tensor:
+    """Return the standard deviation and the mean [2] of targets that have these `fractions` of the weight."""
+    mean = fractions @ y
+    return torch.stack([_spread(y[:, None] - mean, fractions)[0], mean])
 
 
 def _spread(centred: Tensor, fractions: Tensor, mean: Tensor | float = 0.0) -> Tensor:

@@ -10,8 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vmap
 
-HIDDEN_UNITS = 100  # of the default network
-
 _generators_lock = RLock()
 
 
@@ -38,15 +36,9 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def fresh_network(template: nn.Module | None, n_inputs: int, n_outputs: int, seed: int) -> nn.Module:
+def fresh_network(template: nn.Module, seed: int) -> nn.Module:
     """Return a copy on the CPU whose layers are initialised afresh. Frozen parameters keep their values."""
     with seeded(seed, torch.device("cpu")), torch.no_grad():
-        if template is None:
-            return nn.Sequential(
-                nn.Linear(n_inputs, HIDDEN_UNITS, device="cpu"),
-                nn.ReLU(),
-                nn.Linear(HIDDEN_UNITS, n_outputs, device="cpu"),
-            )
         network = copy.deepcopy(template).cpu()
         _reinitialise(network)
         return network

@@ -25,7 +25,10 @@ class NetworkModel(Model):
 
 
 class Net(NetworkModel, kind="net"):
-    """The network runs in its own precision. Gradients pass through it. Only the default one is stored as tensors."""
+    """The network runs in its own precision. Gradients pass through it.
+
+    It is a user's, or the default of formats 1 and 2. Only that one is stored as tensors.
+    """
 
     foreign = False
     scaling: Tensor  # [3, inputs]: what stands for a missing value, what is subtracted, and what is divided by
@@ -102,18 +105,30 @@ class Net(NetworkModel, kind="net"):
         return cls(network, inputs, scaling, target, n_features, n_classes)
 
 
+def net_of_state_dict(state_dict: dict[str, Tensor], prefix: str, n_features: int, n_classes: int) -> Net:
+    """Return the default network of formats 1 and 2, from the entries of its `state_dict`."""
+
+    def entries(owner: str, *names: str) -> dict[str, Tensor]:
+        return {name: state_dict[prefix + owner + name].clone() for name in names}
+
+    layers = {"hidden": entries("network.0.", "weight", "bias"), "last": entries("network.2.", "weight", "bias")}
+    state = entries("", "scaling", "target") | entries("inputs.", "columns", "category")
+    return Net._rebuilt({**state, "network": layers, "n_features": n_features, "n_classes": n_classes})
+
+
 def _default_layers(network: nn.Module) -> dict[str, Any] | None:
-    """Return the parameters of a network that is one plain hidden layer, as the default one is; else None."""
+    """Return the parameters of a network that is one plain hidden layer, as the earlier default; else None."""
     modules = list(network.modules())
     if [type(module) for module in modules] != [nn.Sequential, nn.Linear, nn.ReLU, nn.Linear]:
         return None
-    if any(map(_has_hooks, modules)) or list(network.state_dict()) != ["0.weight", "0.bias", "2.weight", "2.bias"]:
+    if any(map(has_hooks, modules)) or list(network.state_dict()) != ["0.weight", "0.bias", "2.weight", "2.bias"]:
         return None
     _, hidden, _, last = modules
     return {"hidden": dict(hidden._parameters), "last": dict(last._parameters)}
 
 
-def _has_hooks(module: nn.Module) -> bool:
+def has_hooks(module: nn.Module) -> bool:
+    """Say whether code has been attached to `module` itself."""
     return any(hooks for name, hooks in vars(module).items() if name.endswith("_hooks"))
 
 

@@ -1,0 +1,165 @@
+"""The default network as a model: an encoder, embeddings, and a few layers."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from torch_boost.data.rows import Input, numeric
+from torch_boost.data.sparse import Matrix
+from torch_boost.models.base import FittedModule, require, require_numbers
+from torch_boost.models.linear import restored_layer
+from torch_boost.models.net import ACTIVATIONS, NetworkModel, as_logits, has_hooks, net_of_state_dict
+from torch_boost.models.table_encoder import TableEncoder
+
+
+class TableNetwork(FittedModule):
+    """Maps a table's rows to logits, of which two classes have one, or to a standardised target. All is float64."""
+
+    def __init__(
+        self, encoder: TableEncoder, frequencies: Tensor, phases: Tensor, embeddings: Tensor, layers: list[nn.Linear]
+    ) -> None:
+        """`frequencies` and `phases` are [waves, ranked columns], and `embeddings` is [codes, size]."""
+        super().__init__()
+        self.encoder = encoder
+        self.frequencies = _parameter(frequencies)
+        self.phases = _parameter(phases)
+        self.embeddings = _parameter(embeddings)
+        self.layers = nn.ModuleList(layers)
+
+    def forward(self, X: Matrix) -> Tensor:
+        numbers, codes = self.encoder(X)
+        parts = [numbers] if self.encoder.n_numbers else []
+        n_ranked = self.frequencies.shape[1]
+        if n_ranked:
+            normal_scores = numbers[:, None, -n_ranked:]
+            parts.append((normal_scores * self.frequencies + self.phases).sin().flatten(1))
+        if len(self.embeddings):
+            parts.append(self.embeddings[codes].transpose(1, 2).flatten(1))
+
+        values = torch.cat(parts, 1) if parts else numbers
+        *hidden_layers, last_layer = self.layers
+        for layer in hidden_layers:
+            values = layer(values)
+            values = values * (values + 3).clamp(0.0, 6.0) / 6  # hard swish, which ONNX Runtime lacks in float64
+        return last_layer(values)
+
+    def state(self) -> dict[str, Any]:
+        layers = [dict(layer._parameters) for layer in self.layers]
+        return {"encoder": dict(self.encoder._buffers), "layers": layers, **self._parameters}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], n_outputs: int) -> Self:
+        """Check and rebuild what `state` returned."""
+        encoder = TableEncoder.from_state(state["encoder"])
+        frequencies = require_numbers(state["frequencies"], "frequencies", None, len(encoder.ranked_columns))
+        phases = require_numbers(state["phases"], "phases", *frequencies.shape)
+        embeddings = require_numbers(state["embeddings"], "embeddings", encoder.n_codes, None)
+
+        width = encoder.n_numbers + frequencies.numel() + len(encoder.categorical_columns) * embeddings.shape[1]
+        layers = []
+        for layer in state["layers"]:
+            weight = require_numbers(layer["weight"], "weight", None, width)
+            width = len(weight)
+            layers.append(restored_layer(weight, require_numbers(layer["bias"], "bias", width), trainable=True))
+        require(layers and width == n_outputs, "the classes do not match the network")
+        return cls(encoder, frequencies, phases, embeddings, layers)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        # The table decides these sizes, so two fits with the same arguments need not agree.
+        for name in ("frequencies", "phases", "embeddings", "layers.0.weight"):
+            parameter = self.get_parameter(name)
+            if prefix + name in state_dict and state_dict[prefix + name].shape != parameter.shape:
+                parameter.data = parameter.new_empty(state_dict[prefix + name].shape)
+        self.get_submodule("layers.0").in_features = self.get_parameter("layers.0.weight").shape[1]  # type: ignore[assignment]
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+class TableNet(NetworkModel, kind="table_net"):
+    """The model of `NetClassifier` and `NetRegressor` without a module. Gradients pass through it."""
+
+    foreign = False
+    target: Tensor  # [2]: what a regressor's output is multiplied by, and what is then added
+
+    def __init__(self, network: TableNetwork, target: Tensor, n_features: int, n_classes: int, n_epochs: int) -> None:
+        """`n_classes` is 0 for regression. `n_epochs` is the epoch, from 1, whose weights these are."""
+        super().__init__()
+        self.network = network.eval()
+        self.n_features = n_features
+        self.n_classes = n_classes
+        self.n_epochs = n_epochs
+        self.register_buffer("target", target)
+
+    @property
+    def n_outputs(self) -> int:
+        return max(1, self.n_classes)
+
+    @property
+    def row_width(self) -> int:
+        return ACTIVATIONS + 16 * self.n_features
+
+    def scores(self, X: Input) -> Tensor:
+        X = numeric(X)
+        if X.ndim != 2 or X.shape[1] != self.n_features:
+            raise ValueError(f"X must have the shape [rows, {self.n_features}], not {list(X.shape)}.")
+
+        outputs = self.network(X)
+        if self.n_classes:
+            return as_logits(outputs)[:, : self.n_classes].softmax(1)
+        return outputs * self.target[0] + self.target[1]
+
+    def check_columns(self, n_categories: list[int]) -> None:
+        require(self.n_features == len(n_categories), "the columns do not match the model")
+
+    def check_savable(self) -> None:
+        if not self._is_plain():
+            super().check_savable()
+
+    def _is_plain(self) -> bool:
+        """Say whether the network is only tensors, which it is unless the user has added code to it."""
+        plain_types = (TableNetwork, TableEncoder, nn.ModuleList, nn.Linear)
+        return all(type(module) in plain_types and not has_hooks(module) for module in self.network.modules())
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "network": self.network.state() if self._is_plain() else self.network,
+            "target": self.target,
+            "n_features": self.n_features,
+            "n_classes": self.n_classes,
+            "n_epochs": self.n_epochs,
+        }
+
+    @classmethod
+    def _rebuilt(cls, state: dict[str, Any]) -> Self:
+        n_features = int(state["n_features"])
+        n_classes = int(state["n_classes"])
+        require(n_classes >= 0, "the number of classes is negative")
+
+        network = state["network"]
+        if not isinstance(network, nn.Module):
+            network = TableNetwork.from_state(network, n_raw_scores(n_classes))
+            network.encoder.check_columns(n_features)
+        target = require_numbers(state["target"], "target", 2)
+        return cls(network, target, n_features, n_classes, int(state["n_epochs"]))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        if f"{prefix}network.0.weight" not in state_dict:
+            super()._load_from_state_dict(state_dict, prefix, *rest)
+            return
+
+        # The default network of formats 1 and 2 is another kind of model, which this module then becomes.
+        net = net_of_state_dict(state_dict, prefix, self.n_features, self.n_classes).to(self.device)
+        self.__class__ = type(net)  # type: ignore[assignment]
+        self._modules = net._modules
+        self._buffers = net._buffers
+
+
+def n_raw_scores(n_classes: int) -> int:
+    """Return how many outputs the network has. `n_classes` is 0 for regression."""
+    return n_classes if n_classes > 2 else 1
+
+
+def _parameter(values: Tensor) -> nn.Parameter:
+    """A pickle's parameters are kept as they are, as an optimizer may know them."""
+    return values if isinstance(values, nn.Parameter) else nn.Parameter(values)
