@@ -19,6 +19,11 @@ NAMES["torch_boost.AdaBoostRegressor"]["parameters"] |= {
     "learning_rate": "keyword_only learning_rate='auto'",
 }
 
+# A user's module is trained as before, and the default network has settings of its own.
+for net in ("torch_boost.NetClassifier", "torch_boost.NetRegressor"):
+    for setting in ("epochs", "batch_size", "lr", "weight_decay"):
+        NAMES[net]["parameters"][setting] = f"keyword_only {setting}='auto'"
+
 # The encoding is now detected, which reads UTF-8 as before.
 SURFACE["config"]["data.read_options"]["encoding"] = None
 for flags in SURFACE["commands"].values():

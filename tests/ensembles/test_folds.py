@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn import model_selection as splitters
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -77,7 +78,7 @@ def test_a_held_out_row_influences_nothing_in_its_folds_model():
     (X, y) = messy()
     cv = [(np.arange(100), np.arange(100, 150))]
     members = [(f"m{place}", member) for place, member in enumerate(CLASSIFIERS)]
-    members.append(("net", tb.NetClassifier(epochs=2, random_state=0)))
+    members.append(("net", tb.NetClassifier(torch.nn.LazyLinear(3), epochs=2, standardize=True, random_state=0)))
     expected = tb.BlendingClassifier(members, cv=cv).fit(X, y).oof_predictions_[:, 100:125]
     X.loc[125:, ["a", "b", "c"]] *= 0.37
     X.loc[125:, "kind"] = "p"

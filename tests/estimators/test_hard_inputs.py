@@ -141,7 +141,6 @@ def test_a_row_of_weight_zero_is_absent_however_extreme(on, name):
     X[0] = np.inf
     X[4] = np.nan
     y[8] = 10**18
-    X[0, 1] = 0 if "net" in name else np.inf  # every listed category is an input of the default network
     weighted = make(name, categorical_features=[1], **on).fit(X, y, w)
     dropped = make(name, categorical_features=[1], **on).fit(X[w], y[w])
     np.testing.assert_allclose(outputs(weighted, X[1:]), outputs(dropped, X[1:]), atol=1e-12)

@@ -17,6 +17,8 @@ def expected_failures(estimator):
         reason = "repeating rows changes which rows are drawn"
     elif hasattr(estimator, "l2_regularization"):
         reason = "the penalty and the leaves' limits count rows, while only the ratios of weights matter"
+    elif hasattr(estimator, "module") and estimator.module is None:
+        reason = "repeating rows changes which rows are held out, and the dropout"
     else:
         return {}
     return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
@@ -38,8 +40,8 @@ def expected_failures(estimator):
         tb.BaggingRegressor(n_estimators=4),
         tb.RandomForestClassifier(4),
         tb.RandomForestRegressor(4),
-        tb.NetClassifier(epochs=4, lr=0.05, batch_size=1000),
-        tb.NetRegressor(epochs=8, lr=0.02, batch_size=1000),
+        tb.NetClassifier(epochs=4),
+        tb.NetRegressor(epochs=4),
     ],
     expected_failed_checks=expected_failures,
 )

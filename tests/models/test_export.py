@@ -34,8 +34,8 @@ def hard_rows(model):
 
 @cache
 def small(name):
-    """Finding categories is most of a graph, and the same in every model. So all but one take them for numbers."""
-    if name == "gradient boosting":
+    """Finding categories is most of a graph, and the same in every model. So all but two take them for numbers."""
+    if name in ("gradient boosting", "net"):
         return zoo.fitted(name)
     X, y = zoo.table()
     return zoo.fit(zoo.NATIVE[name], zoo.fitted("stump").encode(X).numpy(), y)
@@ -95,7 +95,7 @@ def test_an_exported_program_takes_any_number_of_rows(name):
         assert_predicts(exported(name).module(), name)
 
 
-@pytest.mark.parametrize("name", EACH_PART)
+@pytest.mark.parametrize("name", [*EACH_PART, "net"])
 def test_onnxruntime_gives_the_same_predictions(name):
     assert_predicts(in_onnxruntime(exported(name)), name)
 
