@@ -59,6 +59,7 @@ PARTS: dict[str, Callable[[Size], Iterable[str]]] = {
     "onnx": serving.onnx_runtime,
     "single-rows": serving.single_rows,
     "nets": nets.bagged_nets,
+    "default-net": nets.default_nets,
     "stacking": blends.stacking,
     "weights": blends.weights,
     "lightning": lightning.overhead,
