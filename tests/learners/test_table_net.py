@@ -58,7 +58,7 @@ def test_the_stack_has_the_outputs_and_the_gradient_of_autograd(device, n_output
     y = torch.tensor(y, device=device)[rows]
     y = y.long() if n_outputs else y.float()
     weights = rows / 800
-    masks = stack.DropoutMasks(40, generators, rows.device).draw()
+    masks = stack.DropoutMasks(0.2, 40, generators, rows.device).draw() if n_outputs else []
     found = networks.gradient(parameters, table[rows], masks, lambda outputs: loss_slopes(outputs, y, weights))
     outputs = networks.outputs(parameters.requires_grad_(), table[rows], masks)
     (expected,) = torch.autograd.grad((row_losses(outputs, y) * weights).sum(), parameters)
@@ -92,16 +92,16 @@ def test_held_out_targets_choose_the_epoch_and_nothing_else():
     reversed_y = np.where(is_held_out, -y, y)
 
     def first_fold(epochs, y, w=None):
-        return fit_folds(tb.NetRegressor(epochs=epochs), X, y, w, members=[0])[0]
+        return fit_folds(tb.NetRegressor(epochs=epochs, lr=0.0003), X, y, w, members=[0])[0]
 
     assert torch.equal(first_fold(1, y)(torch.tensor(X)), first_fold(1, 9 * is_held_out + y)(torch.tensor(X)))
-    assert first_fold(8, reversed_y).n_epochs <= 2
-    assert first_fold(8, y).n_epochs > 3
+    assert first_fold(8, reversed_y).n_epochs == 1
+    assert first_fold(8, y).n_epochs == 8
 
     is_right = np.arange(150) % 15 == 0
     mostly_reversed = np.where(is_right, y, reversed_y)
-    assert first_fold(8, mostly_reversed).n_epochs <= 2
-    assert first_fold(8, mostly_reversed, np.where(is_held_out & ~is_right, 1e-6, 1)).n_epochs > 3
+    assert first_fold(8, mostly_reversed).n_epochs == 1
+    assert first_fold(8, mostly_reversed, np.where(is_held_out & ~is_right, 1e-6, 1)).n_epochs == 8
 
 
 def test_members_stop_when_their_patience_or_the_time_runs_out():
@@ -133,7 +133,7 @@ def test_groups_are_held_out_whole_and_a_bags_copies_stay_together():
 def test_the_work_for_each_row_falls_as_the_table_grows():
     learner = tb.NetClassifier()._learner()
     assert isinstance(learner, TableNetLearner)
-    epochs = [learner._schedule(10**power).epochs for power in range(1, 9)]
+    epochs = [learner._schedule(10**power, 2).epochs for power in range(1, 9)]
     assert epochs == sorted(epochs, reverse=True)
     assert epochs[-1] < epochs[0] / 10
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,8 +23,16 @@ from torch_boost.models.table_net import TableNet
 
 Auto = Literal["auto"]
 
-LEARNING_RATE = 0.015
-DECAY_PER_EPOCH = 8.0  # `weight_decay` times an epoch's steps, so that a small table is regularised as much
+
+class _Settings(NamedTuple):
+    lr: float
+    decay_per_epoch: float  # `weight_decay` times an epoch's steps, so that a small table is regularised as much
+    dropout: float
+
+
+# Chosen by out-of-fold loss on real tables, where dropout made regression less precise.
+CLASSIFICATION = _Settings(lr=0.015, decay_per_epoch=8.0, dropout=0.1)
+REGRESSION = _Settings(lr=0.01, decay_per_epoch=5.0, dropout=0.0)
 MIN_DECAY_STEPS = 12  # an epoch of fewer counts as this many
 MIN_EPOCHS = 3
 MAX_EPOCHS = 40
@@ -66,7 +74,7 @@ class TableNetLearner(Learner):
         n_inputs += EMBEDDING_SIZE * len(data.schema.categorical)
         n_parameters = HIDDEN_UNITS[0] * (n_inputs + HIDDEN_UNITS[1] + n_classes)
         n_parameters += EMBEDDING_SIZE * int(n_categories.clip(max=MAX_CATEGORIES).sum())
-        step_cells = self._schedule(data.n_rows).batch_size * (n_inputs + 2 * sum(HIDDEN_UNITS))
+        step_cells = self._schedule(data.n_rows, n_classes).batch_size * (n_inputs + 2 * sum(HIDDEN_UNITS))
         return 64 * data.n_rows + 48 * n_parameters + 16 * step_cells
 
     def budget(self, data: Data) -> int:
@@ -80,7 +88,7 @@ class TableNetLearner(Learner):
         singles = list(batch.singles())
         groups: dict[tuple[tuple[int, ...], Schedule], list[int]] = {}
         for number, single in enumerate(singles):
-            key = (tuple(single.features[0].tolist()), self._schedule(_n_rows(single)))
+            key = (tuple(single.features[0].tolist()), self._schedule(_n_rows(single), batch.n_classes))
             groups.setdefault(key, []).append(number)
 
         nets: dict[int, TableNet] = {}
@@ -92,17 +100,19 @@ class TableNetLearner(Learner):
                 nets[number] = TableNet(network, target, data.n_features, batch.n_classes, epoch)
         return ModelList.of([nets[number] for number in range(len(batch))])
 
-    def _schedule(self, n_rows: int) -> Schedule:
+    def _schedule(self, n_rows: int, n_classes: int) -> Schedule:
         """An epoch draws `n_rows`, which count the held-out ones too, so that folds of unequal size share it."""
         epochs = _auto_epochs(n_rows) if self.epochs == "auto" else int(self.epochs)
         batch_size = _auto_batch_size(n_rows) if self.batch_size == "auto" else int(self.batch_size)
         batch_size = min(batch_size, n_rows)
         n_steps = math.ceil(n_rows / batch_size)
+
+        settings = CLASSIFICATION if n_classes else REGRESSION
         weight_decay = self.weight_decay
         if weight_decay == "auto":
-            weight_decay = DECAY_PER_EPOCH / max(n_steps, MIN_DECAY_STEPS)
-        lr = LEARNING_RATE if self.lr == "auto" else self.lr
-        return Schedule(epochs, n_steps, batch_size, float(lr), float(weight_decay))
+            weight_decay = settings.decay_per_epoch / max(n_steps, MIN_DECAY_STEPS)
+        lr = settings.lr if self.lr == "auto" else self.lr
+        return Schedule(epochs, n_steps, batch_size, float(lr), float(weight_decay), settings.dropout)
 
     def _member(self, data: Data, single: Batch) -> tuple[Member, Tensor]:
         """Return what one member trains on, and the scale and shift of its target."""

@@ -17,7 +17,6 @@ from torch_boost.models.table_net import TableNetwork
 HIDDEN_UNITS = (128, 64)
 N_WAVES = 4  # for each ranked column
 EMBEDDING_SIZE = 6
-DROPOUT = 0.1
 
 START_FREQUENCY = 0.5  # the standard deviation; waves that begin fast fit noise
 WAVE_AMPLITUDE = 0.7
@@ -113,7 +112,9 @@ class NetworkStack:
             gradient[f"weight_{layer}"] = slopes.bmm(trace.inputs[layer].mT)
             gradient[f"bias_{layer}"] = slopes.sum(2)
             if layer > 0:
-                slopes = _transposed_times(used[f"weight_{layer}"], slopes).mul_(masks[layer - 1])
+                slopes = _transposed_times(used[f"weight_{layer}"], slopes)
+                if masks:
+                    slopes.mul_(masks[layer - 1])
                 slopes = torch.ops.aten.hardswish_backward(slopes, trace.sums[layer - 1])
         gradient["scales"] = (gradient["weight_0"] * named["weight_0"]).sum(1).mul_(SCALE_RATE * self._input_gain)
         gradient["weight_0"].mul_(used["scales"])
@@ -208,12 +209,12 @@ def summed_by_code(values: Tensor, codes: Tensor, n_codes: int, by_sorting: bool
 class DropoutMasks:
     """Masks as windows on one long draw for each member, since drawing them afresh would take half of a step."""
 
-    def __init__(self, n_rows: int, generators: Sequence[torch.Generator], device: torch.device) -> None:
+    def __init__(self, rate: float, n_rows: int, generators: Sequence[torch.Generator], device: torch.device) -> None:
         self._n_rows = n_rows
         self._n_starts = max(HIDDEN_UNITS) * n_rows
         size = 2 * self._n_starts
         draws = [torch.rand(size, generator=each, dtype=torch.float32, device="cpu") for each in generators]
-        self._factors = ((torch.stack(draws) >= DROPOUT).float() / (1 - DROPOUT)).to(device)
+        self._factors = ((torch.stack(draws) >= rate).float() / (1 - rate)).to(device)
         self._starts = random.Random(0)
 
     def draw(self) -> list[Tensor]:

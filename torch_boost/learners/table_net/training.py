@@ -31,6 +31,7 @@ class Schedule(NamedTuple):
     batch_size: int
     lr: float
     weight_decay: float
+    dropout: float
 
     def lr_at(self, step: int) -> float:
         """The rate falls to zero over the second half."""
@@ -67,7 +68,7 @@ class Trainer:
         self._generators = [torch.Generator().manual_seed(member.seed) for member in members]
         start_scores = torch.stack([member.start_scores for member in members])
         self._stack = NetworkStack(table, start_scores, self._generators)
-        self._masks = DropoutMasks(schedule.batch_size, self._generators, start_scores.device)
+        self._masks = DropoutMasks(schedule.dropout, schedule.batch_size, self._generators, start_scores.device)
 
         self._parameters = self._stack.initial_parameters()
         self._averaged = self._parameters.clone()
@@ -126,7 +127,7 @@ class Trainer:
             yield from zip(inputs, y, weights / self._schedule.batch_size, strict=True)
 
     def _step(self, inputs: Encoded, y: Tensor, weights: Tensor) -> None:
-        masks = self._masks.draw()
+        masks = self._masks.draw() if self._schedule.dropout else []
         gradient = self._stack.gradient(self._parameters, inputs, masks, partial(loss_slopes, y=y, weights=weights))
 
         # The function, since an Optimizer's first use imports the compiler, which takes as long as a small fit.
