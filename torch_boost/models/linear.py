@@ -92,7 +92,8 @@ class FiniteInputs(Inputs):
 
 def linear_layer(weight: Tensor, bias: Tensor) -> nn.Linear:
     """Return a layer with these values, which are not for training. Torch's random generator is left alone."""
-    layer = nn.Linear(weight.shape[1], len(weight), device="meta")
+    layer = nn.Linear(1, len(weight), device="meta")  # torch would warn of a layer without inputs
+    layer.in_features = weight.shape[1]
     layer.weight = nn.Parameter(weight.detach(), requires_grad=False)
     layer.bias = nn.Parameter(bias.detach(), requires_grad=False)
     return layer
