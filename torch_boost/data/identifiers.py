@@ -24,7 +24,7 @@ def is_mostly_text(column: pd.Series) -> bool:
 def is_identifier(column: pd.Series) -> bool:
     """Say whether a text or category column has over 50 distinct values, most of which occur once, and no dates.
 
-    A column with a long tail is none: one in which over 50 values recur, and these are at least a third of all.
+    A column with a long tail is none: over 50 values recur, which are a third of all and have two thirds of the rows.
     """
     if is_mostly_text(column):
         column = column.dropna().astype(str)
@@ -35,8 +35,9 @@ def is_identifier(column: pd.Series) -> bool:
     counts = counts[counts > 0]  # without the unused categories
     if len(counts) <= MAX_PLAIN_VALUES or 2 * (counts == 1).sum() <= len(counts):
         return False
-    n_recurring = (counts > 1).sum()
-    if n_recurring > MAX_PLAIN_VALUES and 3 * n_recurring >= len(counts):  # then most rows have a value that recurs
+    recurring = counts[counts > 1]
+    many_recur = len(recurring) > MAX_PLAIN_VALUES and 3 * len(recurring) >= len(counts)
+    if many_recur and 3 * recurring.sum() >= 2 * counts.sum():
         return False
     return held_in(column) not in ("dates", "durations") and not are_times(counts.index.astype(str).to_series())
 
