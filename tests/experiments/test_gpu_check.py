@@ -48,7 +48,7 @@ def test_kernels_that_fail_their_check_are_named_and_the_other_parts_run(monkeyp
     assert re.search(wanted, capsys.readouterr().out, re.DOTALL)
 
 
-def test_the_stages_cover_every_part_and_test_with_the_trees_first(tmp_path, monkeypatch):
+def test_the_stages_cover_every_part_and_test_with_the_binned_trees_first(tmp_path, monkeypatch):
     commands = []
 
     def record(arguments, limit, output):
@@ -61,7 +61,7 @@ def test_the_stages_cover_every_part_and_test_with_the_trees_first(tmp_path, mon
 
     first_benchmark, first_tests, later_benchmark, later_tests = commands
     assert find_spec(f"{first_benchmark[0]}.__main__")
-    assert parts_of(first_benchmark)[:2] == ["checks", "boosting"]
+    assert parts_of(first_benchmark)[:2] == ["boosting", "atomics"]
     assert parts_of(first_benchmark) + parts_of(later_benchmark) == list(command.PARTS)
 
     tested = [word for word in first_tests if word.endswith(".py")]
@@ -93,3 +93,11 @@ def test_without_a_gpu_the_check_refuses_to_start(tmp_path, capsys):
         check.main(["--out", str(tmp_path / "out.md")])
     assert "'cuda' cannot be used here" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_the_atomics_that_are_timed_all_arrive(triton_device):
+    from experiments.benchmarks.gpu import atomics
+
+    cells = torch.zeros((3, 4), dtype=torch.int64, device=triton_device)
+    atomics.add_to_cells(cells, torch.tensor([0, 2, 2], dtype=torch.int32, device=triton_device))
+    assert cells.T.tolist() == [[atomics.PASSES, 0, 2 * atomics.PASSES]] * 4

@@ -27,15 +27,22 @@ class Watch(TorchDispatchMode):
 
 
 class Reads(Watch):
-    """Counts the values that the host asks for, and answers 0."""
+    """Counts the values that the host asks for. It answers 0, but says that `all` is true."""
 
     count = 0
+    keeps_tensors = True
+    _of_all = None
 
     def __torch_dispatch__(self, function, types, arguments=(), options=None):
         if function is not torch.ops.aten._local_scalar_dense.default or not arguments[0].is_meta:
-            return super().__torch_dispatch__(function, types, arguments, options)
+            result = super().__torch_dispatch__(function, types, arguments, options)
+            if function is torch.ops.aten.all.default:
+                self._of_all = result
+            if not self.keeps_tensors:
+                self.made.clear()
+            return result
         self.count += 1
-        return torch.zeros((), dtype=arguments[0].dtype).item()
+        return arguments[0] is self._of_all or torch.zeros((), dtype=arguments[0].dtype).item()
 
 
 class Memory(TorchDispatchMode):

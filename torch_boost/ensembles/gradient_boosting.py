@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch_boost.data import ragged
 from torch_boost.ensembles.backtracking import halve_any_steps, halve_large_steps
 from torch_boost.ensembles.constraints import check_earlier_rounds, interaction_groups, made_monotone, monotone_signs
+from torch_boost.ensembles.device_memory import check_device_memory
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.likelihood import Likelihood
 from torch_boost.ensembles.likelihood_objective import LikelihoodObjective
@@ -83,6 +84,8 @@ class GradientParams(BoostingParams):
 
         limits: dict[str, Any] = {name: self._auto_limit(name, data, batch)[0] for name in self.auto_limits}
         learner = replace(self.learner, monotone=monotone, interactions=interactions, **limits)
+
+        check_device_memory(learner, data, len(batch) * self.loss.n_outputs(batch.n_classes, batch.n_targets))
 
         position = offset_position(self.offset_column, data.schema)
         if position is not None:

@@ -130,6 +130,10 @@ class Data:
         """Whether gradient boosting's rounds run on the Triton kernels."""
         return binned_backend_name(self._wanted, self.device) == "triton"
 
+    def has_codes(self, max_bins: int) -> bool:
+        """Say whether `coded` has been worked out."""
+        return max_bins in self._coded
+
     def coded(self, max_bins: int) -> CodedTable:
         """Return the table as codes on the training device. Those of a sparse table are dense."""
         if max_bins not in self._coded:

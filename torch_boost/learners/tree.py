@@ -31,7 +31,7 @@ from torch_boost.models.trees import Trees
 
 CLASS_CRITERIA = {**CRITERIA, "log_loss": Criterion.ENTROPY}
 REGRESSION_CRITERIA = {"squared_error": Criterion.SQUARED_ERROR}
-MAX_PADDED = 2**14  # nodes and entries of sets, beyond which the memory is worth a wait for the device
+MAX_PADDED = 2**16  # nodes and entries of sets, beyond which the memory is worth a wait for the device
 MAX_COUNT = 2**61  # a larger limit on rows means the same, and might overflow in a kernel
 
 

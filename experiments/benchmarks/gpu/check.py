@@ -22,9 +22,9 @@ from experiments.benchmarks.gpu.command import PARTS, describe, parse_device
 
 ROOT = Path(__file__).resolve().parents[3]
 DEFAULT_WORKERS = min(8, (os.cpu_count() or 1) // 2)  # each holds a CUDA context
-FIRST_PARTS = ("checks", "boosting", "forest", "fit")
+FIRST_PARTS = ("boosting", "atomics", "checks", "forest", "fit")
 KERNEL_TESTS = [
-    *(f"tests/kernels/cuda/test_{name}.py" for name in ("trees", "rounds", "search", "check", "launches")),
+    *(f"tests/kernels/cuda/test_{name}.py" for name in ("binned", "trees", "rounds", "search", "check", "launches")),
     "tests/kernels/test_devices.py",
 ]
 GRACE = 10  # seconds in which an interrupted pytest can still report its failures

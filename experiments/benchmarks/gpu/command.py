@@ -13,10 +13,12 @@ from torch_boost.kernels.backends import resolve_device
 
 # Each part yields blocks of Markdown. They run in this order, so a time limit cuts the last ones.
 PARTS: dict[str, Callable[[Setting], Iterable[str]]] = {
-    "checks": trees.checks,
     "boosting": trees.boosting,
+    "atomics": trees.atomics,
+    "checks": trees.checks,
     "forest": trees.forest,
     "fit": stumps.fit,
+    "largest": trees.largest,
     "batch": stumps.batch,
     "large": stumps.large,
     "peers": stumps.against_baselines,

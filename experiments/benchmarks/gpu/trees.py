@@ -3,25 +3,31 @@
 from collections.abc import Iterator
 from functools import partial
 
+import pyarrow.dataset
 import torch
 
 import torch_boost as tb
 from experiments.benchmarks.gpu.measuring import fit_and_predict, profile, step_ms
 from experiments.benchmarks.gpu.setting import ON_HOST, Setting, xgboost_on
-from experiments.benchmarks.gradient_boosting import DEPTH, LEARNING_RATE
+from experiments.benchmarks.gradient_boosting import DEPTH, LEARNING_RATE, MIN_LEAF_ROWS
 from experiments.benchmarks.measuring import OURS, seconds, timed
 from experiments.markdown import table
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.training import begin_training
-from torch_boost.kernels.cuda.check import check_prediction, check_search, check_trees, fault
+from torch_boost.kernels.cuda.check import check_binned, check_prediction, check_search, check_trees, fault
 
 SPARE_ROUNDS = 5  # for the first round, the warm-up of `step_ms` and the profile
+PUBLISHED = (
+    "Its published times, on other tables, are 3.6 s on an H100 for 100 trees of depth 10 on 10M rows of flights "
+    "(szilard/GBM-perf, issue 57), and 10.8 s on an A100 for HIGGS at depth 8 (dmlc/xgboost, issue 8118)."
+)
+COPIES = 50  # of the table, in the largest one
 
 
 def checks(setting: Setting) -> Iterator[str]:
     yield "### The kernels against the reference, with the time to compile them"
     problems = []
-    for check in (check_search, check_trees, check_prediction):
+    for check in (check_binned, check_prediction, check_search, check_trees):
         problem, time = timed(partial(fault, check, setting.device))
         problems.append(problem)
         yield f"`{check.__name__}` after {time:.0f} s: {problem or 'passed'}"
@@ -39,7 +45,12 @@ def boosting(setting: Setting) -> Iterator[str]:
     models = {OURS: ours.set_params(n_estimators=n_rounds)}
     make_xgboost = xgboost_on(setting.device)
     if make_xgboost:
-        models["XGBoost"] = make_xgboost(n_estimators=n_rounds, max_depth=DEPTH, learning_rate=LEARNING_RATE)
+        min_hessian = MIN_LEAF_ROWS / 4  # what so many rows have at most
+        models["XGBoost"] = make_xgboost(
+            n_estimators=n_rounds, max_depth=DEPTH, learning_rate=LEARNING_RATE, min_child_weight=min_hessian
+        )
+    else:
+        yield f"XGBoost is not installed for this device, so there is no baseline in this run. {PUBLISHED}"
     for name, model in models.items():
         model.fit(warm_up.X, warm_up.y).predict(warm_up.X)
         torch.cuda.empty_cache()  # XGBoost has an allocator of its own
@@ -57,6 +68,31 @@ def _single_rounds(model: tb.GradientBoostingClassifier, n_rounds: int, setting:
     yield setting.heading(f"Gradient boosting at depth {DEPTH}, from a table on the host")
     yield f"Set-up and the first round take {setup_time:.3f} s, and a later round {step_ms(step, n_rounds):.3f} ms."
     yield profile(step, 2)
+
+
+def atomics(setting: Setting) -> Iterator[str]:
+    if setting.device.type != "cuda":
+        yield "### Atomic additions\n\nThese are measured only on a CUDA device."
+        return
+    from experiments.benchmarks.gpu.atomics import rates
+
+    yield from rates(setting)
+
+
+def largest(setting: Setting) -> Iterator[str]:
+    """Stream the table many times over, which takes no more of the host's memory than its labels."""
+    data = setting.data
+    columns = {f"x{feature}": column for feature, column in enumerate(data.X.T)}
+    batch = pyarrow.record_batch(columns | {"y": data.y.astype("int8")})
+    model = tb.GradientBoostingClassifier(n_estimators=10, verbose=False, **setting.on_device)
+    if setting.device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+    time = seconds(partial(model.fit, pyarrow.dataset.dataset([batch] * COPIES), "y"))
+
+    yield f"### Gradient boosting on {COPIES * len(data.y):,} streamed rows"
+    yield f"Reading, binning and {model.n_estimators} rounds take {time:.1f} s."
+    if setting.device.type == "cuda":
+        yield f"The device's peak memory is {torch.cuda.max_memory_allocated() / 1e9:.1f} GB."
 
 
 def forest(setting: Setting) -> Iterator[str]:

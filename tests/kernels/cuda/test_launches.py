@@ -29,7 +29,7 @@ def meta_boosting(monkeypatch, table, loss, n_classes, subsample=1.0, constraint
     n_features, n_rows = table.codes.shape
     schema = Schema([np.arange(7.0) if by_set else None for by_set in table.is_categorical])
     data = Data.of(Table(torch.zeros(1, 1).expand(n_rows, n_features), schema), META, "triton")
-    monkeypatch.setattr(data, "coded", lambda max_bins: table)
+    monkeypatch.setattr(data, "coded", lambda max_bins: table._replace(codes=torch.empty_like(table.codes)))
     batch = Batch.whole(data, make_labels(np.arange(3) % (n_classes or 2), 3), 0)
     y = torch.empty((1, n_rows), dtype=torch.int16 if n_classes else torch.float64, device=META)
     batch = replace(batch, classes=batch.classes[:n_classes], y=y, counts=batch.counts[:, :1].expand(1, n_rows))
@@ -55,11 +55,11 @@ def watched_round(monkeypatch, boosting):
 @pytest.mark.parametrize(
     ("loss", "n_classes", "n_categories", "options", "n_operations"),
     [
-        (SquaredError(), 0, 0, {}, 0),
-        (LogLoss(), 2, 0, {}, 0),
-        (LogLoss(), 2, 0, {"subsample": 0.8, "max_features": 0.3}, 0),
-        (LogLoss(), 10, 0, {}, 0),
-        (LogLoss(), 2, 7, {}, 0),
+        (SquaredError(), 0, 0, {}, 64),
+        (LogLoss(), 2, 0, {}, 74),
+        (LogLoss(), 2, 0, {"subsample": 0.8, "max_features": 0.3}, 76),
+        (LogLoss(), 10, 0, {}, 76),
+        (LogLoss(), 2, 7, {}, 80),
     ],
 )
 def test_a_round_of_depth_six_has_the_launches_that_the_manual_gives(
@@ -84,7 +84,8 @@ def test_deep_constrained_and_best_first_rounds_read_nothing(monkeypatch, option
 
 @pytest.mark.parametrize(("loss", "n_classes"), [(SquaredError(), 0), (LogLoss(), 2)])
 @pytest.mark.parametrize("subsample", [1.0, 0.8])
-def test_a_member_takes_40_bytes_a_row_beside_the_codes(monkeypatch, loss, n_classes, subsample):
+def test_a_member_takes_a_byte_a_cell_and_40_a_row(monkeypatch, loss, n_classes, subsample):
+    monkeypatch.setattr(Reads, "keeps_tensors", False)
     peaks = []
     for n_rows in (10**8, 5 * 10**8):
         table = compiling.meta_table(n_rows, 28)
@@ -93,7 +94,15 @@ def test_a_member_takes_40_bytes_a_row_beside_the_codes(monkeypatch, loss, n_cla
             with Reads():
                 boosting.step()
         peaks.append(memory.peak)
-    assert 30 <= (peaks[1] - peaks[0]) / (4 * 10**8) <= 40.02  # a tile's loss is the rest
+    assert 30 <= (peaks[1] - peaks[0]) / (4 * 10**8) - 28 <= 40.02  # a tile's loss is the rest
+
+
+def test_a_binned_fit_that_cannot_fit_is_refused_with_its_estimate_before_it_allocates(monkeypatch):
+    monkeypatch.setattr(limits, "free_bytes", lambda device: 30e9)
+    table = compiling.meta_table(5 * 10**8, 28)
+    with Memory() as memory, pytest.raises(MemoryError, match=r"500,000,000 x 28 values needs about 34\.0\d GB"):
+        meta_boosting(monkeypatch, table, LogLoss(), 2, max_depth=6)
+    assert memory.peak < 3 * 5 * 10**8  # the labels
 
 
 def test_the_torch_operations_of_a_round_do_not_grow_with_the_table_or_the_batch():

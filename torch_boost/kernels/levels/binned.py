@@ -3,6 +3,7 @@
 The fixed point is that of `kernels.trees`, so the sums, and with them the trees, are those of the CPU's engine.
 """
 
+import math
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -127,16 +128,16 @@ class RowRanks(Protocol):
         """Return every rank's small tensor [ranks, ...]."""
 
 
-def count_kept(n_members: int, params: TreeParams, n_cells: int) -> int:
+def count_kept(n_members: int, max_depth: int, max_leaves: int, n_cells: int) -> int:
     """Return how many histograms are kept. Half as many are summed at a time."""
-    n_searched = 2 * params.max_leaves if params.max_leaves else 2 ** min(params.max_depth, 31)
+    n_searched = 2 * max_leaves if max_leaves else 2 ** min(max_depth, 31)
     n_fitting = KEPT_BYTES // (8 * N_LANES * n_cells)
-    return 4 * max(1, min(-(-n_members * n_searched // 4), n_fitting // 4))
+    return 4 * max(1, min(math.ceil(n_members * n_searched / 4), n_fitting // 4))
 
 
-def histogram_bytes(n_members: int, params: TreeParams, n_cells: int) -> int:
+def histogram_bytes(n_members: int, max_depth: int, max_leaves: int, n_cells: int) -> int:
     """Return the memory of the kept histograms and of those being summed."""
-    return 3 * count_kept(n_members, params, n_cells) // 2 * 8 * N_LANES * n_cells
+    return 3 * count_kept(n_members, max_depth, max_leaves, n_cells) // 2 * 8 * N_LANES * n_cells
 
 
 class BinnedGrowth:
@@ -152,7 +153,8 @@ class BinnedGrowth:
         self._rows = rows
         self._steps = steps
         self._ranks = ranks
-        self._kept = keys.new_empty((count_kept(len(keys), params, columns.n_cells), columns.n_cells, N_LANES))
+        n_kept = count_kept(len(keys), params.max_depth, params.max_leaves, columns.n_cells)
+        self._kept = keys.new_empty((n_kept, columns.n_cells, N_LANES))
 
     def __call__(self) -> list[TreeArrays]:
         grow(self, self._params.max_depth, self._params.max_leaves)

@@ -41,6 +41,7 @@ class NodeTable:
         self.floats[:, records.LOWER_BOUND] = -torch.inf
         self.floats[:, records.UPPER_BOUND] = torch.inf
         self._root_ints = self.ints.clone()
+        self._is_key = torch.arange(records.N_INTS, device=keys.device) == records.KEY
 
     def __len__(self) -> int:
         return self._size
@@ -76,9 +77,7 @@ class NodeTable:
     def restart(self) -> range:
         """Forget all nodes but the roots, and return those."""
         self._size = self.n_members
-        roots = self.ints[: self._size]
-        roots.copy_(self._root_ints)
-        roots[:, records.KEY].copy_(self._keys)
+        torch.where(self._is_key, self._keys[:, None], self._root_ints, out=self.ints[: self._size])
         return range(self._size)
 
     def add(self, n_nodes: int) -> range:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torch_boost.kernels.cuda.binned.rows import NO_NODE, add_to
 from torch_boost.kernels.cuda.boosting.scores import Scores, log_losses
-from torch_boost.kernels.cuda.launch import Scratch, Tiling, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import NO_SPILLS, Scratch, Tiling, kernel, launch, peel
 
 SAFE_STEP, TOLERANCE = map(tl.constexpr, range(2))  # in `settings`
 
@@ -177,6 +177,6 @@ class Halving:
         rows = (leaves, counts, *counts.stride(), *self._arguments)
         for n_passed in range(n_passes):
             shared = (sums, steps, self._settings, self._settled, n_passed, n_parts, steps.shape[1])
-            launch(_sum_leaf_losses, self._n_members * n_parts, *shared, *rows, warps=8, BLOCK=block)
+            launch(_sum_leaf_losses, self._n_members * n_parts, *shared, *rows, warps=8, **NO_SPILLS, BLOCK=block)
             is_last = int(n_passed + 1 == n_passes)
             launch(_halve, self._n_members, *shared, self._n_outputs, is_last, BLOCK=block // 4)
