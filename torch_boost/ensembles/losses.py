@@ -5,6 +5,7 @@ The derivatives are worked out in place where they can be, since they run on eve
 """
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -240,9 +241,15 @@ class Quantile(Loss):
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
         residuals = raw - y
-        levels = raw.new_tensor(self.levels)[:, None]
+        levels = _column_on(raw.device, self.levels)
         gradients = residuals.sign().clamp_(-levels, 1 - levels).mul_(self.scale)
         return Derivatives(residuals.mul_(gradients), gradients, raw.new_zeros(()).expand_as(raw))
+
+
+@lru_cache(maxsize=16)
+def _column_on(device: torch.device, values: tuple[float, ...]) -> Tensor:
+    """A copy from the host in every round would wait for the device."""
+    return torch.tensor(values, dtype=torch.float64, device=device)[:, None]
 
 
 @dataclass(frozen=True)

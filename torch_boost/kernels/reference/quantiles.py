@@ -6,6 +6,7 @@ shortest step that does best, whichever sign the values have, and a lone outlier
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torch_boost.kernels.reference.tree.statistics import repeatable_sums
 
@@ -25,11 +26,17 @@ def leaf_quantiles(values: Tensor, weights: Tensor, leaves: Tensor, n_nodes: int
     edges = torch.searchsorted(leaves, torch.arange(n_nodes + 1, device=leaves.device))
     first = edges[:-1]
     last = edges[1:] - 1
-    # As fractions of their own leaf, the weights of a light one are not lost in the running sum.
-    running = (weights / repeatable_sums(weights, leaves, n_nodes)[leaves]).cumsum(0)
-    target = torch.cat([running.new_zeros(1), running])[first] + level
+    # As fractions of their own leaf, the weights of a light one are not lost in the running sum. That is of integers,
+    # since a GPU adds floats in an order that varies.
+    fractions = weights / repeatable_sums(weights, leaves, n_nodes)[leaves]
+    running = (fractions * (2**61 // n_nodes)).ceil().long().cumsum(0)
+    before = pad(running, (1, 0))[edges]
 
-    lowest = values[torch.searchsorted(running, target - tie).clamp(first, last)]
-    highest = values[torch.searchsorted(running, target + tie).clamp(first, last)]
+    def reaching(fraction: float) -> Tensor:
+        target = before[:-1] + (before.diff().double() * fraction).ceil().long()
+        return values[torch.searchsorted(running, target).clamp(first, last)]
+
+    lowest = reaching(level - tie)
+    highest = reaching(level + tie)
     nearest_to_zero = torch.zeros_like(lowest).clamp(lowest, highest)
     return nearest_to_zero.where(first <= last, 0.0)
