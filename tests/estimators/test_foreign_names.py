@@ -74,7 +74,7 @@ def test_a_subclass_may_take_their_name():
 def test_all_advice_leads_to_an_argument_and_the_page_agrees():
     assert {ours for ours, _ in OURS.values()} - ARGUMENTS == set()
     assert (OURS.keys() | REASONS.keys()) & ARGUMENTS == set()
-    page = (Path(__file__).parents[2] / "docs" / "from-xgboost.md").read_text().partition("## Objectives")[0]
+    page = (Path(__file__).parents[2] / "docs/guides/migrating.md").read_text().partition("## Objectives")[0]
     for theirs, here in re.findall(r"^\|(.*\|.*)\|(.*)\|$", page, re.MULTILINE):
         for name in set(re.findall(r"`(\w+)`", theirs)) - ARGUMENTS - REASONS.keys() - {"alpha"}:
             assert OURS[name][0] in here
