@@ -55,12 +55,14 @@ class _AdaBoost(BoostedEstimator):
         groups : array, optional
             Rows with equal entries stay on one side of `validation_fraction`.
         eval_set : (X, y), (X, y, sample_weight), or a list of them
-            Rows that are scored after each round. The last of a list picks the best round.
+            Rows that are scored after each round. The last of a list picks the best round. A label that training did
+            not see counts as wrong in the error rate, and is left out of losses and scores.
         X_val, y_val, sample_weight_val
             The same, in the form that `Pipeline(transform_input=["X_val"])` can transform.
         callbacks : list of functions
             Each is called as `f(estimator, round, scores)` after each round, and a true result ends the fit. `scores`
-            has "train_loss", and "validation_error" and "validation_score" where there are such.
+            has "train_loss", and "validation_error" and "validation_score" where there are such. `round` counts from 1.
+            The estimator holds the rounds so far, which takes a little time, and keeps them if a callback raises.
         """
         refuse_unknown(type(self), "fit", unknown)
         self._run_fit(
@@ -101,15 +103,24 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
     min_weight_fraction_leaf : float
         The minimum fraction of a round's weight that each leaf of a stump or tree must have; if 0, the learner's own.
     class_weight : dict or "balanced", optional
-        Multiplies the starting weights, by label.
+        Multiplies the starting weights, by label. "balanced" gives every class the same total weight in the training
+        rows. A member's dict names your labels, even where each class is set against the rest; a third-party learner's
+        can then only be "balanced".
     early_stopping_rounds : int, optional
-        Stop when the validation rows have not been predicted better for this many rounds, and keep the best round.
+        Stop when the validation rows have not been predicted better for this many rounds. Whatever ends the fit, the
+        rounds after the best are dropped.
     validation_fraction : float, optional
-        Without an `eval_set`, hold this fraction of each class out of training, to validate on.
+        Without an `eval_set`, hold this fraction of each class out of training, to validate on: at least one row, but
+        never its last. `groups` are stratified by their rarest class. With the same seed, the command line and configs
+        hold out the same rows.
     validation_shuffle : bool
-        False holds out the last rows, for data in time order.
+        False holds out the last rows, or the groups that begin last, for data in time order.
     scoring : str or callable, optional
-        A scikit-learn scorer, such as "roc_auc", that picks the best round in place of the error.
+        A scikit-learn scorer, such as "roc_auc", that picks the best round in place of the error. Its positive class is
+        the label 1, or else `classes_[1]`. It gets the sample weights times the class weights; one without a
+        `sample_weight` parameter gets no class weights. In a function `f(estimator, X, y)`, `estimator` is a stand-in
+        and `X` holds its predictions, so pass that to `predict` or `predict_proba` unchanged. With weighted rows, the
+        function must also take `sample_weight`. `save` stores no function.
     warm_start : bool
         Keep the rounds of the last `fit`, and add to them up to `n_estimators`.
     distributed : bool
@@ -118,15 +129,16 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
     categorical_features : list of names or numbers, or boolean mask, optional
         Columns to treat as categories, beside the text and category columns of a DataFrame.
     device : str or torch.device, optional
-        Where to train: by default where `X` is; "auto" takes CUDA if there is one.
+        Where to train: by default where `X` is; "auto" takes CUDA if there is one. The device must have float64.
     backend : {"auto", "numba", "torch", "triton"}
-        The implementation of the search. "auto" takes the fastest for the device.
+        The implementation of the search. "auto" takes the fastest for the device, and `backend_` says which ran.
     n_jobs : int, optional
-        Threads of the CPU kernels, up to the usable cores; by default torch's. The model does not depend on it.
+        Threads of the CPU kernels: by default torch's, and -1 for all usable cores. The model does not depend on it.
     verbose : "auto" or bool
         "auto" shows a progress bar on a terminal when the work is long.
-    random_state : int, optional
-        Seeds `validation_fraction`, and a learner that draws random numbers. A stump draws none.
+    random_state : int or NumPy generator, optional
+        Seeds `validation_fraction`, and a learner that draws random numbers. A stump draws none. By default, the seed
+        comes from NumPy's global generator.
 
     Attributes
     ----------
@@ -134,8 +146,10 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
         The weighted error and the vote `alpha` of each round; [rounds, classes] for one class against the rest.
         Under "real" and "gentle", `alpha` is the size of the round's largest vote.
     loss_curve_ : ndarray
-        The total weight `U` after each round, starting from 1.
+        The rows' total weight after each round, starting from 1.
     stop_reason_ : {"n_estimators", "early_stopping", "callback", "perfect", "chance"}
+        A "perfect" learner made no mistake. Its vote is the sum of all earlier ones plus 18, so it decides alone. If no
+        learner beats "chance" from the start, the model predicts the majority class, with a warning.
     validation_errors_, validation_scores_ : ndarray or None
         The validation rows' error, and their score by `scoring`, after each round that ran.
     evals_result_ : dict
@@ -143,8 +157,32 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
     best_iteration_ : int or None
         The number of rounds that gave the highest score or, without `scoring`, the lowest error.
     feature_importances_ : ndarray
+        Each feature's fraction of the stumps' votes, or of the trees' decrease in impurity.
     module_ : torch.nn.Module
         Gives `decision_function`.
+
+    Notes
+    -----
+    A round multiplies each row's weight by `exp(-margin)`, where the margin is its vote for the row's class. With `N`
+    rows and `K` classes:
+
+    - "discrete" votes `alpha = (ln((1 - e) / e) + ln(K - 1)) / 2`, where `e` is the weighted error. With two classes, a
+      learner that is worse than chance gets a negative vote, and boosting goes on.
+    - "real" votes half the log ratio of a leaf's class weights, each plus `1 / (2N)`. Its stumps minimise the weight
+      that is left after the round. In a tree of more than one split, each class of a leaf of `n` rows instead gets
+      `1/2 + smoothing * (n + 10 * sqrt(N * p * (1 - p)))` more rows at their starting weight, where `p` is either
+      class's fraction of that weight. Such a tree is "perfect" only if every later one would be the same.
+    - "gentle" votes a leaf's weighted mean label, of -1 and +1. Its stumps minimise Gini.
+
+    For a learner that is not our stump or tree, or has its own `class_weight`, the rows of each predicted class are one
+    leaf, and there is no smoothing.
+
+    `predict_proba` is the sigmoid of twice the score, or under SAMME the softmax of twice the scores. With each class
+    against the rest, it is their sigmoids divided by their sum.
+
+    A warm start may have other rows, but no new class or column. Classes and categories that they lack stay known, and
+    earlier rounds read a new category as missing. On rows of one class, no round is added. `loss_curve_` then has each
+    round's loss on the rows that it was fitted on. A fit that adds nothing warns.
 
     Examples
     --------
@@ -227,7 +265,8 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
     ----------
     estimator : regressor, optional
         One of ours, or any scikit-learn-style one. By default a deep `DecisionTreeRegressor` with at least 8 rows in a
-        leaf or, on fewer than 200 rows, one of depth 3.
+        leaf, which also holds a ten-thousandth of the weight and is at most 20 deep. On fewer than 200 rows, the only
+        limit is a depth of 3.
     loss : {"linear", "square", "exponential"}
         A row's loss, as a function of its residual relative to the round's largest.
     learning_rate : float or "auto"

@@ -93,17 +93,21 @@ class AutoClassifier(Classifier, _Auto):
     """The most accurate classifier with no tuning: gradient boosting and a network, fitted in folds and blended.
 
     Each fold's model stops early on that fold. The folds' logits are averaged, and the members are weighted by their
-    out-of-fold log loss.
+    out-of-fold log loss. That is a `BlendingClassifier` with `refit=False`, `method="greedy"` and `blend_on="logits"`.
 
     Parameters
     ----------
     cv : int, float, splitter or list of (train, test)
         The maximum number of folds. They are shuffled and stratified, and keep `groups` together. A large table gets
-        fewer, down to one hold-out. Anything but a whole number is as in `BlendingClassifier`, at any size.
+        fewer: at most 4 beyond 25,000 rows, 3 beyond 50,000, and one hold-out of a tenth beyond a million. A class with
+        one row or one group is never held out. Anything but a whole number is as in `BlendingClassifier`, at any size.
     time_limit : float, optional
-        Seconds. What has been fitted by then is blended, so the model depends on the machine's speed.
+        Seconds. What has been fitted by then is blended, so the model depends on the machine's speed. Each member but
+        the last may use half of the time that is left, and one whose turn comes too late is left out. Preparing the
+        table, compiling the kernels and each fold's first round are not interrupted.
     nets : bool
-        False uses only trees, so that the model has SHAP values and importances, and exports to XGBoost.
+        False uses only trees, so that the model has SHAP values and importances, and exports to XGBoost. The network is
+        also left out beyond 2,000 columns, or 100 million cells of a sparse table.
     class_weight, categorical_features, device, backend, n_jobs, verbose, random_state
         As in `AdaBoostClassifier`.
 
@@ -152,7 +156,7 @@ class AutoClassifier(Classifier, _Auto):
 
 @storable
 class AutoRegressor(Regressor, _Auto):
-    """The same for regression, with prediction intervals. The loss is the root mean squared error.
+    """The most accurate regressor with no tuning, with prediction intervals. Members are weighted by their RMSE.
 
     The parameters and attributes are those of `AutoClassifier`. `module_` gives `predict`.
 
@@ -185,6 +189,8 @@ class AutoRegressor(Regressor, _Auto):
         """Return the lower and upper ends [rows, 2] of intervals that hold about `coverage` of new rows' targets.
 
         They are centred on `predict`, and are wider for predictions that had larger out-of-fold residuals.
+
+        The coverage holds on average, not for each row. With `n` held-out rows, it cannot exceed `n / (n + 1)`.
         """
         if not (isinstance(coverage, Real) and 0 < coverage < 1):
             raise ValueError(f"coverage must be a fraction between 0 and 1, such as 0.9, not {coverage!r}.")

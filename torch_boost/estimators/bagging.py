@@ -38,6 +38,7 @@ class BaggingClassifier(Classifier, _Bagging):
     estimator : classifier, optional
         One of ours, whose members are fitted as one batch, or any scikit-learn-style one. By default a full tree.
     n_estimators : int
+        The number of members.
     max_samples : int or float, optional
         The size of each draw: a count, or a multiple of the rows that have weight. It may exceed their number.
     max_features : int or float
@@ -45,7 +46,8 @@ class BaggingClassifier(Classifier, _Bagging):
     bootstrap : bool
         Whether rows are drawn with replacement.
     oob_score : bool
-        Whether to score each row by the members that did not draw it.
+        Whether to score each row by the members that did not draw it. A row that every member drew is left out, with a
+        warning.
     voting : {"soft", "hard"}
         Average the members' probabilities, or count their predictions. A member without probabilities votes one-hot.
     warm_start : bool
@@ -63,12 +65,29 @@ class BaggingClassifier(Classifier, _Bagging):
     Attributes
     ----------
     estimators_, estimators_samples_, estimators_features_ : list
+        The fitted members, and the rows and features that each drew. A model file keeps the rows only if all were
+        equally likely, so not under `class_weight` or weights of 0.
     oob_score_ : float
+        The out-of-bag accuracy.
     oob_decision_function_ : ndarray
         The out-of-bag probabilities [rows, classes]; NaN for a row that every member drew.
     feature_importances_ : ndarray
+        The mean of the members' importances.
     module_ : torch.nn.Module
         Gives `predict_proba`, which under a hard vote is each class's fraction of the votes.
+
+    Notes
+    -----
+    Every row with a `sample_weight` above 0 is equally likely to be drawn, and keeps its weight, scaled to a mean of 1.
+    A member's draws depend only on `random_state` and its index. All members know all the classes, so a draw that lacks
+    one changes neither a stump's "auto" criterion nor the order in which categories are tried.
+
+    After `load`, a warm start with `oob_score=True` on the same rows and weights gives the out-of-bag results of one
+    longer fit. If other rows have weight, or `class_weight` has changed, members whose draws followed those are left
+    out of the score, with a warning.
+
+    A warm start on other rows follows the rules of `AdaBoostClassifier`. `oob_score` then uses only the members that
+    were drawn from those rows, with a warning, and refuses another number of rows.
 
     Examples
     --------
@@ -109,7 +128,8 @@ class BaggingRegressor(Regressor, _Bagging):
 
     The parameters are those of `BaggingClassifier`. `oob_score_` is R², `oob_prediction_` holds the out-of-bag
     values, and `module_` gives `predict`. With `y` of shape [rows, targets], a member is fitted on each target by
-    itself, with the same draw.
+    itself, with the same draw. `score`, `oob_score_` and `feature_importances_` are then means over the targets, and
+    `oob_prediction_` has a last axis for them.
 
     Examples
     --------

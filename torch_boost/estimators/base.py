@@ -35,7 +35,23 @@ from torch_boost.models.leaves import copy_leaves
 
 
 class Estimator(BaseEstimator):
-    """An estimator is the arguments for a `Learner`, and holds the `Model` that the learner returns."""
+    """An estimator is the arguments for a `Learner`, and holds the `Model` that the learner returns.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        A classifier's labels, sorted. A class whose rows all have weight zero is left out.
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+    categories_ : list
+        Each column's categories, or None. An ordered column's run from low to high, and an identifier's are empty.
+    ordered_features_, identifier_features_, date_features_, duration_features_, empty_features_
+        The columns that held ordered categories, identifiers, dates, durations, or only missing cells.
+    target_name_ : str or None
+        The name of `y`.
+    backend_ : str
+        The implementation that searched for splits.
+    """
 
     categorical_features: Any
     device: Device
@@ -137,6 +153,9 @@ class Estimator(BaseEstimator):
         """Write the fitted estimator to one safetensors file, which `torch_boost.load` reads.
 
         The file holds nothing for each training row: no held-out or out-of-bag prediction, and no weight.
+
+        After `set_params`, it has the new arguments and the old fit. A network of your own or a third-party estimator
+        cannot be saved, so use pickle for those.
         """
         check_is_fitted(self)
         write_state(path, estimator_state(self))

@@ -61,13 +61,15 @@ class BlendingClassifier(Classifier, _Blending):
         or a small network that reads each row and weights the members for it.
     cv : int, float, splitter, list of (train, test) or "prefit"
         A number of folds, or the fraction of the rows to hold out; both are stratified, and keep `groups` together.
-        "prefit" uses all members as they are.
+        "prefit" uses all members as they are. A generator is refused, since one fit would use it up.
     refit : bool
         Whether each member is fitted again on all rows. False keeps the folds' models and averages them; a member
         with `early_stopping_rounds`, or a default network, then stops early on its fold.
     blend_on : {"proba", "logits"}
         What is averaged, over members and over kept folds. On logits, "linear" minimises the log loss, and a blend of
-        gradient boosting is a sum of trees, which has SHAP values.
+        gradient boosting, or of two-class AdaBoost, is a sum of trees, which has SHAP values. The weights then sum to
+        1, and "conditional" is refused. Other members give the logarithms of their probabilities, taken as at least
+        1e-15.
     scoring : str or callable, optional
         A scikit-learn scorer, for "select", "greedy" and `summary`. By default accuracy, with ties broken by the
         probabilities' squared error.
@@ -79,9 +81,18 @@ class BlendingClassifier(Classifier, _Blending):
     weights_ : ndarray
         Linear ones need not sum to one; the blended probabilities are renormalised.
     oof_predictions_ : ndarray
+        The held-out predictions [members, rows, classes]: the mean if several folds held a row out, and NaN if none
+        did. The blend is fitted without the latter rows. `save` leaves them all out.
     estimators_, named_estimators_
+        The fitted members, as a list and by name. With `refit=False`, each is a list of its folds' estimators.
     module_ : torch.nn.Module
         Gives `predict_proba`.
+
+    Notes
+    -----
+    The gate of a conditional blend has 32 hidden units. It starts as the linear blend, and stops early on a fifth of
+    the rows, by squared error. It reads a missing value as the column's mean, an infinity as its furthest finite value,
+    and a column's 64 most frequent categories one-hot.
 
     Examples
     --------
@@ -119,7 +130,7 @@ class BlendingClassifier(Classifier, _Blending):
 
 @storable
 class BlendingRegressor(Regressor, _Blending):
-    """The same for regression. The default score is R².
+    """Different regressors, weighted by how they do on rows that they have not seen. The default score is R².
 
     The parameters are those of `BlendingClassifier`, but for `blend_on`.
 

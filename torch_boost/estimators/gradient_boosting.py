@@ -70,8 +70,10 @@ class _GradientBoosting(BoostedEstimator):
         Parameters
         ----------
         offset : array, optional
-            Added to each row's raw score, such as the logarithm of its exposure. Pass one to `predict` and `score`
-            too. With `offset_column`, the model does that by itself.
+            Added to each row's raw score, such as the logarithm of its exposure: [rows], or [rows, raw scores]. The
+            model does not keep it, so `predict` adds only one that you pass, and `module_` none. Scoring, validation
+            rows and a warm start then require one, which may be 0, and error curves and the report refuse the model.
+            With `offset_column`, the model does all this by itself.
         eval_set : (X, y), (X, y, sample_weight), (X, y, sample_weight, offset), or a list of them
             Rows that are scored after each round. The last of a list picks the best round.
         X_val, y_val, sample_weight_val, offset_val
@@ -274,22 +276,25 @@ def _is_several(quantile: float | list[float] | None) -> bool:
 class GradientBoostingClassifier(Classifier, _GradientBoosting):
     """Gradient-boosted trees for classification.
 
-    `y` may also be a table [rows, labels] of 0 and 1. Each round then grows a tree for each label, and `predict`,
-    `predict_proba` and `decision_function` have a column for each.
+    `y` may also be a table [rows, labels] of 0 and 1, dense or sparse. Each round then grows a tree for each label, and
+    `predict`, `predict_proba` and `decision_function` have a column for each. `classes_` numbers the labels, the loss
+    curves are means over them, `scoring` takes multilabel scorers, and `validation_fraction` does not stratify. Such a
+    model takes no `class_weight`, and cannot be a member of an ensemble.
 
     Parameters
     ----------
     loss : {"log_loss", "exponential"} or torch function
         With more than two classes, each round grows a tree for each. "exponential" is for two. A function or module
         `loss(raw, y)` returns one loss per row, given the log odds and `y` as 0.0 or 1.0; beyond two classes, given
-        the logits [rows, classes] and each row's index in `classes_`.
+        the logits [rows, classes] and each row's index in `classes_`. See `GradientBoostingRegressor` for its rules.
     n_estimators : int
         The maximum number of rounds.
     learning_rate : float
         Multiplies every leaf's step.
     max_depth : int or None
+        The maximum number of splits from a tree's root to a leaf.
     max_leaf_nodes : int, optional
-        Grow best first: split the leaf that gains most, until there are this many.
+        Grow best first: split the leaf that gains most, within `max_depth`, until there are this many.
     max_bins : int or None
         The maximum number of bins of a numeric column, from 2 to 255, missing values aside. None tries every threshold.
     min_samples_leaf : int, float or "auto"
@@ -314,17 +319,21 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
         Whether a column of over 32 categories is split by their mean targets and counts. The means are taken out of
         fold, and the folds follow `random_state`. With False, it is split into sets like any other.
     subsample : float
-        Each row's probability of taking part in a round.
+        Each row's probability of taking part in a round. A round that would get no row takes them all.
     max_features : int, float, "sqrt" or "log2", optional
-        How many features each node draws.
+        How many features each node draws: a count or, as a float, a fraction. By default all, unless there are target
+        statistics. 1.0 tries all of those too.
     monotonic_cst : sequence or dict, optional
         For each feature, 1 if the raw score may only rise with it, -1 if it may only fall, and 0 if it is free. A dict
-        gives some of them, by name or position. Not for categories, nor for more than two classes.
+        or a Series gives some of them, by name or position. Not for unordered categories, nor for more than two
+        classes. A warm start is refused if the rounds that it keeps break a constraint of either kind.
     interaction_cst : "pairwise", "no_interactions" or sequence of groups, optional
         The features on one path of a tree must all be in one group. Those that no group names form one more group.
+        "pairwise" lists every pair, which for thousands of columns costs time and memory.
     offset_column : str or int, optional
         A numeric column of `X`, by name or position, that is added to the raw score and never split on, such as the
-        logarithm of an exposure. Not for more than two classes.
+        logarithm of an exposure. It must be finite. Not for more than two classes. Boosting starts from the constant
+        that is best beside it. To the other members of a blend, it is an ordinary feature.
     early_stopping_rounds : int, optional
         Stop when the validation rows have not improved for this many rounds, and keep the best round.
     validation_fraction : float, optional
@@ -333,7 +342,9 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
         False holds out the last rows, for data in time order.
     scoring : str or callable, optional
         What validation watches: a scikit-learn scorer, or its name. By default, the loss.
-    class_weight, warm_start, distributed, categorical_features, device, backend, n_jobs, verbose, random_state
+    class_weight : dict or "balanced", optional
+        Multiplies the rows' weights, by label. "balanced" gives every class the same total weight.
+    warm_start, distributed, categorical_features, device, backend, n_jobs, verbose, random_state
         As in `AdaBoostClassifier`.
 
     Attributes
@@ -342,15 +353,31 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
         The mean loss of the training rows after each round.
     validation_errors_ : ndarray or None
         The same on the validation rows, for each round that ran.
+    validation_scores_, evals_result_
+        As in `AdaBoostClassifier`.
     best_iteration_ : int or None
-        The number of rounds that gave the lowest of those.
-    stop_reason_ : {"n_estimators", "early_stopping", "callback"}
+        The best round by `scoring` or the loss, counted from 1. Of equally good rounds, it is the earliest.
+    stop_reason_ : {"n_estimators", "early_stopping", "callback", "time_limit"}
+        What ended the fit. The last is for the folds of an `AutoClassifier`.
     estimators_ : list
         Each round's tree, which predicts what it adds to the raw score. The first also holds the starting score.
     feature_importances_ : ndarray
         Each feature's fraction of the splits' gains.
     module_ : torch.nn.Module
         Gives `decision_function`: the log odds for two classes.
+
+    Notes
+    -----
+    The rows of a round, which the "auto" limits follow, are those that have weight and are not held out, times
+    `subsample`. With more than two classes the Hessian is `2p(1 - p)`, as in XGBoost.
+
+    Target statistics are a category's count and its mean target, from the other four of five folds. Validation rows are
+    left out of them, and each member of a bag or a blend has its own. A mean is shrunk toward the overall one, and a
+    column whose means differ only by chance gets none. A warm start on other rows gives the new rounds statistics of
+    those rows.
+
+    An integer weight equals repeating the row only without target statistics, `l2_regularization`, `min_child_weight`,
+    `min_gain`, `max_bins` and the limits that count rows.
 
     Examples
     --------
@@ -432,7 +459,8 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
     """Gradient-boosted trees for regression.
 
     The parameters and attributes are those of `GradientBoostingClassifier`. `module_` gives `predict`. With `y` of
-    shape [rows, targets], each round grows a tree for each target.
+    shape [rows, targets], each round grows a tree for each target. The loss curves are then means over the targets, and
+    the importances add up their gains.
 
     Parameters
     ----------
@@ -441,13 +469,46 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
         `loss(raw, y)` returns one loss per row; the prediction is then the raw score. With a class of
         `torch.distributions`, or its name, each parameter is fitted by likelihood, and the prediction is the mean.
     quantile : float or list of floats
-        The level of "quantile". With a list, `predict` has a column for each, and the columns never cross.
+        The level of "quantile". With a list, `predict` has a column for each, in its order. Each level has its own
+        trees, and a row's predictions are sorted so that they never cross; `raw_predict` is unsorted. Several levels
+        take one target, and only a function as `scoring`, and cannot be a member of an ensemble.
     huber_delta : float, optional
-        The residual beyond which "huber" is a straight line. By default, each round's 0.9 quantile of |residual|.
+        The residual beyond which "huber" is a straight line. By default, each round's 0.9 quantile of |residual|, or
+        the smallest residual above 0 if that is 0. Each loss curve then uses the quantile of its own rows.
     tweedie_power : float
         From 1, which is "poisson", to 2, which is "gamma".
     n_outputs : int, optional
-        For a torch function, the number of raw scores of each row. By default, one for each target.
+        For a torch function, the number of raw scores of each row. By default, one for each target. Only the loss knows
+        what they mean, so `score` and the metrics refuse the model, and it cannot be a member of an ensemble.
+
+    Notes
+    -----
+    **Units.** Multiplying the target by a constant multiplies a built-in loss's predictions by it. Only `huber_delta`
+    and, under squared error and Huber's loss, `min_gain` and `l1_regularization` must follow. Poisson's and Tweedie's
+    derivatives are divided by `m ** (2 - power)`, where `m` is the weighted median of the positive targets. For the
+    same model from XGBoost or scikit-learn, multiply both penalties, `min_child_weight` and `min_gain` by that number.
+
+    **Absolute, quantile and Huber losses** split on the gradient, with a Hessian of 1. A leaf then takes the step that
+    minimises its rows' loss, which the penalties do not shrink. Unlike in scikit-learn, a row that is predicted exactly
+    has the gradient 0, and of equally good steps the shortest is taken.
+
+    **A torch function** gets float64 tensors on the training device, some rows at a time and possibly on several
+    threads. A module is copied and cast to float64. It is also called at extreme trial scores, where it may return NaN
+    or raise; at the model's own scores, that is an error. No round raises the loss of the rows that it drew. A loss
+    that is flat at the residuals has no gradient to learn from. If an output's gradient depends on the other outputs,
+    time is quadratic in their number. Pickle keeps a function that can be imported by name.
+
+    **A distribution** has a raw score for each parameter, on the last axis of `raw_predict` and of SHAP values. An
+    `offset_column` shifts only the first. `module_.distribution(X)` gives the distribution. A family is refused if a
+    parameter is not one real number, its support moves, or it has no mean. A target outside the support is an error,
+    and so is one where the density can be infinite. The raw scores are:
+
+    - `Normal`, `Laplace`, `Gumbel`, `LogNormal`: `loc` and log `scale`. `StudentT` adds log (`df` - 1).
+    - `Gamma`: log mean and log `concentration`. `InverseGamma`: log harmonic mean and log (`concentration` - 1).
+    - `Weibull`: log `scale` and log `concentration`.
+    - `NegativeBinomial`: log mean and log `total_count`. `Poisson`, `Geometric`, `Exponential`: log mean.
+    - `Beta`: the logit of the mean, and the log of the summed concentrations.
+    - Any other: each parameter, before `transform_to` of its constraint.
 
     Examples
     --------

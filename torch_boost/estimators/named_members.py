@@ -118,6 +118,10 @@ class BlendEstimator(Estimator):
         """Return each member's score and weight, and the blend's own score in the last row.
 
         The scores are those on `X` and `y` if given, and otherwise those on the rows that were held out in `fit`.
+
+        The blend's own held-out score is cross-validated once more, in three parts, and is NaN if there are too few
+        rows. A vote holds none out. A stack's weight is the member's coefficient or importance in the final estimator.
+        A loaded blend whose `scoring` was an object scores `X` by accuracy or R².
         """
         model = fitted(self)
         if X is None:

@@ -75,12 +75,14 @@ class NetClassifier(Classifier, _Net):
     module : torch.nn.Module, optional
         Takes [rows, features] and returns a logit for each class, or a single one for two classes. It is a template:
         each fit trains a copy, whose layers are initialised afresh and whose frozen parameters are kept. A wholly
-        frozen layer stays in evaluation mode. A missing value is replaced by its column's mean.
+        frozen layer stays in evaluation mode, and a parameter outside any layer with `reset_parameters` starts from its
+        value. A missing value is replaced by its column's mean, and infinity is refused.
     epochs, batch_size : int or "auto"
-        With a `module`, "auto" is 20 and 64. The default network chooses both by the number of rows.
+        With a `module`, "auto" is 20 and 64. The default network takes 40 epochs up to 1,500 rows, 5 at a million and
+        never under 3, and batches of 32 to 1,024 rows. Its epoch draws as many rows as the table has.
     lr, weight_decay : float or "auto"
         With a `module`, "auto" is 0.003 and 0. The default network's rate falls to zero over the later half of its
-        epochs, and its decay is stronger on a smaller table.
+        epochs, from 0.015, or 0.01 for regression. Its decay is 8, or 5, over an epoch's steps, counted as at least 12.
     validation_fraction : float, "auto" or None
         The fraction of the rows on which the default network chooses its epoch, and which it does not train on. "auto"
         is from 0.2 on a small table to 0.1 on a large one. None trains on all rows, for all the epochs.
@@ -96,6 +98,28 @@ class NetClassifier(Classifier, _Net):
         Gives `predict_proba`. The trained copy is `module_.network`.
     n_epochs_ : int
         The epoch whose weights the default network has kept.
+
+    Notes
+    -----
+    The default network reads each column as follows, and learns a scale for each input:
+
+    - A number is a z-score, softly clipped to ±3. A missing one is the mean, and sets a flag.
+    - With three or more distinct values, it is also the normal score of its rank, and four sine waves of that with
+      learned frequencies. The model stores at most 48 quantiles for this. A table with over 256 such columns has only
+      z-scores.
+    - A category of three or more rows, among the 10,000 most frequent, has an embedding of 6 numbers. Rarer, unseen and
+      missing ones share one more.
+    - Constant columns and identifiers are left out.
+
+    Hidden layers of 128 and 64 units follow, with hard swish and, in a classifier, dropout. After each epoch, a running
+    mean of the weights is scored on the held-out rows, and the best is kept. Training ends once 40% of the epochs, and
+    at least 100 steps, have brought no improvement. It trains in float32 and predicts in float64. Rows are drawn at
+    random, so integer weights act like repeated rows only on average.
+
+    Members of a batch share the scaling, quantiles and categories of all the rows that have weight, but see only their
+    own rows' labels. Copies of a `module` share each step's dropout masks, and train in turn if `vmap` cannot run it.
+    Seeded fits in several threads take turns at torch's global generator; other code that draws from it meanwhile
+    changes the result.
 
     Examples
     --------

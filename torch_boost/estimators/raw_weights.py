@@ -36,6 +36,7 @@ def blend_weights(
     y : tensor or array
         Values, or each row's class as its index on the last axis. Other labels are taken in sorted order.
     method : {"linear", "greedy", "select", "uniform"}
+        As in `BlendingClassifier`.
     sample_weight : tensor or array, optional
         A row of weight zero does not count, and may hold NaN.
     scoring : str or callable, optional

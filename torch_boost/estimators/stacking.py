@@ -112,10 +112,23 @@ class StackingClassifier(Classifier, _Stacking):
 
     Attributes
     ----------
-    final_estimator_, estimators_, named_estimators_
+    final_estimator_
+        The fitted final estimator. The default one is a module with `coef_` and `intercept_`.
+    estimators_, named_estimators_
+        The fitted members, as a list and by name.
     oof_predictions_ : ndarray
+        As in `BlendingClassifier`.
     module_ : torch.nn.Module
         Gives `predict_proba`.
+
+    Notes
+    -----
+    The default final estimator reads features as the gate of `BlendingClassifier` does, and standardises columns with a
+    value beyond 100, or for ridge 1e7. The largest sample weight is scaled into 0.001 to 1e6, and a regression target's
+    range into 1 to 1e6, so that the penalty keeps its meaning.
+
+    With named columns and `passthrough`, a third-party final estimator gets a pandas table of `output_0`, `output_1`
+    and so on, and then your columns. If it fails on that, it gets numbers, with categories as codes.
 
     Examples
     --------
@@ -146,9 +159,10 @@ class StackingClassifier(Classifier, _Stacking):
 
 @storable
 class StackingRegressor(Regressor, _Stacking):
-    """The same for regression. The default final estimator is a ridge, with its penalty chosen by leave-one-out.
+    """A final regressor, trained on what the members predict for rows that they have not seen.
 
-    The parameters are those of `StackingClassifier`.
+    The parameters are those of `StackingClassifier`. The default final estimator is a ridge regression, with its
+    penalty chosen by leave-one-out.
 
     Examples
     --------

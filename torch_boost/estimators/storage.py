@@ -54,7 +54,15 @@ def check_stored(name: str, value: Any) -> None:
 
 
 def load(path: FilePath, device: Device = "cpu") -> Any:
-    """Return the estimator that `save` wrote, with its module on `device`. Loading runs no code from the file."""
+    """Return the estimator that `save` wrote, with its module on `device`. Loading runs no code from the file.
+
+    Parameters
+    ----------
+    path : str or path
+        A model file of this format or an earlier one.
+    device : str or torch.device
+        Where the model predicts.
+    """
     target = resolve_device(device, torch.device("cpu"))
     state = read_state(path)
     try:

@@ -31,6 +31,7 @@ class DecisionStumpClassifier(Classifier, Estimator):
     Attributes
     ----------
     feature_ : int
+        The position of the column that is split.
     threshold_ : float
         Values of at most this go left. Minus infinity if the stump is constant, and NaN for a set of categories.
     left_categories_ : ndarray or None

@@ -15,11 +15,13 @@ class Trained:
     Parameters
     ----------
     module : torch.nn.Module
-        Takes [rows, features], and returns [rows, outputs] or [rows].
+        Takes [rows, features], and returns [rows, outputs] or [rows]. The table must hold numbers, since the codes that
+        the network learned for text are unknown.
     output : {"logits", "proba", "values"}
         What it returns; "values" is for regression. A single logit or probability is that of the second class.
     classes : sequence, optional
-        The label of each output. By default, the sorted labels of the `y` that the blend is fitted on.
+        The label of each output. By default, the sorted labels of the `y` that the blend is fitted on. The network may
+        know more classes than that has, or fewer.
 
     Examples
     --------

@@ -104,7 +104,8 @@ class DecisionTreeClassifier(Classifier, _Tree):
     criterion : {"gini", "entropy", "error"}
         What a split minimises. "log_loss" means "entropy".
     max_depth : int, optional
-        By default, nodes are split until they are pure or no split is allowed.
+        By default, nodes are split until they are pure or no split is allowed. The best split is made even if it gains
+        nothing, since a pattern such as XOR pays only at the next level.
     min_samples_split, min_samples_leaf : int or float
         The minimum number of rows to split a node, and in a leaf. A float is a fraction of all rows.
     min_weight_fraction_leaf : float
@@ -125,8 +126,15 @@ class DecisionTreeClassifier(Classifier, _Tree):
     Attributes
     ----------
     feature_importances_ : ndarray
+        Each feature's fraction of the decrease in impurity.
     module_ : torch.nn.Module
         Gives `predict_proba`: the weighted class proportions of the row's leaf.
+
+    Notes
+    -----
+    A node orders a column's categories by their mean target, and tries every cut of that order. For two classes and for
+    regression, that finds the best of all sets, unless a limit or smoothing applies. With more classes it orders them
+    by their fraction of each class in turn, which may miss the best set.
 
     Examples
     --------

@@ -77,17 +77,22 @@ class VotingClassifier(Classifier, _Voting):
     ----------
     estimators : list of (str, classifier)
         Ours, any scikit-learn-style ones, fitted ones in scikit-learn's `FrozenEstimator`, or networks in `Trained`.
+        "drop" leaves one out. A member whose `random_state` is None is seeded from the ensemble's, and our members take
+        its `device`, `backend`, `n_jobs`, `verbose` and `categorical_features`.
     voting : {"hard", "soft"}
         Count the members' predictions, or average their probabilities. A member without probabilities votes one-hot.
         A tie goes to the lowest class.
     weights : sequence of float, optional
+        One for each member, at least 0. By default, they are equal.
     categorical_features, device, backend, n_jobs, verbose, random_state
         As in `AdaBoostClassifier`. A member keeps a `random_state` of its own.
 
     Attributes
     ----------
     estimators_, named_estimators_
+        The fitted members, as a list and by name.
     weights_ : ndarray
+        Each member's fraction of the vote.
     module_ : torch.nn.Module
         Gives `predict_proba`, which under a hard vote is each class's fraction of the votes.
 

@@ -69,6 +69,12 @@ def from_lightgbm(model: Any, *, categories: Mapping[Any, Sequence[Any]] | None 
     device : str or torch.device
         Where the model predicts.
 
+    Notes
+    -----
+    Categories, settings and other objectives are treated as in `from_xgboost`. `zero_as_missing` is kept, and
+    `cross_entropy` makes a classifier. `linear_tree`, `reg_sqrt`, `multiclassova` and `cross_entropy_lambda` are
+    refused. LightGBM does not store `init_score`, so pass it to `predict` as `offset`.
+
     Examples
     --------
     >>> import lightgbm

@@ -66,6 +66,26 @@ def from_xgboost(
     device : str or torch.device
         Where the model predicts.
 
+    Notes
+    -----
+    Each number takes the side that it does in XGBoost. NaN, an estimator's `missing` and an absent cell of a sparse
+    table are missing. A module knows only NaN, so give it `encode(X)`.
+
+    Categories are matched by value, and one that training did not see counts as missing, with a warning. XGBoost stores
+    none before 3.1, or when trained on an array. Without `categories`, the column must then hold the codes, and one
+    that is over 255 and twice the highest in any split counts as unseen. Names that are not ASCII need `categories`
+    too, since XGBoost may cut them short.
+
+    `reg:logistic` makes a classifier. An objective that we lack but that predicts its raw score, such as a ranking or a
+    list of quantiles, makes a regressor; to train that further, set `loss` to a torch function. Each tree of DART or of
+    a forest is a round, with its weight in its leaves. `gblinear`, `binary:hinge`, `survival:cox`, `survival:aft` and
+    several labels for each row are refused.
+
+    For a warm start, the rate, the trees' sizes, the penalties, `subsample` and monotonic constraints are kept, but not
+    class weights or interaction constraints. A file stores none of them, nor `missing`. `loss_curve_` is NaN for
+    imported rounds. Pass any `base_margin` to `predict` as `offset`, which is added to the base score instead of
+    replacing it.
+
     Examples
     --------
     >>> import tempfile
