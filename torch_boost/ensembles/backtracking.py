@@ -1,4 +1,8 @@
-"""Halving the leaves' steps that would raise the loss. A Newton step can run away where the curvature is small."""
+"""Halving the leaves' steps that would raise the loss. A Newton step can run away where the curvature is small.
+
+Where the raw score is a logit or a logarithm, a leaf adds at most 30, and a step beyond 1 is checked. At a learning
+rate above 1, every step of any loss is.
+"""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,9 @@
-"""Monotone and interaction constraints: reading the user's arguments, and keeping changed leaves in order."""
+"""Monotone and interaction constraints: reading the user's arguments, and keeping changed leaves in order.
+
+A split on a constrained feature is made only if its two sides' values are in order, and all leaves below each side then
+stay on their side of the midpoint. That is XGBoost's rule; scikit-learn scores a clipped step differently. A leaf that
+is refitted or halved afterwards may fall out of order, and is then moved toward 0.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import combinations

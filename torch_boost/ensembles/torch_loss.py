@@ -1,4 +1,8 @@
-"""A user's own loss, `loss(raw, y)`, differentiated by autograd."""
+"""A user's own loss, `loss(raw, y)`, differentiated by autograd.
+
+A classifier's loss is scaled to be as steep as the log loss at equal probabilities, and a row without curvature takes
+the size of its gradient as its Hessian.
+"""
 
 import copy
 from collections.abc import Callable

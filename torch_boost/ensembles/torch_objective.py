@@ -1,4 +1,15 @@
-"""Regression under a user's own loss, whose raw scores may have any unit and whose curvature may be of any kind."""
+"""Regression under a user's own loss, whose raw scores may have any unit and whose curvature may be of any kind.
+
+The loss's shape chooses a method for each output:
+
+- Quadratic on each side of the target (squared error, expectiles): trees split on gradients and Hessians, and a leaf
+  takes Newton's step. Both are divided by a typical row's Hessian, so a constant factor in the loss changes nothing.
+- Otherwise lowest at `raw == y` (absolute, pinball, Huber, log-cosh): trees split on gradients, and a leaf takes the
+  step of minimum loss, which takes up to some dozens of passes over the rows.
+- The same, with a gradient that fades far away (Cauchy): gradients are clipped at their median size, and a leaf takes
+  the minimum that is downhill from its median residual.
+- Under a link (Poisson, a log scale): Newton's step, or the second method in a round where a row lacks curvature.
+"""
 
 from functools import cached_property, partial
 

@@ -1,4 +1,8 @@
-"""Any scikit-learn-style estimator as a learner. These are the only members that are fitted in a Python loop."""
+"""Any scikit-learn-style estimator as a learner. These are the only members that are fitted in a Python loop.
+
+A row that was drawn twice comes twice. Weights go to `sample_weight`, or to that of a pipeline's last step; one that
+takes none, or follows a sampler, gets a resample. A draw of one class gives a member that always predicts it.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
