@@ -26,7 +26,7 @@ SLOW_AND_RANDOM: dict[str, Any] = {
     "subsample": 0.5,
     "max_depth": None,
     "max_leaf_nodes": 31,
-}  # as docs/losses.md
+}  # as docs/guides/losses.md
 
 
 def against_catboost(size: Size) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Gradient boosting's held-out loss beside LightGBM's and XGBoost's: the tables of docs/gradient-boosting.md."""
+"""Gradient boosting's held-out loss beside LightGBM's and XGBoost's, as two Markdown tables."""
 
 import argparse
 from collections.abc import Iterator
