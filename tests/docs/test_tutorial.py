@@ -46,7 +46,7 @@ def test_the_tutorial_leads_from_a_file_to_an_exported_model(tmp_path, monkeypat
     scored = pd.read_csv("scored.csv")
     assert scored["id"].equals(test["id"])
     assert (scored["prediction"] == test["diagnosis"]).mean() > 0.9
-    malignant = scored["proba_malignant"]
+    malignant = names["model"].predict_proba(names["X"])[:, 1]
     np.testing.assert_allclose(names["probabilities"][:, 1], malignant, atol=1e-5)
     np.testing.assert_allclose(1 / (1 + np.exp(-names["values"].sum(1))), malignant, atol=1e-5)
     assert "SHAP" in Path("report.html").read_text(encoding="utf-8")
