@@ -46,6 +46,9 @@ def test_the_tutorial_leads_from_a_file_to_an_exported_model(tmp_path, monkeypat
     scored = pd.read_csv("scored.csv")
     assert scored["id"].equals(test["id"])
     assert (scored["prediction"] == test["diagnosis"]).mean() > 0.9
+    blend = names["tb"].load("auto.safetensors")
+    np.testing.assert_allclose(scored["proba_malignant"], blend.predict_proba(names["X"])[:, 1], atol=1e-5)
+
     malignant = names["model"].predict_proba(names["X"])[:, 1]
     np.testing.assert_allclose(names["probabilities"][:, 1], malignant, atol=1e-5)
     np.testing.assert_allclose(1 / (1 + np.exp(-names["values"].sum(1))), malignant, atol=1e-5)
