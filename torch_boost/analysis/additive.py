@@ -24,12 +24,23 @@ class ShapeFunction(NamedTuple):
     """What one feature adds to the score. With several scores, `values` and `missing` have one more axis for them.
 
     A number `x` adds `values[numpy.searchsorted(thresholds, x)]`, and `categories[i]` adds `values[i]`.
+
+    Attributes
+    ----------
+    thresholds : array or None
+        Ascending, with dates as microseconds since 1970. None for a categorical feature.
+    categories : array or None
+        None for a numeric feature.
+    values : array
+        What each step or category adds.
+    missing : array
+        What a missing value or an unseen category adds.
     """
 
-    thresholds: np.ndarray | None  # ascending; None for a categorical feature. Dates are microseconds since 1970
-    categories: np.ndarray | None  # None for a numeric feature
+    thresholds: np.ndarray | None
+    categories: np.ndarray | None
     values: np.ndarray
-    missing: np.ndarray  # what a missing value or an unseen category adds
+    missing: np.ndarray
 
 
 def shape_functions(model: Any) -> dict[Any, ShapeFunction]:

@@ -39,6 +39,11 @@ def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_wei
         Indexed from 1, with the columns `training`, `validation` if there is any, and for an AdaBoost classifier `U`:
         the total weight that the rounds leave on these rows, which the `training` error never exceeds.
 
+    Notes
+    -----
+    `U` starts from `sample_weight`, so it bounds the error on whichever rows are passed. On the training rows, without
+    `class_weight`, it equals `loss_curve_`; with `K` classes each set against the rest, `K / 2` times that.
+
     Examples
     --------
     >>> import torch_boost as tb

@@ -35,6 +35,8 @@ def margins(model: Any, X: Any, y: Any, *, n_estimators: int | None = None) -> A
     It is the lead of the true class over the best other one: for AdaBoost in votes, as a fraction of the largest lead
     that its rounds could give, and for any other classifier in probability. An unknown label has the margin -1.
 
+    For AdaBoost on two classes, that is `y * decision_function / sum(|alpha|)`, with `y` as -1 or +1.
+
     Parameters
     ----------
     n_estimators : int, optional

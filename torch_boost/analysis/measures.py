@@ -44,6 +44,13 @@ def measure(model: Any, X: Any, y: Any = None, sample_weight: Any = None, *, off
 
     `offset` is for gradient boosting, as in its `predict`. A model that was fitted with one requires it.
 
+    The log loss counts a probability as at least 1e-15. Each row counts once, or by its `sample_weight`.
+
+    Returns
+    -------
+    dict
+        Each metric by its name.
+
     Examples
     --------
     >>> import torch_boost as tb

@@ -14,11 +14,23 @@ from torch_boost.models.ensemble import Ensemble, one_hot
 
 
 class Ambiguity(NamedTuple):
-    """Mean squared errors, of which `member_error == blend_error + spread`."""
+    """Mean squared errors, of which `member_error == blend_error + spread`.
 
-    member_error: float  # of the average member
-    blend_error: float  # of the ensemble
-    spread: float  # of the members around the ensemble, which needs no labels
+    Attributes
+    ----------
+    member_error : float
+        Of the average member.
+    blend_error : float
+        Of the ensemble.
+    spread : float
+        Of the members around the ensemble, which needs no labels.
+    member_errors : array
+        Of each member.
+    """
+
+    member_error: float
+    blend_error: float
+    spread: float
     member_errors: np.ndarray  # [members]
 
 

@@ -28,13 +28,19 @@ def shap_values(model: Any, X: Any, *, reference: Any = None) -> Any:
     Parameters
     ----------
     reference : table, optional
-        Rows that are counted to give the covers instead. The expected score is then their mean score. A model from
-        release 1 stores no covers, and needs them.
+        Rows that are counted to give the covers instead. The expected score is then their mean score. A model of
+        format 1 stores no covers, and needs them.
 
     Returns
     -------
     array or tensor
         [rows, features + 1], or [rows, features + 1, scores] for several. The sum over axis 1 is the score.
+
+    Notes
+    -----
+    A leaf that no `reference` row reaches counts as 1e-30 of its tree. The values are computed in float64, on `n_jobs`
+    threads on a CPU, and in plain torch elsewhere. A row visits every node, at a cost that grows with half the number
+    of features on the longest path. The result is dense, so pass a wide sparse table a few rows at a time.
 
     Examples
     --------
@@ -71,7 +77,7 @@ def shap_values(model: Any, X: Any, *, reference: Any = None) -> Any:
 
 
 def has_covers(trees: Trees) -> bool:
-    """Say whether every tree stores the weights of its leaves. Those of release 1 do not."""
+    """Say whether every tree stores the weights of its leaves. Those of format 1 do not."""
     return bool(tree_covers(trees, trees.covers).all())
 
 

@@ -1,7 +1,7 @@
 """The VC bound on boosting's test error, with all its constants.
 
 Theorem 2.5 of Abu-Mostafa, Magdon-Ismail and Lin, *Learning From Data*, needs the number of ways in which the models
-can label 2N rows. docs/analysis.md derives the count that is used here.
+can label 2N rows. The notes of `bounds` derive the count that is used here.
 """
 
 from numbers import Real
@@ -35,6 +35,8 @@ def bounds(model: Any, X: Any, y: Any, *, delta: float = 0.05, vc_dimension: int
     ----------
     X, y
         The training rows.
+    delta : float
+        The probability with which the bound may fail.
     vc_dimension : int, optional
         The learner's VC dimension, which is needed unless it is our stump or tree. `Q` then counts the learners.
 
@@ -43,6 +45,18 @@ def bounds(model: Any, X: Any, y: Any, *, delta: float = 0.05, vc_dimension: int
     DataFrame
         Indexed by round, with the columns `training` and `U` of `error_curves`, `vc_gap` (the square root),
         `vc_bound` (the whole right side), and `vacuous`: whether that is 1/2 or more, which a coin achieves.
+
+    Notes
+    -----
+    The theorem is applied to each `Q` with `delta / ((Q + 1) * (Q + 2))`, and those add up to `delta`. A model is the
+    sign of a linear function of `Q` indicators and a constant, so by Sauer's lemma
+
+        m(n) = min(2^n, S^Q * (e * n / (Q + 1))^(Q + 1))
+
+    where `S` is the number of ways to choose one split. For a stump it is the sum over the features of `2n` for a
+    numeric one, and `2^(c + 1)` for one with `c` categories, which are taken as known before the rows were drawn. For a
+    tree it is four times that, since `Q` splits form trees in at most `4^Q` ways. For another learner it is
+    `(e * n / d)^d`, where `d` is `vc_dimension`.
 
     Examples
     --------

@@ -28,14 +28,22 @@ NUMBER = r"[-+]?\d*[.,]?\d+%?"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help=DATA_HELP)
-    add("--target", metavar="COLUMN", help="the column to predict; only a LIBSVM file needs none")
+    add(
+        "--target",
+        metavar="COLUMN",
+        help="the column to predict: a name, or a number from 0; -1 is the last. LIBSVM needs none",
+    )
     add("--task", choices=IS_REGRESSION, default="auto", help="default: auto, which infers it from the target")
     add("--test", type=Path, metavar="FILE", help="a test set to report the metrics on")
     add("--validation", type=Path, metavar="FILE", help="a validation set, or a fraction to hold out, such as 0.2")
     add("--out", type=Path, metavar="MODEL", help="where to save the model, such as model.safetensors")
-    add("--weight", metavar="COLUMN", help="a column of sample weights")
+    add("--weight", metavar="COLUMN", help="a column of sample weights, which is not a feature")
     add("--groups", metavar="COLUMN", help="rows with the same value, such as a patient's, are held out together")
-    add("--offset", metavar="COLUMN", help="a column that gradient-boosting adds to the raw scores")
+    add(
+        "--offset",
+        metavar="COLUMN",
+        help="a column that gradient-boosting adds to the raw scores, such as the logarithm of an exposure",
+    )
     add("--ignore", action="append", default=[], metavar="COLUMNS", help="columns to leave out, comma-separated")
     add("--categorical", action="append", default=[], metavar="COLUMNS", help="columns to read as categories")
     add_model_flags(parser)

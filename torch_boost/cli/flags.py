@@ -41,7 +41,13 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
     add("--encoding", type=_encoding, metavar="NAME", help="such as cp1251 (default: UTF-8, UTF-16 or cp1252)")
     add("--skip-rows", type=natural_number, metavar="N", help="lines above the table (default: detected)")
     add("--units-row", action="store_true", help="skip the row of units under the header")
-    add("--missing", action="append", default=[], metavar="TEXT", help="a missing-value marker; may be repeated")
+    add(
+        "--missing",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="a missing-value marker, such as --missing=-999; may be repeated",
+    )
     add("--not-missing", action="append", default=[], metavar="TEXT", help="a marker such as NA that is a real value")
     add("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y (default: detected where unambiguous)")
     add("--first-index", type=int, choices=[0, 1], help="where a LIBSVM file's indices start (default: detected)")

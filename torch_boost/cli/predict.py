@@ -39,7 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--proba", action="store_true", help="add a column with each class's probability")
     add("--keep", action="append", default=[], metavar="COLUMNS", help="columns to copy as written, comma-separated")
     add("--no-escape", action="store_true", help="put no ' before text that a spreadsheet would run as a formula")
-    add("--out", type=Path, metavar="FILE", help="write here, not to stdout; compressed if .gz, .bz2 or .xz")
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="write here, not to stdout; compressed if .gz, .bz2 or .xz. An earlier file's permissions are kept",
+    )
     evaluate.add_arguments(parser, target_help="a column of labels to skip, where columns are taken in order")
 
 

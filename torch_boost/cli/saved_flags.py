@@ -1,4 +1,8 @@
-"""The reading flags that a model was fitted with, as the defaults for later files."""
+"""The reading flags that a model was fitted with, as the defaults for later files.
+
+A passed flag replaces the saved one, so a new --missing must list every marker. A saved --separator, --skip-rows or
+--units-row applies only to a file whose start cannot be read without it, so that a tidier file loses no row.
+"""
 
 import argparse
 import codecs

@@ -98,7 +98,7 @@ def _parse(text: str) -> object:
         with suppress(ValueError):
             moment = pd.Timestamp(text)
             return moment if moment.tz is None else moment.tz_convert(None)
-    if re.fullmatch(r"b'.*'", text):  # bytes, as pandas writes them to a text file, and as release 1 stored them
+    if re.fullmatch(r"b'.*'", text):  # bytes, as pandas writes them to a text file, and as format 1 stored them
         return text[2:-1]
     return text
 

@@ -1,4 +1,7 @@
-"""What a column holds, numbers or categories, and its numbers as floats without losing a digit."""
+"""What a column holds, numbers or categories, and its numbers as floats without losing a digit.
+
+An integer that float64 cannot hold is refused. `longdouble` is rounded, with a warning if two values become equal.
+"""
 
 import warnings
 from collections.abc import Sequence

@@ -1,4 +1,10 @@
-"""Reading a column of text as dates or times, in Python and from files alike."""
+"""Reading a column of text as dates or times, in Python and from files alike.
+
+Of day, month and year in digits, the one order that fits the whole column is taken. A year of two digits lies in the
+century from 1950, 1930 or 1969, whichever keeps the training column's years closest together. A time of two parts is
+hours and minutes. A few other cells among dates are an error, but for markers of a missing cell. Codes such as 12-34-56
+or 1.2.10 are categories, and so are up to 20 values such as 01-02-03 that fit several orders.
+"""
 
 import re
 from collections.abc import Iterable

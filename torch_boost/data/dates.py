@@ -1,4 +1,8 @@
-"""A table's column of dates or times, typed or text: what a model remembers of it, and how later rows must agree."""
+"""A table's column of dates or times, typed or text: what a model remembers of it, and how later rows must agree.
+
+A period counts as its start, and a time of day as the time since midnight. A category column stays categories, as does
+one that `categorical_features` names. A third-party member gets the column as it was given.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,13 @@
-"""Columns such as e-mail addresses or order numbers, which name a row and say nothing about another one."""
+"""Columns such as e-mail addresses or order numbers, which name a row and say nothing about another one.
+
+A model stores none of an identifier's values. Dates, intervals and a column that `categorical_features` names are not
+identifiers. In place of one, `encode` and a user's network get zeros, and the default network and a `Trained` one get
+no input. A third-party member gets zeros, or the text if it fails on those, as a pipeline that vectorizes text does. A
+frozen member reads the column as in its own training.
+
+A warm start reads each column as the last fit did. If a column of categories only then turns out to be an identifier,
+the model keeps the values that it had, and learns no others.
+"""
 
 import warnings
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""The *levels* of an ordered column, such as grades or intervals. Models read a level's code as a plain number."""
+"""The *levels* of an ordered column, such as grades or intervals. Models read a level's code as a plain number.
+
+Later rows are matched by value, and the order of training holds whatever their type says. Ascending numbers need no
+codes, so such a column is a plain numeric one. A warm start may declare further levels, if its type shows where they
+belong. Earlier levels keep their codes, so one that is inserted between two gets a fraction.
+"""
 
 from dataclasses import dataclass
 from itertools import takewhile

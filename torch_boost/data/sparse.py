@@ -1,4 +1,21 @@
-"""A table that holds only its stored cells. An absent cell is 0, and a stored NaN is missing."""
+"""A table that holds only its stored cells. An absent cell is 0, and a stored NaN is missing.
+
+A stored zero is 0 too, and a cell that is stored twice is the sum. In a categorical column, an absent cell is the
+category 0. CSR of float32 or float64, with sorted indices and no duplicates, is used without a copy; any other form is
+converted to that. `module_` takes sparse tensors too, unless it is compiled or exported, and passes them no gradient.
+
+Some work makes a part of the table dense, and is refused with an estimate if that would not fit in memory:
+
+- Networks and a blend's gate: a block of rows.
+- Predicting with trees: a block of the features that they split on.
+- Fitting on a GPU or with `backend="torch"`: a few columns, but the sorted index is as large as a dense table's.
+- A categorical column, while its categories are read.
+- The default final estimator of a `StackingRegressor` with `passthrough=True`: a square whose side is the rows or the
+  columns, whichever are fewer.
+
+The model is that of the dense table up to rounding, which hundreds of AdaBoost rounds at a `learning_rate` above 1 can
+magnify into other splits.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

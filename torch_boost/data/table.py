@@ -1,4 +1,16 @@
-"""Any supported `X` as one matrix of floats, and the schema that encodes later tables the same way."""
+"""Any supported `X` as one matrix of floats, and the schema that encodes later tables the same way.
+
+Later tables need the training columns' names, in order. A column of only missing cells is always accepted, and a tensor
+is taken to hold what `encode` gives. Otherwise, by what the column held in training, it may hold:
+
+- Numbers: numbers or booleans of any type.
+- Dates: dates of any unit, typed or as text; with a time zone, any one, only if they had one in training. Numbers count
+  as `encode`'s microseconds only if the largest lies 3 to 300 years from 1970.
+- Durations or times of day: either, of any unit, typed or as text.
+- Categories that are numbers: the same numbers, though a fraction may have been rounded to float32 on either side.
+- Other categories: the same text, or a number, date or interval that exactly one category spells, as 1.0 finds "1".
+- An identifier, or only missing cells: anything.
+"""
 
 import warnings
 from collections.abc import Iterable

@@ -22,8 +22,24 @@ def to_onnx(model: Any, path: FilePath, *, dtype: str = "float64") -> None:
 
     Parameters
     ----------
+    model : fitted estimator
+        Trees, forests, bagging, AdaBoost, gradient boosting, or a vote or weighted blend of those. The file includes
+        the link and any `offset_column`.
+    path : str or Path
+        The file to write.
     dtype : {"float64", "float32"}
         The type of `X`. Comparisons, sums and outputs are float64 either way.
+
+    Notes
+    -----
+    The runtime needs version 5 of the `ai.onnx.ml` operators. The file's metadata has three JSON values: `features`
+    lists the columns in order, `classes` the labels, and `categories` each text column's numbers. A category that is a
+    number is fed as itself. The file checks nothing: an unknown category counts as missing, and a missing offset gives
+    NaN.
+
+    These are refused: a network, a gate, a stack's final estimator, a frozen member with its own categories or classes,
+    a mean of logits with a member that is not boosted, and a few distributions, such as Weibull. Export those with
+    `torch.onnx.export`.
 
     Examples
     --------

@@ -41,6 +41,11 @@ def to_xgboost(
 
     Parameters
     ----------
+    model : fitted estimator
+        One that has SHAP values, and does not predict a distribution. Of format 1, it needs `reference` for the file's
+        SHAP values to be right.
+    path : str or Path
+        The file to write. It must end in ".json", since XGBoost tells the format by that.
     reference : table, optional
         Rows that are counted to give the nodes' covers, as in `analysis.shap_values`.
     category_names : bool
@@ -51,6 +56,27 @@ def to_xgboost(
         cell as missing, so the file then sends missing values the way that zero goes.
     strict : bool
         False writes the file even if XGBoost's float32 or its reading of categories changes predictions, and warns.
+
+    Notes
+    -----
+    The file's objective is `binary:logistic` or `multi:softprob` for gradient boosting's classes and a blend on logits;
+    `count:poisson`, `reg:gamma` or `reg:tweedie` under those losses; `binary:hinge` or `multi:softmax` for AdaBoost;
+    and otherwise `reg:squarederror`, with a target for each class. Pass XGBoost an offset as `base_margin`; an
+    `offset_column` needs that too, and so `strict=False`.
+
+    These are refused, each with its way out:
+
+    - Thresholds beside which float32 merges training values.
+    - Predictions that span fewer than 1,000 steps of float32, as with 1e9 ± 1.
+    - Splits on categories that are numbers, but not whole ones from 0 to 131,071.
+    - Two categories that are not ASCII, and that XGBoost 3.2 would confuse when it reads pandas.
+    - A model that was fitted on a sparse table with NaN, or may have been fitted on either kind, unless `sparse` says.
+    - An imported model that reads a number as missing.
+
+    XGBoost refuses infinity, and a new value within float32's rounding of a threshold may take either side. From
+    version 3.1 it matches `category` columns of text or int64 by name. Names that are not ASCII match from pandas only
+    if the dtype lists exactly the model's `categories_`, in order. Column names are stored unless one holds `[`, `]`,
+    `<` or a control character, or all are flat tuples; XGBoost then takes the columns by position.
 
     Examples
     --------

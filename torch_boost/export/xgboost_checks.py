@@ -114,7 +114,7 @@ def _rounded_thresholds(model: FittedModel, splits: Splits) -> Iterator[str]:
 
 
 def _rounded_thresholds_of_release_1(model: FittedModel, splits: Splits, reference: Any) -> Iterator[str]:
-    """Release 1 did not record `needs_float64`, so the `reference` rows must tell, or else the thresholds."""
+    """Format 1 did not record `needs_float64`, so the `reference` rows must tell, or else the thresholds."""
     thresholds = _thresholds_by_feature(splits)
     if reference is None:
         features = [

@@ -1,4 +1,7 @@
-"""Numbers as people format them: with a currency, a percent sign, a unit, parentheses or thousands separators."""
+"""Numbers as people format them: with a currency, a percent sign, a unit, parentheses or thousands separators.
+
+(12), $(12) and 12- are negative, and "$ -" is the accounting format's zero. 7.5% is 0.075, as a workbook holds it.
+"""
 
 import re
 from functools import cache

@@ -1,4 +1,7 @@
-"""Columns of numbers whose ends are open, such as years of experience from "<1" to ">20"."""
+"""Columns of numbers whose ends are open, such as years of experience from "<1" to ">20".
+
+Bounds among measurements that hardly repeat, or that have over 255 values, are an error like any stray cell.
+"""
 
 import re
 

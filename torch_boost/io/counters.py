@@ -1,6 +1,10 @@
 """Recognising the columns that only number a file's rows.
 
 A file is often sorted by its label or by time, so a model would learn from such a column what no new row repeats.
+
+A counter has whole numbers that never repeat, under a name such as id, PassengerId, index, row or #; or any whole
+numbers under "Unnamed: 0"; or, without a header, is a first column that counts from 0 or 1. Times such as year or
+day_id stay.
 """
 
 import re

@@ -1,4 +1,10 @@
-"""Delimited text, read in blocks: by Arrow on all cores where every line is one full row, else line by line."""
+"""Delimited text, read in blocks: by Arrow on all cores where every line is one full row, else line by line.
+
+A byte-order mark, any line ends and spaces round cells make no difference. A blank line is skipped, but in a file of
+one column `predict` takes it for a missing cell, unless it ends the file. A row of only separators is skipped in
+training, and gets a prediction so that the rows stay aligned. A row with fewer cells than the header has its last ones
+missing; that is an error without a header, between whitespace, or where the file seems cut short.
+"""
 
 import io
 import itertools

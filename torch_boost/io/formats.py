@@ -1,4 +1,8 @@
-"""The formats that leave no layout to guess: NumPy's .npy and Parquet."""
+"""The formats that leave no layout to guess: NumPy's .npy and Parquet.
+
+Arrays of Python objects are refused, since loading them would run code. With pandas 3, float features that stand side
+by side in a .npy file go to the estimator without a copy.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

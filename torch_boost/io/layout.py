@@ -1,4 +1,7 @@
-"""Working out from its first lines how a delimited file is laid out."""
+"""Working out from its first lines how a delimited file is laid out.
+
+The separator, header and decimal mark are judged from the first 200 lines, and every later line must agree.
+"""
 
 import csv
 import re

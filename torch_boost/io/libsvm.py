@@ -1,4 +1,9 @@
-"""LIBSVM files: lines of a label, then `index:value` for each feature that is not zero. Indices start at 0 or 1."""
+"""LIBSVM files: lines of a label, then `index:value` for each feature that is not zero. Indices start at 0 or 1.
+
+Indices come in any order, but once on a line. "nan" is missing, and "qid:" and comments are skipped. A file to predict
+may have no labels at all, and there an empty line is a row of zeros. A later file may end at a lower or a higher index
+than the model does. The rows stay sparse, unless a column is read as categories or 0 means missing.
+"""
 
 import itertools
 import re

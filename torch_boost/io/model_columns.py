@@ -1,4 +1,8 @@
-"""Reading further files by the columns, kinds and classes that a model learned."""
+"""Reading further files by the columns, kinds and classes that a model learned.
+
+Names match in any letter case, and with an underscore for a space. Numeric labels match by value, so +1 and 1.0 are the
+class 1. A model without names takes the columns in order, but for the target, the offset and extra kept columns.
+"""
 
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence

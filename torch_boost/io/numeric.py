@@ -1,4 +1,14 @@
-"""Recognising and parsing the ways in which numbers are written."""
+"""Recognising and parsing the ways in which numbers are written.
+
+1,234 and 1.234 are different numbers under each decimal mark. The first of these that applies decides, and anything
+else is an error that asks for the option:
+
+- The option `decimal` or `thousands`.
+- The file's other numbers, such as 0.5 or $1,234. Between commas, a bare "1,2" could be a list, and does not count.
+- The mark of the model's training file, if that had the same separator.
+- 1.234 is a little over one, unless the separator is a semicolon, the amounts are in a currency such as the euro, or
+  cells like 1.500 stand beside cells like 950 in a file that is not separated by commas.
+"""
 
 import itertools
 import re

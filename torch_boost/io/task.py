@@ -1,4 +1,14 @@
-"""Telling from a target's values whether it holds classes or amounts."""
+"""Telling from a target's values whether it holds classes or amounts.
+
+The first case that matches decides. *Codes* are nearly every whole number from 0 or 1 to the largest.
+
+- Text, dates or booleans: classes.
+- Any number that is not whole: amounts.
+- Two whole numbers, or up to 10 that are codes or occur twice each on average: classes.
+- Whole numbers that are not codes, and are over 20 or seldom repeat: amounts.
+- Whole numbers whose frequencies rise and fall smoothly: amounts, or undecided if the lowest is the commonest.
+- Up to 30 codes: classes. Any others are undecided.
+"""
 
 import pandas as pd
 

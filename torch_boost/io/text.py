@@ -1,4 +1,7 @@
-"""Opening a text file, whatever its compression and encoding."""
+"""Opening a text file, whatever its compression and encoding.
+
+The encoding is judged where the first 256 MB first depart from ASCII.
+"""
 
 import bz2
 import gzip

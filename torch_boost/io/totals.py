@@ -1,4 +1,8 @@
-"""Finding the rows of totals or averages that a spreadsheet has above or below its data."""
+"""Finding the rows of totals or averages that a spreadsheet has above or below its data.
+
+Those are the first row, or up to five at the end, whose numbers are the sums or means of the data, with or without a
+label; one sum far beyond the other cells is enough. So are rows labelled Min, Max, Median or Count that hold just that.
+"""
 
 import math
 import re

@@ -1,4 +1,8 @@
-"""The first sheet of an Excel workbook."""
+"""The first sheet of an Excel workbook.
+
+Numbers, dates and booleans keep their types, whatever format shows them, and a duration is its number of days. A
+formula gives the value that was saved with it, and an error such as #DIV/0! is missing. The whole sheet is in memory.
+"""
 
 import warnings
 from collections.abc import Iterator, Sequence

@@ -29,7 +29,7 @@ class TableData(LightningDataModule):
     Parameters
     ----------
     train
-        A CSV or Parquet file, a folder of Parquet files, or a list of them; `(X, y)`, `(X, y, weights)`, a Dataset or
+        A file of a table, a folder of Parquet files, or a list of them; `(X, y)`, `(X, y, weights)`, a Dataset or
         a DataLoader; a bundled table: "breast_cancer", "diabetes", "digits", "iris" or "wine"; or a generated one:
         "friedman", "spheres" or "synthetic".
     validation, test
@@ -56,6 +56,30 @@ class TableData(LightningDataModule):
         Whether each rank passes rows of its own, rather than the same table as the others.
     seed
         Seeds the hold-out, the folds and a generated table.
+
+    Attributes
+    ----------
+    parts : dict
+        After `setup` or `trainer.fit`, the rows that are used, under "train", "validation", "fold" and "test".
+
+    Notes
+    -----
+    Several files count as one table, in the order of the list. A `validation` file may share no group with the training
+    rows. If a held-out file lacks the `weight` column, each of its rows counts once. With files, give the estimator's
+    `offset_column` by name, and its other columns too if the reader leaves any out.
+
+    Rows of weight zero are never held out. A `test` fraction is drawn from what validation leaves, so it does not
+    change the validation rows; with `cv` it is drawn first. An estimator whose `validation_shuffle` disagrees with the
+    data's is refused. Without a trainer, `setup` guesses whether the target holds classes, unless `stratify` says.
+
+    To cross-validate, fit a new module on each of `for_fold(1)` to `for_fold(cv)`; each logs `cv_error` and so on. The
+    only row or group of a class always trains. In time order, the rows or groups are cut into `cv` + 1 blocks, and each
+    but the first is scored by a fit on those before it. The folds depend only on the rows and `seed`, except that a
+    `class_weight` of zero removes a class.
+
+    "synthetic" has 28 features and two noisy classes, and "spheres" has 10 features. "diabetes" and "friedman" are for
+    regression. A generated table holds its fractions out of each block of 2^20 rows, and a rank makes only its own
+    blocks. A list with at least one file for each rank is dealt out in order. Of anything else, a rank loads the whole.
 
     Examples
     --------

@@ -1,4 +1,9 @@
-"""The numbers that a fit logs."""
+"""The numbers that a fit logs.
+
+`val_`, `cv_` and `train_` metrics count the row weights and the estimator's `class_weight`, of which "balanced" is
+worked out on the training rows. `test_` and `plain_` metrics count only the row weights. A scorer that takes no weights
+counts each row of positive weight once. Every rank gets all the predictions, since an AUC needs them together.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

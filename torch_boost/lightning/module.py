@@ -55,6 +55,23 @@ class EnsembleModule(LightningModule):
         Whether boosting that `EarlyStopping` ends goes back to its best validation, or keeps all the rounds that ran.
         It never drops the rounds that a warm start began with.
 
+    Notes
+    -----
+    Validation runs every `val_check_interval` steps. Without that, it runs after every step if a callback monitors a
+    metric, and otherwise once, at the end. A step of bagging is as many members as fit `memory_budget`; with validation
+    rows and no budget, at most about a tenth of them, or 8 if that is more.
+
+    The estimator trains on the trainer's device, unless it names one; on Apple's MPS, which has no float64, on the CPU.
+    `to(device)` moves the fitted model. Lightning's summary shows one parameter, which is never trained. With several
+    ranks, boosting, bagging and forests are distributed whatever their `distributed` says, and others are refused.
+
+    A checkpoint of this package's own models holds only tensors and plain values, and later versions will read it. One
+    with a user's network or a third-party estimator needs `weights_only=False`, and has no such promise.
+
+    A run records checksums of its training and validation rows, so that trained rows are not validated on. It refuses
+    to resume on other rows, and to validate, test or warm start on a fraction of another table. Pass unseen rows as a
+    file or as `(X, y)` instead. Those are taken on trust, as is a fraction that scores an estimator fitted elsewhere.
+
     Examples
     --------
     >>> import lightning
@@ -100,7 +117,7 @@ class EnsembleModule(LightningModule):
 
     @property
     def began_in_earlier_release(self) -> bool:
-        """Whether release 1 or 2 began this run. `TableData` then holds out the rows that that release did."""
+        """Whether this run began in format 1 or 2. `TableData` then holds out the rows that it did then."""
         return self._progress["earlier_release"]
 
     def forward(self, X: Tensor) -> Tensor:

@@ -1,4 +1,8 @@
-"""What a module records of its run, and the checks that keep trained rows out of later validation."""
+"""What a module records of its run, and the checks that keep trained rows out of later validation.
+
+A run whose checkpoint began in format 1 or 2 keeps the rows that it held out then, and its unweighted metrics. Format 1
+has no checksum, so other rows are detected by their number and by the last recorded validation loss.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict, cast
@@ -17,8 +21,8 @@ class Progress(TypedDict):
     n_rows: int | None  # of training; None until a run begins
     checksums: dict[str, int]  # of all the parts but "test"
     scores: dict[int, dict[str, float]]  # by the model's size
-    earlier_release: bool  # whether release 1 or 2 held the rows out
-    checksum: int | None  # release 2's, of the training rows
+    earlier_release: bool  # whether the rows were held out as in format 1 or 2
+    checksum: int | None  # format 2's, of the training rows
 
 
 def new_progress(min_rounds: int = 0, earlier_release: bool = False) -> Progress:

@@ -35,7 +35,7 @@ class Totals:
         return self._checksum(part, shard._replace(X=np.zeros((shard.n_rows, 1))))
 
     def hash_sum(self) -> int:
-        """Return the sum of the training rows' `hash_rows`, which is what release 2's checkpoints hold."""
+        """Return the sum of the training rows' `hash_rows`, which is what checkpoints of format 2 hold."""
         train = self._parts["train"]
         return sum(from_every_rank(self._trainer, lambda: int(hash_rows(train.X, train.y).sum())))
 

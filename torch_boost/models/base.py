@@ -1,4 +1,12 @@
-"""What every fitted module shares."""
+"""What every fitted module shares.
+
+A `state_dict` loads whatever its numbers of members, rounds and nodes, though networks, gates and linear layers must
+have the same sizes. One that was cast, or whose indices are out of range, is refused.
+
+A compiled or exported module uses gathers and comparisons, a step for each level of the trees, on all its rows at once.
+It gives NaN where infinity reaches a user's network, which is otherwise an error. The depth and the number of members
+are part of the graph, so export again after `load_state_dict`.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

@@ -1,4 +1,10 @@
-"""The leaves of a model's trees, for torch code: as numbers for an embedding, and as parameters to train."""
+"""The leaves of a model's trees, for torch code: as numbers for an embedding, and as parameters to train.
+
+The parameters are float64, one [leaves, outputs] for each ensemble. The leaves of a classification tree or forest are
+held as logits, so that they stay probabilities. In a blend only trees are trained. A frozen member's take part if it
+has the blend's classes and categories, though `estimators_` goes on listing it as it came. A hard vote, AdaBoost on
+anything but stumps and trees, and a stack with trees as its final estimator pass no gradient, and are refused.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self

@@ -28,7 +28,7 @@ class Trees(Ensemble, kind="trees"):
     is_split: Tensor  # [nodes], bool
     sizes: Tensor  # [rounds, members], int64: each tree's splits
     gains: Tensor  # [splits], float64: each split's fraction of its tree's decrease in impurity
-    covers: Tensor  # [leaves], float64: the weight, or H, of each leaf's rows; zeros in a tree from release 1
+    covers: Tensor  # [leaves], float64: the weight, or H, of each leaf's rows; zeros in a tree of format 1
     leaf_values: Tensor  # [leaves, outputs]; a parameter in a trainable copy
     has_logits = False  # whether that parameter holds the logits of class probabilities
 

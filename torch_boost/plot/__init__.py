@@ -1,6 +1,9 @@
 """Matplotlib figures of what `torch_boost.analysis` finds, and a page of all those that apply to a model.
 
 Each function returns its figure. `ax` is the axes to draw on, or an empty figure to fill; by default pyplot makes one.
+
+Other arguments are those of the analysis that a function draws. Names and labels are drawn as they are, so "$" starts
+no formula, but long ones lose their middle.
 """
 
 from torch_boost.plot.curves import bounds, error_curves, loss_curves, out_of_bag_curve

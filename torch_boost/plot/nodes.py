@@ -35,6 +35,8 @@ def tree(model: Any, *, max_depth: int | None = 3, feature_names: Any = None, ax
 
     Numbers are rounded to six digits; `export_text` gives them exactly.
 
+    More than 256 branches are refused. `feature_names` replaces the names that the model has.
+
     Examples
     --------
     >>> import torch_boost as tb

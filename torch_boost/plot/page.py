@@ -86,11 +86,20 @@ def report(
     ----------
     X, y
         Labelled rows, ideally the training rows, which out-of-bag errors need.
+    path : str or Path
+        The file to write.
     eval_set : (X_val, y_val), optional
         Held-out rows, whose error is shown too, and on which predictions and probabilities are evaluated.
     title : str
+        The heading of the page.
     names : (str, str)
         What the page calls the two sets of rows.
+
+    Notes
+    -----
+    The page names columns, classes and categories, plots up to 2,000 rows, and gives the label and the prediction of
+    the ten hardest. It refers to a row by its line in a file or its position from 0, and not by a DataFrame's index,
+    which may name people. A model of quantiles also shows the fraction of rows under each.
     """
     fitted(model)  # raises for a foreign or unfitted model, before any file is made
     held_out = None

@@ -31,12 +31,14 @@ def decision_boundary(
 ) -> Figure:
     """Draw any model's predicted class or value over two features, with the others held at their medians or modes.
 
+    Since those are held fixed, a row may lie on a colour that is not its own prediction.
+
     Parameters
     ----------
     X, y
         Rows, of which up to 2,000 set the ranges and those typical values. With `y`, they are drawn too.
     features : pair of names or indices, optional
-        By default the two most important, or else the first two. A categorical one shows its commonest categories.
+        By default the two most important, or else the first two. A categorical one shows its 12 commonest values.
     resolution : int
         The number of points along a numeric axis.
 

@@ -25,6 +25,8 @@ MAX_CLASSES = 6
 def shape_functions(model: Any, X: Any = None, *, features: Any = None, ax: AxesOrFigure = None) -> Figure:
     """Draw `analysis.shape_functions`, a panel for each feature.
 
+    A panel shows up to 6 classes and 16 categories: those that the feature moves most.
+
     Parameters
     ----------
     X : table, optional

@@ -1,4 +1,9 @@
-"""Finished runs side by side, as a table and a plot."""
+"""Finished runs side by side, as a table and a plot.
+
+The default metric is the first that all runs share of: a callback's monitor, the first of `scorers`, the model's
+`scoring`, the metric that equals gradient boosting's loss, `val_error`, and with a warning `train_error`. Runs with
+folds are ranked by its `cv_` form, ahead of any without. Runs that differ in `class_weight` are shown without it.
+"""
 
 import sys
 import warnings

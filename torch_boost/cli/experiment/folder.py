@@ -1,4 +1,8 @@
-"""The folder of a run: what goes into it, when, and what may never be overwritten."""
+"""The folder of a run: what goes into it, when, and what may never be overwritten.
+
+Each file is replaced in one step, so a kill or a full disk leaves its earlier version whole. The empty file
+"unfinished" is there until the model is saved, and tells `compare` to leave the run out.
+"""
 
 import pickle
 import shutil

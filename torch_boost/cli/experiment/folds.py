@@ -1,4 +1,9 @@
-"""The scores of a run's folds, and their means."""
+"""The scores of a run's folds, and their means.
+
+A standard error is the folds' standard deviation over the square root of their number. Folds share training rows, so it
+is only a guide. A metric that any fold leaves undefined is left out. In metrics.csv, the saved model's row has the
+means and standard errors, and earlier rows have the mean curves, at the sizes at which every fold was scored.
+"""
 
 from typing import NamedTuple
 

@@ -19,7 +19,7 @@ from torch_boost.io.names import listing
 class Run(NamedTuple):
     settings: dict[str, Any]  # by the key that overrides each
     metrics: pd.DataFrame  # by the model's size
-    has_earlier_rows: bool  # whether release 1 or 2 held its validation rows out
+    has_earlier_rows: bool  # whether its validation rows were held out as in format 1 or 2
     folds: tuple[int, ...]  # a checksum of each fold's rows, if it was cross-validated
 
     def final_metrics(self) -> pd.Series:

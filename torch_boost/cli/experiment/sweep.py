@@ -1,4 +1,8 @@
-"""The runs of a sweep: which they are, and running those that are not finished."""
+"""The runs of a sweep: which they are, and running those that are not finished.
+
+The section `sweep` may also hold `draws`, and their `seed`, by default 0. The table is read once, unless a `data` key
+changes between runs. A sweep has at most 999 runs, and does not resume if a run's data or model has changed.
+"""
 
 import argparse
 import itertools

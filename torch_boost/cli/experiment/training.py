@@ -1,4 +1,12 @@
-"""Running a config from its start, or from its checkpoint, to a folder of results."""
+"""Running a config from its start, or from its checkpoint, to a folder of results.
+
+Unlike a plain `Trainer`, a run takes one device by default, and has no logger beside metrics.csv. It validates bagging
+after every step. A checkpoint is written after a validation. The trainer's `max_steps` and `max_time` also count the
+work before a resume. Early stopping keeps the rounds of a finished run that is lengthened.
+
+With folds, the saved model is fitted first. Each fold has the trainer's limits to itself, and resumes from its own
+checkpoint. A callback cannot monitor a `cv_` metric.
+"""
 
 import argparse
 import logging

@@ -2,6 +2,8 @@
 
 Constructing a class runs its code with the config's arguments, and many a class writes files or starts programs. So
 each key takes only the kinds of class that make sense there.
+
+A config cannot pass a function. If `init_args` is a list, it gives positional arguments, as `nn.Sequential` needs.
 """
 
 import pkgutil

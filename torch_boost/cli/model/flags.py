@@ -66,9 +66,15 @@ FLAGS_BY_GROUP = {
             "max_depth",
             or_word(positive_integer, "none"),
             "N",
-            help="maximum depth, or none (default: none; gradient-boosting 6; adaboost 1 for classification)",
+            help="maximum depth, or none (default: none; gradient-boosting 6; adaboost 1 for classification). For "
+            "adaboost regression, this or --max-leaf-nodes replaces the limits of its default tree",
         ),
-        Flag("max_leaf_nodes", two_or_more, "N", help="maximum number of leaves; trees then grow best first"),
+        Flag(
+            "max_leaf_nodes",
+            two_or_more,
+            "N",
+            help="maximum number of leaves; trees then grow best first, and adaboost has no default depth",
+        ),
         Flag(
             "max_bins",
             or_word(two_or_more, "none"),
@@ -126,7 +132,8 @@ FLAGS_BY_GROUP = {
         Flag(
             "loss",
             choices=_all_losses(),
-            help="default: linear for adaboost regression; log_loss or squared_error for gradient-boosting",
+            help="a capitalised name is a distribution, which gradient-boosting fits by likelihood "
+            "(default: linear for adaboost regression; log_loss or squared_error for gradient-boosting)",
         ),
         Flag(
             "early_stopping_rounds",
@@ -161,7 +168,8 @@ FLAGS_BY_GROUP = {
             column_signs,
             "COLUMN=SIGN",
             action="extend",
-            help="monotonic constraints, increasing (1) or decreasing (-1), such as size=1,age=-1",
+            help="monotonic constraints, increasing (1) or decreasing (-1), such as size=1,age=-1. Of two classes, "
+            "they hold for the probability of the one that sorts last",
         ),
         Flag(
             "interaction_cst",
