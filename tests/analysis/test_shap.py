@@ -158,7 +158,7 @@ def test_an_early_stop_is_explained_at_its_best_round():
 def test_a_model_of_release_1_takes_reference_rows():
     model = RELEASE_1.opened("saved/regression-forest.safetensors")
     X = CASES["regression-forest"].rows()[0]
-    with pytest.raises(analysis.NotApplicableError, match=r"release 1.*reference="):
+    with pytest.raises(analysis.NotApplicableError, match=r"format 1.*reference="):
         analysis.shap_values(model, X)
     values = analysis.shap_values(model, X, reference=X)
     np.testing.assert_allclose(values, brute_force(model, X, X)[..., 0], atol=1e-12)

@@ -192,13 +192,13 @@ def test_categories_that_are_no_codes_are_refused_if_they_are_split_on(export, c
 def test_a_model_of_release_1_predicts_alike_and_asks_for_reference_rows(export):
     model = RELEASE_1.opened("saved/regression-forest.safetensors")
     X = CASES["regression-forest"].rows()[0]
-    with pytest.warns(UserWarning, match="release 1.*reference="):
+    with pytest.warns(UserWarning, match="format 1.*reference="):
         booster = export(model)
     np.testing.assert_allclose(booster.predict(matrix(booster, model.encode(X))), model.predict(X), **CLOSE)
     assert_agrees(export(model, reference=X), model, X, reference=X)
 
 
-@pytest.mark.filterwarnings("ignore:This model was trained by release 1")
+@pytest.mark.filterwarnings("ignore:This model was first saved in format 1")
 @pytest.mark.parametrize(("step", "is_kept"), [(1, False), (1000, True)])
 def test_large_thresholds_of_release_1_are_refused_unless_reference_rows_clear_them(export, step, is_kept):
     X = 1.7e9 + step * np.arange(20.0)[:, None]

@@ -109,7 +109,7 @@ def as_release_2_stored(model, path):
 def test_an_older_model_must_be_told_which_rows_it_is_for(export, tmp_path):
     X, y = table()
     model = as_release_2_stored(clone(BOOSTED).fit(sparse.csr_array(X), y), tmp_path / "model")
-    with pytest.raises(ValueError, match=r"earlier release.*sparse=False.*sparse=True"):
+    with pytest.raises(ValueError, match=r"format 1 or 2.*sparse=False.*sparse=True"):
         export(model)
     assert_predicts(export(model, sparse=True), model, sparse.csr_array(X))
     assert_predicts(export(model, sparse=False), model, table(with_nan=True)[0])

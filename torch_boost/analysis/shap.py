@@ -61,7 +61,7 @@ def shap_values(model: Any, X: Any, *, reference: Any = None) -> Any:
         covers = leaf_covers(model, trees, reference)
         if covers is None:
             raise NotApplicableError(
-                "This model was trained by release 1, which did not store the weight of each leaf. Pass reference=, "
+                "This model was first saved in format 1, which did not store the weight of each leaf. Pass reference=, "
                 "such as the training rows."
             )
 

@@ -1,4 +1,4 @@
-"""Keeps importable every class that release 1's pickles name, whether its module is gone or only the class."""
+"""Keeps importable every class that format-1 pickles name, whether its module is gone or only the class."""
 
 import pkgutil
 import sys
@@ -45,7 +45,7 @@ _MODULES = {f"torch_boost.{path}" for path in (*_READ_ONCE, *_STILL_USED)}
 
 
 def install_import_hook() -> None:
-    """Serve release 1's names from the modules that are loaded, and from those that will be."""
+    """Serve format 1's names from the modules that are loaded, and from those that will be."""
     sys.meta_path.insert(0, _Importer())
     for name in _MODULES & sys.modules.keys():
         _with_old_classes(sys.modules[name])

@@ -1,7 +1,7 @@
-"""Release 1 pickled each object's `__dict__`. Here those become format-1 state, and take the way that new pickles take.
+"""Format-1 pickles hold each object's `__dict__`. Here those become state, and take the way that new pickles take.
 
 Pickle builds from the inside out, so the models within an object are already today's. Anything else of ours within it
-is read through `vars`, by release 1's names, whichever class it has by now.
+is read through `vars`, by format 1's names, whichever class it has by now.
 """
 
 from inspect import Parameter, signature
@@ -48,7 +48,7 @@ class StandIn:
 
 
 def module_attributes(module: Any, attributes: State) -> State:
-    """Return what is left to set of a pickled model's `attributes`, once release 1's have made `module` today's."""
+    """Return what is left to set of a pickled model's `attributes`, once format 1's have made `module` today's."""
     if "_buffers" not in attributes:
         return attributes
     from torch_boost import unpickle_model  # as a new pickle reaches it
@@ -61,7 +61,7 @@ def module_attributes(module: Any, attributes: State) -> State:
 
 
 def estimator_attributes(estimator: Any, public_class: type, attributes: State) -> State:
-    """Return what is left to set of a pickled estimator's `attributes`, once release 1's have given it its model."""
+    """Return what is left to set of a pickled estimator's `attributes`, once format 1's have given it its model."""
     attributes = _later_arguments(public_class) | _with_earlier_adaboost_defaults(public_class, attributes)
     if not {"_model", "_schema"} <= attributes.keys():
         return attributes
@@ -97,7 +97,7 @@ def _later_arguments(public_class: type) -> State:
 
 
 def _with_earlier_adaboost_defaults(public_class: type, attributes: State) -> State:
-    """In releases 1 and 2, the classifier had no `smoothing`, and the regressor's default tree had depth 3."""
+    """In formats 1 and 2, the classifier had no `smoothing`, and the regressor's default tree had depth 3."""
     if public_class.__name__ == "AdaBoostClassifier":
         return {"smoothing": 0} | attributes
 
@@ -110,7 +110,7 @@ def _with_earlier_adaboost_defaults(public_class: type, attributes: State) -> St
 
 
 def _fitted_state(old: State) -> State:
-    """Return the format-1 state of an estimator, given its attributes in release 1."""
+    """Return the format-1 state of an estimator, given the attributes in its pickle."""
     errors = old.get("validation_errors_")
     state = _schema_state(old["_schema"]) | {
         "classes": old["_classes"],

@@ -1,4 +1,4 @@
-"""Lightning runs that releases 1 and 2 began. They go on with the rows, and the metrics, that they had."""
+"""Lightning runs that began in format 1 or 2. They go on with the rows, and the metrics, that they had."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ def run_progress(state: Mapping[str, Any]) -> State:
 def has_same_rows(progress: Mapping[str, Any], hash_sum: int, size: int, metrics: Mapping[str, float]) -> bool:
     """Say whether an earlier release's run was trained on the rows whose `hash_rows` add up to `hash_sum`.
 
-    Release 1 kept no checksum, and release 2's covers few columns. But only the rows that were held out give the
+    Format 1 has no checksum, and format 2's covers few columns. But only the rows that were held out give the
     recorded scores again, so the `metrics` of the model of this `size` are compared too.
     """
     if progress["checksum"] not in (None, hash_sum % 2**63):

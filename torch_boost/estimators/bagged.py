@@ -45,7 +45,7 @@ class BaggedEstimator(Estimator):
     memory_budget: int | None
 
     _oob_predictions: np.ndarray | None  # [rows, outputs]
-    # Release 1's pickles hold the last two as plain attributes.
+    # Format-1 pickles hold the last two as plain attributes.
     _derived = (*Estimator._derived, "_last_fit", "_oob_predictions", "oob_decision_function_", "oob_prediction_")
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None) -> Self:

@@ -243,7 +243,7 @@ class Estimator(BaseEstimator):
         self.target_name_ = target_name
         self.backend_ = backend
         self.read_options_: ReadOptions | None = None  # for `record_file`
-        self.offset_name_: str | None = None  # in release 2's files: the offset's column, which is not in X
+        self.offset_name_: str | None = None  # in format-2 files: the offset's column, which is not in X
 
     def _adopt(self, model: Any) -> None:
         """Hold `model`, and set the fitted attributes that follow from it. A family first checks that it is its own."""

@@ -14,7 +14,7 @@ from torch_boost.models.base import require
 DENSE = "dense"
 SPARSE = "sparse"
 SPARSE_WITH_NAN = "sparse with NaN"
-UNKNOWN = "unknown"  # releases 1 and 2 did not record it, and a warm start may mix dense and sparse tables
+UNKNOWN = "unknown"  # formats 1 and 2 did not record it, and a warm start may mix dense and sparse tables
 _LAYOUTS = (DENSE, SPARSE, SPARSE_WITH_NAN, UNKNOWN)
 
 

@@ -113,7 +113,7 @@ def to_xgboost(
     if covers is None:
         covers = torch.ones_like(trees.covers)
         warnings.warn(
-            "This model was trained by release 1, which did not store the weight of each leaf. Predictions do not "
+            "This model was first saved in format 1, which did not store the weight of each leaf. Predictions do not "
             "depend on that, but SHAP values from the file need reference=, such as the training rows.",
             stacklevel=2,
         )

@@ -46,7 +46,7 @@ def expects_sparse_rows(model: FittedModel, splits: Splits, sparse: bool | None)
     if not np.array_equal(zero_goes_left(splits), splits.missing_left.numpy(force=True)):
         raise ValueError(
             "XGBoost takes an absent cell of a sparse table for missing, where this model takes it for 0. The model "
-            "does not say which tables it is for, since an earlier release stored it, it was imported, or a warm start "
+            "does not say which tables it is for, since it comes from format 1 or 2, it was imported, or a warm start "
             "mixed them. Pass sparse=False for dense rows, or sparse=True for sparse rows without NaN."
         )
     return False
