@@ -29,6 +29,16 @@ def test_a_released_file_opens_whole(path):
         np.testing.assert_array_equal(np.asarray(getattr(model, name)), value, err_msg=name)
 
 
+def test_a_released_file_keeps_its_uncertainty():
+    folder = FIXTURES / "format-3"
+    record = json.loads((folder / "expected.json").read_text())
+    X = pd.DataFrame(record["rows"])
+    intervals = tb.load(folder / "auto.safetensors").predict_interval(X)
+    distribution = tb.load(folder / "distribution.safetensors").predict_distribution(X)
+    np.testing.assert_allclose(intervals, record["models"]["auto"]["intervals"], rtol=1e-12)
+    np.testing.assert_allclose(distribution.stddev, record["models"]["distribution"]["stddev"], rtol=1e-12)
+
+
 def test_the_current_format_has_a_file_of_every_kind_of_model():
     states = " ".join(str(read_state(path)) for path in FIXTURES.glob(f"format-{VERSION}/*.safetensors"))
     savable = [kind for kind, cls in Model.kinds.items() if not cls.foreign]
