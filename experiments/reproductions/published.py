@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m experiments.reproductions.published", description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of public files; see docs/published-results.md")
+    parser.add_argument("data", type=Path, help="the folder of public files; see the README.md beside this script")
     parser.add_argument("--out", type=Path, required=True, help="a new or empty folder for the tables and plots")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="the data sets to run")
     parser.add_argument("--most-rounds", type=positive_integer, default=1000, help="cut ensembles short, for a trial")
@@ -40,7 +40,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     needed = [name for part in options.only for name in FILES[part]]
     missing = [name for name in needed if not (options.data / name).is_file()]
     if missing:
-        parser.error(f"{options.data} lacks {', '.join(missing)}. docs/published-results.md says where they come from")
+        parser.error(f"{options.data} lacks {', '.join(missing)}. experiments/reproductions/README.md has the sources")
     if not _is_new_or_empty(options.out):
         parser.error(f"--out {options.out} is in use. Name a new or empty folder")
     return options

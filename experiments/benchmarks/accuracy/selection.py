@@ -8,6 +8,8 @@ from typing import NamedTuple
 from experiments.benchmarks.accuracy.models import MODELS
 from experiments.benchmarks.accuracy.tables import BUNDLED, TABLES, files_of
 
+SOURCES = "experiments/benchmarks/accuracy/README.md"
+
 
 class Selection(NamedTuple):
     tables: Sequence[str] = BUNDLED
@@ -18,7 +20,7 @@ class Selection(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the part accuracy").add_argument
-    add("--data", type=Path, metavar="DIR", help="the folder of public files; see accuracy/README.md")
+    add("--data", type=Path, metavar="DIR", help=f"the folder of public files; see {SOURCES}")
     add("--tables", nargs="+", choices=TABLES, help="by default all or, without --data, scikit-learn's two")
     add("--models", nargs="+", choices=MODELS, default=list(MODELS), help="by default all that are installed")
     add("--figures", type=Path, metavar="DIR", help="a folder for the two plots, and the results as a CSV file")
@@ -32,7 +34,7 @@ def read_selection(parser: argparse.ArgumentParser, options: argparse.Namespace)
         parser.error(f"--tables needs {', '.join(needed)}. Name their folder with --data")
     missing = [file for file in needed if not (options.data / file).is_file()]
     if missing:
-        parser.error(f"{options.data} lacks {', '.join(missing)}. accuracy/README.md says where they come from")
+        parser.error(f"{options.data} lacks {', '.join(missing)}. {SOURCES} says where they come from")
     if options.figures and options.figures.exists() and not options.figures.is_dir():
         parser.error(f"--figures {options.figures} is a file. Name a folder")
     return Selection(tables, [name for name in MODELS if name in options.models], options.data, options.figures)

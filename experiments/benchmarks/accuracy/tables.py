@@ -1,4 +1,4 @@
-"""The real tables, each with one fixed split. README.md, beside this file, credits them."""
+"""The real tables, each with one fixed split. README.md credits them."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
