@@ -1,4 +1,7 @@
-"""The model file: nested dicts of plain values and tensors, in one safetensors file. See docs/model-format.md."""
+"""The model file: nested dicts of plain values and tensors, in one safetensors file.
+
+docs/reference/model-format.md describes it.
+"""
 
 import json
 import os
