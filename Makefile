@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(if $(filter /%,$(VENV)),,$(CURDIR)/)$(VENV)/bin
 
-.PHONY: demo test lint bench gpu-check install-check
+.PHONY: demo test lint docs bench gpu-check install-check
 
 demo: $(VENV)/.installed
 	"$(BIN)/torch-boost" demo $(ARGS)
@@ -16,6 +16,11 @@ lint: $(VENV)/.installed-dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+# Writes build/docs/index.html. Any warning, such as a broken link or anchor, fails the build.
+docs: $(VENV)/.installed-docs
+	rm -rf build/docs
+	"$(BIN)/python" -m sphinx --quiet --fail-on-warning --conf-dir docs/site . build/docs $(ARGS)
 
 bench: $(VENV)/.installed-bench
 	"$(BIN)/python" -m experiments.benchmarks $(ARGS)

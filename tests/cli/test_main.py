@@ -1,5 +1,6 @@
 import pytest
 
+import torch_boost as tb
 from torch_boost.cli.main import parse_arguments
 
 
@@ -19,6 +20,10 @@ def test_every_command_has_help(cli, command):
     result = cli(f"{command} --help")
     assert result.status == 0
     assert result.out.startswith(f"usage: torch-boost {command}")
+
+
+def test_the_command_prints_the_version_of_the_package(cli):
+    assert cli("--version") == (0, f"torch-boost {tb.__version__}\n", "")
 
 
 @pytest.mark.parametrize(

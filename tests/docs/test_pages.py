@@ -6,7 +6,9 @@ import pytest
 import torch_boost as tb
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
+OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "experiments").rglob("*.md"))]
 
 
 def examples(page):
@@ -25,7 +27,7 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
         exec(compile(code, f"{page.name}, example {number}", "exec"), names)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + OTHER_PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_to_files_and_headings(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -35,9 +37,23 @@ def test_links_lead_to_files_and_headings(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_readme_lists_every_page_and_the_reference_every_name():
-    readme = PAGES[0].read_text()
-    reference = (ROOT / "docs" / "reference.md").read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
-    names = [name for module in (tb, tb.analysis, tb.plot, tb.lightning) for name in module.__all__]
-    assert [name for name in names if f"`{name}`" not in reference] == []
+def test_the_readme_lists_every_page():
+    readme = README.read_text()
+    paths = [page.relative_to(ROOT).as_posix() for page in PAGES if page != README]
+    assert [path for path in paths if f"({path})" not in readme] == []
+
+
+def test_the_manual_is_short():
+    assert len(PAGES) <= 24
+    assert sum(len(page.read_text().split()) for page in PAGES) <= 22_000
+
+
+def test_every_public_name_has_a_docstring_for_the_api_reference():
+    modules = (tb, tb.analysis, tb.plot, tb.lightning)
+    assert [name for module in modules for name in module.__all__ if not getattr(module, name).__doc__] == []
+
+
+def test_the_changelog_begins_with_this_version():
+    versions = re.findall(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)
+    released = [version for version in versions if version != "Unreleased"]
+    assert released[0] == tb.__version__

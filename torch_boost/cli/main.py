@@ -9,11 +9,11 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.metadata import version
 from typing import Any, NoReturn
 
 import torch
 
+from torch_boost import __version__
 from torch_boost.cli import compare, demo, evaluate, fit, predict, report, run, sweep
 from torch_boost.cli.flags import as_flag, one_line
 from torch_boost.io.names import suggestion
@@ -98,7 +98,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 def _build_parsers() -> tuple[Parser, dict[str, Parser]]:
     """Return the program's parser, and each subcommand's."""
     parser = Parser(prog="torch-boost", description="Train tree ensembles on tables, and predict with them.")
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version('torch-boost')}")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subcommands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
         # An abbreviation that works today would break when a later flag shares its start.
