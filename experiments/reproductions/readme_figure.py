@@ -1,4 +1,4 @@
-"""Draw the README's figure from generated rows."""
+"""Draw the figure of docs/guides/explaining.md from generated rows."""
 
 import argparse
 from pathlib import Path
