@@ -65,7 +65,7 @@ def find_differences(
     yield from _missing_number(model)
     yield from _rounded_thresholds(model, trees.splits)
     if not has_covers(trees):
-        yield from _rounded_thresholds_of_release_1(model, trees.splits, reference)
+        yield from _rounded_thresholds_of_format_1(model, trees.splits, reference)
     yield from _recoded_categories(model, trees.splits, encodings)
     yield from _numeric_levels(model, trees.splits)
     if category_names:
@@ -113,7 +113,7 @@ def _rounded_thresholds(model: FittedModel, splits: Splits) -> Iterator[str]:
         )
 
 
-def _rounded_thresholds_of_release_1(model: FittedModel, splits: Splits, reference: Any) -> Iterator[str]:
+def _rounded_thresholds_of_format_1(model: FittedModel, splits: Splits, reference: Any) -> Iterator[str]:
     """Format 1 did not record `needs_float64`, so the `reference` rows must tell, or else the thresholds."""
     thresholds = _thresholds_by_feature(splits)
     if reference is None:
