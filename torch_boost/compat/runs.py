@@ -12,6 +12,22 @@ from torch_boost.compat.formats import State
 
 Masks = dict[str, np.ndarray]  # [rows], for "train" and for each part that is held out
 
+# The defaults that have become "auto" in format 3
+_EARLIER_DEFAULTS = {
+    "min_samples_leaf": 20,
+    "min_samples_category": 20,
+    "epochs": 20,
+    "batch_size": 64,
+    "lr": 0.003,
+    "weight_decay": 0,
+}
+
+
+def is_default_as_before(name: str, saved: Any, value: Any, model_version: int) -> bool:
+    """Say whether an argument is left at its default, as it was when an earlier format's checkpoint was `saved`."""
+    argument = name.rpartition("__")[2]
+    return model_version < 3 and value == "auto" and _EARLIER_DEFAULTS.get(argument, "auto") == saved
+
 
 def run_progress(state: Mapping[str, Any]) -> State:
     """Return a checkpoint's or a pickled module's record of its run, with the keys that it has gained since."""

@@ -10,6 +10,7 @@ import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
+from torch_boost.compat.runs import is_default_as_before
 from torch_boost.estimators.base import Estimator, is_fitted
 from torch_boost.estimators.storage import argument_state, copy_without_row_data, estimator_from_state, estimator_state
 from torch_boost.lightning.progress import Progress, progress_from_state
@@ -82,15 +83,16 @@ def read_progress(path: Path, weights_only: bool) -> Progress:
     return progress_from_state(contents["state_dict"]["_extra_state"])
 
 
-def check_same_settings(saved: dict[str, Any], loaded: Estimator | None, estimator: Estimator) -> None:
-    """Refuse to give a checkpoint's model to an estimator that would have fitted another.
+def check_same_settings(state: dict[str, Any], loaded: Estimator | None, estimator: Estimator) -> None:
+    """Refuse to give the model in a checkpoint's `state` to an estimator that would have fitted another.
 
     An argument may be as it was given, or as it has been `loaded`: a set comes back as a list, for example.
     """
+    saved = state["settings"]
     as_loaded = saved if loaded is None else saved | settings(loaded)
     for name, value in settings(estimator).items():
         may_change = name == "n_estimators" or name.rpartition("__")[2] in FREE_TO_CHANGE
-        if may_change or name not in saved:
+        if may_change or name not in saved or is_default_as_before(name, saved[name], value, state["model_version"]):
             continue
         if value not in (saved[name], as_loaded[name]):
             raise ValueError(

@@ -365,7 +365,7 @@ class EnsembleModule(LightningModule):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         saved = checkpoint.unpack(state, self._training_device())
         if self.estimator is not None:
-            checkpoint.check_same_settings(state["settings"], saved, self.estimator)
+            checkpoint.check_same_settings(state, saved, self.estimator)
             checkpoint.restore_model(self.estimator, saved)
         elif saved is not None:
             self.estimator = saved
