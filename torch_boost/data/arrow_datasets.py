@@ -1,13 +1,16 @@
 """An Arrow dataset, such as a folder of Parquet files, read a file and a row group at a time."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from operator import itemgetter
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
+from pyarrow import fs
 
 from torch_boost.data.containers import as_pandas
 from torch_boost.data.streams import TableStream, batch_rows, joined_rows
@@ -26,26 +29,62 @@ def open_parquet(path: str | os.PathLike[str]) -> ds.Dataset:
     if not fragments:
         raise ValueError(f"The folder '{path}' holds no files. Name a folder of Parquet files.")
     schema = _common_schema(fragments)
+    if not os.path.isdir(path):  # the folders above it say nothing of its rows
+        return ds.dataset(path, schema, format="parquet")
 
-    for field in ds.dataset(path, format="parquet", partitioning="hive").schema:
-        if field.name not in schema.names:
+    for field in _subfolder_columns(path):
+        if field.name not in schema.names:  # some writers keep such a column in the files too
             schema = schema.append(field)
     return ds.dataset(path, schema, format="parquet", partitioning="hive")
 
 
-def _common_schema(fragments: list[ds.Fragment]) -> pa.Schema:
-    """Return types that hold every file's cells, such as float64 where one has integers and another floats."""
-    schemas = _stored_schemas(fragments)
+def _subfolder_columns(folder: str) -> pa.Schema:
+    options = ds.FileSystemFactoryOptions(partitioning=ds.HivePartitioning.discover())
+    files = fs.FileSelector(folder, recursive=True)
+    factory = ds.FileSystemDatasetFactory(fs.LocalFileSystem(), files, ds.ParquetFileFormat(), options)
+    return factory.inspect_schemas()[-1]  # after those of the files
+
+
+def _common_schema(files: list[ds.Fragment]) -> pa.Schema:
+    """Return the first file's columns, in types that hold every file's cells. An index of later files is left out."""
+    schemas = _stored_schemas(files)
     common = schemas[0]
-    for fragment, schema in zip(fragments, schemas, strict=True):
+    unlike = [file for file, schema in zip(files, schemas, strict=True) if not schema.equals(common)]
+    for position, name in enumerate(common.names if unlike else []):
+        having = [file for file in [files[0], *unlike] if file.physical_schema.get_field_index(name) >= 0]
+        common = common.set(position, _common_field(name, having))
+    return common
+
+
+def _common_field(name: str, files: list[ds.Fragment]) -> pa.Field:
+    """Return one type for a column, such as float64 where one file has integers and another floats."""
+    with suppress(pa.ArrowException):
+        return _unified([file.physical_schema.field(name) for file in files])
+
+    common = pa.field(name, pa.null())
+    for file in files:
         try:
-            common = pa.unify_schemas([common, schema], promote_options="permissive")
+            common = _unified([common, pa.field(name, _type_of_cells(file, name))])
         except pa.ArrowException as error:
             raise ValueError(
-                f"A column of '{fragment.path}' has another type than in the files before it ({error}). Give it one "
+                f"A column of '{file.path}' has another type than in the files before it ({error}). Give it one "
                 "type in all."
             ) from None
     return common
+
+
+def _unified(fields: list[pa.Field]) -> pa.Field:
+    return pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive")[0]
+
+
+def _type_of_cells(file: ds.Fragment, name: str) -> pa.DataType:
+    """Categories count as their values. pandas writes floats for a column without any value, whatever it is for."""
+    stored = file.physical_schema.field(name).type
+    if pa.types.is_dictionary(stored):
+        return stored.value_type
+    with _naming_damage(file.path):
+        is_empty = pa.types.is_floating(stored) and not file.count_rows(filter=ds.field(name).is_valid())
+    return pa.null() if is_empty else stored
 
 
 def _stored_schemas(fragments: list[ds.Fragment]) -> list[pa.Schema]:
@@ -54,6 +93,10 @@ def _stored_schemas(fragments: list[ds.Fragment]) -> list[pa.Schema]:
     for fragment in fragments:
         with _naming_damage(fragment.path):
             schemas.append(fragment.physical_schema)
+
+        name, count = max(Counter(schemas[-1].names).items(), key=itemgetter(1), default=("", 0))
+        if count > 1:
+            raise ValueError(f"'{fragment.path}' has {count} columns named {name!r}. Rename all but one.")
 
         differing = set(_data_columns(schemas[-1])) ^ set(_data_columns(schemas[0]))
         if differing:
@@ -71,7 +114,10 @@ def _naming_damage(source: str) -> Iterator[None]:
     except MemoryError:  # Arrow's own is also an ArrowException
         raise
     except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"'{source}' is damaged, cut short, or unlike the other files ({error}).") from None
+        raise ValueError(
+            f"'{source}' is damaged, cut short, or unlike the other files ({error}). If it is no part of the table, "
+            "move it, or start its name with '_'."
+        ) from None
 
 
 def index_columns(schema: pa.Schema) -> list[str]:

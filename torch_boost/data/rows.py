@@ -39,12 +39,14 @@ class Rows:
         self._original: _Original | None = None
 
     @classmethod
-    def checked(cls, X: Any, schema: Schema, device: torch.device, owner: str) -> "Rows":
+    def checked(
+        cls, X: Any, schema: Schema, device: torch.device, owner: str, progress: Progress = no_progress
+    ) -> "Rows":
         """Return the rows of `X`, which must have the columns of `schema`."""
-        X = open_features(X, schema.names) if schema.is_table else X
+        X = open_features(X, schema.names, progress) if schema.is_table else X
         if isinstance(X, TableStream):
             schema.checked(X.head, owner)
-            return StreamRows(X, schema, device)
+            return StreamRows(X, schema, device, progress)
         rows = cls(schema.checked(X, owner), schema, device)
         return rows.with_original(X) if is_foreign_frame(X) else rows
 
@@ -160,7 +162,7 @@ class StreamRows(Rows):
     def map(self, work: Callable[[Rows], Tensor]) -> Tensor:
         """Return `work` of each batch, joined."""
         results = []
-        for batch in self.stream.batches():
+        for batch in self.stream.batches(self.progress, "Predicting"):
             with _naming(batch.source):
                 results.append(work(Rows(batch.X, self.schema, self.device)))
         return torch.cat(results)

@@ -44,7 +44,7 @@ def unpack(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     return open_rows(OpenRows(X, y, sample_weight), stream=False)[:3]
 
 
-def open_features(X: Any, features: Sequence[Any] | None) -> Any:
+def open_features(X: Any, features: Sequence[Any] | None, progress: Progress = no_progress) -> Any:
     """Return the features of a source to predict, as a stream. A table stays as it is."""
     if _is_dataset(X):
         return _open_dataset(OpenRows(X), features).X
@@ -52,7 +52,7 @@ def open_features(X: Any, features: Sequence[Any] | None) -> Any:
         return X
     if is_shuffled(X):
         raise ValueError("This DataLoader shuffles, so no result could be matched to its row. Pass shuffle=False.")
-    return read_loader(X, labelled=False, spool=True, progress=no_progress)[0]
+    return read_loader(X, labelled=False, spool=True, progress=progress)[0]
 
 
 def _is_dataset(X: Any) -> bool:
