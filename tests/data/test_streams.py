@@ -288,3 +288,57 @@ def test_a_stream_that_changes_between_passes_is_refused():
     stream.frames.pop()
     with pytest.raises(ValueError, match="had 3 rows, but has changed"):
         tb.GradientBoostingRegressor().fit(stream, [1, 2, 3])
+
+
+def small_frame():
+    return pd.DataFrame({"x": np.arange(40.0), "town": ["a", "b"] * 20, "y": np.arange(40) % 2 + np.arange(40) / 9})
+
+
+@pytest.mark.parametrize("odd_name", ["a.parquet", "c.parquet"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda frame: frame.iloc[[7, 1, 3]],
+        lambda frame: frame.rename_axis("id").iloc[[7, 1, 3]],
+        lambda frame: frame.astype({"town": "category"}),
+        lambda frame: frame.assign(town=np.nan),
+    ],
+    ids=["index", "named index", "categories", "empty"],
+)
+def test_files_that_pandas_wrote_differently_give_the_table_that_it_would_join(tmp_path, odd_name, change):
+    frames = {"b.parquet": small_frame(), odd_name: change(small_frame())}
+    for name, frame in frames.items():
+        frame.to_parquet(tmp_path / name)
+    joined = pd.concat([frames[name] for name in sorted(frames)], ignore_index=True)
+    X = joined[["x", "town"]]
+    model = tb.GradientBoostingRegressor(n_estimators=2, random_state=0)
+    actual = clone(model).fit(tmp_path, "y")
+    assert list(actual.feature_names_in_) == ["x", "town"]
+    np.testing.assert_array_equal(actual.predict(tmp_path), model.fit(X, joined["y"]).predict(X))
+
+
+def test_a_subfolders_column_may_be_in_its_files_too_and_a_single_file_gets_none(tmp_path):
+    for year in (2023, 2024):
+        folder = tmp_path / "run=1" / f"year={year}"
+        folder.mkdir(parents=True)
+        small_frame().assign(year=year).to_parquet(folder / "part.parquet")
+    model = tb.GradientBoostingRegressor(n_estimators=1)
+    for path in (tmp_path / "run=1", folder / "part.parquet"):
+        assert list(model.fit(path, "y").feature_names_in_) == ["x", "town", "year"]
+
+
+def test_predicting_a_stream_shows_its_progress_if_verbose(tmp_path, capsys):
+    frame = small_frame()
+    frame.to_parquet(tmp_path / "part.parquet")
+    model = tb.GradientBoostingRegressor(n_estimators=1).fit(tmp_path, "y")
+    model.predict(tmp_path)
+    model.set_params(verbose=True).predict(frame[["x", "town"]])
+    assert not capsys.readouterr().err
+    model.predict(tmp_path)
+    assert "Predicting: 100%" in capsys.readouterr().err
+
+
+def test_a_file_that_repeats_a_columns_name_is_refused(tmp_path):
+    pq.write_table(pa.table([[1, 2], [1, 3], [0, 1]], names=["x", "x", "y"]), tmp_path / "part.parquet")
+    with pytest.raises(ValueError, match=r"part\.parquet' has 2 columns named 'x'"):
+        tb.GradientBoostingRegressor().fit(tmp_path, "y")

@@ -327,6 +327,7 @@ def fitted(estimator: Any) -> FittedModel:
         class_weight=estimator._class_weight(),
         name=type(estimator).__name__,
         n_jobs=estimator.n_jobs,
+        verbose=estimator.verbose,
     )
 
 

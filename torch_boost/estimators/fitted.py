@@ -16,7 +16,7 @@ from torch_boost.data.rows import Rows
 from torch_boost.data.sources import OpenRows, open_rows
 from torch_boost.data.table import Schema
 from torch_boost.data.targets import encode_target, row_weights
-from torch_boost.estimators.runtime import threads
+from torch_boost.estimators.runtime import reading_progress, threads
 from torch_boost.estimators.table_form import TableForm
 from torch_boost.models.base import Model, output_dtype, predicted_class
 from torch_boost.models.boosted import GradientBoosted, predicted_labels
@@ -34,6 +34,7 @@ class FittedModel:
     class_weight: Any
     name: str  # of the estimator's class, for messages
     n_jobs: int | None
+    verbose: Any
 
     @property
     def is_regression(self) -> bool:
@@ -106,13 +107,14 @@ class FittedModel:
         encoded = encode_few_rows(X, self.schema)
         if encoded is not None:
             return Rows(X, self.schema, self.module.device, encoded)
-        return Rows.checked(X, self.schema, self.module.device, self.name)
+        return Rows.checked(X, self.schema, self.module.device, self.name, partial(reading_progress, self.verbose))
 
     def opened(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         """Return the targets and weights that a dataset or a loader holds, with its features as a stream."""
         if not self.schema.is_table:
             return X, y, sample_weight
-        return open_rows(OpenRows(X, y, sample_weight), stream=True, features=self.schema.names)[:3]
+        progress = partial(reading_progress, self.verbose)
+        return open_rows(OpenRows(X, y, sample_weight), stream=True, features=self.schema.names, progress=progress)[:3]
 
     def truth(self, y: Any, n_rows: int) -> Tensor:
         """Return the right decisions; -1 for a label that training did not see."""
