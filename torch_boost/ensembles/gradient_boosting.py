@@ -85,7 +85,8 @@ class GradientParams(BoostingParams):
         limits: dict[str, Any] = {name: self._auto_limit(name, data, batch)[0] for name in self.auto_limits}
         learner = replace(self.learner, monotone=monotone, interactions=interactions, **limits)
 
-        check_device_memory(learner, data, len(batch) * self.loss.n_outputs(batch.n_classes, batch.n_targets))
+        n_outputs = self.loss.n_outputs(batch.n_classes, batch.n_targets)
+        check_device_memory(learner, data, len(batch), n_outputs, self.target_statistics)
 
         position = offset_position(self.offset_column, data.schema)
         if position is not None:
