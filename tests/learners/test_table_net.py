@@ -45,7 +45,8 @@ def test_the_stack_has_the_outputs_and_the_gradient_of_autograd(device, n_output
     data = task_of(tb.NetClassifier(device=device), X, y).data
     table = encoding.EncodedTable(data, torch.arange(3, device=device))
     generators = [torch.Generator().manual_seed(seed) for seed in (1, 2)]
-    networks = stack.NetworkStack(table, torch.ones(2, max(1, n_outputs), device=device), generators)
+    codes = [table.member_codes(torch.arange(n_rows, device=device)) for n_rows in (4, 80)]
+    networks = stack.NetworkStack(table.encoder, codes, torch.ones(2, max(1, n_outputs), device=device), generators)
     parameters = networks.initial_parameters()
     parameters += 0.1 * torch.randn(parameters.shape, generator=generators[0]).to(device)
     rows = torch.arange(80, device=device).view(2, 40)
@@ -102,6 +103,21 @@ def test_held_out_targets_choose_the_epoch_and_nothing_else():
     mostly_reversed = np.where(is_right, y, reversed_y)
     assert first_fold(8, mostly_reversed).n_epochs == 1
     assert first_fold(8, mostly_reversed, np.where(is_held_out & ~is_right, 1e-6, 1)).n_epochs == 8
+
+
+def test_held_out_rows_do_not_count_towards_their_categories():
+    X = pd.DataFrame({"shop": [f"s{row // 3}" for row in range(90)]})  # the first fold trains on two rows of each
+    X.loc[[1, 4], "shop"] = "s9"  # but on only one of s0 and of s1
+    X.loc[2, "shop"] = "s9"  # and now on none of s0
+    moved = X.copy()
+    moved.loc[30::3, "shop"] = ["s0", "s1", "s2", "s3"] * 5
+    y = np.arange(90.0)
+
+    estimator = tb.NetRegressor(epochs=1)
+    first, second = (fit_folds(estimator, table, y, members=[0])[0] for table in (X, moved))
+    rows = task_of(estimator, X, y).data.rows.values
+    torch.testing.assert_close(first(rows), second(rows), rtol=1e-5, atol=0)
+    assert second(rows)[3] == second(torch.full_like(rows, torch.nan))[3] != second(rows)[6]
 
 
 def test_members_stop_when_their_patience_or_the_time_runs_out():

@@ -19,7 +19,7 @@ KINDS = ["smooth", "ties", "spike", "extreme", "constant"]
 
 def encoder_of(X, categorical=None):
     data = Data.of(encode_table(X, categorical), torch.device("cpu"), "torch")
-    encoder, _ = fit_encoder(data, torch.arange(X.shape[1]))
+    encoder = fit_encoder(data, torch.arange(X.shape[1]))
     return TableEncoder.from_state(encoder.state_dict())
 
 

@@ -107,8 +107,8 @@ class NetClassifier(Classifier, _Net):
     - With three or more distinct values, it is also the normal score of its rank, and four sine waves of that with
       learned frequencies. The model stores at most 48 quantiles for this. A table with over 256 such columns has only
       z-scores.
-    - A category of three or more rows, among the 10,000 most frequent, has an embedding of 6 numbers. Rarer, unseen and
-      missing ones share one more.
+    - A category of two or more training rows, among the 10,000 most frequent, has an embedding of 6 numbers. Rarer,
+      unseen and missing ones share one more.
     - Constant columns and identifiers are left out.
 
     Hidden layers of 128 and 64 units follow, with hard swish and, in a classifier, dropout. After each epoch, a running
@@ -116,10 +116,10 @@ class NetClassifier(Classifier, _Net):
     at least 100 steps, have brought no improvement. It trains in float32 and predicts in float64. Rows are drawn at
     random, so integer weights act like repeated rows only on average.
 
-    Members of a batch share the scaling, quantiles and categories of all the rows that have weight, but see only their
-    own rows' labels. Copies of a `module` share each step's dropout masks, and train in turn if `vmap` cannot run it.
-    Seeded fits in several threads take turns at torch's global generator; other code that draws from it meanwhile
-    changes the result.
+    Members of a batch share the scaling and quantiles of all the rows that have weight, but count categories in their
+    own rows, and see only those rows' labels. Copies of a `module` share each step's dropout masks, and train in turn
+    if `vmap` cannot run it. Seeded fits in several threads take turns at torch's global generator; other code that
+    draws from it meanwhile changes the result.
 
     Examples
     --------

@@ -57,7 +57,7 @@ class TableEncoder(FittedModule):
         numbers = torch.cat(parts, 1) if parts else self.scaling.new_zeros((X.shape[0], 0))
 
         if len(self.categorical_columns):
-            return Encoded(numbers, self._codes(dense(X, columns=self.categorical_columns).double()))
+            return Encoded(numbers, self.codes(X))
         return Encoded(numbers, self.n_categories.new_zeros((X.shape[0], 0)))
 
     def _z_scores(self, X: Tensor) -> Tensor:
@@ -79,7 +79,9 @@ class TableEncoder(FittedModule):
         scores = low_score + fraction * (_entries(self.normal_scores, above) - low_score)
         return scores.where(is_present, 0.0)
 
-    def _codes(self, X: Tensor) -> Tensor:
+    def codes(self, table: Matrix) -> Tensor:
+        """Return each category's row of the embedding table [rows, categorical columns]."""
+        X = dense(table, columns=self.categorical_columns).double()
         index = first_not_below(self.categories, X)
         is_known = (_entries(self.categories, index) == X) & (index < self.n_categories)
         sizes = self.n_categories + 1

@@ -1,6 +1,7 @@
 """Fitting the encoder that a batch's members share, as they share bins, and encoding the training rows once."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,17 +16,23 @@ N_QUANTILES = 48
 ROWS_PER_QUANTILE = 4  # at least, so that a small table's quantiles are not the table
 SAMPLED_ROWS = 20_000  # from which the quantiles come
 MAX_RANKED_COLUMNS = 256  # a wider table has only z-scores, or its first layer would be several times as large
-MIN_CATEGORY_ROWS = 3
+MIN_CATEGORY_ROWS = 2  # of a member's own, for an embedding. A single row's would hold its target
 MAX_CATEGORIES = 10_000  # of a column: every step updates the whole embedding table
+COUNTED_CELLS = 2**22  # of the rows whose codes are counted at once
 MAX_SPARSE_BYTES = 2**27  # of a sparse table that is made dense as a whole
 LARGEST = 1e300  # beyond which a value counts as infinite, so that no sum or difference overflows
 
 
-def fit_encoder(data: Data, features: Tensor) -> tuple[TableEncoder, Tensor]:
-    """Return the encoder of these `features`, and how many rows have each of its codes.
+class MemberCodes(NamedTuple):
+    """What a member's training rows say about each of the encoder's codes [..., codes]."""
 
-    Both come from the rows that have weight. Constant columns are left out.
-    """
+    read_as: Tensor  # the code itself or, if too few of the rows have it, that of its column's other values
+    counts: Tensor  # of the rows that are read as it
+    log_counts: Tensor  # less the mean over its column's rows. Other values count as one row each
+
+
+def fit_encoder(data: Data, features: Tensor) -> TableEncoder:
+    """Return the encoder of these `features`, from the rows that have weight. Constant columns are left out."""
     X = data.rows.values
     rows = torch.arange(data.n_rows, device=data.device)
     if data.has_weight is not None:
@@ -40,16 +47,14 @@ def fit_encoder(data: Data, features: Tensor) -> tuple[TableEncoder, Tensor]:
     ranked = numeric[has_three_values]
     if len(ranked) > MAX_RANKED_COLUMNS:
         ranked = ranked[:0]
-    categories, code_counts = _frequent_categories(X, rows, features[is_categorical])
-    encoder = TableEncoder(
+    return TableEncoder(
         numeric_columns=numeric[varies],
         scaling=summary[:2, varies],
         flagged_columns=numeric[has_missing],
         ranked_columns=ranked,
         **_quantiles(X, rows, ranked),
-        **categories,
+        **_frequent_categories(X, rows, features[is_categorical]),
     )
-    return encoder, code_counts
 
 
 def _summary(X: Tensor) -> Tensor:
@@ -89,19 +94,15 @@ def _quantiles(X: Matrix, rows: Tensor, columns: Tensor) -> dict[str, Tensor]:
     return {"quantiles": quantiles, "normal_scores": torch.special.ndtri(middle_rank)}
 
 
-def _frequent_categories(X: Matrix, rows: Tensor, columns: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-    """Return the encoder's `categorical_columns`, `categories` and `n_categories`, and the rows of each code."""
+def _frequent_categories(X: Matrix, rows: Tensor, columns: Tensor) -> dict[str, Tensor]:
+    """Return the encoder's `categorical_columns`, `categories` and `n_categories`."""
     lists = []
-    code_counts = [rows[:0]]
     for _, block in column_blocks(X, rows, columns):
         for column in block.double().T:
             categories, counts = column[~column.isnan()].unique(return_counts=True)
             frequent = counts.argsort(descending=True, stable=True)[:MAX_CATEGORIES]
             frequent = frequent[counts[frequent] >= MIN_CATEGORY_ROWS].sort().values
             lists.append(categories[frequent])
-            if len(frequent):
-                n_others = len(rows) - counts[frequent].sum()
-                code_counts += [counts[frequent], n_others[None]]
 
     n_categories = columns.new_tensor([len(categories) for categories in lists])
     width = max(map(len, lists), default=0)
@@ -112,19 +113,18 @@ def _frequent_categories(X: Matrix, rows: Tensor, columns: Tensor) -> tuple[dict
             row[len(categories) :] = categories[-1]
 
     is_used = n_categories > 0
-    buffers = {
+    return {
         "categorical_columns": columns[is_used],
         "categories": padded[is_used],
         "n_categories": n_categories[is_used],
     }
-    return buffers, torch.cat(code_counts).double()
 
 
 class EncodedTable:
     """The training table as float32 inputs. It is encoded once if that fits in memory, and else as rows are drawn."""
 
     def __init__(self, data: Data, features: Tensor) -> None:
-        encoder, self.code_counts = fit_encoder(data, features)
+        encoder = fit_encoder(data, features)
         self.encoder = encoder
         self._X = data.rows.values
         n_categorical = len(encoder.categorical_columns)
@@ -145,16 +145,28 @@ class EncodedTable:
             encoded = Encoded(*(tensor.index_select(0, flat_rows) for tensor in self._whole))
         return Encoded(*(tensor.unflatten(0, rows.shape).mT.contiguous() for tensor in encoded))
 
-    def relative_log_counts(self) -> Tensor:
-        """Return each code's log count, less the mean over its column's rows. Other values count as one row each."""
-        if not len(self.code_counts):
-            return self.code_counts
-        by_column = []
-        for counts in self.code_counts.split((self.encoder.n_categories + 1).tolist()):
-            logs = counts.log()
-            logs[-1] = 0.0
-            by_column.append(logs - logs @ counts / counts.sum())
-        return torch.cat(by_column)
+    def member_codes(self, training_rows: Tensor) -> MemberCodes:
+        """Count the codes in a member's `training_rows`.
+
+        A held-out row must not count towards its own category, or it would be predicted better than a new row.
+        """
+        encoder = self.encoder
+        codes = torch.arange(encoder.n_codes, device=training_rows.device)
+        counts = torch.zeros_like(codes)
+        if encoder.n_codes:
+            for rows in training_rows.unique().split(max(1, COUNTED_CELLS // self._X.shape[1])):
+                counts += encoder.codes(self._X[rows]).flatten().bincount(minlength=encoder.n_codes)
+
+        sizes = encoder.n_categories + 1
+        other_values = (sizes.cumsum(0) - 1).repeat_interleave(sizes)
+        read_as = codes.where(counts >= MIN_CATEGORY_ROWS, other_values)
+        counts = torch.zeros_like(counts).index_add_(0, read_as, counts).double()
+
+        log_counts = counts.log().where(read_as != other_values, 0.0)
+        by_column = sizes.tolist()
+        for column_logs, column_counts in zip(log_counts.split(by_column), counts.split(by_column), strict=True):
+            column_logs -= column_logs @ column_counts / column_counts.sum()
+        return MemberCodes(read_as, counts, log_counts)
 
     def _encode(self, X: Matrix) -> Encoded:
         numbers, codes = self.encoder(X)

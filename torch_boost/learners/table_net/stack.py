@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from torch_boost.learners.table_net.encoding import EncodedTable
+from torch_boost.learners.table_net.encoding import MemberCodes
 from torch_boost.models.linear import restored_layer
-from torch_boost.models.table_encoder import Encoded
+from torch_boost.models.table_encoder import Encoded, TableEncoder
 from torch_boost.models.table_net import TableNetwork
 
 HIDDEN_UNITS = (128, 64)
@@ -33,6 +33,7 @@ class _Trace(NamedTuple):
     """What the backward pass needs of the forward one."""
 
     angles: Tensor  # [members, waves, ranked columns, rows]
+    codes: Tensor  # [members, categorical columns * rows], as each member reads them
     inputs: list[Tensor]  # of each layer
     sums: list[Tensor]  # of each hidden layer, before its activation
     outputs: Tensor
@@ -46,10 +47,17 @@ class NetworkStack:
     pulls them back.
     """
 
-    def __init__(self, table: EncodedTable, start_scores: Tensor, generators: Sequence[torch.Generator]) -> None:
+    def __init__(
+        self,
+        encoder: TableEncoder,
+        member_codes: Sequence[MemberCodes],
+        start_scores: Tensor,
+        generators: Sequence[torch.Generator],
+    ) -> None:
         """`start_scores` [members, outputs] is each member's best constant."""
-        encoder = table.encoder
+        codes = MemberCodes(*map(torch.stack, zip(*member_codes, strict=True)))
         self._encoder = encoder
+        self._read_as = codes.read_as
         self._generators = generators
         self._start_scores = start_scores.float()[:, :, None]
         self._n_numbers = encoder.n_numbers
@@ -71,11 +79,9 @@ class NetworkStack:
 
         self._start_frequencies = START_FREQUENCY * self._normal(*self._shapes["frequencies"])
         self._start_phases = math.pi * self._normal(*self._shapes["phases"])
-        self._start_embeddings = self._start_scores.new_zeros(self._shapes["embeddings"])
-        self._start_embeddings[0] = LOG_COUNT_SCALE * table.relative_log_counts()
-        self._embedding_rates = (
-            EMBEDDING_RATE * (table.code_counts / (table.code_counts + FREQUENT_ROWS)).sqrt().float()
-        )
+        self._start_embeddings = self._start_scores.new_zeros((len(generators), *self._shapes["embeddings"]))
+        self._start_embeddings[:, 0] = LOG_COUNT_SCALE * codes.log_counts
+        self._embedding_rates = EMBEDDING_RATE * (codes.counts / (codes.counts + FREQUENT_ROWS)).sqrt().float()[:, None]
 
         # Without this, a step would move the units of a wide table much further.
         self._input_gain = min(1.0, math.sqrt(HIDDEN_UNITS[0] / max(1, n_inputs)))
@@ -124,7 +130,7 @@ class NetworkStack:
         gradient["phases"] = angle_slopes.sum(3)
         gradient["frequencies"] = angle_slopes.mul_(self._normal_scores(inputs)).sum(3).mul_(FREQUENCY_RATE)
 
-        codes = inputs.codes.flatten(1)
+        codes = trace.codes
         embedding_slopes = slopes[:, self._n_waves :].reshape(codes.shape[0], EMBEDDING_SIZE, codes.shape[1])
         totals = summed_by_code(embedding_slopes, codes, self._shapes["embeddings"][1], by_sorting=not codes.is_cpu)
         gradient["embeddings"] = totals.mul_(self._embedding_rates)
@@ -142,15 +148,16 @@ class NetworkStack:
             ]
             frequencies = own["frequencies"].squeeze(2)
             phases = own["phases"].squeeze(2)
-            embeddings = own["embeddings"].T.contiguous()
+            embeddings = own["embeddings"].T[self._read_as[member]].contiguous()
             networks.append(TableNetwork(copy.deepcopy(self._encoder), frequencies, phases, embeddings, layers))
         return networks
 
     def _forward(self, used: dict[str, Tensor], inputs: Encoded, masks: Sequence[Tensor]) -> _Trace:
         n_members, n_categorical, n_rows = inputs.codes.shape
         angles = torch.addcmul(used["phases"], self._normal_scores(inputs), used["frequencies"])
-        codes = inputs.codes.flatten(1)[:, None].expand(-1, EMBEDDING_SIZE, -1)
-        embedded = used["embeddings"].gather(2, codes).view(n_members, EMBEDDING_SIZE * n_categorical, n_rows)
+        codes = self._read_as.gather(1, inputs.codes.flatten(1))
+        embedded = used["embeddings"].gather(2, codes[:, None].expand(-1, EMBEDDING_SIZE, -1))
+        embedded = embedded.view(n_members, EMBEDDING_SIZE * n_categorical, n_rows)
 
         layer_inputs = [torch.cat([inputs.numbers, angles.sin().flatten(1, 2), embedded], 1)]
         sums = []
@@ -159,7 +166,7 @@ class NetworkStack:
             units = nn.functional.hardswish(sums[layer])  # shaped like SiLU, at a fifth of its cost
             layer_inputs.append(units.mul_(masks[layer]) if masks else units)
         outputs = torch.baddbmm(used["bias_2"], used["weight_2"], layer_inputs[2])
-        return _Trace(angles, layer_inputs, sums, outputs)
+        return _Trace(angles, codes, layer_inputs, sums, outputs)
 
     def _normal_scores(self, inputs: Encoded) -> Tensor:
         """Return those of the ranked columns [members, 1, ranked columns, rows]."""

@@ -67,7 +67,8 @@ class Trainer:
         self._schedule = schedule
         self._generators = [torch.Generator().manual_seed(member.seed) for member in members]
         start_scores = torch.stack([member.start_scores for member in members])
-        self._stack = NetworkStack(table, start_scores, self._generators)
+        codes = [table.member_codes(member.training.rows) for member in members]
+        self._stack = NetworkStack(table.encoder, codes, start_scores, self._generators)
         self._masks = DropoutMasks(schedule.dropout, schedule.batch_size, self._generators, start_scores.device)
 
         self._parameters = self._stack.initial_parameters()
