@@ -189,6 +189,10 @@ class Estimator(BaseEstimator):
         """Return the estimators among the arguments that read the same table."""
         return []
 
+    def _is_stochastic(self) -> bool:
+        """Say whether two fits without a `random_state` should differ. If not, they take the seed 0."""
+        return True
+
     def _class_weight(self) -> Any:
         return getattr(self, "class_weight", None)
 

@@ -42,6 +42,7 @@ class _GradientBoosting(BoostedEstimator):
     loss: Any
     target_statistics: bool
     subsample: float
+    max_features: Any
     monotonic_cst: Any
     interaction_cst: Any
     offset_column: str | int | None
@@ -214,6 +215,11 @@ class _GradientBoosting(BoostedEstimator):
     def _template(self) -> DecisionTreeRegressor:
         return DecisionTreeRegressor(**self._tree_arguments())
 
+    def _is_stochastic(self) -> bool:
+        # Target statistics draw folds and columns too, but nobody asked for those to vary.
+        draws_validation_rows = self.validation_fraction is not None and self.validation_shuffle
+        return self.subsample != 1 or self.max_features is not None or draws_validation_rows
+
     def _as_member(self) -> Learner:
         if _is_several(self._boosting_params().quantile):
             raise ValueError("A member predicts one value, so it cannot have several quantiles. Give it one level.")
@@ -317,7 +323,8 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
         rows, but at least 1 and at most 2; or at most 20, if a column of over 32 categories has no target statistics.
     target_statistics : bool
         Whether a column of over 32 categories is split by their mean targets and counts. The means are taken out of
-        fold, and the folds follow `random_state`. With False, it is split into sets like any other.
+        fold. The folds follow `random_state`, for which None stands for 0 unless `subsample`, `max_features` or
+        `validation_fraction` draws at random. With False, the column is split into sets like any other.
     subsample : float
         Each row's probability of taking part in a round. A round that would get no row takes them all.
     max_features : int, float, "sqrt" or "log2", optional

@@ -113,6 +113,8 @@ def fit_seed(estimator: Estimator) -> int:
     """Return the seed of this fit. A warm start keeps the last one, so that it goes on as one longer fit would."""
     if is_warm(estimator) and estimator._last_fit.seed is not None:
         return estimator._last_fit.seed
+    if estimator.random_state is None and not estimator._is_stochastic():
+        return 0
     return seed_of(estimator.random_state)
 
 

@@ -93,6 +93,14 @@ def test_a_column_that_matters_only_within_a_node_is_learned():
     assert Regressor(n_estimators=40, categorical_features=[1], random_state=0).fit(X, y).score(X, y) > 0.95
 
 
+@pytest.mark.parametrize("sampling", [{}, {"subsample": 0.5}, {"max_features": 1}, {"validation_fraction": 0.3}])
+def test_an_unseeded_fit_repeats_unless_it_is_asked_to_sample(sampling):
+    X = pd.DataFrame({"shop": [f"s{row % 50}" for row in range(400)], "day": np.arange(400) % 7})
+    y = np.arange(400) % 50 + np.random.default_rng(0).normal(size=400)
+    first, second = (Regressor(n_estimators=5, **sampling).fit(X, y).predict(X) for _ in range(2))
+    assert np.array_equal(first, second) == (not sampling)
+
+
 def test_they_can_be_turned_off():
     X, y = shops()
     models = [regressor(target_statistics=False, random_state=seed).fit(X, y) for seed in (0, 1)]
