@@ -106,7 +106,7 @@ def _train(experiment: Experiment, folder: RunFolder, resume: bool, callbacks: S
         folder.check(resume)
         if not is_storable(module.estimator):
             warnings.warn(
-                f"A network or a third-party estimator cannot be stored as tensors, so this run writes "
+                f"A network of your own or a third-party estimator cannot be stored as tensors, so this run writes "
                 f"{PICKLED_MODEL}, not {MODEL}. Loading that, or the checkpoint, runs code.",
                 stacklevel=1,
             )
