@@ -47,7 +47,7 @@ def test_normal_scores_are_near_those_of_the_ranks():
 
 
 def test_rare_unseen_and_missing_categories_share_a_code():
-    X = np.array([[7.0] * 3 + [-2.0] * 4 + [5.0] * 2, np.arange(9), [1.0] * 8 + [0.0]]).T
+    X = np.array([[7.0] * 2 + [-2.0] * 6 + [5.0], np.arange(9), [1.0] * 8 + [0.0]]).T
     later = torch.tensor([-2, 7, 5, 1, 99, np.nan])[:, None].expand(-1, 3)
     assert encoder_of(X, [0, 1, 2])(later).codes.T.tolist() == [[0, 1, 2, 2, 2, 2], [4, 4, 4, 3, 4, 4]]
 
