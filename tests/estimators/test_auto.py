@@ -90,6 +90,13 @@ def test_the_modules_give_the_predictions(classifier, table):
         np.testing.assert_array_equal(classifier.classes_[classifier.as_module()(rows)], classifier.predict(X))
 
 
+def test_importances_are_refused_with_the_way_out_if_the_network_has_weight(monkeypatch):
+    monkeypatch.setattr(auto_preset, "BOOSTERS", {})
+    model = tb.AutoClassifier(cv=2, random_state=0).fit(*noisy())
+    with pytest.raises(AttributeError, match="nets=False"):
+        _ = model.feature_importances_
+
+
 @pytest.mark.usefixtures("undrawn")
 def test_without_nets_there_are_shap_values_and_the_report_has_them(tmp_path):
     X, y = noisy()
@@ -206,7 +213,7 @@ def test_a_wrong_argument_is_named(arguments):
 
 
 @parametrize_with_checks(
-    [tb.AutoClassifier(cv=2, nets=False), tb.AutoRegressor(cv=2, nets=False)],
+    [tb.AutoClassifier(cv=2), tb.AutoRegressor(cv=2, nets=False)],
     expected_failed_checks=lambda _: {
         f"check_sample_weight_equivalence_on_{kind}_data": "repeating rows changes which rows are drawn"
         for kind in ("dense", "sparse")

@@ -58,6 +58,17 @@ class _Auto(BlendEstimator):
         scores = self._model.out_of_fold_scores().numpy()
         return scores[:, 0] if self._regression else scores
 
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's fraction of the decrease in impurity, over the members' trees."""
+        check_is_fitted(self)
+        if self._model.importances() is None:
+            raise AttributeError(
+                f"This {type(self).__name__} has no feature_importances_, since its network has none. Fit it with "
+                "nets=False, or use sklearn.inspection.permutation_importance."
+            )
+        return super().feature_importances_
+
     def _learner(self) -> AutoLearner:
         check_stored("cv", self.cv)
         return AutoLearner(self._regression, self.cv, self.time_limit, self.nets)
