@@ -116,24 +116,37 @@ def _descend(
     trees: PackedTrees, roots: np.ndarray, first_tree: int, values: np.ndarray, scratch: np.ndarray, outputs: _Outputs
 ) -> None:
     """Send all rows of `values` down the trees from `first_tree` on."""
-    leaf_values, sums, leaves = outputs
-    n_outputs = leaf_values.shape[1]
+    n_outputs = outputs.leaf_values.shape[1]
     descent = _Descent(scratch[0], scratch[1], scratch[2], scratch[3])
     is_worth_checking = values.shape[1] <= _MAX_CHECKS_PER_TREE * (len(roots) - first_tree)
     is_plain = len(trees.sets) == 0 and is_worth_checking and _is_complete(values)
 
     for tree in range(first_tree, len(roots)):
-        first_column = tree * n_outputs % max(1, sums.shape[1])
+        first_column = tree * n_outputs % max(1, outputs.sums.shape[1])
         for first_row in range(0, len(values), _GROUP_ROWS):
             group = values[first_row : first_row + _GROUP_ROWS]
-            _reach_leaves(trees, roots[tree], group, descent, is_plain)
-            for index in range(len(group)):
-                row = np.uint64(first_row + index)
-                leaf = np.uint64(trees.leaf[descent.reached[index]])
-                if leaves.shape[1]:
-                    leaves[row, tree] = leaf
-                for output in range(n_outputs):
-                    sums[row, np.uint64(first_column + output)] += leaf_values[leaf, output]
+            n_arrived = _reach_by_thresholds(trees.table, roots[tree], group, descent.reached) if is_plain else 0
+            _reach_leaves(trees, roots[tree], group, n_arrived, descent)
+            _write_outputs(trees.leaf, descent.reached[: len(group)], first_row, tree, first_column, outputs)
+
+
+@inline
+def _write_outputs(
+    leaf_of_node: np.ndarray, reached: np.ndarray, first_row: int, tree: int, first_column: int, outputs: _Outputs
+) -> None:
+    leaf_values, sums, leaves = outputs
+    if leaves.shape[1]:
+        for index in range(len(reached)):
+            leaves[np.uint64(first_row + index), tree] = leaf_of_node[reached[index]]
+    elif leaf_values.shape[1] == 1:  # the usual case, spared the inner loop
+        for index in range(len(reached)):
+            leaf = np.uint64(leaf_of_node[reached[index]])
+            sums[np.uint64(first_row + index), np.uint64(first_column)] += leaf_values[leaf, 0]
+    else:
+        for index in range(len(reached)):
+            leaf = np.uint64(leaf_of_node[reached[index]])
+            for output in range(leaf_values.shape[1]):
+                sums[np.uint64(first_row + index), np.uint64(first_column + output)] += leaf_values[leaf, output]
 
 
 @inline
@@ -147,33 +160,62 @@ def _is_complete(values: np.ndarray) -> bool:
 
 
 @inline
-def _reach_leaves(trees: PackedTrees, root: int, group: np.ndarray, descent: _Descent, is_plain: bool) -> None:
-    """Write the node at which each row of `group` ends. It is plain if there are no sets or missing values.
+def _reach_by_thresholds(table: np.ndarray, root: int, group: np.ndarray, reached: np.ndarray) -> int:
+    """Write where the first rows of `group` end, and return their number. There must be no sets or missing values.
+
+    Eight rows go down at a time, since so many nodes stay in registers.
+    """
+    n_rows = len(group) - len(group) % 8
+    start = np.uint64(root)
+    for first in range(0, n_rows, 8):
+        nodes = (start, start, start, start, start, start, start, start)
+        while not _are_leaves(table, nodes):
+            nodes = (
+                _child(table, nodes[0], group, first),
+                _child(table, nodes[1], group, first + 1),
+                _child(table, nodes[2], group, first + 2),
+                _child(table, nodes[3], group, first + 3),
+                _child(table, nodes[4], group, first + 4),
+                _child(table, nodes[5], group, first + 5),
+                _child(table, nodes[6], group, first + 6),
+                _child(table, nodes[7], group, first + 7),
+            )
+        for index in range(8):
+            reached[np.uint64(first + index)] = nodes[index]
+    return n_rows
+
+
+@inline
+def _child(table: np.ndarray, node: np.uint64, group: np.ndarray, row: int) -> np.uint64:
+    link = table[node, LINK]
+    goes_right = group[np.uint64(row), feature_of(link)] > reinterpret(table[node, TEST])
+    return np.uint64(left_child_of(link) + goes_right)  # a branch would be mispredicted
+
+
+@inline
+def _are_leaves(table: np.ndarray, nodes: tuple[np.uint64, ...]) -> bool:
+    to_children = 0
+    for node in nodes:
+        to_children |= left_child_of(table[node, LINK]) - np.int64(node)
+    return to_children == 0
+
+
+@inline
+def _reach_leaves(trees: PackedTrees, root: int, group: np.ndarray, first_row: int, descent: _Descent) -> None:
+    """Write the node at which each row of `group` ends, from `first_row` on.
 
     Rows that have arrived are dropped in a pass of their own. A store whose address waits for a comparison would hold
     up the loads of the rows after it.
     """
-    n_moving = len(group)
+    n_moving = len(group) - first_row
     for index in range(n_moving):
-        descent.rows[index] = index
+        descent.rows[index] = first_row + index
         descent.nodes[index] = root
 
-    n_plain_steps = _STEPS_PER_DROP - 1 if is_plain else 0  # the last step must note which rows have moved
     while n_moving:
-        for _ in range(n_plain_steps):
-            _step_by_thresholds(trees.table, group, descent, n_moving)
-        for _ in range(_STEPS_PER_DROP - n_plain_steps):
+        for _ in range(_STEPS_PER_DROP):
             _step(trees, group, descent, n_moving)
         n_moving = _drop_arrived(descent, n_moving)
-
-
-@inline
-def _step_by_thresholds(table: np.ndarray, group: np.ndarray, descent: _Descent, n_moving: int) -> None:
-    for index in range(n_moving):
-        link = table[descent.nodes[index], LINK]
-        test = table[descent.nodes[index], TEST]
-        value = group[descent.rows[index], feature_of(link)]
-        descent.nodes[index] = left_child_of(link) + (value > reinterpret(test))  # a branch would be mispredicted
 
 
 @inline
