@@ -282,19 +282,35 @@ def test_a_loss_that_we_lack_must_be_supplied_for_a_warm_start():
 
 
 @pytest.mark.parametrize(
-    ("model", "n_labels", "message"),
+    ("model", "message"),
     [
-        (xgboost.XGBRegressor(n_estimators=1, booster="gblinear"), 1, "it is linear"),
-        (regressor(objective="survival:cox"), 1, "objective 'survival:cox'"),
-        (regressor(objective="reg:logistic"), 1, "would become a classifier.*pass its booster"),
-        (classifier(objective="binary:hinge"), 1, "objective 'binary:hinge'"),
-        (classifier(), 2, "2 labels for each row"),
-        (regressor(n_estimators=0), 1, "no trees"),
-        (regressor(missing=0, feature_types=["c"], enable_categorical=True), 1, "also the code of a category"),
+        (xgboost.XGBRegressor(n_estimators=1, booster="gblinear"), "it is linear"),
+        (regressor(objective="survival:cox"), "objective 'survival:cox'"),
+        (regressor(objective="reg:logistic"), "would become a classifier.*pass its booster"),
+        (classifier(objective="binary:hinge"), "objective 'binary:hinge'"),
+        (regressor(n_estimators=0), "no trees"),
+        (regressor(missing=0, feature_types=["c"], enable_categorical=True), "also the code of a category"),
     ],
 )
-def test_what_cannot_be_kept_is_refused(model, n_labels, message):
-    y = np.tile([[0], [1]], (10, n_labels)).squeeze()
+def test_what_cannot_be_kept_is_refused(model, message):
+    y = np.tile([0, 1], 10)
     model.fit(np.arange(20.0)[:, None], y)
     with pytest.raises(ValueError, match=f"cannot be imported: .*{message}"):
         tb.from_xgboost(model)
+
+
+@pytest.mark.parametrize("n_labels", [2, 3])
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+def test_several_labels_for_each_row_are_kept(n_labels, strategy, tmp_path):
+    X, score = cases.numbers(3)
+    Y = (score[:, None] > np.quantile(score, [0.2, 0.7, 0.5][:n_labels])).astype(int)
+    model = classifier(multi_strategy=strategy).fit(X, Y)
+    model.save_model(tmp_path / "model.json")
+
+    for source in (model, tmp_path / "model.json"):
+        imported = tb.from_xgboost(source)
+        np.testing.assert_allclose(imported.predict_proba(X), model.predict_proba(X), **CLOSE)
+        np.testing.assert_array_equal(imported.predict(X), model.predict(X))
+
+    imported.set_params(warm_start=True, n_estimators=8).fit(X, Y)
+    assert np.abs(imported.predict_proba(X) - Y).mean() < np.abs(model.predict_proba(X) - Y).mean()

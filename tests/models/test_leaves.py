@@ -14,6 +14,7 @@ from torch.func import functional_call
 import torch_boost as tb
 from tests import zoo
 from tests.tables import noisy
+from torch_boost.estimators.base import fitted
 
 TRAINABLE = [
     "stump",
@@ -218,6 +219,35 @@ def test_raw_is_raw_predict(arguments, trainable):
     model = tb.GradientBoostingRegressor(**{"n_estimators": 3} | arguments).fit(X, y)
     module = copy.deepcopy(model.as_module("raw", trainable=trainable))
     torch.testing.assert_close(module(X), model.raw_predict(X))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_raw_of_a_blend_on_logits_is_shaped_as_in_boosting(n_classes):
+    X, y = noisy(90, n_classes=n_classes)
+    members = [("boosted", tb.GradientBoostingClassifier(n_estimators=2)), ("tree", tb.DecisionTreeClassifier())]
+    model = tb.BlendingClassifier(members, cv=2, refit=False, blend_on="logits", random_state=0).fit(X, y)
+    for trainable in (False, True):
+        raw = copy.deepcopy(model.as_module("raw", trainable=trainable))(torch.tensor(X))
+        assert raw.requires_grad == trainable
+        probabilities = torch.stack([-raw, raw], 1).sigmoid() if n_classes == 2 else raw.softmax(1)
+        np.testing.assert_allclose(probabilities.detach(), model.predict_proba(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("loss", ["Normal", "log_loss"])
+def test_trained_leaves_of_several_outputs_on_target_statistics_are_saved_and_boosted_further(loss, tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 40, (400, 1)).astype(float)
+    scores = rng.normal(size=(40, 2))[X[:, 0].astype(int)] + rng.normal(size=(400, 2))
+    make = tb.GradientBoostingRegressor if loss == "Normal" else tb.GradientBoostingClassifier
+    y = scores[:, 0] if loss == "Normal" else scores > 0
+    model = make(loss=loss, n_estimators=3, categorical_features=[0], random_state=0).fit(X, y)
+    module = model.as_module("raw", trainable=True)
+    shake(module)
+    model.with_leaves(module).save(tmp_path / "model.safetensors")
+
+    longer = tb.load(tmp_path / "model.safetensors").set_params(n_estimators=5, warm_start=True).fit(X, y)
+    X = torch.tensor(X)
+    torch.testing.assert_close(fitted(longer).module.first(3).raw_model()(X), module(X))
 
 
 @pytest.mark.parametrize("name", ["real stumps", "boosted values", "forest", "regression forest"])

@@ -45,11 +45,12 @@ class Conventions:
 
     def with_missing(self, values: Matrix, given: Any, categorical: Collection[int]) -> Matrix:
         """Return `values`, which encode the `given` table, with NaN wherever the library sees a missing value."""
+        if isinstance(values, Tensor) and self.missing is None:
+            return values
+
         is_numeric = np.ones(values.shape[1], bool)
         is_numeric[list(categorical)] = False
         if isinstance(values, Tensor):
-            if self.missing is None:
-                return values
             is_missing = self._is_missing(values) & torch.from_numpy(is_numeric).to(values.device)
             return values.masked_fill(is_missing, torch.nan)
 

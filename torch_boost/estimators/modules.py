@@ -8,9 +8,10 @@ import torch
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.learners.checks import check_choice, check_flag
 from torch_boost.models.base import Model
+from torch_boost.models.blend import Blend
 from torch_boost.models.boosted import BoostedValues
 from torch_boost.models.leaves import LeafNumbers, make_trainable
-from torch_boost.models.output import Output
+from torch_boost.models.output import BlendLogits, MarkMissing, Output
 
 _REGRESSOR_OUTPUTS = ("predict", "raw", "leaves")
 _CLASSIFIER_OUTPUTS = ("predict", "proba", "logits", "raw", "leaves")
@@ -22,6 +23,14 @@ def output_module(model: FittedModel, output: str, trainable: bool, device: torc
     check_flag("trainable", trainable)
 
     module = _trainable_copy(model, output) if trainable else model.module
+    result = _with_output(module, model, output, device)
+    schema = model.schema
+    if schema.conventions is not None:
+        result.register_forward_pre_hook(MarkMissing(schema.conventions, tuple(schema.categorical)), with_kwargs=True)
+    return result
+
+
+def _with_output(module: Model, model: FittedModel, output: str, device: torch.device) -> Model:
     if output == "leaves":
         return LeafNumbers.of(module, model.name)
 
@@ -51,6 +60,8 @@ def _raw_model(module: Model, name: str) -> Model:
     """Return the module that gives the scores before the link."""
     if isinstance(module, BoostedValues):  # whose raw score is the median of its rounds, and not their sum
         return module
+    if isinstance(module, Blend) and module.has_link:
+        return BlendLogits(module)
     if hasattr(module, "raw_model"):
         return module.raw_model()  # type: ignore[operator]
     if module.has_link:

@@ -64,6 +64,8 @@ def _contents(model: FittedModel, dtype: np.dtype) -> bytes:
     from torch_boost.export.onnx_scores import NoOperatorError, predicted_class, scores
 
     graph = Graph(model.schema.n_features, dtype)
+    if model.schema.conventions is not None:
+        graph.mark_missing(model.schema.conventions, model.schema.categorical)
     try:
         result = scores(graph, model.module)
     except NoOperatorError as error:

@@ -1,10 +1,13 @@
 """Building an ONNX graph, one operator at a time. A value is known by its name."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+
+from torch_boost.data.conventions import LIGHTGBM, LIGHTGBM_ZERO, Conventions
 
 ML_DOMAIN = "ai.onnx.ml"
 OPSETS = {"": 18, ML_DOMAIN: 5}  # 5 is the first with sets of categories, and with sums in float64
@@ -46,6 +49,17 @@ class Graph:
     def column(self, position: int) -> Value:
         """Return one column of the table [rows, 1]."""
         return self.op("Gather", self.table, [position], axis=1)
+
+    def mark_missing(self, conventions: Conventions, categorical: Collection[int]) -> None:
+        """Do to `table` what `conventions.with_missing` does."""
+        if conventions.missing is None:
+            return
+        if conventions.library == LIGHTGBM:
+            is_missing = self.op("LessOrEqual", self.op("Abs", self.table), LIGHTGBM_ZERO)
+        else:
+            is_missing = self.op("Equal", self.cast(self.table, np.float32), np.float32(conventions.missing))
+        is_numeric = [position not in categorical for position in range(self.n_features)]
+        self.table = self.op("Where", self.op("And", is_missing, is_numeric), np.nan, self.table)
 
     def output(self, name: str, value: Value, dtype: Any, row_shape: list[int]) -> None:
         """Make `value` [rows, *row_shape] an output of the graph."""

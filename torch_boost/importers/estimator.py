@@ -22,6 +22,7 @@ class Objective(NamedTuple):
 
     name: str
     arguments: dict[str, Any]
+    is_multilabel: bool = False  # whether each output is the log odds of a label of its own
 
     @classmethod
     def without_loss(cls, name: str) -> "Objective":
@@ -80,6 +81,8 @@ def _classes(imported: ImportedModel, source: Any) -> np.ndarray:
 
     if not objective.is_classification:
         return np.empty(0)
+    if objective.is_multilabel:
+        return np.arange(2)
     n_classes = max(2, len(imported.by_output))
     if is_wrapper and len(source.classes_) == n_classes:  # its rows may have lacked a class
         return np.asarray(source.classes_)
@@ -90,7 +93,8 @@ def _module(imported: ImportedModel, n_classes: int) -> GradientBoosted:
     by_output = imported.by_output
     base_scores = imported.base_scores
     require(len(by_output) == len(base_scores), "its base scores do not match its outputs")
-    if n_classes == len(by_output) == 2:  # a softmax of two is the sigmoid of their difference
+    is_multilabel = imported.objective.is_multilabel
+    if n_classes == len(by_output) == 2 and not is_multilabel:  # a softmax of two is the sigmoid of their difference
         pairs = zip(*by_output, strict=True)
         by_output = [[tree for first, second in pairs for tree in (first.scaled(-1.0), second)]]
         base_scores = np.diff(base_scores)
@@ -103,6 +107,7 @@ def _module(imported: ImportedModel, n_classes: int) -> GradientBoosted:
         n_classes=n_classes,
         quantile=arguments.get("quantile"),
         tweedie_power=arguments.get("tweedie_power"),
+        n_targets=len(by_output) if is_multilabel else None,
     )
 
 

@@ -69,7 +69,7 @@ def from_xgboost(
     Notes
     -----
     Each number takes the side that it does in XGBoost. NaN, an estimator's `missing` and an absent cell of a sparse
-    table are missing. A module knows only NaN, so give it `encode(X)`.
+    table are missing, in a module too.
 
     Categories are matched by value, and one that training did not see counts as missing, with a warning. XGBoost stores
     none before 3.1, or when trained on an array. Without `categories`, the column must then hold the codes, and one
@@ -78,8 +78,8 @@ def from_xgboost(
 
     `reg:logistic` makes a classifier. An objective that we lack but that predicts its raw score, such as a ranking or a
     list of quantiles, makes a regressor; to train that further, set `loss` to a torch function. Each tree of DART or of
-    a forest is a round, with its weight in its leaves. `gblinear`, `binary:hinge`, `survival:cox`, `survival:aft` and
-    several labels for each row are refused.
+    a forest is a round, with its weight in its leaves. `gblinear`, `binary:hinge`, `survival:cox` and `survival:aft`
+    are refused.
 
     For a warm start, the rate, the trees' sizes, the penalties, `subsample` and monotonic constraints are kept, but not
     class weights or interaction constraints. A file stores none of them, nor `missing`. `loss_curve_` is NaN for
@@ -176,7 +176,7 @@ def _count_trees(model: dict[str, Any], n_rounds: int, n_outputs: int) -> int:
 def _objective(entry: dict[str, Any], n_outputs: int) -> Objective:
     name = entry["name"]
     if name in _LOGISTIC and n_outputs > 1:
-        raise UnsupportedModelError(f"it predicts {n_outputs} labels for each row. Train a model for each.")
+        return Objective(name, {"loss": "log_loss"}, is_multilabel=True)
     if name in _LOSSES:
         return Objective(name, {"loss": _LOSSES[name]})
     if name in _RAW:

@@ -17,10 +17,9 @@ from torch_boost.models.bagged import BaggedModel
 from torch_boost.models.base import Model, in_chunks
 from torch_boost.models.blend import Blend
 from torch_boost.models.boosted import Boosted
+from torch_boost.models.combiners import as_log_probabilities
 from torch_boost.models.ensemble import ModelList
 from torch_boost.models.trees import Trees
-
-MIN_PROBABILITY = 1e-12  # of a class in a trainable leaf, so that its logit is finite
 
 
 class _Part(NamedTuple):
@@ -97,7 +96,7 @@ def make_trainable(model: Model, is_classifier: bool, name: str) -> None:
         trees.has_logits = is_classifier and not is_boosted
         values = trees.leaf_values
         if trees.has_logits:
-            values = values.clamp(min=MIN_PROBABILITY).log()
+            values = as_log_probabilities(values)  # with a blend's floor, or one on logits would see the difference
         trees.set_leaf_values(nn.Parameter(values.clone(memory_format=torch.contiguous_format)))
 
 
