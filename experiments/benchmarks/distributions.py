@@ -1,7 +1,6 @@
 """A normal distribution for each row of california, against CatBoost's `RMSEWithUncertainty`."""
 
 from collections.abc import Iterator
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from time import perf_counter
@@ -21,12 +20,6 @@ DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 UNITS = (1.0, 1e-6, 1e5)  # factors of the target, which the files hold in units of $100,000
 MAX_ROUNDS = 5000
 PATIENCE = 50
-SLOW_AND_RANDOM: dict[str, Any] = {
-    "learning_rate": 0.03,
-    "subsample": 0.5,
-    "max_depth": None,
-    "max_leaf_nodes": 31,
-}  # as docs/guides/losses.md
 
 
 def against_catboost(size: Size) -> Iterator[str]:
@@ -37,7 +30,7 @@ def against_catboost(size: Size) -> Iterator[str]:
     given, test = read_split(DATA, "california")
     n_rows = size.rows(len(given.y))
     X, X_val, y, y_val = train_test_split(given.X[:n_rows], given.y[:n_rows], test_size=0.2, random_state=0)
-    fits: dict[str, Any] = {OURS: _fit_ours, f"{OURS}, tuned": partial(_fit_ours, **SLOW_AND_RANDOM)}
+    fits: dict[str, Any] = {OURS: _fit_ours}
     if find_spec("catboost"):
         fits["CatBoost"] = _fit_catboost
 
@@ -52,7 +45,7 @@ def against_catboost(size: Size) -> Iterator[str]:
 
     yield f"### A normal distribution on california: {len(y):,} rows, stopped early, measured in the file's unit"
     yield table(("Library", "Target times", "Test NLL", "90% interval covers, %", "RMSE", "Rounds", "Seconds"), rows)
-    yield f"Tuned is {SLOW_AND_RANDOM}, chosen on this table. The other rows have their library's defaults."
+    yield "Each library has its defaults, but for the rounds."
 
 
 def _measures(predicted: Normal, test: Rows) -> tuple[str, str, str]:
@@ -63,9 +56,9 @@ def _measures(predicted: Normal, test: Rows) -> tuple[str, str, str]:
     return f"{loss:.4f}", f"{100 * is_covered.double().mean():.1f}", f"{rmse:.4f}"
 
 
-def _fit_ours(training: Rows, validation: Rows, test: Rows, **settings: Any) -> tuple[Any, Any]:
+def _fit_ours(training: Rows, validation: Rows, test: Rows) -> tuple[Any, Any]:
     model = tb.GradientBoostingRegressor(
-        loss=Normal, n_estimators=MAX_ROUNDS, early_stopping_rounds=PATIENCE, random_state=0, verbose=False, **settings
+        loss=Normal, n_estimators=MAX_ROUNDS, early_stopping_rounds=PATIENCE, random_state=0, verbose=False
     )
     model.fit(*training, eval_set=tuple(validation))
     return model.predict_distribution(test.X), model.best_iteration_

@@ -66,6 +66,15 @@ def known_information(family: Family, raw: Tensor) -> Information:
     return [] if formula is None else formula(family(raw))
 
 
+def tempered_information(information: Tensor | float, gradients: Tensor) -> Tensor:
+    """Return the information of a log scale, raised for rows that are far off, so that a few cannot decide a split.
+
+    The expectation stays, and the result is positive, since such a gradient is at most 1. For a normal distribution it
+    is the mean of the information and the Hessian.
+    """
+    return information * (1 - gradients / 2)
+
+
 def estimated_information(gradients: Tensor, hessians: Tensor, output: int) -> Tensor:
     """Return an estimate from each row alone, whose Hessian and squared gradient both have the right expectation."""
     hessians = hessians.nan_to_num(0.0, 0.0, 0.0).clamp_(min=0)

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, distributions
 
-from torch_boost.ensembles.fisher import estimated_information, known_information
+from torch_boost.ensembles.fisher import estimated_information, known_information, tempered_information
 from torch_boost.ensembles.losses import Derivatives, Loss
 from torch_boost.ensembles.torch_loss import gradient_of, hessian_diagonal
-from torch_boost.models.families import Family
+from torch_boost.models.families import Family, Role
 
 
 class Likelihood(Loss):
@@ -60,11 +60,13 @@ class Likelihood(Loss):
             information = hessian_diagonal(gradients, scores, unknown)
 
         gradients = gradients.detach()
-        for output in range(len(self.family)):
-            if output < len(known):
-                information[output] = known[output]
-            else:
+        for output, role in enumerate(self.family.scores.values()):
+            if output >= len(known):
                 information[output] = estimated_information(gradients[output], information[output], output)
+            elif role is Role.LOG_SPREAD:
+                information[output] = tempered_information(known[output], gradients[output])
+            else:
+                information[output] = known[output]
         losses = losses.detach().add(gradients.sum(0)[:, None], alpha=0)  # 0 * NaN is NaN, so a bad gradient shows
         return Derivatives(losses, gradients.transpose(0, 1), information.transpose(0, 1))
 

@@ -1,8 +1,8 @@
 """Boosting a distribution's parameters: where they start, and what keeps them from collapsing or running away.
 
 They start at the constants of maximum likelihood. A Newton step on the Fisher information is the natural gradient where
-the raw scores are orthogonal, and no round raises the loss. For a family that is closed under a change of unit, the fit
-is the same in any unit of `y`.
+the raw scores are orthogonal, and no round raises the loss of the rows that it drew. For a family that is closed under a
+change of unit, the fit is the same in any unit of `y`.
 """
 
 from functools import cached_property
@@ -21,6 +21,7 @@ MAX_STEP = 2.0  # of a raw score other than a location, before the learning rate
 # The spread is learned from training residuals, which shrink faster than those of new rows. At the full rate it
 # overfits, and so stops the fit early, before the mean is learned.
 SPREAD_RATE = 0.5  # for every raw score but the first, as a fraction of the learning rate
+NARROWING_RATE = 0.5  # a further factor for a step that narrows the spread, as overfitted residuals make it do
 MIN_SPREAD = 1e-3  # relative to the start. Tied targets would take the spread to 0, and the likelihood to infinity
 MAX_SHAPE_FACTOR = 1e6  # the same limit for a concentration, which goes as the inverse square of the spread
 FIRST_TAIL = log(4.0)  # 5 degrees of freedom. From many more, the gradient would be too flat to come back
@@ -136,7 +137,8 @@ class LikelihoodObjective(Objective):
         limits = self._max_steps[:, None]
         by_member = steps.unflatten(0, (-1, self.n_outputs)).clamp(-limits, limits)
         by_member[:, 1:] *= SPREAD_RATE
-        return by_member.flatten(0, 1)
+        narrows = self._has_role(Role.LOG_SPREAD)[:, None] & (by_member < 0)
+        return torch.where(narrows, NARROWING_RATE * by_member, by_member).flatten(0, 1)
 
     @property
     def safe_step(self) -> Tensor:
