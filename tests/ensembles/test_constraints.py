@@ -75,7 +75,7 @@ def test_a_model_is_monotone_on_a_fine_grid(model):
         for method in (model.raw_predict, model.predict):
             rises = sign * np.diff(method(grid).astype(float).reshape(40, 200, -1), axis=1)
             assert rises.min() == 0 < rises.max()
-    if model.subsample == 1:
+    if model.subsample in (1, "auto"):
         assert never_rises(model.loss_curve_)
 
 

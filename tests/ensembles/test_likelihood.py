@@ -49,7 +49,7 @@ def start_of(family, y, sample_weight=None):
 @pytest.mark.parametrize("family", TORCH_FAMILIES.values(), ids=TORCH_FAMILIES)
 def test_every_family_comes_close_to_the_true_likelihood_of_new_rows(family):
     X, y, truth = drawn(family, 3000)
-    model = regressor(family, n_estimators=20, max_depth=1, learning_rate=0.4).fit(X[:2000], y[:2000])
+    model = regressor(family, n_estimators=20, max_depth=1, learning_rate=0.4, subsample=1.0).fit(X[:2000], y[:2000])
     predicted = model.predict_distribution(X[2000:])
 
     best = float(-truth.log_prob(torch.from_numpy(y))[2000:].mean())
@@ -89,7 +89,7 @@ def test_the_start_is_scipys_maximum_likelihood_fit():
 
 def test_a_round_takes_the_natural_gradient_of_each_leaf():
     X, y, _ = drawn(D.Normal, 200)
-    model = regressor(D.Normal, n_estimators=1, learning_rate=0.3, l2_regularization=0).fit(X, y)
+    model = regressor(D.Normal, n_estimators=1, learning_rate=0.3, l2_regularization=0, subsample=1.0).fit(X, y)
     leaves = model.apply(X)[:, 0]
 
     def leaf_means(values, tree):
@@ -97,8 +97,17 @@ def test_a_round_takes_the_natural_gradient_of_each_leaf():
 
     residuals = y - y.mean()
     loc = y.mean() + 0.3 * leaf_means(residuals, 0)
-    log_scale = np.log(y.std()) + 0.15 * leaf_means(residuals**2 / y.var() - 1, 1) / 2
+    squares = leaf_means(residuals**2 / y.var(), 1)
+    rates = np.where(squares < 1, 0.075, 0.15)
+    log_scale = np.log(y.std()) + rates * (squares - 1) / (squares + 1)
     np.testing.assert_allclose(model.raw_predict(X), np.c_[loc, log_scale], atol=1e-5)
+
+
+@pytest.mark.parametrize(("family", "subsample"), [(D.Normal, 0.5), (D.Gamma, 1.0)])
+def test_by_default_only_a_family_with_a_scale_draws_rows(family, subsample):
+    X, y, _ = drawn(family, 200)
+    expected = regressor(family, subsample=subsample).fit(X, y).raw_predict(X)
+    np.testing.assert_array_equal(regressor(family).fit(X, y).raw_predict(X), expected)
 
 
 @settings(max_examples=8)

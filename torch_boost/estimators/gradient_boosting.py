@@ -20,6 +20,7 @@ from torch_boost.estimators.fitted import home_of, numbers_like
 from torch_boost.estimators.foreign_names import refuse_foreign_values, refuse_unknown
 from torch_boost.estimators.gradient_losses import LossArguments, checked_loss
 from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.modules import output_module
 from torch_boost.estimators.storage import storable
 from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.estimators.tree import SIZE_ARGUMENTS, DecisionTreeRegressor, leaf_nodes
@@ -29,11 +30,13 @@ from torch_boost.kernels.interface import Criterion
 from torch_boost.learners.checks import check_choice
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.tree import TreeLearner
-from torch_boost.models.base import require
+from torch_boost.models.base import Model, require
 from torch_boost.models.boosted import Boosted, GradientBoosted
+from torch_boost.models.families import Family, Role
 
 NEWTON_ARGUMENTS = ("min_child_weight", "l1_regularization", "l2_regularization", "min_gain")
 _TREE_ARGUMENTS = (*SIZE_ARGUMENTS, "max_features")
+SPREAD_SUBSAMPLE = 0.5  # delays the overfitting of a distribution's spread, which would stop the fit early
 
 
 class _GradientBoosting(BoostedEstimator):
@@ -41,7 +44,7 @@ class _GradientBoosting(BoostedEstimator):
 
     loss: Any
     target_statistics: bool
-    subsample: float
+    subsample: float | str
     max_features: Any
     monotonic_cst: Any
     interaction_cst: Any
@@ -100,6 +103,15 @@ class _GradientBoosting(BoostedEstimator):
         """Return each row's most probable class, as it was given in training, or its predicted values."""
         refuse_unknown(type(self), "predict", unknown)
         return fitted(self).predictions(X, self._from_raw(X, self._decide, offset))
+
+    @property
+    def module_(self) -> Model:
+        """The fitted `torch.nn.Module`, which gives a classifier's `decision_function` or a regressor's `predict`."""
+        module = super().module_
+        conventions = self._schema.conventions
+        if conventions is None or conventions.missing is None:
+            return module
+        return output_module(fitted(self), "predict" if self._regression else "raw", False, module.device)
 
     def raw_predict(self, X: Any, *, offset: Any = None) -> Any:
         """Return the sum of the trees and the offset, before the loss's link: [rows], or [rows, raw scores]."""
@@ -191,13 +203,20 @@ class _GradientBoosting(BoostedEstimator):
             loss=loss.loss,
             quantile=loss.quantile,
             tweedie_power=loss.tweedie_power,
-            subsample=self.subsample,
+            subsample=self._subsample(family),
             monotonic_cst=self.monotonic_cst,
             interaction_cst=self.interaction_cst,
             auto_limits=auto_limits,
             offset_column=self.offset_column,
             target_statistics=self.target_statistics,
         )
+
+    def _subsample(self, family: Family | None) -> float:
+        if not isinstance(self.subsample, str):
+            return self.subsample
+        check_choice("subsample, if it is text,", self.subsample, ["auto"])
+        has_spread = family is not None and Role.LOG_SPREAD in family.scores.values()
+        return SPREAD_SUBSAMPLE if has_spread else 1.0
 
     def _tree_arguments(self) -> dict[str, Any]:
         """Return the arguments that a single tree has too, but for the limits that depend on the table."""
@@ -325,8 +344,9 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
         Whether a column of over 32 categories is split by their mean targets and counts. The means are taken out of
         fold. The folds follow `random_state`, for which None stands for 0 unless `subsample`, `max_features` or
         `validation_fraction` draws at random. With False, the column is split into sets like any other.
-    subsample : float
-        Each row's probability of taking part in a round. A round that would get no row takes them all.
+    subsample : float or "auto"
+        Each row's probability of taking part in a round. A round that would get no row takes them all. "auto" is 1,
+        or 0.5 if the loss is a distribution with a location and a scale.
     max_features : int, float, "sqrt" or "log2", optional
         How many features each node draws: a count or, as a float, a fraction. By default all, unless there are target
         statistics. 1.0 tries all of those too.
@@ -411,7 +431,7 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
         category_smoothing: float = 10.0,
         min_samples_category: int | str = "auto",
         target_statistics: bool = True,
-        subsample: float = 1.0,
+        subsample: float | str = "auto",
         max_features: int | float | str | None = None,
         monotonic_cst: Any = None,
         interaction_cst: Any = None,
@@ -546,7 +566,7 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
         category_smoothing: float = 10.0,
         min_samples_category: int | str = "auto",
         target_statistics: bool = True,
-        subsample: float = 1.0,
+        subsample: float | str = "auto",
         max_features: int | float | str | None = None,
         monotonic_cst: Any = None,
         interaction_cst: Any = None,

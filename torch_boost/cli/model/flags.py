@@ -155,7 +155,7 @@ FLAGS_BY_GROUP = {
         ),
     ],
     "gradient-boosting": [
-        Flag("subsample", float, "FRACTION", help="fraction of the rows sampled for each round (default: 1)"),
+        Flag("subsample", float, "FRACTION", help="fraction of the rows in each round (default: usually 1)"),
         Flag("l2_regularization", float, "X", help="L2 penalty on leaf values (default: 1)"),
         Flag("l1_regularization", float, "X", help="L1 penalty on leaf values (default: 0)"),
         Flag("min_child_weight", float, "X", help="minimum sum of Hessians in a leaf (default: 0.001)"),
