@@ -1,8 +1,8 @@
 """Boosting a distribution's parameters: where they start, and what keeps them from collapsing or running away.
 
 They start at the constants of maximum likelihood. A Newton step on the Fisher information is the natural gradient where
-the raw scores are orthogonal, and no round raises the loss of the rows that it drew. For a family that is closed under a
-change of unit, the fit is the same in any unit of `y`.
+the raw scores are orthogonal, and no round raises the loss of the rows that it drew. For a family that is closed under
+a change of unit, the fit is the same in any unit of `y`.
 """
 
 from functools import cached_property
