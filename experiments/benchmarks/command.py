@@ -79,7 +79,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--repeats", type=int, default=3, help="a time is the median of this many runs")
     accuracy.add_arguments(parser)
     options = parser.parse_args(arguments)
-    parts = PARTS | {"accuracy": partial(accuracy.against_defaults, selection=accuracy.read_selection(parser, options))}
+    parts = PARTS | {
+        "accuracy": partial(accuracy.against_defaults, selection=accuracy.read_selection(parser, options)),
+        "distributions": partial(distributions.against_catboost, data=options.data),
+    }
     size = Size(options.scale, options.rounds, options.repeats)
 
     torch.set_num_threads(options.threads)

@@ -1,6 +1,7 @@
 """A normal distribution for each row of california, against CatBoost's `RMSEWithUncertainty`."""
 
 from collections.abc import Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from time import perf_counter
@@ -16,21 +17,24 @@ from experiments.benchmarks.size import Size
 from experiments.markdown import table
 from experiments.reproductions.data import Rows, file_names, read_split
 
-DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 UNITS = (1.0, 1e-6, 1e5)  # factors of the target, which the files hold in units of $100,000
 MAX_ROUNDS = 5000
 PATIENCE = 50
+CATBOOST_RATE = 0.03  # its default learning rate for this loss
 
 
-def against_catboost(size: Size) -> Iterator[str]:
-    if not all((DATA / name).exists() for name in file_names("california")):
-        yield f"Fitting distributions needs california in {DATA}."
+def against_catboost(size: Size, data: Path | None = None) -> Iterator[str]:
+    if data is None or not all((data / name).exists() for name in file_names("california")):
+        yield "Fitting distributions needs california in the folder that --data names."
         return
 
-    given, test = read_split(DATA, "california")
+    given, test = read_split(data, "california")
     n_rows = size.rows(len(given.y))
     X, X_val, y, y_val = train_test_split(given.X[:n_rows], given.y[:n_rows], test_size=0.2, random_state=0)
-    fits: dict[str, Any] = {OURS: _fit_ours}
+    fits: dict[str, Any] = {
+        OURS: _fit_ours,
+        f"{OURS}, at CatBoost's rate": partial(_fit_ours, learning_rate=CATBOOST_RATE),
+    }
     if find_spec("catboost"):
         fits["CatBoost"] = _fit_catboost
 
@@ -56,9 +60,9 @@ def _measures(predicted: Normal, test: Rows) -> tuple[str, str, str]:
     return f"{loss:.4f}", f"{100 * is_covered.double().mean():.1f}", f"{rmse:.4f}"
 
 
-def _fit_ours(training: Rows, validation: Rows, test: Rows) -> tuple[Any, Any]:
+def _fit_ours(training: Rows, validation: Rows, test: Rows, **arguments: Any) -> tuple[Any, Any]:
     model = tb.GradientBoostingRegressor(
-        loss=Normal, n_estimators=MAX_ROUNDS, early_stopping_rounds=PATIENCE, random_state=0, verbose=False
+        loss=Normal, n_estimators=MAX_ROUNDS, early_stopping_rounds=PATIENCE, random_state=0, verbose=False, **arguments
     )
     model.fit(*training, eval_set=tuple(validation))
     return model.predict_distribution(test.X), model.best_iteration_

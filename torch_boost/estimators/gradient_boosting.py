@@ -237,7 +237,7 @@ class _GradientBoosting(BoostedEstimator):
     def _is_stochastic(self) -> bool:
         # Target statistics draw folds and columns too, but nobody asked for those to vary.
         draws_validation_rows = self.validation_fraction is not None and self.validation_shuffle
-        return self.subsample != 1 or self.max_features is not None or draws_validation_rows
+        return self._boosting_params().subsample != 1 or self.max_features is not None or draws_validation_rows
 
     def _as_member(self) -> Learner:
         if _is_several(self._boosting_params().quantile):
