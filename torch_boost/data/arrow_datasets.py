@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
@@ -16,11 +17,27 @@ from torch_boost.data.containers import as_pandas
 from torch_boost.data.streams import TableStream, batch_rows, joined_rows
 
 
+@dataclass(frozen=True)
+class FolderShard(os.PathLike[str]):
+    """The path of a folder, of whose files only some are read."""
+
+    folder: str | os.PathLike[str]
+    files: range  # their indices, in the order of their names
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.folder)
+
+    def __str__(self) -> str:
+        return f"{self.folder} (files {self.files.start + 1} to {self.files.stop})"
+
+
 def open_parquet(path: str | os.PathLike[str]) -> ds.Dataset:
     """Return the Parquet file at `path`, or those in that folder in the order of their names, as one table.
 
     Names that start with "." or "_" are passed over. A subfolder such as `year=2024` gives its rows that column.
     """
+    if isinstance(path, FolderShard):
+        return some_files(open_parquet(path.folder), path.files)
     path = os.path.abspath(path)  # which Arrow cannot take for a URL
     if not os.path.exists(path):
         raise FileNotFoundError(f"There is no file or folder '{path}'.")
@@ -36,6 +53,12 @@ def open_parquet(path: str | os.PathLike[str]) -> ds.Dataset:
         if field.name not in schema.names:  # some writers keep such a column in the files too
             schema = schema.append(field)
     return ds.dataset(path, schema, format="parquet", partitioning="hive")
+
+
+def some_files(dataset: ds.FileSystemDataset, indices: range) -> ds.Dataset:
+    """Return the files with these `indices`. Their columns keep the types that suit all the files."""
+    files = list(dataset.get_fragments())[indices.start : indices.stop]
+    return ds.FileSystemDataset(files, dataset.schema, dataset.format, dataset.filesystem)
 
 
 def _subfolder_columns(folder: str) -> pa.Schema:

@@ -5,6 +5,7 @@ Each part is summarised by itself. Summaries can be pickled, and are merged in t
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from torch_boost.data.matrices import has_column_types
 from torch_boost.data.orders import concatenated
 from torch_boost.data.readings import Reading, find_reading, is_labelled
 from torch_boost.data.sparse import iter_columns
+from torch_boost.data.streams import Progress, TableStream
 from torch_boost.data.table import Schema, known_readings, report_identifiers
 
 # A column with more distinct values cannot be categories. A hashed sample of them tells dates from identifiers.
@@ -83,7 +85,15 @@ class TableSummary(NamedTuple):
             cells = iter_columns(Schema([None] * X.shape[1]).values(X), positions) if positions else []
             by_position = dict(zip(positions, map(pd.Series, cells), strict=True))
         summaries = {index: ColumnSummary.of(column, place, index in listed) for index, column in by_position.items()}
+        if not has_column_types(X):  # a matrix holds numbers even where all its cells are missing
+            summaries = {index: column._replace(holds={"numbers": place}) for index, column in summaries.items()}
         return cls(summaries, place)
+
+    @classmethod
+    def of_stream(cls, stream: TableStream, listed: Collection[int], progress: Progress) -> "TableSummary":
+        """Summarise a stream, in one pass."""
+        batches = stream.batches(progress, "Finding columns")
+        return reduce(cls.merged, (cls.of(batch.X, f"in {batch.source}", listed) for batch in batches))
 
     def merged(self, later: "TableSummary") -> "TableSummary":
         """Return the summary of these rows followed by the `later` ones."""

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from torch_boost.data.arrow_datasets import DatasetReader, index_columns, open_parquet
+from torch_boost.data.arrow_datasets import DatasetReader, FolderShard, index_columns, open_parquet
 from torch_boost.data.columns import exact_floats
 from torch_boost.data.limits import check_size
 from torch_boost.io.options import ReadOptions
@@ -133,7 +133,7 @@ class ParquetFolderSource:
     description = "folder of Parquet files"
     unit = "row"
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
+    def __init__(self, path: Path | FolderShard, options: ReadOptions) -> None:
         self._reader = DatasetReader(open_parquet(path))
         self.options = replace(options, header=True)
         self.n_rows = self._reader.n_rows

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from torch_boost.data.arrow_datasets import FolderShard
 from torch_boost.data.date_text import DateStyle
 from torch_boost.data.limits import check_memory, check_size
 from torch_boost.io.atomic import FilePath
@@ -24,7 +25,7 @@ from torch_boost.io.libsvm import LABEL, LibsvmSource
 from torch_boost.io.names import explain_absence, find_name, listing
 from torch_boost.io.numeric import missing_numbers
 from torch_boost.io.options import ReadOptions, option
-from torch_boost.io.source import Block, Request, concatenate
+from torch_boost.io.source import Block, Request, Source, concatenate
 from torch_boost.io.totals import find_labels, find_totals, refuse_doubtful_label, without_labels
 from torch_boost.io.workbook import WorkbookSource
 
@@ -51,8 +52,12 @@ class TableFile:
     def __init__(self, path: FilePath, options: ReadOptions | None = None, expected_names: Sequence[str] = ()) -> None:
         self.path = Path(path)
         expected_names = [name for name in expected_names if not FROM_END.fullmatch(name)]  # which data may hold too
+        options = options or ReadOptions()
         with self.naming_errors():
-            self._source = open_source(self.path, options or ReadOptions(), expected_names)
+            if isinstance(path, FolderShard):
+                self._source: Source = ParquetFolderSource(path, options)
+            else:
+                self._source = open_source(self.path, options, expected_names)
 
         self.has_header = self._source.options.header
         self.is_sheet = isinstance(self._source, DelimitedSource | WorkbookSource)  # laid out for people

@@ -87,6 +87,25 @@ class BinSummary:
         for feature, found in _map_columns(_count_values, values, rows, list(self._counts)).items():
             self._counts[feature] = self._counts[feature].merged(found)
 
+    def with_blocks(self, blocks: Iterable[Tensor], first_row: int, has_weight: np.ndarray) -> "BinSummary":
+        """`add` consecutive blocks, all of whose rows `has_weight` covers, and return this summary."""
+        for block in blocks:
+            own, has_weight = np.split(has_weight, [len(block)])
+            self.add(block, first_row, torch.from_numpy(own))
+            first_row += int(np.count_nonzero(own))
+        return self
+
+    def pop_sample(self) -> Tensor:
+        """Remove the sampled rows, and return them. They are most of a summary, and travel best as a tensor."""
+        samples = self._samples
+        self._samples = []
+        with serial_torch():  # one block in float64 makes the whole table so
+            return samples[0] if len(samples) == 1 else torch.cat(samples)
+
+    def add_sample(self, sample: Tensor) -> None:
+        """Put back rows that `pop_sample` has removed."""
+        self._samples.append(sample)
+
     def merge(self, other: "BinSummary") -> None:
         """Take in the summary of other rows of the same table."""
         self._samples += other._samples
@@ -99,9 +118,8 @@ class BinSummary:
 
     def bins(self) -> Bins:
         """Return the table's bins, once all its rows have been taken in."""
-        with serial_torch():  # one block in float64 makes the whole table so
-            sample = self._samples[0] if len(self._samples) == 1 else torch.cat(self._samples)
-        self._samples = [sample]
+        sample = self.pop_sample()
+        self.add_sample(sample)
 
         uncounted = [feature for feature in self._features if feature not in self._counts]
         columns = _map_columns(lambda cells: _bin_column(_count_values(cells), self._max_bins), sample, None, uncounted)
@@ -126,21 +144,9 @@ def find_bins(table: Table, max_bins: int, has_weight: Tensor | None = None) -> 
         return _sparse_bins(values, table.schema, max_bins, _marked_rows(has_weight))
     # Any binned form takes at least this much, which is known before the work.
     check_memory(f"Binning {len(values):,} x {values.shape[1]:,} values", 2 * values.numel(), values.device)
-    return bins_of_blocks([values], len(values), table.schema, max_bins, has_weight)
-
-
-def bins_of_blocks(
-    blocks: Iterable[Tensor], n_rows: int, schema: Schema, max_bins: int, has_weight: Tensor | None = None
-) -> Bins:
-    """Return `find_bins` of the dense table whose `n_rows` rows the `blocks` hold in turn."""
-    remaining = np.ones(n_rows, bool) if has_weight is None else has_weight.numpy(force=True)
-    summary = BinSummary(schema, max_bins, int(np.count_nonzero(remaining)))
-    first_row = 0
-    for block in blocks:
-        own, remaining = np.split(remaining, [len(block)])
-        summary.add(block, first_row, torch.from_numpy(own))
-        first_row += int(np.count_nonzero(own))
-    return summary.bins()
+    is_present = np.ones(len(values), bool) if has_weight is None else has_weight.numpy(force=True)
+    summary = BinSummary(table.schema, max_bins, int(np.count_nonzero(is_present)))
+    return summary.with_blocks([values], 0, is_present).bins()
 
 
 def _marked_rows(mask: Tensor | None) -> Tensor | None:
