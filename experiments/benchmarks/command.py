@@ -64,7 +64,7 @@ PARTS: dict[str, Callable[[Size], Iterable[str]]] = {
     "weights": blends.weights,
     "lightning": lightning.overhead,
     "ranks": distributed.boosted_stumps,
-    "gradient-ranks": distributed.boosted_trees,
+    "row-ranks": distributed.boosted_trees,
     "reading": reading.clean_csv,
     "streams": streams.parquet_folder,
 }

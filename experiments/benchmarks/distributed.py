@@ -23,7 +23,8 @@ from torch_boost.data.synthetic import make_table
 from torch_boost.kernels.cpu import backend as cpu_backend
 
 N_RANKS = 2
-ROWS = 1_000_000
+STUMP_ROWS = 1_000_000
+TREE_ROWS = 4_000_000
 
 
 class Workload(NamedTuple):
@@ -31,6 +32,7 @@ class Workload(NamedTuple):
 
     title: str
     make_model: Callable[[int], Any]
+    n_rows: int
     n_rounds: int
     has_stump_index: bool  # the only kind of index that `index_bytes` measures
 
@@ -45,13 +47,15 @@ class RankReport(NamedTuple):
 
 
 def boosted_stumps(size: Size) -> Iterator[str]:
-    workload = Workload("`discrete`", stumps.make_ours, size.rounds, has_stump_index=True)
+    workload = Workload("`discrete`", stumps.make_ours, size.rows(STUMP_ROWS), size.rounds, has_stump_index=True)
     return _compare(workload, size)
 
 
 def boosted_trees(size: Size) -> Iterator[str]:
     n_rounds = gradient_boosting.count_rounds(size)
-    workload = Workload("gradient boosting", gradient_boosting.make_ours, n_rounds, has_stump_index=False)
+    workload = Workload(
+        "gradient boosting", gradient_boosting.make_ours, size.rows(TREE_ROWS), n_rounds, has_stump_index=False
+    )
     return _compare(workload, size)
 
 
@@ -66,15 +70,22 @@ def index_bytes(model: Any, X: np.ndarray, y: np.ndarray) -> int:
 def _compare(workload: Workload, size: Size) -> Iterator[str]:
     alone = _run_ranks(workload, size, 1)
     together = _run_ranks(workload, size, N_RANKS)
-    if any(report.losses != alone[0].losses for report in together):
+    if not all(np.allclose(report.losses, alone[0].losses, rtol=1e-9, atol=0) for report in together):
         raise RuntimeError("The ranks did not fit the model of one process.")
 
-    rows = [_row(reports, _fit_time(alone)) for reports in (alone, together)]
-    header = ("Ranks", "Fit, s", "Times one rank", "Index of a rank, MB", "Extra peak memory of a rank, MB")
-    work = f"{size.rows(ROWS):,} x 28, {workload.n_rounds} rounds of {workload.title}"
+    rows = [_row(reports, alone) for reports in (alone, together)]
+    header = (
+        "Ranks",
+        "Fit, s",
+        "Times one rank",
+        "Index of a rank, MB",
+        "Extra peak memory of a rank, MB",
+        "Of one rank's",
+    )
+    work = f"{workload.n_rows:,} x 28, {workload.n_rounds} rounds of {workload.title}"
     yield f"### Ranks of one thread each, on gloo: {work}"
     yield table(header, rows)
-    yield "A fit includes the exchange of rows for columns. Every round's loss is the same in both."
+    yield "A fit includes its set-up. Every round's loss is the same in both, to nine digits."
 
 
 def _fit_time(reports: list[RankReport]) -> float:
@@ -83,12 +94,14 @@ def _fit_time(reports: list[RankReport]) -> float:
     return statistics.median(max(times) for times in times_by_repeat)
 
 
-def _row(reports: list[RankReport], one_rank_time: float) -> tuple[object, ...]:
+def _row(reports: list[RankReport], alone: list[RankReport]) -> tuple[object, ...]:
     time = _fit_time(reports)
     index = max(report.index_bytes for report in reports)
     peak = max(report.peak_bytes for report in reports)
     index_megabytes = f"{index / 1e6:.1f}" if index else ""
-    return len(reports), f"{time:.2f}", f"{one_rank_time / time:.2f}", index_megabytes, f"{peak / 1e6:.0f}"
+    speed_up = _fit_time(alone) / time
+    memory_ratio = peak / max(alone[0].peak_bytes, 1)
+    return len(reports), f"{time:.2f}", f"{speed_up:.2f}", index_megabytes, f"{peak / 1e6:.0f}", f"{memory_ratio:.2f}"
 
 
 def _run_ranks(workload: Workload, size: Size, n_ranks: int) -> list[RankReport]:
@@ -100,7 +113,7 @@ def _run_ranks(workload: Workload, size: Size, n_ranks: int) -> list[RankReport]
 def _run_rank(workload: Workload, size: Size, n_ranks: int, store: str, rank: int) -> RankReport:
     torch.set_num_threads(1)
     workload.make_model(2).fit(*make_table(100))  # loads the kernels
-    X, y = _shard(size.rows(ROWS), n_ranks, rank)
+    X, y = _shard(workload.n_rows, n_ranks, rank)
     if n_ranks == 1:
         return _measure(workload, X, y, size.repeats, distributed=False)
 

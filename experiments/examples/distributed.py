@@ -16,8 +16,8 @@ from torch_boost.data.synthetic import make_table
 
 def train(n_rows: int, n_rounds: int, out: Path, device: str) -> None:
     """Fit on `n_rows` of each rank, and let rank 0 report and save."""
-    X, y = make_table(n_rows, seed=dist.get_rank())  # in a real job: read this rank's files
-    model = tb.AdaBoostClassifier(n_estimators=n_rounds, distributed=True, device=device).fit(X, y)
+    X, y = make_table(n_rows, seed=dist.get_rank())  # or pass fit a folder of Parquet files
+    model = tb.GradientBoostingClassifier(n_estimators=n_rounds, distributed=True, device=device).fit(X, y)
 
     if dist.get_rank() == 0:  # every rank has the same model, and predicts without the others
         model.save(out)

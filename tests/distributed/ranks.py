@@ -86,7 +86,7 @@ class Ranks:
     def check(self, model, X, y, sample_weight=None, edges=None):
         """Check that every rank gets the model of one process, and return that."""
         expected = clone(model).fit(X, y, sample_weight)
-        assert_same_fits(self.fit(model, self.shards(X, y, sample_weight, edges=edges)), expected)
+        assert_fits_match(self.fit(model, self.shards(X, y, sample_weight, edges=edges)), expected)
         return expected
 
     def stop(self, at_once=False):
@@ -111,20 +111,34 @@ def fit(model, X, y=None, sample_weight=None, eval_set=None, callbacks=None):
     return model.fit(X, y, sample_weight, **{name: value for name, value in extra.items() if value is not None})
 
 
-def assert_same_fits(models, expected):
-    """Compare all that `save` would write of the fits, bit for bit."""
+def assert_same_fits(models, expected, tolerance=0):
+    """Compare all that `save` would write of the fits, by default bit for bit."""
     for model in models:
         found = model._fitted_state()
         wanted = expected._fitted_state()
         del found["table_form"], wanted["table_form"]  # sparse shards may be compared with a dense table
-        assert_same(found, wanted, "fit")
+        assert_same(found, wanted, "fit", tolerance)
 
 
-def assert_same(found, expected, path):
+def assert_close_fits(models, expected, tolerance=1e-9):
+    """Ranks that share out the rows agree bit for bit, but add up floats in another order than one process."""
+    assert_same_fits(models, models[0])
+    assert_same_fits(models[:1], expected, tolerance)
+
+
+def assert_fits_match(models, expected):
+    """Compare as closely as the estimator's way of sharing out the work allows."""
+    shares_out_rows = getattr(expected, "max_bins", None) and type(expected).__name__.startswith("GradientBoosting")
+    (assert_close_fits if shares_out_rows else assert_same_fits)(models, expected)
+
+
+def assert_same(found, expected, path, tolerance=0):
     if isinstance(expected, dict | list):
         assert len(found) == len(expected), path
         for key in expected if isinstance(expected, dict) else range(len(expected)):
-            assert_same(found[key], expected[key], f"{path}.{key}")
+            assert_same(found[key], expected[key], f"{path}.{key}", tolerance)
+    elif tolerance and (isinstance(expected, float) or getattr(expected, "dtype", None) is torch.float64):
+        np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=path)
     elif isinstance(expected, torch.Tensor):
         np.testing.assert_array_equal(found.cpu().numpy(), expected.cpu().numpy(), path, strict=True)
     else:

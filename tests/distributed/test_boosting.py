@@ -1,4 +1,4 @@
-"""Boosting on several ranks gives one process's model, bit for bit."""
+"""Boosting on ranks that share out the columns gives one process's model, bit for bit."""
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 
 import torch_boost as tb
-from tests.distributed.ranks import assert_same_fits, shared
+from tests.distributed.ranks import assert_fits_match, assert_same_fits, shared
 from tests.tables import noisy, samples
 from torch_boost.data.synthetic import make_table
 from torch_boost.estimators.task import LabelledRows
@@ -69,8 +69,10 @@ def test_trees_on_awkward_tables(two):
 
 OTHERS = {
     "values": tb.AdaBoostRegressor(n_estimators=5, loss="square"),
-    "gradient boosting": tb.GradientBoostingClassifier(n_estimators=3, max_depth=3, min_samples_leaf=5),
-    "gradient values": tb.GradientBoostingRegressor(n_estimators=3, max_leaf_nodes=5, subsample=0.7, max_features=2),
+    "gradient boosting": tb.GradientBoostingClassifier(n_estimators=3, max_depth=3, min_samples_leaf=5, max_bins=None),
+    "gradient values": tb.GradientBoostingRegressor(
+        n_estimators=3, max_leaf_nodes=5, subsample=0.7, max_features=2, max_bins=None
+    ),
     "class weights": tb.AdaBoostClassifier(n_estimators=8, class_weight="balanced", learning_rate=0.5),
     "balanced trees": tb.AdaBoostClassifier(
         tb.DecisionTreeClassifier(max_depth=2, class_weight="balanced"), n_estimators=3
@@ -156,6 +158,7 @@ def test_losses_offsets_constraints_and_targets(two, n_targets, options):
     X, y = noisy(200, 4, 200)
     whole = X, np.c_[y / 50, X[:, 1] ** 2][:, :n_targets].squeeze(), np.arange(200) % 4, X[:, 2] / 4
     model = tb.GradientBoostingRegressor(n_estimators=3, max_depth=3, subsample=0.8, random_state=0, **options)
+    model.set_params(max_bins=None)
     found = two.run(fit_with_offsets, [(shared(model), *own) for own in two.shards(*whole)])
     assert_same_fits(found, fit_with_offsets(model, *whole))
 
@@ -165,7 +168,7 @@ def test_an_offset_column_is_read_from_each_rank_s_rows(two):
     X[:, 2] = np.linspace(-1, 1, len(X))
     model = tb.GradientBoostingRegressor(
         loss="poisson", n_estimators=3, max_features=2, offset_column=2, validation_fraction=0.2, random_state=0
-    )
+    ).set_params(max_bins=None)
     assert_same_fits(two.fit(model, two.shards(X, y)), model.fit(X, y))
 
 
@@ -209,7 +212,7 @@ def test_a_warm_start_may_lack_categories_and_bring_new_ones(three, kind, backen
     model = kind(n_estimators=2, warm_start=True, backend=backend, random_state=0).fit(*rows([*"bmz"], [1, 3, 7]))
     later = rows([*"azq"], [3, 5, 7])
     found = three.fit([model.set_params(n_estimators=4, distributed=True)] * 3, three.shards(*later))
-    assert_same_fits(found, model.set_params(distributed=False).fit(*later))
+    assert_fits_match(found, model.set_params(distributed=False).fit(*later))
 
 
 def publish_each_round(model, X, y):

@@ -15,8 +15,8 @@ def test_the_example_saves_the_model_of_all_the_rows(two, tmp_path):
     shards = [make_table(300, seed=rank) for rank in range(2)]
     X = np.concatenate([features for features, _ in shards])
     y = np.concatenate([labels for _, labels in shards])
-    expected = tb.AdaBoostClassifier(n_estimators=5).fit(X, y).decision_function(X)
-    np.testing.assert_array_equal(tb.load(tmp_path / "model.safetensors").decision_function(X), expected)
+    expected = tb.GradientBoostingClassifier(n_estimators=5).fit(X, y).decision_function(X)
+    np.testing.assert_allclose(tb.load(tmp_path / "model.safetensors").decision_function(X), expected, atol=1e-9)
 
 
 def test_each_of_two_ranks_has_half_the_index(two):

@@ -70,7 +70,7 @@ def test_a_round_sends_two_messages_from_the_device_and_reads_nothing_back(backe
     dist.reset_mock()
     driver.step()
     (_, (scores, _), _), (_, (split,), _) = dist.method_calls
-    assert (scores.device, scores.nbytes) == (META, 16)
+    assert (scores.device, scores.nbytes) == (META, 48)  # a score, its slack and its draw, for each rank
     assert split.device == META
     assert 1000 < split.nbytes < 1200  # a bit for each row, and the split
 
@@ -92,6 +92,18 @@ def test_the_triton_search_on_two_ranks(two):
     found = two.run(fit_interpreted, [(shared(model), *own) for own in two.shards(X, y)])
     assert_same_fits(found, fit_interpreted(model, X, y))
     assert {0, 2} <= set(model.module_.splits.feature.tolist())
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels are compiled, not interpreted")
+def test_the_triton_kernels_on_ranks_that_share_out_the_rows(two):
+    pytest.importorskip("triton")
+    X, y = mixed_table(60)
+    model = tb.GradientBoostingClassifier(n_estimators=2, max_depth=2, learning_rate=1.0, subsample=0.8, random_state=0)
+    model.set_params(categorical_features=[2])
+    found = two.run(fit_interpreted, [(shared(model, backend="triton"), *own) for own in two.shards(X, y > 0)])
+    assert_same_fits(found, found[0])
+    np.testing.assert_allclose(found[0].decision_function(X), model.fit(X, y > 0).decision_function(X), atol=1e-9)
+    assert found[0].backend_ == "triton"
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +134,16 @@ def check_on_gpus(ranks, name, backend, from_host):
 @pytest.mark.parametrize("name", MODELS)
 def test_two_gpus_on_nccl(two_gpus, name, backend, from_host):
     assert check_on_gpus(two_gpus, name, backend, from_host) == [torch.device("cuda", rank) for rank in range(2)]
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "huber"])
+@pytest.mark.parametrize("backend", ["torch", "triton"])
+def test_two_gpus_share_out_the_rows(two_gpus, backend, loss):
+    X, y = mixed_table(5000)
+    model = tb.GradientBoostingRegressor(loss=loss, n_estimators=5, subsample=0.8, backend=backend, random_state=0)
+    found = two_gpus.run(fit_on_own_gpu, [(shared(model), *own, True) for own in two_gpus.shards(X, y)])
+    assert_same_fits(found, found[0])
+    np.testing.assert_allclose(found[0].predict(X), fit_on_own_gpu(model, X, y, True).predict(X), atol=1e-9)
 
 
 def test_a_bad_share_raises_on_both_gpus(two_gpus):

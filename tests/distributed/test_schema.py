@@ -6,7 +6,7 @@ import pytest
 from sklearn.base import clone
 
 import torch_boost as tb
-from tests.distributed.ranks import assert_same_fits
+from tests.distributed.ranks import assert_fits_match
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column 'email' is left out")
 MODELS = {"boosting": tb.GradientBoostingRegressor(min_samples_leaf=2), "bagging": tb.RandomForestRegressor()}
@@ -30,7 +30,7 @@ def test_ranks_read_columns_as_one_process_does(two, name):
     X, y = table(1000)
     later = (X[:50].astype({"size": str}), y[:50])
     found = two.fit([model.set_params(n_estimators=4, distributed=True)] * 2, two.shards(*later))
-    assert_same_fits(found, model.set_params(distributed=False).fit(*later))
+    assert_fits_match(found, model.set_params(distributed=False).fit(*later))
 
 
 @pytest.mark.parametrize("name", MODELS)

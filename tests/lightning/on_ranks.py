@@ -30,6 +30,10 @@ def cases(**devices):
     grouped = TableData(["a.csv", "b.csv", "c.csv"], validation=0.3, test=0.2, **roles)
     balanced = tb.GradientBoostingClassifier(n_estimators=3, min_samples_leaf=3, class_weight="balanced")
     yield "grouped", *fit(balanced, grouped, devices)
+    folder = TableData("folder", target="label", ignore=["site", "w"], validation=0.8, validation_shuffle=False)
+    yield "folder", *fit(clone(balanced), folder, devices)  # the second rank's files are all held out
+    folder = TableData("folder", target="label", ignore="site", weight="w", validation=0.2)
+    yield "streamed", *fit(clone(balanced), folder, devices)
     fold = TableData("synthetic", n_rows=201, cv=3, fold=2, validation=0.2)
     yield "fold", *fit(tb.AdaBoostClassifier(n_estimators=3), fold, devices)
     forest = tb.RandomForestClassifier(n_estimators=5, memory_budget=1, random_state=0)

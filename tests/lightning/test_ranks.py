@@ -42,11 +42,13 @@ def python(*words):
 @pytest.mark.configs
 def test_ranks_that_a_launcher_has_started_give_the_single_process_model(accelerator, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Path("folder").mkdir()
     rng = np.random.default_rng(0)
     for name, n_rows, kinds in (("a", 30, "pq"), ("b", 50, "qr"), ("c", 41, "prs")):  # rank 0 lacks classes and zones
         columns = {"x": rng.normal(size=n_rows), **{each: rng.choice([*kinds], n_rows) for each in ("zone", "label")}}
         columns |= {"site": rng.integers(0, 25, n_rows), "w": rng.integers(0, 4, n_rows)}  # each site is on both ranks
         pd.DataFrame(columns).to_csv(f"{name}.csv", index=False)
+        pd.DataFrame(columns).to_parquet(f"folder/{name}.parquet")
     changes = f"--trainer.devices 2 --trainer.accelerator {accelerator} --data.n_rows 1001 --model.n_estimators 4"
     command = ["run", str(ROOT / "configs" / "adaboost.yaml"), "--out", "out", *changes.split()]
     group = Ranks(2, tmp_path, "nccl" if accelerator == "cuda" else "gloo")
@@ -56,10 +58,13 @@ def test_ranks_that_a_launcher_has_started_give_the_single_process_model(acceler
         group.stop()
 
     new_rows = pd.read_csv("c.csv")[["x", "zone"]]
-    tables = {"files": new_rows, "grouped": new_rows, "forest": load_wine(as_frame=True).data}
+    tables = dict.fromkeys(("files", "grouped", "folder", "streamed"), new_rows)
+    tables["forest"] = load_wine(as_frame=True).data
     for name, alone, history, n_rows in cases(accelerator="cpu", devices=1):  # which resumes the two ranks' checkpoint
         X = tables.get(name, rng.normal(size=(50, 28)))
-        assert sum(found[name][2] for found in ranks) == n_rows > max(found[name][2] for found in ranks)
+        sizes = [found[name][2] for found in ranks]
+        assert sum(sizes) == n_rows
+        assert all(sizes) == (name != "folder")
         for estimator, metrics, _ in (found[name] for found in ranks):
             np.testing.assert_allclose(estimator.predict_proba(X), alone.predict_proba(X), atol=1e-9)
             pd.testing.assert_frame_equal(metrics, history, atol=1e-9)

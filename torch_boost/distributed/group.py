@@ -22,7 +22,7 @@ class _Failure(NamedTuple):
 
     @classmethod
     def of(cls, error: Exception) -> "_Failure":
-        for kind in (ValueError, TypeError, MemoryError):
+        for kind in (ValueError, TypeError, MemoryError, FileNotFoundError):
             if isinstance(error, kind):
                 return cls(kind, str(error))
         return cls(RuntimeError, repr(error))

@@ -10,15 +10,18 @@ from scipy import sparse
 from torch import Tensor
 
 from torch_boost.data.columns import exact_tensor
+from torch_boost.data.containers import take_rows
 from torch_boost.data.conventions import for_training
 from torch_boost.data.groups import group_vector
 from torch_boost.data.limits import check_memory, check_shape
 from torch_boost.data.matrices import as_matrix, has_column_types
 from torch_boost.data.orders import concatenated
-from torch_boost.data.sources import unpack
+from torch_boost.data.sources import OpenRows, open_rows
 from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, dense
+from torch_boost.data.streams import TableStream
 from torch_boost.data.table import Schema, outline
 from torch_boost.data.targets import row_offsets, target_columns, target_name, weight_vector
+from torch_boost.distributed.files import own_files
 from torch_boost.distributed.group import Group
 
 
@@ -31,6 +34,16 @@ class Shard(NamedTuple):
     name: str | None = None  # of the target
     offset: np.ndarray | None = None
     groups: np.ndarray | None = None
+
+    def loaded(self) -> "Shard":
+        """Return the shard with its features in memory."""
+        return self._replace(X=as_matrix(self.X.whole())) if isinstance(self.X, TableStream) else self
+
+    def first_row(self) -> "Shard":
+        """Return the first row alone, without weight."""
+        X = self.X.head if isinstance(self.X, TableStream) else take_rows(self.X, np.zeros(1, np.int64))
+        y, offset, groups = (None if column is None else column[:1] for column in (self.y, self.offset, self.groups))
+        return Shard(X.cpu() if isinstance(X, Tensor) else X, y, np.zeros(1), self.name, offset, groups)
 
 
 class Shards(NamedTuple):
@@ -46,15 +59,26 @@ class Shards(NamedTuple):
     groups: np.ndarray | None  # of rows, which stay together in a hold-out
 
 
-def read_shard(X: Any, y: Any, sample_weight: Any, offset: Any = None, groups: Any = None) -> Shard:
-    """Check what one rank can by itself. A shard may be empty, lack a class, or have no weight at all."""
-    if _is_empty(X):
-        if y is not None and not _is_empty(y):
+def read_shard(group: Group, X: Any, y: Any, sample_weight: Any, offset: Any, groups: Any, **opening: Any) -> Shard:
+    """Check what one rank can by itself. A shard may be empty, lack a class, or have no weight at all.
+
+    `opening` is for `open_rows`.
+    """
+    rows = OpenRows(own_files(group, X), y, sample_weight, groups)
+    return group.together(lambda: _checked_shard(rows, offset, opening))
+
+
+def _checked_shard(rows: OpenRows, offset: Any, opening: dict[str, Any]) -> Shard:
+    if hasattr(rows.X, "count_rows") and not rows.X.count_rows():  # an Arrow dataset, for which `y` may be a name
+        return Shard()
+    if _is_empty(rows.X):
+        if rows.y is not None and not _is_empty(rows.y):
             raise ValueError("X has no rows, but y has. A rank without rows passes both empty.")
         return Shard()
 
-    X, y, sample_weight = unpack(X, y, sample_weight)
-    X = as_matrix(X)
+    X, y, sample_weight, groups = open_rows(rows, **opening)
+    if not isinstance(X, TableStream):
+        X = as_matrix(X)
     n_rows = X.shape[0]
     return Shard(
         X,
@@ -72,25 +96,49 @@ def _is_empty(rows: Any) -> bool:
     return length_hint(rows, 1) == 0
 
 
-def join_shards(group: Group, own: Shard) -> Shards:
-    """Check that the ranks have the same columns, and give each of them all the targets and weights."""
-    by_rank = group.each(lambda: own._replace(X=None if own.X is None else outline(own.X)))
-    sizes = [0 if shard.y is None else len(shard.y) for shard in by_rank]
-    with_rows = {rank: shard for rank, shard in enumerate(by_rank) if sizes[rank]}
+def common_outline(group: Group, own: Shard) -> tuple[Schema, int]:
+    """Check that the ranks have the same columns. Return those, and the number of rows of all ranks."""
+
+    def sample() -> tuple[Shard, int]:
+        if own.X is None:
+            return own, 0
+        row = own.first_row()
+        return row._replace(X=outline(as_matrix(row.X))), own.X.shape[0]
+
+    samples, sizes = zip(*group.each(sample), strict=True)
+    with_rows = {rank: shard for rank, shard in enumerate(samples) if sizes[rank]}
     if not with_rows:
         raise ValueError("X has no rows on any rank.")
     _check_same_columns(with_rows)
 
-    shards = list(with_rows.values())
-    first = shards[0]
-    check_shape(sum(sizes), first.X.n_features)
+    columns = next(iter(with_rows.values())).X
+    check_shape(sum(sizes), columns.n_features)
+    return columns, sum(sizes)
 
-    y: Any = _joined([shard.y for shard in shards])
+
+def with_some_row(group: Group, own: Shard) -> Shard:
+    """Return the shard, with the first one's name for the target. An empty one gets that one's `first_row`.
+
+    A row without weight changes no model, and with it no pass over the rows needs a case for none.
+    """
+    first = next(row for row in group.each(lambda: None if own.X is None else own.first_row()) if row is not None)
+    return first if own.X is None else own._replace(name=first.name)
+
+
+def join_shards(group: Group, own: Shard) -> Shards:
+    """Check that the ranks have the same columns, and give each of them all the targets and weights."""
+    columns, _ = common_outline(group, own)
+    by_rank = group.each(lambda: own._replace(X=None))
+    sizes = [0 if shard.y is None else len(shard.y) for shard in by_rank]
+    shards = [shard for shard in by_rank if shard.y is not None]
+    first = shards[0]
+
+    y: Any = joined_arrays([shard.y for shard in shards])
     if first.name is not None:
         y = pd.Series(y, name=first.name)
-    offset = None if first.offset is None else _joined([shard.offset for shard in shards])
-    groups = None if first.groups is None else _joined([shard.groups for shard in shards])
-    return Shards(group, own.X, sizes, first.X, y, _joined_weights(by_rank, sizes), offset, groups)
+    offset = None if first.offset is None else joined_arrays([shard.offset for shard in shards])
+    groups = None if first.groups is None else joined_arrays([shard.groups for shard in shards])
+    return Shards(group, own.X, sizes, columns, y, _joined_weights(by_rank, sizes), offset, groups)
 
 
 def _check_same_columns(by_rank: dict[int, Shard]) -> None:
@@ -124,7 +172,8 @@ def _joined_weights(shards: list[Shard], sizes: list[int]) -> np.ndarray | None:
     return np.concatenate([np.ones(size) if shard.weights is None else shard.weights for shard, size in pairs])
 
 
-def _joined(parts: list[Any]) -> np.ndarray:
+def joined_arrays(parts: list[Any]) -> np.ndarray:
+    """Return the ranks' arrays end to end."""
     mixed = len({part.dtype.kind in "biuf" for part in parts}) > 1  # then NumPy would spell the numbers as text
     return np.concatenate([part.astype(object) for part in parts] if mixed else parts)
 
@@ -172,6 +221,6 @@ def _stacked(parts: list[Any]) -> Any:
     if any(map(sparse.issparse, parts)) and not any(map(has_column_types, parts)):
         return sparse.vstack([as_csr(part) for part in parts], "csr")
     if not isinstance(parts[0], pd.DataFrame):
-        return _joined([part.toarray() if sparse.issparse(part) else part for part in parts])
+        return joined_arrays([part.toarray() if sparse.issparse(part) else part for part in parts])
     columns = [concatenated([part.iloc[:, index] for part in parts]) for index in range(parts[0].shape[1])]
     return pd.concat(columns, axis=1).set_axis(parts[0].columns, axis=1)

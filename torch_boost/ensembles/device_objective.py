@@ -27,13 +27,16 @@ class DeviceObjective(Objective):
 
     def advance(self, steps: Tensor | None = None, leaves: Sequence[Tensor] = ()) -> Tensor:
         if steps is not None:
-            return self._pass.advance(steps, _stacked(leaves))
-        losses = self._pass.advance(self._raw.new_empty((0, 0)), self._every_row)
+            return self._ranks.sum(self._pass.advance(steps, _stacked(leaves)))
+        own_losses = self._pass.advance(self._raw.new_empty((0, 0)), self._every_row)
+        losses = self._ranks.sum(own_losses)
         if (~losses.isfinite()).any():
-            raise self._not_finite_error()
+            self._refuse_not_finite(own_losses)
         return losses
 
     def halve_in_place(self, steps: Tensor, leaves: Leaves, n_passes: int) -> bool:
+        if self._ranks.are_several:  # the kernels would judge a leaf by this rank's rows
+            return False
         counts = self._every_row if leaves.counts is None else leaves.counts
         self._halving(steps, _stacked(leaves.of_rows), counts, n_passes)
         return True

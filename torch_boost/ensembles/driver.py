@@ -113,11 +113,11 @@ class BoostingDriver:
         runs_every_round = not params.stops_by_itself and not stops_early
         if runs_every_round:
             n_outputs = batch.n_classes if batch.n_classes > 2 else batch.n_targets
-            _check_rounds_fit(params.n_rounds, len(batch) * n_outputs)
+            data.ranks.together(lambda: _check_rounds_fit(params.n_rounds, len(batch) * n_outputs))
 
         self.variant = params.start(data, batch, earlier)
         if runs_every_round:  # again, since a loss may have more outputs, such as one for each quantile
-            _check_rounds_fit(params.n_rounds, len(self.variant.running))
+            data.ranks.together(lambda: _check_rounds_fit(params.n_rounds, len(self.variant.running)))
 
         self.validation = validation
         self.n_earlier = 0 if earlier is None else len(earlier)

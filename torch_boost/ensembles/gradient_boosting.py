@@ -36,6 +36,7 @@ from torch_boost.kernels.trees import TreeArrays
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag, check_positive
 from torch_boost.learners.data import Data
+from torch_boost.learners.ranks import ONE_RANK
 from torch_boost.learners.tree import TreeLearner, trimmed
 from torch_boost.models.boosted import Boosted, GradientBoosted
 from torch_boost.models.history import GradientHistory
@@ -115,7 +116,7 @@ class GradientParams(BoostingParams):
 
     def _auto_limit(self, name: str, data: Data, batch: Batch) -> list[int]:
         """Return the rows that a leaf or a category needs by default, for each member."""
-        rows_per_round = batch.counts.sum(1).double() * float(self.subsample)
+        rows_per_round = batch.total_counts().double() * float(self.subsample)
         has_few_categories = name == "min_samples_category" and not has_many_categories(data)
         limit = MAX_CATEGORY_LIMIT if has_few_categories else MAX_AUTO_LIMIT
         return (rows_per_round // AUTO_DIVISORS[name]).clamp(1, limit).long().tolist()
@@ -156,7 +157,7 @@ class GradientParams(BoostingParams):
         y = y.reshape(len(y), -1).T.expand(n_rounds, -1, -1)
         weights = weights.expand(n_rounds, 1, -1)
 
-        losses = self.loss.adapted(raw, y, weights).losses(raw, y).mean(1, keepdim=True)
+        losses = self.loss.adapted(raw, y, weights, ONE_RANK).losses(raw, y).mean(1, keepdim=True)
         totals = (losses * weights).where(weights > 0, 0.0).sum((1, 2))
         return totals / weights[0].sum().clamp(min=1e-300)
 
@@ -196,7 +197,7 @@ class GradientBoosting:
         self._data = data
         self._batch = batch
         self._round = len(earlier or ())
-        self._needs_offset = params.offset_column is None and batch.offset is not None and bool(batch.offset.any())
+        self._needs_offset = params.offset_column is None and batch.offset is not None and data.ranks.any(batch.offset)
 
         with serial_torch():  # whose sums do not depend on the threads
             self._objective = _make_objective(params.loss, data, batch)
@@ -219,7 +220,7 @@ class GradientBoosting:
         """Start the raw scores at the best constant, or where `earlier` rounds leave them, and differentiate."""
         self._baseline: Tensor | None = None  # [members, outputs], until the first round's leaves take it over
         if earlier:
-            self._replay(earlier)
+            self._data.ranks.together(lambda: self._replay(earlier))
         else:
             self._baseline = self._objective.baseline()
             self._objective.restart(self._baseline[..., None])
@@ -270,7 +271,9 @@ class GradientBoosting:
         table = self._statistics or data.for_trees(learner.max_bins)
         self._scores_absent_rows = self._sampler.draws_rows or self._batch.held_out is not None
         self._routes_absent = self._scores_absent_rows and table.routes_absent
-        self._grow_trees = learner.grower(data, self._sampler.sample, 0, self._routes_absent, table)
+        self._grow_trees = data.ranks.together(
+            lambda: learner.grower(data, self._sampler.sample, 0, self._routes_absent, table)
+        )
         self._has_group_cost = bool(learner.category_smoothing and data.schema.n_categories.any())
 
     def fit_round(self) -> _Round:
@@ -301,7 +304,8 @@ class GradientBoosting:
     def _write_group_cost(self) -> None:
         """Write what each tree takes off the gain of a set, for each category: what noise alone would gain."""
         sample = self._sampler.sample
-        variance = torch.linalg.vector_norm(sample.y, dim=1).square() / sample.weights.sum(1)
+        ranks = self._data.ranks
+        variance = ranks.sum(torch.linalg.vector_norm(sample.y, dim=1).square()) / ranks.sum(sample.weights.sum(1))
         strength = min(1.0, self._params.learner.category_smoothing / FULL_SMOOTHING)
         torch.mul(variance, NOISE_GAIN * strength, out=sample.group_cost)
 

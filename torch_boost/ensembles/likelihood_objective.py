@@ -46,7 +46,7 @@ class LikelihoodObjective(Objective):
 
     def _mean(self, terms: Tensor) -> Tensor:
         """Return the weighted means [members, any] of `terms` [members, any, rows]."""
-        return (terms * self.weights).sum(2) / self._n_rows[:, None]
+        return self._ranks.sum((terms * self.weights).sum(2)) / self._n_rows[:, None]
 
     # The start
 
@@ -79,13 +79,14 @@ class LikelihoodObjective(Objective):
         return constants
 
     def _mean_derivatives(self, constants: Tensor) -> list[Tensor]:
-        return [self._mean(terms) for terms in self.loss.derivatives(self._offset + constants[..., None], self._y)]
+        derivatives = self._ranks.together(lambda: self.loss.derivatives(self._offset + constants[..., None], self._y))
+        return [self._mean(terms) for terms in derivatives]
 
     def _guess(self) -> Tensor:
         """Return constants [members, outputs] of the right order of magnitude."""
         is_positive = self.loss.family.support is torch.distributions.constraints.positive
         residuals = (self._y.log() if is_positive else self._y) - self._offset[:, :1]
-        median = quantiles(residuals, self.weights, [0.5])
+        median = quantiles(residuals, self.weights, [0.5], self._ranks)
         spread = self._mean((residuals - median[..., None]).square()).sqrt()
         size = self._mean(self._y.abs()) / self._mean(self._offset[:, :1].exp())
         guesses = {
@@ -106,7 +107,8 @@ class LikelihoodObjective(Objective):
         return best
 
     def _mean_losses(self, constants: Tensor) -> Tensor:
-        losses = self._mean(self.loss.trial_losses(self._offset + constants[..., None], self._y))
+        raw = self._offset + constants[..., None]
+        losses = self._mean(self._ranks.together(lambda: self.loss.trial_losses(raw, self._y)))
         return losses.where(losses.isfinite(), torch.inf)
 
     # The rounds

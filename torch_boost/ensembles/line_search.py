@@ -6,9 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_boost.ensembles import rank_quantiles
 from torch_boost.kernels.cpu.boosting import quantiles as by_selection
 from torch_boost.kernels.reference import quantiles as by_sorting
 from torch_boost.kernels.reference.tree.statistics import repeatable_sums
+from torch_boost.learners.ranks import ONE_RANK, Ranks
 
 MAX_ITERATIONS = 200
 NEWTON_REACH = 64.0  # in multiples of a search's scale. Where the curvature nearly vanishes, Newton would go to 1e200
@@ -18,8 +20,12 @@ TIE = 1e-10  # relative to a leaf's weight
 Slopes = Sequence[Tensor] | Tensor  # the sums of the gradients, of the Hessians, and of the gradients' absolute values
 
 
-def leaf_quantiles(values: Tensor, weights: Tensor, leaves: Tensor, n_nodes: int, level: float) -> Tensor:
+def leaf_quantiles(
+    values: Tensor, weights: Tensor, leaves: Tensor, n_nodes: int, level: float, ranks: Ranks = ONE_RANK
+) -> Tensor:
     """Return the weighted quantile of each node's `values` [nodes], given the node that each row ends in."""
+    if ranks.are_several:
+        return rank_quantiles.leaf_quantiles(values, weights, leaves, n_nodes, level, TIE, ranks)
     if values.device.type != "cpu":
         return by_sorting.leaf_quantiles(values, weights, leaves, n_nodes, level, TIE)
     by_node = by_selection.leaf_quantiles(
@@ -40,22 +46,25 @@ class LeafResiduals(NamedTuple):
     weights: Tensor  # [rows]
     leaves: Tensor  # [rows]: the node that each ends in
     n_nodes: int
+    ranks: Ranks
 
     def quantiles(self, level: float) -> Tensor:
-        return leaf_quantiles(self.values, self.weights, self.leaves, self.n_nodes, level)
+        return leaf_quantiles(self.values, self.weights, self.leaves, self.n_nodes, level, self.ranks)
 
     def typical_distances(self, points: Tensor) -> Tensor:
         """Return the median distance of the residuals from their node's point, among those that differ; else 1."""
         distances = (self.values - points[self.leaves]).abs_()
-        medians = leaf_quantiles(distances, self.weights * (distances > 0), self.leaves, self.n_nodes, 0.5)
+        medians = leaf_quantiles(distances, self.weights * (distances > 0), self.leaves, self.n_nodes, 0.5, self.ranks)
         return medians.where(medians > 0, 1.0)
 
     def snapped(self, points: Tensor, tolerances: Tensor) -> Tensor:
         """Return the residual that is nearest to each node's point if it is within the tolerance, or else the point."""
         leaves = self.leaves.long()
         distances = (self.values - points[leaves]).abs_().masked_fill_(self.weights == 0, torch.inf)
-        is_nearest = distances == tolerances.scatter_reduce(0, leaves, distances, "amin")[leaves]
-        return points.scatter_reduce(0, leaves[is_nearest], self.values[is_nearest], "amin", include_self=False)
+        is_nearest = distances == self.ranks.min(tolerances.scatter_reduce(0, leaves, distances, "amin"))[leaves]
+        nearest = torch.full_like(points, torch.inf)
+        nearest = self.ranks.min(nearest.scatter_reduce_(0, leaves[is_nearest], self.values[is_nearest], "amin"))
+        return nearest.where(nearest < torch.inf, points)
 
 
 def leaf_sums(terms: Tensor, leaves: Tensor, n_nodes: int) -> Tensor:
@@ -67,7 +76,7 @@ def leaf_sums(terms: Tensor, leaves: Tensor, n_nodes: int) -> Tensor:
     return repeatable_sums(terms.flatten(), nodes.flatten(), n_trees * n_nodes).view(-1, n_nodes)
 
 
-def quantiles(values: Tensor, weights: Tensor, levels: Sequence[float]) -> Tensor:
+def quantiles(values: Tensor, weights: Tensor, levels: Sequence[float], ranks: Ranks) -> Tensor:
     """Return the quantiles [members, outputs] of `values` [members, outputs, rows], at one level or each output's."""
     n_members, n_outputs, n_rows = values.shape
     all_in_root = values.new_zeros(n_rows, dtype=torch.int32)
@@ -75,13 +84,13 @@ def quantiles(values: Tensor, weights: Tensor, levels: Sequence[float]) -> Tenso
     for member_values, member_weights in zip(values, weights.expand_as(values), strict=True):
         for output, output_values in enumerate(member_values):
             level = levels[output % len(levels)]
-            results.append(leaf_quantiles(output_values, member_weights[output], all_in_root, 1, level))
+            results.append(leaf_quantiles(output_values, member_weights[output], all_in_root, 1, level, ranks))
     return torch.cat(results).view(n_members, n_outputs)
 
 
-def nonzero_medians(values: Tensor, weights: Tensor) -> Tensor:
+def nonzero_medians(values: Tensor, weights: Tensor, ranks: Ranks) -> Tensor:
     """Return the medians [members, outputs] of those `values` that are not 0, or 1 if all are."""
-    medians = quantiles(values, weights * (values != 0), [0.5])
+    medians = quantiles(values, weights * (values != 0), [0.5], ranks)
     return medians.where(medians != 0, 1.0)
 
 

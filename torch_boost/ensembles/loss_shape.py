@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.ensembles.losses import Derivatives
+from torch_boost.learners.ranks import Ranks
 
 TRIAL_ROWS = 32
 TRIAL_RESIDUALS = [10.0**power for power in range(-30, 31, 3)]
@@ -33,11 +34,16 @@ class LossShape(NamedTuple):
         return self.is_residual & ~self.is_quadratic
 
 
-def trial_targets(y: Tensor) -> Tensor:
+def trial_targets(y: Tensor, ranks: Ranks) -> Tensor:
     """Return some of the first member's targets [1, targets, rows], from the lowest to the highest."""
+    by_rank = ranks.stacked(_evenly_spaced(y))
+    return _evenly_spaced(torch.cat(list(by_rank), 2))
+
+
+def _evenly_spaced(y: Tensor) -> Tensor:
     order = y[0, 0].argsort(stable=True)
-    ranks = torch.linspace(0, len(order) - 1, TRIAL_ROWS, dtype=torch.float64, device=y.device).long()
-    return y[:1, :, order[ranks]]
+    indices = torch.linspace(0, len(order) - 1, TRIAL_ROWS, dtype=torch.float64, device=y.device).long()
+    return y[:1, :, order[indices]]
 
 
 def paired_targets(y: Tensor, n_outputs: int) -> Tensor:

@@ -1,6 +1,7 @@
 """The built-in losses of gradient boosting. A new one is a subclass of `Loss`, and an entry in `named_loss`.
 
 Raw scores are [members, outputs, rows]. Targets are [members, 1 or outputs, rows], and weights [members, 1, rows].
+The rows are this rank's, so whatever combines them goes through `ranks`.
 The derivatives are worked out in place where they can be, since they run on every row in every round.
 """
 
@@ -17,6 +18,7 @@ from torch.nn.functional import softplus
 from torch_boost.ensembles.line_search import Slopes, find_minima, nonzero_medians, quantiles
 from torch_boost.kernels.cpu.boosting import losses as kernels
 from torch_boost.kernels.cpu.runtime.jit import Kernel
+from torch_boost.learners.ranks import Ranks
 from torch_boost.models.families import Family
 
 MAX_LOGIT = 1000.0  # the raw score that sets a class without rows apart; its exponential underflows to exactly 0
@@ -62,22 +64,22 @@ class Loss:
         """Return the compiled twin of `derivatives`, if `kernels.cpu.boosting.losses` has one."""
         return None
 
-    def prepared(self, y: Tensor, n_outputs: int) -> Self:
+    def prepared(self, y: Tensor, n_outputs: int, ranks: Ranks) -> Self:
         """Return the loss with whatever it works out once for a fit."""
         return self
 
-    def curvature_units(self, y: Tensor, weights: Tensor, n_outputs: int) -> Tensor | None:
+    def curvature_units(self, y: Tensor, weights: Tensor, n_outputs: int, ranks: Ranks) -> Tensor | None:
         """Return what the derivatives are divided by [members, outputs], if anything.
 
         The penalties and `min_child_weight` are measured against them, and must mean the same in any unit of `y`.
         """
         return None
 
-    def adapted(self, raw: Tensor, y: Tensor, weights: Tensor) -> Self:
+    def adapted(self, raw: Tensor, y: Tensor, weights: Tensor, ranks: Ranks) -> Self:
         """Return the loss with any settings that depend on the current raw scores brought up to date."""
         return self
 
-    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor, ranks: Ranks) -> Tensor:
         """Return the constants [members, outputs] to add to `offset` for the minimum loss. The `weights` sum to 1."""
         raise NotImplementedError
 
@@ -106,26 +108,27 @@ class Loss:
         """Return how far a line search first moves each raw score, in the shape of `like` [members, outputs]."""
         return torch.ones_like(like)
 
-    def _search_baseline(self, start: Tensor, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    def _search_baseline(self, start: Tensor, offset: Tensor, y: Tensor, weights: Tensor, ranks: Ranks) -> Tensor:
         """Return the `baseline` that lies downhill from `start`, for each output by itself."""
 
         def summed_slopes(point: Tensor) -> Slopes:
-            return [(weights * term).sum(2) for term in self.slopes(offset + point[..., None], y)]
+            terms = ranks.together(lambda: self.slopes(offset + point[..., None], y))
+            return [ranks.sum((weights * term).sum(2)) for term in terms]
 
         return find_minima(summed_slopes, start, self.search_scale(start), BASELINE_PRECISION)
 
-    def _search_class_baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    def _search_class_baseline(self, offset: Tensor, y: Tensor, weights: Tensor, ranks: Ranks) -> Tensor:
         """Return the `baseline` that lies downhill from the class priors."""
         n_outputs = offset.shape[1]
-        logits = _prior_logits(y, weights, n_outputs) - (weights * offset).sum(2)
+        logits = _prior_logits(y, weights, n_outputs, ranks) - ranks.sum((weights * offset).sum(2))
         if not is_multiclass(offset, y):
-            return self._search_baseline(logits, offset, y, weights)
+            return self._search_baseline(logits, offset, y, weights, ranks)
 
         def loss_and_gradient(point: np.ndarray, member: slice) -> tuple[float, np.ndarray]:
             raw = offset[member] + offset.new_tensor(point)[:, None]
-            losses, gradients, _ = self.derivatives(raw, y[member])
-            gradient = (weights[member] * gradients).sum(2)[0]
-            return float((weights[member] * losses).sum()), gradient.cpu().numpy()
+            losses, gradients, _ = ranks.together(lambda: self.derivatives(raw, y[member]))
+            gradient = ranks.sum((weights[member] * gradients).sum(2)[0])
+            return float(ranks.sum((weights[member] * losses).sum())), gradient.cpu().numpy()
 
         # Each logit changes the others' gradients, so they are searched together.
         options = {"gtol": 1e-12, "ftol": 1e-16, "maxiter": 100}
@@ -136,11 +139,11 @@ class Loss:
         return logits
 
 
-def _prior_logits(y: Tensor, weights: Tensor, n_outputs: int) -> Tensor:
+def _prior_logits(y: Tensor, weights: Tensor, n_outputs: int, ranks: Ranks) -> Tensor:
     """Return the raw scores [members, outputs] that give each class its fraction of the weight."""
 
     def log_prior(label: int) -> Tensor:
-        return weights.where(y == label, 0.0).sum(2).log()
+        return ranks.sum(weights.where(y == label, 0.0).sum(2)).log()
 
     if n_outputs == y.shape[1]:
         logits = log_prior(1) - log_prior(0)
@@ -152,10 +155,10 @@ def _prior_logits(y: Tensor, weights: Tensor, n_outputs: int) -> Tensor:
 class _ClassificationLoss(Loss):
     """The raw score is the log odds of the second of two classes, for each label; beyond two, each class's logit."""
 
-    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        if offset.any():
-            return self._search_class_baseline(offset, y, weights)
-        return _prior_logits(y, weights, offset.shape[1])
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor, ranks: Ranks) -> Tensor:
+        if ranks.any(offset):
+            return self._search_class_baseline(offset, y, weights, ranks)
+        return _prior_logits(y, weights, offset.shape[1], ranks)
 
 
 class LogLoss(_ClassificationLoss):
@@ -206,11 +209,11 @@ class SquaredError(Loss):
     def kernel(self, n_outputs: int) -> Kernel:
         return kernels.squared_error
 
-    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor, ranks: Ranks) -> Tensor:
         residuals = y - offset
-        mean = (weights * residuals).sum(2)
-        correction = (weights * (residuals - mean[..., None])).sum(2)  # which makes the mean of equal targets exact
-        return mean + correction
+        mean = ranks.sum((weights * residuals).sum(2))
+        correction = ranks.sum((weights * (residuals - mean[..., None])).sum(2))
+        return mean + correction  # which is exact for equal targets
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
         residuals = raw - y
@@ -236,8 +239,8 @@ class Quantile(Loss):
     def kernel(self, n_outputs: int) -> Kernel:
         return kernels.pinball
 
-    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        return quantiles(y - offset, weights, self.levels)
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor, ranks: Ranks) -> Tensor:
+        return quantiles(y - offset, weights, self.levels, ranks)
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
         residuals = raw - y
@@ -263,14 +266,14 @@ class Huber(Loss):
     max_step = torch.inf
     refits_leaves = True
 
-    def adapted(self, raw: Tensor, y: Tensor, weights: Tensor) -> Self:
+    def adapted(self, raw: Tensor, y: Tensor, weights: Tensor, ranks: Ranks) -> Self:
         if self.delta is not None:
             return replace(self, current_deltas=raw.new_full((1, 1, 1), self.delta))
 
         sizes = (raw - y).abs_()
-        deltas = quantiles(sizes, weights, [HUBER_LEVEL])
+        deltas = quantiles(sizes, weights, [HUBER_LEVEL], ranks)
         if not deltas.all():  # most rows are hit exactly, and with a delta of 0 the others would not pull at all
-            smallest = sizes.where((sizes > 0) & (weights > 0), torch.inf).amin(2)
+            smallest = ranks.min(sizes.where((sizes > 0) & (weights > 0), torch.inf).amin(2))
             deltas = deltas.where(deltas > 0, smallest.nan_to_num(posinf=0))
         return replace(self, current_deltas=deltas[..., None])
 
@@ -278,10 +281,10 @@ class Huber(Loss):
         assert self.current_deltas is not None
         return self.current_deltas[..., 0].expand_as(like)
 
-    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        median = quantiles(y - offset, weights, [0.5])
-        at_median = self.adapted(offset + median[..., None], y, weights)
-        return at_median._search_baseline(median, offset, y, weights)
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor, ranks: Ranks) -> Tensor:
+        median = quantiles(y - offset, weights, [0.5], ranks)
+        at_median = self.adapted(offset + median[..., None], y, weights, ranks)
+        return at_median._search_baseline(median, offset, y, weights, ranks)
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:
         assert self.current_deltas is not None
@@ -311,16 +314,16 @@ class Tweedie(Loss):
     def kernel(self, n_outputs: int) -> Kernel | None:
         return kernels.poisson if self.power == 1 else None
 
-    def curvature_units(self, y: Tensor, weights: Tensor, n_outputs: int) -> Tensor | None:
+    def curvature_units(self, y: Tensor, weights: Tensor, n_outputs: int, ranks: Ranks) -> Tensor | None:
         """Return the Hessian of the median positive target, predicted exactly. Of rare counts, that is one event."""
         if self.power == 2:
             return None
-        return nonzero_medians(y, weights) ** (2 - self.power)
+        return nonzero_medians(y, weights, ranks) ** (2 - self.power)
 
-    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor, ranks: Ranks) -> Tensor:
         log_weights = weights.log() + (1 - self.power) * offset
-        log_observed = (log_weights + y.log()).logsumexp(2)
-        log_expected = (log_weights + offset).logsumexp(2)
+        log_observed = ranks.stacked((log_weights + y.log()).logsumexp(2)).logsumexp(0)
+        log_expected = ranks.stacked((log_weights + offset).logsumexp(2)).logsumexp(0)
         return (log_observed - log_expected).nan_to_num(neginf=LOG_OF_ZERO)
 
     def derivatives(self, raw: Tensor, y: Tensor) -> Derivatives:

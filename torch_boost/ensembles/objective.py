@@ -58,22 +58,25 @@ class Objective:
 
     def __init__(self, loss: Loss, data: Data, batch: Batch) -> None:
         self._data = data
+        self._ranks = data.ranks
         self.n_outputs = loss.n_outputs(batch.n_classes, batch.n_targets)
         shape = (len(batch), self.n_outputs, data.n_rows)
-        check_memory(f"Boosting {self.n_outputs:,} scores of each row", 32 * math.prod(shape), data.device)
+        work = f"Boosting {self.n_outputs:,} scores of each row"
+        self._ranks.together(lambda: check_memory(work, 32 * math.prod(shape), data.device))
 
-        self._n_rows = batch.counts.sum(1)  # [members]
-        self._is_unweighted = batch.weights is None and bool((batch.counts == 1).all())
+        self._n_rows = batch.total_counts()  # [members]
+        self._is_unweighted = batch.weights is None and self._ranks.all(batch.counts == 1)
         self.weights = self._row_weights(batch)
 
         y = batch.y if batch.y.ndim == 3 else batch.y[:, None]
         self._y = _fill_absent_rows(y, batch)
-        loss.check_targets(self._y)
+        self._ranks.together(lambda: loss.check_targets(self._y))
         if batch.offset is None:
             self._offset = self.weights.new_zeros(()).expand(shape)
         else:
             self._offset = _fill_absent_rows(batch.offset.T[None], batch).expand(shape)
-        self.loss = loss.prepared(self._y, self.n_outputs).adapted(self._offset, self._y, self.weights)
+        loss = loss.prepared(self._y, self.n_outputs, self._ranks)
+        self.loss = loss.adapted(self._offset, self._y, self.weights, self._ranks)
 
         self._raw = self.weights.new_empty(shape)
         self._derivatives = _empty_derivatives(shape, data)
@@ -92,7 +95,7 @@ class Objective:
         return self.loss.safe_step
 
     def _curvature_units(self) -> Tensor | None:
-        return self.loss.curvature_units(self._y, self.weights, self.n_outputs)
+        return self.loss.curvature_units(self._y, self.weights, self.n_outputs, self._ranks)
 
     def _set_units(self, units: Tensor | None) -> None:
         """Fold the `units` [members, outputs] into the weights of the derivatives."""
@@ -109,11 +112,11 @@ class Objective:
         if self._is_unweighted:
             return torch.ones((), dtype=torch.float64, device=data.device).expand(len(batch), 1, data.n_rows)
         weights = batch.masses()[:, None]
-        return weights.mul_(self._n_rows[:, None, None] / weights.sum(2, keepdim=True))
+        return weights.mul_(self._n_rows[:, None, None] / self._ranks.sum(weights.sum(2, keepdim=True)))
 
     def baseline(self) -> Tensor:
         """Return the constant scores of minimum loss [members, outputs]."""
-        return self.loss.baseline(self._offset, self._y, self.weights / self._n_rows[:, None, None])
+        return self.loss.baseline(self._offset, self._y, self.weights / self._n_rows[:, None, None], self._ranks)
 
     def restart(self, scores: Tensor | float) -> None:
         """Set the raw scores to the offset plus `scores`."""
@@ -127,11 +130,13 @@ class Objective:
         """Take any `steps` [trees, nodes] by the rows' `leaves`, write the derivatives, and return the mean losses."""
         if steps is not None:
             self._add_steps(steps, leaves)
-        self.loss = self.loss.adapted(self._raw, self._y, self.weights)
+        self.loss = self.loss.adapted(self._raw, self._y, self.weights, self._ranks)
 
-        chunk_losses, chunk_flags = zip(*self._data.by_chunks(self._differentiate, self.n_outputs), strict=True)
-        losses = torch.stack(chunk_losses).sum(0)
-        needs_line_search = torch.stack(chunk_flags).any(0)
+        by_chunk = self._ranks.together(lambda: self._data.by_chunks(self._differentiate, self.n_outputs))
+        chunk_losses, chunk_flags = zip(*by_chunk, strict=True)
+        own_losses = torch.stack(chunk_losses).sum(0)
+        losses = self._ranks.sum(own_losses)
+        needs_line_search = self._ranks.max(torch.stack(chunk_flags).any(0))
 
         self.needs_line_search = None
         # Squared error that began finite stays so, and needs no line search. So its rounds never wait for the device.
@@ -141,7 +146,7 @@ class Objective:
         needs_attention = ~losses.isfinite()[:, None] | needs_line_search  # both in one read of the device
         if needs_attention.any():
             if not losses.isfinite().all():
-                raise self._not_finite_error()
+                self._refuse_not_finite(own_losses)
             self.needs_line_search = needs_line_search
             torch.where(needs_line_search[..., None], self.weights, self.hessians, out=self.hessians)  # split on h = 1
             self._finish_derivatives()
@@ -168,6 +173,15 @@ class Objective:
         if not self._is_unweighted:
             losses = losses * self.weights[..., rows]
         return losses.sum(2).mean(1), self.loss.needs_line_search(gradients, second)
+
+    def _refuse_not_finite(self, own_losses: Tensor) -> None:
+        """Raise on all ranks, with the error of the first whose `own_losses` are not finite."""
+
+        def check() -> None:
+            if not own_losses.isfinite().all():
+                raise self._not_finite_error()
+
+        self._ranks.together(check)
 
     def _not_finite_error(self) -> ValueError:
         """Return an error that names the row whose loss or gradient is worst."""
@@ -214,7 +228,7 @@ class Objective:
     def _leaf_residuals(self, tree: int, n_nodes: int, leaves: Leaves) -> LeafResiduals:
         member, output = divmod(tree, self.n_outputs)
         residuals = self._y[member, output % self._y.shape[1]] - self._raw[member, output]
-        return LeafResiduals(residuals, leaves.weights[member, 0], leaves.of_rows[tree], n_nodes)
+        return LeafResiduals(residuals, leaves.weights[member, 0], leaves.of_rows[tree], n_nodes, self._ranks)
 
     def _leaf_sums(self, terms: RowTerms, steps: Tensor, leaves: Leaves) -> Tensor:
         """Return the weighted sums of `terms` over each node's rows [terms, trees, nodes], after trial `steps`."""
@@ -231,7 +245,8 @@ class Objective:
                 sums.append(leaf_sums(weighted, nodes, steps.shape[1]))
             return torch.stack(sums)
 
-        return torch.stack(self._data.by_chunks(sum_chunk, self.n_outputs)).sum(0)
+        by_chunk = self._ranks.together(lambda: self._data.by_chunks(sum_chunk, self.n_outputs))
+        return self._ranks.sum(torch.stack(by_chunk).sum(0))
 
 
 class CompiledObjective(Objective):
@@ -277,9 +292,10 @@ class CompiledObjective(Objective):
             self._bound_leaves = list(leaves)
             self._pass.set_leaves([leaf_of_row.int().contiguous().numpy() for leaf_of_row in leaves])
 
-        losses = self._pass.advance(np.empty(0) if steps is None else steps.numpy())
+        own_losses = torch.from_numpy(self._pass.advance(np.empty(0) if steps is None else steps.numpy()))
+        losses = self._ranks.sum(own_losses).numpy()
         if not np.isfinite(losses).all():
-            raise self._not_finite_error()
+            self._refuse_not_finite(own_losses)
         if self._units is not None:
             losses = (losses.reshape(self._units.shape) * self._units.numpy()).mean(1)
         return torch.from_numpy(losses / self._n_rows.numpy())
@@ -297,7 +313,9 @@ def _fill_absent_rows(values: Tensor, batch: Batch) -> Tensor:
     is_present = (batch.counts > 0)[:, None]
     if batch.held_out is not None:  # whose raw scores are read
         is_present = is_present | batch.held_out[:, None]
-    if is_present.all():
+    ranks = batch.ranks
+    if ranks.all(is_present):
         return values
-    first_present = is_present.byte().argmax(2, keepdim=True)
-    return values.where(is_present, values.take_along_dim(first_present, 2))
+    own_first = values.take_along_dim(is_present.byte().argmax(2, keepdim=True), 2)
+    first_rank = ranks.stacked(is_present.any(2, keepdim=True)).byte().argmax(0, keepdim=True)
+    return values.where(is_present, ranks.stacked(own_first).take_along_dim(first_rank, 0)[0])

@@ -68,9 +68,9 @@ def with_offset_column(data: Data, batch: Batch, position: int, family: Family |
             "probability. Pass fit an offset with a column for each class."
         )
 
-    column = data.column(position)
+    column = data.ranks.together(lambda: data.column(position))
     offset = data.of_all_rows(column.double())  # checked once it is joined, so that all ranks raise alike
-    if not offset.isfinite().all():
+    if not data.ranks.all(offset.isfinite()):
         raise not_finite(name)
     offset = pad(offset, (0, n_unshifted(family)))
     return replace(without_feature(batch, position), offset=offset)

@@ -1,6 +1,6 @@
 """The random part of gradient boosting: each round's rows, and the keys by which its nodes draw features.
 
-A draw depends only on the member's seed, the round, and the row's number among the member's rows.
+A draw depends only on the member's seed, the round, and the row's number among the member's rows on all ranks.
 """
 
 import math
@@ -40,7 +40,7 @@ class RoundSampler:
 
     def _prepare_row_draws(self, subsample: float, data: Data) -> None:
         self._subsample = subsample
-        self._n_present = self._batch.counts.count_nonzero(1)
+        self._n_present = data.ranks.sum(self._batch.counts.count_nonzero(1))
         self._max_present = int(self._n_present.max())
 
         # What a round overwrites must be the sample's own, and not a view of the batch.
@@ -64,7 +64,8 @@ class RoundSampler:
         if self.draws_rows:
             self._draw_rows(self._row_draws[index])
             if self._min_leaf_is_fraction:
-                self.sample.min_leaf.copy_(count_rows(self._learner.min_samples_leaf, self.sample.counts))
+                min_leaf = count_rows(self._learner.min_samples_leaf, self.sample.counts, self._batch.ranks)
+                self.sample.min_leaf.copy_(min_leaf)
 
     def _hash_keys(self, rounds: range) -> None:
         """Work out the keys [rounds, trees] for nodes and for rows. A member's trees all draw the same rows."""
@@ -95,7 +96,7 @@ def _row_drawer(data: Data, member_counts: Tensor, counts: Tensor) -> Callable[[
     """Return a function that overwrites the trees' `counts`, given each tree's key and limit [trees, 2]."""
 
     def number_rows() -> Tensor:
-        return (member_counts > 0).cumsum(1, dtype=torch.int32)
+        return data.ranks.numbered(member_counts > 0)
 
     if data.on_cpu_kernels:
         n_threads = count_threads(len(counts), data.n_rows, data.n_features)
@@ -103,7 +104,7 @@ def _row_drawer(data: Data, member_counts: Tensor, counts: Tensor) -> Callable[[
     if data.has_round_kernels:
         from torch_boost.kernels.cuda.boosting.subsample import draw_rows
 
-        has_every_row = member_counts.stride(1) == 0
+        has_every_row = member_counts.stride(1) == 0 and not data.ranks.are_several
         return partial(draw_rows, counts, member_counts=member_counts, numbers=None if has_every_row else number_rows())
 
     numbers = number_rows()

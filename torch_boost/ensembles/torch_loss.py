@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from torch_boost.ensembles.loss_shape import LossShape, find_shape, independent_blocks, paired_targets, trial_targets
 from torch_boost.ensembles.losses import Derivatives, Loss, is_multiclass
+from torch_boost.learners.ranks import Ranks
 
 
 class TorchLoss(Loss):
@@ -31,13 +32,13 @@ class TorchLoss(Loss):
     def is_coupled(self) -> bool:
         return len(self.blocks) > 1
 
-    def prepared(self, y: Tensor, n_outputs: int) -> Self:
+    def prepared(self, y: Tensor, n_outputs: int, ranks: Ranks) -> Self:
         self._move_to(y.device)
         loss = copy.copy(self)
-        loss.blocks = independent_blocks(self._trial_derivatives, trial_targets(y), n_outputs)
+        loss.blocks = independent_blocks(self._trial_derivatives, trial_targets(y, ranks), n_outputs)
         return loss
 
-    def adapted(self, raw: Tensor, y: Tensor, weights: Tensor) -> Self:
+    def adapted(self, raw: Tensor, y: Tensor, weights: Tensor, ranks: Ranks) -> Self:
         self._move_to(raw.device)
         return self
 
@@ -138,15 +139,15 @@ class TorchClassificationLoss(TorchLoss):
 
     _one_output_advice = " Two classes have one logit a row, as BCEWithLogitsLoss takes, not CrossEntropyLoss."
 
-    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        return self._search_class_baseline(offset, y, weights)
+    def baseline(self, offset: Tensor, y: Tensor, weights: Tensor, ranks: Ranks) -> Tensor:
+        return self._search_class_baseline(offset, y, weights, ranks)
 
-    def curvature_units(self, y: Tensor, weights: Tensor, n_outputs: int) -> Tensor:
+    def curvature_units(self, y: Tensor, weights: Tensor, n_outputs: int, ranks: Ranks) -> Tensor:
         """Return how many times as steep as the log loss this one is, where all classes are equally likely."""
         raw = weights.new_zeros((len(y), n_outputs, y.shape[2]))
-        slopes = self.derivatives(raw, y).gradients.abs().sum(1, keepdim=True)
+        slopes = ranks.together(lambda: self.derivatives(raw, y)).gradients.abs().sum(1, keepdim=True)
         log_loss_slope = 2 - 2 / n_outputs if is_multiclass(raw, y) else n_outputs / 2
-        units = (weights * slopes).sum(2) / weights.sum(2) / log_loss_slope
+        units = ranks.sum((weights * slopes).sum(2)) / ranks.sum(weights.sum(2)) / log_loss_slope
         return units.where(units.isfinite() & (units > 0), 1.0).expand(-1, n_outputs)
 
     def _corrected(self, derivatives: Derivatives, raw: Tensor, y: Tensor) -> Derivatives:
@@ -171,9 +172,9 @@ class TorchRegressionLoss(TorchLoss):
     def n_outputs(self, n_classes: int, n_targets: int) -> int:
         return self._n_outputs or n_targets
 
-    def prepared(self, y: Tensor, n_outputs: int) -> Self:
-        loss = super().prepared(y, n_outputs)
-        loss.shape = find_shape(self._trial_derivatives, trial_targets(y), n_outputs, loss.blocks)
+    def prepared(self, y: Tensor, n_outputs: int, ranks: Ranks) -> Self:
+        loss = super().prepared(y, n_outputs, ranks)
+        loss.shape = find_shape(self._trial_derivatives, trial_targets(y, ranks), n_outputs, loss.blocks)
         return loss
 
     def needs_line_search(self, gradients: Tensor, hessians: Tensor) -> Tensor:

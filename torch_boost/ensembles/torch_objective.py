@@ -68,7 +68,7 @@ class TorchObjective(Objective):
 
     def _best_start(self, roots: Leaves) -> Tensor:
         """Return the median for a loss of the residual. For any other output, 0 suits a logarithm and 1 a scale."""
-        medians = quantiles(paired_targets(self._y, self.n_outputs) - self._offset, self.weights, [0.5])
+        medians = quantiles(paired_targets(self._y, self.n_outputs) - self._offset, self.weights, [0.5], self._ranks)
         is_residual = self.loss.shape.is_residual
         candidates = torch.stack([medians.where(is_residual, 0.0), medians.where(is_residual, 1.0), medians])
         candidates = candidates.flatten(1)[..., None]
@@ -80,8 +80,10 @@ class TorchObjective(Objective):
 
     def _curvature_units(self) -> Tensor:
         baseline = self.baseline()
-        hessians = self.loss.derivatives(self._offset + baseline[..., None], self._y).hessians
-        units = nonzero_medians(hessians, self.weights)
+        hessians = self._ranks.together(
+            lambda: self.loss.derivatives(self._offset + baseline[..., None], self._y).hessians
+        )
+        units = nonzero_medians(hessians, self.weights, self._ranks)
         if not self.loss.is_coupled:
             of_typical_target = self._typical_curvatures(baseline)
             has_link = ~self.loss.shape.is_residual
@@ -90,7 +92,7 @@ class TorchObjective(Objective):
 
     def _typical_curvatures(self, start: Tensor) -> Tensor:
         """Return the Hessian of the median non-zero target at the minimum of its loss, or 0 if that has none."""
-        typical_y = nonzero_medians(self._y, self.weights)[..., None]
+        typical_y = nonzero_medians(self._y, self.weights, self._ranks)[..., None]
 
         def slopes(raw: Tensor) -> Slopes:
             return [term[..., 0] for term in self.loss.trial_slopes(raw[..., None], typical_y, slice(None))]
@@ -105,7 +107,7 @@ class TorchObjective(Objective):
         if redescends.any():
             gradients = self.gradients[:, redescends]
             sizes = (gradients.abs() / self.weights).nan_to_num()
-            limits = nonzero_medians(sizes, self.weights)[..., None] * self.weights
+            limits = nonzero_medians(sizes, self.weights, self._ranks)[..., None] * self.weights
             self.gradients[:, redescends] = gradients.clamp(-limits, limits)
 
     # The leaves

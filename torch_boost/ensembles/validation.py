@@ -201,8 +201,8 @@ def hold_out(data: Data, batch: Batch, params: ValidationParams, weights: Tensor
     """Return one member with its validation rows counted as absent, and those rows under `weights` [rows]."""
     assert params.fraction is not None
     mask = member_held_out_rows(data, batch, params.fraction, params.shuffle)
-    if not mask.any():
-        n_present = int(batch.counts[0].count_nonzero())
+    if not data.ranks.any(mask):
+        n_present = int(data.ranks.sum(batch.counts[0].count_nonzero()))
         unit = "sample" if data.groups is None else "group"
         needed = f"one {unit} of each class" if batch.n_classes else f"one {unit}"
         raise ValueError(
@@ -229,20 +229,26 @@ def fold_validation_set(data: Data, member: Batch) -> ValidationSet:
 
 
 def _validation_set(data: Data, member: Batch, mask: Tensor, weights: Tensor) -> ValidationSet:
+    """Every rank gets the marked rows of all, since a scorer needs them together."""
+    joined = data.ranks.joined
     chosen = mask.nonzero()[:, 0]
     y = member.y[0].t()[chosen] if member.y.is_floating_point() else member.y[0, chosen].long()
-    offset = None if member.offset is None else member.offset[chosen]
-    return ValidationSet(data.gathered(chosen.cpu()), y, weights.to(data.device)[chosen], offset)
+    offset = None if member.offset is None else joined(member.offset[chosen])
+    return ValidationSet(data.gathered(chosen.cpu()), joined(y), joined(weights.to(data.device)[chosen]), offset)
 
 
 def member_held_out_rows(data: Data, member: Batch, fraction: float, shuffle: bool = True) -> Tensor:
     """Return `held_out_rows` for one member of a batch, on the training device."""
+
+    def of_all_ranks(own: Tensor) -> np.ndarray:
+        return data.ranks.joined(own).numpy(force=True)
+
     mask = held_out_rows(
-        (member.counts[0] > 0).numpy(force=True),
+        of_all_ranks(member.counts[0] > 0),
         fraction,
         int(member.seeds),
-        labels=None if member.y.is_floating_point() else member.y[0].numpy(force=True),
-        groups=data.groups,
+        labels=None if member.y.is_floating_point() else of_all_ranks(member.y[0]),
+        groups=None if data.groups is None else of_all_ranks(torch.from_numpy(data.groups)),
         shuffle=shuffle,
     )
-    return torch.from_numpy(mask).to(data.device)
+    return data.ranks.own_rows(torch.from_numpy(mask)).to(data.device)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from torch_boost.estimators.foreign_names import refuse_foreign_names
 from torch_boost.estimators.last_fit import LastFit
 from torch_boost.estimators.members import as_estimator
 from torch_boost.estimators.prepare import prepare_task
-from torch_boost.estimators.ranks import find_ranks, task_by_columns
+from torch_boost.estimators.ranks import boosting_task, find_ranks
 from torch_boost.estimators.runtime import threads
 from torch_boost.estimators.storage import check_stored
 from torch_boost.estimators.task import LabelledRows, Task
@@ -90,12 +91,12 @@ class BoostedEstimator(Estimator):
             task = prepare_task(self, params, rows)
         else:
             params = ranks.together(self._distributed_learner)
-            task = task_by_columns(self, ranks, rows, {"callbacks": callbacks, **eval_arguments})
+            task = boosting_task(self, params, ranks, rows, {"callbacks": callbacks, **eval_arguments})
 
         callbacks = task.together(lambda: checked_callbacks(callbacks))
         if task.offset is not None:
-            offset = params.checked_offset(task.offset, task.batch).to(task.data.device)
-            task = task._replace(batch=replace(task.batch, offset=offset))
+            offset = task.data.ranks.together(partial(params.checked_offset, task.offset, task.batch))
+            task = task._replace(batch=replace(task.batch, offset=offset.to(task.data.device)))
 
         earlier = self._earlier_model(params, task) if is_warm(self) else None
         if min_rounds is None:

@@ -57,7 +57,7 @@ def read_eval_sets(task: Task, arguments: dict[str, Any], owner: str, reads_numb
         check_alike(task.ranks.each(lambda: {"The number of pairs in eval_set": len(sets)}))
 
     def read(rows: LabelledRows) -> ValidationSet:
-        all_rows = _in_memory(rows, task) if task.ranks is None else _of_all_ranks(rows, task.ranks)
+        all_rows = _in_memory(rows, task) if task.ranks is None else _of_all_ranks(rows, task, task.ranks)
         return task.together(lambda: _encoded(all_rows, task, owner, reads_numbers))
 
     name = "eval_set" if arguments.get("X_val") is None else "X_val"
@@ -77,8 +77,8 @@ def _in_memory(rows: LabelledRows, task: Task) -> LabelledRows:
     return LabelledRows(X, y, sample_weight, rows.offset)
 
 
-def _of_all_ranks(rows: LabelledRows, ranks: Group) -> LabelledRows:
-    shards = join_shards(ranks, ranks.together(lambda: read_shard(*rows)))
+def _of_all_ranks(rows: LabelledRows, task: Task, ranks: Group) -> LabelledRows:
+    shards = join_shards(ranks, read_shard(ranks, *rows, stream=False, features=task.data.schema.names))
     return LabelledRows(whole_table(shards, as_numbers=True), shards.y, shards.sample_weight, shards.offset)
 
 

@@ -1,7 +1,7 @@
 """The first step of every fit: the user's rows become a `Task`."""
 
 from collections.abc import Mapping
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ def prepare_task(estimator: Estimator, learner: Learner, rows: LabelledRows) -> 
     _check_members_are_local(estimator)
     progress = partial(reading_progress, estimator.verbose)
     source = OpenRows(rows.X, rows.y, rows.sample_weight, rows.groups)
-    X, y, sample_weight, groups = open_rows(source, stream=_keeps_only_codes(learner), progress=progress)
+    X, y, sample_weight, groups = open_rows(source, stream=keeps_only_codes(learner), progress=progress)
 
     data: Data
     if isinstance(X, TableStream):
@@ -59,7 +59,8 @@ def prepare_task(estimator: Estimator, learner: Learner, rows: LabelledRows) -> 
     return Task.of(data, target, fit_seed(estimator), offset)
 
 
-def _keeps_only_codes(learner: Learner) -> bool:
+def keeps_only_codes(learner: Learner) -> bool:
+    """Say whether `learner` needs no more of a dense table than its bins."""
     return isinstance(learner, GradientParams) and learner.learner.max_bins is not None
 
 
@@ -69,13 +70,7 @@ def _stream_data(estimator: Estimator, stream: TableStream, progress: Progress) 
     known = known_schema(estimator)
     columns = outline(as_matrix(stream.head))
     named = named_columns(categorical_features(estimator), columns.names, columns.n_features)
-
-    def summarise(listed: set[int]) -> TableSummary:
-        batches = stream.batches(progress, "Finding columns")
-        summaries = (TableSummary.of(batch.X, f"in {batch.source}", listed) for batch in batches)
-        return reduce(TableSummary.merged, summaries)
-
-    schema = schema_of_parts(summarise, columns, named, known)
+    schema = schema_of_parts(lambda listed: TableSummary.of_stream(stream, listed, progress), columns, named, known)
     data = StreamData(StreamRows(stream, schema, device, progress), estimator.backend)
     return data if known is None else with_known_categories(data, known)
 

@@ -54,10 +54,9 @@ _FORMS: WeakKeyDictionary[Data, TableForm] = WeakKeyDictionary()
 def table_form(data: Data) -> TableForm:
     """Return the form of a training table. If ranks share it, all of them must ask."""
     if data not in _FORMS:
-        layouts = [_layout(data.rows)]
-        if isinstance(data, DistributedData):
-            layouts = data.group.each(lambda: layouts[0])
-        _FORMS[data] = TableForm(max(layouts, key=_LAYOUTS.index), _nested_names(data.rows), _numeric_levels(data))
+        each = data.group.each if isinstance(data, DistributedData) else data.ranks.each
+        forms = each(lambda: TableForm(_layout(data.rows), _nested_names(data.rows), _numeric_levels(data)))
+        _FORMS[data] = max(forms, key=lambda form: _LAYOUTS.index(form.layout))
     return _FORMS[data]
 
 

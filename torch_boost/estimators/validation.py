@@ -23,6 +23,7 @@ from torch_boost.estimators.eval_sets import read_eval_sets
 from torch_boost.estimators.prepare import fit_seed, prepare_target
 from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.estimators.warm_start import START_ANEW
+from torch_boost.learners.ranks import ONE_RANK, Ranks
 from torch_boost.models.boosted import Boosted
 
 
@@ -67,7 +68,7 @@ def prepare_validation(
         return task, None
 
     if class_weight is not None:
-        factors = _class_weights(class_weight, task.target).to(task.data.device)
+        factors = _class_weights(class_weight, task.target, task.data.ranks).to(task.data.device)
         sets = [validation_set.with_class_weights(factors) for validation_set in sets]
 
     for validation_set in sets:
@@ -84,17 +85,23 @@ def _checksum(held_out: ValidationSet, reads_numbers: bool) -> int:
 def _balanced_on_training_rows(task: Task) -> Task:
     """Balance the classes again without the held-out rows, as a fit that is given those as `eval_set` would."""
     target = task.target
-    unbalanced = target.given_weights * (task.batch.counts[0] > 0).cpu()
-    weights = torch.from_numpy(with_class_weights(unbalanced.numpy(), "balanced", target.classes, target.y.numpy()))
+    ranks = task.data.ranks
+    unbalanced = ranks.joined(target.given_weights * (task.batch.counts[0] > 0).cpu()).numpy()
+    y = ranks.joined(target.y).numpy()
+    weights = ranks.own_rows(torch.from_numpy(with_class_weights(unbalanced, "balanced", target.classes, y)))
     batch = replace(task.batch, weights=weights[None].to(task.data.device))
     return task._replace(target=replace(target, weights=weights), batch=batch)
 
 
-def _class_weights(class_weight: Any, target: Target) -> torch.Tensor:
+def _class_weights(class_weight: Any, target: Target, ranks: Ranks = ONE_RANK) -> torch.Tensor:
     """Return the weight that each class has in training. "balanced" is worked out on the training rows."""
     class_weight = class_weight_for(class_weight, target.classes)
     weights = target.given_weights * (target.weights > 0)
-    return torch.from_numpy(class_factors(class_weight, target.classes, target.y.numpy(), weights.numpy()))
+    y = target.y
+    if ranks.are_several:  # one row stands for all those of a class
+        weights = ranks.sum(y.bincount(weights / ranks.max(weights.max()), len(target.classes)))
+        y = torch.arange(len(weights), device="cpu")
+    return torch.from_numpy(class_factors(class_weight, target.classes, y.numpy(), weights.numpy()))
 
 
 def check_same_held_out_rows(estimator: Any, earlier: Boosted, validation: Validation) -> None:

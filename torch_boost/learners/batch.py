@@ -11,6 +11,7 @@ from torch import Tensor
 from torch_boost.data.targets import Target
 from torch_boost.kernels.trees import MIN_WEIGHT
 from torch_boost.learners.data import Data
+from torch_boost.learners.ranks import ONE_RANK, Ranks
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,14 @@ class Batch:
     offset: Tensor | None = None  # [rows, 1 or outputs], which gradient boosting adds to its raw scores
     held_out: Tensor | None = None  # [members, rows], bool: absent rows, on which a member that can stops early
     deadline: float | None = None  # by `time.monotonic`: when such a member stops at the latest, and keeps its best
+    ranks: Ranks = ONE_RANK  # those of the table
 
     @classmethod
     def whole(cls, data: Data, target: Target, seed: int) -> "Batch":
         """Return one member, which has each row of positive weight once."""
         device = data.device
         weights = target.weights[None]
-        is_unweighted = bool((weights == 1).all())
+        is_unweighted = data.ranks.all(weights == 1)
         if is_unweighted:
             counts = torch.ones((), dtype=torch.int32, device=device).expand_as(weights)
         else:
@@ -50,6 +52,7 @@ class Batch:
             features=torch.arange(data.n_features, device=device)[None],
             seeds=torch.tensor([seed], device=device),
             given_y=target.given,
+            ranks=data.ranks,
         )
 
     def __len__(self) -> int:
@@ -122,12 +125,16 @@ class Batch:
             return classes, y.expand(len(self), -1)
         return self.classes, self.y.expand(len(self), -1)
 
+    def total_counts(self) -> Tensor:
+        """Return how many rows each member has on all ranks [members], with their copies."""
+        return self.ranks.sum(self.counts.sum(1))
+
     def masses(self) -> Tensor:
         """Return each row's weight times its count [members, rows], on a scale where the largest weight is 1."""
         if self.weights is None:
             return self.counts.double()
         weights = self.weights.where(self.counts > 0, 0.0)
-        weights /= weights.amax(1, keepdim=True)
+        weights /= self.ranks.max(weights.amax(1, keepdim=True))
         return weights.clamp_(min=MIN_WEIGHT).mul_(self.counts)
 
     def weighted(self, masses: Tensor) -> "Batch":

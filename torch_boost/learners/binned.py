@@ -91,11 +91,7 @@ class BinCodes:
 
             rows, steps = triton_steps(problem)
         else:
-            rows = (
-                CpuRows(problem, self._cpu_engine.index)
-                if self.backend_name == "numba" and n_rows
-                else TorchRows(problem)
-            )
+            rows = CpuRows(problem, self._cpu_engine.index) if self.backend_name == "numba" else TorchRows(problem)
             steps = TorchSteps(problem)
         return BinnedGrowth(problem, rows, steps, self._ranks)
 

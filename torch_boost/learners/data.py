@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -17,13 +17,15 @@ from torch_boost.data.sparse import Matrix, SparseMatrix, dense, iter_columns
 from torch_boost.data.streams import batch_rows
 from torch_boost.data.table import Schema, Table, report_identifiers
 from torch_boost.kernels.backends import binned_backend_name, check_backend, is_numba, make_backend
-from torch_boost.kernels.binning import bins_of_blocks, find_bins
-from torch_boost.kernels.bins import CodedTable
+from torch_boost.kernels.binning import BinSummary, find_bins
+from torch_boost.kernels.bins import Bins, CodedTable
 from torch_boost.kernels.coding import coded_table
 from torch_boost.kernels.cpu.runtime.threads import for_each, serial_torch, thread_count
 from torch_boost.kernels.interface import Backend
+from torch_boost.kernels.levels.binned import RowRanks
 from torch_boost.kernels.trees import Grower, Sample, TreeParams
 from torch_boost.learners.binned import BinCodes, BinNumbers, TreeTable
+from torch_boost.learners.ranks import ONE_RANK, Ranks
 from torch_boost.models.splits import Splits, values_beside
 
 Result = TypeVar("Result")
@@ -31,7 +33,10 @@ CHUNK_CELLS = 2**16  # the numbers in a chunk of rows, which stays in the cache
 
 
 class Data:
-    """Each index is built when a learner first asks for it, so nets and third-party estimators cost no sort."""
+    """Each index is built when a learner first asks for it, so nets and third-party estimators cost no sort.
+
+    Where several `ranks` share out the rows, this holds one rank's, of which there is at least one.
+    """
 
     fits_singly = False  # whether the members of a batch must be fitted one by one
     routes_absent = False  # as a `TreeTable`
@@ -42,10 +47,12 @@ class Data:
         self.schema = rows.schema
         self.device = rows.device
         self.n_rows, self.n_features = rows.shape
+        self.ranks: Ranks = ONE_RANK
         self.has_weight: Tensor | None = None  # [rows]: those from which bins are found, if not all
         self.groups: np.ndarray | None = None  # [rows], integer codes: the rows that are held out together
         self._table = table
         self._indexed: Table | None = None  # where the schema has categories that no row has: the table without them
+        self._occurring = rows.schema  # likewise, where only the table's codes are kept
         self._has_reported_identifiers = table is not None  # encoding a table reports them
 
         self._wanted = backend
@@ -78,11 +85,40 @@ class Data:
         data._indexed = Table(values, Schema(occurring))
         return data
 
+    def index_occurring_categories(self) -> None:
+        """Leave out of the codes any categories of the schema that no row of any rank has."""
+        features = np.flatnonzero(self.schema.n_categories).tolist()
+        if not features:
+            return
+        categories = [values.numpy() for values in self.schema.category_values()]
+
+        def find_own() -> dict[int, np.ndarray]:
+            occurs = {feature: np.zeros(len(categories[feature]), bool) for feature in features}
+            for block in self.blocks("Finding categories"):
+                for feature in features:
+                    occurs[feature] |= np.isin(categories[feature], block[:, feature].cpu().numpy())
+            return occurs
+
+        by_rank = self.ranks.each(find_own)
+        occurring: list[np.ndarray | None] = [None] * self.n_features
+        for feature in features:
+            occurring[feature] = categories[feature][np.any([occurs[feature] for occurs in by_rank], 0)]
+        self._occurring = Schema(occurring)
+
     def like(self, values: Matrix, schema: Schema) -> "Data":
         """Return other columns of the same rows. `values` are this rank's rows."""
         data = Data.of(Table(values.to(torch.device("cpu")), schema), self.device, self._wanted)
         data.has_weight = self.has_weight
         return data
+
+    @property
+    def n_total_rows(self) -> int:
+        """The number of rows of all ranks."""
+        return self.n_rows if self._row_ranks is None else self._row_ranks.n_rows
+
+    @property
+    def _row_ranks(self) -> RowRanks | None:
+        return cast(RowRanks, self.ranks) if self.ranks.are_several else None
 
     @property
     def table(self) -> Table:
@@ -115,7 +151,7 @@ class Data:
 
     def _bin(self, max_bins: int) -> TreeTable:
         if not (self.on_cpu_kernels and self.is_sparse):
-            codes = BinCodes(self.coded(max_bins), self._wanted)
+            codes = BinCodes(self.coded(max_bins), self._wanted, self._row_ranks)
             self.backend_name = codes.backend_name
             return codes
 
@@ -138,12 +174,31 @@ class Data:
         """Return the table as codes on the training device. Those of a sparse table are dense."""
         if max_bins not in self._coded:
             work = f"Binning {self.n_rows:,} x {self.n_features:,} values"
-            check_memory(work, self.n_rows * self.n_features, self.device)  # at least, which is known before any work
+            min_bytes = self.n_rows * self.n_features  # which is known before any work
+            self.ranks.together(lambda: check_memory(work, min_bytes, self.device))
 
-            schema = self._indexed_schema
-            bins = bins_of_blocks(self.blocks("Finding bins"), self.n_rows, schema, int(max_bins), self.has_weight)
-            self._coded[max_bins] = coded_table(self.blocks("Binning"), self.n_rows, schema, bins, self.device)
+            bins = self._find_bins(int(max_bins))
+            self._coded[max_bins] = self.ranks.together(
+                lambda: coded_table(self.blocks("Binning"), self.n_rows, self._indexed_schema, bins, self.device)
+            )
         return self._coded[max_bins]
+
+    def _find_bins(self, max_bins: int) -> Bins:
+        ranks = self.ranks
+        has_weight = np.ones(self.n_rows, bool) if self.has_weight is None else self.has_weight.numpy(force=True)
+        n_present = torch.tensor(np.count_nonzero(has_weight), device="cpu")
+        first_row = int(ranks.count_before(n_present))
+        own = BinSummary(self._indexed_schema, max_bins, int(ranks.sum(n_present)))
+        ranks.together(lambda: own.with_blocks(self.blocks("Finding bins"), first_row, has_weight))
+
+        sample = own.pop_sample()
+        if ranks.any(torch.tensor(sample.dtype == torch.float64, device="cpu")):
+            sample = sample.double()
+        summary, *others = ranks.each(lambda: own)
+        for other in others:
+            summary.merge(other)
+        summary.add_sample(ranks.joined(sample))
+        return summary.bins()
 
     @property
     def is_sparse(self) -> bool:
@@ -217,7 +272,7 @@ class Data:
     @property
     def _indexed_schema(self) -> Schema:
         """The columns as the back end knows them."""
-        return self.schema if self._indexed is None else self._indexed.schema
+        return self._occurring if self._indexed is None else self._indexed.schema
 
     def searched_categories(self) -> list[Tensor]:
         """Return each feature's categories, as the back end numbers them."""
@@ -229,15 +284,22 @@ class Data:
         return torch.from_numpy(self._indexed_schema.n_categories).to(self.device)
 
     def gathered(self, chosen: Tensor) -> Rows:
-        """Return the rows with these ascending numbers, whichever ranks have them."""
+        """Return the rows with these ascending numbers, and those that any other ranks have chosen of theirs."""
+        if not self.ranks.are_several:
+            return self._chosen_rows(chosen)
+        by_rank = self.ranks.each(lambda: dense(self._chosen_rows(chosen).values).cpu() if len(chosen) else None)
+        values = torch.cat([part for part in by_rank if part is not None])
+        return Rows(values, self.schema, self.device, values)
+
+    def _chosen_rows(self, chosen: Tensor) -> Rows:
         return self.rows[chosen]
 
     def of_all_rows(self, values: Tensor) -> Tensor:
-        """Return `values`, which were computed from `rows`, joined with those of any other ranks."""
+        """Return `values`, which were computed from `rows`, joined with those of ranks that share out the columns."""
         return values
 
     def of_own_rows(self, values: Tensor) -> Tensor:
-        """Return this rank's part of `values`, which has an entry for the rows of all ranks."""
+        """Undo `of_all_rows`."""
         return values
 
 

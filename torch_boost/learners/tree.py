@@ -26,6 +26,7 @@ from torch_boost.learners.checks import (
 )
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import CRITERIA, Learner
+from torch_boost.learners.ranks import Ranks
 from torch_boost.models.ensemble import leaf_probabilities
 from torch_boost.models.trees import Trees
 
@@ -104,8 +105,8 @@ class TreeLearner(Learner):
             counts=batch.counts,
             features=batch.features,
             keys=hashed(batch.seeds, Stream.NODES),
-            min_split=count_rows(self.min_samples_split, batch.counts),
-            min_leaf=count_rows(self.min_samples_leaf, batch.counts),
+            min_split=count_rows(self.min_samples_split, batch.counts, batch.ranks),
+            min_leaf=count_rows(self.min_samples_leaf, batch.counts, batch.ranks),
             group_cost=weights.new_zeros(len(batch)),
         )
 
@@ -116,8 +117,8 @@ class TreeLearner(Learner):
         params = TreeParams(
             criterion=self.criterion,
             n_classes=max(n_classes, 2) if self.has_classes else 0,
-            max_depth=min(int(self.max_depth or MAX_ROWS), data.n_rows),
-            max_leaves=min(int(self.max_leaf_nodes or 0), data.n_rows + 1),
+            max_depth=min(int(self.max_depth or MAX_ROWS), data.n_total_rows),
+            max_leaves=min(int(self.max_leaf_nodes or 0), data.n_total_rows + 1),
             n_drawn=count_features(self.max_features, sample.features.shape[1]),
             min_weight_fraction=float(self.min_weight_fraction_leaf),
             min_weight=float(self.min_child_weight),
@@ -234,8 +235,8 @@ def named_criterion(name: str, regression: bool) -> Criterion:
     return choices[name]
 
 
-def count_rows(amount: Any, counts: Tensor) -> Tensor:
+def count_rows(amount: Any, counts: Tensor, ranks: Ranks) -> Tensor:
     """Return a count, or a fraction of each member's `counts` [members, rows], as a count [members]."""
     if isinstance(amount, Integral):
         return counts.new_full(counts.shape[:1], min(int(amount), MAX_COUNT), dtype=torch.int64)
-    return (counts.sum(1).double() * amount).ceil().long()
+    return (ranks.sum(counts.sum(1)).double() * amount).ceil().long()

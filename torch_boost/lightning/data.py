@@ -13,7 +13,7 @@ from torch_boost import compat
 from torch_boost.io import ReadOptions
 from torch_boost.io.options import as_argument, worded_by
 from torch_boost.lightning.data_checks import check_arguments
-from torch_boost.lightning.files import FileColumns, FileReader, merged_columns
+from torch_boost.lightning.files import FileColumns, FileReader, dealt_folder, merged_columns
 from torch_boost.lightning.parts import Part, Rank, in_memory, is_in_memory, is_path
 from torch_boost.lightning.ranks import on_this_rank
 from torch_boost.lightning.split import Draw, FoldDraw, HoldOut, Task, split_shard, split_whole
@@ -278,19 +278,20 @@ class TableData(LightningDataModule):
 
     def _load_files(self, rank: Rank, task: Task, draw: Draw | None) -> tuple[dict[str, Part], list[FileColumns]]:
         """Return the parts of the training files, and the columns of all ranks' files."""
-        paths = self.files()
+        paths = on_this_rank(self.trainer, lambda: dealt_folder(self.files(), rank.n_ranks))
         has_own_files = len(paths) >= rank.n_ranks
         if has_own_files:
             paths = rank.shard(paths)
         elif len(paths) > 1:
             raise ValueError(f"{len(paths)} files cannot be dealt to {rank.n_ranks} ranks. Give one, or one for each.")
 
-        is_alone = len(paths) == 1 and (self.trainer is None or self.trainer.world_size == 1)
-        reader = replace(self._reader(), stream=is_alone)
+        reader = replace(self._reader(), stream=has_own_files and len(paths) == 1)
         tables, training_files = reader.read_training(paths, task.regression, self.trainer)
         if has_own_files:
             parts = split_shard(tables, draw, self.trainer)
-            return {name: part if name == "train" else part.loaded() for name, part in parts.items()}, training_files
+            held_out = [name for name in parts if name != "train"]
+            loaded = on_this_rank(self.trainer, lambda: {name: parts[name].loaded() for name in held_out})
+            return parts | loaded, training_files
         return split_whole(tables[0], draw, rank), training_files
 
     def _table_in_memory(self) -> Part:

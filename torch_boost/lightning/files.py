@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 from lightning.pytorch import Trainer
 
+from torch_boost.data.arrow_datasets import FolderShard, open_parquet
 from torch_boost.data.date_text import DateStyle
 from torch_boost.data.identifiers import is_identifier
 from torch_boost.io import Kind, ModelColumns, ReadOptions, TrainingTable, read_training_table
 from torch_boost.io.atomic import FilePath
+from torch_boost.io.folders import FolderFeatures
 from torch_boost.io.names import listing
 from torch_boost.io.options import option
 from torch_boost.io.row_columns import HeldOutFile, read_groups
 from torch_boost.io.training import find_useless
-from torch_boost.lightning.parts import Part
+from torch_boost.lightning.parts import Part, Rank
 from torch_boost.lightning.ranks import from_every_rank, on_this_rank
 from torch_boost.lightning.tables import BUNDLED, GENERATED
 
@@ -81,7 +83,7 @@ class FileReader:
         tables = on_this_rank(trainer, lambda: [table.without(useless) for table in tables])
 
         types = _of_all_files(trainer, lambda: [_filled_types(table) for table in tables])
-        tables = [_with_types(table, types) for table in tables]
+        tables = on_this_rank(trainer, lambda: [_with_types(table, types) for table in tables])
         lost_columns = bool(useless) or any(table.file.n_unnamed for table in tables)
         files = _of_all_files(trainer, lambda: [FileColumns.of(table, lost_columns) for table in tables])
         _check_same_columns(files)
@@ -148,6 +150,16 @@ class FileReader:
         return Part(rows.X, rows.y, weights, groups)
 
 
+def dealt_folder(paths: list[Any], n_ranks: int) -> list[Any]:
+    """Return a lone folder as a path for each rank, if it has enough files. Other `paths` stay as they are."""
+    if n_ranks == 1 or len(paths) > 1 or not os.path.isdir(paths[0]):
+        return paths
+    files = range(len(open_parquet(paths[0]).files))
+    if len(files) < n_ranks:
+        return paths
+    return [FolderShard(paths[0], Rank(number, n_ranks).shard(files)) for number in range(n_ranks)]
+
+
 def _of_all_files(trainer: Trainer | None, work: Callable[[], list[Any]]) -> list[Any]:
     """Return the result for each file of each rank, in the order of the files."""
     return [result for results in from_every_rank(trainer, work) for result in results]
@@ -166,7 +178,7 @@ def _at_most_twice(column: pd.Series) -> pd.Series:
 
 def _filled_types(table: TrainingTable) -> dict[str, tuple[Kind, Any]]:
     """Return the kind and the type of each feature that has values."""
-    if not isinstance(table.X, pd.DataFrame):
+    if not isinstance(table.X, pd.DataFrame | FolderFeatures):
         return {}
     empty = set(table.survey().empty)
     return {name: (table.kinds[name], dtype) for name, dtype in table.X.dtypes.items() if name not in empty}
@@ -176,8 +188,8 @@ def _with_types(table: TrainingTable, types_by_file: list[dict[str, tuple[Kind, 
     """Give a file's empty columns the type that they have in the other files."""
     for name in table.survey().empty:
         kind, dtype = next(types[name] for types in types_by_file if name in types)
-        assert isinstance(table.X, pd.DataFrame)
-        X = table.X.copy(deep=False)
+        assert isinstance(table.X, pd.DataFrame | FolderFeatures)
+        X = table.X.whole() if isinstance(table.X, FolderFeatures) else table.X.copy(deep=False)
         X[name] = pd.Series(index=X.index, dtype=float if kind is Kind.NUMBER else dtype)
         table = replace(table, X=X, kinds=table.kinds | {name: kind})
     return table

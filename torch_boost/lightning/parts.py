@@ -40,7 +40,8 @@ class Part(NamedTuple):
         """Return a copy of the `rows`, which are distinct and ascending; if they are all, the part itself."""
         if len(rows) == self.n_rows:
             return self
-        return Part(*(None if column is None else take_rows(column, rows) for column in self))
+        X = self.X.head if isinstance(self.X, TableStream) and not len(rows) else self.X  # no stream is empty
+        return Part(*(None if column is None else take_rows(column, rows) for column in self._replace(X=X)))
 
 
 class Rank(NamedTuple):

@@ -15,6 +15,7 @@ from torch_boost.kernels.bins import Bins, CodedTable
 from torch_boost.kernels.trees import TreeArrays
 from torch_boost.learners.binned import BinCodes, TreeTable
 from torch_boost.learners.data import Data
+from torch_boost.learners.ranks import Ranks
 from torch_boost.learners.tree import TreeLearner, trimmed
 
 
@@ -41,7 +42,7 @@ def make_columns(data: Data, learner: TreeLearner, kept: list[int], added: Tenso
     """Return the `kept` features, followed by the columns whose bins are `added` [statistics, rows]."""
     table = data.for_trees(learner.max_bins)
     if isinstance(table, BinCodes):
-        return Columns(table.like(_joined_codes(table.table, kept, added)), None)
+        return Columns(table.like(_joined_codes(table.table, kept, added, data.ranks)), None)
 
     categories = data.searched_categories()
     kept_categories = [categories[feature].numpy() if len(categories[feature]) else None for feature in kept]
@@ -68,8 +69,8 @@ def joined_values(values: Matrix, kept: list[int], added: Tensor) -> Matrix:
     return torch.cat([values[:, kept], added.to(values.dtype)], 1)
 
 
-def _joined_codes(table: CodedTable, kept: list[int], added: Tensor) -> CodedTable:
-    n_added_bins = added.amax(1).long().cpu()
+def _joined_codes(table: CodedTable, kept: list[int], added: Tensor, ranks: Ranks) -> CodedTable:
+    n_added_bins = ranks.max(added.amax(1).long()).cpu()
     n_bins = np.append(table.n_bins[kept], n_added_bins.numpy())
     dtype = torch.uint8 if n_bins.max() <= torch.iinfo(torch.uint8).max else table.codes.dtype
 

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch_boost.ensembles.target_statistics.variance import Variances
 from torch_boost.kernels.bins import bin_fractions
 from torch_boost.kernels.hashing import Stream, hashed
+from torch_boost.learners.ranks import ONE_RANK, Ranks
 
 N_FOLDS = 5  # with more, trees can better tell a fold's targets from how its means differ from the others'
 UNSEEN = N_FOLDS  # the fold of the rows that a member does not train on, whose statistics come from all the folds
@@ -30,6 +31,7 @@ class CategoryColumn(NamedTuple):
     feature: int
     codes: Tensor  # [rows]: a category's number from 1, or 0 for a missing value
     n_categories: int
+    ranks: Ranks = ONE_RANK  # which share out its rows
 
 
 class Statistic(NamedTuple):
@@ -39,27 +41,26 @@ class Statistic(NamedTuple):
     bins: Tensor  # [folds + 1, categories + 1], uint8, from 1
 
 
-def assign_folds(is_present: Tensor, seed: Tensor, groups: np.ndarray | None) -> Tensor:
+def assign_folds(is_present: Tensor, seed: Tensor, groups: np.ndarray | None, ranks: Ranks = ONE_RANK) -> Tensor:
     """Return each row's fold, by its group or by its number among a member's rows."""
-    numbers = is_present.cumsum(0) if groups is None else torch.as_tensor(groups, device=seed.device).long()
-    folds = hashed(hashed(seed, Stream.BINS), numbers) % N_FOLDS
+    numbers = ranks.numbered(is_present) if groups is None else torch.as_tensor(groups, device=seed.device)
+    folds = hashed(hashed(seed, Stream.BINS), numbers.long()) % N_FOLDS
     return folds.where(is_present, UNSEEN)
 
 
 def sum_by_category(terms: Tensor, folds: Tensor, column: CategoryColumn) -> tuple[Tensor, Tensor]:
     """Return the sums of `terms` [rows] as whole numbers [folds, categories + 1], and their unit.
 
-    No other step combines rows. The sums are exact in any order, so ranks that share out the rows need only
-    all-reduce `largest` and `sums`.
+    No other step combines rows. The sums are exact in any order, however ranks share out the rows.
     """
     terms = terms.where(folds != UNSEEN, 0.0)
-    largest = terms.abs().max()
+    largest = column.ranks.max(terms.abs().max())
     fixed = terms.div_(largest).mul_(FIXED_POINT).nan_to_num_().round_().long()
 
     sums = fixed.new_zeros((N_FOLDS + 1, column.n_categories + 1))
     cells = column.codes.long().add(folds, alpha=column.n_categories + 1)
     sums.view(-1).scatter_add_(0, cells, fixed)
-    return sums[:N_FOLDS], largest / FIXED_POINT
+    return column.ranks.sum(sums[:N_FOLDS]), largest / FIXED_POINT
 
 
 def count_rows(folds: Tensor, column: CategoryColumn) -> Tensor:

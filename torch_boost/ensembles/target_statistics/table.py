@@ -58,7 +58,9 @@ class StatisticsTable:
         self._sets: dict[tuple[int, int, int], tuple[bool, Tensor]] = {}  # by the arguments of `_set`
 
         self._columns = {
-            feature: CategoryColumn(feature, category_codes(data, learner.max_bins, feature), len(categories))
+            feature: CategoryColumn(
+                feature, category_codes(data, learner.max_bins, feature), len(categories), data.ranks
+            )
             for feature, categories in enumerate(self._categories)
             if len(categories) > MAX_PLAIN_CATEGORIES
         }
@@ -68,7 +70,7 @@ class StatisticsTable:
             self._parts += self._member_parts(member, number * objective.n_outputs, targets[number], weights[number])
 
     def _member_parts(self, member: Batch, first_tree: int, targets: Tensor, weights: Tensor) -> Iterator[Part]:
-        folds = means.assign_folds(member.counts[0] > 0, member.seeds[0], self._data.groups)
+        folds = means.assign_folds(member.counts[0] > 0, member.seeds[0], self._data.groups, member.ranks)
         rows = {}
         for feature in sorted(self._columns.keys() & member.features[0].tolist()):
             counts = means.count_rows(folds, self._columns[feature])
@@ -117,7 +119,8 @@ class StatisticsTable:
     def grower(self, params: TreeParams, sample: Sample) -> Grower:
         data = self._data
         n_threads = count_threads(self._n_trees, data.n_rows, data.n_features)
-        if not data.on_cpu_kernels or data.fits_singly or len(self._parts) < n_threads:
+        sends_messages = data.fits_singly or data.ranks.are_several
+        if not data.on_cpu_kernels or sends_messages or len(self._parts) < n_threads:
             n_threads = 1  # here; each part may then use them all
         return growing.grower(self._parts, params, sample, self._learner.max_features is not None, n_threads)
 

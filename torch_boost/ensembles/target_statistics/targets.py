@@ -38,8 +38,9 @@ def _clipped_targets(batch: Batch, weights: Tensor) -> Tensor:
         y = y - batch.offset.T
     y = y.where(weights > 0, 0.0)
 
-    deviations = y - quantiles(y, weights, [0.5])[..., None]
-    limit = MAX_DEVIATIONS * nonzero_medians(deviations.abs(), weights)[..., None]
+    ranks = batch.ranks
+    deviations = y - quantiles(y, weights, [0.5], ranks)[..., None]
+    limit = MAX_DEVIATIONS * nonzero_medians(deviations.abs(), weights, ranks)[..., None]
     clipped = deviations.clamp(-limit, limit)
-    mean = (clipped * weights).sum(2, keepdim=True) / weights.sum(2, keepdim=True)
+    mean = ranks.sum((clipped * weights).sum(2, keepdim=True)) / ranks.sum(weights.sum(2, keepdim=True))
     return (clipped - mean) * weights

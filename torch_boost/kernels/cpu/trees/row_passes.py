@@ -49,6 +49,7 @@ class CpuRows:
         self._n_cells = problem.columns.n_cells
         self._leaves = np.empty((n_members, n_rows), np.int32)
         self._memory = np.empty(0, np.int64)
+        self._bound_ints: Tensor | None = None
 
         # The workspaces search nothing, so they need room for no more than a stump.
         params = problem.params._replace(max_depth=1, max_leaves=0, routes_absent=True)
@@ -61,11 +62,12 @@ class CpuRows:
 
     def _run(self, task: Any, nodes: NodeTable, numbers: np.ndarray) -> None:
         state = self._state
-        if len(state.spans) < len(nodes):
+        if self._bound_ints is not nodes.ints:  # the table has been enlarged
+            self._bound_ints = nodes.ints
             state.spans = np.append(state.spans, Node.array(len(nodes.ints) - len(state.spans)))
-        state.ints = nodes.ints.numpy().reshape(-1)
-        state.floats = nodes.floats.numpy().reshape(-1)
-        state.listed = nodes.listed.numpy().view(np.uint8).reshape(-1)
+            state.ints = nodes.ints.numpy().reshape(-1)
+            state.floats = nodes.floats.numpy().reshape(-1)
+            state.listed = nodes.listed.numpy().view(np.uint8).reshape(-1)
         state.numbers = numbers
         team_of(self._n_threads).for_each(task, state, 1)
 

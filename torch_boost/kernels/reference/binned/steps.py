@@ -11,12 +11,12 @@ from torch_boost.kernels.levels.nodes import NodeTable, as_slice
 from torch_boost.kernels.reference.binned.search import HistogramSearch
 from torch_boost.kernels.trees import COUNT, GRADIENT, N_LANES, SIZE, WEIGHT, TreeArrays
 
-CELLS_AT_ONCE = {"cpu": 2**16}  # of the histograms that are searched together; more would fall out of the cache
+CELLS_AT_ONCE = {"cpu": 2**17}  # of the histograms that are searched together; more would fall out of the cache
 DEVICE_CELLS_AT_ONCE = 2**22
 
 
 class TorchSteps:
-    """`NodeSteps`."""
+    """`NodeSteps`. They are many small operations that keep no new tensor, which inference mode makes cheaper."""
 
     unread_levels = 0
 
@@ -27,6 +27,7 @@ class TorchSteps:
         n_cells = CELLS_AT_ONCE.get(problem.table.codes.device.type, DEVICE_CELLS_AT_ONCE)
         self._nodes_at_once = max(1, n_cells // problem.columns.n_cells)
 
+    @torch.inference_mode()
     def open_children(self, nodes: NodeTable, parents: Tensor, new: range, first_kept: int) -> None:
         nodes.open_children(parents, new)
         ints = nodes.ints[as_slice(new)]
@@ -57,6 +58,7 @@ class TorchSteps:
         has_rows = (count >= self._sample.min_split[member]) & (count // 2 >= self._sample.min_leaf[member])
         return has_rows & (ints[:, records.DEPTH] < self._params.max_depth)
 
+    @torch.inference_mode()
     def weigh(self, nodes: NodeTable, new: range, measures: Tensor) -> None:
         ints = nodes.ints[as_slice(new)]
         floats = nodes.floats[as_slice(new)]
@@ -96,6 +98,7 @@ class TorchSteps:
         floats[:, records.MIN_MEAN_SIZE] = trees.LIGHT * size * gradient_factor / (1 << size_shift) / count
         return ints, floats
 
+    @torch.inference_mode()
     def search(self, nodes: NodeTable, new: range, summed: Tensor, kept: Tensor) -> None:
         ints = nodes.ints[as_slice(new)]
         sums = summed[0] if len(summed) == 1 else summed.sum(0)
@@ -111,7 +114,7 @@ class TorchSteps:
         is_searched = self._may_split(ints) & (nodes.floats[as_slice(new), records.GRADIENT_FACTOR] > 0)
         if is_searched.any():
             for numbers in nodes.numbers(new)[is_searched].split(self._nodes_at_once):
-                self._search(nodes, numbers, kept[numbers % len(kept)])
+                self._search(nodes, numbers, kept.index_select(0, numbers % len(kept)))
 
     def trees(self, nodes: NodeTable, rows: RowPasses) -> list[TreeArrays]:
         order, index_in_tree = nodes.level_order()
