@@ -112,7 +112,6 @@ def _run_ranks(workload: Workload, size: Size, n_ranks: int) -> list[RankReport]
 
 def _run_rank(workload: Workload, size: Size, n_ranks: int, store: str, rank: int) -> RankReport:
     torch.set_num_threads(1)
-    workload.make_model(2).fit(*make_table(100))  # loads the kernels
     X, y = _shard(workload.n_rows, n_ranks, rank)
     if n_ranks == 1:
         return _measure(workload, X, y, size.repeats, distributed=False)
@@ -132,6 +131,7 @@ def _shard(n_rows: int, n_ranks: int, rank: int) -> tuple[np.ndarray, np.ndarray
 
 def _measure(workload: Workload, X: np.ndarray, y: np.ndarray, repeats: int, distributed: bool) -> RankReport:
     short = workload.make_model(2).set_params(distributed=distributed)
+    short.fit(*make_table(100))  # loads the kernels, of which ranks have their own
     peak = extra_peak_bytes(partial(short.fit, X, y))
     index = index_bytes(short, X, y) if workload.has_stump_index else 0
 
