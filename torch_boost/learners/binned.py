@@ -12,7 +12,8 @@ from torch_boost.data.table import Schema, Table
 from torch_boost.kernels.backends import binned_backend_name, make_backend
 from torch_boost.kernels.bins import Bins, CodedTable
 from torch_boost.kernels.cpu.trees.engine import TreeEngine
-from torch_boost.kernels.cpu.trees.row_passes import CpuRows
+from torch_boost.kernels.cpu.trees.level_search import CpuSteps
+from torch_boost.kernels.cpu.trees.row_passes import CpuRows, has_room_for_histograms
 from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW, Backend, Criterion
 from torch_boost.kernels.levels.binned import (
     BinnedGrowth,
@@ -84,16 +85,17 @@ class BinCodes:
             self.table, self._columns, params, sample, n_rows if self._ranks is None else self._ranks.n_rows
         )
 
-        rows: RowPasses
-        steps: NodeSteps
+        return BinnedGrowth(problem, *self._level_steps(problem), self._ranks)
+
+    def _level_steps(self, problem: Problem) -> tuple[RowPasses, NodeSteps]:
         if self.backend_name == "triton":
             from torch_boost.kernels.cuda.binned.steps import triton_steps
 
-            rows, steps = triton_steps(problem)
-        else:
-            rows = CpuRows(problem, self._cpu_engine.index) if self.backend_name == "numba" else TorchRows(problem)
-            steps = TorchSteps(problem)
-        return BinnedGrowth(problem, rows, steps, self._ranks)
+            return triton_steps(problem)
+        if self.backend_name == "numba" and has_room_for_histograms(self._cpu_engine.index):
+            rows = CpuRows(problem, self._cpu_engine.index)
+            return rows, TorchSteps(problem) if problem.params.interactions else CpuSteps(problem, rows)
+        return TorchRows(problem), TorchSteps(problem)
 
     @cached_property
     def _exact_search(self) -> Backend:

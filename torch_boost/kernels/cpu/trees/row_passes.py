@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_boost.data.limits import MAX_ROWS
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Bytes, Floats, Int64s
 from torch_boost.kernels.cpu.runtime.structs import Struct
@@ -18,7 +19,7 @@ from torch_boost.kernels.cpu.trees.engine import bound_member, count_threads
 from torch_boost.kernels.cpu.trees.output import label_rows
 from torch_boost.kernels.cpu.trees.records import COUNT, Node, Nodes
 from torch_boost.kernels.cpu.trees.state import Index, Tree
-from torch_boost.kernels.cpu.trees.workspace import Needs, allocate
+from torch_boost.kernels.cpu.trees.workspace import HISTOGRAM_BYTES, Needs, allocate
 from torch_boost.kernels.interface import FEATURE, MISSING_LEFT
 from torch_boost.kernels.levels import records
 from torch_boost.kernels.levels.binned import Problem
@@ -26,15 +27,17 @@ from torch_boost.kernels.levels.nodes import NodeTable
 from torch_boost.kernels.trees import N_LANES, SIZE_BITS
 
 
-class _Pass(Struct):
+class TableViews(Struct):
+    """A `NodeTable` as kernels read it, and the members' workspaces."""
+
     trees: list[Tree]  # [members]: each has its own order of the rows
-    spans: Nodes  # where the rows of each node of the table lie in that
+    spans: Nodes  # where the rows of each node lie in that
     ints: Int64s  # the table's records, end to end
     floats: Floats
     listed: Bytes
     max_categories: int
     numbers: Int64s  # of the nodes in hand
-    measures: Floats
+    measures: Floats  # that a pass writes for those, as is the next
     cells: Int64s
 
 
@@ -45,67 +48,75 @@ class CpuRows:
         sample = problem.sample
         n_members, n_rows = sample.weights.shape
         n_features = int(index.n_features)
+        max_categories = problem.columns.max_categories
         self._n_threads = count_threads(1, n_rows, n_features)
         self._n_cells = problem.columns.n_cells
         self._leaves = np.empty((n_members, n_rows), np.int32)
         self._memory = np.empty(0, np.int64)
         self._bound_ints: Tensor | None = None
 
-        # The workspaces search nothing, so they need room for no more than a stump.
+        # A workspace has one node in hand at a time, and never sorts.
         params = problem.params._replace(max_depth=1, max_leaves=0, routes_absent=True)
-        needs = Needs(params, n_features, sample.features.shape[1], int(sample.counts.max()) <= 1, n_rows, 0)
+        packs = int(sample.counts.max()) <= 1
+        needs = Needs(params, n_features, sample.features.shape[1], packs, MAX_ROWS, max_categories)
         trees = [allocate(index, needs, self._n_threads) for _ in range(n_members)]
         for number, tree in enumerate(trees):
             tree.member = bound_member(sample, number, 1, 1)
             tree.member.node_of_row = self._leaves[number]
-        self._state = _Pass(trees=trees, spans=Node.array(n_members), max_categories=problem.columns.max_categories)
+        self.table = TableViews(trees=trees, spans=Node.array(n_members), max_categories=max_categories)
 
-    def _run(self, task: Any, nodes: NodeTable, numbers: np.ndarray) -> None:
-        state = self._state
+    def run(self, task: Any, state: Struct, nodes: NodeTable, numbers: Tensor) -> None:
+        """Run a task on its `state`, with the nodes of these `numbers` in hand."""
+        table = self.table
         if self._bound_ints is not nodes.ints:  # the table has been enlarged
             self._bound_ints = nodes.ints
-            state.spans = np.append(state.spans, Node.array(len(nodes.ints) - len(state.spans)))
-            state.ints = nodes.ints.numpy().reshape(-1)
-            state.floats = nodes.floats.numpy().reshape(-1)
-            state.listed = nodes.listed.numpy().view(np.uint8).reshape(-1)
-        state.numbers = numbers
+            table.spans = np.append(table.spans, Node.array(len(nodes.ints) - len(table.spans)))
+            table.ints = nodes.ints.numpy().reshape(-1)
+            table.floats = nodes.floats.numpy().reshape(-1)
+            table.listed = nodes.listed.numpy().view(np.uint8).reshape(-1)
+        table.numbers = numbers.numpy()
         team_of(self._n_threads).for_each(task, state, 1)
 
     def plant(self) -> None:
         team = team_of(self._n_threads)
-        for tree in self._state.trees:
+        for tree in self.table.trees:
             tree.board = team.board
-        team.for_each(_plant, self._state, 1)
+        team.for_each(_plant, self.table, 1)
 
     def measure(self, nodes: NodeTable, new: range) -> Tensor:
-        self._state.measures = np.zeros(len(new) * records.N_MEASURES)
-        self._run(_measure, nodes, nodes.numbers(new).numpy())
-        return torch.from_numpy(self._state.measures).view(1, len(new), records.N_MEASURES)
+        self.table.measures = np.zeros(len(new) * records.N_MEASURES)
+        self.run(_measure, self.table, nodes, nodes.numbers(new))
+        return torch.from_numpy(self.table.measures).view(1, len(new), records.N_MEASURES)
 
     def add(self, nodes: NodeTable, new: range) -> Tensor:
         size = len(new) * self._n_cells * N_LANES
         if size > len(self._memory):
             self._memory = np.empty(size, np.int64)
-        self._state.cells = self._memory[:size]
-        self._run(_add, nodes, nodes.numbers(new).numpy())
-        return torch.from_numpy(self._state.cells).view(1, len(new), self._n_cells, N_LANES)
+        self.table.cells = self._memory[:size]
+        self.run(_add, self.table, nodes, nodes.numbers(new))
+        return torch.from_numpy(self.table.cells).view(1, len(new), self._n_cells, N_LANES)
 
     def route(self, nodes: NodeTable, parents: Tensor) -> None:
-        self._run(_route, nodes, parents.numpy())
+        self.run(_route, self.table, nodes, parents)
 
     def leaves(self, nodes: NodeTable, index_in_tree: Tensor) -> Tensor:
-        for member, tree in enumerate(self._state.trees):
+        for member, tree in enumerate(self.table.trees):
             numbers = (nodes.member == member).nonzero()[:, 0]
             by_level = numbers[index_in_tree[numbers].argsort()].numpy()
-            tree.nodes = self._state.spans[by_level]
+            tree.nodes = self.table.spans[by_level]
             tree.by_level = np.arange(len(by_level))
             tree.n_nodes = len(by_level)
-        team_of(self._n_threads).for_each(_label, self._state, 1)
+        team_of(self._n_threads).for_each(_label, self.table, 1)
         return torch.from_numpy(self._leaves)
 
 
+def has_room_for_histograms(index: Index) -> bool:
+    """Say whether the engine would sum this table's histograms at all."""
+    return bool(8 * N_LANES * index.n_cells <= HISTOGRAM_BYTES)
+
+
 @kernel
-def _plant(state: _Pass, item: int, thread: int) -> None:
+def _plant(state: TableViews, item: int, thread: int) -> None:
     for member in range(len(state.trees)):
         tree = state.trees[member]
         grow.plant(tree)
@@ -114,19 +125,20 @@ def _plant(state: _Pass, item: int, thread: int) -> None:
 
 
 @inline
-def _take_node(state: _Pass, number: int) -> Tree:
-    """Make a node the one in hand of its member's tree, and return that."""
+def take_member(state: TableViews, number: int) -> Tree:
+    """Return the workspace of a node's member, with the node's rows in hand."""
     tree = state.trees[state.ints[number * records.N_INTS + records.MEMBER]]
+    tree.node.slot = 0
     tree.node.first = state.spans[number].first
     tree.node.last = state.spans[number].last
     return tree
 
 
 @kernel
-def _measure(state: _Pass, item: int, thread: int) -> None:
+def _measure(state: TableViews, item: int, thread: int) -> None:
     for index in range(len(state.numbers)):
         number = state.numbers[index]
-        tree = _take_node(state, number)
+        tree = take_member(state, number)
         if not state.ints[number * records.N_INTS + records.IS_LIGHT] or not len(node_rows(tree)):
             continue
         measured = measure_node(tree)
@@ -148,14 +160,14 @@ def _count(tree: Tree) -> int:
 
 
 @kernel
-def _add(state: _Pass, item: int, thread: int) -> None:
+def _add(state: TableViews, item: int, thread: int) -> None:
     size = len(state.cells) // len(state.numbers)
     for index in range(len(state.numbers)):
         number = state.numbers[index]
         record = state.ints[number * records.N_INTS :]
         if record[records.SOURCE] != records.SUMMED:
             continue
-        tree = _take_node(state, number)
+        tree = take_member(state, number)
         cells = state.cells[index * size :][:size]
         if len(node_rows(tree)):
             _set_scale(tree, record, state.floats[number * records.N_FLOATS :])
@@ -195,10 +207,10 @@ def _sum_cells(tree: Tree, out: Int64s) -> None:
 
 
 @kernel
-def _route(state: _Pass, item: int, thread: int) -> None:
+def _route(state: TableViews, item: int, thread: int) -> None:
     for number in state.numbers:
         record = state.ints[number * records.N_INTS :]
-        tree = _take_node(state, number)
+        tree = take_member(state, number)
         division = tree.division
         division.feature = record[records.WHERE + FEATURE]
         division.missing_left = record[records.WHERE + MISSING_LEFT]
@@ -230,6 +242,6 @@ def _partition(tree: Tree, first: int, last: int) -> int:
 
 
 @kernel
-def _label(state: _Pass, item: int, thread: int) -> None:
+def _label(state: TableViews, item: int, thread: int) -> None:
     for member in range(len(state.trees)):
         label_rows(state.trees[member])

@@ -69,7 +69,6 @@ def _is_too_light(node: OpenNode) -> bool:
 def _choose_scale(tree: Tree) -> None:
     node = tree.node
     scale = node.scale
-    params = tree.params
     measured = measure_node(tree)
     count = node.total[COUNT]
     node.gradient = measured.y
@@ -93,9 +92,14 @@ def _choose_scale(tree: Tree) -> None:
     scale.lightest = max(nearest(measured.lightest * scale.weight_factor), 1)
     scale.min_mean_weight = LIGHT * measured.weight * scale.weight_factor / count
     scale.min_mean_size = LIGHT * measured.size * scale.gradient_factor / (1 << scale.size_shift) / count
+    set_score_units(tree, measured.weight + tree.params.l2)
 
-    # Curvatures are relative to the node's, so that no score overflows.
-    curvature = measured.weight + params.l2
+
+@inline
+def set_score_units(tree: Tree, curvature: float) -> None:
+    """Curvatures are relative to that of the node that chose the scale, so that no score overflows."""
+    scale = tree.node.scale
+    params = tree.params
     relative_unit = scale.gradient_unit / tree.root.size
     scale.curvature_unit = scale.weight_unit / curvature
     scale.l2 = params.l2 / curvature + TINY
