@@ -102,7 +102,7 @@ class ParquetSource:
         with self._open() as file:
             self.n_rows = file.metadata.num_rows
             self.names = _column_names(file.schema_arrow)
-            self.index_names = [name for name in index_columns(file.schema_arrow) if name in self.names]
+            self.index_names = _index_names(file.schema_arrow)
 
     def blocks(self, request: Request) -> Iterator[Block]:
         names = [self.names[position] for position in request.positions]
@@ -138,7 +138,7 @@ class ParquetFolderSource:
         self.options = replace(options, header=True)
         self.n_rows = self._reader.n_rows
         self.names = _column_names(self._reader.schema)
-        self.index_names = [name for name in index_columns(self._reader.schema) if name in self.names]
+        self.index_names = _index_names(self._reader.schema)
 
     def blocks(self, request: Request) -> Iterator[Block]:
         names = [self.names[position] for position in request.positions]
@@ -146,6 +146,11 @@ class ParquetFolderSource:
         for table, _ in self._reader.tables(list(dict.fromkeys(names))):
             yield Block(table.select(names), row_numbers=n_rows_read + 1 + np.arange(len(table)))
             n_rows_read += len(table)
+
+
+def _index_names(schema: pa.Schema) -> list[str]:
+    names = _column_names(schema)
+    return [name for name in index_columns(schema) if name in names]
 
 
 def _column_names(schema: pa.Schema) -> list[str]:

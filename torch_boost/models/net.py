@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input, Rows, numeric
+from torch_boost.data.sparse import Matrix
 from torch_boost.models.base import Model, require, require_numbers, require_tensor
 from torch_boost.models.linear import Inputs, restored_layer
 
@@ -16,9 +17,16 @@ class NetworkModel(Model):
     """A model that holds a network, which is always in evaluation mode."""
 
     foreign = True
+    n_features: int
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
+
+    def _checked(self, X: Input) -> Matrix:
+        X = numeric(X)
+        if X.ndim != 2 or X.shape[1] != self.n_features:
+            raise ValueError(f"X must have the shape [rows, {self.n_features}], not {list(X.shape)}.")
+        return X
 
     def check_savable(self) -> None:
         raise TypeError("A network's code cannot be stored as tensors. Use pickle, or save module_.state_dict().")
@@ -56,18 +64,13 @@ class Net(NetworkModel, kind="net"):
 
     def scores(self, X: Input) -> Tensor:
         names = X.schema.names if isinstance(X, Rows) else None
-        X = numeric(X)
-        if X.ndim != 2 or X.shape[1] != self.n_features:
-            raise ValueError(f"X must have the shape [rows, {self.n_features}], not {list(X.shape)}.")
-
+        X = self._checked(X)
         inputs = self.inputs(X)
         if not torch.compiler.is_compiling():
             refuse_infinity(inputs, self.inputs.columns, names)
 
         outputs = run_network(self.network, scaled(inputs, self.scaling))
-        if self.n_classes:
-            return as_logits(outputs)[:, : self.n_classes].softmax(1)
-        return outputs * self.target[0] + self.target[1]
+        return network_scores(outputs, self.n_classes, self.target)
 
     def check_columns(self, n_categories: list[int]) -> None:
         require(self.n_features == len(n_categories), "the columns do not match the model")
@@ -187,6 +190,13 @@ def run_network(network: nn.Module, X: Tensor) -> Tensor:
 
 def _wrong_output(returned: object) -> ValueError:
     return ValueError(f"The module must return one tensor, [rows] or [rows, outputs], but returned {returned}.")
+
+
+def network_scores(outputs: Tensor, n_classes: int, target: Tensor) -> Tensor:
+    """Return class probabilities or, if `n_classes` is 0, the outputs scaled and shifted by `target` [2]."""
+    if n_classes:
+        return as_logits(outputs)[:, :n_classes].softmax(1)
+    return outputs * target[0] + target[1]
 
 
 def as_logits(outputs: Tensor) -> Tensor:

@@ -5,11 +5,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from torch_boost.data.rows import Input, numeric
+from torch_boost.data.rows import Input
 from torch_boost.data.sparse import Matrix
 from torch_boost.models.base import FittedModule, require, require_numbers
 from torch_boost.models.linear import restored_layer
-from torch_boost.models.net import ACTIVATIONS, NetworkModel, as_logits, has_hooks, net_of_state_dict
+from torch_boost.models.net import ACTIVATIONS, NetworkModel, has_hooks, net_of_state_dict, network_scores
 from torch_boost.models.table_encoder import TableEncoder
 
 
@@ -99,14 +99,8 @@ class TableNet(NetworkModel, kind="table_net"):
         return ACTIVATIONS + 16 * self.n_features
 
     def scores(self, X: Input) -> Tensor:
-        X = numeric(X)
-        if X.ndim != 2 or X.shape[1] != self.n_features:
-            raise ValueError(f"X must have the shape [rows, {self.n_features}], not {list(X.shape)}.")
-
-        outputs = self.network(X)
-        if self.n_classes:
-            return as_logits(outputs)[:, : self.n_classes].softmax(1)
-        return outputs * self.target[0] + self.target[1]
+        outputs = self.network(self._checked(X))
+        return network_scores(outputs, self.n_classes, self.target)
 
     def check_columns(self, n_categories: list[int]) -> None:
         require(self.n_features == len(n_categories), "the columns do not match the model")
@@ -138,7 +132,7 @@ class TableNet(NetworkModel, kind="table_net"):
 
         network = state["network"]
         if not isinstance(network, nn.Module):
-            network = TableNetwork.from_state(network, n_raw_scores(n_classes))
+            network = TableNetwork.from_state(network, n_outputs=n_classes if n_classes > 2 else 1)
             network.encoder.check_columns(n_features)
         target = require_numbers(state["target"], "target", 2)
         return cls(network, target, n_features, n_classes, int(state["n_epochs"]))
@@ -153,11 +147,6 @@ class TableNet(NetworkModel, kind="table_net"):
         self.__class__ = type(net)  # type: ignore[assignment]
         self._modules = net._modules
         self._buffers = net._buffers
-
-
-def n_raw_scores(n_classes: int) -> int:
-    """Return how many outputs the network has. `n_classes` is 0 for regression."""
-    return n_classes if n_classes > 2 else 1
 
 
 def _parameter(values: Tensor) -> nn.Parameter:

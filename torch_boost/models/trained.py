@@ -34,10 +34,7 @@ class TrainedNet(NetworkModel, kind="trained_net"):
         return ACTIVATIONS + len(self.columns)
 
     def scores(self, X: Input) -> Tensor:
-        X = numeric(X)
-        if X.ndim != 2 or X.shape[1] != self.n_features:
-            raise ValueError(f"X must have the shape [rows, {self.n_features}], not {list(X.shape)}.")
-
+        X = self._checked(X)
         outputs = run_network(self.network, dense(X, columns=self.columns))  # a copy, as a network may work in place
         if self.output == "logits":
             outputs = as_logits(outputs).softmax(1)

@@ -181,7 +181,7 @@ class BinnedGrowth:
     def _of_all_ranks(self, ranks: RowRanks, new: range, summed: Tensor) -> Tensor:
         """The one message of a level. It leaves out the nodes that subtract."""
         sent = (self.nodes.ints[as_slice(new), records.SOURCE] == records.SUMMED).nonzero()[:, 0]
-        histograms = summed[0] if len(summed) == 1 else summed.sum(0)
+        histograms = joined_histograms(summed)
         if len(sent):
             histograms.index_copy_(0, sent, ranks.summed(histograms.index_select(0, sent)))
         return histograms[None]
@@ -189,6 +189,11 @@ class BinnedGrowth:
     def split(self, parents: Tensor, new: range) -> None:
         self._steps.open_children(self.nodes, parents, new, first_kept=new.stop - len(self._kept))
         self._rows.route(self.nodes, parents)
+
+
+def joined_histograms(parts: Tensor) -> Tensor:
+    """Return the histograms of nodes, given those of some parts of their rows. A single part is not copied."""
+    return parts[0] if len(parts) == 1 else parts.sum(0)
 
 
 def joined_measures(parts: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torch_boost.kernels import trees
 from torch_boost.kernels.levels import records
-from torch_boost.kernels.levels.binned import Problem, RowPasses, joined_measures
+from torch_boost.kernels.levels.binned import Problem, RowPasses, joined_histograms, joined_measures
 from torch_boost.kernels.levels.constraints import newton_step
 from torch_boost.kernels.levels.nodes import NodeTable, as_slice
 from torch_boost.kernels.reference.binned.search import HistogramSearch
@@ -101,7 +101,7 @@ class TorchSteps:
     @torch.inference_mode()
     def search(self, nodes: NodeTable, new: range, summed: Tensor, kept: Tensor) -> None:
         ints = nodes.ints[as_slice(new)]
-        sums = summed[0] if len(summed) == 1 else summed.sum(0)
+        sums = joined_histograms(summed)
         sources = ints[:, [records.SOURCE, records.PARENT]].tolist()
         for index, (source, parent) in enumerate(sources):
             histogram = kept[new[index] % len(kept)]
