@@ -73,7 +73,9 @@ def _common_schema(files: list[ds.Fragment]) -> pa.Schema:
     schemas = _stored_schemas(files)
     common = schemas[0]
     unlike = [file for file, schema in zip(files, schemas, strict=True) if not schema.equals(common)]
-    for position, name in enumerate(common.names if unlike else []):
+    if not unlike:
+        return common
+    for position, name in enumerate(common.names):
         having = [file for file in [files[0], *unlike] if file.physical_schema.get_field_index(name) >= 0]
         common = common.set(position, _common_field(name, having))
     return common

@@ -18,7 +18,7 @@ from torch_boost.data.columns import FLOAT32_INTEGERS, FLOAT64_INTEGERS
 from torch_boost.data.sparse import Matrix
 from torch_boost.data.table import Schema, is_text
 
-MAX_ROWS = 32
+MAX_FEW_ROWS = 32
 
 _NULLABLE_NUMBERS = (pd.Int32Dtype, pd.Int64Dtype, pd.Float32Dtype, pd.Float64Dtype, pd.BooleanDtype)
 _EPOCH = np.datetime64(0, "s")
@@ -40,7 +40,7 @@ def encode_few_rows(X: Any, schema: Schema) -> Matrix | None:
     if type(X) is not pd.DataFrame or not schema.is_table:
         return None
     n_rows, n_columns = X.shape
-    if not 0 < n_rows <= MAX_ROWS or n_columns != schema.n_features or not _has_names(X, schema.names):
+    if not 0 < n_rows <= MAX_FEW_ROWS or n_columns != schema.n_features or not _has_names(X, schema.names):
         return None
     dtypes = X.dtypes.tolist()
     if not all(map(_is_plain, dtypes)):

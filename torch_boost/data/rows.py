@@ -163,14 +163,14 @@ class StreamRows(Rows):
         """Return `work` of each batch, joined."""
         results = []
         for batch in self.stream.batches(self.progress, "Predicting"):
-            with _naming(batch.source):
+            with _naming_source(batch.source):
                 results.append(work(Rows(batch.X, self.schema, self.device)))
         return torch.cat(results)
 
     def blocks(self, title: str) -> Iterator[Tensor]:
         """Yield each batch as numbers on the host."""
         for batch in self.stream.batches(self.progress, title):
-            with _naming(batch.source):
+            with _naming_source(batch.source):
                 values = dense(self.schema.values(batch.X))
             yield values
 
@@ -195,7 +195,7 @@ class StreamRows(Rows):
 
 
 @contextmanager
-def _naming(source: str) -> Iterator[None]:
+def _naming_source(source: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:

@@ -77,14 +77,12 @@ class BinCodes:
 
     def _by_levels(self, params: TreeParams, sample: Sample) -> Grower:
         n_members, n_rows = sample.weights.shape
-        n_bytes = 4 * n_members * n_rows + histogram_bytes(
-            n_members, params.max_depth, params.max_leaves, self._columns.n_cells
-        )
+        n_bytes = 4 * n_members * n_rows
+        n_bytes += histogram_bytes(n_members, params.max_depth, params.max_leaves, self._columns.n_cells)
         check_memory(f"Growing trees on {n_rows:,} rows", n_bytes, self.table.codes.device)
-        problem = Problem(
-            self.table, self._columns, params, sample, n_rows if self._ranks is None else self._ranks.n_rows
-        )
 
+        n_total_rows = n_rows if self._ranks is None else self._ranks.n_rows
+        problem = Problem(self.table, self._columns, params, sample, n_total_rows)
         return BinnedGrowth(problem, *self._level_steps(problem), self._ranks)
 
     def _level_steps(self, problem: Problem) -> tuple[RowPasses, NodeSteps]:

@@ -385,9 +385,12 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
             may_differ = n_classes == 2 or (n_classes == 0 and state["variant"] == "torch")
             require(may_differ and isinstance(n_targets, int) and n_targets > 0, "the targets do not match the loss")
 
-        n_outputs = trees.shape[1]
-        if n_classes:
-            n_outputs = n_classes if n_classes > 2 else n_targets or 1
+        if n_classes > 2:
+            n_outputs = n_classes
+        elif n_classes:
+            n_outputs = n_targets or 1
+        else:
+            n_outputs = trees.shape[1]
         require(n_classes >= 0 and trees.shape[1] == trees.n_outputs == n_outputs, "the classes do not match the trees")
 
         quantile = state.get("quantile")

@@ -17,7 +17,7 @@ ROWS_PER_QUANTILE = 4  # at least, so that a small table's quantiles are not the
 SAMPLED_ROWS = 20_000  # from which the quantiles come
 MAX_RANKED_COLUMNS = 256  # a wider table has only z-scores, or its first layer would be several times as large
 MIN_CATEGORY_ROWS = 2  # of a member's own, for an embedding. A single row's would hold its target
-MAX_CATEGORIES = 10_000  # of a column: every step updates the whole embedding table
+MAX_EMBEDDED_CATEGORIES = 10_000  # of a column: every step updates the whole embedding table
 COUNTED_CELLS = 2**22  # of the rows whose codes are counted at once
 MAX_SPARSE_BYTES = 2**27  # of a sparse table that is made dense as a whole
 LARGEST = 1e300  # beyond which a value counts as infinite, so that no sum or difference overflows
@@ -100,7 +100,7 @@ def _frequent_categories(X: Matrix, rows: Tensor, columns: Tensor) -> dict[str, 
     for _, block in column_blocks(X, rows, columns):
         for column in block.double().T:
             categories, counts = column[~column.isnan()].unique(return_counts=True)
-            frequent = counts.argsort(descending=True, stable=True)[:MAX_CATEGORIES]
+            frequent = counts.argsort(descending=True, stable=True)[:MAX_EMBEDDED_CATEGORIES]
             frequent = frequent[counts[frequent] >= MIN_CATEGORY_ROWS].sort().values
             lists.append(categories[frequent])
 

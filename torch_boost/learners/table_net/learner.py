@@ -15,7 +15,7 @@ from torch_boost.learners.checks import check_not_negative, check_positive, whol
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.net import CPU_BUDGET_BYTES, target_scaling
-from torch_boost.learners.table_net.encoding import MAX_CATEGORIES, MAX_RANKED_COLUMNS, EncodedTable
+from torch_boost.learners.table_net.encoding import MAX_EMBEDDED_CATEGORIES, MAX_RANKED_COLUMNS, EncodedTable
 from torch_boost.learners.table_net.stack import EMBEDDING_SIZE, HIDDEN_UNITS, N_WAVES
 from torch_boost.learners.table_net.training import Examples, Member, Schedule, Trainer
 from torch_boost.models.ensemble import ModelList
@@ -73,7 +73,7 @@ class TableNetLearner(Learner):
         n_inputs = data.n_features + (1 + N_WAVES) * min(data.n_features, MAX_RANKED_COLUMNS)
         n_inputs += EMBEDDING_SIZE * len(data.schema.categorical)
         n_parameters = HIDDEN_UNITS[0] * (n_inputs + HIDDEN_UNITS[1] + n_classes)
-        n_parameters += EMBEDDING_SIZE * int(n_categories.clip(max=MAX_CATEGORIES).sum())
+        n_parameters += EMBEDDING_SIZE * int(n_categories.clip(max=MAX_EMBEDDED_CATEGORIES).sum())
         step_cells = self._schedule(data.n_rows, n_classes).batch_size * (n_inputs + 2 * sum(HIDDEN_UNITS))
         return 64 * data.n_rows + 48 * n_parameters + 16 * step_cells
 

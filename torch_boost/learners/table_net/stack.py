@@ -99,7 +99,7 @@ class NetworkStack:
 
     def outputs(self, parameters: Tensor, inputs: Encoded, masks: Sequence[Tensor] = ()) -> Tensor:
         """Return the raw scores [members, outputs, rows]. `masks` are the hidden layers' dropout, if any."""
-        return self._forward(self._used(self._named(parameters)), inputs, masks).outputs
+        return self._forward(self._effective(self._named(parameters)), inputs, masks).outputs
 
     def gradient(
         self, parameters: Tensor, inputs: Encoded, masks: Sequence[Tensor], loss_slopes: Callable[[Tensor], Tensor]
@@ -109,7 +109,7 @@ class NetworkStack:
         Unlike autograd, this works in place, and skips the inputs that have no parameters.
         """
         named = self._named(parameters)
-        used = self._used(named)
+        used = self._effective(named)
         trace = self._forward(used, inputs, masks)
 
         gradient = {}
@@ -138,7 +138,7 @@ class NetworkStack:
 
     def networks(self, parameters: Tensor) -> list[TableNetwork]:
         """Return each member's network."""
-        used = self._used(self._named(parameters))
+        used = self._effective(self._named(parameters))
         networks = []
         for member in range(len(parameters)):
             own = {name: values[member].double() for name, values in used.items()}
@@ -177,7 +177,7 @@ class NetworkStack:
         parts = zip(self._shapes.items(), parameters.split(self._sizes, 1), strict=True)
         return {name: part.view(n_members, *shape) for (name, shape), part in parts}
 
-    def _used(self, named: dict[str, Tensor]) -> dict[str, Tensor]:
+    def _effective(self, named: dict[str, Tensor]) -> dict[str, Tensor]:
         """Return the values that the layers use. The inputs' learned scales are folded into the first weight."""
         scales = self._start_scales.add(named["scales"], alpha=SCALE_RATE * self._input_gain)
         return named | {

@@ -174,18 +174,20 @@ def _choose_scale(
     weight = tl.sum(tl.load(parts + 1, mask=is_part, other=0), 0)
     gradient = tl.sum(tl.load(parts + 2, mask=is_part, other=0), 0)
     size = tl.sum(tl.load(parts + 3, mask=is_part, other=0), 0)
-    heaviest = tl.max(tl.load(parts + 4, mask=is_part, other=0), 0)
-    steepest = tl.max(tl.load(parts + 5, mask=is_part, other=0), 0)
+    max_weight = tl.max(tl.load(parts + 4, mask=is_part, other=0), 0)
+    max_gradient = tl.max(tl.load(parts + 5, mask=is_part, other=0), 0)
 
     exponent = (count.to(tl.int64, bitcast=True) >> 52) - 1023
     count_bits = tl.minimum(tl.maximum(exponent + 1, 1), MAX_COUNT_BITS)
     size_shift = 63 - 2 * count_bits - SIZE_BITS
     max_rows = _power_of_two(count_bits)
-    weight_unit = _power_of_two_above(tl.minimum(weight, heaviest * max_rows)) / _power_of_two(size_shift + count_bits)
-    gradient_unit = _power_of_two_above(tl.minimum(size, steepest * max_rows)) / _power_of_two(63 - count_bits)
-    is_sloped = size > tl.load(settings + MIN_SIZE)
-    gradient_unit = tl.where(is_sloped, gradient_unit, 1)
-    gradient_factor = tl.where(is_sloped, 1 / gradient_unit, 0)
+    weight_unit = _power_of_two_above(tl.minimum(weight, max_weight * max_rows)) / _power_of_two(
+        size_shift + count_bits
+    )
+    gradient_unit = _power_of_two_above(tl.minimum(size, max_gradient * max_rows)) / _power_of_two(63 - count_bits)
+    has_gradient = size > tl.load(settings + MIN_SIZE)
+    gradient_unit = tl.where(has_gradient, gradient_unit, 1)
+    gradient_factor = tl.where(has_gradient, 1 / gradient_unit, 0)
 
     tl.store(record + TOTAL + COUNT_LANE, count.to(tl.int64))
     tl.store(record + SIZE_SHIFT, size_shift)

@@ -26,16 +26,16 @@ def _write_set(sets: tl.tensor, listed: tl.tensor, n_categories: tl.tensor, NODE
 
 @triton.jit
 def _write_node(
-    tree_ints: tl.tensor, tree_floats: tl.tensor, place: tl.tensor, has_room: tl.tensor, node: tl.tuple
+    tree_ints: tl.tensor, tree_floats: tl.tensor, index: tl.tensor, has_room: tl.tensor, node: tl.tuple
 ) -> None:
     """Write a block of nodes without their sets."""
     record, is_split, weight, value = node
     for column in tl.static_range(SET_SIZE):
         where = tl.load(record + WHERE + column, mask=is_split, other=-1)
-        tl.store(tree_ints + place * N_TREE_INTS + column, where, mask=has_room)
-    tl.store(tree_ints + place * N_TREE_INTS + SET_SIZE, tl.full(place.shape, 0, tl.int64), mask=has_room)
-    tl.store(tree_floats + 2 * place, weight, mask=has_room)
-    tl.store(tree_floats + 2 * place + 1, value, mask=has_room)
+        tl.store(tree_ints + index * N_TREE_INTS + column, where, mask=has_room)
+    tl.store(tree_ints + index * N_TREE_INTS + SET_SIZE, tl.full(index.shape, 0, tl.int64), mask=has_room)
+    tl.store(tree_floats + 2 * index, weight, mask=has_room)
+    tl.store(tree_floats + 2 * index + 1, value, mask=has_room)
 
 
 @kernel

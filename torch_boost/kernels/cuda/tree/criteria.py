@@ -1,4 +1,4 @@
-"""The score of a cut, as the reference's `Evaluator` defines it, and the floor under a bin's gradients.
+"""The score of a cut, as the reference's `Evaluator` defines it, and a lower bound from a bin's gradients.
 
 A `node` is a tuple here: the criterion, the number of own lanes, the least weight and count of a side, the direction in
 which the sides' values must be ordered, and the penalties that `_newton` takes.
@@ -16,7 +16,8 @@ from torch_boost.kernels.cuda.scores import SQUARED_ERROR, class_sums, fold, imp
 from torch_boost.kernels.reference.tree.statistics import Evaluator
 
 CUTS = 256  # per program
-SLACK, N_CONSTANTS = tl.constexpr(5), tl.constexpr(6)  # in a node's `constants`, after its penalties
+SLACK = tl.constexpr(5)  # in a node's `constants`, after its penalties
+N_CONSTANTS = tl.constexpr(6)
 
 
 @triton.jit
@@ -90,22 +91,22 @@ def edge_sums(cuts: tl.tuple, lane: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def gradient_floor(starts: tl.tuple, ends: tl.tuple, weights: tl.tuple, penalties: tl.tuple) -> tl.tensor:
+def gradient_bound(starts: tl.tuple, ends: tl.tuple, weights: tl.tuple, penalties: tl.tuple) -> tl.tensor:
     """Bound the cuts between two edges: their sums lie in a box, and a concave score is least at a corner."""
-    lightest, heaviest, whole = weights
+    min_left, max_left, whole = weights
     plus_before, plus = edge_sums(starts, 0)
     minus_before, minus = edge_sums(starts, 1)
     lowest = plus_before - edge_sums(ends, 1)[0]
     highest = edge_sums(ends, 0)[0] - minus_before
-    floor = tl.full(lowest.shape, INFINITY, tl.float64)
+    bound = tl.full(lowest.shape, INFINITY, tl.float64)
     corner = 0
     while corner < 4:
         gradient = tl.where(corner < 2, lowest, highest)
-        weight = tl.where((corner & 1) == 0, lightest, heaviest)
+        weight = tl.where((corner & 1) == 0, min_left, max_left)
         on_right = _newton(plus - minus - gradient, whole - weight, penalties)[0]
-        floor = tl.minimum(floor, _newton(gradient, weight, penalties)[0] + on_right)
+        bound = tl.minimum(bound, _newton(gradient, weight, penalties)[0] + on_right)
         corner += 1
-    return floor
+    return bound
 
 
 @triton.jit
@@ -129,12 +130,12 @@ def _score_listed(
     n_nodes: tl.int64,
     CUTS: tl.constexpr,
 ) -> None:
-    place = tl.program_id(0).to(tl.int64) * CUTS + tl.arange(0, CUTS)
-    cut = tl.minimum(place, n_cuts - 1)
+    index = tl.program_id(0).to(tl.int64) * CUTS + tl.arange(0, CUTS)
+    cut = tl.minimum(index, n_cuts - 1)
     number = tl.load(nodes + cut)
     node = open_node(least, constants, number, criterion, n_own, tl.load(directions + number))
     score, _ = score_cuts(_listed_sums, (left + cut, n_cuts, totals + number, n_nodes), node)
-    tl.store(scores + place, score, mask=place < n_cuts)
+    tl.store(scores + index, score, mask=index < n_cuts)
 
 
 class FusedEvaluator(Evaluator):

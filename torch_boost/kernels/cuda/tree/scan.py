@@ -17,7 +17,7 @@ from torch_boost.kernels.cuda.tree.criteria import (
     SLACK,
     FusedEvaluator,
     edge_sums,
-    gradient_floor,
+    gradient_bound,
     open_node,
     score_cuts,
 )
@@ -53,7 +53,7 @@ def _open(tables: tl.tuple, sizes: tl.tuple, number: tl.tensor, feature: tl.tens
 
 
 @triton.jit
-def _floor(column: tl.tuple, node: tl.tuple, bin: tl.tuple, missing_left: tl.tensor) -> tl.tensor:
+def _lower_bound(column: tl.tuple, node: tl.tuple, bin: tl.tuple, missing_left: tl.tensor) -> tl.tensor:
     """Return what no allowed cut in a bin scores less than; infinity if the bin has none of the node's rows."""
     criterion, n_own, least_weight, least_count, _, penalties = node
     starts = (column, bin[0], missing_left)
@@ -62,20 +62,20 @@ def _floor(column: tl.tuple, node: tl.tuple, bin: tl.tuple, missing_left: tl.ten
     fewest, all_rows = edge_sums(starts, n_own + 1)
     after = edge_sums(ends, n_own)[0]
     most = edge_sums(ends, n_own + 1)[0]
-    lightest = tl.maximum(before, least_weight)
-    heaviest = tl.minimum(after, whole - least_weight)
+    min_left = tl.maximum(before, least_weight)
+    max_left = tl.minimum(after, whole - least_weight)
     if criterion < SQUARED_ERROR:
-        floor = class_bound(column, whole, bin, (before, after), missing_left, criterion)
+        bound = class_bound(column, whole, bin, (before, after), missing_left, criterion)
     else:
-        floor = gradient_floor(starts, ends, (lightest, heaviest, whole), penalties)
-    enough = (lightest <= heaviest) & (tl.maximum(fewest, least_count) <= tl.minimum(most, all_rows - least_count))
-    return tl.where(enough & (before < after), floor, INFINITY)
+        bound = gradient_bound(starts, ends, (min_left, max_left, whole), penalties)
+    is_allowed = (min_left <= max_left) & (tl.maximum(fewest, least_count) <= tl.minimum(most, all_rows - least_count))
+    return tl.where(is_allowed & (before < after), bound, INFINITY)
 
 
 @kernel
 def _bound_tree_bins(
     scores: tl.tensor,
-    floors: tl.tensor,
+    lower_bounds: tl.tensor,
     usable: tl.tensor,
     has_cut: tl.tensor,
     left: tl.tensor,
@@ -94,7 +94,7 @@ def _bound_tree_bins(
     feature, number = peel(rest, n_features)
     edge = group * BINS + tl.arange(0, BINS)
     score = tl.full((BINS,), INFINITY, tl.float64)
-    floor = tl.full((BINS,), INFINITY, tl.float64)
+    bound = tl.full((BINS,), INFINITY, tl.float64)
     if tl.load(usable + rest) != 0:
         tables = (left, present, directions, least, constants)
         sizes = _sizes(criterion, n_own, n_features, n_edges, HAS_CLASSES)
@@ -104,11 +104,11 @@ def _bound_tree_bins(
         while missing_left <= tl.minimum(missing, 1):
             own, weight = score_cuts(edge_sums, (column, end, missing_left), node)
             score = tl.minimum(score, tl.where(weight > missing * missing_left, own, INFINITY))
-            floor = tl.minimum(floor, _floor(column, node, (tl.maximum(end - 1, 0), end), missing_left))
+            bound = tl.minimum(bound, _lower_bound(column, node, (tl.maximum(end - 1, 0), end), missing_left))
             missing_left += 1
     cuttable = tl.load(has_cut + feature * n_edges + edge, mask=edge < n_edges, other=0) != 0
     tl.store(scores + rest * n_edges + edge, tl.where(cuttable, score, INFINITY), mask=edge < n_edges)
-    tl.store(floors + rest * n_edges + edge, tl.where(cuttable, floor, INFINITY), mask=edge < n_edges)
+    tl.store(lower_bounds + rest * n_edges + edge, tl.where(cuttable, bound, INFINITY), mask=edge < n_edges)
 
 
 @triton.jit
@@ -146,7 +146,7 @@ def _score_bin(opened: tl.tuple, bin: tl.tuple, edge: tl.tensor, missing_left: t
 @kernel
 def _scan_tree_bins(
     scores: tl.tensor,
-    floors: tl.tensor,
+    lower_bounds: tl.tensor,
     cutoffs: tl.tensor,
     order: tl.tensor,
     features: tl.tensor,
@@ -173,8 +173,8 @@ def _scan_tree_bins(
     group, rest = peel(tl.program_id(0), n_groups)
     feature, number = peel(rest, n_features)
     own = group + tl.arange(0, BINS) * n_groups  # survivors are mostly neighbours, so these go to different programs
-    floor = tl.load(floors + rest * n_edges + own, mask=own < n_edges, other=INFINITY)
-    waiting = tl.where((floor <= tl.load(cutoffs + rest)) & (floor < INFINITY), own, n_edges)
+    bound = tl.load(lower_bounds + rest * n_edges + own, mask=own < n_edges, other=INFINITY)
+    waiting = tl.where((bound <= tl.load(cutoffs + rest)) & (bound < INFINITY), own, n_edges)
     edge = tl.min(waiting, 0)
     if edge < n_edges:
         tables = (left, present, directions, least, constants)
@@ -240,7 +240,7 @@ def _choose_threshold(
 ) -> None:
     number = tl.program_id(0).to(tl.int64)
     feature = tl.load(chosen + number)
-    enough = tl.load(cutoffs + number)
+    cutoff = tl.load(cutoffs + number)
     if feature >= 0:
         tables = (left, present, directions, least, constants)
         sizes = _sizes(criterion, n_own, n_features, n_edges, HAS_CLASSES)
@@ -248,7 +248,7 @@ def _choose_threshold(
         start = tl.load(members + number) * n_rows
         in_order = order + tl.load(features + feature) * n_rows
         rows = (in_order, edges + feature * n_edges, node_of_row + start, records + start * 4, first + number)
-        edge = first_at_most(scores + (number * n_features + feature) * n_edges, n_edges, enough, BLOCK)
+        edge = first_at_most(scores + (number * n_features + feature) * n_edges, n_edges, cutoff, BLOCK)
 
         bin = _gather_bin(rows, edge, PLACES)
         step = tl.arange(0, PLACES).to(tl.int64)
@@ -256,7 +256,7 @@ def _choose_threshold(
         rank = tl.full((), 2 * PLACES, tl.int64)
         placement = tl.full((), 0, tl.int64)
         while placement <= tl.minimum(missing, 1):
-            good = _score_bin(opened, bin, edge, placement) <= enough
+            good = _score_bin(opened, bin, edge, placement) <= cutoff
             rank = tl.minimum(rank, tl.min(tl.where(good, step * 2 + placement, 2 * PLACES), 0))
             placement += 1
         weights, _, whole = class_sums(opened[0], n_own, 0)
@@ -303,12 +303,13 @@ class ThresholdSearch:
         )
         tables = (left, numeric.present, directions, *evaluator.arguments)
         self._nodes: tuple[Tensor | int, ...] = (*tables, rows.n_own, *left.shape[2:])
-        self._scores, self._floors = (left.new_empty(left[:, 0].shape, dtype=torch.float64) for _ in range(2))
+        self._scores = left.new_empty(left[:, 0].shape, dtype=torch.float64)
+        self._lower_bounds = torch.empty_like(self._scores)
 
     def bound(self, usable: Tensor) -> Tensor:
         """Return the best score at an edge of each feature that is `usable` [nodes, features], or else infinity."""
         bins = self._tiling.bounded_bins
-        tensors = (self._scores, self._floors, usable.view(torch.int8), self._has_cut)
+        tensors = (self._scores, self._lower_bounds, usable.view(torch.int8), self._has_cut)
         n_programs = usable.numel() * ceil_div(self._scores.shape[2], bins)
         launch(_bound_tree_bins, n_programs, *tensors, *self._nodes, **self._kind, **BOUND_LAUNCH, BINS=bins)
         return self._scores.amin(2)
@@ -317,7 +318,7 @@ class ThresholdSearch:
         """Return each feature's best score, which is exact if it is within its cutoff [nodes, features]."""
         tiling = self._tiling
         n_groups = tiling.scan_groups(cutoffs.numel(), self._scores.shape[2])
-        arguments = (self._floors, cutoffs, *self._rows, *self._nodes, n_groups)
+        arguments = (self._lower_bounds, cutoffs, *self._rows, *self._nodes, n_groups)
         sizes = {"BINS": tiling.scanned_bins, "PLACES": 2 * tiling.bin, **self._kind}
         options = BIN_LAUNCH if self._kind["HAS_CLASSES"] else GRADIENT_SCAN_LAUNCH
         launch(_scan_tree_bins, cutoffs.numel() * n_groups, self._scores, *arguments, **options, **sizes)

@@ -228,10 +228,10 @@ class TreeRows:
     def _inherited(self, own: Scales, parents: Scales, n_rows: Tensor) -> tuple[Scales, Tensor]:
         """A scale is fine enough for a node if the rounding of its rows stays within the `tolerance`."""
         theirs = Scales(*torch.stack(parents).repeat_interleave(2, 1))
-        share = theirs.weight / own.weight * (own.largest / theirs.largest)  # of `NODE_TOTAL`, on the parent's scale
+        fraction = theirs.weight / own.weight * (own.largest / theirs.largest)  # of `NODE_TOTAL`, on their scale
         if self._params.criterion == Criterion.NEWTON:
-            share = share.minimum(theirs.gradient / own.gradient * (own.unit / theirs.unit))
-        fine = share * (NODE_TOTAL / MIN_FIXED_SUM * self.node.shape[1]) >= n_rows
+            fraction = fraction.minimum(theirs.gradient / own.gradient * (own.unit / theirs.unit))
+        fine = fraction * (NODE_TOTAL / MIN_FIXED_SUM * self.node.shape[1]) >= n_rows
         inherits = fine.view(-1, 2).all(1).repeat_interleave(2)
         return Scales(*torch.stack(theirs).where(inherits, torch.stack(own))), inherits
 

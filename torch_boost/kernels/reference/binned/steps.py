@@ -78,19 +78,19 @@ class TorchSteps:
 
     def _rescaled(self, ints: Tensor, floats: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
         """Return the records of light nodes, with the scales that `kernels.trees` gives them."""
-        count, weight, _, size, heaviest, steepest = measured.T
+        count, weight, _, size, max_weight, max_gradient = measured.T
         count_bits = torch.frexp(count).exponent.long().clamp(1, trees.MAX_COUNT_BITS)
         size_shift = 63 - 2 * count_bits - trees.SIZE_BITS
         max_rows = 1 << count_bits
-        weight_unit = _power_of_two_above(weight.minimum(heaviest * max_rows)) / (1 << (size_shift + count_bits))
-        gradient_unit = _power_of_two_above(size.minimum(steepest * max_rows)) / (1 << (63 - count_bits))
-        is_sloped = size > trees.MIN_SIZE
-        gradient_factor = (1 / gradient_unit).where(is_sloped, 0.0)
+        weight_unit = _power_of_two_above(weight.minimum(max_weight * max_rows)) / (1 << (size_shift + count_bits))
+        gradient_unit = _power_of_two_above(size.minimum(max_gradient * max_rows)) / (1 << (63 - count_bits))
+        has_gradient = size > trees.MIN_SIZE
+        gradient_factor = (1 / gradient_unit).where(has_gradient, 0.0)
 
         ints[:, records.TOTAL + COUNT] = count.long()
         ints[:, records.SIZE_SHIFT] = size_shift
         floats[:, records.SIZE] = size
-        floats[:, records.GRADIENT_UNIT] = gradient_unit.where(is_sloped, 1.0)
+        floats[:, records.GRADIENT_UNIT] = gradient_unit.where(has_gradient, 1.0)
         floats[:, records.GRADIENT_FACTOR] = gradient_factor
         floats[:, records.WEIGHT_UNIT] = weight_unit
         floats[:, records.CURVATURE] = weight + self._params.l2
