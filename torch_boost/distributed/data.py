@@ -42,14 +42,13 @@ class DistributedData(Data):
     def index_occurring_categories(self) -> None:
         """Do as `Data.recoded` does, for a schema with categories that no rank's rows have."""
         self._local_data = self._local_data.recoded(self._columns.table.schema)
-        table = self._local_data._indexed
-        assert table is not None
+        table = self._local_data.indexed_table
 
         n_local = len(self._columns.features)
         by_rank = self.group.each(lambda: table.schema.categories[:n_local])
         schema = Schema(list(chain.from_iterable(by_rank)))
         self._columns = replace(self._columns, schema=schema, table=table)
-        self._indexed = Table(self.rows.values, schema)
+        self._indexed_schema = schema
 
     def _make_backend(self, n_classes: int) -> Backend:
         # Back ends round differently, and do not send the same messages.

@@ -51,8 +51,7 @@ class Data:
         self.has_weight: Tensor | None = None  # [rows]: those from which bins are found, if not all
         self.groups: np.ndarray | None = None  # [rows], integer codes: the rows that are held out together
         self._table = table
-        self._indexed: Table | None = None  # where the schema has categories that no row has: the table without them
-        self._occurring = rows.schema  # likewise, where only the table's codes are kept
+        self._indexed_schema = rows.schema  # as the back ends know it, without any categories that no row has
         self._has_reported_identifiers = table is not None  # encoding a table reports them
 
         self._wanted = backend
@@ -82,7 +81,7 @@ class Data:
         occurring: list[np.ndarray | None] = [None] * schema.n_features
         for feature, column in zip(features, iter_columns(values, features), strict=True):
             occurring[feature] = np.intersect1d(categories[feature].numpy(), column)
-        data._indexed = Table(values, Schema(occurring))
+        data._indexed_schema = Schema(occurring)
         return data
 
     def index_occurring_categories(self) -> None:
@@ -103,7 +102,7 @@ class Data:
         occurring: list[np.ndarray | None] = [None] * self.n_features
         for feature in features:
             occurring[feature] = categories[feature][np.any([occurs[feature] for occurs in by_rank], 0)]
-        self._occurring = Schema(occurring)
+        self._indexed_schema = Schema(occurring)
 
     def like(self, values: Matrix, schema: Schema) -> "Data":
         """Return other columns of the same rows. `values` are this rank's rows."""
@@ -125,6 +124,11 @@ class Data:
         assert self._table is not None, "only third-party estimators were expected"
         return self._table
 
+    @property
+    def indexed_table(self) -> Table:
+        """The table as the back ends know it."""
+        return Table(self.table.values, self._indexed_schema)
+
     def report_identifiers(self) -> None:
         """Tell the user, once, that the identifiers are left out."""
         if not self._has_reported_identifiers:
@@ -139,7 +143,7 @@ class Data:
         return self._backend
 
     def _make_backend(self, n_classes: int) -> Backend:
-        return make_backend(self._wanted, Table(self.table.values, self._indexed_schema), self.device, n_classes)
+        return make_backend(self._wanted, self.indexed_table, self.device, n_classes)
 
     def for_trees(self, max_bins: int | None) -> TreeTable:
         """Return the table that trees with `max_bins` are grown on."""
@@ -155,7 +159,7 @@ class Data:
             self.backend_name = codes.backend_name
             return codes
 
-        table = Table(self.table.values, self._indexed_schema)
+        table = self.indexed_table
         bins = find_bins(table, max_bins, self.has_weight)
         numbered = Data.of(Table(bins.numbered(table.values), table.schema), self.device, self._wanted)
         self.backend_name = numbered.backend(2).name
@@ -268,11 +272,6 @@ class Data:
         if self._indexed_schema is not self.schema:
             splits.extend_categories(self.schema)
         return splits
-
-    @property
-    def _indexed_schema(self) -> Schema:
-        """The columns as the back end knows them."""
-        return self._occurring if self._indexed is None else self._indexed.schema
 
     def searched_categories(self) -> list[Tensor]:
         """Return each feature's categories, as the back end numbers them."""
