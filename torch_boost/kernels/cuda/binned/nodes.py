@@ -181,9 +181,8 @@ def _choose_scale(
     count_bits = tl.minimum(tl.maximum(exponent + 1, 1), MAX_COUNT_BITS)
     size_shift = 63 - 2 * count_bits - SIZE_BITS
     max_rows = _power_of_two(count_bits)
-    weight_unit = _power_of_two_above(tl.minimum(weight, max_weight * max_rows)) / _power_of_two(
-        size_shift + count_bits
-    )
+    weight_bits = size_shift + count_bits
+    weight_unit = _power_of_two_above(tl.minimum(weight, max_weight * max_rows)) / _power_of_two(weight_bits)
     gradient_unit = _power_of_two_above(tl.minimum(size, max_gradient * max_rows)) / _power_of_two(63 - count_bits)
     has_gradient = size > tl.load(settings + MIN_SIZE)
     gradient_unit = tl.where(has_gradient, gradient_unit, 1)
