@@ -9,6 +9,7 @@ import pytest
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from torch import distributed as dist
+from torch.distributions import Laplace, Normal
 
 import torch_boost as tb
 from tests.distributed.ranks import fit, shared
@@ -147,6 +148,29 @@ def fit_with(free_bytes, model):
 def test_a_rank_that_is_short_of_memory(two, model):
     jobs = [(free, shared(model)) for free in (1e12, 1e3)]
     assert_all_raise(two, jobs, "On rank 1: .* GB of memory", MemoryError, fit_with)
+
+
+def fit_with_patch(target, behaviour):
+    with mock.patch(target, **behaviour):
+        shared(tb.GradientBoostingClassifier(n_estimators=1, backend="torch")).fit(X, y)
+
+
+def test_a_rank_whose_device_is_too_small_for_the_rounds(two):
+    target = "torch_boost.ensembles.gradient_boosting.check_device_memory"
+    jobs = [(target, {}), (target, {"side_effect": MemoryError("too small")})]
+    assert_all_raise(two, jobs, "On rank 1: too small", MemoryError, fit_with_patch)
+
+
+def test_ranks_that_share_out_the_rows_need_the_same_back_end(two):
+    jobs = [
+        ("torch_boost.estimators.ranks.binned_backend_name", {"return_value": name}) for name in ("triton", "torch")
+    ]
+    assert_all_raise(two, jobs, r"different back ends, \['triton', 'torch'\]", function=fit_with_patch)
+
+
+def test_ranks_must_fit_the_same_distribution(two):
+    jobs = [(shared(tb.GradientBoostingRegressor(loss=family)), X, X[:, 0]) for family in (Normal, Laplace)]
+    assert_all_raise(two, jobs, "loss is 'Normal' on rank 0, but 'Laplace' on rank 1")
 
 
 @both

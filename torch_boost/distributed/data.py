@@ -14,6 +14,7 @@ from torch_boost.data.table import Schema, Table
 from torch_boost.distributed.columns import exchange
 from torch_boost.distributed.group import Group
 from torch_boost.distributed.search import DistributedBackend
+from torch_boost.distributed.settings import check_same_backend
 from torch_boost.kernels.binning import find_bins
 from torch_boost.kernels.bins import Bins
 from torch_boost.kernels.interface import Backend
@@ -52,9 +53,7 @@ class DistributedData(Data):
 
     def _make_backend(self, n_classes: int) -> Backend:
         # Back ends round differently, and do not send the same messages.
-        names = self.group.each(lambda: self._local_data.backend(n_classes).name)
-        if len(set(names)) > 1:
-            raise ValueError(f"The ranks search with different back ends, {names}. Pass the same backend to all.")
+        check_same_backend(self.group.each(lambda: self._local_data.backend(n_classes).name))
         return DistributedBackend(self._columns, self._local_data.backend(n_classes))
 
     def _bin(self, max_bins: int) -> TreeTable:

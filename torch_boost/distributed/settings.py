@@ -8,9 +8,11 @@ RANK_LOCAL_ARGUMENTS = ("device", "n_jobs", "verbose", "memory_budget")  # no mo
 
 def comparable(value: Any) -> Any:
     """Return what another process's equal argument is equal to. An object stands for its class."""
+    if isinstance(value, type):  # such as a distribution that is the loss
+        return value.__name__
     if isinstance(value, Mapping):
         return {key: comparable(item) for key, item in value.items()}
-    if hasattr(value, "tolist") and not isinstance(value, type):
+    if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, list | tuple | range):
         return [comparable(item) for item in value]
@@ -30,6 +32,12 @@ def check_alike(by_rank: list[dict[str, Any]]) -> None:
                     f"{name} is {first!r} on rank 0, but {other!r} on rank {rank}. With distributed=True the ranks "
                     f"may differ only in their rows, and in {', '.join(RANK_LOCAL_ARGUMENTS)}."
                 )
+
+
+def check_same_backend(names: list[str]) -> None:
+    """Raise unless "auto" has come to the same back end on all ranks, since each sends messages of its own."""
+    if len(set(names)) > 1:
+        raise ValueError(f"The ranks search with different back ends, {names}. Pass the same backend to all.")
 
 
 def _differ(first: Any, other: Any) -> bool:

@@ -87,7 +87,7 @@ class GradientParams(BoostingParams):
         learner = replace(self.learner, monotone=monotone, interactions=interactions, **limits)
 
         n_outputs = self.loss.n_outputs(batch.n_classes, batch.n_targets)
-        check_device_memory(learner, data, len(batch), n_outputs, self.target_statistics)
+        data.ranks.together(lambda: check_device_memory(learner, data, len(batch), n_outputs, self.target_statistics))
 
         position = offset_position(self.offset_column, data.schema)
         if position is not None:

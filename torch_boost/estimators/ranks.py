@@ -20,7 +20,7 @@ from torch_boost.distributed.data import DistributedData
 from torch_boost.distributed.group import Group
 from torch_boost.distributed.rows import SeveralRanks
 from torch_boost.distributed.schema import find_schema
-from torch_boost.distributed.settings import RANK_LOCAL_ARGUMENTS, check_alike, comparable
+from torch_boost.distributed.settings import RANK_LOCAL_ARGUMENTS, check_alike, check_same_backend, comparable
 from torch_boost.distributed.shards import (
     Shard,
     Shards,
@@ -44,7 +44,7 @@ from torch_boost.estimators.rank_targets import own_group_codes, own_target
 from torch_boost.estimators.runtime import reading_progress
 from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.estimators.warm_start import is_warm, joined_schema, known_schema
-from torch_boost.kernels.backends import check_backend, is_numba, resolve_device
+from torch_boost.kernels.backends import binned_backend_name, check_backend, is_numba, resolve_device
 from torch_boost.learners.checks import check_flag
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
@@ -128,6 +128,7 @@ def _schema(estimator: Estimator, ranks: Group, X: Any, outline: Schema) -> tupl
 
 def _task_by_rows(estimator: Estimator, ranks: Group, own: _Own) -> Task:
     """Each rank keeps only its own rows, with their targets and weights."""
+    check_same_backend(ranks.each(lambda: binned_backend_name(estimator.backend, own.device)))
     outline, n_rows = common_outline(ranks, own.shard)
     schema, has_further_categories = _schema(estimator, ranks, own.shard.X, outline)
     shard = with_some_row(ranks, own.shard)
