@@ -19,10 +19,6 @@ SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "whitespace": WHITESPACE}
 SEPARATOR_NAMES = {"\t": "tab", WHITESPACE: "whitespace"}
 
 
-class LeftOut(str):
-    """A default that can be told from the same text typed as a flag's value."""
-
-
 def natural_number(text: str, minimum: int = 0) -> int:
     if not text.isdecimal() or int(text) < minimum:
         raise argparse.ArgumentTypeError(f"expected a whole number from {minimum}, not {text!r}")

@@ -13,7 +13,7 @@ from torch_boost.data.limits import check_memory
 from torch_boost.data.table import Schema, Table
 from torch_boost.ensembles.blend_scoring import blend_scorer
 from torch_boost.ensembles.deadlines import has_passed, one_by_one, with_time_fraction
-from torch_boost.ensembles.folds import Folds, Splitting, cross_fit, on_rows, scoring_folds, to_keep, with_refit
+from torch_boost.ensembles.folds import Folds, Splitting, cross_fit, on_rows, scoring_folds, with_refit, without_refit
 from torch_boost.ensembles.gating import fit_gate
 from torch_boost.ensembles.scoring import Scorer, check_scorer
 from torch_boost.ensembles.weights import METHODS, fixed_weights
@@ -155,7 +155,7 @@ class CrossFitted(HeterogeneousEnsemble):
             zeros = torch.zeros((data.n_rows, member.n_classes or 1), dtype=torch.float64, device=data.device)
             return model, zeros.index_copy_(0, rows, model.on(data.rows[rows]))
 
-        copies = with_refit(member, folds) if self.refit else to_keep(member, folds)
+        copies = with_refit(member, folds) if self.refit else without_refit(member, folds)
         models, out_of_fold = yield from cross_fit(learner, data, copies, folds, self.refit)
         return models[0] if self.refit else FoldMean.of(models, self.on_logits), out_of_fold
 

@@ -184,7 +184,7 @@ def with_refit(member: Batch, folds: Folds) -> Batch:
     return on_rows(member, torch.cat([folds.train, torch.ones_like(folds.train[:1])]))
 
 
-def to_keep(member: Batch, folds: Folds) -> Batch:
+def without_refit(member: Batch, folds: Folds) -> Batch:
     """Return a copy of `member` for each fold, which stops early on that fold.
 
     Each has a seed of its own, since a mean gains from its members' differences.

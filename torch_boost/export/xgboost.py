@@ -94,11 +94,11 @@ def to_xgboost(
         check_flag("sparse", sparse)
 
     trees = sum_of_trees("to_xgboost", model)
-    if fitted(model).family is not None:
-        raise ValueError("XGBoost has no objective that predicts a distribution. Export the model's module_ instead.")
-    splits = trees.splits.with_levels_as_sets(fitted(model).schema)  # XGBoost matches only categories by name
-    trees = Trees(splits, trees.is_split, trees.sizes, trees.gains, trees.covers, trees.leaf_values)
     fitted_model = fitted(model)
+    if fitted_model.family is not None:
+        raise ValueError("XGBoost has no objective that predicts a distribution. Export the model's module_ instead.")
+    splits = trees.splits.with_levels_as_sets(fitted_model.schema)  # XGBoost matches only categories by name
+    trees = Trees(splits, trees.is_split, trees.sizes, trees.gains, trees.covers, trees.leaf_values)
     is_sparse = expects_sparse_rows(fitted_model, trees.splits, sparse)
     encodings = [encode_categories(categories) for categories in fitted_model.schema.listed_categories]
     differences = " ".join(find_differences(fitted_model, trees, encodings, reference, category_names))

@@ -14,6 +14,7 @@ from torch_boost.importers.source import UnsupportedModelError
 from torch_boost.models.base import require
 
 CATEGORIES_ADVICE = "categories={column: X[column].cat.categories}"
+NO_CODES = np.empty(0, np.int64)
 
 
 class Columns(NamedTuple):

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torch_boost.importers.columns import CATEGORIES_ADVICE, Columns, Header, check_covers_codes
+from torch_boost.importers.columns import CATEGORIES_ADVICE, NO_CODES, Columns, Header, check_covers_codes
 from torch_boost.importers.source import UnsupportedModelError
 from torch_boost.models.base import require
 
 _UNUSED = "none"  # describes a column that was too nearly constant to split
-_NO_CODES = np.empty(0, np.int64)
 
 
 class _Matching(NamedTuple):
@@ -39,13 +38,13 @@ def read_columns(
     `declared` is the setting `categorical_feature`, and `listed` has the codes in the splits.
     """
     require(len(descriptions) == header.n_features, "its columns and their descriptions differ in number")
-    codes = {int(position): _NO_CODES for position in declared.split(",") if position.isdecimal()}
+    codes = {int(position): NO_CODES for position in declared.split(",") if position.isdecimal()}
     for position, description in enumerate(descriptions):
         if description != _UNUSED and not description.startswith("["):
             seen = np.array(description.split(":"), np.int64)
             codes[position] = seen[seen >= 0]
     for position, in_splits in listed.items():
-        codes[position] = np.union1d(codes.get(position, _NO_CODES), in_splits)
+        codes[position] = np.union1d(codes.get(position, NO_CODES), in_splits)
 
     if given is None:
         lists = dict(zip(_match_columns(stored, descriptions, codes), stored, strict=True))
@@ -63,7 +62,7 @@ def _check_given(lists: dict[int, list[Any]], n_stored: int, codes: dict[int, np
             f"it was trained on {n_stored} category columns, but categories names {len(lists)}. Name them all."
         )
     for position, values in lists.items():
-        check_covers_codes(values, codes.get(position, _NO_CODES), header.name_of(position))
+        check_covers_codes(values, codes.get(position, NO_CODES), header.name_of(position))
 
 
 def _match_columns(lists: list[list[Any]], descriptions: list[str], codes: dict[int, np.ndarray]) -> tuple[int, ...]:

@@ -11,12 +11,11 @@ import numpy as np
 from torch_boost.data.conventions import Conventions
 from torch_boost.data.limits import MAX_CATEGORIES
 from torch_boost.export.xgboost_categories import COUNTS_ATTRIBUTE, UNUSED_CODE
-from torch_boost.importers.columns import CATEGORIES_ADVICE, Columns, Header, check_covers_codes
+from torch_boost.importers.columns import CATEGORIES_ADVICE, NO_CODES, Columns, Header, check_covers_codes
 from torch_boost.importers.source import UnsupportedModelError
 from torch_boost.models.base import require
 
 MIN_ASSUMED_CODES = 256
-_NO_CODES = np.empty(0, np.int64)
 
 
 def read_columns(
@@ -30,7 +29,7 @@ def read_columns(
     n_features = int(learner["learner_model_param"]["num_feature"])
     header = Header.checked(n_features, learner.get("feature_names"), conventions)
     declared = [position for position, kind in enumerate(learner.get("feature_types", ())) if kind == "c"]
-    used = {position: listed.get(position, _NO_CODES) for position in sorted({*declared, *listed})}
+    used = {position: listed.get(position, NO_CODES) for position in sorted({*declared, *listed})}
     require(all(0 <= position < n_features for position in used), "a feature is out of range")
 
     lists = header.by_position(categories)

@@ -23,7 +23,7 @@ STYLES: dict[str, dict[str, Any]] = {
 }
 MAX_LOSS_RATIO = 1.25  # a larger one is written at the edge, or it would squeeze all the others together
 MARKER_CLEARANCE = 8  # pixels
-LABEL_PLACES = [(9, 0, "left"), (-9, 0, "right"), (0, 13, "center"), (0, -13, "center")]  # in points from a marker
+LABEL_OFFSETS = [(9, 0, "left"), (-9, 0, "right"), (0, 13, "center"), (0, -13, "center")]  # in points from a marker
 
 
 def plot_by_table(results: Results) -> Figure:
@@ -102,7 +102,7 @@ def _spread(labels: list[Annotation], axes: Axes) -> None:
     placed: list[Bbox] = []
     for index, label in enumerate(labels):
         taken = [*markers[:index], *markers[index + 1 :], *placed]
-        for x, y, alignment in (*LABEL_PLACES, LABEL_PLACES[0]):
+        for x, y, alignment in (*LABEL_OFFSETS, LABEL_OFFSETS[0]):
             label.set(position=(x, y), horizontalalignment=alignment)
             box = label.get_window_extent()
             if axes.bbox.x0 <= box.x0 and box.x1 <= axes.bbox.x1 and not box.count_overlaps(taken):
