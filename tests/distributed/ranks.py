@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import re
 import sys
 import traceback
 import warnings
@@ -143,3 +144,17 @@ def assert_same(found, expected, path, tolerance=0):
         np.testing.assert_array_equal(found.cpu().numpy(), expected.cpu().numpy(), path, strict=True)
     else:
         np.testing.assert_equal(found, expected, path)
+
+
+def assert_all_raise(ranks, jobs, pattern, kind=ValueError, function=fit):
+    outcomes = ranks.outcomes(function, jobs)
+    assert [type(outcome) for outcome in outcomes] == [kind] * ranks.size, outcomes
+    assert len(set(map(str, outcomes))) == 1
+    assert re.search(pattern, str(outcomes[0])), outcomes[0]
+    assert ranks.run(rank_sum, [()] * ranks.size) == [sum(range(ranks.size))] * ranks.size
+
+
+def rank_sum():
+    found = [None] * dist.get_world_size()
+    dist.all_gather_object(found, dist.get_rank())
+    return sum(found)

@@ -1,6 +1,5 @@
 """A mistake on one rank raises the same error on all, and leaves the group fit for the next job."""
 
-import re
 from unittest import mock
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch import distributed as dist
 from torch.distributions import Laplace, Normal
 
 import torch_boost as tb
-from tests.distributed.ranks import fit, shared
+from tests.distributed.ranks import assert_all_raise, shared
 from tests.tables import noisy
 from torch_boost.data import limits
 
@@ -20,20 +19,6 @@ X, y = noisy(30, 3)
 BOOSTING = tb.AdaBoostClassifier(n_estimators=2)
 BAGGING = tb.BaggingClassifier(n_estimators=2)
 both = pytest.mark.parametrize("model", [BOOSTING, BAGGING], ids=["boosting", "bagging"])
-
-
-def assert_all_raise(ranks, jobs, pattern, kind=ValueError, function=fit):
-    outcomes = ranks.outcomes(function, jobs)
-    assert [type(outcome) for outcome in outcomes] == [kind] * ranks.size, outcomes
-    assert len(set(map(str, outcomes))) == 1
-    assert re.search(pattern, str(outcomes[0])), outcomes[0]
-    assert ranks.run(rank_sum, [()] * ranks.size) == [sum(range(ranks.size))] * ranks.size
-
-
-def rank_sum():
-    found = [None] * dist.get_world_size()
-    dist.all_gather_object(found, dist.get_rank())
-    return sum(found)
 
 
 BAD_SHARES = {

@@ -13,8 +13,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import torch_boost as tb
-from tests.distributed.ranks import assert_close_fits, rows_of, shared
-from tests.distributed.test_refusals import assert_all_raise
+from tests.distributed.ranks import assert_all_raise, assert_close_fits, rows_of, shared
 from tests.many_categories import OPTIONS, shops
 from tests.tables import samples
 from torch_boost.data.synthetic import make_table

@@ -7,37 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from torch import distributions as D
-from torch.distributions import constraints
 
 import torch_boost as tb
 from experiments.reproductions.data import read_split
+from tests.ensembles.likelihood_cases import ByPrecision, drawn, mean_loss, regressor
 from torch_boost.ensembles.fisher import known_information
 from torch_boost.ensembles.likelihood import Likelihood
 from torch_boost.models.families import TORCH_FAMILIES, Family
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree has a split")
-
-
-def regressor(loss, **arguments):
-    return tb.GradientBoostingRegressor(
-        loss=loss, **{"n_estimators": 10, "max_depth": 2, "random_state": 0, **arguments}
-    )
-
-
-def drawn(family, n_rows=600):
-    """Return rows whose first raw score steps with column 0, and whose second with column 1, and their true law."""
-    X = np.random.default_rng(0).uniform(-1, 1, (n_rows, 3))
-    link = Family(family)
-    raw = 1 + 0.7 * torch.from_numpy(np.sign(X[:, : len(link)]))
-    truth = link(raw)
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        y = truth.sample()
-    return X, y.numpy(), truth
-
-
-def mean_loss(distribution, y):
-    return float(-distribution.log_prob(torch.as_tensor(y)).mean())
 
 
 def start_of(family, y, sample_weight=None):
@@ -161,25 +139,6 @@ def test_student_t_ignores_a_wild_outlier():
     predicted = regressor(D.StudentT, n_estimators=20).fit(X, y).predict_distribution(X)
     assert (predicted.mean - truth.mean).abs().mean() < 0.6
     assert predicted.scale.max() < 10
-
-
-class ByPrecision(D.Distribution):
-    """A normal distribution whose names and order say nothing, and which checks its own parameters."""
-
-    arg_constraints = {"mu": constraints.real, "tau": constraints.positive}  # noqa: RUF012
-    support = constraints.real
-
-    def __init__(self, tau, mu):
-        self.mu = mu
-        self.tau = tau
-        super().__init__(mu.shape)
-
-    @property
-    def mean(self):
-        return self.mu
-
-    def log_prob(self, value):
-        return D.Normal(self.mu, self.tau.rsqrt()).log_prob(value)
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1.0, 1e9])

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from torch import distributions as D
 
 import torch_boost as tb
-from tests.ensembles.test_likelihood import ByPrecision, drawn, mean_loss, regressor
+from tests.ensembles.likelihood_cases import ByPrecision, drawn, mean_loss, regressor
 from torch_boost.models.file import read_state, write_state
 
 

@@ -16,6 +16,7 @@ Masks = dict[str, np.ndarray]  # [rows], for "train" and for each part that is h
 _EARLIER_DEFAULTS = {
     "min_samples_leaf": 20,
     "min_samples_category": 20,
+    "subsample": 1,
     "epochs": 20,
     "batch_size": 64,
     "lr": 0.003,

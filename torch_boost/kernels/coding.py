@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_boost.data.limits import check_memory
 from torch_boost.data.table import Schema
-from torch_boost.kernels.bins import Bins, CodedTable
+from torch_boost.kernels.bins import MAX_BINS, Bins, CodedTable
 from torch_boost.kernels.cpu.index.codes import pad_edges, write_codes
 
 DEVICE_BLOCK_CELLS = 2**22  # that are on a device as numbers at one time
@@ -20,20 +20,27 @@ def coded_table(blocks: Iterable[Tensor], n_rows: int, schema: Schema, bins: Bin
     """Return the codes of the `n_rows` rows that `blocks` [rows, features] hold in turn. Nothing is read back."""
     edges = edges_by_feature(schema, bins)
     n_bins = np.array([len(feature_edges) + 1 for feature_edges in edges])
-    dtype = torch.uint8 if n_bins.max() <= torch.iinfo(torch.uint8).max else torch.uint16
+    check_room_for_codes(n_rows, schema, device)
 
+    codes = torch.empty((schema.n_features, n_rows), dtype=_code_dtype(schema), device=device)
+    write = write_by_kernel if device.type == "cpu" else write_by_torch
+    write(blocks, edges, codes)
+    return CodedTable(codes, n_bins, schema.n_categories > 0, bins)
+
+
+def _code_dtype(schema: Schema) -> torch.dtype:
+    return torch.uint8 if schema.n_categories.max() <= MAX_BINS else torch.uint16
+
+
+def check_room_for_codes(n_rows: int, schema: Schema, device: torch.device) -> None:
+    """Refuse a table whose codes would not fit. That is known before any bin has been found."""
     n_cells = n_rows * schema.n_features
-    n_bytes = n_cells * dtype.itemsize
+    n_bytes = n_cells * _code_dtype(schema).itemsize
     if device.type == "cpu":
         n_bytes *= _CPU_COPIES
     else:
         n_bytes += _DEVICE_CELL_BYTES * min(n_cells, DEVICE_BLOCK_CELLS)
     check_memory(f"Binning {n_rows:,} x {schema.n_features:,} values", n_bytes, device)
-
-    codes = torch.empty((schema.n_features, n_rows), dtype=dtype, device=device)
-    write = write_by_kernel if device.type == "cpu" else write_by_torch
-    write(blocks, edges, codes)
-    return CodedTable(codes, n_bins, schema.n_categories > 0, bins)
 
 
 def edges_by_feature(schema: Schema, bins: Bins) -> list[Tensor]:

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.conventions import for_training
-from torch_boost.data.limits import check_memory
 from torch_boost.data.rows import Rows
 from torch_boost.data.sparse import Matrix, SparseMatrix, dense, iter_columns
 from torch_boost.data.streams import batch_rows
@@ -19,7 +18,7 @@ from torch_boost.data.table import Schema, Table, report_identifiers
 from torch_boost.kernels.backends import binned_backend_name, check_backend, is_numba, make_backend
 from torch_boost.kernels.binning import BinSummary, find_bins
 from torch_boost.kernels.bins import Bins, CodedTable
-from torch_boost.kernels.coding import coded_table
+from torch_boost.kernels.coding import check_room_for_codes, coded_table
 from torch_boost.kernels.cpu.runtime.threads import for_each, serial_torch, thread_count
 from torch_boost.kernels.interface import Backend
 from torch_boost.kernels.levels.binned import RowRanks
@@ -177,10 +176,7 @@ class Data:
     def coded(self, max_bins: int) -> CodedTable:
         """Return the table as codes on the training device. Those of a sparse table are dense."""
         if max_bins not in self._coded:
-            work = f"Binning {self.n_rows:,} x {self.n_features:,} values"
-            min_bytes = self.n_rows * self.n_features  # which is known before any work
-            self.ranks.together(lambda: check_memory(work, min_bytes, self.device))
-
+            self.ranks.together(lambda: check_room_for_codes(self.n_rows, self._indexed_schema, self.device))
             bins = self._find_bins(int(max_bins))
             self._coded[max_bins] = self.ranks.together(
                 lambda: coded_table(self.blocks("Binning"), self.n_rows, self._indexed_schema, bins, self.device)
