@@ -18,7 +18,7 @@ from tests.tables import noisy, samples
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-REFUSED = ["gated blend", "stacking", "stacked tree", "net", "bagged nets"]
+REFUSED = ["kept folds", "gated blend", "stacking", "stacked tree", "net", "bagged nets"]
 
 
 @pytest.fixture(scope="module")

@@ -147,7 +147,7 @@ def test_ctrl_c_stops_long_trees_and_keeps_the_last_model(model, monkeypatch):
     deadline = time.monotonic() + HANG_SECONDS
     n_nodes = []
 
-    def endless(self, team, growth, trees, n_steps):
+    def endless(self, team, growth, trees, *rest):
         def grow_once_cancelled(*arguments):
             threading.Timer(0.2, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
             while not all(tree.is_cancelled for tree in trees) and time.monotonic() < deadline:
@@ -155,7 +155,7 @@ def test_ctrl_c_stops_long_trees_and_keeps_the_last_model(model, monkeypatch):
             team.for_each(*arguments)
             n_nodes.extend(member.n_nodes for member in growth.members)
 
-        run(self, SimpleNamespace(for_each=grow_once_cancelled), growth, trees, n_steps)
+        run(self, SimpleNamespace(for_each=grow_once_cancelled), growth, trees, *rest)
 
     monkeypatch.setattr(TreeEngine, "run", endless)
     monkeypatch.setattr(engine, "_STEPS_IN_A_SECOND", 0)

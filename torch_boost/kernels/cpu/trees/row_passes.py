@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.data.limits import MAX_ROWS
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Bytes, Floats, Int64s
 from torch_boost.kernels.cpu.runtime.structs import Struct
@@ -25,6 +24,8 @@ from torch_boost.kernels.levels import records
 from torch_boost.kernels.levels.binned import Problem
 from torch_boost.kernels.levels.nodes import NodeTable
 from torch_boost.kernels.trees import N_LANES, SIZE_BITS
+
+_TOO_MANY_TO_SORT = 2**31  # as the rows of the smallest leaf
 
 
 class TableViews(Struct):
@@ -58,7 +59,7 @@ class CpuRows:
         # A workspace has one node in hand at a time, and never sorts.
         params = problem.params._replace(max_depth=1, max_leaves=0, routes_absent=True)
         packs = int(sample.counts.max()) <= 1
-        needs = Needs(params, n_features, sample.features.shape[1], packs, MAX_ROWS, max_categories)
+        needs = Needs(params, n_features, sample.features.shape[1], packs, _TOO_MANY_TO_SORT, max_categories)
         trees = [allocate(index, needs, self._n_threads) for _ in range(n_members)]
         for number, tree in enumerate(trees):
             tree.member = bound_member(sample, number, 1, 1)
