@@ -42,15 +42,21 @@ HOLD_OUT_FRACTION = 0.1
 
 # The members, in the order in which they are fitted.
 EVERY_BOOSTER: dict[str, Any] = {
-    "n_estimators": 2000,
     "early_stopping_rounds": 40,
     "min_samples_leaf": 3,
     "category_smoothing": 2.0,  # early stopping and the mean of the folds guard against noise too
 }
 BOOSTERS: dict[str, dict[str, Any]] = {
-    "depthwise": {"learning_rate": 0.1, "max_depth": 5, "max_features": 0.5, "l2_regularization": 5.0},
+    "depthwise": {
+        "n_estimators": 1000,
+        "learning_rate": 0.1,
+        "max_depth": 5,
+        "max_features": 0.5,
+        "l2_regularization": 5.0,
+    },
     "leafwise": {
-        "learning_rate": 0.045,
+        "n_estimators": 2000,
+        "learning_rate": 0.05,
         "max_depth": None,
         "max_leaf_nodes": 40,
         "max_features": 0.25,
