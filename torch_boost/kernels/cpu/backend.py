@@ -20,7 +20,7 @@ from torch_boost.kernels.cpu.trees.engine import TreeEngine
 from torch_boost.kernels.interface import Problem, SplitInfo
 from torch_boost.kernels.trees import Grower, Sample, TreeParams
 
-BINS_PER_ROOT = 4.0  # times sqrt(rows): more bins cost more to bound, fewer leave more rows to scan
+BINS_PER_SQRT = 4.0  # times sqrt(rows): more bins cost more to bound, fewer leave more rows to scan
 
 
 class NumbaBackend:
@@ -65,7 +65,7 @@ class NumbaBackend:
             return with_codes(bins, codes, bin_bytes=8 * self._n_classes)
 
         n_rows = self.columns.order.shape[1]
-        wanted = min(BINS_PER_ROOT * n_rows**0.5, 2 * n_rows / self._n_classes)
+        wanted = min(BINS_PER_SQRT * n_rows**0.5, 2 * n_rows / self._n_classes)
         return cut_bins(self.columns, wanted)
 
     @cached_property

@@ -38,4 +38,4 @@ SUBTRACTED = 2  # as its parent's less its sibling's
 
 # What is measured of a light node's floats: four sums, and then two maxima
 N_SUMS = 4  # the counts, the weights, the gradients and their absolute values
-N_MEASURES = 6  # the heaviest row's weight, and the largest absolute gradient
+N_MEASURES = 6  # the largest weight, and the largest absolute gradient

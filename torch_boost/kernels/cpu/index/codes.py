@@ -15,7 +15,7 @@ from torch_boost.kernels.cpu.runtime.threads import for_each, split_range, threa
 
 _TILE_ROWS = 256
 _BLOCK_ROWS = 8192  # that are copied from the columns at a time
-_MAX_WHOLE_VALUES = 256  # a column with no more values than this may have a bin for each, which are never joined
+_MAX_OWN_BINS = 256  # a column with no more values than this may have a bin for each, which are never joined
 
 
 class ExactBins(NamedTuple):
@@ -23,7 +23,7 @@ class ExactBins(NamedTuple):
 
     codes: np.ndarray  # [features, rows], uint16
     ordinals: np.ndarray  # [features, rows], int32
-    is_whole: np.ndarray  # [features]: whether each value has a bin
+    has_bin_per_value: np.ndarray  # [features], bool
     starts: list[np.ndarray]  # in the sorted column
     first_ordinals: list[np.ndarray]
 
@@ -116,7 +116,7 @@ def exact_bins(columns: SortedColumns, n_bins: int) -> ExactBins:
     bins = ExactBins(
         codes=np.empty(order.shape, np.uint16),
         ordinals=np.empty_like(order),
-        is_whole=np.empty(n_features, bool),
+        has_bin_per_value=np.empty(n_features, bool),
         starts=[np.empty(0)] * n_features,
         first_ordinals=[np.empty(0)] * n_features,
     )
@@ -124,8 +124,8 @@ def exact_bins(columns: SortedColumns, n_bins: int) -> ExactBins:
 
     def cut(feature: int) -> None:
         n_values = int(np.count_nonzero(order[feature] >= 0))
-        is_whole = columns.n_categories[feature] > 0 or n_values <= min(n_bins, _MAX_WHOLE_VALUES)
-        if is_whole:
+        has_bin_per_value = columns.n_categories[feature] > 0 or n_values <= min(n_bins, _MAX_OWN_BINS)
+        if has_bin_per_value:
             limits = np.empty(0)
             starts = np.empty(max(n_values, 1) + 1, np.int32)
         else:
@@ -134,7 +134,7 @@ def exact_bins(columns: SortedColumns, n_bins: int) -> ExactBins:
 
         out = _ColumnBins(bins.codes[feature], bins.ordinals[feature], starts, np.empty_like(starts))
         _cut_sorted(order[feature], n_present[feature], limits, out)
-        bins.is_whole[feature] = is_whole
+        bins.has_bin_per_value[feature] = has_bin_per_value
         bins.starts[feature] = out.starts
         bins.first_ordinals[feature] = out.first_ordinals
 

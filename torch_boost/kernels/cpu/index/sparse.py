@@ -19,7 +19,7 @@ from torch_boost.kernels.cpu.runtime.threads import for_each, thread_count
 
 MAX_STORED = 2**30  # cells, so that they and the columns' zeros can be numbered in 31 bits
 _MIN_BINS = 4
-_BINS_PER_ROOT = 0.5  # times the square root of a column's cells: most columns are summed, and never scanned
+_BINS_PER_SQRT = 0.5  # times the square root of a column's cells: most columns are summed, and never scanned
 _CACHED_BYTES = 480_000  # of histograms that are added to at once: with the rows passing by, they fit a 1 MB cache
 _SHORTEST_LIST = 16  # the cells of a row in one block, on average, below which finding them costs more than adding
 _BIN_COST = 8  # of clearing and bounding a bin, against adding a cell
@@ -35,7 +35,7 @@ class _Cells(NamedTuple):
 
 
 def sort_stored(X: SparseMatrix, n_categories: np.ndarray) -> SparseColumns:
-    """Sort all stored cells by value at once, and deal them out to their columns in that order."""
+    """Sort all stored cells by value at once, and distribute them to their columns in that order."""
     n_rows, n_features = X.shape
     n_cells = len(X.data)
     if n_cells > MAX_STORED:
@@ -59,7 +59,7 @@ def sort_stored(X: SparseMatrix, n_categories: np.ndarray) -> SparseColumns:
     cursors[:, _LAST_ORDINAL] = -1
     order = np.empty(offsets[-1], np.int32)
     order[cursors[has_zero, _ZERO]] = tally[has_zero, _ZERO_ROW]
-    _deal(by_value, cells, cursors, order)
+    _distribute(by_value, cells, cursors, order)
     return SparseColumns(n_rows, order, offsets, n_present, zero, n_categories)
 
 
@@ -92,7 +92,7 @@ def _kind_of(value: float) -> int:
 
 
 @entry
-def _deal(by_value: np.ndarray, cells: _Cells, cursors: np.ndarray, order: np.ndarray) -> None:
+def _distribute(by_value: np.ndarray, cells: _Cells, cursors: np.ndarray, order: np.ndarray) -> None:
     """Append each cell that is not zero to its column of `order`, and mark the ties."""
     ordinal = 0
     for index in range(len(by_value)):
@@ -138,7 +138,7 @@ def _cut_columns(columns: SparseColumns, packed_bins: np.ndarray, first: np.ndar
         zeros_index = columns.zero[feature]
         wanted = columns.n_categories[feature]
         if wanted == 0:
-            wanted = min(max(_MIN_BINS, int(_BINS_PER_ROOT * math.sqrt(len(present)))), MAX_BINS)
+            wanted = min(max(_MIN_BINS, int(_BINS_PER_SQRT * math.sqrt(len(present)))), MAX_BINS)
 
         n_bins = cut_column(present, wanted, zeros_index, packed_bins[first[feature] :])
         first[feature + 1] = first[feature] + n_bins

@@ -219,7 +219,7 @@ def bound_rare(state: SearchState, member: int, feature: int, cutoff: float, thr
 
 @kernel
 def min_entries_to_matter(state: SearchState, member: int, cutoff: float, thread: int) -> int:
-    """Return the stored cells that a rare column needs to reach the cutoff, even if all its rows are the heaviest."""
+    """Return the stored cells that a rare column needs to reach the cutoff, even if each has the largest weight."""
     if not is_sparse(state.bins):
         return 0
     max_weight = 0.0

@@ -146,7 +146,7 @@ def first_cut(
                 if score > cutoff or score >= best_score:
                     continue
                 is_inside_tie = column.order[cut - 1] < 0
-                if is_inside_tie or not _parts_rows(node, left, index, missing_left):
+                if is_inside_tie or not _separates_rows(node, left, index, missing_left):
                     continue
                 best_score = score
                 if score <= tie_threshold:
@@ -217,7 +217,7 @@ def _sum_rows(column: Column, order: np.ndarray, left: np.ndarray, before: np.nd
 
 
 @inline
-def _parts_rows(node: NodeTotals, left: np.ndarray, index: int, missing_left: int) -> bool:
+def _separates_rows(node: NodeTotals, left: np.ndarray, index: int, missing_left: int) -> bool:
     """Say whether a cut has present weight on its left, and any weight on its right."""
     has_left = False
     has_right = False

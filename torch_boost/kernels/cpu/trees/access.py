@@ -20,7 +20,7 @@ def run(tree: Tree, task: Task, n_items: int, n_cells: int) -> None:
 
 
 @inline
-def is_given_up(tree: Tree) -> bool:
+def is_aborted(tree: Tree) -> bool:
     """Say whether the tree was cancelled, or its sets need more room."""
     return tree.is_cancelled or tree.n_in_sets[0] > len(tree.sets)
 

@@ -16,7 +16,7 @@ from torch_boost.kernels.cpu.trees import batch, grow, output
 from torch_boost.kernels.cpu.trees.indexes import binned_index, exact_index, sparse_index
 from torch_boost.kernels.cpu.trees.state import Index, Member, Tree
 from torch_boost.kernels.cpu.trees.workspace import Needs, add_branches, allocate, cell_width, count_nodes
-from torch_boost.kernels.interface import Criterion
+from torch_boost.kernels.criterion import Criterion
 from torch_boost.kernels.trees import Grower, Sample, TreeArrays, TreeParams
 
 FIRST_SETS = 2**22  # trees whose sets of categories need more room are grown again with more
@@ -123,7 +123,7 @@ class _Growth:
         check_memory(work, tree_bytes * min(self._n_threads, n_members))
 
         self._batch = batch.TreeBatch(
-            members=[bound_member(sample, number, n_nodes, self._n_outputs) for number in range(n_members)],
+            members=[bind_member(sample, number, n_nodes, self._n_outputs) for number in range(n_members)],
             keys=sample.keys.numpy(),
             min_split=sample.min_split.numpy(),
             min_leaf=sample.min_leaf.numpy(),
@@ -193,7 +193,7 @@ def _estimate_steps(params: TreeParams, sample: Sample, drawn_cells: float) -> f
     return 25 * n_steps if params.n_classes > 2 else n_steps
 
 
-def bound_member(sample: Sample, number: int, n_nodes: int, n_outputs: int) -> Member:
+def bind_member(sample: Sample, number: int, n_nodes: int, n_outputs: int) -> Member:
     """Return a member that reads the sample's own memory, if that is laid out in a way that kernels know."""
     y = sample.y[number].numpy()
     weights = sample.weights[number].numpy()

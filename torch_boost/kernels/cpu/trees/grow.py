@@ -7,13 +7,13 @@ from torch_boost.kernels.cpu.runtime.instructions import larger
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.vectors import lanes
 from torch_boost.kernels.cpu.trees import branches, constraints, partition
-from torch_boost.kernels.cpu.trees.access import is_given_up, own_feature, run
+from torch_boost.kernels.cpu.trees.access import is_aborted, own_feature, run
 from torch_boost.kernels.cpu.trees.records import (
     COUNT,
     FIRST_CLASS,
     GRADIENT,
-    LENT_TAG,
     SECOND_CLASS,
+    TEMPORARY_TAG,
     WEIGHT,
     Node,
     OpenNode,
@@ -33,7 +33,7 @@ def grow(tree: Tree) -> None:
     if not tree.is_branch:
         plant(tree)
         consider(tree)
-    while tree.n_waiting and not _is_full(tree) and not is_given_up(tree):
+    while tree.n_waiting and not _is_full(tree) and not is_aborted(tree):
         chosen = _choose_waiting(tree)
         if chosen < 0:
             tree.branches.share_out(tree)
@@ -245,7 +245,7 @@ def _pass_tags_on(tree: Tree, larger_child: OpenNode, smaller_child: OpenNode, h
     smaller_child.tag = 0
     if not has_histogram:
         larger_child.tag = 0
-    elif len(tree.tags) and tree.n_tags + 1 < LENT_TAG and _histogram_pays(tree, smaller_child):
+    elif len(tree.tags) and tree.n_tags + 1 < TEMPORARY_TAG and _histogram_pays(tree, smaller_child):
         tree.n_tags += 1
         smaller_child.tag = tree.n_tags
     if larger_child.tag or smaller_child.tag:

@@ -98,11 +98,11 @@ def flush_packed(tree: Tree, cells: Int64s, sums: Int64s, adds: bool) -> None:
     size_bits = count_bits + SIZE_BITS
     shifts = lanes(count_bits, 0, size_bits, 0)
     masks = lanes(-1, (1 << size_bits) - 1, -1, (1 << count_bits) - 1)
-    nothing = load_pair(tree.nothing, 0)
-    running = nothing
+    zeros = load_pair(tree.zero_cell, 0)
+    running = zeros
     for cell in range(len(sums) >> 2):
         running += load_pair(cells, 2 * cell)
-        store(cells, 2 * cell, nothing)
+        store(cells, 2 * cell, zeros)
         unpacked = lanes(running[0], running[1], running[1], running[0]) >> shifts & masks
         store(sums, 4 * cell, unpacked + load(sums, 4 * cell) if adds else unpacked)
 

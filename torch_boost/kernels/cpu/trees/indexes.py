@@ -12,7 +12,7 @@ from torch_boost.kernels.cpu.index.codes import by_row, exact_bins
 from torch_boost.kernels.cpu.runtime.jit import entry
 from torch_boost.kernels.cpu.trees import ordinals
 from torch_boost.kernels.cpu.trees.layouts import BinValues, Codes, SortedIndex, SparseIndex
-from torch_boost.kernels.cpu.trees.records import MISSING, SparseColumn
+from torch_boost.kernels.cpu.trees.records import MISSING, CellRange
 from torch_boost.kernels.cpu.trees.sparse import columns as sparse_columns
 from torch_boost.kernels.cpu.trees.state import Index
 
@@ -47,7 +47,7 @@ def exact_index(columns: SortedColumns) -> Index:
 
     bins = exact_bins(columns, root_bins)
     n_bins = np.array([len(starts) - 1 for starts in bins.starts])
-    shifts = np.where(bins.is_whole, 0, levels[:, None])
+    shifts = np.where(bins.has_bin_per_value, 0, levels[:, None])
     index = _dense_index(bins.codes, np.array(columns.n_categories) > 0, n_bins, shifts)
     index.max_rows = (2 * (root_bins / 2**levels / NODE_BINS / fineness) ** 2).astype(np.int64)
 
@@ -59,7 +59,7 @@ def exact_index(columns: SortedColumns) -> Index:
         order=columns.order.numpy().reshape(-1),
         offsets=n_rows * np.arange(n_features + 1),
         ordinals=bins.ordinals,
-        is_divisible=~bins.is_whole,
+        is_divisible=~bins.has_bin_per_value,
         bin_start=bin_start,
         first_ordinal=first_ordinal,
     )
@@ -109,7 +109,7 @@ def sparse_index(bins: BinnedColumns, width: int, min_stored: int) -> Index:
     cell = np.where(is_summed, next_cell[:-1], -1)
     bins = sparse.with_codes(bins, cell, 8 * width)
 
-    columns = SparseColumn.array(n_features)
+    columns = CellRange.array(n_features)
     columns["first"] = next_cell[bins.first[:-1]]
     columns["last"] = next_cell[bins.first[1:]]
     columns["zero"] = next_cell[np.maximum(bins.zero_bin, bins.first[:-1])]

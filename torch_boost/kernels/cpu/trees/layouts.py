@@ -2,7 +2,7 @@
 
 from torch_boost.kernels.cpu.runtime.spans import Bools, Bytes, Floats, Int32s, Int64s
 from torch_boost.kernels.cpu.runtime.structs import Struct
-from torch_boost.kernels.cpu.trees.records import SparseColumns
+from torch_boost.kernels.cpu.trees.records import CellRanges
 
 
 class Codes(Struct):
@@ -42,7 +42,7 @@ class SparseIndex(Struct):
 
     min_stored: int  # stored cells that a split needs. A column with fewer has no cells, and is in no row's list
     splittable: Int64s  # the other features
-    columns: SparseColumns
+    columns: CellRanges
     zero_bin: Int64s  # [features], or -1
     cell: Int64s  # [bins], or -1
     is_divisible: Bools  # [cells]

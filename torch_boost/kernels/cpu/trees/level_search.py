@@ -10,7 +10,7 @@ from torch_boost.kernels.cpu.runtime.vectors import load, store
 from torch_boost.kernels.cpu.trees.access import running_sums
 from torch_boost.kernels.cpu.trees.criteria.newton import set_score_units
 from torch_boost.kernels.cpu.trees.records import COUNT
-from torch_boost.kernels.cpu.trees.row_passes import CpuRows, TableViews, take_member
+from torch_boost.kernels.cpu.trees.row_passes import CpuRows, TableViews, take_rows
 from torch_boost.kernels.cpu.trees.search.draws import take_features
 from torch_boost.kernels.cpu.trees.search.node import find_split
 from torch_boost.kernels.cpu.trees.state import Tree
@@ -63,20 +63,20 @@ def _search(state: _Search, item: int, thread: int) -> None:
     for index in range(len(table.numbers)):
         number = table.numbers[index]
         record = table.ints[number * records.N_INTS :]
-        reals = table.floats[number * records.N_FLOATS :]
-        reals[records.GAIN] = -1.0
+        floats = table.floats[number * records.N_FLOATS :]
+        floats[records.GAIN] = -1.0
         if record[records.SOURCE] == records.NO_HISTOGRAM:
             continue
-        tree = take_member(table, number)
+        tree = take_rows(table, number)
         _complete(state, tree, index, record)
 
         member = record[records.MEMBER]
         count = record[records.TOTAL + COUNT]
         has_rows = count >= state.min_split[member] and count >> 1 >= state.min_leaf[member]
-        if has_rows and reals[records.GRADIENT_FACTOR] > 0:
-            _take_node(state, tree, record, reals)
+        if has_rows and floats[records.GRADIENT_FACTOR] > 0:
+            _take_node(state, tree, record, floats)
             if find_split(tree, tree.by_histogram):
-                reals[records.GAIN] = tree.node.gain
+                floats[records.GAIN] = tree.node.gain
                 _write_split(state, tree, number, record)
 
 
@@ -95,7 +95,7 @@ def _complete(state: _Search, tree: Tree, index: int, record: Int64s) -> None:
     word = 0
     for feature in range(tree.index.n_features):
         out = running_sums(tree, feature)
-        running = load(tree.nothing, 0)
+        running = load(tree.zero_cell, 0)
         for cell in range(tree.index.n_bins[0][feature] + 1):
             sums = load(parent, word) - load(summed, word) if subtracts else load(summed, word)
             store(own, word, sums)
@@ -105,7 +105,7 @@ def _complete(state: _Search, tree: Tree, index: int, record: Int64s) -> None:
 
 
 @inline
-def _take_node(state: _Search, tree: Tree, record: Int64s, reals: Floats) -> None:
+def _take_node(state: _Search, tree: Tree, record: Int64s, floats: Floats) -> None:
     """Make a node of the table the engine's node in hand, under the number 0."""
     member = record[records.MEMBER]
     root = state.table.floats[member * records.N_FLOATS :]
@@ -119,13 +119,13 @@ def _take_node(state: _Search, tree: Tree, record: Int64s, reals: Floats) -> Non
     node = tree.node
     node.number = 0
     node.key = record[records.KEY]
-    node.lower_bound = reals[records.LOWER_BOUND]
-    node.upper_bound = reals[records.UPPER_BOUND]
-    node.scale.gradient_unit = reals[records.GRADIENT_UNIT]
-    node.scale.weight_unit = reals[records.WEIGHT_UNIT]
+    node.lower_bound = floats[records.LOWER_BOUND]
+    node.upper_bound = floats[records.UPPER_BOUND]
+    node.scale.gradient_unit = floats[records.GRADIENT_UNIT]
+    node.scale.weight_unit = floats[records.WEIGHT_UNIT]
     node.scale.size_shift = record[records.SIZE_SHIFT]
-    node.scale.lightest = 1
-    set_score_units(tree, reals[records.CURVATURE])
+    node.scale.min_row_weight = 1
+    set_score_units(tree, floats[records.CURVATURE])
 
 
 @inline

@@ -2,12 +2,12 @@
 
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s
-from torch_boost.kernels.cpu.trees.access import is_given_up, run
+from torch_boost.kernels.cpu.trees.access import is_aborted, run
 from torch_boost.kernels.cpu.trees.state import Tree
 from torch_boost.kernels.interface import CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
 
-_SPAN_ROWS = 2**15  # whose leaves stay in the cache while every leaf's rows are looked through
-_SPAN_ROWS_PER_NODE = 32  # or else finding a span in each leaf would cost more than writing it
+_WINDOW_ROWS = 2**15  # whose leaves stay in the cache while every leaf's rows are looked through
+_WINDOW_ROWS_PER_NODE = 32  # or else finding a window in each leaf would cost more than writing it
 
 
 @kernel
@@ -15,7 +15,7 @@ def write_tree(tree: Tree) -> None:
     member = tree.member
     member.n_nodes = tree.n_nodes
     member.n_in_sets = tree.n_in_sets[0]
-    if is_given_up(tree):
+    if is_aborted(tree):
         return
     _write_nodes(tree)
     label_rows(tree)
@@ -79,23 +79,23 @@ def _summarise_splits(tree: Tree) -> None:
 
 
 @inline
-def _span_rows(tree: Tree) -> int:
-    return max(_SPAN_ROWS, _SPAN_ROWS_PER_NODE * tree.n_nodes)
+def _window_rows(tree: Tree) -> int:
+    return max(_WINDOW_ROWS, _WINDOW_ROWS_PER_NODE * tree.n_nodes)
 
 
 @inline
 def label_rows(tree: Tree) -> None:
     """Write every row's leaf."""
     n_rows = tree.index.n_rows
-    run(tree, tree.label_span, (n_rows + _span_rows(tree) - 1) // _span_rows(tree), n_rows)
+    run(tree, tree.label_window, (n_rows + _window_rows(tree) - 1) // _window_rows(tree), n_rows)
 
 
 @kernel
-def label_span(tree: Tree, span: int, thread: int) -> None:
-    """Write the leaves of a span of the table's rows."""
+def label_window(tree: Tree, window: int, thread: int) -> None:
+    """Write the leaves of a window of the table's rows."""
     node_of_row = tree.member.node_of_row
-    first = span * _span_rows(tree)
-    last = min(first + _span_rows(tree), len(node_of_row))
+    first = window * _window_rows(tree)
+    last = min(first + _window_rows(tree), len(node_of_row))
     if tree.nodes[0].last_absent < len(node_of_row):
         for row in range(first, last):
             node_of_row[row] = 0

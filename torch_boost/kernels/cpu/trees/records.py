@@ -22,7 +22,7 @@ MISSING = 0  # as a code or an ordinal. Values are numbered from 1, in ascending
 CHUNK_ROWS = 2**12  # a thread's unit of work. Floats are summed chunk by chunk, so threads do not change the result
 TILE = 256  # cuts that are scored at a time
 LOOKAHEAD = 32  # rows that are prefetched
-LENT_TAG = 255  # for the node in hand, while it is searched. Lower ones are for good
+TEMPORARY_TAG = 255  # for the node in hand, while it is searched. Lower ones are permanent
 ROW_MASK = 2**32 - 1  # of a *key*, which is `ordinal << 32 | row`, or has an index into a list of rows there
 
 
@@ -53,7 +53,7 @@ class Scale(Record):
     weight_factor: float
     gradient_unit: float  # and back
     weight_unit: float
-    lightest: int  # no row has a smaller weight lane
+    min_row_weight: int  # as a lane
     gain_scale: float  # makes a gain comparable with those of other nodes
     min_gain: float
 
@@ -126,8 +126,8 @@ class Measure(Record):
     """What some rows' floats add up to. Each criterion fills in what it needs."""
 
     weight: float
-    lightest: float
-    heaviest: float
+    min_row_weight: float
+    max_row_weight: float
     y: float  # the sum of the gradients, or of the weighted targets
     size: float  # the sum of the gradients' absolute values
     low: float  # the minimum and the maximum target
@@ -182,7 +182,7 @@ class Piece(Record):
     last: int
 
 
-class SparseColumn(Record):
+class CellRange(Record):
     """Where a column lies in a sparse histogram."""
 
     first: int
@@ -196,4 +196,4 @@ OpenNodes = Annotated[np.ndarray, OpenNode]
 Candidates = Annotated[np.ndarray, Candidate]
 Measures = Annotated[np.ndarray, Measure]
 Chunks = Annotated[np.ndarray, Chunk]
-SparseColumns = Annotated[np.ndarray, SparseColumn]
+CellRanges = Annotated[np.ndarray, CellRange]

@@ -14,7 +14,7 @@ from torch_boost.kernels.cpu.runtime.vectors import load, store
 from torch_boost.kernels.cpu.trees import grow, partition
 from torch_boost.kernels.cpu.trees.access import node_rows, run
 from torch_boost.kernels.cpu.trees.criteria.measures import measure_node
-from torch_boost.kernels.cpu.trees.engine import bound_member, count_threads
+from torch_boost.kernels.cpu.trees.engine import bind_member, count_threads
 from torch_boost.kernels.cpu.trees.output import label_rows
 from torch_boost.kernels.cpu.trees.records import COUNT, Node, Nodes
 from torch_boost.kernels.cpu.trees.state import Index, Tree
@@ -32,7 +32,7 @@ class TableViews(Struct):
     """A `NodeTable` as kernels read it, and the members' workspaces."""
 
     trees: list[Tree]  # [members]: each has its own order of the rows
-    spans: Nodes  # where the rows of each node lie in that
+    row_ranges: Nodes  # where the rows of each node lie in that
     ints: Int64s  # the table's records, end to end
     floats: Floats
     listed: Bytes
@@ -62,16 +62,16 @@ class CpuRows:
         needs = Needs(params, n_features, sample.features.shape[1], packs, _TOO_MANY_TO_SORT, max_categories)
         trees = [allocate(index, needs, self._n_threads) for _ in range(n_members)]
         for number, tree in enumerate(trees):
-            tree.member = bound_member(sample, number, 1, 1)
+            tree.member = bind_member(sample, number, 1, 1)
             tree.member.node_of_row = self._leaves[number]
-        self.table = TableViews(trees=trees, spans=Node.array(n_members), max_categories=max_categories)
+        self.table = TableViews(trees=trees, row_ranges=Node.array(n_members), max_categories=max_categories)
 
     def run(self, task: Any, state: Struct, nodes: NodeTable, numbers: Tensor) -> None:
         """Run a task on its `state`, with the nodes of these `numbers` in hand."""
         table = self.table
         if self._bound_ints is not nodes.ints:  # the table has been enlarged
             self._bound_ints = nodes.ints
-            table.spans = np.append(table.spans, Node.array(len(nodes.ints) - len(table.spans)))
+            table.row_ranges = np.append(table.row_ranges, Node.array(len(nodes.ints) - len(table.row_ranges)))
             table.ints = nodes.ints.numpy().reshape(-1)
             table.floats = nodes.floats.numpy().reshape(-1)
             table.listed = nodes.listed.numpy().view(np.uint8).reshape(-1)
@@ -104,7 +104,7 @@ class CpuRows:
         for member, tree in enumerate(self.table.trees):
             numbers = (nodes.member == member).nonzero()[:, 0]
             by_level = numbers[index_in_tree[numbers].argsort()].numpy()
-            tree.nodes = self.table.spans[by_level]
+            tree.nodes = self.table.row_ranges[by_level]
             tree.by_level = np.arange(len(by_level))
             tree.n_nodes = len(by_level)
         team_of(self._n_threads).for_each(_label, self.table, 1)
@@ -121,17 +121,17 @@ def _plant(state: TableViews, item: int, thread: int) -> None:
     for member in range(len(state.trees)):
         tree = state.trees[member]
         grow.plant(tree)
-        state.spans[member] = tree.nodes[0]
-        state.spans[member].child = 0
+        state.row_ranges[member] = tree.nodes[0]
+        state.row_ranges[member].child = 0
 
 
 @inline
-def take_member(state: TableViews, number: int) -> Tree:
+def take_rows(state: TableViews, number: int) -> Tree:
     """Return the workspace of a node's member, with the node's rows in hand."""
     tree = state.trees[state.ints[number * records.N_INTS + records.MEMBER]]
     tree.node.slot = 0
-    tree.node.first = state.spans[number].first
-    tree.node.last = state.spans[number].last
+    tree.node.first = state.row_ranges[number].first
+    tree.node.last = state.row_ranges[number].last
     return tree
 
 
@@ -139,7 +139,7 @@ def take_member(state: TableViews, number: int) -> Tree:
 def _measure(state: TableViews, item: int, thread: int) -> None:
     for index in range(len(state.numbers)):
         number = state.numbers[index]
-        tree = take_member(state, number)
+        tree = take_rows(state, number)
         if not state.ints[number * records.N_INTS + records.IS_LIGHT] or not len(node_rows(tree)):
             continue
         measured = measure_node(tree)
@@ -148,7 +148,7 @@ def _measure(state: TableViews, item: int, thread: int) -> None:
         out[1] = measured.weight
         out[2] = measured.y
         out[3] = measured.size
-        out[4] = measured.heaviest
+        out[4] = measured.max_row_weight
         out[5] = measured.high
 
 
@@ -168,7 +168,7 @@ def _add(state: TableViews, item: int, thread: int) -> None:
         record = state.ints[number * records.N_INTS :]
         if record[records.SOURCE] != records.SUMMED:
             continue
-        tree = take_member(state, number)
+        tree = take_rows(state, number)
         cells = state.cells[index * size :][:size]
         if len(node_rows(tree)):
             _set_scale(tree, record, state.floats[number * records.N_FLOATS :])
@@ -179,10 +179,10 @@ def _add(state: TableViews, item: int, thread: int) -> None:
 
 
 @inline
-def _set_scale(tree: Tree, record: Int64s, reals: Floats) -> None:
+def _set_scale(tree: Tree, record: Int64s, floats: Floats) -> None:
     scale = tree.node.scale
-    scale.gradient_factor = reals[records.GRADIENT_FACTOR]
-    scale.weight_factor = 1 / reals[records.WEIGHT_UNIT]
+    scale.gradient_factor = floats[records.GRADIENT_FACTOR]
+    scale.weight_factor = 1 / floats[records.WEIGHT_UNIT]
     scale.size_shift = record[records.SIZE_SHIFT]
     scale.count_bits = (63 - SIZE_BITS - scale.size_shift) // 2
 
@@ -199,7 +199,7 @@ def _sum_cells(tree: Tree, out: Int64s) -> None:
     word = 0
     for feature in range(tree.index.n_features):
         running = tree.histograms.slots[summation.slot][N_LANES * tree.index.first_cell[feature] :]
-        before = load(tree.nothing, 0)
+        before = load(tree.zero_cell, 0)
         for cell in range(tree.index.n_bins[0][feature] + 1):
             after = load(running, N_LANES * cell)
             store(out, word, after - before)
@@ -211,7 +211,7 @@ def _sum_cells(tree: Tree, out: Int64s) -> None:
 def _route(state: TableViews, item: int, thread: int) -> None:
     for number in state.numbers:
         record = state.ints[number * records.N_INTS :]
-        tree = take_member(state, number)
+        tree = take_rows(state, number)
         division = tree.division
         division.feature = record[records.WHERE + FEATURE]
         division.missing_left = record[records.WHERE + MISSING_LEFT]
@@ -221,11 +221,11 @@ def _route(state: TableViews, item: int, thread: int) -> None:
             for category in range(tree.index.n_bins[0][division.feature]):
                 tree.categories.in_set[category + 1] = listed[category]
 
-        parent = state.spans[number]
-        left = state.spans[record[records.CHILD]]
-        right = state.spans[record[records.CHILD] + 1]
-        state.spans[record[records.CHILD]] = parent
-        state.spans[record[records.CHILD] + 1] = parent
+        parent = state.row_ranges[number]
+        left = state.row_ranges[record[records.CHILD]]
+        right = state.row_ranges[record[records.CHILD] + 1]
+        state.row_ranges[record[records.CHILD]] = parent
+        state.row_ranges[record[records.CHILD] + 1] = parent
         parent.child = record[records.CHILD]
         left.last = _partition(tree, parent.first, parent.last)
         right.first = left.last

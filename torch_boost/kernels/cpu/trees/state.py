@@ -100,7 +100,7 @@ class Member(Struct):
     group_cost: float
 
     n_nodes: int
-    n_in_sets: int  # if that exceeds the room in `sets`, the tree was given up
+    n_in_sets: int  # if that exceeds the room in `sets`, the tree was aborted
     where: Int64s
     set_sizes: Int64s
     sets: Int32s
@@ -150,12 +150,12 @@ class Scratch(Struct):
     ranking: Int64s  # [groups]
 
 
-class Criterion(Struct):
+class CriterionKernels(Struct):
     """The kernels of a criterion. All are about `Tree.node`."""
 
     measure: Task
     prepare: Callable[["Tree", bool], bool]  # given whether it may be split: choose its scale, and say if it still may
-    set_limits: Callable[["Tree"], bool]  # given its totals: set its slack and score, and say if a split could gain
+    score_node: Callable[["Tree"], bool]  # given its totals: set its slack and score, and say if a split could gain
     read_lanes: ReadRows  # four for each row
     pack: ReadRows  # if set, the same in two words
     score_cuts: Callable[["Tree", Int64s, Int64s, Floats, int], float]
@@ -206,7 +206,7 @@ class SparseWork(Struct):
     expanded: Int64s  # the running sums of the features that are tried, laid out as a dense histogram
     expand: Callable[["Tree", int], None]
     screen: Task
-    return_tag: Step
+    clear_temporary_tag: Step
     n_screened: Int64s  # [pieces]
     by_runs: bool  # whether the node's stored cells were sorted into `runs`
     runs: Int64s  # as `value << 32 | row`
@@ -256,9 +256,9 @@ class Tree(Struct):
     member: Member
     first_feature: int  # of this rank, among those of all
     n_own_features: int
-    is_cancelled: bool  # anyone may set it, to give the tree up
+    is_cancelled: bool  # anyone may set it, to abort the tree
 
-    criterion: Criterion
+    criterion: CriterionKernels
     by_histogram: Search  # at least one of these two is set
     by_sorting: Search
     histograms: Histograms
@@ -271,7 +271,7 @@ class Tree(Struct):
     list_chunk: Task
     divide_chunk: Task
     merge_chunk: Task
-    label_span: Task
+    label_window: Task
 
     nodes: Nodes  # in the order in which they were made, with gaps after a branch's
     n_nodes: int
@@ -296,9 +296,9 @@ class Tree(Struct):
     measures: Measures  # [chunks]
     measured: Measure
     total: Int64s  # the cell of `node`
-    nothing: Int64s  # a cell of zeros
-    classes: Int64s  # the lanes of the classes that `node` has, if there are more than two
-    n_classes: int
+    zero_cell: Int64s
+    node_classes: Int64s  # the lanes of the classes that `node` has, if there are more than two
+    n_node_classes: int
     lanes: Int64s  # of the rows of `node`, if it is searched by sorting
     draw: Draw
     candidates: list[Candidates]  # [threads][features]: the first list gathers all

@@ -33,7 +33,7 @@ from torch_boost.kernels.cpu.trees.state import (
     Branches,
     Categories,
     Constraints,
-    Criterion,
+    CriterionKernels,
     Draw,
     Histograms,
     Index,
@@ -43,7 +43,7 @@ from torch_boost.kernels.cpu.trees.state import (
     SparseWork,
     Tree,
 )
-from torch_boost.kernels.interface import Criterion as Kind
+from torch_boost.kernels.criterion import Criterion
 from torch_boost.kernels.interface import tolerance
 from torch_boost.kernels.trees import TreeParams
 
@@ -98,7 +98,7 @@ def allocate(index: Index, needs: Needs, n_threads: int) -> Tree:
         list_chunk=partition.list_chunk,
         divide_chunk=partition.divide_chunk,
         merge_chunk=partition.merge_chunk,
-        label_span=output.label_span,
+        label_window=output.label_window,
         nodes=Node.array(n_nodes),
         by_level=np.empty(n_nodes, np.int64),
         sets=np.empty(needs.n_sets, np.int32),
@@ -110,8 +110,8 @@ def allocate(index: Index, needs: Needs, n_threads: int) -> Tree:
         chunks=Chunk.array(n_chunks),
         measures=Measure.array(n_chunks),
         total=aligned(width, np.int64),
-        nothing=aligned(width, np.int64),
-        classes=np.empty(params.n_classes, np.int64),
+        zero_cell=aligned(width, np.int64),
+        node_classes=np.empty(params.n_classes, np.int64),
         draw=Draw(
             features=np.zeros(needs.n_usable, np.int64),
             positions=np.full(needs.n_features, -1, np.int32),
@@ -165,19 +165,21 @@ def _constraints(needs: Needs) -> Constraints:
     return struct
 
 
-def _criterion(needs: Needs, has_bounds: bool) -> Criterion:
+def _criterion(needs: Needs, has_bounds: bool) -> CriterionKernels:
     params = needs.params
     if params.n_classes:
         kind = two_classes if params.n_classes == 2 else many_classes
-        criterion = Criterion(measure=classes.measure, prepare=classes.prepare, summarise_leaf=classes.summarise_leaf)
+        criterion = CriterionKernels(
+            measure=classes.measure, prepare=classes.prepare, summarise_leaf=classes.summarise_leaf
+        )
         score_cuts = kind.score_cuts
         bound_cuts = kind.bound_cuts
     else:
-        kind = newton if params.criterion == Kind.NEWTON else squared_error
-        criterion = Criterion(measure=kind.measure, prepare=kind.prepare)
+        kind = newton if params.criterion == Criterion.NEWTON else squared_error
+        criterion = CriterionKernels(measure=kind.measure, prepare=kind.prepare)
         score_cuts = gradients.score_clipped_cuts if params.clips_steps else gradients.score_cuts
         bound_cuts = gradients.bound_clipped_cuts if params.clips_steps else gradients.bound_cuts
-    criterion.set_limits = kind.set_limits
+    criterion.score_node = kind.score_node
     criterion.read_lanes = kind.read_lanes
     criterion.score_cuts = score_cuts
     if has_bounds:
@@ -270,7 +272,7 @@ def _sparse_work(index: Index, width: int) -> SparseWork:
         expanded=aligned(int(index.first_cell[-1]) * width, np.int64),
         expand=sparse_histogram.expand,
         screen=sparse_histogram.screen,
-        return_tag=sparse_columns.return_tag,
+        clear_temporary_tag=sparse_columns.clear_temporary_tag,
         n_screened=np.empty(math.ceil(index.n_features / sparse_histogram.SCREENED), np.int64),
         runs=np.empty(len(index.sparse.values) + 1, np.int64),
         spare_runs=np.empty(len(index.sparse.values) + 1, np.int64),

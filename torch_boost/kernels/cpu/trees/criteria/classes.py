@@ -25,12 +25,12 @@ def _measure_rows(tree: Tree, rows: Int32s, out: Measure) -> None:
     weights = tree.member.weights
     stride = tree.member.stride
     total = 0.0
-    lightest = np.inf
+    min_row_weight = np.inf
     for row in rows:
         total += weights[row * stride]
-        lightest = smaller(lightest, weights[row * stride])
+        min_row_weight = smaller(min_row_weight, weights[row * stride])
     out.weight = total
-    out.lightest = lightest
+    out.min_row_weight = min_row_weight
 
 
 @kernel
@@ -45,7 +45,7 @@ def prepare(tree: Tree, may_split: bool) -> bool:
         scale.node = node.number
         scale.weight_factor = TOTAL_WEIGHT / measured.weight
         scale.weight_unit = measured.weight / TOTAL_WEIGHT
-        scale.lightest = max(nearest(measured.lightest * scale.weight_factor), 1)
+        scale.min_row_weight = max(nearest(measured.min_row_weight * scale.weight_factor), 1)
         scale.gain_scale = measured.weight
         scale.min_gain = -np.inf
     return True

@@ -115,14 +115,14 @@ def _bound_cuts(tree: Tree, cells: Int64s, omitted: Int64s, out: Floats, score_c
         # The size lane is rounded down in every row. It is the sum of the rises and the falls, and `change` their gap.
         max_rows = min(count_after - count_before, n_rows)
         size = (after[4 * cut + SIZE] - cells[4 * cut + SIZE] + max_rows) << size_shift
-        highest_gradient = gradient_before + (size >> 1) + (change >> 1) + 1
-        lowest_gradient = gradient_before - (size >> 1) + (change >> 1) - 1
-        lightest = max(weight_before, limits.min_weight)
-        heaviest = min(weight_after, limits.max_weight)
-        light = smaller(score_cut(node, lowest_gradient, lightest, 0), score_cut(node, highest_gradient, lightest, 0))
-        heavy = smaller(score_cut(node, lowest_gradient, heaviest, 0), score_cut(node, highest_gradient, heaviest, 0))
+        high_gradient = gradient_before + (size >> 1) + (change >> 1) + 1
+        low_gradient = gradient_before - (size >> 1) + (change >> 1) - 1
+        low_weight = max(weight_before, limits.min_weight)
+        high_weight = min(weight_after, limits.max_weight)
+        low = smaller(score_cut(node, low_gradient, low_weight, 0), score_cut(node, high_gradient, low_weight, 0))
+        high = smaller(score_cut(node, low_gradient, high_weight, 0), score_cut(node, high_gradient, high_weight, 0))
         has_cut = may_hold_cut(limits, weight_before, weight_after, count_before, count_after)
-        bound = smaller(smaller(light, heavy) if has_cut else np.inf, out[cut])
+        bound = smaller(smaller(low, high) if has_cut else np.inf, out[cut])
         out[cut] = bound
         lowest = minimum(lowest, bound)
     return lowest

@@ -28,13 +28,13 @@ def read_lanes(tree: Tree, rows: Int32s, out: Int64s) -> None:
 
 
 @kernel
-def set_limits(tree: Tree) -> bool:
+def score_node(tree: Tree) -> bool:
     """List the node's classes too."""
     n_classes = 0
     for lane in range(CLASSES, CLASSES + tree.params.n_classes):
-        tree.classes[n_classes] = lane
+        tree.node_classes[n_classes] = lane
         n_classes += tree.total[lane] > 0
-    tree.n_classes = n_classes
+    tree.n_node_classes = n_classes
     tree.node.slack = tree.params.tolerance * tree.node.total[WEIGHT] * UNIT
     tree.node.score = _score(tree, tree.total, tree.total)
     return n_classes > 1
@@ -44,7 +44,7 @@ def set_limits(tree: Tree) -> bool:
 def _score(tree: Tree, cell: Int64s, omitted: Int64s) -> float:
     criterion = tree.params.criterion
     total = tree.total
-    classes = tree.classes[: tree.n_classes]
+    classes = tree.node_classes[: tree.n_node_classes]
     left_side = 0.0
     right_side = 0.0
     left_max = 0.0
@@ -98,12 +98,12 @@ def bound_cuts(tree: Tree, cells: Int64s, omitted: Int64s, out: Floats) -> float
 @inline
 def _bound(tree: Tree, before: Int64s, after: Int64s, omitted: Int64s) -> float:
     criterion = tree.params.criterion
-    whole = tree.node.total[WEIGHT] * UNIT
-    of_all = ((before[WEIGHT] - omitted[WEIGHT]) * UNIT, (after[WEIGHT] - omitted[WEIGHT]) * UNIT, whole)
+    weight = tree.node.total[WEIGHT] * UNIT
+    of_all = ((before[WEIGHT] - omitted[WEIGHT]) * UNIT, (after[WEIGHT] - omitted[WEIGHT]) * UNIT, weight)
     bound = 0.0
     left_max = 0.0
     right_max = 0.0
-    for lane in tree.classes[: tree.n_classes]:
+    for lane in tree.node_classes[: tree.n_node_classes]:
         low = (before[lane] - omitted[lane]) * UNIT
         high = (after[lane] - omitted[lane]) * UNIT
         total = tree.total[lane] * UNIT
@@ -111,7 +111,7 @@ def _bound(tree: Tree, before: Int64s, after: Int64s, omitted: Int64s) -> float:
         right_max = larger(right_max, total - low)
         if criterion != ERROR:
             bound += class_lower_bound(criterion, (low, high, total), of_all)
-    return whole - left_max - right_max if criterion == ERROR else bound
+    return weight - left_max - right_max if criterion == ERROR else bound
 
 
 @kernel
@@ -126,7 +126,7 @@ def score_keys(tree: Tree, scratch: Scratch, keys: Int64s, lanes: Int64s, first:
     n_placements = 2 if has_missing else 1  # of the missing rows: right, and then left
     lowest = np.inf
     for missing_left in range(n_placements):
-        omitted = tree.nothing if missing_left else scratch.missing
+        omitted = tree.zero_cell if missing_left else scratch.missing
         scores = scratch.scores[missing_left]
         _estimate_side(tree, scratch, tile, lanes, omitted, 1)
         _estimate_side(tree, scratch, tile, lanes, omitted, -1)
@@ -171,7 +171,7 @@ def _estimate_side(tree: Tree, scratch: Scratch, keys: Int64s, lanes: Int64s, om
     estimates = scratch.estimates
     term = 0.0
     side = 0
-    for lane in tree.classes[: tree.n_classes]:
+    for lane in tree.node_classes[: tree.n_node_classes]:
         weight = _weight_on_side(total[lane], left[lane] - omitted[lane], step)
         term = _grown(criterion, term, 0.0, weight * UNIT)
         side += weight

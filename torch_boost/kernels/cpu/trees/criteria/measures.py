@@ -7,7 +7,7 @@ from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.trees.access import count_chunks, run
 from torch_boost.kernels.cpu.trees.records import Measure
 from torch_boost.kernels.cpu.trees.state import Tree
-from torch_boost.kernels.interface import Criterion
+from torch_boost.kernels.criterion import Criterion
 from torch_boost.kernels.trees import NODE_TOTAL
 
 NEWTON = int(Criterion.NEWTON)
@@ -24,8 +24,8 @@ def measure_node(tree: Tree) -> Measure:
     total = tree.measured
     for part in tree.measures[1:n_chunks]:
         total.weight += part.weight
-        total.lightest = smaller(total.lightest, part.lightest)
-        total.heaviest = larger(total.heaviest, part.heaviest)
+        total.min_row_weight = smaller(total.min_row_weight, part.min_row_weight)
+        total.max_row_weight = larger(total.max_row_weight, part.max_row_weight)
         total.y += part.y
         total.size += part.size
         total.low = smaller(total.low, part.low)

@@ -27,27 +27,27 @@ def measure(tree: Tree, chunk: int, thread: int) -> None:
     weights = tree.member.weights
     stride = tree.member.stride
     total_weight = 0.0
-    heaviest = 0.0
+    max_row_weight = 0.0
     total_gradient = 0.0
     total_size = 0.0
-    steepest = 0.0
-    lightest = np.inf
+    max_row_size = 0.0
+    min_row_weight = np.inf
     for row in chunk_of(node_rows(tree), chunk):
         gradient = gradients[row * stride]
         weight = weights[row * stride]
         total_weight += weight
-        lightest = smaller(lightest, weight)
-        heaviest = larger(heaviest, weight)
+        min_row_weight = smaller(min_row_weight, weight)
+        max_row_weight = larger(max_row_weight, weight)
         total_gradient += gradient
         total_size += abs(gradient)
-        steepest = larger(steepest, abs(gradient))
+        max_row_size = larger(max_row_size, abs(gradient))
     out = tree.measures[chunk]
     out.weight = total_weight
-    out.lightest = lightest
-    out.heaviest = heaviest
+    out.min_row_weight = min_row_weight
+    out.max_row_weight = max_row_weight
     out.y = total_gradient
     out.size = total_size
-    out.high = steepest
+    out.high = max_row_size
 
 
 @kernel
@@ -80,7 +80,7 @@ def _choose_scale(tree: Tree) -> None:
     scale.node = node.number
     scale.count_bits = bits
     scale.size_shift = 63 - 2 * bits - SIZE_BITS
-    max_weight = smaller(measured.weight, measured.heaviest * (1 << bits))
+    max_weight = smaller(measured.weight, measured.max_row_weight * (1 << bits))
     scale.weight_unit = _power_of_two_above(max_weight) / (1 << (63 - bits - SIZE_BITS))
     scale.weight_factor = 1 / scale.weight_unit
     scale.gradient_unit = 1.0
@@ -89,7 +89,7 @@ def _choose_scale(tree: Tree) -> None:
         max_size = smaller(measured.size, measured.high * (1 << bits))
         scale.gradient_unit = _power_of_two_above(max_size) / (1 << (63 - bits))
         scale.gradient_factor = 1 / scale.gradient_unit
-    scale.lightest = max(nearest(measured.lightest * scale.weight_factor), 1)
+    scale.min_row_weight = max(nearest(measured.min_row_weight * scale.weight_factor), 1)
     scale.min_mean_weight = LIGHT * measured.weight * scale.weight_factor / count
     scale.min_mean_size = LIGHT * measured.size * scale.gradient_factor / (1 << scale.size_shift) / count
     set_score_units(tree, measured.weight + tree.params.l2)
@@ -117,7 +117,7 @@ def _power_of_two_above(amount: float) -> float:
 
 
 @kernel
-def set_limits(tree: Tree) -> bool:
+def score_node(tree: Tree) -> bool:
     node = tree.node
     scale = node.scale
     size = float(node.total[SIZE] << scale.size_shift)

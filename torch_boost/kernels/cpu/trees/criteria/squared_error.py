@@ -30,19 +30,19 @@ def _measure_rows(tree: Tree, rows: Int32s, out: Measure) -> None:
     stride = tree.member.stride
     total_weight = 0.0
     total = 0.0
-    lightest = np.inf
+    min_row_weight = np.inf
     low = np.inf
     high = -np.inf
     for row in rows:
         target = targets[row * stride]
         weight = weights[row * stride]
         total_weight += weight
-        lightest = smaller(lightest, weight)
+        min_row_weight = smaller(min_row_weight, weight)
         total += weight * _SHRINK * target
         low = smaller(low, target)
         high = larger(high, target)
     out.weight = total_weight
-    out.lightest = lightest
+    out.min_row_weight = min_row_weight
     out.y = total
     out.low = low
     out.high = high
@@ -83,7 +83,7 @@ def _choose_scale(tree: Tree, measured: Measure) -> None:
     scale.node = node.number
     scale.weight_factor = TOTAL_WEIGHT / measured.weight
     scale.weight_unit = measured.weight / TOTAL_WEIGHT
-    scale.lightest = max(nearest(measured.lightest * scale.weight_factor), 1)
+    scale.min_row_weight = max(nearest(measured.min_row_weight * scale.weight_factor), 1)
     scale.low = measured.low
     scale.half_range = node.half_range
     # Around their mean the gradients are small, and so is the box that bounds a bin.
@@ -98,7 +98,7 @@ def _choose_scale(tree: Tree, measured: Measure) -> None:
 
 
 @kernel
-def set_limits(tree: Tree) -> bool:
+def score_node(tree: Tree) -> bool:
     tree.node.slack = _slack(tree)
     tree.node.score = score_as_leaf(tree.node)
     return True

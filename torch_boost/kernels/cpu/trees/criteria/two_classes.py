@@ -39,7 +39,7 @@ def read_lanes(tree: Tree, rows: Int32s, out: Int64s) -> None:
 
 
 @kernel
-def set_limits(tree: Tree) -> bool:
+def score_node(tree: Tree) -> bool:
     node = tree.node
     totals = _totals(tree)
     node.slack = tree.params.tolerance * node.total[WEIGHT] * UNIT

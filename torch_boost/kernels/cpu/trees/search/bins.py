@@ -64,8 +64,8 @@ def scan_bins(tree: Tree, scratch: Scratch, candidate: Candidate, threshold: flo
         low, high = _table_bins(tree, feature, bin)
         if scratch.is_wanted[bin + 1]:
             if filters:
-                filtered = filtered[_count_below(filtered, first_ordinals[low]) :]
-                keys = filtered[: _count_below(filtered, first_ordinals[high])]
+                filtered = filtered[_count_keys_below(filtered, first_ordinals[low]) :]
+                keys = filtered[: _count_keys_below(filtered, first_ordinals[high])]
             else:
                 keys = _walk_column(tree, scratch, feature, low, high)
             read_keyed_rows(tree, scratch, keys)
@@ -108,7 +108,7 @@ def _table_bins(tree: Tree, feature: int, bin: int) -> tuple[int, int]:
 
 
 @inline
-def _count_below(keys: Int64s, ordinal: int) -> int:
+def _count_keys_below(keys: Int64s, ordinal: int) -> int:
     n_below = 0
     while n_below < len(keys) and keys[n_below] >> 32 < ordinal:
         n_below += 1

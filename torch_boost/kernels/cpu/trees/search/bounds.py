@@ -156,9 +156,8 @@ def _bound(tree: Tree, scratch: Scratch, candidate: Candidate, edges: Int64s, ou
     bound = score
     if missing[COUNT]:
         missing_left = scratch.scores[0][: len(out)]
-        bound = smaller(
-            bound, criterion.score_cuts(tree, edges[width:], tree.nothing, missing_left, candidate.direction)
-        )
+        lowest = criterion.score_cuts(tree, edges[width:], tree.zero_cell, missing_left, candidate.direction)
+        bound = smaller(bound, lowest)
         for index in range(len(out)):
             out[index] = smaller(out[index], missing_left[index])
             if edges[width * (index + 1) + COUNT] > missing[COUNT]:  # some present row is on its left
@@ -166,7 +165,7 @@ def _bound(tree: Tree, scratch: Scratch, candidate: Candidate, edges: Int64s, ou
     if is_divisible:
         bound = criterion.bound_cuts(tree, edges, missing, out)
         if missing[COUNT]:
-            bound = criterion.bound_cuts(tree, edges, tree.nothing, out)
+            bound = criterion.bound_cuts(tree, edges, tree.zero_cell, out)
     candidate.score = smaller(candidate.score, score)
     candidate.bound = smaller(candidate.bound, bound)
     candidate.earlier = -np.inf  # until it is scanned, it does not know where its cut is

@@ -45,13 +45,13 @@ def scan_histogram(tree: Tree, candidate: Candidate, threshold: float, thread: i
 def scan_keys(tree: Tree, candidate: Candidate, keys: Int64s, lanes: Int64s, threshold: float, thread: int) -> None:
     scratch = tree.scratch[thread]
     width = tree.params.width
-    _copy(width, tree.nothing, scratch.missing)
+    _copy(width, tree.zero_cell, scratch.missing)
     n_groups = 0
     index = 0
     while index < len(keys):
         ordinal = keys[index] >> 32
         group = scratch.groups[width * n_groups :]
-        _copy(width, tree.nothing, group)
+        _copy(width, tree.zero_cell, group)
         while index < len(keys) and keys[index] >> 32 == ordinal:
             add_row(tree, lanes, keys[index], group)
             index += 1
@@ -122,11 +122,11 @@ def _try_sets(tree: Tree, scratch: Scratch, candidate: Candidate, n_groups: int,
             scores[group] = _mean(tree, scratch.groups[width * group :], by_lane)
         sort_by(ranking, scores)
         for lane in range(0, width, 4):
-            sums = load(tree.nothing, 0)
+            sums = load(tree.zero_cell, 0)
             for rank in range(n_groups):
                 sums += load(scratch.groups, width * ranking[rank] + lane)
                 store(scratch.left, width * rank + lane, sums)
-        lowest = tree.criterion.score_cuts(tree, scratch.left, tree.nothing, scores[: n_groups - 1], 0)
+        lowest = tree.criterion.score_cuts(tree, scratch.left, tree.zero_cell, scores[: n_groups - 1], 0)
         candidate.score = smaller(candidate.score, lowest + cost)
         if candidate.score <= threshold:
             _keep_first_set(tree, scratch, candidate, threshold, cost)

@@ -47,7 +47,8 @@ def scan(tree: Tree, candidate: Candidate, threshold: float, thread: int) -> Non
     missing_left = tree.scratch[thread].scores[1][: last - first]
     score = tree.criterion.score_cuts(tree, cuts, cells, missing_right, candidate.direction)
     if n_missing:
-        score = smaller(score, tree.criterion.score_cuts(tree, cuts, tree.nothing, missing_left, candidate.direction))
+        lowest = tree.criterion.score_cuts(tree, cuts, tree.zero_cell, missing_left, candidate.direction)
+        score = smaller(score, lowest)
     candidate.score = score
     candidate.earlier = -np.inf
     if score > threshold:

@@ -26,7 +26,7 @@ def add_row(tree: Tree, lanes: Int64s, key: int, cell: Int64s) -> None:
 def copy_cell(tree: Tree, source: Int64s, target: Int64s) -> None:
     """Copy the lanes of a cell that the node uses."""
     store(target, 0, load(source, 0))
-    for lane in tree.classes[: tree.n_classes]:
+    for lane in tree.node_classes[: tree.n_node_classes]:
         target[lane] = source[lane]
 
 
@@ -49,7 +49,7 @@ def scan_all(tree: Tree, candidate: Candidate, keys: Int64s, lanes: Int64s, thre
         tree.categories.scan_keys(tree, candidate, keys, lanes, threshold, thread)
         return
     scratch = tree.scratch[thread]
-    copy_cell(tree, tree.nothing, scratch.missing)
+    copy_cell(tree, tree.zero_cell, scratch.missing)
     n_missing = 0
     while keys[n_missing] >> 32 == MISSING:
         add_row(tree, lanes, keys[n_missing], scratch.missing)
@@ -92,7 +92,8 @@ def score_both_ways(tree: Tree, scratch: Scratch, cells: Int64s, n_cuts: int, di
     lowest = tree.criterion.score_cuts(tree, cells, scratch.missing, scratch.scores[0][:n_cuts], direction)
     if not scratch.missing[COUNT]:
         return lowest
-    return smaller(lowest, tree.criterion.score_cuts(tree, cells, tree.nothing, scratch.scores[1][:n_cuts], direction))
+    missing_left = tree.criterion.score_cuts(tree, cells, tree.zero_cell, scratch.scores[1][:n_cuts], direction)
+    return smaller(lowest, missing_left)
 
 
 @kernel

@@ -19,7 +19,7 @@ def find_split(tree: Tree, search: Search) -> bool:
     node = tree.node
     search.start(tree)
     node.total = load(tree.total, 0)
-    if not tree.criterion.set_limits(tree):
+    if not tree.criterion.score_node(tree):
         return False
     _set_min_side_weight(tree)
     if tree.constraints.mark_usable:
@@ -41,7 +41,7 @@ def find_split(tree: Tree, search: Search) -> bool:
         _choose(tree, search, threshold)
     draws.put_back(tree)
     if tree.sparse:
-        tree.sparse.return_tag(tree)
+        tree.sparse.clear_temporary_tag(tree)
     return is_found
 
 
@@ -51,7 +51,9 @@ def _set_min_side_weight(tree: Tree) -> None:
     params = tree.params
     weight = float(node.total[WEIGHT])
     min_weight = larger(params.min_weight, params.min_weight_fraction * tree.root.weight) / node.scale.weight_unit
-    node.min_side_weight = max(math.ceil(smaller(min_weight, weight) - params.tolerance * weight), node.scale.lightest)
+    node.min_side_weight = max(
+        math.ceil(smaller(min_weight, weight) - params.tolerance * weight), node.scale.min_row_weight
+    )
 
 
 @inline

@@ -5,22 +5,22 @@ from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s
 from torch_boost.kernels.cpu.trees.access import node_rows
 from torch_boost.kernels.cpu.trees.ordinals import gather
-from torch_boost.kernels.cpu.trees.records import LENT_TAG, MISSING
+from torch_boost.kernels.cpu.trees.records import MISSING, TEMPORARY_TAG
 from torch_boost.kernels.cpu.trees.state import Tree
 
 _SEARCH_COST = 24  # of looking a cell up in its row, against passing one in its column
 
 
 @kernel
-def lend_tag(tree: Tree) -> None:
+def set_temporary_tag(tree: Tree) -> None:
     """Give the node's rows a tag if they have none, by which they can be picked out of the sorted columns."""
     if not tree.node.tag:
-        _write_tag(tree, LENT_TAG)
+        _write_tag(tree, TEMPORARY_TAG)
 
 
 @kernel
-def return_tag(tree: Tree) -> None:
-    if tree.node.tag == LENT_TAG:
+def clear_temporary_tag(tree: Tree) -> None:
+    if tree.node.tag == TEMPORARY_TAG:
         _write_tag(tree, 0)
 
 

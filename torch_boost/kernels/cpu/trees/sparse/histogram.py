@@ -15,7 +15,7 @@ from torch_boost.kernels.cpu.trees.records import CLASS_LANE, COUNT, TILE, WEIGH
 from torch_boost.kernels.cpu.trees.search import bounds, draws
 from torch_boost.kernels.cpu.trees.search.bins import cutoff_for
 from torch_boost.kernels.cpu.trees.search.node import share_best
-from torch_boost.kernels.cpu.trees.sparse.columns import lend_tag
+from torch_boost.kernels.cpu.trees.sparse.columns import set_temporary_tag
 from torch_boost.kernels.cpu.trees.state import Scratch, Tree
 
 SCREENED = 1024  # features that a thread screens at a time
@@ -78,7 +78,7 @@ def read_total(tree: Tree) -> None:
 
 @kernel
 def try_drawn(tree: Tree) -> float:
-    lend_tag(tree)
+    set_temporary_tag(tree)
     share_best(tree, np.inf)
     n_pieces = (_count_drawn(tree) + SCREENED - 1) // SCREENED
     run(tree, tree.sparse.screen, n_pieces, _count_drawn(tree))
@@ -171,10 +171,10 @@ def _screen_waiting(tree: Tree, scratch: Scratch, piece: int, n_waiting: int, n_
     index = tree.index.sparse
     scores = scratch.scores[0][:n_edges]
     within = scratch.scores[1][: n_edges - 1]
-    tree.criterion.score_cuts(tree, scratch.left, tree.nothing, scores, 0)
+    tree.criterion.score_cuts(tree, scratch.left, tree.zero_cell, scores, 0)
     for edge in range(len(within)):
         within[edge] = np.inf
-    tree.criterion.bound_cuts(tree, scratch.left, tree.nothing, within)
+    tree.criterion.bound_cuts(tree, scratch.left, tree.zero_cell, within)
 
     edge = 0
     for feature in scratch.listed[:n_waiting]:

@@ -15,7 +15,7 @@ from torch_boost.kernels.cpu.trees.search import draws
 from torch_boost.kernels.cpu.trees.search.bins import pick_tagged
 from torch_boost.kernels.cpu.trees.search.keys import copy_cell, read_keyed_rows, scan_all, sort_keys
 from torch_boost.kernels.cpu.trees.search.sorting import try_listed
-from torch_boost.kernels.cpu.trees.sparse.columns import column_entries, lend_tag, zero_ordinal
+from torch_boost.kernels.cpu.trees.sparse.columns import column_entries, set_temporary_tag, zero_ordinal
 from torch_boost.kernels.cpu.trees.state import Scratch, Tree
 
 _LOOKAHEAD = 4  # rows that are prefetched
@@ -37,7 +37,7 @@ def try_drawn(tree: Tree) -> float:
     if tree.sparse.by_runs:
         _list_runs(tree, _sort_cells(tree))
     else:
-        lend_tag(tree)
+        set_temporary_tag(tree)
         draws.list_drawn(tree)
         for candidate in tree.candidates[0][: tree.n_candidates]:
             prefetch(index.order, index.offsets[candidate.feature])
@@ -135,7 +135,7 @@ def _insert_zeros(tree: Tree, scratch: Scratch, n_keys: int, ordinal: int) -> in
     if rest[COUNT] and tree.params.n_classes <= 2:
         store(row_lanes, 4 * n_keys, rest)
         n_added = 1
-    for lane in tree.classes[: tree.n_classes]:
+    for lane in tree.node_classes[: tree.n_node_classes]:
         if zeros[lane]:
             store(row_lanes, 4 * (n_keys + n_added), lanes(lane, 0, zeros[lane], 0 if n_added else rest[COUNT]))
             n_added += 1
