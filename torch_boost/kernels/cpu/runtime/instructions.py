@@ -83,6 +83,16 @@ def lowest_bit(_: Any, word: Any) -> Any:
 
 
 @intrinsic
+def popcount(_: Any, word: Any) -> Any:
+    """Return how many bits of an int64 are set."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.int64), build
+
+
+@intrinsic
 def reinterpret(_: Any, value: Any) -> Any:
     """Return the bits of a float64 as an int64, or the other way round."""
     result = types.int64 if value == types.float64 else types.float64

@@ -27,6 +27,7 @@ Int64s = Annotated[np.ndarray, types.int64]
 Floats = Annotated[np.ndarray, types.float64]
 
 LINE_BYTES = 64  # of the cache
+LINE_INT32S = LINE_BYTES // 4
 INT64 = ir.IntType(64)
 ADDRESS = cgutils.voidptr_t
 _SPAN = ir.LiteralStructType([ADDRESS, INT64])

@@ -181,13 +181,3 @@ def permuted(_: Any, vector: Any, indices: Any) -> Any:
         return vector.build(builder, [builder.extract_element(arguments[0], index) for index in chosen])
 
     return vector(vector, indices), build
-
-
-@intrinsic
-def count_bits(_: Any, word: Any) -> Any:
-    """Return how many bits of an int64 are set."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ctpop(arguments[0])
-
-    return types.int64(types.int64), build

@@ -6,15 +6,14 @@ in that box is at a corner.
 
 import numpy as np
 
+from torch_boost.kernels.cpu.impurity import ERROR, class_lower_bound
 from torch_boost.kernels.cpu.index.bins import BinnedColumns, count_entries, is_sparse, zero_bin_of
 from torch_boost.kernels.cpu.runtime.instructions import smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.stumps.scores import (
-    ERROR,
     ROUNDING,
     NodeTotals,
     SetBuffers,
-    class_lower_bound,
     count_missing_sides,
     drop_light_sides,
     first_set,

@@ -9,6 +9,7 @@ from torch_boost.data.sorted import ROW_BITS
 from torch_boost.kernels.cpu.index.bins import BLOCK_WIDTH, BinnedColumns, column_of, zero_bin_of
 from torch_boost.kernels.cpu.runtime.instructions import lowest_bit, offset, prefetch, prefetch_to_write
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
+from torch_boost.kernels.cpu.runtime.spans import LINE_INT32S
 from torch_boost.kernels.cpu.stumps.state import FROM_FIXED, PREFETCH_ROWS, SCALE, WORD_ROWS, Changes, RowWeights, Sums
 from torch_boost.kernels.cpu.stumps.weights import level_of, log_of, to_fixed
 from torch_boost.kernels.interface import CUT, FEATURE, MISSING_LEFT
@@ -17,7 +18,6 @@ _LEFT, _RIGHT = range(2)
 _LABEL_SHIFT = 32  # in an entry of `Changes.entries`
 _ENTRIES_AHEAD = 128
 _WORDS_AHEAD = 8
-_LINE_CODES = 16  # of a sparse table, in a cache line
 _ONE = np.uint64(1)
 
 
@@ -236,7 +236,7 @@ def add_stored_changes(bins: BinnedColumns, changes: Changes, sums: Sums, member
             # A row's codes can be fetched only once its start has arrived, so that is fetched twice as far ahead.
             row_ahead = entries[2 * min(entry + 4, count - 1)] & ROW_BITS
             prefetch(starts, entries[2 * (entry + 8)] & ROW_BITS)
-            for line in range(starts[row_ahead], starts[row_ahead + 1], _LINE_CODES):
+            for line in range(starts[row_ahead], starts[row_ahead + 1], LINE_INT32S):
                 prefetch(codes, line)
 
             row = entries[2 * entry] & ROW_BITS

@@ -1,24 +1,20 @@
-"""The split criteria: the scores of many cuts at a time, and the best set of categories. Lower is better.
+"""The scores of many of a stump's cuts at a time, and the best set of categories. Lower is better.
 
 `left` [classes, cuts] holds the fixed-point sums of the present rows left of each cut. `missing_left` is 0 or 1, and
 multiplies the missing rows' sums, so that the loops over cuts have no branch on it.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from torch_boost.kernels.cpu.runtime.instructions import reinterpret, smaller
+from torch_boost.kernels.cpu.impurity import ENTROPY, ERROR, EXPONENTIAL, GINI, class_term, two_class_score
+from torch_boost.kernels.cpu.ordering import sort_by
+from torch_boost.kernels.cpu.runtime.instructions import reinterpret
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
-from torch_boost.kernels.interface import FRACTION_STEPS, Criterion
+from torch_boost.kernels.interface import FRACTION_STEPS
 
-ERROR = int(Criterion.ERROR)
-GINI = int(Criterion.GINI)
-ENTROPY = int(Criterion.ENTROPY)
-EXPONENTIAL = int(Criterion.EXPONENTIAL)
 ROUNDING = 2.0**-44  # of a node's weight: more than the error of a lower bound, far less than the tolerance
-_TINY = 1e-100  # keeps an empty side from dividing by zero
 
 
 class NodeTotals(NamedTuple):
@@ -70,50 +66,6 @@ def min_score(scores: np.ndarray) -> float:
     for index in range(len(scores)):
         bits = min(bits, reinterpret(scores[index]))
     return reinterpret(bits)
-
-
-@inline
-def two_class_score(criterion: int, left0: float, left1: float, right0: float, right1: float) -> float:
-    """Return a split's score, given each side's weight of each class. The criterion must not be entropy."""
-    if criterion == ERROR:
-        return smaller(left0, left1) + smaller(right0, right1)
-    if criterion == GINI:
-        left = left0 + left1 + _TINY
-        right = right0 + right1 + _TINY
-        return 2.0 * (left0 * left1 * right + right0 * right1 * left) / (left * right)
-    return 2.0 * (math.sqrt(left0 * left1) + math.sqrt(right0 * right1))
-
-
-@inline
-def class_term(criterion: int, weight: float, side: float) -> float:
-    """Return one class's part of a side's Gini impurity or entropy, given its weight there and the whole side's."""
-    if criterion == GINI:
-        return weight * (side - weight) / (side + _TINY)
-    return weight * math.log(side / weight) if weight > 0.0 else 0.0
-
-
-@inline
-def class_lower_bound(
-    criterion: int, one_class: tuple[float, float, float], all_classes: tuple[float, float, float]
-) -> float:
-    """Return a lower bound on what one class adds to the score of any cut in a bin.
-
-    Each tuple has the weight left of the bin's start, the weight left of its end, and the total. A class's term is
-    concave in its own weight and that of the other classes, so its minimum is at a corner of the box that the bin
-    spans in those two.
-    """
-    class_start, class_end, class_total = one_class
-    all_start, all_end, all_total = all_classes
-    bound = np.inf
-    for corner in range(4):
-        class_left = class_end if corner & 1 else class_start
-        others_left = all_end - class_end if corner & 2 else all_start - class_start
-        class_right = class_total - class_left
-        left_side = class_left + others_left
-        right_term = class_term(criterion, class_right, max(all_total - left_side, class_right))
-        left_term = class_term(criterion, class_left, max(left_side, class_left))
-        bound = min(bound, left_term + right_term)
-    return bound
 
 
 @inline
@@ -269,23 +221,3 @@ def _rank_categories(
             n_ranked += 1
     sort_by(ranked[:n_ranked], keys)
     return n_ranked
-
-
-@inline
-def sort_by(ranked: np.ndarray, keys: np.ndarray) -> None:
-    """Order `ranked` by their `keys`, and equals by their number. Shell sort needs no memory."""
-    gap = len(ranked)
-    while gap > 1:
-        gap = max(1, gap * 4 // 9)
-        for end in range(gap, len(ranked)):
-            item = ranked[end]
-            index = end
-            while index >= gap and _comes_after(keys, ranked[index - gap], item):
-                ranked[index] = ranked[index - gap]
-                index -= gap
-            ranked[index] = item
-
-
-@inline
-def _comes_after(keys: np.ndarray, first: int, second: int) -> bool:
-    return keys[first] > keys[second] or (keys[first] == keys[second] and first > second)

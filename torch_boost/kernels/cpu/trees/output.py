@@ -1,5 +1,6 @@
 """Writing a grown tree to its member, level by level, with each row's leaf."""
 
+from torch_boost.kernels.cpu.ordering import count_below
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s
 from torch_boost.kernels.cpu.trees.access import is_aborted, run
@@ -108,16 +109,5 @@ def label_window(tree: Tree, window: int, thread: int) -> None:
 
 @kernel
 def _label(rows: Int32s, first: int, last: int, number: int, node_of_row: Int32s) -> None:
-    for row in rows[_count_below(rows, first) : _count_below(rows, last)]:
+    for row in rows[count_below(rows, first) : count_below(rows, last)]:
         node_of_row[row] = number
-
-
-@inline
-def _count_below(rows: Int32s, row: int) -> int:
-    n_below = 0
-    size = len(rows)
-    while size:
-        half = size >> 1
-        n_below += (size - half) * (rows[n_below + half] < row)  # a branch would be mispredicted
-        size = half
-    return n_below

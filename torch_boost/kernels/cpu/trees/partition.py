@@ -6,9 +6,10 @@ is divided, a negative number in `Scratch.ordinals` marks a row that goes left.
 
 import numpy as np
 
+from torch_boost.kernels.cpu.runtime.instructions import popcount
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s
-from torch_boost.kernels.cpu.runtime.vectors import count_bits, load_eight, permuted, sign_bits, store
+from torch_boost.kernels.cpu.runtime.vectors import load_eight, permuted, sign_bits, store
 from torch_boost.kernels.cpu.trees.access import chunk_of, count_chunks, run
 from torch_boost.kernels.cpu.trees.records import CHUNK_ROWS, MISSING, ROW_MASK, Chunk, Node
 from torch_boost.kernels.cpu.trees.state import Tree
@@ -128,8 +129,8 @@ def write_sides(tree: Tree, chunk: int, marks: Int32s) -> None:
         arranged = permuted(load_eight(rows, index), load_eight(permutations, 8 * goes_left))
         store(out, n_left, arranged)
         store(out, right_start - 8, arranged)
-        n_left += count_bits(goes_left)
-        right_start -= 8 - count_bits(goes_left)
+        n_left += popcount(goes_left)
+        right_start -= 8 - popcount(goes_left)
         index += 8
     while index < len(rows):  # without branches, which would be mispredicted
         out[n_left] = rows[index]

@@ -6,7 +6,7 @@ from torch_boost.kernels.cpu.runtime.instructions import nearest, smaller
 from torch_boost.kernels.cpu.runtime.jit import kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s
 from torch_boost.kernels.cpu.trees.access import chunk_of, node_rows
-from torch_boost.kernels.cpu.trees.criteria.measures import TOTAL_WEIGHT, measure_node
+from torch_boost.kernels.cpu.trees.criteria.measures import TOTAL_WEIGHT, measure_node, scale_weights
 from torch_boost.kernels.cpu.trees.records import WEIGHT, Measure
 from torch_boost.kernels.cpu.trees.state import Tree
 from torch_boost.kernels.trees import NODE_TOTAL
@@ -42,10 +42,7 @@ def prepare(tree: Tree, may_split: bool) -> bool:
     slack = tree.params.tolerance * node.total[WEIGHT]
     if node.depth == 0 or slack < 2 * (node.last - node.first) or slack < _MIN_SLACK:
         measured = measure_node(tree)
-        scale.node = node.number
-        scale.weight_factor = TOTAL_WEIGHT / measured.weight
-        scale.weight_unit = measured.weight / TOTAL_WEIGHT
-        scale.min_row_weight = max(nearest(measured.min_row_weight * scale.weight_factor), 1)
+        scale_weights(node, measured)
         scale.gain_scale = measured.weight
         scale.min_gain = -np.inf
     return True

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from torch_boost.kernels.cpu.impurity import ERROR, GINI, class_lower_bound, class_term
 from torch_boost.kernels.cpu.runtime.instructions import larger, nearest, smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Floats, Int32s, Int64s
-from torch_boost.kernels.cpu.stumps.scores import ERROR, GINI, class_lower_bound, class_term
 from torch_boost.kernels.cpu.trees.criteria.classes import UNIT
 from torch_boost.kernels.cpu.trees.criteria.sides import is_allowed, limits_of, may_hold_cut
 from torch_boost.kernels.cpu.trees.records import CLASS_LANE, CLASSES, COUNT, ROW_MASK, TILE, WEIGHT

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from torch_boost.kernels.cpu.runtime.instructions import larger, smaller
+from torch_boost.kernels.cpu.runtime.instructions import larger, nearest, smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.trees.access import count_chunks, run
-from torch_boost.kernels.cpu.trees.records import Measure
+from torch_boost.kernels.cpu.trees.records import Measure, OpenNode
 from torch_boost.kernels.cpu.trees.state import Tree
 from torch_boost.kernels.criterion import Criterion
 from torch_boost.kernels.trees import NODE_TOTAL
@@ -33,6 +33,16 @@ def measure_node(tree: Tree) -> Measure:
     if node.depth == 0:
         tree.root = total
     return total
+
+
+@inline
+def scale_weights(node: OpenNode, measured: Measure) -> None:
+    """Give a node a scale of its own, on which its weights add up to `TOTAL_WEIGHT`."""
+    scale = node.scale
+    scale.node = node.number
+    scale.weight_factor = TOTAL_WEIGHT / measured.weight
+    scale.weight_unit = measured.weight / TOTAL_WEIGHT
+    scale.min_row_weight = max(nearest(measured.min_row_weight * scale.weight_factor), 1)
 
 
 @inline

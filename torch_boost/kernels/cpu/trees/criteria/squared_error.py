@@ -9,7 +9,7 @@ from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s, Int64s
 from torch_boost.kernels.cpu.trees.access import chunk_of, node_rows
 from torch_boost.kernels.cpu.trees.criteria.gradients import score_as_leaf
-from torch_boost.kernels.cpu.trees.criteria.measures import TOTAL_WEIGHT, measure_node
+from torch_boost.kernels.cpu.trees.criteria.measures import measure_node, scale_weights
 from torch_boost.kernels.cpu.trees.records import COUNT, GRADIENT, SIZE, WEIGHT, Measure
 from torch_boost.kernels.cpu.trees.state import Tree
 from torch_boost.kernels.trees import NODE_TOTAL, TINY
@@ -80,10 +80,7 @@ def _slack(tree: Tree) -> float:
 def _choose_scale(tree: Tree, measured: Measure) -> None:
     node = tree.node
     scale = node.scale
-    scale.node = node.number
-    scale.weight_factor = TOTAL_WEIGHT / measured.weight
-    scale.weight_unit = measured.weight / TOTAL_WEIGHT
-    scale.min_row_weight = max(nearest(measured.min_row_weight * scale.weight_factor), 1)
+    scale_weights(node, measured)
     scale.low = measured.low
     scale.half_range = node.half_range
     # Around their mean the gradients are small, and so is the box that bounds a bin.

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torch_boost.kernels.cpu.impurity import ENTROPY, ERROR, GINI, class_term, two_class_score
 from torch_boost.kernels.cpu.runtime.instructions import minimum, nearest, opaque, smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Floats, Int32s, Int64s
-from torch_boost.kernels.cpu.stumps.scores import ENTROPY, ERROR, GINI, class_term, two_class_score
 from torch_boost.kernels.cpu.trees.criteria.classes import UNIT
 from torch_boost.kernels.cpu.trees.criteria.sides import is_allowed, limits_of, may_hold_cut
 from torch_boost.kernels.cpu.trees.records import COUNT, FIRST_CLASS, SECOND_CLASS, WEIGHT

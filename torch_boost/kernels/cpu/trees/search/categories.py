@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from torch_boost.kernels.cpu.ordering import sort_by
 from torch_boost.kernels.cpu.runtime.instructions import atomic_add, smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int64s
 from torch_boost.kernels.cpu.runtime.vectors import add_to, load, store
-from torch_boost.kernels.cpu.stumps.scores import sort_by
 from torch_boost.kernels.cpu.trees.access import running_sums
 from torch_boost.kernels.cpu.trees.records import (
     CLASSES,

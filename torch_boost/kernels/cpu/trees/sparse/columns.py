@@ -1,6 +1,7 @@
 """Finding a node's cells in a sparse table's columns."""
 
 from torch_boost.data.sorted import ROW_BITS
+from torch_boost.kernels.cpu.ordering import count_below
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
 from torch_boost.kernels.cpu.runtime.spans import Int32s
 from torch_boost.kernels.cpu.trees.access import node_rows
@@ -71,12 +72,7 @@ def load_column(tree: Tree, feature: int) -> None:
     last_value = index.first_value[feature + 1]
     for row in rows:
         values = index.values[starts[row] : starts[row + 1]]
-        position = 0
-        size = len(values)
-        while size:
-            half = size >> 1
-            position += (size - half) * (values[position + half] < first_value)  # a branch would be mispredicted
-            size = half
+        position = count_below(values, first_value)
         if position < len(values) and values[position] < last_value:
             out[row] = values[position] - first_value
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from torch_boost.kernels.cpu.runtime.instructions import prefetch, smaller
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
+from torch_boost.kernels.cpu.runtime.spans import LINE_INT32S
 from torch_boost.kernels.cpu.runtime.vectors import add_to, lanes, load, store
 from torch_boost.kernels.cpu.trees.access import own_feature, run, running_sums
 from torch_boost.kernels.cpu.trees.constraints import direction
@@ -50,7 +51,7 @@ def sum_block(tree: Tree, block: int, thread: int) -> None:
         tree.criterion.read_lanes(tree, rows, words)
         for position in range(len(rows)):
             prefetch(starts, later[position + _LOOKAHEAD])
-            for line in range(starts[later[position]], starts[later[position] + 1], 16):
+            for line in range(starts[later[position]], starts[later[position] + 1], LINE_INT32S):
                 prefetch(index.cells, line)
             row_lanes = load(words, 4 * position)
             listed = index.cells[starts[rows[position]] : starts[rows[position] + 1]]

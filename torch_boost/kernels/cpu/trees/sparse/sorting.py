@@ -7,7 +7,7 @@ import numpy as np
 
 from torch_boost.kernels.cpu.runtime.instructions import prefetch
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
-from torch_boost.kernels.cpu.runtime.spans import Int64s
+from torch_boost.kernels.cpu.runtime.spans import LINE_INT32S, Int64s
 from torch_boost.kernels.cpu.runtime.vectors import lanes, load, store
 from torch_boost.kernels.cpu.trees.access import node_rows, own_feature
 from torch_boost.kernels.cpu.trees.records import CLASS_LANE, COUNT, MISSING, ROW_MASK, WEIGHT, Candidate
@@ -58,7 +58,7 @@ def _sort_cells(tree: Tree) -> int:
         row = rows[row_index]
         for starts in index.row_starts:
             prefetch(starts, rows[row_index + _LOOKAHEAD])
-            for line in range(starts[rows[row_index + 1]], starts[rows[row_index + 1] + 1], 16):
+            for line in range(starts[rows[row_index + 1]], starts[rows[row_index + 1] + 1], LINE_INT32S):
                 prefetch(index.values, line)
             for value in index.values[starts[row] : starts[row + 1]]:  # without branches, which would be mispredicted
                 position = positions[index.feature[value]]
