@@ -66,7 +66,7 @@ class Scheduler:
 
     def __init__(self, n_threads: int, function: Kernel, *arguments: Any) -> None:
         self.board = np.zeros(_CLAIMS + _LINE * _PIECES_PER_THREAD * n_threads, np.int64)
-        self.dismiss = weakref.finalize(self, self.board.put, _DISMISSED, 1)
+        weakref.finalize(self, self.board.put, _DISMISSED, 1)
         self._function = function
         self._arguments = arguments
         self._helpers: list[Future[None] | None] = [None] * (n_threads - 1)
@@ -90,7 +90,7 @@ class Scheduler:
         finally:
             self.board[_RESTING] = self.board[_TICKET]
 
-    def send_away(self) -> None:
+    def dismiss(self) -> None:
         """Let the helpers leave now, until the next `start`."""
         self.board[_DISMISSED] = 1
 

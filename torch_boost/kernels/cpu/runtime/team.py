@@ -46,7 +46,7 @@ class Team:
         if self.n_threads == 1:
             lead(*arguments)
             return
-        threads.when_cores_are_needed(self._helpers.send_away)
+        threads.when_cores_are_needed(self._helpers.dismiss)
         with self._helpers.leading():
             lead(*arguments)
 
