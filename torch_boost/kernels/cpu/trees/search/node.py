@@ -51,9 +51,8 @@ def _set_min_side_weight(tree: Tree) -> None:
     params = tree.params
     weight = float(node.total[WEIGHT])
     min_weight = larger(params.min_weight, params.min_weight_fraction * tree.root.weight) / node.scale.weight_unit
-    node.min_side_weight = max(
-        math.ceil(smaller(min_weight, weight) - params.tolerance * weight), node.scale.min_row_weight
-    )
+    within_tolerance = math.ceil(smaller(min_weight, weight) - params.tolerance * weight)
+    node.min_side_weight = max(within_tolerance, node.scale.min_row_weight)
 
 
 @inline
