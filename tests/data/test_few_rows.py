@@ -15,7 +15,8 @@ import torch_boost as tb
 from tests import zoo
 from torch_boost.data import few_rows
 from torch_boost.data.few_rows import encode_few_rows
-from torch_boost.data.table import Schema, encode_table
+from torch_boost.data.schema import Schema
+from torch_boost.data.table import encode_table
 
 N_ROWS = 60
 TIMES = pd.date_range("2020-01-01", periods=N_ROWS, freq="1234567891ns")

@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 import torch_boost as tb
 from tests.ensembles.gradient_cases import UNREGULARISED, make, never_rises, positive_table, regressor, table
-from torch_boost.data.table import Schema
+from torch_boost.data.schema import Schema
 from torch_boost.ensembles.constraints import interaction_groups, made_monotone
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.trees import TreeArrays

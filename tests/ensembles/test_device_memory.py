@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from torch_boost.data import limits
-from torch_boost.data.table import Schema
+from torch_boost.data.schema import Schema
 from torch_boost.ensembles.device_memory import check_device_memory
 from torch_boost.kernels.interface import Criterion
 from torch_boost.learners.tree import TreeLearner

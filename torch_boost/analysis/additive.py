@@ -12,8 +12,8 @@ from torch_boost.data import ragged
 from torch_boost.data.columns import shared_tensor
 from torch_boost.data.levels import Levels
 from torch_boost.data.limits import check_memory
+from torch_boost.data.schema import Schema
 from torch_boost.data.sparse import Matrix, iter_columns
-from torch_boost.data.table import Schema
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import numbers_like
 from torch_boost.models.predictor import tabulate

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch_boost.analysis.fitted import not_applicable
 from torch_boost.analysis.labelled import EncodedRows, encode_rows
 from torch_boost.data.rows import Rows
-from torch_boost.data.targets import target_vector, with_class_weights
+from torch_boost.data.targets import target_vector
+from torch_boost.data.weights import with_class_weights
 from torch_boost.ensembles.adaboost_r2 import LOSSES
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import numbers_like

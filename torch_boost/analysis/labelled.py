@@ -9,7 +9,8 @@ from torch import Tensor
 
 from torch_boost.analysis.fitted import NotApplicableError
 from torch_boost.data.rows import Rows
-from torch_boost.data.targets import row_weights, target_vector
+from torch_boost.data.targets import target_vector
+from torch_boost.data.weights import row_weights
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.models.base import predicted_class, row_slices

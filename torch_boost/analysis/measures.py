@@ -9,7 +9,7 @@ from sklearn.metrics import get_scorer_names, mean_pinball_loss, mean_tweedie_de
 from torch import Tensor
 
 from torch_boost.analysis.labelled import encode_rows
-from torch_boost.data.targets import row_weights
+from torch_boost.data.weights import row_weights
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import FittedModel, home_of
 from torch_boost.models.base import predicted_class

@@ -15,8 +15,8 @@ import pandas as pd
 import torch
 
 from torch_boost.data.columns import FLOAT32_INTEGERS, FLOAT64_INTEGERS
+from torch_boost.data.schema import Schema, is_text
 from torch_boost.data.sparse import Matrix
-from torch_boost.data.table import Schema, is_text
 
 MAX_FEW_ROWS = 32
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torch_boost.data.targets import host_array
+from torch_boost.data.vectors import host_array
 
 
 def group_vector(groups: Any, n_rows: int) -> np.ndarray:

@@ -13,10 +13,10 @@ from torch import Tensor
 from torch_boost.data.columns import exact_tensor
 from torch_boost.data.containers import is_foreign_frame, take_rows
 from torch_boost.data.limits import check_memory
+from torch_boost.data.schema import Schema
 from torch_boost.data.sources import open_features
 from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, dense, is_sparse
 from torch_boost.data.streams import Progress, TableStream, no_progress
-from torch_boost.data.table import Schema
 
 
 class _Original(NamedTuple):

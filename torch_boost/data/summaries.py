@@ -21,9 +21,10 @@ from torch_boost.data.limits import MAX_CATEGORIES
 from torch_boost.data.matrices import has_column_types
 from torch_boost.data.orders import concatenated
 from torch_boost.data.readings import Reading, find_reading, is_labelled
+from torch_boost.data.schema import Schema
 from torch_boost.data.sparse import iter_columns
 from torch_boost.data.streams import Progress, TableStream
-from torch_boost.data.table import Schema, known_readings, report_identifiers
+from torch_boost.data.table import known_readings, report_identifiers
 
 # A column with more distinct values cannot be categories. A hashed sample of them tells dates from identifiers.
 MAX_LISTED_VALUES = 2 * MAX_CATEGORIES

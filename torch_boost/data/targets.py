@@ -1,8 +1,6 @@
-"""Labels as class codes, numeric targets as float64, and sample and class weights as one weight per row."""
+"""Labels as class codes, and numeric targets as float64."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,15 +11,16 @@ from scipy import sparse
 from sklearn.utils import column_or_1d
 from torch import Tensor
 
-from torch_boost.data.containers import POLARS_ONLY_TYPES, in_native_order, plain_column
+from torch_boost.data.containers import in_native_order
 from torch_boost.data.limits import MAX_CLASSES, check_distinct
+from torch_boost.data.vectors import host_array
+from torch_boost.data.weights import row_weights, with_class_weights
 
 # What `infer_dtype` calls a vector of Python objects.
 _CONVERTIBLE_OBJECTS = ("integer", "floating", "mixed-integer-float", "boolean")
 _NUMERIC_OBJECTS = ("decimal", "integer", "mixed-integer-float")
 
 _LABEL_ADVICE = {"bytes": " Decode them.", "integer": " These do not fit in 64 bits."}
-_MIN_EXPONENT = -1000  # of a weight relative to the largest; float64 underflows a little below it
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,8 @@ def make_multilabel_target(y: Any, n_rows: int, sample_weight: Any = None, class
             f"y has several columns, so each must be a label of 0 or 1, but it holds {labels[~is_binary].item(0)!r}. "
             "Use scikit-learn's MultiLabelBinarizer, or its MultiOutputClassifier for columns of classes."
         )
-    return replace(make_regression_target(labels, n_rows, sample_weight, True), classes=np.array([0, 1], labels.dtype))
+    target = make_regression_target(labels, n_rows, sample_weight, several=True)
+    return replace(target, classes=np.array([0, 1], labels.dtype))
 
 
 def _without_weightless_classes(
@@ -150,26 +150,6 @@ def encode_target(y: Any, classes: np.ndarray, n_rows: int, n_targets: int = 1) 
     return target.y
 
 
-def host_array(values: Any) -> np.ndarray:
-    """Return a column of any library as NumPy."""
-    if isinstance(values, Tensor):
-        if values.dtype == torch.bfloat16:  # which NumPy lacks
-            values = values.float()
-        return values.detach().cpu().numpy()
-
-    if isinstance(values, pd.Series) and isinstance(values.dtype, pd.ArrowDtype):
-        values = plain_column(values)
-    elif hasattr(values, "to_arrow") and str(getattr(values, "dtype", None)) in POLARS_ONLY_TYPES:
-        values = np.array(values.to_list(), dtype=object)
-
-    array = in_native_order(np.asarray(values))
-    if array.dtype.kind == "U" and isinstance(values, list | tuple):
-        objects = np.asarray(values, dtype=object)
-        if infer_dtype(objects.ravel(), skipna=False) != "string":  # NumPy has turned NaN or numbers into text
-            return objects
-    return array
-
-
 def target_vector(y: Any, n_rows: int) -> np.ndarray:
     """Return `y` as a vector with a finite value for each row."""
     if y is None:
@@ -231,107 +211,3 @@ def label_vector(y: Any, n_rows: int) -> np.ndarray:
                 f"Unknown label type: {kind}. Labels must be all integers, all booleans or all strings.{advice}"
             )
     return labels
-
-
-def _as_floats(name: str, argument: Any, n_rows: int) -> np.ndarray:
-    """Return an argument as a float64 copy. A single number is repeated for every row."""
-    try:
-        values = host_array(argument).astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold numbers: {error}") from error
-    return np.full(n_rows, values) if values.ndim == 0 else values
-
-
-def weight_vector(sample_weight: Any, n_rows: int) -> np.ndarray:
-    """Return `sample_weight` as a float64 copy [rows], without checking its values."""
-    weights = _as_floats("sample_weight", sample_weight, n_rows)
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
-    return weights
-
-
-def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    """Return `sample_weight` as a float64 copy: finite, not negative and not all zero."""
-    if sample_weight is None:
-        return np.ones(n_rows)
-
-    weights = weight_vector(sample_weight, n_rows)
-    faults = {"NaN": np.isnan(weights), "infinite": np.isinf(weights), "negative": weights < 0}
-    for fault, bad in faults.items():
-        if bad.any():
-            raise ValueError(f"sample_weight is {fault} in row {bad.argmax()}. Weights must be finite and at least 0.")
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero. At least one row needs a positive weight.")
-    return weights
-
-
-def row_offsets(offset: Any, n_rows: int, n_outputs: int | None = None) -> np.ndarray:
-    """Return `offset` as a finite float64 copy [rows, 1 or outputs]."""
-    offsets = _as_floats("offset", offset, n_rows)
-    if offsets.ndim > 2 or len(offsets) != n_rows:
-        raise ValueError(f"offset has shape {offsets.shape}, but X has {n_rows} rows.")
-
-    if offsets.ndim == 1:
-        offsets = offsets[:, None]
-    if n_outputs is not None and offsets.shape[1] not in (1, n_outputs):
-        raise ValueError(f"offset has {offsets.shape[1]} columns, but a row has {n_outputs} raw score(s).")
-
-    bad = ~np.isfinite(offsets).all(1)
-    if bad.any():
-        raise ValueError(f"offset is NaN or infinite in row {bad.argmax()}. Drop such rows, as those without exposure.")
-    return offsets
-
-
-def with_class_weights(weights: np.ndarray, class_weight: Any, classes: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Return the rows' `weights` times those of their classes, up to a common factor."""
-    factors = class_factors(class_weight, classes, codes, weights)
-    return _scaled_product(weights, factors[codes])
-
-
-def class_weight_for(class_weight: Any, classes: np.ndarray) -> Any:
-    """Return `class_weight` for a `Target`'s `classes` alone, from which any class of weight zero is gone."""
-    if not isinstance(class_weight, Mapping):
-        return class_weight
-    return {label: class_weight.get(label, 1.0) for label in classes.tolist()}
-
-
-def class_factors(class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the weight of each class."""
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        totals = np.bincount(codes, weights / weights.max(), len(classes))
-        return np.where(totals > 0, 1 / np.maximum(totals, 1e-300), 0.0)
-    if not isinstance(class_weight, Mapping):
-        raise ValueError(f"class_weight must be None, 'balanced' or a dict by label, not {class_weight!r}.")
-
-    labels = classes.tolist()
-    _check_class_weight(class_weight, labels)
-    return np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
-
-
-def _check_class_weight(class_weight: Mapping[Any, Any], labels: list[Any]) -> None:
-    unknown_keys = set(class_weight) - set(labels)
-    labels_without_key = set(labels) - set(class_weight)
-    # A fold may lack a class, so a spare key is a mistake only while some class has no key.
-    if unknown_keys and labels_without_key:
-        key = unknown_keys.pop()
-        message = f"class_weight names {key!r}, which is not among the classes {labels}."
-        if isinstance(key, int) and isinstance(labels[0], str):
-            message += ' In YAML, quote a label such as "yes" or "1".'
-        raise ValueError(message)
-
-    for label, weight in class_weight.items():
-        if not isinstance(weight, Real) or not 0 <= float(weight) < np.inf:
-            raise ValueError(f"class_weight for {label!r} is {weight!r}. Weights must be finite and at least 0.")
-
-
-def _scaled_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Multiply weights up to a common power of two, so that none overflows or underflows."""
-    left_mantissas, left_exponents = np.frexp(left)
-    right_mantissas, right_exponents = np.frexp(right)
-    mantissas = left_mantissas * right_mantissas
-    exponents = left_exponents + right_exponents
-    if not mantissas.any():
-        raise ValueError("class_weight leaves every row with zero weight.")
-
-    exponents -= exponents[mantissas > 0].max()
-    return np.ldexp(mantissas, np.maximum(exponents, _MIN_EXPONENT))

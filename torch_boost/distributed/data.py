@@ -9,8 +9,9 @@ from scipy import sparse
 from torch import Tensor
 
 from torch_boost.data.rows import Rows
+from torch_boost.data.schema import Schema
 from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, dense
-from torch_boost.data.table import Schema, Table
+from torch_boost.data.table import Table
 from torch_boost.distributed.columns import exchange
 from torch_boost.distributed.group import Group
 from torch_boost.distributed.search import DistributedBackend

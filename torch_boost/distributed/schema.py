@@ -4,9 +4,9 @@ from functools import reduce
 from typing import Any
 
 from torch_boost.data.names import named_columns
+from torch_boost.data.schema import Schema
 from torch_boost.data.streams import Progress, TableStream, no_progress
 from torch_boost.data.summaries import TableSummary, schema_of_parts
-from torch_boost.data.table import Schema
 from torch_boost.distributed.group import Group
 
 

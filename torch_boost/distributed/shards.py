@@ -16,11 +16,14 @@ from torch_boost.data.groups import group_vector
 from torch_boost.data.limits import check_memory, check_shape
 from torch_boost.data.matrices import as_matrix, has_column_types
 from torch_boost.data.orders import concatenated
+from torch_boost.data.schema import Schema
 from torch_boost.data.sources import OpenRows, open_rows
 from torch_boost.data.sparse import Matrix, SparseMatrix, as_csr, dense
 from torch_boost.data.streams import TableStream
-from torch_boost.data.table import Schema, outline
-from torch_boost.data.targets import row_offsets, target_columns, target_name, weight_vector
+from torch_boost.data.table import outline
+from torch_boost.data.targets import target_columns, target_name
+from torch_boost.data.vectors import row_offsets
+from torch_boost.data.weights import weight_vector
 from torch_boost.distributed.files import own_files
 from torch_boost.distributed.group import Group
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import MAX_ROWS, check_members, check_memory
-from torch_boost.data.targets import class_factors
+from torch_boost.data.weights import class_factors
 from torch_boost.kernels.draws import draw_features
 from torch_boost.kernels.hashing import Stream, child_seeds
 from torch_boost.learners.batch import Batch

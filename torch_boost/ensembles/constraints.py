@@ -16,7 +16,7 @@ import pandas as pd
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.table import Schema
+from torch_boost.data.schema import Schema
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.trees import TreeArrays
 from torch_boost.learners.checks import check_choice

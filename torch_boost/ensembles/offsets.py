@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torch_boost.data.table import Schema
-from torch_boost.data.targets import row_offsets
+from torch_boost.data.schema import Schema
+from torch_boost.data.vectors import row_offsets
 from torch_boost.ensembles.constraints import feature_index
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torch_boost.data.table import Table
-from torch_boost.data.targets import class_weight_for
+from torch_boost.data.weights import class_weight_for
 from torch_boost.distributed.bagging import DistributedBagging
 from torch_boost.ensembles.bagging import Bagging
 from torch_boost.estimators.base import Estimator, fitted

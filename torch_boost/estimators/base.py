@@ -17,8 +17,8 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from torch_boost import compat
+from torch_boost.data.schema import Schema
 from torch_boost.data.sparse import dense
-from torch_boost.data.table import Schema
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.estimators.last_fit import LastFit
 from torch_boost.estimators.modules import output_module

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from torch_boost.data.targets import row_weights
+from torch_boost.data.weights import row_weights
 from torch_boost.ensembles.scoring import Scorer
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.estimators.runtime import threads

@@ -7,7 +7,9 @@ import torch
 
 from torch_boost.data.rows import Rows
 from torch_boost.data.sources import OpenRows, open_rows
-from torch_boost.data.targets import encode_target, row_offsets, row_weights
+from torch_boost.data.targets import encode_target
+from torch_boost.data.vectors import row_offsets
+from torch_boost.data.weights import row_weights
 from torch_boost.distributed.group import Group
 from torch_boost.distributed.settings import check_alike
 from torch_boost.distributed.shards import join_shards, read_shard, whole_table

@@ -13,9 +13,10 @@ from torch import Tensor
 
 from torch_boost.data.few_rows import encode_few_rows
 from torch_boost.data.rows import Rows
+from torch_boost.data.schema import Schema
 from torch_boost.data.sources import OpenRows, open_rows
-from torch_boost.data.table import Schema
-from torch_boost.data.targets import encode_target, row_weights
+from torch_boost.data.targets import encode_target
+from torch_boost.data.weights import row_weights
 from torch_boost.estimators.runtime import reading_progress, threads
 from torch_boost.estimators.table_form import TableForm
 from torch_boost.models.base import Model, output_dtype, predicted_class

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch_boost.data.categories import category_indices
 from torch_boost.data.levels import Levels
 from torch_boost.data.names import check_names
-from torch_boost.data.table import Schema, is_text
+from torch_boost.data.schema import Schema, is_text
 from torch_boost.data.targets import Target
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.members import check_member, is_ours

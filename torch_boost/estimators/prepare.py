@@ -16,14 +16,8 @@ from torch_boost.data.sources import OpenRows, open_rows
 from torch_boost.data.streams import Progress, TableStream
 from torch_boost.data.summaries import TableSummary, schema_of_parts
 from torch_boost.data.table import encode_table, outline, outline_with_identifiers
-from torch_boost.data.targets import (
-    Target,
-    is_multilabel,
-    make_labels,
-    make_multilabel_target,
-    make_regression_target,
-    row_offsets,
-)
+from torch_boost.data.targets import Target, is_multilabel, make_labels, make_multilabel_target, make_regression_target
+from torch_boost.data.vectors import row_offsets
 from torch_boost.ensembles.gradient_boosting import GradientParams
 from torch_boost.estimators.base import Estimator
 from torch_boost.estimators.fitted import home_of

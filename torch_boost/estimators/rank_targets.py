@@ -9,7 +9,8 @@ import torch
 
 from torch_boost.data.groups import group_codes
 from torch_boost.data.limits import MAX_CLASSES, check_distinct
-from torch_boost.data.targets import Target, is_multilabel, label_vector, row_weights
+from torch_boost.data.targets import Target, is_multilabel, label_vector
+from torch_boost.data.weights import row_weights
 from torch_boost.distributed.group import Group
 from torch_boost.distributed.shards import Shard, joined_arrays
 from torch_boost.estimators.base import Estimator

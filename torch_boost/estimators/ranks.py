@@ -12,9 +12,10 @@ from torch import Tensor
 from torch_boost.data.conventions import for_training
 from torch_boost.data.groups import group_codes
 from torch_boost.data.rows import StreamRows
+from torch_boost.data.schema import Schema
 from torch_boost.data.sparse import is_sparse
 from torch_boost.data.streams import Progress, TableStream, no_progress
-from torch_boost.data.table import Schema, Table
+from torch_boost.data.table import Table
 from torch_boost.data.targets import Target
 from torch_boost.distributed.data import DistributedData
 from torch_boost.distributed.group import Group

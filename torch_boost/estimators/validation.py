@@ -8,14 +8,8 @@ import torch
 
 from torch_boost.data.checksum import hash_rows
 from torch_boost.data.groups import group_codes
-from torch_boost.data.targets import (
-    Target,
-    class_factors,
-    class_weight_for,
-    encode_target,
-    row_weights,
-    with_class_weights,
-)
+from torch_boost.data.targets import Target, encode_target
+from torch_boost.data.weights import class_factors, class_weight_for, row_weights, with_class_weights
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.holdout import held_out_rows
 from torch_boost.ensembles.validation import Validation, ValidationSet, class_weights_by_row, hold_out

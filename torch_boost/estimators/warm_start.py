@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from torch_boost.data.limits import MAX_CATEGORIES
-from torch_boost.data.table import Schema
+from torch_boost.data.schema import Schema
 from torch_boost.data.targets import Target
 from torch_boost.estimators.base import fitted, is_fitted
 from torch_boost.estimators.task import Task

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from torch_boost.data.table import is_text
+from torch_boost.data.schema import is_text
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.io.atomic import FilePath, replacing

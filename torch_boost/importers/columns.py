@@ -9,7 +9,7 @@ import numpy as np
 from torch_boost.data.conventions import Conventions
 from torch_boost.data.levels import Levels
 from torch_boost.data.limits import MAX_CATEGORIES, MAX_FEATURES
-from torch_boost.data.table import Schema
+from torch_boost.data.schema import Schema
 from torch_boost.importers.source import UnsupportedModelError
 from torch_boost.models.base import require
 

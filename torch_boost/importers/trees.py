@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.data.table import Schema
+from torch_boost.data.schema import Schema
 from torch_boost.importers.columns import Columns
 from torch_boost.importers.source import UnsupportedModelError
 from torch_boost.models.base import require

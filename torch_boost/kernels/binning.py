@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
+from torch_boost.data.schema import Schema
 from torch_boost.data.sparse import SparseMatrix
-from torch_boost.data.table import Schema, Table
+from torch_boost.data.table import Table
 from torch_boost.kernels.bins import Bins, bin_fractions
 from torch_boost.kernels.cpu.index.sorting import sorted_present
 from torch_boost.kernels.cpu.runtime.threads import for_each, serial_torch, thread_count

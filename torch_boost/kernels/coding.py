@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.table import Schema
+from torch_boost.data.schema import Schema
 from torch_boost.kernels.bins import MAX_BINS, Bins, CodedTable
 from torch_boost.kernels.cpu.index.codes import pad_edges, write_codes
 

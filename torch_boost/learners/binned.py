@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.table import Schema, Table
+from torch_boost.data.schema import Schema
+from torch_boost.data.table import Table
 from torch_boost.kernels.backends import binned_backend_name, make_backend
 from torch_boost.kernels.bins import Bins, CodedTable
 from torch_boost.kernels.cpu.trees.engine import TreeEngine

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from torch_boost.data.conventions import for_training
 from torch_boost.data.rows import Rows
+from torch_boost.data.schema import Schema
 from torch_boost.data.sparse import Matrix, SparseMatrix, dense, iter_columns
 from torch_boost.data.streams import batch_rows
-from torch_boost.data.table import Schema, Table, report_identifiers
+from torch_boost.data.table import Table, report_identifiers
 from torch_boost.kernels.backends import binned_backend_name, check_backend, is_numba, make_backend
 from torch_boost.kernels.binning import BinSummary, find_bins
 from torch_boost.kernels.bins import Bins, CodedTable

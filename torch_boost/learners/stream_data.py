@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.rows import Rows, StreamRows
-from torch_boost.data.table import Schema, Table
+from torch_boost.data.schema import Schema
+from torch_boost.data.table import Table
 from torch_boost.learners.data import Data
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_boost.data.targets import class_factors, with_class_weights
+from torch_boost.data.weights import class_factors, with_class_weights
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner, MetaLearner

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_boost.data.matrices import has_column_types
 from torch_boost.data.sparse import as_csr, is_sparse
 from torch_boost.data.streams import TableStream
-from torch_boost.data.targets import host_array
+from torch_boost.data.vectors import host_array
 from torch_boost.lightning.parts import Part
 
 CELLS_AT_ONCE = 2**16  # so that a block's copies stay in the cache

@@ -16,7 +16,7 @@ from sklearn.metrics import get_scorer_names
 from torch import Tensor
 
 from torch_boost.analysis.measures import higher_is_better, likelihood_losses, measure_scores
-from torch_boost.data.targets import class_factors, class_weight_for, row_weights, weight_vector
+from torch_boost.data.weights import class_factors, class_weight_for, row_weights, weight_vector
 from torch_boost.ensembles.scoring import Scorer, takes_sample_weight
 from torch_boost.estimators.base import fitted
 from torch_boost.lightning.totals import Totals

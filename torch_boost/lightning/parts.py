@@ -14,7 +14,7 @@ from torch_boost.data.containers import take_rows
 from torch_boost.data.matrices import as_matrix
 from torch_boost.data.sources import unpack
 from torch_boost.data.streams import TableStream
-from torch_boost.data.targets import host_array
+from torch_boost.data.vectors import host_array
 
 
 class Part(NamedTuple):

@@ -12,7 +12,9 @@ from lightning.pytorch import Trainer
 from sklearn.base import is_regressor
 from sklearn.model_selection import TimeSeriesSplit
 
-from torch_boost.data.targets import host_array, make_labels, row_weights, target_columns, weight_vector
+from torch_boost.data.targets import make_labels, target_columns
+from torch_boost.data.vectors import host_array
+from torch_boost.data.weights import row_weights, weight_vector
 from torch_boost.ensembles.holdout import held_out_folds, held_out_rows
 from torch_boost.lightning.parts import Part, Rank, concat
 from torch_boost.lightning.ranks import from_every_rank

@@ -19,7 +19,7 @@ from torch_boost import compat
 from torch_boost.data.conventions import Conventions
 from torch_boost.data.date_text import DateStyle
 from torch_boost.data.levels import Levels
-from torch_boost.data.table import Schema
+from torch_boost.data.schema import Schema
 from torch_boost.io.atomic import FilePath, replacing
 
 FORMAT = "torch_boost"

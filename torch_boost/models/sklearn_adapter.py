@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torch_boost.data.containers import with_zeros
 from torch_boost.data.rows import Input, Rows
-from torch_boost.data.table import Schema
+from torch_boost.data.schema import Schema
 from torch_boost.models.base import Model, in_chunks, normalised
 from torch_boost.models.ensemble import one_hot
 from torch_boost.models.file import schema_from_state, schema_state

@@ -12,9 +12,9 @@ from torch_boost.data import ragged
 from torch_boost.data.columns import exact_tensor
 from torch_boost.data.limits import MAX_CATEGORIES
 from torch_boost.data.rows import Input, numeric
+from torch_boost.data.schema import Schema
 from torch_boost.data.sorted import midpoints
 from torch_boost.data.sparse import Matrix, SparseMatrix
-from torch_boost.data.table import Schema
 from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
 from torch_boost.models.base import FittedModule, require, require_tensor
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torch_boost.data.table import Schema
+from torch_boost.data.schema import Schema
 from torch_boost.models.trees import Stumps, Trees
 
 

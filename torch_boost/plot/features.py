@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from torch_boost import analysis
-from torch_boost.data.targets import host_array
+from torch_boost.data.vectors import host_array
 from torch_boost.learners.checks import whole_number
 from torch_boost.models.text import display_name
 from torch_boost.plot import canvas

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch_boost.data import columns
 from torch_boost.data.columns import exact_tensor
 from torch_boost.data.dates import zone_of
-from torch_boost.data.table import is_text
+from torch_boost.data.schema import is_text
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.plot import canvas
 from torch_boost.plot.canvas import MAX_COORDINATE

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from torch_boost import analysis
 from torch_boost.analysis.fitted import sum_of_trees
 from torch_boost.data.sparse import dense
-from torch_boost.data.targets import host_array
+from torch_boost.data.vectors import host_array
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
 from torch_boost.models.base import CHUNK_CELLS

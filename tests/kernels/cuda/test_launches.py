@@ -11,7 +11,8 @@ pytest.importorskip("triton")
 from tests.kernels.cuda import compiling
 from tests.kernels.watching import META, Memory, Reads, Watch
 from torch_boost.data import limits
-from torch_boost.data.table import Schema, Table, encode_table
+from torch_boost.data.schema import Schema
+from torch_boost.data.table import Table, encode_table
 from torch_boost.data.targets import make_labels
 from torch_boost.ensembles.driver import BoostingDriver
 from torch_boost.ensembles.gradient_boosting import GradientParams

@@ -9,8 +9,8 @@ from scipy import sparse
 from torch import Tensor
 
 from torch_boost.data import ragged
+from torch_boost.data.schema import Schema
 from torch_boost.data.sparse import Matrix, SparseMatrix, dense
-from torch_boost.data.table import Schema
 from torch_boost.kernels.bins import Bins, CodedTable
 from torch_boost.kernels.trees import TreeArrays
 from torch_boost.learners.binned import BinCodes, TreeTable

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_boost.data.limits import MAX_ROWS
 from torch_boost.data.rows import Rows
-from torch_boost.data.table import Schema
+from torch_boost.data.schema import Schema
 from torch_boost.ensembles.objective import Objective
 from torch_boost.ensembles.target_statistics import growing, means
 from torch_boost.ensembles.target_statistics.columns import category_codes, joined_values, make_columns
