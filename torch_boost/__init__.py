@@ -61,11 +61,11 @@ from torch_boost.ensembles.booster import Booster
 from torch_boost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from torch_boost.estimators.auto import AutoClassifier, AutoRegressor
 from torch_boost.estimators.bagging import BaggingClassifier, BaggingRegressor
+from torch_boost.estimators.blend_weights import blend_weights
 from torch_boost.estimators.blending import BlendingClassifier, BlendingRegressor
 from torch_boost.estimators.forest import RandomForestClassifier, RandomForestRegressor
 from torch_boost.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from torch_boost.estimators.net import NetClassifier, NetRegressor
-from torch_boost.estimators.raw_weights import blend_weights
 from torch_boost.estimators.stacking import StackingClassifier, StackingRegressor
 from torch_boost.estimators.storage import load, unpickle_estimator
 from torch_boost.estimators.stump import DecisionStumpClassifier

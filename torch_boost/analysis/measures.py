@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_boost.analysis.labelled import encode_rows
 from torch_boost.data.weights import row_weights
 from torch_boost.estimators.base import fitted
-from torch_boost.estimators.fitted import FittedModel, home_of
+from torch_boost.estimators.fitted import FittedModel, device_of
 from torch_boost.models.base import predicted_class
 from torch_boost.models.boosted import LIKELIHOOD, predicted_labels
 from torch_boost.models.families import TORCH_FAMILIES
@@ -81,7 +81,7 @@ def likelihood_losses(model: Any, X: Any, y: Tensor, offset: Any = None) -> Tens
     family = fitted(model).family
     if family is None:
         return torch.empty(0, dtype=torch.float64, device="cpu")
-    y = y.to(home_of(X))
+    y = y.to(device_of(X))
     losses = -model.predict_distribution(X, offset=offset).log_prob(y)
     return losses.where(family.support.check(y), torch.inf).cpu()
 

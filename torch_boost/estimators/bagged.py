@@ -1,6 +1,5 @@
-"""The bagging family: how bagging and forests are fitted, and their members."""
+"""The bagging family: how bagging and forests start a fit, and their fitted members."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,25 +10,24 @@ from torch import Tensor
 
 from torch_boost.data.table import Table
 from torch_boost.data.weights import class_weight_for
-from torch_boost.distributed.bagging import DistributedBagging
 from torch_boost.ensembles.bagging import Bagging
+from torch_boost.estimators.bagging_training import BaggingTraining
 from torch_boost.estimators.base import Estimator, fitted
 from torch_boost.estimators.last_fit import LastFit
 from torch_boost.estimators.members import as_estimator, as_learner
-from torch_boost.estimators.out_of_bag import check_out_of_bag, score_out_of_bag, table_checksum
+from torch_boost.estimators.out_of_bag import table_checksum
 from torch_boost.estimators.prefit import first_adapter
 from torch_boost.estimators.prepare import prepare_target, prepare_task
 from torch_boost.estimators.ranks import find_ranks, task_by_members
 from torch_boost.estimators.task import LabelledRows, Task
-from torch_boost.estimators.training import Training, run_fit
-from torch_boost.estimators.warm_start import earlier_model, is_warm, require_same
+from torch_boost.estimators.training import run_fit
+from torch_boost.estimators.warm_start import earlier_model, is_warm
 from torch_boost.learners.checks import check_flag
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.wrappers import EachTarget
 from torch_boost.models.bagged import BaggedModel, Draws
 from torch_boost.models.base import keeps_row_data, require
-from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.trees import Trees
 
 
@@ -56,7 +54,7 @@ class BaggedEstimator(Estimator):
         run_fit(self, LabelledRows(X, y, sample_weight, groups=groups))
         return self
 
-    def _begin(self, rows: LabelledRows, *, max_chunk_size: int | None = None) -> "BaggingTraining":
+    def _begin(self, rows: LabelledRows, *, max_chunk_size: int | None = None) -> BaggingTraining:
         """Prepare the rows, resume from the last fit, and return the members to come, `max_chunk_size` in a step."""
         ranks = find_ranks(self, rows.X)
         if ranks is None:
@@ -233,64 +231,3 @@ def _with_weighted_draws(bagging: Bagging, task: Task) -> tuple[Bagging, Task]:
     bagging = replace(bagging, class_weight=class_weight_for(bagging.class_weight, target.classes))
     target = replace(target, weights=target.given_weights * (target.weights > 0))
     return bagging, Task.of(task.data, target, task.seed, ranks=task.ranks)
-
-
-class BaggingTraining(Training):
-    """A step fits one chunk of the members, as a batch."""
-
-    unit = "member"
-    resumable = True
-
-    def __init__(self, estimator: BaggedEstimator, bagging: Bagging, task: Task, earlier: BaggedModel | None) -> None:
-        task = task._replace(batch=bagging.with_usable_features(task.data, task.batch))
-        self._estimator = estimator
-        self._bagging = bagging
-        self._task = task
-        self._on_ranks = None if task.ranks is None else DistributedBagging(task.ranks)
-
-        self._chunks: list[Ensemble] = [] if earlier is None else [earlier.members.to(task.data.device)]
-        self._n_earlier = self._n_members()
-        draws = bagging.plan(task.batch, 0, self._n_earlier)
-        self._draws = replace(draws, checksum=table_checksum(task, bagging.reads_numbers))
-        self._earlier_draws = [] if earlier is None else [part.completed_by(draws) for part in earlier.draws]
-        if estimator.oob_score:
-            check_out_of_bag(bagging, task, self._draws, self._earlier_draws)
-
-        self.steps = self._steps()
-        self.total = len(draws.seeds)
-
-    def _n_members(self) -> int:
-        return sum(chunk.shape[0] for chunk in self._chunks)
-
-    def _steps(self) -> Iterator[int]:
-        for chunk in self._fit_chunks():
-            if self._chunks:
-                require_same(type(chunk) is type(self._chunks[0]), "kind of estimator")
-            self._chunks.append(chunk)
-            yield chunk.shape[0]
-
-    def _fit_chunks(self) -> Iterator[Ensemble]:
-        data = self._task.data
-        batch = self._task.batch
-        if self._on_ranks is not None:
-            yield from self._on_ranks.fit(self._bagging, data, batch, self._draws)
-            return
-        for members in self._bagging.member_chunks(data, batch, [self._draws]):
-            yield self._bagging.fit_members(data, batch, [self._draws], members)
-
-    def publish(self) -> None:
-        draws = list(self._earlier_draws)
-        n_new = self._n_members() - self._n_earlier
-        if n_new:
-            draws.append(self._draws.first(n_new))
-
-        model = self._bagging.model(self._chunks, draws)
-        self._chunks = [model.members]
-        self._estimator._publish(self._task, model)
-        if self._on_ranks is not None:
-            self._estimator.backend_ = self._on_ranks.backend_name
-
-    def finish(self) -> None:
-        if self._estimator.oob_score:
-            score, predictions = score_out_of_bag(fitted(self._estimator), self._task, self._draws.checksum)
-            self._estimator._set_out_of_bag(score, predictions)

@@ -16,7 +16,7 @@ from torch_boost.ensembles.validated import Validated
 from torch_boost.ensembles.validation import Curves, ValidationParams, best_round
 from torch_boost.estimators.base import Estimator, fitted
 from torch_boost.estimators.boosting_training import BoostingTraining, checked_callbacks
-from torch_boost.estimators.fitted import home_of
+from torch_boost.estimators.fitted import device_of
 from torch_boost.estimators.foreign_names import refuse_foreign_names
 from torch_boost.estimators.last_fit import LastFit
 from torch_boost.estimators.members import as_estimator
@@ -152,7 +152,7 @@ class BoostedEstimator(Estimator):
         """Return `finish` of the raw scores [rows, outputs], a chunk at a time, on the device of `X`."""
         rows = fitted(self).rows(X)
         with threads(self.n_jobs), torch.no_grad():
-            return self._model.raw_model().on(rows, lambda raw: finish(raw).to(home_of(X)))
+            return self._model.raw_model().on(rows, lambda raw: finish(raw).to(device_of(X)))
 
     # What AdaBoost and gradient boosting each supply
 

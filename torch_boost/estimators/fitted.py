@@ -130,7 +130,7 @@ class FittedModel:
         """Return `finish` of the probabilities [rows, classes] or values [rows, outputs], on the device of `X`."""
         rows = self.rows(X)
         with threads(self.n_jobs), torch.no_grad():
-            return self.module.on(rows, lambda scores: finish(scores).to(home_of(X)))
+            return self.module.on(rows, lambda scores: finish(scores).to(device_of(X)))
 
     def decide(self, scores: Tensor) -> Tensor:
         """Return the decisions [rows] that follow from `scores`."""
@@ -174,15 +174,15 @@ class FittedModel:
         return r2 if self.is_regression else accuracy
 
     def score(self, X: Any, y: Any, sample_weight: Any) -> float:
-        """Return that metric on a table."""
+        """Return the `metric` of the decisions for a table or a dataset."""
         self.check_offset_given()
         X, y, sample_weight = self.opened(X, y, sample_weight)
         decisions = self.decisions(X)
         return self.metric(self.truth(y, len(decisions)), sample_weight)(decisions)
 
 
-def home_of(X: Any) -> torch.device:
-    """Return where the results for `X` belong."""
+def device_of(X: Any) -> torch.device:
+    """Return the device of a tensor, or the CPU for any other table. The results for `X` belong there."""
     return X.device if isinstance(X, Tensor) else torch.device("cpu")
 
 

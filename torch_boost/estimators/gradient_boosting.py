@@ -1,304 +1,23 @@
 """The public gradient-boosted trees."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch.distributions import Distribution
-from torch.utils.data import DataLoader
 
-from torch_boost.ensembles.driver import BoostingParams
-from torch_boost.ensembles.gradient_boosting import AUTO_DIVISORS, GradientParams
-from torch_boost.ensembles.offsets import COUNTED_TWICE, checked_offset, offset_position
-from torch_boost.estimators.base import fitted
-from torch_boost.estimators.boosting import BoostedEstimator
-from torch_boost.estimators.fitted import home_of, numbers_like
-from torch_boost.estimators.foreign_names import refuse_foreign_values, refuse_unknown
-from torch_boost.estimators.gradient_losses import LossArguments, checked_loss
+from torch_boost.estimators.fitted import device_of, numbers_like
+from torch_boost.estimators.foreign_names import refuse_unknown
+from torch_boost.estimators.gradient_base import GradientBoostedEstimator
 from torch_boost.estimators.mixins import Classifier, Regressor
-from torch_boost.estimators.modules import output_module
 from torch_boost.estimators.storage import storable
-from torch_boost.estimators.task import LabelledRows, Task
-from torch_boost.estimators.tree import SIZE_ARGUMENTS, DecisionTreeRegressor, leaf_nodes
-from torch_boost.estimators.warm_start import START_ANEW, require_same
 from torch_boost.kernels.backends import Device
-from torch_boost.kernels.interface import Criterion
-from torch_boost.learners.checks import check_choice
-from torch_boost.learners.interface import Learner
-from torch_boost.learners.tree import TreeLearner
-from torch_boost.models.base import Model, require
-from torch_boost.models.boosted import Boosted, GradientBoosted
-from torch_boost.models.families import Family, Role
-
-NEWTON_ARGUMENTS = ("min_child_weight", "l1_regularization", "l2_regularization", "min_gain")
-_TREE_ARGUMENTS = (*SIZE_ARGUMENTS, "max_features")
-SPREAD_SUBSAMPLE = 0.5  # delays the overfitting of a distribution's spread, which would stop the fit early
-
-
-class _GradientBoosting(BoostedEstimator):
-    """An `offset` is [rows], or [rows, raw scores]. The model keeps none, so it is passed again to predict or score."""
-
-    loss: Any
-    target_statistics: bool
-    subsample: float | str
-    max_features: Any
-    monotonic_cst: Any
-    interaction_cst: Any
-    offset_column: str | int | None
-
-    _several_targets = True
-    _training_only = (*BoostedEstimator._training_only, "loss")
-
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        offset: Any = None,
-        groups: Any = None,
-        eval_set: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-        offset_val: Any = None,
-        callbacks: Any = None,
-        **unknown: Any,
-    ) -> Self:
-        """Boost on `X` [rows, features] and `y`. `X` may be Parquet files, an Arrow or torch dataset, or a loader.
-
-        Parameters
-        ----------
-        offset : array, optional
-            Added to each row's raw score, such as the logarithm of its exposure: [rows], or [rows, raw scores]. The
-            model does not keep it, so `predict` adds only one that you pass, and `module_` none. Scoring, validation
-            rows and a warm start then require one, which may be 0, and error curves and the report refuse the model.
-            With `offset_column`, the model does all this by itself.
-        eval_set : (X, y), (X, y, sample_weight), (X, y, sample_weight, offset), or a list of them
-            Rows that are scored after each round. The last of a list picks the best round.
-        X_val, y_val, sample_weight_val, offset_val
-            The same, in the form that `Pipeline(transform_input=["X_val"])` can transform.
-        groups, callbacks
-            As in `AdaBoostClassifier.fit`.
-        """
-        refuse_unknown(type(self), "fit", unknown)
-        if offset is not None and isinstance(X, DataLoader):
-            raise ValueError("A DataLoader may reorder rows, so it cannot have an offset. Pass its Dataset.")
-        self._run_fit(
-            LabelledRows(X, y, sample_weight, offset, groups),
-            eval_set=eval_set,
-            X_val=X_val,
-            y_val=y_val,
-            sample_weight_val=sample_weight_val,
-            offset_val=offset_val,
-            callbacks=callbacks,
-        )
-        return self
-
-    def predict(self, X: Any, *, offset: Any = None, **unknown: Any) -> Any:
-        """Return each row's most probable class, as it was given in training, or its predicted values."""
-        refuse_unknown(type(self), "predict", unknown)
-        return fitted(self).predictions(X, self._from_raw(X, self._decide, offset))
-
-    @property
-    def module_(self) -> Model:
-        """The fitted `torch.nn.Module`, which gives a classifier's `decision_function` or a regressor's `predict`."""
-        module = super().module_
-        conventions = self._schema.conventions
-        if conventions is None or conventions.missing is None:
-            return module
-        return output_module(fitted(self), "predict" if self._regression else "raw", False, module.device)
-
-    def raw_predict(self, X: Any, *, offset: Any = None) -> Any:
-        """Return the sum of the trees and the offset, before the loss's link: [rows], or [rows, raw scores]."""
-        return numbers_like(X, self._from_raw(X, self._flattened, offset))
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """Return the weighted accuracy, or R². For a list of quantiles, it is their mean `d2_pinball_score`."""
-        model = fitted(self)
-        model.check_offset_given(offset)
-        X, y, sample_weight = model.opened(X, y, sample_weight)
-        decisions = self._from_raw(X, self._decide, offset)
-        metric = model.metric(model.truth(y, len(decisions)), sample_weight)
-        return metric(decisions)
-
-    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[Any]:
-        """Yield `predict` after each round."""
-        model = fitted(self)
-        return (model.predictions(X, self._decide(raw)) for raw in self._staged_raw(X, offset))
-
-    def staged_score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Iterator[float]:
-        """Yield `score` after each round."""
-        model = fitted(self)
-        model.check_offset_given(offset)
-        X, y, sample_weight = model.opened(X, y, sample_weight)
-        metric = model.metric(model.truth(y, len(model.rows(X))), sample_weight)
-        return (metric(self._decide(raw)) for raw in self._staged_raw(X, offset))
-
-    def apply(self, X: Any) -> Any:
-        """Return the number of each row's leaf in each tree: [rows, rounds], or [rows, rounds, raw scores]."""
-        check_is_fitted(self)
-        return leaf_nodes(self, self._model.ensemble, X)
-
-    def _from_raw(self, X: Any, finish: Callable[[Tensor], Tensor], offset: Any = None) -> Tensor:
-        if offset is None:
-            return super()._from_raw(X, finish)
-        raw = super()._from_raw(X, lambda raw: raw)
-        return finish(raw + self._checked_offset(offset, len(raw)).to(raw.device))
-
-    def _staged_raw(self, X: Any, offset: Any) -> Iterator[Tensor]:
-        rows = fitted(self).rows(X)
-        stages = self._model.staged_raw(rows)
-        if offset is None:
-            return (raw.clone() for raw in stages)
-        offset = self._checked_offset(offset, len(rows))
-        return (raw + offset.to(raw.device) for raw in stages)
-
-    def _checked_offset(self, offset: Any, n_rows: int) -> Tensor:
-        model = self._model
-        if model.offset is not None:
-            raise ValueError(COUNTED_TWICE)
-        return checked_offset(offset, n_rows, model.ensemble.n_outputs, model.n_classes, model.family)
-
-    def _link(self, raw: Tensor) -> Tensor:
-        return self._model.link(raw)
-
-    def _decide(self, raw: Tensor) -> Tensor:
-        return fitted(self).decide(self._link(raw))
-
-    def _flattened(self, raw: Tensor) -> Tensor:
-        return raw if fitted(self).has_quantile_axis else raw.squeeze(1)
-
-    # The arguments
-
-    def _boosting_params(self) -> GradientParams:
-        refuse_foreign_values(self)
-        loss = checked_loss(self.loss, self._regression, self._loss_arguments())
-        if isinstance(self.scoring, str) and _is_several(loss.quantile):
-            raise ValueError(
-                f"scoring={self.scoring!r} scores one prediction a row, but there are several quantiles. Leave it out "
-                "to watch their mean pinball loss, or pass a function."
-            )
-        family = loss.loss.family
-        if self.monotonic_cst is not None and family is not None and len(family) > 1:
-            raise ValueError(
-                f"monotonic_cst would bind every parameter of the {family.name} distribution, its spread too. Leave it "
-                "out, or use a loss with one raw score."
-            )
-
-        auto_limits = tuple(name for name in AUTO_DIVISORS if isinstance(getattr(self, name), str))
-        for name in auto_limits:
-            check_choice(f"{name}, if it is text,", getattr(self, name), ["auto"])
-
-        newton_arguments = {name: getattr(self, name) for name in NEWTON_ARGUMENTS}
-        return GradientParams(
-            TreeLearner(Criterion.NEWTON, **self._tree_arguments(), **newton_arguments),
-            self.n_estimators,
-            self.learning_rate,
-            variant=loss.name,
-            loss=loss.loss,
-            quantile=loss.quantile,
-            tweedie_power=loss.tweedie_power,
-            subsample=self._subsample(family),
-            monotonic_cst=self.monotonic_cst,
-            interaction_cst=self.interaction_cst,
-            auto_limits=auto_limits,
-            offset_column=self.offset_column,
-            target_statistics=self.target_statistics,
-        )
-
-    def _subsample(self, family: Family | None) -> float:
-        if not isinstance(self.subsample, str):
-            return self.subsample
-        check_choice("subsample, if it is text,", self.subsample, ["auto"])
-        has_spread = family is not None and Role.LOG_SPREAD in family.scores.values()
-        return SPREAD_SUBSAMPLE if has_spread else 1.0
-
-    def _tree_arguments(self) -> dict[str, Any]:
-        """Return the arguments that a single tree has too, but for the limits that depend on the table."""
-        arguments = {name: getattr(self, name) for name in _TREE_ARGUMENTS}
-        for name in AUTO_DIVISORS:
-            if isinstance(arguments[name], str):
-                del arguments[name]
-        return arguments
-
-    def _loss_arguments(self) -> LossArguments:
-        if not self._regression:
-            return LossArguments()
-        return LossArguments(*(getattr(self, name) for name in LossArguments._fields))
-
-    def _template(self) -> DecisionTreeRegressor:
-        return DecisionTreeRegressor(**self._tree_arguments())
-
-    def _is_stochastic(self) -> bool:
-        # Target statistics draw folds and columns too, but nobody asked for those to vary.
-        draws_validation_rows = self.validation_fraction is not None and self.validation_shuffle
-        return self._boosting_params().subsample != 1 or self.max_features is not None or draws_validation_rows
-
-    def _as_member(self) -> Learner:
-        if _is_several(self._boosting_params().quantile):
-            raise ValueError("A member predicts one value, so it cannot have several quantiles. Give it one level.")
-        if self._loss_arguments().n_outputs is not None:
-            raise ValueError("A member predicts one value for each target, so it cannot have n_outputs. Leave it out.")
-        return super()._as_member()
-
-    def _check_same_variant(self, params: GradientParams) -> None:
-        model = self._model
-        fitted_loss = (model.variant, model.quantile, model.tweedie_power)
-        loss = (params.variant, params.quantile, params.tweedie_power)
-        require_same(loss == fitted_loss, "loss, quantile and tweedie_power")
-        require_same(params.loss.family == model.family, "distribution")
-
-    def _earlier_model(self, params: BoostingParams, task: Task) -> Boosted:
-        model = super()._earlier_model(params, task)
-        position = offset_position(self.offset_column, task.data.schema)
-        require_same(position == self._model.offset_position, "offset_column")
-        assert isinstance(params, GradientParams)
-        n_outputs = params.loss.n_outputs(task.batch.n_classes, task.batch.n_targets)
-        require_same(n_outputs == model.ensemble.n_outputs, "n_outputs")
-        if self._model.needs_offset and task.offset is None:
-            raise ValueError(
-                "warm_start adds to a model that was fitted with an offset. Pass these rows' offset too, or offset=0 "
-                f"if they need none. {START_ANEW}"
-            )
-        return model
-
-    # The fitted model
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        super()._restore(state)
-        if self.offset_name_:
-            self._model.needs_offset = True
-
-    def _adopt(self, model: Any) -> None:
-        require(isinstance(model, GradientBoosted), "it does not hold gradient-boosted trees")
-        require(model.n_classes == len(self._classes), "the classes do not match the model")
-        super()._adopt(model)
-        if isinstance(model.quantile, list):
-            model.flat = False
-        if model.is_multilabel:  # scikit-learn then calls each column a class
-            self.classes_ = np.arange(model.n_targets)
-            self.n_classes_ = model.n_targets
-
-    def _warn_if_useless(self) -> None:
-        if len(self._classes) != 1 and not self._model.ensemble.sizes.any():
-            warnings.warn(
-                "No tree has a split, so the model predicts a constant. Check that the features and the target vary, "
-                "or lower min_samples_leaf, min_child_weight, min_gain or l1_regularization.",
-                stacklevel=6,
-            )
-
-
-def _is_several(quantile: float | list[float] | None) -> bool:
-    return isinstance(quantile, list) and len(quantile) > 1
 
 
 @storable
-class GradientBoostingClassifier(Classifier, _GradientBoosting):
+class GradientBoostingClassifier(Classifier, GradientBoostedEstimator):
     """Gradient-boosted trees for classification.
 
     `y` may also be a table [rows, labels] of 0 and 1, dense or sparse. Each round then grows a tree for each label, and
@@ -452,7 +171,7 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
     ) -> None:
         self._store_arguments(locals())
 
-    score = _GradientBoosting.score  # which takes an offset, unlike the mixin's
+    score = GradientBoostedEstimator.score  # which takes an offset, unlike the mixin's
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -482,7 +201,7 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
 
 
 @storable
-class GradientBoostingRegressor(Regressor, _GradientBoosting):
+class GradientBoostingRegressor(Regressor, GradientBoostedEstimator):
     """Gradient-boosted trees for regression.
 
     The parameters and attributes are those of `GradientBoostingClassifier`. `module_` gives `predict`. With `y` of
@@ -586,7 +305,7 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
     ) -> None:
         self._store_arguments(locals())
 
-    score = _GradientBoosting.score  # which takes an offset, unlike the mixin's
+    score = GradientBoostedEstimator.score  # which takes an offset, unlike the mixin's
 
     def predict_distribution(self, X: Any, *, offset: Any = None) -> Distribution:
         """Return each row's distribution, of the family that was the `loss`.
@@ -610,4 +329,4 @@ class GradientBoostingRegressor(Regressor, _GradientBoosting):
         """Yield `predict_distribution` after each round."""
         check_is_fitted(self)
         family = self._model.checked_family()
-        return (family(raw.to(home_of(X))) for raw in self._staged_raw(X, offset))
+        return (family(raw.to(device_of(X))) for raw in self._staged_raw(X, offset))

@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from torch_boost.ensembles.folds import Splitting
 from torch_boost.estimators.base import Estimator, fitted
 from torch_boost.estimators.blend_summary import BLEND_ROW, held_out_summary, summary_on
-from torch_boost.estimators.fitted import home_of, numbers_like
+from torch_boost.estimators.fitted import device_of, numbers_like
 from torch_boost.estimators.members import as_estimator, as_learner, check_member, is_ours
-from torch_boost.estimators.prefit import already_fitted, as_prefit, first_adapter, with_what_they_know
+from torch_boost.estimators.prefit import already_fitted, as_prefit, first_adapter, with_members_categories_and_classes
 from torch_boost.estimators.prepare import prepare_task
 from torch_boost.estimators.runtime import threads
 from torch_boost.estimators.task import LabelledRows
@@ -47,7 +47,7 @@ class BlendEstimator(Estimator):
         task = prepare_task(self, learner, rows)
         trained = self._trained_members()
         if trained:
-            task = with_what_they_know(task, trained, learner.reads_numbers)
+            task = with_members_categories_and_classes(task, trained, learner.reads_numbers)
         return LearnerTraining(self, learner, task)
 
     @property
@@ -110,7 +110,7 @@ class BlendEstimator(Estimator):
         """Return the members' outputs as `blend_weights` takes them: [members, rows], with classes as a third axis."""
         rows = fitted(self).rows(X)
         with threads(self.n_jobs), torch.no_grad():
-            by_row = in_chunks(rows, 1, lambda chunk: torch.stack(self._model.outputs(chunk), 1).to(home_of(X)))
+            by_row = in_chunks(rows, 1, lambda chunk: torch.stack(self._model.outputs(chunk), 1).to(device_of(X)))
         by_member = by_row.transpose(0, 1)
         return numbers_like(X, by_member[..., 0] if self._regression else by_member)
 
@@ -262,7 +262,7 @@ def decision_scores(estimator: BlendEstimator, X: Any) -> Any:
     assert isinstance(blend, Blend)
     rows = model.rows(X)
     with threads(model.n_jobs), torch.no_grad():
-        logits = in_chunks(rows, blend.row_width, lambda chunk: blend.logits(chunk).to(home_of(X)))
+        logits = in_chunks(rows, blend.row_width, lambda chunk: blend.logits(chunk).to(device_of(X)))
     if blend.n_outputs == 2:
         return numbers_like(X, logits[:, 1] - logits[:, 0])
     return numbers_like(X, logits.squeeze(1))

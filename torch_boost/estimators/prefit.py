@@ -68,7 +68,7 @@ def first_adapter(model: nn.Module) -> SklearnAdapter | None:
     return next((part for part in model.modules() if isinstance(part, SklearnAdapter)), None)
 
 
-def with_what_they_know(task: Task, members: list[Any], is_encoded: bool) -> Task:
+def with_members_categories_and_classes(task: Task, members: list[Any], is_encoded: bool) -> Task:
     """Return `task` with the classes and categories that trained `members` know, and that its rows happen to lack."""
     target = _with_their_classes(task.target, members) if len(task.target.classes) else task.target
     data = _with_their_categories(task.data, members) if is_encoded else task.data

@@ -20,7 +20,7 @@ from torch_boost.data.targets import Target, is_multilabel, make_labels, make_mu
 from torch_boost.data.vectors import row_offsets
 from torch_boost.ensembles.gradient_boosting import GradientParams
 from torch_boost.estimators.base import Estimator
-from torch_boost.estimators.fitted import home_of
+from torch_boost.estimators.fitted import device_of
 from torch_boost.estimators.runtime import reading_progress, seed_of
 from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.estimators.warm_start import is_warm, known_schema, with_known_categories, with_known_classes
@@ -41,7 +41,7 @@ def prepare_task(estimator: Estimator, learner: Learner, rows: LabelledRows) -> 
     if isinstance(X, TableStream):
         data = _stream_data(estimator, X, progress)
     else:
-        device = resolve_device(estimator.device, home_of(X))
+        device = resolve_device(estimator.device, device_of(X))
         samples = as_matrix(X) if learner.reads_numbers else as_samples(X)
         data = prepare_data(estimator, learner, samples, device)
     if is_foreign_frame(X):

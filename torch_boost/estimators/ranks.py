@@ -33,7 +33,7 @@ from torch_boost.distributed.shards import (
     with_some_row,
 )
 from torch_boost.estimators.base import Estimator
-from torch_boost.estimators.fitted import home_of
+from torch_boost.estimators.fitted import device_of
 from torch_boost.estimators.prepare import (
     categorical_features,
     fit_seed,
@@ -62,7 +62,7 @@ def find_ranks(estimator: Estimator, X: Any) -> Group | None:
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         check_flag("distributed", distributed)  # in a process group this waits until all ranks can raise
 
-    device = home_of(X)
+    device = device_of(X)
     with suppress(ValueError):  # as does this
         device = resolve_device(estimator.device, device)
     return Group(device)
@@ -90,7 +90,7 @@ def task_by_members(estimator: Estimator, learner: Learner, ranks: Group, rows: 
     return _joined_task(data, shards, target, own.seed)
 
 
-class _Own(NamedTuple):
+class _RankInput(NamedTuple):
     """What one rank starts with."""
 
     shard: Shard
@@ -98,17 +98,17 @@ class _Own(NamedTuple):
     seed: int  # the same on all
 
 
-def _read(estimator: Any, ranks: Group, rows: LabelledRows, options: dict[str, Any], stream: bool) -> _Own:
+def _read(estimator: Any, ranks: Group, rows: LabelledRows, options: dict[str, Any], stream: bool) -> _RankInput:
     ranks.together(lambda: check_flag("distributed", estimator.distributed))
     shard = read_shard(ranks, *rows, stream=stream, progress=_progress(estimator, ranks))
     device = ranks.together(lambda: _checked_device(estimator, rows.X if shard.X is None else shard.X))
     seeds = ranks.each(lambda: fit_seed(estimator))
     check_alike(ranks.each(lambda: _settings(estimator, device, options)))
-    return _Own(shard, device, seeds[0])
+    return _RankInput(shard, device, seeds[0])
 
 
 def _checked_device(estimator: Estimator, X: Any) -> torch.device:
-    device = resolve_device(estimator.device, X.device if isinstance(X, TableStream) else home_of(X))
+    device = resolve_device(estimator.device, X.device if isinstance(X, TableStream) else device_of(X))
     check_backend(estimator.backend, device)
     return device
 
@@ -127,7 +127,7 @@ def _schema(estimator: Estimator, ranks: Group, X: Any, outline: Schema) -> tupl
     return schema, schema is not found
 
 
-def _task_by_rows(estimator: Estimator, ranks: Group, own: _Own) -> Task:
+def _task_by_rows(estimator: Estimator, ranks: Group, own: _RankInput) -> Task:
     """Each rank keeps only its own rows, with their targets and weights."""
     check_same_backend(ranks.each(lambda: binned_backend_name(estimator.backend, own.device)))
     outline, n_rows = common_outline(ranks, own.shard)
@@ -148,7 +148,7 @@ def _task_by_rows(estimator: Estimator, ranks: Group, own: _Own) -> Task:
     return Task.of(data, own_target(estimator, ranks, shard, n_rows), own.seed, shard.offset, ranks)
 
 
-def _task_by_columns(estimator: Estimator, ranks: Group, own: _Own) -> Task:
+def _task_by_columns(estimator: Estimator, ranks: Group, own: _RankInput) -> Task:
     """Each rank predicts its own rows and searches its own columns."""
     shards = join_shards(ranks, ranks.together(own.shard.loaded))
     target = _joined_target(estimator, shards)

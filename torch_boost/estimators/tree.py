@@ -19,15 +19,17 @@ from torch_boost.models.base import require
 from torch_boost.models.text import read_tree, tree_text
 from torch_boost.models.trees import Trees
 
-SIZE_ARGUMENTS = (
+# Gradient boosting takes these too.
+COMMON_TREE_ARGUMENTS = (
     "max_depth",
     "max_leaf_nodes",
     "max_bins",
+    "max_features",
     "min_samples_leaf",
     "category_smoothing",
     "min_samples_category",
 )
-TREE_ARGUMENTS = (*SIZE_ARGUMENTS, "min_samples_split", "min_weight_fraction_leaf", "max_features")
+TREE_ARGUMENTS = (*COMMON_TREE_ARGUMENTS, "min_samples_split", "min_weight_fraction_leaf")
 
 
 def leaf_nodes(estimator: Estimator, trees: Trees, X: Any) -> Any:

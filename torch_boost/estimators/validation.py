@@ -106,7 +106,7 @@ def check_same_held_out_rows(estimator: Any, earlier: Boosted, validation: Valid
     if record.has_checksum:
         is_same = record.held_out_checksum == validation.held_out_checksum
     else:
-        is_same = _gives_errors_again(validation, earlier, estimator.validation_errors_)
+        is_same = _reproduces_errors(validation, earlier, estimator.validation_errors_)
     if not is_same:
         raise ValueError(
             "With warm_start, validation_fraction would hold out other rows than the last fit did, so the earlier "
@@ -115,7 +115,7 @@ def check_same_held_out_rows(estimator: Any, earlier: Boosted, validation: Valid
         )
 
 
-def _gives_errors_again(validation: Validation, earlier: Boosted, earlier_errors: np.ndarray | None) -> bool:
+def _reproduces_errors(validation: Validation, earlier: Boosted, earlier_errors: np.ndarray | None) -> bool:
     """Recognise the held-out rows of a model from format 1 or 2 by all that it has of them: their error curve."""
     validation.follow(earlier)
     errors = validation.curves[-1]["error"]
