@@ -4,8 +4,6 @@ A period counts as its start, and a time of day as the time since midnight. A ca
 one that `categorical_features` names. A third-party member gets the column as it was given.
 """
 
-from dataclasses import replace
-
 import pandas as pd
 from pandas.api.types import infer_dtype
 
@@ -51,11 +49,6 @@ def zone_of(dates: pd.Series, name: object) -> str | None:
     if "" in zones and len(zones) > 1:
         raise ValueError(f"Column {name!r} holds times with a time zone and times without. Give all a zone, or none.")
     return zones.pop() if len(zones) == 1 else "UTC"
-
-
-def with_zone(style: DateStyle, dates: pd.Series, name: object) -> DateStyle:
-    """Return `style` with the time zone of its typed training `dates`."""
-    return replace(style, zone=zone_of(dates, name))
 
 
 def check_zone(dates: pd.Series, name: object, known: DateStyle) -> None:

@@ -9,8 +9,6 @@ A warm start reads each column as the last fit did. If a column of categories on
 the model keeps the values that it had, and learns no others.
 """
 
-import warnings
-from collections.abc import Sequence
 from uuid import UUID
 
 import pandas as pd
@@ -49,13 +47,3 @@ def is_identifier(column: pd.Series) -> bool:
     if many_recur and 3 * recurring.sum() >= 2 * counts.sum():
         return False
     return held_in(column) not in ("dates", "durations") and not are_times(counts.index.astype(str).to_series())
-
-
-def warn_of_identifiers(names: Sequence[object]) -> None:
-    """Tell the user that the columns with these `names` are left out."""
-    for name in names:
-        warnings.warn(
-            f"Column {name!r} is left out as an identifier, since most of its values occur only once. If it holds "
-            "numbers or dates, convert it. To learn its values as categories, name it in categorical_features.",
-            stacklevel=2,
-        )

@@ -29,10 +29,10 @@ def check_size(subject: str, n_rows: int, n_features: int) -> None:
         raise ValueError(f"{subject} has {n_features:,} columns; the limit is {MAX_FEATURES:,}.")
 
 
-def check_distinct(subject: str, n_distinct: int, n_rows: int, limit: int, way_out: str) -> None:
-    """Refuse classes or categories that are too many, or so many for the rows that they look like identifiers."""
-    if n_distinct > limit:
-        raise ValueError(f"{subject} has {n_distinct:,} distinct values; the limit is {limit:,}. {way_out}")
+def check_classes(subject: str, n_distinct: int, n_rows: int, way_out: str) -> None:
+    """Refuse classes that are too many, or so many for the rows that they look like identifiers."""
+    if n_distinct > MAX_CLASSES:
+        raise ValueError(f"{subject} has {n_distinct:,} distinct values; the limit is {MAX_CLASSES:,}. {way_out}")
     if n_distinct >= MIN_IDS and 2 * n_distinct > n_rows:
         raise ValueError(
             f"{subject} has {n_distinct:,} distinct values in {n_rows:,} rows, so it looks like an ID; from "

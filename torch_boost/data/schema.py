@@ -26,6 +26,7 @@ from torch import Tensor
 
 from torch_boost.data import columns
 from torch_boost.data.categories import match_numeric_categories, text_codes
+from torch_boost.data.column_schema import ColumnSchema
 from torch_boost.data.columns import CONVERTING_X, exact_floats, exact_tensor, shared_tensor
 from torch_boost.data.containers import plain_frame
 from torch_boost.data.conventions import Conventions
@@ -35,7 +36,6 @@ from torch_boost.data.levels import Levels
 from torch_boost.data.limits import check_memory
 from torch_boost.data.matrices import as_matrix, as_samples
 from torch_boost.data.names import check_names
-from torch_boost.data.readings import Reading
 from torch_boost.data.sparse import Matrix, SparseMatrix, dense, is_sparse, to_array
 
 # Microseconds of 3 to 300 years from 1970. No date of our time has this size in seconds, milliseconds or nanoseconds.
@@ -71,18 +71,18 @@ class Schema:
     conventions: Conventions | None = None  # of the library that an imported model comes from
 
     @classmethod
-    def of(cls, readings: list[Reading], names: list[Any] | None) -> "Schema":
-        """Return the schema of columns that are read in these ways."""
-        by_position = list(enumerate(readings))
-        styles = {position: reading.date_style for position, reading in by_position if reading.date_style is not None}
+    def of(cls, column_schemas: list[ColumnSchema], names: list[Any] | None) -> "Schema":
+        """Return the schema of a table with these columns."""
+        by_position = list(enumerate(column_schemas))
+        styles = {position: column.date_style for position, column in by_position if column.date_style is not None}
         return cls(
             dates=tuple(styles),
             date_styles=styles,
-            durations=tuple(position for position, reading in by_position if reading.is_durations),
-            categories=[reading.categories for reading in readings],
+            durations=tuple(position for position, column in by_position if column.is_durations),
+            categories=[column.categories for column in column_schemas],
             names=names,
-            levels={position: reading.levels for position, reading in by_position if reading.levels is not None},
-            identifiers=tuple(position for position, reading in by_position if reading.is_identifier),
+            levels={position: column.levels for position, column in by_position if column.levels is not None},
+            identifiers=tuple(position for position, column in by_position if column.is_identifier),
         )
 
     def __post_init__(self) -> None:
@@ -138,15 +138,24 @@ class Schema:
         """Return a column's name or, if the columns have none, its position."""
         return position if self.names is None else self.names[position]
 
-    def reading(self, position: int) -> Reading | None:
+    def column(self, position: int) -> ColumnSchema | None:
         """Return how a column is read, or None if it was empty, so that later rows decide."""
         if position in self.empty:
             return None
         if self.categories[position] is None and position in self.dates:
-            return Reading(date_style=self.date_styles.get(position, DateStyle()))
+            return ColumnSchema(date_style=self.date_styles.get(position, DateStyle()))
         if self.categories[position] is None and position in (self.durations or ()):
-            return Reading(is_durations=True)
-        return Reading(self.categories[position], self.levels.get(position), position in self.identifiers)
+            return ColumnSchema(is_durations=True)
+        return ColumnSchema(self.categories[position], self.levels.get(position), position in self.identifiers)
+
+    def with_column_types(self, dates: list[int], durations: list[int], empty: list[int]) -> "Schema":
+        """Return the schema with further columns of dates and of durations, and with these `empty` ones."""
+        return replace(
+            self,
+            dates=tuple(sorted({*self.dates, *dates})),
+            durations=tuple(sorted({*(self.durations or ()), *durations})),
+            empty=tuple(empty),
+        )
 
     def with_date_orders(self, orders: Iterable[tuple[str, str | None, int | None]]) -> "Schema":
         """Return the schema with the order and the first year that each named column of dates had in its file."""
@@ -175,9 +184,9 @@ class Schema:
 
     def matches(self, other: "Schema") -> bool:
         """Say whether `other` has the same columns, with the same categories and levels."""
-        same_columns = self.has_columns(other.names, other.n_features)
-        same_columns = same_columns and self.conventions == other.conventions
-        return same_columns and self._category_lists() == other._category_lists() and self.levels == other.levels
+        if not self.has_columns(other.names, other.n_features) or self.conventions != other.conventions:
+            return False
+        return self._category_lists() == other._category_lists() and self.levels == other.levels
 
     def after_numbers(self, n_columns: int) -> "Schema":
         """Return the schema of a table, without names, that has `n_columns` numeric columns and then these."""

@@ -4,27 +4,25 @@ Each part is summarised by itself. Summaries can be pickled, and are merged in t
 """
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
 
 from torch_boost.data import columns
+from torch_boost.data.column_schema import ColumnSchema, find_column_schema, may_be_categories
 from torch_boost.data.containers import plain_frame
 from torch_boost.data.date_text import DateStyle, are_times
-from torch_boost.data.dates import zone_of
+from torch_boost.data.dates import holds_text, zone_of
 from torch_boost.data.identifiers import is_mostly_text
 from torch_boost.data.limits import MAX_CATEGORIES
 from torch_boost.data.matrices import has_column_types
 from torch_boost.data.orders import concatenated
-from torch_boost.data.readings import Reading, find_reading, is_labelled
 from torch_boost.data.schema import Schema
 from torch_boost.data.sparse import iter_columns
 from torch_boost.data.streams import Progress, TableStream
-from torch_boost.data.table import known_readings, report_identifiers
+from torch_boost.data.table import known_columns, report_identifiers
 
 # A column with more distinct values cannot be categories. A hashed sample of them tells dates from identifiers.
 MAX_LISTED_VALUES = 2 * MAX_CATEGORIES
@@ -45,9 +43,9 @@ class ColumnSummary(NamedTuple):
         is_dates = columns.is_dates(column)
         zone = zone_of(column, column.name) if is_dates else None
         is_empty = not column.count()
-        needs_values = is_listed or is_labelled(column)
+        needs_values = is_listed or may_be_categories(column)
         return cls(
-            holds={} if is_empty else {_held_in(column): place},
+            holds={} if is_empty else {_held_in_part(column): place},
             zones={} if zone is None else {zone: place},
             is_dates=is_dates,
             is_durations=columns.is_durations(column),
@@ -115,34 +113,32 @@ def schema_of_parts(
     `summarise(listed)` returns the merged summary of all parts. It is called again if only some list a column's values.
     `named` are the positions of `categorical_features`, and `known` is the schema of a warm start.
     """
-    earlier = known_readings(known, outline.names, outline.n_features)
-    listed = named | {position for position, reading in enumerate(earlier) if reading and _has_labels(reading)}
+    earlier = known_columns(known, outline.names, outline.n_features)
+    listed = named | {position for position, column in enumerate(earlier) if column and _has_labels(column)}
     found = summarise(listed).columns
     unlisted = {position for position, column in found.items() if column.needs_values and column.values is None}
     if unlisted:
         found = summarise(listed | unlisted).columns
 
-    readings = [Reading()] * outline.n_features
+    column_schemas = [ColumnSchema()] * outline.n_features
     for position, column in found.items():
-        readings[position] = _reading(column, outline.name_of(position), position in named, earlier[position])
+        column_schemas[position] = _column_schema(
+            column, outline.name_of(position), position in named, earlier[position]
+        )
 
-    schema = Schema.of(readings, outline.names)
+    schema = Schema.of(column_schemas, outline.names)
     report_identifiers(schema)
     dates = [position for position, column in found.items() if column.is_dates]
     durations = [position for position, column in found.items() if column.is_durations]
-    return replace(
-        schema,
-        dates=tuple(sorted({*schema.dates, *dates})),
-        durations=tuple(sorted({*(schema.durations or ()), *durations})),
-        empty=tuple(position for position, column in found.items() if not column.holds),
-    )
+    empty = [position for position, column in found.items() if not column.holds]
+    return schema.with_column_types(dates, durations, empty)
 
 
-def _has_labels(reading: Reading) -> bool:
-    return reading.levels is not None or reading.categories is not None or reading.is_identifier
+def _has_labels(column: ColumnSchema) -> bool:
+    return column.levels is not None or column.categories is not None or column.is_identifier
 
 
-def _reading(column: ColumnSummary, name: object, is_named: bool, known: Reading | None) -> Reading:
+def _column_schema(column: ColumnSummary, name: object, is_named: bool, known: ColumnSchema | None) -> ColumnSchema:
     if len(column.holds) > 1 and not is_named:
         where = " and ".join(f"{kind} {place}" for kind, place in column.holds.items())
         raise ValueError(f"Column {name!r} holds {where}. Give it one type everywhere.")
@@ -155,17 +151,17 @@ def _reading(column: ColumnSummary, name: object, is_named: bool, known: Reading
 
     if column.needs_values:
         assert column.values is not None
-        return _listed_reading(column.values, name, is_named, known)
+        return _listed_schema(column.values, name, is_named, known)
     if known is not None and (known.date_style or known.is_durations):
         return known
     if column.is_dates:
-        return Reading(date_style=DateStyle(zone=zone))
-    return Reading(is_durations=column.is_durations)
+        return ColumnSchema(date_style=DateStyle(zone=zone))
+    return ColumnSchema(is_durations=column.is_durations)
 
 
-def _listed_reading(values: pd.Series, name: object, is_named: bool, known: Reading | None) -> Reading:
+def _listed_schema(values: pd.Series, name: object, is_named: bool, known: ColumnSchema | None) -> ColumnSchema:
     try:
-        return find_reading(values, name, is_named, known)
+        return find_column_schema(values, name, is_named, known)
     except ValueError:
         if values.nunique() < MAX_LISTED_VALUES or are_times(values.astype(str)):
             raise
@@ -175,13 +171,13 @@ def _listed_reading(values: pd.Series, name: object, is_named: bool, known: Read
         ) from None
 
 
-def _held_in(column: pd.Series) -> str:
+def _held_in_part(column: pd.Series) -> str:
+    """Unlike in `held_in`, mixed objects count as numbers, so that encoding can name a stray cell among them."""
     if columns.is_durations(column):
         return "durations"
     if columns.is_dates(column):
         return "dates"
-    values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
-    return "text" if infer_dtype(values) == "string" or is_mostly_text(column) else "numbers"
+    return "text" if holds_text(column) or is_mostly_text(column) else "numbers"
 
 
 def condensed(column: pd.Series) -> pd.Series:

@@ -1,5 +1,6 @@
 """Finding the schema of a training `X` in memory, and holding it with its encoded values."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from torch_boost.data import columns
+from torch_boost.data.column_schema import ColumnSchema, find_column_schema, is_hidden_from_members
 from torch_boost.data.containers import plain_frame
-from torch_boost.data.identifiers import warn_of_identifiers
 from torch_boost.data.matrices import as_matrix, has_column_types
 from torch_boost.data.names import column_names, named_columns
-from torch_boost.data.readings import Reading, find_reading, is_hidden_from_members
 from torch_boost.data.schema import Schema
 from torch_boost.data.sparse import Matrix, iter_columns
 
@@ -33,26 +33,31 @@ def encode_table(X: Any, categorical_features: Any = None, known: Schema | None 
         return _encode_numeric(X, names, list(categorical))
 
     frame = plain_frame(X)  # from here on, a column's type decides how it is read
-    earlier = known_readings(known, names, X.shape[1])
-    readings = [
-        find_reading(column, name, position in categorical, earlier[position])
+    earlier = known_columns(known, names, X.shape[1])
+    column_schemas = [
+        find_column_schema(column, name, position in categorical, earlier[position])
         for position, (name, column) in enumerate(frame.items())
     ]
-    schema = _with_column_types(Schema.of(readings, names), frame)
+    schema = _with_column_types(Schema.of(column_schemas, names), frame)
     report_identifiers(schema)
     return Table(schema.values(frame), schema)
 
 
-def known_readings(known: Schema | None, names: list[Any] | None, n_features: int) -> list[Reading | None]:
+def known_columns(known: Schema | None, names: list[Any] | None, n_features: int) -> list[ColumnSchema | None]:
     """Return how the last fit read each column, if it had these columns."""
     if known is None or not known.has_columns(names, n_features):
         return [None] * n_features
-    return [known.reading(position) for position in range(n_features)]
+    return [known.column(position) for position in range(n_features)]
 
 
 def report_identifiers(schema: Schema) -> None:
     """Warn of each column that is left out."""
-    warn_of_identifiers([schema.name_of(position) for position in schema.identifiers])
+    for name in map(schema.name_of, schema.identifiers):
+        warnings.warn(
+            f"Column {name!r} is left out as an identifier, since most of its values occur only once. If it holds "
+            "numbers or dates, convert it. To learn its values as categories, name it in categorical_features.",
+            stacklevel=2,
+        )
 
 
 def _encode_numeric(X: Any, names: list[Any] | None, categorical: list[int]) -> Table:
@@ -80,7 +85,7 @@ def outline_with_identifiers(X: Any, categorical_features: Any, known: Schema | 
         return schema
 
     categorical = named_columns(categorical_features, schema.names, schema.n_features)
-    earlier = known_readings(known, schema.names, schema.n_features)
+    earlier = known_columns(known, schema.names, schema.n_features)
     identifiers = [
         position
         for position, (_, column) in enumerate(plain_frame(X).items())
@@ -95,9 +100,5 @@ def _with_column_types(schema: Schema, X: pd.DataFrame) -> Schema:
     missing_in_first_row = np.flatnonzero(X.iloc[:1].isna().to_numpy()[0]).tolist()
     dates = [position for position, column in non_numeric.items() if columns.is_dates(column)]
     durations = [position for position, column in non_numeric.items() if columns.is_durations(column)]
-    return replace(
-        schema,
-        dates=tuple(sorted({*schema.dates, *dates})),
-        durations=tuple(sorted({*(schema.durations or ()), *durations})),
-        empty=tuple(position for position in missing_in_first_row if X.iloc[:, position].count() == 0),
-    )
+    empty = [position for position in missing_in_first_row if X.iloc[:, position].count() == 0]
+    return schema.with_column_types(dates, durations, empty)

@@ -12,7 +12,7 @@ from sklearn.utils import column_or_1d
 from torch import Tensor
 
 from torch_boost.data.containers import in_native_order
-from torch_boost.data.limits import MAX_CLASSES, check_distinct
+from torch_boost.data.limits import check_classes
 from torch_boost.data.vectors import host_array
 from torch_boost.data.weights import row_weights, with_class_weights
 
@@ -42,7 +42,7 @@ class Target:
 def make_labels(y: Any, n_rows: int, sample_weight: Any = None, class_weight: Any = None) -> Target:
     """Check and encode a classifier's target and weights."""
     codes, classes = pd.factorize(label_vector(y, n_rows), sort=True)
-    check_distinct("The target", len(classes), n_rows, MAX_CLASSES, "Is it the right column for a classifier?")
+    check_classes("The target", len(classes), n_rows, "Is it the right column for a classifier?")
 
     given_weights = row_weights(sample_weight, n_rows)
     weights = given_weights

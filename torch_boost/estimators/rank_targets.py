@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from torch_boost.data.groups import group_codes
-from torch_boost.data.limits import MAX_CLASSES, check_distinct
+from torch_boost.data.limits import check_classes
 from torch_boost.data.targets import Target, is_multilabel, label_vector
 from torch_boost.data.weights import row_weights
 from torch_boost.distributed.group import Group
@@ -52,7 +52,7 @@ def _target_of_labels(estimator: Estimator, group: Group, labels: Any, totals: n
     all_labels, own = _of_all_ranks(group, labels)
     all_totals, _ = _of_all_ranks(group, totals)
     n_classes = len(pd.unique(all_labels))
-    check_distinct("The target", n_classes, n_rows, MAX_CLASSES, "Is it the right column for a classifier?")
+    check_classes("The target", n_classes, n_rows, "Is it the right column for a classifier?")
 
     # Each label is given twice, or else many of them would be taken for identifiers.
     target = prepare_target(estimator, np.tile(all_labels, 2), 2 * len(all_labels), np.tile(all_totals, 2))

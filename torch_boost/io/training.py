@@ -10,7 +10,7 @@ import pandas as pd
 
 from torch_boost.data.date_text import DateStyle
 from torch_boost.data.identifiers import is_identifier
-from torch_boost.data.limits import MAX_CLASSES, check_distinct
+from torch_boost.data.limits import check_classes
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_offset, check_rows, check_target, check_weights
 from torch_boost.io.columns import Kind, Reading, kind_of
@@ -334,7 +334,7 @@ def _class_labels(y: pd.Series, file: TableFile) -> pd.Series:
 
     way_out = f"Is it the right column? If it holds numbers to predict, pass {option('regression', True)}."
     with file.naming_errors():
-        check_distinct(f"The target {y.name!r}", y.nunique(), len(y), MAX_CLASSES, way_out)
+        check_classes(f"The target {y.name!r}", y.nunique(), len(y), way_out)
     return y
 
 
