@@ -276,11 +276,19 @@ def test_amounts_with_unknown_units_are_pointed_out(opened):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
-@pytest.mark.parametrize("sample_bytes", range(10, 20, 2))
-def test_the_encoding_shows_however_late_and_wherever_the_sample_ends(opened, monkeypatch, encoding, sample_bytes):
+@pytest.mark.parametrize("sample_bytes", range(12, 22, 2))
+def test_the_encoding_shows_wherever_the_sample_ends(opened, monkeypatch, encoding, sample_bytes):
     monkeypatch.setattr(text, "SAMPLE_BYTES", sample_bytes)
-    cells = [*["plain"] * 300, "€" * 30 + "é"]
+    cells = ["€" * 30 + "é", "plain"]
     assert opened(column(*cells).encode(encoding)).read()["x"].tolist() == cells
+
+
+def test_an_encoding_that_shows_only_after_the_sample_is_asked_for(opened, monkeypatch):
+    monkeypatch.setattr(text, "SAMPLE_BYTES", 20)
+    cells = [*["plain"] * 300, "é"]
+    assert opened(column(*cells)).read()["x"].tolist() == cells
+    with pytest.raises(ValueError, match="--encoding cp1252"):
+        opened(column(*cells).encode("cp1252")).read()
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
