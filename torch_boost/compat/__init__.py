@@ -3,7 +3,7 @@
 It works on plain dicts and tensors, and reaches the rest of the package only as a pickle does, so it lies lowest.
 """
 
-from torch_boost.compat.formats import upgrade_state_dict, upgraded
+from torch_boost.compat.formats import load_earlier_network, upgrade_state_dict, upgraded
 from torch_boost.compat.imports import install_import_hook
 from torch_boost.compat.pickles import (
     booster_attributes,
@@ -22,6 +22,7 @@ __all__ = [
     "estimator_attributes",
     "has_same_rows",
     "install_import_hook",
+    "load_earlier_network",
     "module_attributes",
     "run_progress",
     "table_data_attributes",

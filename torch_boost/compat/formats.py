@@ -39,6 +39,31 @@ def upgrade_state_dict(state_dict: dict[str, Tensor], prefix: str) -> None:
                 state_dict[prefix + owner + name] = tensor
 
 
+def load_earlier_network(
+    module: Any, state_dict: dict[str, Tensor], prefix: str, build: Callable[[State], Any]
+) -> bool:
+    """If `state_dict` holds the default network of formats 1 and 2, turn today's into that, and return True.
+
+    It is another kind of model, which `build` makes from its state.
+    """
+    if f"{prefix}network.0.weight" not in state_dict:
+        return False
+
+    def entries(owner: str, *names: str) -> State:
+        return {name: state_dict[prefix + owner + name].clone() for name in names}
+
+    layers = {"hidden": entries("network.0.", "weight", "bias"), "last": entries("network.2.", "weight", "bias")}
+    state = {"kind": "net", "network": layers, "n_features": module.n_features, "n_classes": module.n_classes}
+    state |= entries("", "scaling", "target")
+    state |= entries("inputs.", "columns", "category")
+
+    net = build(state).to(module.device)
+    module.__class__ = type(net)
+    module._modules = net._modules
+    module._buffers = net._buffers
+    return True
+
+
 def _everywhere(migration: Callable[[State], State], value: Any) -> Any:
     """Migrate every dict within `value`. Objects, such as a network or a model that is already built, stay."""
     if type(value) is dict:
@@ -122,6 +147,7 @@ def _with_listed_sets(splits: State) -> State:
     if flags.dtype != torch.bool or (n_flags < 0).any() or flags.shape != (sum(n_flags.tolist()),):
         raise ValueError("'sets' has the wrong type or shape")
     owner = torch.repeat_interleave(n_flags)
-    place = torch.arange(len(flags), device=flags.device) - (n_flags.cumsum(0) - n_flags)[owner]
+    category = torch.arange(len(flags), device=flags.device) - (n_flags.cumsum(0) - n_flags)[owner]
     listed = flags != splits["missing_left"][owner]
-    return splits | {"set_sizes": torch.bincount(owner[listed], minlength=len(feature)), "sets": place[listed].int()}
+    set_sizes = torch.bincount(owner[listed], minlength=len(feature))
+    return splits | {"set_sizes": set_sizes, "sets": category[listed].int()}

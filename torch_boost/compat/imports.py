@@ -79,6 +79,7 @@ def _old_class(module: str, name: str) -> Any:
     path = module.removeprefix("torch_boost.")
     if name in _READ_ONCE.get(path, ()):
         return type(name, (StandIn,), {"__module__": module})
-    if (now := _STILL_USED.get(path, {}).get(name)) not in (None, f"{path}:{name}"):
-        return pkgutil.resolve_name(f"torch_boost.{now}")
+    current_path = _STILL_USED.get(path, {}).get(name)
+    if current_path not in (None, f"{path}:{name}"):
+        return pkgutil.resolve_name(f"torch_boost.{current_path}")
     raise AttributeError(f"module {module!r} has no attribute {name!r}")

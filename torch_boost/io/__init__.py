@@ -4,19 +4,19 @@
 file to agree with it.
 """
 
-from torch_boost.io.columns import Kind, Reading
+from torch_boost.io.columns import ColumnType, Kind
 from torch_boost.io.model_columns import Features, Labelled, ModelColumns, Unlabelled
 from torch_boost.io.options import ReadOptions
 from torch_boost.io.reader import TableFile
 from torch_boost.io.training import TrainingTable, read_training_table
 
 __all__ = [
+    "ColumnType",
     "Features",
     "Kind",
     "Labelled",
     "ModelColumns",
     "ReadOptions",
-    "Reading",
     "TableFile",
     "TrainingTable",
     "Unlabelled",

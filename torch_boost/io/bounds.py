@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from torch_boost.io.categories import parse_categories
 from torch_boost.io.cells import Cells
-from torch_boost.io.numeric import MANY_VALUES, is_number
+from torch_boost.io.numeric import MANY_VALUES, as_float, is_number
 
 _NUMBER = r"(-?\d+(?:[.,]\d+)?)"
 BELOW = re.compile(rf"(?i)(?:<=?|≤|below|under|less than|up to) ?{_NUMBER}|{_NUMBER} ?or (?:less|fewer|under)")
@@ -52,8 +52,8 @@ def _rank(cell: str) -> tuple[float, int] | None:
     ((1.0, -1), (1.0, 0), (50.0, 1), None)
     """
     if is_number(cell):
-        return float(cell.replace(",", ".")), 0
+        return as_float(cell), 0
     for side, pattern in ((-1, BELOW), (1, ABOVE)):
         if match := pattern.fullmatch(cell):
-            return float((match[1] or match[2]).replace(",", ".")), side
+            return as_float(match[1] or match[2]), side
     return None

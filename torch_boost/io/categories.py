@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from torch_boost.data.categories import as_known_numbers, category_indices
 from torch_boost.io.cells import Cells
 from torch_boost.io.names import normalize_name
-from torch_boost.io.numeric import is_number
+from torch_boost.io.numeric import as_float, is_number
 
 
 def parse_categories(cells: Cells, known: np.ndarray | None = None) -> pd.Series:
@@ -60,7 +60,7 @@ def _match(spellings: list[str], known: list[object]) -> list[object]:
     def match(text: str) -> object:
         if text in by_text:
             return by_text[text]
-        fallback = float(text.replace(",", ".")) if is_number(text) else text
+        fallback = as_float(text) if is_number(text) else text
         return by_value.get(_parse(text), fallback)
 
     return _match_rounded_floats([match(text) for text in spellings], known)

@@ -40,7 +40,7 @@ class Kind(Enum):
 
 
 # An array holds the categories or classes that a model knows, to be matched by value.
-Reading = Kind | np.ndarray
+ColumnType = Kind | np.ndarray
 
 
 def kind_of(dtype: Any) -> Kind:
@@ -48,28 +48,30 @@ def kind_of(dtype: Any) -> Kind:
     return {"O": Kind.TEXT, "M": Kind.DATE, "m": Kind.DURATION}.get(dtype.kind, Kind.NUMBER)
 
 
-def convert(cells: Cells, reading: Reading, options: ReadOptions, date_styles: dict[str, DateStyle]) -> pd.Series:
-    """Return the cells as `reading` asks, or raise an error that names the cell in the way.
+def convert(
+    cells: Cells, column_type: ColumnType, options: ReadOptions, date_styles: dict[str, DateStyle]
+) -> pd.Series:
+    """Return the cells as `column_type` asks, or raise an error that names the cell in the way.
 
     `date_styles` holds, by column, how earlier rows wrote their dates. What these cells show is added to it.
     """
-    if isinstance(reading, np.ndarray):
-        known_texts = {value for value in reading.tolist() if isinstance(value, str)}
+    if isinstance(column_type, np.ndarray):
+        known_texts = {value for value in column_type.tolist() if isinstance(value, str)}
         cells = cells.trimmed(options.missing_markers - known_texts)
-        if reading.dtype.kind in "iuf":
+        if column_type.dtype.kind in "iuf":
             cells = _in_plain_spelling(cells, options)
-        return parse_categories(cells, reading)
+        return parse_categories(cells, column_type)
 
     is_stored_as_categories = pa.types.is_dictionary(cells.values.type)
-    if reading is Kind.FEATURE and is_stored_as_categories and cells.values.type.ordered:
+    if column_type is Kind.FEATURE and is_stored_as_categories and cells.values.type.ordered:
         return in_stored_order(parse_categories(cells.trimmed(options.missing_markers)), cells.values)
-    if reading is Kind.TEXT or (reading is Kind.FEATURE and is_stored_as_categories):
+    if column_type is Kind.TEXT or (column_type is Kind.FEATURE and is_stored_as_categories):
         return _as_categories(cells.trimmed(options.missing_markers))
 
-    column = _from_typed(cells, reading, options)
+    column = _from_typed(cells, column_type, options)
     if column is None:
-        column = _from_text(replace(cells, values=cells.text()), reading, options, date_styles)
-    _check_kind(cells.name, column, reading)
+        column = _from_text(replace(cells, values=cells.text()), column_type, options, date_styles)
+    _check_kind(cells.name, column, column_type)
     return column
 
 
@@ -88,18 +90,18 @@ def _in_plain_spelling(cells: Cells, options: ReadOptions) -> Cells:
 
 
 def _check_kind(name: str, column: pd.Series, expected: Kind) -> None:
-    actual = {"M": Kind.DATE, "m": Kind.DURATION}.get(column.dtype.kind, Kind.NUMBER)
+    actual = kind_of(column.dtype)
     if expected is Kind.VALUE and actual is Kind.DATE:
         raise ValueError(f"Regression needs numbers, but column {name!r} holds dates.")
     if expected in (Kind.NUMBER, Kind.DATE, Kind.DURATION) and actual is not expected and column.count():
         raise ValueError(f"Column {name!r} holds {actual.value}, but it held {expected.value} in training.")
 
 
-def _from_typed(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series | None:
+def _from_typed(cells: Cells, kind: Kind, options: ReadOptions) -> pd.Series | None:
     """Convert cells that the file stores as booleans, numbers, dates or durations. Return None for any others."""
     values = cells.values
     if pa.types.is_boolean(values.type):
-        if reading is Kind.LABEL:
+        if kind is Kind.LABEL:
             return values.to_pandas()
         return number_series(values.cast(pa.int64()), options)
     if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
@@ -109,16 +111,16 @@ def _from_typed(cells: Cells, reading: Kind, options: ReadOptions) -> pd.Series 
     if getattr(values.type, "extension_name", None) == "pandas.period":
         return on_one_scale(values.to_pandas().dt.start_time)
     if pa.types.is_duration(values.type):
-        if reading in (Kind.NUMBER, Kind.VALUE, Kind.LABEL):
+        if kind in (Kind.NUMBER, Kind.VALUE, Kind.LABEL):
             return values.to_pandas() / pd.Timedelta(1, "us")  # the unit that a model gives durations
         return values.to_pandas()
     return None
 
 
-def _from_text(cells: Cells, reading: Kind, options: ReadOptions, date_styles: dict[str, DateStyle]) -> pd.Series:
+def _from_text(cells: Cells, kind: Kind, options: ReadOptions, date_styles: dict[str, DateStyle]) -> pd.Series:
     """Convert text to the first type that fits: plain numbers, dates, booleans, categories, or other numbers."""
-    may_be_text = reading in (Kind.FEATURE, Kind.LABEL)
-    may_be_dates = reading not in (Kind.NUMBER, Kind.VALUE)
+    may_be_text = kind in (Kind.FEATURE, Kind.LABEL)
+    may_be_dates = kind not in (Kind.NUMBER, Kind.VALUE)
 
     if not (may_be_dates and options.date_format):  # under a format such as %Y%m%d, dates look like plain numbers
         numbers = parse_plain_numbers(cells, options)
@@ -133,15 +135,15 @@ def _from_text(cells: Cells, reading: Kind, options: ReadOptions, date_styles: d
         advice = f" If the column is made of categories, pass {option('categorical', [cells.name])}."
 
     if may_be_dates:
-        times = _from_date_text(cells, reading, options, date_styles, advice)
+        times = _from_date_text(cells, kind, options, date_styles, advice)
         if times is not None:
             return times
 
-    if reading is not Kind.LABEL and _are_booleans(text):
+    if kind is not Kind.LABEL and _are_booleans(text):
         is_true = pc.equal(pc.utf8_lower(text), "true")
         return number_series(is_true.cast(pa.int64()), options)
 
-    if reading is Kind.VALUE and not looks_numeric(text):
+    if kind is Kind.VALUE and not looks_numeric(text):
         location, cell = cells.first(pc.is_valid(text))
         raise ValueError(
             f"Regression needs numbers, but column {cells.name!r} holds text, such as {cell!r} on {location}."
@@ -151,22 +153,22 @@ def _from_text(cells: Cells, reading: Kind, options: ReadOptions, date_styles: d
         warn_of_worded_numbers(cells)
         return parse_categories(cells)
 
-    if reading is Kind.FEATURE and has_recurring_bounds(text):
+    if kind is Kind.FEATURE and has_recurring_bounds(text):
         return parse_levels(cells)
-    if reading is Kind.FEATURE and are_codes(text):
+    if kind is Kind.FEATURE and are_codes(text):
         return parse_categories(cells)
     return parse_numbers(cells, options, advice)
 
 
 def _from_date_text(
-    cells: Cells, reading: Kind, options: ReadOptions, date_styles: dict[str, DateStyle], advice: str
+    cells: Cells, kind: Kind, options: ReadOptions, date_styles: dict[str, DateStyle], advice: str
 ) -> pd.Series | None:
     """Convert dates and times, and the codes that only look like them. Return None for other text."""
     is_alike = looks_like_times(cells.values)
-    if reading is Kind.LABEL:
+    if kind is Kind.LABEL:
         return parse_categories(cells) if is_alike else None
 
-    expected = None if reading is Kind.FEATURE else reading.value
+    expected = None if kind is Kind.FEATURE else kind.value
     found = parse_times(cells, options.date_format, date_styles.get(cells.name, DateStyle()), expected, advice)
     if found is None:
         has_numbers = is_alike and count(matching(cells.values, PLAIN)) > len(cells.values) / 2

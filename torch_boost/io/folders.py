@@ -8,7 +8,7 @@ import pandas as pd
 from torch_boost.data.orders import is_ordered
 from torch_boost.data.streams import TableStream
 from torch_boost.data.summaries import condensed
-from torch_boost.io.columns import Reading, kind_of
+from torch_boost.io.columns import ColumnType, kind_of
 from torch_boost.io.reader import Contents, TableFile
 
 
@@ -18,17 +18,17 @@ class FrameStream(TableStream):
     def __init__(
         self,
         file: TableFile,
-        readings: Mapping[str, Reading],
+        column_types: Mapping[str, ColumnType],
         shape: tuple[int, int],
         finish: Callable[[Contents], pd.DataFrame],
     ) -> None:
         super().__init__(*shape)
         self._file = file
-        self._readings = readings
+        self._column_types = column_types
         self._finish = finish
 
     def _read(self) -> Iterator[tuple[pd.DataFrame, str]]:
-        for block in self._file.read_blocks(self._readings):
+        for block in self._file.read_blocks(self._column_types):
             rows = block.frame.index
             yield self._finish(block), f"rows {rows[0]:,} to {rows[-1]:,} of {self._file.path}"
 
@@ -43,21 +43,21 @@ class FolderFeatures(FrameStream):
         self.n_missing = n_missing
         self.texts = texts  # the `condensed` values of each column of text
 
-        readings: dict[str, Reading] = {name: kind_of(dtype) for name, dtype in dtypes.items()}
+        column_types: dict[str, ColumnType] = {name: kind_of(dtype) for name, dtype in dtypes.items()}
         for name, values in texts.items():
             if is_ordered(values):  # whose levels may be spelled in several ways
-                readings[name] = values.cat.categories.to_numpy(object)
+                column_types[name] = values.cat.categories.to_numpy(object)
         text_dtypes = {name: dtypes[name] for name in texts}
-        super().__init__(file, readings, (n_rows, len(dtypes)), lambda block: block.frame.astype(text_dtypes))
+        super().__init__(file, column_types, (n_rows, len(dtypes)), lambda block: block.frame.astype(text_dtypes))
 
     @classmethod
-    def survey(cls, file: TableFile, readings: Mapping[str, Reading], n_rows: int) -> "FolderFeatures":
+    def scan(cls, file: TableFile, column_types: Mapping[str, ColumnType], n_rows: int) -> "FolderFeatures":
         """Read one whole column at a time, since any of its cells may decide what it holds."""
         dtypes = {}
         n_missing = {}
         texts = {}
-        for name, reading in readings.items():
-            column = file.read({name: reading})[name]
+        for name, column_type in column_types.items():
+            column = file.read({name: column_type})[name]
             dtypes[name] = column.dtype
             n_missing[name] = n_rows - column.count()
             if column.dtype.kind == "O":

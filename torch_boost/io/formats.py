@@ -16,6 +16,7 @@ import pyarrow.parquet
 
 from torch_boost.data.arrow_datasets import DatasetReader, FolderShard, index_columns, open_parquet
 from torch_boost.data.columns import exact_floats
+from torch_boost.data.containers import in_native_order
 from torch_boost.data.limits import check_size
 from torch_boost.io.options import ReadOptions
 from torch_boost.io.source import BLOCK_CELLS, Block, Request
@@ -41,8 +42,7 @@ class NpySource:
     def blocks(self, request: Request) -> Iterator[Block]:
         step = max(1, self.n_rows if request.whole else BLOCK_CELLS // len(self.names))
         for start in range(0, self.n_rows, step):
-            rows = np.asarray(self._array[start : start + step])
-            rows = rows.astype(rows.dtype.newbyteorder("="), copy=False)
+            rows = in_native_order(np.asarray(self._array[start : start + step]))
             cells = rows if rows.dtype.kind in "biuf" else self._as_table(rows, request.positions)
             yield Block(cells, row_numbers=start + 1 + np.arange(len(rows)))
 

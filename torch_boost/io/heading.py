@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch_boost.io.names import normalize_name
-from torch_boost.io.numeric import is_number
+from torch_boost.io.numeric import as_float, is_number
 from torch_boost.io.options import WHITESPACE, ReadOptions, option
 
 MAX_SAMPLE_LINES = 200
@@ -143,7 +143,7 @@ def _is_series_of_names(header: Record, rows: list[Record], missing_markers: fro
 
 
 def _steps(cells: list[str]) -> list[float]:
-    numbers = [float(cell.replace(",", ".")) for cell in cells if is_number(cell)]
+    numbers = [as_float(cell) for cell in cells if is_number(cell)]
     return [after - before for before, after in itertools.pairwise(numbers)]
 
 

@@ -17,7 +17,7 @@ from torch_boost.data.date_text import DateStyle
 from torch_boost.data.streams import TableStream
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_offset, check_target, first_location
-from torch_boost.io.columns import Kind, Reading
+from torch_boost.io.columns import ColumnType, Kind
 from torch_boost.io.folders import FrameStream
 from torch_boost.io.names import find_name, listing
 from torch_boost.io.options import ReadOptions, option
@@ -46,7 +46,7 @@ class Unlabelled(NamedTuple):
 class ModelColumns:
     """The columns that a model takes, and how a file's cells are to be read for each."""
 
-    features: dict[str, Reading]
+    features: dict[str, ColumnType]
     target: str | None
     classes: np.ndarray | None  # None for regression
     labels: Sequence[object] | None = None  # for a model that takes columns by position, what it calls them
@@ -61,7 +61,7 @@ class ModelColumns:
     def of_model(cls, model: Any, target: str | None = None) -> "ModelColumns":
         """Return the columns of a fitted estimator. `target` overrides the name that it has for the target."""
         names = model.feature_labels_
-        features: dict[str, Reading] = dict.fromkeys(map(str, names), Kind.NUMBER)
+        features: dict[str, ColumnType] = dict.fromkeys(map(str, names), Kind.NUMBER)
         for position in model.date_features_:
             features[str(names[position])] = Kind.DATE
         for position in model.duration_features_:
@@ -103,8 +103,8 @@ class ModelColumns:
         """Yield the features, and the columns that `keep` lists as they are written, a few megabytes at a time."""
         file = self._open(path, options)
         kept_names = file.find_listed(keep)
-        readings, sparse_names = self._readings(file, kept_names)
-        blocks = file.read_blocks(readings, sparse_names, written=kept_names)
+        column_types, sparse_names = self._column_types(file, kept_names)
+        blocks = file.read_blocks(column_types, sparse_names, written=kept_names)
         return (self._model_inputs(block, file) for block in blocks)
 
     def read_labelled(self, path: FilePath, options: ReadOptions | None = None, *, stream: bool = False) -> Labelled:
@@ -113,14 +113,14 @@ class ModelColumns:
         With `stream`, a folder's features stay on disk.
         """
         file = self._open(path, options)
-        readings, sparse_names = self._readings(file)
+        column_types, sparse_names = self._column_types(file)
         target = file.find_target(self.target)
-        if target in readings:
+        if target in column_types:
             raise ValueError(f"{file.path}: Column {target!r} is a feature, so it cannot be the {option('target')}.")
-        target_reading = {target: Kind.VALUE if self.classes is None else self.classes}
+        target_type = {target: Kind.VALUE if self.classes is None else self.classes}
 
         stays_on_disk = stream and file.is_folder and not self.offset
-        contents = file.read_whole(target_reading if stays_on_disk else readings | target_reading, sparse_names)
+        contents = file.read_whole(target_type if stays_on_disk else column_types | target_type, sparse_names)
         y = contents.frame.pop(target)
         with file.naming_errors():
             check_target(y)
@@ -128,7 +128,8 @@ class ModelColumns:
             _check_labels(y, self.classes, file)
 
         if stays_on_disk:
-            X = FrameStream(file, readings, (len(y), len(self.features)), lambda rows: self._model_inputs(rows, file).X)
+            shape = (len(y), len(self.features))
+            X = FrameStream(file, column_types, shape, lambda rows: self._model_inputs(rows, file).X)
             return Labelled(X, y.infer_objects(), None)
         inputs = self._model_inputs(contents, file)
         return Labelled(inputs.X, y.infer_objects(), inputs.offset)
@@ -139,27 +140,27 @@ class ModelColumns:
             expected_names.append(self.target)
         return TableFile(path, self.completed(options), expected_names)
 
-    def _readings(self, file: TableFile, kept_names: Sequence[str] = ()) -> tuple[dict[str, Reading], list[str]]:
+    def _column_types(self, file: TableFile, kept_names: Sequence[str] = ()) -> tuple[dict[str, ColumnType], list[str]]:
         """Return how to read the dense features, in the model's order, and then the offset; and the sparse features."""
         self._check_offset_column(file)
-        offset_reading: dict[str, Reading] = {}
+        offset_type: dict[str, ColumnType] = {}
         if self.offset:
-            offset_reading[file.find_one(self.offset)] = Kind.NUMBER
+            offset_type[file.find_one(self.offset)] = Kind.NUMBER
 
         features = self._features_in(file)
-        names = self._feature_columns(file, other_names=[*kept_names, *offset_reading])
-        if any(name in names for name in offset_reading):
+        names = self._feature_columns(file, other_names=[*kept_names, *offset_type])
+        if any(name in names for name in offset_type):
             raise ValueError(
                 f"{file.path}: Column {self.offset!r} is a feature, so it cannot be the {option('offset')}."
             )
 
         if file.stays_sparse(features.values()):
-            return offset_reading, names
+            return offset_type, names
         for name, feature in zip(names, features, strict=True):
             if feature in self.date_styles:
                 file.date_styles[name] = self.date_styles[feature]
-        feature_readings = dict(zip(names, features.values(), strict=True))
-        return feature_readings | offset_reading, []
+        feature_types = dict(zip(names, features.values(), strict=True))
+        return feature_types | offset_type, []
 
     def _check_offset_column(self, file: TableFile) -> None:
         """Refuse a file that lacks the offset, unless it shows none of the features either."""
@@ -173,7 +174,7 @@ class ModelColumns:
                 f"There are {listing(file.names)}."
             )
 
-    def _features_in(self, file: TableFile) -> dict[str, Reading]:
+    def _features_in(self, file: TableFile) -> dict[str, ColumnType]:
         """Return how to read each feature, but for the identifiers that a file with names does not have."""
         features = dict(self.features)
         for name in self.identifiers:
@@ -227,9 +228,9 @@ class ModelColumns:
             return Unlabelled(contents.matrix, offset, contents.written)
 
         features = self._features_in(file)
-        for name, reading in zip(frame.columns, features.values(), strict=True):
-            if isinstance(reading, np.ndarray):
-                frame[name] = self._without_unseen(frame[name], reading)
+        for name, column_type in zip(frame.columns, features.values(), strict=True):
+            if isinstance(column_type, np.ndarray):
+                frame[name] = self._without_unseen(frame[name], column_type)
 
         if len(features) < len(self.features):
             frame = frame.set_axis(list(features), axis="columns").reindex(columns=list(self.features))

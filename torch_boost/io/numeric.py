@@ -20,9 +20,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torch_boost.data.columns import FLOAT64_INTEGERS
+from torch_boost.data.date_text import MISSING_MARKERS
 from torch_boost.io.amounts import SPACES, amount_pattern, are_amounts, decimal_evidence, split_amounts
 from torch_boost.io.cells import Cells, count, matching
-from torch_boost.io.options import MISSING_MARKERS, ReadOptions, option
+from torch_boost.io.options import ReadOptions, option
 
 PLAIN = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)"
 # What a person would still call a number: grouped, bracketed, a time, or with a currency or a short unit.
@@ -43,6 +44,11 @@ PROBED_CELLS = 100  # looked at first, since they often save a pass over the who
 def is_number(cell: str) -> bool:
     """Say whether a cell is a plain number, with a decimal point or a decimal comma."""
     return re.fullmatch(PLAIN, cell.replace(",", "."), re.IGNORECASE) is not None
+
+
+def as_float(cell: str) -> float:
+    """Return the value of a cell that `is_number`."""
+    return float(cell.replace(",", "."))
 
 
 def find_decimal_marks(rows: list[list[str]], separator: str) -> set[str]:
@@ -211,7 +217,7 @@ def _not_a_number(cells: Cells, is_invalid: pa.ChunkedArray, has_header: bool, a
 
 def missing_numbers(options: ReadOptions) -> list[float]:
     """Return the user's markers of a missing cell that are numbers, such as -999."""
-    return [float(marker.replace(",", ".")) for marker in options.missing if is_number(marker)]
+    return [as_float(marker) for marker in options.missing if is_number(marker)]
 
 
 def number_series(values: pa.ChunkedArray, options: ReadOptions) -> pd.Series:

@@ -17,7 +17,7 @@ from torch_boost.data.date_text import DateStyle
 from torch_boost.data.limits import check_memory, check_size
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.cells import Cells
-from torch_boost.io.columns import Kind, Reading, as_written, convert
+from torch_boost.io.columns import ColumnType, Kind, as_written, convert
 from torch_boost.io.delimited import DelimitedSource
 from torch_boost.io.detect import open_source
 from torch_boost.io.formats import NpySource, ParquetFolderSource, as_arrow
@@ -90,7 +90,7 @@ class TableFile:
         with self.naming_errors():
             return self._source.model_features(n_features, indices)
 
-    def stays_sparse(self, features: Iterable[Reading]) -> bool:
+    def stays_sparse(self, features: Iterable[ColumnType]) -> bool:
         """Say whether features are to be read as a sparse matrix, in which an absent cell can only be the number 0."""
         return self.is_sparse and all(map(_may_be_numbers, features)) and 0 not in missing_numbers(self._source.options)
 
@@ -160,31 +160,31 @@ class TableFile:
         index = int(wanted)
         return names[index] if -index <= len(names) else None
 
-    def read(self, readings: Mapping[str, Reading] | None = None) -> pd.DataFrame:
+    def read(self, column_types: Mapping[str, ColumnType] | None = None) -> pd.DataFrame:
         """Read the named columns, or all of them. The index holds each row's line or row number."""
-        if readings is None:
-            readings = dict.fromkeys(self.names, Kind.FEATURE)
-        return self.read_whole(readings).frame
+        if column_types is None:
+            column_types = dict.fromkeys(self.names, Kind.FEATURE)
+        return self.read_whole(column_types).frame
 
-    def read_whole(self, readings: Mapping[str, Reading], sparse_names: Iterable[str] = ()) -> Contents:
-        """Read the columns of `readings` as a frame, and a LIBSVM file's `sparse_names` as a matrix.
+    def read_whole(self, column_types: Mapping[str, ColumnType], sparse_names: Iterable[str] = ()) -> Contents:
+        """Read the columns of `column_types` as a frame, and a LIBSVM file's `sparse_names` as a matrix.
 
         Empty rows and rows of totals are left out.
         """
-        request = self._request(readings, sparse_names, written=(), whole=True)
+        request = self._request(column_types, sparse_names, written=(), whole=True)
         with self.naming_errors():
             if self.is_array or self.is_sparse or self.is_folder:
-                return self._convert(self._whole_block(request), request, readings)
-            return self._read_without_totals(request, readings)
+                return self._convert(self._whole_block(request), request, column_types)
+            return self._read_without_totals(request, column_types)
 
     def read_blocks(
-        self, readings: Mapping[str, Reading], sparse_names: Iterable[str] = (), written: Sequence[str] = ()
+        self, column_types: Mapping[str, ColumnType], sparse_names: Iterable[str] = (), written: Sequence[str] = ()
     ) -> Iterator[Contents]:
         """Read like `read_whole`, but every row, a few megabytes at a time, and the columns in `written` as text."""
-        request = self._request(readings, sparse_names, written, whole=False)
+        request = self._request(column_types, sparse_names, written, whole=False)
         with self.naming_errors():
             for block in self._blocks(request):
-                yield self._convert(self._without_total_labels(block, readings), request, readings)
+                yield self._convert(self._without_total_labels(block, column_types), request, column_types)
 
     @contextmanager
     def naming_errors(self) -> Iterator[None]:
@@ -208,38 +208,39 @@ class TableFile:
             n_rows += len(block.row_numbers)
         return concatenate(blocks)
 
-    def _read_without_totals(self, request: Request, readings: Mapping[str, Reading]) -> Contents:
+    def _read_without_totals(self, request: Request, column_types: Mapping[str, ColumnType]) -> Contents:
         """Find the rows of totals on the first read, so that later reads of other columns have the same rows."""
         if self._totals is not None:
-            return self._convert(self._whole_block(request).without(self._totals), request, readings)
+            return self._convert(self._whole_block(request).without(self._totals), request, column_types)
 
         n_label_columns = min(LABEL_COLUMNS, len(self._source.names)) if self.is_sheet else 0
         first_columns = range(n_label_columns)
         positions = [*request.positions, *(column for column in first_columns if column not in request.positions)]
         block = self._whole_block(request._replace(positions=positions))
         labels = find_labels(block.cells)
-        contents = self._convert(block._replace(cells=without_labels(block.cells, labels)), request, readings)
+        contents = self._convert(block._replace(cells=without_labels(block.cells, labels)), request, column_types)
         totals = find_totals(contents.frame, labels)
 
         last_row = len(block.row_numbers) - 1
         for label in labels:
             name = self._source.names[positions[label.column]]
             is_doubtful = label.is_certain and label.row == last_row and last_row not in totals
-            if is_doubtful and not _may_be(label.text, readings.get(name)):
-                refuse_doubtful_label(label, f"{self._source.unit} {block.row_numbers[-1]}", name, name in readings)
+            if is_doubtful and not _may_be(label.text, column_types.get(name)):
+                refuse_doubtful_label(label, f"{self._source.unit} {block.row_numbers[-1]}", name, name in column_types)
 
         if totals:
             rows = ", ".join(map(str, block.row_numbers[totals]))
             warnings.warn(f"Left out as totals or averages: {self._source.unit} {rows} of {self.path}.", stacklevel=3)
         self._totals = totals
-        return self._convert(block.without(totals), request, readings) if totals or labels else contents
+        return self._convert(block.without(totals), request, column_types) if totals or labels else contents
 
-    def _without_total_labels(self, block: Block, readings: Mapping[str, Reading]) -> Block:
+    def _without_total_labels(self, block: Block, column_types: Mapping[str, ColumnType]) -> Block:
         """Empty a label such as "Total" among numbers or dates, so that its row can be read like the others."""
         if isinstance(block.cells, np.ndarray) or self.is_sparse or self.is_folder:
             return block
         kinds = (Kind.NUMBER, Kind.DATE, Kind.DURATION)
-        columns = {index for index, reading in enumerate(readings.values()) if any(reading is kind for kind in kinds)}
+        by_index = enumerate(column_types.values())
+        columns = {index for index, column_type in by_index if isinstance(column_type, Kind) and column_type in kinds}
         labels = [label for label in find_labels(block.cells) if label.column in columns]
         for label in labels:
             location = f"{self._source.unit} {block.row_numbers[label.row]} of {self.path}"
@@ -251,13 +252,18 @@ class TableFile:
         check_memory(f"Reading {self.path}", MIN_CELL_BYTES * n_rows * n_columns)
 
     def _request(
-        self, readings: Mapping[str, Reading], sparse_names: Iterable[str], written: Sequence[str], *, whole: bool
+        self,
+        column_types: Mapping[str, ColumnType],
+        sparse_names: Iterable[str],
+        written: Sequence[str],
+        *,
+        whole: bool,
     ) -> Request:
-        """Return the request for the columns of `readings`, followed by those in `written`."""
-        positions = self._positions([*self.find(list(readings)), *written])
-        converted = zip(positions[: len(readings)], readings.values(), strict=True)
-        numeric = {position for position, reading in converted if _may_be_numbers(reading)}
-        numeric.difference_update(positions[len(readings) :])  # these must keep their spelling
+        """Return the request for the columns of `column_types`, followed by those in `written`."""
+        positions = self._positions([*self.find(list(column_types)), *written])
+        converted = zip(positions[: len(column_types)], column_types.values(), strict=True)
+        numeric = {position for position, column_type in converted if _may_be_numbers(column_type)}
+        numeric.difference_update(positions[len(column_types) :])  # these must keep their spelling
         return Request(positions, numeric, whole, sparse=[int(name) for name in sparse_names])
 
     def _positions(self, names: Sequence[str]) -> list[int]:
@@ -282,34 +288,34 @@ class TableFile:
             raise ValueError("There are column names but no rows." if self.has_header else "There are no rows.")
         return itertools.chain([first], blocks)
 
-    def _convert(self, block: Block, request: Request, readings: Mapping[str, Reading]) -> Contents:
-        frame = self._frame(block, request, readings)
+    def _convert(self, block: Block, request: Request, column_types: Mapping[str, ColumnType]) -> Contents:
+        frame = self._frame(block, request, column_types)
 
         written = []
-        for index in range(len(readings), len(request.positions)):
+        for index in range(len(column_types), len(request.positions)):
             name = self._source.names[request.positions[index]]
             written.append(as_written(self._cells(block, request, index, name)))
         return Contents(frame, block.matrix, written)
 
-    def _frame(self, block: Block, request: Request, readings: Mapping[str, Reading]) -> pd.DataFrame:
-        """Convert the columns of `readings`. Those of a numeric array that need no conversion share its memory."""
+    def _frame(self, block: Block, request: Request, column_types: Mapping[str, ColumnType]) -> pd.DataFrame:
+        """Convert the columns of `column_types`. Those of a numeric array that need no conversion share its memory."""
         options = self._source.options
         can_share = isinstance(block.cells, np.ndarray) and not options.missing
 
         shared_positions = {}
         converted = {}
-        for index, (name, reading) in enumerate(readings.items()):
+        for index, (name, column_type) in enumerate(column_types.items()):
             position = request.positions[index]
             if can_share and position in request.numeric:
                 shared_positions[name] = position
             else:
-                column = convert(self._cells(block, request, index, name), reading, options, self.date_styles)
+                column = convert(self._cells(block, request, index, name), column_type, options, self.date_styles)
                 # Aligning Series takes time that grows with the square of their number; text needs one to stay objects.
                 converted[name] = column if column.dtype == object else column.array
 
         frame = pd.DataFrame(converted, copy=len(converted) > MANY_COLUMNS)
         if shared_positions:
-            frame = pd.concat([_view(block.cells, shared_positions), frame], axis="columns")[list(readings)]
+            frame = pd.concat([_view(block.cells, shared_positions), frame], axis="columns")[list(column_types)]
         frame.index = pd.Index(block.row_numbers, name=self._source.unit)
         return frame
 
@@ -322,13 +328,13 @@ class TableFile:
         return Cells(name, values, block.row_numbers, self._source.unit)
 
 
-def _may_be_numbers(reading: Reading) -> bool:
-    return reading is Kind.NUMBER or reading is Kind.FEATURE
+def _may_be_numbers(column_type: ColumnType) -> bool:
+    return column_type is Kind.NUMBER or column_type is Kind.FEATURE
 
 
-def _may_be(text: str, reading: Reading | None) -> bool:
+def _may_be(text: str, column_type: ColumnType | None) -> bool:
     """Say whether a column was declared to hold any text, or is known to hold this one."""
-    return text in reading.tolist() if isinstance(reading, np.ndarray) else reading is Kind.TEXT
+    return text in column_type.tolist() if isinstance(column_type, np.ndarray) else column_type is Kind.TEXT
 
 
 def _view(matrix: np.ndarray, positions_by_name: dict[str, int]) -> pd.DataFrame:

@@ -1,13 +1,13 @@
-"""Telling from a target's values whether it holds classes or amounts.
+"""Telling from a target's values whether the task is classification or regression.
 
 The first case that matches decides. *Codes* are nearly every whole number from 0 or 1 to the largest.
 
-- Text, dates or booleans: classes.
-- Any number that is not whole: amounts.
-- Two whole numbers, or up to 10 that are codes or occur twice each on average: classes.
-- Whole numbers that are not codes, and are over 20 or seldom repeat: amounts.
-- Whole numbers whose frequencies rise and fall smoothly: amounts, or undecided if the lowest is the commonest.
-- Up to 30 codes: classes. Any others are undecided.
+- Text, dates or booleans: classification.
+- Any number that is not whole: regression.
+- Two whole numbers, or up to 10 that are codes or occur twice each on average: classification.
+- Whole numbers that are not codes, and are over 20 or seldom repeat: regression.
+- Whole numbers whose frequencies rise and fall smoothly: regression, or undecided if the lowest is the commonest.
+- Up to 30 codes: classification. Any others are undecided.
 """
 
 import pandas as pd
@@ -29,7 +29,7 @@ def is_whole(y: pd.Series) -> bool:
 
 
 def is_regression_target(y: pd.Series) -> bool | None:
-    """Say whether a target holds amounts, not classes. Return None if it could well be either.
+    """Say whether a target is for regression, not classification. Return None if it could well be either.
 
     >>> targets = (["a", "b"], [0.5, 2], [3, 7, 3, 7], range(26), [120, 95, 310], [*range(56)] * 2)
     >>> [is_regression_target(pd.Series(y)) for y in targets]

@@ -13,7 +13,7 @@ from torch_boost.data.identifiers import is_identifier
 from torch_boost.data.limits import check_classes
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_offset, check_rows, check_target, check_weights
-from torch_boost.io.columns import Kind, Reading, kind_of
+from torch_boost.io.columns import ColumnType, Kind, kind_of
 from torch_boost.io.counters import find_row_counters, may_count_rows
 from torch_boost.io.folders import FolderFeatures
 from torch_boost.io.model_columns import Features, ModelColumns
@@ -35,24 +35,24 @@ class TrainingTable:
     kinds: dict[str, Kind]  # of the features, by name
     y: pd.Series
     weights: pd.Series | None
-    holds_amounts: bool | None  # None if the target could as well hold classes
+    is_regression: bool | None  # None if the target could as well hold classes
     offset: str | None = None  # the column of `X` that is added to the raw scores
     categorical: tuple[str, ...] = ()  # the features that the user has named as categories
 
     @property
     def regression(self) -> bool:
         """Whether the task is regression. If the target leaves that open, the user is asked here, where it matters."""
-        if self.holds_amounts is None:
+        if self.is_regression is None:
             raise ValueError(
                 f"{self.file.path}: The target {self.y.name!r} has {self.y.nunique():,} different whole numbers from "
                 f"{self.y.min():,.0f} to {self.y.max():,.0f}, which could be amounts or class codes. "
                 f"Pass {option('regression', True)} or {option('regression', False)}."
             )
-        return self.holds_amounts
+        return self.is_regression
 
     def columns(self) -> ModelColumns:
         """Return how other files must be read to agree with this one, which is known before any training."""
-        features: dict[str, Reading] = {**self.kinds}
+        features: dict[str, ColumnType] = {**self.kinds}
         identifiers = set()
         for name in self._features_of_kind(Kind.TEXT):
             column = self.text_column(name)
@@ -60,7 +60,7 @@ class TrainingTable:
             if name not in self.categorical and is_identifier(column):
                 identifiers.add(name)
 
-        classes = self.y.drop_duplicates().to_numpy() if self.holds_amounts is False else None
+        classes = self.y.drop_duplicates().to_numpy() if self.is_regression is False else None
         return ModelColumns(
             features,
             str(self.y.name),
@@ -292,7 +292,7 @@ def read_training_table(
 
     X: Features | FolderFeatures
     if stays_on_disk:
-        X = FolderFeatures.survey(file, features, len(y))
+        X = FolderFeatures.scan(file, features, len(y))
         kinds = {name: kind_of(dtype) for name, dtype in X.dtypes.items()}
     elif contents.matrix is not None:
         X = contents.matrix
