@@ -17,7 +17,11 @@ class NetworkModel(Model):
     """A model that holds a network, which is always in evaluation mode."""
 
     foreign = True
-    n_features: int
+
+    def __init__(self, network: nn.Module, n_features: int) -> None:
+        super().__init__()
+        self.network = network.eval()
+        self.n_features = n_features
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
@@ -32,31 +36,61 @@ class NetworkModel(Model):
         raise TypeError("A network's code cannot be stored as tensors. Use pickle, or save module_.state_dict().")
 
 
-class Net(NetworkModel, kind="net"):
-    """The network runs in its own precision. Gradients pass through it.
-
-    It is a user's, or the default of formats 1 and 2. Only that one is stored as tensors.
-    """
+class FittedNet(NetworkModel):
+    """A network that `fit` trained, whose outputs are logits or a scaled target. Gradients pass through it."""
 
     foreign = False
-    scaling: Tensor  # [3, inputs]: what stands for a missing value, what is subtracted, and what is divided by
     target: Tensor  # [2]: what a regressor's output is multiplied by, and what is then added
 
-    def __init__(
-        self, network: nn.Module, inputs: Inputs, scaling: Tensor, target: Tensor, n_features: int, n_classes: int
-    ) -> None:
+    def __init__(self, network: nn.Module, target: Tensor, n_features: int, n_classes: int) -> None:
         """`n_classes` is 0 for regression."""
-        super().__init__()
-        self.network = network.eval()
-        self.inputs = inputs
-        self.n_features = n_features
+        super().__init__(network, n_features)
         self.n_classes = n_classes
-        self.register_buffer("scaling", scaling)
         self.register_buffer("target", target)
 
     @property
     def n_outputs(self) -> int:
         return max(1, self.n_classes)
+
+    def check_columns(self, n_categories: list[int]) -> None:
+        require(self.n_features == len(n_categories), "the columns do not match the model")
+
+    def check_savable(self) -> None:
+        if self._network_state() is None:
+            super().check_savable()
+
+    def _network_state(self) -> dict[str, Any] | None:
+        """Return the network as tensors, or None if it holds a user's code."""
+        raise NotImplementedError
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "network": self._network_state() or self.network,
+            "target": self.target,
+            "n_features": self.n_features,
+            "n_classes": self.n_classes,
+        }
+
+    @staticmethod
+    def _checked_task(state: dict[str, Any]) -> tuple[Tensor, int, int]:
+        """Check and return a state's `target`, `n_features` and `n_classes`."""
+        n_classes = int(state["n_classes"])
+        require(n_classes >= 0, "the number of classes is negative")
+        return require_numbers(state["target"], "target", 2), int(state["n_features"]), n_classes
+
+
+class Net(FittedNet, kind="net"):
+    """A user's network, which runs in its own precision; or the default of formats 1 and 2, one plain hidden layer."""
+
+    scaling: Tensor  # [3, inputs]: what stands for a missing value, what is subtracted, and what is divided by
+
+    def __init__(
+        self, network: nn.Module, inputs: Inputs, scaling: Tensor, target: Tensor, n_features: int, n_classes: int
+    ) -> None:
+        super().__init__(network, target, n_features, n_classes)
+        self.inputs = inputs
+        self.register_buffer("scaling", scaling)
 
     @property
     def row_width(self) -> int:
@@ -72,62 +106,34 @@ class Net(NetworkModel, kind="net"):
         outputs = run_network(self.network, scaled(inputs, self.scaling))
         return network_scores(outputs, self.n_classes, self.target)
 
-    def check_columns(self, n_categories: list[int]) -> None:
-        require(self.n_features == len(n_categories), "the columns do not match the model")
-
-    def check_savable(self) -> None:
-        if _default_layers(self.network) is None:
-            super().check_savable()
+    def _network_state(self) -> dict[str, Any] | None:
+        modules = list(self.network.modules())
+        if [type(module) for module in modules] != [nn.Sequential, nn.Linear, nn.ReLU, nn.Linear]:
+            return None
+        if any(map(has_hooks, modules)):
+            return None
+        if list(self.network.state_dict()) != ["0.weight", "0.bias", "2.weight", "2.bias"]:
+            return None
+        _, hidden, _, last = modules
+        return {"hidden": dict(hidden._parameters), "last": dict(last._parameters)}
 
     def state(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "network": _default_layers(self.network) or self.network,
-            "n_features": self.n_features,
-            "n_classes": self.n_classes,
-            **self.inputs._buffers,
-            **self._buffers,
-        }
+        return {**super().state(), **self.inputs._buffers, "scaling": self.scaling}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
-        n_features = int(state["n_features"])
-        n_classes = int(state["n_classes"])
-        require(n_classes >= 0, "the number of classes is negative")
+        target, n_features, n_classes = cls._checked_task(state)
 
         inputs = Inputs.from_state(state)
         inputs.check_columns(n_features)
         n_inputs = len(inputs.columns)
         scaling = require_numbers(state["scaling"], "scaling", 3, n_inputs)
         require((scaling[2] > 0).all(), "an input's spread is not positive")
-        target = require_numbers(state["target"], "target", 2)
 
         network = state["network"]
         if not isinstance(network, nn.Module):
-            network = _default_network(network, n_inputs, max(1, n_classes))
+            network = _plain_network(network, n_inputs, max(1, n_classes))
         return cls(network, inputs, scaling, target, n_features, n_classes)
-
-
-def net_of_state_dict(state_dict: dict[str, Tensor], prefix: str, n_features: int, n_classes: int) -> Net:
-    """Return the default network of formats 1 and 2, from the entries of its `state_dict`."""
-
-    def entries(owner: str, *names: str) -> dict[str, Tensor]:
-        return {name: state_dict[prefix + owner + name].clone() for name in names}
-
-    layers = {"hidden": entries("network.0.", "weight", "bias"), "last": entries("network.2.", "weight", "bias")}
-    state = entries("", "scaling", "target") | entries("inputs.", "columns", "category")
-    return Net._rebuilt({**state, "network": layers, "n_features": n_features, "n_classes": n_classes})
-
-
-def _default_layers(network: nn.Module) -> dict[str, Any] | None:
-    """Return the parameters of a network that is one plain hidden layer, as the earlier default; else None."""
-    modules = list(network.modules())
-    if [type(module) for module in modules] != [nn.Sequential, nn.Linear, nn.ReLU, nn.Linear]:
-        return None
-    if any(map(has_hooks, modules)) or list(network.state_dict()) != ["0.weight", "0.bias", "2.weight", "2.bias"]:
-        return None
-    _, hidden, _, last = modules
-    return {"hidden": dict(hidden._parameters), "last": dict(last._parameters)}
 
 
 def has_hooks(module: nn.Module) -> bool:
@@ -135,8 +141,8 @@ def has_hooks(module: nn.Module) -> bool:
     return any(hooks for name, hooks in vars(module).items() if name.endswith("_hooks"))
 
 
-def _default_network(layers: dict[str, Any], n_inputs: int, n_outputs: int) -> nn.Module:
-    """Check and rebuild the network of `_default_layers`."""
+def _plain_network(layers: dict[str, Any], n_inputs: int, n_outputs: int) -> nn.Module:
+    """Check and rebuild a network of one hidden layer."""
     dtype = layers["hidden"]["weight"].dtype
     require(dtype in (torch.float32, torch.float64), "a layer has the wrong type")
 

@@ -5,11 +5,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from torch_boost import compat
 from torch_boost.data.rows import Input
 from torch_boost.data.sparse import Matrix
 from torch_boost.models.base import FittedModule, require, require_numbers
 from torch_boost.models.linear import restored_layer
-from torch_boost.models.net import ACTIVATIONS, NetworkModel, has_hooks, net_of_state_dict, network_scores
+from torch_boost.models.net import ACTIVATIONS, FittedNet, Net, has_hooks, network_scores
 from torch_boost.models.table_encoder import TableEncoder
 
 
@@ -19,7 +20,10 @@ class TableNetwork(FittedModule):
     def __init__(
         self, encoder: TableEncoder, frequencies: Tensor, phases: Tensor, embeddings: Tensor, layers: list[nn.Linear]
     ) -> None:
-        """`frequencies` and `phases` are [waves, ranked columns], and `embeddings` is [codes, size]."""
+        """`embeddings` is [codes, size].
+
+        `frequencies` and `phases` [waves, ranked columns] make periodic embeddings: sine waves of each normal score.
+        """
         super().__init__()
         self.encoder = encoder
         self.frequencies = _parameter(frequencies)
@@ -75,24 +79,15 @@ class TableNetwork(FittedModule):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
-class TableNet(NetworkModel, kind="table_net"):
-    """The model of `NetClassifier` and `NetRegressor` without a module. Gradients pass through it."""
+class TableNet(FittedNet, kind="table_net"):
+    """The model of `NetClassifier` and `NetRegressor` without a module."""
 
-    foreign = False
-    target: Tensor  # [2]: what a regressor's output is multiplied by, and what is then added
+    network: TableNetwork
 
     def __init__(self, network: TableNetwork, target: Tensor, n_features: int, n_classes: int, n_epochs: int) -> None:
-        """`n_classes` is 0 for regression. `n_epochs` is the epoch, from 1, whose weights these are."""
-        super().__init__()
-        self.network = network.eval()
-        self.n_features = n_features
-        self.n_classes = n_classes
+        """`n_epochs` is the epoch, from 1, whose weights these are."""
+        super().__init__(network, target, n_features, n_classes)
         self.n_epochs = n_epochs
-        self.register_buffer("target", target)
-
-    @property
-    def n_outputs(self) -> int:
-        return max(1, self.n_classes)
 
     @property
     def row_width(self) -> int:
@@ -102,51 +97,26 @@ class TableNet(NetworkModel, kind="table_net"):
         outputs = self.network(self._checked(X))
         return network_scores(outputs, self.n_classes, self.target)
 
-    def check_columns(self, n_categories: list[int]) -> None:
-        require(self.n_features == len(n_categories), "the columns do not match the model")
-
-    def check_savable(self) -> None:
-        if not self._is_plain():
-            super().check_savable()
-
-    def _is_plain(self) -> bool:
-        """Say whether the network is only tensors, which it is unless the user has added code to it."""
+    def _network_state(self) -> dict[str, Any] | None:
         plain_types = (TableNetwork, TableEncoder, nn.ModuleList, nn.Linear)
-        return all(type(module) in plain_types and not has_hooks(module) for module in self.network.modules())
+        is_plain = all(type(module) in plain_types and not has_hooks(module) for module in self.network.modules())
+        return self.network.state() if is_plain else None
 
     def state(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "network": self.network.state() if self._is_plain() else self.network,
-            "target": self.target,
-            "n_features": self.n_features,
-            "n_classes": self.n_classes,
-            "n_epochs": self.n_epochs,
-        }
+        return {**super().state(), "n_epochs": self.n_epochs}
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
-        n_features = int(state["n_features"])
-        n_classes = int(state["n_classes"])
-        require(n_classes >= 0, "the number of classes is negative")
-
+        target, n_features, n_classes = cls._checked_task(state)
         network = state["network"]
         if not isinstance(network, nn.Module):
             network = TableNetwork.from_state(network, n_outputs=n_classes if n_classes > 2 else 1)
             network.encoder.check_columns(n_features)
-        target = require_numbers(state["target"], "target", 2)
         return cls(network, target, n_features, n_classes, int(state["n_epochs"]))
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        if f"{prefix}network.0.weight" not in state_dict:
+        if not compat.load_earlier_network(self, state_dict, prefix, Net.from_state):
             super()._load_from_state_dict(state_dict, prefix, *rest)
-            return
-
-        # The default network of formats 1 and 2 is another kind of model, which this module then becomes.
-        net = net_of_state_dict(state_dict, prefix, self.n_features, self.n_classes).to(self.device)
-        self.__class__ = type(net)  # type: ignore[assignment]
-        self._modules = net._modules
-        self._buffers = net._buffers
 
 
 def _parameter(values: Tensor) -> nn.Parameter:

@@ -18,11 +18,9 @@ class TrainedNet(NetworkModel, kind="trained_net"):
     columns: Tensor  # [inputs]: the features that it reads
 
     def __init__(self, network: nn.Module, output: str, n_outputs: int, columns: Tensor, n_features: int) -> None:
-        super().__init__()
-        self.network = network.eval()
+        super().__init__(network, n_features)
         self.output = output
         self._n_outputs = n_outputs
-        self.n_features = n_features
         self.register_buffer("columns", columns)
 
     @property
