@@ -19,7 +19,7 @@ random_state : int or NumPy generator, optional
 Attributes
 ----------
 classes_, n_features_in_, feature_names_in_
-    As in scikit-learn, where they apply.
+    As in scikit-learn, where they apply. A class whose rows all have weight zero is left out.
 categories_ : list
     Each column's categories, or None if it has none. An ordered column's run from low to high, and an identifier's are
     empty.

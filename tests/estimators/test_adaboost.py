@@ -8,6 +8,7 @@ import pytest
 import torch
 from scipy.special import expit, softmax
 from sklearn.datasets import load_digits
+from torch.utils.data import TensorDataset
 
 import torch_boost as tb
 from tests.tables import noisy
@@ -262,3 +263,10 @@ def test_the_progress_bar_shows_on_a_terminal_or_when_asked(monkeypatch, verbose
     monkeypatch.setattr(runtime, "QUIET_SECONDS", 0)
     tb.AdaBoostClassifier(verbose=verbose).fit(*noisy())
     assert ("50/50" in stream.getvalue()) == shown
+
+
+def test_staged_scores_read_a_dataset():
+    X, y = noisy()
+    model = tb.AdaBoostClassifier(n_estimators=3).fit(X, y)
+    expected = [np.mean(predictions == y) for predictions in model.staged_predict(X)]
+    assert list(model.staged_score(TensorDataset(torch.tensor(X), torch.tensor(y)))) == pytest.approx(expected)

@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from torch.utils.data import TensorDataset
 
 import torch_boost as tb
 from tests.tables import noisy
@@ -337,3 +338,31 @@ def test_a_member_that_takes_only_codes_answers_with_the_labels():
 @pytest.mark.parametrize("weights", [pd.Series([1.0, 3.0], ["a", "b"]), np.array([3, 1])[::-1], torch.tensor([1, 3])])
 def test_voting_weights_may_be_any_sequence(weights):
     assert tb.VotingClassifier(OUR_CLASSIFIERS, weights=weights).fit(*noisy(20)).weights_.tolist() == [0.25, 0.75]
+
+
+def test_the_summary_reads_a_dataset():
+    X, y = noisy()
+    blend = tb.BlendingClassifier(CLASSIFIERS[2:], method="conditional", cv=2, random_state=0).fit(X, y)
+    dataset = TensorDataset(torch.tensor(X), torch.tensor(y))
+    pd.testing.assert_frame_equal(blend.summary(dataset), blend.summary(X, y))
+
+
+@pytest.mark.parametrize("columns", ["ordered numbers", "nested names"])
+def test_a_stacks_final_estimator_can_be_saved_and_loaded(columns, tmp_path):
+    X, y = noisy()
+    frame = pd.DataFrame(X).add_prefix("x")
+    if columns == "ordered numbers":
+        frame["level"] = pd.Categorical(np.arange(len(X)) % 3, ordered=True)
+    else:
+        frame.columns = pd.MultiIndex.from_product([["all"], frame.columns])
+    stack = tb.StackingClassifier(CLASSIFIERS[2:], tb.DecisionTreeClassifier(max_depth=2), cv=2).fit(frame, y)
+    stack.final_estimator_.save(tmp_path / "final")
+    outputs = stack.member_predictions(frame)[..., 1].T
+    np.testing.assert_allclose(tb.load(tmp_path / "final").predict_proba(outputs), stack.predict_proba(frame))
+
+
+@pytest.mark.parametrize(("name", "value"), [("cv", KFold(2)), ("scoring", lambda model, X, y: model.score(X, y))])
+def test_a_loaded_blend_names_the_argument_that_its_file_could_not_hold(name, value, tmp_path):
+    tb.BlendingClassifier(CLASSIFIERS[2:], **{name: value}).fit(*noisy()).save(tmp_path / "blend")
+    with pytest.raises(ValueError, match=rf"set_params\({name}="):
+        tb.load(tmp_path / "blend").fit(*noisy())

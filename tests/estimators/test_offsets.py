@@ -158,6 +158,7 @@ def test_measures_refuse_to_leave_out_a_passed_offset(tmp_path):
         lambda: tb.analysis.error_curves(model, PLAIN, Y),
         lambda: tb.plot.report(model, PLAIN, Y, tmp_path / "report.html"),
         lambda: tb.VotingRegressor([("one", FrozenEstimator(model))]).fit(PLAIN, Y).score(PLAIN, Y),
+        lambda: tb.VotingRegressor([("one", FrozenEstimator(model))]).fit(PLAIN, Y).summary(PLAIN, Y),
         lambda: model.set_params(warm_start=True, n_estimators=7).fit(PLAIN, Y),
     ):
         with pytest.raises(ValueError, match="fitted with an offset"):

@@ -10,8 +10,10 @@ from sklearn.base import clone
 
 import torch_boost as tb
 from tests.tables import noisy, samples
+from torch_boost.kernels.cpu.runtime.threads import requested_threads
 from torch_boost.kernels.cpu.trees import engine
 from torch_boost.models.predictor import descend
+from torch_boost.models.trees import Trees
 
 
 @pytest.mark.parametrize(
@@ -148,3 +150,18 @@ def test_a_bad_argument_is_named(options):
     for kind in (tb.DecisionTreeClassifier, tb.RandomForestClassifier):
         with pytest.raises(ValueError, match=next(iter(options))):
             kind(**options).fit(*noisy())
+
+
+def test_apply_runs_on_n_jobs_threads(monkeypatch):
+    X, y = noisy()
+    model = tb.DecisionTreeClassifier(max_depth=2, n_jobs=3).fit(X, y)
+    nodes = Trees.nodes
+    requested = []
+
+    def recording_nodes(trees, rows):
+        requested.append(requested_threads.get())
+        return nodes(trees, rows)
+
+    monkeypatch.setattr(Trees, "nodes", recording_nodes)
+    model.apply(X)
+    assert requested == [3]

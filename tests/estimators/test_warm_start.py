@@ -159,3 +159,11 @@ def test_a_file_keeps_the_fitted_members_after_set_params(ensemble, change, tmp_
 def test_a_blend_whose_members_changed_in_kind_is_not_saved(change, tmp_path):
     with pytest.raises(ValueError, match="Fit it again"):
         clone(zoo.STORABLE["stacking"]).fit(*noisy(60)).set_params(**change).save(tmp_path / "model")
+
+
+@pytest.mark.parametrize("name", ["forest", "boosted stumps", "gradient"])
+def test_a_warning_points_at_the_users_line(name):
+    model = clone(GROWING[name]).set_params(n_estimators=2, warm_start=True).fit(*noisy())
+    with pytest.warns(UserWarning, match="learns nothing") as caught:
+        model.fit(*noisy())
+    assert [warning.filename for warning in caught] == [__file__]

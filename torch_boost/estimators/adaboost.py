@@ -1,6 +1,5 @@
 """The public AdaBoost classifier and regressor."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -19,6 +18,7 @@ from torch_boost.estimators.storage import storable
 from torch_boost.estimators.stump import DecisionStumpClassifier
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.tree import DecisionTreeRegressor
+from torch_boost.estimators.user_warnings import warn
 from torch_boost.estimators.warm_start import require_same
 from torch_boost.kernels.backends import Device
 from torch_boost.models.base import require
@@ -74,6 +74,20 @@ class _AdaBoost(BoostedEstimator):
             callbacks=callbacks,
         )
         return self
+
+    def staged_predict(self, X: Any) -> Iterator[Any]:
+        """Yield `predict` after each round."""
+        model = fitted(self)
+        stages = self._model.stages(model.rows(X))
+        return (model.predictions(X, model.decide(scores)) for scores in stages)
+
+    def staged_score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Iterator[float]:
+        """Yield `score` after each round."""
+        model = fitted(self)
+        X, y, sample_weight = model.opened(X, y, sample_weight)
+        rows = model.rows(X)
+        metric = model.metric(model.truth(y, len(rows)), sample_weight)
+        return (metric(model.decide(scores)) for scores in self._model.stages(rows))
 
     def _adopt(self, model: Any) -> None:
         require(isinstance(model, BoostedClasses | BoostedValues), "it does not hold AdaBoost's rounds")
@@ -252,7 +266,7 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
 
     def _warn_if_useless(self) -> None:
         if len(self.classes_) > 1 and self._model.is_constant():
-            warnings.warn("No split beats chance, so the model always predicts the majority class.", stacklevel=6)
+            warn("No split beats chance, so the model always predicts the majority class.")
 
 
 @storable
@@ -328,10 +342,9 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
 
     def _warn_if_useless(self) -> None:
         if self.stop_reason_ == "chance" and self.estimator_errors_[0] > 0.5 - 1e-9:
-            warnings.warn("The first learner's average loss is a half or more, so it is the only one.", stacklevel=6)
+            warn("The first learner's average loss is a half or more, so it is the only one.")
         if self.stop_reason_ == "perfect" and getattr(self._template(), "max_depth", 0) is None:
-            warnings.warn(
+            warn(
                 "A tree without max_depth fits every training row, so boosting stopped there and the model is that "
-                "one tree. Give it a max_depth or a min_samples_leaf.",
-                stacklevel=6,
+                "one tree. Give it a max_depth or a min_samples_leaf."
             )

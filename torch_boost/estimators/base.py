@@ -1,7 +1,8 @@
 """What all estimators share: holding the fitted model, predicting with it, and storing it.
 
 The classes are `Estimator`, a base for each family (trees, boosting, bagging, blends, nets), and the public class,
-which also takes `Classifier` or `Regressor` from `mixins.py`. Each family's `fit` is in that family's file.
+which also takes `Classifier` or `Regressor` from `mixins.py`. The package's docstring lists the fitted attributes
+that all have.
 """
 
 from collections.abc import Sequence
@@ -35,23 +36,7 @@ from torch_boost.models.leaves import copy_leaves
 
 
 class Estimator(BaseEstimator):
-    """An estimator is the arguments for a `Learner`, and holds the `Model` that the learner returns.
-
-    Attributes
-    ----------
-    classes_ : ndarray
-        A classifier's labels, sorted. A class whose rows all have weight zero is left out.
-    n_features_in_, feature_names_in_
-        As in scikit-learn.
-    categories_ : list
-        Each column's categories, or None. An ordered column's run from low to high, and an identifier's are empty.
-    ordered_features_, identifier_features_, date_features_, duration_features_, empty_features_
-        The columns that held ordered categories, identifiers, dates, durations, or only missing cells.
-    target_name_ : str or None
-        The name of `y`.
-    backend_ : str
-        The implementation that searched for splits.
-    """
+    """An estimator is the arguments for a `Learner`, and holds the `Model` that the learner returns."""
 
     categorical_features: Any
     device: Device
@@ -250,7 +235,7 @@ class Estimator(BaseEstimator):
         self.offset_name_: str | None = None  # in format-2 files: the offset's column, which is not in X
 
     def _adopt(self, model: Any) -> None:
-        """Hold `model`, and set the fitted attributes that follow from it. A family first checks that it is its own."""
+        """Hold `model`, and set the fitted attributes that follow from it."""
         self._model: Any = model
         self._built: list[Any] = []  # the members as estimators, once they are asked for
         model.flat = not len(self._classes)

@@ -1,6 +1,5 @@
 """Blending weights straight from predictions, with no estimator."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from torch_boost.data.weights import row_weights
 from torch_boost.ensembles.scoring import Scorer
 from torch_boost.ensembles.weights import METHODS, fixed_weights
 from torch_boost.estimators.fitted import numbers_like
+from torch_boost.estimators.user_warnings import warn
 from torch_boost.learners.checks import check_choice
 
 
@@ -109,9 +109,7 @@ def _labels(y: Any, n_rows: int, n_classes: int, given: Any) -> tuple[np.ndarray
         return classes, torch.from_numpy(codes)
     if labels.dtype.kind in "biuf" and classes[0] >= 0 and classes[-1] < n_classes:
         if classes[0] > 0:
-            warnings.warn(
-                "y has no 0, but is read as indices from 0. If its labels start at 1, pass classes=.", stacklevel=3
-            )
+            warn("y has no 0, but is read as indices from 0. If its labels start at 1, pass classes=.")
         return np.arange(n_classes), torch.from_numpy(labels.astype(np.int64))
     raise ValueError(
         f"predictions has {n_classes} classes, but y has {len(classes)}, from {classes.tolist()[0]!r} to "

@@ -9,7 +9,7 @@ from torch_boost.estimators.base import fitted, is_fitted
 from torch_boost.estimators.fitted import numbers_like
 from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.named_members import BlendEstimator, decision_scores
-from torch_boost.estimators.storage import storable
+from torch_boost.estimators.storage import check_stored, storable
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.checks import check_choice
 from torch_boost.models.base import require
@@ -35,6 +35,7 @@ class _Blending(BlendEstimator):
         check_choice("blend_on", blend_on, ("proba", "logits"))
         members = self._member_learners()
         splitting = self._splitting(self.cv)
+        check_stored("scoring", self.scoring)
         return Blending(members, splitting, self.scoring, self.method, refit=self.refit, on_logits=blend_on == "logits")
 
     def _blends_logits(self) -> bool:

@@ -1,6 +1,6 @@
 """The boosting family: how AdaBoost and gradient boosting start a fit, and the record of their rounds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -134,19 +134,6 @@ class BoostedEstimator(Estimator):
                 learners = [learners[first : first + per_round] for first in range(0, len(learners), per_round)]
             self._built.extend(learners)
         return self._built
-
-    def staged_predict(self, X: Any) -> Iterator[Any]:
-        """Yield `predict` after each round."""
-        model = fitted(self)
-        stages = self._model.stages(model.rows(X))
-        return (model.predictions(X, model.decide(scores)) for scores in stages)
-
-    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
-        """Yield `score` after each round."""
-        model = fitted(self)
-        rows = model.rows(X)
-        metric = model.metric(model.truth(y, len(rows)), sample_weight)
-        return (metric(model.decide(scores)) for scores in self._model.stages(rows))
 
     def _from_raw(self, X: Any, finish: Callable[[Tensor], Tensor]) -> Tensor:
         """Return `finish` of the raw scores [rows, outputs], a chunk at a time, on the device of `X`."""

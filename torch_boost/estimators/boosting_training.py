@@ -1,6 +1,5 @@
 """A boosted estimator's fit in progress: the driver's rounds, the user's callbacks, and the resulting model."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,6 +7,7 @@ from torch_boost.ensembles.driver import BoostingDriver
 from torch_boost.ensembles.scoring import takes_three_arguments
 from torch_boost.estimators.task import Task
 from torch_boost.estimators.training import Training
+from torch_boost.estimators.user_warnings import warn
 from torch_boost.estimators.validation import ValidationRecord
 from torch_boost.models.boosted import Boosted
 
@@ -42,10 +42,9 @@ class BoostingTraining(Training):
             self._publish(driver.best_model(self._stop_reason))
 
         if driver.n_earlier and driver.n_rounds and estimator._model.n_stages == driver.n_earlier:
-            warnings.warn(
+            warn(
                 f"warm_start added no round to the model, though n_estimators allows {driver.n_rounds:,} more: "
-                f"stop_reason_ is {estimator.stop_reason_!r}.",
-                stacklevel=5,
+                f"stop_reason_ is {estimator.stop_reason_!r}."
             )
         estimator._warn_if_useless()
 

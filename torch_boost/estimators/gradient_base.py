@@ -1,6 +1,5 @@
 """What gradient boosting's classifier and regressor share: fitting and predicting with offsets, and warm starts."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -20,6 +19,7 @@ from torch_boost.estimators.gradient_params import gradient_params, has_several_
 from torch_boost.estimators.modules import output_module
 from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.estimators.tree import DecisionTreeRegressor, leaf_nodes
+from torch_boost.estimators.user_warnings import warn
 from torch_boost.estimators.warm_start import START_ANEW, require_same
 from torch_boost.learners.interface import Learner
 from torch_boost.models.base import Model, require
@@ -116,7 +116,7 @@ class GradientBoostedEstimator(BoostedEstimator):
         model = fitted(self)
         return (model.predictions(X, self._decide(raw)) for raw in self._staged_raw(X, offset))
 
-    def staged_score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Iterator[float]:
+    def staged_score(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Iterator[float]:
         """Yield `score` after each round."""
         model = fitted(self)
         model.check_offset_given(offset)
@@ -218,8 +218,7 @@ class GradientBoostedEstimator(BoostedEstimator):
 
     def _warn_if_useless(self) -> None:
         if len(self._classes) != 1 and not self._model.ensemble.sizes.any():
-            warnings.warn(
+            warn(
                 "No tree has a split, so the model predicts a constant. Check that the features and the target vary, "
-                "or lower min_samples_leaf, min_child_weight, min_gain or l1_regularization.",
-                stacklevel=6,
+                "or lower min_samples_leaf, min_child_weight, min_gain or l1_regularization."
             )

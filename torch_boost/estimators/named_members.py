@@ -18,6 +18,7 @@ from torch_boost.estimators.members import as_estimator, as_learner, check_membe
 from torch_boost.estimators.prefit import already_fitted, as_prefit, first_adapter, with_members_categories_and_classes
 from torch_boost.estimators.prepare import prepare_task
 from torch_boost.estimators.runtime import threads
+from torch_boost.estimators.storage import check_stored
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.training import LearnerTraining, run_fit
 from torch_boost.learners.interface import Learner
@@ -126,7 +127,8 @@ class BlendEstimator(Estimator):
         model = fitted(self)
         if X is None:
             return held_out_summary(self._model)
-        return summary_on(model, LabelledRows(X, y, sample_weight), self._scoring())
+        model.check_offset_given()
+        return summary_on(model, LabelledRows(*model.opened(X, y, sample_weight)), self._scoring())
 
     # The arguments
 
@@ -165,6 +167,7 @@ class BlendEstimator(Estimator):
         return _is_text(getattr(self, "cv", None), "prefit")
 
     def _splitting(self, cv: Any) -> Splitting:
+        check_stored("cv", cv)
         return Splitting([] if self._is_prefit() else cv)
 
     def _already_fitted(self, member: Any) -> Any:

@@ -1,7 +1,6 @@
 """The out-of-bag score: each training row, predicted by the members that did not draw it."""
 
 import math
-import warnings
 import zlib
 from collections import deque
 
@@ -12,6 +11,7 @@ from torch_boost.data.checksum import hash_rows
 from torch_boost.ensembles.bagging import Bagging
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.estimators.task import Task
+from torch_boost.estimators.user_warnings import warn
 from torch_boost.models.bagged import BaggedModel, Draws
 
 CHECKED_ROWS = 1024  # about so many, evenly spread, tell one table from another
@@ -45,11 +45,10 @@ def score_out_of_bag(model: FittedModel, task: Task, checksum: int | None) -> tu
     assert isinstance(bagged, BaggedModel)
     n_unrelated = sum(len(draws.seeds) for draws in bagged.draws if not draws.is_known_for(checksum))
     if n_unrelated:
-        warnings.warn(
+        warn(
             f"warm_start has kept {n_unrelated:,} members that were fitted on other rows, or on these in another "
             "order or, before the model was saved, with other weights. The out-of-bag predictions and oob_score_ leave "
-            "those members out.",
-            stacklevel=5,
+            "those members out."
         )
 
     total, n_voters = deque(bagged.out_of_bag(task.data.rows, checksum), maxlen=1).pop()
@@ -59,10 +58,9 @@ def score_out_of_bag(model: FittedModel, task: Task, checksum: int | None) -> tu
     scored = (n_voters > 0).cpu() & has_weight
     n_always_drawn = int(has_weight.sum() - scored.sum())
     if n_always_drawn:
-        warnings.warn(
+        warn(
             f"{n_always_drawn:,} rows were drawn by every member, so oob_score_ leaves them out and their out-of-bag "
-            "predictions are NaN. Use more members.",
-            stacklevel=5,
+            "predictions are NaN. Use more members."
         )
     if not scored.any():
         return np.nan, predictions

@@ -23,6 +23,7 @@ from torch_boost.estimators.base import fitted
 from torch_boost.estimators.members import check_member, is_ours
 from torch_boost.estimators.task import Task
 from torch_boost.estimators.trained import Trained
+from torch_boost.estimators.warm_start import with_known_classes
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.sklearn_adapter import SklearnLearner, tried_on
@@ -95,8 +96,7 @@ def _with_their_classes(target: Target, members: list[Any]) -> Target:
         return target
 
     classes = np.array(sorted(labels), object if target.classes.dtype == object else None)
-    indices = torch.from_numpy(classes.searchsorted(target.classes)).to(target.y.dtype)
-    return replace(target, classes=classes, y=indices[target.y.long()])
+    return with_known_classes(target, classes)
 
 
 def _with_their_categories(data: Data, members: list[Any]) -> Data:

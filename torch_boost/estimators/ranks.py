@@ -14,7 +14,7 @@ from torch_boost.data.groups import group_codes
 from torch_boost.data.rows import StreamRows
 from torch_boost.data.schema import Schema
 from torch_boost.data.sparse import is_sparse
-from torch_boost.data.streams import Progress, TableStream, no_progress
+from torch_boost.data.streams import Progress, TableStream
 from torch_boost.data.table import Table
 from torch_boost.data.targets import Target
 from torch_boost.distributed.data import DistributedData
@@ -68,6 +68,11 @@ def find_ranks(estimator: Estimator, X: Any) -> Group | None:
     return Group(device)
 
 
+def verbose_on_rank(verbose: Any, ranks: Group) -> Any:
+    """Return `verbose` for this rank. Under "auto" only the first shows a bar, since ranks may share a terminal."""
+    return False if verbose == "auto" and ranks.rank > 0 else verbose
+
+
 def boosting_task(
     estimator: Estimator, learner: Learner, ranks: Group, rows: LabelledRows, options: dict[str, Any]
 ) -> Task:
@@ -114,9 +119,7 @@ def _checked_device(estimator: Estimator, X: Any) -> torch.device:
 
 
 def _progress(estimator: Estimator, ranks: Group) -> Progress:
-    if estimator.verbose == "auto" and ranks.rank > 0:  # the ranks of a machine share a terminal
-        return no_progress
-    return partial(reading_progress, estimator.verbose)
+    return partial(reading_progress, verbose_on_rank(estimator.verbose, ranks))
 
 
 def _schema(estimator: Estimator, ranks: Group, X: Any, outline: Schema) -> tuple[Schema, bool]:

@@ -15,6 +15,7 @@ from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.named_members import BlendEstimator
 from torch_boost.estimators.prefit import already_fitted
 from torch_boost.estimators.storage import storable
+from torch_boost.estimators.table_form import DENSE, TableForm
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.training import LearnerTraining
 from torch_boost.kernels.backends import Device
@@ -36,13 +37,14 @@ class _Stacking(BlendEstimator):
         """The fitted final estimator. The default is a module with a torch `layer`, `coef_` and `intercept_`."""
         check_is_fitted(self)
         model = self._model
-        stacker = self._model.combiner
+        stacker = model.combiner
         if isinstance(stacker.final, Linear):
             return stacker.final
         if already_fitted(self.final_estimator) is not None:
             return self.final_estimator
         owner = copy.copy(self)
         owner._schema = stacked_schema(self._schema, len(model.names), model.n_outputs, stacker.passthrough)
+        owner._table_form = TableForm(self._table_form.layout if stacker.passthrough else DENSE)
         return as_estimator(self.final_estimator, stacker.final, owner, self._classes)
 
     def __sklearn_tags__(self) -> Tags:

@@ -68,8 +68,13 @@ def load(path: FilePath, device: Device = "cpu") -> Any:
     try:
         return estimator_from_state(state, target)
     except DAMAGE as error:
-        fault = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"'{path}' is damaged: {fault}.") from error
+        raise damaged(f"'{path}'", error) from error
+
+
+def damaged(subject: str, error: Exception) -> ValueError:
+    """Return the error for a model whose reading raised one of `DAMAGE`. `subject` begins the sentence."""
+    fault = f"it has no {error}" if isinstance(error, KeyError) else error
+    return ValueError(f"{subject} is damaged: {fault}.")
 
 
 def unpickle_estimator(cls: Any, version: int, fitted: dict[str, Any] | None) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torch_boost.estimators.base import Estimator
-from torch_boost.estimators.ranks import find_ranks
+from torch_boost.estimators.ranks import find_ranks, verbose_on_rank
 from torch_boost.estimators.runtime import check_n_jobs, check_verbose, progress, training_mode
 from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.learners.interface import Learner
@@ -61,9 +61,8 @@ def run_fit(estimator: Estimator, rows: LabelledRows, **options: Any) -> None:
     ranks = find_ranks(estimator, rows.X)
     if ranks is not None:
         ranks.each(lambda: check_n_jobs(estimator.n_jobs))
-        ranks.each(lambda: check_verbose(verbose))
-        if verbose == "auto" and ranks.rank > 0:  # the ranks of a machine share a terminal
-            verbose = False
+        ranks.each(lambda: check_verbose(estimator.verbose))
+        verbose = verbose_on_rank(verbose, ranks)
 
     with training_mode(estimator.n_jobs):
         training = estimator._begin(rows, **options)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_boost.estimators.base import Estimator, fitted
 from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.prepare import prepare_task
+from torch_boost.estimators.runtime import threads
 from torch_boost.estimators.storage import storable
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.training import LearnerTraining, run_fit
@@ -37,7 +38,9 @@ def leaf_nodes(estimator: Estimator, trees: Trees, X: Any) -> Any:
 
     The shape is [rows, rounds], or [rows, rounds, members] where a round has several trees.
     """
-    nodes = trees.nodes(fitted(estimator).rows(X)).unflatten(1, trees.shape).squeeze(2)
+    rows = fitted(estimator).rows(X)
+    with threads(estimator.n_jobs):
+        nodes = trees.nodes(rows).unflatten(1, trees.shape).squeeze(2)
     return nodes.to(X.device) if isinstance(X, Tensor) else nodes.cpu().numpy()
 
 

@@ -1,7 +1,6 @@
 """A warm start: the model that it adds to, and its rows in the terms of the last fit."""
 
 import copy
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +13,7 @@ from torch_boost.data.schema import Schema
 from torch_boost.data.targets import Target
 from torch_boost.estimators.base import fitted, is_fitted
 from torch_boost.estimators.task import Task
+from torch_boost.estimators.user_warnings import warn
 from torch_boost.learners.data import Data
 from torch_boost.models.splits import Splits
 from torch_boost.models.trained import Aligned
@@ -48,10 +48,9 @@ def earlier_model(estimator: Any, task: Task) -> Any:
     if estimator.n_estimators < model.n_stages:
         raise ValueError(f"n_estimators={estimator.n_estimators} is less than the {kept} that warm_start keeps.")
     if estimator.n_estimators == model.n_stages:
-        warnings.warn(
+        warn(
             f"warm_start keeps the {kept} of the last fit, so this fit learns nothing. Raise n_estimators, "
-            "or set warm_start=False to start anew.",
-            stacklevel=2,
+            "or set warm_start=False to start anew."
         )
 
     if schema.matches(estimator._schema):

@@ -45,7 +45,7 @@ def to_xgboost(
         One that has SHAP values, and does not predict a distribution. Of format 1, it needs `reference` for the file's
         SHAP values to be right.
     path : str or Path
-        The file to write. It must end in ".json", since XGBoost tells the format by that.
+        The file to write. End its name in ".json", since XGBoost tells the format by that.
     reference : table, optional
         Rows that are counted to give the nodes' covers, as in `analysis.shap_values`.
     category_names : bool
@@ -89,6 +89,7 @@ def to_xgboost(
     if Path(path).suffix == ".ubj":
         raise ValueError(f"XGBoost would read '{path}' as binary, but the file is JSON. End its name in .json.")
 
+    check_flag("category_names", category_names)
     check_flag("strict", strict)
     if sparse is not None:
         check_flag("sparse", sparse)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from torch_boost.data.conventions import LIGHTGBM, XGBOOST
+from torch_boost.estimators.storage import damaged
 from torch_boost.importers.ubjson import is_ubjson
 from torch_boost.io.atomic import FilePath
 from torch_boost.models.file import DAMAGE
@@ -61,5 +62,4 @@ def reporting_faults(subject: str) -> Iterator[None]:
     except UnsupportedModelError as error:
         raise ValueError(f"{subject} cannot be imported: {error}") from None
     except DAMAGE as error:
-        fault = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"{subject} is damaged: {fault}.") from error
+        raise damaged(subject, error) from error

@@ -1,0 +1,14 @@
+"""Warnings that point at the user's own line, however deep in a fit they arise."""
+
+import inspect
+import warnings
+
+
+def warn(message: str) -> None:
+    """Issue a `UserWarning` from the nearest caller outside this package."""
+    frame = inspect.currentframe()
+    stacklevel = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("torch_boost."):
+        frame = frame.f_back
+        stacklevel += 1
+    warnings.warn(message, stacklevel=stacklevel)
