@@ -3,6 +3,7 @@ import pickle
 import shutil
 import signal
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -213,6 +214,29 @@ def test_a_mistake_is_named_and_leaves_the_folder_free(config, more, message, ru
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert message in err
     assert not [*Path().glob("out/*")]
+
+
+@pytest.mark.skipif(any(map(find_spec, ["tensorboard", "tensorboardX"])), reason="TensorBoard is installed")
+@pytest.mark.parametrize("in_list", [False, True])
+def test_a_logger_whose_package_is_missing_says_what_to_install(in_list, run):
+    logger = {"class_path": "TensorBoardLogger", "init_args": {"save_dir": "logs"}}
+    assert run(BOOST, "--trainer.logger", [logger] if in_list else logger).err == (
+        "error: a.yaml: TensorBoardLogger requires a package that is missing. Run pip install 'tensorboard', or "
+        "leave it out.\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("more", "ending"),
+    [
+        ("--trainer.logger CSVLogger", "required: save_dir"),
+        ("--trainer.callbacks+=EarlyStopping --trainer.callbacks.monitor val_error --trainer.callbacks.mode up", "up"),
+    ],
+)
+def test_a_mistake_in_a_lightning_class_leaves_out_the_other_types_of_its_key(more, ending, run):
+    err = run(BOOST, more).err
+    assert err.endswith(f" {ending}\n")
+    assert "Union" not in err
 
 
 def test_a_repeated_key_and_another_encoding_are_pointed_out(run, cli):

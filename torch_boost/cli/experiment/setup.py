@@ -14,9 +14,10 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from torch_boost.cli.experiment.config import Override, overridden_keys, refuse_unknown_keys, take_overrides
 from torch_boost.cli.experiment.lightning_classes import check_lightning_classes, drop_object_defaults
-from torch_boost.cli.flags import one_line
+from torch_boost.cli.experiment.parser_errors import explain
 from torch_boost.cli.model.build import build_estimator, resolve
 from torch_boost.cli.model.description import Description, flatten, override
+from torch_boost.estimators.bagged import BaggedEstimator
 from torch_boost.estimators.boosting import BoostedEstimator
 from torch_boost.io import ReadOptions
 from torch_boost.learners.checks import check_choice, whole_number
@@ -58,7 +59,7 @@ class Experiment(LightningCLI):
                 load_from_checkpoint_support=False,
             )
         except (ArgumentError, yaml.YAMLError) as error:
-            raise ValueError(f"{path}: {one_line(error)}") from error
+            raise ValueError(f"{path}: {explain(error)}") from error
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--log_train_error", type=bool, default=False)
@@ -97,7 +98,10 @@ class Experiment(LightningCLI):
         if data.cv is not None and data.validation is None and _needs_validation_rows(estimator, self.config.trainer):
             data.validation = STOPPING_FRACTION  # stopping on the fold's own rows would make their scores too good
 
-        self.config_init = self.parser.instantiate_classes(copy.deepcopy(self.config))
+        try:
+            self.config_init = self.parser.instantiate_classes(copy.deepcopy(self.config))
+        except ValueError as error:
+            raise ValueError(f"{self._path}: {explain(error)}") from error
         self.datamodule = self.config_init.data
         self.datamodule.wording = _as_key
         check_time_order(self.datamodule, estimator)
@@ -117,7 +121,7 @@ class Experiment(LightningCLI):
 
     def validation_interval(self) -> int:
         """Return the steps between validations for a config that does not say: enough for a curve, and cheap."""
-        if hasattr(self.model.estimator, "oob_score"):  # bagging, whose step is a whole chunk of members
+        if isinstance(self.model.estimator, BaggedEstimator):  # whose step is a whole chunk of members
             return 1
         return min(MAX_VALIDATION_INTERVAL, math.ceil(self.model.most_steps / N_CURVE_POINTS))
 
