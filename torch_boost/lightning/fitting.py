@@ -5,11 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
+from torch_boost.estimators.bagged import BaggedEstimator
 from torch_boost.estimators.base import Estimator
 from torch_boost.estimators.boosting import BoostedEstimator
+from torch_boost.estimators.prepare import categorical_features
 from torch_boost.estimators.runtime import training_mode
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.training import begin_training
+from torch_boost.lightning.data import TableData
 from torch_boost.lightning.parts import Part
 
 # Bagging that is validated takes enough steps for a curve, but still fits its members in batches.
@@ -80,13 +85,26 @@ class Fitting:
             estimator.__dict__.update(originals)
 
 
+def argument_overrides(
+    estimator: Estimator, data: TableData, device: torch.device, n_ranks: int, is_resumed: bool
+) -> dict[str, Any]:
+    """Return the estimator's arguments that the trainer and the data decide."""
+    overrides: dict[str, Any] = {"device": device}
+    if is_resumed and hasattr(estimator, "warm_start"):
+        overrides["warm_start"] = True
+    if hasattr(estimator, "distributed"):
+        overrides["distributed"] = n_ranks > 1
+    if data.categorical_features and categorical_features(estimator) is None:
+        overrides["categorical_features"] = list(data.categorical_features)
+    return overrides
+
+
 def _training_options(estimator: Any, validation: Part | None, min_rounds: int) -> dict[str, Any]:
     """Return what the estimator's family takes beside the training rows."""
     if isinstance(estimator, BoostedEstimator):
         return {"min_rounds": min_rounds} | _eval_set(estimator, validation)
 
-    is_bagging = hasattr(estimator, "memory_budget")
-    if is_bagging and estimator.memory_budget is None and validation is not None:
+    if isinstance(estimator, BaggedEstimator) and estimator.memory_budget is None and validation is not None:
         return {"max_chunk_size": max(MIN_CHUNK_SIZE, math.ceil(estimator.n_estimators / MIN_STEPS))}
     return {}
 

@@ -19,6 +19,7 @@ from torch_boost.analysis.measures import higher_is_better, likelihood_losses, m
 from torch_boost.data.weights import class_factors, class_weight_for, row_weights, weight_vector
 from torch_boost.ensembles.scoring import Scorer, takes_sample_weight
 from torch_boost.estimators.base import fitted
+from torch_boost.estimators.boosting import BoostedEstimator
 from torch_boost.lightning.totals import Totals
 
 PREFIXES = {"train": "train_", "validation": "val_", "fold": "cv_", "test": "test_"}
@@ -115,13 +116,14 @@ def scorer_names(scorers: Any) -> list[str]:
 def monitored_scorers(estimator: Any, callbacks: Sequence[Callback]) -> list[str]:
     """Return the scorer that a boosted estimator's `scoring` names, and those that callbacks monitor."""
     names = []
-    if hasattr(estimator, "early_stopping_rounds"):
+    if isinstance(estimator, BoostedEstimator):
         names.append(getattr(estimator, "scoring", None))
 
     for callback in callbacks:
         if isinstance(callback, EarlyStopping | ModelCheckpoint) and callback.monitor:
-            name = callback.monitor.removeprefix(PLAIN).partition("_")[2]
-            if callback.monitor.removeprefix(PLAIN).startswith(PREFIXES["fold"]):
+            metric = callback.monitor.removeprefix(PLAIN)
+            name = metric.partition("_")[2]
+            if metric.startswith(PREFIXES["fold"]):
                 raise ValueError(
                     f"{type(callback).__name__} would choose a model by {callback.monitor}, which would then be too "
                     f"good. Monitor val_{name}, whose rows are not the fold's."

@@ -12,29 +12,30 @@ from torch import Tensor, nn
 
 from torch_boost import compat
 from torch_boost.estimators.base import Estimator, fitted, is_fitted
-from torch_boost.estimators.prepare import categorical_features
 from torch_boost.estimators.warm_start import is_warm
 from torch_boost.lightning import checkpoint
 from torch_boost.lightning.data import TableData
 from torch_boost.lightning.data_checks import check_new_run
-from torch_boost.lightning.fitting import Fitting
+from torch_boost.lightning.evaluation import Evaluator
+from torch_boost.lightning.fitting import Fitting, argument_overrides
 from torch_boost.lightning.metrics import (
-    PREFIXES,
     Predictions,
     best_size,
-    join_batches,
-    measure_part,
-    measure_rows,
     model_size,
     monitored_scorers,
-    predict_batch,
     round_records,
     scorer_names,
     training_metrics,
 )
-from torch_boost.lightning.progress import RowCheck, new_progress, progress_from_state, record_rows
-from torch_boost.lightning.ranks import check_ranks, from_every_rank
-from torch_boost.lightning.trainer import allow_another_epoch, count_in_steps, is_time_to_log, log_metrics
+from torch_boost.lightning.progress import new_progress, progress_from_state, record_rows
+from torch_boost.lightning.ranks import check_ranks
+from torch_boost.lightning.trainer import (
+    allow_another_epoch,
+    count_in_steps,
+    is_time_to_log,
+    log_metrics,
+    triggered_early_stopping,
+)
 
 
 class EnsembleModule(LightningModule):
@@ -145,19 +146,21 @@ class EnsembleModule(LightningModule):
 
     def evaluate(self, part: str) -> dict[str, float]:
         """Score the model on the data's "train", "validation", "fold" or "test" rows. Every rank must call this."""
-        self._check_unseen(part)
-        return self._record(part, self._predict(self._data().parts[part]))
+        data = self._data()
+        evaluator = self._evaluator()
+        evaluator.check_unseen(part)
+        return evaluator.record(part, evaluator.predict(data.parts[part]))
 
     # Training
 
     def configure_callbacks(self) -> list[Callback]:
         """Check the trainer, and turn its defaults, which count epochs, into steps. Callbacks read them next."""
-        trainer = self.trainer
+        trainer: Any = self.trainer
         if trainer.state.fn != "fit":
             return []
         if trainer.precision != "32-true":
             raise ValueError(f"An exact ensemble chooses its own precision. Leave out precision={trainer.precision!r}.")
-        self._all_scorers()  # which checks what the callbacks monitor
+        monitored_scorers(self.estimator, trainer.callbacks)  # which checks what the callbacks monitor
         count_in_steps(trainer)
         return []
 
@@ -183,7 +186,10 @@ class EnsembleModule(LightningModule):
         progress = self._progress
         self.fitting = None
         if progress["finished_at"] != self.most_steps:
-            self.fitting = Fitting(self.estimator, data.parts, self._overrides(is_resumed), progress["min_rounds"])
+            overrides = argument_overrides(
+                self.estimator, data, self._training_device(), trainer.world_size, is_resumed
+            )
+            self.fitting = Fitting(self.estimator, data.parts, overrides, progress["min_rounds"])
             progress["finished_at"] = None
         record_rows(progress, data)
 
@@ -224,7 +230,7 @@ class EnsembleModule(LightningModule):
 
     def _begin_run(self, data: TableData) -> None:
         if is_warm(self.estimator):
-            self._row_check(data).before_warm_start()
+            self._evaluator().row_check(data).before_warm_start()
             keeps_earlier_draw = self.began_in_earlier_release and bool(data.fractions())
             self._progress = new_progress(model_size(self.estimator), keeps_earlier_draw)
         else:
@@ -235,24 +241,12 @@ class EnsembleModule(LightningModule):
             check_new_run(data, self.estimator)
 
     def _resume_run(self, data: TableData) -> None:
-        self._row_check(data).before_resuming()
+        self._evaluator().row_check(data).before_resuming()
         progress = self._progress
         is_lengthened = progress["finished_at"] not in (None, self.most_steps)
         if is_lengthened or progress["n_rows"] is None:  # a complete model, to which this adds as a warm start does
             progress["min_rounds"] = model_size(self.estimator)
         allow_another_epoch(self.trainer)
-
-    def _overrides(self, is_resumed: bool) -> dict[str, Any]:
-        """Return the estimator's arguments that the trainer and the data decide."""
-        overrides: dict[str, Any] = {"device": self._training_device()}
-        if is_resumed and hasattr(self.estimator, "warm_start"):
-            overrides["warm_start"] = True
-        if hasattr(self.estimator, "distributed"):
-            overrides["distributed"] = self.trainer.world_size > 1
-        named_by_data = self._data().categorical_features
-        if named_by_data and categorical_features(self.estimator) is None:
-            overrides["categorical_features"] = list(named_by_data)
-        return overrides
 
     def _training_device(self) -> torch.device:
         """Return the trainer's device, unless a lone estimator names its own. Exact sums need float64: not MPS."""
@@ -264,14 +258,14 @@ class EnsembleModule(LightningModule):
 
     def _finish_if_stopped_early(self, fitting: Fitting) -> None:
         """A run that `EarlyStopping` has ended is complete, unlike one that is out of time: resuming adds nothing."""
-        fired = [callback for callback in self.trainer.early_stopping_callbacks if callback.stopping_reason_message]
-        if not (self.trainer.should_stop and fired):
+        stopping = triggered_early_stopping(self.trainer)
+        if stopping is None:
             return
 
         size = None
         if self.keep_best_round:
             history = self.history().set_index("n_estimators")
-            size = best_size(history.loc[self._progress["min_rounds"] : model_size(self.estimator)], fired[0])
+            size = best_size(history.loc[self._progress["min_rounds"] : model_size(self.estimator)], stopping)
         fitting.finish(size)
         self._progress["finished_at"] = self.most_steps
 
@@ -279,19 +273,18 @@ class EnsembleModule(LightningModule):
 
     def on_validation_start(self) -> None:
         if self.trainer.state.fn != "fit":
-            self._check_unseen("validation")
+            self._evaluator().check_unseen("validation")
 
     def validation_step(self, batch: Any) -> None:
         if not self.trainer.sanity_checking:
-            self._batches += self._predict(batch)
+            self._batches += self._evaluator().predict(batch)
 
     def on_validation_epoch_end(self) -> None:
         if self.trainer.sanity_checking:
             return
         if self.trainer.state.fn == "fit":
-            log_metrics(
-                self, training_metrics(self._fitted()), logger=False
-            )  # for callbacks, which would see older values
+            # For callbacks, which would see older values.
+            log_metrics(self, training_metrics(self._fitted()), logger=False)
             if self.log_train_error:
                 log_metrics(self, self.evaluate("train"))
             if "fold" in self._data().parts:
@@ -299,10 +292,10 @@ class EnsembleModule(LightningModule):
         self._log_batches("validation")
 
     def on_test_start(self) -> None:
-        self._check_unseen("test")
+        self._evaluator().check_unseen("test")
 
     def test_step(self, batch: Any) -> None:
-        self._batches += self._predict(batch)
+        self._batches += self._evaluator().predict(batch)
 
     def on_test_epoch_end(self) -> None:
         self._log_batches("test")
@@ -311,48 +304,10 @@ class EnsembleModule(LightningModule):
         X = batch[0] if isinstance(batch, tuple | list) else batch
         return self._fitted().predict(X)
 
-    def _all_scorers(self) -> list[str]:
-        trainer: Any = self.trainer
-        return [*self.scorers, *monitored_scorers(self.estimator, trainer.callbacks)]
-
-    def _row_check(self, data: TableData) -> RowCheck:
-        def measure(part: str) -> dict[str, float]:
-            return self._measure(part, self._predict(data.parts[part]))
-
-        data.setup()  # anew, if a checkpoint has since brought an earlier release's draw
-        return RowCheck(self._progress, data, model_size(self._fitted()), measure)
-
-    def _check_unseen(self, part: str) -> None:
-        data = self._table_data()
-        if data is not None:
-            self._row_check(data).before_scoring(part)
-
-    def _predict(self, batch: Any) -> list[Predictions]:
-        """Return the predictions of every rank that has rows in a batch of `(X, y)` or `(X, y, weights)`."""
-        estimator = self._fitted()
-        columns = batch[:2] if self.began_in_earlier_release else batch[:3]  # its recorded scores have no weights
-        by_rank = from_every_rank(self.trainer, lambda: predict_batch(estimator, *columns))
-        return [predictions for predictions in by_rank if predictions is not None]
-
-    def _measure(self, part: str, batches: Sequence[Predictions]) -> dict[str, float]:
-        rows = join_batches(batches)
-        if self.began_in_earlier_release:
-            return measure_rows(self.estimator, rows, self._all_scorers(), PREFIXES[part])
-        data = self._table_data()
-        return measure_part(self.estimator, part, rows, self._all_scorers(), None if data is None else data.totals)
-
-    def _record(self, part: str, batches: Sequence[Predictions]) -> dict[str, float]:
-        """Return the metrics of a part's `batches`, and add them to the history."""
-        if not batches:
-            return {}
-        metrics = self._measure(part, batches)
-        self._progress["scores"].setdefault(model_size(self.estimator), {}).update(metrics)
-        return metrics
-
     def _log_batches(self, part: str) -> None:
         batches = self._batches
         self._batches = []
-        log_metrics(self, self._record(part, batches))
+        log_metrics(self, self._evaluator().record(part, batches))
 
     # Checkpoints and pickles
 
@@ -395,6 +350,9 @@ class EnsembleModule(LightningModule):
         if data is None:
             raise TypeError("Each step takes the whole table, not a batch. Pass the rows, or a loader, in a TableData.")
         return data
+
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self._fitted(), self.trainer, self._table_data(), self._progress, self.scorers)
 
     def _fitted(self) -> Any:
         """Return the estimator, with the model so far."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.callbacks import EarlyStopping
 
 IN_PROGRESS_BAR = ("train_loss", "val_error")
 
@@ -22,6 +23,13 @@ def allow_another_epoch(trainer: Any) -> None:
     """A resumed run is still one epoch, but Lightning has counted the earlier part as one."""
     if _is_whole_epoch(trainer.limit_train_batches):
         trainer.fit_loop.max_epochs = -1
+
+
+def triggered_early_stopping(trainer: Any) -> EarlyStopping | None:
+    """Return the callback that has ended the run, if one has."""
+    if not trainer.should_stop:
+        return None
+    return next((callback for callback in trainer.early_stopping_callbacks if callback.stopping_reason_message), None)
 
 
 def is_time_to_log(trainer: Any) -> bool:
