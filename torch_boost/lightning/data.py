@@ -13,10 +13,10 @@ from torch_boost import compat
 from torch_boost.io import ReadOptions
 from torch_boost.io.options import as_argument, worded_by
 from torch_boost.lightning.data_checks import check_arguments
-from torch_boost.lightning.files import FileColumns, FileReader, dealt_folder, merged_columns
+from torch_boost.lightning.files import FileColumns, FileReader, merged_columns, shard_folder
 from torch_boost.lightning.parts import Part, Rank, in_memory, is_in_memory, is_path
 from torch_boost.lightning.ranks import on_this_rank
-from torch_boost.lightning.split import Draw, FoldDraw, HoldOut, Task, split_shard, split_whole
+from torch_boost.lightning.split import FoldSplitter, HoldOut, Splitter, Task, split_shard, split_whole
 from torch_boost.lightning.tables import BUNDLED, GENERATED, bundled, generated, is_generated
 from torch_boost.lightning.totals import Totals
 
@@ -154,7 +154,7 @@ class TableData(LightningDataModule):
         is_loaded = self._loaded_for == (process, task, earlier_release)
         if not is_loaded:
             with worded_by(self.wording):
-                self._loaded = self._load(process, task, self._draw(task, earlier_release))
+                self._loaded = self._load(process, task, self._splitter(task, earlier_release))
             if earlier_release:
                 self._loaded = compat.earlier_parts(self._loaded)
             self.parts = {}
@@ -229,7 +229,7 @@ class TableData(LightningDataModule):
         weight = None if self.weight is None else str(self.weight)
         return FileReader(self.target, weight, _names(self.groups), self.ignore, self.categorical, self.read_options)
 
-    def _draw(self, task: Task, earlier_release: bool) -> Draw | None:
+    def _splitter(self, task: Task, earlier_release: bool) -> Splitter | None:
         fractions = self.fractions()
         if self.cv is not None:
             if earlier_release:
@@ -249,24 +249,24 @@ class TableData(LightningDataModule):
     def _parts_of_fold(self, n_folds: int, task: Task) -> dict[str, Part]:
         fractions = self.fractions()
         fractions.pop("test", None)
-        draw = FoldDraw(n_folds, self.fold, self._hold_out(fractions, task))
+        splitter = FoldSplitter(n_folds, self.fold, self._hold_out(fractions, task))
         separate = {name: part for name, part in self._loaded.items() if name != "train"}
-        return split_shard([self._loaded["train"]], draw, self.trainer) | separate
+        return split_shard([self._loaded["train"]], splitter, self.trainer) | separate
 
-    def _load(self, process: Rank, task: Task, draw: Draw | None) -> dict[str, Part]:
+    def _load(self, process: Rank, task: Task, splitter: Splitter | None) -> dict[str, Part]:
         trainer = self.trainer
         rank = Rank() if self.sharded else process
         training_files: list[FileColumns] = []
 
         if is_generated(self.train):
             parts = on_this_rank(
-                trainer, lambda: generated(self.train, self.n_rows, self.n_features, self.seed, draw, rank)
+                trainer, lambda: generated(self.train, self.n_rows, self.n_features, self.seed, splitter, rank)
             )
         elif not self.files():
             table = on_this_rank(trainer, self._table_in_memory)
-            parts = split_shard([table], draw, trainer) if self.sharded else split_whole(table, draw, rank)
+            parts = split_shard([table], splitter, trainer) if self.sharded else split_whole(table, splitter, rank)
         else:
-            parts, training_files = self._load_files(rank, task, draw)
+            parts, training_files = self._load_files(rank, task, splitter)
 
         if training_files:
             columns = merged_columns(training_files)
@@ -276,9 +276,11 @@ class TableData(LightningDataModule):
             self.file_options = columns.completed(self.read_options)
         return parts | on_this_rank(trainer, lambda: self._separate_parts(rank, training_files))
 
-    def _load_files(self, rank: Rank, task: Task, draw: Draw | None) -> tuple[dict[str, Part], list[FileColumns]]:
+    def _load_files(
+        self, rank: Rank, task: Task, splitter: Splitter | None
+    ) -> tuple[dict[str, Part], list[FileColumns]]:
         """Return the parts of the training files, and the columns of all ranks' files."""
-        paths = on_this_rank(self.trainer, lambda: dealt_folder(self.files(), rank.n_ranks))
+        paths = on_this_rank(self.trainer, lambda: shard_folder(self.files(), rank.n_ranks))
         has_own_files = len(paths) >= rank.n_ranks
         if has_own_files:
             paths = rank.shard(paths)
@@ -288,11 +290,11 @@ class TableData(LightningDataModule):
         reader = replace(self._reader(), stream=has_own_files and len(paths) == 1)
         tables, training_files = reader.read_training(paths, task.regression, self.trainer)
         if has_own_files:
-            parts = split_shard(tables, draw, self.trainer)
+            parts = split_shard(tables, splitter, self.trainer)
             held_out = [name for name in parts if name != "train"]
             loaded = on_this_rank(self.trainer, lambda: {name: parts[name].loaded() for name in held_out})
             return parts | loaded, training_files
-        return split_whole(tables[0], draw, rank), training_files
+        return split_whole(tables[0], splitter, rank), training_files
 
     def _table_in_memory(self) -> Part:
         return bundled(self.train) if is_path(self.train) else in_memory("train", self.train, self.groups)

@@ -40,24 +40,24 @@ class FileColumns(NamedTuple):
         return cls(table.file.path, table.columns(), table.categorical, texts, lost_columns)
 
 
-class Spelling(NamedTuple):
+class CellFormats(NamedTuple):
     """How files write their numbers and dates, as far as their cells show it."""
 
     marks: tuple[str, ...]
     date_styles: dict[str, DateStyle]
 
     @classmethod
-    def common_to(cls, spellings: Sequence["Spelling"]) -> "Spelling":
+    def common_to(cls, by_file: Sequence["CellFormats"]) -> "CellFormats":
         """Return what some of the files show and none contradicts."""
         date_styles = {}
-        for name in dict.fromkeys(name for spelling in spellings for name in spelling.date_styles):
-            styles = [spelling.date_styles[name] for spelling in spellings if name in spelling.date_styles]
-            order = _undisputed([style.order for style in styles])
-            date_styles[name] = DateStyle(order, _undisputed([style.first_year for style in styles]))
-        return cls(_undisputed([spelling.marks for spelling in spellings]) or (), date_styles)
+        for name in dict.fromkeys(name for formats in by_file for name in formats.date_styles):
+            styles = [formats.date_styles[name] for formats in by_file if name in formats.date_styles]
+            order = _common_value([style.order for style in styles])
+            date_styles[name] = DateStyle(order, _common_value([style.first_year for style in styles]))
+        return cls(_common_value([formats.marks for formats in by_file]) or (), date_styles)
 
     def may_change(self, table: TrainingTable) -> bool:
-        """Say whether a file that was read by itself could be read differently under this spelling."""
+        """Say whether a file that was read by itself could be read differently under these formats."""
         may_have_commas = not table.file.marks and self.marks[1:] == (",",)
         return may_have_commas or any(table.kinds.get(name) is Kind.TEXT for name in self.date_styles)
 
@@ -78,7 +78,7 @@ class FileReader:
         self, paths: Sequence[FilePath], regression: bool | None, trainer: Trainer | None
     ) -> tuple[list[Part], list[FileColumns]]:
         """Return the rows of this rank's training files, and the columns of all ranks' files."""
-        tables = self._read_alike(paths, regression, trainer)
+        tables = self._read_with_common_formats(paths, regression, trainer)
         useless = find_useless(_of_all_files(trainer, lambda: [table.survey() for table in tables]))
         tables = on_this_rank(trainer, lambda: [table.without(useless) for table in tables])
 
@@ -89,37 +89,37 @@ class FileReader:
         _check_same_columns(files)
         return on_this_rank(trainer, lambda: [self._part(table) for table in tables]), files
 
-    def _read_alike(
+    def _read_with_common_formats(
         self, paths: Sequence[FilePath], regression: bool | None, trainer: Trainer | None
     ) -> list[TrainingTable]:
         """Read each file by itself, and again if the others show how its numbers or dates are meant."""
 
         def read_alone(path: FilePath) -> TrainingTable | ValueError:
             try:
-                return self._read(path, regression, Spelling((), {}))
+                return self._read(path, regression, CellFormats((), {}))
             except ValueError as error:
                 return error
 
         attempts = on_this_rank(trainer, lambda: list(map(read_alone, paths)))
         files = [table.file for table in attempts if isinstance(table, TrainingTable)]
-        spellings = _of_all_files(trainer, lambda: [Spelling(file.marks, file.date_styles) for file in files])
-        common = Spelling.common_to(spellings)
+        by_file = _of_all_files(trainer, lambda: [CellFormats(file.marks, file.date_styles) for file in files])
+        common = CellFormats.common_to(by_file)
 
-        def settled(path: FilePath, attempt: TrainingTable | ValueError) -> TrainingTable:
+        def read_again_if_needed(path: FilePath, attempt: TrainingTable | ValueError) -> TrainingTable:
             if isinstance(attempt, ValueError) and not any(common):
                 raise attempt
             if isinstance(attempt, ValueError) or common.may_change(attempt):
                 return self._read(path, regression, common)
             return attempt
 
-        return on_this_rank(trainer, lambda: list(map(settled, paths, attempts)))
+        return on_this_rank(trainer, lambda: list(map(read_again_if_needed, paths, attempts)))
 
-    def _read(self, path: FilePath, regression: bool | None, spelling: Spelling) -> TrainingTable:
+    def _read(self, path: FilePath, regression: bool | None, formats: CellFormats) -> TrainingTable:
         if not os.path.exists(path):
             tables = listing([*BUNDLED, *GENERATED])
             raise FileNotFoundError(f"There is no file '{path}'. The tables that need no file are {tables}.")
 
-        options = replace(self.options or ReadOptions(), known_marks=spelling.marks) if spelling.marks else self.options
+        options = replace(self.options or ReadOptions(), known_marks=formats.marks) if formats.marks else self.options
         return read_training_table(
             path,
             self.target,
@@ -128,7 +128,7 @@ class FileReader:
             categorical=self.categorical,
             weight=self.weight,
             regression=regression,
-            date_styles=spelling.date_styles,
+            date_styles=formats.date_styles,
             keep_useless=True,
             stream=self.stream,
         )
@@ -150,7 +150,7 @@ class FileReader:
         return Part(rows.X, rows.y, weights, groups)
 
 
-def dealt_folder(paths: list[Any], n_ranks: int) -> list[Any]:
+def shard_folder(paths: list[Any], n_ranks: int) -> list[Any]:
     """Return a lone folder as a path for each rank, if it has enough files. Other `paths` stay as they are."""
     if n_ranks == 1 or len(paths) > 1 or not os.path.isdir(paths[0]):
         return paths
@@ -165,7 +165,7 @@ def _of_all_files(trainer: Trainer | None, work: Callable[[], list[Any]]) -> lis
     return [result for results in from_every_rank(trainer, work) for result in results]
 
 
-def _undisputed(values: list[Any]) -> Any:
+def _common_value(values: list[Any]) -> Any:
     shown = {value for value in values if value}
     return shown.pop() if len(shown) == 1 else None
 
@@ -234,19 +234,20 @@ def _kinds(columns: ModelColumns) -> dict[Any, Kind]:
 
 
 def merged_columns(files: Sequence[FileColumns]) -> ModelColumns:
-    """Return the first file's columns, with the categories, classes, identifiers and spelling of all."""
+    """Return the first file's columns, with the categories, classes, identifiers and formats of all."""
     first = files[0].columns
     features = {name: _union([file.columns.features[name] for file in files]) for name in first.features}
     classes = _union([file.columns.classes for file in files])
     identifiers = {name for name in files[0].texts if is_identifier(pd.concat([file.texts[name] for file in files]))}
-    spelling = Spelling.common_to([Spelling(file.columns.known_marks, {**file.columns.date_styles}) for file in files])
+    by_file = [CellFormats(file.columns.known_marks, {**file.columns.date_styles}) for file in files]
+    formats = CellFormats.common_to(by_file)
     return replace(
         first,
         features=features,
         classes=classes,
         identifiers=identifiers,
-        known_marks=spelling.marks or first.known_marks,
-        date_styles=spelling.date_styles,
+        known_marks=formats.marks or first.known_marks,
+        date_styles=formats.date_styles,
     )
 
 

@@ -25,7 +25,7 @@ Masks = dict[str, np.ndarray]  # [rows], for "train" and for each part that is h
 
 
 class RowLabels(NamedTuple):
-    """All that a draw needs of some rows. Ranks exchange these, and keep their features."""
+    """All that a splitter needs of some rows. Ranks exchange these, and keep their features."""
 
     y: np.ndarray
     weights: np.ndarray
@@ -46,14 +46,14 @@ class RowLabels(NamedTuple):
         return None if self.groups is None else pd.factorize(self.groups, use_na_sentinel=False)[0]
 
 
-class TableDraw(Protocol):
+class TableSplitter(Protocol):
     """A way to divide rows into parts."""
 
     def of_tables(self, tables: Sequence[RowLabels]) -> Masks:
         """Return the parts of the one table that these files or shards make."""
 
 
-class Draw(TableDraw, Protocol):
+class Splitter(TableSplitter, Protocol):
     """One that can also divide a table of which no rank has seen all the rows."""
 
     def of_block(self, block: RowLabels, first_row: int, n_rows: int) -> Masks:
@@ -78,7 +78,7 @@ class Task(NamedTuple):
 
 @dataclass(frozen=True)
 class HoldOut:
-    """A `Draw` by `held_out_rows`."""
+    """A `Splitter` by `held_out_rows`."""
 
     fractions: dict[str, float]
     seed: int
@@ -142,7 +142,7 @@ class HoldOut:
 
 
 @dataclass(frozen=True)
-class FoldDraw:
+class FoldSplitter:
     """Sets aside the rows of one fold. Only then is any validation fraction drawn, so it stops no fit on them."""
 
     n_folds: int
@@ -200,22 +200,22 @@ def _blocks_in_time(n_items: int, n_folds: int) -> np.ndarray:
     return blocks
 
 
-def split_whole(table: Part, draw: Draw | None, rank: Rank) -> dict[str, Part]:
+def split_whole(table: Part, splitter: Splitter | None, rank: Rank) -> dict[str, Part]:
     """Return a rank's shard of each part of a table that every rank has. Rows keep their order."""
-    if draw is None:
+    if splitter is None:
         return {"train": rank.shard_part(table)}
-    masks = draw.of_tables([RowLabels.of(table)])
+    masks = splitter.of_tables([RowLabels.of(table)])
     return {name: table.take(rank.shard(np.flatnonzero(mask))) for name, mask in masks.items()}
 
 
-def split_shard(tables: Sequence[Part], draw: TableDraw | None, trainer: Trainer | None) -> dict[str, Part]:
+def split_shard(tables: Sequence[Part], splitter: TableSplitter | None, trainer: Trainer | None) -> dict[str, Part]:
     """Return the parts of this rank's own `tables`. They are drawn from all ranks' rows, as from one table."""
     shard = concat(tables)
-    if draw is None:
+    if splitter is None:
         return {"train": shard}
 
     by_rank = from_every_rank(trainer, lambda: [RowLabels.of(table) for table in tables])
-    masks = draw.of_tables(list(chain.from_iterable(by_rank)))
+    masks = splitter.of_tables(list(chain.from_iterable(by_rank)))
 
     earlier_ranks = [] if trainer is None else by_rank[: trainer.global_rank]
     first_row = sum(len(table.y) for table in chain.from_iterable(earlier_ranks))

@@ -10,7 +10,7 @@ from sklearn import datasets
 from torch_boost.data.limits import check_memory
 from torch_boost.data.synthetic import make_table
 from torch_boost.lightning.parts import Part, Rank, concat
-from torch_boost.lightning.split import Draw, RowLabels
+from torch_boost.lightning.split import RowLabels, Splitter
 
 BUNDLED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 DEFAULT_ROWS = 10_000
@@ -54,7 +54,7 @@ def bundled(name: str) -> Part:
 
 
 def generated(
-    name: str, n_rows: int | None, n_features: int | None, seed: int, draw: Draw | None, rank: Rank
+    name: str, n_rows: int | None, n_features: int | None, seed: int, splitter: Splitter | None, rank: Rank
 ) -> dict[str, Part]:
     """Return the parts of a rank's shard of one of `GENERATED`. Only the blocks that it touches are made."""
     recipe = GENERATED[name]
@@ -71,9 +71,10 @@ def generated(
         size = min(BLOCK_ROWS, n_rows - first_row)
         block = Part(*recipe.make(size, n_features, seed + (number << 32)))
 
-        masks = (
-            {"train": np.ones(size, bool)} if draw is None else draw.of_block(RowLabels.of(block), first_row, n_rows)
-        )
+        if splitter is None:
+            masks = {"train": np.ones(size, bool)}
+        else:
+            masks = splitter.of_block(RowLabels.of(block), first_row, n_rows)
         rows = np.arange(max(shard.start - first_row, 0), min(shard.stop - first_row, size))
         for part, mask in masks.items():
             pieces.setdefault(part, []).append(block.take(rows[mask[rows]]))
