@@ -37,9 +37,7 @@ class Flag:
 
 
 def _all_losses() -> list[str]:
-    losses: list[str] = []
-    for preset in PRESETS.values():
-        losses += preset.classification_losses + preset.regression_losses
+    losses = [loss for preset in PRESETS.values() for loss in preset.all_losses()]
     return list(dict.fromkeys(losses))
 
 

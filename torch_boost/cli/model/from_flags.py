@@ -22,7 +22,7 @@ NEED_VALIDATION = ("early_stopping_rounds", "scoring")
 def check_model_flags(args: argparse.Namespace) -> None:
     """Refuse the flags that the chosen model has no use for, which is known before any file is read."""
     preset = PRESETS[args.model]
-    accepted = _argument_names(preset)
+    accepted = preset.all_argument_names()
     arguments = passed_arguments(args)
     has_validation = args.validation or args.validation_fraction
 
@@ -35,9 +35,9 @@ def check_model_flags(args: argparse.Namespace) -> None:
 
     refused = next((name for name in arguments if name not in accepted), None)
     if refused is not None:
-        raise _wrong_model(as_flag(refused), args.model, lambda other: refused in _argument_names(other))
-    if args.loss and args.loss not in _losses(preset):
-        raise _wrong_model(f"--loss {args.loss}", args.model, lambda other: args.loss in _losses(other))
+        raise _wrong_model(as_flag(refused), args.model, lambda other: refused in other.all_argument_names())
+    if args.loss and args.loss not in preset.all_losses():
+        raise _wrong_model(f"--loss {args.loss}", args.model, lambda other: args.loss in other.all_losses())
     for name, loss in LOSS_OF_ARGUMENT.items():
         if name in arguments and args.loss != loss:
             raise ValueError(f"{as_flag(name)} applies only to --loss {loss}. Pass that too, or leave it out.")
@@ -52,14 +52,6 @@ def check_model_flags(args: argparse.Namespace) -> None:
             f"{as_flag('validation_shuffle', args.validation_shuffle)} says which rows to hold out, so it requires a "
             "fraction, such as --validation 0.2."
         )
-
-
-def _argument_names(preset: Preset) -> set[str]:
-    return preset.argument_names(regression=False) | preset.argument_names(regression=True)
-
-
-def _losses(preset: Preset) -> tuple[str, ...]:
-    return preset.classification_losses + preset.regression_losses
 
 
 def _wrong_model(flag: str, model: str, takes_flag: Callable[[Preset], bool]) -> ValueError:

@@ -32,6 +32,12 @@ class Preset:
     def losses(self, regression: bool) -> tuple[str, ...]:
         return self.regression_losses if regression else self.classification_losses
 
+    def all_losses(self) -> tuple[str, ...]:
+        return self.classification_losses + self.regression_losses
+
+    def all_argument_names(self) -> set[str]:
+        return self.argument_names(regression=False) | self.argument_names(regression=True)
+
     def argument_names(self, regression: bool) -> set[str]:
         """Return the arguments that `describe` takes for a task."""
         names = _parameters(self.estimator_class(regression))
