@@ -1,7 +1,4 @@
-"""Ensembles on several ranks.
-
-Boosting runs its usual driver on every rank, but a rank predicts only its own rows. Bagging shares out the members.
-"""
+"""Bagging on several ranks, which share out the members."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -10,19 +7,8 @@ from torch_boost.distributed.group import Group
 from torch_boost.ensembles.bagging import Bagging
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
-from torch_boost.learners.interface import Learner
-from torch_boost.learners.stump import StumpLearner
-from torch_boost.learners.tree import TreeLearner
-from torch_boost.learners.wrappers import Adjusted
 from torch_boost.models.bagged import Draws
 from torch_boost.models.ensemble import Ensemble
-
-
-def works_by_columns(learner: Learner) -> bool:
-    """Say whether `learner` can be fitted where no rank has all the features of a row."""
-    if isinstance(learner, Adjusted | Bagging):
-        return works_by_columns(learner.learner)
-    return isinstance(learner, StumpLearner | TreeLearner)
 
 
 class DistributedBagging:

@@ -11,7 +11,8 @@ from torch_boost.data.limits import check_memory
 from torch_boost.data.schema import Schema
 from torch_boost.data.sparse import Matrix, SparseMatrix
 from torch_boost.data.table import Table
-from torch_boost.distributed.group import Group, zeroed_outside
+from torch_boost.distributed.group import Group
+from torch_boost.distributed.messages import zeroed_outside
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.models.splits import values_beside
 

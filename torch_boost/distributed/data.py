@@ -16,11 +16,23 @@ from torch_boost.distributed.columns import exchange
 from torch_boost.distributed.group import Group
 from torch_boost.distributed.search import DistributedBackend
 from torch_boost.distributed.settings import check_same_backend
+from torch_boost.ensembles.bagging import Bagging
 from torch_boost.kernels.binning import find_bins
 from torch_boost.kernels.bins import Bins
 from torch_boost.kernels.interface import Backend
 from torch_boost.learners.binned import BinNumbers, TreeTable
 from torch_boost.learners.data import Data
+from torch_boost.learners.interface import Learner
+from torch_boost.learners.stump import StumpLearner
+from torch_boost.learners.tree import TreeLearner
+from torch_boost.learners.wrappers import Adjusted
+
+
+def works_by_columns(learner: Learner) -> bool:
+    """Say whether `learner` can be fitted where no rank has all the features of a row."""
+    if isinstance(learner, Adjusted | Bagging):
+        return works_by_columns(learner.learner)
+    return isinstance(learner, StumpLearner | TreeLearner)
 
 
 class DistributedData(Data):
@@ -82,9 +94,8 @@ class DistributedData(Data):
         return values.split(self._sizes)[self.group.rank]
 
     def like(self, values: Matrix, schema: Schema) -> Data:
-        data = DistributedData(
-            self.group, values.to(torch.device("cpu")), self._sizes, schema, self.device, self._wanted
-        )
+        on_host = values.to(torch.device("cpu"))
+        data = DistributedData(self.group, on_host, self._sizes, schema, self.device, self._wanted)
         data.has_weight = self.has_weight
         return data
 

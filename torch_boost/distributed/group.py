@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 from torch import distributed as dist
-from torch.nn.functional import pad
 
 Result = TypeVar("Result")
 
@@ -67,9 +66,20 @@ class Group:
 
     def together(self, work: Callable[[], Result]) -> Result:
         """Return this rank's result of `work`, once it is known that no rank has failed."""
-        results: list[Result] = []
-        self.each(lambda: results.append(work()))  # the result stays here, and only None is sent
-        return results[0]
+        error = None
+        try:
+            result = work()
+        except Exception as raised:
+            error = raised
+
+        def raise_any_error() -> None:
+            if error is not None:
+                raise error
+
+        has_failed = torch.tensor(int(error is not None), device="cpu")
+        if self.stacked(has_failed).any():  # one small message, since rounds call this
+            self.each(raise_any_error)
+        return result
 
     def stacked(self, local: Tensor) -> Tensor:
         """Return every rank's small tensor [ranks, ...]."""
@@ -141,29 +151,3 @@ def wire_device(backends: str, device: torch.device) -> torch.device:
     if "cpu" in by_device_type:
         return torch.device("cpu")
     return torch.device("cuda", torch.cuda.current_device())
-
-
-def broadcastable(mask: Tensor, values: Tensor) -> Tensor:
-    """Return a `mask` of the first axes of `values`, with an axis of 1 for each of the others."""
-    trailing_axes = [1] * (values.ndim - mask.ndim)
-    return mask.view(*mask.shape, *trailing_axes)
-
-
-def zeroed_outside(mask: Tensor, values: Tensor) -> Tensor:
-    """Return `values` with zeros outside a `mask` of their first axes, as `Group.merged` takes them."""
-    return values.masked_fill(~broadcastable(mask, values), 0)
-
-
-def pack_bits(flags: Tensor) -> Tensor:
-    """Return the booleans along the last axis as bits of bytes."""
-    n_padding = -flags.shape[-1] % 8
-    bits = pad(flags.to(torch.uint8), (0, n_padding)).unflatten(-1, (-1, 8))
-    shifts = torch.arange(8, dtype=torch.uint8, device=flags.device)
-    return (bits << shifts).sum(-1, dtype=torch.uint8)
-
-
-def unpack_bits(packed: Tensor, size: int) -> Tensor:
-    """Return the first `size` booleans that `pack_bits` was given."""
-    shifts = torch.arange(8, dtype=torch.uint8, device=packed.device)
-    bits = (packed[..., None] >> shifts) & 1
-    return bits.flatten(-2)[..., :size].bool()

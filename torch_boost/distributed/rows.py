@@ -54,19 +54,7 @@ class SeveralRanks(Ranks):
         return self._group.each(work)
 
     def together(self, work: Callable[[], Result]) -> Result:
-        error = None
-        try:
-            result = work()
-        except Exception as raised:
-            error = raised
-
-        def raise_any_error() -> None:
-            if error is not None:
-                raise error
-
-        if self.any(torch.tensor(error is not None, device="cpu")):  # one small message, since rounds call this
-            self.each(raise_any_error)
-        return result
+        return self._group.together(work)
 
 
 def _sendable(values: Tensor) -> Tensor:

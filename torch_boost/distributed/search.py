@@ -16,7 +16,8 @@ from torch.nn.functional import pad
 from torch_boost.data.sorted import SortedColumns
 from torch_boost.distributed.agreement import best_of_ranks
 from torch_boost.distributed.columns import LocalColumns
-from torch_boost.distributed.group import Group, broadcastable, pack_bits, unpack_bits, zeroed_outside
+from torch_boost.distributed.group import Group
+from torch_boost.distributed.messages import broadcastable, pack_bits, unpack_bits, zeroed_outside
 from torch_boost.distributed.trees import DistributedTreeEngine, SortedColumnGrowth
 from torch_boost.kernels.cpu.stumps.running_sums import RunningSums
 from torch_boost.kernels.interface import FEATURE, Backend, BoostedWeights, Problem, SplitInfo

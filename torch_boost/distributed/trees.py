@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_boost.data.sorted import SortedColumns, SparseColumns
 from torch_boost.distributed.agreement import best_of_ranks, is_first
 from torch_boost.distributed.columns import LocalColumns
-from torch_boost.distributed.group import pack_bits, unpack_bits, zeroed_outside
+from torch_boost.distributed.messages import pack_bits, unpack_bits, zeroed_outside
 from torch_boost.kernels.cpu.runtime.team import Team
 from torch_boost.kernels.cpu.trees import batch, ranks
 from torch_boost.kernels.cpu.trees.engine import TreeEngine

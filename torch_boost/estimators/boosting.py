@@ -10,7 +10,7 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from torch_boost.distributed.bagging import works_by_columns
+from torch_boost.distributed.data import works_by_columns
 from torch_boost.ensembles.driver import BoostingDriver, BoostingParams
 from torch_boost.ensembles.validated import Validated
 from torch_boost.ensembles.validation import Curves, ValidationParams, best_round
