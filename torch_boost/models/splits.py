@@ -17,6 +17,7 @@ from torch_boost.data.sorted import midpoints
 from torch_boost.data.sparse import Matrix, SparseMatrix
 from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
 from torch_boost.models.base import FittedModule, require, require_tensor
+from torch_boost.models.search import binary_search, entries_at
 
 _PER_SPLIT = ("feature", "threshold", "missing_left", "needs_float64", "set_sizes")
 _BUFFERS = (*_PER_SPLIT, "sets", "n_categories", "categories")
@@ -309,18 +310,6 @@ def _needs_float64(beside: Tensor, threshold: Tensor) -> Tensor:
 
 
 def _find(lists: Tensor, start: Tensor, size: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the index of each `wanted` in the ascending `lists[start : start + size]`, and whether it is there.
-
-    This is a binary search, since ONNX lacks `searchsorted`. No loop depends on values.
-    """
-    last = len(lists) - 1
-
-    def entry(index: Tensor) -> Tensor:
-        return lists[(start + index).clamp(max=last)].double()
-
-    index = torch.zeros_like(wanted, dtype=torch.int64)
-    for bit in reversed(range(min(last, MAX_CATEGORIES).bit_length())):
-        further = index + 2**bit
-        is_reached = (further < size) & (entry(further) <= wanted)
-        index = torch.where(is_reached, further, index)
-    return index, (size > 0) & (entry(index) == wanted)
+    """Return the index of each `wanted` in the ascending `lists[start : start + size]`, and whether it is there."""
+    index = binary_search(lists, start, size, wanted, max_size=min(len(lists), MAX_CATEGORIES + 1))
+    return index, (size > 0) & (entries_at(lists, start + index) == wanted)

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from torch_boost.data import ragged
 from torch_boost.data.sparse import Matrix, dense
 from torch_boost.models.base import FittedModule, require, require_numbers, require_tensor
+from torch_boost.models.search import binary_search
 
 MAX_Z_SCORE = 3.0  # which the soft clip approaches
 
@@ -84,8 +86,7 @@ class TableEncoder(FittedModule):
         X = dense(table, columns=self.categorical_columns).double()
         index = first_not_below(self.categories, X)
         is_known = (_entries(self.categories, index) == X) & (index < self.n_categories)
-        sizes = self.n_categories + 1
-        return sizes.cumsum(0) - sizes + index.where(is_known, self.n_categories)
+        return ragged.starts(self.n_categories + 1) + index.where(is_known, self.n_categories)
 
     def check_columns(self, n_features: int) -> None:
         """Raise unless a table with this many features has all the columns."""
@@ -118,15 +119,11 @@ class TableEncoder(FittedModule):
 
 def first_not_below(ascending: Tensor, X: Tensor) -> Tensor:
     """Return where each cell of `X` [rows, columns] belongs in `ascending` [columns, entries], at most the last."""
-    last = ascending.shape[1] - 1
-    if not torch.compiler.is_compiling():
-        return torch.searchsorted(ascending, X.detach().T.contiguous()).T.clamp(max=last)
-
-    index = torch.zeros_like(X, dtype=torch.int64)
-    for bit in reversed(range(last.bit_length())):  # a binary search, for which ONNX has no operator
-        candidate = (index + 2**bit).clamp(max=last)
-        index = candidate.where(_entries(ascending, candidate - 1) < X, index)
-    return index
+    n_columns, n_entries = ascending.shape
+    if torch.compiler.is_compiling():
+        starts = n_entries * torch.arange(n_columns, device=X.device)
+        return binary_search(ascending.flatten(), starts, n_entries, X, max_size=n_entries)
+    return torch.searchsorted(ascending, X.detach().T.contiguous()).T.clamp(max=n_entries - 1)
 
 
 def _ascends(by_column: Tensor) -> bool:
