@@ -74,18 +74,14 @@ class Data:
         data.rows.with_original_of(self.rows)
         data.has_weight = self.has_weight
         data.groups = self.groups
-
-        # The back ends number a column's categories by sorting it, so they are told only of those that occur.
-        categories = schema.category_values()
-        features = np.flatnonzero(schema.n_categories).tolist()
-        occurring: list[np.ndarray | None] = [None] * schema.n_features
-        for feature, column in zip(features, iter_columns(values, features), strict=True):
-            occurring[feature] = np.intersect1d(categories[feature].numpy(), column)
-        data._indexed_schema = Schema(occurring)
+        data.index_occurring_categories()
         return data
 
     def index_occurring_categories(self) -> None:
-        """Leave out of the codes any categories of the schema that no row of any rank has."""
+        """Leave out of the codes any categories of the schema that no row of any rank has.
+
+        The back ends number a column's categories by sorting it, so they must be told only of those that occur.
+        """
         features = np.flatnonzero(self.schema.n_categories).tolist()
         if not features:
             return
@@ -93,9 +89,8 @@ class Data:
 
         def find_own() -> dict[int, np.ndarray]:
             occurs = {feature: np.zeros(len(categories[feature]), bool) for feature in features}
-            for block in self.blocks("Finding categories"):
-                for feature in features:
-                    occurs[feature] |= np.isin(categories[feature], block[:, feature].cpu().numpy())
+            for feature, cells in self._host_columns(features, "Finding categories"):
+                occurs[feature] |= np.isin(categories[feature], cells)
             return occurs
 
         by_rank = self.ranks.each(find_own)
@@ -103,6 +98,10 @@ class Data:
         for feature in features:
             occurring[feature] = categories[feature][np.any([occurs[feature] for occurs in by_rank], 0)]
         self._indexed_schema = Schema(occurring)
+
+    def _host_columns(self, features: list[int], title: str) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield each of the `features` with its cells, whole or in parts. A stream's progress has the `title`."""
+        return zip(features, iter_columns(self.table.values, features), strict=True)
 
     def like(self, values: Matrix, schema: Schema) -> "Data":
         """Return other columns of the same rows. `values` are this rank's rows."""

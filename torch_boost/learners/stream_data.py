@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torch_boost.data.rows import Rows, StreamRows
 from torch_boost.data.schema import Schema
+from torch_boost.data.sparse import iter_columns
 from torch_boost.data.table import Table
 from torch_boost.learners.data import Data
 
@@ -35,6 +37,10 @@ class StreamData(Data):
 
     def blocks(self, title: str) -> Iterator[Tensor]:
         return self.rows.blocks(title)
+
+    def _host_columns(self, features: list[int], title: str) -> Iterator[tuple[int, np.ndarray]]:
+        for block in self.blocks(title):
+            yield from zip(features, iter_columns(block, features), strict=True)
 
     def batches(self) -> Iterator[tuple[slice, Rows]]:
         return self.rows.batches("Predicting")
