@@ -12,7 +12,7 @@ from torch_boost.ensembles.scoring import Scorer
 from torch_boost.ensembles.weights import fixed_weights
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
-from torch_boost.learners.linear import fit_features
+from torch_boost.learners.inputs import fit_inputs
 from torch_boost.models.combiners import Gate
 from torch_boost.models.ensemble import one_hot
 from torch_boost.models.linear import linear_layer
@@ -130,7 +130,7 @@ class _GateTrainer:
 
 def _initial_gate(data: Data, member: Batch, rows: Tensor, weights: Tensor, generator: torch.Generator) -> Gate:
     """Return a gate that gives every row nearly these `weights` [members]. The `rows` are in random order."""
-    features = fit_features(data, member.features[0], member.masses()[0])
+    features = fit_inputs(data, member.features[0], member.masses()[0])
     check_memory("Training the gate", 64 * BATCH_SIZE * len(features), data.device)
     n_sampled = 4 * CELLS_AT_ONCE // len(features) + BATCH_SIZE
     scaling = _robust_scaling(features(data.rows.values[rows[:n_sampled]]))

@@ -1,4 +1,4 @@
-"""How a gate or a linear layer reads a table, and logistic or ridge regression on that, kept as a torch layer."""
+"""Logistic or ridge regression, kept as a torch layer."""
 
 from typing import Any
 
@@ -10,98 +10,20 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.sparse import Matrix, SparseMatrix, column_blocks, iter_columns, repeat_row
+from torch_boost.data.sparse import Matrix, repeat_row
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
+from torch_boost.learners.inputs import fit_inputs
 from torch_boost.learners.interface import Learner
 from torch_boost.models.ensemble import ModelList
-from torch_boost.models.linear import FiniteInputs, Inputs, Linear, linear_layer
+from torch_boost.models.inputs import FiniteInputs
+from torch_boost.models.linear import Linear, linear_layer
 
-MAX_ONE_HOT = 64  # the categories of one column that get an input each; rarer ones share the input of all zeros
 WEIGHT_RANGE = (1e-3, 1e6)  # for the largest weight. The penalty is absolute, so any beyond would drown it or the data
 
 # Beside larger values than these, such as dates, the solvers lose the other columns.
 LOGISTIC_MAX_VALUE = 100.0
 RIDGE_MAX_VALUE = 1e7
-
-
-def fit_features(data: Data, features: Tensor, masses: Tensor) -> FiniteInputs:
-    """Return the inputs for these `features`, from the rows that have weight in `masses` [rows].
-
-    A missing value stands as its column's mean, and an infinity as the column's furthest finite value.
-    """
-    values = data.rows.values
-    rows = masses.nonzero()[:, 0]
-    inputs = _one_hot_inputs(data, features, rows)
-
-    if isinstance(values, SparseMatrix):
-        columns = values[rows].csr[:, inputs.columns.cpu().numpy()]
-        fillers = _sparse_fillers(columns, masses[rows].cpu().numpy())
-    else:
-        blocks = column_blocks(values, rows, inputs.columns)
-        fillers = torch.cat([_fillers(block.double(), masses[rows]) for _, block in blocks], 1)
-    fillers = fillers.to(data.device)
-
-    is_numeric = inputs.category.isnan()
-    has_finite_value = fillers[1].isfinite()
-    return FiniteInputs(inputs.columns, inputs.category, fillers.where(is_numeric & has_finite_value, 0.0))
-
-
-def _one_hot_inputs(data: Data, features: Tensor, rows: Tensor) -> Inputs:
-    """Return an input for each numeric feature, and for each category that is among the most frequent in `rows`."""
-    is_categorical = torch.from_numpy(data.schema.n_categories).to(features)[features] > 0
-    categorical = features[is_categorical].tolist()
-    known = data.schema.category_values()
-    row_numbers = rows.cpu().numpy()
-    frequent = [
-        _most_frequent(column[row_numbers], known[feature].numpy())
-        for feature, column in zip(categorical, iter_columns(data.rows.values, categorical), strict=True)
-    ]
-
-    n_categories = torch.zeros_like(features)
-    n_categories[is_categorical] = features.new_tensor([len(categories) for categories in frequent])
-    joined = np.concatenate([np.empty(0), *frequent])
-    return Inputs.of(features, n_categories, torch.from_numpy(joined).to(data.device))
-
-
-def _most_frequent(column: np.ndarray, categories: np.ndarray) -> np.ndarray:
-    seen, counts = np.unique(column[np.isin(column, categories)], return_counts=True)
-    by_frequency = np.argsort(-counts, kind="stable")
-    return np.sort(seen[by_frequency[:MAX_ONE_HOT]])
-
-
-def _fillers(X: Tensor, masses: Tensor) -> Tensor:
-    """Return the mean, minimum and maximum of each column's finite values [3, columns].
-
-    The minimum is infinite if there are none.
-    """
-    finite = X.isfinite()
-    weights = masses[:, None].where(finite, 0.0)
-    mean = (weights / weights.sum(0) * X.where(finite, 0.0)).sum(0)
-    minimum = X.where(finite, torch.inf).amin(0)
-    maximum = X.where(finite, -torch.inf).amax(0)
-    return torch.stack([mean, minimum, maximum])
-
-
-def _sparse_fillers(X: sparse.csr_array, masses: np.ndarray) -> Tensor:
-    """Return what `_fillers` does, from the stored cells. An absent cell is a zero."""
-    n_rows, n_columns = X.shape
-    finite = np.isfinite(X.data)
-    columns = X.indices[finite]
-    cells = X.data[finite].astype(np.float64)
-    has_absent = np.bincount(X.indices, minlength=n_columns) < n_rows
-
-    minimum = np.where(has_absent, 0.0, np.inf)
-    maximum = np.where(has_absent, 0.0, -np.inf)
-    np.minimum.at(minimum, columns, cells)
-    np.maximum.at(maximum, columns, cells)
-
-    weights = masses.repeat(np.diff(X.indptr))  # of each stored cell
-    stored_weight = np.bincount(X.indices, weights, n_columns)
-    absent_weight = np.where(has_absent, (masses.sum() - stored_weight).clip(0), 0.0)
-    totals = absent_weight + np.bincount(columns, weights[finite], n_columns)
-    mean = np.bincount(columns, weights[finite] / totals[columns] * cells, n_columns)
-    return torch.from_numpy(np.stack([mean, minimum, maximum]))
 
 
 class LinearLearner(Learner):
@@ -113,7 +35,7 @@ class LinearLearner(Learner):
     def _fit_one(self, data: Data, member: Batch) -> Linear:
         masses = member.masses()[0]
         present = member.counts[0] > 0
-        features = fit_features(data, member.features[0], masses)
+        features = fit_inputs(data, member.features[0], masses)
 
         X = _solver_table(features, data.rows.values[present], for_ridge=not member.n_classes)
         y = member.y[0][present].numpy(force=True)

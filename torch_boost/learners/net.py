@@ -16,7 +16,7 @@ from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.networks import Unbatched, Vmapped, can_be_vmapped, fresh_network, in_training, seeded
 from torch_boost.models.ensemble import ModelList
-from torch_boost.models.linear import Inputs
+from torch_boost.models.inputs import Inputs
 from torch_boost.models.net import Net, as_logits, network_dtype, refuse_infinity, run_network, scaled
 
 CPU_BUDGET_BYTES = 2**30  # a step costs much the same for many members as for one, so the cache is no limit

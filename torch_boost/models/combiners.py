@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch_boost.data.rows import Input, Rows, numeric
 from torch_boost.data.sparse import Matrix, dense, side_by_side
 from torch_boost.models.base import FittedModule, Model, in_chunks, require, require_numbers
-from torch_boost.models.linear import FiniteInputs, Linear, layer_from_state
+from torch_boost.models.inputs import FiniteInputs
+from torch_boost.models.linear import Linear, layer_from_state
 
 GATE_CLIP = 6.0  # the standard deviations at which a gate's inputs are clipped
 MIN_PROBABILITY = 1e-15  # so that a member that is sure has a finite logit

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch_boost.data.rows import Input, Rows, numeric
 from torch_boost.data.sparse import Matrix
 from torch_boost.models.base import Model, require, require_numbers, require_tensor
-from torch_boost.models.linear import Inputs, restored_layer
+from torch_boost.models.inputs import Inputs
+from torch_boost.models.linear import restored_layer
 
 ACTIVATIONS = 2048  # a guess at the numbers that a network holds for each row, which sets the rows in a chunk
 
