@@ -78,7 +78,8 @@ def ambiguity(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> Ambig
 def disagreement(model: Any, X: Any) -> np.ndarray:
     """Return how much each pair of members of a uniform ensemble differs [members, members].
 
-    That is the fraction of rows on which they predict different classes, or their mean squared difference.
+    That is the fraction of rows on which they predict different classes, or their mean squared difference. Several
+    targets are summed.
 
     Examples
     --------

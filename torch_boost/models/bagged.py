@@ -21,8 +21,8 @@ MAX_SAMPLING_WEIGHT = 2**24  # a row's largest sampling weight; the sum leaves t
 class Draws:
     """All that is needed to make some members' draws again. The tensors are on the CPU, and int64 by default.
 
-    `odd_rows` and `chances` are its *row data*. They give away the rows' weights and classes, so a file has only their
-    checksum, by which a later fit on the same rows can supply them again.
+    `odd_rows` and `sampling_weights` are its *row data*. They give away the rows' weights and classes, so a file has
+    only their checksum, by which a later fit on the same rows can supply them again.
     """
 
     seeds: Tensor  # [members]
@@ -31,7 +31,7 @@ class Draws:
     with_replacement: bool
     n_rows: int
     odd_rows: Tensor | None  # [2, rows that the table did not hold exactly once]: the row, and its copies
-    chances: Tensor | None = None  # [rows], int32: the sampling weight of each copy of a row; None if all are equal
+    sampling_weights: Tensor | None = None  # [rows], int32: of each copy of a row; None if all are equal
     checksum: int | None = None  # of the rows, where it is known
     row_data_checksum: int | None = None  # only in place of row data that was left out
 
@@ -46,12 +46,12 @@ class Draws:
 
     def without_row_data(self) -> "Draws":
         """Return the record as a file has it. Where all rows were alike, that is all of it."""
-        if self.odd_rows is None or (self.chances is None and not self.odd_rows.numel()):
+        if self.odd_rows is None or (self.sampling_weights is None and not self.odd_rows.numel()):
             return self
         checksum = zlib.crc32(self.odd_rows.numpy().tobytes())
-        if self.chances is not None:
-            checksum = zlib.crc32(self.chances.numpy().tobytes(), checksum)
-        return replace(self, odd_rows=None, chances=None, row_data_checksum=checksum)
+        if self.sampling_weights is not None:
+            checksum = zlib.crc32(self.sampling_weights.numpy().tobytes(), checksum)
+        return replace(self, odd_rows=None, sampling_weights=None, row_data_checksum=checksum)
 
     def completed_by(self, other: "Draws") -> "Draws":
         """Return the record with the row data of `other`, if that is what it lacks."""
@@ -59,14 +59,14 @@ class Draws:
             return self
         if self.row_data_checksum != other.without_row_data().row_data_checksum:
             return self
-        return replace(self, odd_rows=other.odd_rows, chances=other.chances, row_data_checksum=None)
+        return replace(self, odd_rows=other.odd_rows, sampling_weights=other.sampling_weights, row_data_checksum=None)
 
     def counts(self, members: slice, device: torch.device) -> Tensor:
         """Return how often these members drew each row [members, rows]."""
         assert self.odd_rows is not None, "the row data was left out"
         odd_rows, odd_copies = self.odd_rows.to(device)
         copies = odd_copies.new_ones(self.n_rows).index_copy_(0, odd_rows, odd_copies)
-        sampling_weights = None if self.chances is None else self.chances.to(device)
+        sampling_weights = None if self.sampling_weights is None else self.sampling_weights.to(device)
         return draw_rows(copies, self.size, self.seeds[members].to(device), self.with_replacement, sampling_weights)
 
     def first(self, n_members: int) -> "Draws":
@@ -74,13 +74,17 @@ class Draws:
         return replace(self, seeds=self.seeds[:n_members], features=self.features[:n_members])
 
     def state(self) -> dict[str, Any]:
-        """Return the fields."""
-        return vars(self if keeps_row_data() else self.without_row_data())
+        """Return the fields. The format's key for the sampling weights is "chances"."""
+        state = dict(vars(self if keeps_row_data() else self.without_row_data()))
+        state["chances"] = state.pop("sampling_weights")
+        return state
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Draws":
         """Check and rebuild a record from its fields."""
-        draws = cls(**state)
+        fields = dict(state)
+        fields["sampling_weights"] = fields.pop("chances", None)
+        draws = cls(**fields)
         draws._validate()
         return draws
 
@@ -89,7 +93,8 @@ class Draws:
         require_tensor(self.features, "features", torch.int64, len(self.seeds), None)
         require(0 < self.size <= MAX_ROWS and 0 < self.n_rows <= MAX_ROWS, "a draw's size is out of range")
         if self.odd_rows is None:
-            require(isinstance(self.row_data_checksum, int) and self.chances is None, "a draw's rows are incomplete")
+            has_only_checksum = isinstance(self.row_data_checksum, int) and self.sampling_weights is None
+            require(has_only_checksum, "a draw's rows are incomplete")
             return
 
         require_tensor(self.odd_rows, "odd_rows", torch.int64, 2, None)
@@ -98,10 +103,10 @@ class Draws:
         require((copies >= 0).all() and (copies <= MAX_ROWS).all(), "a row's copies are out of range")
         require(len(rows.unique()) == len(rows) and len(rows) - copies.sum() < self.n_rows, "a draw has no rows")
 
-        if self.chances is not None:
-            require_tensor(self.chances, "chances", torch.int32, self.n_rows)
-            drawable = (self.chances > 0).index_fill(0, rows[copies == 0], False)
-            in_range = 0 <= self.chances.min() <= self.chances.max() <= MAX_SAMPLING_WEIGHT
+        if self.sampling_weights is not None:
+            require_tensor(self.sampling_weights, "chances", torch.int32, self.n_rows)
+            drawable = (self.sampling_weights > 0).index_fill(0, rows[copies == 0], False)
+            in_range = 0 <= self.sampling_weights.min() <= self.sampling_weights.max() <= MAX_SAMPLING_WEIGHT
             require(drawable.any() and in_range, "a sampling weight is out of range")
 
 

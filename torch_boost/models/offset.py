@@ -71,16 +71,20 @@ class OffsetTrees(Model, kind="offset_trees"):
         return self.trees.scores(X) + self.offset(X)
 
     def state(self) -> dict[str, Any]:
-        state = {"kind": self.kind, "trees": self.trees.state(), "offset_column": self.offset.position}
-        return state | {"n_unshifted": self.offset.n_unshifted}
+        return {
+            "kind": self.kind,
+            "trees": self.trees.state(),
+            "offset_column": self.offset.position,
+            "n_unshifted": self.offset.n_unshifted,
+        }
 
     @classmethod
     def _rebuilt(cls, state: dict[str, Any]) -> Self:
         trees = Trees.from_state(state["trees"])
-        return cls(trees, stored_offset(state["offset_column"], trees, state.get("n_unshifted", 0)))
+        return cls(trees, stored_offset(state["offset_column"], trees, state["n_unshifted"]))
 
 
-def stored_offset(position: Any, trees: Trees, n_unshifted: int = 0) -> OffsetColumn:
+def stored_offset(position: Any, trees: Trees, n_unshifted: int) -> OffsetColumn:
     """Check and rebuild the offset column of loaded `trees`."""
     n_categories = trees.splits.n_categories
     is_column = isinstance(position, int) and 0 <= position < len(n_categories)

@@ -1,4 +1,4 @@
-"""A model that ends in probabilities, logits or predictions, whatever its own module gives."""
+"""What `as_module` puts around a model: the output that the user chose, and an imported model's missing values."""
 
 from dataclasses import dataclass
 from typing import Any, Self

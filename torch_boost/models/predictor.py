@@ -129,9 +129,6 @@ class StepTable:
         self._steps = steps
         self._on_device: list[Tensor] = []
 
-    def __reduce__(self) -> tuple[type, tuple[Steps]]:
-        return StepTable, (self._steps,)  # without the copy on a device, which the reader may not have
-
     def __call__(self, X: Tensor) -> Tensor:
         """Return the sum of the functions [rows, outputs] on the floats `X` [rows, features]."""
         if X.device.type == "cpu":

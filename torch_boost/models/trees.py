@@ -147,8 +147,7 @@ class Trees(Ensemble, kind="trees"):
         """Return `work(trees, block)` for dense blocks of rows, which have only the features that the trees read."""
         if self._narrowed is None or self._narrowed[0].device != X.device:
             features, splits = self.splits.narrowed()
-            narrow = type(self)(splits, self.is_split, self.sizes, self.gains, self.covers, self.leaf_values)
-            self._narrowed = features, narrow
+            self._narrowed = features, self.with_splits(splits)
         features, narrow = self._narrowed
         return torch.cat([work(narrow, block) for block in X.blocks(features)])
 
