@@ -18,8 +18,9 @@ from torch_boost.learners.data import Data
 from torch_boost.learners.stump import StumpLearner
 from torch_boost.models.base import trusted
 from torch_boost.models.ensemble import Ensemble
-from torch_boost.models.file import VERSION, current, schema_from_state, schema_state
+from torch_boost.models.file import VERSION, current
 from torch_boost.models.history import AdaBoostHistory
+from torch_boost.models.stored_schema import schema_from_state, schema_state
 
 _REBUILT_ON_UNPICKLING = ("_arguments", "_table", "_labels", "_data", "_driver")  # from the entry "_stored"
 

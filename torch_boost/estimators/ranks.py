@@ -51,7 +51,7 @@ from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.stream_data import StreamData
 from torch_boost.models.bagged import BaggedModel
-from torch_boost.models.file import schema_state
+from torch_boost.models.stored_schema import schema_state
 
 
 def find_ranks(estimator: Estimator, X: Any) -> Group | None:

@@ -14,7 +14,7 @@ from torch_boost.importers.source import UnsupportedModelError
 from torch_boost.importers.trees import LinkedTree, as_history
 from torch_boost.models.base import require
 from torch_boost.models.boosted import GradientBoosted
-from torch_boost.models.file import array_state, schema_state
+from torch_boost.models.stored_schema import array_state, schema_state
 
 
 class Objective(NamedTuple):

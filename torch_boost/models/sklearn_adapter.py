@@ -12,7 +12,7 @@ from torch_boost.data.rows import Input, Rows
 from torch_boost.data.schema import Schema
 from torch_boost.models.base import Model, in_chunks, normalised
 from torch_boost.models.ensemble import one_hot
-from torch_boost.models.file import schema_from_state, schema_state
+from torch_boost.models.stored_schema import schema_from_state, schema_state
 
 
 class SklearnAdapter(Model, kind="sklearn_adapter"):
