@@ -56,9 +56,11 @@ def test_the_leaderboard_and_the_oof_prediction_follow_from_the_members_held_out
         n_rounds = [len(fold.loss_curve_) for fold in classifier.named_estimators_[name]]
         assert board["rounds"][name] == round(np.mean(n_rounds))
 
-    expected = softmax(np.tensordot(board["weight"], np.log(held_out), 1), 1)
-    np.testing.assert_allclose(classifier.oof_prediction_, expected, atol=1e-9)
-    assert log_loss(y, expected) <= board["loss"].min() + 1e-6
+    blended = softmax(np.tensordot(board["weight"], np.log(held_out), 1), 1)
+    assert log_loss(y, blended) <= board["loss"].min() + 1e-6
+    assert log_loss(y, classifier.oof_prediction_) == pytest.approx(
+        -classifier.summary().loc["(blend)", "neg_log_loss"]
+    )
 
 
 def test_a_seeded_fit_repeats_and_another_seed_differs(classifier, table):

@@ -13,6 +13,7 @@ from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.rules import RULES, RuleContext, SmoothedReal, as_array
+from torch_boost.ensembles.validation import RowErrors
 from torch_boost.kernels.cpu.runtime.threads import serial_torch
 from torch_boost.kernels.interface import Array, tolerance
 from torch_boost.learners.batch import Batch, exact_sums
@@ -74,10 +75,10 @@ class AdaBoostParams(BoostingParams):
     def start(self, data: Data, batch: Batch, earlier: AdaBoostHistory | None) -> "AdaBoost":
         return AdaBoost(self, data, batch, earlier)
 
-    def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> RowErrors:
         probabilities = model.link(raw.flatten(0, 1))
         predicted = predicted_class(probabilities).view(raw.shape[:2])
-        return (weights * (predicted != y)).sum(1) / weights.sum()
+        return RowErrors(weights * (predicted != y), weights.sum())
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         if self.one_against_rest(n_classes):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.ensembles.driver import BoostingParams
+from torch_boost.ensembles.validation import RowErrors
 from torch_boost.kernels.interface import tolerance
 from torch_boost.learners.batch import Batch, exact_sums
 from torch_boost.learners.boosted import RoundWeights
@@ -50,9 +51,9 @@ class R2Params(BoostingParams):
             return super().fit(data, batch)
         return ModelList.of([self.fit(data, member).singles()[0] for member in batch.singles()])
 
-    def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> RowErrors:
         residuals = raw[..., 0] - y
-        return (weights * residuals.square()).sum(1) / weights.sum()
+        return RowErrors(weights * residuals.square(), weights.sum())
 
 
 def _is_small(batch: Batch) -> Tensor:

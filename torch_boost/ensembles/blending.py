@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.data.table import Schema, Table
+from torch_boost.data.schema import Schema
+from torch_boost.data.table import Table
 from torch_boost.ensembles.blend_scoring import blend_scorer
 from torch_boost.ensembles.deadlines import has_passed, one_by_one, with_time_fraction
 from torch_boost.ensembles.folds import Folds, Splitting, cross_fit, on_rows, scoring_folds, with_refit, without_refit
 from torch_boost.ensembles.gating import fit_gate
-from torch_boost.ensembles.scoring import Scorer, check_scorer
+from torch_boost.ensembles.scoring import check_scorer
 from torch_boost.ensembles.weights import METHODS, fixed_weights
 from torch_boost.kernels.hashing import Stream, child_seeds
 from torch_boost.learners.batch import Batch
@@ -179,19 +180,32 @@ class CrossFitted(HeterogeneousEnsemble):
         scored = replace(on_rows(batch, has_prediction[None]), held_out=None)  # an outer fold's rows have no outputs
         scorer = blend_scorer(scored, self.scoring)
         scores = [scorer(output) for output in outputs]
-        scores.append(self._cross_validated_score(data, scored, outputs, scorer))
         (combiner,) = self.combiners(data, scored, outputs)
+        rows = has_prediction.nonzero()[:, 0]
 
-        predictions = torch.stack(outputs).masked_fill_(~has_prediction[:, None], torch.nan).cpu()
-        scored_rows = data.rows[has_prediction.nonzero()[:, 0]]
-        member_weights = combiner.member_weights(len(outputs), scored_rows).cpu()
-        return combiner, OutOfFold(predictions, member_weights.new_tensor(scores), member_weights, scorer.metric)
+        blended = self._cross_validated(data, scored, outputs)
+        scores.append(torch.nan if blended is None else scorer(blended))
+        if blended is None:
+            blended = torch.zeros_like(outputs[0])
+            blended[rows] = _combined_outputs(combiner, data, outputs, rows)
 
-    def _cross_validated_score(self, data: Data, scored: Batch, outputs: Sequence[Tensor], scorer: Scorer) -> float:
-        """Score each row by a combiner that has not seen it either. One that memorises would otherwise look perfect."""
+        member_weights = combiner.member_weights(len(outputs), data.rows[rows]).cpu()
+        return combiner, OutOfFold(
+            predictions=torch.stack(outputs).masked_fill_(~has_prediction[:, None], torch.nan).cpu(),
+            scores=member_weights.new_tensor(scores),
+            shares=member_weights,
+            metric=scorer.metric,
+            blended=blended.masked_fill_(~has_prediction[:, None], torch.nan).cpu(),
+        )
+
+    def _cross_validated(self, data: Data, scored: Batch, outputs: Sequence[Tensor]) -> Tensor | None:
+        """Blend each row by a combiner that has not seen it either. One that memorises would otherwise look perfect.
+
+        Return None if the rows are too few for that.
+        """
         folds = scoring_folds(data, scored)
         if len(folds.test) < 2:
-            return torch.nan
+            return None
 
         blended = torch.zeros_like(outputs[0])
         try:
@@ -199,8 +213,8 @@ class CrossFitted(HeterogeneousEnsemble):
             for combiner, is_test in zip(combiners, folds.test, strict=True):
                 blended[is_test] = _combined_outputs(combiner, data, outputs, is_test.nonzero()[:, 0])
         except ValueError:  # part of the rows can be too few for a final estimator or a scorer that takes them all
-            return torch.nan
-        return scorer(blended)
+            return None
+        return blended
 
 
 def _combined_outputs(combiner: Combiner, data: Data, outputs: Sequence[Tensor], rows: Tensor) -> Tensor:

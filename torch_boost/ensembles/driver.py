@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torch_boost.data.limits import check_members
 from torch_boost.ensembles.deadlines import has_passed, one_by_one
-from torch_boost.ensembles.validation import Validation, ValidationSet
+from torch_boost.ensembles.validation import RowErrors, Validation, ValidationSet
 from torch_boost.kernels.interface import Array
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_positive, whole_number
@@ -79,8 +79,8 @@ class BoostingParams(MetaLearner):
         if held_out.offset is not None:
             raise ValueError("Only gradient boosting takes an offset. In eval_set, pass (X, y, sample_weight).")
 
-    def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        """Return the held-out rows' mean error [rounds], given their raw scores [rounds, rows, outputs]."""
+    def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> RowErrors:
+        """Return the held-out rows' errors, given their raw scores [rounds, rows, outputs]."""
         raise NotImplementedError
 
     def can_share_batch(self, data: Data, batch: Batch) -> bool:

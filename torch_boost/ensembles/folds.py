@@ -19,7 +19,9 @@ from torch_boost.kernels.hashing import Stream, child_seeds
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
+from torch_boost.learners.nested_stopping import StoppedEarly
 from torch_boost.models.base import Model
+from torch_boost.models.ensemble import Ensemble
 
 SCORING_FOLDS = 3  # in which the way of combining is itself cross-validated
 
@@ -208,20 +210,24 @@ def cross_fit(
     for chunk in learner.chunks(data, copies.n_classes, range(len(copies))):
         batch = copies.take(torch.tensor(chunk, device="cpu"))
         batch = with_time_fraction(batch, len(chunk) / (len(copies) - chunk.start))
-        models = yield from _fit_with_progress(
+        fitted = yield from _fit_with_progress(
             learner, data, batch, chunk.start / len(copies), chunk.stop / len(copies)
         )
 
-        for model, test in zip(models, folds.test[chunk.start : chunk.stop], strict=False):
+        models = fitted.singles()
+        for number, test in enumerate(folds.test[chunk.start : chunk.stop]):
             rows = test.nonzero()[:, 0]
-            total[rows] += model.on(data.rows[rows]) / n_times_held_out[rows, None]
+            scores = fitted.held_out_scores[number] if isinstance(fitted, StoppedEarly) else None
+            if scores is None:
+                scores = models[number].on(data.rows[rows])
+            total[rows] += scores / n_times_held_out[rows, None]
         kept = models[-1:] if refit else kept + models
     return kept, total
 
 
 def _fit_with_progress(
     learner: Learner, data: Data, batch: Batch, start: float, end: float
-) -> Generator[float, None, list[Model]]:
+) -> Generator[float, None, Ensemble]:
     """Return the members' models. After each step, yield a number that rises from `start` to `end`."""
     steps = learner.steps(data, batch)
     n_done = 0
@@ -229,6 +235,6 @@ def _fit_with_progress(
         try:
             next(steps)
         except StopIteration as finished:
-            return finished.value.singles()
+            return finished.value
         n_done += 1
         yield start + (end - start) * min(1, n_done / learner.n_steps)

@@ -29,7 +29,7 @@ from torch_boost.ensembles.sampling import RoundSampler
 from torch_boost.ensembles.target_statistics.table import StatisticsTable, has_many_categories
 from torch_boost.ensembles.torch_loss import TorchRegressionLoss
 from torch_boost.ensembles.torch_objective import TorchObjective
-from torch_boost.ensembles.validation import ValidationSet
+from torch_boost.ensembles.validation import RowErrors, ValidationSet
 from torch_boost.kernels.cpu.runtime.threads import serial_torch
 from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.trees import TreeArrays
@@ -144,7 +144,7 @@ class GradientParams(BoostingParams):
                 "or eval_set=(X, y, sample_weight, offset). If they need none, pass an offset of 0."
             )
 
-    def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    def validation_errors(self, model: Boosted, raw: Tensor, y: Tensor, weights: Tensor) -> RowErrors:
         if not y.is_floating_point():  # a label that training did not see has no loss that a round could change
             weights = weights * (y >= 0)
             y = y.clamp(min=0)
@@ -158,8 +158,8 @@ class GradientParams(BoostingParams):
         weights = weights.expand(n_rounds, 1, -1)
 
         losses = self.loss.adapted(raw, y, weights, ONE_RANK).losses(raw, y).mean(1, keepdim=True)
-        totals = (losses * weights).where(weights > 0, 0.0).sum((1, 2))
-        return totals / weights[0].sum().clamp(min=1e-300)
+        weighted = (losses * weights).where(weights > 0, 0.0)
+        return RowErrors(weighted[:, 0], weights[0].sum().clamp(min=1e-300))
 
     def member_bytes(self, data: Data, n_classes: int) -> int:
         return self.loss.n_outputs(n_classes, 1) * (32 * data.n_rows + self.learner.member_bytes(data, 0))

@@ -8,14 +8,17 @@ from torch import Tensor
 
 from torch_boost.ensembles.deadlines import one_by_one
 from torch_boost.ensembles.driver import ROUNDS_PER_READ, BoostingDriver, BoostingParams
-from torch_boost.ensembles.validation import Validation, ValidationParams, fold_validation_set, hold_out
+from torch_boost.ensembles.validation import Validation, ValidationParams, ValidationSet, fold_validation_set, hold_out
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import MetaLearner
+from torch_boost.learners.nested_stopping import StoppedEarly
 from torch_boost.models.boosted import Boosted
 from torch_boost.models.ensemble import ModelList
 
 MAX_UNREAD_SCORES = 2**16  # of one member: more would leave the cache before they are scored
+
+Fit = tuple[Boosted, Tensor | None]  # a model, and its scores for the member's `held_out` rows
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,14 @@ class Validated(MetaLearner):
         if self.validation.patience is None:
             batch = replace(batch, held_out=None)
         if batch.held_out is None or not params.carries_scores:
-            return ModelList.of([self._fit_one(data, member) for member in one_by_one(batch)])
+            return StoppedEarly.with_scores([self._fit_one(data, member) for member in one_by_one(batch)])
 
-        models = []
+        fits = []
         for part in [batch] if params.can_share_batch(data, batch) else one_by_one(batch):
-            models += yield from self._fit_together(data, part)
-        return ModelList.of(models)
+            fits += yield from self._fit_together(data, part)
+        return StoppedEarly.with_scores(fits)
 
-    def _fit_one(self, data: Data, member: Batch) -> Boosted:
+    def _fit_one(self, data: Data, member: Batch) -> Fit:
         params = self.learner
         settings = self.validation
         if member.held_out is not None:
@@ -59,9 +62,10 @@ class Validated(MetaLearner):
         driver = BoostingDriver(params, data, member, validation=validation)
         for _ in driver.run():
             pass
-        return driver.model() if settings.patience is None else driver.best_model()
+        model = driver.model() if settings.patience is None else driver.best_model()
+        return _with_scores(model, held_out)
 
-    def _fit_together(self, data: Data, batch: Batch) -> Generator[None, None, list[Boosted]]:
+    def _fit_together(self, data: Data, batch: Batch) -> Generator[None, None, list[Fit]]:
         """Boost the members as one batch, which each leaves when its patience ends. Pause after every round."""
         members = [_Member(self, data, member) for member in batch.singles()]
         running = members
@@ -83,7 +87,13 @@ class Validated(MetaLearner):
 
         for index, member in enumerate(running):
             member.finish(driver, index)
-        return [member.model for member in members]
+        return [_with_scores(member.model, member.held_out) for member in members]
+
+
+def _with_scores(model: Boosted, held_out: ValidationSet) -> Fit:
+    if held_out.nested is None or model.n_stages == 0:
+        return model, None
+    return model, model.link(held_out.nested.raw_scores)
 
 
 class _Member:
@@ -93,10 +103,10 @@ class _Member:
 
     def __init__(self, validated: Validated, data: Data, member: Batch) -> None:
         assert member.held_out is not None
-        held_out = fold_validation_set(data, member)
-        validated.learner.check_validation(held_out, member)
+        self.held_out = fold_validation_set(data, member)
+        validated.learner.check_validation(self.held_out, member)
         errors = validated.learner.validation_errors
-        self.validation = Validation(validated.validation, [held_out], errors, member.classes)
+        self.validation = Validation(validated.validation, [self.held_out], errors, member.classes)
         self._rows = member.held_out[0].nonzero()[:, 0]
         self._unread: list[Tensor] = []  # for each round [outputs, held-out rows]
         self._first_round: Boosted | None = None  # which knows the link

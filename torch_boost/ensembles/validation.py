@@ -17,11 +17,23 @@ from torch_boost.kernels.cpu.runtime.threads import serial_torch
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag, whole_number
 from torch_boost.learners.data import Data
+from torch_boost.learners.nested_stopping import NestedStopping
 from torch_boost.models.boosted import Boosted
 
 SCORES_AT_ONCE = 2**15  # a small set is scored for several rounds together, since each torch call has a fixed cost
 
-Error = Callable[[Boosted, Tensor, Tensor, Tensor], Tensor]  # as `BoostingParams.validation_errors`
+
+class RowErrors(NamedTuple):
+    """The validation rows' errors after each of some rounds."""
+
+    weighted: Tensor  # [rounds, rows]
+    total_weight: Tensor
+
+    def means(self) -> Tensor:
+        return self.weighted.sum(1) / self.total_weight
+
+
+Error = Callable[[Boosted, Tensor, Tensor, Tensor], RowErrors]  # as `BoostingParams.validation_errors`
 Curves = dict[str, list[float]]  # by round: the "error" and, with a scorer, the "score"
 
 
@@ -53,6 +65,7 @@ class ValidationSet(NamedTuple):
     weights: Tensor  # [rows], positive
     offset: Tensor | None = None  # [rows, 1 or outputs], added to the raw scores
     class_weights: Tensor | None = None  # [rows]: the weight that training gives each row's class
+    nested: NestedStopping | None = None  # of a fold, whose rows need predictions too; it is given every round
 
     def without_weightless_rows(self) -> "ValidationSet":
         if self.weights.all():
@@ -180,9 +193,11 @@ class _RunningScores:
     def measure(self, model: Boosted, raw: Tensor) -> tuple[Tensor, list[float]]:
         """Return the errors [rounds] of `raw` [rounds, rows, outputs], and their scores if there is a scorer."""
         errors = self._error(model, raw, self._set.y, self._weights)
+        if self._set.nested is not None:
+            self._set.nested.add(raw, errors.weighted)
         if self._scorer is None:
-            return errors, []
-        return errors, [self._scorer(model.link(of_round)) for of_round in raw]
+            return errors.means(), []
+        return errors.means(), [self._scorer(model.link(of_round)) for of_round in raw]
 
 
 def best_round(curves: Curves, min_rounds: int) -> int:
@@ -222,6 +237,7 @@ def fold_validation_set(data: Data, member: Batch) -> ValidationSet:
         weights = member.weights[0]
 
     validation_set = _validation_set(data, member, mask, weights)
+    validation_set = validation_set._replace(nested=NestedStopping(member, data.groups))
     if not member.n_classes:
         return validation_set
     is_known = member.live_classes()[0, validation_set.y]

@@ -50,12 +50,12 @@ class _Auto(BlendEstimator):
     def oof_prediction_(self) -> np.ndarray:
         """The blend's out-of-fold probabilities [rows, classes] or values [rows]. NaN where a row has none."""
         check_is_fitted(self)
-        if self._model.out_of_fold.predictions is None:
+        if self._model.out_of_fold.blended is None:
             raise AttributeError(
                 f"This {type(self).__name__} has no oof_prediction_, since model files and checkpoints hold nothing "
                 "for each training row. Read it before saving, or use pickle. leaderboard_ still has the losses."
             )
-        scores = self._model.out_of_fold_scores().numpy()
+        scores = self._model.out_of_fold.blended.numpy()
         return scores[:, 0] if self._regression else scores
 
     @property
@@ -127,7 +127,8 @@ class AutoClassifier(Classifier, _Auto):
     leaderboard_ : DataFrame
         For each member: its out-of-fold `loss`, its `weight`, its folds' mean `rounds` or epochs, and its `seconds`.
     oof_prediction_ : ndarray
-        Each training row's probabilities by the folds' models that did not train on it. `save` leaves them out.
+        Each training row's probabilities by models, rounds and weights that were chosen without it. `save` leaves
+        them out.
     estimators_, named_estimators_
         For each member, the list of its folds' estimators.
     module_ : torch.nn.Module

@@ -18,7 +18,7 @@ from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag, check_positive
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
-from torch_boost.models.blend import Blend
+from torch_boost.models.blend import Blend, OutOfFold
 from torch_boost.models.ensemble import ModelList
 from torch_boost.models.intervals import Intervals
 
@@ -156,13 +156,14 @@ class AutoLearner(Learner):
         (blend,) = models.singles()
         assert isinstance(blend, Blend)
         assert blend.out_of_fold is not None
-        intervals = _intervals(blend, batch) if self.regression else None
+        intervals = _intervals(blend.out_of_fold, batch) if self.regression else None
         blend.out_of_fold = replace(blend.out_of_fold, n_rows=n_rows, intervals=intervals)
         return blend
 
 
-def _intervals(blend: Blend, batch: Batch) -> Intervals:
-    predictions = blend.out_of_fold_scores()[:, 0]
+def _intervals(out_of_fold: OutOfFold, batch: Batch) -> Intervals:
+    assert out_of_fold.blended is not None
+    predictions = out_of_fold.blended[:, 0]
     has_prediction = ~predictions.isnan()
     columns = (predictions, batch.y[0].cpu(), batch.masses()[0].cpu())
     return Intervals.calibrated(*(column[has_prediction].numpy() for column in columns))

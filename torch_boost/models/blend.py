@@ -26,11 +26,13 @@ class OutOfFold:
     seconds: Tensor | None = None  # [members]: how long each took to fit
     n_rows: int | None = None  # of a table by whose size the members' settings were chosen
     intervals: Intervals | None = None
+    blended: Tensor | None = None  # [rows, outputs]: `predictions` under a combiner that has not seen the row either
 
     def state(self) -> dict[str, Any]:
         """Return the fields. The predictions nearly give away each row's target, so a file leaves them out."""
         return vars(self) | {
             "predictions": self.predictions if keeps_row_data() else None,
+            "blended": self.blended if keeps_row_data() else None,
             "intervals": None if self.intervals is None else vars(self.intervals),
         }
 
@@ -44,6 +46,8 @@ class OutOfFold:
             require_tensor(record.seconds, "seconds", torch.float64, n_members)
         if record.predictions is not None:
             require_tensor(record.predictions, "predictions", torch.float64, n_members, None, n_outputs)
+        if record.blended is not None:
+            require_tensor(record.blended, "blended", torch.float64, None, n_outputs)
         require_tensor(record.scores, "scores", torch.float64, n_members + 1)
         require_tensor(record.shares, "shares", torch.float64, n_members)
         return record
@@ -84,13 +88,6 @@ class Blend(Model, kind="blend"):
             return self.logits(X).softmax(1)
         used = self.combiner.uses(len(self.members))
         return self.combiner(self.outputs(X, used), X)
-
-    def out_of_fold_scores(self) -> Tensor:
-        """Return what a weighted sum makes of the members' held-out predictions [rows, outputs], on the CPU."""
-        assert self.out_of_fold is not None
-        assert self.out_of_fold.predictions is not None
-        predictions = self.out_of_fold.predictions.to(self.device)
-        return self.combiner([predictions[index] for index in self.combiner.uses(len(predictions))], None).cpu()
 
     def logits(self, X: Input) -> Tensor:
         """Return the weighted mean of the members' logits [rows, classes]."""

@@ -14,11 +14,13 @@ from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_not_negative, check_positive, whole_number
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
+from torch_boost.learners.nested_stopping import NestedStopping, StoppedEarly
 from torch_boost.learners.net import CPU_BUDGET_BYTES, target_scaling
 from torch_boost.learners.table_net.encoding import MAX_EMBEDDED_CATEGORIES, MAX_RANKED_COLUMNS, EncodedTable
 from torch_boost.learners.table_net.stack import EMBEDDING_SIZE, HIDDEN_UNITS, N_WAVES
 from torch_boost.learners.table_net.training import Examples, Member, Schedule, Trainer
 from torch_boost.models.ensemble import ModelList
+from torch_boost.models.net import network_scores
 from torch_boost.models.table_net import TableNet
 
 Auto = Literal["auto"]
@@ -91,14 +93,15 @@ class TableNetLearner(Learner):
             key = (tuple(single.features[0].tolist()), self._schedule(_n_rows(single), batch.n_classes))
             groups.setdefault(key, []).append(number)
 
-        nets: dict[int, TableNet] = {}
+        fits: dict[int, tuple[TableNet, Tensor | None]] = {}
         for (_, schedule), numbers in groups.items():
             table = EncodedTable(data, singles[numbers[0]].features[0])
             members, targets = zip(*(self._member(data, singles[number]) for number in numbers), strict=True)
             trained = yield from Trainer(table, members, schedule).run(batch.deadline)
-            for number, target, (network, epoch) in zip(numbers, targets, trained, strict=True):
-                nets[number] = TableNet(network, target, data.n_features, batch.n_classes, epoch)
-        return ModelList.of([nets[number] for number in range(len(batch))])
+            for number, member, target, (network, epoch) in zip(numbers, members, targets, trained, strict=True):
+                net = TableNet(network, target, data.n_features, batch.n_classes, epoch)
+                fits[number] = (net, _held_out_scores(net, member))
+        return StoppedEarly.with_scores([fits[number] for number in range(len(batch))])
 
     def _schedule(self, n_rows: int, n_classes: int) -> Schedule:
         """An epoch draws `n_rows`, which count the held-out ones too, so that folds of unequal size share it."""
@@ -134,12 +137,14 @@ class TableNetLearner(Learner):
 
         training = Examples(training_rows, y[training_rows], weights.float())
         held_out = Examples(held_out_rows, y[held_out_rows], _weights(single, held_out_rows).float())
-        return Member(int(single.seeds), training, held_out, start_scores), target
+        nested = NestedStopping(single, data.groups) if _has_fold(single) else None
+        return Member(int(single.seeds), training, held_out, start_scores, nested), target
 
     def _split(self, data: Data, single: Batch) -> tuple[Tensor, Tensor]:
         """Return how often a member trains on each row, and how often it is scored on it [rows]."""
         counts = single.counts[0]
-        if single.held_out is not None and single.held_out.any():
+        if _has_fold(single):
+            assert single.held_out is not None
             return counts, single.held_out[0]
         if self.validation_fraction is None:
             return counts, torch.zeros_like(counts)
@@ -149,6 +154,16 @@ class TableNetLearner(Learner):
             fraction = min(0.2, max(0.1, 500 / int((counts > 0).sum())))
         is_held_out = self.held_out_rows(data, single, float(fraction))
         return counts * ~is_held_out, counts * is_held_out
+
+
+def _has_fold(single: Batch) -> bool:
+    return single.held_out is not None and bool(single.held_out.any())
+
+
+def _held_out_scores(net: TableNet, member: Member) -> Tensor | None:
+    if member.nested is None:
+        return None
+    return network_scores(member.nested.raw_scores.double(), net.n_classes, net.target)
 
 
 def _auto_epochs(n_rows: int) -> int:

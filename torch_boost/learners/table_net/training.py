@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.optim.adamw import adamw
 
+from torch_boost.learners.nested_stopping import NestedStopping
 from torch_boost.learners.table_net.encoding import EncodedTable
 from torch_boost.learners.table_net.stack import HIDDEN_UNITS, DropoutMasks, NetworkStack
 from torch_boost.models.table_encoder import Encoded
@@ -56,6 +57,7 @@ class Member(NamedTuple):
     training: Examples  # each row as often as it was drawn
     held_out: Examples  # may be empty
     start_scores: Tensor  # [outputs]: the best constant
+    nested: NestedStopping | None  # where the held-out rows need predictions too; it is given every epoch
 
 
 class Trainer:
@@ -92,7 +94,7 @@ class Trainer:
                 yield
             with torch.no_grad(), torch.autocast(best.device.type, enabled=False):
                 is_in_time = self._train_epoch(deadline)
-                losses = self._held_out_losses()
+                losses = self._score_held_out(running)
 
             for member in running:
                 if losses[member] <= best_losses[member]:  # a tie is a member without held-out rows; NaN never wins
@@ -151,15 +153,23 @@ class Trainer:
         self._n_steps += 1
         self._averaged.lerp_(self._parameters, 1 / (1 + AVERAGED_FRACTION * self._n_steps))
 
-    def _held_out_losses(self) -> list[float]:
+    def _score_held_out(self, running: list[int]) -> list[float]:
         """Return each member's summed loss under its averaged weights."""
-        totals = self._averaged.new_zeros(len(self._members), dtype=torch.float64)
-        if self._held_out.rows.numel():
-            rows_at_once = max(1, GATHERED_CELLS // (len(totals) * (self._table.width + 2 * sum(HIDDEN_UNITS))))
-            for rows, y, weights in zip(*(tensor.split(rows_at_once, 1) for tensor in self._held_out), strict=True):
-                outputs = self._stack.outputs(self._averaged, self._table[rows])
-                totals += (row_losses(outputs, y).double() * weights).sum(1)
-        return totals.tolist()
+        held_out = self._held_out
+        if not held_out.rows.numel():
+            return [0.0] * len(self._members)
+
+        rows_at_once = max(1, GATHERED_CELLS // (len(self._members) * (self._table.width + 2 * sum(HIDDEN_UNITS))))
+        parts = held_out.rows.split(rows_at_once, 1)
+        outputs = torch.cat([self._stack.outputs(self._averaged, self._table[rows]) for rows in parts], 2)
+        losses = row_losses(outputs, held_out.y).double() * held_out.weights
+
+        for number in running:
+            member = self._members[number]
+            if member.nested is not None:
+                n_rows = len(member.held_out.rows)  # the rest is padding
+                member.nested.add(outputs[number, :, :n_rows].T[None], losses[None, number, :n_rows])
+        return losses.sum(1).tolist()
 
 
 def row_losses(outputs: Tensor, y: Tensor) -> Tensor:
