@@ -14,9 +14,10 @@ from torch_boost.estimators.bagged import draws_on
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.eval_sets import given_sets
 from torch_boost.estimators.task import LabelledRows
+from torch_boost.models.adaboost import BoostedClasses
 from torch_boost.models.bagged import BaggedModel
 from torch_boost.models.base import Model
-from torch_boost.models.boosted import BoostedClasses, GradientBoosted
+from torch_boost.models.gradient_boosting import GradientBoosted
 
 
 @torch.no_grad()

@@ -5,8 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from torch_boost.estimators.base import fitted
+from torch_boost.models.adaboost import BoostedValues
 from torch_boost.models.blend import Blend
-from torch_boost.models.boosted import BoostedValues, GradientBoosted
+from torch_boost.models.gradient_boosting import GradientBoosted
 from torch_boost.models.offset import OffsetColumn
 from torch_boost.models.trees import Trees
 

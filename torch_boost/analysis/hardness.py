@@ -16,8 +16,8 @@ from torch_boost.ensembles.adaboost_r2 import LOSSES
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import numbers_like
 from torch_boost.learners.checks import whole_number
+from torch_boost.models.adaboost import BoostedClasses, BoostedValues
 from torch_boost.models.base import Model
-from torch_boost.models.boosted import BoostedClasses, BoostedValues
 
 
 class _RowResults(NamedTuple):

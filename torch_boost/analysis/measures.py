@@ -13,8 +13,8 @@ from torch_boost.data.weights import row_weights
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import FittedModel, device_of
 from torch_boost.models.base import predicted_class
-from torch_boost.models.boosted import LIKELIHOOD, predicted_labels
 from torch_boost.models.families import TORCH_FAMILIES
+from torch_boost.models.gradient_boosting import LIKELIHOOD, predicted_labels
 
 MIN_PROBABILITY = 1e-15  # keeps the log loss finite under a hard vote, and for a class that training did not see
 # Gradient boosting's losses, by the name of the measure that equals each.

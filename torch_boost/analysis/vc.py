@@ -15,7 +15,7 @@ from torch_boost.analysis.curves import error_curves
 from torch_boost.analysis.fitted import NotApplicableError, not_applicable
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
-from torch_boost.models.boosted import BoostedClasses
+from torch_boost.models.adaboost import BoostedClasses
 from torch_boost.models.trees import Stumps, Trees
 
 CHANCE_ERROR = 0.5  # a bound that reaches it promises no more than a coin does

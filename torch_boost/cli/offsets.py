@@ -10,7 +10,7 @@ from scipy import sparse
 from torch_boost.estimators.base import fitted
 from torch_boost.io import Labelled, ModelColumns, Unlabelled
 from torch_boost.io.checks import check_offset
-from torch_boost.models.boosted import GradientBoosted
+from torch_boost.models.gradient_boosting import GradientBoosted
 
 Block = TypeVar("Block", Labelled, Unlabelled)
 

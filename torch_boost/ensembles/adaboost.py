@@ -23,8 +23,9 @@ from torch_boost.learners.data import Data
 from torch_boost.learners.interface import BoostedLearner
 from torch_boost.learners.stump import BoostedStumps, StumpLearner
 from torch_boost.learners.tree import TreeLearner
+from torch_boost.models.adaboost import BoostedClasses
 from torch_boost.models.base import predicted_class
-from torch_boost.models.boosted import Boosted, BoostedClasses
+from torch_boost.models.boosted import Boosted
 from torch_boost.models.history import AdaBoostHistory, outvoting, starting_from
 
 # Under `smoothing`, each class of a leaf gets as many rows as the leaf holds, which restrains large pure leaves, and

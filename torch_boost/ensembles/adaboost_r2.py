@@ -15,7 +15,8 @@ from torch_boost.learners.boosted import RoundWeights
 from torch_boost.learners.checks import check_choice
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
-from torch_boost.models.boosted import Boosted, BoostedValues
+from torch_boost.models.adaboost import BoostedValues
+from torch_boost.models.boosted import Boosted
 from torch_boost.models.ensemble import Ensemble, ModelList
 from torch_boost.models.history import AdaBoostHistory, outvoting, starting_from
 

@@ -38,7 +38,8 @@ from torch_boost.learners.checks import check_flag, check_positive
 from torch_boost.learners.data import Data
 from torch_boost.learners.ranks import ONE_RANK
 from torch_boost.learners.tree import TreeLearner, trimmed
-from torch_boost.models.boosted import Boosted, GradientBoosted
+from torch_boost.models.boosted import Boosted
+from torch_boost.models.gradient_boosting import GradientBoosted
 from torch_boost.models.history import GradientHistory
 from torch_boost.models.offset import OffsetColumn, n_unshifted
 from torch_boost.models.trees import Trees

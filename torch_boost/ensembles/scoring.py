@@ -10,7 +10,7 @@ from sklearn.metrics import brier_score_loss, check_scoring, get_scorer, get_sco
 from torch import Tensor
 
 from torch_boost.models.base import predicted_class
-from torch_boost.models.boosted import predicted_labels
+from torch_boost.models.gradient_boosting import predicted_labels
 
 # These take the label 1 for the positive class.
 POSITIVE_LABEL_SCORERS = (

@@ -20,8 +20,8 @@ from torch_boost.data.weights import row_weights
 from torch_boost.estimators.runtime import reading_progress, threads
 from torch_boost.estimators.table_form import TableForm
 from torch_boost.models.base import Model, output_dtype, predicted_class
-from torch_boost.models.boosted import GradientBoosted, predicted_labels
 from torch_boost.models.families import Family
+from torch_boost.models.gradient_boosting import GradientBoosted, predicted_labels
 
 
 @dataclass(frozen=True)

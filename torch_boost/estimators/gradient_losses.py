@@ -11,8 +11,8 @@ from torch_boost.ensembles.losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSE
 from torch_boost.ensembles.torch_loss import TorchClassificationLoss, TorchRegressionLoss
 from torch_boost.estimators.storage import check_stored
 from torch_boost.learners.checks import check_choice, check_positive, whole_number
-from torch_boost.models.boosted import LIKELIHOOD
 from torch_boost.models.families import TORCH_FAMILIES, Family, is_family
+from torch_boost.models.gradient_boosting import LIKELIHOOD
 
 LOSS_OF_ARGUMENT = {"quantile": "quantile", "huber_delta": "huber", "tweedie_power": "tweedie"}
 

@@ -7,9 +7,9 @@ import torch
 
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.learners.checks import check_choice, check_flag
+from torch_boost.models.adaboost import BoostedValues
 from torch_boost.models.base import Model
 from torch_boost.models.blend import Blend
-from torch_boost.models.boosted import BoostedValues
 from torch_boost.models.leaves import LeafNumbers, make_trainable
 from torch_boost.models.output import BlendLogits, MarkMissing, Output
 

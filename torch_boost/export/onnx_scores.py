@@ -7,12 +7,13 @@ from torch import distributions
 
 from torch_boost.export.onnx_graph import Graph, Value
 from torch_boost.export.onnx_trees import each_round, sum_of_rounds
+from torch_boost.models.adaboost import BoostedClasses, BoostedValues
 from torch_boost.models.base import Model
 from torch_boost.models.blend import Blend
-from torch_boost.models.boosted import BoostedClasses, BoostedValues, GradientBoosted
 from torch_boost.models.combiners import WeightedSum
 from torch_boost.models.ensemble import Ensemble, ModelList
 from torch_boost.models.families import Family
+from torch_boost.models.gradient_boosting import GradientBoosted
 from torch_boost.models.trees import Trees
 
 _SYMMETRIC_FAMILIES = (distributions.Laplace, distributions.Normal, distributions.StudentT)

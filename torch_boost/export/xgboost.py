@@ -17,9 +17,10 @@ from torch_boost.export.xgboost_names import feature_names
 from torch_boost.export.xgboost_trees import xgboost_trees
 from torch_boost.io.atomic import FilePath, replacing
 from torch_boost.learners.checks import check_flag
+from torch_boost.models.adaboost import BoostedClasses
 from torch_boost.models.base import Model
 from torch_boost.models.blend import Blend
-from torch_boost.models.boosted import BoostedClasses, GradientBoosted
+from torch_boost.models.gradient_boosting import GradientBoosted
 from torch_boost.models.trees import Trees
 
 VERSION = [3, 1, 0]  # the first to store the names of categories

@@ -13,7 +13,7 @@ from torch_boost.importers.columns import Columns
 from torch_boost.importers.source import UnsupportedModelError
 from torch_boost.importers.trees import LinkedTree, as_history
 from torch_boost.models.base import require
-from torch_boost.models.boosted import GradientBoosted
+from torch_boost.models.gradient_boosting import GradientBoosted
 from torch_boost.models.stored_schema import array_state, schema_state
 
 

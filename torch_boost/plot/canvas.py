@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from torch_boost.estimators.base import fitted
-from torch_boost.models.boosted import BoostedClasses
+from torch_boost.models.adaboost import BoostedClasses
 from torch_boost.models.text import display_name
 
 AxesOrFigure = Axes | Figure | None

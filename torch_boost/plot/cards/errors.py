@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from torch_boost import analysis
 from torch_boost.analysis.labelled import encode_rows
 from torch_boost.estimators.base import fitted
-from torch_boost.models.boosted import BoostedClasses
+from torch_boost.models.adaboost import BoostedClasses
 from torch_boost.plot import curves, probabilities, rows
 from torch_boost.plot.canvas import percent, short
 from torch_boost.plot.cards.base import Card, Subject
