@@ -1,14 +1,18 @@
 """A mistake on one rank raises the same error on all, and leaves the group fit for the next job."""
 
+from functools import partial
 from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from torch import distributed as dist
+from torch import nn
 from torch.distributions import Laplace, Normal
+from torch.nn import functional as F
 
 import torch_boost as tb
 from tests.distributed.ranks import assert_all_raise, shared
@@ -156,6 +160,40 @@ def test_ranks_that_share_out_the_rows_need_the_same_back_end(two):
 def test_ranks_must_fit_the_same_distribution(two):
     jobs = [(shared(tb.GradientBoostingRegressor(loss=family)), X, X[:, 0]) for family in (Normal, Laplace)]
     assert_all_raise(two, jobs, "loss is 'Normal' on rank 0, but 'Laplace' on rank 1")
+
+
+def squared(weight):
+    return lambda raw, y: weight * (raw - y) ** 2
+
+
+HUBER = partial(F.huber_loss, reduction="none")
+LOSS_PAIRS = {  # by name, since a lambda cannot be sent to a rank
+    "functions": (F.mse_loss, F.l1_loss),
+    "lambdas": (lambda raw, y: (raw - y).square(), lambda raw, y: (raw - y).abs()),
+    "literals": (lambda raw, y: (raw - y) ** 2, lambda raw, y: (raw - y) ** 4),
+    "partials": (partial(HUBER, delta=1.0), partial(HUBER, delta=2.0)),
+    "modules": (nn.HuberLoss("none", 1.0), nn.HuberLoss("none", 2.0)),
+    "equal closures": (squared(torch.tensor(2.0)), squared(torch.tensor(2.0))),
+    "equal partials": (partial(HUBER, delta=2.0), partial(F.huber_loss, delta=2.0, reduction="none")),
+}
+
+
+def fit_own_loss(name):
+    loss = LOSS_PAIRS[name][dist.get_rank()]
+    model = shared(tb.GradientBoostingRegressor(loss=loss, n_estimators=2, random_state=0)).fit(X, X[:, 0])
+    return model.predict(X)
+
+
+@pytest.mark.parametrize("name", ["functions", "lambdas", "literals", "partials", "modules"])
+def test_ranks_must_have_the_same_loss_function(two, name):
+    assert_all_raise(two, [(name,)] * 2, "loss is '.*' on rank 0, but '.*' on rank 1", function=fit_own_loss)
+
+
+@pytest.mark.parametrize("name", ["equal closures", "equal partials"])
+def test_equal_loss_functions_give_the_model_of_one_process(two, name):
+    model = tb.GradientBoostingRegressor(loss=LOSS_PAIRS[name][0], n_estimators=2, random_state=0)
+    expected = model.fit(np.tile(X, (2, 1)), np.tile(X[:, 0], 2)).predict(X)
+    np.testing.assert_allclose(two.run(fit_own_loss, [(name,)] * 2), [expected] * 2, atol=1e-9)
 
 
 @both

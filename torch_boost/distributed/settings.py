@@ -1,15 +1,22 @@
 """Checking that all ranks were given the same settings."""
 
+import inspect
+import zlib
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
+
+from torch import nn
 
 RANK_LOCAL_ARGUMENTS = ("device", "n_jobs", "verbose", "memory_budget")  # no model depends on these
 
 
 def comparable(value: Any) -> Any:
-    """Return what another process's equal argument is equal to. An object stands for its class."""
+    """Return what another process's equal argument is equal to. Most objects stand for their class."""
     if isinstance(value, type):  # such as a distribution that is the loss
         return value.__name__
+    if inspect.isroutine(value) or isinstance(value, partial | nn.Module):
+        return _described(value)
     if isinstance(value, Mapping):
         return {key: comparable(item) for key, item in value.items()}
     if hasattr(value, "tolist"):
@@ -19,6 +26,34 @@ def comparable(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float | set):
         return value
     return type(value).__name__
+
+
+def _described(function: Any) -> str:
+    """Tell callables apart, such as two losses, by their names, their code and the numbers that they were given.
+
+    The tensors and variables that one holds or closes over are left out, since they may be each rank's own.
+    """
+    if isinstance(function, partial):
+        arguments = dict(enumerate(function.args)) | function.keywords
+        return f"partial({_described(function.func)}, {_numbers(arguments)})"
+    if isinstance(function, nn.Module):
+        arguments = {name: getattr(function, name, None) for name in getattr(function, "__constants__", ())}
+        return f"{type(function).__name__}({_numbers(arguments)})"
+
+    name = getattr(function, "__name__", type(function).__name__)
+    if not inspect.isfunction(function):
+        return name
+    code = function.__code__  # since all lambdas have one name
+    literals = [constant for constant in code.co_consts if isinstance(constant, int | float)]
+    checksum = zlib.crc32(repr((code.co_code, code.co_names, literals)).encode())
+    return f"{name} (checksum {checksum:08x})"
+
+
+def _numbers(arguments: dict[Any, Any]) -> str:
+    """List the numbers among `arguments`, whatever their order."""
+    shared = {name: value for name, value in arguments.items() if name not in RANK_LOCAL_ARGUMENTS}
+    listed = [f"{name}={value}" for name, value in shared.items() if isinstance(value, int | float)]
+    return ", ".join(sorted(listed))
 
 
 def check_alike(by_rank: list[dict[str, Any]]) -> None:
