@@ -55,10 +55,15 @@ def test_messages_lie_where_the_group_can_send_them(offered, device, expected):
 
 @pytest.mark.parametrize("backend", ["torch", "triton"])
 def test_a_round_sends_two_messages_from_the_device_and_reads_nothing_back(backend, monkeypatch):
+    def together(self, work):
+        dist.together()  # noted as a message, but not read, since a meta tensor has no value
+        return work()
+
     dist = mock.Mock(**{"get_rank.return_value": 1, "get_world_size.return_value": 2})
     dist.get_backend_config.return_value = "meta:nccl"
     dist.all_gather_object = lambda found, own: found.__setitem__(slice(None), [own] * 2)
     monkeypatch.setattr(group, "dist", dist)
+    monkeypatch.setattr(group.Group, "together", together)
     if backend == "triton":
         pytest.importorskip("triton")
         monkeypatch.setattr(backends, "fault", lambda *_: None)
