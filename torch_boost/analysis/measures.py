@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.metrics import get_scorer_names, mean_pinball_loss, mean_tweedie_deviance, r2_score, roc_auc_score
+from sklearn.metrics import get_scorer_names, mean_pinball_loss, mean_tweedie_deviance, r2_score
 from torch import Tensor
 
 from torch_boost.analysis.labelled import encode_rows
@@ -132,9 +132,26 @@ def _classification_measures(
     first_positive = 1 if probabilities.shape[1] == 2 else 0  # of two classes, the second stands for both
     positives = present[present >= first_positive]
     if len(present) > 1 and len(positives):
-        aucs = [roc_auc_score(y == code, probabilities[:, code], sample_weight=weights) for code in positives]
-        measures["auc"] = np.mean(aucs)
+        measures["auc"] = np.mean([_auc(y == code, probabilities[:, code], weights) for code in positives])
     return measures
+
+
+def _auc(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+    """Return `roc_auc_score`, whose 70 bytes a row would exceed the memory of a streamed fit."""
+    negative_scores, negative_weights = _sorted_by_score(scores, weights, ~is_positive)
+    fraction_below = np.append(0.0, negative_weights.cumsum())
+    fraction_below /= fraction_below[-1]
+
+    positive_scores, positive_weights = _sorted_by_score(scores, weights, is_positive)  # so the searches stay in cache
+    beaten = fraction_below[negative_scores.searchsorted(positive_scores, "left")]
+    beaten += fraction_below[negative_scores.searchsorted(positive_scores, "right")]  # so a tie counts half
+    return np.average(beaten, weights=positive_weights) / 2
+
+
+def _sorted_by_score(scores: np.ndarray, weights: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scores = scores[mask]
+    order = scores.argsort()
+    return scores[order], weights[mask][order]
 
 
 def _multilabel_measures(y: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
