@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 from triton.runtime import interpreter
 
 NOBODY = -1
@@ -42,6 +43,11 @@ class Shadow:
             self.reader[indices] = np.where(unshared, program, SEVERAL)
 
 
+def tensors_in(arguments):
+    """Return a launch's tensors, with those that it groups in tuples."""
+    return [leaf for leaf in tree_leaves(arguments) if torch.is_tensor(leaf)]
+
+
 def watch_memory(monkeypatch):
     """Fail a launch that reaches outside its tensors, or whose result could depend on the order of its programs."""
     builder = interpreter.interpreter_builder
@@ -52,7 +58,7 @@ def watch_memory(monkeypatch):
     shadows = []
 
     def run_watched(executor, *arguments, **options):
-        shadows[:] = [Shadow(argument) for argument in arguments if torch.is_tensor(argument) and argument.numel()]
+        shadows[:] = [Shadow(tensor) for tensor in tensors_in(arguments) if tensor.numel()]
         return run_grid(executor, *arguments, **options)
 
     def unmasked(pointers, mask):

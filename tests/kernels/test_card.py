@@ -59,11 +59,13 @@ def test_plain_torch_on_a_device_gives_the_cpus_model(monkeypatch, model):
 def test_the_kernels_are_given_only_tensors_of_the_device(triton_device, monkeypatch):
     from triton.runtime.interpreter import InterpretedFunction
 
+    from tests.interpreting import tensors_in
+
     run = InterpretedFunction.run
     on_card = []
 
     def checked_run(function, *args, **kwargs):
-        on_card.extend(card.is_on_card(argument) for argument in args if isinstance(argument, torch.Tensor))
+        on_card.extend(map(card.is_on_card, tensors_in(args)))
         return run(function, *args, **kwargs)
 
     monkeypatch.setattr(InterpretedFunction, "run", checked_run)

@@ -41,6 +41,5 @@ def test_every_specialisation_compiles_without_spills_float_atomics_or_narrow_ar
         assert (kernel["stack"], kernel["local"], kernel["float_atomics"]) == (0, 0, 0), kernel
         assert kernel["shared"] <= 48 * 1024, kernel
         assert kernel["narrow_products"] == 0, kernel  # an offset could wrap
-        assert kernel["float32"] == 0 or kernel["name"] in ("_sum_steps", "_sum_leaves"), (
-            kernel
-        )  # a constant was rounded
+        reads_float32_rows = kernel["name"] in ("_sum_steps", "_sum_leaves")
+        assert kernel["float32"] == 0 or reads_float32_rows, kernel  # a constant was rounded

@@ -16,7 +16,7 @@ from torch.nn.functional import pad
 from torch_boost.data import sorted as sorted_columns
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import SORT_CELLS, SortedColumns
-from torch_boost.kernels.cuda.launch import Tiling, ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import Tiling, ceil_div, kernel, launch, unravel
 from torch_boost.kernels.cuda.packing import gather
 from torch_boost.kernels.reference.scores import running_sums
 from torch_boost.kernels.reference.search import value_ends
@@ -144,9 +144,9 @@ def _sum_bins(
     WIDTH: tl.constexpr,
 ) -> None:
     """Write each bin's sums by member and class, over the rows from `first_row` up to `last_row`."""
-    chunk, rest = peel(tl.program_id(0), (n_classes + CLASSES - 1) // CLASSES)
-    group, rest = peel(rest, (n_edges + BINS - 1) // BINS)
-    feature, block = peel(rest, n_features)
+    chunk, rest = unravel(tl.program_id(0), (n_classes + CLASSES - 1) // CLASSES)
+    group, rest = unravel(rest, (n_edges + BINS - 1) // BINS)
+    feature, block = unravel(rest, n_features)
     lane = tl.arange(0, WIDTH)[None, :]
     step = tl.arange(0, POSITIONS)
     slot = tl.arange(0, CLASSES)[:, None]
@@ -197,8 +197,8 @@ def _add_words(
     ROWS: tl.constexpr,
 ) -> None:
     """Do as `_sum_bins`, for members that do not share their words. One feature's sums stay in the cache."""
-    tile, rest = peel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
-    feature, member = peel(rest, n_features)
+    tile, rest = unravel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
+    feature, member = unravel(rest, n_features)
     row = tile * ROWS + tl.arange(0, ROWS)
     fixed, classes = gather(words + member * 2 * n_rows + row, n_rows, row < n_rows)
     bin = tl.load(bins + tl.load(features + feature) * n_rows + row, mask=fixed > 0, other=0)

@@ -16,6 +16,8 @@ NO_SPILLS = {"maxnreg": 255}  # without a stated limit, the assembler spills to 
 FEW_REGISTERS = {"maxnreg": 128}  # for a kernel of many programs that fits: 16 warps then share a multiprocessor
 INFINITY = tl.constexpr(float("inf"))
 
+Argument = Tensor | tuple[Tensor, ...] | int
+
 
 class Tiling(NamedTuple):
     """How work is shared out. It changes no result. Blocks are powers of two, chosen by calculation, not timed."""
@@ -71,13 +73,14 @@ def kernel(function: Callable[..., None]) -> Any:
     """Declare a kernel that is compiled once for all values of its integers.
 
     They are all annotated `tl.int64`, so that no offset computed from them wraps. Floats travel in tensors, since
-    an argument would be rounded to float32.
+    an argument would be rounded to float32. A `NamedTuple` may group tensors, but no integers: Triton narrows those
+    in a tuple to 32 bits, and compiles again for some of their values.
     """
     integers = [name for name, kind in function.__annotations__.items() if kind is tl.int64]
     return triton.jit(function, do_not_specialize=integers)
 
 
-def launch(function: Any, n_programs: int, first: Tensor, /, *rest: Tensor | int, warps: int = 4, **sizes: int) -> None:
+def launch(function: Any, n_programs: int, first: Tensor, /, *rest: Argument, warps: int = 4, **sizes: int) -> None:
     """Queue a kernel on the current stream of the device of `first`. Tensors go by position, and sizes by name."""
     if first.is_meta or not n_programs:
         return
@@ -93,6 +96,6 @@ def ceil_div(count: int, size: int) -> int:
 
 
 @triton.jit
-def peel(number: tl.tensor, count: tl.tensor) -> tl.tuple:
+def unravel(number: tl.tensor, count: tl.tensor) -> tl.tuple:
     """Return the fastest of the axes that are folded into `number`, which has `count` steps, and the others."""
     return number.to(tl.int64) % count, number.to(tl.int64) // count

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from torch_boost.kernels.cuda.launch import ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import ceil_div, kernel, launch, unravel
 
 ROWS = 128  # per program: few enough that they stay in the L1 cache from one feature to the next
 OUTPUTS = 8  # per program, where there is more than one
@@ -41,7 +41,7 @@ def _sum_steps(
     ROWS: tl.constexpr,
     OUTPUTS: tl.constexpr,
 ) -> None:
-    chunk, tile = peel(tl.program_id(0), (n_outputs + OUTPUTS - 1) // OUTPUTS)
+    chunk, tile = unravel(tl.program_id(0), (n_outputs + OUTPUTS - 1) // OUTPUTS)
     row = tile * ROWS + tl.arange(0, ROWS)
     output = chunk * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
     inside = (row < n_rows)[:, None] & (output < n_outputs)

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from torch_boost.kernels.cuda.launch import INFINITY, Tiling, ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import INFINITY, Tiling, ceil_div, kernel, launch, unravel
 
 WEIGHT_BITS = tl.constexpr(44)
 LARGE = tl.constexpr(2**44 - 1)
@@ -66,7 +66,7 @@ def _pack(
     ROWS: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> None:
-    tile, block = peel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
+    tile, block = unravel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
     row = tile * ROWS + tl.arange(0, ROWS)[:, None]
     lane = tl.arange(0, WIDTH)[None, :]
     member = tl.minimum(block * WIDTH + lane, n_members - 1)  # spare lanes repeat the last member

@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_boost.kernels.cpu.prediction import predictor as packed
-from torch_boost.kernels.cuda.launch import ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import ceil_div, kernel, launch, unravel
 
 ROWS = 32  # per program: one warp, which waits only for its own deepest row
 OUTPUTS = 4  # per program
@@ -26,9 +26,8 @@ def _in_set(sets: tl.tensor, span: tl.tensor, category: tl.tensor) -> tl.tensor:
     size = span - (span >> SIZE_BITS << SIZE_BITS)
     while tl.max(size, 0) > 1:
         half = size >> 1
-        position += tl.where(
-            tl.load(sets + position + half, mask=size > 1, other=0).to(tl.float64) <= category, half, 0
-        )
+        middle = tl.load(sets + position + half, mask=size > 1, other=0).to(tl.float64)
+        position += tl.where(middle <= category, half, 0)
         size -= half
     return (size > 0) & (tl.load(sets + position, mask=size > 0, other=0).to(tl.float64) == category)
 
@@ -51,8 +50,8 @@ def _sum_leaves(
     ROWS: tl.constexpr,
     OUTPUTS: tl.constexpr,
 ) -> None:
-    chunk, rest = peel(tl.program_id(0), (n_outputs + OUTPUTS - 1) // OUTPUTS)
-    member, tile = peel(rest, n_members)
+    chunk, rest = unravel(tl.program_id(0), (n_outputs + OUTPUTS - 1) // OUTPUTS)
+    member, tile = unravel(rest, n_members)
     row = tile * ROWS + tl.arange(0, ROWS)
     output = chunk * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
     inside = (row < n_rows)[:, None] & (output < n_outputs)
@@ -70,9 +69,8 @@ def _sum_leaves(
             right = tl.where(by_set | (value != value), as_missing, value > test.to(tl.float64, bitcast=True))
             node = (link >> 32) + right.to(tl.int64)
             link = tl.load(table + 2 * node)
-        sums += tl.load(
-            leaf_values + tl.load(leaf + node).to(tl.int64)[:, None] * n_outputs + output, mask=inside, other=0
-        )
+        own_leaf = tl.load(leaf + node).to(tl.int64)
+        sums += tl.load(leaf_values + own_leaf[:, None] * n_outputs + output, mask=inside, other=0)
         round += 1
     tl.store(out + (row[:, None] * n_members + member) * n_outputs + output, sums, mask=inside)
 

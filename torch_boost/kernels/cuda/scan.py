@@ -7,10 +7,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from torch_boost.kernels import interface
 from torch_boost.kernels.cuda.bins import ROW_BITS, Index
-from torch_boost.kernels.cuda.launch import INFINITY, NO_SPILLS, Tiling, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import INFINITY, NO_SPILLS, Tiling, kernel, launch, unravel
 from torch_boost.kernels.cuda.packing import gather
+from torch_boost.kernels.cuda.records import CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT, N_WHERE
 from torch_boost.kernels.cuda.scores import (
     TOLERANCE,
     class_sums,
@@ -27,17 +27,23 @@ from torch_boost.kernels.interface import Problem
 
 BIN_LAUNCH = {"warps": 8, **NO_SPILLS}  # a bin is then at most four entries for each thread
 
-FEATURE = tl.constexpr(interface.FEATURE)
-CUT = tl.constexpr(interface.CUT)
-LOW_ROW = tl.constexpr(interface.LOW_ROW)
-HIGH_ROW = tl.constexpr(interface.HIGH_ROW)
-MISSING_LEFT = tl.constexpr(interface.MISSING_LEFT)
+
+class ScanTensors(NamedTuple):
+    """What the scan and the choice both read."""
+
+    left: Tensor  # [nodes, classes, features, edges]: the sums left of each edge
+    words: Tensor  # from `pack`
+    order: Tensor  # of the sorted columns
+    features: Tensor  # as in `ThresholdBins`, as are the next two
+    edges: Tensor
+    present: Tensor
+    fractions: Tensor  # of a node's weight: the tolerance, and a side's minimum
 
 
 @triton.jit
 def open_rows(words: tl.tensor, member: tl.tensor, n_rows: tl.tensor, width: tl.tensor) -> tl.tuple:
     """Return a member's `rows`: its first word, and the strides to a row and to the second half."""
-    lane, block = peel(member, width)
+    lane, block = unravel(member, width)
     return words + block * 2 * n_rows * width + lane, width, n_rows * width
 
 
@@ -83,13 +89,7 @@ def _scan_bins(
     lowest: tl.tensor,
     bounds: tl.tensor,
     cutoffs: tl.tensor,
-    left: tl.tensor,
-    words: tl.tensor,
-    order: tl.tensor,
-    features: tl.tensor,
-    edges: tl.tensor,
-    present: tl.tensor,
-    fractions: tl.tensor,
+    tensors: tl.tuple,
     n_classes: tl.int64,
     n_features: tl.int64,
     n_edges: tl.int64,
@@ -101,8 +101,9 @@ def _scan_bins(
     POSITIONS: tl.constexpr,
 ) -> None:
     """Write the lowest score in each of a group of one column's bins; infinity if its bound is beyond the cutoff."""
-    group, rest = peel(tl.program_id(0), n_groups)
-    feature, number = peel(rest, n_features)
+    left, words, order, features, edges, present, fractions = tensors
+    group, rest = unravel(tl.program_id(0), n_groups)
+    feature, number = unravel(rest, n_features)
     # Survivors are mostly neighbours, so neighbours go to different programs.
     bins = group + tl.arange(0, BINS) * n_groups
     bound = tl.load(bounds + rest * n_edges + bins, mask=bins < n_edges, other=INFINITY)
@@ -171,13 +172,7 @@ def _choose(
     by_node: tl.tensor,
     by_feature: tl.tensor,
     by_bin: tl.tensor,
-    left: tl.tensor,
-    words: tl.tensor,
-    order: tl.tensor,
-    features: tl.tensor,
-    edges: tl.tensor,
-    present: tl.tensor,
-    fractions: tl.tensor,
+    tensors: tl.tuple,
     n_classes: tl.int64,
     n_features: tl.int64,
     n_edges: tl.int64,
@@ -188,6 +183,7 @@ def _choose(
     POSITIONS: tl.constexpr,
 ) -> None:
     """Write one node's split: the first feature, then bin, then cut whose score ties with the lowest."""
+    left, words, order, features, edges, present, fractions = tensors
     number = tl.program_id(0).to(tl.int64)
     weight = sum_at(open_column(left, present, number, 0, n_classes, n_features, n_edges), n_edges - 1).to(tl.float64)
     slack = weight * tl.load(fractions + TOLERANCE)
@@ -231,7 +227,7 @@ def _choose(
 
     low_row = _row_holding(column, rows, order, edges, at_cut, POSITIONS)
     high_row = _row_holding(column, rows, order, edges, at_cut + 1, POSITIONS)
-    where += number * 5
+    where += number * N_WHERE
     tl.store(where + FEATURE, tl.where(splits, tl.load(features + feature), -1))
     tl.store(where + CUT, tl.where(splits, tl.load(edges + edge - 1) + (rank >> 1) + 1, 0))
     tl.store(where + LOW_ROW, tl.where(splits, low_row, -1).to(tl.int64))
@@ -251,7 +247,7 @@ class BinScan:
 
         # Both kernels take these.
         bins = index.numeric.bins
-        self._tensors = (left, words, index.columns.order, bins.features, bins.edges, index.numeric.present, fractions)
+        self._tensors = ScanTensors(left, words, index.columns.order, *bins, index.numeric.present, fractions)
         _, n_classes, n_features, n_edges = left.shape
         _, _, n_rows, width = words.shape
         self._sizes = {
@@ -276,7 +272,7 @@ class BinScan:
             lowest,
             bounds,
             cutoffs,
-            *self._tensors,
+            self._tensors,
             n_groups=n_groups,
             BINS=self._tiling.scanned_bins,
             **self._sizes,
@@ -287,10 +283,10 @@ class BinScan:
         """Choose, given the lowest scores. Those `by_node` include the categories'."""
         n_nodes, n_classes = self._left.shape[:2]
         splits = ThresholdSplits(
-            where=self._left.new_empty((n_nodes, 5)),
+            where=self._left.new_empty((n_nodes, N_WHERE.value)),
             class_weights=self._left.new_empty((n_nodes, 2, n_classes), dtype=torch.float64),
             left=self._left.new_empty((n_nodes, n_classes)),
         )
         lowest = (by_node, by_feature, by_bin)
-        launch(_choose, n_nodes, *splits, *lowest, *self._tensors, BLOCK=self._tiling.block, **self._sizes)
+        launch(_choose, n_nodes, *splits, *lowest, self._tensors, BLOCK=self._tiling.block, **self._sizes)
         return splits

@@ -16,7 +16,7 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_boost.kernels.cuda.bins import ThresholdBins
-from torch_boost.kernels.cuda.launch import INFINITY, NO_SPILLS, Tiling, ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import INFINITY, NO_SPILLS, Tiling, ceil_div, kernel, launch, unravel
 from torch_boost.kernels.interface import Criterion, Problem
 
 ERROR = tl.constexpr(int(Criterion.ERROR))
@@ -262,8 +262,8 @@ def _bound_bins(
     BINS: tl.constexpr,
 ) -> None:
     """Write the bounds of a group of one column's bins, and the cutoff that their edges set."""
-    group, rest = peel(tl.program_id(0), (n_edges + BINS - 1) // BINS)
-    feature, number = peel(rest, n_features)
+    group, rest = unravel(tl.program_id(0), (n_edges + BINS - 1) // BINS)
+    feature, number = unravel(rest, n_features)
     column = open_column(left, present, number, feature, n_classes, n_features, n_edges)
     node, missing = open_node(column, fractions)
     node_sum, _, min_sum = node

@@ -22,7 +22,13 @@ from torch_boost.kernels.cuda.tree.engine import ExactTrees
 from torch_boost.kernels.cuda.weights import HELD_BYTES, TritonWeights
 from torch_boost.kernels.interface import FEATURE, Problem, SplitInfo, min_side_fraction, tolerance
 from torch_boost.kernels.reference.scores import SplitEvaluator, best_set_score, first_set, first_true
-from torch_boost.kernels.reference.search import BYTES_PER_SUM, DEVICE_BUDGET_BYTES, join_splits, set_split, settle
+from torch_boost.kernels.reference.search import (
+    BYTES_PER_SUM,
+    DEVICE_BUDGET_BYTES,
+    finish_splits,
+    join_splits,
+    set_split,
+)
 from torch_boost.kernels.trees import Grower, Sample, TreeParams
 
 WORD_BYTES = 16  # per row and member
@@ -142,7 +148,7 @@ class Search:
         splits = SplitInfo(set_split(categorical.bins.features[first], goes_left[:, -1]), goes_left[:, :-1], on_left)
         if thresholds is not None:
             splits = _on_lower_feature(splits, ties.any(1), thresholds)
-        return settle(self._problem, splits, total, cutoff)
+        return finish_splits(self._problem, splits, total, cutoff)
 
     def _left_sums(self, block: MemberBlock, bins: BinEdges) -> Tensor:
         return left_sums(block.words, self._index, bins, len(block.members), self._problem.n_classes, self._tiling)
@@ -161,7 +167,7 @@ class Search:
 
 
 def _on_lower_feature(sets: SplitInfo, has_set: Tensor, thresholds: ThresholdSplits) -> SplitInfo:
-    """Return each node's set or its threshold, as `settle` takes them. Where it has both, the lower feature wins."""
+    """Return each node's set or threshold, for `finish_splits`. Where it has both, the lower feature wins."""
     threshold_feature = thresholds.where[:, FEATURE]
     is_first = (threshold_feature < 0) | (sets.where[:, FEATURE] < threshold_feature)
     by_set = (has_set & is_first)[:, None]
@@ -207,11 +213,11 @@ class TritonBackend:
     def _trees(self) -> ExactTrees:
         return ExactTrees(self.index, self.tiling, self._trusts_trees())
 
-    def boost(self, problem: Problem, log_weights: Tensor, classes: Tensor) -> TritonWeights:
+    def boost(self, problem: Problem, log_weights: Tensor, labels: Tensor) -> TritonWeights:
         search = Search(self.index, problem, len(log_weights), self.tiling, self.budget, HELD_BYTES)
-        classes = as_int32_rows(classes.expand_as(log_weights))
+        classes = as_int32_rows(labels.expand_as(log_weights))
         return TritonWeights(search, self.index, self.tiling, log_weights, classes, problem.n_classes)
 
-    def search(self, problem: Problem, weights: Tensor, classes: Tensor) -> SplitInfo:
+    def search(self, problem: Problem, weights: Tensor, labels: Tensor) -> SplitInfo:
         search = Search(self.index, problem, len(weights), self.tiling, self.budget, CLASS_BYTES)
-        return search(weights.contiguous(), as_int32_rows(classes.expand_as(weights)))
+        return search(weights.contiguous(), as_int32_rows(labels.expand_as(weights)))

@@ -1,4 +1,4 @@
-"""The hashed draws of `kernels.hashing`, and the order in which a node draws its features."""
+"""The hashed draws of `kernels.hashing`, and each feature's *turn*: its index in the order of a node's draw."""
 
 import triton
 import triton.language as tl
@@ -63,7 +63,6 @@ def draw_turns(nodes: NodeTable, new: range, positions: Tensor, n_usable: int, n
     """Return the turns [nodes, features], given the members' `feature_positions`."""
     n_features = positions.shape[1]
     turns = positions.new_empty((len(new), n_features))
-    launch(
-        _draw_turns, len(new), turns, nodes.ints, positions, new.start, n_features, n_usable, n_drawn, FEATURES=FEATURES
-    )
+    sizes = (new.start, n_features, n_usable, n_drawn)
+    launch(_draw_turns, len(new), turns, nodes.ints, positions, *sizes, FEATURES=FEATURES)
     return turns

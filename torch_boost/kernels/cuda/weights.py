@@ -8,10 +8,10 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_boost.kernels.cuda.bins import ROW_BITS, Index
-from torch_boost.kernels.cuda.launch import INFINITY, Tiling, ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import INFINITY, Tiling, ceil_div, kernel, launch, unravel
 from torch_boost.kernels.cuda.lookup import count_below
 from torch_boost.kernels.cuda.packing import LogScale, below_peak
-from torch_boost.kernels.cuda.scan import CUT, FEATURE, MISSING_LEFT
+from torch_boost.kernels.cuda.records import CUT, FEATURE, MISSING_LEFT, N_WHERE
 from torch_boost.kernels.interface import SplitInfo
 
 LogSearch = Callable[[Tensor, Tensor, LogScale], SplitInfo]  # of log weights, classes and the weights' scale
@@ -33,9 +33,9 @@ def _mark_sides(
     ROWS: tl.constexpr,
 ) -> None:
     """Write 1 for each row that goes right. The index tells which, so the table is not needed."""
-    tile, member = peel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
+    tile, member = unravel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
     position = tile * ROWS + tl.arange(0, ROWS)
-    where += member * 5
+    where += member * N_WHERE
     feature = tl.maximum(tl.load(where + FEATURE), 0)
     present = position < tl.load(n_present + feature)
     left = position < tl.load(where + CUT)
@@ -62,7 +62,7 @@ def _scale(
     ROWS: tl.constexpr,
 ) -> None:
     """Add each row's log factor to its log weight, and write the tile's new peak."""
-    tile, member = peel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
+    tile, member = unravel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
     row = tile * ROWS + tl.arange(0, ROWS)
     inside = row < n_rows
     side = tl.load(sides + member * n_rows + row, mask=inside, other=0).to(tl.int64)
@@ -82,7 +82,7 @@ def _bound_total(
     bounds: tl.tensor, log_weights: tl.tensor, peaks: tl.tensor, n_rows: tl.int64, ROWS: tl.constexpr
 ) -> None:
     """Write a tile's part of the bound from which `quantise` takes its scale."""
-    tile, member = peel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
+    tile, member = unravel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
     row = tile * ROWS + tl.arange(0, ROWS)
     log_weight = tl.load(log_weights + member * n_rows + row, mask=row < n_rows, other=-INFINITY)
     weight = tl.exp(below_peak(log_weight, tl.load(peaks + member)))

@@ -45,9 +45,12 @@ class SplitEvaluator(NamedTuple):
         return scores.where(allowed, torch.inf)
 
 
-def ordering_classes(n_classes: int) -> range:
-    """Return the classes whose fractions each give an order of the categories. Two classes need only one order."""
-    return range(1, 2) if n_classes == 2 else range(n_classes)
+def ordering_lanes(n_classes: int) -> range:
+    """Return the lanes whose means each give an order of the categories: the classes', or else the gradient's.
+
+    Two classes need only one order.
+    """
+    return range(1, 2) if n_classes == 2 else range(n_classes or 1)
 
 
 def first_true(mask: Tensor) -> Tensor:
@@ -74,7 +77,7 @@ def _orders(evaluator: SplitEvaluator, sums: Tensor) -> Iterator[tuple[Tensor, T
     n_classes = sums.shape[-2]
     weight = sums.sum(-2)
     total = sums.sum(-1, keepdim=True)
-    for by_class in ordering_classes(n_classes):
+    for by_class in ordering_lanes(n_classes):
         fraction = sums[..., by_class, :].double() / weight.double()
         if n_classes > 2:  # equal fractions must stay equal under rounding error, since their order matters here
             fraction = (fraction * FRACTION_STEPS).round()

@@ -100,12 +100,12 @@ class TorchBackend:
         cutoff = best + slack
 
         feature = first_true(by_feature <= cutoff[:, None])
-        return settle(problem, self._first_split(evaluator, weights, feature, cutoff, slack), total, cutoff)
+        return finish_splits(problem, self._first_split(evaluator, weights, feature, cutoff, slack), total, cutoff)
 
     def _first_split(
         self, evaluator: SplitEvaluator, weights: Tensor, feature: Tensor, cutoff: Tensor, slack: Tensor
     ) -> SplitInfo:
-        """Return the first split on each member's `feature` that scores `cutoff` or less, as `settle` takes it."""
+        """Return the first split on each member's `feature` that scores `cutoff` or less, for `finish_splits`."""
         cumulative = self._cumulative(weights, feature[:, None])
         where, left = self._first_threshold(evaluator, cumulative, feature, cutoff, slack)
         if self._category_ends is None:
@@ -220,7 +220,7 @@ def join_splits(parts: list[SplitInfo]) -> SplitInfo:
     return SplitInfo(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def settle(problem: Problem, splits: SplitInfo, total: Tensor, cutoff: Tensor) -> SplitInfo:
+def finish_splits(problem: Problem, splits: SplitInfo, total: Tensor, cutoff: Tensor) -> SplitInfo:
     """Drop the splits that are not worth making, and turn the left sums in `splits` into both sides' fractions."""
     has_one_class = (total > 0).sum(-1) < 2
     unsplit_score = impurity(problem.criterion, total[..., None])[..., 0]

@@ -6,8 +6,11 @@ its left are the more the later it comes, so their count stands in for its index
 A `column` is its first cell, its number of cells, whether it is categorical, and the count that a group needs.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from torch_boost.kernels import trees
 from torch_boost.kernels.cuda.binned.lanes import (
@@ -24,7 +27,6 @@ from torch_boost.kernels.cuda.binned.lanes import (
     TOLERANCE,
     WEIGHT_LANE,
     load_lanes,
-    newton_step,
     no_lanes,
     only,
     plus,
@@ -32,6 +34,7 @@ from torch_boost.kernels.cuda.binned.lanes import (
     summed,
 )
 from torch_boost.kernels.cuda.launch import INFINITY
+from torch_boost.kernels.cuda.newton import side_score
 from torch_boost.kernels.cuda.records import (
     CURVATURE,
     GRADIENT_UNIT,
@@ -46,6 +49,17 @@ from torch_boost.kernels.cuda.records import (
 )
 
 MEAN_STEPS = tl.constexpr(trees.MEAN_STEPS)
+
+
+class NodeTensors(NamedTuple):
+    """The nodes' records, and what limits their splits."""
+
+    ints: Tensor
+    floats: Tensor
+    settings: Tensor  # from `float_settings`
+    min_split: Tensor  # [members], as are the next two
+    min_leaf: Tensor
+    group_costs: Tensor
 
 
 @triton.jit
@@ -79,20 +93,20 @@ def column_sums(column: tl.tuple, CELLS: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def open_node(tables: tl.tuple, node: tl.tensor, total: tl.tuple) -> tl.tuple:
-    """Return what a node's scores depend on: its `total`, the least of a side, its penalties, what orders groups."""
-    ints, floats, settings, min_leaf, group_costs = tables
+def open_node(nodes: tl.tuple, node: tl.tensor, total: tl.tuple) -> tl.tuple:
+    """Return what a node's scores depend on: its `total`, a side's minimums, its penalties, what orders groups."""
+    ints, floats, settings, _, min_leaf, group_costs = nodes
     member = tl.load(ints + node * N_INTS + MEMBER)
-    reals = floats + node * N_FLOATS
-    gradient_unit = tl.load(reals + GRADIENT_UNIT)
-    weight_unit = tl.load(reals + WEIGHT_UNIT)
-    curvature = tl.load(reals + CURVATURE)
+    own_floats = floats + node * N_FLOATS
+    gradient_unit = tl.load(own_floats + GRADIENT_UNIT)
+    weight_unit = tl.load(own_floats + WEIGHT_UNIT)
+    curvature = tl.load(own_floats + CURVATURE)
     penalties = (
         weight_unit / curvature,
         tl.load(settings + L2) / curvature + tl.load(settings + TINY),
         tl.minimum(tl.load(settings + L1) / gradient_unit, 2.0**64),
-        tl.load(reals + LOWER_BOUND) / (gradient_unit / curvature),
-        tl.load(reals + UPPER_BOUND) / (gradient_unit / curvature),
+        tl.load(own_floats + LOWER_BOUND) / (gradient_unit / curvature),
+        tl.load(own_floats + UPPER_BOUND) / (gradient_unit / curvature),
     )
 
     weight = total[WEIGHT_LANE].to(tl.float64)
@@ -107,21 +121,12 @@ def open_node(tables: tl.tuple, node: tl.tensor, total: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
-def side_score(gradient_lane: tl.tensor, weight_lane: tl.tensor, penalties: tl.tuple) -> tl.tuple:
-    """Return a side's score, which is twice the expected change in loss, and its step."""
-    curvature_unit, l2, l1, lower, upper = penalties
-    gradient = gradient_lane.to(tl.float64)
-    curvature = tl.maximum(weight_lane, 1).to(tl.float64) * curvature_unit + l2
-    step = newton_step(gradient, curvature, l1, lower, upper)
-    return step * (2 * gradient + curvature * step) + 2 * l1 * tl.abs(step), step
-
-
-@triton.jit
 def _scores(node: tl.tuple, left: tl.tuple, direction: tl.tensor) -> tl.tensor:
-    total, least, penalties, _ = node
+    total, minimums, penalties, _ = node
+    min_weight, min_count = minimums
     right_weight = total[WEIGHT_LANE] - left[WEIGHT_LANE]
-    has_weight = tl.minimum(left[WEIGHT_LANE], right_weight) >= least[0]
-    has_count = tl.minimum(left[COUNT_LANE], total[COUNT_LANE] - left[COUNT_LANE]) >= least[1]
+    has_weight = tl.minimum(left[WEIGHT_LANE], right_weight) >= min_weight
+    has_count = tl.minimum(left[COUNT_LANE], total[COUNT_LANE] - left[COUNT_LANE]) >= min_count
     left_score, left_step = side_score(left[GRADIENT_LANE], left[WEIGHT_LANE], penalties)
     right_score, right_step = side_score(total[GRADIENT_LANE] - left[GRADIENT_LANE], right_weight, penalties)
     is_ordered = direction.to(tl.float64) * (right_step - left_step) >= 0

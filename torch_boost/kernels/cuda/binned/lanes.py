@@ -1,4 +1,4 @@
-"""What all the binned kernels share: the four lanes as a tuple, rounding, and the Newton step."""
+"""What all the binned kernels share: the four lanes as a tuple, the settings, and rounding."""
 
 import torch
 import triton
@@ -84,12 +84,3 @@ def rounded(value: tl.tensor) -> tl.tensor:
     size = tl.abs(value)
     whole = tl.where(size < 2.0**52, (size + 2.0**52) - 2.0**52, size)
     return tl.where(value < 0, -whole, whole)
-
-
-@triton.jit
-def newton_step(
-    gradient: tl.tensor, curvature: tl.tensor, l1: tl.tensor, lower: tl.tensor, upper: tl.tensor
-) -> tl.tensor:
-    """Return the value within the bounds that is expected to lower the loss most. The `curvature` is `H + l2`."""
-    shrunk = tl.minimum(tl.maximum(gradient, -l1), l1) - gradient
-    return tl.maximum(tl.minimum(shrunk / curvature, upper), lower)

@@ -14,11 +14,11 @@ from torch_boost.kernels.cuda.binned.lanes import (
     WEIGHT_LANE,
     load_lanes,
     minus,
-    newton_step,
     only,
     store_lanes,
 )
 from torch_boost.kernels.cuda.launch import kernel
+from torch_boost.kernels.cuda.newton import newton_step
 from torch_boost.kernels.cuda.records import (
     CHILD,
     CURVATURE,
@@ -48,6 +48,7 @@ from torch_boost.kernels.cuda.records import (
     UPPER_BOUND,
     WEIGHT,
     WEIGHT_UNIT,
+    WHERE,
 )
 from torch_boost.kernels.cuda.turns import hashed, write_turns
 
@@ -67,24 +68,24 @@ def may_split(count: tl.tensor, depth: tl.tensor, member: tl.tensor, limits: tl.
 
 
 @triton.jit
-def _value(reals: tl.tensor, gradient: tl.tensor, weight: tl.tensor, settings: tl.tensor) -> tl.tensor:
+def _value(own_floats: tl.tensor, gradient: tl.tensor, weight: tl.tensor, settings: tl.tensor) -> tl.tensor:
     curvature = tl.where(weight > 0, weight + tl.load(settings + L2), 1)  # a spare node has no weight
-    lower = tl.load(reals + LOWER_BOUND)
-    return newton_step(gradient, curvature, tl.load(settings + L1), lower, tl.load(reals + UPPER_BOUND))
+    lower = tl.load(own_floats + LOWER_BOUND)
+    return newton_step(gradient, curvature, tl.load(settings + L1), lower, tl.load(own_floats + UPPER_BOUND))
 
 
 @triton.jit
-def _unscaled(reals: tl.tensor, total: tl.tuple) -> tl.tuple:
+def _unscaled(own_floats: tl.tensor, total: tl.tuple) -> tl.tuple:
     """Return the gradient and the weight that some lanes stand for, on the scale in a node's floats."""
-    gradient = total[GRADIENT_LANE].to(tl.float64) * tl.load(reals + GRADIENT_UNIT)
-    return gradient, total[WEIGHT_LANE].to(tl.float64) * tl.load(reals + WEIGHT_UNIT)
+    gradient = total[GRADIENT_LANE].to(tl.float64) * tl.load(own_floats + GRADIENT_UNIT)
+    return gradient, total[WEIGHT_LANE].to(tl.float64) * tl.load(own_floats + WEIGHT_UNIT)
 
 
 @triton.jit
-def _is_light(reals: tl.tensor, total: tl.tuple) -> tl.tensor:
+def _is_light(own_floats: tl.tensor, total: tl.tuple) -> tl.tensor:
     count = total[COUNT_LANE].to(tl.float64)
-    has_light_weights = total[WEIGHT_LANE].to(tl.float64) < tl.load(reals + MIN_MEAN_WEIGHT) * count
-    return has_light_weights | (total[SIZE_LANE].to(tl.float64) < tl.load(reals + MIN_MEAN_SIZE) * count)
+    has_light_weights = total[WEIGHT_LANE].to(tl.float64) < tl.load(own_floats + MIN_MEAN_WEIGHT) * count
+    return has_light_weights | (total[SIZE_LANE].to(tl.float64) < tl.load(own_floats + MIN_MEAN_SIZE) * count)
 
 
 @triton.jit
@@ -111,22 +112,22 @@ def open_children(
     pair = tl.program_id(0).to(tl.int64)
     parent = tl.load(parents + pair)
     record = ints + parent * N_INTS
-    reals = floats + parent * N_FLOATS
-    is_split = tl.load(reals + GAIN) >= 0
+    own_floats = floats + parent * N_FLOATS
+    is_split = tl.load(own_floats + GAIN) >= 0
     left = load_lanes(record + LEFT)
     totals = (only(is_split, left), only(is_split, minus(load_lanes(record + TOTAL), left)))
     depth = tl.load(record + DEPTH) + 1
 
-    direction = tl.load(directions + tl.load(record + FEATURE), mask=is_split, other=0)
-    left_gradient, left_weight = _unscaled(reals, totals[0])
-    right_gradient, right_weight = _unscaled(reals, totals[1])
-    middle = _value(reals, left_gradient, left_weight, settings) / 2
-    middle += _value(reals, right_gradient, right_weight, settings) / 2
+    direction = tl.load(directions + tl.load(record + WHERE + FEATURE), mask=is_split, other=0)
+    left_gradient, left_weight = _unscaled(own_floats, totals[0])
+    right_gradient, right_weight = _unscaled(own_floats, totals[1])
+    middle = _value(own_floats, left_gradient, left_weight, settings) / 2
+    middle += _value(own_floats, right_gradient, right_weight, settings) / 2
 
     # The larger child subtracts, if both have their parent's scale and its histogram is still there.
     limits = (min_split, min_leaf, max_depth)
     member = tl.load(record + MEMBER)
-    is_light = (_is_light(reals, totals[0]), _is_light(reals, totals[1]))
+    is_light = (_is_light(own_floats, totals[0]), _is_light(own_floats, totals[1]))
     larger_side = (totals[0][COUNT_LANE] <= totals[1][COUNT_LANE]).to(tl.int64)
     larger_count = tl.maximum(totals[0][COUNT_LANE], totals[1][COUNT_LANE])
     subtracts = may_split(larger_count, depth, member, limits) & ~is_light[0] & ~is_light[1] & (parent >= first_kept)
@@ -151,7 +152,7 @@ def open_children(
 
     tl.debug_barrier()
     tl.store(record + CHILD, first + 2 * pair, mask=is_split)
-    tl.store(reals + GAIN, tl.full((), -1, tl.float64))
+    tl.store(own_floats + GAIN, tl.full((), -1, tl.float64))
 
 
 @triton.jit
@@ -167,7 +168,7 @@ def _power_of_two_above(amount: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _choose_scale(
-    record: tl.tensor, reals: tl.tensor, parts: tl.tensor, is_part: tl.tensor, settings: tl.tensor
+    record: tl.tensor, own_floats: tl.tensor, parts: tl.tensor, is_part: tl.tensor, settings: tl.tensor
 ) -> tl.tuple:
     """Give a light node the scale that `kernels.trees` describes. Return its gradient and its weight."""
     count = tl.sum(tl.load(parts, mask=is_part, other=0), 0)
@@ -190,13 +191,13 @@ def _choose_scale(
 
     tl.store(record + TOTAL + COUNT_LANE, count.to(tl.int64))
     tl.store(record + SIZE_SHIFT, size_shift)
-    tl.store(reals + SIZE, size)
-    tl.store(reals + GRADIENT_UNIT, gradient_unit)
-    tl.store(reals + GRADIENT_FACTOR, gradient_factor)
-    tl.store(reals + WEIGHT_UNIT, weight_unit)
-    tl.store(reals + CURVATURE, weight + tl.load(settings + L2))
-    tl.store(reals + MIN_MEAN_WEIGHT, weight * LIGHT / weight_unit / count)
-    tl.store(reals + MIN_MEAN_SIZE, size * LIGHT * gradient_factor / _power_of_two(size_shift) / count)
+    tl.store(own_floats + SIZE, size)
+    tl.store(own_floats + GRADIENT_UNIT, gradient_unit)
+    tl.store(own_floats + GRADIENT_FACTOR, gradient_factor)
+    tl.store(own_floats + WEIGHT_UNIT, weight_unit)
+    tl.store(own_floats + CURVATURE, weight + tl.load(settings + L2))
+    tl.store(own_floats + MIN_MEAN_WEIGHT, weight * LIGHT / weight_unit / count)
+    tl.store(own_floats + MIN_MEAN_SIZE, size * LIGHT * gradient_factor / _power_of_two(size_shift) / count)
     return gradient, weight
 
 
@@ -221,14 +222,14 @@ def weigh(
     """A program has one node. It also draws the node's features, which saves a launch."""
     index = tl.program_id(0).to(tl.int64)
     record = ints + (first + index) * N_INTS
-    reals = floats + (first + index) * N_FLOATS
+    own_floats = floats + (first + index) * N_FLOATS
     if tl.load(record + IS_LIGHT) != 0:
         part = tl.arange(0, PARTS).to(tl.int64)
         parts = measures + (part * n_new + index) * N_MEASURES
-        gradient, weight = _choose_scale(record, reals, parts, part < n_parts, settings)
+        gradient, weight = _choose_scale(record, own_floats, parts, part < n_parts, settings)
     else:
-        gradient, weight = _unscaled(reals, load_lanes(record + TOTAL))
-    tl.store(reals + WEIGHT, weight)
-    tl.store(values + first + index, _value(reals, gradient, weight, settings))
+        gradient, weight = _unscaled(own_floats, load_lanes(record + TOTAL))
+    tl.store(own_floats + WEIGHT, weight)
+    tl.store(values + first + index, _value(own_floats, gradient, weight, settings))
     if tl.load(record + SOURCE) != NO_HISTOGRAM:
         write_turns(turns + index * n_features, record, (positions, n_features, n_usable, n_drawn), FEATURES)

@@ -4,10 +4,10 @@ import triton
 import triton.language as tl
 
 from torch_boost.kernels.cuda.launch import kernel
-from torch_boost.kernels.cuda.records import CHILD, FEATURE, N_FLOATS, N_INTS, WEIGHT, WHERE
+from torch_boost.kernels.cuda.records import CHILD, FEATURE, N_FLOATS, N_INTS, N_WHERE, WEIGHT, WHERE
 
-SET_SIZE = tl.constexpr(5)  # in a node of `tree_ints`, after its `where`
-N_TREE_INTS = tl.constexpr(6)
+SET_SIZE = N_WHERE  # in a node of `tree_ints`, after its `where`
+N_TREE_INTS = tl.constexpr(N_WHERE.value + 1)
 
 
 @triton.jit
@@ -30,7 +30,7 @@ def _write_node(
 ) -> None:
     """Write a block of nodes without their sets."""
     record, is_split, weight, value = node
-    for column in tl.static_range(SET_SIZE):
+    for column in tl.static_range(N_WHERE):
         where = tl.load(record + WHERE + column, mask=is_split, other=-1)
         tl.store(tree_ints + index * N_TREE_INTS + column, where, mask=has_room)
     tl.store(tree_ints + index * N_TREE_INTS + SET_SIZE, tl.full(index.shape, 0, tl.int64), mask=has_room)
@@ -87,7 +87,7 @@ def write_trees(
     position = tl.where(max_categories > 0, 0, n_queued)
     while position < n_queued:
         number = tl.load(queue + position)
-        feature = tl.load(ints + number * N_INTS + FEATURE)
+        feature = tl.load(ints + number * N_INTS + WHERE + FEATURE)
         if tl.load(is_categorical + feature, mask=tl.load(ints + number * N_INTS + CHILD) > 0, other=0) != 0:
             n_categories = tl.load(first_cell + feature + 1) - tl.load(first_cell + feature) - 1
             size = _write_set(sets, listed + number * max_categories, n_categories, NODES)

@@ -1,5 +1,7 @@
 """The passes over a coded table's rows. A row's only state is its node: its lanes are worked out as they are added."""
 
+from typing import NamedTuple
+
 import torch
 import triton
 import triton.language as tl
@@ -7,7 +9,7 @@ from torch import Tensor
 
 from torch_boost.kernels import trees
 from torch_boost.kernels.cuda.binned.lanes import COUNT_LANE, GRADIENT_LANE, N_LANES, SIZE_LANE, rounded
-from torch_boost.kernels.cuda.launch import Scratch, Tiling, ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import Argument, Scratch, Tiling, ceil_div, kernel, launch, unravel
 from torch_boost.kernels.cuda.records import (
     CHILD,
     FEATURE,
@@ -23,12 +25,22 @@ from torch_boost.kernels.cuda.records import (
     SOURCE,
     SUMMED,
     WEIGHT_UNIT,
+    WHERE,
 )
 from torch_boost.kernels.levels import records
 from torch_boost.kernels.levels.binned import Problem
 from torch_boost.kernels.levels.nodes import NodeTable
 
 NO_NODE = tl.constexpr(2**31 - 1)
+
+
+class RowTensors(NamedTuple):
+    """Each member's rows [members, rows]. All but the `counts` are contiguous."""
+
+    node: Tensor
+    gradients: Tensor
+    weights: Tensor
+    counts: Tensor
 
 
 @triton.jit
@@ -65,10 +77,7 @@ def _raise_to(largest: tl.tensor, amounts: tl.tensor) -> None:
 def _measure(
     measures: tl.tensor,
     ints: tl.tensor,
-    node_of_row: tl.tensor,
-    gradients: tl.tensor,
-    weights: tl.tensor,
-    counts: tl.tensor,
+    rows: tl.tuple,
     count_member_stride: tl.int64,
     count_row_stride: tl.int64,
     n_rows: tl.int64,
@@ -78,17 +87,17 @@ def _measure(
     ROWS: tl.constexpr,
 ) -> None:
     """Each program has sums of its own, so floats are added in one order. Most levels have no light node at all."""
-    part, member = peel(tl.program_id(0), n_parts)
+    part, member = unravel(tl.program_id(0), n_parts)
     measures += part * n_new * N_MEASURES
     ints += first * N_INTS
     start = tl.where(_clear_light(measures, ints, member, n_new, ROWS) > 0, part * ROWS, n_rows)
     while start < n_rows:
         row = start + tl.arange(0, ROWS)
-        count = tl.load(counts + member * count_member_stride + row * count_row_stride, mask=row < n_rows, other=0)
-        node = tl.load(node_of_row + member * n_rows + row, mask=count > 0, other=-1) - first
+        count = tl.load(rows.counts + member * count_member_stride + row * count_row_stride, mask=row < n_rows, other=0)
+        node = tl.load(rows.node + member * n_rows + row, mask=count > 0, other=-1) - first
         is_light = tl.load(ints + node * N_INTS + IS_LIGHT, mask=node >= 0, other=0) != 0
-        gradient = tl.load(gradients + member * n_rows + row, mask=is_light, other=0)
-        weight = tl.load(weights + member * n_rows + row, mask=is_light, other=0)
+        gradient = tl.load(rows.gradients + member * n_rows + row, mask=is_light, other=0)
+        weight = tl.load(rows.weights + member * n_rows + row, mask=is_light, other=0)
 
         waiting = tl.where(is_light, node, NO_NODE)
         chosen = tl.min(waiting, 0)
@@ -115,10 +124,7 @@ def _add_codes(
     first_cell: tl.tensor,
     floats: tl.tensor,
     ints: tl.tensor,
-    node_of_row: tl.tensor,
-    gradients: tl.tensor,
-    weights: tl.tensor,
-    counts: tl.tensor,
+    rows: tl.tuple,
     count_member_stride: tl.int64,
     count_row_stride: tl.int64,
     n_rows: tl.int64,
@@ -132,19 +138,19 @@ def _add_codes(
     WORDS: tl.constexpr,
 ) -> None:
     """Neighbouring threads take the four lanes of one row, so that its atomics share a sector and a request."""
-    tile, rest = peel(tl.program_id(0), (n_rows * N_LANES + WORDS - 1) // WORDS)
-    member, group = peel(rest, n_members)
+    tile, rest = unravel(tl.program_id(0), (n_rows * N_LANES + WORDS - 1) // WORDS)
+    member, group = unravel(rest, n_members)
     word = tile * WORDS + tl.arange(0, WORDS)
     row = word >> 2
     lane = word & 3
-    count = tl.load(counts + member * count_member_stride + row * count_row_stride, mask=row < n_rows, other=0)
-    node = tl.load(node_of_row + member * n_rows + row, mask=count > 0, other=-1).to(tl.int64)
+    count = tl.load(rows.counts + member * count_member_stride + row * count_row_stride, mask=row < n_rows, other=0)
+    node = tl.load(rows.node + member * n_rows + row, mask=count > 0, other=-1).to(tl.int64)
     is_new = (node >= first) & (node < first + n_new)
     is_summed = tl.load(ints + node * N_INTS + SOURCE, mask=is_new, other=0) == SUMMED
     if tl.max(is_summed.to(tl.int32), 0) > 0:
-        gradient = tl.load(gradients + member * n_rows + row, mask=is_summed, other=0)
+        gradient = tl.load(rows.gradients + member * n_rows + row, mask=is_summed, other=0)
         gradient *= tl.load(floats + node * N_FLOATS + GRADIENT_FACTOR, mask=is_summed, other=0)
-        weight = tl.load(weights + member * n_rows + row, mask=is_summed, other=0)
+        weight = tl.load(rows.weights + member * n_rows + row, mask=is_summed, other=0)
         weight /= tl.load(floats + node * N_FLOATS + WEIGHT_UNIT, mask=is_summed, other=1)
         fixed_gradient = rounded(gradient).to(tl.int64)
         size = tl.abs(fixed_gradient) >> tl.load(ints + node * N_INTS + SIZE_SHIFT, mask=is_summed, other=0)
@@ -172,17 +178,17 @@ def _route_codes(
     n_rows: tl.int64,
     ROWS: tl.constexpr,
 ) -> None:
-    tile, member = peel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
+    tile, member = unravel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
     row = tile * ROWS + tl.arange(0, ROWS)
     node = tl.load(node_of_row + member * n_rows + row, mask=row < n_rows, other=0).to(tl.int64)
     record = ints + node * N_INTS
     left_child = tl.load(record + CHILD, mask=row < n_rows, other=0)
     moves = left_child > 0
-    feature = tl.load(record + FEATURE, mask=moves, other=0)
+    feature = tl.load(record + WHERE + FEATURE, mask=moves, other=0)
     code = tl.load(codes + feature * n_rows + row, mask=moves, other=0).to(tl.int64)
     by_set = tl.load(is_categorical + feature) != 0
     is_listed = tl.load(listed + node * max_categories + code - 1, mask=by_set & (code > 0), other=0)
-    right_by_missing = tl.load(record + MISSING_LEFT, mask=moves, other=0) == is_listed
+    right_by_missing = tl.load(record + WHERE + MISSING_LEFT, mask=moves, other=0) == is_listed
     right_by_code = code > tl.load(record + LAST_LEFT, mask=moves, other=0)
     goes_right = tl.where(by_set | (code == 0), right_by_missing, right_by_code)
     tl.debug_barrier()  # the compiler may have several threads load one row's node
@@ -210,14 +216,8 @@ class TritonRows:
         self._node = torch.empty_like(sample.y, dtype=torch.int32)
         self._n_members, self._n_rows = self._node.shape
         self._roots = torch.arange(self._n_members, device=self._node.device)[:, None]
-        self._rows: tuple[Tensor | int, ...] = (
-            self._node,
-            sample.y,
-            sample.weights,
-            sample.counts,
-            *sample.counts.stride(),
-            self._n_rows,
-        )
+        rows = RowTensors(self._node, sample.y, sample.weights, sample.counts)
+        self._rows: tuple[Argument, ...] = (rows, *sample.counts.stride(), self._n_rows)
         self._measures = Scratch(torch.float64, self._node.device)
         self._cells = Scratch(torch.int64, self._node.device)
 
@@ -238,9 +238,8 @@ class TritonRows:
         n_features = len(self._codes)
         n_tiles = ceil_div(trees.N_LANES * self._n_rows, tiling.block)
         summed_bytes = 8 * trees.N_LANES * n_cells * ceil_div(len(new), 2 * self._n_members)  # for one member
-        n_copies = max(
-            1, min(tiling.copies, n_tiles // tiling.copies, tiling.cached_bytes // (4 * summed_bytes * self._n_members))
-        )
+        n_cached = tiling.cached_bytes // (4 * summed_bytes * self._n_members)
+        n_copies = max(1, min(tiling.copies, n_tiles // tiling.copies, n_cached))
         features_at_once = max(1, n_features * tiling.cached_bytes // (n_copies * summed_bytes))
 
         cells = self._cells(n_copies, len(new), n_cells, trees.N_LANES).zero_()

@@ -1,9 +1,12 @@
 """The best split of each new node: one kernel scores every feature, and the next chooses among them."""
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
+from torch import Tensor
 
-from torch_boost.kernels.cuda.binned.cuts import column_sums, open_node, score_block, side_score
+from torch_boost.kernels.cuda.binned.cuts import column_sums, open_node, score_block
 from torch_boost.kernels.cuda.binned.lanes import (
     COUNT_LANE,
     GRADIENT_LANE,
@@ -18,7 +21,8 @@ from torch_boost.kernels.cuda.binned.lanes import (
     summed,
 )
 from torch_boost.kernels.cuda.binned.nodes import may_split
-from torch_boost.kernels.cuda.launch import INFINITY, kernel, peel
+from torch_boost.kernels.cuda.launch import INFINITY, kernel, unravel
+from torch_boost.kernels.cuda.newton import side_score
 from torch_boost.kernels.cuda.records import (
     CURVATURE,
     CUT,
@@ -42,16 +46,37 @@ from torch_boost.kernels.cuda.records import (
     SOURCE,
     SUBTRACTED,
     TOTAL,
+    WHERE,
 )
 
 NO_CUT = tl.constexpr(2**62)
 
 
+class ColumnTensors(NamedTuple):
+    """The tensors of a table's `Columns`, and each feature's monotone direction."""
+
+    first_cell: Tensor
+    is_categorical: Tensor
+    first_pair: Tensor
+    last_left: Tensor
+    directions: Tensor
+
+
 @triton.jit
-def _is_searched(record: tl.tensor, reals: tl.tensor, limits: tl.tuple) -> tl.tensor:
+def _open_column(columns: tl.tuple, histogram: tl.tensor, feature: tl.tensor, min_count: tl.tensor) -> tl.tuple:
+    """Return one feature's `column` of a node's histogram."""
+    first_cell = tl.load(columns.first_cell + feature)
+    n_cells = tl.load(columns.first_cell + feature + 1) - first_cell
+    return histogram + first_cell * N_LANES, n_cells, tl.load(columns.is_categorical + feature) != 0, min_count
+
+
+@triton.jit
+def _is_searched(nodes: tl.tuple, number: tl.tensor, max_depth: tl.tensor) -> tl.tensor:
+    record = nodes.ints + number * N_INTS
     count = tl.load(record + TOTAL + COUNT_LANE)
+    limits = (nodes.min_split, nodes.min_leaf, max_depth)
     has_room = may_split(count, tl.load(record + DEPTH), tl.load(record + MEMBER), limits)
-    return has_room & (tl.load(reals + GRADIENT_FACTOR) > 0)
+    return has_room & (tl.load(nodes.floats + number * N_FLOATS + GRADIENT_FACTOR) > 0)
 
 
 @triton.jit
@@ -80,16 +105,8 @@ def score_features(
     scores: tl.tensor,
     turns: tl.tensor,
     kept: tl.tensor,
-    first_cell: tl.tensor,
-    is_categorical: tl.tensor,
-    directions: tl.tensor,
-    ints: tl.tensor,
-    floats: tl.tensor,
-    settings: tl.tensor,
-    min_split: tl.tensor,
-    min_leaf: tl.tensor,
-    group_costs: tl.tensor,
-    max_depth: tl.int64,
+    columns: tl.tuple,
+    nodes: tl.tuple,
     min_category_count: tl.int64,
     n_features: tl.int64,
     n_cells: tl.int64,
@@ -99,32 +116,32 @@ def score_features(
     cells: tl.tensor,
     n_copies: tl.int64,
     n_new: tl.int64,
+    max_depth: tl.int64,
     CELLS: tl.constexpr,
     OTHERS: tl.constexpr,
 ) -> None:
     """A program has one feature of one node."""
-    feature, index = peel(tl.program_id(0), n_features)
+    feature, index = unravel(tl.program_id(0), n_features)
     number = first + index
-    record = ints + number * N_INTS
+    record = nodes.ints + number * N_INTS
     source = tl.load(record + SOURCE)
     lowest = tl.full((), INFINITY, tl.float64)
     if source != NO_HISTOGRAM:
-        offset = tl.load(first_cell + feature)
-        width = tl.load(first_cell + feature + 1) - offset
-        own = kept + (number % n_kept * n_cells + offset) * N_LANES
+        offset = tl.load(columns.first_cell + feature)
+        column = _open_column(columns, kept + number % n_kept * n_cells * N_LANES, feature, min_category_count)
+        own = column[0]
+        width = column[1]
         parent = kept + (tl.load(record + PARENT) % n_kept * n_cells + offset) * N_LANES
         subtracts = source == SUBTRACTED
         first_copy = cells + ((index ^ subtracts.to(tl.int64)) * n_cells + offset) * N_LANES
-        _complete(
-            own, parent, subtracts, (first_copy, n_copies, n_new * n_cells * N_LANES), width * N_LANES, N_LANES * CELLS
-        )
+        copies = (first_copy, n_copies, n_new * n_cells * N_LANES)
+        _complete(own, parent, subtracts, copies, width * N_LANES, N_LANES * CELLS)
 
         is_usable = tl.load(turns + (first_turn + index) * n_features + feature) != NEVER
-        if is_usable & _is_searched(record, floats + number * N_FLOATS, (min_split, min_leaf, max_depth)):
-            column = (own, width, tl.load(is_categorical + feature) != 0, min_category_count)
+        if is_usable & _is_searched(nodes, number, max_depth):
             sums = column_sums(column, CELLS)
-            node = open_node((ints, floats, settings, min_leaf, group_costs), number, sums[0])
-            direction = tl.load(directions + feature)
+            node = open_node(nodes, number, sums[0])
+            direction = tl.load(columns.directions + feature)
             start = tl.full((), 0, tl.int64)
             while start < width:
                 block = score_block(column, node, sums, start + tl.arange(0, CELLS), direction, OTHERS)
@@ -216,9 +233,8 @@ def _write_sides(
         if is_categorical:
             pool_side = tl.max(tl.where(has_cut & (code == 0), is_left.to(tl.int64), -1), 0)  # it is in the first block
             missing_left = tl.where(pool_side < 0, missing_left, pool_side == 1)
-            tl.store(
-                listed + code - 1, (has_cut & (is_left != missing_left)).to(tl.int8), mask=(code > 0) & (code < width)
-            )
+            is_listed = has_cut & (is_left != missing_left)
+            tl.store(listed + code - 1, is_listed.to(tl.int8), mask=(code > 0) & (code < width))
         else:
             low = tl.max(tl.where(has_cut & is_left, code, 0), 0) - 1
             high = tl.min(tl.where(has_cut & ~is_left, code, width), 0) % width - 1
@@ -227,11 +243,11 @@ def _write_sides(
 
 
 @triton.jit
-def _last_left(
-    low: tl.tensor, high: tl.tensor, n_bins: tl.tensor, first_pair: tl.tensor, last_left: tl.tensor
-) -> tl.tensor:
+def _last_left(columns: tl.tuple, feature: tl.tensor, n_bins: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
     """Return the last code that the finished model sends left."""
-    listed = tl.load(last_left + first_pair + low * n_bins + high, mask=(first_pair >= 0) & (high >= 0), other=0)
+    first_pair = tl.load(columns.first_pair + feature)
+    pair = first_pair + low * n_bins + high
+    listed = tl.load(columns.last_left + pair, mask=(first_pair >= 0) & (high >= 0), other=0)
     last_bin = tl.where(first_pair >= 0, listed.to(tl.int64), (low + high) >> 1)
     return tl.where(high >= 0, last_bin + 1, n_bins)
 
@@ -241,16 +257,8 @@ def choose_splits(
     scores: tl.tensor,
     turns: tl.tensor,
     kept: tl.tensor,
-    first_cell: tl.tensor,
-    is_categorical: tl.tensor,
-    directions: tl.tensor,
-    ints: tl.tensor,
-    floats: tl.tensor,
-    settings: tl.tensor,
-    min_split: tl.tensor,
-    min_leaf: tl.tensor,
-    group_costs: tl.tensor,
-    max_depth: tl.int64,
+    columns: tl.tuple,
+    nodes: tl.tuple,
     min_category_count: tl.int64,
     n_features: tl.int64,
     n_cells: tl.int64,
@@ -258,8 +266,6 @@ def choose_splits(
     first: tl.int64,
     first_turn: tl.int64,
     listed: tl.tensor,
-    first_pair: tl.tensor,
-    last_left: tl.tensor,
     max_categories: tl.int64,
     n_drawn: tl.int64,
     CELLS: tl.constexpr,
@@ -268,54 +274,49 @@ def choose_splits(
     """A program has one node."""
     index = tl.program_id(0).to(tl.int64)
     number = first + index
-    record = ints + number * N_INTS
-    reals = floats + number * N_FLOATS
+    record = nodes.ints + number * N_INTS
+    own_floats = nodes.floats + number * N_FLOATS
     features = (scores + index * n_features, turns + (first_turn + index) * n_features, n_features, n_drawn)
     first_draw, lowest = _lowest_of_first_draw(features, CELLS)
     scaled_gain = tl.full((), -1, tl.float64)
     if lowest < INFINITY:
         histogram = kept + number % n_kept * n_cells * N_LANES
-        first_column = (histogram, tl.load(first_cell + 1), tl.load(is_categorical) != 0, min_category_count)
-        total = column_sums(first_column, CELLS)[0]
-        node = open_node((ints, floats, settings, min_leaf, group_costs), number, total)
+        total = column_sums(_open_column(columns, histogram, 0, min_category_count), CELLS)[0]
+        node = open_node(nodes, number, total)
         penalties = node[2]
         size = node[3][0].to(tl.float64)
         whole = total[WEIGHT_LANE].to(tl.float64)
-        tolerance = tl.load(settings + TOLERANCE)
-        threshold = (
-            lowest + tolerance * size * size / (whole * penalties[0] + penalties[1]) + tolerance * tl.abs(lowest)
-        )
+        tolerance = tl.load(nodes.settings + TOLERANCE)
+        node_curvature = whole * penalties[0] + penalties[1]
+        threshold = lowest + tolerance * size * size / node_curvature + tolerance * tl.abs(lowest)
 
         feature = _first_feature(features, first_draw, threshold, CELLS)
-        offset = tl.load(first_cell + feature)
-        width = tl.load(first_cell + feature + 1) - offset
-        column = (histogram + offset * N_LANES, width, tl.load(is_categorical + feature) != 0, min_category_count)
+        column = _open_column(columns, histogram, feature, min_category_count)
         sums = column_sums(column, CELLS)
-        search = (column, node, sums, tl.load(directions + feature))
+        search = (column, node, sums, tl.load(columns.directions + feature))
         left, missing_left = _first_cut(search, threshold, CELLS, OTHERS)
 
         # Missing values that the node has not seen go to its heavier side.
-        left_is_heavier = (left[WEIGHT_LANE] - (total[WEIGHT_LANE] - left[WEIGHT_LANE])).to(
-            tl.float64
-        ) >= -tolerance * whole
+        right_weight = total[WEIGHT_LANE] - left[WEIGHT_LANE]
+        left_is_heavier = (left[WEIGHT_LANE] - right_weight).to(tl.float64) >= -tolerance * whole
         side = tl.where(sums[1][COUNT_LANE] > 0, missing_left, left_is_heavier)
         side, low, high = _write_sides(search, left[COUNT_LANE], side, listed + number * max_categories, CELLS, OTHERS)
 
-        tl.store(record + FEATURE, feature)
-        tl.store(record + CUT, 0)
-        tl.store(record + LOW_ROW, low)
-        tl.store(record + HIGH_ROW, high)
-        tl.store(record + MISSING_LEFT, side.to(tl.int64))
-        tl.store(record + LAST_LEFT, _last_left(low, high, width - 1, tl.load(first_pair + feature), last_left))
+        tl.store(record + WHERE + FEATURE, feature)
+        tl.store(record + WHERE + CUT, 0)
+        tl.store(record + WHERE + LOW_ROW, low)
+        tl.store(record + WHERE + HIGH_ROW, high)
+        tl.store(record + WHERE + MISSING_LEFT, side.to(tl.int64))
+        tl.store(record + LAST_LEFT, _last_left(columns, feature, column[1] - 1, low, high))
         store_lanes(record + TOTAL, total)
         store_lanes(record + LEFT, plus(left, only(missing_left, sums[1])))
 
         gain = side_score(total[GRADIENT_LANE], total[WEIGHT_LANE], penalties)[0] - lowest
         slack = threshold - lowest
-        gradient_unit = tl.load(reals + GRADIENT_UNIT)
-        curvature = tl.load(reals + CURVATURE)
-        relative_unit = gradient_unit / tl.load(floats + tl.load(record + MEMBER) * N_FLOATS + SIZE)
-        min_gain = tl.load(settings + MIN_GAIN) / gradient_unit * curvature / gradient_unit
+        gradient_unit = tl.load(own_floats + GRADIENT_UNIT)
+        curvature = tl.load(own_floats + CURVATURE)
+        relative_unit = gradient_unit / tl.load(nodes.floats + tl.load(record + MEMBER) * N_FLOATS + SIZE)
+        min_gain = tl.load(nodes.settings + MIN_GAIN) / gradient_unit * curvature / gradient_unit
         if (size > 0) & (gain - slack > min_gain):
             scaled_gain = gain * (relative_unit * relative_unit / curvature)
-    tl.store(reals + GAIN, scaled_gain)
+    tl.store(own_floats + GAIN, scaled_gain)

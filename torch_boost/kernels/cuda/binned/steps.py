@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from torch_boost.kernels.bins import MAX_BINS
+from torch_boost.kernels.cuda.binned.cuts import NodeTensors
 from torch_boost.kernels.cuda.binned.lanes import float_settings
 from torch_boost.kernels.cuda.binned.nodes import open_children, weigh
-from torch_boost.kernels.cuda.binned.output import write_trees
+from torch_boost.kernels.cuda.binned.output import N_TREE_INTS, SET_SIZE, write_trees
 from torch_boost.kernels.cuda.binned.rows import TritonRows
-from torch_boost.kernels.cuda.binned.search import choose_splits, score_features
+from torch_boost.kernels.cuda.binned.search import ColumnTensors, choose_splits, score_features
 from torch_boost.kernels.cuda.launch import FEW_REGISTERS, NO_SPILLS, Scratch, Tiling, launch
 from torch_boost.kernels.cuda.turns import FEATURES
 from torch_boost.kernels.levels.binned import Problem, RowPasses
@@ -25,15 +26,19 @@ class TritonSteps:
 
     def __init__(self, problem: Problem, tiling: Tiling) -> None:
         params = problem.params
+        columns = problem.columns
         device = problem.table.codes.device
         self.unread_levels = params.max_depth if params.max_depth <= MAX_UNREAD_DEPTH else UNREAD_LEVELS
         self._params = params
         self._sample = problem.sample
-        self._columns = problem.columns
+        self._columns = columns
         self._tiling = tiling
         self._n_features = len(problem.table.n_bins)
         self._settings = float_settings(problem)
         self._directions = torch.tensor(params.monotone or [0] * self._n_features, device=device)
+        self._column_tensors = ColumnTensors(
+            columns.first_cell, columns.is_categorical, columns.first_pair, columns.last_left, self._directions
+        )
         self._positions = feature_positions(problem.sample.features, self._n_features)
         self._no_sets = torch.empty((len(self._positions), 0), dtype=torch.int32, device=device)
 
@@ -67,16 +72,8 @@ class TritonSteps:
             self._scores(len(new), self._n_features),
             self._turns(len(self._weighed), self._n_features),
             kept,
-            columns.first_cell,
-            columns.is_categorical,
-            self._directions,
-            nodes.ints,
-            nodes.floats,
-            self._settings,
-            sample.min_split,
-            sample.min_leaf,
-            sample.group_cost,
-            params.max_depth,
+            self._column_tensors,
+            NodeTensors(nodes.ints, nodes.floats, self._settings, sample.min_split, sample.min_leaf, sample.group_cost),
             params.min_category_count,
             self._n_features,
             columns.n_cells,
@@ -86,25 +83,18 @@ class TritonSteps:
         )
         other_groups = self._tiling.other_groups if columns.max_categories else 0
         options = {"warps": 8, "CELLS": CELLS, "OTHERS": other_groups}
-        launch(
-            score_features,
-            len(new) * self._n_features,
-            *shared,
-            summed,
-            len(summed),
-            len(new),
-            **options,
-            **FEW_REGISTERS,
-        )
-        sides = (nodes.listed, columns.first_pair, columns.last_left, columns.max_categories)
-        launch(choose_splits, len(new), *shared, *sides, params.n_drawn, **options, **NO_SPILLS)
+        copies = (summed, len(summed), len(new))
+        n_programs = len(new) * self._n_features
+        launch(score_features, n_programs, *shared, *copies, params.max_depth, **options, **FEW_REGISTERS)
+        sets = (nodes.listed, columns.max_categories)
+        launch(choose_splits, len(new), *shared, *sets, params.n_drawn, **options, **NO_SPILLS)
 
     def trees(self, nodes: NodeTable, rows: RowPasses) -> list[TreeArrays]:
         params = self._params
         columns = self._columns
         max_leaves = min(params.max_leaves or len(nodes), 2 ** min(params.max_depth, 31))
         max_nodes = min(2 * max_leaves - 1, len(nodes) - nodes.n_members + 1)
-        tree_ints = nodes.ints.new_empty((nodes.n_members, max_nodes, 6))
+        tree_ints = nodes.ints.new_empty((nodes.n_members, max_nodes, N_TREE_INTS.value))
         tree_floats = nodes.floats.new_empty((nodes.n_members, max_nodes, 2))
         sets = self._no_sets
         if columns.max_categories:
@@ -117,7 +107,9 @@ class TritonSteps:
         launch(write_trees, nodes.n_members, *outputs, *tables, *sizes, NODES=self._tiling.block // 8)
 
         leaves = rows.leaves(nodes, index_in_tree)
-        fields = (tree_ints[..., :5], tree_ints[..., 5], sets, tree_floats[..., 0], tree_floats[..., 1:], leaves)
+        where = tree_ints[..., : SET_SIZE.value]
+        set_sizes = tree_ints[..., SET_SIZE.value]
+        fields = (where, set_sizes, sets, tree_floats[..., 0], tree_floats[..., 1:], leaves)
         return [TreeArrays(*tree) for tree in zip(*fields, strict=True)]
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torch_boost.kernels.cuda.binned.rows import NO_NODE, add_to
 from torch_boost.kernels.cuda.boosting.scores import Scores, log_losses
-from torch_boost.kernels.cuda.launch import NO_SPILLS, Scratch, Tiling, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import NO_SPILLS, Scratch, Tiling, kernel, launch, unravel
 
 SAFE_STEP, TOLERANCE = map(tl.constexpr, range(2))  # in `settings`
 
@@ -42,9 +42,7 @@ def _sum_leaf_losses(
     counts: tl.tensor,
     count_tree_stride: tl.int64,
     count_row_stride: tl.int64,
-    raw: tl.tensor,
-    y: tl.tensor,
-    weights: tl.tensor,
+    scores: tl.tuple,
     y_stride: tl.int64,
     weight_member_stride: tl.int64,
     weight_row_stride: tl.int64,
@@ -53,7 +51,7 @@ def _sum_leaf_losses(
     BLOCK: tl.constexpr,
 ) -> None:
     """Sum each leaf's loss before and after the steps [members, parts, outputs, nodes, 2]. A program has one part."""
-    part, member = peel(tl.program_id(0), n_parts)
+    part, member = unravel(tl.program_id(0), n_parts)
     size = n_outputs * n_nodes
     first_tree = member * n_outputs
     is_settled = tl.load(settled + member, mask=n_passed > 0, other=0) != 0
@@ -66,18 +64,18 @@ def _sum_leaf_losses(
             start += BLOCK
         tl.debug_barrier()
 
+        counts += first_tree * count_tree_stride
+        weights = scores.weights + member * weight_member_stride
+        without_steps = (scores.raw, steps, leaves, n_nodes * 0)
+        with_steps = (scores.raw, steps, leaves, n_nodes)
         start = part * BLOCK
         while start < n_rows:
             row = start + tl.arange(0, BLOCK)
-            count = tl.load(
-                counts + first_tree * count_tree_stride + row * count_row_stride, mask=row < n_rows, other=0
-            )
-            weight = tl.load(weights + member * weight_member_stride + row * weight_row_stride, mask=count > 0, other=0)
-            label = tl.load(y + member * y_stride + row, mask=count > 0, other=0).to(tl.int64)
-            before = (
-                weight * log_losses((raw, steps, leaves, n_nodes * 0), first_tree, n_outputs, row, n_rows, label)[0]
-            )
-            after = weight * log_losses((raw, steps, leaves, n_nodes), first_tree, n_outputs, row, n_rows, label)[0]
+            count = tl.load(counts + row * count_row_stride, mask=row < n_rows, other=0)
+            weight = tl.load(weights + row * weight_row_stride, mask=count > 0, other=0)
+            label = tl.load(scores.y + member * y_stride + row, mask=count > 0, other=0).to(tl.int64)
+            before = weight * log_losses(without_steps, first_tree, n_outputs, row, n_rows, label)[0]
+            after = weight * log_losses(with_steps, first_tree, n_outputs, row, n_rows, label)[0]
 
             output = tl.full((), 0, tl.int64)
             while output < n_outputs:

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from torch_boost.kernels.cuda.launch import INFINITY, ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import INFINITY, Argument, ceil_div, kernel, launch, unravel
 
 ROWS = 512  # per program
 
@@ -20,10 +20,10 @@ class Scores(NamedTuple):
     y: Tensor  # [members, 1, rows] of int16 classes, or targets in the shape of `raw`. Rows lie side by side
     weights: Tensor  # [members, 1, rows]
 
-    def arguments(self) -> tuple[Tensor | int, ...]:
+    def arguments(self) -> tuple[Argument, ...]:
         """Return what both the kernels here and those in `halving.py` take."""
         strides = (self.y.stride(0), self.weights.stride(0), self.weights.stride(2))
-        return self.raw, self.y, self.weights, *strides, *self.raw.shape[1:]
+        return self, *strides, *self.raw.shape[1:]
 
 
 @triton.jit
@@ -65,15 +65,11 @@ def log_losses(
 @kernel
 def _advance(
     losses: tl.tensor,
-    gradients: tl.tensor,
-    hessians: tl.tensor,
     settings: tl.tensor,
     steps: tl.tensor,
     leaves: tl.tensor,
     n_nodes: tl.int64,
-    raw: tl.tensor,
-    y: tl.tensor,
-    weights: tl.tensor,
+    scores: tl.tuple,
     y_stride: tl.int64,
     weight_member_stride: tl.int64,
     weight_row_stride: tl.int64,
@@ -82,7 +78,8 @@ def _advance(
     HAS_CLASSES: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
-    tile, member = peel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
+    raw, gradients, hessians, y, weights = scores
+    tile, member = unravel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
     row = tile * ROWS + tl.arange(0, ROWS)
     inside = row < n_rows
     trees = (raw, steps, leaves, n_nodes)
@@ -125,7 +122,7 @@ class RoundPass:
     def __init__(self, scores: Scores, min_hessian: float, n_counted: Tensor) -> None:
         """A member's mean loss is over its `n_counted` rows [members]."""
         n_members, _, n_rows = scores.raw.shape
-        self._scores = scores
+        self._has_classes = not scores.y.is_floating_point()
         self._arguments = scores.arguments()
         self._losses = scores.raw.new_empty((n_members, ceil_div(n_rows, ROWS)))
         self._settings = scores.raw.new_full((1 + n_members,), min_hessian)
@@ -133,8 +130,6 @@ class RoundPass:
 
     def advance(self, steps: Tensor, leaves: Tensor) -> Tensor:
         """Add the `steps` [trees, nodes] of the `leaves` [trees, rows], differentiate, and return the mean losses."""
-        scores = self._scores
-        tables = (scores.gradients, scores.hessians, self._settings, steps, leaves, steps.shape[1], *self._arguments)
-        has_classes = not scores.y.is_floating_point()
-        launch(_advance, self._losses.numel(), self._losses, *tables, warps=8, HAS_CLASSES=has_classes, ROWS=ROWS)
+        tables = (self._settings, steps, leaves, steps.shape[1], *self._arguments)
+        launch(_advance, self._losses.numel(), self._losses, *tables, warps=8, HAS_CLASSES=self._has_classes, ROWS=ROWS)
         return self._losses.sum(1)

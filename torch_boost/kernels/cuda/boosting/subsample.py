@@ -3,7 +3,7 @@
 import triton.language as tl
 from torch import Tensor
 
-from torch_boost.kernels.cuda.launch import ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import ceil_div, kernel, launch, unravel
 from torch_boost.kernels.cuda.turns import hashed
 
 ROWS = 1024  # per program
@@ -22,7 +22,7 @@ def _draw_rows(
     n_rows: tl.int64,
     ROWS: tl.constexpr,
 ) -> None:
-    tile, tree = peel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
+    tile, tree = unravel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
     member = tree // trees_per_member
     row = tile * ROWS + tl.arange(0, ROWS)
     count = tl.load(member_counts + member * member_stride + row * row_stride, mask=row < n_rows, other=0)

@@ -6,7 +6,8 @@ from torch import Tensor
 from torch_boost.kernels.cuda.bins import CategoryBins
 from torch_boost.kernels.cuda.tree.criteria import FusedEvaluator
 from torch_boost.kernels.cuda.tree.statistics import signed
-from torch_boost.kernels.reference.scores import first_true
+from torch_boost.kernels.reference.scores import first_true, ordering_lanes
+from torch_boost.kernels.reference.search import set_split
 from torch_boost.kernels.reference.tree.statistics import COUNT, WEIGHT
 
 
@@ -22,10 +23,10 @@ class SetSearch:
         sums[..., :-1] -= rare
         sums[..., -1] += rare.sum(-1)
         self._sums = sums  # [lanes, nodes, features, categories and then missing]
-        self._orders = range(1, 2) if params.n_classes == 2 else range(params.n_classes or 1)
+        self._orders = ordering_lanes(params.n_classes)
         self._nodes = torch.arange(len(left), device=left.device)
-        by_order = (self._prefixes(sums, torch.full_like(self._nodes, lane))[2].amin(-1) for lane in self._orders)
-        self._scores = torch.stack(list(by_order), -1)
+        by_order = [self._prefixes(sums, torch.full_like(self._nodes, lane))[2].amin(-1) for lane in self._orders]
+        self._scores = torch.stack(by_order, -1)
 
     def lowest(self, usable: Tensor) -> Tensor:
         """Return the best score of each feature that is `usable` [nodes, features], or else infinity."""
@@ -40,11 +41,9 @@ class SetSearch:
         on_left = order.argsort() <= last[:, None]
         seen = sums[COUNT] > 0
 
-        whole = self._evaluator.nodes.total[WEIGHT]
-        heavier = (2 * left[WEIGHT, self._nodes, last] - whole).double() >= -self._evaluator.tolerance * whole.double()
-        missing_left = torch.where(seen[:, -1], on_left[:, -1], heavier)
-        none = torch.full_like(chosen, -1)
-        where = torch.stack([self._features[chosen], none + 1, none, none, missing_left], 1)
+        left_is_heavier = self._evaluator.left_is_heavier(left[WEIGHT, self._nodes, last])
+        missing_left = torch.where(seen[:, -1], on_left[:, -1], left_is_heavier)
+        where = set_split(self._features[chosen], missing_left)
         return where, (seen & (on_left != missing_left[:, None]))[:, :-1]
 
     def _prefixes(self, sums: Tensor, lane: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -52,7 +51,9 @@ class SetSearch:
         evaluator = self._evaluator
         seen = sums[COUNT] > 0
         node = self._nodes.repeat_interleave(seen.shape[1:].numel())
-        order = evaluator.means(sums.flatten(1), node, lane).view_as(seen).where(seen, torch.inf).argsort(stable=True)
+        means = evaluator.means(sums.flatten(1), node, lane).view_as(seen)
+        order = means.where(seen, torch.inf).argsort(stable=True)
         left = sums.gather(-1, order.expand_as(sums)).cumsum(-1)
         cost = evaluator.group_cost[:, None, None] * (seen.sum(-1, keepdim=True) - 1).clamp(min=1)
-        return order, left, evaluator.ordered_scores(left.flatten(1), node, torch.zeros_like(lane)).view_as(seen) + cost
+        scores = evaluator.ordered_scores(left.flatten(1), node, torch.zeros_like(lane)).view_as(seen)
+        return order, left, scores + cost

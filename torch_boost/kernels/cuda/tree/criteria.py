@@ -1,7 +1,7 @@
 """The score of a cut, as the reference's `Evaluator` defines it, and a lower bound from a bin's gradients.
 
-A `node` is a tuple here: the criterion, the number of own lanes, the least weight and count of a side, the direction in
-which the sides' values must be ordered, and the penalties that `_newton` takes.
+A `node` is a tuple here: the criterion, the number of own lanes, a side's minimum weight and count, the direction in
+which the sides' values must be ordered, and the penalties that `side_score` takes.
 """
 
 from functools import cached_property
@@ -12,6 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_boost.kernels.cuda.launch import INFINITY, ceil_div, kernel, launch
+from torch_boost.kernels.cuda.newton import side_score
 from torch_boost.kernels.cuda.scores import SQUARED_ERROR, class_sums, fold, impurity, no_terms
 from torch_boost.kernels.reference.tree.statistics import Evaluator
 
@@ -22,7 +23,7 @@ N_CONSTANTS = tl.constexpr(6)
 
 @triton.jit
 def open_node(
-    least: tl.tensor,
+    minimums: tl.tensor,
     constants: tl.tensor,
     number: tl.tensor,
     criterion: tl.tensor,
@@ -32,18 +33,9 @@ def open_node(
     """Return the `node` with this `number`, or a block of them."""
     own = constants + number * N_CONSTANTS
     penalties = (tl.load(own), tl.load(own + 1), tl.load(own + 2), tl.load(own + 3), tl.load(own + 4))
-    return criterion, n_own, tl.load(least + 2 * number), tl.load(least + 2 * number + 1), direction, penalties
-
-
-@triton.jit
-def _newton(fixed_gradient: tl.tensor, weight: tl.tensor, penalties: tl.tuple) -> tl.tuple:
-    """Return a side's score and its step."""
-    h_unit, l2, l1, low, high = penalties
-    gradient = fixed_gradient.to(tl.float64)
-    curvature = tl.maximum(weight, 1).to(tl.float64) * h_unit + l2
-    step = (tl.minimum(tl.maximum(gradient, -l1), l1) - gradient) / curvature
-    step = tl.minimum(tl.maximum(step, low), high)
-    return step * (2.0 * gradient + curvature * step) + 2.0 * l1 * tl.abs(step), step
+    min_weight = tl.load(minimums + 2 * number)
+    min_count = tl.load(minimums + 2 * number + 1)
+    return criterion, n_own, min_weight, min_count, direction, penalties
 
 
 @triton.jit
@@ -52,12 +44,12 @@ def score_cuts(sums: tl.constexpr, cuts: tl.tuple, node: tl.tuple) -> tl.tuple:
 
     `sums(cuts, lane)` gives a lane's sums on their left, and its total.
     """
-    criterion, n_own, least_weight, least_count, direction, penalties = node
+    criterion, n_own, min_weight, min_count, direction, penalties = node
     weight, whole = sums(cuts, n_own)
     count, all_rows = sums(cuts, n_own + 1)
-    allowed = (tl.minimum(weight, whole - weight) >= least_weight) & (
-        tl.minimum(count, all_rows - count) >= least_count
-    )
+    has_weight = tl.minimum(weight, whole - weight) >= min_weight
+    has_count = tl.minimum(count, all_rows - count) >= min_count
+    allowed = has_weight & has_count
     if criterion < SQUARED_ERROR:
         inverse = 1.0 / tl.maximum(whole, 1).to(tl.float64)
         k = tl.full((), 0, tl.int64)
@@ -75,8 +67,8 @@ def score_cuts(sums: tl.constexpr, cuts: tl.tuple, node: tl.tuple) -> tl.tuple:
             negative, all_negative = sums(cuts, 1)
             gradient = gradient - negative
             of_node = of_node - all_negative
-        left_score, left_step = _newton(gradient, weight, penalties)
-        right_score, right_step = _newton(of_node - gradient, whole - weight, penalties)
+        left_score, left_step = side_score(gradient, weight, penalties)
+        right_score, right_step = side_score(of_node - gradient, whole - weight, penalties)
         ordered = direction.to(tl.float64) * (right_step - left_step) >= 0
         score = tl.where(ordered, left_score + right_score, INFINITY)
     return tl.where(allowed, score, INFINITY), weight
@@ -92,7 +84,7 @@ def edge_sums(cuts: tl.tuple, lane: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def gradient_bound(starts: tl.tuple, ends: tl.tuple, weights: tl.tuple, penalties: tl.tuple) -> tl.tensor:
-    """Bound the cuts between two edges: their sums lie in a box, and a concave score is least at a corner."""
+    """Bound the cuts between two edges: their sums lie in a box, and a concave score is lowest at a corner."""
     min_left, max_left, whole = weights
     plus_before, plus = edge_sums(starts, 0)
     minus_before, minus = edge_sums(starts, 1)
@@ -103,8 +95,8 @@ def gradient_bound(starts: tl.tuple, ends: tl.tuple, weights: tl.tuple, penaltie
     while corner < 4:
         gradient = tl.where(corner < 2, lowest, highest)
         weight = tl.where((corner & 1) == 0, min_left, max_left)
-        on_right = _newton(plus - minus - gradient, whole - weight, penalties)[0]
-        bound = tl.minimum(bound, _newton(gradient, weight, penalties)[0] + on_right)
+        on_right = side_score(plus - minus - gradient, whole - weight, penalties)[0]
+        bound = tl.minimum(bound, side_score(gradient, weight, penalties)[0] + on_right)
         corner += 1
     return bound
 
@@ -122,7 +114,7 @@ def _score_listed(
     nodes: tl.tensor,
     totals: tl.tensor,
     directions: tl.tensor,
-    least: tl.tensor,
+    minimums: tl.tensor,
     constants: tl.tensor,
     criterion: tl.int64,
     n_own: tl.int64,
@@ -133,7 +125,7 @@ def _score_listed(
     index = tl.program_id(0).to(tl.int64) * CUTS + tl.arange(0, CUTS)
     cut = tl.minimum(index, n_cuts - 1)
     number = tl.load(nodes + cut)
-    node = open_node(least, constants, number, criterion, n_own, tl.load(directions + number))
+    node = open_node(minimums, constants, number, criterion, n_own, tl.load(directions + number))
     score, _ = score_cuts(_listed_sums, (left + cut, n_cuts, totals + number, n_nodes), node)
     tl.store(scores + index, score, mask=index < n_cuts)
 
@@ -143,7 +135,7 @@ class FusedEvaluator(Evaluator):
 
     @cached_property
     def arguments(self) -> tuple[Tensor, Tensor, int]:
-        """The `least`, `constants` and `criterion` from which a kernel opens a node."""
+        """The `minimums`, `constants` and `criterion` from which a kernel opens a node."""
         clipping = [self._l1, *self._limits]
         if not self.params.clips_steps:
             clipping = [torch.full_like(self._weight, value) for value in (0, -torch.inf, torch.inf)]
@@ -156,7 +148,7 @@ class FusedEvaluator(Evaluator):
 
     def ordered_scores(self, left: Tensor, node: Tensor, directions: Tensor) -> Tensor:
         """As `scores`, on features that the nodes may use, and in which each has one of `directions` [nodes]."""
-        (n_lanes, n_cuts) = left.shape
+        n_lanes, n_cuts = left.shape
         total = self.nodes.total.contiguous()
         scores = left.new_empty(n_cuts, dtype=torch.float64)
         tensors = (left.contiguous(), node, total, directions)

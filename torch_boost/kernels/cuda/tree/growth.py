@@ -8,8 +8,8 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_boost.kernels.cuda.bins import Index
-from torch_boost.kernels.cuda.launch import Tiling, ceil_div, kernel, launch, peel
-from torch_boost.kernels.cuda.records import CHILD, FEATURE, LOW_ROW, MISSING_LEFT, N_INTS
+from torch_boost.kernels.cuda.launch import Tiling, ceil_div, kernel, launch, unravel
+from torch_boost.kernels.cuda.records import CHILD, FEATURE, LOW_ROW, MISSING_LEFT, N_INTS, WHERE
 from torch_boost.kernels.cuda.tree.criteria import FusedEvaluator
 from torch_boost.kernels.cuda.tree.histogram import plan_sums
 from torch_boost.kernels.cuda.tree.search import HistogramSearch
@@ -29,16 +29,17 @@ def _route(
     listed: tl.tensor,
     ordinals: tl.tensor,
     missing: tl.tensor,
-    most_categories: tl.int64,
+    max_categories: tl.int64,
     n_rows: tl.int64,
     ROWS: tl.constexpr,
 ) -> None:
     """Move each row of a node that has a child to its side."""
-    tile, member = peel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
+    tile, member = unravel(tl.program_id(0), (n_rows + ROWS - 1) // ROWS)
     row = tile * ROWS + tl.arange(0, ROWS)
     node = tl.load(node_of_row + member * n_rows + row, mask=row < n_rows, other=-1).to(tl.int64)
-    where = ints + node * N_INTS
-    left_child = tl.load(where + CHILD, mask=node >= 0, other=0)
+    record = ints + node * N_INTS
+    where = record + WHERE
+    left_child = tl.load(record + CHILD, mask=node >= 0, other=0)
     moves = left_child > 0
     feature = tl.load(where + FEATURE, mask=moves, other=0)
     low_row = tl.load(where + LOW_ROW, mask=moves, other=0)
@@ -46,7 +47,7 @@ def _route(
     present = ordinal != tl.load(missing + feature)
     by_set = low_row < 0
     highest_left = tl.load(ordinals + feature * n_rows + low_row, mask=moves & ~by_set, other=0)
-    in_set = tl.load(listed + node * most_categories + ordinal, mask=moves & present & by_set, other=0)
+    in_set = tl.load(listed + node * max_categories + ordinal, mask=moves & present & by_set, other=0)
     as_missing = tl.load(where + MISSING_LEFT, mask=moves, other=0) == in_set
     goes_right = tl.where(present & ~by_set, ordinal > highest_left, as_missing)
     tl.debug_barrier()  # the compiler may have several threads load one row's node

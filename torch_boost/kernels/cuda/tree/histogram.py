@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from torch_boost.kernels.cuda.bins import BinEdges
-from torch_boost.kernels.cuda.launch import Tiling, ceil_div, kernel, launch, peel
+from torch_boost.kernels.cuda.launch import Tiling, ceil_div, kernel, launch, unravel
 from torch_boost.kernels.cuda.tree.statistics import TreeRows
 
 
@@ -28,12 +28,12 @@ def _add_rows(
     n_features: tl.int64,
     n_edges: tl.int64,
     n_lanes: tl.int64,
-    at_once: tl.int64,
+    features_at_once: tl.int64,
     WORDS: tl.constexpr,
 ) -> None:
     # Neighbouring threads take the words of one record, so that its three atomics share a sector.
-    tile, rest = peel(tl.program_id(0), (4 * n_rows + WORDS - 1) // WORDS)
-    member, group = peel(rest, n_members)
+    tile, rest = unravel(tl.program_id(0), (4 * n_rows + WORDS - 1) // WORDS)
+    member, group = unravel(rest, n_members)
     word = tile * WORDS + tl.arange(0, WORDS)
     row = word >> 2
     part = word & 3
@@ -44,8 +44,8 @@ def _add_rows(
     lane = tl.load(records + 3, mask=wanted & (part == 0), other=n_lanes - 3 + part)
     cells += node * n_features * n_edges * n_lanes + lane
 
-    feature = group * at_once
-    while feature < tl.minimum(group * at_once + at_once, n_features):
+    feature = group * features_at_once
+    while feature < tl.minimum(group * features_at_once + features_at_once, n_features):
         bin = tl.load(bins + tl.load(features + feature) * n_rows + row, mask=wanted, other=0)
         tl.atomic_add(cells + (feature * n_edges + bin) * n_lanes, amount, mask=wanted, sem="relaxed")
         feature += 1
@@ -62,8 +62,8 @@ def _accumulate(
     n_edges: tl.int64,
     BINS: tl.constexpr,
 ) -> None:
-    chunk, rest = peel(tl.program_id(0), (n_lanes + 3) // 4)
-    feature, node = peel(rest, n_features)
+    chunk, rest = unravel(tl.program_id(0), (n_lanes + 3) // 4)
+    feature, node = unravel(rest, n_features)
     by_sibling = tl.load(subtracted + node).to(tl.int64)
     lane = chunk * 4 + tl.arange(0, 4)[None, :]
     cells += ((node ^ by_sibling) * n_features + feature) * n_edges * n_lanes + lane
@@ -107,13 +107,14 @@ def left_sums(
     """Return the sums left of each edge of `cut` [nodes, lanes, features, edges], as `parents` has them for theirs."""
     n_nodes = len(plan.summed)
     n_lanes = rows.n_own + 2
-    (n_features, n_edges) = cut.edges.shape
+    n_features, n_edges = cut.edges.shape
     cells = rows.records.new_zeros((n_nodes, n_features, n_edges, n_lanes))
     n_members, n_rows = rows.node.shape
-    at_once = max(1, tiling.cached_bytes // (8 * n_lanes * n_edges * ceil_div(n_nodes, 2 * n_members)))
-    n_programs = ceil_div(4 * n_rows, tiling.block) * n_members * ceil_div(n_features, at_once)
+    summed_bytes = 8 * n_lanes * n_edges * ceil_div(n_nodes, 2 * n_members)  # for one member and feature
+    features_at_once = max(1, tiling.cached_bytes // summed_bytes)
+    n_programs = ceil_div(4 * n_rows, tiling.block) * n_members * ceil_div(n_features, features_at_once)
     tensors = (rows.node, rows.records, bins, cut.features, plan.summed.view(torch.int8))
-    sizes = (plan.first, n_members, n_rows, *cells.shape[1:], at_once)
+    sizes = (plan.first, n_members, n_rows, *cells.shape[1:], features_at_once)
     launch(_add_rows, n_programs, cells, *tensors, *sizes, warps=8, WORDS=tiling.block)
 
     left = cells.new_empty((n_nodes, n_lanes, n_features, n_edges))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torch_boost.kernels.cuda.bins import Index
 from torch_boost.kernels.cuda.launch import Tiling
+from torch_boost.kernels.cuda.records import N_WHERE
 from torch_boost.kernels.cuda.tree.categories import SetSearch
 from torch_boost.kernels.cuda.tree.criteria import FusedEvaluator
 from torch_boost.kernels.cuda.tree.histogram import Plan, left_sums
@@ -15,12 +16,12 @@ from torch_boost.kernels.cuda.tree.statistics import TreeRows
 from torch_boost.kernels.levels.nodes import NEVER
 
 
-class Found(NamedTuple):
+class BestSplits(NamedTuple):
     """The best split of each of some nodes."""
 
     score: Tensor  # [nodes]; infinity where there is none
     where: Tensor  # [nodes, 5]
-    listed: Tensor  # [nodes, most categories], bool: those that go the other way than missing values
+    listed: Tensor  # [nodes, max_categories], bool: those that go the other way than missing values
 
 
 class HistogramSearch:
@@ -32,7 +33,7 @@ class HistogramSearch:
         self._tiling = tiling
         self._left: dict[str, Tensor] = {}
 
-    def __call__(self, plan: Plan, members: Tensor, evaluator: FusedEvaluator, turns: Tensor) -> Found:
+    def __call__(self, plan: Plan, members: Tensor, evaluator: FusedEvaluator, turns: Tensor) -> BestSplits:
         """All features are summed and bounded at once. The first draw that has a split then decides."""
         numeric = self._index.numeric
         categorical = self._index.categorical
@@ -63,16 +64,16 @@ class HistogramSearch:
         cutoff = evaluator.tie_threshold(lowest)
         possible = lowest.isfinite()
         feature = turns.where((scores <= cutoff[:, None]) & (draws == draw), NEVER).argmin(1)
-        where = turns.new_full((len(turns), 5), -1)
+        where = turns.new_full((len(turns), N_WHERE.value), -1)
         listed = usable[:, :0]
         if categorical is not None:
-            chosen = _place(feature, categorical.bins.features, possible)
+            chosen = _index_in(feature, categorical.bins.features, possible)
             by_set, listed = sets.choose(chosen.clamp(min=0), cutoff)
             where = by_set.where(chosen[:, None] >= 0, -1)
             listed = listed & (chosen[:, None] >= 0)
         if numeric is not None:
-            cuts.choose(where, _place(feature, numeric.bins.features, possible), cutoff)
-        return Found(lowest, where, listed)
+            cuts.choose(where, _index_in(feature, numeric.bins.features, possible), cutoff)
+        return BestSplits(lowest, where, listed)
 
 
 def _lowest(scores: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
@@ -81,7 +82,7 @@ def _lowest(scores: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
     return scores.where(draws == draw, torch.inf).amin(1), draw
 
 
-def _place(feature: Tensor, features: Tensor, possible: Tensor) -> Tensor:
+def _index_in(feature: Tensor, features: Tensor, possible: Tensor) -> Tensor:
     """Return where each `feature` stands in the ascending `features`; -1 if it is not there, or not `possible`."""
-    place = torch.searchsorted(features, feature).clamp(max=len(features) - 1)
-    return place.where(possible & (features[place] == feature), -1)
+    index = torch.searchsorted(features, feature).clamp(max=len(features) - 1)
+    return index.where(possible & (features[index] == feature), -1)

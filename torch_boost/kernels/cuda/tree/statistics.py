@@ -21,7 +21,7 @@ from torch_boost.kernels.levels.constraints import newton_step
 from torch_boost.kernels.reference.tree.statistics import WEIGHT, Nodes
 from torch_boost.kernels.trees import NODE_TOTAL, Sample, TreeParams
 
-ROUGH = 2.0**30  # the steps of a rough sum's largest term: 2**31 such terms cannot overflow
+ROUGH = tl.constexpr(2.0**30)  # the steps of a rough sum's largest term: 2**31 such terms cannot overflow
 STRIPED_SUMS = 2**16  # stripes times nodes times lanes
 
 
@@ -30,7 +30,7 @@ class Scales(NamedTuple):
 
     largest: Tensor  # of the weights
     unit: Tensor  # the largest gradient's size, or half the targets' range
-    low: Tensor  # the least target
+    low: Tensor  # the lowest target
     centre: Tensor  # about the mean of the relative targets
     weight: Tensor  # what the largest weight becomes
     gradient: Tensor  # what a gradient of one unit becomes
@@ -48,7 +48,7 @@ def _open_rows(
     n_stripes: tl.tensor,
     ROWS: tl.constexpr,
 ) -> tl.tuple:
-    """Return a tile's rows, which of them are in a new node, that node, and its place among all stripes' nodes."""
+    """Return a tile's rows, which of them are in a new node, that node, and its index among all stripes' nodes."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     node = tl.load(node_of_row + row, mask=row < n_cells, other=-1) - first
     return row, node >= 0, node, (row & (n_stripes - 1)) * n_nodes + node
@@ -56,7 +56,7 @@ def _open_rows(
 
 @triton.jit
 def _side_by_side(first: tl.tensor, second: tl.tensor, third: tl.tensor) -> tl.tuple:
-    """Return three words of each row as [rows, 4], and each word's place."""
+    """Return three words of each row as [rows, 4], and each word's index."""
     part = tl.arange(0, 4)[None, :]
     return tl.where(part == 0, first[:, None], tl.where(part == 1, second[:, None], third[:, None])), part
 
@@ -70,9 +70,8 @@ def _flat(block: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
 @triton.jit
 def _relative(y: tl.tensor, scales: tl.tensor, n_nodes: tl.tensor, new: tl.tensor, criterion: tl.tensor) -> tl.tensor:
     """Return gradients within [-1, 1], or targets within [0, 1]."""
-    shifted = tl.where(
-        criterion == SQUARED_ERROR, y * 0.5 - tl.load(scales + LOW * n_nodes, mask=new, other=0) * 0.5, y
-    )
+    low = tl.load(scales + LOW * n_nodes, mask=new, other=0)
+    shifted = tl.where(criterion == SQUARED_ERROR, y * 0.5 - low * 0.5, y)
     return shifted / tl.load(scales + UNIT * n_nodes, mask=new, other=1)
 
 
@@ -118,9 +117,9 @@ def _sum_roughly(
     weight = tl.load(weights + row, mask=new, other=0) / tl.load(scales + LARGEST * n_nodes, mask=new, other=1)
     size = tl.abs(_relative(tl.load(y + row, mask=new, other=0), scales, n_nodes, new, criterion))
     size *= tl.where(criterion == SQUARED_ERROR, weight, 1.0)
-    words, part = _side_by_side(
-        tl.ceil(weight * 2.0**30).to(tl.int64), tl.ceil(size * 2.0**30).to(tl.int64), new.to(tl.int64)
-    )
+    rough_weight = tl.ceil(weight * ROUGH).to(tl.int64)
+    rough_size = tl.ceil(size * ROUGH).to(tl.int64)
+    words, part = _side_by_side(rough_weight, rough_size, new.to(tl.int64))
     offsets = _flat(striped[:, None] * 4 + part, ROWS)
     tl.atomic_add(sums + offsets, _flat(words, ROWS), mask=_flat(new[:, None] & (part < 3), ROWS), sem="relaxed")
 
@@ -185,9 +184,8 @@ class TreeRows:
         self._y = sample.y.double().contiguous()
         self._weights = sample.weights.contiguous()
         self._counts = sample.counts.int().contiguous()
-        self.node = (self._counts > 0) * torch.arange(1, len(self._y) + 1, dtype=torch.int32, device=self._y.device)[
-            :, None
-        ] - 1
+        roots = torch.arange(len(self._y), dtype=torch.int32, device=self._y.device)
+        self.node = torch.where(self._counts > 0, roots[:, None], -1)
         self.records = self.node.new_empty((*self.node.shape, 4), dtype=torch.int64)
 
     def weigh(self, first: int, limits: Tensor, parents: Scales | None) -> Weighed:
@@ -205,7 +203,7 @@ class TreeRows:
 
         known = torch.stack([largest, unit, low])
         sums = self._pass(_sum_roughly, (first, n_nodes, 4), 0, known, criterion).sum(0).T.double()
-        of_weight, of_gradient = NODE_TOTAL * ROUGH / sums[:2].clamp(min=1)
+        of_weight, of_gradient = NODE_TOTAL * ROUGH.value / sums[:2].clamp(min=1)
         scales = Scales(largest, unit, low, sums[1] / sums[0], of_weight, of_gradient)
         inherits = torch.zeros_like(unit, dtype=torch.bool)
         if parents is not None:
@@ -217,7 +215,7 @@ class TreeRows:
 
     def _pass(self, function: object, sums: tuple[int, int, int], start: int, *arguments: Tensor | int) -> Tensor:
         """Run a kernel over all rows. `sums` is the first node, and the shape of each stripe of what it returns."""
-        (first, n_nodes, width) = sums
+        first, n_nodes, width = sums
         n_cells = self.node.numel()
         n_stripes = 2 ** max(0, min(STRIPED_SUMS // (n_nodes * width), n_cells // n_nodes).bit_length() - 1)
         found = self.records.new_full((n_stripes, n_nodes, width), start)

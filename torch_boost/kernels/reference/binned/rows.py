@@ -78,9 +78,8 @@ class TorchRows:
             goes_right = code > nodes.ints[node, records.LAST_LEFT]
             if self._columns.max_categories:
                 is_listed = nodes.listed[node, (code - 1).clamp(0, self._columns.max_categories - 1)] != 0
-                goes_right = torch.where(
-                    self._columns.is_categorical[feature] != 0, missing_right ^ is_listed, goes_right
-                )
+                by_set = self._columns.is_categorical[feature] != 0
+                goes_right = torch.where(by_set, missing_right ^ is_listed, goes_right)
             self._node[member, row] = (nodes.child[node] + torch.where(code == 0, missing_right, goes_right)).int()
 
     def leaves(self, nodes: NodeTable, index_in_tree: Tensor) -> Tensor:

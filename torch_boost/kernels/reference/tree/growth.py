@@ -33,9 +33,8 @@ class SortedGrowth:
         self.ordinals = ordinals
         self.params = params
         self.sample = sample
-        self.nodes = NodeTable(
-            sample.keys, params.n_classes or 1, Constraints(params, sample.keys.device), n_categories
-        )
+        constraints = Constraints(params, sample.keys.device)
+        self.nodes = NodeTable(sample.keys, params.n_classes or 1, constraints, n_categories)
         self.check_memory()
 
     def check_memory(self) -> None:

@@ -10,7 +10,7 @@ from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import ROW_BITS, SortedColumns
 from torch_boost.kernels.levels.nodes import CATEGORY_BITS
-from torch_boost.kernels.reference.scores import first_true, ordering_classes
+from torch_boost.kernels.reference.scores import first_true, ordering_lanes
 from torch_boost.kernels.reference.tree.statistics import COUNT, WEIGHT, Evaluator, reduce_by_node
 
 _BY_THRESHOLD = -1  # in a try, in place of the lane that orders categories
@@ -75,12 +75,11 @@ class Scan:
 
         A try is an index into `features` [nodes, drawn], and the lane that orders its categories or else -1.
         """
-        n_classes = self._evaluator.params.n_classes
-        ordering_lanes = ordering_classes(n_classes) if n_classes else range(1)
+        lanes = ordering_lanes(self._evaluator.params.n_classes)
         tries: list[tuple[int, int]] = []
         for index, is_categorical in enumerate(self._ordinals.categorical[features].any(0).tolist()):
             if is_categorical:
-                tries += [(index, lane) for lane in ordering_lanes]
+                tries += [(index, lane) for lane in lanes]
             else:
                 tries.append((index, _BY_THRESHOLD))
 
@@ -178,14 +177,11 @@ class Scan:
         on_left = candidates[:, 0] <= chosen[node]
         has_missing, missing_in_set = self._reduce(torch.stack([is_missing, is_missing & on_left]).long(), "sum") > 0
         missing_left = torch.where(by_set, missing_in_set, chosen % 2 == 1)
-        missing_left = torch.where(has_missing, missing_left, self._left_is_heavier(cuts.left_weight[last_left]))
+        left_is_heavier = self._evaluator.left_is_heavier(cuts.left_weight[last_left])
+        missing_left = torch.where(has_missing, missing_left, left_is_heavier)
 
         has_split = cutoff.isfinite()
         where = torch.stack([feature, torch.zeros_like(feature), low_row, high_row, missing_left], 1)
         is_listed = (by_set & has_split)[node] & (on_left != missing_left[node])
         sets = (node << CATEGORY_BITS | cuts.ordinal)[is_listed].unique()
         return where.where(has_split[:, None], -1), sets
-
-    def _left_is_heavier(self, left_weight: Tensor) -> Tensor:
-        node_weight = self._nodes.total[WEIGHT]
-        return (2 * left_weight - node_weight).double() >= -self._evaluator.tolerance * node_weight.double()

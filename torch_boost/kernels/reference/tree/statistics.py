@@ -274,6 +274,10 @@ class Evaluator:
             slack = slack / 2
         return score + slack
 
+    def left_is_heavier(self, left_weight: Tensor) -> Tensor:
+        """Say whether left is the heavier side [nodes], which takes missing values that the node has not seen."""
+        return (2 * left_weight - self.nodes.total[WEIGHT]).double() >= -self.tolerance * self._weight
+
     def gains(self, score: Tensor, root_size: Tensor) -> Tensor:
         """Return the gains of splits with this `score` [nodes], on a scale that a tree shares; -1 if too small."""
         nodes = self.nodes
