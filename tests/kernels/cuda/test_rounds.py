@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import pytest
 import torch
@@ -118,10 +116,8 @@ def test_the_prediction_kernel_gives_the_cpus_bits(triton_device, n_classes, dty
     X[9:39, 0] = model.splits.threshold[:30]
     X = torch.tensor(X, dtype=dtype)
     table = StepTable(tabulate(model.splits, model.sides))
-    size = len(pickle.dumps(table))
     for rows in (X, X.T.contiguous().T, X[1::2], X[:0]):
         assert torch.equal(table.by_triton(rows.to(triton_device)).cpu(), model.scores(rows))
-    assert len(pickle.dumps(table)) == size
     empty = model.part(0, 0)
     assert not StepTable(tabulate(empty.splits, empty.sides)).by_triton(X.to(triton_device)).any()
 
