@@ -17,6 +17,7 @@ from torch_boost.estimators.task import LabelledRows
 from torch_boost.models.adaboost import BoostedClasses
 from torch_boost.models.bagged import BaggedModel
 from torch_boost.models.base import Model
+from torch_boost.models.boosted import Boosted
 from torch_boost.models.gradient_boosting import GradientBoosted
 
 
@@ -61,7 +62,8 @@ def error_curves(model: Any, X: Any, y: Any, *, eval_set: Any = None, sample_wei
         raise not_applicable("error_curves", "boosting, bagging, a forest or an equal vote", model)
 
     errors, total_weights = _staged_errors_and_weights(module, encode_rows(model, X, y, sample_weight))
-    table = pd.DataFrame({"training": errors}, pd.RangeIndex(1, len(errors) + 1, name=module.stage_name))
+    index_name = "round" if isinstance(module, Boosted) else "members"
+    table = pd.DataFrame({"training": errors}, pd.RangeIndex(1, len(errors) + 1, name=index_name))
 
     validation_errors = _recorded_errors(model) if eval_set is None else _held_out_errors(model, eval_set)
     if validation_errors is not None:

@@ -25,12 +25,12 @@ from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.stump import StumpLearner
 from torch_boost.learners.tree import TreeLearner
-from torch_boost.learners.wrappers import Adjusted
+from torch_boost.learners.wrappers import WithClassWeightAndSeed
 
 
 def works_by_columns(learner: Learner) -> bool:
     """Say whether `learner` can be fitted where no rank has all the features of a row."""
-    if isinstance(learner, Adjusted | Bagging):
+    if isinstance(learner, WithClassWeightAndSeed | Bagging):
         return works_by_columns(learner.learner)
     return isinstance(learner, StumpLearner | TreeLearner)
 

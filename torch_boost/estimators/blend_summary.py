@@ -34,7 +34,7 @@ def leaderboard(blend: Any) -> pd.DataFrame:
     columns = {
         "loss": (-out_of_fold.scores[:-1]).tolist(),
         "weight": out_of_fold.shares.tolist(),
-        "rounds": [round(fmean(map(_rounds_or_epochs, member.readers()))) for member in blend.readers()],
+        "rounds": [round(fmean(map(_rounds_or_epochs, member.submodels()))) for member in blend.submodels()],
         "seconds": out_of_fold.seconds.tolist(),
     }
     return pd.DataFrame(columns, pd.Index(blend.names, name="member"))
@@ -59,7 +59,7 @@ def summary_on(model: FittedModel, given: LabelledRows, scoring: Any) -> pd.Data
         raise ValueError(f"y has a class in row {int(y.argmin())} that the blend was not fitted on.")
 
     with threads(model.n_jobs), torch.no_grad():
-        scores = [scorer(part.on(rows)) for part in (*blend.readers(), blend)]
+        scores = [scorer(part.on(rows)) for part in (*blend.submodels(), blend)]
         member_weights = blend.combiner.member_weights(len(blend.names), rows)
     return _table(blend, scorer.metric, scores, member_weights)
 

@@ -12,7 +12,7 @@ from torch_boost.estimators.base import Estimator
 from torch_boost.estimators.runtime import seed_of
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.sklearn_adapter import SklearnLearner
-from torch_boost.learners.wrappers import Adjusted
+from torch_boost.learners.wrappers import WithClassWeightAndSeed
 from torch_boost.models.base import Model
 from torch_boost.models.ensemble import Constant
 from torch_boost.models.sklearn_adapter import SklearnAdapter
@@ -95,7 +95,7 @@ def as_learner(estimator: Any, regression: bool, keeps_seeds: bool = False) -> L
         seed = seed_of(estimator.random_state)
     if class_weight is None and seed is None:
         return learner
-    return Adjusted(learner, class_weight, seed)
+    return WithClassWeightAndSeed(learner, class_weight, seed)
 
 
 def _check_flags_can_act(member: Estimator) -> None:

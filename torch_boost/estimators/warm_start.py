@@ -44,7 +44,7 @@ def earlier_model(estimator: Any, task: Task) -> Any:
     require_same(task.target.n_targets == fitted(estimator).n_targets, "number of targets")
     require_same(_extends(schema, estimator._schema), "columns and categories")
 
-    kept = f"{model.n_stages} {model.stage_name.removesuffix('s')}s"
+    kept = f"{model.n_stages} {model.stage_name}"
     if estimator.n_estimators < model.n_stages:
         raise ValueError(f"n_estimators={estimator.n_estimators} is less than the {kept} that warm_start keeps.")
     if estimator.n_estimators == model.n_stages:

@@ -85,7 +85,7 @@ def _blend(graph: Graph, blend: Blend) -> Value:
             raise NoOperatorError("a member that is not boosted trees, in a mean of logits")
         return _link(graph, blend.link_name, _with_offsets(graph, blend, trees))
 
-    members = blend.readers()
+    members = blend.submodels()
     terms = []
     for index in combiner.uses(len(members)):
         output = scores(graph, members[index])

@@ -74,23 +74,25 @@ class TrainingTable:
         """Return a feature of text. Of a folder that stays on disk, this has each value at most twice."""
         return self.X.texts[name] if isinstance(self.X, FolderFeatures) else self.X[name]
 
-    def survey(self) -> "Survey":
+    def profile(self) -> "FeatureProfile":
         """Return what decides which of the columns are of no use."""
         X = self.X
         if isinstance(X, FolderFeatures):
             empty = [name for name, n_missing in X.n_missing.items() if n_missing == len(X)]
             names = [name for name in X.dtypes if name != self.offset and name not in empty and may_count_rows(name)]
             numbers = {name: Kind.NUMBER for name in names if self.kinds[name] is Kind.NUMBER}
-            return Survey(list(X.dtypes), empty, self.file.read(numbers) if numbers else pd.DataFrame(), True)
+            return FeatureProfile(list(X.dtypes), empty, self.file.read(numbers) if numbers else pd.DataFrame(), True)
         if not isinstance(X, pd.DataFrame):
-            return Survey(list(self.kinds), [], pd.DataFrame(), has_header=False)
+            return FeatureProfile(list(self.kinds), [], pd.DataFrame(), has_header=False)
 
         missing_in_first_row = X.columns[X.iloc[0].isna().to_numpy()]
         empty = [name for name in missing_in_first_row if X[name].count() == 0]
         # In an array or a LIBSVM file, every column was put there to be a feature.
         may_have_counters = self.file.has_header or (self.file.is_sheet and len(X.columns) - len(empty) > 1)
         names = [name for name in X.columns if may_have_counters and name != self.offset and may_count_rows(name)]
-        return Survey(list(X.columns), empty, X[[name for name in names if name not in empty]], self.file.has_header)
+        return FeatureProfile(
+            list(X.columns), empty, X[[name for name in names if name not in empty]], self.file.has_header
+        )
 
     def without(self, names: Sequence[str]) -> "TrainingTable":
         """Return the table without these features, unless nothing is left."""
@@ -134,8 +136,8 @@ class TrainingTable:
         return [name for name, kind in self.kinds.items() if kind is wanted and name != self.offset]
 
 
-class Survey(NamedTuple):
-    """The little of a file that must be seen beside the other training files."""
+class FeatureProfile(NamedTuple):
+    """What `find_useless` needs of one file's features, which is little enough to send to other ranks."""
 
     names: list[str]
     empty: list[str]
@@ -143,14 +145,14 @@ class Survey(NamedTuple):
     has_header: bool
 
 
-def find_useless(surveys: Sequence[Survey]) -> list[str]:
+def find_useless(profiles: Sequence[FeatureProfile]) -> list[str]:
     """Return, and report, the columns that are empty or only number the rows when the files count as one table."""
-    filled = {name for survey in surveys for name in set(survey.names).difference(survey.empty)}
-    empty = list(dict.fromkeys(name for survey in surveys for name in survey.empty if name not in filled))
+    filled = {name for profile in profiles for name in set(profile.names).difference(profile.empty)}
+    empty = list(dict.fromkeys(name for profile in profiles for name in profile.empty if name not in filled))
     _report_left_out("every cell is missing", empty)
 
-    candidates = pd.concat([survey.possible_counters for survey in surveys], ignore_index=True)
-    counters = find_row_counters(candidates, surveys[0].has_header)
+    candidates = pd.concat([profile.possible_counters for profile in profiles], ignore_index=True)
+    counters = find_row_counters(candidates, profiles[0].has_header)
     _report_left_out("it only numbers the rows", counters)
     return empty + counters
 
@@ -303,7 +305,7 @@ def read_training_table(
 
     categorical_features = tuple(name for name in kinds if name in roles.categorical and name != roles.offset)
     table = TrainingTable(file, X, kinds, y, weights, regression, roles.offset, categorical_features)
-    return table if keep_useless else table.without(find_useless([table.survey()]))
+    return table if keep_useless else table.without(find_useless([table.profile()]))
 
 
 def _open(path: FilePath, options: ReadOptions | None, target: str | int | None) -> TableFile:

@@ -31,7 +31,7 @@ class EachTarget(MetaLearner):
 
 
 @dataclass(frozen=True)
-class Adjusted(MetaLearner):
+class WithClassWeightAndSeed(MetaLearner):
     """A learner with its own class weights or seed. Balanced weights are computed on each member's rows."""
 
     learner: Learner

@@ -79,7 +79,7 @@ class FileReader:
     ) -> tuple[list[Part], list[FileColumns]]:
         """Return the rows of this rank's training files, and the columns of all ranks' files."""
         tables = self._read_with_common_formats(paths, regression, trainer)
-        useless = find_useless(_of_all_files(trainer, lambda: [table.survey() for table in tables]))
+        useless = find_useless(_of_all_files(trainer, lambda: [table.profile() for table in tables]))
         tables = on_this_rank(trainer, lambda: [table.without(useless) for table in tables])
 
         types = _of_all_files(trainer, lambda: [_filled_types(table) for table in tables])
@@ -180,13 +180,13 @@ def _filled_types(table: TrainingTable) -> dict[str, tuple[Kind, Any]]:
     """Return the kind and the type of each feature that has values."""
     if not isinstance(table.X, pd.DataFrame | FolderFeatures):
         return {}
-    empty = set(table.survey().empty)
+    empty = set(table.profile().empty)
     return {name: (table.kinds[name], dtype) for name, dtype in table.X.dtypes.items() if name not in empty}
 
 
 def _with_types(table: TrainingTable, types_by_file: list[dict[str, tuple[Kind, Any]]]) -> TrainingTable:
     """Give a file's empty columns the type that they have in the other files."""
-    for name in table.survey().empty:
+    for name in table.profile().empty:
         kind, dtype = next(types[name] for types in types_by_file if name in types)
         assert isinstance(table.X, pd.DataFrame | FolderFeatures)
         X = table.X.whole() if isinstance(table.X, FolderFeatures) else table.X.copy(deep=False)

@@ -178,7 +178,7 @@ class BaggedModel(Model, kind="bagged"):
     def importances(self) -> Tensor | None:
         return self.members.importances()
 
-    def readers(self) -> list[Model]:
+    def submodels(self) -> list[Model]:
         return [self.members]
 
     def state(self) -> dict[str, Any]:

@@ -55,7 +55,7 @@ class Model(FittedModule):
     kinds: ClassVar[dict[str, type["Model"]]] = {}
     kind: ClassVar[str]
     foreign: ClassVar[bool] = False  # whether its state holds a third-party object, which only a pickle can store
-    stage_name: ClassVar[str] = "members"  # what `stages` counts
+    stage_name: ClassVar[str] = "members"  # what `stages` counts, in the plural
     flat = True  # whether `forward` drops the last axis of a single score
 
     def __init_subclass__(cls, kind: str = "") -> None:
@@ -135,19 +135,19 @@ class Model(FittedModule):
         """Whether `scores` differ from the raw score."""
         return False
 
-    def readers(self) -> Iterable["Model"]:
+    def submodels(self) -> Iterable["Model"]:
         """Return the models inside this one that read the same table."""
         return ()
 
     def check_columns(self, n_categories: list[int]) -> None:
         """Raise unless a loaded model fits a table whose features have these numbers of categories."""
-        for reader in self.readers():
-            reader.check_columns(n_categories)
+        for submodel in self.submodels():
+            submodel.check_columns(n_categories)
 
     def check_savable(self) -> None:
         """Raise a TypeError if the model, or one inside it, is `foreign`."""
-        for reader in self.readers():
-            reader.check_savable()
+        for submodel in self.submodels():
+            submodel.check_savable()
 
     def state(self) -> dict[str, Any]:
         """Return the module as nested dicts of tensors and plain values, with its "kind"."""

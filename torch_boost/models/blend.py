@@ -69,7 +69,7 @@ class Blend(Model, kind="blend"):
 
     @property
     def n_outputs(self) -> int:
-        return self.readers()[0].n_outputs
+        return self.submodels()[0].n_outputs
 
     @property
     def row_width(self) -> int:
@@ -77,7 +77,7 @@ class Blend(Model, kind="blend"):
 
     def outputs(self, X: Input, chosen: Sequence[int] | None = None) -> list[Tensor]:
         """Return the output [rows, outputs] of each member, or of the `chosen` ones."""
-        members = self.readers()
+        members = self.submodels()
         if chosen is not None:
             members = [members[index] for index in chosen]
         if self.hard:
@@ -93,7 +93,7 @@ class Blend(Model, kind="blend"):
     def logits(self, X: Input) -> Tensor:
         """Return the weighted mean of the members' logits [rows, classes]."""
         assert isinstance(self.combiner, WeightedSum)
-        members = self.readers()
+        members = self.submodels()
         return self.combiner.weighted([_logits(members[index], X) for index in self.combiner.uses(len(members))])
 
     @property
@@ -112,7 +112,7 @@ class Blend(Model, kind="blend"):
             return None
 
         weighted = []
-        for weight, member in zip(self.combiner.weights.tolist(), self.readers(), strict=True):
+        for weight, member in zip(self.combiner.weights.tolist(), self.submodels(), strict=True):
             if not weight:
                 continue
             importances = member.importances()
@@ -129,7 +129,7 @@ class Blend(Model, kind="blend"):
     def uniform_members(self) -> ModelList | None:
         if not isinstance(self.combiner, WeightedSum) or not self.combiner.is_plain_mean():
             return None
-        members = ModelList.of(self.readers())
+        members = ModelList.of(self.submodels())
         return members.hardened() if self.hard else members
 
     def additive_terms(self) -> Ensemble | None:
@@ -151,11 +151,11 @@ class Blend(Model, kind="blend"):
         weights = self.combiner.weights
         if self.combiner.mean:
             weights = weights / weights.sum()
-        members = self.readers()
+        members = self.submodels()
         used = list(self.combiner.uses(len(members)))
         return [members[index] for index in used], weights[used].tolist()
 
-    def readers(self) -> list[Model]:
+    def submodels(self) -> list[Model]:
         return list(self.members)  # type: ignore[arg-type]
 
     def check_columns(self, n_categories: list[int]) -> None:
@@ -163,7 +163,7 @@ class Blend(Model, kind="blend"):
         self.combiner.check(len(self.members), self.n_outputs, n_categories)
 
     def check_savable(self) -> None:
-        parts = {f"member {name!r}": member for name, member in zip(self.names, self.readers(), strict=True)}
+        parts = {f"member {name!r}": member for name, member in zip(self.names, self.submodels(), strict=True)}
         if isinstance(self.combiner, Stacker):
             parts["final_estimator"] = self.combiner.final
         for name, part in parts.items():
@@ -175,7 +175,7 @@ class Blend(Model, kind="blend"):
     def state(self) -> dict[str, Any]:
         return {
             "kind": self.kind,
-            "members": [member.state() for member in self.readers()],
+            "members": [member.state() for member in self.submodels()],
             "combiner": self.combiner.state(),
             "names": self.names,
             "hard": self.hard,

@@ -16,7 +16,7 @@ STOP_REASONS = ("n_estimators", "early_stopping", "callback", "time_limit", "per
 class Boosted(Model):
     """Each round's outputs are added to a *raw* score, and `link` turns that into the model's scores."""
 
-    stage_name = "round"
+    stage_name = "rounds"
 
     def __init__(self, history: History, variant: str, stop_reason: str) -> None:
         """`variant` is the algorithm or the loss."""
@@ -70,7 +70,7 @@ class Boosted(Model):
     def importances(self) -> Tensor | None:
         return self.history.importances()
 
-    def readers(self) -> list[Model]:
+    def submodels(self) -> list[Model]:
         return [self.ensemble]
 
     def state(self) -> dict[str, Any]:

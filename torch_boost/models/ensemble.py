@@ -229,7 +229,7 @@ class ModelList(Ensemble, kind="model_list"):
         n_rounds, n_targets = self.shape
         return list(torch.eye(n_targets, dtype=torch.float64, device=self.device)) * n_rounds
 
-    def readers(self) -> list[Model]:
+    def submodels(self) -> list[Model]:
         return self.singles()
 
     def state(self) -> dict[str, Any]:

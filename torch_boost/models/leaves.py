@@ -32,8 +32,8 @@ class _Part(NamedTuple):
 def _parts(model: Model, is_boosted: bool = False) -> Iterator[_Part]:
     if isinstance(model, Trees):
         yield _Part(model, is_boosted)
-    for reader in model.readers():
-        yield from _parts(reader, isinstance(model, Boosted))
+    for submodel in model.submodels():
+        yield from _parts(submodel, isinstance(model, Boosted))
 
 
 def _required_parts(model: Model, caller: str, name: str) -> list[_Part]:

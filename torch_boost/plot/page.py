@@ -138,7 +138,7 @@ def _description(model: Any) -> str:
     module = fitted_model.module
     facts = [type(model).__name__]
     if module.n_stages is not None:
-        size = f"{module.stage_name.removesuffix('s')}s: {module.n_stages:,}"
+        size = f"{module.stage_name}: {module.n_stages:,}"
         stop_reason = getattr(model, "stop_reason_", None)
         if stop_reason in STOP_REASONS:
             size += f", {STOP_REASONS[stop_reason]}"

@@ -59,7 +59,9 @@ def first_tree(subject: Subject) -> Iterator[Card]:
     if module.n_stages is None:
         tree = subject.model
         title = "The tree"
-    elif module.n_stages and all(type(reader) is Trees for reader in module.readers()):  # not its subclass, `Stumps`
+    elif module.n_stages and all(
+        type(submodel) is Trees for submodel in module.submodels()
+    ):  # not its subclass, `Stumps`
         tree = subject.model.estimators_[0]
         title = "The first tree"
     else:
