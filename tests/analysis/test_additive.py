@@ -14,7 +14,6 @@ from tests import zoo
 from tests.tables import noisy, samples
 from torch_boost import analysis
 from torch_boost.analysis.labelled import encode_rows
-from torch_boost.models import base
 
 DEPTH_1_TREE = tb.DecisionTreeClassifier(max_depth=1)
 SUMS_OF_STUMPS = [
@@ -116,6 +115,6 @@ def test_the_unused_columns_of_a_wide_table_cost_no_arrays_and_no_chunks(monkeyp
     assert unused.missing == 0
     assert not unused.values.flags.writeable
 
-    monkeypatch.setattr(base, "CHUNK_CELLS", 2000)
+    monkeypatch.setattr("torch_boost.models.chunks.CHUNK_CELLS", 2000)
     assert len(list(encode_rows(model, X, y).chunks(2))) == 1
     assert len(list(encode_rows(model, X.toarray(), y).chunks(2))) == 60

@@ -37,7 +37,7 @@ def test_the_validation_errors_of_the_fit_are_kept_up_to_the_best_round():
 def test_a_boosted_regressors_curve_is_its_mean_squared_error_in_any_chunks(monkeypatch):
     X, y = zoo.table()
     model = zoo.fitted("boosted values")
-    monkeypatch.setattr("torch_boost.models.base.CHUNK_CELLS", 1000)
+    monkeypatch.setattr("torch_boost.models.chunks.CHUNK_CELLS", 1000)
     expected = [np.mean((stage - y) ** 2) for stage in model.staged_predict(X)]
     np.testing.assert_allclose(analysis.error_curves(model, X, y)["training"], expected)
 

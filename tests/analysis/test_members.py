@@ -44,7 +44,7 @@ def test_the_average_members_error_is_the_ensembles_plus_the_spread(name, device
         soft = np.array([member.predict_proba(X) for member in model.estimators_])
         outputs = np.eye(3)[predicted] if "hard" in name else soft
 
-    monkeypatch.setattr("torch_boost.models.base.CHUNK_CELLS", 600)
+    monkeypatch.setattr("torch_boost.models.chunks.CHUNK_CELLS", 600)
     split = analysis.ambiguity(model, X, y, sample_weight=w)
     np.testing.assert_allclose(split.member_errors, np.average(((outputs - truth) ** 2).sum(2), axis=1, weights=w))
     assert split.blend_error == pytest.approx(np.average(((blend - truth) ** 2).sum(1), weights=w))

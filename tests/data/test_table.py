@@ -12,7 +12,6 @@ from scipy import sparse
 import torch_boost as tb
 from tests.tables import noisy
 from torch_boost.data import limits
-from torch_boost.models import base
 
 BIG32 = np.finfo(np.float32).max
 BIG64 = np.finfo(np.float64).max
@@ -228,7 +227,7 @@ def test_a_large_table_is_predicted_in_chunks(monkeypatch):
         sizes.append(len(rows))
         return scores(rows)
 
-    monkeypatch.setattr(base, "CHUNK_CELLS", 100 * (4 + 3))  # features and classes
+    monkeypatch.setattr("torch_boost.models.chunks.CHUNK_CELLS", 100 * (4 + 3))  # features and classes
     monkeypatch.setattr(model.module_, "scores", recording_scores)
     np.testing.assert_array_equal(model.predict_proba(X), expected)
     assert sizes == [100, 100, 100]

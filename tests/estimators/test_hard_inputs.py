@@ -12,7 +12,6 @@ from sklearn.base import clone, is_regressor
 import torch_boost as tb
 from tests.tables import noisy
 from torch_boost.data import limits
-from torch_boost.models import base
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:No split beats chance", "ignore:The first learner's average", "ignore:No tree has a split"
@@ -215,7 +214,7 @@ def test_a_large_table_is_predicted_in_chunks(name, monkeypatch):
     expected = outputs(model, X)
     sizes = []
     scores = part.scores
-    monkeypatch.setattr(base, "CHUNK_CELLS", 100)
+    monkeypatch.setattr("torch_boost.models.chunks.CHUNK_CELLS", 100)
     monkeypatch.setattr(part, "scores", lambda rows: sizes.append(len(rows)) or scores(rows))
     np.testing.assert_allclose(outputs(model, X), expected, atol=1e-6)
     assert (sum(sizes), max(sizes) <= 20) == (60, True)

@@ -13,7 +13,8 @@ from torch_boost.data.targets import target_vector
 from torch_boost.data.weights import row_weights
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import FittedModel
-from torch_boost.models.base import predicted_class, row_slices
+from torch_boost.models.base import predicted_class
+from torch_boost.models.chunks import row_slices
 
 
 class EncodedRows(NamedTuple):

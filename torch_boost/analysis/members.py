@@ -9,7 +9,8 @@ from torch import Tensor
 from torch_boost.analysis.fitted import not_applicable
 from torch_boost.analysis.labelled import EncodedRows, encode_rows
 from torch_boost.estimators.base import fitted
-from torch_boost.models.base import predicted_class, row_slices
+from torch_boost.models.base import predicted_class
+from torch_boost.models.chunks import row_slices
 from torch_boost.models.ensemble import Ensemble, one_hot
 
 

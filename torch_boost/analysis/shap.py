@@ -10,7 +10,7 @@ from torch_boost.data.limits import check_memory
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.fitted import numbers_like
 from torch_boost.estimators.runtime import threads
-from torch_boost.models.base import row_slices
+from torch_boost.models.chunks import row_slices
 from torch_boost.models.nodes import tree_covers
 from torch_boost.models.shap import TreeShap
 from torch_boost.models.trees import Trees

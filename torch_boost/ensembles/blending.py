@@ -24,8 +24,9 @@ from torch_boost.learners.checks import check_choice, check_flag
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.wrappers import Prefit
-from torch_boost.models.base import Model, in_chunks
+from torch_boost.models.base import Model
 from torch_boost.models.blend import Blend, FoldMean, OutOfFold
+from torch_boost.models.chunks import in_chunks
 from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, passed_through, stacked, stacked_width
 from torch_boost.models.ensemble import ModelList
 

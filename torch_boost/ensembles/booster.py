@@ -16,7 +16,7 @@ from torch_boost.kernels.backends import Device, resolve_device
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.stump import StumpLearner
-from torch_boost.models.base import trusted
+from torch_boost.models.checks import trusted
 from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.file import VERSION, current
 from torch_boost.models.history import AdaBoostHistory

@@ -22,7 +22,7 @@ from torch_boost.estimators.user_warnings import warn
 from torch_boost.estimators.warm_start import require_same
 from torch_boost.kernels.backends import Device
 from torch_boost.models.adaboost import BoostedClasses, BoostedValues
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 
 # The regressor's default tree. A median of shallow trees is too coarse, and a tree that fits its rows exactly ends
 # boosting, so the size of a leaf limits it. The depth and the fraction only bound the work on large tables.

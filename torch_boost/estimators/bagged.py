@@ -27,7 +27,8 @@ from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.wrappers import EachTarget
 from torch_boost.models.bagged import BaggedModel, Draws
-from torch_boost.models.base import keeps_row_data, require
+from torch_boost.models.base import keeps_row_data
+from torch_boost.models.checks import require
 from torch_boost.models.trees import Trees
 
 

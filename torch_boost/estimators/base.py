@@ -30,7 +30,8 @@ from torch_boost.io.atomic import FilePath
 from torch_boost.io.options import ReadOptions
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.interface import Learner
-from torch_boost.models.base import Model, require
+from torch_boost.models.base import Model
+from torch_boost.models.checks import require
 from torch_boost.models.file import VERSION, write_state
 from torch_boost.models.leaves import copy_leaves
 from torch_boost.models.stored_schema import array_from_state, array_state, schema_from_state, schema_state

@@ -22,8 +22,9 @@ from torch_boost.estimators.tree import DecisionTreeRegressor, leaf_nodes
 from torch_boost.estimators.user_warnings import warn
 from torch_boost.estimators.warm_start import START_ANEW, require_same
 from torch_boost.learners.interface import Learner
-from torch_boost.models.base import Model, require
+from torch_boost.models.base import Model
 from torch_boost.models.boosted import Boosted
+from torch_boost.models.checks import require
 from torch_boost.models.gradient_boosting import GradientBoosted
 
 

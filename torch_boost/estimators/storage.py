@@ -12,7 +12,8 @@ from sklearn.frozen import FrozenEstimator
 
 from torch_boost.io.atomic import FilePath
 from torch_boost.kernels.backends import Device, resolve_device
-from torch_boost.models.base import require, trusted, without_row_data
+from torch_boost.models.base import without_row_data
+from torch_boost.models.checks import require, trusted
 from torch_boost.models.families import is_torch_family
 from torch_boost.models.file import DAMAGE, current, read_state
 from torch_boost.models.unused import drop_unused_categories

@@ -13,7 +13,7 @@ from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.training import LearnerTraining, run_fit
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.stump import StumpLearner
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 from torch_boost.models.trees import Stumps
 
 

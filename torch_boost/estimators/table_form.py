@@ -9,7 +9,7 @@ from torch_boost.data.rows import Rows
 from torch_boost.data.sparse import as_csr
 from torch_boost.distributed.data import DistributedData
 from torch_boost.learners.data import Data
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 
 DENSE = "dense"
 SPARSE = "sparse"

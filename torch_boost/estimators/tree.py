@@ -16,7 +16,7 @@ from torch_boost.kernels.backends import Device
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.tree import TreeLearner, named_criterion
 from torch_boost.learners.wrappers import EachTarget
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 from torch_boost.models.text import read_tree, tree_text
 from torch_boost.models.trees import Trees
 

@@ -11,7 +11,7 @@ from torch_boost.data.levels import Levels
 from torch_boost.data.limits import MAX_CATEGORIES, MAX_FEATURES
 from torch_boost.data.schema import Schema
 from torch_boost.importers.source import UnsupportedModelError
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 
 CATEGORIES_ADVICE = "categories={column: X[column].cat.categories}"
 NO_CODES = np.empty(0, np.int64)

@@ -12,7 +12,7 @@ from torch_boost.estimators.storage import NOT_STORED, argument_state, estimator
 from torch_boost.importers.columns import Columns
 from torch_boost.importers.source import UnsupportedModelError
 from torch_boost.importers.trees import LinkedTree, as_history
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 from torch_boost.models.gradient_boosting import GradientBoosted
 from torch_boost.models.stored_schema import array_state, schema_state
 

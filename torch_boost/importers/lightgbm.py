@@ -17,7 +17,7 @@ from torch_boost.importers.lightgbm_trees import read_tree, takes_zero_for_missi
 from torch_boost.importers.source import UnsupportedModelError, read_model_file, reporting_faults
 from torch_boost.importers.trees import listed_codes
 from torch_boost.kernels.backends import Device, resolve_device
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 
 _LOSSES = {
     "binary": "log_loss",

@@ -11,7 +11,7 @@ import numpy as np
 
 from torch_boost.importers.columns import CATEGORIES_ADVICE, NO_CODES, Columns, Header, check_covers_codes
 from torch_boost.importers.source import UnsupportedModelError
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 
 _UNUSED = "none"  # describes a column that was too nearly constant to split
 

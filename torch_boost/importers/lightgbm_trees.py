@@ -14,7 +14,7 @@ from torch_boost.data.columns import FLOAT32_INTEGERS
 from torch_boost.data.conventions import LIGHTGBM_ZERO
 from torch_boost.importers.source import UnsupportedModelError
 from torch_boost.importers.trees import NO_CHILD, LinkedTree
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 
 _CATEGORICAL = 1  # the bits of a split's `decision_type`; the two above these hold its kind of missing value
 _DEFAULT_LEFT = 2

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_boost.data.schema import Schema
 from torch_boost.importers.columns import Columns
 from torch_boost.importers.source import UnsupportedModelError
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 from torch_boost.models.history import GradientHistory
 from torch_boost.models.splits import Splits
 from torch_boost.models.trees import Trees

@@ -18,7 +18,7 @@ from torch_boost.importers.xgboost_columns import read_columns
 from torch_boost.importers.xgboost_trees import read_trees
 from torch_boost.kernels.backends import Device, resolve_device
 from torch_boost.learners.checks import check_flag
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 from torch_boost.models.gradient_boosting import LOG_LINK_LOSSES
 
 _LOGISTIC = ("binary:logistic", "reg:logistic")

@@ -13,7 +13,7 @@ from torch_boost.data.limits import MAX_CATEGORIES
 from torch_boost.export.xgboost_categories import COUNTS_ATTRIBUTE, UNUSED_CODE
 from torch_boost.importers.columns import CATEGORIES_ADVICE, NO_CODES, Columns, Header, check_covers_codes
 from torch_boost.importers.source import UnsupportedModelError
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 
 MIN_ASSUMED_CODES = 256
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from torch_boost.importers.trees import NO_CHILD, LinkedTree
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 
 
 def read_trees(entry: dict[str, Any]) -> list[LinkedTree]:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.rows import Input
-from torch_boost.models.base import Model, require, require_tensor
+from torch_boost.models.base import Model
 from torch_boost.models.boosted import Boosted
+from torch_boost.models.checks import require, require_tensor
 from torch_boost.models.ensemble import Constant, Ensemble, ModelList
 from torch_boost.models.history import AdaBoostHistory
 from torch_boost.models.median import running_medians, weighted_median

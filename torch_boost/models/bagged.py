@@ -11,7 +11,8 @@ from torch import Tensor
 from torch_boost.data.limits import MAX_ROWS
 from torch_boost.data.rows import Input
 from torch_boost.kernels.draws import draw_rows
-from torch_boost.models.base import Model, keeps_row_data, require, require_tensor
+from torch_boost.models.base import Model, keeps_row_data
+from torch_boost.models.checks import require, require_tensor
 from torch_boost.models.ensemble import Ensemble, divided
 
 MAX_SAMPLING_WEIGHT = 2**24  # a row's largest sampling weight; the sum leaves the 63 random bits a margin against bias

@@ -17,12 +17,12 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost import compat
-from torch_boost.data.rows import Input, Rows, StreamRows, numeric
+from torch_boost.data.rows import Input
+from torch_boost.models.checks import is_trusted, require, trusted
+from torch_boost.models.chunks import in_chunks
 from torch_boost.models.file import VERSION, current
 
-CHUNK_CELLS = 2**24  # the numbers of working memory for the rows that are predicted at once
 _TORCH_SETTINGS = vars(nn.Module()).keys() - {"_buffers", "_modules", "_parameters"}  # the mode, and hooks
-_trusted = ContextVar("trusted", default=False)
 _keeps_row_data = ContextVar("keeps_row_data", default=True)
 
 
@@ -160,7 +160,7 @@ class Model(FittedModule):
             return state
 
         model_class = Model.kinds.get(state["kind"])
-        if model_class is None or not issubclass(model_class, cls) or (model_class.foreign and not _trusted.get()):
+        if model_class is None or not issubclass(model_class, cls) or (model_class.foreign and not is_trusted()):
             raise ValueError(f"it holds a model of the kind {state['kind']!r}, which cannot stand there")
 
         model = model_class._rebuilt(state)
@@ -190,16 +190,6 @@ def unpickle_model(version: int, state: dict[str, Any]) -> Model:
 
 
 @contextmanager
-def trusted() -> Iterator[None]:
-    """Waive `require`. A pickle runs code anyway, and a copy must succeed even after `load_state_dict` has resized."""
-    token = _trusted.set(True)
-    try:
-        yield
-    finally:
-        _trusted.reset(token)
-
-
-@contextmanager
 def without_row_data() -> Iterator[None]:
     """Make each state and copy, however deeply nested, leave out what it holds for each training row."""
     token = _keeps_row_data.set(False)
@@ -212,29 +202,6 @@ def without_row_data() -> Iterator[None]:
 def keeps_row_data() -> bool:
     """Say whether a state may hold something for each training row, as a pickle does and a model file does not."""
     return _keeps_row_data.get()
-
-
-def in_chunks(X: Input, row_width: int, work: Callable[[Input], Tensor]) -> Tensor:
-    """Return `work(X)`, a few rows at a time."""
-    if torch.compiler.is_compiling():  # a loop over the rows would fix their number in the graph
-        return work(X)
-    if isinstance(X, StreamRows):
-        return X.map(lambda batch: in_chunks(batch, row_width, work))
-    if not isinstance(X, Rows):
-        X = numeric(X)  # torch cannot slice a sparse tensor
-
-    chunks = row_slices(X, row_width)
-    if len(chunks) < 2:
-        return work(X)
-    return torch.cat([work(X[chunk]) for chunk in chunks])
-
-
-def row_slices(X: Input, row_width: int) -> list[slice]:
-    """Cut `X` into chunks of bounded memory, for work that holds `row_width` numbers for each row."""
-    if isinstance(X, Rows) and not X.is_sparse:
-        row_width += X.shape[1]  # each chunk is encoded when it is read
-    chunk_rows = max(1, CHUNK_CELLS // max(1, row_width))
-    return [slice(start, start + chunk_rows) for start in range(0, len(X), chunk_rows)]
 
 
 def predicted_class(probabilities: Tensor) -> Tensor:
@@ -252,24 +219,3 @@ def normalised(totals: Tensor) -> Tensor:
 def output_dtype(X: Tensor) -> torch.dtype:
     """Return the dtype of a module's output: float64 for float64 input, and float32 for any other."""
     return torch.float64 if X.dtype == torch.float64 else torch.float32
-
-
-def require(condition: Any, fault: str) -> None:
-    """Raise unless `condition` holds of a loaded state. `fault` says what is wrong with it."""
-    if not _trusted.get() and not condition:
-        raise ValueError(fault)
-
-
-def require_tensor(tensor: Tensor, name: str, dtype: torch.dtype, *shape: int | None) -> None:
-    """Raise unless `tensor` has this dtype and shape, where None is any size."""
-    has_shape = tensor.ndim == len(shape) and all(
-        expected in (None, actual) for expected, actual in zip(shape, tensor.shape, strict=True)
-    )
-    require(tensor.dtype == dtype and has_shape, f"'{name}' has the wrong type or shape")
-
-
-def require_numbers(tensor: Tensor, name: str, *shape: int | None) -> Tensor:
-    """Return `tensor`, which must be finite float64 of this shape."""
-    require_tensor(tensor, name, torch.float64, *shape)
-    require(tensor.isfinite().all(), f"'{name}' is not finite")
-    return tensor

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from torch_boost.data.rows import Input
 from torch_boost.models.adaboost import BoostedClasses
-from torch_boost.models.base import Model, keeps_row_data, normalised, require, require_tensor
+from torch_boost.models.base import Model, keeps_row_data, normalised
+from torch_boost.models.checks import require, require_tensor
 from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, as_log_probabilities, combiner_from_state
 from torch_boost.models.ensemble import Ensemble, ModelList, one_hot, summed_offsets, summed_terms
 from torch_boost.models.gradient_boosting import GradientBoosted

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.rows import Input
-from torch_boost.models.base import Model, require
+from torch_boost.models.base import Model
+from torch_boost.models.checks import require
 from torch_boost.models.history import History
 
 STOP_REASONS = ("n_estimators", "early_stopping", "callback", "time_limit", "perfect", "chance")

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from torch_boost.data.rows import Input, Rows, numeric
 from torch_boost.data.sparse import Matrix, dense, side_by_side
-from torch_boost.models.base import FittedModule, Model, in_chunks, require, require_numbers
+from torch_boost.models.base import FittedModule, Model
+from torch_boost.models.checks import require, require_numbers
+from torch_boost.models.chunks import in_chunks
 from torch_boost.models.inputs import FiniteInputs
 from torch_boost.models.linear import Linear, layer_from_state
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input
-from torch_boost.models.base import Model, normalised, predicted_class, require, require_numbers
+from torch_boost.models.base import Model, normalised, predicted_class
+from torch_boost.models.checks import require, require_numbers
 
 
 class Ensemble(Model):

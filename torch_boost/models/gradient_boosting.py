@@ -9,8 +9,10 @@ from torch.distributions import Distribution
 from torch.nn.functional import pad
 
 from torch_boost.data.rows import Input
-from torch_boost.models.base import Model, in_chunks, require
+from torch_boost.models.base import Model
 from torch_boost.models.boosted import Boosted
+from torch_boost.models.checks import require
+from torch_boost.models.chunks import in_chunks
 from torch_boost.models.families import Family, is_torch_family
 from torch_boost.models.history import GradientHistory
 from torch_boost.models.offset import OffsetColumn, OffsetTrees, n_unshifted, stored_offset

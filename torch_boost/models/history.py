@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from torch_boost.data import ragged
-from torch_boost.models.base import normalised, require, require_numbers, require_tensor
+from torch_boost.models.base import normalised
+from torch_boost.models.checks import require, require_numbers, require_tensor
 from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.repeated_sets import with_repeats, without_repeats
 

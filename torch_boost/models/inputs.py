@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.sparse import Matrix, SparseMatrix, dense, repeat_row
-from torch_boost.models.base import FittedModule, require, require_numbers, require_tensor
+from torch_boost.models.base import FittedModule
+from torch_boost.models.checks import require, require_numbers, require_tensor
 
 
 class Inputs(FittedModule):

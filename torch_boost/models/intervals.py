@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_boost.models.base import require, require_numbers
+from torch_boost.models.checks import require, require_numbers
 
 LEVELS = np.linspace(0, 1, 201)
 MAX_KNOTS = 10

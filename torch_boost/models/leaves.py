@@ -14,9 +14,10 @@ from torch import Tensor, nn
 
 from torch_boost.data.rows import Input
 from torch_boost.models.bagged import BaggedModel
-from torch_boost.models.base import Model, in_chunks
+from torch_boost.models.base import Model
 from torch_boost.models.blend import Blend
 from torch_boost.models.boosted import Boosted
+from torch_boost.models.chunks import in_chunks
 from torch_boost.models.combiners import as_log_probabilities
 from torch_boost.models.ensemble import ModelList
 from torch_boost.models.trees import Trees

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from torch_boost.data.rows import Input, Rows, numeric
 from torch_boost.data.sparse import Matrix
-from torch_boost.models.base import Model, require, require_numbers, require_tensor
+from torch_boost.models.base import Model
+from torch_boost.models.checks import require, require_numbers, require_tensor
 from torch_boost.models.inputs import Inputs
 from torch_boost.models.linear import restored_layer
 

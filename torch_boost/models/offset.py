@@ -8,7 +8,8 @@ from torch.nn.functional import pad
 
 from torch_boost.data.rows import Input, Rows, numeric
 from torch_boost.data.sparse import dense
-from torch_boost.models.base import FittedModule, Model, require
+from torch_boost.models.base import FittedModule, Model
+from torch_boost.models.checks import require
 from torch_boost.models.families import Family
 from torch_boost.models.trees import Trees
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_memory
-from torch_boost.models.base import require, require_tensor
+from torch_boost.models.checks import require, require_tensor
 
 
 def without_repeats(state: dict[str, Any]) -> dict[str, Any]:

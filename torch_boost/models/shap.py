@@ -9,7 +9,7 @@ from torch_boost.data.sparse import dense
 from torch_boost.kernels.cpu.prediction import shap as cpu
 from torch_boost.kernels.paths import Paths
 from torch_boost.kernels.reference import shap as reference
-from torch_boost.models.base import CHUNK_CELLS
+from torch_boost.models.chunks import CHUNK_CELLS
 from torch_boost.models.nodes import Nodes
 from torch_boost.models.predictor import pack_trees
 from torch_boost.models.splits import Splits

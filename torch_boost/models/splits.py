@@ -16,7 +16,8 @@ from torch_boost.data.schema import Schema
 from torch_boost.data.sorted import midpoints
 from torch_boost.data.sparse import Matrix, SparseMatrix
 from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
-from torch_boost.models.base import FittedModule, require, require_tensor
+from torch_boost.models.base import FittedModule
+from torch_boost.models.checks import require, require_tensor
 from torch_boost.models.search import binary_search, entries_at
 
 _PER_SPLIT = ("feature", "threshold", "missing_left", "needs_float64", "set_sizes")

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from torch_boost.data import ragged
 from torch_boost.data.sparse import Matrix, dense
-from torch_boost.models.base import FittedModule, require, require_numbers, require_tensor
+from torch_boost.models.base import FittedModule
+from torch_boost.models.checks import require, require_numbers, require_tensor
 from torch_boost.models.search import binary_search
 
 MAX_Z_SCORE = 3.0  # which the soft clip approaches

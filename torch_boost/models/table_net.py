@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch_boost import compat
 from torch_boost.data.rows import Input
 from torch_boost.data.sparse import Matrix
-from torch_boost.models.base import FittedModule, require, require_numbers
+from torch_boost.models.base import FittedModule
+from torch_boost.models.checks import require, require_numbers
 from torch_boost.models.linear import restored_layer
 from torch_boost.models.net import ACTIVATIONS, FittedNet, Net, has_hooks, network_scores
 from torch_boost.models.table_encoder import TableEncoder

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch_boost.data import ragged
 from torch_boost.data.rows import Input, numeric
 from torch_boost.data.sparse import dense
-from torch_boost.models.base import Model, require, require_tensor
+from torch_boost.models.base import Model
+from torch_boost.models.checks import require, require_tensor
 from torch_boost.models.net import ACTIVATIONS, NetworkModel, as_logits, run_network
 
 

@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from torch_boost.data import ragged
 from torch_boost.data.rows import Input
 from torch_boost.data.sparse import SparseMatrix
-from torch_boost.models.base import Model, in_chunks, require, require_numbers, require_tensor
+from torch_boost.models.base import Model
+from torch_boost.models.checks import require, require_numbers, require_tensor
+from torch_boost.models.chunks import in_chunks
 from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.predictor import DeviceTrees, HostTrees, StepTable, descend, pack_trees, tabulate
 from torch_boost.models.splits import Splits

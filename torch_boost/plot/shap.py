@@ -15,7 +15,7 @@ from torch_boost.data.sparse import dense
 from torch_boost.data.vectors import host_array
 from torch_boost.estimators.base import fitted
 from torch_boost.learners.checks import whole_number
-from torch_boost.models.base import CHUNK_CELLS
+from torch_boost.models.chunks import CHUNK_CELLS
 from torch_boost.plot import canvas
 from torch_boost.plot.canvas import GREY, LITERAL, WIDTH, AxesOrFigure
 from torch_boost.plot.features import draw_score_parts

@@ -24,7 +24,7 @@ from torch_boost.kernels.trees import Grower, Sample, TreeArrays, TreeParams
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.tree import TreeLearner
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 from torch_boost.models.history import GradientHistory, StatisticSplits
 from torch_boost.models.trees import Trees
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_boost.data.limits import free_bytes
 from torch_boost.data.sparse import Matrix, column_blocks, dense
 from torch_boost.learners.data import Data
-from torch_boost.models.base import row_slices
+from torch_boost.models.chunks import row_slices
 from torch_boost.models.table_encoder import Encoded, TableEncoder
 
 N_QUANTILES = 48
