@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from torch_boost.cli.flags import as_flag
-from torch_boost.io.options import worded_by
+from torch_boost.data.wording import worded_by
 
 
 @pytest.fixture(autouse=True)

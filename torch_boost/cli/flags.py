@@ -72,6 +72,8 @@ def as_flag(name: str, value: Any = None) -> str:
     """Write an option of the reader or of an estimator as it is typed."""
     if name == "regression":
         return f"--task {'regression' if value else 'classification'}"
+    if name == "categorical_features":
+        return "--categorical"
 
     prefix = "--no-" if value is False else "--"
     flag = prefix + name.replace("_", "-")

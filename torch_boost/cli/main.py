@@ -16,8 +16,8 @@ import torch
 from torch_boost import __version__
 from torch_boost.cli import compare, demo, evaluate, fit, predict, report, run, sweep
 from torch_boost.cli.flags import as_flag, one_line
+from torch_boost.data.wording import worded_by
 from torch_boost.io.names import suggestion
-from torch_boost.io.options import worded_by
 
 COMMANDS = {
     "demo": demo,
@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
 
     try:
-        with worded_by(as_flag), _warnings_as_lines(args.command):
+        with worded_by(as_flag), _warnings_as_lines():
             COMMANDS[args.command].run(args)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -128,13 +128,12 @@ def _split_overrides(words: list[str], parser: Parser) -> tuple[list[str], list[
 
 
 @contextmanager
-def _warnings_as_lines(command: str) -> Iterator[None]:
+def _warnings_as_lines() -> Iterator[None]:
     """Print each warning as one line, and only once, since each block of a file may repeat it."""
     shown = set()
-    categorical = "data.categorical" if command in TAKE_OVERRIDES else "--categorical"
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        text = one_line(message).replace("name it in categorical_features", f"name it in {categorical}")
+        text = one_line(message)
         if text not in shown:
             shown.add(text)
             print(f"warning: {text}", file=sys.stderr)

@@ -8,7 +8,6 @@ import lzma
 import signal
 import sys
 import threading
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -24,6 +23,7 @@ from torch_boost.cli.offsets import OffsetSource
 from torch_boost.cli.saved_flags import options_for
 from torch_boost.cli.spreadsheets import escape_copied_cell, escape_formula
 from torch_boost.data.containers import take_rows
+from torch_boost.data.user_warnings import warn
 from torch_boost.estimators.base import fitted
 from torch_boost.importers.files import load_any
 from torch_boost.io import Unlabelled
@@ -107,10 +107,9 @@ class _Output:
         changed_rows = column.index[escaped != column]
         if len(changed_rows) and column.name not in self._warned_columns:
             self._warned_columns.add(column.name)
-            warnings.warn(
+            warn(
                 f"Column {column.name!r} has cells that a spreadsheet would run as formulas, first on "
-                f"{changed_rows.name} {changed_rows[0]}. They get a leading '. To copy them exactly, pass --no-escape.",
-                stacklevel=2,
+                f"{changed_rows.name} {changed_rows[0]}. They get a leading '. To copy them exactly, pass --no-escape."
             )
         return escaped.rename(escape_formula(column.name))
 

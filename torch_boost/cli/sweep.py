@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from torch_boost.data.wording import worded_by
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -20,6 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.out is None and not args.dry_run:
         raise ValueError("Name a folder for the results with --out DIR.")
-    from torch_boost.cli.experiment.sweep import run_sweep  # Lightning takes seconds to import
 
-    run_sweep(args)
+    # Lightning takes seconds to import.
+    from torch_boost.cli.experiment.setup import as_key
+    from torch_boost.cli.experiment.sweep import run_sweep
+
+    with worded_by(as_key):
+        run_sweep(args)

@@ -1,7 +1,6 @@
 """Matching a new table's cells to the training categories, by value, whatever type they now have."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ import pandas as pd
 
 from torch_boost.data.columns import held_in
 from torch_boost.data.sparse import Matrix, iter_columns, with_cells
+from torch_boost.data.user_warnings import warn
 
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4})?|inf)"
 _INTERVAL = re.compile(rf"([(\[])({_NUMBER}), ({_NUMBER})([)\]])")
@@ -149,7 +149,4 @@ def as_known_numbers(values: np.ndarray, categories: np.ndarray) -> np.ndarray:
 def warn_of_unseen(name: object, value: object) -> None:
     """Warn that a column has a category that training did not see."""
     shown = repr(str(value)) if isinstance(value, str) else value
-    warnings.warn(
-        f"Column {name!r} has categories that training did not see, such as {shown}. They count as missing.",
-        stacklevel=2,
-    )
+    warn(f"Column {name!r} has categories that training did not see, such as {shown}. They count as missing.")

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from torch_boost.data.containers import plain_column
 from torch_boost.data.limits import MAX_CATEGORIES, check_memory
+from torch_boost.data.user_warnings import warn
 
 # Each type holds every integer up to this size exactly.
 FLOAT32_INTEGERS = 2**24
@@ -67,10 +68,9 @@ def _warn_of_merged_values(values: np.ndarray, names: Sequence[object]) -> None:
         if merged.any():
             first = merged.argmax()
             subject = "X" if name is None else f"Column {name!r}"
-            warnings.warn(
+            warn(
                 f"{subject} holds {distinct[first]!s} and {distinct[first + 1]!s}, which are the same in float64, so "
-                "no split can separate them. Subtract an offset from the column, or change its unit.",
-                stacklevel=2,
+                "no split can separate them. Subtract an offset from the column, or change its unit."
             )
             return
 

@@ -8,6 +8,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from torch_boost.data.date_text import DateStyle, DateTextError, read_times
+from torch_boost.data.wording import option
 
 
 def holds_text(column: pd.Series) -> bool:
@@ -31,7 +32,7 @@ def from_text(
         else:
             advice = "Fix the cell, or make it missing."
         if expected is None:
-            advice += " If the column is made of categories, name it in categorical_features."
+            advice += f" If the column is made of categories, name it in {option('categorical_features')}."
         subject = f"held {expected} in training" if expected else "holds dates or times"
         raise ValueError(f"Column {name!r} {subject}, but {error.cell!r} {error}. {advice}") from None
 

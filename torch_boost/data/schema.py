@@ -12,7 +12,6 @@ is taken to hold what `encode` gives. Otherwise, by what the column held in trai
 - An identifier, or only missing cells: anything.
 """
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -37,6 +36,7 @@ from torch_boost.data.limits import check_memory
 from torch_boost.data.matrices import as_matrix, as_samples
 from torch_boost.data.names import check_names
 from torch_boost.data.sparse import Matrix, SparseMatrix, dense, is_sparse, to_array
+from torch_boost.data.user_warnings import warn
 
 # Microseconds of 3 to 300 years from 1970. No date of our time has this size in seconds, milliseconds or nanoseconds.
 MIN_ENCODED_DATE = 1e14
@@ -228,9 +228,7 @@ class Schema:
                 f"X has {X.shape[1]} features, but {owner} is expecting {self.n_features} features as input."
             )
         if self.names and isinstance(self.names[0], str) and isinstance(X, np.ndarray):
-            warnings.warn(
-                f"X does not have valid feature names, but {owner} was fitted with feature names", stacklevel=5
-            )
+            warn(f"X does not have valid feature names, but {owner} was fitted with feature names")
         return X
 
     def values(self, X: Any) -> Matrix:

@@ -1,6 +1,5 @@
 """Finding the schema of a training `X` in memory, and holding it with its encoded values."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +13,8 @@ from torch_boost.data.matrices import as_matrix, has_column_types
 from torch_boost.data.names import column_names, named_columns
 from torch_boost.data.schema import Schema
 from torch_boost.data.sparse import Matrix, iter_columns
+from torch_boost.data.user_warnings import warn
+from torch_boost.data.wording import option
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,11 @@ def known_columns(known: Schema | None, names: list[Any] | None, n_features: int
 
 def report_identifiers(schema: Schema) -> None:
     """Warn of each column that is left out."""
+    argument = option("categorical_features")
     for name in map(schema.name_of, schema.identifiers):
-        warnings.warn(
+        warn(
             f"Column {name!r} is left out as an identifier, since most of its values occur only once. If it holds "
-            "numbers or dates, convert it. To learn its values as categories, name it in categorical_features.",
-            stacklevel=2,
+            f"numbers or dates, convert it. To learn its values as categories, name it in {argument}."
         )
 
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from torch_boost.data.user_warnings import warn
 from torch_boost.ensembles.adaboost import AdaBoostParams
 from torch_boost.ensembles.adaboost_r2 import R2Params
 from torch_boost.ensembles.rules import RULES
@@ -18,7 +19,6 @@ from torch_boost.estimators.storage import storable
 from torch_boost.estimators.stump import DecisionStumpClassifier
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.tree import DecisionTreeRegressor
-from torch_boost.estimators.user_warnings import warn
 from torch_boost.estimators.warm_start import require_same
 from torch_boost.kernels.backends import Device
 from torch_boost.models.adaboost import BoostedClasses, BoostedValues

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from torch_boost.data.columns import shared_tensor
 from torch_boost.data.targets import class_codes, label_vector, make_regression_target
+from torch_boost.data.user_warnings import warn
 from torch_boost.data.weights import row_weights
 from torch_boost.ensembles.scoring import Scorer
 from torch_boost.ensembles.weights import METHODS, fixed_weights
 from torch_boost.estimators.fitted import numbers_like
-from torch_boost.estimators.user_warnings import warn
 from torch_boost.learners.checks import check_choice
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from torch_boost.data.user_warnings import warn
 from torch_boost.ensembles.driver import BoostingDriver
 from torch_boost.ensembles.scoring import takes_three_arguments
 from torch_boost.estimators.task import Task
 from torch_boost.estimators.training import Training
-from torch_boost.estimators.user_warnings import warn
 from torch_boost.estimators.validation import ValidationRecord
 from torch_boost.models.boosted import Boosted
 

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from torch_boost.data.user_warnings import warn
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.gradient_boosting import GradientParams
 from torch_boost.ensembles.offsets import COUNTED_TWICE, checked_offset, offset_position
@@ -19,7 +20,6 @@ from torch_boost.estimators.gradient_params import gradient_params, has_several_
 from torch_boost.estimators.modules import output_module
 from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.estimators.tree import DecisionTreeRegressor, leaf_nodes
-from torch_boost.estimators.user_warnings import warn
 from torch_boost.estimators.warm_start import START_ANEW, require_same
 from torch_boost.learners.interface import Learner
 from torch_boost.models.base import Model

@@ -8,10 +8,10 @@ import numpy as np
 from torch import Tensor
 
 from torch_boost.data.checksum import hash_rows
+from torch_boost.data.user_warnings import warn
 from torch_boost.ensembles.bagging import Bagging
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.estimators.task import Task
-from torch_boost.estimators.user_warnings import warn
 from torch_boost.models.bagged import BaggedModel, Draws
 
 CHECKED_ROWS = 1024  # about so many, evenly spread, tell one table from another

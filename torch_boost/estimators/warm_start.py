@@ -11,9 +11,9 @@ from torch import nn
 from torch_boost.data.limits import MAX_CATEGORIES
 from torch_boost.data.schema import Schema
 from torch_boost.data.targets import Target
+from torch_boost.data.user_warnings import warn
 from torch_boost.estimators.base import fitted, is_fitted
 from torch_boost.estimators.task import Task
-from torch_boost.estimators.user_warnings import warn
 from torch_boost.learners.data import Data
 from torch_boost.models.splits import Splits
 from torch_boost.models.trained import Aligned

@@ -1,7 +1,6 @@
 """A sum of trees as XGBoost's JSON model: its objective, its columns and the file."""
 
 import json
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from torch_boost.analysis.fitted import sum_of_trees
 from torch_boost.analysis.shap import leaf_covers
+from torch_boost.data.user_warnings import warn
 from torch_boost.estimators.base import fitted
 from torch_boost.export.xgboost_categories import counts_attribute, encode_categories, recoding_table
 from torch_boost.export.xgboost_checks import expects_sparse_rows, find_differences, warn_of_cut_names
@@ -107,17 +107,16 @@ def to_xgboost(
     if differences and strict:
         raise ValueError(f"{differences} To write the file as it is, pass strict=False.")
     if differences:
-        warnings.warn(differences, stacklevel=2)
+        warn(differences)
     if category_names:
         warn_of_cut_names(fitted_model, trees.splits, encodings)
 
     covers = leaf_covers(model, trees, reference)
     if covers is None:
         covers = torch.ones_like(trees.covers)
-        warnings.warn(
+        warn(
             "This model was first saved in format 1, which did not store the weight of each leaf. Predictions do not "
-            "depend on that, but SHAP values from the file need reference=, such as the training rows.",
-            stacklevel=2,
+            "depend on that, but SHAP values from the file need reference=, such as the training rows."
         )
 
     tree_entries = xgboost_trees(trees, covers, _tree_gains(fitted_model.module, trees), encodings, is_sparse)

@@ -1,6 +1,5 @@
 """Where XGBoost would predict otherwise than the model does. Each finding names the cause and the way out."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch_boost.analysis.shap import has_covers
 from torch_boost.data.columns import FLOAT32_INTEGERS
 from torch_boost.data.conventions import XGBOOST
 from torch_boost.data.sparse import iter_columns
+from torch_boost.data.user_warnings import warn
 from torch_boost.estimators.fitted import FittedModel
 from torch_boost.estimators.table_form import DENSE, SPARSE, SPARSE_WITH_NAN
 from torch_boost.export.xgboost_categories import MAX_CODES, Encoding
@@ -191,11 +191,10 @@ def warn_of_cut_names(model: FittedModel, splits: Splits, encodings: list[Encodi
     used = splits.feature.unique().tolist()
     features = [feature for feature in used if encodings[feature].has_aliases and not encodings[feature].is_ambiguous]
     if features:
-        warnings.warn(
+        warn(
             f"The columns {_listed(model, features)} have categories that are not ASCII. XGBoost 3.2 reads those from "
             "pandas only if the column's dtype lists exactly the training categories, in the order of categories_, and "
-            "otherwise confuses them. It reads Polars frames and model.encode(X) correctly.",
-            stacklevel=3,
+            "otherwise confuses them. It reads Polars frames and model.encode(X) correctly."
         )
 
 

@@ -1,7 +1,6 @@
 """The columns of an XGBoost model. From release 3.1 on, it stores the categories of a DataFrame."""
 
 import json
-import warnings
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from torch_boost.data.conventions import Conventions
 from torch_boost.data.limits import MAX_CATEGORIES
+from torch_boost.data.user_warnings import warn
 from torch_boost.export.xgboost_categories import COUNTS_ATTRIBUTE, UNUSED_CODE
 from torch_boost.importers.columns import CATEGORIES_ADVICE, NO_CODES, Columns, Header, check_covers_codes
 from torch_boost.importers.source import UnsupportedModelError
@@ -47,10 +47,9 @@ def read_columns(
 
     unnamed = [position for position in used if position not in lists]
     if unnamed and header.names is not None:
-        warnings.warn(
+        warn(
             f"This model does not store the categories of {[header.name_of(position) for position in unnamed]}, so "
-            f"those columns must hold their codes, from 0. To match them by value, give {CATEGORIES_ADVICE}.",
-            stacklevel=3,
+            f"those columns must hold their codes, from 0. To match them by value, give {CATEGORIES_ADVICE}."
         )
 
     codes = {position: np.arange(len(values)) for position, values in lists.items()}

@@ -3,7 +3,6 @@
 import re
 import string
 import unicodedata
-import warnings
 from collections.abc import Container, Iterable
 from decimal import Decimal
 
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torch_boost.data.categories import as_known_numbers, category_indices
+from torch_boost.data.user_warnings import warn
 from torch_boost.io.cells import Cells
 from torch_boost.io.names import normalize_name
 from torch_boost.io.numeric import as_float, is_number
@@ -97,9 +97,8 @@ def _warn_of_near_duplicates(name: str, values: Iterable[object], accepted: Cont
         normalized = normalize_name(value).strip(string.whitespace + ".\0") or value
         earlier = first_spellings.setdefault(normalized, value)
         if earlier != value and value not in accepted:
-            warnings.warn(
+            warn(
                 f"Column {name!r}: {value!r} and {earlier!r} count as different values. "
-                "If they mean the same, spell them the same.",
-                stacklevel=2,
+                "If they mean the same, spell them the same."
             )
             return

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torch_boost.io.options import option
+from torch_boost.data.wording import option
 
 INVISIBLE = "\0 \u200b\u200e\u200f\u202a\u202c\ufeff"  # what pasting from a web page leaves round a cell
 

@@ -6,7 +6,7 @@ A column's index holds its line or row numbers. `TableFile.naming_errors` adds t
 import numpy as np
 import pandas as pd
 
-from torch_boost.io.options import option
+from torch_boost.data.wording import option
 
 MIN_ROWS = 10  # among fewer, a row may well look like units by chance
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torch_boost.data.date_text import DateStyle
+from torch_boost.data.wording import option
 from torch_boost.io.bounds import has_recurring_bounds, parse_levels
 from torch_boost.io.categories import in_stored_order, parse_categories
 from torch_boost.io.cells import Cells, count, matching
@@ -24,7 +25,7 @@ from torch_boost.io.numeric import (
     parse_plain_numbers,
     warn_of_worded_numbers,
 )
-from torch_boost.io.options import ReadOptions, option
+from torch_boost.io.options import ReadOptions
 
 
 class Kind(Enum):

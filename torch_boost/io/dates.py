@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torch_boost.data.date_text import ORDERS, DateStyle, DateTextError, may_be_times, read_times
+from torch_boost.data.wording import option
 from torch_boost.io.cells import Cells
-from torch_boost.io.options import option
 
 PROBED_CELLS = 1000
 STRPTIME_FIRST_YEAR = 1969

@@ -8,7 +8,6 @@ missing; that is an error without a header, between whitespace, or where the fil
 
 import io
 import itertools
-import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,11 +18,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from torch_boost.data.user_warnings import warn
+from torch_boost.data.wording import option
 from torch_boost.io.cells import shorten, with_nulls
 from torch_boost.io.heading import Record
 from torch_boost.io.layout import Layout, find_layout, split_records
 from torch_boost.io.numeric import may_hide_thousands, needs_spelling
-from torch_boost.io.options import WHITESPACE, ReadOptions, option
+from torch_boost.io.options import WHITESPACE, ReadOptions
 from torch_boost.io.source import Block, Request
 from torch_boost.io.text import TextFile
 
@@ -148,10 +149,9 @@ class DelimitedSource:
             )
 
         self._has_short_rows = True
-        warnings.warn(
+        warn(
             f"Some rows have fewer cells than the header, first on line {record.first_line} of {self._text.path}. "
-            "Their last columns count as missing.",
-            stacklevel=2,
+            "Their last columns count as missing."
         )
 
     def _width_error(self, record: Record) -> ValueError:

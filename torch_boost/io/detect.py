@@ -5,11 +5,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from torch_boost.data.wording import option
 from torch_boost.io.delimited import DelimitedSource
 from torch_boost.io.formats import NpySource, ParquetFolderSource, ParquetSource
 from torch_boost.io.heading import MAX_SAMPLE_LINES
 from torch_boost.io.libsvm import LibsvmSource, is_libsvm, is_libsvm_without_labels
-from torch_boost.io.options import ReadOptions, option
+from torch_boost.io.options import ReadOptions
 from torch_boost.io.source import FORMATS_READ, Source
 from torch_boost.io.text import TextFile, find_encoding
 from torch_boost.io.workbook import WorkbookSource

@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from torch_boost.data.wording import option
 from torch_boost.io.names import normalize_name
 from torch_boost.io.numeric import as_float, is_number
-from torch_boost.io.options import WHITESPACE, ReadOptions, option
+from torch_boost.io.options import WHITESPACE, ReadOptions
 
 MAX_SAMPLE_LINES = 200
 MIN_EVEN_STEPS = 3  # fewer are often even by chance

@@ -10,9 +10,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from torch_boost.data.limits import check_size
+from torch_boost.data.wording import option
 from torch_boost.io.heading import Record, find_heading, usual_width
 from torch_boost.io.numeric import find_decimal_marks, is_number
-from torch_boost.io.options import WHITESPACE, ReadOptions, option
+from torch_boost.io.options import WHITESPACE, ReadOptions
 
 # The earlier wins a tie, because commas and spaces also turn up inside cells.
 SEPARATORS = ("\t", ";", "|", ",")

@@ -16,9 +16,10 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from torch_boost.data.limits import check_memory, check_size
+from torch_boost.data.wording import option
 from torch_boost.io.cells import shorten
 from torch_boost.io.numeric import missing_numbers
-from torch_boost.io.options import ReadOptions, option
+from torch_boost.io.options import ReadOptions
 from torch_boost.io.source import Block, Request
 from torch_boost.io.text import TextFile
 

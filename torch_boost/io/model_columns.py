@@ -4,7 +4,6 @@ Names match in any letter case, and with an underscore for a space. Numeric labe
 class 1. A model without names takes the columns in order, but for the target, the offset and extra kept columns.
 """
 
-import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -15,12 +14,14 @@ from scipy import sparse
 
 from torch_boost.data.date_text import DateStyle
 from torch_boost.data.streams import TableStream
+from torch_boost.data.user_warnings import warn
+from torch_boost.data.wording import option
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_offset, check_target, first_location
 from torch_boost.io.columns import ColumnType, Kind
 from torch_boost.io.folders import FrameStream
 from torch_boost.io.names import find_name, listing
-from torch_boost.io.options import ReadOptions, option
+from torch_boost.io.options import ReadOptions
 from torch_boost.io.reader import Contents, TableFile
 
 Features: TypeAlias = pd.DataFrame | sparse.csr_matrix  # the second from a LIBSVM file
@@ -243,10 +244,9 @@ class ModelColumns:
         unseen = column[~is_known].dropna()
         if len(unseen) and column.name not in self._warned_of:
             self._warned_of.add(column.name)
-            warnings.warn(
+            warn(
                 f"Column {column.name!r} has categories that training did not see, such as {unseen.iloc[0]!r} on "
-                f"{first_location(unseen)}. They count as missing.",
-                stacklevel=2,
+                f"{first_location(unseen)}. They count as missing."
             )
         return column.where(is_known)
 
@@ -263,4 +263,4 @@ def _check_labels(y: pd.Series, classes: np.ndarray, file: TableFile) -> None:
     )
     if len(unknown) == len(y):
         raise ValueError(problem)
-    warnings.warn(f"{problem} Those rows count as mistakes.", stacklevel=3)
+    warn(f"{problem} Those rows count as mistakes.")

@@ -4,7 +4,7 @@ import difflib
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from torch_boost.io.options import option
+from torch_boost.data.wording import option
 
 
 def normalize_name(name: str) -> str:

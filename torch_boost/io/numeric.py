@@ -12,7 +12,6 @@ else is an error that asks for the option:
 
 import itertools
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -21,9 +20,11 @@ import pyarrow.compute as pc
 
 from torch_boost.data.columns import FLOAT64_INTEGERS
 from torch_boost.data.date_text import MISSING_MARKERS
+from torch_boost.data.user_warnings import warn
+from torch_boost.data.wording import option
 from torch_boost.io.amounts import SPACES, amount_pattern, are_amounts, decimal_evidence, split_amounts
 from torch_boost.io.cells import Cells, count, matching
-from torch_boost.io.options import ReadOptions, option
+from torch_boost.io.options import ReadOptions
 
 PLAIN = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)"
 # What a person would still call a number: grouped, bracketed, a time, or with a currency or a short unit.
@@ -112,11 +113,10 @@ def warn_of_worded_numbers(cells: Cells) -> None:
     distinct = pc.unique(cells.values).drop_null()
     if len(distinct) > FEW_CATEGORIES and 2 * count(matching(distinct, WORDED)) > len(distinct):
         location, cell = cells.first(matching(cells.values, WORDED))
-        warnings.warn(
+        warn(
             f"Column {cells.name!r} is read as {len(distinct):,} categories, with cells such as {cell!r} on "
             f"{location}. If they are amounts, write them as plain numbers; if not, "
-            f"pass {option('categorical', [cells.name])}.",
-            stacklevel=2,
+            f"pass {option('categorical', [cells.name])}."
         )
 
 

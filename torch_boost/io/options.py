@@ -1,8 +1,5 @@
-"""What the user may say about a file, and how a message names such an option."""
+"""What the user may say about a file."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -47,26 +44,3 @@ class ReadOptions:
     def missing_markers(self) -> frozenset[str]:
         """The texts that mean a missing cell."""
         return MISSING_MARKERS.union(self.missing).difference(self.not_missing)
-
-
-def as_argument(name: str, value: Any = None) -> str:
-    """Write an option as a Python argument, which is the default wording."""
-    return name if value is None else f"{name}={value!r}"
-
-
-_wording: ContextVar[Callable[[str, Any], str]] = ContextVar("wording", default=as_argument)
-
-
-def option(name: str, value: Any = None) -> str:
-    """Name a field of `ReadOptions` or an argument of `read_training_table`, and a value, as the user writes them."""
-    return _wording.get()(name, value)
-
-
-@contextmanager
-def worded_by(wording: Callable[[str, Any], str]) -> Iterator[None]:
-    """Let `wording(name, value)` write the options in this block's errors and warnings."""
-    token = _wording.set(wording)
-    try:
-        yield
-    finally:
-        _wording.reset(token)

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,8 @@ from scipy import sparse
 from torch_boost.data.arrow_datasets import FolderShard
 from torch_boost.data.date_text import DateStyle
 from torch_boost.data.limits import check_memory, check_size
+from torch_boost.data.user_warnings import warn
+from torch_boost.data.wording import option
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.cells import Cells
 from torch_boost.io.columns import ColumnType, Kind, as_written, convert
@@ -24,7 +25,7 @@ from torch_boost.io.formats import NpySource, ParquetFolderSource, as_arrow
 from torch_boost.io.libsvm import LABEL, LibsvmSource
 from torch_boost.io.names import explain_absence, find_name, listing
 from torch_boost.io.numeric import missing_numbers
-from torch_boost.io.options import ReadOptions, option
+from torch_boost.io.options import ReadOptions
 from torch_boost.io.source import Block, Request, Source, concatenate
 from torch_boost.io.totals import find_labels, find_totals, refuse_doubtful_label, without_labels
 from torch_boost.io.workbook import WorkbookSource
@@ -230,7 +231,7 @@ class TableFile:
 
         if totals:
             rows = ", ".join(map(str, block.row_numbers[totals]))
-            warnings.warn(f"Left out as totals or averages: {self._source.unit} {rows} of {self.path}.", stacklevel=3)
+            warn(f"Left out as totals or averages: {self._source.unit} {rows} of {self.path}.")
         self._totals = totals
         return self._convert(block.without(totals), request, column_types) if totals or labels else contents
 
@@ -244,7 +245,7 @@ class TableFile:
         labels = [label for label in find_labels(block.cells) if label.column in columns]
         for label in labels:
             location = f"{self._source.unit} {block.row_numbers[label.row]} of {self.path}"
-            warnings.warn(f"{label.text!r} on {location} counts as missing. That row may not be data.", stacklevel=3)
+            warn(f"{label.text!r} on {location} counts as missing. That row may not be data.")
         return block._replace(cells=without_labels(block.cells, labels))
 
     def _check_size(self, n_rows: int, n_columns: int) -> None:

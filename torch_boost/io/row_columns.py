@@ -1,6 +1,5 @@
 """The columns that describe a file's rows and are no features: their groups, and held-out rows' weights."""
 
-import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from decimal import Decimal
 import pandas as pd
 
 from torch_boost.data.date_text import DateStyle, DateTextError, may_be_times, read_times
+from torch_boost.data.user_warnings import warn
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_weights, first_location
 from torch_boost.io.columns import Kind
@@ -54,7 +54,7 @@ class HeldOutFile:
         if name is None:
             if warn_if_absent:
                 message = f"{self.file.path} lacks the weight {column!r}, so each of its rows counts once."
-                warnings.warn(message, stacklevel=1)
+                warn(message)
             return None
 
         weights = _read_column(self.file, name, Kind.NUMBER, self.lines)
@@ -66,10 +66,9 @@ class HeldOutFile:
         """Return the rows' groups, if the file has that column."""
         name = find_name(column, self.names)
         if name is None and warn_if_absent:
-            warnings.warn(
+            warn(
                 f"{self.file.path} lacks the groups {column!r}, so it cannot be checked for groups that also have "
-                "training rows. With such groups, its scores are too good.",
-                stacklevel=1,
+                "training rows. With such groups, its scores are too good."
             )
         return None if name is None else _read_groups(self.file, name, self.lines)
 
@@ -105,10 +104,9 @@ def _shared_dates(known: pd.Series, candidates: pd.Series) -> set[str]:
             by_order.append(set(candidates[dates[0].isin(known_dates[0])]))
 
     if any(by_order) and not all(by_order):
-        warnings.warn(
+        warn(
             f"The validation group {min(set.union(*by_order))!r} may also have training rows, depending on whether "
-            "the day or the month comes first. Write the dates as 2023-01-31 to have that checked.",
-            stacklevel=1,
+            "the day or the month comes first. Write the dates as 2023-01-31 to have that checked."
         )
     return set.union(*by_order) if by_order and all(by_order) else set()
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TextIO
 
 from charset_normalizer import from_bytes
 
-from torch_boost.io.options import option
+from torch_boost.data.wording import option
 from torch_boost.io.source import FORMATS_READ
 
 UNICODE = ("utf_8", "utf_16")

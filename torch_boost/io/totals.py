@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from torch_boost.io.options import option
+from torch_boost.data.wording import option
 
 _TOTAL = r"(?:grand |sub-? ?)?(?:totals?|totale|totaal|sum|summe|gesamt(?:ergebnis|summe)?|mean|average|avg)"
 TOTAL_LABEL = re.compile(rf"(?i)\W*{_TOTAL}\W*(?:\(.*\))?\s*")

@@ -1,6 +1,5 @@
 """A file as a table to learn from: its features, target and weights, and a summary of what was read."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -11,6 +10,8 @@ import pandas as pd
 from torch_boost.data.date_text import DateStyle
 from torch_boost.data.identifiers import is_identifier
 from torch_boost.data.limits import check_classes
+from torch_boost.data.user_warnings import warn
+from torch_boost.data.wording import option
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_offset, check_rows, check_target, check_weights
 from torch_boost.io.columns import ColumnType, Kind, kind_of
@@ -18,7 +19,7 @@ from torch_boost.io.counters import find_row_counters, may_count_rows
 from torch_boost.io.folders import FolderFeatures
 from torch_boost.io.model_columns import Features, ModelColumns
 from torch_boost.io.names import listing
-from torch_boost.io.options import ReadOptions, option
+from torch_boost.io.options import ReadOptions
 from torch_boost.io.reader import TableFile
 from torch_boost.io.task import FEW_CLASSES, is_regression_target, is_whole
 
@@ -268,7 +269,7 @@ def read_training_table(
         del features[name]
     _report_left_out("pandas saved it as the index", index_names)
     if file.n_unnamed:
-        warnings.warn(f"Left out: {file.n_unnamed} unnamed column(s), such as a saved index.", stacklevel=2)
+        warn(f"Left out: {file.n_unnamed} unnamed column(s), such as a saved index.")
 
     stays_on_disk = stream and file.is_folder
     if stays_on_disk:
@@ -342,4 +343,4 @@ def _class_labels(y: pd.Series, file: TableFile) -> pd.Series:
 
 def _report_left_out(reason: str, names: list[str]) -> None:
     if names:
-        warnings.warn(f"Left out, because {reason}: {listing(names)}.", stacklevel=3)
+        warn(f"Left out, because {reason}: {listing(names)}.")

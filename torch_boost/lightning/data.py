@@ -10,8 +10,8 @@ import numpy as np
 from lightning.pytorch import LightningDataModule
 
 from torch_boost import compat
+from torch_boost.data.wording import as_argument, worded_by
 from torch_boost.io import ReadOptions
-from torch_boost.io.options import as_argument, worded_by
 from torch_boost.lightning.data_checks import check_arguments
 from torch_boost.lightning.files import FileColumns, FileReader, merged_columns, shard_folder
 from torch_boost.lightning.parts import Part, Rank, in_memory, is_in_memory, is_path

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import is_regressor
 
 from torch_boost.data.limits import MAX_ROWS
+from torch_boost.data.wording import option, worded_by
 from torch_boost.io.names import listing
-from torch_boost.io.options import option, worded_by
 from torch_boost.io.row_columns import shared_groups
 from torch_boost.learners.checks import check_flag, whole_number
 from torch_boost.lightning.parts import Part, is_in_memory, is_path

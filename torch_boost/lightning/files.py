@@ -12,11 +12,11 @@ from lightning.pytorch import Trainer
 from torch_boost.data.arrow_datasets import FolderShard, open_parquet
 from torch_boost.data.date_text import DateStyle
 from torch_boost.data.identifiers import is_identifier
+from torch_boost.data.wording import option
 from torch_boost.io import Kind, ModelColumns, ReadOptions, TrainingTable, read_training_table
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.folders import FolderFeatures
 from torch_boost.io.names import listing
-from torch_boost.io.options import option
 from torch_boost.io.row_columns import HeldOutFile, read_groups
 from torch_boost.io.training import find_useless
 from torch_boost.lightning.parts import Part, Rank

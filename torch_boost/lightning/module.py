@@ -1,6 +1,5 @@
 """The LightningModule, which runs an estimator's `fit` a step at a time."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -11,6 +10,7 @@ from lightning.pytorch.trainer.states import TrainerStatus
 from torch import Tensor, nn
 
 from torch_boost import compat
+from torch_boost.data.user_warnings import warn
 from torch_boost.estimators.base import Estimator, fitted, is_fitted
 from torch_boost.estimators.warm_start import is_warm
 from torch_boost.lightning import checkpoint
@@ -219,10 +219,9 @@ class EnsembleModule(LightningModule):
         if self.fitting is None:
             return
         if not self.fitting.has_stepped:
-            warnings.warn(
+            warn(
                 "The trainer's limits left no step to take. Raise max_steps, max_time or max_epochs, which count "
-                "the work before a resume too.",
-                stacklevel=1,
+                "the work before a resume too."
             )
         self._finish_if_stopped_early(self.fitting)
         self.fitting.finish()

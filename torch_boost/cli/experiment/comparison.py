@@ -6,7 +6,6 @@ folds are ranked by its `cv_` form, ahead of any without. Runs that differ in `c
 """
 
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from torch_boost.cli.experiment.folds import STANDARD_ERROR
 from torch_boost.cli.experiment.results import Run, read_finished_runs
 from torch_boost.cli.flags import check_destination
 from torch_boost.cli.spreadsheets import escape_formula
+from torch_boost.data.user_warnings import warn
 from torch_boost.io.atomic import replacing
 from torch_boost.io.names import listing
 
@@ -73,17 +73,15 @@ def _warn_of_other_folds(runs: dict[str, Run]) -> None:
         return
     without_folds = [name for name in runs if name not in with_folds]
     if without_folds:
-        warnings.warn(
+        warn(
             f"There are no cross-validation scores for {listing(without_folds)}, so those rank last by them. Give "
-            "every run the same data.cv.",
-            stacklevel=1,
+            "every run the same data.cv."
         )
     others = [name for name in with_folds if runs[name].folds != runs[with_folds[0]].folds]
     if others:
-        warnings.warn(
+        warn(
             f"The folds of {listing(others)} hold other rows than those of {with_folds[0]}. Scores compare "
-            "best on the same rows, with the same data.cv and data.seed.",
-            stacklevel=1,
+            "best on the same rows, with the same data.cv and data.seed."
         )
 
 
@@ -91,10 +89,9 @@ def _comparable(runs: dict[str, Run]) -> dict[str, Run]:
     """Return the runs with metrics that measure the same thing in all of them, as far as that can be had."""
     earlier = [name for name, run in runs.items() if run.has_earlier_rows]
     if 0 < len(earlier) < len(runs):
-        warnings.warn(
+        warn(
             f"An earlier release held out the validation rows of {listing(earlier)}, so their scores are of other "
-            "rows than the rest. Run their configs again, into new folders.",
-            stacklevel=1,
+            "rows than the rest. Run their configs again, into new folders."
         )
 
     class_weights = [run.class_weight() for run in runs.values()]
@@ -127,10 +124,9 @@ def _default_metric(available: list[str], runs: list[Run]) -> str:
         candidates = [name.replace("val_", "cv_", 1) for name in candidates if "val_" in name]
     metric = next((name for name in candidates if name in available), "train_error")
     if metric == "train_error":
-        warnings.warn(
+        warn(
             "No run has validation rows, so they are ranked by the training error, which rewards overfitting. "
-            "Set data.validation, such as to 0.2, or data.cv, such as to 5.",
-            stacklevel=1,
+            "Set data.validation, such as to 0.2, or data.cv, such as to 5."
         )
     return metric
 

@@ -1,6 +1,5 @@
 """Reading a config and the overrides of its keys, as plain data."""
 
-import warnings
 from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ import yaml
 from jsonargparse import get_loader
 
 from torch_boost.cli.flags import one_line
+from torch_boost.data.user_warnings import warn
 from torch_boost.io.names import suggestion
 
 SECTIONS = ("data", "model", "trainer", "sweep")
@@ -46,7 +46,7 @@ def _warn_of_repeated_keys(node: yaml.Node, path: Path) -> None:
         counts = Counter(key.value for key, _ in node.value if key.value != "<<")
         for name, count in counts.items():
             if count > 1:
-                warnings.warn(f"{path} has the key {name} {count} times in one place. The last counts.", stacklevel=1)
+                warn(f"{path} has the key {name} {count} times in one place. The last counts.")
         for _, value in node.value:
             _warn_of_repeated_keys(value, path)
 

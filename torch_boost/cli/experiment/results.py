@@ -1,6 +1,5 @@
 """Reading finished runs back from their folders."""
 
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from torch_boost.analysis.measures import LOSS_MEASURES
 from torch_boost.cli.experiment.files import CONFIG, EARLIER_ROWS_NOTE, FOLDS, METRICS, MODEL, has_results
 from torch_boost.cli.flags import one_line
 from torch_boost.cli.model.description import flatten
+from torch_boost.data.user_warnings import warn
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.storage import load
 from torch_boost.io.names import listing
@@ -62,7 +62,7 @@ def read_finished_runs(folder: Path) -> dict[Path, Run]:
     runs = {path: run for path, run in ended.items() if _describes_saved_model(run, path)}
     unfinished = [path for path in paths if path not in runs]
     if unfinished:
-        warnings.warn(f"Leaving out {listing(unfinished)}, which did not finish.", stacklevel=1)
+        warn(f"Leaving out {listing(unfinished)}, which did not finish.")
     return runs
 
 

@@ -103,7 +103,7 @@ class Experiment(LightningCLI):
         except ValueError as error:
             raise ValueError(f"{self._path}: {explain(error)}") from error
         self.datamodule = self.config_init.data
-        self.datamodule.wording = _as_key
+        self.datamodule.wording = as_key
         check_time_order(self.datamodule, estimator)
 
     def dump(self) -> str:
@@ -185,9 +185,11 @@ def _check_trainer(trainer: Namespace, estimator: Any) -> None:
         check_ranks(estimator, whole_number("trainer.devices", int(n_devices)) * trainer.num_nodes)
 
 
-def _as_key(name: str, value: Any) -> str:
-    """Write an option of the file reader as it stands in a config."""
+def as_key(name: str, value: Any) -> str:
+    """Write an option as it stands in a config."""
     if name == "regression":
         return as_data_argument(name, value)
+    if name == "categorical_features":
+        return "data.categorical"
     key = f"data.{as_data_argument(name)}"
     return key if value is None else f"{key}: {json.dumps(value, ensure_ascii=False)}"

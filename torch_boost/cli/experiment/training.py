@@ -31,6 +31,7 @@ from torch_boost.cli.experiment.files import MODEL, PICKLED_MODEL
 from torch_boost.cli.experiment.folder import RunFolder
 from torch_boost.cli.experiment.folds import FoldResult, mean_scores
 from torch_boost.cli.experiment.setup import Experiment
+from torch_boost.data.user_warnings import warn
 from torch_boost.estimators.base import is_fitted
 from torch_boost.estimators.runtime import progress
 from torch_boost.lightning.checkpoint import is_storable, read_progress
@@ -105,10 +106,9 @@ def _train(experiment: Experiment, folder: RunFolder, resume: bool, callbacks: S
     if trainer.is_global_zero:
         folder.check(resume)
         if not is_storable(module.estimator):
-            warnings.warn(
+            warn(
                 f"A network of your own or a third-party estimator cannot be stored as tensors, so this run writes "
-                f"{PICKLED_MODEL}, not {MODEL}. Loading that, or the checkpoint, runs code.",
-                stacklevel=1,
+                f"{PICKLED_MODEL}, not {MODEL}. Loading that, or the checkpoint, runs code."
             )
 
     with folder.starting(trainer):

@@ -1,4 +1,4 @@
-"""Warnings that point at the user's own line, however deep in a fit they arise."""
+"""Warnings that point at the user's own line, however deep in the package they arise."""
 
 import inspect
 import warnings
