@@ -8,14 +8,15 @@ from torch import Tensor
 from torch_boost.ensembles.scoring import Scorer
 from torch_boost.learners.batch import Batch
 
-LOG_LOSS = "neg_log_loss"
-RMSE = "neg_root_mean_squared_error"
+
+def loss_scoring(regression: bool) -> str:
+    """Return scikit-learn's name for the RMSE or the log loss, the two that are worked out on the device."""
+    return "neg_root_mean_squared_error" if regression else "neg_log_loss"
 
 
 def blend_scorer(member: Batch, scoring: Any) -> Scorer:
     """Return the scorer of one member's rows."""
-    is_loss = scoring == (LOG_LOSS if member.n_classes else RMSE)
-    if is_loss:
+    if scoring == loss_scoring(regression=not member.n_classes):
         return _LossScorer(member.y[0], member.masses()[0], member.classes, None)
     return Scorer(member.y[0], member.masses()[0], member.classes, scoring)
 
@@ -25,7 +26,7 @@ class _LossScorer(Scorer):
 
     @property
     def metric(self) -> str:
-        return RMSE if self.is_regression else LOG_LOSS
+        return loss_scoring(self.is_regression)
 
     def __call__(self, outputs: Tensor) -> float:
         fractions = self.weights / self.weights.sum()

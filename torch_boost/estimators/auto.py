@@ -8,20 +8,20 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from torch_boost.ensembles.blend_scoring import LOG_LOSS, RMSE
+from torch_boost.ensembles.blend_scoring import loss_scoring
 from torch_boost.estimators.auto_preset import AutoLearner, preset_members
-from torch_boost.estimators.base import Estimator, fitted
+from torch_boost.estimators.base import fitted
+from torch_boost.estimators.blend_base import BlendEstimator, decision_scores
 from torch_boost.estimators.blend_summary import leaderboard
 from torch_boost.estimators.fitted import numbers_like
 from torch_boost.estimators.mixins import Classifier, Regressor
-from torch_boost.estimators.named_members import BlendEstimator, decision_scores
 from torch_boost.estimators.prepare import prepare_task
 from torch_boost.estimators.storage import check_stored, storable
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.training import LearnerTraining
 from torch_boost.kernels.backends import Device
-from torch_boost.models.base import require
 from torch_boost.models.blend import FoldMean
+from torch_boost.models.checks import require
 from torch_boost.models.combiners import WeightedSum
 
 
@@ -31,8 +31,6 @@ class _Auto(BlendEstimator):
     cv: Any
     time_limit: float | None
     nets: bool
-
-    set_params = Estimator.set_params
 
     def _begin(self, rows: LabelledRows) -> LearnerTraining:
         start = time.monotonic()  # preparing the table counts too
@@ -74,10 +72,7 @@ class _Auto(BlendEstimator):
         return AutoLearner(self._regression, self.cv, self.time_limit, self.nets)
 
     def _scoring(self) -> str:
-        return RMSE if self._regression else LOG_LOSS
-
-    def _named_members(self) -> list[tuple[str, Any]]:
-        return []
+        return loss_scoring(self._regression)
 
     def _members_as_fitted(self) -> dict[str, Any]:
         members = preset_members(self._model.out_of_fold.n_rows, self._regression, nets=True)
@@ -86,15 +81,12 @@ class _Auto(BlendEstimator):
             raise ValueError(f"This release has no preset member {unknown[0]!r}, so it can only predict with it.")
         return {name: members[name] for name in self._model.names}
 
-    def _check_members_match(self) -> None:
-        """No argument names a member."""
-
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         blend = self._model
         record = blend.out_of_fold
         require(isinstance(blend.combiner, WeightedSum), "it does not hold weights")
-        require(all(isinstance(member, FoldMean) for member in blend.readers()), "a member has no folds")
+        require(all(isinstance(member, FoldMean) for member in blend.submodels()), "a member has no folds")
         require(record and record.seconds is not None and isinstance(record.n_rows, int), "it has no leaderboard")
         require(not self._regression or record.intervals is not None, "it has no intervals")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from torch_boost.ensembles.blend_scoring import LOG_LOSS, RMSE
+from torch_boost.ensembles.blend_scoring import loss_scoring
 from torch_boost.ensembles.blending import Blending
 from torch_boost.ensembles.deadlines import one_by_one, with_time_fraction
 from torch_boost.ensembles.folds import Splitting
@@ -121,7 +121,8 @@ class AutoLearner(Learner):
 
     @property
     def n_steps(self) -> int:
-        return STEPS_PER_MEMBER * len(preset_members(0, self.regression, self.nets)) + 1
+        n_members = len(BOOSTERS) + (len(NETS) if self.nets else 0)
+        return STEPS_PER_MEMBER * n_members + 1
 
     def with_deadline(self, batch: Batch, start: float) -> Batch:
         """Return `batch`, to be fitted within `time_limit` of `start`, unless its own deadline is earlier."""
@@ -143,7 +144,7 @@ class AutoLearner(Learner):
         blending = Blending(
             members={name: as_learner(member, self.regression) for name, member in members.items()},
             splitting=_splitting(self.cv, n_rows),
-            scoring=RMSE if self.regression else LOG_LOSS,
+            scoring=loss_scoring(self.regression),
             method="greedy",
             refit=False,
             on_logits=not self.regression,

@@ -12,7 +12,7 @@ from torch_boost.data.table import outline
 from torch_boost.ensembles.blending import Stacking, stacked_schema
 from torch_boost.estimators.members import as_estimator, has_offset_column, is_ours
 from torch_boost.estimators.mixins import Classifier, Regressor
-from torch_boost.estimators.named_members import BlendEstimator
+from torch_boost.estimators.named_members import NamedMembersEstimator
 from torch_boost.estimators.prefit import already_fitted
 from torch_boost.estimators.storage import storable
 from torch_boost.estimators.table_form import DENSE, TableForm
@@ -21,12 +21,12 @@ from torch_boost.estimators.training import LearnerTraining
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.linear import LinearLearner
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 from torch_boost.models.combiners import Stacker
 from torch_boost.models.linear import Linear
 
 
-class _Stacking(BlendEstimator):
+class _Stacking(NamedMembersEstimator):
     cv: Any
     final_estimator: Any
     passthrough: bool

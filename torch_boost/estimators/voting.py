@@ -9,15 +9,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.ensembles.blending import Voting
 from torch_boost.estimators.mixins import Classifier, Regressor
-from torch_boost.estimators.named_members import BlendEstimator
+from torch_boost.estimators.named_members import NamedMembersEstimator
 from torch_boost.estimators.storage import storable
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.checks import check_choice
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 from torch_boost.models.combiners import WeightedSum
 
 
-class _Voting(BlendEstimator):
+class _Voting(NamedMembersEstimator):
     weights: Any
 
     @property
