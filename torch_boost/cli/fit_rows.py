@@ -11,28 +11,28 @@ from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.validation import validation_mask
 from torch_boost.io import ReadOptions, TrainingTable
 from torch_boost.io.checks import first_location
-from torch_boost.io.row_columns import HeldOutFile, shared_groups
+from torch_boost.io.row_columns import read_held_out, shared_groups
 
 
 def read_validation(path: Path, options: ReadOptions, table: TrainingTable, groups: pd.Series | None) -> LabelledRows:
     """Return a validation file's rows, with their weights if it has the table's column of weights."""
-    columns = table.columns()
-    rows = columns.read_labelled(path, options)
-    if table.weights is None and groups is None:
-        return LabelledRows(rows.X, rows.y)
-
-    file = HeldOutFile.open(path, options, columns, rows.y.index)
-    weights = None if table.weights is None else file.weights(str(table.weights.name), warn_if_absent=True)
-    own_groups = None if groups is None else file.groups(str(groups.name), warn_if_absent=True)
-    if groups is not None and own_groups is not None:
-        shared = own_groups[own_groups.isin(shared_groups(groups, own_groups))]
+    rows = read_held_out(
+        path,
+        options,
+        table.columns(),
+        weight=None if table.weights is None else str(table.weights.name),
+        groups=None if groups is None else str(groups.name),
+        warn_if_absent=True,
+    )
+    if groups is not None and rows.groups is not None:
+        shared = rows.groups[rows.groups.isin(shared_groups(groups, rows.groups))]
         if len(shared):
             raise ValueError(
                 f"{path}: The group {shared.iloc[0]!r} on {first_location(shared)} also has training rows, so the "
                 "validation scores would be too good. Keep each group in one file, or hold out a fraction of the "
                 "groups with --validation 0.2."
             )
-    return LabelledRows(rows.X, rows.y, weights)
+    return LabelledRows(rows.X, rows.y, rows.weights)
 
 
 def split_as_in_fit(model: Any, rows: LabelledRows) -> tuple[LabelledRows, LabelledRows]:

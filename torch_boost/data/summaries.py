@@ -180,17 +180,22 @@ def _held_in_part(column: pd.Series) -> str:
     return "text" if holds_text(column) or is_mostly_text(column) else "numbers"
 
 
-def condensed(column: pd.Series) -> pd.Series:
-    """Return each value at most twice, which keeps the column's type, its values, and which of them occur once."""
+def at_most_twice(column: pd.Series) -> pd.Series:
+    """Return the distinct values, and then once more each that recurs."""
     column = column.dropna()
     is_repeat = column.duplicated()
-    distinct = column[~is_repeat]
-    listed = pd.concat([distinct, column[is_repeat].drop_duplicates()], ignore_index=True)
-    if len(distinct) <= MAX_LISTED_VALUES:
+    return pd.concat([column[~is_repeat], column[is_repeat].drop_duplicates()], ignore_index=True)
+
+
+def condensed(column: pd.Series) -> pd.Series:
+    """Return `at_most_twice` of a column, for only a hashed sample of its values if they are too many."""
+    listed = at_most_twice(column)
+    n_distinct = listed.nunique()
+    if n_distinct <= MAX_LISTED_VALUES:
         return listed
 
     hashes = pd.util.hash_array(listed.astype(str).to_numpy(object), categorize=False)
-    limit = np.partition(hashes[: len(distinct)], MAX_LISTED_VALUES - 1)[MAX_LISTED_VALUES - 1]
+    limit = np.partition(hashes[:n_distinct], MAX_LISTED_VALUES - 1)[MAX_LISTED_VALUES - 1]
     return listed[hashes <= limit].reset_index(drop=True)
 
 

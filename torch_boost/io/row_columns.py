@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -32,8 +33,37 @@ def read_groups(table: TrainingTable, column: str) -> pd.Series:
     return groups
 
 
+class HeldOutRows(NamedTuple):
+    """The rows of a validation or test file."""
+
+    X: Any
+    y: pd.Series
+    weights: pd.Series | None = None
+    groups: pd.Series | None = None
+
+
+def read_held_out(
+    path: FilePath,
+    options: ReadOptions | None,
+    columns: ModelColumns,
+    *,
+    weight: str | None,
+    groups: str | None,
+    warn_if_absent: bool,
+) -> HeldOutRows:
+    """Read a file by the training file's `columns`, with the columns `weight` and `groups` if it has them."""
+    rows = columns.read_labelled(path, options)
+    if not weight and not groups:
+        return HeldOutRows(rows.X, rows.y)
+
+    file = _HeldOutFile.open(path, options, columns, rows.y.index)
+    row_weights = file.weights(weight, warn_if_absent=warn_if_absent) if weight else None
+    row_groups = file.groups(groups, warn_if_absent=warn_if_absent) if groups else None
+    return HeldOutRows(rows.X, rows.y, row_weights, row_groups)
+
+
 @dataclass(frozen=True)
-class HeldOutFile:
+class _HeldOutFile:
     """A validation or test file, which need not have the training file's weights and groups."""
 
     file: TableFile
@@ -41,7 +71,9 @@ class HeldOutFile:
     lines: pd.Index  # that hold its rows
 
     @classmethod
-    def open(cls, path: FilePath, options: ReadOptions | None, columns: ModelColumns, lines: pd.Index) -> "HeldOutFile":
+    def open(
+        cls, path: FilePath, options: ReadOptions | None, columns: ModelColumns, lines: pd.Index
+    ) -> "_HeldOutFile":
         """Open the file whose `lines` were read by the training file's `columns`."""
         expected_names = [str(columns.target), *columns.features]
         file = TableFile(path, columns.completed(options), expected_names)

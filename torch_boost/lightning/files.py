@@ -12,12 +12,13 @@ from lightning.pytorch import Trainer
 from torch_boost.data.arrow_datasets import FolderShard, open_parquet
 from torch_boost.data.date_text import DateStyle
 from torch_boost.data.identifiers import is_identifier
+from torch_boost.data.summaries import at_most_twice
 from torch_boost.data.wording import option
 from torch_boost.io import Kind, ModelColumns, ReadOptions, TrainingTable, read_training_table
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.folders import FolderFeatures
 from torch_boost.io.names import listing
-from torch_boost.io.row_columns import HeldOutFile, read_groups
+from torch_boost.io.row_columns import read_groups, read_held_out
 from torch_boost.io.training import find_useless
 from torch_boost.lightning.parts import Part, Rank
 from torch_boost.lightning.ranks import from_every_rank, on_this_rank
@@ -36,7 +37,7 @@ class FileColumns(NamedTuple):
     @classmethod
     def of(cls, table: TrainingTable, lost_columns: bool) -> "FileColumns":
         names = [name for name, kind in table.kinds.items() if kind is Kind.TEXT and name not in table.categorical]
-        texts = {name: _at_most_twice(table.text_column(name)) for name in names}
+        texts = {name: at_most_twice(table.text_column(name).astype(object)) for name in names}
         return cls(table.file.path, table.columns(), table.categorical, texts, lost_columns)
 
 
@@ -139,15 +140,15 @@ class FileReader:
 
     def read_held_out(self, part: str, path: FilePath, training_files: Sequence[FileColumns]) -> Part:
         """Return the rows of a "validation" or "test" file, with their weights and groups if it has those columns."""
-        columns = merged_columns(training_files)
-        rows = columns.read_labelled(path, self.options)
-        if self.weight is None and not self.groups:
-            return Part(rows.X, rows.y)
-
-        file = HeldOutFile.open(path, self.options, columns, rows.y.index)
-        weights = file.weights(self.weight, warn_if_absent=part == "validation") if self.weight else None
-        groups = file.groups(self.groups[0], warn_if_absent=part == "validation") if self.groups else None
-        return Part(rows.X, rows.y, weights, groups)
+        rows = read_held_out(
+            path,
+            self.options,
+            merged_columns(training_files),
+            weight=self.weight,
+            groups=self.groups[0] if self.groups else None,
+            warn_if_absent=part == "validation",
+        )
+        return Part(*rows)
 
 
 def shard_folder(paths: list[Any], n_ranks: int) -> list[Any]:
@@ -168,12 +169,6 @@ def _of_all_files(trainer: Trainer | None, work: Callable[[], list[Any]]) -> lis
 def _common_value(values: list[Any]) -> Any:
     shown = {value for value in values if value}
     return shown.pop() if len(shown) == 1 else None
-
-
-def _at_most_twice(column: pd.Series) -> pd.Series:
-    column = column.dropna().astype(object)
-    is_repeat = column.duplicated()
-    return pd.concat([column[~is_repeat], column[is_repeat].drop_duplicates()], ignore_index=True)
 
 
 def _filled_types(table: TrainingTable) -> dict[str, tuple[Kind, Any]]:

@@ -18,6 +18,7 @@ from torch import Tensor
 from torch_boost.analysis.measures import higher_is_better, likelihood_losses, measure_scores
 from torch_boost.data.weights import class_factors, class_weight_for, row_weights, weight_vector
 from torch_boost.ensembles.scoring import Scorer, takes_sample_weight
+from torch_boost.ensembles.validation import class_weights_by_row
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.boosting import BoostedEstimator
 from torch_boost.lightning.totals import Totals
@@ -72,16 +73,15 @@ def _with_class_weights(estimator: Any, rows: Predictions, training: Totals | No
     "balanced" is worked out on the `training` rows, or on `rows` themselves where there are none.
     """
     classes = fitted(estimator).classes
-    is_known = rows.truth >= 0
     if isinstance(estimator.class_weight, Mapping):
         factors = np.array([*class_weight_for(estimator.class_weight, classes).values()], np.float64)
     elif training is not None:
         factors = class_factors("balanced", classes, np.arange(len(classes)), training.class_totals(classes))
     else:
+        is_known = rows.truth >= 0
         factors = class_factors("balanced", classes, rows.truth[is_known].numpy(), rows.weights[is_known].numpy())
 
-    by_class = torch.from_numpy(factors / factors.max())
-    weights = rows.weights * torch.where(is_known, by_class[rows.truth], by_class.min())
+    weights = rows.weights * class_weights_by_row(torch.from_numpy(factors), rows.truth)
     if not weights.any():
         raise ValueError("class_weight leaves every validation row with zero weight.")
     return rows._replace(weights=weights)
