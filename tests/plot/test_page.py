@@ -188,3 +188,13 @@ def test_a_failure_leaves_the_earlier_page(tmp_path):
     with pytest.raises(ValueError, match="inconsistent numbers"):
         tb.plot.report(tb.DecisionStumpClassifier().fit(X, y), X, y[1:], path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_model_of_distributions_is_headed_by_its_negative_log_likelihood(tmp_path):
+    X, _ = noisy(60)
+    y = 2 * X[:, 0] + X[:, 1]
+    model = tb.GradientBoostingRegressor(loss=torch.distributions.Normal, n_estimators=2).fit(X, y)
+    tb.plot.report(model, X, y, tmp_path / "report.html")
+    expected = -model.predict_distribution(X).log_prob(torch.as_tensor(y).double()).mean()
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"<dt>Negative log-likelihood on X (60 rows)</dt><dd>{expected:.6g}</dd>" in page

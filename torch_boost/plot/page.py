@@ -33,6 +33,7 @@ CLASSIFICATION_MEASURES = {
     "auc": ("AUC", ".4f"),
 }
 REGRESSION_MEASURES = {
+    "negative_log_likelihood": ("Negative log-likelihood", ".6g"),
     "pinball_loss": ("Pinball loss", ".6g"),
     "deviance": ("Deviance", ".6g"),
     "rmse": ("RMSE", ".6g"),
