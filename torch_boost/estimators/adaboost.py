@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
+from torch import Tensor
 
+from torch_boost.data.rows import Rows
 from torch_boost.data.user_warnings import warn
 from torch_boost.ensembles.adaboost import AdaBoostParams
 from torch_boost.ensembles.adaboost_r2 import R2Params
@@ -15,6 +17,7 @@ from torch_boost.estimators.fitted import numbers_like
 from torch_boost.estimators.foreign_names import refuse_unknown
 from torch_boost.estimators.members import as_learner, with_min_leaf_weight
 from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.runtime import on_threads
 from torch_boost.estimators.storage import storable
 from torch_boost.estimators.stump import DecisionStumpClassifier
 from torch_boost.estimators.task import LabelledRows
@@ -78,7 +81,7 @@ class _AdaBoost(BoostedEstimator):
     def staged_predict(self, X: Any) -> Iterator[Any]:
         """Yield `predict` after each round."""
         model = fitted(self)
-        stages = self._model.stages(model.rows(X))
+        stages = self._stages(model.rows(X))
         return (model.predictions(X, model.decide(scores)) for scores in stages)
 
     def staged_score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Iterator[float]:
@@ -87,7 +90,10 @@ class _AdaBoost(BoostedEstimator):
         X, y, sample_weight = model.opened(X, y, sample_weight)
         rows = model.rows(X)
         metric = model.metric(model.truth(y, len(rows)), sample_weight)
-        return (metric(model.decide(scores)) for scores in self._model.stages(rows))
+        return (metric(model.decide(scores)) for scores in self._stages(rows))
+
+    def _stages(self, rows: Rows) -> Iterator[Tensor]:
+        return on_threads(self.n_jobs, self._model.stages(rows))
 
     def _adopt(self, model: Any) -> None:
         require(isinstance(model, BoostedClasses | BoostedValues), "it does not hold AdaBoost's rounds")
@@ -243,12 +249,13 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
     def staged_decision_function(self, X: Any) -> Iterator[Any]:
         """Yield `decision_function` after each round."""
         rows = fitted(self).rows(X)
-        return (numbers_like(X, raw.squeeze(1).clone()) for raw in self._model.staged_raw(rows))
+        stages = on_threads(self.n_jobs, self._model.staged_raw(rows))
+        return (numbers_like(X, raw.squeeze(1).clone()) for raw in stages)
 
     def staged_predict_proba(self, X: Any) -> Iterator[Any]:
         """Yield `predict_proba` after each round."""
         rows = fitted(self).rows(X)
-        return (numbers_like(X, probabilities) for probabilities in self._model.stages(rows))
+        return (numbers_like(X, probabilities) for probabilities in self._stages(rows))
 
     def _template(self) -> Any:
         return DecisionStumpClassifier() if self.estimator is None else self.estimator

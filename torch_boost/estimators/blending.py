@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from sklearn.utils.metaestimators import available_if
 
 from torch_boost.ensembles.blending import Blending
@@ -10,6 +11,7 @@ from torch_boost.estimators.blend_base import decision_scores
 from torch_boost.estimators.fitted import numbers_like
 from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.named_members import NamedMembersEstimator
+from torch_boost.estimators.runtime import threads
 from torch_boost.estimators.storage import check_stored, storable
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.checks import check_choice
@@ -28,7 +30,8 @@ class _Blending(NamedMembersEstimator):
         rows = fitted(self).rows(X)
         combiner = self._model.combiner
         if isinstance(combiner, Gate):
-            return numbers_like(X, combiner.on(rows))
+            with threads(self.n_jobs), torch.no_grad():
+                return numbers_like(X, combiner.on(rows))
         return numbers_like(X, combiner.weights.repeat(len(rows), 1))
 
     def _learner(self) -> Blending:

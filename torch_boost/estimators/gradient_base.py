@@ -18,6 +18,7 @@ from torch_boost.estimators.fitted import numbers_like
 from torch_boost.estimators.foreign_names import refuse_unknown
 from torch_boost.estimators.gradient_params import gradient_params, has_several_levels, loss_arguments, tree_arguments
 from torch_boost.estimators.modules import output_module
+from torch_boost.estimators.runtime import on_threads
 from torch_boost.estimators.task import LabelledRows, Task
 from torch_boost.estimators.tree import DecisionTreeRegressor, leaf_nodes
 from torch_boost.estimators.warm_start import START_ANEW, require_same
@@ -139,7 +140,7 @@ class GradientBoostedEstimator(BoostedEstimator):
 
     def _staged_raw(self, X: Any, offset: Any) -> Iterator[Tensor]:
         rows = fitted(self).rows(X)
-        stages = self._model.staged_raw(rows)
+        stages = on_threads(self.n_jobs, self._model.staged_raw(rows))
         if offset is None:
             return (raw.clone() for raw in stages)
         offset = self._checked_offset(offset, len(rows))

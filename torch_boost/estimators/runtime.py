@@ -56,6 +56,16 @@ def threads(n_jobs: Any) -> Iterator[None]:
         requested_threads.reset(token)
 
 
+def on_threads(n_jobs: Any, stages: Iterator[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """Compute each of the `stages` on `n_jobs` threads. The caller's code between them keeps its own settings."""
+    while True:
+        with threads(n_jobs), torch.no_grad():
+            stage = next(stages, None)
+        if stage is None:
+            return
+        yield stage
+
+
 @contextmanager
 def training_mode(n_jobs: Any) -> Iterator[None]:
     """Train on `n_jobs` threads, without gradients, into tensors that autograd may later use."""
