@@ -1,5 +1,7 @@
 """Sparse matrices of every library and form."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ import torch_boost as tb
 from tests.tables import untidy, with_zeros
 from torch_boost.data import sparse as sparse_module
 from torch_boost.data.checksum import hash_rows
+from torch_boost.data.conventions import FilledSparseMatrix
 from torch_boost.data.sparse import SparseMatrix
 from torch_boost.data.table import encode_table
 
@@ -191,3 +194,8 @@ def test_parts_are_those_of_the_dense_form(seed, block_cells):
         ]
     for actual, expected in pairs:
         torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_pickled_matrix_keeps_the_value_of_its_absent_cells():
+    matrix = FilledSparseMatrix(sparse.csr_array([[1.0, 0.0]]), fill=np.full(2, np.nan))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(matrix)).dense(), [[1.0, np.nan]])

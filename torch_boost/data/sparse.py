@@ -18,7 +18,7 @@ magnify into other splits.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, overload
 
@@ -85,8 +85,9 @@ class SparseMatrix:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return SparseMatrix, (self.csr, self.device)
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the cached tensors, which would be copies of `csr`."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @overload
     def __getitem__(self, index: slice | np.ndarray | Tensor) -> "SparseMatrix": ...
