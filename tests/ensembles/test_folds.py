@@ -70,7 +70,7 @@ def test_all_members_and_folds_share_one_sort(monkeypatch):
 def test_the_memory_budget_changes_nothing(monkeypatch):
     blend = tb.BlendingClassifier([("boost", tb.AdaBoostClassifier(n_estimators=5)), *TREE])
     expected = clone(blend).fit(*messy()).oof_predictions_
-    monkeypatch.setattr(interface, "CPU_BUDGET_BYTES", 1)
+    monkeypatch.setattr(interface.Learner, "cpu_budget_bytes", 1)
     np.testing.assert_array_equal(blend.fit(*messy()).oof_predictions_, expected)
 
 

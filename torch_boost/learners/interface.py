@@ -16,7 +16,6 @@ from torch_boost.learners.data import Data
 from torch_boost.models.ensemble import Ensemble, ModelList
 
 CRITERIA = {"error": Criterion.ERROR, "gini": Criterion.GINI, "entropy": Criterion.ENTROPY}
-CPU_BUDGET_BYTES = 2**25  # a larger batch only falls out of the cache
 DEVICE_BUDGET_BYTES = 2**34
 
 
@@ -25,6 +24,7 @@ class Learner:
 
     model_type: type[Ensemble] = ModelList
     step_name = "model"
+    cpu_budget_bytes = 2**25  # a larger batch only falls out of the cache
 
     @property
     def reads_numbers(self) -> bool:
@@ -60,7 +60,7 @@ class Learner:
     def budget(self, data: Data) -> int:
         """Return the working memory beyond which a larger batch gains nothing."""
         if data.device.type == "cpu":
-            return CPU_BUDGET_BYTES
+            return self.cpu_budget_bytes
         return int(min(DEVICE_BUDGET_BYTES, free_bytes(data.device) / 4))
 
     def chunks(

@@ -42,6 +42,7 @@ class NetLearner(Learner):
     weight_decay: float
     standardize: bool
     step_name = "epoch"
+    cpu_budget_bytes = CPU_BUDGET_BYTES
 
     def __post_init__(self) -> None:
         if not isinstance(self.module, nn.Module):
@@ -62,9 +63,6 @@ class NetLearner(Learner):
         parameters = self.module.parameters()
         n_parameters = sum(parameter.numel() for parameter in parameters if not nn.parameter.is_lazy(parameter))
         return 64 * data.n_rows + 24 * n_parameters + 2**13 * min(self.batch_size, data.n_rows)
-
-    def budget(self, data: Data) -> int:
-        return CPU_BUDGET_BYTES if data.device.type == "cpu" else super().budget(data)
 
     def steps(self, data: Data, batch: Batch) -> Generator[None, None, ModelList]:
         n_dense_rows = data.n_rows

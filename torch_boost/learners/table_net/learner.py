@@ -52,6 +52,7 @@ class TableNetLearner(Learner):
     validation_fraction: float | Auto | None
     held_out_rows: Callable[[Data, Batch, float], Tensor]  # the package's one splitter, which is in a layer above
     step_name = "epoch"
+    cpu_budget_bytes = CPU_BUDGET_BYTES
 
     def __post_init__(self) -> None:
         if self.epochs != "auto":
@@ -78,9 +79,6 @@ class TableNetLearner(Learner):
         n_parameters += EMBEDDING_SIZE * int(n_categories.clip(max=MAX_EMBEDDED_CATEGORIES).sum())
         step_cells = self._schedule(data.n_rows, n_classes).batch_size * (n_inputs + 2 * sum(HIDDEN_UNITS))
         return 64 * data.n_rows + 48 * n_parameters + 16 * step_cells
-
-    def budget(self, data: Data) -> int:
-        return CPU_BUDGET_BYTES if data.device.type == "cpu" else super().budget(data)
 
     def steps(self, data: Data, batch: Batch) -> Generator[None, None, ModelList]:
         table_bytes = 0 if data.rows.is_sparse else 8 * data.n_rows * data.n_features
