@@ -51,6 +51,15 @@ def test_a_saved_encoding_does_not_garble_a_file_that_shows_another(cli, saved, 
     assert cli("predict model new") == (0, PREDICTED, "")
 
 
+@pytest.mark.parametrize("later", ["cp1252", "utf-8"])
+def test_all_of_a_file_decides_whether_the_saved_encoding_applies(cli, monkeypatch, later):
+    Path("rows").write_text("x,y\ne,a\né,b\nu,a\n", encoding="cp1252")
+    cli("fit rows --target y --model stump --encoding cp1252 --out model")
+    monkeypatch.setattr("torch_boost.io.text.SAMPLE_BYTES", 20)
+    Path("new").write_text("x\n" + "e\n" * 100 + "é\n", encoding=later)
+    assert cli("predict model new").out.split() == ["prediction", *"a" * 100, "b"]
+
+
 def test_a_model_remembers_the_decimal_mark_that_was_detected(cli):
     Path("rows").write_text("x;y\n2,5;a\n1.500,5;b\n")
     Path("new").write_text("x;y\n1,400;\n1.400;\n")

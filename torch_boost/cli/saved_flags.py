@@ -14,7 +14,7 @@ from typing import Any
 
 from torch_boost.cli.flags import as_flag, passed_file_flags, read_options
 from torch_boost.io import ModelColumns, ReadOptions
-from torch_boost.io.text import UNICODE, find_encoding
+from torch_boost.io.text import UNICODE, is_text_in
 
 # These describe one file more than its data, and would take rows off a tidier one without an error.
 LAYOUT = ("separator", "skip_rows", "units_row")
@@ -59,7 +59,7 @@ def _needs_encoding(path: Path, saved: str) -> bool:
         return False
     if name.startswith("utf") or not path.is_file():  # without a byte-order mark, nothing shows UTF-16
         return True
-    return find_encoding(path) not in UNICODE
+    return not any(is_text_in(path, encoding) for encoding in UNICODE)
 
 
 def _can_read_first_block(path: Path, options: ReadOptions, columns: ModelColumns) -> bool:

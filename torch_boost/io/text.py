@@ -56,6 +56,17 @@ def find_encoding(path: Path) -> str | None:
     return min((match.encoding for match in matches), key=ENCODINGS.index, default=None)
 
 
+def is_text_in(path: Path, encoding: str) -> bool:
+    """Say whether all of a file can be read in `encoding`."""
+    try:
+        with TextFile(path, encoding).open() as text:
+            while text.read(SAMPLE_BYTES):
+                pass
+    except ValueError:
+        return False
+    return True
+
+
 @contextmanager
 def _decompressed(path: Path, mode: str, encoding: str | None = None) -> Iterator[Any]:
     with path.open("rb") as file:
