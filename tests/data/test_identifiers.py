@@ -215,3 +215,10 @@ def test_a_blend_with_a_frozen_member_stores_no_unused_names(tmp_path):
     model.save(tmp_path / "model")
     assert b"patient1" not in (tmp_path / "model").read_bytes()
     np.testing.assert_array_equal(tb.load(tmp_path / "model").predict_proba(X), model.predict_proba(X))
+
+
+def test_the_warning_points_at_the_callers_line():
+    X = pd.DataFrame({"code": [f"c{row}" for row in range(60)], "x": range(60)})
+    with pytest.warns(UserWarning, match="name it in categorical_features") as caught:
+        tb.DecisionStumpClassifier().fit(X, X["x"] > 30)
+    assert caught[0].filename == __file__
