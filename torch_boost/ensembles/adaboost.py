@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
+from torch_boost.ensembles.adaboost_history import with_perfect_votes, with_warm_start
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.rules import RULES, RuleContext, SmoothedReal, as_array
 from torch_boost.ensembles.validation import RowErrors
@@ -26,7 +27,7 @@ from torch_boost.learners.tree import TreeLearner
 from torch_boost.models.adaboost import BoostedClasses
 from torch_boost.models.base import predicted_class
 from torch_boost.models.boosted import Boosted
-from torch_boost.models.history import AdaBoostHistory, outvoting, starting_from
+from torch_boost.models.history import AdaBoostHistory
 
 # Under `smoothing`, each class of a leaf gets as many rows as the leaf holds, which restrains large pure leaves, and
 # this many standard deviations of a class's size, which restrains small ones. More would slow learning on clean tables.
@@ -133,19 +134,19 @@ class AdaBoost:
         self.running = as_array(start.running, xp)
         self._starting_log_shrink = start.log_shrink
 
-        terms = self._rule_terms(data, batch)
-        self.rule = RULES[params.variant](terms, xp)
+        context = self._rule_context(data, batch)
+        self.rule = RULES[params.variant](context, xp)
         if params.is_smoothed:
             assert isinstance(self.learner, BoostedTrees)
-            log_total = torch.zeros_like(terms.n_rows) if start.log_shrink is None else start.log_shrink
-            self.rule = SmoothedReal(terms, params.added_rows(batch, self.learner), log_total.to(data.device))
-        self._chance_error = as_array(1 - 1 / terms.live_classes - terms.tolerance, xp)
+            log_total = torch.zeros_like(context.n_rows) if start.log_shrink is None else start.log_shrink
+            self.rule = SmoothedReal(context, params.added_rows(batch, self.learner), log_total.to(data.device))
+        self._chance_error = as_array(1 - 1 / context.live_classes - context.tolerance, xp)
 
         # Threads that share a large tree's sum over leaves round it differently, and later rounds magnify that.
         sums_on_threads = xp is torch and data.device.type == "cpu"
         self._repeatable_sums = serial_torch if sums_on_threads else nullcontext
 
-    def _rule_terms(self, data: Data, batch: Batch) -> RuleContext:
+    def _rule_context(self, data: Data, batch: Batch) -> RuleContext:
         n_rows = batch.counts.sum(1).double()
         if batch.n_classes > 2:
             live_classes = batch.live_classes().sum(1).clamp(min=2).double()
@@ -200,13 +201,13 @@ class AdaBoost:
         # A perfect learner's vote would be infinite. It gets one that outvotes all the others together.
         alphas = leaves.reduce(margins.abs().amax(1), "amax")
         is_perfect = (effective_errors == 0) & (alphas > 0)
-        alphas = outvoting(alphas, is_perfect, earlier)
+        alphas = with_perfect_votes(alphas, is_perfect, earlier)
         in_perfect = leaves.per_leaf(is_perfect)
         margins[in_perfect] = margins[in_perfect].sign() * leaves.per_leaf(alphas)[in_perfect, None]
 
         has_vote = alphas > 0
         log_shrinks = leaves.logsumexp((class_weights.log() - margins).logsumexp(1))
-        log_shrinks = starting_from(self._starting_log_shrink, log_shrinks * has_vote, earlier)
+        log_shrinks = with_warm_start(self._starting_log_shrink, log_shrinks * has_vote, earlier)
         self._starting_log_shrink = None
         strengths = leaves.reduce((class_weights * margins.abs()).sum(1), "sum")
         signed_alphas = alphas.where(errors == effective_errors, -alphas)

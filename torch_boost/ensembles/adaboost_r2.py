@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_boost.ensembles.adaboost_history import with_perfect_votes, with_warm_start
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.validation import RowErrors
 from torch_boost.kernels.interface import tolerance
@@ -18,7 +19,7 @@ from torch_boost.learners.interface import Learner
 from torch_boost.models.adaboost import BoostedValues
 from torch_boost.models.boosted import Boosted
 from torch_boost.models.ensemble import Ensemble, ModelList
-from torch_boost.models.history import AdaBoostHistory, outvoting, starting_from
+from torch_boost.models.history import AdaBoostHistory
 
 # Each takes the size of a residual relative to the round's largest, from 0 to 1.
 LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
@@ -139,10 +140,10 @@ class AdaBoostR2:
 
         alphas = torch.stack([record.alpha for record in rounds]).cpu()
         is_perfect = (errors == 0) & (alphas > 0)
-        alphas = outvoting(alphas, is_perfect, earlier)
+        alphas = with_perfect_votes(alphas, is_perfect, earlier)
 
         log_shrinks = torch.stack([record.log_shrink for record in rounds]).cpu()
-        log_shrinks = starting_from(self._starting_log_shrink, log_shrinks, earlier)
+        log_shrinks = with_warm_start(self._starting_log_shrink, log_shrinks, earlier)
         self._starting_log_shrink = None
 
         n_leaves = int(ensemble.leaf_counts().sum())

@@ -51,13 +51,13 @@ class Discrete:
     criterion: Criterion | None = None  # None leaves the choice to the learner
     two_classes_only = False
 
-    def __init__(self, terms: RuleContext, xp: ModuleType) -> None:
+    def __init__(self, context: RuleContext, xp: ModuleType) -> None:
         self._xp = xp
-        self._half_rate = terms.learning_rate / 2
-        self._tie_ratio = 1 - terms.tolerance
-        self._n_other_classes = as_array(terms.live_classes - 1, xp)
-        self._classes = as_array(torch.arange(terms.n_classes, device=terms.n_rows.device), xp)
-        self._leaves_are_classes = terms.leaves_are_classes
+        self._half_rate = context.learning_rate / 2
+        self._tie_ratio = 1 - context.tolerance
+        self._n_other_classes = as_array(context.live_classes - 1, xp)
+        self._classes = as_array(torch.arange(context.n_classes, device=context.n_rows.device), xp)
+        self._leaves_are_classes = context.leaves_are_classes
 
     def vote(self, class_weights: Array) -> Vote:
         """Return the vote of leaves with these `class_weights` [members, leaves, classes]. A member's sum to 1."""
@@ -97,9 +97,9 @@ class Gentle:
     criterion: Criterion | None = Criterion.GINI
     two_classes_only = True
 
-    def __init__(self, terms: RuleContext, xp: ModuleType) -> None:
+    def __init__(self, context: RuleContext, xp: ModuleType) -> None:
         self._xp = xp
-        self._signed_rates = as_array(terms.n_rows.new_tensor([-terms.learning_rate, terms.learning_rate]), xp)
+        self._signed_rates = as_array(context.n_rows.new_tensor([-context.learning_rate, context.learning_rate]), xp)
 
     def vote(self, class_weights: Array) -> Vote:
         """Return the vote of leaves with these `class_weights` [members, leaves, 2]. The error is that of its sign."""
@@ -118,9 +118,9 @@ class Real(Gentle):
 
     criterion = Criterion.EXPONENTIAL
 
-    def __init__(self, terms: RuleContext, xp: ModuleType) -> None:
-        super().__init__(terms, xp)
-        self._smoothing = as_array(0.5 / terms.n_rows[:, None], xp)
+    def __init__(self, context: RuleContext, xp: ModuleType) -> None:
+        super().__init__(context, xp)
+        self._smoothing = as_array(0.5 / context.n_rows[:, None], xp)
 
     def _leaf_votes(self, negative: Array, positive: Array) -> Array:
         return self._xp.log((positive + self._smoothing) / (negative + self._smoothing)) / 2
@@ -133,11 +133,11 @@ class SmoothedReal(Real):
     count for more, so the scores grow only with the logarithm of the rounds. A tree of one split votes as a stump does.
     """
 
-    def __init__(self, terms: RuleContext, added_rows: Callable[[], Tensor], log_total: Tensor) -> None:
+    def __init__(self, context: RuleContext, added_rows: Callable[[], Tensor], log_total: Tensor) -> None:
         """`added_rows` gives those of the latest trees [members, leaves]. The total weight [members] starts at 1."""
-        super().__init__(terms, torch)
+        super().__init__(context, torch)
         self._added_rows = added_rows
-        self._n_rows = terms.n_rows
+        self._n_rows = context.n_rows
         self._log_total = log_total
 
     def vote(self, class_weights: Tensor) -> Vote:
