@@ -6,16 +6,38 @@ rate above 1, every step of any loss is.
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from torch_boost.ensembles.constraints import made_monotone
 from torch_boost.ensembles.objective import Leaves, Objective, clearly_above
 from torch_boost.kernels.interface import Array
+from torch_boost.kernels.trees import TreeArrays
 
 MAX_HALVINGS = 60  # of single leaves, and then of whole trees
 
 Reorder = Callable[[Tensor], Tensor]  # puts changed steps back in the order that monotone constraints require
+
+
+def backtrack(
+    objective: Objective,
+    steps: Tensor,
+    trees: list[TreeArrays],
+    leaves: Leaves,
+    monotone: tuple[int, ...],
+    learning_rate: float,
+) -> Tensor:
+    """Return `steps` [trees, nodes], with those halved that would raise the loss."""
+    reorder = partial(made_monotone, trees=trees, signs=monotone) if monotone else None
+    if learning_rate > 1:  # a step of any size can then overshoot
+        return halve_any_steps(objective, steps, leaves, 0.0, reorder)
+    if objective.loss.is_custom:
+        return halve_any_steps(objective, steps, leaves, objective.safe_step, reorder)
+    if objective.loss.safe_step < torch.inf:
+        return halve_large_steps(objective, steps, leaves, reorder)
+    return steps
 
 
 def halve_large_steps(objective: Objective, steps: Tensor, leaves: Leaves, reorder: Reorder | None) -> Tensor:

@@ -1,37 +1,34 @@
 """Gradient boosting: each round grows a tree per output on the loss's derivatives, and takes its Newton steps."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from torch_boost.data import ragged
-from torch_boost.ensembles.backtracking import halve_any_steps, halve_large_steps
-from torch_boost.ensembles.constraints import check_earlier_rounds, interaction_groups, made_monotone, monotone_signs
+from torch_boost.ensembles.auto_limits import MAX_CATEGORY_LIMIT, auto_limit
+from torch_boost.ensembles.backtracking import backtrack
+from torch_boost.ensembles.constraints import check_earlier_rounds, interaction_groups, monotone_signs
 from torch_boost.ensembles.device_memory import check_device_memory
 from torch_boost.ensembles.driver import BoostingParams
-from torch_boost.ensembles.likelihood import Likelihood
-from torch_boost.ensembles.likelihood_objective import LikelihoodObjective
-from torch_boost.ensembles.losses import LogLoss, Loss, SquaredError
-from torch_boost.ensembles.objective import CompiledObjective, Leaves, Objective
+from torch_boost.ensembles.gains import sqrt_gains
+from torch_boost.ensembles.leaf_steps import line_search_steps, newton_steps, shrink
+from torch_boost.ensembles.losses import Loss
+from torch_boost.ensembles.objective import Leaves
+from torch_boost.ensembles.objective_choice import make_objective
 from torch_boost.ensembles.offsets import (
     COUNTED_TWICE,
     checked_offset,
     offset_position,
+    only_some_have,
     with_offset_column,
     without_feature,
 )
 from torch_boost.ensembles.sampling import RoundSampler
 from torch_boost.ensembles.target_statistics.table import StatisticsTable, has_many_categories
-from torch_boost.ensembles.torch_loss import TorchRegressionLoss
-from torch_boost.ensembles.torch_objective import TorchObjective
 from torch_boost.ensembles.validation import RowErrors, ValidationSet
 from torch_boost.kernels.cpu.runtime.threads import serial_torch
-from torch_boost.kernels.interface import FEATURE
 from torch_boost.kernels.trees import TreeArrays
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag, check_positive
@@ -44,9 +41,6 @@ from torch_boost.models.history import GradientHistory
 from torch_boost.models.offset import OffsetColumn, n_unshifted
 from torch_boost.models.trees import Trees
 
-MAX_AUTO_LIMIT = 20  # the rows that a leaf needs by default, as does a category where a set is chosen from many
-MAX_CATEGORY_LIMIT = 2  # for a category otherwise. What noise would gain is then guard enough
-AUTO_DIVISORS = {"min_samples_leaf": 10, "min_samples_category": 20}  # of a small table's rows, for those limits
 NOISE_GAIN = 0.64  # 2 / pi: what the best set gains by chance for each category, in variances of a gradient
 FULL_SMOOTHING = 10.0  # the `category_smoothing` from which a set pays all of `NOISE_GAIN`
 _NO_ROWS = torch.empty(0, dtype=torch.int32, device="cpu")
@@ -84,7 +78,7 @@ class GradientParams(BoostingParams):
             assert isinstance(earlier.ensemble, Trees)
             check_earlier_rounds(earlier.ensemble, monotone, interactions, data.schema)
 
-        limits: dict[str, Any] = {name: self._auto_limit(name, data, batch)[0] for name in self.auto_limits}
+        limits: dict[str, Any] = {name: auto_limit(name, data, batch, self.subsample)[0] for name in self.auto_limits}
         learner = replace(self.learner, monotone=monotone, interactions=interactions, **limits)
 
         n_outputs = self.loss.n_outputs(batch.n_classes, batch.n_targets)
@@ -98,29 +92,15 @@ class GradientParams(BoostingParams):
         return GradientBoosting(replace(self, learner=learner, offset_column=position), data, batch, earlier)
 
     def can_share_batch(self, data: Data, batch: Batch) -> bool:
-        members_differ = any(len(set(self._auto_limit(name, data, batch))) > 1 for name in self.auto_limits)
-        return not (members_differ or self._only_some_drew_offset(data, batch))  # a batch shares its limits and width
+        members_differ = any(len(set(auto_limit(name, data, batch, self.subsample))) > 1 for name in self.auto_limits)
+        position = offset_position(self.offset_column, data.schema)
+        return not (members_differ or only_some_have(batch, position))  # a batch shares its limits and width
 
     def with_usable_features(self, data: Data, batch: Batch) -> Batch:
         position = offset_position(self.offset_column, data.schema)
-        if position is None or self._only_some_drew_offset(data, batch):
+        if position is None or only_some_have(batch, position):
             return batch
         return without_feature(batch, position)
-
-    def _only_some_drew_offset(self, data: Data, batch: Batch) -> bool:
-        """Say whether members differ in having the offset among their features, as those of a bagged blend may."""
-        position = offset_position(self.offset_column, data.schema)
-        if position is None:
-            return False
-        has_offset = (batch.features == position).any(1)
-        return bool(has_offset.any() and not has_offset.all())
-
-    def _auto_limit(self, name: str, data: Data, batch: Batch) -> list[int]:
-        """Return the rows that a leaf or a category needs by default, for each member."""
-        rows_per_round = batch.total_counts().double() * float(self.subsample)
-        has_few_categories = name == "min_samples_category" and not has_many_categories(data)
-        limit = MAX_CATEGORY_LIMIT if has_few_categories else MAX_AUTO_LIMIT
-        return (rows_per_round // AUTO_DIVISORS[name]).clamp(1, limit).long().tolist()
 
     def checked_offset(self, offset: np.ndarray | Tensor, batch: Batch) -> Tensor:
         if self.offset_column is not None:
@@ -166,24 +146,6 @@ class GradientParams(BoostingParams):
         return self.loss.n_outputs(n_classes, 1) * (32 * data.n_rows + self.learner.member_bytes(data, 0))
 
 
-def _make_objective(loss: Loss, data: Data, batch: Batch) -> Objective:
-    """Return the compiled objective if the back end has a kernel for `loss`, and otherwise one in plain torch."""
-    if isinstance(loss, TorchRegressionLoss):
-        return TorchObjective(loss, data, batch)
-    if isinstance(loss, Likelihood):
-        return LikelihoodObjective(loss, data, batch)
-    if batch.is_multilabel:  # the kernels read one label for each row
-        return Objective(loss, data, batch)
-    kernel = loss.kernel(loss.n_outputs(batch.n_classes, batch.n_targets))
-    if data.on_cpu_kernels and kernel is not None:
-        return CompiledObjective(loss, data, batch, kernel)
-    if type(loss) in (LogLoss, SquaredError) and data.has_round_kernels:
-        from torch_boost.ensembles.device_objective import DeviceObjective
-
-        return DeviceObjective(loss, data, batch)
-    return Objective(loss, data, batch)
-
-
 class _Round(NamedTuple):
     trees: list[TreeArrays]  # for each member and output in turn, without their rows
     steps: Tensor  # [trees, nodes of the largest]: what each leaf adds to the raw scores
@@ -201,7 +163,7 @@ class GradientBoosting:
         self._needs_offset = params.offset_column is None and batch.offset is not None and data.ranks.any(batch.offset)
 
         with serial_torch():  # whose sums do not depend on the threads
-            self._objective = _make_objective(params.loss, data, batch)
+            self._objective = make_objective(params.loss, data, batch)
             self._statistics = self._statistics_table()
             self._start_scores(earlier)
             self._bind_trees()
@@ -286,12 +248,14 @@ class GradientBoosting:
             trees = self._grow_trees()
             leaves = self._route_rows(trees)
 
-            steps = _newton_steps(trees)
+            monotone = self._params.learner.monotone
+            learning_rate = float(self._params.learning_rate)
+            steps = newton_steps(trees)
             if self._objective.needs_line_search is not None:
-                steps = self._line_search(steps, trees, leaves)
+                steps = line_search_steps(self._objective, steps, trees, leaves, monotone)
             steps = self._objective.joint_steps(steps, leaves)
-            self._shrink(steps)
-            steps = self._backtrack(steps, trees, leaves)
+            shrink(steps, learning_rate, self._params.loss.max_step)
+            steps = backtrack(self._objective, steps, trees, leaves, monotone, learning_rate)
 
             if self._baseline is not None:  # it joins the first leaves, so that the model is a plain sum of trees
                 steps = steps + self._baseline.view(-1, 1)
@@ -321,38 +285,6 @@ class GradientBoosting:
         nodes = data.of_all_rows(model.nodes(data.rows.values))
         return Leaves(list(nodes.T), self._objective.weights, counts)
 
-    def _line_search(self, steps: Tensor, trees: list[TreeArrays], leaves: Leaves) -> Tensor:
-        """Return `steps`, with the steps of minimum loss in the trees for which Newton's will not do."""
-        objective = self._objective
-        assert objective.needs_line_search is not None
-        best = objective.best_steps(steps.shape[1], leaves)
-        best = made_monotone(best, trees, self._params.learner.monotone)
-        return best.where(objective.needs_line_search.view(-1, 1), steps)
-
-    def _shrink(self, steps: Tensor) -> None:
-        """Multiply `steps` by the learning rate, and clip them, in place."""
-        limit = self._params.loss.max_step
-        rate = float(self._params.learning_rate)
-        if steps.is_cpu:
-            values = steps.numpy()  # after a tree has emptied the caches, a torch call takes 30 µs
-            values[:] = (values * rate).clip(-limit, limit)
-        else:
-            steps.mul_(rate).clamp_(-limit, limit)
-
-    def _backtrack(self, steps: Tensor, trees: list[TreeArrays], leaves: Leaves) -> Tensor:
-        """Return `steps`, with those halved that would raise the loss."""
-        params = self._params
-        objective = self._objective
-        signs = params.learner.monotone
-        reorder = partial(made_monotone, trees=trees, signs=signs) if signs else None
-        if params.learning_rate > 1:  # a step of any size can then overshoot
-            return halve_any_steps(objective, steps, leaves, 0.0, reorder)
-        if params.loss.is_custom:
-            return halve_any_steps(objective, steps, leaves, objective.safe_step, reorder)
-        if params.loss.safe_step < torch.inf:
-            return halve_large_steps(objective, steps, leaves, reorder)
-        return steps
-
     def history(self, rounds: list[_Round], earlier: GradientHistory | None) -> GradientHistory:
         learner = self._params.learner
         with self._data.between_kernels():
@@ -367,7 +299,7 @@ class GradientBoosting:
             node_steps = torch.cat([steps[: len(tree.where)] for tree, steps in zip(trees, padded_steps, strict=True)])
             model = model.with_leaf_values(node_steps[~model.is_split, None])
 
-            strengths = _sqrt_gains(trees, model, learner.l2_regularization)
+            strengths = sqrt_gains(trees, model, learner.l2_regularization)
             losses = torch.stack([record.losses for record in rounds])
             losses = losses.repeat_interleave(self._objective.n_outputs, 1).cpu()
             return GradientHistory(model, strengths, losses.nan_to_num(), statistics)
@@ -389,38 +321,3 @@ class GradientBoosting:
             family=params.loss.family,
             n_targets=self._batch.n_targets,
         )
-
-
-def _newton_steps(trees: list[TreeArrays]) -> Tensor:
-    """Return each leaf's `-G / (H + l2)` [trees, nodes of the largest], with 0 for splits and padding."""
-    sizes = [tree.where.shape[0] for tree in trees]
-    if not trees[0].value.is_cpu:
-        join = torch.stack if min(sizes) == max(sizes) else partial(pad_sequence, batch_first=True)
-        values = join([tree.value[:, 0] for tree in trees])
-        features = join([tree.where[:, FEATURE] for tree in trees])
-        return values.masked_fill_(features >= 0, 0.0)
-
-    steps = np.zeros((len(trees), max(sizes)))
-    for tree_steps, tree, size in zip(steps, trees, sizes, strict=True):
-        is_leaf = tree.where.numpy()[:, FEATURE] < 0
-        tree_steps[:size] = tree.value.numpy()[:, 0] * is_leaf
-    return torch.from_numpy(steps)
-
-
-def _sqrt_gains(trees: list[TreeArrays], model: Trees, l2_regularization: float) -> Tensor:
-    """Return the square root of each tree's gain [rounds, members]: its leaves' scores, less its root's.
-
-    A node's score is `value**2 * (weight + l2)`, which could overflow, so it is taken relative to the largest.
-    """
-    weights = torch.cat([tree.weight for tree in trees]).cpu()
-    values = torch.cat([tree.value for tree in trees]).cpu()
-    sqrt_scores = values[:, 0] * (weights + l2_regularization).sqrt()
-    scale = sqrt_scores.abs().max()
-    scores = (sqrt_scores / scale).nan_to_num().square()
-
-    n_nodes = 2 * model.sizes.flatten().cpu() + 1
-    tree_of_node = torch.repeat_interleave(n_nodes)
-    leaf_scores = scores.masked_fill(model.is_split.cpu(), 0.0)
-    leaf_totals = scores.new_zeros(len(n_nodes)).index_add_(0, tree_of_node, leaf_scores)
-    gains = leaf_totals - scores[ragged.starts(n_nodes)]
-    return (gains.clamp(min=0).sqrt() * scale).view(model.shape)

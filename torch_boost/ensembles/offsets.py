@@ -51,6 +51,14 @@ def offset_position(offset_column: Any, schema: Schema) -> int | None:
     return position
 
 
+def only_some_have(batch: Batch, position: int | None) -> bool:
+    """Say whether members differ in having the offset among their features, as those of a bagged blend may."""
+    if position is None:
+        return False
+    has_offset = (batch.features == position).any(1)
+    return bool(has_offset.any() and not has_offset.all())
+
+
 def without_feature(batch: Batch, position: int) -> Batch:
     """Return members that may not split on the offset's column. All of them, or none, must have had it."""
     features = batch.features[batch.features != position].view(len(batch), -1)

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from torch_boost.ensembles.gradient_boosting import AUTO_DIVISORS, GradientParams
+from torch_boost.ensembles.auto_limits import AUTO_DIVISORS
+from torch_boost.ensembles.gradient_boosting import GradientParams
 from torch_boost.estimators.foreign_names import refuse_foreign_values
 from torch_boost.estimators.gradient_losses import CheckedLoss, LossArguments, checked_loss
 from torch_boost.estimators.tree import COMMON_TREE_ARGUMENTS
