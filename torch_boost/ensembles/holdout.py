@@ -30,9 +30,7 @@ def held_out_rows(
         False holds out the last rows, or the groups that begin last, whatever their classes.
     """
     rows = np.flatnonzero(present)
-    labels = np.zeros(len(rows), np.int64) if labels is None else labels[rows].astype(np.int64)
-    # Groups are numbered as they first appear, so that the type of their labels does not matter.
-    group_of_row = np.arange(len(rows)) if groups is None else pd.factorize(groups[rows])[0]
+    labels, group_of_row = _labels_and_groups(rows, labels, groups)
     sizes = np.bincount(group_of_row)
 
     if shuffle:
@@ -57,8 +55,7 @@ def held_out_folds(
     No fold holds out the whole of a class, so the only row or group of one is in none. A fold may be empty.
     """
     rows = np.flatnonzero(present)
-    labels = np.zeros(len(rows), np.int64) if labels is None else labels[rows].astype(np.int64)
-    group_of_row = np.arange(len(rows)) if groups is None else pd.factorize(groups[rows])[0]
+    labels, group_of_row = _labels_and_groups(rows, labels, groups)
     sizes = np.bincount(group_of_row)
 
     # The groups are dealt like cards: a stratum at a time, and the largest first.
@@ -71,6 +68,16 @@ def held_out_folds(
         _keep_every_class(is_held_out, group_of_row, labels)
         mask[rows] = is_held_out[group_of_row]
     return masks
+
+
+def _labels_and_groups(
+    rows: np.ndarray, labels: np.ndarray | None, groups: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the class and the group of each of `rows`. By default all have one class, and each its own group."""
+    labels = np.zeros(len(rows), np.int64) if labels is None else labels[rows].astype(np.int64)
+    # Groups are numbered as they first appear, so that the type of their labels does not matter.
+    group_of_row = np.arange(len(rows)) if groups is None else pd.factorize(groups[rows])[0]
+    return labels, group_of_row
 
 
 def _shuffled(n_groups: int, seed: int) -> np.ndarray:
