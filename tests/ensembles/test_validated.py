@@ -13,11 +13,11 @@ from sklearn.model_selection import KFold
 
 import torch_boost as tb
 from tests.tables import noisy
-from torch_boost.ensembles import deadlines
 from torch_boost.ensembles.gradient_boosting import GradientBoosting
 from torch_boost.ensembles.holdout import held_out_folds
 from torch_boost.estimators.prepare import prepare_task
 from torch_boost.estimators.task import LabelledRows
+from torch_boost.learners import deadlines
 
 STOPPING = {"n_estimators": 200, "learning_rate": 0.3, "max_depth": 2, "early_stopping_rounds": 4, "random_state": 5}
 MEMBERS = {

@@ -13,11 +13,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import torch_boost as tb
 from tests import zoo
 from tests.tables import noisy
-from torch_boost.ensembles import deadlines
 from torch_boost.estimators import auto, auto_preset
 from torch_boost.estimators.runtime import training_mode
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.training import begin_training
+from torch_boost.learners import deadlines
 
 
 @pytest.fixture(autouse=True, scope="module")

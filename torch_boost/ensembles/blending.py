@@ -13,7 +13,6 @@ from torch_boost.data.limits import check_memory
 from torch_boost.data.schema import Schema
 from torch_boost.data.table import Table
 from torch_boost.ensembles.blend_scoring import blend_scorer
-from torch_boost.ensembles.deadlines import has_passed, one_by_one, with_time_fraction
 from torch_boost.ensembles.folds import Folds, Splitting, cross_fit, on_rows, scoring_folds, with_refit, without_refit
 from torch_boost.ensembles.gating import fit_gate
 from torch_boost.ensembles.scoring import check_scorer
@@ -22,6 +21,7 @@ from torch_boost.kernels.hashing import Stream, child_seeds
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_choice, check_flag
 from torch_boost.learners.data import Data
+from torch_boost.learners.deadlines import has_passed, one_by_one, with_time_fraction
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.wrappers import Prefit
 from torch_boost.models.base import Model

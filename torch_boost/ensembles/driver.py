@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from torch_boost.data.limits import check_members
-from torch_boost.ensembles.deadlines import has_passed, one_by_one
 from torch_boost.ensembles.validation import RowErrors, Validation, ValidationSet
 from torch_boost.kernels.interface import Array
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_positive, whole_number
 from torch_boost.learners.data import Data
+from torch_boost.learners.deadlines import has_passed, one_by_one
 from torch_boost.learners.interface import Learner, MetaLearner
 from torch_boost.models.boosted import Boosted
 from torch_boost.models.ensemble import ModelList

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from torch_boost.data import ragged
 from torch_boost.data.limits import check_memory
-from torch_boost.ensembles.deadlines import with_time_fraction
 from torch_boost.ensembles.holdout import held_out_folds
 from torch_boost.ensembles.validation import member_held_out_rows
 from torch_boost.kernels.hashing import Stream, child_seeds
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
+from torch_boost.learners.deadlines import with_time_fraction
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.nested_stopping import StoppedEarly
 from torch_boost.models.base import Model

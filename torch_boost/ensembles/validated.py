@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from torch_boost.ensembles.deadlines import one_by_one
 from torch_boost.ensembles.driver import ROUNDS_PER_READ, BoostingDriver, BoostingParams
 from torch_boost.ensembles.validation import Validation, ValidationParams, ValidationSet, fold_validation_set, hold_out
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
+from torch_boost.learners.deadlines import one_by_one
 from torch_boost.learners.interface import MetaLearner
 from torch_boost.learners.nested_stopping import StoppedEarly
 from torch_boost.models.boosted import Boosted

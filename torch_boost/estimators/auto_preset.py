@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from torch_boost.ensembles.blend_scoring import loss_scoring
 from torch_boost.ensembles.blending import Blending
-from torch_boost.ensembles.deadlines import one_by_one, with_time_fraction
 from torch_boost.ensembles.folds import Splitting
 from torch_boost.estimators.base import Estimator
 from torch_boost.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
@@ -17,6 +16,7 @@ from torch_boost.estimators.net import NetClassifier, NetRegressor
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag, check_positive
 from torch_boost.learners.data import Data
+from torch_boost.learners.deadlines import one_by_one, with_time_fraction
 from torch_boost.learners.interface import Learner
 from torch_boost.models.blend import Blend, OutOfFold
 from torch_boost.models.ensemble import ModelList

@@ -1,7 +1,6 @@
 """Training default networks as one batch, each stopped early on its own held-out rows."""
 
 import math
-import time
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.optim.adamw import adamw
 
+from torch_boost.learners.deadlines import has_passed
 from torch_boost.learners.nested_stopping import NestedStopping
 from torch_boost.learners.table_net.encoding import EncodedTable
 from torch_boost.learners.table_net.stack import HIDDEN_UNITS, DropoutMasks, NetworkStack
@@ -113,7 +113,7 @@ class Trainer:
         """Take an epoch's steps, and return False if the `deadline` has cut them short."""
         for inputs, y, weights in self._minibatches():
             self._step(inputs, y, weights)
-            if deadline is not None and time.monotonic() >= deadline:
+            if has_passed(deadline):
                 return False
         return True
 
