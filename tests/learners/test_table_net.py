@@ -19,9 +19,10 @@ from tests.tables import noisy
 from torch_boost.ensembles.folds import on_rows
 from torch_boost.estimators.prepare import prepare_task
 from torch_boost.estimators.task import LabelledRows
+from torch_boost.learners.net import row_losses
 from torch_boost.learners.table_net import encoding, stack
 from torch_boost.learners.table_net.learner import TableNetLearner
-from torch_boost.learners.table_net.training import Trainer, loss_slopes, row_losses
+from torch_boost.learners.table_net.training import Trainer, loss_slopes
 
 
 def task_of(estimator, X, y, w=None):

@@ -17,7 +17,7 @@ from torch_boost.learners.interface import Learner
 from torch_boost.learners.networks import Unbatched, Vmapped, can_be_vmapped, fresh_network, in_training, seeded
 from torch_boost.models.ensemble import ModelList
 from torch_boost.models.inputs import Inputs
-from torch_boost.models.net import Net, as_logits, network_dtype, refuse_infinity, run_network, scaled
+from torch_boost.models.net import Net, network_dtype, refuse_infinity, run_network, scaled
 
 CPU_BUDGET_BYTES = 2**30  # a step costs much the same for many members as for one, so the cache is no limit
 GATHERED_CELLS = 2**20  # of the coming steps' inputs, which are prepared at once
@@ -143,14 +143,14 @@ class NetLearner(Learner):
         runner = Vmapped(networks) if vmapped else Unbatched(networks[0])
         optimizer = torch.optim.AdamW(runner.parameters, float(self.lr), weight_decay=self.weight_decay, fused=True)
         minibatches = _Minibatches(X, group, self.batch_size)
-        is_classifier = group[0].net.n_classes > 0
 
         for epoch in range(self.epochs):
             seed = epoch if vmapped else group[0].seed + epoch
             with seeded(seed, X.device), torch.enable_grad():
                 for inputs, y, weights in minibatches.epoch():
                     optimizer.zero_grad()
-                    losses = _losses(runner(inputs), y, is_classifier)
+                    outputs = runner(inputs).reshape(*y.shape, -1)
+                    losses = row_losses(outputs.transpose(1, 2), y)
                     (losses * weights).mean(1).sum().backward()
                     optimizer.step()
             if epoch + 1 < self.epochs:
@@ -227,12 +227,13 @@ def _network_inputs(X: Matrix, group: list[_Member], rows: Tensor) -> Tensor:
     return scaled(values, scaling).to(network_dtype(nets[0].network))
 
 
-def _losses(outputs: Tensor, y: Tensor, is_classifier: bool) -> Tensor:
-    """Return each row's cross-entropy or squared error [members, rows]."""
-    outputs = outputs.reshape(*y.shape, -1)
-    if is_classifier:
-        return nn.functional.cross_entropy(as_logits(outputs).transpose(1, 2), y, reduction="none")
-    return (outputs[..., 0] - y.to(outputs.dtype)).square()
+def row_losses(outputs: Tensor, y: Tensor) -> Tensor:
+    """Return the squared error or cross-entropy [members, rows] of `outputs` [members, outputs, rows]."""
+    if y.is_floating_point():
+        return nn.functional.mse_loss(outputs.squeeze(1), y.to(outputs.dtype), reduction="none")
+    if outputs.shape[1] == 1:
+        return nn.functional.binary_cross_entropy_with_logits(outputs.squeeze(1), y.to(outputs.dtype), reduction="none")
+    return nn.functional.cross_entropy(outputs, y, reduction="none")
 
 
 def target_scaling(y: Tensor, fractions: Tensor) -> Tensor:

@@ -6,12 +6,13 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.optim.adamw import adamw
 
 from torch_boost.learners.deadlines import has_passed
 from torch_boost.learners.nested_stopping import NestedStopping
+from torch_boost.learners.net import row_losses
 from torch_boost.learners.table_net.encoding import EncodedTable
 from torch_boost.learners.table_net.stack import HIDDEN_UNITS, DropoutMasks, NetworkStack
 from torch_boost.models.table_encoder import Encoded
@@ -170,15 +171,6 @@ class Trainer:
                 n_rows = len(member.held_out.rows)  # the rest is padding
                 member.nested.add(outputs[number, :, :n_rows].T[None], losses[None, number, :n_rows])
         return losses.sum(1).tolist()
-
-
-def row_losses(outputs: Tensor, y: Tensor) -> Tensor:
-    """Return the squared error or cross-entropy [members, rows] of `outputs` [members, outputs, rows]."""
-    if y.is_floating_point():
-        return nn.functional.mse_loss(outputs.squeeze(1), y, reduction="none")
-    if outputs.shape[1] == 1:
-        return nn.functional.binary_cross_entropy_with_logits(outputs.squeeze(1), y.float(), reduction="none")
-    return nn.functional.cross_entropy(outputs, y, reduction="none")
 
 
 def loss_slopes(outputs: Tensor, y: Tensor, weights: Tensor) -> Tensor:
