@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import KFold
 
 import torch_boost as tb
 from torch_boost.learners.batch import Batch
@@ -57,6 +58,39 @@ def test_a_rows_target_moves_its_folds_model_but_not_its_own_prediction(member):
     low, high = (clone(blend).fit(X, np.append(y[:-1], target)) for target in (-300, 300))
     assert not np.allclose(low.predict(X), high.predict(X))
     assert low.oof_predictions_[0, -1] == high.oof_predictions_[0, -1]
+
+
+ONE_ROUND = {"n_estimators": 1, "early_stopping_rounds": 1}
+
+
+@pytest.mark.parametrize(
+    ("member", "n_classes"),
+    [
+        (tb.GradientBoostingRegressor(loss="poisson", offset_column="exposure", **ONE_ROUND), 0),
+        (tb.GradientBoostingRegressor(loss="huber", subsample=0.5, max_bins=None, **ONE_ROUND), 0),
+        (tb.GradientBoostingRegressor(loss=torch.distributions.Gamma, **ONE_ROUND), 0),
+        (tb.GradientBoostingClassifier(class_weight="balanced", random_state=1, **ONE_ROUND), 3),
+        (tb.AdaBoostRegressor(**ONE_ROUND), 0),
+        (tb.AdaBoostClassifier(algorithm="real", **ONE_ROUND), 3),
+        (tb.NetRegressor(epochs=1), 0),
+        (tb.NetClassifier(epochs=1), 2),
+        (tb.NetClassifier(epochs=1), 3),
+    ],
+)
+def test_with_one_step_to_choose_from_a_row_gets_the_prediction_of_its_folds_model(member, n_classes):
+    rng = np.random.default_rng(0)
+    level = rng.integers(0, 40, 400)
+    X = pd.DataFrame({"level": pd.Categorical(level), "x": rng.normal(size=400), "exposure": rng.random(400)})
+    y = level % n_classes if n_classes else np.exp(level / 20 + X["x"] / 3)
+    weights = rng.integers(0, 4, 400)
+    folds = list(KFold(3, shuffle=True, random_state=0).split(X))
+    blend_class = tb.BlendingClassifier if n_classes else tb.BlendingRegressor
+    blend = blend_class([("member", member)], cv=folds, refit=False, random_state=0).fit(X, y, weights)
+
+    for model, (_, test) in zip(blend.estimators_[0], folds, strict=True):
+        rows = test[weights[test] > 0]
+        expected = model.predict_proba(X.iloc[rows]) if n_classes else model.predict(X.iloc[rows])
+        np.testing.assert_allclose(blend.oof_predictions_[0, rows], expected, rtol=1e-4)
 
 
 def test_on_random_labels_autos_out_of_fold_scores_are_at_chance():

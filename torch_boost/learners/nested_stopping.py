@@ -1,4 +1,4 @@
-"""Predictions for the fold on which a member stops early, with no leak through the choice of its round or epoch."""
+"""Predictions for the fold on which a member stops early, each at a round or epoch that other rows chose."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,8 @@ class NestedStopping:
     """Cuts a fold into inner folds, and keeps for each the raw scores of the step that is best on the others.
 
     The step that is best on the whole fold was chosen by the labels that it is then scored on, so on random labels it
-    would seem to beat chance.
+    would seem to beat chance. The whole fold still decides how many steps there are to choose from. Steps are compared
+    by their loss, whatever scorer the member stops by, and a fold of one row gets the first.
     """
 
     raw_scores: Tensor  # [held-out rows, outputs], from the first step on

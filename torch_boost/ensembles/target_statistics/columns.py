@@ -55,7 +55,7 @@ def make_columns(data: Data, learner: TreeLearner, kept: list[int], added: Tenso
 
     searched = joined.for_trees(learner.max_bins)
     if learner.max_bins is None:
-        joined.backend(2)
+        joined.backend(n_classes=2)  # making the search sets `backend_name`
     data.backend_name = joined.backend_name
     return Columns(searched, None if searched.routes_absent else find_leaves)
 
