@@ -217,8 +217,13 @@ def test_a_blend_with_a_frozen_member_stores_no_unused_names(tmp_path):
     np.testing.assert_array_equal(tb.load(tmp_path / "model").predict_proba(X), model.predict_proba(X))
 
 
-def test_the_warning_points_at_the_callers_line():
+def test_warnings_about_a_table_point_at_the_callers_line():
     X = pd.DataFrame({"code": [f"c{row}" for row in range(60)], "x": range(60)})
     with pytest.warns(UserWarning, match="name it in categorical_features") as caught:
         tb.DecisionStumpClassifier().fit(X, X["x"] > 30)
+    assert caught[0].filename == __file__
+
+    model = tb.DecisionStumpClassifier().fit(pd.DataFrame({"kind": ["a", "b"]}), [0, 1])
+    with pytest.warns(UserWarning, match="training did not see") as caught:
+        model.predict(pd.DataFrame({"kind": ["c"] * 100}))
     assert caught[0].filename == __file__
