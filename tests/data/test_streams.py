@@ -206,7 +206,9 @@ def test_a_shuffling_one_shot_loader_gives_the_model_of_the_rows_it_gave(monkeyp
         clone(model).fit(DataLoader(source, batch_size=None))
 
     for unshuffled in (DataLoader(rows, 500), DataLoader(X, 500), rows):
-        np.testing.assert_array_equal(actual.predict_proba(unshuffled), actual.predict_proba(X.numpy()))
+        np.testing.assert_array_equal(actual.raw_predict(unshuffled), actual.raw_predict(X.numpy()))
+        # Torch's sigmoid rounds a batch's last few rows differently, since they fill no vector.
+        np.testing.assert_allclose(actual.predict_proba(unshuffled), actual.predict_proba(X.numpy()), rtol=1e-15)
     assert actual.score(DataLoader(rows, 500, shuffle=True)) == actual.score(*rows.tensors)
     with pytest.raises(ValueError, match="shuffles"):
         actual.predict(DataLoader(rows, 500, shuffle=True))
