@@ -19,7 +19,7 @@ random_state : int or NumPy generator, optional
 Attributes
 ----------
 classes_, n_features_in_, feature_names_in_
-    As in scikit-learn, where they apply.
+    As in scikit-learn, where they apply. A class whose rows all have weight zero is left out.
 categories_ : list
     Each column's categories, or None if it has none. An ordered column's run from low to high, and an identifier's are
     empty.
@@ -61,11 +61,11 @@ from torch_boost.ensembles.booster import Booster
 from torch_boost.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from torch_boost.estimators.auto import AutoClassifier, AutoRegressor
 from torch_boost.estimators.bagging import BaggingClassifier, BaggingRegressor
+from torch_boost.estimators.blend_weights import blend_weights
 from torch_boost.estimators.blending import BlendingClassifier, BlendingRegressor
 from torch_boost.estimators.forest import RandomForestClassifier, RandomForestRegressor
 from torch_boost.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from torch_boost.estimators.net import NetClassifier, NetRegressor
-from torch_boost.estimators.raw_weights import blend_weights
 from torch_boost.estimators.stacking import StackingClassifier, StackingRegressor
 from torch_boost.estimators.storage import load, unpickle_estimator
 from torch_boost.estimators.stump import DecisionStumpClassifier

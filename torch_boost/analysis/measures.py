@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.metrics import get_scorer_names, mean_pinball_loss, mean_tweedie_deviance, r2_score, roc_auc_score
+from sklearn.metrics import get_scorer_names, mean_pinball_loss, mean_tweedie_deviance, r2_score
 from torch import Tensor
 
 from torch_boost.analysis.labelled import encode_rows
-from torch_boost.data.targets import row_weights
+from torch_boost.data.weights import row_weights
 from torch_boost.estimators.base import fitted
-from torch_boost.estimators.fitted import FittedModel, home_of
+from torch_boost.estimators.fitted import FittedModel, device_of
 from torch_boost.models.base import predicted_class
-from torch_boost.models.boosted import LIKELIHOOD, predicted_labels
 from torch_boost.models.families import TORCH_FAMILIES
+from torch_boost.models.gradient_boosting import LIKELIHOOD, predicted_labels
 
 MIN_PROBABILITY = 1e-15  # keeps the log loss finite under a hard vote, and for a class that training did not see
 # Gradient boosting's losses, by the name of the measure that equals each.
@@ -81,7 +81,7 @@ def likelihood_losses(model: Any, X: Any, y: Tensor, offset: Any = None) -> Tens
     family = fitted(model).family
     if family is None:
         return torch.empty(0, dtype=torch.float64, device="cpu")
-    y = y.to(home_of(X))
+    y = y.to(device_of(X))
     losses = -model.predict_distribution(X, offset=offset).log_prob(y)
     return losses.where(family.support.check(y), torch.inf).cpu()
 
@@ -132,9 +132,26 @@ def _classification_measures(
     first_positive = 1 if probabilities.shape[1] == 2 else 0  # of two classes, the second stands for both
     positives = present[present >= first_positive]
     if len(present) > 1 and len(positives):
-        aucs = [roc_auc_score(y == code, probabilities[:, code], sample_weight=weights) for code in positives]
-        measures["auc"] = np.mean(aucs)
+        measures["auc"] = np.mean([_auc(y == code, probabilities[:, code], weights) for code in positives])
     return measures
+
+
+def _auc(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+    """Return `roc_auc_score`, whose 70 bytes a row would exceed the memory of a streamed fit."""
+    negative_scores, negative_weights = _sorted_by_score(scores, weights, ~is_positive)
+    fraction_below = np.append(0.0, negative_weights.cumsum())
+    fraction_below /= fraction_below[-1]
+
+    positive_scores, positive_weights = _sorted_by_score(scores, weights, is_positive)  # so the searches stay in cache
+    beaten = fraction_below[negative_scores.searchsorted(positive_scores, "left")]
+    beaten += fraction_below[negative_scores.searchsorted(positive_scores, "right")]  # so a tie counts half
+    return np.average(beaten, weights=positive_weights) / 2
+
+
+def _sorted_by_score(scores: np.ndarray, weights: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scores = scores[mask]
+    order = scores.argsort()
+    return scores[order], weights[mask][order]
 
 
 def _multilabel_measures(y: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> dict[str, Any]:

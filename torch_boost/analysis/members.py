@@ -9,7 +9,8 @@ from torch import Tensor
 from torch_boost.analysis.fitted import not_applicable
 from torch_boost.analysis.labelled import EncodedRows, encode_rows
 from torch_boost.estimators.base import fitted
-from torch_boost.models.base import predicted_class, row_slices
+from torch_boost.models.base import predicted_class
+from torch_boost.models.chunks import row_slices
 from torch_boost.models.ensemble import Ensemble, one_hot
 
 
@@ -78,7 +79,8 @@ def ambiguity(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> Ambig
 def disagreement(model: Any, X: Any) -> np.ndarray:
     """Return how much each pair of members of a uniform ensemble differs [members, members].
 
-    That is the fraction of rows on which they predict different classes, or their mean squared difference.
+    That is the fraction of rows on which they predict different classes, or their mean squared difference. Several
+    targets are summed.
 
     Examples
     --------

@@ -4,12 +4,11 @@ A period counts as its start, and a time of day as the time since midnight. A ca
 one that `categorical_features` names. A third-party member gets the column as it was given.
 """
 
-from dataclasses import replace
-
 import pandas as pd
 from pandas.api.types import infer_dtype
 
 from torch_boost.data.date_text import DateStyle, DateTextError, read_times
+from torch_boost.data.wording import option
 
 
 def holds_text(column: pd.Series) -> bool:
@@ -33,7 +32,7 @@ def from_text(
         else:
             advice = "Fix the cell, or make it missing."
         if expected is None:
-            advice += " If the column is made of categories, name it in categorical_features."
+            advice += f" If the column is made of categories, name it in {option('categorical_features')}."
         subject = f"held {expected} in training" if expected else "holds dates or times"
         raise ValueError(f"Column {name!r} {subject}, but {error.cell!r} {error}. {advice}") from None
 
@@ -51,11 +50,6 @@ def zone_of(dates: pd.Series, name: object) -> str | None:
     if "" in zones and len(zones) > 1:
         raise ValueError(f"Column {name!r} holds times with a time zone and times without. Give all a zone, or none.")
     return zones.pop() if len(zones) == 1 else "UTC"
-
-
-def with_zone(style: DateStyle, dates: pd.Series, name: object) -> DateStyle:
-    """Return `style` with the time zone of its typed training `dates`."""
-    return replace(style, zone=zone_of(dates, name))
 
 
 def check_zone(dates: pd.Series, name: object, known: DateStyle) -> None:

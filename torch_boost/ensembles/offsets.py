@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torch_boost.data.table import Schema
-from torch_boost.data.targets import row_offsets
+from torch_boost.data.schema import Schema
+from torch_boost.data.vectors import row_offsets
 from torch_boost.ensembles.constraints import feature_index
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
@@ -49,6 +49,14 @@ def offset_position(offset_column: Any, schema: Schema) -> int | None:
             "numbers, and leave it out of categorical_features."
         )
     return position
+
+
+def only_some_have(batch: Batch, position: int | None) -> bool:
+    """Say whether members differ in having the offset among their features, as those of a bagged blend may."""
+    if position is None:
+        return False
+    has_offset = (batch.features == position).any(1)
+    return bool(has_offset.any() and not has_offset.all())
 
 
 def without_feature(batch: Batch, position: int) -> Batch:

@@ -1,11 +1,13 @@
 """The public AdaBoost classifier and regressor."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
+from torch import Tensor
 
+from torch_boost.data.rows import Rows
+from torch_boost.data.user_warnings import warn
 from torch_boost.ensembles.adaboost import AdaBoostParams
 from torch_boost.ensembles.adaboost_r2 import R2Params
 from torch_boost.ensembles.rules import RULES
@@ -15,14 +17,15 @@ from torch_boost.estimators.fitted import numbers_like
 from torch_boost.estimators.foreign_names import refuse_unknown
 from torch_boost.estimators.members import as_learner, with_min_leaf_weight
 from torch_boost.estimators.mixins import Classifier, Regressor
+from torch_boost.estimators.runtime import on_threads
 from torch_boost.estimators.storage import storable
 from torch_boost.estimators.stump import DecisionStumpClassifier
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.tree import DecisionTreeRegressor
 from torch_boost.estimators.warm_start import require_same
 from torch_boost.kernels.backends import Device
-from torch_boost.models.base import require
-from torch_boost.models.boosted import BoostedClasses, BoostedValues
+from torch_boost.models.adaboost import BoostedClasses, BoostedValues
+from torch_boost.models.checks import require
 
 # The regressor's default tree. A median of shallow trees is too coarse, and a tree that fits its rows exactly ends
 # boosting, so the size of a leaf limits it. The depth and the fraction only bound the work on large tables.
@@ -74,6 +77,23 @@ class _AdaBoost(BoostedEstimator):
             callbacks=callbacks,
         )
         return self
+
+    def staged_predict(self, X: Any) -> Iterator[Any]:
+        """Yield `predict` after each round."""
+        model = fitted(self)
+        stages = self._stages(model.rows(X))
+        return (model.predictions(X, model.decide(scores)) for scores in stages)
+
+    def staged_score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Iterator[float]:
+        """Yield `score` after each round."""
+        model = fitted(self)
+        X, y, sample_weight = model.opened(X, y, sample_weight)
+        rows = model.rows(X)
+        metric = model.metric(model.truth(y, len(rows)), sample_weight)
+        return (metric(model.decide(scores)) for scores in self._stages(rows))
+
+    def _stages(self, rows: Rows) -> Iterator[Tensor]:
+        return on_threads(self.n_jobs, self._model.stages(rows))
 
     def _adopt(self, model: Any) -> None:
         require(isinstance(model, BoostedClasses | BoostedValues), "it does not hold AdaBoost's rounds")
@@ -229,12 +249,13 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
     def staged_decision_function(self, X: Any) -> Iterator[Any]:
         """Yield `decision_function` after each round."""
         rows = fitted(self).rows(X)
-        return (numbers_like(X, raw.squeeze(1).clone()) for raw in self._model.staged_raw(rows))
+        stages = on_threads(self.n_jobs, self._model.staged_raw(rows))
+        return (numbers_like(X, raw.squeeze(1).clone()) for raw in stages)
 
     def staged_predict_proba(self, X: Any) -> Iterator[Any]:
         """Yield `predict_proba` after each round."""
         rows = fitted(self).rows(X)
-        return (numbers_like(X, probabilities) for probabilities in self._model.stages(rows))
+        return (numbers_like(X, probabilities) for probabilities in self._stages(rows))
 
     def _template(self) -> Any:
         return DecisionStumpClassifier() if self.estimator is None else self.estimator
@@ -252,7 +273,7 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
 
     def _warn_if_useless(self) -> None:
         if len(self.classes_) > 1 and self._model.is_constant():
-            warnings.warn("No split beats chance, so the model always predicts the majority class.", stacklevel=6)
+            warn("No split beats chance, so the model always predicts the majority class.")
 
 
 @storable
@@ -328,10 +349,9 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
 
     def _warn_if_useless(self) -> None:
         if self.stop_reason_ == "chance" and self.estimator_errors_[0] > 0.5 - 1e-9:
-            warnings.warn("The first learner's average loss is a half or more, so it is the only one.", stacklevel=6)
+            warn("The first learner's average loss is a half or more, so it is the only one.")
         if self.stop_reason_ == "perfect" and getattr(self._template(), "max_depth", 0) is None:
-            warnings.warn(
+            warn(
                 "A tree without max_depth fits every training row, so boosting stopped there and the model is that "
-                "one tree. Give it a max_depth or a min_samples_leaf.",
-                stacklevel=6,
+                "one tree. Give it a max_depth or a min_samples_leaf."
             )

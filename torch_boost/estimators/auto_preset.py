@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from torch_boost.ensembles.blend_scoring import LOG_LOSS, RMSE
+from torch_boost.ensembles.blend_scoring import loss_scoring
 from torch_boost.ensembles.blending import Blending
-from torch_boost.ensembles.deadlines import one_by_one, with_time_fraction
 from torch_boost.ensembles.folds import Splitting
 from torch_boost.estimators.base import Estimator
 from torch_boost.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
@@ -17,8 +16,9 @@ from torch_boost.estimators.net import NetClassifier, NetRegressor
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.checks import check_flag, check_positive
 from torch_boost.learners.data import Data
+from torch_boost.learners.deadlines import one_by_one, with_time_fraction
 from torch_boost.learners.interface import Learner
-from torch_boost.models.blend import Blend
+from torch_boost.models.blend import Blend, OutOfFold
 from torch_boost.models.ensemble import ModelList
 from torch_boost.models.intervals import Intervals
 
@@ -121,7 +121,8 @@ class AutoLearner(Learner):
 
     @property
     def n_steps(self) -> int:
-        return STEPS_PER_MEMBER * len(preset_members(0, self.regression, self.nets)) + 1
+        n_members = len(BOOSTERS) + (len(NETS) if self.nets else 0)
+        return STEPS_PER_MEMBER * n_members + 1
 
     def with_deadline(self, batch: Batch, start: float) -> Batch:
         """Return `batch`, to be fitted within `time_limit` of `start`, unless its own deadline is earlier."""
@@ -143,7 +144,7 @@ class AutoLearner(Learner):
         blending = Blending(
             members={name: as_learner(member, self.regression) for name, member in members.items()},
             splitting=_splitting(self.cv, n_rows),
-            scoring=RMSE if self.regression else LOG_LOSS,
+            scoring=loss_scoring(self.regression),
             method="greedy",
             refit=False,
             on_logits=not self.regression,
@@ -156,13 +157,14 @@ class AutoLearner(Learner):
         (blend,) = models.singles()
         assert isinstance(blend, Blend)
         assert blend.out_of_fold is not None
-        intervals = _intervals(blend, batch) if self.regression else None
+        intervals = _intervals(blend.out_of_fold, batch) if self.regression else None
         blend.out_of_fold = replace(blend.out_of_fold, n_rows=n_rows, intervals=intervals)
         return blend
 
 
-def _intervals(blend: Blend, batch: Batch) -> Intervals:
-    predictions = blend.out_of_fold_scores()[:, 0]
+def _intervals(out_of_fold: OutOfFold, batch: Batch) -> Intervals:
+    assert out_of_fold.blended is not None
+    predictions = out_of_fold.blended[:, 0]
     has_prediction = ~predictions.isnan()
     columns = (predictions, batch.y[0].cpu(), batch.masses()[0].cpu())
     return Intervals.calibrated(*(column[has_prediction].numpy() for column in columns))

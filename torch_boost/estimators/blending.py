@@ -2,21 +2,24 @@
 
 from typing import Any
 
+import torch
 from sklearn.utils.metaestimators import available_if
 
 from torch_boost.ensembles.blending import Blending
 from torch_boost.estimators.base import fitted, is_fitted
+from torch_boost.estimators.blend_base import decision_scores
 from torch_boost.estimators.fitted import numbers_like
 from torch_boost.estimators.mixins import Classifier, Regressor
-from torch_boost.estimators.named_members import BlendEstimator, decision_scores
-from torch_boost.estimators.storage import storable
+from torch_boost.estimators.named_members import NamedMembersEstimator
+from torch_boost.estimators.runtime import threads
+from torch_boost.estimators.storage import check_stored, storable
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.checks import check_choice
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 from torch_boost.models.combiners import Gate, WeightedSum
 
 
-class _Blending(BlendEstimator):
+class _Blending(NamedMembersEstimator):
     cv: Any
     method: str
     refit: bool
@@ -27,7 +30,8 @@ class _Blending(BlendEstimator):
         rows = fitted(self).rows(X)
         combiner = self._model.combiner
         if isinstance(combiner, Gate):
-            return numbers_like(X, combiner.on(rows))
+            with threads(self.n_jobs), torch.no_grad():
+                return numbers_like(X, combiner.on(rows))
         return numbers_like(X, combiner.weights.repeat(len(rows), 1))
 
     def _learner(self) -> Blending:
@@ -35,6 +39,7 @@ class _Blending(BlendEstimator):
         check_choice("blend_on", blend_on, ("proba", "logits"))
         members = self._member_learners()
         splitting = self._splitting(self.cv)
+        check_stored("scoring", self.scoring)
         return Blending(members, splitting, self.scoring, self.method, refit=self.refit, on_logits=blend_on == "logits")
 
     def _blends_logits(self) -> bool:

@@ -1,6 +1,6 @@
 """The boosting family: how AdaBoost and gradient boosting start a fit, and the record of their rounds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -10,13 +10,13 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from torch_boost.distributed.bagging import works_by_columns
+from torch_boost.distributed.data import works_by_columns
 from torch_boost.ensembles.driver import BoostingDriver, BoostingParams
 from torch_boost.ensembles.validated import Validated
 from torch_boost.ensembles.validation import Curves, ValidationParams, best_round
 from torch_boost.estimators.base import Estimator, fitted
 from torch_boost.estimators.boosting_training import BoostingTraining, checked_callbacks
-from torch_boost.estimators.fitted import home_of
+from torch_boost.estimators.fitted import device_of
 from torch_boost.estimators.foreign_names import refuse_foreign_names
 from torch_boost.estimators.last_fit import LastFit
 from torch_boost.estimators.members import as_estimator
@@ -135,24 +135,11 @@ class BoostedEstimator(Estimator):
             self._built.extend(learners)
         return self._built
 
-    def staged_predict(self, X: Any) -> Iterator[Any]:
-        """Yield `predict` after each round."""
-        model = fitted(self)
-        stages = self._model.stages(model.rows(X))
-        return (model.predictions(X, model.decide(scores)) for scores in stages)
-
-    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
-        """Yield `score` after each round."""
-        model = fitted(self)
-        rows = model.rows(X)
-        metric = model.metric(model.truth(y, len(rows)), sample_weight)
-        return (metric(model.decide(scores)) for scores in self._model.stages(rows))
-
     def _from_raw(self, X: Any, finish: Callable[[Tensor], Tensor]) -> Tensor:
         """Return `finish` of the raw scores [rows, outputs], a chunk at a time, on the device of `X`."""
         rows = fitted(self).rows(X)
         with threads(self.n_jobs), torch.no_grad():
-            return self._model.raw_model().on(rows, lambda raw: finish(raw).to(home_of(X)))
+            return self._model.raw_model().on(rows, lambda raw: finish(raw).to(device_of(X)))
 
     # What AdaBoost and gradient boosting each supply
 

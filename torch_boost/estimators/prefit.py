@@ -17,12 +17,13 @@ from torch import Tensor, nn
 from torch_boost.data.categories import category_indices
 from torch_boost.data.levels import Levels
 from torch_boost.data.names import check_names
-from torch_boost.data.table import Schema, is_text
+from torch_boost.data.schema import Schema, is_text
 from torch_boost.data.targets import Target
 from torch_boost.estimators.base import fitted
 from torch_boost.estimators.members import check_member, is_ours
 from torch_boost.estimators.task import Task
 from torch_boost.estimators.trained import Trained
+from torch_boost.estimators.warm_start import with_known_classes
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.sklearn_adapter import SklearnLearner, tried_on
@@ -68,7 +69,7 @@ def first_adapter(model: nn.Module) -> SklearnAdapter | None:
     return next((part for part in model.modules() if isinstance(part, SklearnAdapter)), None)
 
 
-def with_what_they_know(task: Task, members: list[Any], is_encoded: bool) -> Task:
+def with_members_categories_and_classes(task: Task, members: list[Any], is_encoded: bool) -> Task:
     """Return `task` with the classes and categories that trained `members` know, and that its rows happen to lack."""
     target = _with_their_classes(task.target, members) if len(task.target.classes) else task.target
     data = _with_their_categories(task.data, members) if is_encoded else task.data
@@ -95,8 +96,7 @@ def _with_their_classes(target: Target, members: list[Any]) -> Target:
         return target
 
     classes = np.array(sorted(labels), object if target.classes.dtype == object else None)
-    indices = torch.from_numpy(classes.searchsorted(target.classes)).to(target.y.dtype)
-    return replace(target, classes=classes, y=indices[target.y.long()])
+    return with_known_classes(target, classes)
 
 
 def _with_their_categories(data: Data, members: list[Any]) -> Data:

@@ -12,7 +12,8 @@ from sklearn.frozen import FrozenEstimator
 
 from torch_boost.io.atomic import FilePath
 from torch_boost.kernels.backends import Device, resolve_device
-from torch_boost.models.base import require, trusted, without_row_data
+from torch_boost.models.base import without_row_data
+from torch_boost.models.checks import require, trusted
 from torch_boost.models.families import is_torch_family
 from torch_boost.models.file import DAMAGE, current, read_state
 from torch_boost.models.unused import drop_unused_categories
@@ -68,8 +69,13 @@ def load(path: FilePath, device: Device = "cpu") -> Any:
     try:
         return estimator_from_state(state, target)
     except DAMAGE as error:
-        fault = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"'{path}' is damaged: {fault}.") from error
+        raise damaged(f"'{path}'", error) from error
+
+
+def damaged(subject: str, error: Exception) -> ValueError:
+    """Return the error for a model whose reading raised one of `DAMAGE`. `subject` begins the sentence."""
+    fault = f"it has no {error}" if isinstance(error, KeyError) else error
+    return ValueError(f"{subject} is damaged: {fault}.")
 
 
 def unpickle_estimator(cls: Any, version: int, fitted: dict[str, Any] | None) -> Any:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_boost.estimators.base import Estimator, fitted
 from torch_boost.estimators.mixins import Classifier, Regressor
 from torch_boost.estimators.prepare import prepare_task
+from torch_boost.estimators.runtime import threads
 from torch_boost.estimators.storage import storable
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.training import LearnerTraining, run_fit
@@ -15,19 +16,21 @@ from torch_boost.kernels.backends import Device
 from torch_boost.learners.interface import Learner
 from torch_boost.learners.tree import TreeLearner, named_criterion
 from torch_boost.learners.wrappers import EachTarget
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 from torch_boost.models.text import read_tree, tree_text
 from torch_boost.models.trees import Trees
 
-SIZE_ARGUMENTS = (
+# Gradient boosting takes these too.
+COMMON_TREE_ARGUMENTS = (
     "max_depth",
     "max_leaf_nodes",
     "max_bins",
+    "max_features",
     "min_samples_leaf",
     "category_smoothing",
     "min_samples_category",
 )
-TREE_ARGUMENTS = (*SIZE_ARGUMENTS, "min_samples_split", "min_weight_fraction_leaf", "max_features")
+TREE_ARGUMENTS = (*COMMON_TREE_ARGUMENTS, "min_samples_split", "min_weight_fraction_leaf")
 
 
 def leaf_nodes(estimator: Estimator, trees: Trees, X: Any) -> Any:
@@ -35,7 +38,9 @@ def leaf_nodes(estimator: Estimator, trees: Trees, X: Any) -> Any:
 
     The shape is [rows, rounds], or [rows, rounds, members] where a round has several trees.
     """
-    nodes = trees.nodes(fitted(estimator).rows(X)).unflatten(1, trees.shape).squeeze(2)
+    rows = fitted(estimator).rows(X)
+    with threads(estimator.n_jobs):
+        nodes = trees.nodes(rows).unflatten(1, trees.shape).squeeze(2)
     return nodes.to(X.device) if isinstance(X, Tensor) else nodes.cpu().numpy()
 
 

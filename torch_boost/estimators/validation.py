@@ -8,14 +8,8 @@ import torch
 
 from torch_boost.data.checksum import hash_rows
 from torch_boost.data.groups import group_codes
-from torch_boost.data.targets import (
-    Target,
-    class_factors,
-    class_weight_for,
-    encode_target,
-    row_weights,
-    with_class_weights,
-)
+from torch_boost.data.targets import Target, encode_target
+from torch_boost.data.weights import class_factors, class_weight_for, row_weights, with_class_weights
 from torch_boost.ensembles.driver import BoostingParams
 from torch_boost.ensembles.holdout import held_out_rows
 from torch_boost.ensembles.validation import Validation, ValidationSet, class_weights_by_row, hold_out
@@ -112,7 +106,7 @@ def check_same_held_out_rows(estimator: Any, earlier: Boosted, validation: Valid
     if record.has_checksum:
         is_same = record.held_out_checksum == validation.held_out_checksum
     else:
-        is_same = _gives_errors_again(validation, earlier, estimator.validation_errors_)
+        is_same = _reproduces_errors(validation, earlier, estimator.validation_errors_)
     if not is_same:
         raise ValueError(
             "With warm_start, validation_fraction would hold out other rows than the last fit did, so the earlier "
@@ -121,7 +115,7 @@ def check_same_held_out_rows(estimator: Any, earlier: Boosted, validation: Valid
         )
 
 
-def _gives_errors_again(validation: Validation, earlier: Boosted, earlier_errors: np.ndarray | None) -> bool:
+def _reproduces_errors(validation: Validation, earlier: Boosted, earlier_errors: np.ndarray | None) -> bool:
     """Recognise the held-out rows of a model from format 1 or 2 by all that it has of them: their error curve."""
     validation.follow(earlier)
     errors = validation.curves[-1]["error"]

@@ -1,7 +1,6 @@
 """A sum of trees as XGBoost's JSON model: its objective, its columns and the file."""
 
 import json
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from torch_boost.analysis.fitted import sum_of_trees
 from torch_boost.analysis.shap import leaf_covers
+from torch_boost.data.user_warnings import warn
 from torch_boost.estimators.base import fitted
 from torch_boost.export.xgboost_categories import counts_attribute, encode_categories, recoding_table
 from torch_boost.export.xgboost_checks import expects_sparse_rows, find_differences, warn_of_cut_names
@@ -17,9 +17,10 @@ from torch_boost.export.xgboost_names import feature_names
 from torch_boost.export.xgboost_trees import xgboost_trees
 from torch_boost.io.atomic import FilePath, replacing
 from torch_boost.learners.checks import check_flag
+from torch_boost.models.adaboost import BoostedClasses
 from torch_boost.models.base import Model
 from torch_boost.models.blend import Blend
-from torch_boost.models.boosted import BoostedClasses, GradientBoosted
+from torch_boost.models.gradient_boosting import GradientBoosted
 from torch_boost.models.trees import Trees
 
 VERSION = [3, 1, 0]  # the first to store the names of categories
@@ -45,7 +46,7 @@ def to_xgboost(
         One that has SHAP values, and does not predict a distribution. Of format 1, it needs `reference` for the file's
         SHAP values to be right.
     path : str or Path
-        The file to write. It must end in ".json", since XGBoost tells the format by that.
+        The file to write. End its name in ".json", since XGBoost tells the format by that.
     reference : table, optional
         Rows that are counted to give the nodes' covers, as in `analysis.shap_values`.
     category_names : bool
@@ -89,6 +90,7 @@ def to_xgboost(
     if Path(path).suffix == ".ubj":
         raise ValueError(f"XGBoost would read '{path}' as binary, but the file is JSON. End its name in .json.")
 
+    check_flag("category_names", category_names)
     check_flag("strict", strict)
     if sparse is not None:
         check_flag("sparse", sparse)
@@ -105,17 +107,16 @@ def to_xgboost(
     if differences and strict:
         raise ValueError(f"{differences} To write the file as it is, pass strict=False.")
     if differences:
-        warnings.warn(differences, stacklevel=2)
+        warn(differences)
     if category_names:
         warn_of_cut_names(fitted_model, trees.splits, encodings)
 
     covers = leaf_covers(model, trees, reference)
     if covers is None:
         covers = torch.ones_like(trees.covers)
-        warnings.warn(
+        warn(
             "This model was first saved in format 1, which did not store the weight of each leaf. Predictions do not "
-            "depend on that, but SHAP values from the file need reference=, such as the training rows.",
-            stacklevel=2,
+            "depend on that, but SHAP values from the file need reference=, such as the training rows."
         )
 
     tree_entries = xgboost_trees(trees, covers, _tree_gains(fitted_model.module, trees), encodings, is_sparse)

@@ -4,7 +4,6 @@ Names match in any letter case, and with an underscore for a space. Numeric labe
 class 1. A model without names takes the columns in order, but for the target, the offset and extra kept columns.
 """
 
-import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -15,12 +14,14 @@ from scipy import sparse
 
 from torch_boost.data.date_text import DateStyle
 from torch_boost.data.streams import TableStream
+from torch_boost.data.user_warnings import warn
+from torch_boost.data.wording import option
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_offset, check_target, first_location
-from torch_boost.io.columns import Kind, Reading
+from torch_boost.io.columns import ColumnType, Kind
 from torch_boost.io.folders import FrameStream
 from torch_boost.io.names import find_name, listing
-from torch_boost.io.options import ReadOptions, option
+from torch_boost.io.options import ReadOptions
 from torch_boost.io.reader import Contents, TableFile
 
 Features: TypeAlias = pd.DataFrame | sparse.csr_matrix  # the second from a LIBSVM file
@@ -46,7 +47,7 @@ class Unlabelled(NamedTuple):
 class ModelColumns:
     """The columns that a model takes, and how a file's cells are to be read for each."""
 
-    features: dict[str, Reading]
+    features: dict[str, ColumnType]
     target: str | None
     classes: np.ndarray | None  # None for regression
     labels: Sequence[object] | None = None  # for a model that takes columns by position, what it calls them
@@ -61,7 +62,7 @@ class ModelColumns:
     def of_model(cls, model: Any, target: str | None = None) -> "ModelColumns":
         """Return the columns of a fitted estimator. `target` overrides the name that it has for the target."""
         names = model.feature_labels_
-        features: dict[str, Reading] = dict.fromkeys(map(str, names), Kind.NUMBER)
+        features: dict[str, ColumnType] = dict.fromkeys(map(str, names), Kind.NUMBER)
         for position in model.date_features_:
             features[str(names[position])] = Kind.DATE
         for position in model.duration_features_:
@@ -103,8 +104,8 @@ class ModelColumns:
         """Yield the features, and the columns that `keep` lists as they are written, a few megabytes at a time."""
         file = self._open(path, options)
         kept_names = file.find_listed(keep)
-        readings, sparse_names = self._readings(file, kept_names)
-        blocks = file.read_blocks(readings, sparse_names, written=kept_names)
+        column_types, sparse_names = self._column_types(file, kept_names)
+        blocks = file.read_blocks(column_types, sparse_names, written=kept_names)
         return (self._model_inputs(block, file) for block in blocks)
 
     def read_labelled(self, path: FilePath, options: ReadOptions | None = None, *, stream: bool = False) -> Labelled:
@@ -113,14 +114,14 @@ class ModelColumns:
         With `stream`, a folder's features stay on disk.
         """
         file = self._open(path, options)
-        readings, sparse_names = self._readings(file)
+        column_types, sparse_names = self._column_types(file)
         target = file.find_target(self.target)
-        if target in readings:
+        if target in column_types:
             raise ValueError(f"{file.path}: Column {target!r} is a feature, so it cannot be the {option('target')}.")
-        target_reading = {target: Kind.VALUE if self.classes is None else self.classes}
+        target_type = {target: Kind.VALUE if self.classes is None else self.classes}
 
         stays_on_disk = stream and file.is_folder and not self.offset
-        contents = file.read_whole(target_reading if stays_on_disk else readings | target_reading, sparse_names)
+        contents = file.read_whole(target_type if stays_on_disk else column_types | target_type, sparse_names)
         y = contents.frame.pop(target)
         with file.naming_errors():
             check_target(y)
@@ -128,7 +129,8 @@ class ModelColumns:
             _check_labels(y, self.classes, file)
 
         if stays_on_disk:
-            X = FrameStream(file, readings, (len(y), len(self.features)), lambda rows: self._model_inputs(rows, file).X)
+            shape = (len(y), len(self.features))
+            X = FrameStream(file, column_types, shape, lambda rows: self._model_inputs(rows, file).X)
             return Labelled(X, y.infer_objects(), None)
         inputs = self._model_inputs(contents, file)
         return Labelled(inputs.X, y.infer_objects(), inputs.offset)
@@ -139,27 +141,27 @@ class ModelColumns:
             expected_names.append(self.target)
         return TableFile(path, self.completed(options), expected_names)
 
-    def _readings(self, file: TableFile, kept_names: Sequence[str] = ()) -> tuple[dict[str, Reading], list[str]]:
+    def _column_types(self, file: TableFile, kept_names: Sequence[str] = ()) -> tuple[dict[str, ColumnType], list[str]]:
         """Return how to read the dense features, in the model's order, and then the offset; and the sparse features."""
         self._check_offset_column(file)
-        offset_reading: dict[str, Reading] = {}
+        offset_type: dict[str, ColumnType] = {}
         if self.offset:
-            offset_reading[file.find_one(self.offset)] = Kind.NUMBER
+            offset_type[file.find_one(self.offset)] = Kind.NUMBER
 
         features = self._features_in(file)
-        names = self._feature_columns(file, other_names=[*kept_names, *offset_reading])
-        if any(name in names for name in offset_reading):
+        names = self._feature_columns(file, other_names=[*kept_names, *offset_type])
+        if any(name in names for name in offset_type):
             raise ValueError(
                 f"{file.path}: Column {self.offset!r} is a feature, so it cannot be the {option('offset')}."
             )
 
         if file.stays_sparse(features.values()):
-            return offset_reading, names
+            return offset_type, names
         for name, feature in zip(names, features, strict=True):
             if feature in self.date_styles:
                 file.date_styles[name] = self.date_styles[feature]
-        feature_readings = dict(zip(names, features.values(), strict=True))
-        return feature_readings | offset_reading, []
+        feature_types = dict(zip(names, features.values(), strict=True))
+        return feature_types | offset_type, []
 
     def _check_offset_column(self, file: TableFile) -> None:
         """Refuse a file that lacks the offset, unless it shows none of the features either."""
@@ -173,7 +175,7 @@ class ModelColumns:
                 f"There are {listing(file.names)}."
             )
 
-    def _features_in(self, file: TableFile) -> dict[str, Reading]:
+    def _features_in(self, file: TableFile) -> dict[str, ColumnType]:
         """Return how to read each feature, but for the identifiers that a file with names does not have."""
         features = dict(self.features)
         for name in self.identifiers:
@@ -227,9 +229,9 @@ class ModelColumns:
             return Unlabelled(contents.matrix, offset, contents.written)
 
         features = self._features_in(file)
-        for name, reading in zip(frame.columns, features.values(), strict=True):
-            if isinstance(reading, np.ndarray):
-                frame[name] = self._without_unseen(frame[name], reading)
+        for name, column_type in zip(frame.columns, features.values(), strict=True):
+            if isinstance(column_type, np.ndarray):
+                frame[name] = self._without_unseen(frame[name], column_type)
 
         if len(features) < len(self.features):
             frame = frame.set_axis(list(features), axis="columns").reindex(columns=list(self.features))
@@ -242,10 +244,9 @@ class ModelColumns:
         unseen = column[~is_known].dropna()
         if len(unseen) and column.name not in self._warned_of:
             self._warned_of.add(column.name)
-            warnings.warn(
+            warn(
                 f"Column {column.name!r} has categories that training did not see, such as {unseen.iloc[0]!r} on "
-                f"{first_location(unseen)}. They count as missing.",
-                stacklevel=2,
+                f"{first_location(unseen)}. They count as missing."
             )
         return column.where(is_known)
 
@@ -262,4 +263,4 @@ def _check_labels(y: pd.Series, classes: np.ndarray, file: TableFile) -> None:
     )
     if len(unknown) == len(y):
         raise ValueError(problem)
-    warnings.warn(f"{problem} Those rows count as mistakes.", stacklevel=3)
+    warn(f"{problem} Those rows count as mistakes.")

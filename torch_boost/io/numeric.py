@@ -12,7 +12,6 @@ else is an error that asks for the option:
 
 import itertools
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -20,9 +19,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torch_boost.data.columns import FLOAT64_INTEGERS
+from torch_boost.data.date_text import MISSING_MARKERS
+from torch_boost.data.user_warnings import warn
+from torch_boost.data.wording import option
 from torch_boost.io.amounts import SPACES, amount_pattern, are_amounts, decimal_evidence, split_amounts
 from torch_boost.io.cells import Cells, count, matching
-from torch_boost.io.options import MISSING_MARKERS, ReadOptions, option
+from torch_boost.io.options import ReadOptions
 
 PLAIN = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)"
 # What a person would still call a number: grouped, bracketed, a time, or with a currency or a short unit.
@@ -43,6 +45,11 @@ PROBED_CELLS = 100  # looked at first, since they often save a pass over the who
 def is_number(cell: str) -> bool:
     """Say whether a cell is a plain number, with a decimal point or a decimal comma."""
     return re.fullmatch(PLAIN, cell.replace(",", "."), re.IGNORECASE) is not None
+
+
+def as_float(cell: str) -> float:
+    """Return the value of a cell that `is_number`."""
+    return float(cell.replace(",", "."))
 
 
 def find_decimal_marks(rows: list[list[str]], separator: str) -> set[str]:
@@ -106,11 +113,10 @@ def warn_of_worded_numbers(cells: Cells) -> None:
     distinct = pc.unique(cells.values).drop_null()
     if len(distinct) > FEW_CATEGORIES and 2 * count(matching(distinct, WORDED)) > len(distinct):
         location, cell = cells.first(matching(cells.values, WORDED))
-        warnings.warn(
+        warn(
             f"Column {cells.name!r} is read as {len(distinct):,} categories, with cells such as {cell!r} on "
             f"{location}. If they are amounts, write them as plain numbers; if not, "
-            f"pass {option('categorical', [cells.name])}.",
-            stacklevel=2,
+            f"pass {option('categorical', [cells.name])}."
         )
 
 
@@ -211,7 +217,7 @@ def _not_a_number(cells: Cells, is_invalid: pa.ChunkedArray, has_header: bool, a
 
 def missing_numbers(options: ReadOptions) -> list[float]:
     """Return the user's markers of a missing cell that are numbers, such as -999."""
-    return [float(marker.replace(",", ".")) for marker in options.missing if is_number(marker)]
+    return [as_float(marker) for marker in options.missing if is_number(marker)]
 
 
 def number_series(values: pa.ChunkedArray, options: ReadOptions) -> pd.Series:

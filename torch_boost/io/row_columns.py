@@ -1,14 +1,15 @@
 """The columns that describe a file's rows and are no features: their groups, and held-out rows' weights."""
 
-import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from torch_boost.data.date_text import DateStyle, DateTextError, may_be_times, read_times
+from torch_boost.data.user_warnings import warn
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_weights, first_location
 from torch_boost.io.columns import Kind
@@ -32,8 +33,37 @@ def read_groups(table: TrainingTable, column: str) -> pd.Series:
     return groups
 
 
+class HeldOutRows(NamedTuple):
+    """The rows of a validation or test file."""
+
+    X: Any
+    y: pd.Series
+    weights: pd.Series | None = None
+    groups: pd.Series | None = None
+
+
+def read_held_out(
+    path: FilePath,
+    options: ReadOptions | None,
+    columns: ModelColumns,
+    *,
+    weight: str | None,
+    groups: str | None,
+    warn_if_absent: bool,
+) -> HeldOutRows:
+    """Read a file by the training file's `columns`, with the columns `weight` and `groups` if it has them."""
+    rows = columns.read_labelled(path, options)
+    if not weight and not groups:
+        return HeldOutRows(rows.X, rows.y)
+
+    file = _HeldOutFile.open(path, options, columns, rows.y.index)
+    row_weights = file.weights(weight, warn_if_absent=warn_if_absent) if weight else None
+    row_groups = file.groups(groups, warn_if_absent=warn_if_absent) if groups else None
+    return HeldOutRows(rows.X, rows.y, row_weights, row_groups)
+
+
 @dataclass(frozen=True)
-class HeldOutFile:
+class _HeldOutFile:
     """A validation or test file, which need not have the training file's weights and groups."""
 
     file: TableFile
@@ -41,7 +71,9 @@ class HeldOutFile:
     lines: pd.Index  # that hold its rows
 
     @classmethod
-    def open(cls, path: FilePath, options: ReadOptions | None, columns: ModelColumns, lines: pd.Index) -> "HeldOutFile":
+    def open(
+        cls, path: FilePath, options: ReadOptions | None, columns: ModelColumns, lines: pd.Index
+    ) -> "_HeldOutFile":
         """Open the file whose `lines` were read by the training file's `columns`."""
         expected_names = [str(columns.target), *columns.features]
         file = TableFile(path, columns.completed(options), expected_names)
@@ -54,7 +86,7 @@ class HeldOutFile:
         if name is None:
             if warn_if_absent:
                 message = f"{self.file.path} lacks the weight {column!r}, so each of its rows counts once."
-                warnings.warn(message, stacklevel=1)
+                warn(message)
             return None
 
         weights = _read_column(self.file, name, Kind.NUMBER, self.lines)
@@ -66,10 +98,9 @@ class HeldOutFile:
         """Return the rows' groups, if the file has that column."""
         name = find_name(column, self.names)
         if name is None and warn_if_absent:
-            warnings.warn(
+            warn(
                 f"{self.file.path} lacks the groups {column!r}, so it cannot be checked for groups that also have "
-                "training rows. With such groups, its scores are too good.",
-                stacklevel=1,
+                "training rows. With such groups, its scores are too good."
             )
         return None if name is None else _read_groups(self.file, name, self.lines)
 
@@ -105,10 +136,9 @@ def _shared_dates(known: pd.Series, candidates: pd.Series) -> set[str]:
             by_order.append(set(candidates[dates[0].isin(known_dates[0])]))
 
     if any(by_order) and not all(by_order):
-        warnings.warn(
+        warn(
             f"The validation group {min(set.union(*by_order))!r} may also have training rows, depending on whether "
-            "the day or the month comes first. Write the dates as 2023-01-31 to have that checked.",
-            stacklevel=1,
+            "the day or the month comes first. Write the dates as 2023-01-31 to have that checked."
         )
     return set.union(*by_order) if by_order and all(by_order) else set()
 

@@ -1,6 +1,5 @@
 """A file as a table to learn from: its features, target and weights, and a summary of what was read."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,15 +9,17 @@ import pandas as pd
 
 from torch_boost.data.date_text import DateStyle
 from torch_boost.data.identifiers import is_identifier
-from torch_boost.data.limits import MAX_CLASSES, check_distinct
+from torch_boost.data.limits import check_classes
+from torch_boost.data.user_warnings import warn
+from torch_boost.data.wording import option
 from torch_boost.io.atomic import FilePath
 from torch_boost.io.checks import check_offset, check_rows, check_target, check_weights
-from torch_boost.io.columns import Kind, Reading, kind_of
+from torch_boost.io.columns import ColumnType, Kind, kind_of
 from torch_boost.io.counters import find_row_counters, may_count_rows
 from torch_boost.io.folders import FolderFeatures
 from torch_boost.io.model_columns import Features, ModelColumns
 from torch_boost.io.names import listing
-from torch_boost.io.options import ReadOptions, option
+from torch_boost.io.options import ReadOptions
 from torch_boost.io.reader import TableFile
 from torch_boost.io.task import FEW_CLASSES, is_regression_target, is_whole
 
@@ -35,24 +36,24 @@ class TrainingTable:
     kinds: dict[str, Kind]  # of the features, by name
     y: pd.Series
     weights: pd.Series | None
-    holds_amounts: bool | None  # None if the target could as well hold classes
+    is_regression: bool | None  # None if the target could as well hold classes
     offset: str | None = None  # the column of `X` that is added to the raw scores
     categorical: tuple[str, ...] = ()  # the features that the user has named as categories
 
     @property
     def regression(self) -> bool:
         """Whether the task is regression. If the target leaves that open, the user is asked here, where it matters."""
-        if self.holds_amounts is None:
+        if self.is_regression is None:
             raise ValueError(
                 f"{self.file.path}: The target {self.y.name!r} has {self.y.nunique():,} different whole numbers from "
                 f"{self.y.min():,.0f} to {self.y.max():,.0f}, which could be amounts or class codes. "
                 f"Pass {option('regression', True)} or {option('regression', False)}."
             )
-        return self.holds_amounts
+        return self.is_regression
 
     def columns(self) -> ModelColumns:
         """Return how other files must be read to agree with this one, which is known before any training."""
-        features: dict[str, Reading] = {**self.kinds}
+        features: dict[str, ColumnType] = {**self.kinds}
         identifiers = set()
         for name in self._features_of_kind(Kind.TEXT):
             column = self.text_column(name)
@@ -60,7 +61,7 @@ class TrainingTable:
             if name not in self.categorical and is_identifier(column):
                 identifiers.add(name)
 
-        classes = self.y.drop_duplicates().to_numpy() if self.holds_amounts is False else None
+        classes = self.y.drop_duplicates().to_numpy() if self.is_regression is False else None
         return ModelColumns(
             features,
             str(self.y.name),
@@ -74,23 +75,25 @@ class TrainingTable:
         """Return a feature of text. Of a folder that stays on disk, this has each value at most twice."""
         return self.X.texts[name] if isinstance(self.X, FolderFeatures) else self.X[name]
 
-    def survey(self) -> "Survey":
+    def profile(self) -> "FeatureProfile":
         """Return what decides which of the columns are of no use."""
         X = self.X
         if isinstance(X, FolderFeatures):
             empty = [name for name, n_missing in X.n_missing.items() if n_missing == len(X)]
             names = [name for name in X.dtypes if name != self.offset and name not in empty and may_count_rows(name)]
             numbers = {name: Kind.NUMBER for name in names if self.kinds[name] is Kind.NUMBER}
-            return Survey(list(X.dtypes), empty, self.file.read(numbers) if numbers else pd.DataFrame(), True)
+            return FeatureProfile(list(X.dtypes), empty, self.file.read(numbers) if numbers else pd.DataFrame(), True)
         if not isinstance(X, pd.DataFrame):
-            return Survey(list(self.kinds), [], pd.DataFrame(), has_header=False)
+            return FeatureProfile(list(self.kinds), [], pd.DataFrame(), has_header=False)
 
         missing_in_first_row = X.columns[X.iloc[0].isna().to_numpy()]
         empty = [name for name in missing_in_first_row if X[name].count() == 0]
         # In an array or a LIBSVM file, every column was put there to be a feature.
         may_have_counters = self.file.has_header or (self.file.is_sheet and len(X.columns) - len(empty) > 1)
         names = [name for name in X.columns if may_have_counters and name != self.offset and may_count_rows(name)]
-        return Survey(list(X.columns), empty, X[[name for name in names if name not in empty]], self.file.has_header)
+        return FeatureProfile(
+            list(X.columns), empty, X[[name for name in names if name not in empty]], self.file.has_header
+        )
 
     def without(self, names: Sequence[str]) -> "TrainingTable":
         """Return the table without these features, unless nothing is left."""
@@ -134,8 +137,8 @@ class TrainingTable:
         return [name for name, kind in self.kinds.items() if kind is wanted and name != self.offset]
 
 
-class Survey(NamedTuple):
-    """The little of a file that must be seen beside the other training files."""
+class FeatureProfile(NamedTuple):
+    """What `find_useless` needs of one file's features, which is little enough to send to other ranks."""
 
     names: list[str]
     empty: list[str]
@@ -143,14 +146,14 @@ class Survey(NamedTuple):
     has_header: bool
 
 
-def find_useless(surveys: Sequence[Survey]) -> list[str]:
+def find_useless(profiles: Sequence[FeatureProfile]) -> list[str]:
     """Return, and report, the columns that are empty or only number the rows when the files count as one table."""
-    filled = {name for survey in surveys for name in set(survey.names).difference(survey.empty)}
-    empty = list(dict.fromkeys(name for survey in surveys for name in survey.empty if name not in filled))
+    filled = {name for profile in profiles for name in set(profile.names).difference(profile.empty)}
+    empty = list(dict.fromkeys(name for profile in profiles for name in profile.empty if name not in filled))
     _report_left_out("every cell is missing", empty)
 
-    candidates = pd.concat([survey.possible_counters for survey in surveys], ignore_index=True)
-    counters = find_row_counters(candidates, surveys[0].has_header)
+    candidates = pd.concat([profile.possible_counters for profile in profiles], ignore_index=True)
+    counters = find_row_counters(candidates, profiles[0].has_header)
     _report_left_out("it only numbers the rows", counters)
     return empty + counters
 
@@ -266,7 +269,7 @@ def read_training_table(
         del features[name]
     _report_left_out("pandas saved it as the index", index_names)
     if file.n_unnamed:
-        warnings.warn(f"Left out: {file.n_unnamed} unnamed column(s), such as a saved index.", stacklevel=2)
+        warn(f"Left out: {file.n_unnamed} unnamed column(s), such as a saved index.")
 
     stays_on_disk = stream and file.is_folder
     if stays_on_disk:
@@ -292,7 +295,7 @@ def read_training_table(
 
     X: Features | FolderFeatures
     if stays_on_disk:
-        X = FolderFeatures.survey(file, features, len(y))
+        X = FolderFeatures.scan(file, features, len(y))
         kinds = {name: kind_of(dtype) for name, dtype in X.dtypes.items()}
     elif contents.matrix is not None:
         X = contents.matrix
@@ -303,7 +306,7 @@ def read_training_table(
 
     categorical_features = tuple(name for name in kinds if name in roles.categorical and name != roles.offset)
     table = TrainingTable(file, X, kinds, y, weights, regression, roles.offset, categorical_features)
-    return table if keep_useless else table.without(find_useless([table.survey()]))
+    return table if keep_useless else table.without(find_useless([table.profile()]))
 
 
 def _open(path: FilePath, options: ReadOptions | None, target: str | int | None) -> TableFile:
@@ -334,10 +337,10 @@ def _class_labels(y: pd.Series, file: TableFile) -> pd.Series:
 
     way_out = f"Is it the right column? If it holds numbers to predict, pass {option('regression', True)}."
     with file.naming_errors():
-        check_distinct(f"The target {y.name!r}", y.nunique(), len(y), MAX_CLASSES, way_out)
+        check_classes(f"The target {y.name!r}", y.nunique(), len(y), way_out)
     return y
 
 
 def _report_left_out(reason: str, names: list[str]) -> None:
     if names:
-        warnings.warn(f"Left out, because {reason}: {listing(names)}.", stacklevel=3)
+        warn(f"Left out, because {reason}: {listing(names)}.")

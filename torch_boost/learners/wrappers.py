@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_boost.data.targets import class_factors, with_class_weights
+from torch_boost.data.weights import class_factors, with_class_weights
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.interface import Learner, MetaLearner
@@ -31,7 +31,7 @@ class EachTarget(MetaLearner):
 
 
 @dataclass(frozen=True)
-class Adjusted(MetaLearner):
+class WithClassWeightAndSeed(MetaLearner):
     """A learner with its own class weights or seed. Balanced weights are computed on each member's rows."""
 
     learner: Learner

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input
-from torch_boost.models.base import Model, keeps_row_data, normalised, require, require_tensor
-from torch_boost.models.boosted import BoostedClasses, GradientBoosted
+from torch_boost.models.adaboost import BoostedClasses
+from torch_boost.models.base import Model, keeps_row_data, normalised
+from torch_boost.models.checks import require, require_tensor
 from torch_boost.models.combiners import Combiner, Stacker, WeightedSum, as_log_probabilities, combiner_from_state
 from torch_boost.models.ensemble import Ensemble, ModelList, one_hot, summed_offsets, summed_terms
+from torch_boost.models.gradient_boosting import GradientBoosted
 from torch_boost.models.intervals import Intervals
 
 
@@ -26,11 +28,13 @@ class OutOfFold:
     seconds: Tensor | None = None  # [members]: how long each took to fit
     n_rows: int | None = None  # of a table by whose size the members' settings were chosen
     intervals: Intervals | None = None
+    blended: Tensor | None = None  # [rows, outputs]: `predictions` under a combiner that has not seen the row either
 
     def state(self) -> dict[str, Any]:
         """Return the fields. The predictions nearly give away each row's target, so a file leaves them out."""
         return vars(self) | {
             "predictions": self.predictions if keeps_row_data() else None,
+            "blended": self.blended if keeps_row_data() else None,
             "intervals": None if self.intervals is None else vars(self.intervals),
         }
 
@@ -44,6 +48,8 @@ class OutOfFold:
             require_tensor(record.seconds, "seconds", torch.float64, n_members)
         if record.predictions is not None:
             require_tensor(record.predictions, "predictions", torch.float64, n_members, None, n_outputs)
+        if record.blended is not None:
+            require_tensor(record.blended, "blended", torch.float64, None, n_outputs)
         require_tensor(record.scores, "scores", torch.float64, n_members + 1)
         require_tensor(record.shares, "shares", torch.float64, n_members)
         return record
@@ -64,7 +70,7 @@ class Blend(Model, kind="blend"):
 
     @property
     def n_outputs(self) -> int:
-        return self.readers()[0].n_outputs
+        return self.submodels()[0].n_outputs
 
     @property
     def row_width(self) -> int:
@@ -72,7 +78,7 @@ class Blend(Model, kind="blend"):
 
     def outputs(self, X: Input, chosen: Sequence[int] | None = None) -> list[Tensor]:
         """Return the output [rows, outputs] of each member, or of the `chosen` ones."""
-        members = self.readers()
+        members = self.submodels()
         if chosen is not None:
             members = [members[index] for index in chosen]
         if self.hard:
@@ -85,17 +91,10 @@ class Blend(Model, kind="blend"):
         used = self.combiner.uses(len(self.members))
         return self.combiner(self.outputs(X, used), X)
 
-    def out_of_fold_scores(self) -> Tensor:
-        """Return what a weighted sum makes of the members' held-out predictions [rows, outputs], on the CPU."""
-        assert self.out_of_fold is not None
-        assert self.out_of_fold.predictions is not None
-        predictions = self.out_of_fold.predictions.to(self.device)
-        return self.combiner([predictions[index] for index in self.combiner.uses(len(predictions))], None).cpu()
-
     def logits(self, X: Input) -> Tensor:
         """Return the weighted mean of the members' logits [rows, classes]."""
         assert isinstance(self.combiner, WeightedSum)
-        members = self.readers()
+        members = self.submodels()
         return self.combiner.weighted([_logits(members[index], X) for index in self.combiner.uses(len(members))])
 
     @property
@@ -114,7 +113,7 @@ class Blend(Model, kind="blend"):
             return None
 
         weighted = []
-        for weight, member in zip(self.combiner.weights.tolist(), self.readers(), strict=True):
+        for weight, member in zip(self.combiner.weights.tolist(), self.submodels(), strict=True):
             if not weight:
                 continue
             importances = member.importances()
@@ -131,7 +130,7 @@ class Blend(Model, kind="blend"):
     def uniform_members(self) -> ModelList | None:
         if not isinstance(self.combiner, WeightedSum) or not self.combiner.is_plain_mean():
             return None
-        members = ModelList.of(self.readers())
+        members = ModelList.of(self.submodels())
         return members.hardened() if self.hard else members
 
     def additive_terms(self) -> Ensemble | None:
@@ -153,11 +152,11 @@ class Blend(Model, kind="blend"):
         weights = self.combiner.weights
         if self.combiner.mean:
             weights = weights / weights.sum()
-        members = self.readers()
+        members = self.submodels()
         used = list(self.combiner.uses(len(members)))
         return [members[index] for index in used], weights[used].tolist()
 
-    def readers(self) -> list[Model]:
+    def submodels(self) -> list[Model]:
         return list(self.members)  # type: ignore[arg-type]
 
     def check_columns(self, n_categories: list[int]) -> None:
@@ -165,7 +164,7 @@ class Blend(Model, kind="blend"):
         self.combiner.check(len(self.members), self.n_outputs, n_categories)
 
     def check_savable(self) -> None:
-        parts = {f"member {name!r}": member for name, member in zip(self.names, self.readers(), strict=True)}
+        parts = {f"member {name!r}": member for name, member in zip(self.names, self.submodels(), strict=True)}
         if isinstance(self.combiner, Stacker):
             parts["final_estimator"] = self.combiner.final
         for name, part in parts.items():
@@ -177,7 +176,7 @@ class Blend(Model, kind="blend"):
     def state(self) -> dict[str, Any]:
         return {
             "kind": self.kind,
-            "members": [member.state() for member in self.readers()],
+            "members": [member.state() for member in self.submodels()],
             "combiner": self.combiner.state(),
             "names": self.names,
             "hard": self.hard,

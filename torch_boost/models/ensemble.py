@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from torch_boost.data.rows import Input
-from torch_boost.models.base import Model, normalised, predicted_class, require, require_numbers
+from torch_boost.models.base import Model, normalised, predicted_class
+from torch_boost.models.checks import require, require_numbers
 
 
 class Ensemble(Model):
@@ -229,7 +230,7 @@ class ModelList(Ensemble, kind="model_list"):
         n_rounds, n_targets = self.shape
         return list(torch.eye(n_targets, dtype=torch.float64, device=self.device)) * n_rounds
 
-    def readers(self) -> list[Model]:
+    def submodels(self) -> list[Model]:
         return self.singles()
 
     def state(self) -> dict[str, Any]:

@@ -14,9 +14,10 @@ from torch import Tensor, nn
 
 from torch_boost.data.rows import Input
 from torch_boost.models.bagged import BaggedModel
-from torch_boost.models.base import Model, in_chunks
+from torch_boost.models.base import Model
 from torch_boost.models.blend import Blend
 from torch_boost.models.boosted import Boosted
+from torch_boost.models.chunks import in_chunks
 from torch_boost.models.combiners import as_log_probabilities
 from torch_boost.models.ensemble import ModelList
 from torch_boost.models.trees import Trees
@@ -32,8 +33,8 @@ class _Part(NamedTuple):
 def _parts(model: Model, is_boosted: bool = False) -> Iterator[_Part]:
     if isinstance(model, Trees):
         yield _Part(model, is_boosted)
-    for reader in model.readers():
-        yield from _parts(reader, isinstance(model, Boosted))
+    for submodel in model.submodels():
+        yield from _parts(submodel, isinstance(model, Boosted))
 
 
 def _required_parts(model: Model, caller: str, name: str) -> list[_Part]:

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch_boost.data import ragged
 from torch_boost.data.rows import Input, numeric
 from torch_boost.data.sparse import dense
-from torch_boost.models.base import Model, require, require_tensor
+from torch_boost.models.base import Model
+from torch_boost.models.checks import require, require_tensor
 from torch_boost.models.net import ACTIVATIONS, NetworkModel, as_logits, run_network
 
 
@@ -18,11 +19,9 @@ class TrainedNet(NetworkModel, kind="trained_net"):
     columns: Tensor  # [inputs]: the features that it reads
 
     def __init__(self, network: nn.Module, output: str, n_outputs: int, columns: Tensor, n_features: int) -> None:
-        super().__init__()
-        self.network = network.eval()
+        super().__init__(network, n_features)
         self.output = output
         self._n_outputs = n_outputs
-        self.n_features = n_features
         self.register_buffer("columns", columns)
 
     @property

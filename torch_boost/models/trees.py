@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from torch_boost.data import ragged
 from torch_boost.data.rows import Input
 from torch_boost.data.sparse import SparseMatrix
-from torch_boost.models.base import Model, in_chunks, require, require_numbers, require_tensor
+from torch_boost.models.base import Model
+from torch_boost.models.checks import require, require_numbers, require_tensor
+from torch_boost.models.chunks import in_chunks
 from torch_boost.models.ensemble import Ensemble
 from torch_boost.models.predictor import DeviceTrees, HostTrees, StepTable, descend, pack_trees, tabulate
 from torch_boost.models.splits import Splits
@@ -147,8 +149,7 @@ class Trees(Ensemble, kind="trees"):
         """Return `work(trees, block)` for dense blocks of rows, which have only the features that the trees read."""
         if self._narrowed is None or self._narrowed[0].device != X.device:
             features, splits = self.splits.narrowed()
-            narrow = type(self)(splits, self.is_split, self.sizes, self.gains, self.covers, self.leaf_values)
-            self._narrowed = features, narrow
+            self._narrowed = features, self.with_splits(splits)
         features, narrow = self._narrowed
         return torch.cat([work(narrow, block) for block in X.blocks(features)])
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_boost.data.limits import MAX_ROWS
 from torch_boost.data.rows import Rows
-from torch_boost.data.table import Schema
+from torch_boost.data.schema import Schema
 from torch_boost.ensembles.objective import Objective
 from torch_boost.ensembles.target_statistics import growing, means
 from torch_boost.ensembles.target_statistics.columns import category_codes, joined_values, make_columns
@@ -24,7 +24,7 @@ from torch_boost.kernels.trees import Grower, Sample, TreeArrays, TreeParams
 from torch_boost.learners.batch import Batch
 from torch_boost.learners.data import Data
 from torch_boost.learners.tree import TreeLearner
-from torch_boost.models.base import require
+from torch_boost.models.checks import require
 from torch_boost.models.history import GradientHistory, StatisticSplits
 from torch_boost.models.trees import Trees
 
