@@ -16,10 +16,12 @@ from torch_boost.kernels.cpu.prediction.predictor import (
     BY_SET,
     FLAG_BITS,
     MISSING_RIGHT,
-    SIZE_BITS,
+    SET_SIZE_BITS,
     PackedTrees,
+    UnpackedTrees,
     find_leaves,
     sum_leaves,
+    unpack,
 )
 from torch_boost.kernels.cpu.prediction.shallow import MAX_SHALLOW_SPLITS, MIN_SHALLOW_ROWS, sum_shallow
 from torch_boost.kernels.cuda.check import check_prediction, trusted
@@ -44,7 +46,7 @@ def pack_trees(splits: Splits, is_split: Tensor, sizes: Tensor) -> PackedTrees:
     flags = np.where(by_set, BY_SET, 0) | np.where(splits.missing_left.numpy(), 0, MISSING_RIGHT)
     table[is_inner, 0] = left_child << 32 | feature << FLAG_BITS | flags
 
-    set_spans = ragged.starts(splits.set_sizes) << SIZE_BITS | splits.set_sizes
+    set_spans = ragged.starts(splits.set_sizes) << SET_SIZE_BITS | splits.set_sizes
     threshold_bits = splits.threshold.numpy().view(np.int64)
     table[is_inner, 1] = np.where(by_set, set_spans.numpy(), threshold_bits)
 
@@ -57,6 +59,7 @@ class HostTrees:
 
     def __init__(self, splits: Splits, is_split: Tensor, sizes: Tensor) -> None:
         self._packed = pack_trees(splits, is_split, sizes.flatten())
+        self._unpacked: dict[np.dtype, UnpackedTrees] = {}
         self._roots = ragged.starts(2 * sizes.flatten() + 1).view(sizes.shape).numpy()
         self._are_shallow = bool((sizes <= MAX_SHALLOW_SPLITS).all())
         self._categories = {feature: values.numpy() for feature, values in splits.categories_by_feature().items()}
@@ -64,15 +67,23 @@ class HostTrees:
     def sum_leaves(self, X: Tensor, leaf_values: Tensor) -> Tensor:
         """Return `leaf_values` summed over the rounds [rows, members * outputs]."""
         kernel = sum_shallow if self._suits_shallow(X) else sum_leaves
-        return torch.from_numpy(kernel(self._packed, self._roots, self._coded(X), leaf_values.numpy()))
+        values = self._coded(X)
+        return torch.from_numpy(kernel(self._trees_for(values), self._roots, values, leaf_values.numpy()))
 
     def find_leaves(self, roots: Tensor, X: Tensor) -> Tensor:
         """Return the leaf that each row reaches from each of these `roots` [rows, trees]."""
+        values = self._coded(X)
+        trees = self._trees_for(values)
         if not (self._suits_shallow(X) and len(roots)):
-            return torch.from_numpy(find_leaves(self._packed, roots.numpy(), self._coded(X)))
+            return torch.from_numpy(find_leaves(trees, roots.numpy(), values))
         # Each tree is a member of its own, and a leaf's value is its number.
         numbers = np.arange(self._packed.leaf[-1] + 1, dtype=np.float64)[:, None]
-        return torch.from_numpy(sum_shallow(self._packed, roots.numpy()[None], self._coded(X), numbers)).long()
+        return torch.from_numpy(sum_shallow(trees, roots.numpy()[None], values, numbers)).long()
+
+    def _trees_for(self, values: np.ndarray) -> UnpackedTrees:
+        if values.dtype not in self._unpacked:
+            self._unpacked[values.dtype] = unpack(self._packed, values.dtype)
+        return self._unpacked[values.dtype]
 
     def _suits_shallow(self, X: Tensor) -> bool:
         return self._are_shallow and X.shape[0] >= MIN_SHALLOW_ROWS

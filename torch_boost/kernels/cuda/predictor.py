@@ -16,14 +16,14 @@ OUTPUTS = 4  # per program
 MISSING_RIGHT = tl.constexpr(packed.MISSING_RIGHT)
 BY_SET = tl.constexpr(packed.BY_SET)
 FLAG_BITS = tl.constexpr(packed.FLAG_BITS)
-SIZE_BITS = tl.constexpr(packed.SIZE_BITS)
+SET_SIZE_BITS = tl.constexpr(packed.SET_SIZE_BITS)
 
 
 @triton.jit
 def _in_set(sets: tl.tensor, span: tl.tensor, category: tl.tensor) -> tl.tensor:
     """Say whether each category is in the set that its `span` names. NaN is in none."""
-    position = span >> SIZE_BITS
-    size = span - (span >> SIZE_BITS << SIZE_BITS)
+    position = span >> SET_SIZE_BITS
+    size = span - (span >> SET_SIZE_BITS << SET_SIZE_BITS)
     while tl.max(size, 0) > 1:
         half = size >> 1
         middle = tl.load(sets + position + half, mask=size > 1, other=0).to(tl.float64)

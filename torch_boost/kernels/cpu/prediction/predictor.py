@@ -12,12 +12,14 @@ from torch_boost.kernels.cpu.runtime.threads import for_each, stop_if_cancelled,
 MISSING_RIGHT = 1
 BY_SET = 2
 FLAG_BITS = 2
-SIZE_BITS = 16
+SET_SIZE_BITS = 16
 LINK, TEST = range(2)  # the columns of `PackedTrees.table`
 
 _TILE_BYTES = 2**23  # many rows for each tree that is brought into the cache
 _GROUP_ROWS = 256  # few enough to stay in the first cache from root to leaf
+_SPAN_ROWS_PER_NODE = 2  # of a mean tree. Fewer rows would not repay bringing it into the cache
 _STEPS_PER_DROP = 4
+_MAX_STEPS_TOGETHER = 24  # in a deeper tree, most rows would be waiting for a few
 _DESCENTS_AT_ONCE = 2**20  # rows times trees, after which Python gets the chance to see an interrupt
 _MAX_CHECKS_PER_TREE = 8  # features a tree, beyond which looking for missing values costs more than it saves
 
@@ -26,12 +28,41 @@ class PackedTrees(NamedTuple):
     """Nodes, numbered through all trees. A leaf sends every row left, to itself.
 
     A node's *link* is `left child << 32 | feature << FLAG_BITS | flags`. Its *test* is the threshold's bits or, with
-    the flag `BY_SET`, its set's `start << SIZE_BITS | size`.
+    the flag `BY_SET`, its set's `start << SET_SIZE_BITS | size`.
     """
 
     table: np.ndarray  # [nodes, 2], int64: the link and the test
     leaf: np.ndarray  # [nodes], int32: a leaf's number
     sets: np.ndarray
+
+
+class UnpackedTrees(NamedTuple):
+    """`PackedTrees`, with an array [nodes] for each field of a split by threshold, so that a step only loads them."""
+
+    packed: PackedTrees
+    feature: np.ndarray  # uint32
+    left_child: np.ndarray  # uint32
+    threshold: np.ndarray  # of the rows' type
+    missing_right: np.ndarray  # bool
+
+
+def unpack(trees: PackedTrees, dtype: np.dtype) -> UnpackedTrees:
+    """Return the trees for rows of a float `dtype`."""
+    links = trees.table[:, LINK]
+    return UnpackedTrees(
+        packed=trees,
+        feature=links.astype(np.uint32) >> FLAG_BITS,
+        left_child=(links >> 32).astype(np.uint32),
+        threshold=_round_down(trees.table[:, TEST].view(np.float64), dtype),
+        missing_right=links & MISSING_RIGHT != 0,
+    )
+
+
+def _round_down(thresholds: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Return thresholds of `dtype` that split values of that type as the float64 ones do."""
+    with np.errstate(all="ignore"):
+        nearest = thresholds.astype(dtype)
+        return np.where(nearest > thresholds, np.nextafter(nearest, -np.inf), nearest)
 
 
 class _Outputs(NamedTuple):
@@ -51,7 +82,7 @@ class _Descent(NamedTuple):
     has_moved: np.ndarray  # in the last step
 
 
-def find_leaves(trees: PackedTrees, roots: np.ndarray, values: np.ndarray) -> np.ndarray:
+def find_leaves(trees: UnpackedTrees, roots: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Return the leaf that each row of `values` reaches from each root [rows, trees]."""
     leaves = np.empty((len(values), len(roots)), np.int64)
     no_sums = np.empty((len(values), 0))
@@ -59,7 +90,7 @@ def find_leaves(trees: PackedTrees, roots: np.ndarray, values: np.ndarray) -> np
     return leaves
 
 
-def sum_leaves(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_values: np.ndarray) -> np.ndarray:
+def sum_leaves(trees: UnpackedTrees, roots: np.ndarray, values: np.ndarray, leaf_values: np.ndarray) -> np.ndarray:
     """Return `leaf_values` [leaves, outputs] summed over `roots` [rounds, members], as [rows, members * outputs]."""
     sums = np.zeros((len(values), roots.shape[1] * leaf_values.shape[1]))
     no_leaves = np.empty((len(values), 0), np.int64)
@@ -67,7 +98,7 @@ def sum_leaves(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_v
     return sums
 
 
-def _descend_in_tiles(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, outputs: _Outputs) -> None:
+def _descend_in_tiles(trees: UnpackedTrees, roots: np.ndarray, values: np.ndarray, outputs: _Outputs) -> None:
     n_threads = thread_count(10 * len(values) * len(roots))
     n_tiles = n_threads * (1 + values.nbytes // (n_threads * _TILE_BYTES))
     tile_rows = max(_GROUP_ROWS, math.ceil(len(values) / n_tiles))
@@ -80,7 +111,8 @@ def _descend_in_tiles(trees: PackedTrees, roots: np.ndarray, values: np.ndarray,
         scratch = np.empty((len(_Descent._fields), _GROUP_ROWS), np.uint64)
         for first_tree in range(0, len(roots), trees_at_once):
             stop_if_cancelled()
-            _descend(trees, roots[: first_tree + trees_at_once], first_tree, values[rows], scratch, tile_outputs)
+            last_tree = min(first_tree + trees_at_once, len(roots))
+            _descend(trees, roots, first_tree, last_tree, values[rows], scratch, tile_outputs)
 
     for_each(descend_tile, range(0, len(values), tile_rows), n_threads)
 
@@ -103,8 +135,8 @@ def in_set(sets: np.ndarray, test: int, value: float) -> bool:
     if math.isnan(value):
         return False
     category = int(value)
-    index = test >> SIZE_BITS
-    size = test & (2**SIZE_BITS - 1)
+    index = test >> SET_SIZE_BITS
+    size = test & (2**SET_SIZE_BITS - 1)
     while size > 1:
         index += size // 2 * (sets[index + size // 2] <= category)  # a branch would be mispredicted
         size -= size // 2
@@ -113,21 +145,45 @@ def in_set(sets: np.ndarray, test: int, value: float) -> bool:
 
 @entry
 def _descend(
-    trees: PackedTrees, roots: np.ndarray, first_tree: int, values: np.ndarray, scratch: np.ndarray, outputs: _Outputs
+    trees: UnpackedTrees,
+    roots: np.ndarray,
+    first_tree: int,
+    last_tree: int,
+    values: np.ndarray,
+    scratch: np.ndarray,
+    outputs: _Outputs,
 ) -> None:
-    """Send all rows of `values` down the trees from `first_tree` on."""
+    """Send all rows of `values` down the trees of `roots[first_tree:last_tree]`."""
     n_outputs = outputs.leaf_values.shape[1]
     descent = _Descent(scratch[0], scratch[1], scratch[2], scratch[3])
-    is_worth_checking = values.shape[1] <= _MAX_CHECKS_PER_TREE * (len(roots) - first_tree)
-    is_plain = len(trees.sets) == 0 and is_worth_checking and _is_complete(values)
+    is_worth_checking = values.shape[1] <= _MAX_CHECKS_PER_TREE * (last_tree - first_tree)
+    is_complete = len(trees.packed.sets) == 0 and is_worth_checking and _is_complete(values)
 
-    for tree in range(first_tree, len(roots)):
-        first_column = tree * n_outputs % max(1, outputs.sums.shape[1])
-        for first_row in range(0, len(values), _GROUP_ROWS):
-            group = values[first_row : first_row + _GROUP_ROWS]
-            n_arrived = _reach_by_thresholds(trees.table, roots[tree], group, descent.reached) if is_plain else 0
-            _reach_leaves(trees, roots[tree], group, n_arrived, descent)
-            _write_outputs(trees.leaf, descent.reached[: len(group)], first_row, tree, first_column, outputs)
+    # A span of rows stays in the cache while it goes down all the trees.
+    n_nodes = len(trees.feature) // len(roots)
+    span_rows = _GROUP_ROWS * (1 + _SPAN_ROWS_PER_NODE * n_nodes // _GROUP_ROWS)
+
+    for span in range(0, len(values), span_rows):
+        for tree in range(first_tree, last_tree):
+            first_column = tree * n_outputs % max(1, outputs.sums.shape[1])
+            for first_row in range(span, min(span + span_rows, len(values)), _GROUP_ROWS):
+                group = values[first_row : first_row + _GROUP_ROWS]
+                _descend_group(trees, roots[tree], group, is_complete, descent)
+                reached = descent.reached[: len(group)]
+                _write_outputs(trees.packed.leaf, reached, first_row, tree, first_column, outputs)
+
+
+@inline
+def _descend_group(trees: UnpackedTrees, root: int, group: np.ndarray, is_complete: bool, descent: _Descent) -> None:
+    """Write the node at which each row of `group` ends."""
+    for row in range(len(group)):
+        descent.reached[row] = root
+    n_arrived = 0
+    if is_complete:
+        n_arrived = _step_together(trees, group, descent.reached, False)
+    elif len(trees.packed.sets) == 0:
+        n_arrived = _step_together(trees, group, descent.reached, True)
+    _reach_leaves(trees.packed, group, n_arrived, descent)
 
 
 @inline
@@ -139,9 +195,9 @@ def _write_outputs(
         for index in range(len(reached)):
             leaves[np.uint64(first_row + index), tree] = leaf_of_node[reached[index]]
     elif leaf_values.shape[1] == 1:  # the usual case, spared the inner loop
+        column = sums[first_row:, first_column]
         for index in range(len(reached)):
-            leaf = np.uint64(leaf_of_node[reached[index]])
-            sums[np.uint64(first_row + index), np.uint64(first_column)] += leaf_values[leaf, 0]
+            column[index] += leaf_values.flat[np.uint64(leaf_of_node[reached[index]])]
     else:
         for index in range(len(reached)):
             leaf = np.uint64(leaf_of_node[reached[index]])
@@ -160,49 +216,29 @@ def _is_complete(values: np.ndarray) -> bool:
 
 
 @inline
-def _reach_by_thresholds(table: np.ndarray, root: int, group: np.ndarray, reached: np.ndarray) -> int:
-    """Write where the first rows of `group` end, and return their number. There must be no sets or missing values.
+def _step_together(trees: UnpackedTrees, group: np.ndarray, reached: np.ndarray, may_be_missing: bool) -> int:
+    """Move the rows down a tree without sets, level by level. Return how many, from the first on, are at a leaf."""
+    n_rows = np.uint64(len(group))
+    n_arrived = np.uint64(0)
+    for _ in range(_MAX_STEPS_TOGETHER):
+        for row in range(n_arrived, n_rows):
+            node = reached[row]
+            value = group[row, trees.feature[node]]
+            goes_right = value > trees.threshold[node]
+            if may_be_missing:
+                goes_right |= math.isnan(value) & trees.missing_right[node]
+            reached[row] = np.uint64(trees.left_child[node]) + np.uint64(goes_right)  # a branch would be mispredicted
 
-    Eight rows go down at a time, since so many nodes stay in registers.
-    """
-    n_rows = len(group) - len(group) % 8
-    start = np.uint64(root)
-    for first in range(0, n_rows, 8):
-        nodes = (start, start, start, start, start, start, start, start)
-        while not _are_leaves(table, nodes):
-            nodes = (
-                _child(table, nodes[0], group, first),
-                _child(table, nodes[1], group, first + 1),
-                _child(table, nodes[2], group, first + 2),
-                _child(table, nodes[3], group, first + 3),
-                _child(table, nodes[4], group, first + 4),
-                _child(table, nodes[5], group, first + 5),
-                _child(table, nodes[6], group, first + 6),
-                _child(table, nodes[7], group, first + 7),
-            )
-        for index in range(8):
-            reached[np.uint64(first + index)] = nodes[index]
-    return n_rows
+        while n_arrived < n_rows and trees.left_child[reached[n_arrived]] == reached[n_arrived]:
+            n_arrived += np.uint64(1)
+        if n_arrived == n_rows:
+            break
+    return int(np.int64(n_arrived))
 
 
 @inline
-def _child(table: np.ndarray, node: np.uint64, group: np.ndarray, row: int) -> np.uint64:
-    link = table[node, LINK]
-    goes_right = group[np.uint64(row), feature_of(link)] > reinterpret(table[node, TEST])
-    return np.uint64(left_child_of(link) + goes_right)  # a branch would be mispredicted
-
-
-@inline
-def _are_leaves(table: np.ndarray, nodes: tuple[np.uint64, ...]) -> bool:
-    to_children = 0
-    for node in nodes:
-        to_children |= left_child_of(table[node, LINK]) - np.int64(node)
-    return to_children == 0
-
-
-@inline
-def _reach_leaves(trees: PackedTrees, root: int, group: np.ndarray, first_row: int, descent: _Descent) -> None:
-    """Write the node at which each row of `group` ends, from `first_row` on.
+def _reach_leaves(trees: PackedTrees, group: np.ndarray, first_row: int, descent: _Descent) -> None:
+    """Take the rows of `group`, from `first_row` on, from the nodes that they have reached to their leaves.
 
     Rows that have arrived are dropped in a pass of their own. A store whose address waits for a comparison would hold
     up the loads of the rows after it.
@@ -210,7 +246,7 @@ def _reach_leaves(trees: PackedTrees, root: int, group: np.ndarray, first_row: i
     n_moving = len(group) - first_row
     for index in range(n_moving):
         descent.rows[index] = first_row + index
-        descent.nodes[index] = root
+        descent.nodes[index] = descent.reached[first_row + index]
 
     while n_moving:
         for _ in range(_STEPS_PER_DROP):

@@ -6,12 +6,12 @@ import numpy as np
 
 from torch_boost.kernels.cpu.prediction.predictor import (
     BY_SET,
-    FLAG_BITS,
     LINK,
     MISSING_RIGHT,
-    SIZE_BITS,
+    SET_SIZE_BITS,
     TEST,
     PackedTrees,
+    UnpackedTrees,
     in_set,
     left_child_of,
 )
@@ -54,11 +54,10 @@ class _Tile(NamedTuple):
     sums: np.ndarray  # [members * outputs, rows]
 
 
-def sum_shallow(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_values: np.ndarray) -> np.ndarray:
+def sum_shallow(unpacked: UnpackedTrees, roots: np.ndarray, values: np.ndarray, leaf_values: np.ndarray) -> np.ndarray:
     """Return what `sum_leaves` does, bit for bit, for trees of at most `MAX_SHALLOW_SPLITS`."""
-    split_features = (trees.table[:, LINK] & 0xFFFFFFFF) >> FLAG_BITS
-    features, columns = np.unique(split_features, return_inverse=True)
-    thresholds = _round_down(trees.table[:, TEST].view(np.float64), values.dtype)
+    trees = unpacked.packed
+    features, columns = np.unique(unpacked.feature, return_inverse=True)
     set_columns = np.unique(columns[trees.table[:, LINK] & BY_SET != 0])
     n_categories = int(trees.sets.max(initial=0)) + 1
     nodes = _Nodes(
@@ -66,7 +65,7 @@ def sum_shallow(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_
         roots=roots.ravel(),
         features=features,
         start=columns * _TILE_ROWS,
-        threshold=thresholds,
+        threshold=unpacked.threshold,
         leaf_values=leaf_values,
         set_columns=set_columns,
         first_category=set_columns.searchsorted(columns) * n_categories,
@@ -92,13 +91,6 @@ def sum_shallow(trees: PackedTrees, roots: np.ndarray, values: np.ndarray, leaf_
 
     for_each(sum_rows, range(0, len(values), rows_at_once), n_threads)
     return out
-
-
-def _round_down(thresholds: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Return thresholds of `dtype` that split values of that type as the float64 ones do."""
-    with np.errstate(all="ignore"):
-        nearest = thresholds.astype(dtype)
-        return np.where(nearest > thresholds, np.nextafter(nearest, -np.inf), nearest)
 
 
 @entry
@@ -166,6 +158,7 @@ def _find_leaves(nodes: _Nodes, root: int, tile: _Tile) -> int:
         else:
             left = n_splits + n_splits + _ONE
             start = nodes.start[node]
+            missing_right = np.uint64(-(link & MISSING_RIGHT))  # all bits or none, since a branch would be mispredicted
             for word in range(_TILE_WORDS):
                 rows = reach[index, word]
                 first_value = start + word * WORD_BITS
@@ -174,8 +167,7 @@ def _find_leaves(nodes: _Nodes, root: int, tile: _Tile) -> int:
                 else:
                     # LLVM would merge the results of two kinds of comparison lane by lane, which is slow on AVX2.
                     goes_right = above(tile.values, first_value, nodes.threshold[node])
-                    if link & MISSING_RIGHT:
-                        goes_right |= tile.missing[np.uint64(first_value) // np.uint64(WORD_BITS)]
+                    goes_right |= tile.missing[np.uint64(first_value) // np.uint64(WORD_BITS)] & missing_right
                 reach[left, word] = rows & ~goes_right
                 reach[left + _ONE, word] = rows & goes_right
             n_splits += _ONE
@@ -188,8 +180,8 @@ def _right_by_set(nodes: _Nodes, node: np.uint64, tile: _Tile, word: int, rows: 
     """Return a bit for each of a word's `rows` that goes right. The other rows' bits mean nothing."""
     trees = nodes.trees
     test = trees.table[node, TEST]
-    first_entry = test >> SIZE_BITS
-    size = test & (2**SIZE_BITS - 1)
+    first_entry = test >> SET_SIZE_BITS
+    size = test & (2**SET_SIZE_BITS - 1)
     listed = np.uint64(0)
     if size <= _MAX_MASKED_SET:
         masks = tile.categories[nodes.first_category[node] :]
