@@ -23,7 +23,7 @@ class Paths(NamedTuple):
     feature: Any  # [nodes], int64: that of the parent's split
     member: Any  # [nodes], int64: the tree's index in its round
     earlier: Any  # [nodes], int64: the last node above with the same `feature`, or else the root
-    share: Any  # [nodes]: the node's fraction of its parent's cover
+    cover_fraction: Any  # [nodes]: the node's cover over its parent's
     passing: Any  # [nodes]: `z`, the product of those fractions so far on this feature
     values: Any  # [nodes, outputs]; zeros but in leaves
     points: Any  # [points], between 0 and 1

@@ -18,9 +18,9 @@ from torch_boost.kernels.cpu.trees.row_passes import CpuRows, has_room_for_histo
 from torch_boost.kernels.interface import FEATURE, HIGH_ROW, LOW_ROW, Backend, Criterion
 from torch_boost.kernels.levels.binned import (
     BinnedGrowth,
+    BinnedProblem,
     Columns,
     NodeSteps,
-    Problem,
     RowPasses,
     RowRanks,
     histogram_bytes,
@@ -83,10 +83,10 @@ class BinCodes:
         check_memory(f"Growing trees on {n_rows:,} rows", n_bytes, self.table.codes.device)
 
         n_total_rows = n_rows if self._ranks is None else self._ranks.n_rows
-        problem = Problem(self.table, self._columns, params, sample, n_total_rows)
+        problem = BinnedProblem(self.table, self._columns, params, sample, n_total_rows)
         return BinnedGrowth(problem, *self._level_steps(problem), self._ranks)
 
-    def _level_steps(self, problem: Problem) -> tuple[RowPasses, NodeSteps]:
+    def _level_steps(self, problem: BinnedProblem) -> tuple[RowPasses, NodeSteps]:
         if self.backend_name == "triton":
             from torch_boost.kernels.cuda.binned.steps import triton_steps
 

@@ -105,7 +105,7 @@ def launch_binned():
     for n_categories, max_leaves in ((0, 0), (300, 3)):
         table = meta_table(N_ROWS, 2, n_categories)
         params = TreeParams(Criterion.NEWTON, 0, max_depth=2, max_leaves=max_leaves, n_drawn=1)
-        problem = binned.Problem(table, binned.Columns.of(table), params, meta_sample(2, N_ROWS, 2), N_ROWS)
+        problem = binned.BinnedProblem(table, binned.Columns.of(table), params, meta_sample(2, N_ROWS, 2), N_ROWS)
         binned.BinnedGrowth(problem, *triton_steps(problem), None)()
 
     raw = on_meta((1, 2, N_ROWS), torch.float64)

@@ -69,7 +69,7 @@ def _last_left_bins(table: CodedTable) -> tuple[np.ndarray, Tensor]:
     return first_pair, torch.cat(squares)
 
 
-class Problem(NamedTuple):
+class BinnedProblem(NamedTuple):
     """What stays the same while a batch of trees grows, again and again."""
 
     table: CodedTable
@@ -143,7 +143,7 @@ def histogram_bytes(n_members: int, max_depth: int, max_leaves: int, n_cells: in
 class BinnedGrowth:
     """A `Growth`. Calling it grows a tree for each member, so it is a `Grower` too."""
 
-    def __init__(self, problem: Problem, rows: RowPasses, steps: NodeSteps, ranks: RowRanks | None) -> None:
+    def __init__(self, problem: BinnedProblem, rows: RowPasses, steps: NodeSteps, ranks: RowRanks | None) -> None:
         params = problem.params
         keys = problem.sample.keys
         columns = problem.columns

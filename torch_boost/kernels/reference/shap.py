@@ -19,7 +19,7 @@ def add_shap_values(paths: Paths, follows: Tensor, out: Tensor) -> None:
     factors = z * (1 - t) + o * t  # [nodes, rows, points]
     slopes = torch.where(o, (1 - z) / factors, -1 / (1 - t))
     slopes = (slopes - slopes[paths.earlier]) * paths.weights
-    products = torch.where(o[paths.earlier], factors / factors[paths.earlier], paths.share[:, None, None])
+    products = torch.where(o[paths.earlier], factors / factors[paths.earlier], paths.cover_fraction[:, None, None])
     for level in levels:
         products[level] *= products[paths.parent[level]]
 

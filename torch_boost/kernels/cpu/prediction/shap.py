@@ -117,7 +117,7 @@ def _enter(paths: Paths, node: int, is_left: bool, walk: _Walk) -> None:
         # Branchless, to vectorize: a row that has followed so far either strays here, or still follows.
         states[row] = (earlier_states[row] == _FOLLOWS) * (_STRAYS_HERE + (goes_right[row] != is_left))
 
-    cover_fraction = paths.share[node]
+    cover_fraction = paths.cover_fraction[node]
     for point in range(len(paths.points)):
         t = paths.points[point]
         inverse = 1 / (paths.passing[earlier] * (1 - t) + t)

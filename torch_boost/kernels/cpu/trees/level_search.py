@@ -16,7 +16,7 @@ from torch_boost.kernels.cpu.trees.search.node import find_split
 from torch_boost.kernels.cpu.trees.state import Tree
 from torch_boost.kernels.interface import CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
 from torch_boost.kernels.levels import records
-from torch_boost.kernels.levels.binned import Problem
+from torch_boost.kernels.levels.binned import BinnedProblem
 from torch_boost.kernels.levels.nodes import NodeTable
 from torch_boost.kernels.reference.binned.steps import TorchSteps
 from torch_boost.kernels.trees import N_LANES
@@ -37,7 +37,7 @@ class _Search(Struct):
 class CpuSteps(TorchSteps):
     """`NodeSteps` that search in the workspaces of `rows`. Those know no node's path, so all features must interact."""
 
-    def __init__(self, problem: Problem, rows: CpuRows) -> None:
+    def __init__(self, problem: BinnedProblem, rows: CpuRows) -> None:
         super().__init__(problem)
         self._rows = rows
         self._state = _Search(

@@ -21,7 +21,7 @@ from torch_boost.kernels.cpu.trees.state import Index, Tree
 from torch_boost.kernels.cpu.trees.workspace import HISTOGRAM_BYTES, Needs, allocate
 from torch_boost.kernels.interface import FEATURE, MISSING_LEFT
 from torch_boost.kernels.levels import records
-from torch_boost.kernels.levels.binned import Problem
+from torch_boost.kernels.levels.binned import BinnedProblem
 from torch_boost.kernels.levels.nodes import NodeTable
 from torch_boost.kernels.trees import N_LANES, SIZE_BITS
 
@@ -45,7 +45,7 @@ class TableViews(Struct):
 class CpuRows:
     """`RowPasses` on a table of at least one row."""
 
-    def __init__(self, problem: Problem, index: Index) -> None:
+    def __init__(self, problem: BinnedProblem, index: Index) -> None:
         sample = problem.sample
         n_members, n_rows = sample.weights.shape
         n_features = int(index.n_features)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torch_boost.kernels import trees
 from torch_boost.kernels.interface import tolerance
-from torch_boost.kernels.levels.binned import Problem
+from torch_boost.kernels.levels.binned import BinnedProblem
 
 GRADIENT_LANE = tl.constexpr(trees.GRADIENT)
 SIZE_LANE = tl.constexpr(trees.SIZE)
@@ -18,7 +18,7 @@ N_LANES = tl.constexpr(trees.N_LANES)
 L1, L2, MIN_GAIN, MIN_WEIGHT, MIN_WEIGHT_FRACTION, SMOOTHING, TOLERANCE, TINY, MIN_SIZE = map(tl.constexpr, range(9))
 
 
-def float_settings(problem: Problem) -> Tensor:
+def float_settings(problem: BinnedProblem) -> Tensor:
     """Return the floats that the constants above index."""
     params = problem.params
     settings = [

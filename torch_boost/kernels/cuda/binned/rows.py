@@ -28,7 +28,7 @@ from torch_boost.kernels.cuda.records import (
     WHERE,
 )
 from torch_boost.kernels.levels import records
-from torch_boost.kernels.levels.binned import Problem
+from torch_boost.kernels.levels.binned import BinnedProblem
 from torch_boost.kernels.levels.nodes import NodeTable
 
 NO_NODE = tl.constexpr(2**31 - 1)
@@ -206,7 +206,7 @@ def _renumber(node_of_row: tl.tensor, index_in_tree: tl.tensor, size: tl.int64, 
 class TritonRows:
     """`RowPasses`. The sample's gradients and weights must be contiguous, since they are read in place."""
 
-    def __init__(self, problem: Problem, tiling: Tiling) -> None:
+    def __init__(self, problem: BinnedProblem, tiling: Tiling) -> None:
         sample = problem.sample
         assert sample.y.is_contiguous()
         assert sample.weights.is_contiguous()

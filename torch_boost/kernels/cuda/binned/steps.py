@@ -12,7 +12,7 @@ from torch_boost.kernels.cuda.binned.rows import TritonRows
 from torch_boost.kernels.cuda.binned.search import ColumnTensors, choose_splits, score_features
 from torch_boost.kernels.cuda.launch import FEW_REGISTERS, NO_SPILLS, Scratch, Tiling, launch
 from torch_boost.kernels.cuda.turns import FEATURES
-from torch_boost.kernels.levels.binned import Problem, RowPasses
+from torch_boost.kernels.levels.binned import BinnedProblem, RowPasses
 from torch_boost.kernels.levels.nodes import NEVER, NodeTable, as_slice, feature_positions
 from torch_boost.kernels.trees import TreeArrays
 
@@ -24,7 +24,7 @@ CELLS = MAX_BINS + 1  # so that a numeric column is one block
 class TritonSteps:
     """`NodeSteps`. The trees end in spare nodes, and their sets in spare entries."""
 
-    def __init__(self, problem: Problem, tiling: Tiling) -> None:
+    def __init__(self, problem: BinnedProblem, tiling: Tiling) -> None:
         params = problem.params
         columns = problem.columns
         device = problem.table.codes.device
@@ -113,7 +113,7 @@ class TritonSteps:
         return [TreeArrays(*tree) for tree in zip(*fields, strict=True)]
 
 
-def triton_steps(problem: Problem) -> tuple[TritonRows, TritonSteps]:
+def triton_steps(problem: BinnedProblem) -> tuple[TritonRows, TritonSteps]:
     """Return all that `BinnedGrowth` needs."""
     tiling = Tiling()
     return TritonRows(problem, tiling), TritonSteps(problem, tiling)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torch_boost.kernels.interface import FEATURE, MISSING_LEFT
 from torch_boost.kernels.levels import records
-from torch_boost.kernels.levels.binned import Problem
+from torch_boost.kernels.levels.binned import BinnedProblem
 from torch_boost.kernels.levels.nodes import NodeTable, as_slice
 from torch_boost.kernels.reference.tree.statistics import reduce_by_node, repeatable_sums
 from torch_boost.kernels.trees import N_LANES
@@ -16,7 +16,7 @@ ROWS_AT_ONCE = 2**22  # times members. It bounds the temporaries
 class TorchRows:
     """`RowPasses`."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: BinnedProblem) -> None:
         self._sample = problem.sample
         self._columns = problem.columns
         self._first_cells = problem.columns.first_cell[:-1].unbind()

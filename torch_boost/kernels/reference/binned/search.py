@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_boost.kernels import trees
 from torch_boost.kernels.interface import tolerance
 from torch_boost.kernels.levels import records
-from torch_boost.kernels.levels.binned import Problem
+from torch_boost.kernels.levels.binned import BinnedProblem
 from torch_boost.kernels.levels.constraints import newton_score, newton_step
 from torch_boost.kernels.levels.nodes import NEVER, NodeTable, feature_positions
 from torch_boost.kernels.reference.scores import first_true
@@ -20,7 +20,7 @@ from torch_boost.kernels.trees import COUNT, GRADIENT, N_LANES, SIZE, WEIGHT
 class _Scoring:
     """What the scores of some nodes' cuts depend on, each [nodes, 1]. Lower is better."""
 
-    def __init__(self, problem: Problem, nodes: NodeTable, numbers: Tensor, total: Tensor) -> None:
+    def __init__(self, problem: BinnedProblem, nodes: NodeTable, numbers: Tensor, total: Tensor) -> None:
         """`total` is [lanes, nodes, 1]."""
         params = problem.params
         floats = nodes.floats[numbers].T[..., None]
@@ -83,7 +83,7 @@ class _Scoring:
 class HistogramSearch:
     """Searches nodes that may be split."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: BinnedProblem) -> None:
         self._problem = problem
         self._columns = problem.columns
         self._positions = feature_positions(problem.sample.features, len(problem.table.n_bins))

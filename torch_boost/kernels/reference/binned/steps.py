@@ -5,7 +5,7 @@ from torch import Tensor
 
 from torch_boost.kernels import trees
 from torch_boost.kernels.levels import records
-from torch_boost.kernels.levels.binned import Problem, RowPasses, joined_histograms, joined_measures
+from torch_boost.kernels.levels.binned import BinnedProblem, RowPasses, joined_histograms, joined_measures
 from torch_boost.kernels.levels.constraints import newton_step
 from torch_boost.kernels.levels.nodes import NodeTable, as_slice
 from torch_boost.kernels.reference.binned.search import HistogramSearch
@@ -20,7 +20,7 @@ class TorchSteps:
 
     unread_levels = 0
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: BinnedProblem) -> None:
         self._params = problem.params
         self._sample = problem.sample
         self._search = HistogramSearch(problem)
