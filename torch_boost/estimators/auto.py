@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.ensembles.blend_scoring import loss_scoring
 from torch_boost.estimators.auto_preset import AutoLearner, preset_members
-from torch_boost.estimators.base import fitted
+from torch_boost.estimators.base import Estimator, fitted
 from torch_boost.estimators.blend_base import BlendEstimator, decision_scores
 from torch_boost.estimators.blend_summary import leaderboard
 from torch_boost.estimators.fitted import numbers_like
@@ -31,6 +31,8 @@ class _Auto(BlendEstimator):
     cv: Any
     time_limit: float | None
     nets: bool
+
+    set_params = Estimator.set_params
 
     def _begin(self, rows: LabelledRows) -> LearnerTraining:
         start = time.monotonic()  # preparing the table counts too
@@ -74,12 +76,18 @@ class _Auto(BlendEstimator):
     def _scoring(self) -> str:
         return loss_scoring(self._regression)
 
+    def _named_members(self) -> list[tuple[str, Any]]:
+        return []
+
     def _members_as_fitted(self) -> dict[str, Any]:
         members = preset_members(self._model.out_of_fold.n_rows, self._regression, nets=True)
         unknown = [name for name in self._model.names if name not in members]
         if unknown:
             raise ValueError(f"This release has no preset member {unknown[0]!r}, so it can only predict with it.")
         return {name: members[name] for name in self._model.names}
+
+    def _check_members_match(self) -> None:
+        """No argument names a member."""
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)

@@ -7,10 +7,9 @@ from sklearn.utils.metaestimators import available_if
 
 from torch_boost.ensembles.blending import Blending
 from torch_boost.estimators.base import fitted, is_fitted
-from torch_boost.estimators.blend_base import decision_scores
+from torch_boost.estimators.blend_base import BlendEstimator, decision_scores
 from torch_boost.estimators.fitted import numbers_like
 from torch_boost.estimators.mixins import Classifier, Regressor
-from torch_boost.estimators.named_members import NamedMembersEstimator
 from torch_boost.estimators.runtime import threads
 from torch_boost.estimators.storage import check_stored, storable
 from torch_boost.kernels.backends import Device
@@ -19,7 +18,7 @@ from torch_boost.models.checks import require
 from torch_boost.models.combiners import Gate, WeightedSum
 
 
-class _Blending(NamedMembersEstimator):
+class _Blending(BlendEstimator):
     cv: Any
     method: str
     refit: bool

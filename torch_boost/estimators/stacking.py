@@ -10,9 +10,9 @@ from torch_boost.data.matrices import as_samples
 from torch_boost.data.sources import OpenRows, open_rows
 from torch_boost.data.table import outline
 from torch_boost.ensembles.blending import Stacking, stacked_schema
+from torch_boost.estimators.blend_base import BlendEstimator
 from torch_boost.estimators.members import as_estimator, has_offset_column, is_ours
 from torch_boost.estimators.mixins import Classifier, Regressor
-from torch_boost.estimators.named_members import NamedMembersEstimator
 from torch_boost.estimators.prefit import already_fitted
 from torch_boost.estimators.storage import storable
 from torch_boost.estimators.table_form import DENSE, TableForm
@@ -26,7 +26,7 @@ from torch_boost.models.combiners import Stacker
 from torch_boost.models.linear import Linear
 
 
-class _Stacking(NamedMembersEstimator):
+class _Stacking(BlendEstimator):
     cv: Any
     final_estimator: Any
     passthrough: bool

@@ -8,8 +8,8 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 
 from torch_boost.ensembles.blending import Voting
+from torch_boost.estimators.blend_base import BlendEstimator
 from torch_boost.estimators.mixins import Classifier, Regressor
-from torch_boost.estimators.named_members import NamedMembersEstimator
 from torch_boost.estimators.storage import storable
 from torch_boost.kernels.backends import Device
 from torch_boost.learners.checks import check_choice
@@ -17,7 +17,7 @@ from torch_boost.models.checks import require
 from torch_boost.models.combiners import WeightedSum
 
 
-class _Voting(NamedMembersEstimator):
+class _Voting(BlendEstimator):
     weights: Any
 
     @property
