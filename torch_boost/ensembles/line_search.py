@@ -30,7 +30,7 @@ def leaf_quantiles(
         return by_sorting.leaf_quantiles(values, weights, leaves, n_nodes, level, TIE)
     by_node = by_selection.leaf_quantiles(
         values.contiguous().numpy(),
-        weights.contiguous().numpy(),
+        weights.numpy(),  # a single weight for all rows is not copied
         leaves.int().contiguous().numpy(),
         n_nodes,
         float(level),

@@ -214,7 +214,10 @@ class Objective:
         n_trees = len(leaves.of_rows)
         if isinstance(self.loss, Quantile):
             levels = np.resize(self.loss.levels, n_trees)
-            by_tree = [self._leaf_residuals(tree, n_nodes, leaves).quantiles(levels[tree]) for tree in range(n_trees)]
+            by_tree = [
+                self._leaf_residuals(tree, n_nodes, leaves, out=self._room_for_rows).quantiles(levels[tree])
+                for tree in range(n_trees)
+            ]
             return torch.stack(by_tree)
 
         start = self._raw.new_zeros((n_trees, n_nodes))
@@ -225,10 +228,16 @@ class Objective:
         """Return `steps` [trees, nodes], each of which was found for its output alone, scaled to be taken together."""
         return steps
 
-    def _leaf_residuals(self, tree: int, n_nodes: int, leaves: Leaves) -> LeafResiduals:
+    def _leaf_residuals(self, tree: int, n_nodes: int, leaves: Leaves, out: Tensor | None = None) -> LeafResiduals:
         member, output = divmod(tree, self.n_outputs)
-        residuals = self._y[member, output % self._y.shape[1]] - self._raw[member, output]
+        y = self._y[member, output % self._y.shape[1]]
+        residuals = torch.sub(y, self._raw[member, output], out=out)
         return LeafResiduals(residuals, leaves.weights[member, 0], leaves.of_rows[tree], n_nodes, self._ranks)
+
+    @cached_property
+    def _room_for_rows(self) -> Tensor:
+        """Room for a number of each row. Fresh memory in every round can cost as much in page faults as the tree."""
+        return self._raw.new_empty(self._data.n_rows)
 
     def _leaf_sums(self, terms: RowTerms, steps: Tensor, leaves: Leaves) -> Tensor:
         """Return the weighted sums of `terms` over each node's rows [terms, trees, nodes], after trial `steps`."""

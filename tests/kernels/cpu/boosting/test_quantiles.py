@@ -1,5 +1,7 @@
 """Each leaf's quantile, by selection and by sorting."""
 
+from unittest import mock
+
 import numpy as np
 import torch
 from hypothesis import given, settings
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests.tables import column, random_weights
 from torch_boost.ensembles.line_search import TIE, leaf_quantiles
+from torch_boost.kernels.cpu.boosting import quantiles as by_selection
 from torch_boost.kernels.cpu.runtime.threads import requested_threads
 from torch_boost.kernels.reference import quantiles as by_sorting
 
@@ -35,12 +38,26 @@ def test_selecting_and_sorting_find_the_shortest_step_of_minimum_loss(seed, leve
 
 def test_threads_that_share_the_rows_find_what_sorting_does():
     rng = np.random.default_rng(0)
-    values = rng.normal(size=100_001)
-    weights = rng.integers(0, 3, 100_001) / 2
-    leaves = rng.integers(1, 40, 100_001)
+    values = rng.normal(size=300_001)
+    weights = rng.integers(0, 3, 300_001) / 2
+    leaves = rng.integers(1, 40, 300_001)
     arguments = (torch.from_numpy(values), torch.from_numpy(weights), torch.from_numpy(leaves), 41, 0.9)
     token = requested_threads.set(2)
     try:
         assert leaf_quantiles(*arguments).tolist() == by_sorting.leaf_quantiles(*arguments, TIE).tolist()
     finally:
         requested_threads.reset(token)
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 2**32), st.sampled_from([0.01, 0.5, 0.9]))
+def test_magnitudes_beyond_the_first_rows_and_far_below_them_keep_their_order(seed, level):
+    rng = np.random.default_rng(seed)
+    values = rng.choice([-1, 0, 1, 1], 3000) * 10.0 ** rng.uniform(-1, 1, 3000)
+    values *= 10.0 ** (rng.choice([0, 3, 100]) * rng.integers(-3, 4, 3000))
+    values = values[np.argsort(rng.choice([-1, 0, 1]) * abs(values), kind="stable")]
+    weights = rng.integers(0, 3, 3000) / 2
+    arguments = (torch.from_numpy(values), torch.from_numpy(weights), torch.from_numpy(rng.integers(3, size=3000)), 3)
+    with mock.patch.object(by_selection, "PART_ROWS", 1000):
+        found = leaf_quantiles(*arguments, level)
+    assert found.tolist() == by_sorting.leaf_quantiles(*arguments, level, TIE).tolist()
