@@ -16,6 +16,7 @@ SET_SIZE_BITS = 16
 LINK, TEST = range(2)  # the columns of `PackedTrees.table`
 
 _TILE_BYTES = 2**23  # many rows for each tree that is brought into the cache
+_SHARED_ROWS = 4096  # of a tile of small trees: so few that a thread which falls behind just takes fewer tiles
 _GROUP_ROWS = 256  # few enough to stay in the first cache from root to leaf
 _SPAN_ROWS_PER_NODE = 2  # of a mean tree. Fewer rows would not repay bringing it into the cache
 _STEPS_PER_DROP = 4
@@ -101,7 +102,9 @@ def sum_leaves(trees: UnpackedTrees, roots: np.ndarray, values: np.ndarray, leaf
 def _descend_in_tiles(trees: UnpackedTrees, roots: np.ndarray, values: np.ndarray, outputs: _Outputs) -> None:
     n_threads = thread_count(10 * len(values) * len(roots))
     n_tiles = n_threads * (1 + values.nbytes // (n_threads * _TILE_BYTES))
+    span_rows = _GROUP_ROWS * (1 + _SPAN_ROWS_PER_NODE * len(trees.feature) // max(1, len(roots)) // _GROUP_ROWS)
     tile_rows = max(_GROUP_ROWS, math.ceil(len(values) / n_tiles))
+    tile_rows = min(tile_rows, max(_SHARED_ROWS, span_rows))
     descent_cost = 1 + outputs.leaf_values.shape[1] // 64
     trees_at_once = max(1, _DESCENTS_AT_ONCE // (tile_rows * descent_cost))
 
@@ -112,7 +115,7 @@ def _descend_in_tiles(trees: UnpackedTrees, roots: np.ndarray, values: np.ndarra
         for first_tree in range(0, len(roots), trees_at_once):
             stop_if_cancelled()
             last_tree = min(first_tree + trees_at_once, len(roots))
-            _descend(trees, roots, first_tree, last_tree, values[rows], scratch, tile_outputs)
+            _descend(trees, roots, first_tree, last_tree, values[rows], span_rows, scratch, tile_outputs)
 
     for_each(descend_tile, range(0, len(values), tile_rows), n_threads)
 
@@ -150,6 +153,7 @@ def _descend(
     first_tree: int,
     last_tree: int,
     values: np.ndarray,
+    span_rows: int,
     scratch: np.ndarray,
     outputs: _Outputs,
 ) -> None:
@@ -160,9 +164,6 @@ def _descend(
     is_complete = len(trees.packed.sets) == 0 and is_worth_checking and _is_complete(values)
 
     # A span of rows stays in the cache while it goes down all the trees.
-    n_nodes = len(trees.feature) // len(roots)
-    span_rows = _GROUP_ROWS * (1 + _SPAN_ROWS_PER_NODE * n_nodes // _GROUP_ROWS)
-
     for span in range(0, len(values), span_rows):
         for tree in range(first_tree, last_tree):
             first_column = tree * n_outputs % max(1, outputs.sums.shape[1])
