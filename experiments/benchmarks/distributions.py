@@ -37,6 +37,9 @@ def against_catboost(size: Size, data: Path | None = None) -> Iterator[str]:
     }
     if find_spec("catboost"):
         fits["CatBoost"] = _fit_catboost
+        fits["CatBoost, at our rate"] = partial(
+            _fit_catboost, learning_rate=tb.GradientBoostingRegressor().learning_rate
+        )
 
     rows = []
     for unit in UNITS:
@@ -49,7 +52,7 @@ def against_catboost(size: Size, data: Path | None = None) -> Iterator[str]:
 
     yield f"### A normal distribution on california: {len(y):,} rows, stopped early, measured in the file's unit"
     yield table(("Library", "Target times", "Test NLL", "90% interval covers, %", "RMSE", "Rounds", "Seconds"), rows)
-    yield "Each library has its defaults, but for the rounds."
+    yield "Each library has its defaults, but for the rounds and any rate that is named."
 
 
 def _measures(predicted: Normal, test: Rows) -> tuple[str, str, str]:
@@ -68,7 +71,7 @@ def _fit_ours(training: Rows, validation: Rows, test: Rows, **arguments: Any) ->
     return model.predict_distribution(test.X), model.best_iteration_
 
 
-def _fit_catboost(training: Rows, validation: Rows, test: Rows) -> tuple[Normal, int]:
+def _fit_catboost(training: Rows, validation: Rows, test: Rows, **arguments: Any) -> tuple[Normal, int]:
     from catboost import CatBoostRegressor  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
     model = CatBoostRegressor(
@@ -78,6 +81,7 @@ def _fit_catboost(training: Rows, validation: Rows, test: Rows) -> tuple[Normal,
         thread_count=torch.get_num_threads(),
         verbose=False,
         allow_writing_files=False,
+        **arguments,
     )
     model.fit(*training, eval_set=tuple(validation))
     mean, variance = torch.from_numpy(model.predict(test.X)).T
