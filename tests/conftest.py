@@ -65,9 +65,10 @@ def triton_device(monkeypatch):
     if torch.cuda.is_available():
         yield torch.device("cuda", torch.cuda.current_device())
         return
-    from tests.interpreting import hasten, watch_memory
+    from tests.interpreting import emulate_shared_memory, hasten, watch_memory
 
     hasten(monkeypatch)
+    emulate_shared_memory(monkeypatch)
     watch_memory(monkeypatch)
     torch.use_deterministic_algorithms(True, warn_only=True)  # fills `empty` tensors with NaN or the largest integer
     yield torch.device("cpu")

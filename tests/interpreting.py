@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+import triton.language as tl
 from torch.utils._pytree import tree_leaves
 from triton.runtime import interpreter
+
+from torch_boost.kernels.cuda import shared
 
 NOBODY = -1
 SEVERAL = -2
@@ -96,6 +99,34 @@ def watch_memory(monkeypatch):
     monkeypatch.setattr(builder, "create_masked_load", load)
     monkeypatch.setattr(builder, "create_masked_store", store)
     monkeypatch.setattr(builder, "create_atomic_rmw", atomic)
+
+
+def emulate_shared_memory(monkeypatch):
+    """Replace the PTX of `kernels.cuda.shared`. An array begins as garbage, and its indices are checked."""
+
+    def values_of(operand):
+        return operand.handle.data if isinstance(operand, tl.tensor) else np.array(operand)
+
+    def wanted(array, index, values, mask):
+        index, values, mask = np.broadcast_arrays(*map(values_of, (index, values, mask)))
+        mask = mask.astype(bool)
+        assert ((index[mask] >= 0) & (index[mask] < len(array))).all(), "an access outside the shared array"
+        return index[mask], values[mask]
+
+    def load(array, index):
+        indices, _ = wanted(array, index, 0, True)
+        return tl.tensor(interpreter.TensorHandle(array[indices], tl.int64), index.to(tl.int64).type)
+
+    def store(array, index, values, mask):
+        np.put(array, *wanted(array, index, values, mask))
+
+    def add_two(array, indices, amounts, mask):
+        for index, amount in zip(indices, amounts, strict=True):
+            np.add.at(array, *wanted(array, index, amount, mask))
+
+    monkeypatch.setattr(shared, "allocate", lambda size: np.full(int(size), 2**62 + 12345))
+    for function in (load, store, add_two):
+        monkeypatch.setattr(shared, function.__name__, function)
 
 
 def hasten(monkeypatch):

@@ -84,13 +84,13 @@ class BinCodes:
 
         n_total_rows = n_rows if self._ranks is None else self._ranks.n_rows
         problem = BinnedProblem(self.table, self._columns, params, sample, n_total_rows)
+        if self.backend_name == "triton":
+            from torch_boost.kernels.cuda.binned.growth import TritonGrowth
+
+            return TritonGrowth(problem, self._ranks)
         return BinnedGrowth(problem, *self._level_steps(problem), self._ranks)
 
     def _level_steps(self, problem: BinnedProblem) -> tuple[RowPasses, NodeSteps]:
-        if self.backend_name == "triton":
-            from torch_boost.kernels.cuda.binned.steps import triton_steps
-
-            return triton_steps(problem)
         if self.backend_name == "numba" and has_room_for_histograms(self._cpu_engine.index):
             rows = CpuRows(problem, self._cpu_engine.index)
             return rows, TorchSteps(problem) if problem.params.interactions else CpuSteps(problem, rows)

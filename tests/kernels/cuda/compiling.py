@@ -22,7 +22,7 @@ from torch_boost.data.table import encode_table
 from torch_boost.kernels.bins import Bins, CodedTable
 from torch_boost.kernels.cuda import launch as launching
 from torch_boost.kernels.cuda import lookup, predictor
-from torch_boost.kernels.cuda.binned.steps import triton_steps
+from torch_boost.kernels.cuda.binned.growth import TritonGrowth
 from torch_boost.kernels.cuda.boosting.halving import Halving
 from torch_boost.kernels.cuda.boosting.scores import RoundPass, Scores
 from torch_boost.kernels.cuda.boosting.subsample import draw_rows
@@ -102,11 +102,11 @@ def launch_trees():
 
 
 def launch_binned():
-    for n_categories, max_leaves in ((0, 0), (300, 3)):
+    for n_categories, max_depth, max_leaves in ((0, 8, 0), (300, 8, 0), (300, 2, 3)):
         table = meta_table(N_ROWS, 2, n_categories)
-        params = TreeParams(Criterion.NEWTON, 0, max_depth=2, max_leaves=max_leaves, n_drawn=1)
+        params = TreeParams(Criterion.NEWTON, 0, max_depth=max_depth, max_leaves=max_leaves, n_drawn=1)
         problem = binned.BinnedProblem(table, binned.Columns.of(table), params, meta_sample(2, N_ROWS, 2), N_ROWS)
-        binned.BinnedGrowth(problem, *triton_steps(problem), None)()
+        TritonGrowth(problem)()
 
     raw = on_meta((1, 2, N_ROWS), torch.float64)
     steps = on_meta((2, 3), torch.float64)
@@ -150,7 +150,7 @@ def describe(compiled):
 def main(architectures):
     compiled = {}
 
-    def compile_only(function, n_programs, *arguments, warps=4, **sizes):
+    def compile_only(function, n_programs, *arguments, warps=4, shared_words=0, **sizes):
         kernel = function.warmup(*arguments, grid=(n_programs,), num_warps=warps, **OPTIONS, **sizes)
         compiled[kernel.hash] = kernel
 

@@ -18,16 +18,16 @@ from torch_boost.ensembles import device_objective
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.training import begin_training
 from torch_boost.kernels import backends
-from torch_boost.kernels.cuda.binned import steps
+from torch_boost.kernels.cuda.binned import growth, steps
 from torch_boost.kernels.cuda.launch import Tiling
 from torch_boost.kernels.levels import binned
 from torch_boost.kernels.trees import Sample
 from torch_boost.learners.binned import BinCodes
 
 # Blocks so small that 150 rows span several, with copies of the histograms, and a pass for each column.
-SMALL = Tiling(block=128, copies=2, parts=2, other_groups=4, cached_bytes=2**17)
-BY_COLUMNS = Tiling(block=512, cached_bytes=1)
-WIDE = Tiling(block=2048, other_groups=128)
+SMALL = Tiling(block=128, copies=2, parts=2, other_groups=4, cached_bytes=2**17, shared_words=0)
+BY_COLUMNS = Tiling(block=512, cached_bytes=1, shared_words=0)
+WIDE = Tiling(block=1024, other_groups=128, shared_words=4000, shared_rows=1024)
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def tiled(triton_device, monkeypatch):
     monkeypatch.setattr(backends, "fault", lambda *_: None)  # the first-use check has tests of its own
 
     def use(tiling):
-        monkeypatch.setattr(steps, "Tiling", lambda: tiling)
+        monkeypatch.setattr(growth, "card_tiling", lambda device: tiling)
         monkeypatch.setattr(device_objective, "Tiling", lambda: tiling)
         return {"backend": "triton", "device": triton_device}
 
@@ -149,19 +149,21 @@ def test_large_trees_are_the_cpus(seed, max_depth):
 
 
 @needs_cuda
-def test_a_tree_can_be_replayed_as_a_graph():
+@pytest.mark.parametrize("max_leaves", [0, 9])
+def test_a_replayed_tree_follows_its_sample_and_leaves_earlier_trees_alone(max_leaves):
     table, params, sample = random_problem(1, 50_000, 6)
-    params = params._replace(max_leaves=0)
+    params = params._replace(max_leaves=max_leaves)
     on_device = Sample(*(field.cuda() for field in sample))
     grow = BinCodes(table._replace(codes=table.codes.cuda()), "triton").grower(params, on_device)
-    grow()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        trees = grow()
+    for _ in range(growth.PLAIN_CALLS + 1):
+        earlier = [tree._replace(node_of_row=tree.node_of_row.clone()) for tree in grow()]
+    assert grow._graph is not None
+    expected = grown(table, params, sample, "numba")
+
     for gradients in (on_device.y, sample.y):
         gradients.mul_(gradients)
-    graph.replay()
-    assert_same_trees(trees, grown(table, params, sample, "numba"))
+    assert_same_trees(grow(), grown(table, params, sample, "numba"))
+    assert_same_trees(earlier, expected)
 
 
 @needs_cuda

@@ -16,7 +16,8 @@ SPECIALISATIONS = {
     "_sum_bins": 3,
     "_sum_steps": 4,  # float32 or float64 rows, and one output or several
     "_sum_leaves": 2,
-    "_add_codes": 2,  # codes of one byte or two
+    "_add_directly": 2,  # codes of one byte or two
+    "_add_in_shared": 2,
     "_route_codes": 2,
     "score_features": 2,  # with categories or without
     "choose_splits": 2,

@@ -127,7 +127,7 @@ def check_trees(device: torch.device) -> None:
 
 def check_binned(device: torch.device) -> None:
     """Raise unless a binned tree, and the passes of a round around it, agree with plain torch."""
-    from torch_boost.kernels.cuda.binned.steps import triton_steps
+    from torch_boost.kernels.cuda.binned.growth import TritonGrowth
 
     table, signal = _table()
     coded = coded_table([dense(table.values)], N_ROWS, table.schema, find_bins(table, 255), torch.device("cpu"))
@@ -139,7 +139,7 @@ def check_binned(device: torch.device) -> None:
     coded = coded._replace(codes=coded.codes.to(device))
     sample = Sample(*(field.to(device) for field in sample))
     problem = binned.BinnedProblem(coded, binned.Columns.of(coded), params, sample, N_ROWS)
-    (actual,) = binned.BinnedGrowth(problem, *triton_steps(problem), None)()
+    (actual,) = TritonGrowth(problem)()
     _compare_trees(actual, expected)
     _check_round(actual.node_of_row[None], torch.tensor(signal > 0)[None, None].to(device, torch.int16))
 

@@ -9,11 +9,13 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.compiler import make_backend
 
 INTERPRETED = bool(triton.knobs.runtime.interpret)  # Triton decides this when a kernel is declared
 OPTIONS = {"enable_fp_fusion": False}  # a fused multiply-add could score one cut differently in two kernels
 NO_SPILLS = {"maxnreg": 255}  # without a stated limit, the assembler spills to fit more programs at once
 FEW_REGISTERS = {"maxnreg": 128}  # for a kernel of many programs that fits: 16 warps then share a multiprocessor
+COMPILERS_BYTES = 1024  # of shared memory, left to the reductions of a kernel that has an array there
 INFINITY = tl.constexpr(float("inf"))
 
 Argument = Tensor | tuple[Tensor, ...] | int
@@ -35,6 +37,10 @@ class Tiling(NamedTuple):
     cached_bytes: int = 24 * 2**20  # of the histograms that a tree's rows are added to at a time
     levels: int = 10  # of a tree that may have histograms, if it is exact
     copies: int = 32  # of a binned histogram, at most, among which the rows are shared so that atomics seldom collide
+    processors: int = 132  # of the card
+    shared_words: int = 28_928  # of 8 bytes, that a program's histograms may take: an H100's
+    shared_rows: int = 2048  # that such a program has in hand
+    min_shared_features: int = 1  # whose histograms must fit there together
     parts: int = 512  # of a member's rows, at most, whose floats are each summed by one program
     part_sums: int = 2**20  # parts times nodes, at most
     other_groups: int = 8  # of categories, with which a block of groups is compared at a time
@@ -48,6 +54,15 @@ class Tiling(NamedTuple):
         needed = ceil_div(n_edges, self.scanned_bins)
         to_fill_the_card = min(n_edges // 2, self.scanners // n_columns)
         return max(needed, to_fill_the_card)
+
+
+def card_tiling(device: torch.device) -> Tiling:
+    """Return the tiling for the multiprocessors and the shared memory that `device` has."""
+    if device.type != "cuda":
+        return Tiling()
+    card = torch.cuda.get_device_properties(device)
+    shared_words = (card.shared_memory_per_block_optin - COMPILERS_BYTES) // 8
+    return Tiling(processors=card.multi_processor_count, shared_words=shared_words)
 
 
 class Scratch:
@@ -80,14 +95,34 @@ def kernel(function: Callable[..., None]) -> Any:
     return triton.jit(function, do_not_specialize=integers)
 
 
-def launch(function: Any, n_programs: int, first: Tensor, /, *rest: Argument, warps: int = 4, **sizes: int) -> None:
+def launch(
+    function: Any,
+    n_programs: int,
+    first: Tensor,
+    /,
+    *rest: Argument,
+    warps: int = 4,
+    shared_words: int = 0,
+    **sizes: int,
+) -> None:
     """Queue a kernel on the current stream of the device of `first`. Tensors go by position, and sizes by name."""
     if first.is_meta or not n_programs:
         return
+    grid = (n_programs,)  # only the first axis goes beyond 65,535
     on_its_device = torch.cuda.device(first.device) if first.is_cuda else nullcontext()
     with on_its_device:
-        # Only a grid's first axis goes beyond 65,535.
-        function[(n_programs,)](first, *rest, num_warps=warps, **OPTIONS, **sizes)
+        if shared_words and not INTERPRETED:
+            _reserve(function.warmup(first, *rest, grid=grid, num_warps=warps, **OPTIONS, **sizes), shared_words)
+        function[grid](first, *rest, num_warps=warps, **OPTIONS, **sizes)
+
+
+def _reserve(compiled: Any, shared_words: int) -> None:
+    """Have a compiled kernel launched with room for the array of `shared.py`, of which the compiler knows nothing."""
+    n_bytes = COMPILERS_BYTES + 8 * shared_words
+    if compiled.metadata.shared != n_bytes:
+        assert compiled.metadata.shared <= COMPILERS_BYTES, "the compiler's shared memory would overlap the array"
+        compiled.metadata = compiled.metadata._replace(shared=n_bytes)
+        compiled.packed_metadata = make_backend(compiled.metadata.target).pack_metadata(compiled.metadata)
 
 
 def ceil_div(count: int, size: int) -> int:

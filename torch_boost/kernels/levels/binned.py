@@ -157,8 +157,12 @@ class BinnedGrowth:
         self._kept = keys.new_empty((n_kept, columns.n_cells, N_LANES))
 
     def __call__(self) -> list[TreeArrays]:
-        grow(self, self._params.max_depth, self._params.max_leaves)
+        self.grow_nodes()
         return self._steps.trees(self.nodes, self._rows)
+
+    def grow_nodes(self) -> None:
+        """Fill the table of nodes, and leave each row in its leaf."""
+        grow(self, self._params.max_depth, self._params.max_leaves)
 
     def plant(self) -> None:
         self._rows.plant()

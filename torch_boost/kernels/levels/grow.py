@@ -42,13 +42,10 @@ def grow(growth: Growth, max_depth: int, max_leaves: int) -> None:
     growth.plant()
     growth.weigh(new)
 
-    n_steps = max_depth
-    if max_leaves:
-        n_steps = min(max_leaves, 2 ** min(max_depth, 62)) - 1
-    for step in range(n_steps):
+    for step in range(_count_steps(max_depth, max_leaves)):
         growth.search(new)
         parents = _best_leaves(nodes) if max_leaves else nodes.numbers(new)
-        if _waits_for_device(growth, step, max_leaves):
+        if _reads_after(growth, step, max_leaves):
             parents = parents[nodes.gain[parents] >= 0]
             if not len(parents):
                 return
@@ -57,7 +54,16 @@ def grow(growth: Growth, max_depth: int, max_leaves: int) -> None:
         growth.weigh(new)
 
 
-def _waits_for_device(growth: Growth, step: int, max_leaves: int) -> bool:
+def waits_for_device(growth: Growth, max_depth: int, max_leaves: int) -> bool:
+    """Say whether `grow` may read the device."""
+    return any(_reads_after(growth, step, max_leaves) for step in range(_count_steps(max_depth, max_leaves)))
+
+
+def _count_steps(max_depth: int, max_leaves: int) -> int:
+    return min(max_leaves, 2 ** min(max_depth, 62)) - 1 if max_leaves else max_depth
+
+
+def _reads_after(growth: Growth, step: int, max_leaves: int) -> bool:
     if max_leaves and growth.unread_levels:
         return (step + 1) % LEAVES_PER_READ == 0
     return step >= growth.unread_levels

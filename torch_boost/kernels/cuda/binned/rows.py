@@ -7,24 +7,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from torch_boost.kernels import trees
-from torch_boost.kernels.cuda.binned.lanes import COUNT_LANE, GRADIENT_LANE, N_LANES, SIZE_LANE, rounded
+from torch_boost.kernels.cuda.binned.histograms import Histograms
 from torch_boost.kernels.cuda.launch import Argument, Scratch, Tiling, ceil_div, kernel, launch, unravel
 from torch_boost.kernels.cuda.records import (
     CHILD,
     FEATURE,
-    GRADIENT_FACTOR,
     IS_LIGHT,
     LAST_LEFT,
     MEMBER,
     MISSING_LEFT,
-    N_FLOATS,
     N_INTS,
     N_MEASURES,
-    SIZE_SHIFT,
-    SOURCE,
-    SUMMED,
-    WEIGHT_UNIT,
     WHERE,
 )
 from torch_boost.kernels.levels import records
@@ -118,56 +111,6 @@ def _measure(
 
 
 @kernel
-def _add_codes(
-    cells: tl.tensor,
-    codes: tl.tensor,
-    first_cell: tl.tensor,
-    floats: tl.tensor,
-    ints: tl.tensor,
-    rows: tl.tuple,
-    count_member_stride: tl.int64,
-    count_row_stride: tl.int64,
-    n_rows: tl.int64,
-    first: tl.int64,
-    n_new: tl.int64,
-    n_members: tl.int64,
-    n_copies: tl.int64,
-    n_cells: tl.int64,
-    n_features: tl.int64,
-    features_at_once: tl.int64,
-    WORDS: tl.constexpr,
-) -> None:
-    """Neighbouring threads take the four lanes of one row, so that its atomics share a sector and a request."""
-    tile, rest = unravel(tl.program_id(0), (n_rows * N_LANES + WORDS - 1) // WORDS)
-    member, group = unravel(rest, n_members)
-    word = tile * WORDS + tl.arange(0, WORDS)
-    row = word >> 2
-    lane = word & 3
-    count = tl.load(rows.counts + member * count_member_stride + row * count_row_stride, mask=row < n_rows, other=0)
-    node = tl.load(rows.node + member * n_rows + row, mask=count > 0, other=-1).to(tl.int64)
-    is_new = (node >= first) & (node < first + n_new)
-    is_summed = tl.load(ints + node * N_INTS + SOURCE, mask=is_new, other=0) == SUMMED
-    if tl.max(is_summed.to(tl.int32), 0) > 0:
-        gradient = tl.load(rows.gradients + member * n_rows + row, mask=is_summed, other=0)
-        gradient *= tl.load(floats + node * N_FLOATS + GRADIENT_FACTOR, mask=is_summed, other=0)
-        weight = tl.load(rows.weights + member * n_rows + row, mask=is_summed, other=0)
-        weight /= tl.load(floats + node * N_FLOATS + WEIGHT_UNIT, mask=is_summed, other=1)
-        fixed_gradient = rounded(gradient).to(tl.int64)
-        size = tl.abs(fixed_gradient) >> tl.load(ints + node * N_INTS + SIZE_SHIFT, mask=is_summed, other=0)
-        amount = tl.where(lane == COUNT_LANE, count.to(tl.int64), tl.maximum(rounded(weight).to(tl.int64), 1))
-        amount = tl.where(lane == GRADIENT_LANE, fixed_gradient, tl.where(lane == SIZE_LANE, size, amount))
-
-        histogram = cells + (tile % n_copies * n_new + node - first) * n_cells * N_LANES + lane
-        feature = group * features_at_once
-        last = tl.minimum(feature + features_at_once, n_features)
-        while feature < last:
-            code = tl.load(codes + feature * n_rows + row, mask=is_summed, other=0).to(tl.int64)
-            cell = tl.load(first_cell + feature) + code
-            tl.atomic_add(histogram + cell * N_LANES, amount, mask=is_summed, sem="relaxed")
-            feature += 1
-
-
-@kernel
 def _route_codes(
     node_of_row: tl.tensor,
     codes: tl.tensor,
@@ -219,7 +162,7 @@ class TritonRows:
         rows = RowTensors(self._node, sample.y, sample.weights, sample.counts)
         self._rows: tuple[Argument, ...] = (rows, *sample.counts.stride(), self._n_rows)
         self._measures = Scratch(torch.float64, self._node.device)
-        self._cells = Scratch(torch.int64, self._node.device)
+        self._histograms = Histograms(problem, self._rows, tiling)
 
     def plant(self) -> None:
         self._node.copy_(self._roots)
@@ -232,22 +175,7 @@ class TritonRows:
         return measures
 
     def add(self, nodes: NodeTable, new: range) -> Tensor:
-        """Few histograms have copies, so that atomics seldom collide. Many are added to a few columns at a time."""
-        tiling = self._tiling
-        n_cells = self._columns.n_cells
-        n_features = len(self._codes)
-        n_tiles = ceil_div(trees.N_LANES * self._n_rows, tiling.block)
-        summed_bytes = 8 * trees.N_LANES * n_cells * ceil_div(len(new), 2 * self._n_members)  # for one member
-        n_cached = tiling.cached_bytes // (4 * summed_bytes * self._n_members)
-        n_copies = max(1, min(tiling.copies, n_tiles // tiling.copies, n_cached))
-        features_at_once = max(1, n_features * tiling.cached_bytes // (n_copies * summed_bytes))
-
-        cells = self._cells(n_copies, len(new), n_cells, trees.N_LANES).zero_()
-        tables = (self._codes, self._columns.first_cell, nodes.floats, nodes.ints, *self._rows)
-        sizes = (new.start, len(new), self._n_members, n_copies, n_cells, n_features, features_at_once)
-        n_programs = n_tiles * self._n_members * ceil_div(n_features, features_at_once)
-        launch(_add_codes, n_programs, cells, *tables, *sizes, warps=8, WORDS=tiling.block)
-        return cells
+        return self._histograms(nodes, new)
 
     def route(self, nodes: NodeTable, parents: Tensor) -> None:
         block = self._tiling.block

@@ -8,7 +8,6 @@ from torch_boost.kernels.cuda.binned.cuts import NodeTensors
 from torch_boost.kernels.cuda.binned.lanes import float_settings
 from torch_boost.kernels.cuda.binned.nodes import open_children, weigh
 from torch_boost.kernels.cuda.binned.output import N_TREE_INTS, SET_SIZE, write_trees
-from torch_boost.kernels.cuda.binned.rows import TritonRows
 from torch_boost.kernels.cuda.binned.search import ColumnTensors, choose_splits, score_features
 from torch_boost.kernels.cuda.launch import FEW_REGISTERS, NO_SPILLS, Scratch, Tiling, launch
 from torch_boost.kernels.cuda.turns import FEATURES
@@ -111,9 +110,3 @@ class TritonSteps:
         set_sizes = tree_ints[..., SET_SIZE.value]
         fields = (where, set_sizes, sets, tree_floats[..., 0], tree_floats[..., 1:], leaves)
         return [TreeArrays(*tree) for tree in zip(*fields, strict=True)]
-
-
-def triton_steps(problem: BinnedProblem) -> tuple[TritonRows, TritonSteps]:
-    """Return all that `BinnedGrowth` needs."""
-    tiling = Tiling()
-    return TritonRows(problem, tiling), TritonSteps(problem, tiling)
