@@ -27,7 +27,7 @@ def test_every_part_runs_without_the_optional_libraries(monkeypatch, capsys):
     text = capsys.readouterr().out
     assert status == 0, text
     assert text.count("\n### ") == len(parts)
-    assert re.search(r"a later round [\d.]+ ms.*torch_boost fits 2 rounds.*Not installed.*XGBoost", text, re.DOTALL)
+    assert re.search(r"a later round [\d.]+ ms.*Whole fits of 2 rounds.*Not installed.*XGBoost", text, re.DOTALL)
     for row in ("gentle", "discrete, reference path", "32", "cpu"):
         assert re.search(rf"^\| {row} \| .*?[\d.]+ \| [\d.]+ \|$", text, re.MULTILINE)
 
@@ -38,7 +38,7 @@ def test_other_tilings_and_xgboost_are_timed(triton_device, capsys):
     if triton_device.type == "cpu":  # on the CPU, Triton's kernels run only under its interpreter
         parts.append("tuning")
     assert command.main([*TINY, "--only", *parts]) == 0
-    assert re.search(r"XGBoost fits 2 rounds in [\d.]+ s", capsys.readouterr().out)
+    assert re.search(r"\| XGBoost \| [\d,]+ \| 6 \| host \| [\d.]+ ", capsys.readouterr().out)
 
 
 def test_kernels_that_fail_their_check_are_named_and_the_other_parts_run(monkeypatch, capsys):

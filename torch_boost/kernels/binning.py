@@ -5,6 +5,8 @@ those rows. The fractions come from a hashed sample of them, if there are many a
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from itertools import product
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -16,9 +18,10 @@ from torch_boost.data.schema import Schema
 from torch_boost.data.sparse import SparseMatrix
 from torch_boost.data.table import Table
 from torch_boost.kernels.bins import Bins, bin_fractions
+from torch_boost.kernels.cpu.draws import draw_by_hash
 from torch_boost.kernels.cpu.index.sorting import sorted_present
 from torch_boost.kernels.cpu.runtime.threads import for_each, serial_torch, thread_count
-from torch_boost.kernels.hashing import Stream, hashed
+from torch_boost.kernels.hashing import Stream
 
 Result = TypeVar("Result")
 
@@ -26,7 +29,6 @@ SAMPLE_ROWS = 2**18  # of which ten lie in the outermost of 255 bins
 _MAX_SHIFT = 4  # distinct values
 _MIN_FLOAT32_STEPS = 4
 _COLUMNS_AT_ONCE = 8
-_ROWS_AT_ONCE = 2**16
 _PROBED_ROWS = 2**11  # which show of most columns that they must be cut
 
 
@@ -83,10 +85,10 @@ class BinSummary:
         self._samples.append(sample)
 
         for part in (sample[:_PROBED_ROWS], sample[_PROBED_ROWS:]):
-            for feature, found in _map_columns(_count_values, part, None, list(self._counts)).items():
+            for feature, found in _map_columns(_count_values, part, list(self._counts)).items():
                 self._note_sampled(feature, found.values)
-        for feature, found in _map_columns(_count_values, values, rows, list(self._counts)).items():
-            self._counts[feature] = self._counts[feature].merged(found)
+        for feature, by_part in _map_parts(_count_values, values, rows, list(self._counts), SAMPLE_ROWS).items():
+            self._counts[feature] = reduce(ValueCounts.merged, by_part, self._counts[feature])
 
     def with_blocks(self, blocks: Iterable[Tensor], first_row: int, has_weight: np.ndarray) -> "BinSummary":
         """`add` consecutive blocks, all of whose rows `has_weight` covers, and return this summary."""
@@ -123,7 +125,7 @@ class BinSummary:
         self.add_sample(sample)
 
         uncounted = [feature for feature in self._features if feature not in self._counts]
-        columns = _map_columns(lambda cells: _bin_column(_count_values(cells), self._max_bins), sample, None, uncounted)
+        columns = _map_columns(lambda cells: _bin_column(_count_values(cells), self._max_bins), sample, uncounted)
         for feature, counts in self._counts.items():
             columns[feature] = _bin_column(counts, self._max_bins)
         return _gather_columns(columns, self._n_features, sample.dtype)
@@ -162,15 +164,9 @@ def _sampled_rows(rows: Tensor | None, block_rows: int, first_row: int, n_rows: 
     if n_rows <= SAMPLE_ROWS:
         return rows
 
-    key = torch.tensor(Stream.BINS, device="cpu")
-    limit = 2**63 * SAMPLE_ROWS // n_rows
-    n_candidates = block_rows if rows is None else len(rows)
-    chunks = [torch.empty(0, dtype=torch.int64, device="cpu")]
+    numbers = range(first_row, first_row + (block_rows if rows is None else len(rows)))
+    sample = torch.from_numpy(draw_by_hash(int(Stream.BINS), numbers, limit=2**63 * SAMPLE_ROWS // n_rows))
     with serial_torch():
-        for first in range(0, n_candidates, _ROWS_AT_ONCE):
-            indices = torch.arange(first, min(first + _ROWS_AT_ONCE, n_candidates), device="cpu")
-            chunks.append(indices[hashed(key, first_row + indices) < limit])
-        sample = torch.cat(chunks)
         return sample if rows is None else rows[sample]
 
 
@@ -209,22 +205,31 @@ def _cut_sparse_columns(
     return columns
 
 
-def _map_columns(
-    work: Callable[[np.ndarray], Result], values: Tensor, rows: Tensor | None, features: Sequence[int]
-) -> dict[int, Result]:
-    """Return `work` of the cells that each of the `features` has in all or some `rows`."""
-    n_rows = len(values) if rows is None else len(rows)
-    results: dict[int, Result] = {}
+def _map_columns(work: Callable[[np.ndarray], Result], values: Tensor, features: Sequence[int]) -> dict[int, Result]:
+    """Return `work` of the cells of each of the `features`."""
+    by_part = _map_parts(work, values, None, features, part_rows=max(1, len(values)))
+    return {feature: result for feature, (result,) in by_part.items()}
 
-    def on_group(group: Sequence[int]) -> None:
-        for feature, cells in zip(group, _read_columns(values, rows, group), strict=True):
-            results[feature] = work(cells)
+
+def _map_parts(
+    work: Callable[[np.ndarray], Result], values: Tensor, rows: Tensor | None, features: Sequence[int], part_rows: int
+) -> dict[int, list[Result]]:
+    """Return `work` of the cells that each of the `features` has in each part of all or some `rows`, in any order."""
+    n_rows = len(values) if rows is None else len(rows)
+    parts = [slice(first, first + part_rows) for first in range(0, max(1, n_rows), part_rows)]
+    results: dict[int, list[Result]] = {feature: [] for feature in features}
+
+    def on_block(block: tuple[slice, Sequence[int]]) -> None:
+        part, group = block
+        columns = _read_columns(values[part], None, group) if rows is None else _read_columns(values, rows[part], group)
+        for feature, cells in zip(group, columns, strict=True):
+            results[feature].append(work(cells))
 
     n_threads = thread_count(n_rows * len(features))
-    for_two_groups_each = len(features) // (2 * n_threads)
-    within_memory = _COLUMNS_AT_ONCE * SAMPLE_ROWS // max(n_rows, 1)
-    step = max(1, min(_COLUMNS_AT_ONCE, for_two_groups_each, within_memory))
-    for_each(on_group, (features[first : first + step] for first in range(0, len(features), step)), n_threads)
+    for_two_blocks_each = len(parts) * len(features) // (2 * n_threads)
+    step = max(1, min(_COLUMNS_AT_ONCE, for_two_blocks_each))
+    groups = [features[first : first + step] for first in range(0, len(features), step)]
+    for_each(on_block, product(parts, groups), n_threads)
     return results
 
 

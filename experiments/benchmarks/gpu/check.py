@@ -119,7 +119,7 @@ def run(arguments: Sequence[str], limit: float, output: TextIO) -> str:
     try:
         return PASSED if process.wait(limit) == 0 else FAILED
     except subprocess.TimeoutExpired:
-        process.send_signal(signal.SIGINT)
+        os.killpg(process.pid, signal.SIGINT)  # with its workers, or pytest would wait for their tests
         with suppress(subprocess.TimeoutExpired):
             process.wait(GRACE)
         return TIMED_OUT

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
 
-import pyarrow.dataset
 import torch
 
 import torch_boost as tb
@@ -21,7 +21,13 @@ PUBLISHED = (
     "Its published times, on other tables, are 3.6 s on an H100 for 100 trees of depth 10 on 10M rows of flights "
     "(szilard/GBM-perf, issue 57), and 10.8 s on an A100 for HIGGS at depth 8 (dmlc/xgboost, issue 8118)."
 )
-COPIES = 50  # of the table, in the largest one
+WHOLE_FITS = (  # the rows, the depth, and whether `X` is on the device already
+    (10_000_000, DEPTH, False),
+    (10_000_000, DEPTH, True),
+    (10_000_000, 10, True),
+    (1_000_000, DEPTH, True),
+    (100_000, DEPTH, True),
+)
 
 
 def checks(setting: Setting) -> Iterator[str]:
@@ -47,15 +53,25 @@ def boosting(setting: Setting) -> Iterator[str]:
     if make_xgboost:
         min_hessian = MIN_LEAF_ROWS / 4  # what so many rows have at most
         models["XGBoost"] = make_xgboost(
-            n_estimators=n_rounds, max_depth=DEPTH, learning_rate=LEARNING_RATE, min_child_weight=min_hessian
+            n_estimators=n_rounds, learning_rate=LEARNING_RATE, min_child_weight=min_hessian
         )
     else:
         yield f"XGBoost is not installed for this device, so there is no baseline in this run. {PUBLISHED}"
+
+    rows = []
     for name, model in models.items():
         model.fit(warm_up.X, warm_up.y).predict(warm_up.X)
-        torch.cuda.empty_cache()  # XGBoost has an allocator of its own
-        fit, predict, accuracy = fit_and_predict(model, setting.data)
-        yield f"{name} fits {n_rounds} rounds in {fit} s, and predicts in {predict} s, {accuracy}% right."
+        for n_rows, depth, on_device in WHOLE_FITS:
+            data = setting.data.head(setting.rows(n_rows))
+            if on_device and not find_spec("cupy"):  # through which XGBoost reads a tensor
+                continue
+            if on_device:
+                data = data._replace(X=torch.from_numpy(data.X).to(setting.device))
+            torch.cuda.empty_cache()  # XGBoost has an allocator of its own
+            cells = fit_and_predict(model.set_params(max_depth=depth), data)
+            rows.append((name, f"{len(data.y):,}", depth, "device" if on_device else "host", *cells))
+    yield f"Whole fits of {n_rounds} rounds, and predictions of rows on the host:"
+    yield table(("Model", "Rows", "Depth", "X is on the", "Fit, s", "Predict, s", "Test accuracy, %"), rows)
 
 
 def _single_rounds(model: tb.GradientBoostingClassifier, n_rounds: int, setting: Setting) -> Iterator[str]:
@@ -80,24 +96,28 @@ def atomics(setting: Setting) -> Iterator[str]:
 
 
 def largest(setting: Setting) -> Iterator[str]:
-    """Stream the table many times over, which takes no more of the host's memory than its labels."""
-    data = setting.data
-    columns = {f"x{feature}": column for feature, column in enumerate(data.X.T)}
-    batch = pyarrow.record_batch(columns | {"y": data.y.astype("int8")})
-    model = tb.GradientBoostingClassifier(n_estimators=10, verbose=False, **setting.on_device)
+    """The rows are overlapping windows of one series, so the table takes the host no more memory than a column."""
+    n_rows = setting.rows(500_000_000)
+    generator = torch.Generator(setting.device).manual_seed(0)
+    series = torch.randn(n_rows + setting.features, generator=generator, device=setting.device).cpu()
+    X = series[:-1].unfold(0, setting.features, 1)
+    y = X[:, 0] + X[:, -1].abs() + series[setting.features :] > 1
+
+    model = tb.GradientBoostingClassifier(n_estimators=2 * SPARE_ROUNDS, verbose=False, **setting.on_device)
     if setting.device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
-    time = seconds(partial(model.fit, pyarrow.dataset.dataset([batch] * COPIES), "y"))
+    training, setup_time = timed(partial(begin_training, model, LabelledRows(X, y)))
+    round_time = step_ms(partial(next, training.steps), SPARE_ROUNDS)
 
-    yield f"### Gradient boosting on {COPIES * len(data.y):,} streamed rows"
-    yield f"Reading, binning and {model.n_estimators} rounds take {time:.1f} s."
+    yield f"### Gradient boosting on {n_rows:,} x {setting.features}"
+    yield f"Set-up takes {setup_time:.1f} s, and a round {round_time:.1f} ms."
     if setting.device.type == "cuda":
         yield f"The device's peak memory is {torch.cuda.max_memory_allocated() / 1e9:.1f} GB."
 
 
 def forest(setting: Setting) -> Iterator[str]:
     data = setting.data.head(setting.rows(1_000_000))
-    n_trees = max(2, setting.rounds // 5)
+    n_trees = max(2, setting.rounds // 25)
 
     rows = []
     for placement in (setting.on_device, ON_HOST):

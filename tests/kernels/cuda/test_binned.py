@@ -14,6 +14,7 @@ from tests.kernels.cuda.examples import EFFORT
 from tests.kernels.levels.newton import assert_same_trees, grown, random_problem
 from tests.tables import noisy
 from torch_boost.data.synthetic import make_table
+from torch_boost.data.table import encode_table
 from torch_boost.ensembles import device_objective
 from torch_boost.estimators.task import LabelledRows
 from torch_boost.estimators.training import begin_training
@@ -21,12 +22,15 @@ from torch_boost.kernels import backends
 from torch_boost.kernels.cuda.binned import growth, steps
 from torch_boost.kernels.cuda.launch import Tiling
 from torch_boost.kernels.levels import binned
-from torch_boost.kernels.trees import Sample
+from torch_boost.kernels.trees import Sample, TreeParams
 from torch_boost.learners.binned import BinCodes
+from torch_boost.learners.data import Data
 
 # Blocks so small that 150 rows span several, with copies of the histograms, and a pass for each column.
 SMALL = Tiling(block=128, copies=2, parts=2, other_groups=4, cached_bytes=2**17, shared_words=0)
 BY_COLUMNS = Tiling(block=512, cached_bytes=1, shared_words=0)
+# Room for one column of one node, so that light siblings take turns.
+CRAMPED = Tiling(block=128, parts=2, other_groups=4, shared_words=600, shared_rows=128, min_shared_features=1)
 WIDE = Tiling(block=1024, other_groups=128, shared_words=4000, shared_rows=1024)
 
 
@@ -52,12 +56,32 @@ def test_random_trees_are_the_cpus(tiled):
     check()
 
 
-def test_copies_of_histograms_and_parts_of_light_nodes_add_up(tiled):
+@pytest.mark.parametrize("tiling", [SMALL, CRAMPED], ids=["directly", "in shared memory"])
+def test_copies_of_histograms_and_parts_of_light_nodes_add_up(tiled, tiling):
     table, params, sample = random_problem(1, 300, 2, n_members=1)
     is_light = table.codes[0] > table.codes[0].median()
     sample = sample._replace(weights=sample.weights * torch.where(is_light, 1e-9, 1.0), y=sample.y.abs() * is_light)
     problem = (table, params._replace(max_leaves=0, l2=0, min_weight=0, monotone=(), interactions=()), sample)
-    assert_same_trees(grown(*problem, **tiled(SMALL)), grown(*problem, "numba"))
+    assert_same_trees(grown(*problem, **tiled(tiling)), grown(*problem, "numba"))
+
+
+@pytest.mark.parametrize("count", [1, 7, 31, 32, 100_000])
+def test_no_packed_cell_overflows_when_every_row_is_as_large_as_any(tiled, count):
+    n_rows = 140_000 // min(count, 32)
+    X = (np.arange(n_rows) < 3)[:, None] * 1.0
+    table = Data.of(encode_table(X), torch.device("cpu"), "numba").for_trees(255).table
+    _, params, sample = random_problem(0, 5, 1, n_members=1)
+    largest = torch.full((1, n_rows), 1 - 2.0**-9, dtype=torch.float64)
+    sample = sample._replace(
+        y=-largest * torch.tensor(1 - 2 * X.T),
+        weights=largest,
+        counts=torch.full((1, n_rows), count, dtype=torch.int32),
+        features=torch.tensor([[0]]),
+    )
+    problem = (table, TreeParams(params.criterion, 0, 1, 0, 1, routes_absent=True), sample)
+    expected = grown(*problem, "numba")
+    assert len(expected[0].where) == 3
+    assert_same_trees(grown(*problem, **tiled(Tiling(processors=1, shared_words=4000))), expected)
 
 
 def test_a_level_that_exceeds_the_kept_histograms_is_taken_in_parts(tiled, monkeypatch):

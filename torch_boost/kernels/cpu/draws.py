@@ -1,4 +1,4 @@
-"""`kernels.hashing` inside kernels, and the bootstrap made with it."""
+"""`kernels.hashing` inside kernels, and the samples of rows made with it."""
 
 import numpy as np
 
@@ -20,6 +20,19 @@ def hashed(seed: int, number: int) -> np.int64:
     bits = (bits ^ (bits >> np.uint64(27))) * _SECOND
     bits ^= bits >> np.uint64(31)
     return np.int64(bits >> np.uint64(1))
+
+
+def draw_by_hash(key: int, numbers: range, limit: int) -> np.ndarray:
+    """Return the indices of those `numbers` whose hash is below the `limit`."""
+    is_drawn = np.empty(len(numbers), bool)
+    _mark_drawn(key, numbers.start, limit, is_drawn)
+    return np.flatnonzero(is_drawn)
+
+
+@entry
+def _mark_drawn(key: int, first: int, limit: int, is_drawn: np.ndarray) -> None:
+    for index in range(len(is_drawn)):
+        is_drawn[index] = hashed(key, first + index) < limit
 
 
 def count_draws(

@@ -128,6 +128,7 @@ def check_trees(device: torch.device) -> None:
 def check_binned(device: torch.device) -> None:
     """Raise unless a binned tree, and the passes of a round around it, agree with plain torch."""
     from torch_boost.kernels.cuda.binned.growth import TritonGrowth
+    from torch_boost.kernels.cuda.launch import Tiling, card_tiling
 
     table, signal = _table()
     coded = coded_table([dense(table.values)], N_ROWS, table.schema, find_bins(table, 255), torch.device("cpu"))
@@ -139,8 +140,9 @@ def check_binned(device: torch.device) -> None:
     coded = coded._replace(codes=coded.codes.to(device))
     sample = Sample(*(field.to(device) for field in sample))
     problem = binned.BinnedProblem(coded, binned.Columns.of(coded), params, sample, N_ROWS)
-    (actual,) = TritonGrowth(problem)()
-    _compare_trees(actual, expected)
+    for tiling in (card_tiling(device), Tiling(shared_words=0)):  # large levels do without shared memory
+        (actual,) = TritonGrowth(problem, tiling=tiling)()
+        _compare_trees(actual, expected)
     _check_round(actual.node_of_row[None], torch.tensor(signal > 0)[None, None].to(device, torch.int16))
 
 

@@ -22,7 +22,7 @@ Argument = Tensor | tuple[Tensor, ...] | int
 
 
 class Tiling(NamedTuple):
-    """How work is shared out. It changes no result. Blocks are powers of two, chosen by calculation, not timed."""
+    """How work is shared out. It changes no result. Blocks are powers of two, and the defaults suit an H100."""
 
     bin: int = 512  # entries of a sorted column per bin; a bin that ends a tie may have almost twice as many
     cells: int = 512  # gathered at once by a warp that sums bins
@@ -40,7 +40,7 @@ class Tiling(NamedTuple):
     processors: int = 132  # of the card
     shared_words: int = 28_928  # of 8 bytes, that a program's histograms may take: an H100's
     shared_rows: int = 2048  # that such a program has in hand
-    min_shared_features: int = 1  # whose histograms must fit there together
+    min_shared_features: int = 2  # whose histograms must fit there together, or global atomics are as fast
     parts: int = 512  # of a member's rows, at most, whose floats are each summed by one program
     part_sums: int = 2**20  # parts times nodes, at most
     other_groups: int = 8  # of categories, with which a block of groups is compared at a time

@@ -1,4 +1,4 @@
-"""An array of int64 in a program's shared memory, whose atomics are some ten times as fast as global ones.
+"""An array of int64 in a program's shared memory, in which a histogram fills three to six times as fast as in global.
 
 Triton has no such array, so this is PTX. The hardware adds only 32 bits at a time. All the low halves therefore come
 first, which spreads them over every bank, and then all the high halves. A block that adds must have at least one

@@ -20,7 +20,7 @@ def leaf_quantiles(values: Tensor, weights: Tensor, leaves: Tensor, n_nodes: int
     by_value = by_value[weights[by_value] > 0]
     leaves, by_leaf = leaves[by_value].long().sort(stable=True)
     order = by_value[by_leaf]
-    values = values[order]
+    values = pad(values[order], (0, 1))  # an empty node reads some value, even if no row has weight
     weights = weights[order]
 
     edges = torch.searchsorted(leaves, torch.arange(n_nodes + 1, device=leaves.device))

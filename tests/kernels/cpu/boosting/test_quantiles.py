@@ -36,6 +36,11 @@ def test_selecting_and_sorting_find_the_shortest_step_of_minimum_loss(seed, leve
     assert by_sorting.leaf_quantiles(*arguments, TIE).tolist() == expected
 
 
+def test_without_any_weight_every_quantile_is_zero():
+    arguments = (torch.ones(3).double(), torch.zeros(3).double(), torch.tensor([0, 1, 1]), 2, 0.5)
+    assert leaf_quantiles(*arguments).tolist() == by_sorting.leaf_quantiles(*arguments, TIE).tolist() == [0, 0]
+
+
 def test_threads_that_share_the_rows_find_what_sorting_does():
     rng = np.random.default_rng(0)
     values = rng.normal(size=300_001)

@@ -4,7 +4,7 @@ import torch
 
 from torch_boost.kernels.cuda.binned.rows import TritonRows
 from torch_boost.kernels.cuda.binned.steps import TritonSteps
-from torch_boost.kernels.cuda.launch import card_tiling
+from torch_boost.kernels.cuda.launch import Tiling, card_tiling
 from torch_boost.kernels.levels.binned import BinnedGrowth, BinnedProblem, RowRanks
 from torch_boost.kernels.levels.grow import waits_for_device
 
@@ -14,10 +14,10 @@ PLAIN_CALLS = 2  # the first compiles and allocates, and a graph costs about as 
 class TritonGrowth(BinnedGrowth):
     """Trees that are grown again and again without a read are replayed as a CUDA graph."""
 
-    def __init__(self, problem: BinnedProblem, ranks: RowRanks | None = None) -> None:
+    def __init__(self, problem: BinnedProblem, ranks: RowRanks | None = None, tiling: Tiling | None = None) -> None:
         params = problem.params
         self._device = problem.table.codes.device
-        tiling = card_tiling(self._device)
+        tiling = tiling or card_tiling(self._device)
         super().__init__(problem, TritonRows(problem, tiling), TritonSteps(problem, tiling), ranks)
         self._has_fixed_launches = ranks is None and not waits_for_device(self, params.max_depth, params.max_leaves)
         self._n_calls = 0
