@@ -148,20 +148,32 @@ def first_at_most(scores: tl.tensor, count: tl.tensor, cutoff: tl.tensor, BLOCK:
 
 
 @triton.jit
+def bin_reaching(sum_left_of: tl.constexpr, sums: tl.tuple, last_edge: tl.tensor, target: tl.tensor) -> tl.tensor:
+    """Return the first edge at which `sum_left_of(sums, edge)` reaches the `target`."""
+    low = tl.full((), 0, tl.int64)
+    high = last_edge.to(tl.int64)
+    while high - low > 1:
+        middle = (low + high) >> 1
+        passed = sum_left_of(sums, middle) >= target
+        low = tl.where(passed, low, middle)
+        high = tl.where(passed, middle, high)
+    return high
+
+
+@triton.jit
+def row_reaching(entries: tl.tensor, weights: tl.tensor, target: tl.tensor) -> tl.tensor:
+    """Return the row of a bin at which its running weight reaches the `target`. No weightless row is walked over."""
+    through = tl.cumsum(weights, 0)
+    return tl.max(tl.where((through >= target) & (through - weights < target), entries & ROW_BITS, -1), 0)
+
+
+@triton.jit
 def _row_holding(
     column: tl.tuple, rows: tl.tuple, order: tl.tensor, edges: tl.tensor, target: tl.tensor, POSITIONS: tl.constexpr
 ) -> tl.tensor:
-    """Return the row at which a node's running sum reaches `target`. No weightless row is walked over."""
-    low = tl.full((), 0, tl.int64)
-    high = column[4].to(tl.int64)
-    while high - low > 1:
-        middle = (low + high) >> 1
-        passed = sum_at(column, middle) >= target
-        low = tl.where(passed, low, middle)
-        high = tl.where(passed, middle, high)
-    entries, fixed, _ = gather_bin(rows, order, edges, high, POSITIONS)
-    through = tl.cumsum(fixed, 0) + sum_at(column, low)
-    return tl.max(tl.where((through >= target) & (through - fixed < target), entries & ROW_BITS, -1), 0)
+    edge = bin_reaching(sum_at, column, column[4], target)
+    entries, fixed, _ = gather_bin(rows, order, edges, edge, POSITIONS)
+    return row_reaching(entries, fixed, target - sum_at(column, edge - 1))
 
 
 @kernel

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_boost.kernels.cuda.bins import ROW_BITS, Index
 from torch_boost.kernels.cuda.launch import FEW_REGISTERS, INFINITY, Argument, Tiling, ceil_div, kernel, launch, unravel
 from torch_boost.kernels.cuda.records import CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT, N_WHERE
-from torch_boost.kernels.cuda.scan import BIN_LAUNCH, first_at_most
+from torch_boost.kernels.cuda.scan import BIN_LAUNCH, bin_reaching, first_at_most, row_reaching
 from torch_boost.kernels.cuda.scores import SQUARED_ERROR, class_bound, class_sums, open_column
 from torch_boost.kernels.cuda.tree.criteria import (
     N_CONSTANTS,
@@ -213,20 +213,18 @@ def _scan_tree_bins(
 
 
 @triton.jit
-def _row_holding(
+def _weight_at(weights: tl.tensor, edge: tl.tensor) -> tl.tensor:
+    return tl.load(weights + edge)
+
+
+@triton.jit
+def _row_in_node(
     weights: tl.tensor, last: tl.tensor, rows: tl.tuple, target: tl.tensor, POSITIONS: tl.constexpr
 ) -> tl.tensor:
     """Return the row at which the node's running weight reaches `target`, given its `weights` left of each edge."""
-    low = tl.full((), 0, tl.int64)
-    high = last.to(tl.int64)
-    while high - low > 1:
-        middle = (low + high) >> 1
-        passed = tl.load(weights + middle) >= target
-        low = tl.where(passed, low, middle)
-        high = tl.where(passed, middle, high)
-    entries, _, weight, _, _ = _gather_bin(rows, high, POSITIONS)
-    through = tl.load(weights + low) + tl.cumsum(weight, 0)
-    return tl.max(tl.where((through >= target) & (through - weight < target), entries & ROW_BITS, -1), 0)
+    edge = bin_reaching(_weight_at, weights, last, target)
+    entries, _, weight, _, _ = _gather_bin(rows, edge, POSITIONS)
+    return row_reaching(entries, weight, target - _weight_at(weights, edge - 1))
 
 
 @kernel
@@ -270,10 +268,10 @@ def _choose_threshold(
         heavier = (at_cut * 2 - whole).to(tl.float64) >= -tl.load(nodes.constants + number * N_CONSTANTS + SLACK)
 
         own = where + number * N_WHERE
-        high_row = _row_holding(weights, n_edges - 1, rows, at_cut + 1, POSITIONS)
+        high_row = _row_in_node(weights, n_edges - 1, rows, at_cut + 1, POSITIONS)
         tl.store(own + FEATURE, tl.load(row_tensors.features + feature))
         tl.store(own + CUT, 0)
-        tl.store(own + LOW_ROW, _row_holding(weights, n_edges - 1, rows, at_cut, POSITIONS).to(tl.int64))
+        tl.store(own + LOW_ROW, _row_in_node(weights, n_edges - 1, rows, at_cut, POSITIONS).to(tl.int64))
         tl.store(own + HIGH_ROW, tl.where(at_cut + missing < whole, high_row, -1).to(tl.int64))
         tl.store(own + MISSING_LEFT, tl.where(missing > 0, rank & 1, heavier.to(tl.int64)))
 
