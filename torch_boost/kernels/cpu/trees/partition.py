@@ -211,7 +211,6 @@ def mark_set(tree: Tree, split: Node, mark: int) -> None:
 def divide_absent(tree: Tree, split: Node) -> int:
     """Partition a binned table's absent rows as the finished model would, and return where the right side begins."""
     division = tree.division
-    n_chunks = start_division(tree, split.first_absent, split.last_absent)
     bins = tree.index.bins
     if split.high < 0:
         division.last_left = NO_ORDINAL - 1
@@ -224,7 +223,14 @@ def divide_absent(tree: Tree, split: Node) -> int:
         while values[last_bin + 1] <= threshold:
             last_bin += 1
         division.last_left = 1 + last_bin
-    run(tree, tree.divide_chunk, n_chunks, split.last_absent - split.first_absent)
+    return partition_rows(tree, split.first_absent, split.last_absent)
+
+
+@inline
+def partition_rows(tree: Tree, first: int, last: int) -> int:
+    """Partition `Tree.rows[first:last]` by the split in `Tree.division`, and return where the right side begins."""
+    n_chunks = start_division(tree, first, last)
+    run(tree, tree.divide_chunk, n_chunks, last - first)
     middle = place_chunks(tree)
     merge(tree)
     return middle

@@ -11,11 +11,12 @@ from torch_boost.kernels.cpu.runtime.spans import Bytes, Floats, Int64s
 from torch_boost.kernels.cpu.runtime.structs import Struct
 from torch_boost.kernels.cpu.runtime.team import team_of
 from torch_boost.kernels.cpu.runtime.vectors import load, store
-from torch_boost.kernels.cpu.trees import grow, partition
-from torch_boost.kernels.cpu.trees.access import node_rows, run
+from torch_boost.kernels.cpu.trees import grow
+from torch_boost.kernels.cpu.trees.access import node_rows
 from torch_boost.kernels.cpu.trees.criteria.measures import measure_node
 from torch_boost.kernels.cpu.trees.engine import bind_member, count_threads
 from torch_boost.kernels.cpu.trees.output import label_rows
+from torch_boost.kernels.cpu.trees.partition import partition_rows
 from torch_boost.kernels.cpu.trees.records import COUNT, Node, Nodes
 from torch_boost.kernels.cpu.trees.state import Index, Tree
 from torch_boost.kernels.cpu.trees.workspace import HISTOGRAM_BYTES, Needs, allocate
@@ -227,19 +228,10 @@ def _route(state: TableViews, item: int, thread: int) -> None:
         state.row_ranges[record[records.CHILD]] = parent
         state.row_ranges[record[records.CHILD] + 1] = parent
         parent.child = record[records.CHILD]
-        left.last = _partition(tree, parent.first, parent.last)
+        left.last = partition_rows(tree, parent.first, parent.last)
         right.first = left.last
-        left.last_absent = _partition(tree, parent.first_absent, parent.last_absent)
+        left.last_absent = partition_rows(tree, parent.first_absent, parent.last_absent)
         right.first_absent = left.last_absent
-
-
-@kernel
-def _partition(tree: Tree, first: int, last: int) -> int:
-    """Put the rows that go left first, and return where the others begin."""
-    run(tree, tree.divide_chunk, partition.start_division(tree, first, last), last - first)
-    middle = partition.place_chunks(tree)
-    partition.merge(tree)
-    return middle
 
 
 @kernel
