@@ -130,8 +130,9 @@ class Measure(Record):
     max_row_weight: float
     y: float  # the sum of the gradients, or of the weighted targets
     size: float  # the sum of the gradients' absolute values
-    low: float  # the minimum and the maximum target
-    high: float  # for gradients, the greatest absolute value
+    max_row_size: float  # the greatest of those
+    min_target: float
+    max_target: float
 
 
 class Chunk(Record):

@@ -150,7 +150,7 @@ def _measure(state: TableViews, item: int, thread: int) -> None:
         out[2] = measured.y
         out[3] = measured.size
         out[4] = measured.max_row_weight
-        out[5] = measured.high
+        out[5] = measured.max_row_size
 
 
 @inline

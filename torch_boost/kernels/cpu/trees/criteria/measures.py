@@ -28,8 +28,9 @@ def measure_node(tree: Tree) -> Measure:
         total.max_row_weight = larger(total.max_row_weight, part.max_row_weight)
         total.y += part.y
         total.size += part.size
-        total.low = smaller(total.low, part.low)
-        total.high = larger(total.high, part.high)
+        total.max_row_size = larger(total.max_row_size, part.max_row_size)
+        total.min_target = smaller(total.min_target, part.min_target)
+        total.max_target = larger(total.max_target, part.max_target)
     if node.depth == 0:
         tree.root = total
     return total

@@ -47,7 +47,7 @@ def measure(tree: Tree, chunk: int, thread: int) -> None:
     out.max_row_weight = max_row_weight
     out.y = total_gradient
     out.size = total_size
-    out.high = max_row_size
+    out.max_row_size = max_row_size
 
 
 @kernel
@@ -86,7 +86,7 @@ def _choose_scale(tree: Tree) -> None:
     scale.gradient_unit = 1.0
     scale.gradient_factor = 0.0
     if measured.size > MIN_SIZE:
-        max_size = smaller(measured.size, measured.high * (1 << bits))
+        max_size = smaller(measured.size, measured.max_row_size * (1 << bits))
         scale.gradient_unit = _power_of_two_above(max_size) / (1 << (63 - bits))
         scale.gradient_factor = 1 / scale.gradient_unit
     scale.min_row_weight = max(nearest(measured.min_row_weight * scale.weight_factor), 1)

@@ -44,8 +44,8 @@ def _measure_rows(tree: Tree, rows: Int32s, out: Measure) -> None:
     out.weight = total_weight
     out.min_row_weight = min_row_weight
     out.y = total
-    out.low = low
-    out.high = high
+    out.min_target = low
+    out.max_target = high
 
 
 @inline
@@ -60,7 +60,7 @@ def prepare(tree: Tree, may_split: bool) -> bool:
         return False
     node = tree.node
     measured = measure_node(tree)
-    node.half_range = _half_range(measured.low, measured.high)
+    node.half_range = _half_range(measured.min_target, measured.max_target)
     if not node.half_range > 0:
         return False
     rounding_error = 2 * math.sqrt(node.last - node.first)  # gradients are rounded to the nearest, so it mostly cancels
@@ -81,16 +81,16 @@ def _choose_scale(tree: Tree, measured: Measure) -> None:
     node = tree.node
     scale = node.scale
     scale_weights(node, measured)
-    scale.low = measured.low
+    scale.low = measured.min_target
     scale.half_range = node.half_range
     # Around their mean the gradients are small, and so is the box that bounds a bin.
-    centre = (measured.y / measured.weight / (2 * _SHRINK) - measured.low / 2) / node.half_range
+    centre = (measured.y / measured.weight / (2 * _SHRINK) - measured.min_target / 2) / node.half_range
     scale.centre = smaller(centre, 1.0) if centre > 0.0 else 0.0
     scale.curvature_unit = 1.0
     scale.l2 = TINY
     scale.step_unit = 1.0
     scale.min_gain = -np.inf
-    relative_range = node.half_range / _half_range(tree.root.low, tree.root.high)
+    relative_range = node.half_range / _half_range(tree.root.min_target, tree.root.max_target)
     scale.gain_scale = relative_range * relative_range * scale.weight_unit
 
 
@@ -133,9 +133,9 @@ def summarise_leaf(tree: Tree, number: int, thread: int) -> None:
     rows = tree.rows[leaf.first : leaf.last]
     measured = tree.scratch[thread].measured
     _measure_rows(tree, rows, measured)
-    half_range = _half_range(measured.low, measured.high)
+    half_range = _half_range(measured.min_target, measured.max_target)
     member.weight[number] = measured.weight
-    member.value[number] = measured.low
+    member.value[number] = measured.min_target
     if not half_range > 0:
         return
     weight_factor = NODE_TOTAL / measured.weight
@@ -143,8 +143,8 @@ def summarise_leaf(tree: Tree, number: int, thread: int) -> None:
     upper = 0
     for row in rows:
         weight = member.weights[row * member.stride] * weight_factor
-        fraction = _half_range(measured.low, member.y[row * member.stride]) / half_range
+        fraction = _half_range(measured.min_target, member.y[row * member.stride]) / half_range
         lower += max(nearest(weight * (1 - fraction)), int(fraction < 1))
         upper += max(nearest(weight * fraction), int(fraction > 0))
     half_way = half_range * (upper / (lower + upper))
-    member.value[number] = measured.low + half_way + half_way
+    member.value[number] = measured.min_target + half_way + half_way
