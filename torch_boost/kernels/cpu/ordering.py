@@ -36,3 +36,19 @@ def count_below(ascending: Int32s, limit: int) -> int:
         n_below += (size - half) * (ascending[n_below + half] < limit)  # a branch would be mispredicted
         size = half
     return n_below
+
+
+@inline
+def search_edges(edges: np.ndarray, values: np.ndarray, n_values: int, n_below: np.ndarray) -> None:
+    """Count the `edges`, which ascend to infinity, below each of the first `n_values`. `n_below` starts as zeros.
+
+    Unlike calls of `count_below`, the binary searches take each step together, so that none waits for the step before.
+    """
+    width = len(edges)
+    while width > 1:
+        half = width // 2
+        probed = edges[half - 1 :]
+        for index in range(n_values):
+            is_below = probed[n_below[index]] < values[index]
+            n_below[index] += np.uint64(half * is_below)  # a branch would be mispredicted
+        width -= half

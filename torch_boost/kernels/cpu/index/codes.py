@@ -9,6 +9,7 @@ import numpy as np
 from torch_boost.data.limits import check_memory
 from torch_boost.data.sorted import ROW_BITS, SortedColumns
 from torch_boost.kernels.bins import bin_fractions
+from torch_boost.kernels.cpu.ordering import search_edges
 from torch_boost.kernels.cpu.runtime.jit import entry, inline
 from torch_boost.kernels.cpu.runtime.spans import LINE_BYTES, aligned
 from torch_boost.kernels.cpu.runtime.threads import for_each, split_range, thread_count
@@ -38,7 +39,7 @@ class _ColumnBins(NamedTuple):
 
 
 class PaddedEdges(NamedTuple):
-    """Each feature's edges, padded with infinities to a power of two, so that a binary search stays in range."""
+    """Each feature's edges, followed by the infinity that `search_edges` expects."""
 
     edges: np.ndarray
     starts: np.ndarray  # [features + 1]
@@ -46,7 +47,7 @@ class PaddedEdges(NamedTuple):
 
 def pad_edges(edges: list[np.ndarray]) -> PaddedEdges:
     """Put the features' edges end to end."""
-    sizes = [1 << len(feature_edges).bit_length() for feature_edges in edges]
+    sizes = [len(feature_edges) + 1 for feature_edges in edges]
     starts = np.append(0, np.cumsum(sizes))
     padded = np.full(starts[-1], np.inf)
     for start, feature_edges in zip(starts[:-1], edges, strict=True):
@@ -78,10 +79,7 @@ def _write_codes(
     codes: np.ndarray,
     first_row: int,
 ) -> None:
-    """Write the codes of the rows from `first` up to `last`. `column` and `n_below` are working space for a tile.
-
-    The rows of a tile take each step of their binary searches together, so that none waits for the step before.
-    """
+    """Write the codes of the rows from `first` up to `last`. `column` and `n_below` are working space for a tile."""
     edges, starts = padded
     for tile in range(first, last, _TILE_ROWS):
         n_rows = min(_TILE_ROWS, last - tile)
@@ -90,13 +88,7 @@ def _write_codes(
                 column[row] = values[np.uint64(tile + row), feature]
                 n_below[row] = 0
 
-            step = (starts[feature + 1] - starts[feature]) // 2
-            while step:
-                probed = edges[starts[feature] + step - 1 :]
-                for row in range(n_rows):
-                    # A branch would be mispredicted.
-                    n_below[row] += np.uint64(step * (probed[n_below[row]] < column[row]))
-                step //= 2
+            search_edges(edges[starts[feature] : starts[feature + 1]], column, n_rows, n_below)
 
             for row in range(n_rows):
                 is_present = column[row] == column[row]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torch_boost.kernels.cpu.ordering import search_edges
 from torch_boost.kernels.cpu.runtime.jit import entry, inline
 from torch_boost.kernels.cpu.runtime.threads import for_each, split_range, thread_count
 
@@ -54,22 +55,10 @@ def _sum_steps(steps: Steps, values: np.ndarray, column: np.ndarray, n_below: np
             last = steps.first[function + 1]
             edges = steps.edges[first:last]
             if len(edges) > _MAX_COUNTED_EDGES:
-                _search_edges(edges, column, len(rows), n_below)
+                search_edges(edges[:-1], column, len(rows), n_below)
             else:
                 _count_edges(edges, column, len(rows), n_below)
             _add_heights(steps.heights[first:last], column, n_below, sums)
-
-
-@inline
-def _search_edges(edges: np.ndarray, column: np.ndarray, n_rows: int, n_below: np.ndarray) -> None:
-    """Count the edges below each value by a branchless binary search, with all rows in step."""
-    width = len(edges) - 1
-    while width > 1:
-        half = np.uint64(width // 2)
-        for row in range(n_rows):
-            probed = edges[n_below[row] + half - np.uint64(1)]
-            n_below[row] += half * np.uint64(probed < column[row])
-        width -= width // 2
 
 
 @inline
