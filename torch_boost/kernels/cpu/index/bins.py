@@ -1,4 +1,8 @@
-"""Cutting each sorted column into bins, never inside a tie."""
+"""Cutting each sorted column into bins, never inside a tie.
+
+These serve stumps and sparse tables. Their number follows the ties, and they are never joined. A dense table's tree
+joins bins as its nodes shrink, and so needs the fixed grid of `codes.exact_bins`.
+"""
 
 import math
 from typing import NamedTuple

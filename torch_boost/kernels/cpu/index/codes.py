@@ -99,7 +99,7 @@ def _write_codes(
 def exact_bins(columns: SortedColumns, n_bins: int) -> ExactBins:
     """Cut each sorted column into `n_bins`, spaced as `kernels.bins` describes, unless it has only a few values.
 
-    Empty bins stay, so that a heavy tie is still alone when neighbouring bins are joined.
+    Unlike in `bins.cut_column`, empty bins stay, so that a heavy tie is still alone when neighbouring bins are joined.
     """
     order = columns.order.numpy()
     n_present = columns.n_present.tolist()
@@ -125,7 +125,7 @@ def exact_bins(columns: SortedColumns, n_bins: int) -> ExactBins:
             starts = np.empty(n_bins + 1, np.int32)
 
         out = _ColumnBins(bins.codes[feature], bins.ordinals[feature], starts, np.empty_like(starts))
-        _cut_sorted(order[feature], n_present[feature], limits, out)
+        _cut_on_grid(order[feature], n_present[feature], limits, out)
         bins.has_bin_per_value[feature] = has_bin_per_value
         bins.starts[feature] = out.starts
         bins.first_ordinals[feature] = out.first_ordinals
@@ -135,7 +135,7 @@ def exact_bins(columns: SortedColumns, n_bins: int) -> ExactBins:
 
 
 @entry
-def _cut_sorted(order: np.ndarray, n_present: int, limits: np.ndarray, out: _ColumnBins) -> None:
+def _cut_on_grid(order: np.ndarray, n_present: int, limits: np.ndarray, out: _ColumnBins) -> None:
     """Put each tie in the bin of its middle index or, without `limits`, in a bin of its own."""
     codes, ordinals, starts, first_ordinals = out
     n_started = 0

@@ -105,7 +105,8 @@ def _radix_buffers(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 def _radix_sort(bits: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> int:
     """Replace the `bits` of a float32 column by its order, and return how many values are present.
 
-    NumPy's sort of the same keys is as fast on some processors, and five times slower on others.
+    NumPy's sort of the same keys is as fast on some processors, and five times slower on others. A column is long and
+    its ranks take all 32 bits, so the digits are fixed and writes are prefetched, unlike in a node's `sort_keys`.
     """
     n_rows = len(bits)
     source = keys[0]

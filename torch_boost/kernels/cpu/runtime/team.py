@@ -1,6 +1,7 @@
 """A parallel loop that Python or a kernel can start within a microsecond, since its helpers wait in machine code.
 
-The loop's body is a *task*: a kernel `task(state, item, thread)`, whose `state` is a struct.
+The loop's body is a *task*: a kernel `task(state, item, thread)`, whose `state` is a struct. A loop returns when all
+its items are done. The stump search leaves a phase open on returning, so it uses the `scheduler` directly.
 """
 
 import threading

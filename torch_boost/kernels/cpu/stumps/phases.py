@@ -10,6 +10,7 @@
 | PICK | scores | Writes the first split that ties with the best | `pick.py` |
 
 MARK needs no factors. So a search ends by announcing it, and the helpers do it while the caller works those out.
+That is why this drives the scheduler itself: the loop of a `Team` returns only when all its items are done.
 """
 
 import numpy as np

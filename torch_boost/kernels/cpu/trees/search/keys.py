@@ -123,7 +123,11 @@ def keep_first(scratch: Scratch, candidate: Candidate, cells: Int64s, threshold:
 
 @kernel
 def sort_keys(unsorted: Int64s, keys: Int64s, counts: Int32s) -> None:
-    """Write `unsorted`, whose low halves ascend, to `keys` in ascending order. It is overwritten."""
+    """Write `unsorted`, whose low halves ascend, to `keys` in ascending order. It is overwritten.
+
+    A node or a bin has few keys, so the digits are sized to their number and range. Whole columns, which repay large
+    tables of counts, have the radix sort of `index.sorting`.
+    """
     n_keys = len(unsorted)
     if n_keys <= _FEW_KEYS:
         for key in unsorted:
