@@ -126,7 +126,7 @@ class Validation:
                 new_curves = running.follow(model, self.n_rounds)
             for name, curve in curves.items():
                 curve += new_curves[name]
-        self._find_best_round()
+        self._advance()
 
     def follow_raw(self, model: Boosted, raw: Tensor) -> None:
         """Score new rounds by the one set's `raw` scores [rounds, rows, outputs]. `model` gives only their link."""
@@ -136,16 +136,14 @@ class Validation:
         self.curves[0]["error"] += errors.tolist()
         if scores:
             self.curves[0]["score"] += scores
-        self._find_best_round()
+        self._advance()
 
-    def _find_best_round(self) -> None:
+    def _advance(self) -> None:
         """Go through the curves' new rounds, and drop those that come after patience has ended."""
-        merits = _merits(self.curves[-1])
-        while self.n_rounds < len(merits) and not self.exhausted:
+        best_so_far = best_rounds(self.curves[-1], self.min_rounds)
+        while self.n_rounds < len(best_so_far) and not self.exhausted:
+            self.best_round = int(best_so_far[self.n_rounds])
             self.n_rounds += 1
-            is_kept_anyway = self.n_rounds <= max(self.min_rounds, 1)
-            if is_kept_anyway or merits[self.n_rounds - 1] > merits[self.best_round - 1]:
-                self.best_round = self.n_rounds
 
         self.curves = [{name: curve[: self.n_rounds] for name, curve in curves.items()} for curves in self.curves]
 
@@ -200,16 +198,21 @@ class _RunningScores:
         return errors.means(), [self._scorer(model.link(of_round)) for of_round in raw]
 
 
-def best_round(curves: Curves, min_rounds: int) -> int:
-    """Return the best round from `min_rounds` on, counted from 1."""
-    first = max(min_rounds, 1)
-    return first + int(_merits(curves)[first - 1 :].argmax())
+def best_rounds(curves: Curves, min_rounds: int) -> np.ndarray:
+    """Return the best round so far after each round [rounds], counted from 1. The first `min_rounds` are always kept.
 
-
-def _merits(curves: Curves) -> np.ndarray:
-    """Return a curve whose highest point is the best round."""
+    The best has the highest score or, without a scorer, the lowest error. Of equals, it is the earliest.
+    """
     merits = np.array(curves["score"]) if "score" in curves else -np.array(curves["error"])
-    return np.where(np.isnan(merits), -np.inf, merits)
+    merits[np.isnan(merits)] = -np.inf
+
+    n_kept = max(min_rounds, 1)
+    best_before = np.maximum.accumulate(merits[n_kept - 1 : -1])
+    is_new_best = np.ones(len(merits), bool)
+    is_new_best[n_kept:] = merits[n_kept:] > best_before
+
+    rounds = np.arange(1, len(merits) + 1)
+    return np.maximum.accumulate(np.where(is_new_best, rounds, 0))
 
 
 def hold_out(data: Data, batch: Batch, params: ValidationParams, weights: Tensor) -> tuple[Batch, ValidationSet]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch_boost.distributed.data import works_by_columns
 from torch_boost.ensembles.driver import BoostingDriver, BoostingParams
 from torch_boost.ensembles.validated import Validated
-from torch_boost.ensembles.validation import Curves, ValidationParams, best_round
+from torch_boost.ensembles.validation import Curves, ValidationParams, best_rounds
 from torch_boost.estimators.base import Estimator, fitted
 from torch_boost.estimators.boosting_training import BoostingTraining, checked_callbacks
 from torch_boost.estimators.fitted import device_of
@@ -219,7 +219,7 @@ class BoostedEstimator(Estimator):
         last = curves[-1] if curves else {}
         self.validation_errors_ = np.array(last["error"], np.float64) if "error" in last else None
         self.validation_scores_ = np.array(last["score"], np.float64) if "score" in last else None
-        self.best_iteration_ = best_round(last, record.min_rounds) if last.get("error") else None
+        self.best_iteration_ = int(best_rounds(last, record.min_rounds)[-1]) if last.get("error") else None
         self._validation_record = record
 
     def _remember_arguments(self, seed: int | None) -> None:
