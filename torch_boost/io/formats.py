@@ -4,7 +4,7 @@ Arrays of Python objects are refused, since loading them would run code. With pa
 by side in a .npy file go to the estimator without a copy.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -91,7 +91,10 @@ def as_arrow(column: np.ndarray, name: str) -> pa.ChunkedArray:
 
 
 class ParquetSource:
-    """A Parquet file, of which only the requested columns are read."""
+    """One Parquet file, of which only the requested columns are read.
+
+    It is decoded a block at a time. `DatasetReader` holds a whole row group, which may be the whole file.
+    """
 
     description = "Parquet"
     unit = "row"
@@ -109,12 +112,9 @@ class ParquetSource:
         distinct_names = list(dict.fromkeys(names))
         batch_size = max(1, BLOCK_CELLS // len(names))
 
-        n_rows_read = 0
         with self._open() as file:
-            for batch in file.iter_batches(batch_size, columns=distinct_names):
-                row_numbers = n_rows_read + 1 + np.arange(batch.num_rows)
-                yield Block(pa.table(batch).select(names), row_numbers)
-                n_rows_read += batch.num_rows
+            batches = file.iter_batches(batch_size, columns=distinct_names)
+            yield from _numbered_blocks(map(pa.table, batches), names)
 
     @contextmanager
     def _open(self) -> Iterator[pyarrow.parquet.ParquetFile]:
@@ -128,7 +128,10 @@ class ParquetSource:
 
 
 class ParquetFolderSource:
-    """The Parquet files in a folder as one table, whose rows are counted through them all."""
+    """The Parquet files in a folder as one table, whose rows are counted through them all.
+
+    Like a stream, it reads through `DatasetReader`, which gives all files the same types and their subfolders' columns.
+    """
 
     description = "folder of Parquet files"
     unit = "row"
@@ -142,10 +145,17 @@ class ParquetFolderSource:
 
     def blocks(self, request: Request) -> Iterator[Block]:
         names = [self.names[position] for position in request.positions]
-        n_rows_read = 0
-        for table, _ in self._reader.tables(list(dict.fromkeys(names))):
-            yield Block(table.select(names), row_numbers=n_rows_read + 1 + np.arange(len(table)))
-            n_rows_read += len(table)
+        distinct_names = list(dict.fromkeys(names))
+        tables = (table for table, _ in self._reader.tables(distinct_names))
+        yield from _numbered_blocks(tables, names)
+
+
+def _numbered_blocks(tables: Iterable[pa.Table], names: list[str]) -> Iterator[Block]:
+    """Yield the named columns of consecutive `tables`, whose rows are numbered from 1."""
+    n_rows_read = 0
+    for table in tables:
+        yield Block(table.select(names), row_numbers=n_rows_read + 1 + np.arange(len(table)))
+        n_rows_read += len(table)
 
 
 def _index_names(schema: pa.Schema) -> list[str]:
