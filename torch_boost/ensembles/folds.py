@@ -156,7 +156,10 @@ def _check_groups_stay_together(groups: np.ndarray | None, train: np.ndarray, te
 
 
 def scoring_folds(data: Data, member: Batch) -> Folds:
-    """Cut a member's rows into stretches of each class, or of the groups. With few rows, some may be empty."""
+    """Return the folds on which a combiner is scored: consecutive rows of each class, or consecutive groups.
+
+    Unlike `held_out_folds`, they take no seed and hold out every row, even a class's only one. Few rows give fewer.
+    """
     present = member.counts[0] > 0
     if data.groups is not None:
         groups = torch.from_numpy(data.groups).to(present.device)[present]

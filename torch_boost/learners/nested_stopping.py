@@ -45,7 +45,10 @@ class NestedStopping:
 
 
 def _inner_folds(member: Batch, groups: np.ndarray | None) -> Tensor:
-    """Deal out the held-out rows class by class or, if they have several groups, those."""
+    """Return each held-out row's inner fold. Rows are dealt round-robin by class or, if there are several, groups are.
+
+    Unlike `held_out_folds`, this puts every row in a fold, and splits a lone group: no model is trained on the rest.
+    """
     assert member.held_out is not None
     is_held_out = member.held_out[0]
     if groups is not None:

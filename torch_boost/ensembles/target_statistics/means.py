@@ -42,7 +42,10 @@ class Statistic(NamedTuple):
 
 
 def assign_folds(is_present: Tensor, seed: Tensor, groups: np.ndarray | None, ranks: Ranks = ONE_RANK) -> Tensor:
-    """Return each row's fold, by its group or by its number among a member's rows."""
+    """Return each row's fold: a hash of its group, or of its number among a member's rows.
+
+    Unlike `held_out_folds`, this does not stratify, so no fold depends on a target and ranks need not gather rows.
+    """
     numbers = ranks.numbered(is_present) if groups is None else torch.as_tensor(groups, device=seed.device)
     folds = hashed(hashed(seed, Stream.BINS), numbers.long()) % N_FOLDS
     return folds.where(is_present, UNSEEN)
