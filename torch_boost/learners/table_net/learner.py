@@ -135,15 +135,15 @@ class TableNetLearner(Learner):
 
         training = Examples(training_rows, y[training_rows], weights.float())
         held_out = Examples(held_out_rows, y[held_out_rows], _weights(single, held_out_rows).float())
-        nested = NestedStopping(single, data.groups) if _has_fold(single) else None
+        nested = NestedStopping(single, data.groups) if _fold_mask(single) is not None else None
         return Member(int(single.seeds), training, held_out, start_scores, nested), target
 
     def _split(self, data: Data, single: Batch) -> tuple[Tensor, Tensor]:
         """Return how often a member trains on each row, and how often it is scored on it [rows]."""
         counts = single.counts[0]
-        if _has_fold(single):
-            assert single.held_out is not None
-            return counts, single.held_out[0]
+        fold_mask = _fold_mask(single)
+        if fold_mask is not None:
+            return counts, fold_mask
         if self.validation_fraction is None:
             return counts, torch.zeros_like(counts)
 
@@ -154,8 +154,11 @@ class TableNetLearner(Learner):
         return counts * ~is_held_out, counts * is_held_out
 
 
-def _has_fold(single: Batch) -> bool:
-    return single.held_out is not None and bool(single.held_out.any())
+def _fold_mask(single: Batch) -> Tensor | None:
+    """Return the mask [rows] of the fold that a member stops early on, or None if it has no such rows."""
+    if single.held_out is None or not single.held_out.any():
+        return None
+    return single.held_out[0]
 
 
 def _held_out_scores(net: TableNet, member: Member) -> Tensor | None:
@@ -177,7 +180,8 @@ def _auto_batch_size(n_rows: int) -> int:
 
 
 def _n_rows(single: Batch) -> int:
-    n_held_out = 0 if single.held_out is None else int(single.held_out.sum())
+    fold_mask = _fold_mask(single)
+    n_held_out = 0 if fold_mask is None else int(fold_mask.sum())
     return int(single.counts.sum()) + n_held_out
 
 
