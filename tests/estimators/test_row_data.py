@@ -70,6 +70,12 @@ def test_a_frozen_member_is_saved_without_its_rows(tmp_path):
     assert longest(load_file(tmp_path / "model")) < 100
 
 
+def test_a_blend_keeps_only_its_members_out_of_fold_predictions():
+    out_of_fold = clone(MODELS["blend"]).fit(X, y).module_.out_of_fold
+    assert out_of_fold.predictions is not None
+    assert out_of_fold.blended is None
+
+
 def test_a_checkpoint_with_a_third_party_member_leaves_the_rows_out_too():
     model = tb.BlendingClassifier([("bayes", GaussianNB()), ("bag", SMALL_BAG)], cv=2).fit(X, y)
     stored = EnsembleModule(model).get_extra_state()["object"]

@@ -102,6 +102,7 @@ class CrossFitted(HeterogeneousEnsemble):
     on_logits: bool = False
     steps_per_member: int = 1
     is_timed: bool = False  # whether the members' seconds are recorded, by which two fits' files differ
+    keeps_blended: bool = False  # whether the blend's own out-of-fold predictions are recorded
 
     @property
     def n_steps(self) -> int:
@@ -186,18 +187,22 @@ class CrossFitted(HeterogeneousEnsemble):
 
         blended = self._cross_validated(data, scored, outputs)
         scores.append(torch.nan if blended is None else scorer(blended))
-        if blended is None:
-            blended = torch.zeros_like(outputs[0])
-            blended[rows] = _combined_outputs(combiner, data, outputs, rows)
 
         member_weights = combiner.member_weights(len(outputs), data.rows[rows]).cpu()
-        return combiner, OutOfFold(
+        record = OutOfFold(
             predictions=torch.stack(outputs).masked_fill_(~has_prediction[:, None], torch.nan).cpu(),
             scores=member_weights.new_tensor(scores),
             shares=member_weights,
             metric=scorer.metric,
-            blended=blended.masked_fill_(~has_prediction[:, None], torch.nan).cpu(),
         )
+        if not self.keeps_blended:
+            return combiner, record
+
+        if blended is None:
+            blended = torch.zeros_like(outputs[0])
+            blended[rows] = _combined_outputs(combiner, data, outputs, rows)
+        blended[~has_prediction] = torch.nan
+        return combiner, replace(record, blended=blended.cpu())
 
     def _cross_validated(self, data: Data, scored: Batch, outputs: Sequence[Tensor]) -> Tensor | None:
         """Blend each row by a combiner that has not seen it either. One that memorises would otherwise look perfect.

@@ -150,6 +150,7 @@ class AutoLearner(Learner):
             on_logits=not self.regression,
             steps_per_member=STEPS_PER_MEMBER,
             is_timed=True,
+            keeps_blended=True,
         )
         models = yield from blending.steps(data, with_time_fraction(batch, TRAINING_TIME))
         yield from [None] * (self.n_steps - blending.n_steps)  # those of any networks that were left out

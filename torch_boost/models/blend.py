@@ -28,7 +28,7 @@ class OutOfFold:
     seconds: Tensor | None = None  # [members]: how long each took to fit
     n_rows: int | None = None  # of a table by whose size the members' settings were chosen
     intervals: Intervals | None = None
-    blended: Tensor | None = None  # [rows, outputs]: `predictions` under a combiner that has not seen the row either
+    blended: Tensor | None = None  # [rows, outputs]: by a combiner that has not seen the row either; only for Auto
 
     def state(self) -> dict[str, Any]:
         """Return the fields. The predictions nearly give away each row's target, so a file leaves them out."""
