@@ -60,7 +60,7 @@ def card_tiling(device: torch.device) -> Tiling:
     """Return the tiling for the multiprocessors and the shared memory that `device` has."""
     if device.type != "cuda":
         return Tiling()
-    card = torch.cuda.get_device_properties(device)
+    card: Any = torch.cuda.get_device_properties(device)
     shared_words = (card.shared_memory_per_block_optin - COMPILERS_BYTES) // 8
     return Tiling(processors=card.multi_processor_count, shared_words=shared_words)
 
