@@ -137,7 +137,7 @@ def _classification_results(module: Model, data: EncodedRows, y: Any) -> _RowRes
 
 def _regression_results(module: Model, data: EncodedRows, y: Any) -> _RowResults:
     """Describe each row by the target with its largest residual."""
-    scores = module.on(data.rows)
+    scores = module.chunked_scores(data.rows)
     hardness, worst_target = data.residuals(scores).abs().max(1)
     predicted = scores[:, data.central_outputs].gather(1, worst_target[:, None])[:, 0]
     actual = data.targets.gather(1, worst_target[:, None])[:, 0]
@@ -167,7 +167,11 @@ def _margins(module: Model, data: EncodedRows) -> Tensor:
 
     leads = []
     for chunk in data.chunks(module.row_width):
-        scores = _normalised_votes(module, chunk.rows) if isinstance(module, BoostedClasses) else module.on(chunk.rows)
+        scores = (
+            _normalised_votes(module, chunk.rows)
+            if isinstance(module, BoostedClasses)
+            else module.chunked_scores(chunk.rows)
+        )
         true_class = chunk.y.clamp(min=0)[:, None]
         true_score = scores.gather(1, true_class)[:, 0]
         best_other_score = scores.scatter(1, true_class, -torch.inf).amax(1)
@@ -177,7 +181,7 @@ def _margins(module: Model, data: EncodedRows) -> Tensor:
 
 def _normalised_votes(module: BoostedClasses, rows: Rows) -> Tensor:
     """Return the votes [rows, classes], in units of the largest lead that one class could have over another."""
-    votes = module.ensemble.on(rows)
+    votes = module.ensemble.chunked_scores(rows)
     max_votes = module.history.alphas.abs().sum(0)
     if votes.shape[1] == 1:  # one column votes for the second class and against the first
         votes = torch.cat([-votes, votes], 1)
@@ -202,7 +206,7 @@ def _final_log_weights(module: BoostedClasses | BoostedValues, data: EncodedRows
     """Replay the rounds, and return the logarithm of each row's fraction of the weight of all the members."""
     log_weights = initial_weights.log()[:, None]  # [rows, members], by broadcasting
     if isinstance(module, BoostedClasses):
-        log_weights = log_weights + log_weight_factors(module, module.ensemble.on(data.rows), data.y)
+        log_weights = log_weights + log_weight_factors(module, module.ensemble.chunked_scores(data.rows), data.y)
     else:
         loss = LOSSES[module.variant]
         has_weight = initial_weights[:, None] > 0

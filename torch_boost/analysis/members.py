@@ -61,7 +61,7 @@ def ambiguity(model: Any, X: Any, y: Any, *, sample_weight: Any = None) -> Ambig
     blend_error = data.weights.new_zeros(())
     for chunk in data.chunks(4 * module.n_outputs):
         targets, unseen_class_error = _ideal_outputs(chunk, module.n_outputs)
-        blend = module.on(chunk.rows)
+        blend = module.chunked_scores(chunk.rows)
         blend_error += chunk.weighted_sum(_squared_distance(blend, targets) + unseen_class_error)
         for member, outputs in enumerate(members.round_outputs(chunk.rows)):
             member_errors[member] += chunk.weighted_sum(_squared_distance(outputs, targets) + unseen_class_error)

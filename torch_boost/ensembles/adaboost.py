@@ -63,9 +63,9 @@ class AdaBoostParams(BoostingParams):
     def added_rows(self, batch: Batch, trees: BoostedTrees) -> Callable[[], Tensor]:
         """Return `SmoothedReal`'s function of that name, for a `batch` of two classes."""
         strength = float(self.learning_rate if self.smoothing == "auto" else self.smoothing)
-        masses = batch.masses()
-        masses = masses / masses.amax(1, keepdim=True)
-        positive_fraction = exact_sums(masses * batch.y) / exact_sums(masses)
+        weights = batch.counted_weights()
+        weights = weights / weights.amax(1, keepdim=True)
+        positive_fraction = exact_sums(weights * batch.y) / exact_sums(weights)
         variance = batch.counts.sum(1) * positive_fraction * (1 - positive_fraction)
         fixed_rows = SMOOTHING_DEVIATIONS * variance.sqrt()[:, None]
         return lambda: strength * (trees.leaf_rows() + fixed_rows)
@@ -269,13 +269,13 @@ class _LeafGroups:
 
 def _cold_start(data: Data, batch: Batch) -> _Start:
     running = torch.ones(len(batch), dtype=torch.bool, device=data.device)
-    return _Start(batch.log_masses(), running, None)
+    return _Start(batch.log_counted_weights(), running, None)
 
 
 def _warm_start(data: Data, batch: Batch, earlier: AdaBoostHistory) -> _Start:
     """Return the state in which the `earlier` rounds leave these rows, which need not be those that they saw."""
     margins = _total_margins(data, earlier, batch.y)
-    log_sample_weights = batch.log_masses()
+    log_sample_weights = batch.log_counted_weights()
     log_weights = log_sample_weights - margins
     with serial_torch():  # whose sums are the same on every rank
         log_shrink = log_weights.logsumexp(1) - log_sample_weights.logsumexp(1)
@@ -289,7 +289,7 @@ def _warm_start(data: Data, batch: Batch, earlier: AdaBoostHistory) -> _Start:
 
 def _total_margins(data: Data, earlier: AdaBoostHistory, labels: Tensor) -> Tensor:
     """Return the sum of each row's margins over the `earlier` rounds [members, rows]."""
-    scores = data.of_all_rows(earlier.ensemble.to(data.device).on(data.rows))
+    scores = data.of_all_rows(earlier.ensemble.to(data.device).chunked_scores(data.rows))
     if earlier.ensemble.leaf_values.shape[-1] == 1:
         return scores.T * (2 * labels - 1)
     true_class_scores = scores.T.gather(0, labels.long())

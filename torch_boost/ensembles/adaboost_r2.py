@@ -77,7 +77,7 @@ class AdaBoostR2:
         self._params = params
         self._batch = batch
         self._data = data
-        self._weights = RoundWeights(data, batch, batch.log_masses(), len(earlier or ()))
+        self._weights = RoundWeights(data, batch, batch.log_counted_weights(), len(earlier or ()))
         self.running = torch.ones(len(batch), dtype=torch.bool, device=data.device)
         self._starting_log_shrink = None if earlier is None else self._replay(earlier)
 
@@ -98,8 +98,8 @@ class AdaBoostR2:
         learners = self._params.learner.fit_in_chunks(self._data, self._weights.next_batch())
         ensemble = learners.take(learners.numbers().T)
 
-        losses = self._losses(ensemble.on(self._data.rows))
-        weights = self._weights.masses
+        losses = self._losses(ensemble.chunked_scores(self._data.rows))
+        weights = self._weights.values
         error = exact_sums(weights * losses) / exact_sums(weights)
         alpha = self._params.learning_rate / 2 * ((1 - error) / (error + 1e-300)).log()
 
@@ -126,9 +126,9 @@ class AdaBoostR2:
             log_beta = -2 * alpha[member]
             return log_beta * (1 - losses[member, rows])
 
-        total_before = exact_sums(self._weights.masses)
+        total_before = exact_sums(self._weights.values)
         log_rescaling = self._weights.scale_rows(log_factors)
-        total_after = exact_sums(self._weights.masses)
+        total_after = exact_sums(self._weights.values)
         return log_rescaling + (total_after / total_before).log()
 
     def model(self, history: AdaBoostHistory, member: int, stop_reason: str) -> BoostedValues:

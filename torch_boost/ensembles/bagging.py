@@ -134,7 +134,7 @@ class Bagging(Learner):
         member = batch.take(torch.tensor([bag], device="cpu"))
         classes, codes = member.named_by(self.class_weight)
         y = codes[0].cpu().numpy()
-        weights = member.masses()[0].cpu().numpy()
+        weights = member.counted_weights()[0].cpu().numpy()
         has_weight = weights > 0
         factors = np.where(has_weight, class_factors(self.class_weight, classes, y, weights)[y], 0.0)
         if not factors.any():
@@ -166,7 +166,7 @@ class Bagging(Learner):
             seeds.append(draws[bag].seeds[in_chunk])
 
         if batch.weights is not None:
-            weights = batch.masses()
+            weights = batch.counted_weights()
             batch = batch.weighted(weights.div_(weights.amax(1, keepdim=True)))
         bag_of_member = torch.tensor(chunk, device="cpu") // bag_size
         members = replace(

@@ -17,8 +17,8 @@ def loss_scoring(regression: bool) -> str:
 def blend_scorer(member: Batch, scoring: Any) -> Scorer:
     """Return the scorer of one member's rows."""
     if scoring == loss_scoring(regression=not member.n_classes):
-        return _LossScorer(member.y[0], member.masses()[0], member.classes, None)
-    return Scorer(member.y[0], member.masses()[0], member.classes, scoring)
+        return _LossScorer(member.y[0], member.counted_weights()[0], member.classes, None)
+    return Scorer(member.y[0], member.counted_weights()[0], member.classes, scoring)
 
 
 class _LossScorer(Scorer):

@@ -156,7 +156,7 @@ class CrossFitted(HeterogeneousEnsemble):
             model = learner.model_for(data, member.classes)
             rows = folds.test.any(0).nonzero()[:, 0]
             zeros = torch.zeros((data.n_rows, member.n_classes or 1), dtype=torch.float64, device=data.device)
-            return model, zeros.index_copy_(0, rows, model.on(data.rows[rows]))
+            return model, zeros.index_copy_(0, rows, model.chunked_scores(data.rows[rows]))
 
         copies = with_refit(member, folds) if self.refit else without_refit(member, folds)
         models, out_of_fold = yield from cross_fit(learner, data, copies, folds, self.refit)

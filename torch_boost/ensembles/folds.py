@@ -222,7 +222,7 @@ def cross_fit(
             rows = test.nonzero()[:, 0]
             scores = fitted.held_out_scores[number] if isinstance(fitted, StoppedEarly) else None
             if scores is None:
-                scores = models[number].on(data.rows[rows])
+                scores = models[number].chunked_scores(data.rows[rows])
             total[rows] += scores / n_times_held_out[rows, None]
         kept = models[-1:] if refit else kept + models
     return kept, total

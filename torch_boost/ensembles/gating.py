@@ -36,7 +36,7 @@ def fit_gate(data: Data, member: Batch, outputs: Sequence[Tensor]) -> Gate:
 
     The gate starts as the linear blend, and moves away from it only as far as that helps on validation rows.
     """
-    weights = member.masses()[0]
+    weights = member.counted_weights()[0]
     generator = torch.Generator().manual_seed(int(member.seeds))
     rows = weights.nonzero()[:, 0]
     rows = rows[torch.randperm(len(rows), generator=generator, device="cpu").to(data.device)]
@@ -73,7 +73,7 @@ class _GateTrainer:
         self._outputs = outputs
 
         # The loss is scaled by the validation rows, so that one learning rate suits any units.
-        self._weights = member.masses()[0]
+        self._weights = member.counted_weights()[0]
         self._weight_scale = self._weights[validation_rows].mean()
         self._validation = self._examples(validation_rows)
         self._residual_scale = self._validation.residuals.abs().mean().clamp(min=1e-300)
@@ -130,7 +130,7 @@ class _GateTrainer:
 
 def _initial_gate(data: Data, member: Batch, rows: Tensor, weights: Tensor, generator: torch.Generator) -> Gate:
     """Return a gate that gives every row nearly these `weights` [members]. The `rows` are in random order."""
-    features = fit_inputs(data, member.features[0], member.masses()[0])
+    features = fit_inputs(data, member.features[0], member.counted_weights()[0])
     check_memory("Training the gate", 64 * BATCH_SIZE * len(features), data.device)
     n_sampled = 4 * CELLS_AT_ONCE // len(features) + BATCH_SIZE
     scaling = _robust_scaling(features(data.rows.values[rows[:n_sampled]]))

@@ -199,7 +199,7 @@ class GradientBoosting:
             batches = ((span, with_statistics(rows, span)) for span, rows in batches)
 
         if self._batch.offset is None and data.device.type == "cpu":  # where the faster predictor has that order
-            scores = torch.cat([trees.on(rows) for _, rows in batches])
+            scores = torch.cat([trees.chunked_scores(rows) for _, rows in batches])
             self._objective.restart(data.of_all_rows(scores).T)
             return
         self._objective.restart(0.0)

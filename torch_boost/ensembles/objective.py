@@ -111,7 +111,7 @@ class Objective:
         data = self._data
         if self._is_unweighted:
             return torch.ones((), dtype=torch.float64, device=data.device).expand(len(batch), 1, data.n_rows)
-        weights = batch.masses()[:, None]
+        weights = batch.counted_weights()[:, None]
         return weights.mul_(self._n_rows[:, None, None] / self._ranks.sum(weights.sum(2, keepdim=True)))
 
     def baseline(self) -> Tensor:

@@ -51,7 +51,7 @@ class Validated(MetaLearner):
         if member.held_out is not None:
             held_out = fold_validation_set(data, member)
         elif settings.fraction is not None:
-            member, held_out = hold_out(data, member, settings, member.masses()[0])
+            member, held_out = hold_out(data, member, settings, member.counted_weights()[0])
         else:
             raise ValueError(
                 "A member gets no eval_set, so its early_stopping_rounds needs a validation_fraction, or a blend with "

@@ -167,5 +167,5 @@ def _intervals(out_of_fold: OutOfFold, batch: Batch) -> Intervals:
     assert out_of_fold.blended is not None
     predictions = out_of_fold.blended[:, 0]
     has_prediction = ~predictions.isnan()
-    columns = (predictions, batch.y[0].cpu(), batch.masses()[0].cpu())
+    columns = (predictions, batch.y[0].cpu(), batch.counted_weights()[0].cpu())
     return Intervals.calibrated(*(column[has_prediction].numpy() for column in columns))

@@ -59,7 +59,7 @@ def summary_on(model: FittedModel, given: LabelledRows, scoring: Any) -> pd.Data
         raise ValueError(f"y has a class in row {int(y.argmin())} that the blend was not fitted on.")
 
     with threads(model.n_jobs), torch.no_grad():
-        scores = [scorer(part.on(rows)) for part in (*blend.submodels(), blend)]
+        scores = [scorer(part.chunked_scores(rows)) for part in (*blend.submodels(), blend)]
         member_weights = blend.combiner.member_weights(len(blend.names), rows)
     return _table(blend, scorer.metric, scores, member_weights)
 

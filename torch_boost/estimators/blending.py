@@ -30,7 +30,7 @@ class _Blending(BlendEstimator):
         combiner = self._model.combiner
         if isinstance(combiner, Gate):
             with threads(self.n_jobs), torch.no_grad():
-                return numbers_like(X, combiner.on(rows))
+                return numbers_like(X, combiner.row_weights(rows))
         return numbers_like(X, combiner.weights.repeat(len(rows), 1))
 
     def _learner(self) -> Blending:

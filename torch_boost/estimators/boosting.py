@@ -139,7 +139,7 @@ class BoostedEstimator(Estimator):
         """Return `finish` of the raw scores [rows, outputs], a chunk at a time, on the device of `X`."""
         rows = fitted(self).rows(X)
         with threads(self.n_jobs), torch.no_grad():
-            return self._model.raw_model().on(rows, lambda raw: finish(raw).to(device_of(X)))
+            return self._model.raw_model().chunked_scores(rows, lambda raw: finish(raw).to(device_of(X)))
 
     # What AdaBoost and gradient boosting each supply
 

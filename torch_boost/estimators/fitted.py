@@ -130,7 +130,7 @@ class FittedModel:
         """Return `finish` of the probabilities [rows, classes] or values [rows, outputs], on the device of `X`."""
         rows = self.rows(X)
         with threads(self.n_jobs), torch.no_grad():
-            return self.module.on(rows, lambda scores: finish(scores).to(device_of(X)))
+            return self.module.chunked_scores(rows, lambda scores: finish(scores).to(device_of(X)))
 
     def decide(self, scores: Tensor) -> Tensor:
         """Return the decisions [rows] that follow from `scores`."""

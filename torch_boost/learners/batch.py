@@ -129,7 +129,7 @@ class Batch:
         """Return how many rows each member has on all ranks [members], with their copies."""
         return self.ranks.sum(self.counts.sum(1))
 
-    def masses(self) -> Tensor:
+    def counted_weights(self) -> Tensor:
         """Return each row's weight times its count [members, rows], on a scale where the largest weight is 1."""
         if self.weights is None:
             return self.counts.double()
@@ -137,15 +137,15 @@ class Batch:
         weights /= self.ranks.max(weights.amax(1, keepdim=True))
         return weights.clamp_(min=MIN_WEIGHT).mul_(self.counts)
 
-    def weighted(self, masses: Tensor) -> "Batch":
-        """Return these members with the `masses`, each at most 1, scaled so that the copies' weights average 1.
+    def weighted(self, counted_weights: Tensor) -> "Batch":
+        """Return these members with `counted_weights` of at most 1, scaled so that the copies' weights average 1.
 
         Third-party estimators need that scale: their penalties and minimum weights are absolute.
         """
-        scale = self.counts.sum(1) / exact_sums(masses)
-        return replace(self, weights=masses * scale[:, None] / self.counts.clamp(min=1))
+        scale = self.counts.sum(1) / exact_sums(counted_weights)
+        return replace(self, weights=counted_weights * scale[:, None] / self.counts.clamp(min=1))
 
-    def log_masses(self) -> Tensor:
+    def log_counted_weights(self) -> Tensor:
         """Return the logarithms of the rows' weights times their counts, with nothing lost to their range."""
         logs = self.counts.double().log_()
         return logs if self.weights is None else logs.add_(self.weights.log())

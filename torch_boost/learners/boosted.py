@@ -30,14 +30,14 @@ class RoundWeights:
         self.batch = batch
         self.round = first_round
         self.logs = log_weights - log_weights.amax(1, keepdim=True)
-        self._min_masses = torch.zeros_like(self.logs).masked_fill_(batch.counts > 0, MIN_WEIGHT)
-        self.masses = self.logs.exp().clamp_(min=self._min_masses)  # weights times counts; the largest is 1
+        self._floor = torch.zeros_like(self.logs).masked_fill_(batch.counts > 0, MIN_WEIGHT)
+        self.values = self.logs.exp().clamp_(min=self._floor)  # weights times counts; the largest is 1
 
     def next_batch(self, weighted: bool = True) -> Batch:
         """Return the next round's batch."""
         batch = replace(self.batch, seeds=child_seeds(self.batch.seeds, Stream.ROUNDS, self.round))
         self.round += 1
-        return batch.weighted(self.masses.clone()) if weighted else batch
+        return batch.weighted(self.values.clone()) if weighted else batch
 
     def scale_rows(self, log_factors: Callable[[int, slice], Tensor]) -> Tensor:
         """Add `log_factors(member, rows)` to the logarithms, and return the largest [members], which is taken off."""
@@ -49,7 +49,7 @@ class RoundWeights:
 
         def renormalise(rows: slice) -> None:  # the rows that matter stay near 0, where floats are dense
             logs = self.logs[:, rows].sub_(largest)
-            torch.maximum(logs.exp(), self._min_masses[:, rows], out=self.masses[:, rows])
+            torch.maximum(logs.exp(), self._floor[:, rows], out=self.values[:, rows])
 
         largest = torch.stack(self.data.by_chunks(add)).amax(0)
         self.data.by_chunks(renormalise)
@@ -67,7 +67,7 @@ class BoostedTrees(RoundWeights):
     def __init__(self, learner: TreeLearner, data: Data, batch: Batch, log_weights: Tensor, first_round: int) -> None:
         super().__init__(data, batch, log_weights, first_round)
         self._learner = learner
-        self._sample = learner.sample(batch, self.masses)  # which `scale_rows` changes in place
+        self._sample = learner.sample(batch, self.values)  # which `scale_rows` changes in place
         self._grower = learner.grower(data, self._sample, batch.n_classes)
 
     def fit(self) -> tuple[Trees, Tensor]:

@@ -12,21 +12,21 @@ from torch_boost.models.inputs import FiniteInputs, Inputs
 MAX_ONE_HOT = 64  # the categories of one column that get an input each; rarer ones share the input of all zeros
 
 
-def fit_inputs(data: Data, features: Tensor, masses: Tensor) -> FiniteInputs:
-    """Return the inputs for these `features`, from the rows that have weight in `masses` [rows].
+def fit_inputs(data: Data, features: Tensor, row_weights: Tensor) -> FiniteInputs:
+    """Return the inputs for these `features`, from the rows that have weight in `row_weights` [rows].
 
     A missing value stands as its column's mean, and an infinity as the column's furthest finite value.
     """
     values = data.rows.values
-    rows = masses.nonzero()[:, 0]
+    rows = row_weights.nonzero()[:, 0]
     inputs = _one_hot_inputs(data, features, rows)
 
     if isinstance(values, SparseMatrix):
         columns = values[rows].csr[:, inputs.columns.cpu().numpy()]
-        fillers = _sparse_fillers(columns, masses[rows].cpu().numpy())
+        fillers = _sparse_fillers(columns, row_weights[rows].cpu().numpy())
     else:
         blocks = column_blocks(values, rows, inputs.columns)
-        fillers = torch.cat([_fillers(block.double(), masses[rows]) for _, block in blocks], 1)
+        fillers = torch.cat([_fillers(block.double(), row_weights[rows]) for _, block in blocks], 1)
     fillers = fillers.to(data.device)
 
     is_numeric = inputs.category.isnan()
@@ -57,20 +57,20 @@ def _most_frequent(column: np.ndarray, categories: np.ndarray) -> np.ndarray:
     return np.sort(seen[by_frequency[:MAX_ONE_HOT]])
 
 
-def _fillers(X: Tensor, masses: Tensor) -> Tensor:
+def _fillers(X: Tensor, row_weights: Tensor) -> Tensor:
     """Return the mean, minimum and maximum of each column's finite values [3, columns].
 
     The minimum is infinite if there are none.
     """
     finite = X.isfinite()
-    weights = masses[:, None].where(finite, 0.0)
+    weights = row_weights[:, None].where(finite, 0.0)
     mean = (weights / weights.sum(0) * X.where(finite, 0.0)).sum(0)
     minimum = X.where(finite, torch.inf).amin(0)
     maximum = X.where(finite, -torch.inf).amax(0)
     return torch.stack([mean, minimum, maximum])
 
 
-def _sparse_fillers(X: sparse.csr_array, masses: np.ndarray) -> Tensor:
+def _sparse_fillers(X: sparse.csr_array, row_weights: np.ndarray) -> Tensor:
     """Return what `_fillers` does, from the stored cells. An absent cell is a zero."""
     n_rows, n_columns = X.shape
     finite = np.isfinite(X.data)
@@ -83,9 +83,9 @@ def _sparse_fillers(X: sparse.csr_array, masses: np.ndarray) -> Tensor:
     np.minimum.at(minimum, columns, cells)
     np.maximum.at(maximum, columns, cells)
 
-    weights = masses.repeat(np.diff(X.indptr))  # of each stored cell
+    weights = row_weights.repeat(np.diff(X.indptr))  # of each stored cell
     stored_weight = np.bincount(X.indices, weights, n_columns)
-    absent_weight = np.where(has_absent, (masses.sum() - stored_weight).clip(0), 0.0)
+    absent_weight = np.where(has_absent, (row_weights.sum() - stored_weight).clip(0), 0.0)
     totals = absent_weight + np.bincount(columns, weights[finite], n_columns)
     mean = np.bincount(columns, weights[finite] / totals[columns] * cells, n_columns)
     return torch.from_numpy(np.stack([mean, minimum, maximum]))

@@ -33,14 +33,14 @@ class LinearLearner(Learner):
         return ModelList.of([self._fit_one(data, member) for member in batch.singles()])
 
     def _fit_one(self, data: Data, member: Batch) -> Linear:
-        masses = member.masses()[0]
+        row_weights = member.counted_weights()[0]
         present = member.counts[0] > 0
-        features = fit_inputs(data, member.features[0], masses)
+        features = fit_inputs(data, member.features[0], row_weights)
 
         X = _solver_table(features, data.rows.values[present], for_ridge=not member.n_classes)
         y = member.y[0][present].numpy(force=True)
         largest_weight = 1.0 if member.weights is None else float(member.weights[0][present].max())
-        weights = masses[present].numpy(force=True) * np.clip(largest_weight, *WEIGHT_RANGE)
+        weights = row_weights[present].numpy(force=True) * np.clip(largest_weight, *WEIGHT_RANGE)
 
         if member.n_classes:
             coefficients, intercepts = _logistic(X, y, weights, member.n_classes)

@@ -84,8 +84,8 @@ class NetLearner(Learner):
 
     def _member(self, data: Data, batch: Batch) -> _Member:
         """Return the untrained model of a batch of one member, with what it is trained on."""
-        masses = batch.masses()[0]
-        fractions = masses / masses.sum()
+        weights = batch.counted_weights()[0]
+        fractions = weights / weights.sum()
         inputs = _plain_inputs(batch.features[0])
         scaling = self._input_scaling(data, inputs, fractions)
 

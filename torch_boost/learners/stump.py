@@ -109,7 +109,7 @@ def _fixed_point_weights(batch: Batch) -> Tensor:
     if batch.weights is None:
         # Counts are whole already. With fewer than 2**31 of them in all, 2**30 for each cannot overflow.
         return batch.counts.long().mul_(2**30)
-    return quantise(batch.masses())
+    return quantise(batch.counted_weights())
 
 
 def _stumps(data: Data, where: Tensor, left_categories: Tensor, sides: Tensor, covers: Tensor) -> Stumps:

@@ -82,7 +82,7 @@ class TreeLearner(Learner):
             return Trees.joined([self.fit(data, member) for member in batch.singles()])
 
         with data.between_kernels():
-            trees = self.model(data, self.grow(data, batch, batch.masses()))
+            trees = self.model(data, self.grow(data, batch, batch.counted_weights()))
         if not self.has_classes:
             return trees
         probabilities = leaf_probabilities(trees.leaf_values, tolerance(data.n_rows))

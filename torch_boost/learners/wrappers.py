@@ -47,11 +47,11 @@ class WithClassWeightAndSeed(MetaLearner):
 
     def _with_class_weights(self, batch: Batch, device: torch.device) -> Batch:
         classes, y = batch.named_by(self.class_weight)
-        masses = [
-            with_class_weights(member_masses, self.class_weight, classes, member_y)
-            for member_masses, member_y in zip(batch.masses().cpu().numpy(), y.cpu().numpy(), strict=True)
+        counted_weights = [
+            with_class_weights(member_weights, self.class_weight, classes, member_y)
+            for member_weights, member_y in zip(batch.counted_weights().cpu().numpy(), y.cpu().numpy(), strict=True)
         ]
-        weights = torch.from_numpy(np.stack(masses)).to(device) / batch.counts.clamp(min=1)
+        weights = torch.from_numpy(np.stack(counted_weights)).to(device) / batch.counts.clamp(min=1)
         counts = batch.counts.where(weights > 0, 0)
         if batch.held_out is not None:
             weights = torch.where(batch.held_out, self._held_out_weights(batch), weights)
@@ -60,8 +60,8 @@ class WithClassWeightAndSeed(MetaLearner):
     def _held_out_weights(self, batch: Batch) -> torch.Tensor:
         """Return every row's weight [members, rows] under the class weights that its member trains with."""
         classes, y = batch.named_by(self.class_weight)
-        by_member = zip(y.cpu().numpy(), batch.masses().cpu().numpy(), strict=True)
-        factors = np.stack([class_factors(self.class_weight, classes, codes, masses) for codes, masses in by_member])
+        by_member = zip(y.cpu().numpy(), batch.counted_weights().cpu().numpy(), strict=True)
+        factors = np.stack([class_factors(self.class_weight, classes, codes, weights) for codes, weights in by_member])
         by_row = torch.from_numpy(factors / factors.max()).to(y.device).gather(1, y.long())
         return by_row if batch.weights is None else by_row * batch.weights
 

@@ -82,17 +82,17 @@ class Model(FittedModule):
         """Return float64 scores [rows, outputs], all at once."""
         raise NotImplementedError
 
-    def on(self, X: Input, finish: Callable[[Tensor], Tensor] = lambda scores: scores) -> Tensor:
+    def chunked_scores(self, X: Input, finish: Callable[[Tensor], Tensor] = lambda scores: scores) -> Tensor:
         """Return `finish(scores)`, computed in chunks of bounded memory."""
         return in_chunks(X, self.row_width, lambda rows: finish(self.scores(rows)))
 
     def choices(self, X: Input) -> Tensor:
         """Return the index of each row's predicted class."""
-        return self.on(X, predicted_class)
+        return self.chunked_scores(X, predicted_class)
 
     def forward(self, X: Tensor) -> Tensor:
         """Return the scores [rows, outputs] of `X` [rows, features], or [rows] if there is one score."""
-        scores = self.on(X)
+        scores = self.chunked_scores(X)
         if self.flat and self.n_outputs == 1:
             scores = scores[:, 0]
         return scores.to(output_dtype(X))

@@ -83,7 +83,7 @@ class Blend(Model, kind="blend"):
             members = [members[index] for index in chosen]
         if self.hard:
             return [one_hot(member.choices(X), self.n_outputs) for member in members]
-        return [member.on(X) for member in members]
+        return [member.chunked_scores(X) for member in members]
 
     def scores(self, X: Input) -> Tensor:
         if self.combiner.on_logits:
@@ -224,10 +224,10 @@ def _logits(model: Model, X: Input) -> Tensor:
         return model.logits(X)
     scale = _logit_scale(model)
     if scale is None:
-        return as_log_probabilities(model.on(X))
+        return as_log_probabilities(model.chunked_scores(X))
 
     assert isinstance(model, GradientBoosted | BoostedClasses)
-    raw = scale * model.raw_model().on(X)
+    raw = scale * model.raw_model().chunked_scores(X)
     return torch.cat([torch.zeros_like(raw), raw], 1) if model.n_outputs == 2 else raw
 
 

@@ -126,15 +126,15 @@ class Gate(Combiner):
         """Return the members' weights [rows, members]."""
         return self.last(self.hidden(inputs).relu()).softmax(1)
 
-    def on(self, X: Input) -> Tensor:
+    def row_weights(self, X: Input) -> Tensor:
         """Return the members' weights [rows, members] for a table."""
         return in_chunks(X, self.row_width, lambda rows: self.gates(self.inputs(numeric(rows))))
 
     def forward(self, outputs: Sequence[Tensor], X: Input) -> Tensor:
-        return (torch.stack(list(outputs), 1) * self.on(X)[..., None]).sum(1)
+        return (torch.stack(list(outputs), 1) * self.row_weights(X)[..., None]).sum(1)
 
     def member_weights(self, n_members: int, X: Input) -> Tensor:
-        return self.on(X).mean(0)
+        return self.row_weights(X).mean(0)
 
     def check(self, n_members: int, n_outputs: int, n_categories: list[int]) -> None:
         require(len(self.last.bias) == n_members, "the gate and the members differ in number")

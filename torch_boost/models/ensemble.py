@@ -181,7 +181,7 @@ class ModelList(Ensemble, kind="model_list"):
             if self._n_leaves:
                 outputs = [self.leaf_values[round_, index][model.choices(X)] for index, model in enumerate(members)]
             else:
-                outputs = [model.on(X) for model in members]
+                outputs = [model.chunked_scores(X) for model in members]
             yield torch.cat(outputs, 1)
 
     @classmethod

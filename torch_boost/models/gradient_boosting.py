@@ -104,7 +104,7 @@ class GradientBoosted(Boosted, kind="gradient_boosted"):
         return self.family
 
     def choices(self, X: Input) -> Tensor:
-        return self.on(X, predicted_labels) if self.is_multilabel else super().choices(X)
+        return self.chunked_scores(X, predicted_labels) if self.is_multilabel else super().choices(X)
 
     def staged_raw(self, X: Input, first: int = 0, raw: Tensor | None = None) -> Iterator[Tensor]:
         if raw is None and self.offset is not None:

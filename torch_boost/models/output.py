@@ -43,7 +43,7 @@ class Output(Model, kind="output"):
         if self.output == "predict":
             return self.labels[self.model.choices(X)]
 
-        probabilities = self.model.on(X)
+        probabilities = self.model.chunked_scores(X)
         if self.output == "logits":
             # Without `where`, the gradient at a probability of 0 would be 0 / 0, and spread to every class.
             return probabilities.where(probabilities != 0, 0.0).log().to(output_dtype(X))

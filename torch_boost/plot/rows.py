@@ -96,7 +96,7 @@ def _targets_and_predictions(caller: str, model: Any, X: Any, y: Any) -> tuple[n
 
     data = encode_rows(model, X, y)
     sample = torch.from_numpy(evenly_spaced(len(data.rows)))
-    predicted = fitted_model.module.on(data.rows[sample])[:, data.central_outputs]
+    predicted = fitted_model.module.chunked_scores(data.rows[sample])[:, data.central_outputs]
     return data.targets.cpu()[sample].numpy(), predicted.numpy(force=True)
 
 

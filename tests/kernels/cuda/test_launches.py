@@ -133,7 +133,7 @@ def test_a_tree_that_cannot_fit_is_refused_and_a_shallow_one_needs_less(monkeypa
     data = Data.of(encode_table(torch.zeros(1, 1).expand(10**7, 28)), META, "triton")
     batch = Batch.whole(data, make_labels(np.arange(10**7) > 9, 10**7), 0)
     monkeypatch.setattr(limits, "free_bytes", lambda device: 4e9)
-    sample = TreeLearner(Criterion.GINI).sample(batch, batch.masses())
+    sample = TreeLearner(Criterion.GINI).sample(batch, batch.counted_weights())
     TreeLearner(Criterion.GINI, 6).grower(data, sample, 2)
     with pytest.raises(MemoryError, match=r"10,000,000 rows needs about \d\.\d\d GB.*a lower max_depth"):
         TreeLearner(Criterion.GINI).grower(data, sample, 2)

@@ -33,7 +33,7 @@ def blend_members(subject: Subject) -> Iterator[Card]:
 
     X, y, name = subject.training
     data = encode_rows(subject.model, X, y)
-    errors = [float(data.error(member.on(data.rows))) for member in blend.submodels()]
+    errors = [float(data.error(member.chunked_scores(data.rows))) for member in blend.submodels()]
     table = pd.DataFrame({"member": blend.names})
     table[error_name(subject.model)] = [subject.format_error(error) for error in errors]
     text = f"The error is on {name}."
