@@ -23,7 +23,13 @@ from torch_boost.kernels.cpu.prediction.predictor import (
     sum_leaves,
     unpack,
 )
-from torch_boost.kernels.cpu.prediction.shallow import MAX_SHALLOW_SPLITS, MIN_SHALLOW_ROWS, sum_shallow
+from torch_boost.kernels.cpu.prediction.shallow import (
+    MAX_SHALLOW_SPLITS,
+    MIN_SHALLOW_ROWS,
+    ShallowTrees,
+    shallow_trees,
+    sum_shallow,
+)
 from torch_boost.kernels.cuda.check import check_prediction, trusted
 from torch_boost.models.splits import Splits
 
@@ -60,30 +66,36 @@ class HostTrees:
     def __init__(self, splits: Splits, is_split: Tensor, sizes: Tensor) -> None:
         self._packed = pack_trees(splits, is_split, sizes.flatten())
         self._unpacked: dict[np.dtype, UnpackedTrees] = {}
+        self._shallow: dict[np.dtype, ShallowTrees] = {}
         self._roots = ragged.starts(2 * sizes.flatten() + 1).view(sizes.shape).numpy()
         self._are_shallow = bool((sizes <= MAX_SHALLOW_SPLITS).all())
         self._categories = {feature: values.numpy() for feature, values in splits.categories_by_feature().items()}
 
     def sum_leaves(self, X: Tensor, leaf_values: Tensor) -> Tensor:
         """Return `leaf_values` summed over the rounds [rows, members * outputs]."""
-        kernel = sum_shallow if self._suits_shallow(X) else sum_leaves
         values = self._coded(X)
-        return torch.from_numpy(kernel(self._trees_for(values), self._roots, values, leaf_values.numpy()))
+        if self._suits_shallow(X):
+            return torch.from_numpy(sum_shallow(self._shallow_for(values), self._roots, values, leaf_values.numpy()))
+        return torch.from_numpy(sum_leaves(self._trees_for(values), self._roots, values, leaf_values.numpy()))
 
     def find_leaves(self, roots: Tensor, X: Tensor) -> Tensor:
         """Return the leaf that each row reaches from each of these `roots` [rows, trees]."""
         values = self._coded(X)
-        trees = self._trees_for(values)
         if not (self._suits_shallow(X) and len(roots)):
-            return torch.from_numpy(find_leaves(trees, roots.numpy(), values))
+            return torch.from_numpy(find_leaves(self._trees_for(values), roots.numpy(), values))
         # Each tree is a member of its own, and a leaf's value is its number.
         numbers = np.arange(self._packed.leaf[-1] + 1, dtype=np.float64)[:, None]
-        return torch.from_numpy(sum_shallow(trees, roots.numpy()[None], values, numbers)).long()
+        return torch.from_numpy(sum_shallow(self._shallow_for(values), roots.numpy()[None], values, numbers)).long()
 
     def _trees_for(self, values: np.ndarray) -> UnpackedTrees:
         if values.dtype not in self._unpacked:
             self._unpacked[values.dtype] = unpack(self._packed, values.dtype)
         return self._unpacked[values.dtype]
+
+    def _shallow_for(self, values: np.ndarray) -> ShallowTrees:
+        if values.dtype not in self._shallow:
+            self._shallow[values.dtype] = shallow_trees(self._trees_for(values))
+        return self._shallow[values.dtype]
 
     def _suits_shallow(self, X: Tensor) -> bool:
         return self._are_shallow and X.shape[0] >= MIN_SHALLOW_ROWS

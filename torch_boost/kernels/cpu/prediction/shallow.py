@@ -31,13 +31,11 @@ _MAX_MASKED_SET = 64  # for a larger set, searching it for each row is faster th
 _ONE = np.uint64(1)
 
 
-class _Nodes(NamedTuple):
+class ShallowTrees(NamedTuple):
     trees: PackedTrees
-    roots: np.ndarray
     features: np.ndarray  # those that some split reads
     start: np.ndarray  # [nodes]: where the split's feature begins in `_Tile.values`
     threshold: np.ndarray  # [nodes], of the rows' type
-    leaf_values: np.ndarray
     set_columns: np.ndarray  # the indices in `features` of those that are split by sets
     first_category: np.ndarray  # [nodes]: where the split's feature begins in `_Tile.categories`
     n_categories: int  # of each of those features, up to the last that any set has
@@ -54,23 +52,25 @@ class _Tile(NamedTuple):
     sums: np.ndarray  # [members * outputs, rows]
 
 
-def sum_shallow(unpacked: UnpackedTrees, roots: np.ndarray, values: np.ndarray, leaf_values: np.ndarray) -> np.ndarray:
-    """Return what `sum_leaves` does, bit for bit, for trees of at most `MAX_SHALLOW_SPLITS`."""
+def shallow_trees(unpacked: UnpackedTrees) -> ShallowTrees:
+    """Return the trees with each split's place in a tile."""
     trees = unpacked.packed
     features, columns = np.unique(unpacked.feature, return_inverse=True)
     set_columns = np.unique(columns[trees.table[:, LINK] & BY_SET != 0])
     n_categories = int(trees.sets.max(initial=0)) + 1
-    nodes = _Nodes(
+    return ShallowTrees(
         trees=trees,
-        roots=roots.ravel(),
         features=features,
         start=columns * _TILE_ROWS,
         threshold=unpacked.threshold,
-        leaf_values=leaf_values,
         set_columns=set_columns,
         first_category=set_columns.searchsorted(columns) * n_categories,
         n_categories=n_categories,
     )
+
+
+def sum_shallow(nodes: ShallowTrees, roots: np.ndarray, values: np.ndarray, leaf_values: np.ndarray) -> np.ndarray:
+    """Return what `sum_leaves` does, bit for bit, for trees of at most `MAX_SHALLOW_SPLITS`."""
     out = np.empty((len(values), roots.shape[1] * leaf_values.shape[1]))
 
     n_threads = thread_count(len(values) * roots.size)
@@ -80,23 +80,25 @@ def sum_shallow(unpacked: UnpackedTrees, roots: np.ndarray, values: np.ndarray, 
     def sum_rows(first_row: int) -> None:
         rows = slice(first_row, first_row + rows_at_once)
         tile = _Tile(
-            values=np.zeros(len(features) * _TILE_ROWS, values.dtype),
-            missing=np.zeros(len(features) * _TILE_WORDS, np.uint64),
-            categories=np.zeros((len(set_columns) * n_categories, _TILE_WORDS), np.uint64),
+            values=np.zeros(len(nodes.features) * _TILE_ROWS, values.dtype),
+            missing=np.zeros(len(nodes.features) * _TILE_WORDS, np.uint64),
+            categories=np.zeros((len(nodes.set_columns) * nodes.n_categories, _TILE_WORDS), np.uint64),
             reach=np.empty((2 * MAX_SHALLOW_SPLITS + 1, _TILE_WORDS), np.uint64),
             leaves=np.zeros(_TILE_ROWS, np.uint8),
             sums=np.empty((out.shape[1], _TILE_ROWS)),
         )
-        _sum_tiles(nodes, values[rows], tile, out[rows])
+        _sum_tiles(nodes, roots.ravel(), leaf_values, values[rows], tile, out[rows])
 
     for_each(sum_rows, range(0, len(values), rows_at_once), n_threads)
     return out
 
 
 @entry
-def _sum_tiles(nodes: _Nodes, values: np.ndarray, tile: _Tile, out: np.ndarray) -> None:
+def _sum_tiles(
+    nodes: ShallowTrees, roots: np.ndarray, leaf_values: np.ndarray, values: np.ndarray, tile: _Tile, out: np.ndarray
+) -> None:
     sums = tile.sums
-    n_outputs = nodes.leaf_values.shape[1]
+    n_outputs = leaf_values.shape[1]
     for first_row in range(0, len(values), _TILE_ROWS):
         rows = values[first_row : first_row + _TILE_ROWS]
         for column in range(len(nodes.features)):
@@ -109,13 +111,13 @@ def _sum_tiles(nodes: _Nodes, values: np.ndarray, tile: _Tile, out: np.ndarray) 
             for row in range(_TILE_ROWS):
                 sums[output, row] = 0.0
 
-        for tree in range(len(nodes.roots)):
-            first_leaf = _find_leaves(nodes, nodes.roots[tree], tile)
-            leaf_values = nodes.leaf_values[first_leaf:]
+        for tree in range(len(roots)):
+            first_leaf = _find_leaves(nodes, roots[tree], tile)
+            own_values = leaf_values[first_leaf:]
             for output in range(n_outputs):
                 total = sums[tree * n_outputs % len(sums) + output]
                 for row in range(_TILE_ROWS):
-                    total[row] += leaf_values[tile.leaves[row], output]
+                    total[row] += own_values[tile.leaves[row], output]
 
         for row in range(len(rows)):
             for output in range(len(sums)):
@@ -124,7 +126,7 @@ def _sum_tiles(nodes: _Nodes, values: np.ndarray, tile: _Tile, out: np.ndarray) 
 
 
 @inline
-def _toggle_categories(nodes: _Nodes, tile: _Tile) -> None:
+def _toggle_categories(nodes: ShallowTrees, tile: _Tile) -> None:
     """Flip each row's bit in the mask of its category. Doing so again clears the masks, however many they are."""
     for index in range(len(nodes.set_columns)):
         for row in range(_TILE_ROWS):
@@ -135,7 +137,7 @@ def _toggle_categories(nodes: _Nodes, tile: _Tile) -> None:
 
 
 @inline
-def _find_leaves(nodes: _Nodes, root: int, tile: _Tile) -> int:
+def _find_leaves(nodes: ShallowTrees, root: int, tile: _Tile) -> int:
     """Write each row's leaf, counted from the tree's first, and return the number of that one.
 
     Nodes are visited in their stored order, in which a tree's split number `n` has its children at `2 * n + 1` and
@@ -176,7 +178,7 @@ def _find_leaves(nodes: _Nodes, root: int, tile: _Tile) -> int:
 
 
 @inline
-def _right_by_set(nodes: _Nodes, node: np.uint64, tile: _Tile, word: int, rows: np.uint64) -> np.uint64:
+def _right_by_set(nodes: ShallowTrees, node: np.uint64, tile: _Tile, word: int, rows: np.uint64) -> np.uint64:
     """Return a bit for each of a word's `rows` that goes right. The other rows' bits mean nothing."""
     trees = nodes.trees
     test = trees.table[node, TEST]
