@@ -1,5 +1,6 @@
 """Each leaf's quantile, by selection and by sorting."""
 
+import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -66,3 +67,19 @@ def test_magnitudes_beyond_the_first_rows_and_far_below_them_keep_their_order(se
     with mock.patch.object(by_selection, "PART_ROWS", 1000):
         found = leaf_quantiles(*arguments, level)
     assert found.tolist() == by_sorting.leaf_quantiles(*arguments, level, TIE).tolist()
+
+
+def test_the_memory_for_many_nodes_does_not_grow_with_the_number_of_parts():
+    n_rows = 200_000
+    n_nodes = 20_000
+    rng = np.random.default_rng(0)
+    arguments = (rng.normal(size=n_rows), np.ones(n_rows), rng.integers(n_nodes, size=n_rows), n_nodes, 0.5, TIE)
+    expected = by_selection.leaf_quantiles(*arguments)  # which also compiles
+
+    tracemalloc.start()
+    with mock.patch.object(by_selection, "PART_ROWS", 1000):
+        found = by_selection.leaf_quantiles(*arguments)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 100 * n_rows
+    assert found.tolist() == expected.tolist()

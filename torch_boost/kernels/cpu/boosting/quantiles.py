@@ -10,7 +10,7 @@ from torch_boost.kernels.cpu.runtime.instructions import reinterpret
 from torch_boost.kernels.cpu.runtime.jit import entry, inline, kernel, reordered
 from torch_boost.kernels.cpu.runtime.threads import for_each, thread_count
 
-PART_ROWS = 2**17  # whose weights are summed together, whatever the number of threads
+PART_ROWS = 2**17  # at least, whose weights are summed together, whatever the number of threads
 MAX_BINS = 64  # on either side of zero
 _ROWS_PER_BIN = 8  # of a part, at least, so that the bins cost less than the rows
 _BIN_SHIFT = 50  # leaves a float's exponent and two more bits, so that four bins span a factor of two
@@ -28,8 +28,9 @@ def leaf_quantiles(
     """Return the quantile of each node's rows [nodes], and 0 for a node without weight."""
     n_rows = len(values)
     n_threads = thread_count(n_rows)
-    parts = [slice(first, first + PART_ROWS) for first in range(0, max(n_rows, 1), PART_ROWS)]
-    n_bins = max(1, min(MAX_BINS, min(n_rows, PART_ROWS) // (_ROWS_PER_BIN * n_nodes)))
+    part_rows = max(PART_ROWS, _ROWS_PER_BIN * n_nodes)
+    parts = [slice(first, first + part_rows) for first in range(0, max(n_rows, 1), part_rows)]
+    n_bins = max(1, min(MAX_BINS, min(n_rows, part_rows) // (_ROWS_PER_BIN * n_nodes)))
     largest = _largest_magnitude(values[:PART_ROWS])  # any larger value joins the outermost bin
     sums = np.zeros((len(parts), n_nodes, 2 * n_bins + 1))
 
