@@ -81,10 +81,11 @@ def test_a_round_sends_two_messages_from_the_device_and_reads_nothing_back(backe
 
 
 def fit_interpreted(*arguments):
-    from tests.interpreting import hasten
+    from tests.interpreting import emulate_shared_memory, hasten
 
     with pytest.MonkeyPatch.context() as patch:
         hasten(patch)
+        emulate_shared_memory(patch)
         patch.setattr(backends, "fault", lambda *_: None)  # the self-check has tests of its own, and is slow here
         return fit(*arguments)
 

@@ -3,6 +3,8 @@
 They lie in host memory, whose storage is marked. They report the device, and are refused where CUDA refuses them.
 """
 
+from types import SimpleNamespace
+
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -88,6 +90,7 @@ def install(monkeypatch):
     """Make torch report one device, and return the mode in which it can be used."""
     answers = {"is_available": True, "device_count": 1, "current_device": 0, "mem_get_info": (2**34, 2**34)}
     answers |= {"memory_reserved": 0, "memory_allocated": 0, "is_current_stream_capturing": False}
+    answers["get_device_properties"] = SimpleNamespace(multi_processor_count=2, shared_memory_per_block_optin=2**16)
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
     return Card()

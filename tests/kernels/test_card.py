@@ -1,5 +1,7 @@
 """Whole fits on a stand-in for a CUDA device, which show where tensors of the host and of the device get mixed."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,6 +62,7 @@ def test_the_kernels_are_given_only_tensors_of_the_device(triton_device, monkeyp
     from triton.runtime.interpreter import InterpretedFunction
 
     from tests.interpreting import tensors_in
+    from torch_boost.kernels.cuda.binned import growth
 
     run = InterpretedFunction.run
     on_card = []
@@ -70,6 +73,7 @@ def test_the_kernels_are_given_only_tensors_of_the_device(triton_device, monkeyp
 
     monkeypatch.setattr(InterpretedFunction, "run", checked_run)
     monkeypatch.setattr(torch.cuda, "device", lambda device: torch._C.DisableTorchFunction())  # around each launch
+    monkeypatch.setattr(growth, "PLAIN_CALLS", math.inf)  # the simulated device has no graphs
     monkeypatch.setattr(backends, "fault", lambda *_: None)
     X, y = table()
     model = tb.GradientBoostingClassifier(subsample=0.8, **SMALL | {"max_depth": 1})
