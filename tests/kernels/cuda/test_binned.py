@@ -1,5 +1,7 @@
 """The binned engine in Triton, and the round around it, against the CPU's."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -188,6 +190,21 @@ def test_a_replayed_tree_follows_its_sample_and_leaves_earlier_trees_alone(max_l
         gradients.mul_(gradients)
     assert_same_trees(grow(), grown(table, params, sample, "numba"))
     assert_same_trees(earlier, expected)
+
+
+@needs_cuda
+def test_fits_in_a_pool_of_threads_equal_the_fit_that_replays_a_graph():
+    X, y = make_table(20_000, 7)
+
+    def probabilities(_):
+        model = tb.GradientBoostingClassifier(n_estimators=8, backend="triton", device="cuda", random_state=0).fit(X, y)
+        torch.cuda.synchronize()  # which would end another thread's capture
+        return model.predict_proba(X)
+
+    expected = probabilities(None)
+    with ThreadPoolExecutor(4) as pool:
+        for actual in pool.map(probabilities, range(8)):
+            np.testing.assert_array_equal(actual, expected)
 
 
 @needs_cuda

@@ -29,6 +29,8 @@ SPECIALISATIONS = {
 
 
 def test_every_specialisation_compiles_without_spills_float_atomics_or_narrow_arithmetic():
+    from torch_boost.kernels.cuda.launch import COMPILERS_BYTES
+
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.kernels.cuda.compiling", "80", "90"]
     done = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
@@ -40,7 +42,7 @@ def test_every_specialisation_compiles_without_spills_float_atomics_or_narrow_ar
         assert Counter(kernel["name"] for kernel in kernels if kernel["arch"] == arch) == declared | SPECIALISATIONS
     for kernel in kernels:
         assert (kernel["stack"], kernel["local"], kernel["float_atomics"]) == (0, 0, 0), kernel
-        assert kernel["shared"] <= 48 * 1024, kernel
+        assert kernel["shared"] <= (COMPILERS_BYTES if kernel["name"] == "_add_in_shared" else 48 * 1024), kernel
         assert kernel["narrow_products"] == 0, kernel  # an offset could wrap
         reads_float32_rows = kernel["name"] in ("_sum_steps", "_sum_leaves")
         assert kernel["float32"] == 0 or reads_float32_rows, kernel  # a constant was rounded

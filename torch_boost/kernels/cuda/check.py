@@ -127,7 +127,7 @@ def check_trees(device: torch.device) -> None:
 
 def check_binned(device: torch.device) -> None:
     """Raise unless a binned tree, and the passes of a round around it, agree with plain torch."""
-    from torch_boost.kernels.cuda.binned.growth import TritonGrowth
+    from torch_boost.kernels.cuda.binned.growth import PLAIN_CALLS, TritonGrowth
     from torch_boost.kernels.cuda.launch import Tiling, card_tiling
 
     table, signal = _table()
@@ -141,8 +141,10 @@ def check_binned(device: torch.device) -> None:
     sample = Sample(*(field.to(device) for field in sample))
     problem = binned.BinnedProblem(coded, binned.Columns.of(coded), params, sample, N_ROWS)
     for tiling in (card_tiling(device), Tiling(shared_words=0)):  # large levels do without shared memory
-        (actual,) = TritonGrowth(problem, tiling=tiling)()
-        _compare_trees(actual, expected)
+        grow = TritonGrowth(problem, tiling=tiling)
+        for _ in range(PLAIN_CALLS + 1 if device.type == "cuda" else 1):  # the last replays a graph
+            (actual,) = grow()
+            _compare_trees(actual, expected)
     _check_round(actual.node_of_row[None], torch.tensor(signal > 0)[None, None].to(device, torch.int16))
 
 

@@ -121,8 +121,9 @@ def _reserve(compiled: Any, shared_words: int) -> None:
     n_bytes = COMPILERS_BYTES + 8 * shared_words
     if compiled.metadata.shared != n_bytes:
         assert compiled.metadata.shared <= COMPILERS_BYTES, "the compiler's shared memory would overlap the array"
-        compiled.metadata = compiled.metadata._replace(shared=n_bytes)
-        compiled.packed_metadata = make_backend(compiled.metadata.target).pack_metadata(compiled.metadata)
+        metadata = compiled.metadata._replace(shared=n_bytes)
+        compiled.packed_metadata = make_backend(metadata.target).pack_metadata(metadata)
+        compiled.metadata = metadata  # last, since it tells other threads that the kernel is ready
 
 
 def ceil_div(count: int, size: int) -> int:

@@ -1,5 +1,7 @@
 """Binned trees on the Triton kernels. Launching a tree takes the host longer than a million rows take the card."""
 
+import threading
+
 import torch
 
 from torch_boost.kernels.cuda.binned.rows import TritonRows
@@ -12,20 +14,26 @@ PLAIN_CALLS = 2  # the first compiles and allocates, and a graph costs about as 
 
 
 class TritonGrowth(BinnedGrowth):
-    """Trees that are grown again and again without a read are replayed as a CUDA graph."""
+    """Trees that are grown again and again without a read are replayed as a CUDA graph.
+
+    While one is captured, no other thread may synchronise the device or draw from torch's generator on it. Fits in a
+    pool of threads would do so to one another, so only the main thread captures.
+    """
 
     def __init__(self, problem: BinnedProblem, ranks: RowRanks | None = None, tiling: Tiling | None = None) -> None:
         params = problem.params
         self._device = problem.table.codes.device
         tiling = tiling or card_tiling(self._device)
         super().__init__(problem, TritonRows(problem, tiling), TritonSteps(problem, tiling), ranks)
-        self._has_fixed_launches = ranks is None and not waits_for_device(self, params.max_depth, params.max_leaves)
+        has_fixed_launches = ranks is None and not waits_for_device(self, params.max_depth, params.max_leaves)
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        self._may_capture = self._device.type == "cuda" and has_fixed_launches and is_main_thread
         self._n_calls = 0
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def grow_nodes(self) -> None:
         self._n_calls += 1
-        if self._device.type != "cuda" or not self._has_fixed_launches or self._n_calls <= PLAIN_CALLS:
+        if not self._may_capture or self._n_calls <= PLAIN_CALLS:
             super().grow_nodes()
             return
         if self._graph is None:
