@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -65,6 +66,21 @@ def test_the_kernels_and_torch_follow_the_affinity(two_torch_threads, monkeypatc
 
 
 @on_linux
+def test_serial_torch_starts_no_workers_and_puts_the_counts_back(two_torch_threads):
+    values = torch.ones(10**6, dtype=torch.float64)
+
+    def new_workers():
+        settings = torch.__config__.parallel_info()
+        before = {thread.id for thread in psutil.Process().threads()}
+        with threads.serial_torch():
+            values.exp().sum()
+        assert torch.__config__.parallel_info() == settings
+        return {thread.id for thread in psutil.Process().threads()} - before
+
+    with ThreadPoolExecutor(1) as pool:  # a thread that has had no workers
+        assert pool.submit(new_workers).result() == set()
+
+
 def test_a_forked_child_loads_predicts_and_fits(two_torch_threads, tmp_path):
     X, y = noisy(40_000)
     models = [

@@ -3,6 +3,7 @@
 Numba's own `parallel=True` would change torch's thread count, and kill forked DataLoader workers.
 """
 
+import ctypes
 import math
 import os
 import time
@@ -65,13 +66,35 @@ def _openmp() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="openmp")
 
 
+@cache
+def _mkl_setter() -> Callable[[int], int]:
+    """Return the function that sets this thread's count in torch's own MKL, and returns the earlier count."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "MKL_Set_Num_Threads_Local", lambda count: count)  # Arm has no MKL
+
+
+@contextmanager
+def _torch_threads(n_threads: int) -> Iterator[None]:
+    """Unlike `torch.set_num_threads`, this affects no other thread. After that call, MKL ignores OpenMP's count."""
+    libraries = _openmp().lib_controllers
+    counts = [library.get_num_threads() for library in libraries]
+    mkl_count = _mkl_setter()(n_threads)
+    try:
+        for library in libraries:  # `limit` takes several times as long, and this runs in every round
+            library.set_num_threads(n_threads)
+        yield
+    finally:
+        for library, count in zip(libraries, counts, strict=True):
+            library.set_num_threads(count)
+        _mkl_setter()(mkl_count)
+
+
 @contextmanager
 def torch_within_cores() -> Iterator[None]:
     """Keep this thread's torch operations to the usable cores. Torch itself knows nothing of a container's limit."""
     if torch.get_num_threads() <= usable_cores():
         yield
         return
-    with _openmp().limit(limits=usable_cores()):
+    with _torch_threads(usable_cores()):
         yield
 
 
@@ -80,18 +103,14 @@ def serial_torch() -> Iterator[None]:
     """Keep this thread's torch operations on this thread, while the kernels keep all their threads.
 
     After an operation, torch's workers spin for milliseconds, on the cores that the next kernel needs.
-    Unlike `torch.set_num_threads`, OpenMP's own setting affects no other thread.
+    Those of a helper would also outlive the fit, and OpenMP slows down for good once it has more workers than cores.
     """
     n_threads = torch.get_num_threads()  # a thread's first call sets OpenMP's count, which must not happen below
     token = requested_threads.set(requested_threads.get() or n_threads)
-    before = [(library, library.get_num_threads()) for library in _openmp().lib_controllers]
     try:
-        for library, _ in before:  # `limit` takes several times as long, and this runs in every round
-            library.set_num_threads(1)
-        yield
+        with _torch_threads(1):
+            yield
     finally:
-        for library, count in before:
-            library.set_num_threads(count)
         requested_threads.reset(token)
 
 
