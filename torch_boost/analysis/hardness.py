@@ -167,11 +167,10 @@ def _margins(module: Model, data: EncodedRows) -> Tensor:
 
     leads = []
     for chunk in data.chunks(module.row_width):
-        scores = (
-            _normalised_votes(module, chunk.rows)
-            if isinstance(module, BoostedClasses)
-            else module.chunked_scores(chunk.rows)
-        )
+        if isinstance(module, BoostedClasses):
+            scores = _normalised_votes(module, chunk.rows)
+        else:
+            scores = module.chunked_scores(chunk.rows)
         true_class = chunk.y.clamp(min=0)[:, None]
         true_score = scores.gather(1, true_class)[:, 0]
         best_other_score = scores.scatter(1, true_class, -torch.inf).amax(1)
