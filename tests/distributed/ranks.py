@@ -15,11 +15,15 @@ import torch
 from sklearn.base import clone
 from torch import distributed as dist
 
+from torch_boost.distributed import shared_memory
+
 PATIENCE = 300  # seconds; the first job may have to compile the kernels
 PRELOADED = ["torch_boost.lightning", "torch._dynamo", "sklearn.linear_model"]  # imported once, not by every rank
 
 
 def _serve(rank, size, store, backend, pipe):
+    if size > 2:  # as if on several machines, so that the tests cover both ways of sending
+        shared_memory.SHARED_FOLDER = store.with_name("missing")
     os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")

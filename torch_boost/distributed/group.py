@@ -3,12 +3,15 @@
 import math
 import pickle
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
+
+from torch_boost.distributed.shared_memory import SharedMemory, share_memory
 
 Result = TypeVar("Result")
 
@@ -40,6 +43,15 @@ class Group:
         self.rank = dist.get_rank()
         self.size = dist.get_world_size()
         self.wire = wire_device(dist.get_backend_config(), device)
+
+    @cached_property
+    def _shared(self) -> SharedMemory | None:
+        """What carries the messages of a round, if they lie on the host and all ranks are on one machine."""
+        if self.wire.type != "cpu" or self.size == 1:
+            return None
+        store = dist.group.WORLD.get_group_store()  # type: ignore[union-attr]
+        timeout = max(store.timeout, dist.default_pg_timeout)  # a store that a caller made may have less than the group
+        return share_memory(self.rank, self.size, self.each, timeout.total_seconds())
 
     def even_spans(self, n_items: int) -> list[slice]:
         """Divide `n_items` evenly into one consecutive span for each rank. Rank 0 always has the first item."""
@@ -83,6 +95,8 @@ class Group:
 
     def stacked(self, local: Tensor) -> Tensor:
         """Return every rank's small tensor [ranks, ...]."""
+        if self._shared is not None:
+            return self._shared.stacked(local.cpu()).to(local.device)
         sent = torch.stack([local.to(self.wire)] * self.size)
         received = torch.empty_like(sent)
         dist.all_to_all_single(received, sent)  # one hop, where gloo's all_gather goes round a ring
@@ -116,7 +130,10 @@ class Group:
     def summed(self, local: Tensor) -> Tensor:
         """Return the sum of the ranks' integers, entry by entry. `local` may be overwritten."""
         values = local.to(self.wire).contiguous()
-        dist.all_reduce(values)
+        if self._shared is not None:
+            self._shared.all_reduce(values)
+        else:
+            dist.all_reduce(values)
         return values.to(local.device)
 
     def broadcast(self, values: Tensor, source: int) -> None:

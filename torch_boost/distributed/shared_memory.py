@@ -1,0 +1,142 @@
+"""Collectives for ranks on one machine. Over loopback, gloo's copies and threads would hold up every level."""
+
+import os
+import select
+import socket
+import tempfile
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+SHARED_FOLDER = "/dev/shm"
+SLOT_BYTES = 2**20  # longer messages go in pieces, which stay in the cache
+SPIN_SECONDS = 0.01  # before a waiting rank sleeps. Waking it would take longer than a message does
+
+Each = Callable[[Callable[[], Any]], list[Any]]  # as `Group.each`
+
+
+class SharedMemory:
+    """A slot for each rank's message, and one for their sum. Ranks wait on sockets, which also tell when one dies."""
+
+    def __init__(self, rank: int, memory: Tensor, peers: list[socket.socket]) -> None:
+        """Rank 0 has all the others as its `peers`, and they have it alone."""
+        self._rank = rank
+        self._slots = memory.view(-1, SLOT_BYTES)
+        self._size = len(self._slots) - 1
+        self._peers = peers
+        weakref.finalize(self, _close, peers)
+
+    def stacked(self, local: Tensor) -> Tensor:
+        """Return every rank's tensor [ranks, ...]."""
+        slots = self._slots.view(local.dtype)[: self._size]
+        received = []
+        for piece in local.detach().flatten().split(slots.shape[1]):
+            messages = slots[:, : len(piece)]
+            messages[self._rank] = piece
+            self._barrier()
+            received.append(messages.clone())
+            self._barrier()
+        return torch.cat(received, 1).view(self._size, *local.shape)
+
+    def all_reduce(self, values: Tensor) -> None:
+        """Overwrite contiguous `values` with the sum of all ranks'. Each rank adds up a share of the entries."""
+        slots = self._slots.view(values.dtype)
+        for piece in values.view(-1).split(slots.shape[1]):
+            messages = slots[:, : len(piece)]
+            messages[self._rank] = piece
+            self._barrier()
+            first, second, *others, total = messages.tensor_split(self._size, 1)[self._rank]
+            torch.add(first, second, out=total)
+            for other in others:
+                total += other
+            self._barrier()
+            piece.copy_(messages[-1])
+
+    def _barrier(self) -> None:
+        try:
+            if self._rank == 0:
+                self._wait()
+                self._signal()
+            else:
+                self._signal()
+                self._wait()
+        except TimeoutError as error:
+            raise RuntimeError("Another rank has not answered in time.") from error
+        except ConnectionError as error:
+            raise RuntimeError("Another rank has stopped. Its own output should say why.") from error
+
+    def _signal(self) -> None:
+        for peer in self._peers:
+            peer.sendall(b"\1")
+
+    def _wait(self) -> None:
+        for peer in self._peers:
+            _spin_until_readable(peer)
+            if not peer.recv(1):
+                raise ConnectionResetError
+
+
+def _spin_until_readable(peer: socket.socket) -> None:
+    poller = select.poll()
+    poller.register(peer, select.POLLIN)
+    deadline = time.monotonic() + SPIN_SECONDS
+    while not poller.poll(0) and time.monotonic() < deadline:
+        os.sched_yield()
+
+
+def share_memory(rank: int, size: int, each: Each, timeout: float) -> SharedMemory | None:
+    """Return memory that all of several ranks can reach, or None on all of them. It leaves no file behind."""
+    with ExitStack() as stack:
+        folder = None
+        if rank == 0:
+            with suppress(OSError):  # the system has no such folder, or it is full
+                folder, listener = _offer(size, stack)
+        folder = each(lambda: folder)[0]
+        if folder is None:
+            return None
+
+        peers = []
+        has_joined = False
+        with suppress(OSError):  # this rank is on another machine
+            memory = np.memmap(folder / "slots", np.uint8, "r+")
+            if rank > 0:
+                peers.append(_connect(folder))
+            has_joined = True
+        if not all(each(lambda: has_joined)):
+            _close(peers)
+            return None
+        if rank == 0:
+            peers = [listener.accept()[0] for _ in range(size - 1)]
+
+    for peer in peers:
+        peer.settimeout(timeout)
+    return SharedMemory(rank, torch.from_numpy(memory), peers)
+
+
+def _offer(size: int, stack: ExitStack) -> tuple[Path, socket.socket]:
+    """Return a private folder with the slots and a socket. Its name is random, so no other machine has it."""
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=SHARED_FOLDER)))
+    zeros = bytes((size + 1) * SLOT_BYTES)
+    (folder / "slots").write_bytes(zeros)  # a sparse file could run out of room later, as a bus error
+    listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+    listener.bind(str(folder / "socket"))
+    listener.listen(size)
+    return folder, listener
+
+
+def _connect(folder: Path) -> socket.socket:
+    with socket.socket(socket.AF_UNIX) as peer:
+        peer.connect(str(folder / "socket"))
+        return peer.dup()
+
+
+def _close(peers: list[socket.socket]) -> None:
+    for peer in peers:
+        peer.close()
