@@ -9,15 +9,16 @@ from torch_boost.kernels.cpu.runtime.structs import Struct
 from torch_boost.kernels.cpu.runtime.vectors import load, store
 from torch_boost.kernels.cpu.trees.access import running_sums
 from torch_boost.kernels.cpu.trees.criteria.newton import set_score_units
+from torch_boost.kernels.cpu.trees.level_nodes import Opening, open_children
 from torch_boost.kernels.cpu.trees.records import COUNT
-from torch_boost.kernels.cpu.trees.row_passes import CpuRows, TableViews, take_rows
+from torch_boost.kernels.cpu.trees.row_passes import CpuRows, TableViews, floats_of, ints_of, take_rows
 from torch_boost.kernels.cpu.trees.search.draws import take_features
 from torch_boost.kernels.cpu.trees.search.node import find_split
 from torch_boost.kernels.cpu.trees.state import Tree
 from torch_boost.kernels.interface import CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
 from torch_boost.kernels.levels import records
 from torch_boost.kernels.levels.binned import BinnedProblem
-from torch_boost.kernels.levels.nodes import NodeTable
+from torch_boost.kernels.levels.nodes import NodeTable, as_slice
 from torch_boost.kernels.reference.binned.steps import TorchSteps
 from torch_boost.kernels.trees import N_LANES
 
@@ -49,6 +50,21 @@ class CpuSteps(TorchSteps):
             first_pair=problem.columns.first_pair.numpy(),
             last_left=problem.columns.last_left.numpy(),
         )
+        self._opening = Opening(
+            table=rows.table,
+            max_depth=problem.params.max_depth,
+            min_split=problem.sample.min_split.numpy(),
+            min_leaf=problem.sample.min_leaf.numpy(),
+        )
+
+    def open_children(self, nodes: NodeTable, parents: Tensor, new: range, first_kept: int) -> None:
+        self._opening.first_new = new.start
+        self._opening.first_kept = first_kept
+        self._rows.run(open_children, self._opening, nodes, parents)
+
+    def weigh(self, nodes: NodeTable, new: range, measures: Tensor) -> None:
+        if nodes.ints[as_slice(new), records.IS_LIGHT].any():  # the others were weighed as they were opened
+            super().weigh(nodes, new, measures)
 
     def search(self, nodes: NodeTable, new: range, summed: Tensor, kept: Tensor) -> None:
         (histograms,) = summed
@@ -62,8 +78,8 @@ def _search(state: _Search, item: int, thread: int) -> None:
     table = state.table
     for index in range(len(table.numbers)):
         number = table.numbers[index]
-        record = table.ints[number * records.N_INTS :]
-        floats = table.floats[number * records.N_FLOATS :]
+        record = ints_of(table, number)
+        floats = floats_of(table, number)
         floats[records.GAIN] = -1.0
         if record[records.SOURCE] == records.NO_HISTOGRAM:
             continue
@@ -108,7 +124,7 @@ def _complete(state: _Search, tree: Tree, index: int, record: Int64s) -> None:
 def _take_node(state: _Search, tree: Tree, record: Int64s, floats: Floats) -> None:
     """Make a node of the table the engine's node in hand, under the number 0."""
     member = record[records.MEMBER]
-    root = state.table.floats[member * records.N_FLOATS :]
+    root = floats_of(state.table, member)
     tree.root.weight = root[records.WEIGHT]
     tree.root.size = root[records.SIZE]
     tree.member.min_leaf = state.min_leaf[member]

@@ -36,6 +36,7 @@ class TableViews(Struct):
     row_ranges: Nodes  # where the rows of each node lie in that
     ints: Int64s  # the table's records, end to end
     floats: Floats
+    values: Floats
     listed: Bytes
     max_categories: int
     numbers: Int64s  # of the nodes in hand
@@ -75,6 +76,7 @@ class CpuRows:
             table.row_ranges = np.append(table.row_ranges, Node.array(len(nodes.ints) - len(table.row_ranges)))
             table.ints = nodes.ints.numpy().reshape(-1)
             table.floats = nodes.floats.numpy().reshape(-1)
+            table.values = nodes.value.numpy().reshape(-1)
             table.listed = nodes.listed.numpy().view(np.uint8).reshape(-1)
         table.numbers = numbers.numpy()
         team_of(self._n_threads).for_each(task, state, 1)
@@ -127,9 +129,21 @@ def _plant(state: TableViews, item: int, thread: int) -> None:
 
 
 @inline
+def ints_of(state: TableViews, number: int) -> Int64s:
+    """Return a node's record of integers."""
+    return state.ints[number * records.N_INTS :]
+
+
+@inline
+def floats_of(state: TableViews, number: int) -> Floats:
+    """Return its record of floats."""
+    return state.floats[number * records.N_FLOATS :]
+
+
+@inline
 def take_rows(state: TableViews, number: int) -> Tree:
     """Return the workspace of a node's member, with the node's rows in hand."""
-    tree = state.trees[state.ints[number * records.N_INTS + records.MEMBER]]
+    tree = state.trees[ints_of(state, number)[records.MEMBER]]
     tree.node.slot = 0
     tree.node.first = state.row_ranges[number].first
     tree.node.last = state.row_ranges[number].last
@@ -141,7 +155,7 @@ def _measure(state: TableViews, item: int, thread: int) -> None:
     for index in range(len(state.numbers)):
         number = state.numbers[index]
         tree = take_rows(state, number)
-        if not state.ints[number * records.N_INTS + records.IS_LIGHT] or not len(node_rows(tree)):
+        if not ints_of(state, number)[records.IS_LIGHT] or not len(node_rows(tree)):
             continue
         measured = measure_node(tree)
         out = state.measures[index * records.N_MEASURES :]
@@ -166,13 +180,13 @@ def _add(state: TableViews, item: int, thread: int) -> None:
     size = len(state.cells) // len(state.numbers)
     for index in range(len(state.numbers)):
         number = state.numbers[index]
-        record = state.ints[number * records.N_INTS :]
+        record = ints_of(state, number)
         if record[records.SOURCE] != records.SUMMED:
             continue
         tree = take_rows(state, number)
         cells = state.cells[index * size :][:size]
         if len(node_rows(tree)):
-            _set_scale(tree, record, state.floats[number * records.N_FLOATS :])
+            _set_scale(tree, record, floats_of(state, number))
             _sum_cells(tree, cells)
         else:
             for word in range(size):
@@ -211,7 +225,7 @@ def _sum_cells(tree: Tree, out: Int64s) -> None:
 @kernel
 def _route(state: TableViews, item: int, thread: int) -> None:
     for number in state.numbers:
-        record = state.ints[number * records.N_INTS :]
+        record = ints_of(state, number)
         tree = take_rows(state, number)
         division = tree.division
         division.feature = record[records.WHERE + FEATURE]
