@@ -1,4 +1,4 @@
-"""Boosting on two single-threaded ranks over loopback, against one single-threaded process."""
+"""Boosting on two single-threaded ranks on one machine, against one single-threaded process."""
 
 import os
 import statistics
@@ -40,10 +40,13 @@ class Workload(NamedTuple):
 class RankReport(NamedTuple):
     """What one process measured."""
 
-    times: list[float]
+    time: float
     index_bytes: int
     peak_bytes: int
     losses: list[float]
+
+
+Run = list[RankReport]  # one fit, on each of its ranks
 
 
 def boosted_stumps(size: Size) -> Iterator[str]:
@@ -68,12 +71,15 @@ def index_bytes(model: Any, X: np.ndarray, y: np.ndarray) -> int:
 
 
 def _compare(workload: Workload, size: Size) -> Iterator[str]:
-    alone = _run_ranks(workload, size, 1)
-    together = _run_ranks(workload, size, N_RANKS)
-    if not all(np.allclose(report.losses, alone[0].losses, rtol=1e-9, atol=0) for report in together):
+    alone = []
+    together = []
+    for _ in range(size.repeats):  # in turns, so that both see the same load on the machine
+        alone.append(_run_ranks(workload, 1))
+        together.append(_run_ranks(workload, N_RANKS))
+    if not all(np.allclose(report.losses, alone[0][0].losses, rtol=1e-9, atol=0) for report in together[0]):
         raise RuntimeError("The ranks did not fit the model of one process.")
 
-    rows = [_row(reports, alone) for reports in (alone, together)]
+    rows = [_row(runs, alone) for runs in (alone, together)]
     header = (
         "Ranks",
         "Fit, s",
@@ -83,42 +89,46 @@ def _compare(workload: Workload, size: Size) -> Iterator[str]:
         "Of one rank's",
     )
     work = f"{workload.n_rows:,} x 28, {workload.n_rounds} rounds of {workload.title}"
-    yield f"### Ranks of one thread each, on gloo: {work}"
+    yield f"### Ranks of one thread each: {work}"
     yield table(header, rows)
     yield "A fit includes its set-up. Every round's loss is the same in both, to nine digits."
 
 
-def _fit_time(reports: list[RankReport]) -> float:
+def _fit_time(runs: list[Run]) -> float:
     """Return the median time of a fit, which lasts until its slowest rank ends."""
-    times_by_repeat = zip(*(report.times for report in reports), strict=True)
-    return statistics.median(max(times) for times in times_by_repeat)
+    return statistics.median(max(report.time for report in run) for run in runs)
 
 
-def _row(reports: list[RankReport], alone: list[RankReport]) -> tuple[object, ...]:
-    time = _fit_time(reports)
-    index = max(report.index_bytes for report in reports)
-    peak = max(report.peak_bytes for report in reports)
+def _peak_bytes(runs: list[Run]) -> float:
+    """Return the median peak of the rank that takes most."""
+    return statistics.median(max(report.peak_bytes for report in run) for run in runs)
+
+
+def _row(runs: list[Run], alone: list[Run]) -> tuple[object, ...]:
+    time = _fit_time(runs)
+    index = max(report.index_bytes for report in runs[0])
+    peak = _peak_bytes(runs)
     index_megabytes = f"{index / 1e6:.1f}" if index else ""
     speed_up = _fit_time(alone) / time
-    memory_ratio = peak / max(alone[0].peak_bytes, 1)
-    return len(reports), f"{time:.2f}", f"{speed_up:.2f}", index_megabytes, f"{peak / 1e6:.0f}", f"{memory_ratio:.2f}"
+    memory_ratio = peak / max(_peak_bytes(alone), 1)
+    return len(runs[0]), f"{time:.2f}", f"{speed_up:.2f}", index_megabytes, f"{peak / 1e6:.0f}", f"{memory_ratio:.2f}"
 
 
-def _run_ranks(workload: Workload, size: Size, n_ranks: int) -> list[RankReport]:
+def _run_ranks(workload: Workload, n_ranks: int) -> Run:
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(n_ranks, get_context("spawn")) as pool:
-        run_rank = partial(_run_rank, workload, size, n_ranks, f"{folder}/store")
+        run_rank = partial(_run_rank, workload, n_ranks, f"{folder}/store")
         return list(pool.map(run_rank, range(n_ranks)))
 
 
-def _run_rank(workload: Workload, size: Size, n_ranks: int, store: str, rank: int) -> RankReport:
+def _run_rank(workload: Workload, n_ranks: int, store: str, rank: int) -> RankReport:
     torch.set_num_threads(1)
     X, y = _shard(workload.n_rows, n_ranks, rank)
     if n_ranks == 1:
-        return _measure(workload, X, y, size.repeats, distributed=False)
+        return _measure(workload, X, y, distributed=False)
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     dist.init_process_group("gloo", f"file://{store}", world_size=n_ranks, rank=rank)
-    report = _measure(workload, X, y, size.repeats, distributed=True)
+    report = _measure(workload, X, y, distributed=True)
     dist.destroy_process_group()
     return report
 
@@ -129,12 +139,12 @@ def _shard(n_rows: int, n_ranks: int, rank: int) -> tuple[np.ndarray, np.ndarray
     return np.array_split(X, n_ranks)[rank].copy(), np.array_split(y, n_ranks)[rank].copy()
 
 
-def _measure(workload: Workload, X: np.ndarray, y: np.ndarray, repeats: int, distributed: bool) -> RankReport:
+def _measure(workload: Workload, X: np.ndarray, y: np.ndarray, distributed: bool) -> RankReport:
     short = workload.make_model(2).set_params(distributed=distributed)
     short.fit(*make_table(100))  # loads the kernels, of which ranks have their own
     peak = extra_peak_bytes(partial(short.fit, X, y))
     index = index_bytes(short, X, y) if workload.has_stump_index else 0
 
     full = workload.make_model(workload.n_rounds).set_params(distributed=distributed)
-    times = [seconds(partial(full.fit, X, y)) for _ in range(repeats)]
-    return RankReport(times, index, peak, full.loss_curve_.tolist())
+    time = seconds(partial(full.fit, X, y))
+    return RankReport(time, index, peak, full.loss_curve_.tolist())
