@@ -49,7 +49,7 @@ class Group:
         """What carries the messages of a round, if they lie on the host and all ranks are on one machine."""
         if self.wire.type != "cpu" or self.size == 1:
             return None
-        store = dist.group.WORLD.get_group_store()  # type: ignore[union-attr]
+        store: Any = dist.group.WORLD.get_group_store()  # type: ignore[union-attr]
         timeout = max(store.timeout, dist.default_pg_timeout)  # a store that a caller made may have less than the group
         return share_memory(self.rank, self.size, self.each, timeout.total_seconds())
 
