@@ -2,6 +2,7 @@
 
 import json
 import sys
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from tests.tables import noisy, samples
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
+onnx_splits = pytest.importorskip("torch_boost.export.onnx_splits")
 
 REFUSED = ["kept folds", "gated blend", "stacking", "stacked tree", "net", "bagged nets"]
 
@@ -131,8 +133,8 @@ def test_a_mean_that_the_operators_lack_is_refused(path):
 
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=40)
-@given(samples(rows=(1, 7, 90)), st.sampled_from([np.float32, np.float64]), st.integers(0, 2))
-def test_rows_on_and_beside_every_threshold_take_the_same_side(path, sample, dtype, kind):
+@given(samples(rows=(1, 7, 90)), st.sampled_from([np.float32, np.float64]), st.integers(0, 2), st.integers(0, 3))
+def test_rows_on_and_beside_every_threshold_take_the_same_side(path, sample, dtype, kind, max_chains):
     estimator = [
         tb.DecisionTreeClassifier(),
         tb.AdaBoostClassifier(n_estimators=3),
@@ -144,21 +146,51 @@ def test_rows_on_and_beside_every_threshold_take_the_same_side(path, sample, dty
     splits = model.module_.splits
     columns = []
     for feature, seen in enumerate(sample.X.T):
-        edges = np.append(splits.threshold[splits.feature == feature], [0.5, -0.0, np.inf]).astype(dtype)
+        edges = np.append(splits.threshold[splits.feature == feature], [0.5, -0.0, np.inf, -np.inf]).astype(dtype)
         beside = [np.nextafter(edges, dtype(way)) for way in (-np.inf, np.inf)]
         columns.append(rng.choice(np.concatenate([seen.astype(dtype), edges, *beside, [np.nan]], dtype=dtype), 400))
     X = np.stack(columns, 1)
-    assert_same(model, X, path, X)
+    with mock.patch.object(onnx_splits, "MAX_CHAINS", max_chains):
+        assert_same(model, X, path, X)
 
 
+def kinds_of_test(path):
+    (node,) = (node for node in onnx.load(path).graph.node if node.op_type == "TreeEnsemble")
+    (modes,) = (attribute.t for attribute in node.attribute if attribute.name == "nodes_modes")
+    return np.bincount(onnx.numpy_helper.to_array(modes), minlength=onnx_splits.BRANCH_MEMBER + 1)
+
+
+def test_only_sets_that_fit_no_chain_are_tests_of_membership(path):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(0, n_categories, 3000) for n_categories in (4, 25, 7)]).astype(float)
+    y = rng.normal(size=(4, 25, 7))[tuple(X.T.astype(int))]
+    model = tb.GradientBoostingRegressor(n_estimators=40, categorical_features=[0, 1, 2], random_state=0).fit(X, y)
+    X[rng.random(X.shape) < 0.1] = np.nan
+    assert_same(model, X, path)
+
+    splits = model.module_.ensemble.splits
+    n_large_sets = int(((splits.feature == 1) & (splits.set_sizes > 0)).sum())
+    assert 0 < n_large_sets < len(splits.feature)
+    assert kinds_of_test(path)[onnx_splits.BRANCH_MEMBER] == n_large_sets
+
+
+@pytest.mark.parametrize("max_chains", [0, 64])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_large_sets_of_categories_that_are_fractions(dtype, path):
+def test_large_sets_of_categories_that_are_fractions(dtype, max_chains, path, monkeypatch):
+    monkeypatch.setattr(onnx_splits, "MAX_CHAINS", max_chains)
     rng = np.random.default_rng(0)
     codes = rng.integers(0, 150, 2000)
     X = (codes[:, None] - 40) / 10
     model = tb.DecisionTreeRegressor(max_depth=4, categorical_features=[0]).fit(X, rng.random(150)[codes])
     assert model.module_.splits.set_sizes.max() > 64
     assert_same(model, X.astype(dtype), path, X.astype(dtype))
+
+
+def test_no_rows(path):
+    table, _ = zoo.table()
+    model = zoo.fitted("tree")
+    _, probabilities = session_of(model, path).run(None, {"X": model.encode(table).double().numpy()[:0]})
+    assert probabilities.shape == (0, len(model.classes_))
 
 
 def test_the_metadata_encodes_a_table_and_names_no_unused_text(path):

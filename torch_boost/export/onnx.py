@@ -110,7 +110,7 @@ def _metadata(model: FittedModel) -> dict[str, Any]:
 
 def _text_codes(model: FittedModel) -> dict[int, dict[str, float]]:
     """Return, by column, the number of each text that the trees tell from a missing value. Others may be private."""
-    from torch_boost.export.onnx_trees import categories_in_sets
+    from torch_boost.export.onnx_splits import categories_in_sets
 
     schema = model.schema
     texts = {position: categories for position, categories in schema.categorical.items() if is_text(categories)}
