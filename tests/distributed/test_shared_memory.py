@@ -3,12 +3,15 @@
 import os
 import sys
 import tempfile
+from datetime import timedelta
 from unittest import mock
 
 import pytest
 import torch
 from torch import distributed as dist
 
+from tests.distributed.ranks import Ranks
+from torch_boost.distributed import group as groups
 from torch_boost.distributed import shared_memory
 from torch_boost.distributed.group import Group
 
@@ -40,6 +43,7 @@ def talk(folder, is_elsewhere):
     """Return what the messages bring, and whether they went through memory."""
     with (
         mock.patch.multiple(shared_memory, SHARED_FOLDER=folder, SLOT_BYTES=SLOT_BYTES),
+        mock.patch.object(groups, "_memories", {}),
         mock.patch("numpy.memmap", wraps=shared_memory.np.memmap) as memmap,
         mock.patch.object(dist, "all_reduce", wraps=dist.all_reduce) as all_reduce,
     ):
@@ -65,24 +69,47 @@ def test_sums_and_stacks_are_the_same_however_they_travel(ranks, folder, case):
     assert os.listdir(folder) == []
 
 
-def talk_without(folder, absent_rank, stays):
-    """The absent rank drops its sockets, as a process does when it dies, or else `stays` silent."""
-    group = Group(CPU)
-    with mock.patch.object(shared_memory, "SHARED_FOLDER", folder):
-        shared = shared_memory.share_memory(group.rank, group.size, group.each, timeout=0.2 if stays else 100)
-    message = None
-    if group.rank != absent_rank:
-        with pytest.raises(RuntimeError) as raised:
-            shared.all_reduce(torch.ones(4, dtype=torch.int64))
-        message = str(raised.value)
-    elif not stays:
-        del shared
+def sum_of_ones(folder, length):
+    with mock.patch.object(shared_memory, "SHARED_FOLDER", folder), mock.patch.object(groups, "_memories", {}):
+        return Group(CPU).summed(torch.ones(length, dtype=torch.int64))
+
+
+def test_messages_of_different_lengths_raise_on_all(three, folder):
+    outcomes = three.outcomes(sum_of_ones, [(folder, 2), (folder, 2), (folder, 4)])
+    assert ["out of step" in str(outcome) for outcome in outcomes] == [True] * 3
+
+
+def talk_without(folder, absent_rank, leaves):
+    """In a new process group, the absent rank either `leaves` it or stays silent. It lives on, and keeps its memory."""
+    rank = dist.get_rank()
     dist.barrier()
-    return message
+    dist.destroy_process_group()
+    store = dist.FileStore(f"{folder}/store", 2)
+    dist.init_process_group("gloo", None, timedelta(seconds=60 if leaves else 3), 2, rank, store)
+    group = Group(CPU)
+    kept = group._shared_memory()
+
+    message = None
+    if rank != absent_rank:
+        with pytest.raises(RuntimeError) as raised:
+            group.summed(torch.ones(4, dtype=torch.int64))
+        message = str(raised.value)
+    elif leaves:
+        dist.destroy_process_group()
+    store.set(f"done {rank}", "")
+    store.wait([f"done {1 - rank}"], timedelta(seconds=100))
+    return message, kept is not None
 
 
-@pytest.mark.parametrize("absent_rank", [0, 1])
-@pytest.mark.parametrize(("stays", "expected"), [(False, "has stopped"), (True, "has not answered in time")])
-def test_a_rank_does_not_wait_for_ever(two, folder, absent_rank, stays, expected):
-    found = two.run(talk_without, [(folder, absent_rank, stays)] * 2)
-    assert expected in found[1 - absent_rank]
+@pytest.mark.parametrize(
+    ("absent_rank", "leaves", "expected"),
+    [(0, True, "has stopped"), (1, True, "has stopped"), (1, False, "within the process group's timeout")],
+)
+def test_a_rank_waits_no_longer_than_under_gloo(tmp_path, folder, absent_rank, leaves, expected):
+    ranks = Ranks(2, tmp_path)
+    try:
+        message, used_memory = ranks.run(talk_without, [(folder, absent_rank, leaves)] * 2)[1 - absent_rank]
+    finally:
+        ranks.stop(at_once=True)
+    assert used_memory
+    assert expected in message

@@ -2,8 +2,8 @@
 
 import math
 import pickle
+import weakref
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,6 +14,8 @@ from torch import distributed as dist
 from torch_boost.distributed.shared_memory import SharedMemory, share_memory
 
 Result = TypeVar("Result")
+
+_memories: weakref.WeakKeyDictionary[Any, SharedMemory | None] = weakref.WeakKeyDictionary()  # by process group
 
 
 class _Failure(NamedTuple):
@@ -44,14 +46,18 @@ class Group:
         self.size = dist.get_world_size()
         self.wire = wire_device(dist.get_backend_config(), device)
 
-    @cached_property
-    def _shared(self) -> SharedMemory | None:
-        """What carries the messages of a round, if they lie on the host and all ranks are on one machine."""
-        if self.wire.type != "cpu" or self.size == 1:
+    def _shared_memory(self) -> SharedMemory | None:
+        """Return what stands in for gloo if all ranks are on one machine. The first call is itself a collective."""
+        if self.wire.type != "cpu" or self.size == 1 or "cpu:gloo" not in dist.get_backend_config():
             return None
-        store: Any = dist.group.WORLD.get_group_store()  # type: ignore[union-attr]
-        timeout = max(store.timeout, dist.default_pg_timeout)  # a store that a caller made may have less than the group
-        return share_memory(self.rank, self.size, self.each, timeout.total_seconds())
+        world: Any = dist.group.WORLD
+        if world not in _memories:
+            timeout = world._get_backend(self.wire).options._timeout  # torch has no public way to read it
+            memory = share_memory(self.rank, self.size, self.each, timeout.total_seconds())
+            if memory is not None:
+                weakref.finalize(world, memory.close)
+            _memories[world] = memory
+        return _memories[world]
 
     def even_spans(self, n_items: int) -> list[slice]:
         """Divide `n_items` evenly into one consecutive span for each rank. Rank 0 always has the first item."""
@@ -95,8 +101,8 @@ class Group:
 
     def stacked(self, local: Tensor) -> Tensor:
         """Return every rank's small tensor [ranks, ...]."""
-        if self._shared is not None:
-            return self._shared.stacked(local.cpu()).to(local.device)
+        if memory := self._shared_memory():
+            return memory.stacked(local.cpu()).to(local.device)
         sent = torch.stack([local.to(self.wire)] * self.size)
         received = torch.empty_like(sent)
         dist.all_to_all_single(received, sent)  # one hop, where gloo's all_gather goes round a ring
@@ -130,8 +136,8 @@ class Group:
     def summed(self, local: Tensor) -> Tensor:
         """Return the sum of the ranks' integers, entry by entry. `local` may be overwritten."""
         values = local.to(self.wire).contiguous()
-        if self._shared is not None:
-            self._shared.all_reduce(values)
+        if memory := self._shared_memory():
+            memory.all_reduce(values)
         else:
             dist.all_reduce(values)
         return values.to(local.device)

@@ -3,9 +3,9 @@
 import os
 import select
 import socket
+import struct
 import tempfile
 import time
-import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -18,6 +18,7 @@ from torch import Tensor
 SHARED_FOLDER = "/dev/shm"
 SLOT_BYTES = 2**20  # longer messages go in pieces, which stay in the cache
 SPIN_SECONDS = 0.01  # before a waiting rank sleeps. Waking it would take longer than a message does
+_NUMBER = struct.Struct("q")
 
 Each = Callable[[Callable[[], Any]], list[Any]]  # as `Group.each`
 
@@ -31,7 +32,6 @@ class SharedMemory:
         self._slots = memory.view(-1, SLOT_BYTES)
         self._size = len(self._slots) - 1
         self._peers = peers
-        weakref.finalize(self, _close, peers)
 
     def stacked(self, local: Tensor) -> Tensor:
         """Return every rank's tensor [ranks, ...]."""
@@ -40,9 +40,9 @@ class SharedMemory:
         for piece in local.detach().flatten().split(slots.shape[1]):
             messages = slots[:, : len(piece)]
             messages[self._rank] = piece
-            self._barrier()
+            self._barrier(local.nbytes)
             received.append(messages.clone())
-            self._barrier()
+            self._barrier(local.nbytes)
         return torch.cat(received, 1).view(self._size, *local.shape)
 
     def all_reduce(self, values: Tensor) -> None:
@@ -51,36 +51,49 @@ class SharedMemory:
         for piece in values.view(-1).split(slots.shape[1]):
             messages = slots[:, : len(piece)]
             messages[self._rank] = piece
-            self._barrier()
+            self._barrier(values.nbytes)
             first, second, *others, total = messages.tensor_split(self._size, 1)[self._rank]
             torch.add(first, second, out=total)
             for other in others:
                 total += other
-            self._barrier()
-            piece.copy_(messages[-1])
+            self._barrier(values.nbytes)
+            piece.copy_(messages[-1])  # no rank writes the sum again before the next barrier
 
-    def _barrier(self) -> None:
-        try:
-            if self._rank == 0:
-                self._wait()
-                self._signal()
-            else:
-                self._signal()
-                self._wait()
-        except TimeoutError as error:
-            raise RuntimeError("Another rank has not answered in time.") from error
-        except ConnectionError as error:
-            raise RuntimeError("Another rank has stopped. Its own output should say why.") from error
+    def close(self) -> None:
+        """Let the other ranks know that this one has stopped."""
+        _close(self._peers)
 
-    def _signal(self) -> None:
+    def _barrier(self, n_bytes: int) -> None:
+        """Wait for all ranks, whose messages must be equally long."""
+        if self._rank == 0:
+            agree = all(length == n_bytes for length in self._receive())
+            self._send(n_bytes if agree else -1)
+        else:
+            self._send(n_bytes)
+            agree = self._receive() == [n_bytes]
+        if not agree:
+            raise RuntimeError("The ranks are out of step: their messages differ in length.")
+
+    def _send(self, number: int) -> None:
         for peer in self._peers:
-            peer.sendall(b"\1")
+            with suppress(ConnectionError):  # the next `_receive` reports it
+                peer.sendall(_NUMBER.pack(number))
 
-    def _wait(self) -> None:
-        for peer in self._peers:
-            _spin_until_readable(peer)
-            if not peer.recv(1):
-                raise ConnectionResetError
+    def _receive(self) -> list[int]:
+        return [_receive_number(peer) for peer in self._peers]
+
+
+def _receive_number(peer: socket.socket) -> int:
+    _spin_until_readable(peer)
+    try:
+        message = peer.recv(_NUMBER.size)
+    except ConnectionError:
+        message = b""
+    except TimeoutError as error:
+        raise RuntimeError("Another rank has not answered within the process group's timeout.") from error
+    if not message:
+        raise RuntimeError("Another rank has stopped. Its own output should say why.")
+    return _NUMBER.unpack(message)[0]
 
 
 def _spin_until_readable(peer: socket.socket) -> None:
@@ -92,7 +105,8 @@ def _spin_until_readable(peer: socket.socket) -> None:
 
 
 def share_memory(rank: int, size: int, each: Each, timeout: float) -> SharedMemory | None:
-    """Return memory that all of several ranks can reach, or None on all of them. It leaves no file behind."""
+    """Return memory that all of several ranks can reach, or None on all of them."""
+    each(lambda: None)  # so that the files last only a moment, however late a rank is
     with ExitStack() as stack:
         folder = None
         if rank == 0:
@@ -122,7 +136,7 @@ def share_memory(rank: int, size: int, each: Each, timeout: float) -> SharedMemo
 
 def _offer(size: int, stack: ExitStack) -> tuple[Path, socket.socket]:
     """Return a private folder with the slots and a socket. Its name is random, so no other machine has it."""
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=SHARED_FOLDER)))
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torch_boost-", dir=SHARED_FOLDER)))
     zeros = bytes((size + 1) * SLOT_BYTES)
     (folder / "slots").write_bytes(zeros)  # a sparse file could run out of room later, as a bus error
     listener = stack.enter_context(socket.socket(socket.AF_UNIX))
