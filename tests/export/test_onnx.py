@@ -154,6 +154,19 @@ def test_rows_on_and_beside_every_threshold_take_the_same_side(path, sample, dty
         assert_same(model, X, path, X)
 
 
+@pytest.mark.parametrize("n_below", [10, 30])
+def test_zero_on_a_threshold_of_zero_where_denormals_are_flushed(n_below, path):
+    X = np.repeat([[-1.0], [1.0]], [n_below, 40 - n_below], 0)
+    model = tb.DecisionTreeRegressor().fit(X, X[:, 0])
+    session = session_of(model, path)
+    torch.set_flush_denormal(True)
+    try:
+        (found,) = session.run(None, {"X": np.array([[-0.0], [0.0], [1e-300]])})
+    finally:
+        torch.set_flush_denormal(False)
+    assert found.tolist() == [-1, -1, 1]
+
+
 def kinds_of_test(path):
     (node,) = (node for node in onnx.load(path).graph.node if node.op_type == "TreeEnsemble")
     (modes,) = (attribute.t for attribute in node.attribute if attribute.name == "nodes_modes")

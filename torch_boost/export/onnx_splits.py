@@ -1,7 +1,7 @@
 """Splits as the tests of ONNX's `TreeEnsemble` operator, and the columns that those read.
 
-ONNX Runtime spends its time on mispredicted branches, so the tests are made alike. A missing value fails every one,
-and since it mostly goes with the larger child, so do most rows. As many as can be are of the form `column <= limit`.
+ONNX Runtime spends its time on mispredicted branches, so the tests are made alike. A row that fails one goes where
+missing values go, which is mostly the larger child. As many as can be are of the form `column <= limit`.
 """
 
 import numpy as np
@@ -12,11 +12,12 @@ from torch_boost.export.onnx_graph import ML_DOMAIN, Graph, Value
 from torch_boost.models.splits import Splits
 
 BRANCH_LEQ = 0
+BRANCH_LT = 1
 BRANCH_MEMBER = 6
 MAX_CHAINS = 64  # of all features. Each takes a column
 
 Categories = frozenset[float]
-Sets = dict[Categories, list[int]]  # of one feature, with the numbers of the splits that have each
+SplitsBySet = dict[Categories, list[int]]  # of one feature
 Chain = list[Categories]  # each set holds the one before it
 
 
@@ -64,24 +65,27 @@ class SplitTests:
         return np.array([code for split in sorted(self._members) for code in (*self._members[split], np.nan)])
 
     def _test_numbers(self) -> None:
-        """Where missing values go left, a row passes if `x > threshold`, so the test reads a negated column."""
-        features = self._splits.feature.numpy()
-        thresholds = self._splits.threshold.numpy()
-        is_negated = self._splits.missing_left.numpy()
-        is_numeric = self._splits.n_categories.numpy()[features] == 0
-        can_pass = is_numeric & ~(is_negated & (thresholds == np.inf))
-        if not can_pass.any():
+        """Where missing values go left, a row passes if `-x < -threshold`: if `-x` is at most the float below that."""
+        numbers = np.flatnonzero(self._splits.n_categories[self._splits.feature].numpy() == 0)
+        if not len(numbers):
             return
+        features = self._splits.feature.numpy()[numbers]
+        thresholds = self._splits.threshold.numpy()[numbers]
+        is_negated = self._splits.missing_left.numpy()[numbers]
 
-        limits = np.where(is_negated, np.nextafter(-thresholds, -np.inf), thresholds)
-        self.limits[can_pass] = limits[can_pass]
-        keys = 2 * features + is_negated
-        read, positions = np.unique(keys[can_pass], return_inverse=True)
+        # No float lies below minus infinity, and a runtime may flush the one below zero to zero.
+        is_strict = is_negated & np.isin(thresholds, [0, np.inf])
+        limits = np.where(is_negated, -thresholds, thresholds)
+        with np.errstate(all="ignore"):
+            self.limits[numbers] = np.where(is_negated & ~is_strict, np.nextafter(limits, -np.inf), limits)
+        self.modes[numbers[is_strict]] = BRANCH_LT
+
+        read, positions = np.unique(2 * features + is_negated, return_inverse=True)
         values = self._graph.op("Gather", self._graph.table, read // 2, axis=1)
         signed = self._graph.op("Mul", values, np.where(read % 2, -1.0, 1.0))
-        self.positions[can_pass] = self._add_columns(signed, len(read)) + positions
+        self.positions[numbers] = self._add_columns(signed, len(read)) + positions
 
-    def _test_chains(self, sets: Sets, listed: np.ndarray, codes: Value, chains: list[Chain]) -> None:
+    def _test_chains(self, sets: SplitsBySet, listed: np.ndarray, codes: Value, chains: list[Chain]) -> None:
         """A chain's column counts its sets that lack the row's category, so set `k` has it if that is at most `k`."""
         n_lacking = np.zeros((1 + len(listed), len(chains)))
         for column, chain in enumerate(chains):
@@ -96,12 +100,12 @@ class SplitTests:
                 self.positions[sets[categories]] = position
                 self.limits[sets[categories]] = limit
 
-    def _test_membership(self, sets: Sets, listed: np.ndarray, codes: Value) -> None:
+    def _test_membership(self, sets: SplitsBySet, listed: np.ndarray, codes: Value) -> None:
         position = self._add_columns(codes, 1)
-        for categories, splits in sets.items():
-            self.positions[splits] = position
-            self.modes[splits] = BRANCH_MEMBER
-            self._members |= dict.fromkeys(splits, _codes_of(categories, listed))
+        for categories, numbers in sets.items():
+            self.positions[numbers] = position
+            self.modes[numbers] = BRANCH_MEMBER
+            self._members |= dict.fromkeys(numbers, _codes_of(categories, listed))
 
     def _add_columns(self, columns: Value, n_columns: int) -> int:
         """Return the position of the first."""
@@ -133,16 +137,16 @@ def _codes_of(categories: Categories, listed: np.ndarray) -> np.ndarray:
     return listed.searchsorted(sorted(categories)) + 1
 
 
-def _listed(sets: Sets) -> np.ndarray:
+def _listed(sets: SplitsBySet) -> np.ndarray:
     return np.array(sorted(frozenset().union(*sets)))
 
 
-def _sets_by_feature(splits: Splits) -> dict[int, Sets]:
+def _sets_by_feature(splits: Splits) -> dict[int, SplitsBySet]:
     features = splits.feature.repeat_interleave(splits.set_sizes)
     entries = splits.categories[ragged.starts(splits.n_categories)[features] + splits.sets].numpy()
     sizes = splits.set_sizes.numpy()
     ends = sizes.cumsum()
-    by_feature: dict[int, Sets] = {}
+    by_feature: dict[int, SplitsBySet] = {}
     for split in np.flatnonzero(sizes).tolist():
         categories = frozenset(entries[ends[split] - sizes[split] : ends[split]].tolist())
         sets = by_feature.setdefault(int(splits.feature[split]), {})
@@ -150,7 +154,7 @@ def _sets_by_feature(splits: Splits) -> dict[int, Sets]:
     return dict(sorted(by_feature.items()))
 
 
-def _affordable_chains(by_feature: dict[int, Sets]) -> dict[int, list[Chain]]:
+def _affordable_chains(by_feature: dict[int, SplitsBySet]) -> dict[int, list[Chain]]:
     """Return the chains of the features that need fewest: those of few categories, or whose order is fixed."""
     found = {feature: chains for feature, sets in by_feature.items() if (chains := _as_chains(list(sets)))}
     chosen = {}
