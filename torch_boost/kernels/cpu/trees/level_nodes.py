@@ -26,12 +26,12 @@ class Opening(Struct):
 
 @kernel
 def open_children(state: Opening, item: int, thread: int) -> None:
-    """Also write the children's weights and values, which hold unless they are light."""
+    """Make each parent's children, with weights and values that hold unless they are light. Paths are not kept."""
     table = state.table
     for pair in range(len(table.numbers)):
         parent = table.numbers[pair]
         left = state.first_new + 2 * pair
-        floats_of(table, parent)[records.GAIN] = -1.0
+        floats_of(table, parent)[records.GAIN] = -1.0  # which the children inherit, as they do its `CHILD` of 0
         for side in range(2):
             _inherit(table, parent, left + side, side)
         ints_of(table, parent)[records.CHILD] = left
@@ -101,7 +101,12 @@ def _choose_sources(state: Opening, parent: int, left: int) -> None:
 
 @inline
 def _may_split(state: Opening, record: Int64s) -> bool:
+    return has_rows_to_split(record, state.min_split, state.min_leaf) and record[records.DEPTH] < state.max_depth
+
+
+@inline
+def has_rows_to_split(record: Int64s, min_split: Int64s, min_leaf: Int64s) -> bool:
+    """Say whether a node's count allows a split, given the members' limits."""
     member = record[records.MEMBER]
     count = record[records.TOTAL + COUNT]
-    has_rows = count >= state.min_split[member] and count >> 1 >= state.min_leaf[member]
-    return has_rows and record[records.DEPTH] < state.max_depth
+    return count >= min_split[member] and count >> 1 >= min_leaf[member]

@@ -1,4 +1,4 @@
-"""The engine's search of a histogram, for `levels.binned`. In plain torch it would take a tenth of a rank's round."""
+"""The `NodeSteps` of CPU ranks, and their search by the engine. In plain torch that would take a tenth of a round."""
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch_boost.kernels.cpu.runtime.structs import Struct
 from torch_boost.kernels.cpu.runtime.vectors import load, store
 from torch_boost.kernels.cpu.trees.access import running_sums
 from torch_boost.kernels.cpu.trees.criteria.newton import set_score_units
-from torch_boost.kernels.cpu.trees.level_nodes import Opening, open_children
+from torch_boost.kernels.cpu.trees.level_nodes import Opening, has_rows_to_split, open_children
 from torch_boost.kernels.cpu.trees.records import COUNT
 from torch_boost.kernels.cpu.trees.row_passes import CpuRows, TableViews, floats_of, ints_of, take_rows
 from torch_boost.kernels.cpu.trees.search.draws import take_features
@@ -86,10 +86,7 @@ def _search(state: _Search, item: int, thread: int) -> None:
         tree = take_rows(table, number)
         _complete(state, tree, index, record)
 
-        member = record[records.MEMBER]
-        count = record[records.TOTAL + COUNT]
-        has_rows = count >= state.min_split[member] and count >> 1 >= state.min_leaf[member]
-        if has_rows and floats[records.GRADIENT_FACTOR] > 0:
+        if has_rows_to_split(record, state.min_split, state.min_leaf) and floats[records.GRADIENT_FACTOR] > 0:
             _take_node(state, tree, record, floats)
             if find_split(tree, tree.by_histogram):
                 floats[records.GAIN] = tree.node.gain
