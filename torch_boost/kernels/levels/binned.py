@@ -107,7 +107,7 @@ class NodeSteps(Protocol):
         """Give children their sums, limits and `SOURCE`. Parents from `first_kept` on still have a histogram."""
 
     def weigh(self, nodes: NodeTable, new: range, measures: Tensor) -> None:
-        """Choose the light nodes' scales, and write all the weights and values."""
+        """Choose the light nodes' scales, and write all weights and values. Without any, `measures` may be empty."""
 
     def search(self, nodes: NodeTable, new: range, summed: Tensor, kept: Tensor) -> None:
         """Complete and keep the nodes' histograms, and write their best splits."""
@@ -168,9 +168,13 @@ class BinnedGrowth:
         self._rows.plant()
 
     def weigh(self, new: range) -> None:
-        measures = self._rows.measure(self.nodes, new)
-        if self._ranks is not None and self.nodes.ints[as_slice(new), records.IS_LIGHT].any():
-            measures = self._ranks.stacked(joined_measures(measures))
+        if self._ranks is None:
+            measures = self._rows.measure(self.nodes, new)
+        elif self.nodes.ints[as_slice(new), records.IS_LIGHT].any():
+            own = joined_measures(self._rows.measure(self.nodes, new))
+            measures = self._ranks.stacked(own)
+        else:
+            measures = self.nodes.floats.new_empty((0, len(new), records.N_MEASURES))  # no part has any
         self._steps.weigh(self.nodes, new, measures)
 
     def search(self, new: range) -> None:

@@ -232,6 +232,7 @@ def divide_by_split(tree: Tree, split: Node) -> None:
     tree.division.feature = feature
     tree.division.last_left = tree.node.last_left
     tree.division.missing_left = split.missing_left
+    tree.division.finds_neighbours = True
     partition.mark_set(tree, split, 1)
     if tree.index.load_column:
         tree.index.load_column(tree, feature)

@@ -1,6 +1,5 @@
 """The `NodeSteps` of CPU ranks, and their search by the engine. In plain torch that would take a tenth of a round."""
 
-import torch
 from torch import Tensor
 
 from torch_boost.kernels.cpu.runtime.jit import inline, kernel
@@ -18,7 +17,7 @@ from torch_boost.kernels.cpu.trees.state import Tree
 from torch_boost.kernels.interface import CUT, FEATURE, HIGH_ROW, LOW_ROW, MISSING_LEFT
 from torch_boost.kernels.levels import records
 from torch_boost.kernels.levels.binned import BinnedProblem
-from torch_boost.kernels.levels.nodes import NodeTable, as_slice
+from torch_boost.kernels.levels.nodes import NodeTable
 from torch_boost.kernels.reference.binned.steps import TorchSteps
 from torch_boost.kernels.trees import N_LANES
 
@@ -28,6 +27,7 @@ class _Search(Struct):
     summed: Int64s  # the histograms of the nodes in hand, end to end
     kept: Int64s
     n_words: int  # of a histogram
+    max_depth: int
     min_split: Int64s  # [members], as are the next two
     min_leaf: Int64s
     group_cost: Floats
@@ -44,6 +44,7 @@ class CpuSteps(TorchSteps):
         self._state = _Search(
             table=rows.table,
             n_words=problem.columns.n_cells * N_LANES,
+            max_depth=problem.params.max_depth,
             min_split=problem.sample.min_split.numpy(),
             min_leaf=problem.sample.min_leaf.numpy(),
             group_cost=problem.sample.group_cost.numpy(),
@@ -63,13 +64,12 @@ class CpuSteps(TorchSteps):
         self._rows.run(open_children, self._opening, nodes, parents)
 
     def weigh(self, nodes: NodeTable, new: range, measures: Tensor) -> None:
-        if nodes.ints[as_slice(new), records.IS_LIGHT].any():  # the others were weighed as they were opened
+        if len(measures):  # only light nodes are left, since the others were weighed as they were opened
             super().weigh(nodes, new, measures)
 
     def search(self, nodes: NodeTable, new: range, summed: Tensor, kept: Tensor) -> None:
-        (histograms,) = summed
-        self._state.summed = torch.flatten(histograms).numpy()
-        self._state.kept = kept.view(-1).numpy()
+        self._state.summed = summed.numpy().reshape(-1)
+        self._state.kept = kept.numpy().reshape(-1)
         self._rows.run(_search, self._state, nodes, nodes.numbers(new))
 
 
@@ -100,18 +100,20 @@ def _kept(state: _Search, number: int) -> Int64s:
 
 @inline
 def _complete(state: _Search, tree: Tree, index: int, record: Int64s) -> None:
-    """Keep a node's histogram, and give the engine its running sums."""
+    """Keep a node's histogram if its children may be searched, and give the engine its running sums."""
     subtracts = record[records.SOURCE] == records.SUBTRACTED
     summed = state.summed[(index ^ 1 if subtracts else index) * state.n_words :]
     parent = _kept(state, record[records.PARENT])
     own = _kept(state, state.table.numbers[index])
+    is_needed_again = record[records.DEPTH] + 1 < state.max_depth
     word = 0
     for feature in range(tree.index.n_features):
         out = running_sums(tree, feature)
         running = load(tree.zero_cell, 0)
         for cell in range(tree.index.n_bins[0][feature] + 1):
             sums = load(parent, word) - load(summed, word) if subtracts else load(summed, word)
-            store(own, word, sums)
+            if is_needed_again:
+                store(own, word, sums)
             running += sums
             store(out, N_LANES * cell, running)
             word += N_LANES

@@ -32,6 +32,7 @@ def start_division(tree: Tree, first: int, last: int) -> int:
     """Name the rows that are to be partitioned, and return their number of chunks."""
     tree.division.first = first
     tree.division.last = last
+    tree.division.finds_neighbours = False
     tree.division.tagged_side = -1
     return count_chunks(first, last)
 
@@ -82,7 +83,8 @@ def divide_chunk(tree: Tree, chunk: int, thread: int) -> None:
         result.low = 0
         result.high = NO_ORDINAL << 32
     else:
-        _find_neighbours(tree, rows, ordinals, result)
+        if division.finds_neighbours:
+            _find_neighbours(tree, rows, ordinals, result)
         first_right = np.int32(division.last_left + 1)
         missing_mark = np.int32(-division.missing_left)
         for index in range(len(rows)):

@@ -154,6 +154,7 @@ class Division(Record):
     feature: int
     last_left: int
     missing_left: int
+    finds_neighbours: bool  # of the threshold
     tagged_side: int  # 0 or 1 if that side's rows get `tag`, or else -1
     tag: int
 

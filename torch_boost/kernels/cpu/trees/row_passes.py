@@ -57,6 +57,7 @@ class CpuRows:
         self._leaves = np.empty((n_members, n_rows), np.int32)
         self._memory = np.empty(0, np.int64)
         self._bound_ints: Tensor | None = None
+        self._bound_numbers: Tensor | None = None
 
         # A workspace has one node in hand at a time, and never sorts.
         params = problem.params._replace(max_depth=1, max_leaves=0, routes_absent=True)
@@ -78,7 +79,9 @@ class CpuRows:
             table.floats = nodes.floats.numpy().reshape(-1)
             table.values = nodes.value.numpy().reshape(-1)
             table.listed = nodes.listed.numpy().view(np.uint8).reshape(-1)
-        table.numbers = numbers.numpy()
+        if self._bound_numbers is not numbers:
+            self._bound_numbers = numbers
+            table.numbers = numbers.numpy()
         team_of(self._n_threads).for_each(task, state, 1)
 
     def plant(self) -> None:
